@@ -1,0 +1,33 @@
+"""Stable hashes: campaign keys, fingerprints, and reproducible draws for users."""
+
+import hashlib
+import json
+import re
+import unicodedata
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+_PLAIN_KEY = re.compile(r"[a-z0-9_-]{1,64}")
+
+
+def fingerprint(value: object) -> str:
+    """A short digest of anything that JSON can spell."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+def campaign_key(campaign_id: str) -> str:
+    """The campaign's partition key and folder name: the id if it is plain, else a slug and a hash."""
+    if _PLAIN_KEY.fullmatch(campaign_id):
+        return campaign_id
+    letters = unicodedata.normalize("NFKD", campaign_id).encode("ascii", "ignore").decode().lower()
+    slug = "-".join(re.findall(r"[a-z0-9]+", letters))[:40].strip("-") or "campaign"
+    return f"{slug}-{fingerprint(campaign_id)[:10]}"
+
+
+def uniform(ids: ArrayLike, purpose: str) -> np.ndarray:
+    """A number in [0, 1) for each id that depends only on the id and the purpose."""
+    texts = np.asarray(ids, dtype=object)
+    hashes = pd.util.hash_array(texts, hash_key=fingerprint(purpose), categorize=False)
+    return (hashes >> np.uint64(11)) / 2.0**53

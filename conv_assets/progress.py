@@ -1,0 +1,21 @@
+"""Progress of long steps, as log lines that the command line and the Dagster UI both show."""
+
+import logging
+import time
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+T = TypeVar("T")
+
+log = logging.getLogger("conv_assets")
+_QUIET_SECONDS = 5.0
+
+
+def tracked(items: Iterable[T], total: int, what: str) -> Iterator[T]:
+    """Pass `items` through, saying every few seconds how many of `total` are done."""
+    spoke = time.monotonic()
+    for done, item in enumerate(items, 1):
+        if time.monotonic() - spoke > _QUIET_SECONDS:
+            log.info("%s: %d of %d", what, done, total)
+            spoke = time.monotonic()
+        yield item

@@ -1,0 +1,43 @@
+"""`settings.toml`: optional, with a sound default for every key."""
+
+import tomllib
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from conv_assets.errors import InputError
+from conv_assets.settings.audience import AudienceSettings
+from conv_assets.settings.crawl import CrawlSettings
+from conv_assets.settings.features import FeatureSettings
+from conv_assets.settings.ingest import IngestSettings
+from conv_assets.settings.models import ModelSettings
+from conv_assets.settings.operations import ComputeSettings
+from conv_assets.settings.response import ResponseSettings
+from conv_assets.settings.section import Section
+from conv_assets.settings.seeds import SeedSettings
+
+
+class Settings(Section):
+    ingest: IngestSettings = IngestSettings()
+    crawl: CrawlSettings = CrawlSettings()
+    features: FeatureSettings = FeatureSettings()
+    seeds: SeedSettings = SeedSettings()
+    models: ModelSettings = ModelSettings()
+    audience: AudienceSettings = AudienceSettings()
+    response: ResponseSettings = ResponseSettings()
+    compute: ComputeSettings = ComputeSettings()
+
+
+def describe_faults(error: ValidationError) -> str:
+    return "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
+
+
+def read_settings(path: Path) -> Settings:
+    if not path.exists():
+        return Settings()
+    try:
+        return Settings.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except ValidationError as error:
+        raise InputError(f"{path}: {describe_faults(error)}") from None
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError, OSError) as error:
+        raise InputError(f"{path} cannot be read as UTF-8 TOML: {error}") from None

@@ -1,0 +1,12 @@
+"""Where the work runs and how its results are published."""
+
+from pydantic import Field
+
+from conv_assets.settings.section import Section
+
+
+class ComputeSettings(Section):
+    """`[compute]`"""
+
+    threads: int | None = Field(None, ge=1)
+    query_memory_mb: int = Field(1000, ge=200)
