@@ -8,5 +8,5 @@ from conv_assets.settings.section import Section
 class ComputeSettings(Section):
     """`[compute]`"""
 
-    threads: int | None = Field(None, ge=1)
-    query_memory_mb: int = Field(1000, ge=200)
+    threads: int | None = Field(default=None, ge=1)
+    query_memory_mb: int = Field(default=1000, ge=200)

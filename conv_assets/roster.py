@@ -1,0 +1,102 @@
+"""The campaigns of a run and its as-of day: the two facts that every later stage shares."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
+from typing import Any, TypeVar
+
+import pandas as pd
+from pydantic import ValidationError
+
+from conv_assets import tables
+from conv_assets.days import day_date, day_number
+from conv_assets.errors import InputError
+from conv_assets.keys import campaign_key
+from conv_assets.project import Project
+from conv_assets.settings import describe_faults
+from conv_assets.settings.section import Section
+from conv_assets.store import Artifact, Folder
+
+NAME = "campaign_roster"
+S = TypeVar("S", bound=Section)
+
+
+@dataclass(frozen=True)
+class Campaign:
+    id: str
+    key: str
+    name: str
+    active: bool
+    columns: Mapping[str, Any]
+    """The filled cells of the campaign's row in `campaigns`."""
+
+    def settings(self, section: S, prefix: str = "") -> S:
+        """`section` with this campaign's overrides: the columns named `prefix` + a key of the section."""
+        keys = [key for key in type(section).model_fields if prefix + key in self.columns]
+        overrides = {key: self.columns[prefix + key] for key in keys}
+        try:
+            return type(section).model_validate(section.model_dump(exclude_unset=True) | overrides)
+        except ValidationError as error:
+            raise InputError(f"campaigns, campaign {self.id!r}: {prefix}{describe_faults(error)}") from None
+
+
+@dataclass(frozen=True)
+class Roster:
+    artifact: Artifact
+    as_of: int
+    """Events count when they are before this day."""
+    campaigns: Mapping[str, Campaign]
+    """By key, in order of key."""
+
+    @property
+    def active(self) -> list[Campaign]:
+        return [campaign for campaign in self.campaigns.values() if campaign.active]
+
+
+def read_roster(project: Project) -> Roster:
+    artifact = project.store.get(NAME)
+    campaigns = {}
+    for row in artifact.folder.read_table(tables.ROWS).to_pylist():
+        key, active = row.pop("_key"), row.pop("_active")
+        cells = {column: value for column, value in row.items() if value is not None}
+        name = cells.get("name", row["campaign_id"])
+        campaigns[key] = Campaign(row["campaign_id"], key, name, active, cells)
+    return Roster(artifact, artifact.meta["as_of"], campaigns)
+
+
+def build_roster(project: Project, as_of: date | None = None) -> Artifact:
+    """A campaign has ended once its `end_date` is past, or when only ad events too old to train on name it."""
+    window = project.settings.seeds.window_days
+    with project.sql() as sql:
+        tables.scan(sql, "ad_events", tables.event_slices(project, "ad_events"))
+        days = sql.sql(
+            "SELECT DISTINCT campaign_id, timestamp::DATE - DATE '1970-01-01' AS day FROM ad_events"
+        ).df()
+    day = day_number(as_of) if as_of else _default_as_of(days["day"])
+    current = days[days["day"] >= day - window]
+    if not (current["day"] < day).any():
+        raise InputError(
+            f"{project.input.url('ad_events')}: no event lies in the training window, the {window} days "
+            f"before {day_date(day)}. The events run from {day_date(days['day'].min())} to "
+            f"{day_date(days['day'].max())}. Change --as-of or seeds.window_days."
+        )
+
+    def write(folder: Folder) -> dict[str, Any]:
+        described = tables.read_small(project, "campaigns")
+        listed = {*described["campaign_id"], *tables.read_small(project, "creatives")["campaign_id"]}
+        ended = described.loc[pd.to_datetime(described["end_date"]) < pd.Timestamp(day_date(day))]
+        rows = pd.DataFrame({"campaign_id": sorted(listed | set(days["campaign_id"]))})
+        rows["_key"] = rows["campaign_id"].map(campaign_key)
+        active = (listed | set(current["campaign_id"])) - set(ended["campaign_id"])
+        rows["_active"] = rows["campaign_id"].isin(active)
+        folder.write_table(tables.ROWS, rows.merge(described, how="left").sort_values("_key"))
+        return {"as_of": day, "rows": len(rows), "active": len(active)}
+
+    inputs = [project.store.get(name) for name in ("ad_events", "creatives", "campaigns")]
+    return project.store.build(NAME, write, inputs=inputs, params=[day, window])
+
+
+def _default_as_of(days: pd.Series) -> int:
+    today = day_number(datetime.now(UTC).date())
+    past = days[days <= today]
+    return int(past.max()) + 1 if len(past) else today + 1
