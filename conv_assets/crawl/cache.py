@@ -1,0 +1,41 @@
+"""What one crawl leaves for the next, as the artifact `crawl_cache`."""
+
+from collections.abc import Mapping
+from dataclasses import astuple, fields
+from typing import Any
+
+import pandas as pd
+
+from conv_assets import __version__
+from conv_assets.crawl.page import Page
+from conv_assets.store import Folder, Store
+
+_NAME = "crawl_cache"
+_COLUMNS = ["key", *(field.name for field in fields(Page))]
+
+
+def read_cache(store: Store) -> tuple[dict[str, Page], dict[str, Page]]:
+    """The replies that can be revalidated, by requested URL, and the last good pages, by landing URL."""
+    cache = store.find(_NAME)
+    if cache is None:
+        return {}, {}
+    replies, good = (
+        {key: Page(*values) for key, *values in cache.folder.read_frame(name).itertuples(index=False)}
+        for name in ("replies.parquet", "good.parquet")
+    )
+    # Another release may extract other text from an unchanged page.
+    return replies if cache.meta["release"] == __version__ else {}, good
+
+
+def write_cache(store: Store, replies: Mapping[str, Page], good: Mapping[str, Page]) -> None:
+    tables = {
+        name: sorted((key, *astuple(page)) for key, page in pages.items())
+        for name, pages in (("replies.parquet", replies), ("good.parquet", good))
+    }
+
+    def write(folder: Folder) -> dict[str, Any]:
+        for name, rows in tables.items():
+            folder.write_table(name, pd.DataFrame(rows, columns=_COLUMNS, dtype="str"))
+        return {"rows": len(good), "release": __version__}
+
+    store.build(_NAME, write, params=tables)

@@ -1,0 +1,202 @@
+"""Many URLs to their pages: robots.txt, retries and redirects, with each address requested once."""
+
+import threading
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, TypeVar
+from urllib.parse import urljoin, urlsplit
+
+from protego import Protego
+from requests import Response
+from requests.cookies import RequestsCookieJar
+
+from conv_assets.crawl.extract import read_html
+from conv_assets.crawl.hosts import Host, retry_after
+from conv_assets.crawl.network import Network, read_body
+from conv_assets.crawl.page import Page, Unusable
+from conv_assets.crawl.urls import destination, page_url
+from conv_assets.progress import tracked
+from conv_assets.settings.crawl import CrawlSettings
+
+T = TypeVar("T")
+
+_MAX_HOPS = 10
+_ROBOTS_BYTES = 512 * 1024
+_BACKOFF_SECONDS = 0.25
+_PASSING_FAULTS = {408, 429, 500, 502, 503, 504}
+_HTML = {"", "text/html", "application/xhtml+xml"}
+
+
+def _location(response: Response) -> str:
+    """Servers send UTF-8, which the HTTP library has read as Latin-1."""
+    return response.headers["Location"].encode("latin-1").decode(errors="replace")
+
+
+def _joined(base: str, link: str) -> str:
+    try:
+        return urljoin(base, link.strip())
+    except ValueError:
+        raise Unusable("invalid_url") from None
+
+
+class Crawler:
+    """One crawl. `earlier` holds the last crawl's replies by URL, and `replies` collects this one's."""
+
+    def __init__(self, settings: CrawlSettings, earlier: Mapping[str, Page]) -> None:
+        self.settings, self.earlier = settings, earlier
+        self.replies: dict[str, Page] = {}
+        self._network = Network(settings)
+        self._agent = settings.user_agent.replace("/", " ").split()[0]
+        self._stop = threading.Event()
+        self._results: dict[tuple[str, str], Future[Any]] = {}
+        self._hosts: dict[str, Host] = {}
+
+    def crawl(self, urls: Sequence[str]) -> dict[str, Page]:
+        """The page at the end of each URL's redirects. A host's URLs are taken in the order given."""
+        pages: dict[str, Future[Page]] = {url: Future() for url in urls}
+        queues: dict[str, deque[str]] = defaultdict(deque)
+        for url in pages:
+            queues[urlsplit(url).netloc].append(url)
+
+        def drain(queue: deque[str]) -> None:
+            for url in _taken(queue):
+                _settle(pages[url], self._follow, url)
+
+        with ThreadPoolExecutor(self.settings.connections) as pool:
+            try:
+                for queue in sorted(queues.values(), key=len, reverse=True):
+                    for _ in range(min(len(queue), self.settings.connections_per_host)):
+                        pool.submit(drain, queue)
+                return {url: pages[url].result() for url in tracked(pages, len(pages), "Landing pages")}
+            except BaseException:
+                self._stop.set()
+                raise
+
+    def _once(self, function: Callable[[str], T], url: str) -> T:
+        mine: Future[T] = Future()
+        shared = self._results.setdefault((function.__name__, url), mine)
+        if shared is mine:
+            _settle(mine, function, url)
+        return shared.result()
+
+    def _host(self, url: str) -> Host:
+        return self._hosts.setdefault(urlsplit(url).netloc, Host(self.settings, self._stop))
+
+    def _follow(self, start: str) -> Page:
+        url, seen, cookies = start, set(), None
+        trackers = self.settings.tracker_hosts
+        try:
+            for _ in range(_MAX_HOPS + 1):
+                seen.add(url)
+                page = self._once(self._fetch, url) if cookies is None else self._fetch(url, cookies)
+                if not page.moved_to:
+                    return replace(page, url=page_url(url, trackers))
+                link = _joined(url, page.moved_to)
+                url = page_url(link, trackers)
+                if cookies is None and url in seen:
+                    # The site insists on a cookie or a parameter: go on as a browser would.
+                    cookies = RequestsCookieJar()
+                if cookies is not None:
+                    url = destination(link, trackers)
+        except Unusable as fault:
+            return Page(fault.status, url)
+        return Page("too_many_redirects", start)
+
+    def _fetch(self, url: str, cookies: RequestsCookieJar | None = None) -> Page:
+        if not self._once(self._robots, urljoin(url, "/robots.txt")).can_fetch(url, self._agent):
+            raise Unusable("robots_disallowed")
+        earlier = self.earlier.get(url, Page(""))
+        conditions = {"If-None-Match": earlier.etag, "If-Modified-Since": earlier.modified}
+        conditions = {name: value for name, value in conditions.items() if value}
+        response, body = self._request(url, conditions, self._html_body, cookies)
+        if response.is_redirect:
+            return Page("moved", url, moved_to=_location(response))
+        if response.status_code == 304 and conditions:
+            page = earlier
+        elif response.status_code >= 300:
+            raise Unusable(f"http_{response.status_code}")
+        else:
+            headers = response.headers
+            page = read_html(body, headers.get("Content-Type"), headers.get("Refresh", ""))
+            page = replace(
+                page, url=url, etag=headers.get("ETag", ""), modified=headers.get("Last-Modified", "")
+            )
+        self.replies[url] = page
+        return page
+
+    def _html_body(self, response: Response) -> bytes:
+        if (
+            response.headers.get("Content-Type", "").replace(",", ";").partition(";")[0].strip().lower()
+            not in _HTML
+        ):
+            raise Unusable("not_html")
+        body = read_body(response, self.settings.max_page_bytes)
+        if len(body) > self.settings.max_page_bytes:
+            raise Unusable("too_large")
+        return body
+
+    def _robots(self, url: str) -> Protego:
+        """RFC 9309: a missing file allows everything, and one that cannot be had forbids everything."""
+        host = self._host(url)
+        for _ in range(_MAX_HOPS):
+            try:
+                response, body = self._request(url, {}, lambda reply: read_body(reply, _ROBOTS_BYTES))
+                if not response.is_redirect:
+                    break
+                url = destination(_joined(url, _location(response)), self.settings.tracker_hosts)
+            except Unusable as fault:
+                if fault.status in ("private_address", "unreachable", "tls_error", "postponed"):
+                    raise
+                raise Unusable("robots_unavailable") from None
+        if response.status_code >= 500 or response.status_code == 429:
+            raise Unusable("robots_unavailable")
+        if len(body) > _ROBOTS_BYTES:
+            body = body.rpartition(b"\n")[0]
+        rules = Protego.parse(body.decode("utf-8-sig", errors="replace"))
+        host.crawl_delay = max(host.crawl_delay, rules.crawl_delay(self._agent) or 0)
+        return rules
+
+    def _request(
+        self,
+        url: str,
+        headers: Mapping[str, str],
+        read: Callable[[Response], bytes],
+        cookies: RequestsCookieJar | None = None,
+    ) -> tuple[Response, bytes]:
+        """The last response of a few tries, and its body if it succeeded."""
+        host, tries = self._host(url), 0
+        while True:
+            last = tries == self.settings.retries
+            try:
+                with host.turn(), self._network.get(url, headers, cookies) as response:
+                    body = read(response) if response.status_code < 300 else b""
+                    passing = response.status_code in _PASSING_FAULTS
+                    if passing and not host.pause(retry_after(response.headers.get("Retry-After", ""))):
+                        return response, body
+                if last or not passing:
+                    host.record(answered=response.status_code not in (429, 503))
+                    return response, body
+            except Unusable as fault:
+                if fault.status in ("timeout", "unreachable"):
+                    host.record(answered=False)
+                if last or fault.status != "broken_reply":
+                    raise
+            self._stop.wait(_BACKOFF_SECONDS * 2**tries)
+            tries += 1
+
+
+def _taken(queue: deque[str]) -> Iterator[str]:
+    """Empties a queue that other threads empty too."""
+    with suppress(IndexError):
+        while True:
+            yield queue.popleft()
+
+
+def _settle(future: Future[T], function: Callable[[str], T], url: str) -> None:
+    try:
+        future.set_result(function(url))
+    except Exception as error:
+        future.set_exception(error)

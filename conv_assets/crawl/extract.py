@@ -1,0 +1,124 @@
+"""HTML to a title and text, or to the reason that it has none worth using."""
+
+import html
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from bs4 import BeautifulSoup
+from w3lib.encoding import html_to_unicode
+
+from conv_assets.crawl.content import main_text
+from conv_assets.crawl.page import OK, Page
+
+MAX_TEXT_CHARACTERS = 50_000
+_MAX_TAGS = 100_000
+_MAX_REFRESH_SECONDS = 10
+_SHORT = 600
+_REFRESH = re.compile(r"\s*(\d{1,9})[\d.]*\s*[;,]\s*(?:url\s*=\s*)?[\"']?([^\"']+)", re.I)
+_OFFERED = re.compile(r"Product\w*|Service|Course|Book|Vehicle|Car|Hotel|\w*Application|\w*Event")
+_PRODUCT_FIELDS = ("name", "brand", "category", "color", "material", "description")
+_NOT_FOUND = re.compile(
+    r"(^|[|\u2013\u2014:-] )(error |oops\W+)?(404|not found)\W*( [|\u2013\u2014:-]|$)"
+    r"|\b404\W+(error|not found|page)|error\W+404"
+    r"|\b(page|product|item|offer|file) (\w+ ){0,5}?(not found|(not|cannot|can.t|couldn.t) be found|"
+    r"no longer (exists|available)|does(n.t| not) exist|has expired|is(n.t| not) available)"
+    r"|(can.t|cannot|couldn.t|could not) find (the|that|this) (page|product)|nicht gefunden|page (introuvable"
+    r"|non trouvée)|p[aá]gina (no encontrada|não encontrada|non trovata|niet gevonden)|nie znaleziono strony"
+    r"|страница не найдена|ページが見つかりません|页面不存在|找不到(页面|網頁)|페이지를 찾을 수 없",
+    re.I,
+)
+_PARKED = re.compile(
+    r"domain (name )?(is|may be) for sale|buy this domain|domain (has expired|is parked)", re.I
+)
+_BOT_CHECK = re.compile(
+    r"^(just a moment|access denied|attention required|robot check|pardon our interruption)\b"
+    r"|(verify|confirm) (that )?you are (a )?human|are you a (robot|human)|checking your browser",
+    re.I,
+)
+_ASKS_FOR_SCRIPTS = re.compile(
+    r"(enable|requires?|turn on|activ\w+|aktivier\w+|without|need) (\w+ ){0,2}javascript"
+    r"|javascript (\w+ ){0,3}(required|disabled|enabled|aktiv)|^(loading|please wait|redirecting)\W*$",
+    re.I,
+)
+
+
+def _plain(text: str) -> str:
+    """Shops put markup and entities in their product data, and JSON can spell half a character."""
+    text = re.sub(r"<[^<>]*>|[\x00-\x1f\ud800-\udfff]", " ", html.unescape(text))
+    return " ".join(text.split())
+
+
+def _product_data(node: Any, depth: int = 0) -> Iterator[str]:
+    """The words of schema.org products in JSON-LD, leaving out those that are only listed as related."""
+    if depth > 8:
+        return
+    if isinstance(node, list):
+        for item in node:
+            yield from _product_data(item, depth + 1)
+    elif isinstance(node, dict) and _OFFERED.search(str(node.get("@type"))):
+        for value in map(node.get, _PRODUCT_FIELDS):
+            value = value.get("name") if isinstance(value, dict) else value
+            yield from (
+                _plain(v) for v in (value if isinstance(value, list) else [value]) if isinstance(v, str)
+            )
+    elif isinstance(node, dict):
+        yield from _product_data([node.get("@graph"), node.get("mainEntity")], depth + 1)
+
+
+def _products(soup: BeautifulSoup) -> Iterator[str]:
+    for script in soup.find_all("script", type="application/ld+json"):
+        try:
+            yield from _product_data(json.loads(script.string or "", strict=False))
+        except (ValueError, RecursionError):
+            continue
+
+
+def _fault(headings: list[str], body: str, has_product: bool, has_scripts: bool) -> str | None:
+    """Why a page that answered 200 is not the advertiser's. A long page may discuss any of these."""
+    short = len(body) < _SHORT
+    if short and any(_BOT_CHECK.search(text) for text in (*headings, body)):
+        return "bot_check"
+    if len(body) < 3 * _SHORT and any(_PARKED.search(text) for text in (*headings, body * short)):
+        return "parked_domain"
+    if has_product:
+        return None
+    if len(body) < 4 * _SHORT and any(_NOT_FOUND.search(text) for text in (*headings, body[:150] * short)):
+        return "soft_404"
+    words = [line for line in body.splitlines() if not _ASKS_FOR_SCRIPTS.search(line)]
+    if (has_scripts and not words) or (len(words) < len(body.splitlines()) and sum(map(len, words)) < 80):
+        return "needs_javascript"
+    return None
+
+
+def read_html(content: bytes, content_type: str | None = None, refresh: str = "") -> Page:
+    """`content_type` and `refresh` are the HTTP headers of those names."""
+    markup = html_to_unicode(content_type, content)[1]
+    if markup.startswith("%PDF") or markup[:1024].count("\0") > 2:
+        return Page("not_html")
+    if markup.count("<") > 2 * _MAX_TAGS:
+        return Page("too_large")
+    soup = BeautifulSoup(f"<!doctype html>{markup}", "lxml")
+    meta = {
+        str(tag.get("name") or tag.get("property") or tag.get("http-equiv")).lower(): str(
+            tag.get("content", "")
+        )
+        for tag in reversed(soup.find_all("meta"))
+        if tag.find_parent("noscript") is None
+    }
+    moved = _REFRESH.match(refresh or meta.get("refresh", ""))
+    if moved and int(moved[1]) <= _MAX_REFRESH_SECONDS:
+        return Page("moved", moved_to=moved[2])
+    named = next((tag for tag in soup.find_all("title") if tag.find_parent("svg") is None), None)
+    title, heading = (_plain(tag.get_text(" ")) if tag else "" for tag in (named, soup.h1))
+    title = (title or _plain(meta.get("og:title", "")) or heading)[:500]
+    body, products = main_text(soup)[:MAX_TEXT_CHARACTERS], list(_products(soup))[:100]
+    if fault := _fault([title, heading[:500]], body, any(products), soup.script is not None):
+        return Page(fault)
+    text = body
+    for extra in (_plain(meta.get("description") or meta.get("og:description", "")), *products):
+        if extra not in text.replace("\n", " "):
+            text = f"{extra[:5000]}\n{text}"
+    text = text[:MAX_TEXT_CHARACTERS].strip()
+    return Page(OK, title=title, text=text) if text else Page("empty")
