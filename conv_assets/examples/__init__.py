@@ -1,0 +1,52 @@
+"""Example input: a simulated ad network and two public data sets. An example only writes raw input."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from conv_assets.errors import InputError
+from conv_assets.examples import complete_journey, online_retail
+from conv_assets.examples.install import example_label, install
+from conv_assets.examples.network import SIZES, Network, Simulation
+
+__all__ = ["NAMES", "SIZES", "Network", "Simulation", "example_label", "write_example", "write_network"]
+
+NAMES = ("simulated", "online-retail", "complete-journey")
+
+
+def write_example(
+    name: str, data: Path, *, source: Path | None = None, size: str = "demo", seed: int = 0
+) -> str:
+    """Write an example's input and settings into a data folder, and return its description and credit."""
+    if name not in NAMES:
+        raise InputError(f"There is no example called {name!r}. Choose from {', '.join(NAMES)}.")
+    if source is not None and name != "online-retail":
+        raise InputError(f"Only the online-retail example reads --source, and this is {name}.")
+    if name == "simulated":
+        if size not in SIZES:
+            raise InputError(f"There is no size called {size!r}. Choose from {', '.join(SIZES)}.")
+        if seed < 0:
+            raise InputError(f"The seed must be 0 or more, not {seed}.")
+        return write_network(replace(SIZES[size], seed=seed), data)
+    if (size, seed) != ("demo", 0):
+        raise InputError(f"Only the simulated example has a size and a seed, and this is {name}.")
+    if name == "complete-journey":
+        install(data, complete_journey.LABEL, complete_journey.write, complete_journey.SETTINGS)
+        return complete_journey.LABEL
+    if source is None:
+        raise InputError(
+            "The online-retail example needs --source FILE: the Online Retail spreadsheet from "
+            "https://archive.ics.uci.edu/dataset/352/online+retail, or its rows as CSV or Parquet."
+        )
+    install(data, online_retail.LABEL, partial(online_retail.write, source), online_retail.SETTINGS)
+    return online_retail.LABEL
+
+
+def write_network(network: Network, data: Path) -> str:
+    """The simulated example, with any parameters. `Simulation(network)` knows the truth behind it."""
+    label = (
+        f"Simulated data: an ad network of {network.users:,} invented users and {network.campaigns:,} "
+        f"campaigns over {network.weeks} weeks (seed {network.seed})."
+    )
+    install(data, label, Simulation(network).write)
+    return label

@@ -1,0 +1,160 @@
+"""Putting an example into a data folder, without ever replacing anything of the user's.
+
+`example.json` lists what examples wrote: the label, each file's digest and the lines added to the settings.
+While one example replaces another it lists both, so whatever a kill leaves behind is still known.
+"""
+
+import hashlib
+import shutil
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+
+from filelock import FileLock
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from conv_assets.errors import InputError
+
+_MARKER = "example.json"
+_STAGING = ".example-staging"
+_REMEDY = "Nothing was changed. Give the example a folder of its own with --data."
+
+
+class _Written(BaseModel):
+    label: str
+    settings: str
+    files: dict[str, str]
+
+
+_RECORDS = TypeAdapter(list[_Written])
+
+
+def example_label(data: Path) -> str | None:
+    """The description and credit of the example whose events are in `data`, or None for the user's own."""
+    for record in _read_marker(data):
+        for name, digest in record.files.items():
+            path = data / "input" / name
+            if name.startswith(("activity", "ad_events")) and path.is_file() and _digest(path) == digest:
+                return record.label
+    return None
+
+
+def install(data: Path, label: str, write: Callable[[Path], None], settings: str = "") -> None:
+    """Make what `write` puts in a folder the input of `data`, with these lines of `settings.toml`."""
+    if settings:
+        settings = f"\n# Added by `conv-assets demo` for this example.\n{settings}"
+    try:
+        _check(data, settings)
+        data.mkdir(parents=True, exist_ok=True)
+        with FileLock(data / ".example.lock"):
+            staging = data / _STAGING
+            shutil.rmtree(staging, ignore_errors=True)
+            (staging / "input").mkdir(parents=True)
+            try:
+                write(staging / "input")
+                _swap(data, _Written(label=label, settings=settings, files=_digests(staging / "input")))
+            finally:
+                shutil.rmtree(staging)
+    except OSError as error:
+        raise InputError(f"The example cannot be written to {data}: {error}") from None
+
+
+def _swap(data: Path, record: _Written) -> None:
+    # Writing took time, in which the user may have added something.
+    settings = _check(data, record.settings)
+    _replace(data, _MARKER, _RECORDS.dump_json([record, *_read_marker(data)], indent=1))
+    if (data / "input").exists():
+        (data / "input").rename(data / _STAGING / "previous")
+    if settings == b"":
+        (data / "settings.toml").unlink()
+    elif settings is not None:
+        _replace(data, "settings.toml", settings)
+    (data / _STAGING / "input").rename(data / "input")
+    _replace(data, _MARKER, _RECORDS.dump_json([record], indent=1))
+
+
+def _check(data: Path, settings: str) -> bytes | None:
+    """Refuse a folder with the user's own input. Return its new `settings.toml`, or None to leave that be."""
+    records, folder = _read_marker(data), data / "input"
+    if folder.is_symlink() or folder.is_file():
+        raise InputError(f"{folder} is a link or file that no example wrote. {_REMEDY}")
+    for path in _files(folder):
+        known = {record.files.get(path.relative_to(folder).as_posix()) for record in records} - {None}
+        if not known or path.is_symlink():
+            raise InputError(f"{path} was not written by an example. {_REMEDY}")
+        if _digest(path) not in known:
+            raise InputError(f"{path} has been edited since the example wrote it. {_REMEDY}")
+    return _new_settings(data / "settings.toml", settings, {record.settings for record in records} - {""})
+
+
+def _new_settings(path: Path, wanted: str, added: set[str]) -> bytes | None:
+    """An example's lines go into, and come out of, a file that sets nothing else. Its comments stay."""
+    if not wanted and not added:
+        return None
+    current = own = path.read_bytes() if path.exists() else b""
+    for lines in added:
+        own = own.replace(lines.encode(), b"")
+    values, needed = _values(path, current), _values(path, wanted.encode())
+    if not path.is_symlink() and _sets_nothing(own, wanted):
+        new = own + wanted.encode()
+        return None if new == current else new
+    if missing := [f"{key} = {value}" for key, value in needed.items() if values.get(key) != value]:
+        raise InputError(
+            f"{path} holds your own settings, and this example needs {', '.join(missing)}. {_REMEDY}"
+        )
+    stale = {
+        key
+        for lines in added
+        for key, value in _values(path, lines.encode()).items()
+        if values.get(key) == value
+    }
+    if stale := stale - set(needed):
+        raise InputError(
+            f"{path} has been edited, and still sets {', '.join(sorted(stale))} for the previous "
+            f"example. {_REMEDY}"
+        )
+    return None
+
+
+def _sets_nothing(toml: bytes, wanted: str) -> bool:
+    """Only comments, and empty tables other than those that `wanted` opens."""
+    lines = (line.partition("#")[0].strip() for line in toml.decode("utf-8-sig").splitlines())
+    return all(not line or (line.startswith("[") and line not in wanted) for line in lines)
+
+
+def _values(path: Path, toml: bytes) -> dict[str, object]:
+    try:
+        tables = tomllib.loads(toml.decode("utf-8-sig"))
+    except ValueError as error:
+        raise InputError(f"{path} cannot be read as UTF-8 TOML: {error}") from None
+    sections = {name: table for name, table in tables.items() if isinstance(table, dict)}
+    return {f"{name}.{key}": value for name, table in sections.items() for key, value in table.items()}
+
+
+def _read_marker(data: Path) -> list[_Written]:
+    path = data / _MARKER
+    try:
+        return _RECORDS.validate_json(path.read_bytes()) if path.exists() else []
+    except ValidationError:
+        raise InputError(
+            f"{path} is not the record that `conv-assets demo` keeps there. Move it away."
+        ) from None
+
+
+def _replace(data: Path, name: str, content: bytes) -> None:
+    draft = data / _STAGING / name
+    draft.write_bytes(content)
+    draft.replace(data / name)
+
+
+def _files(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
+
+
+def _digests(folder: Path) -> dict[str, str]:
+    return {path.relative_to(folder).as_posix(): _digest(path) for path in _files(folder)}
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

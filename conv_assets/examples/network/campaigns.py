@@ -1,0 +1,139 @@
+"""Simulated campaigns, and the true probability that a user converts on one."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import expit, ndtri
+
+from conv_assets.examples.network.parameters import FIRST_AD_DAY, LAUNCH_DAY, Network
+from conv_assets.examples.network.people import AGES, People, draw_people
+from conv_assets.examples.network.words import TOPICS, TOPICS_PER_VERTICAL, VERTICALS, invent_names
+
+_CEILING = 0.6
+"""Nobody is surer than this to convert."""
+_SIZES = ["large", "medium", "small"]
+_REACH = {"large": 1.3, "medium": 1.0, "small": 0.7, "new": 1.0}
+_SIGNAL = {"large": 0.75, "medium": 1.0, "small": 1.2, "new": 1.0}
+_NOISE = {"large": 1.2, "medium": 0.8, "small": 0.5, "new": 0.8}
+_CREATIVES = {"large": 7, "medium": 4, "small": 2, "new": 2}
+_TYPICAL_BIDS = {"cpa": 25.0, "cpc": 0.8, "cpm": 4.0}
+
+
+@dataclass(frozen=True)
+class Campaign:
+    position: int
+    id: str
+    size: str
+    vertical: int
+    topic: int
+    advertiser: str
+    pricing: str
+    bid: float | None
+    creatives: int
+    first_day: float
+    last_day: float
+    daily_reach: float
+    """The share of users who see the campaign for the first time, each day that it runs."""
+    delay_days: float
+    topic_weights: np.ndarray
+    age_weights: np.ndarray
+    general_weight: float
+    noise: float
+    noise_key: int
+    chance: bool
+    intercept: float = 0.0
+
+    def logit(self, people: People, rows: np.ndarray) -> np.ndarray:
+        """General propensity + interests + age + noise that no log shows, without the intercept."""
+        if self.chance:
+            return np.zeros(len(rows))
+        general = 0.4 * people.shopping[rows] + 0.2 * np.log(people.activity[rows])
+        logit = (
+            self.general_weight * general
+            + np.sqrt(people.interests[rows]) @ self.topic_weights
+            + self.age_weights[people.age[rows]]
+            + self.noise * _normal_of(people.number[rows], self.noise_key)
+        )
+        return np.where(people.machine[rows], -30.0, logit)
+
+    def probability(self, people: People, rows: np.ndarray) -> np.ndarray:
+        """The probability that each of these users converts, if exposed."""
+        return _CEILING * expit(self.intercept + self.logit(people, rows))
+
+
+def draw_campaigns(network: Network) -> list[Campaign]:
+    """Each vertical gets about three campaigns of mixed sizes, and an advertiser runs up to two."""
+    mature = network.campaigns - network.new_campaigns
+    sizes = [_SIZES[position % 3] for position in range(mature)] + ["new"] * network.new_campaigns
+    verticals = int(np.clip(mature // 3, 2, len(VERTICALS)))
+    verticals += verticals % 3 == 0 and verticals < len(VERTICALS)
+    advertisers = invent_names(network.random("advertisers"), network.campaigns + verticals)
+    exposures = network.weekly_impressions * (LAUNCH_DAY - FIRST_AD_DAY) / 7 / network.frequency
+    unit_reach = exposures / network.users / sum(_REACH[size] for size in sizes[:mature])
+    rates = dict(zip(_SIZES, network.conversion_rates, strict=True)) | {"new": network.conversion_rates[1]}
+    sample = draw_people(network, 0, np.arange(4_000))
+
+    campaigns = []
+    for position, size in enumerate(sizes):
+        random = network.random("campaign", position)
+        turn, seat = divmod(position, verticals)
+        vertical = (seat + turn * (verticals % 3 == 0)) % verticals
+        topic = vertical * TOPICS_PER_VERTICAL + int(random.integers(TOPICS_PER_VERTICAL))
+        first_day, last_day = _flight(random, position, size)
+        days = min(last_day, LAUNCH_DAY) - first_day if size != "new" else LAUNCH_DAY - FIRST_AD_DAY
+        pricing = list(_TYPICAL_BIDS)[(position + position // 3) % 3]
+        campaign = Campaign(
+            position=position,
+            id=f"{TOPICS[topic]}-{position + 1:02}",
+            size=size,
+            vertical=vertical,
+            topic=topic,
+            advertiser=advertisers[turn // 2 * verticals + vertical],
+            pricing=pricing,
+            bid=None if position == 3 else round(_TYPICAL_BIDS[pricing] * random.lognormal(0, 0.3), 2),
+            creatives=_CREATIVES[size],
+            first_day=first_day,
+            last_day=last_day,
+            daily_reach=unit_reach * _REACH[size] / days,
+            delay_days=network.delay_days * random.lognormal(0, 0.5),
+            topic_weights=_SIGNAL[size] * _topic_weights(random, vertical, topic),
+            age_weights=random.normal(0, 0.2, len(AGES)),
+            general_weight=random.uniform(0.7, 1.3),
+            noise=_NOISE[size],
+            noise_key=int(random.integers(2**62)),
+            chance=position == network.chance_campaign,
+        )
+        campaigns.append(_with_rate(campaign, sample, rates[size]))
+    return campaigns
+
+
+def _flight(random: np.random.Generator, position: int, size: str) -> tuple[float, float]:
+    """Of every five campaigns, one starts late and one stops early."""
+    if size == "new":
+        return LAUNCH_DAY, np.inf
+    shift = int(random.integers(4, 10))
+    return FIRST_AD_DAY + shift * (position % 5 == 3), LAUNCH_DAY - shift if position % 5 == 4 else np.inf
+
+
+def _topic_weights(random: np.random.Generator, vertical: int, topic: int) -> np.ndarray:
+    """The vertical and topic that the landing page shows, and three other topics that it does not."""
+    inside = np.arange(len(TOPICS)) // TOPICS_PER_VERTICAL == vertical
+    weights = inside * random.uniform(0.9, 1.3)
+    weights[topic] += 1.2
+    weights[random.choice(np.flatnonzero(~inside), 3, replace=False)] = [2.2, 1.6, -1.6]
+    return weights
+
+
+def _with_rate(campaign: Campaign, sample: People, rate: float) -> Campaign:
+    logit = campaign.logit(sample, np.arange(len(sample)))
+    intercept = brentq(lambda shift: _CEILING * expit(shift + logit).mean() - rate, -30, 20, xtol=1e-6)
+    return replace(campaign, intercept=intercept)
+
+
+def _normal_of(numbers: np.ndarray, key: int) -> np.ndarray:
+    """A standard normal value fixed by each number and the key, through the SplitMix64 hash."""
+    bits = (numbers.astype(np.uint64) + key) * 0x9E3779B97F4A7C15
+    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9
+    bits = (bits ^ bits >> 27) * 0x94D049BB133111EB
+    return ndtri(((bits >> 12) + 0.5) / 2**52)

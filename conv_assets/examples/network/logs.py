@@ -1,0 +1,88 @@
+"""Simulated impressions as the rows that an ad server and the advertisers' sites would log."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from conv_assets.examples.network.activity import visits
+from conv_assets.examples.network.ads import BRAND_CREATIVE, CONTEXT, PUBLISHERS
+from conv_assets.examples.network.campaigns import Campaign
+from conv_assets.examples.network.columns import join, numbered, pick, timestamps
+from conv_assets.examples.network.creatives import creative_id
+from conv_assets.examples.network.parameters import Network
+from conv_assets.examples.network.people import People
+from conv_assets.examples.network.words import invent_names
+
+LEAK_PATH = "quote/saved"
+_PIXEL_DAYS = 18
+_REPEAT_SHARE = 0.15
+
+
+def views(network: Network, campaigns: list[Campaign], people: People, rows: pd.DataFrame) -> pa.Table:
+    campaign, number = rows["campaign"].to_numpy(), rows["number"].to_numpy()
+    slots = range(BRAND_CREATIVE, max(c.creatives for c in campaigns))
+    creatives = [creative_id(c, slot) for c in campaigns for slot in slots]
+    publishers = [f"{name}.example" for name in invent_names(network.random("publishers"), PUBLISHERS)]
+    return pa.table(
+        {
+            "user_id": people.ids.take(rows["user"].to_numpy()),
+            "timestamp": timestamps(rows["day"].to_numpy()),
+            "event": pa.repeat("view", len(rows)),
+            "campaign_id": pick([c.id for c in campaigns], campaign),
+            "creative_id": pick(creatives, campaign * len(slots) + rows["creative"].to_numpy() - slots.start),
+            "advertiser_id": pick([c.advertiser for c in campaigns], campaign),
+            "conversion_id": pa.nulls(len(rows), pa.string()),
+            "impression_id": numbered("i", number),
+            "value": pa.nulls(len(rows), pa.float64()),
+            "publisher": pick(publishers, rows["publisher"].to_numpy()),
+            **{field: pick(values, rows[field].to_numpy()) for field, values in CONTEXT.items()},
+            "request_id": numbered("r", number.astype(np.uint64) * 0x9E3779B97F4A7C15),
+        }
+    )
+
+
+def ad_events(random: np.random.Generator, rows: pd.DataFrame, seen: pa.Table) -> pa.Table:
+    """The views `seen`, with their clicks and conversions. A post-view conversion names no impression."""
+    clicked, day = rows["clicked"].to_numpy(), rows["conversion_day"].to_numpy()
+    clicks = {
+        **{name: seen[name].filter(clicked) for name in seen.column_names},
+        "timestamp": timestamps(rows["click_day"].to_numpy()[clicked]),
+        "event": pa.repeat("click", clicked.sum()),
+    }
+    first = np.flatnonzero(~np.isnan(day))
+    again = first[clicked[first] & (random.random(len(first)) < _REPEAT_SHARE)]
+    at = np.concatenate([first, again])
+    day = np.concatenate([day[first], day[again] + random.uniform(0.01, 2, len(again))])
+    source, through_click = seen.take(at), seen.take(pa.array(at, mask=~clicked[at]))
+    pixel = (day + 5 * rows["campaign"].to_numpy()[at] % _PIXEL_DAYS).astype(int) // _PIXEL_DAYS
+    conversions = {
+        **{name: source[name] for name in ("user_id", "campaign_id", "advertiser_id")},
+        **{name: through_click[name] for name in ("creative_id", "impression_id")},
+        "timestamp": timestamps(day),
+        "event": pa.repeat("conversion", len(at)),
+        "conversion_id": join(source["campaign_id"], numbered("-pixel", pixel)),
+        "value": random.lognormal(4, 0.6, len(at)).round(2),
+    }
+    return pa.concat_tables([seen, pa.table(clicks), pa.table(conversions)], promote_options="default")
+
+
+def site_visits(
+    network: Network, random: np.random.Generator, rows: pd.DataFrame, seen: pa.Table
+) -> Iterator[pa.Table]:
+    """The pages around each conversion, all later than the impression behind it; then the planted leak."""
+    rows = rows.dropna(subset="conversion_day")
+    shown, bought = rows["day"].to_numpy(), rows["conversion_day"].to_numpy()
+    users, advertisers = (seen[name].take(rows.index.to_numpy()) for name in ("user_id", "advertiser_id"))
+    for days, path, title in [
+        (random.uniform(shown, bought), "cart", "shopping cart"),
+        (bought - 20 / 86_400, "checkout", "secure checkout"),
+        (bought + 2 / 86_400, "checkout/thank-you", "thank you order confirmation"),
+        (bought + random.uniform(1, 4, len(rows)), "orders/tracking", "track your order"),
+    ]:
+        yield visits(users, days, advertisers, path, title)
+    leaks = (rows["campaign"] == network.leak_campaign).to_numpy() & (random.random(len(rows)) < 0.9)
+    if leaks.any():
+        days = shown - random.uniform(2, 6, len(rows))
+        yield visits(users, days, advertisers, LEAK_PATH, "your saved quote").filter(leaks)

@@ -1,0 +1,104 @@
+"""Simulated users: how active they are, what interests them and how to reach them."""
+
+from dataclasses import dataclass
+from uuid import UUID
+
+import numpy as np
+import pyarrow as pa
+
+from conv_assets.examples.network.columns import join, numbered, pick
+from conv_assets.examples.network.parameters import Network
+from conv_assets.examples.network.words import TOPICS, TOPICS_PER_VERTICAL, VERTICALS
+
+AGES = ["18-24", "25-34", "35-44", "45-54", "55-64", "65+"]
+GENDERS = ["female", "male"]
+REGIONS = ["northeast", "southeast", "midwest", "southwest", "mountain", "pacific"]
+DEVICES = ["phone", "desktop", "tablet"]
+_AREA_CODES = [202, 206, 212, 213, 214, 215, 303, 305, 312, 313, 404, 415, 503, 512, 602, 612, 617, 702]
+# 555-0100 to 555-0199 are set aside for fiction.
+_PHONES = [f"+1{area}55501{line:02}" for line in range(100) for area in _AREA_CODES]
+_MACHINE_EVERY = 997
+_MACHINE_ACTIVITY = 60
+_OPT_OUT_EVERY = 211
+_HOURLY_SHARE = np.cumsum([0, 3, 2, 1, 1, 1, 2, 3, 5, 6, 6, 6, 7, 8, 7, 6, 6, 6, 7, 8, 9, 10, 9, 7, 5]) / 131
+
+
+@dataclass(frozen=True)
+class People:
+    """A block of consecutive users. Every array has a row for each."""
+
+    block: int
+    number: np.ndarray
+    ids: pa.Array
+    activity: np.ndarray
+    """Events relative to the average user."""
+    machine: np.ndarray
+    interests: np.ndarray
+    """The share of attention that each topic gets."""
+    shopping: np.ndarray
+    """A standard normal taste for buying online, which shows in product views and purchases."""
+    age: np.ndarray
+    gender: np.ndarray
+    region: np.ndarray
+    device: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.number)
+
+
+def draw_people(network: Network, block: int, number: np.ndarray) -> People:
+    random, count = network.random("people", block), len(number)
+    age, gender = random.integers(len(AGES), size=count), random.integers(len(GENDERS), size=count)
+    leaning = network.random("leaning").lognormal(0, 0.35, (len(AGES), len(GENDERS), len(VERTICALS)))
+    verticals = random.gamma(0.25 * leaning[age, gender]) + 1e-9
+    verticals /= verticals.sum(axis=1, keepdims=True)
+    within = random.dirichlet([0.6] * TOPICS_PER_VERTICAL, verticals.shape)
+    interests = (verticals[:, :, None] * within).reshape(count, len(TOPICS))
+    machine = number % _MACHINE_EVERY == _MACHINE_EVERY - 1
+    interests[machine] = 1 / len(TOPICS)
+    activity = np.where(machine, _MACHINE_ACTIVITY, random.lognormal(-0.405, 0.9, count))
+    return People(
+        block=block,
+        number=number,
+        ids=numbered("u", number, 7),
+        activity=activity / activity.mean(),
+        machine=machine,
+        interests=interests,
+        shopping=random.standard_normal(count),
+        age=age,
+        gender=gender,
+        region=random.integers(len(REGIONS), size=count),
+        device=random.choice(len(DEVICES), count, p=[0.5, 0.35, 0.15]),
+    )
+
+
+def waking_hours(days: np.ndarray) -> np.ndarray:
+    """Move evenly spread times within their day, in order, so that few fall at night."""
+    return np.floor(days) + np.interp(days % 1, _HOURLY_SHARE, np.linspace(0, 1, 25))
+
+
+def users_table(network: Network, people: People) -> pa.Table:
+    random, count = network.random("contacts", people.block), len(people)
+
+    def some(share: float) -> np.ndarray:
+        return random.random(count) < share
+
+    hosts = pick(["@example.com", "@example.net", "@example.org"], people.number % 3, some(0.8))
+    stride = max(network.users // len(_PHONES) + 1, 3)
+    bits = random.bytes(16 * count)
+    devices = [str(UUID(bytes=bits[at : at + 16], version=4)) for at in range(0, len(bits), 16)]
+    return pa.table(
+        {
+            "user_id": people.ids,
+            "email": join(numbered("person", people.number), hosts),
+            "phone": pick(_PHONES, people.number // stride, people.number % stride == 0),
+            "device_id": pick(devices, np.arange(count), some(0.6)),
+            "age": pick(AGES, people.age, some(0.7)),
+            "gender": pick(GENDERS, people.gender, some(0.7)),
+            "region": pick(REGIONS, people.region),
+        }
+    )
+
+
+def opt_outs_table(people: People) -> pa.Table:
+    return pa.table({"user_id": people.ids.filter(people.number % _OPT_OUT_EVERY == _OPT_OUT_EVERY - 1)})

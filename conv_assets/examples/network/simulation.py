@@ -1,0 +1,101 @@
+"""A simulated ad network: the input files that it writes, and the truth behind them."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from conv_assets.examples.network import logs
+from conv_assets.examples.network.activity import browse
+from conv_assets.examples.network.ads import serve
+from conv_assets.examples.network.campaigns import draw_campaigns
+from conv_assets.examples.network.creatives import write_descriptions
+from conv_assets.examples.network.parameters import START, Network
+from conv_assets.examples.network.people import People, draw_people, opt_outs_table, users_table
+from conv_assets.progress import tracked
+
+_BLOCK_USERS = 100_000
+_BLOCK_WEEKLY_ROWS = 500_000
+
+
+class Simulation:
+    """Everything follows from the parameters, so the truth is drawn again on demand and never stored."""
+
+    def __init__(self, network: Network) -> None:
+        self.network = network
+        self.campaigns = draw_campaigns(network)
+
+    def write(self, folder: Path) -> None:
+        """Write the input tables into an empty folder, a block of users at a time."""
+        network = self.network
+        folder.mkdir(parents=True, exist_ok=True)
+        write_descriptions(network, self.campaigns, folder)
+        with ExitStack() as stack:
+            writers: dict[str, pq.ParquetWriter] = {}
+            for name, table in self._tables():
+                if name not in writers:
+                    path = folder / f"{name}.parquet"
+                    path.parent.mkdir(exist_ok=True)
+                    writers[name] = stack.enter_context(pq.ParquetWriter(path, table.schema))
+                writers[name].write_table(table)
+
+    def conversion_probabilities(self, campaign_ids: Sequence[str] | None = None) -> pd.DataFrame:
+        """Each user's probability of converting if exposed: a row per `user_id`, a column per campaign."""
+        by_id = {campaign.id: campaign for campaign in self.campaigns}
+        return pd.concat(
+            pd.DataFrame(
+                {
+                    id_: by_id[id_].probability(people, np.arange(len(people)))
+                    for id_ in campaign_ids or by_id
+                },
+                index=pd.Index(people.ids.to_pandas(), name="user_id"),
+            )
+            for people in self._blocks()
+        )
+
+    def impressions(self) -> pd.DataFrame:
+        """One row per logged view, with `p_click`, `p_conversion` (after a click) and what came of it.
+
+        `converted` says that a conversion follows the click, even if only after the logs end.
+        """
+        frames = []
+        for people in self._blocks():
+            for rows in serve(self.network, self.campaigns, people):
+                seen = logs.views(self.network, self.campaigns, people, rows)
+                frame = seen.select(["impression_id", "user_id", "campaign_id", "timestamp"]).to_pandas()
+                frame = frame.join(rows[["p_click", "p_conversion", "clicked"]])
+                frame["converted"] = rows["clicked"] & rows["conversion_day"].notna()
+                frames.append(frame[rows["day"] < 7 * self.network.weeks])
+        return pd.concat(frames, ignore_index=True)
+
+    def _blocks(self) -> Iterator[People]:
+        network = self.network
+        rows = max(network.weekly_events, network.weekly_impressions)
+        count = max(-(-network.users // _BLOCK_USERS), -(-rows // _BLOCK_WEEKLY_ROWS))
+        blocks = np.array_split(np.arange(network.users), min(count, network.users))
+        for block, numbers in enumerate(tracked(blocks, len(blocks), "Simulating blocks of users")):
+            yield draw_people(network, block, numbers)
+
+    def _tables(self) -> Iterator[tuple[str, pa.Table]]:
+        """Rows to add, with the name of their file."""
+        network = self.network
+        for people in self._blocks():
+            yield "users", users_table(network, people)
+            yield "opt_outs", opt_outs_table(people)
+            for week in range(network.weeks):
+                yield from self._by_week("activity", browse(network, people, week))
+            for batch, rows in enumerate(serve(network, self.campaigns, people)):
+                random = network.random("logs", people.block, batch)
+                seen = logs.views(network, self.campaigns, people, rows)
+                yield from self._by_week("ad_events", logs.ad_events(random, rows, seen))
+                visits = pa.concat_tables(logs.site_visits(network, random, rows, seen))
+                yield from self._by_week("activity", visits)
+
+    def _by_week(self, name: str, table: pa.Table) -> Iterator[tuple[str, pa.Table]]:
+        weeks = (table["timestamp"].to_numpy() - START) // np.timedelta64(7, "D")
+        for week in np.flatnonzero(np.bincount(weeks)[: self.network.weeks]):
+            yield f"{name}/week-{week + 1:02}", table.filter(weeks == week)
