@@ -71,7 +71,7 @@ def _read(source: Path) -> pd.DataFrame:
 
 def _times(values: pd.Series) -> pd.Series:
     """A spreadsheet saves dates month first or day first. The one order that fits every row is right."""
-    fitting = []
+    fitting: list[pd.Series] = []
     for layout in ("ISO8601", "%m/%d/%Y %H:%M", "%d/%m/%Y %H:%M", "%m/%d/%y %H:%M", "%d/%m/%y %H:%M"):
         times = pd.to_datetime(values, format=layout, errors="coerce")
         if times.count() == values.count() and not any(times.equals(other) for other in fitting):

@@ -14,7 +14,7 @@ _CEILING = 0.6
 """Nobody is surer than this to convert."""
 _SIZES = ["large", "medium", "small"]
 _REACH = {"large": 1.3, "medium": 1.0, "small": 0.7, "new": 1.0}
-_SIGNAL = {"large": 0.75, "medium": 1.0, "small": 1.2, "new": 1.0}
+_SIGNAL = {"large": 1.25, "medium": 1.6, "small": 1.9, "new": 1.6}
 _NOISE = {"large": 1.2, "medium": 0.8, "small": 0.5, "new": 0.8}
 _CREATIVES = {"large": 7, "medium": 4, "small": 2, "new": 2}
 _TYPICAL_BIDS = {"cpa": 25.0, "cpc": 0.8, "cpm": 4.0}
@@ -67,7 +67,6 @@ def draw_campaigns(network: Network) -> list[Campaign]:
     mature = network.campaigns - network.new_campaigns
     sizes = [_SIZES[position % 3] for position in range(mature)] + ["new"] * network.new_campaigns
     verticals = int(np.clip(mature // 3, 2, len(VERTICALS)))
-    verticals += verticals % 3 == 0 and verticals < len(VERTICALS)
     advertisers = invent_names(network.random("advertisers"), network.campaigns + verticals)
     exposures = network.weekly_impressions * (LAUNCH_DAY - FIRST_AD_DAY) / 7 / network.frequency
     unit_reach = exposures / network.users / sum(_REACH[size] for size in sizes[:mature])
@@ -78,6 +77,7 @@ def draw_campaigns(network: Network) -> list[Campaign]:
     for position, size in enumerate(sizes):
         random = network.random("campaign", position)
         turn, seat = divmod(position, verticals)
+        # With a multiple of three verticals, each would hold one size of campaign unless the seats shift.
         vertical = (seat + turn * (verticals % 3 == 0)) % verticals
         topic = vertical * TOPICS_PER_VERTICAL + int(random.integers(TOPICS_PER_VERTICAL))
         first_day, last_day = _flight(random, position, size)

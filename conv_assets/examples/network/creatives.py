@@ -50,7 +50,7 @@ def creative_id(campaign: Campaign, creative: int) -> str:
 
 def write_descriptions(network: Network, campaigns: list[Campaign], folder: Path) -> None:
     pages: dict[str, str] = {}
-    creatives = []
+    creatives: list[tuple[str, str, str, str | None]] = []
     for campaign in campaigns:
         random = network.random("creatives", campaign.position)
         brand = campaign.advertiser.title()

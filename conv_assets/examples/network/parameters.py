@@ -62,7 +62,7 @@ SIZES = {
         new_campaigns=1,
         weekly_events=8_000,
         weekly_impressions=2_800,
-        conversion_rates=(0.15, 0.08, 0.03),
+        conversion_rates=(0.15, 0.08, 0.04),
         click_rate=0.04,
         brands_per_topic=8,
     ),
