@@ -65,7 +65,7 @@ def read_roster(project: Project) -> Roster:
 
 
 def build_roster(project: Project, as_of: date | None = None) -> Artifact:
-    """A campaign has ended once its `end_date` is past, or when only ad events too old to train on name it."""
+    """A campaign has ended once its `end_date` is past, or when only events before the window name it."""
     window = project.settings.seeds.window_days
     with project.sql() as sql:
         tables.scan(sql, "ad_events", tables.event_slices(project, "ad_events"))
