@@ -21,6 +21,7 @@ _COLUMNS = [
     "CustomerID",
     "Country",
 ]
+_SAVED_DATES = ["%m/%d/%Y", "%d/%m/%Y", "%m/%d/%y", "%d/%m/%y", "%m-%d-%Y", "%d-%m-%Y", "%d.%m.%Y"]
 _CAMPAIGNS = 40
 _FEWEST_BUYERS = 30
 
@@ -64,7 +65,7 @@ def _read(source: Path) -> pd.DataFrame:
     for column, parse in [("Quantity", pd.to_numeric), ("UnitPrice", pd.to_numeric), ("InvoiceDate", _times)]:
         try:
             lines[column] = parse(lines[column])
-        except ValueError as error:
+        except (ValueError, TypeError) as error:
             raise InputError(f"{source}, column {column}: {error}") from None
     return lines
 
@@ -72,7 +73,7 @@ def _read(source: Path) -> pd.DataFrame:
 def _times(values: pd.Series) -> pd.Series:
     """A spreadsheet saves dates month first or day first. The one order that fits every row is right."""
     fitting: list[pd.Series] = []
-    for layout in ("ISO8601", "%m/%d/%Y %H:%M", "%d/%m/%Y %H:%M", "%m/%d/%y %H:%M", "%d/%m/%y %H:%M"):
+    for layout in ["ISO8601", *(f"{day} %H:%M" for day in _SAVED_DATES)]:
         times = pd.to_datetime(values, format=layout, errors="coerce")
         if times.count() == values.count() and not any(times.equals(other) for other in fitting):
             fitting.append(times)
