@@ -1,0 +1,1 @@
+"""Words, user profiles and campaign vectors."""

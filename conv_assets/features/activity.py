@@ -1,0 +1,76 @@
+"""Which tokens a row of `activity` gives."""
+
+import re
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from conv_assets.features import terms, urls
+from conv_assets.features.arrays import Lists, distinct, flags, integers, offsets_of, texts_of
+from conv_assets.features.taxonomy import Taxonomy
+from conv_assets.features.terms import Tokens
+from conv_assets.features.text import EMAIL, Tokeniser, holds_contact, matches, normalise
+
+COLUMNS = ["kind", "text", "url", "category", "item_id"]
+
+
+def without_domains(events: pa.Table, domains: tuple[str, ...]) -> pa.Table:
+    """The events that did not happen on these domains or below them."""
+    if not domains:
+        return events
+    rows, authorities = distinct(urls.split_urls(texts_of(events["url"]))[0])
+    own = {urls.site(domain) for domain in domains}
+    keep = np.array([own.isdisjoint(urls.domains(urls.site(a))) for a in authorities.to_pylist()], bool)
+    return events.filter(keep[rows])
+
+
+def tokenise(events: pa.Table, tokeniser: Tokeniser, taxonomy: Taxonomy) -> Tokens:
+    tokens = Tokens()
+
+    def allowed(names: pa.Array) -> np.ndarray:
+        return ~(tokeniser.blocks(names) | holds_contact(names))
+
+    def add_words(role: int, rows: np.ndarray, texts: pa.Array) -> None:
+        lists, words = tokeniser.split(texts)
+        if taxonomy.phrases and len(words):
+            nodes, names = taxonomy.mentioned(lists, words)
+            tokens.add(terms.CATEGORY, rows, nodes.where(allowed(names)[nodes.values]), names)
+        if role == terms.URL:
+            noise = flags(pc.is_in(words, texts_of(["", *urls.NOISE]))) | tokeniser.blocks(words)
+            lists = lists.where(~noise[lists.values])
+        tokens.add(role, rows, lists, words)
+
+    def add_names(role: int, rows: np.ndarray, cells: pa.Array, expand: Callable[[str], list[str]]) -> None:
+        expanded = [expand(cell) for cell in cells.to_pylist()]
+        positions, names = distinct(texts_of([name for group in expanded for name in group]))
+        lists = Lists(offsets_of([len(group) for group in expanded]), positions)
+        # A category may well be a long number.
+        keep = allowed(names) if role == terms.SITE else is_code(names)
+        tokens.add(role, rows, lists.where(keep[positions]), names)
+
+    def is_code(names: pa.Array) -> np.ndarray:
+        return ~(tokeniser.blocks(names) | matches(normalise(names), rf"{EMAIL}|^\+\d"))
+
+    rows, kinds = distinct(events["kind"])
+    plain = texts_of([re.sub(r"[\s:_-]+", "_", kind.strip().lower()) for kind in kinds.to_pylist()])
+    tokens.add_single(terms.KIND, rows, plain, allowed(kinds))
+    add_words(terms.WORD, *distinct(events["text"]))
+
+    rows, addresses = distinct(events["url"])
+    authorities, paths = urls.split_urls(addresses)
+    add_words(terms.URL, rows, paths)
+    host_rows, authorities = distinct(authorities)
+    hosts = texts_of([urls.site(authority) for authority in authorities.to_pylist()])
+    add_names(terms.SITE, host_rows[rows], hosts, urls.domains)
+    add_words(terms.URL, host_rows[rows], pc.replace_substring_regex(hosts, r"(\.com?)?\.[^.]*$", ""))
+
+    add_names(terms.CATEGORY, *distinct(events["category"]), taxonomy.expand)
+    rows, items = distinct(events["item_id"])
+    tokens.add_single(terms.ITEM, rows, items, is_code(items))
+    return tokens
+
+
+def days_of(events: pa.Table) -> np.ndarray:
+    return (integers(events["timestamp"].cast(pa.int64())) // 86_400_000_000).astype(np.int32)

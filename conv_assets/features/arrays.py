@@ -1,0 +1,132 @@
+"""Lists of integers and Arrow strings, in the flat form that the kernels read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+import numba
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import ArrayLike
+
+kernel = numba.njit(cache=True, nogil=True)
+TEXT = pa.large_string()
+
+
+def offsets_of(sizes: ArrayLike) -> np.ndarray:
+    return np.concatenate([[0], np.cumsum(np.asarray(sizes), dtype=np.int64)])
+
+
+def run_offsets(*columns: np.ndarray) -> np.ndarray:
+    """Where each run of equal rows starts, and then the number of rows."""
+    starts = np.ones(len(columns[0]) + 1, bool)
+    starts[1:-1] = np.logical_or.reduce([column[1:] != column[:-1] for column in columns])
+    return np.flatnonzero(starts)
+
+
+def integers(column: pa.Array | pa.ChunkedArray, dtype: type = np.int64) -> np.ndarray:
+    return np.array(column, dtype)
+
+
+def flags(column: pa.Array) -> np.ndarray:
+    return column.to_numpy(zero_copy_only=False)
+
+
+def texts_of(values: pa.Array | pa.ChunkedArray | Sequence[str | None]) -> pa.Array:
+    """One array of strings, with "" for null."""
+    array = values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values, TEXT)
+    array = array.cast(TEXT).fill_null("")
+    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+
+
+def distinct(column: pa.Array | pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
+    """Each row's position among the distinct values, and those values."""
+    encoded = pc.dictionary_encode(texts_of(column))
+    return integers(encoded.indices, np.int32), encoded.dictionary
+
+
+def raw(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """The offsets and the bytes of large strings, not copied."""
+    _, offsets, content = texts.buffers()
+    arrays = np.frombuffer(offsets, np.int64, len(texts) + 1, 8 * texts.offset), np.frombuffer(content, "u1")
+    for array in arrays:
+        array.flags.writeable = False  # or each kernel would be compiled twice
+    return arrays
+
+
+def from_raw(offsets: np.ndarray, content: np.ndarray, kind: pa.DataType = TEXT) -> pa.Array:
+    return pa.Array.from_buffers(kind, len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(content)])
+
+
+def hashes(texts: pa.Array) -> np.ndarray:
+    """A stable, evenly spread number in [0, 2**63) for each string."""
+    return _hashes(*raw(texts))
+
+
+@kernel
+def _hashes(offsets: np.ndarray, content: np.ndarray) -> np.ndarray:
+    result = np.empty(len(offsets) - 1, np.int64)
+    for row in range(len(result)):
+        state = np.uint64(0xCBF29CE484222325)
+        for at in range(offsets[row], offsets[row + 1]):
+            state = (state ^ np.uint64(content[at])) * np.uint64(0x100000001B3)
+        state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+        state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+        result[row] = (state ^ (state >> np.uint64(31))) >> np.uint64(1)
+    return result
+
+
+@dataclass(frozen=True)
+class Lists:
+    """List i is `values[offsets[i]:offsets[i + 1]]`. Offsets are int64 from 0, and values int32."""
+
+    offsets: np.ndarray
+    values: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @staticmethod
+    def of(lists: Sequence[Sequence[int]]) -> "Lists":
+        return Lists(offsets_of([len(one) for one in lists]), np.fromiter(chain(*lists), np.int32))
+
+    @staticmethod
+    def concatenate(parts: Sequence["Lists"]) -> "Lists":
+        parts = [Lists.of([]), *parts]
+        sizes = np.concatenate([np.diff(part.offsets) for part in parts])
+        return Lists(offsets_of(sizes), np.concatenate([part.values for part in parts]))
+
+    def take(self, rows: np.ndarray) -> "Lists":
+        return Lists(*_take(self.offsets, self.values, rows.astype(np.int64, copy=False)))
+
+    def where(self, keep: np.ndarray) -> "Lists":
+        """The same lists with only the values marked in `keep`."""
+        return self if keep.all() else Lists(offsets_of(keep)[self.offsets], self.values[keep])
+
+    def owners(self) -> np.ndarray:
+        """For each value, the list that it is in."""
+        return np.repeat(np.arange(len(self)), np.diff(self.offsets))
+
+    def pack(self) -> pa.Array:
+        """Each list as bytes, which Parquet reads and writes far faster than a list column."""
+        return from_raw(self.offsets * 4, self.values, pa.large_binary())
+
+    @staticmethod
+    def unpack(column: pa.ChunkedArray) -> "Lists":
+        offsets, content = raw(column.chunk(0) if column.num_chunks == 1 else column.combine_chunks())
+        values = content[offsets[0] : offsets[-1]].view(np.int32)
+        return Lists((offsets - offsets[0]) >> 2, values)
+
+
+@kernel
+def _take(offsets: np.ndarray, values: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    ends = np.zeros(len(rows) + 1, np.int64)
+    for k, row in enumerate(rows):
+        ends[k + 1] = ends[k] + offsets[row + 1] - offsets[row]
+    taken = np.empty(ends[-1], np.int32)
+    for k, row in enumerate(rows):
+        shift = offsets[row] - ends[k]
+        for at in range(ends[k], ends[k + 1]):
+            taken[np.uint64(at)] = values[np.uint64(at + shift)]
+    return ends, taken

@@ -1,0 +1,126 @@
+"""The `campaign_vectors` asset: what each campaign is about, in the words of its creatives and pages."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow.compute as pc
+from scipy import sparse
+
+from conv_assets import tables
+from conv_assets.features.arrays import flags, texts_of
+from conv_assets.features.stop_words import STOP_WORDS
+from conv_assets.features.text import Tokeniser, matches
+from conv_assets.project import Project
+from conv_assets.store import Artifact, Folder
+
+NAME = "campaign_vectors"
+KEPT_WORDS, SELECTED_WORDS = 300, 50
+_HEADLINE = 3
+"""A word in a title or in the creative itself counts as this many in a page's body."""
+_BOILERPLATE_SHARE, _BOILERPLATE_CAMPAIGNS = 0.8, 3
+
+
+def build_campaign_vectors(project: Project) -> Artifact:
+    """One row per campaign and word: `campaign_id, word, weight, selected`."""
+    settings = project.settings.features
+    inputs = [project.store.get(name) for name in ("creatives", "campaigns", "landing_pages")]
+
+    def write(folder: Folder) -> dict[str, Any]:
+        creatives, campaigns, pages = (source.folder.read_frame(tables.ROWS) for source in inputs)
+        shared = settings.creative_weighting == "shared"
+        rows = campaign_words(creatives, campaigns, pages, Tokeniser(settings.blocked_terms), shared)
+        folder.write_table(tables.ROWS, rows)
+        return {
+            "rows": len(rows),
+            "campaigns": rows["campaign_id"].nunique(),
+            "selected_words": rows.loc[rows["selected"], "word"].nunique(),
+        }
+
+    params = [settings.blocked_terms, settings.creative_weighting]
+    return project.store.build(NAME, write, inputs=inputs, params=params)
+
+
+def campaign_words(
+    creatives: pd.DataFrame, campaigns: pd.DataFrame, pages: pd.DataFrame, tokeniser: Tokeniser, shared: bool
+) -> pd.DataFrame:
+    """A document is a creative's text with its page's. A campaign's name is one more document."""
+    pages = pages[pages["text"].fillna("") != ""].astype({"page": "str", "url": "str"})
+    pages = pages.assign(page=pages["page"].fillna(pages["url"])).sort_values(["page", "url"])
+    bodies = pages.drop_duplicates("page")
+    page_of = dict(zip(pages["url"], pd.Index(bodies["page"]).get_indexer(pages["page"]), strict=True))
+    names = campaigns[["campaign_id", "name"]].dropna().rename(columns={"name": "text"})
+    links = pd.concat([creatives.assign(named=False), names.assign(named=True)], ignore_index=True)
+    links["page"] = np.array([page_of.get(url, len(bodies)) for url in links["landing_url"]], int)
+    links["line"], lines = pd.factorize(links["text"].fillna(""), sort=True)
+    keys = ["campaign_id", "named", "page", "line", "creative_id"]
+    links = links[keys].drop_duplicates().sort_values(keys)
+
+    # The last page is the empty one, for creatives that have none.
+    held, words = _count_words([*bodies["text"], "", *bodies["title"].fillna(""), "", *lines], tokeniser)
+    count = len(bodies) + 1
+    by_page, by_line = held[:count] + _HEADLINE * held[count : 2 * count], _HEADLINE * held[2 * count :]
+    links = links[np.diff(by_page.indptr)[links["page"]] + np.diff(by_line.indptr)[links["line"]] > 0].copy()
+    links["weight"] = _link_weights(links, shared)
+    # Creatives that lead to one page are one source of a word; one without a page is a source of its own.
+    links["source"] = np.where(links["page"] < len(bodies), links["page"], count + links["line"])
+
+    rows = [_NO_WORDS]
+    for campaign, own in links.groupby("campaign_id"):
+        documents = by_page[own["page"].to_numpy()] + by_line[own["line"].to_numpy()]
+        rows.append(_weigh(documents, own).assign(campaign_id=campaign))
+    return _select(pd.concat(rows, ignore_index=True), words)
+
+
+_NO_WORDS = pd.DataFrame(columns=["word", "weight", "pages", "campaign_id"]).astype(
+    {"word": int, "weight": float, "pages": int, "campaign_id": "str"}
+)
+
+
+def _count_words(texts: list[str], tokeniser: Tokeniser) -> tuple[sparse.csr_array, np.ndarray]:
+    """Texts × words, and the words, which are in alphabetical order."""
+    lists, words = tokeniser.split(texts_of(texts))
+    useless = flags(pc.is_in(words, texts_of(STOP_WORDS))) | matches(words, r"^\d*$")
+    lists = lists.where(~useless[lists.values])
+    ordered, position = np.unique(np.array(words.to_pylist(), object), return_inverse=True)
+    cells = np.ones(len(lists.values)), (lists.owners(), position[lists.values])
+    return sparse.csr_array(cells, shape=(len(texts), len(words))), ordered
+
+
+def _link_weights(links: pd.DataFrame, shared: bool) -> pd.Series:
+    """Each creative has weight 1, split over its pages and, if `shared`, over the campaigns that run it."""
+    weights = 1 / links.groupby(["campaign_id", "named", "creative_id"], dropna=False)["page"].transform(
+        "size"
+    )
+    if shared:
+        # By content, since ids may start again in each campaign, and copies get ids of their own.
+        weights /= links.groupby(["page", "line", "named"])["campaign_id"].transform("nunique")
+    return weights
+
+
+def _weigh(documents: sparse.csr_array, links: pd.DataFrame) -> pd.DataFrame:
+    """A document gives a word from 1/2, by the log of its count, up to 1 for its most frequent word."""
+    row = np.repeat(np.arange(len(links)), np.diff(documents.indptr))
+    logs = np.log1p(documents.data)
+    strength = 0.5 + 0.5 * logs / np.maximum.reduceat(logs, documents.indptr[:-1])[row]
+    shares = (links["weight"] / links["weight"].sum()).to_numpy()
+    words, position = np.unique(documents.indices, return_inverse=True)
+    sources = np.unique(links["source"].to_numpy()[row] * len(words) + position)
+    weights = np.bincount(position, strength * shares[row]).round(9)
+    return pd.DataFrame({"word": words, "weight": weights, "pages": np.bincount(sources % len(words))})
+
+
+def _select(rows: pd.DataFrame, words: np.ndarray) -> pd.DataFrame:
+    """Select by number of pages, then by weight and rarity among campaigns. Keep the heaviest of the rest."""
+    total, holders = rows["campaign_id"].nunique(), rows.groupby("word")["weight"].transform("size")
+    rows["telling"] = holders < max(_BOILERPLATE_SHARE * total, _BOILERPLATE_CAMPAIGNS)
+    rows["merit"] = rows["weight"] * np.log1p(total / holders)
+    rows = rows.sort_values(["telling", "pages", "merit", "word"], ascending=[False, False, False, True])
+    rows["selected"] = rows["telling"] & (rows.groupby("campaign_id").cumcount() < SELECTED_WORDS)
+    rows = rows.sort_values(["selected", "merit", "word"], ascending=[False, False, True])
+    rows = rows.groupby("campaign_id").head(KEPT_WORDS)
+    rows = rows.sort_values(
+        ["campaign_id", "weight", "word"], ascending=[True, False, True], ignore_index=True
+    )
+    rows["word"] = pd.Series(words[rows["word"].to_numpy()], dtype="str")
+    return rows[["campaign_id", "word", "weight", "selected"]]

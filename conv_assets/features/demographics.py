@@ -1,0 +1,78 @@
+"""Which tokens a row of `users` gives: one for each extra column, with numbers and dates in bins."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from conv_assets.features import terms
+from conv_assets.features.arrays import TEXT, distinct, texts_of
+from conv_assets.features.terms import Tokens
+from conv_assets.features.text import Tokeniser, holds_contact
+
+_CONTACT = re.compile(
+    r"e_?mail(_?address)?\d*(_?(hash|sha\d*|md5))?$|phone(_?(number|no|hash|sha\d*))?\d*$|device_?id"
+    r"|(^|_)(tel|fax|mobile|msisdn|idfa|idfv|gaid|aaid|madid|maid|imei|ip|ip_address)$"
+)
+_CODE = re.compile(r"zip|postal|(code|(^|_)(id|dma|plz))$")
+_AGES = (18, 25, 35, 45, 55, 65)
+_BINS = 8
+
+
+def is_demographic(column: str) -> bool:
+    """False for `user_id`, and for contact data under any of its usual names."""
+    name = re.sub(r"\W+", "_", column.lower())
+    return column != "user_id" and (name.startswith(("has_", "is_")) or not _CONTACT.search(name))
+
+
+def describe(users: pa.Table, tokeniser: Tokeniser) -> pa.Table:
+    """`user_id` and, for each demographic, `column=value` or "". Only users who have one are kept."""
+    described, known = {}, np.zeros(len(users), bool)
+    for column in filter(is_demographic, users.column_names):
+        rows, values = distinct(users[column])
+        values = _binned(column.lower(), pc.utf8_lower(pc.utf8_trim_whitespace(values)), rows)
+        names = pc.binary_join_element_wise(pa.scalar(column, TEXT), values, pa.scalar("=", TEXT))
+        keep = (np.array(pc.binary_length(values)) > 0) & ~tokeniser.blocks(names)
+        described[f"is_{column}"] = pc.if_else(keep, names, "").take(rows)
+        known |= keep[rows]
+    return pa.table({"user_id": users["user_id"], **described}).filter(known)
+
+
+def tokenise(described: pa.Table) -> Tokens:
+    tokens = Tokens()
+    for column in described.column_names:
+        if column.startswith("is_"):
+            rows, names = distinct(described[column])
+            tokens.add_single(terms.DEMOGRAPHIC, rows, names, np.ones(len(names), bool))
+    return tokens
+
+
+def _binned(column: str, values: pa.Array, rows: np.ndarray) -> pa.Array:
+    """What each distinct value counts as. Contact data counts as nothing."""
+    text = pd.Series(values, dtype="str").str.replace(r"^(-?\d+)\.0+$", r"\1", regex=True)
+    text = text.str.replace(r"^(\d{4})-\d\d-\d\d([t ].*)?$", r"\1", regex=True)
+    digits = text.str.replace(r"^[$€£] ?|,(?=\d{3}(\D|$))", "", regex=True).str.replace(",", ".")
+    numbers = pd.to_numeric(digits.where(digits.str.fullmatch(r"-?(0|[1-9]\d{0,8})(\.\d+)?"))).to_numpy(float)
+    numeric = ~np.isnan(numbers)
+    text = text.mask(holds_contact(texts_of(text.tolist())), "")
+    measured = numeric[rows].sum() > 0.8 * (np.array(pc.binary_length(values)) > 0)[rows].sum()
+    if measured and not _CODE.search(column) and (column == "age" or len(np.unique(numbers[numeric])) > 12):
+        edges = _AGES if column == "age" else _edges(numbers[rows][numeric[rows]])
+        bounds = [np.format_float_positional(edge, trim="-") for edge in edges]
+        between = (f"{low} to under {high}" for low, high in zip(bounds, bounds[1:], strict=False))
+        labels = np.array([f"under {bounds[0]}", *between, f"{bounds[-1]} or more"])
+        text = text.mask(numeric, labels[np.searchsorted(edges, np.nan_to_num(numbers), "right")])
+    return texts_of(text.tolist())
+
+
+def _edges(numbers: np.ndarray) -> tuple[float, ...]:
+    """Quantiles, rounded to a tenth of their spread's order of magnitude."""
+    quantiles = np.quantile(numbers, np.arange(1, _BINS) / _BINS)
+    spread = np.ptp(quantiles) or np.ptp(numbers)
+    edges = np.round(quantiles, 1 - int(np.floor(np.log10(spread))))
+    if np.array_equal(numbers, np.round(numbers)):
+        edges = np.ceil(edges)
+    # When most users have the least value, often 0, it gets a bin of its own.
+    return tuple(np.unique(np.maximum(edges, numbers[numbers > numbers.min()].min())))

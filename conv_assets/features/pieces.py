@@ -1,0 +1,141 @@
+"""The costly half of profiles, kept in the store: each week of events, and `users`, sorted and tokenised.
+
+A piece depends on neither the vocabulary nor the other pieces, so a new week leaves the rest alone.
+It is one or more parts, each a span of users; `meta["parts"]` lists the spans.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from conv_assets import tables
+from conv_assets.features import activity, demographics, terms
+from conv_assets.features.arrays import integers, run_offsets, texts_of
+from conv_assets.features.sorted_files import by_user, read_span, write_sorted
+from conv_assets.features.taxonomy import Taxonomy
+from conv_assets.features.text import Tokeniser
+from conv_assets.features.windows import ALWAYS, EVENTS
+from conv_assets.project import Project
+from conv_assets.store import Artifact, Folder
+
+PREFIX = "profile_pieces"
+TALLY = "tally.parquet"
+_BATCH_ROWS = 1 << 17
+
+
+def piece_name(source: Artifact) -> str:
+    return f"{PREFIX}/{source.id}"
+
+
+def shortlist_size(project: Project) -> int:
+    return max(3 * project.settings.features.max_features, 10_000)
+
+
+def build_activity(project: Project, taxonomy: Taxonomy, as_of: int, week: Artifact) -> Artifact:
+    settings, until = project.settings.features, min(as_of, week.meta["last_day"] + 1)
+    limit = shortlist_size(project)
+
+    def write(folder: Folder) -> dict[str, Any]:
+        tokeniser = Tokeniser(settings.blocked_terms)
+        batches = (
+            activity.without_domains(b, settings.own_domains) for b in _read(week, activity.COLUMNS, until)
+        )
+        return _write_tokens(
+            folder, batches, lambda rows: activity.tokenise(rows, tokeniser, taxonomy), limit
+        )
+
+    params = [until, limit, settings.blocked_terms, settings.own_domains, taxonomy.paths]
+    return project.store.build(piece_name(week), write, inputs=[week], params=params)
+
+
+def build_demographics(project: Project, users: Artifact) -> Artifact:
+    """Like a week of activity, with one event a user on the day `ALWAYS`."""
+    blocked, limit = project.settings.features.blocked_terms, shortlist_size(project)
+
+    def write(folder: Folder) -> dict[str, Any]:
+        rows = demographics.describe(users.folder.read_table(tables.ROWS), Tokeniser(blocked))
+        rows = rows.append_column("day", [np.full(len(rows), ALWAYS, np.int32)])
+        return _write_tokens(folder, [rows], demographics.tokenise, limit)
+
+    return project.store.build(piece_name(users), write, inputs=[users], params=[limit, blocked])
+
+
+def build_ads(project: Project, as_of: int, week: Artifact) -> Artifact:
+    """Campaigns are positions in `meta["campaigns"]`, where "" stands for none."""
+    until = min(as_of, week.meta["last_day"] + 1)
+
+    def write(folder: Folder) -> dict[str, Any]:
+        spans: list[tuple[int, int]] = []
+        campaigns: dict[str, None] = {}
+        size = 0
+        for span, rows in by_user(_read(week, ["event", "campaign_id"], until)):
+            ids = texts_of(rows["campaign_id"])
+            campaigns |= dict.fromkeys(sorted(ids.unique().to_pylist()))
+            part = {
+                "user": rows["user"],
+                "day": rows["day"],
+                "event": pc.index_in(rows["event"], pa.array(EVENTS)).cast(pa.int8()),
+                "campaign": pc.index_in(ids, texts_of(list(campaigns))),
+            }
+            write_sorted(folder, f"{len(spans)}.parquet", pa.table(part).drop_null().sort_by("user"))
+            spans.append(span)
+            size += 2 * len(rows)
+        return {"parts": spans, "size": size, "campaigns": list(campaigns)}
+
+    return project.store.build(piece_name(week), write, inputs=[week], params=until)
+
+
+def read_parts(piece: Artifact, first: int, last: int) -> Iterator[tuple[int, pa.Table]]:
+    """The piece's rows for a span of users, with the number of the part that they are from."""
+    for number, (low, high) in enumerate(piece.meta["parts"]):
+        if low <= last and high >= first:
+            yield number, read_span(piece.folder, f"{number}.parquet", first, last)
+
+
+def read_token_keys(piece: Artifact, part: int) -> np.ndarray:
+    return piece.folder.read_arrays(f"{part}.npz")["keys"]
+
+
+def _read(week: Artifact, columns: list[str], until: int) -> Iterator[pa.Table]:
+    for name in week.folder.files():
+        if name.startswith("rows"):
+            with week.folder.open(name) as file:
+                wanted = ["user_id", "timestamp", *columns]
+                for batch in pq.ParquetFile(file).iter_batches(
+                    _BATCH_ROWS, columns=wanted, use_threads=False
+                ):
+                    rows = pa.table(batch)
+                    days = activity.days_of(rows)
+                    rows = rows.drop_columns("timestamp").append_column("day", [days])
+                    yield rows if (days < until).all() else rows.filter(days < until)
+
+
+def _write_tokens(
+    folder: Folder, batches: Iterable[pa.Table], tokenise: Callable[[pa.Table], terms.Tokens], limit: int
+) -> dict[str, Any]:
+    spans: list[tuple[int, int]] = []
+    tallies, size = [], 0
+    for span, rows in by_user(batches):
+        tokens, keys, texts = tokenise(rows).finish(len(rows))
+        users = integers(rows["user"])
+        order = np.argsort(users, kind="stable")
+        users, tokens = users[order], tokens.take(order)
+        repeated = np.ones(len(users), bool)
+        repeated[run_offsets(users)[:-1]] = False
+        part = {
+            "user": users,
+            "day": integers(rows["day"], np.int32)[order],
+            "tokens": tokens.pack(),
+            "user_id": rows["user_id"].take(pa.array(order, mask=repeated)).cast(pa.large_string()),
+        }
+        write_sorted(folder, f"{len(spans)}.parquet", pa.table(part))
+        folder.write_arrays(f"{len(spans)}.npz", {"keys": keys})
+        tallies.append(terms.tally(tokens, keys, texts, users, limit))
+        spans.append(span)
+        size += len(tokens.values) + 2 * len(rows)
+    write_sorted(folder, TALLY, terms.merge_tallies(tallies, limit))
+    return {"parts": spans, "size": size}

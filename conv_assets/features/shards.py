@@ -1,0 +1,144 @@
+"""One shard of profiles: its users' rows from every piece, brought together and stored."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from conv_assets.features import pieces, terms
+from conv_assets.features.arrays import TEXT, Lists, integers, kernel, offsets_of, run_offsets
+from conv_assets.features.sorted_files import read_span, span, write_sorted
+from conv_assets.features.windows import ALWAYS, CLICK, VIEW, Ads, Days
+from conv_assets.store import Artifact, Folder
+
+_EVENTS = pa.schema([("user", pa.int64()), ("day", pa.int32()), ("user_id", TEXT)])
+_ADS = pa.schema([("user", pa.int64()), ("day", pa.int32()), ("event", pa.int8()), ("campaign", pa.int32())])
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What every shard is built from. Terms are the shortlist, then two for each of `campaigns`."""
+
+    folder: Folder
+    shards: int
+    token_pieces: list[Artifact]
+    ad_pieces: list[Artifact]
+    shortlist: terms.KeyIndex
+    campaigns: dict[str, int]
+    """The position of each campaign whose events count; -1 for events without a campaign."""
+    opt_outs: np.ndarray
+    window_start: int
+
+    @property
+    def terms(self) -> int:
+        return len(self.shortlist.keys) + 2 * (max(self.campaigns.values(), default=-1) + 1)
+
+
+def write_shard(plan: Plan, shard: int) -> tuple[int, np.ndarray]:
+    """Returns the number of profiled users and, for each term, how many hold it and have not opted out."""
+    days, user_ids = _gather_days(plan, shard)
+    ads = _gather_ads(plan, shard)
+    stored = {"user": days.user, "day": days.day, "events": days.events}
+    packed = Lists(days.offsets, days.terms).pack()
+    write_sorted(plan.folder, f"days/{shard}.parquet", pa.table(stored | {"terms": packed}))
+    write_sorted(plan.folder, f"ads/{shard}.parquet", pa.table(ads._asdict()))
+    plan.folder.write_table(f"users/{shard}.parquet", _users(days, user_ids, plan.window_start))
+    holders = np.zeros(plan.terms, np.int64)
+    clicks = ads.term >= 0
+    for user, offsets, held in (
+        (days.user, days.offsets, days.terms),
+        (ads.user[clicks], np.arange(clicks.sum() + 1), ads.term[clicks]),
+    ):
+        runs = run_offsets(user)
+        _add_holders(offsets[runs], held, ~np.isin(user[runs[:-1]], plan.opt_outs), holders)
+    return len(user_ids), holders
+
+
+def read_shard(folder: Folder, shard: int, first: int, last: int) -> tuple[Days, Ads]:
+    """The shard's rows for a span of users."""
+    days = read_span(folder, f"days/{shard}.parquet", first, last)
+    ads = read_span(folder, f"ads/{shard}.parquet", first, last)
+    held = Lists.unpack(days["terms"])
+    user, day, events = (np.array(days[name]) for name in ("user", "day", "events"))
+    return Days(user, day, events, held.offsets, held.values), Ads(*map(np.array, ads.columns))
+
+
+def _in_order(user: np.ndarray, day: np.ndarray) -> np.ndarray:
+    """The order of rows by user and day. It is quick for rows that come in runs sorted by user."""
+    order = np.argsort(user, kind="stable")
+    runs = run_offsets(user[order])
+    rank = np.repeat(np.arange(len(runs) - 1), np.diff(runs))
+    return order[np.argsort((rank << 32) + day[order], kind="stable")]
+
+
+def _gather_days(plan: Plan, shard: int) -> tuple[Days, pa.ChunkedArray]:
+    parts, found = [_EVENTS.empty_table()], []
+    for piece in plan.token_pieces:
+        for number, part in pieces.read_parts(piece, *span(shard, plan.shards)):
+            tokens = Lists.unpack(part["tokens"])
+            keys = terms.term_keys(tokens.offsets, tokens.values, pieces.read_token_keys(piece, number))
+            found.append(Lists(*_once_an_event(2 * tokens.offsets, plan.shortlist.find(keys), plan.terms)))
+            parts.append(part.select(_EVENTS.names))
+    events = pa.concat_tables(parts)
+    user, day = integers(events["user"]), integers(events["day"], np.int32)
+    order = _in_order(user, day)
+    held, runs = Lists.concatenate(found).take(order), run_offsets(user[order], day[order])
+    firsts = order[runs[:-1]]
+    days = Days(user[firsts], day[firsts], np.diff(runs).astype(np.int32), held.offsets[runs], held.values)
+    named = events.filter(pc.is_valid(events["user_id"]))
+    return days, named["user_id"].take(np.unique(named["user"].to_numpy(), return_index=True)[1])
+
+
+def _gather_ads(plan: Plan, shard: int) -> Ads:
+    parts = [_ADS.empty_table()]
+    for piece in plan.ad_pieces:
+        positions = pa.array(
+            [plan.campaigns.get(campaign) for campaign in piece.meta["campaigns"]], pa.int32()
+        )
+        for _, part in pieces.read_parts(piece, *span(shard, plan.shards)):
+            parts.append(part.set_column(3, "campaign", positions.take(part["campaign"])).drop_null())
+    columns = [np.array(column) for column in pa.concat_tables(parts).columns]
+    order = _in_order(*columns[:2])
+    user, day, event, campaign = (column[order] for column in columns)
+    term = len(plan.shortlist.keys) + 2 * campaign + (event - CLICK)
+    return Ads(user, day, event, campaign, np.where((event == VIEW) | (campaign < 0), -1, term))
+
+
+def _users(days: Days, user_ids: pa.ChunkedArray, window_start: int) -> pa.Table:
+    runs = run_offsets(days.user)
+    starts = runs[:-1]
+    recent = np.where(days.day >= window_start, days.events, 0).astype(np.int64)
+    first_active = np.minimum(starts + (days.day[starts] == ALWAYS), runs[1:] - 1)
+    users = {
+        "user_id": user_ids,
+        "first_day": days.day[first_active],
+        "events": np.diff(offsets_of(recent)[runs]),
+        "busiest_day_events": np.maximum.reduceat(recent, starts),
+    }
+    return pa.table(users).sort_by("user_id")
+
+
+@kernel
+def _once_an_event(offsets: np.ndarray, found: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each event's distinct terms, without the -1s. Overwrites `found`."""
+    ends, seen_in, size = np.zeros(len(offsets), np.int64), np.full(count + 1, -1, np.int32), 0
+    for event in range(len(offsets) - 1):
+        seen_in[0] = event
+        for at in range(offsets[event], offsets[event + 1]):
+            term = found[size] = found[at]
+            size += seen_in[np.uint64(term + 1)] != event
+            seen_in[np.uint64(term + 1)] = event
+        ends[event + 1] = size
+    return ends, found[:size]
+
+
+@kernel
+def _add_holders(offsets: np.ndarray, held: np.ndarray, counted: np.ndarray, holders: np.ndarray) -> None:
+    seen_by = np.full(len(holders), -1, np.int32)
+    for user in range(len(counted)):
+        if counted[user]:
+            for at in range(offsets[user], offsets[user + 1]):
+                term = np.uint64(held[at])
+                holders[term] += seen_by[term] != user
+                seen_by[term] = user

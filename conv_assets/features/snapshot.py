@@ -1,0 +1,77 @@
+"""Profiles of some users, each as of some day."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from conv_assets.features.arrays import Lists, offsets_of
+
+SUMMARY = (
+    "events",
+    "active_days",
+    "events_last_week",
+    "days_since_active",
+    "days_known",
+    "ad_views",
+    "ad_clicks",
+    "conversions",
+    "campaigns_seen",
+    "days_since_conversion",
+)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    counts: sparse.csr_array
+    """Rows × features, float32, with sorted int32 indices: the number of events that hold the feature."""
+    ages: np.ndarray
+    """Beside `counts.data`: days since the feature was last seen, 1 for yesterday and for demographics."""
+    summary: np.ndarray
+    """Rows × `SUMMARY`, float32."""
+
+    def __len__(self) -> int:
+        return len(self.summary)
+
+    def take(self, rows: ArrayLike | slice) -> "Snapshot":
+        """The rows at these positions, or those marked in a mask."""
+        chosen = np.arange(len(self))[rows if isinstance(rows, slice) else _index(rows)]
+        arrays, offsets = self.to_arrays(), self.counts.indptr.astype(np.int64)
+        for name in ("indices", "data", "ages"):
+            taken = Lists(offsets, arrays[name].view(np.int32)).take(chosen)
+            arrays[name] = taken.values.view(arrays[name].dtype)
+        return Snapshot.from_arrays(arrays | {"indptr": taken.offsets, "summary": self.summary[chosen]})
+
+    @staticmethod
+    def stack(snapshots: Sequence["Snapshot"]) -> "Snapshot":
+        parts = [snapshot.to_arrays() for snapshot in snapshots]
+        joined = {
+            name: np.concatenate([p[name] for p in parts]) for name in ("indices", "data", "ages", "summary")
+        }
+        offsets = offsets_of(np.concatenate([np.diff(part["indptr"]) for part in parts]))
+        return Snapshot.from_arrays(joined | {"indptr": offsets, "width": parts[0]["width"]})
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        return {
+            "indptr": self.counts.indptr,
+            "indices": self.counts.indices.astype(np.int32, copy=False),
+            "data": self.counts.data,
+            "ages": self.ages,
+            "summary": self.summary,
+            "width": np.array(self.counts.shape[1]),
+        }
+
+    @staticmethod
+    def from_arrays(arrays: Mapping[str, np.ndarray]) -> "Snapshot":
+        """The reverse of `to_arrays`. Other keys are ignored."""
+        offsets = arrays["indptr"].astype(np.int32 if len(arrays["data"]) < 2**31 else np.int64, copy=False)
+        shape = len(arrays["summary"]), int(arrays["width"])
+        counts = sparse.csr_array((arrays["data"], arrays["indices"], offsets), shape=shape)
+        return Snapshot(counts, arrays["ages"], arrays["summary"])
+
+
+def _index(rows: ArrayLike) -> np.ndarray:
+    index = np.asarray(rows)
+    return index if index.size else index.astype(int)

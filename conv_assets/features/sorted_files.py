@@ -1,0 +1,78 @@
+"""Parquet files in order of `user`, a stable hash of the user's id. A shard is a range of that hash."""
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from conv_assets.features.arrays import hashes, texts_of
+from conv_assets.store import Folder
+
+_GROUP_ROWS = 1 << 15
+PART_BYTES = 150_000_000
+
+
+def user_hashes(user_ids: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    return hashes(texts_of(user_ids))
+
+
+def span(shard: int, shards: int) -> tuple[int, int]:
+    """The first and the last hash of a shard."""
+    width = -(-(2**63) // shards)
+    return shard * width, min((shard + 1) * width, 2**63) - 1
+
+
+def shard_of(users: np.ndarray, shards: int) -> np.ndarray:
+    return np.searchsorted([span(shard, shards)[1] for shard in range(shards)], users)
+
+
+def write_sorted(folder: Folder, name: str, table: pa.Table) -> None:
+    with folder.open(name, "wb") as file:
+        pq.write_table(
+            table, file, _GROUP_ROWS, use_dictionary=False, compression="none", write_statistics=["user"]
+        )
+
+
+def read_span(folder: Folder, name: str, first: int, last: int) -> pa.Table:
+    """The rows with `first <= user <= last`. `user` is the first column."""
+    with folder.open(name) as handle:
+        file = pq.ParquetFile(handle)
+        ranges = (file.metadata.row_group(k).column(0).statistics for k in range(file.num_row_groups))
+        groups = [k for k, held in enumerate(ranges) if held and held.min <= last and held.max >= first]
+        return _within(file.read_row_groups(groups, use_threads=False), first, last)
+
+
+def _within(table: pa.Table, first: int, last: int) -> pa.Table:
+    users = table["user"].to_numpy()
+    return table[np.searchsorted(users, first) : np.searchsorted(users, last, "right")]
+
+
+def by_user(batches: Iterable[pa.Table]) -> Iterator[tuple[tuple[int, int], pa.Table]]:
+    """The rows again, with `user`, in parts that fit in memory and each hold a span of whole users."""
+    with tempfile.TemporaryDirectory(prefix="conv-assets-") as spill:
+        files, size = [], 0
+        for batch in filter(len, batches):
+            users = user_hashes(batch["user_id"])
+            batch = batch.append_column("user", [users]).take(np.argsort(users))
+            # Unlike `nbytes`, this does not depend on how the rows fell into batches.
+            size += 48 * len(batch) + sum(_text_bytes(column) for column in batch.columns)
+            files.append(str(Path(spill, str(len(files)))))
+            with pa.ipc.new_file(files[-1], batch.schema) as writer:
+                writer.write(batch)
+        parts = -(-size // PART_BYTES)
+        for part in range(parts):
+            hashed = span(part, parts)
+            rows = pa.concat_tables(
+                _within(pa.ipc.open_file(pa.memory_map(f)).read_all(), *hashed) for f in files
+            )
+            if len(rows):
+                yield hashed, rows
+
+
+def _text_bytes(column: pa.ChunkedArray) -> int:
+    is_text = pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
+    return (pc.sum(pc.binary_length(column)).as_py() or 0) if is_text else 0

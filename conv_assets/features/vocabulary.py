@@ -1,0 +1,93 @@
+"""Which terms become features, and what they are called."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from conv_assets.features.arrays import flags, integers, texts_of
+from conv_assets.features.text import Tokeniser, matches, readable
+from conv_assets.roster import Campaign
+from conv_assets.settings.features import FeatureSettings
+
+_SOURCES = {"site": "url", "kind": "category", "clicked": "history", "converted": "history"}
+_LABELS = {
+    "url": 'visited a URL with "{text}"',
+    "site": "visited {text}",
+    "category": 'was active in the category "{text}"',
+    "kind": 'had a "{text}" event',
+    "clicked": "clicked campaign {text}",
+    "converted": "converted on campaign {text}",
+}
+_WORD_LABELS = {
+    "": 'had "{text}" in their activity',
+    "search": 'searched for "{text}"',
+    "page_view": 'viewed a page with "{text}"',
+    "ad_view": 'saw an ad with "{text}"',
+    "purchase": 'bought something with "{text}"',
+}
+_ITEM_LABELS = {
+    "": "had item {text} in their activity",
+    "page_view": "viewed item {text}",
+    "ad_view": "saw ad {text}",
+    "purchase": "bought item {text}",
+}
+
+
+def choose_features(
+    shortlist: pa.Array,
+    campaigns: Sequence[Campaign],
+    holders: np.ndarray,
+    contacts: pa.Table,
+    settings: FeatureSettings,
+) -> tuple[pa.Table, np.ndarray]:
+    """The features, most widely held first, and each term's column among them or -1."""
+    history = [f"{action}::{campaign.id}" for campaign in campaigns for action in ("clicked", "converted")]
+    names = pa.concat_arrays([shortlist, texts_of(history)])
+    allowed = holders >= settings.min_users
+    blocked = Tokeniser(settings.blocked_terms).blocks(texts_of([f"{c.id}|{c.name}" for c in campaigns]))
+    allowed[len(shortlist) :] &= ~np.repeat(blocked, 2)
+    allowed[: len(shortlist)] &= ~_is_contact(shortlist, contacts)
+    terms = np.flatnonzero(allowed)
+    # History is rare and telling, so it is the last to be cut.
+    table = pa.table({"term": terms, "name": names.take(terms), "users": holders[terms]})
+    order = [("users", "descending"), ("name", "ascending")]
+    table = table.append_column("history", [terms >= len(shortlist)])
+    table = table.sort_by([("history", "descending"), *order])[: settings.max_features].sort_by(order)
+    columns = np.full(len(names), -1, np.int32)
+    columns[integers(table["term"])] = np.arange(len(table))
+    titles = {campaign.id: campaign.name for campaign in campaigns}
+    described = [_describe(name, titles) for name in table["name"].to_pylist()]
+    fields = ("feature", "label", "source", "term", "campaign_id")
+    features = {field: pa.array([row[k] for row in described], pa.string()) for k, field in enumerate(fields)}
+    return pa.table(features | {"users": table["users"]}), columns
+
+
+def _is_contact(names: pa.Array, contacts: pa.Table) -> np.ndarray:
+    """Whether a term is some user's listed phone or device id, which may look like any other code."""
+    texts = pc.ascii_lower(pc.list_element(pc.split_pattern(names, ":", max_splits=2), 2))
+    codes = matches(texts, r"\d")
+    found = np.zeros(len(names), bool)
+    for column in contacts.columns if codes.any() else ():
+        listed = pc.ascii_lower(pc.ascii_ltrim(texts_of(column.drop_null()), "+"))
+        found |= flags(pc.is_in(texts, listed.filter(pc.is_in(listed, texts.filter(codes)))))
+    return found
+
+
+def _describe(name: str, titles: dict[str, str]) -> tuple[str, str, str, str, str | None]:
+    role, kind, text = name.split(":", 2)
+    source = _SOURCES.get(role, role)
+    if role in ("word", "bigram"):
+        label = _WORD_LABELS.get(kind, 'had "{text}" in a "{kind}" event').format(
+            text=readable(text), kind=kind
+        )
+    elif role == "item":
+        label = _ITEM_LABELS.get(kind, 'had item {text} in a "{kind}" event').format(text=text, kind=kind)
+    elif role == "demographic":
+        label = text.replace("=", " is ", 1)
+    else:
+        label = _LABELS[role].format(text=titles[text] if source == "history" else text)
+    feature = name if role in ("word", "bigram", "item") else f"{role}:{text}"
+    term = text if role in ("word", "bigram", "url") else ""
+    return feature, label, source, term, text if source == "history" else None

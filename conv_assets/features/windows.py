@@ -1,0 +1,152 @@
+"""From a shard's days and ad events to profiles as of any day. Arrays in, arrays out."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from conv_assets.features.arrays import kernel
+from conv_assets.features.snapshot import SUMMARY, Snapshot
+
+ALWAYS = -(2**30)
+"""The day of demographics, which hold on every day."""
+EVENTS = ("view", "click", "conversion")
+VIEW, CLICK, CONVERSION = range(3)
+
+
+class Days(NamedTuple):
+    """One row per user and active day, in that order. A term is listed once for each event that holds it."""
+
+    user: np.ndarray
+    day: np.ndarray
+    events: np.ndarray
+    offsets: np.ndarray
+    terms: np.ndarray
+
+
+class Ads(NamedTuple):
+    """One row per ad event, in order of user and day. `campaign` and `term` are -1 where there is none."""
+
+    user: np.ndarray
+    day: np.ndarray
+    event: np.ndarray
+    campaign: np.ndarray
+    term: np.ndarray
+
+
+def snapshot(
+    days: Days, ads: Ads, columns: np.ndarray, users: np.ndarray, until: np.ndarray, spans: tuple[int, int]
+) -> Snapshot:
+    """`columns` gives each term's feature, or -1. `spans` are the profile's and the history's days."""
+    width = int(columns.max(initial=-1)) + 1
+    bounds = np.column_stack(
+        [np.searchsorted(table.user, users, side) for table in (days, ads) for side in ("left", "right")]
+    )
+    arrays = {
+        "indptr": np.zeros(len(users) + 1, np.int64),
+        "indices": np.empty(_room(days, bounds, until, spans[0], width), np.int32),
+    }
+    arrays |= {name: np.empty(len(arrays["indices"]), np.float32) for name in ("data", "ages")}
+    # Terms that are no feature fall into one spare column, which spares the inner loop a branch.
+    _count(days, ads, np.where(columns < 0, width, columns), width, bounds, until, *spans, *arrays.values())
+    arrays |= {name: arrays[name][: arrays["indptr"][-1]] for name in ("indices", "data", "ages")}
+    summary = np.zeros((len(users), len(SUMMARY)), np.float32)
+    _summarise(days, ads, np.full(ads.campaign.max(initial=0) + 1, -1), bounds, until, *spans, summary)
+    return Snapshot.from_arrays(arrays | {"summary": summary, "width": np.array(width)})
+
+
+@kernel
+def _room(days: Days, bounds: np.ndarray, until: np.ndarray, window: int, width: int) -> int:
+    """No fewer than the values that the profiles will hold."""
+    total = 0
+    for k in range(len(until)):
+        size = bounds[k, 3] - bounds[k, 2]
+        for row in range(bounds[k, 0], bounds[k, 1]):
+            if days.day[row] == ALWAYS or 0 < until[k] - days.day[row] <= window:
+                size += days.offsets[row + 1] - days.offsets[row]
+        total += min(size, width)
+    return total
+
+
+@kernel
+def _count(
+    days: Days,
+    ads: Ads,
+    columns: np.ndarray,
+    width: int,
+    bounds: np.ndarray,
+    until: np.ndarray,
+    window: int,
+    history: int,
+    offsets: np.ndarray,
+    indices: np.ndarray,
+    counts: np.ndarray,
+    ages: np.ndarray,
+) -> None:
+    # A bit for each column held, and a bit for each word of those bits, give the columns back in order.
+    cells, size = np.zeros((width + 1, 2), np.float32), 0
+    fine, coarse = np.zeros(width // 64 + 1, np.int64), np.zeros(width // 4096 + 1, np.int64)
+
+    def hold(column: int, age: int) -> None:
+        cells[np.uint64(column), 0] += 1
+        cells[np.uint64(column), 1] = age
+        fine[np.uint64(column >> 6)] |= 1 << (column & 63)
+        coarse[np.uint64(column >> 12)] |= 1 << ((column >> 6) & 63)
+
+    for k in range(len(until)):
+        for row in range(bounds[k, 0], bounds[k, 1]):
+            age = 1 if days.day[row] == ALWAYS else until[k] - days.day[row]
+            if 0 < age <= window:
+                for at in range(days.offsets[row], days.offsets[row + 1]):
+                    hold(columns[np.uint64(days.terms[np.uint64(at)])], age)
+        for row in range(bounds[k, 2], bounds[k, 3]):
+            if ads.term[row] >= 0 and 0 < until[k] - ads.day[row] <= history:
+                hold(columns[ads.term[row]], until[k] - ads.day[row])
+        for block in range(len(coarse)):
+            while coarse[block]:
+                word = 64 * block + trailing_zeros(coarse[block])
+                coarse[block] &= coarse[block] - 1
+                bits, fine[word] = fine[word], 0
+                while bits:
+                    column = 64 * word + trailing_zeros(bits)
+                    bits &= bits - 1
+                    if column < width:
+                        indices[size], counts[size], ages[size] = column, cells[column, 0], cells[column, 1]
+                        cells[column, 0] = 0
+                        size += 1
+        offsets[k + 1] = size
+
+
+@kernel
+def _summarise(
+    days: Days,
+    ads: Ads,
+    seen_by: np.ndarray,
+    bounds: np.ndarray,
+    until: np.ndarray,
+    window: int,
+    history: int,
+    summary: np.ndarray,
+) -> None:
+    """Fills the columns of `SUMMARY`."""
+    for k in range(len(until)):
+        line = summary[k]
+        line[3] = line[9] = history
+        for row in range(bounds[k, 0], bounds[k, 1]):
+            age = until[k] - days.day[row]
+            if age > 0 and days.day[row] != ALWAYS:
+                if age <= window:
+                    line[0] += days.events[row]
+                    line[1] += 1
+                    line[2] += days.events[row] * (age <= 7)
+                line[3] = min(age, history)
+                line[4] = max(line[4], line[3])
+        for row in range(bounds[k, 2], bounds[k, 3]):
+            age, campaign = until[k] - ads.day[row], ads.campaign[row]
+            if 0 < age <= history:
+                line[5 + ads.event[row]] += 1
+                if ads.event[row] == CONVERSION:
+                    line[9] = age
+                elif campaign >= 0 and seen_by[campaign] != k:
+                    seen_by[campaign] = k
+                    line[8] += 1

@@ -1,0 +1,82 @@
+"""A project whose clean tables are written directly."""
+
+from datetime import datetime, timedelta
+
+import pyarrow as pa
+import pytest
+
+from conv_assets import tables
+from conv_assets.days import day_date
+from conv_assets.features.profiles import Profiles, build_user_profiles
+from conv_assets.project import Project
+from conv_assets.roster import build_roster
+from conv_assets.settings import Settings
+
+AS_OF = 20_000
+
+
+def store_rows(project, name, schema, rows, **meta):
+    extras = sorted({column for row in rows for column in row} - {*schema.names, "day"})
+    table = pa.Table.from_pylist(rows, pa.schema([*schema, *((column, pa.string()) for column in extras)]))
+
+    def write(folder):
+        folder.write_table(tables.ROWS, table)
+        return {"rows": len(rows), **meta}
+
+    return project.store.build(name, write, params=rows)
+
+
+def store_events(project, name, rows):
+    weeks = {}
+    for row in rows:
+        moment = datetime(1970, 1, 1) + timedelta(days=row["day"], seconds=86_399 * (row["day"] % 2))
+        weeks.setdefault(row["day"] // 7, []).append(row | {"timestamp": moment})
+    slices = []
+    for week, some in sorted(weeks.items()):
+        days = [row["day"] for row in some]
+        span = {"first_day": min(days), "last_day": max(days)}
+        slices.append(store_rows(project, f"{name}_weeks/{week}", tables.SCHEMAS[name], some, **span))
+    project.store.build(name, lambda _: {"slices": [piece.name for piece in slices]}, inputs=slices)
+
+
+@pytest.fixture
+def make_project(tmp_path):
+    """Tables are lists of dicts, and events have a `day` in place of a timestamp."""
+
+    def make(folder="data", as_of=AS_OF, threads=2, pages=(), **given):
+        rows = {name: list(given.pop(name, [])) for name in tables.SCHEMAS}
+        rows["ad_events"].append({"user_id": "-", "day": as_of - 1, "event": "view", "campaign_id": "c0"})
+        settings = Settings(features={"min_users": 1} | given, compute={"threads": threads})
+        project = Project.open(tmp_path / folder, settings)
+        for name, schema in tables.SCHEMAS.items():
+            if "timestamp" in schema.names:
+                store_events(project, name, rows[name])
+            else:
+                store_rows(project, name, schema, rows[name])
+        schema = pa.schema([(name, pa.string()) for name in ("url", "status", "title", "text", "page")])
+        store_rows(project, "landing_pages", schema, list(pages))
+        build_roster(project, day_date(as_of))
+        return project
+
+    return make
+
+
+@pytest.fixture
+def make_profiles(make_project):
+    def make(**given):
+        project = make_project(**given)
+        build_user_profiles(project)
+        return Profiles.open(project)
+
+    return make
+
+
+@pytest.fixture
+def features_of(make_profiles):
+    """The names of the features that these activity rows give."""
+
+    def features(*rows, **given):
+        activity = [{"user_id": "u", "day": AS_OF - 1} | row for row in rows]
+        return set(make_profiles(activity=activity, **given).features["feature"])
+
+    return features
