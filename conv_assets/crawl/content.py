@@ -1,97 +1,152 @@
 """The main text of a page, without navigation, cookie banners and other furniture."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 
 from bs4 import BeautifulSoup, NavigableString, Tag
 
 _NEVER_TEXT = re.compile(
-    "head|title|script|style|noscript|template|svg|canvas|iframe|object|video|audio|select|textarea|button|nav"
-    "|dialog|rt"
+    "head|title|script|style|noscript|template|svg|canvas|iframe|video|audio|select|textarea|button|label|rt"
 )
-_INLINE = re.compile("a|abbr|b|bdi|cite|code|del|em|font|i|ins|mark|q|s|small|span|strong|sub|sup|time|u|wbr")
+_INLINE = re.compile(
+    "a|abbr|b|bdi|cite|code|del|em|font|i|ins|mark|q|ruby|s|small|span|strong|su[bp]|time|u|wbr"
+)
+_FURNITURE_TAGS = {"nav", "footer", "aside", "dialog"}
 _FURNITURE_ROLES = {
     "navigation",
-    "banner",
     "contentinfo",
     "dialog",
     "alertdialog",
     "menu",
     "menubar",
     "search",
+    "tooltip",
 }
-_FURNITURE = re.compile(
+_FURNITURE_NAMES = re.compile(
     r"\b(nav|navbar|navigation|menu|megamenu|breadcrumbs?|footer|masthead|sidebar|modal|popup|drawer|offcanvas"
     r"|newsletter|subscribe|share|sharing|social|related|recommendations?|recently|upsells?|minicart|cart|login"
-    r"|pagination|filters?|facets?|skip|announcement|sr only|visually hidden|screen reader"
-    r"|(site|page|global|top) (header|bar))\b"
+    r"|pagination|filters?|facets?|skip|announcement|sr only|visually hidden|screen reader|search|tool ?tip"
+    r"|reviews?|comments?|disclaimer|(site|page|global|top) (header|bar))\b"
 )
-_CONSENT = re.compile(r"cookie|consent|gdpr|onetrust|didomi|usercentrics|\bcmp(box| container)|truste\b")
+_CONSENT_NAMES = re.compile(
+    r"consent|gdpr|onetrust|didomi|usercentrics|cookie ?bot|\bcmp ?(box|wrapper)|\btruste\b|\bcc (window|banner)"
+    r"|cookies? ?(banner|bar|notice|notif|law|polic|pop|warn|alert|message|msg|dialog|wall|info)"
+)
+_CONSENT_WORDS = re.compile(r"consent|priva|a[ck][cz]?ept|agree|polic|datenschutz", re.I)
 _ABOUT_COOKIES = re.compile(
     r"\b(we|site|website) uses? (\w+ )?cookies|accept (all )?cookies|cookie (policy|settings|preferences)"
-    r"|(verwende[nt]|nutz(en|t)|utilis\w+ des|utiliza\w*|usa\w*|utilizz\w+( i)?|gebruik\w*) cookies?"
+    r"|(verwende[nt]|nutz(en|t)|utilis\w+ des|utiliza\w*|usamos|utilizz\w+( i)?|gebruik\w*) cookie"
     r"|plik\w+ cookie|файл\w* cookie",
     re.I,
 )
 _HIDDEN = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden", re.I)
+_LONGEST_MENU_ENTRY = 25
+_LONGEST_NOTICE = 1500
 
 
 @dataclass
 class _Line:
+    """`doubtful`: in an element whose name suggests furniture. On a restaurant's page, `menu` is not."""
+
     in_main: bool
+    doubtful: bool
     pieces: list[str] = field(default_factory=list)
     linked: int = 0
 
-
-def _sizes(soup: BeautifulSoup) -> dict[int, int]:
-    """Characters of unlinked text under each element, by its `id()`."""
-    sizes: dict[int, int] = {}
-    for node in reversed(list(soup.descendants)):
-        if isinstance(node, Tag):
-            size = 0 if _NEVER_TEXT.fullmatch(node.name) or node.name == "a" else sizes.get(id(node), 0)
-        else:
-            size = len(str(node).strip()) if type(node) is NavigableString else 0
-        sizes[id(node.parent)] = sizes.get(id(node.parent), 0) + size
-    return sizes
+    @property
+    def text(self) -> str:
+        return " ".join("".join(self.pieces).replace("\ufeff", "").split())
 
 
-def _is_furniture(tag: Tag, in_main: bool, share: float) -> bool:
-    """`share` is the tag's part of the page's text: a class such as `has-sidebar` may wrap all of it."""
-    if _NEVER_TEXT.fullmatch(tag.name) or tag.get("role") in _FURNITURE_ROLES:
-        return True
-    if tag.name in ("html", "body", "main", "h1"):
-        return False
-    if tag.name in ("footer", "aside") or (tag.name == "header" and not in_main):
-        return share < 0.8 or tag.find(("h1", "main")) is None
+class _Layout:
+    """How much unlinked text each element holds, and which ones hold the heading or the main part."""
+
+    def __init__(self, soup: BeautifulSoup) -> None:
+        self._sizes: Counter[int] = Counter()
+        self._central: set[int] = set()
+        for node in reversed(list(soup.descendants)):
+            if type(node) is NavigableString:
+                self._sizes[id(node.parent)] += len(node.strip())
+            elif isinstance(node, Tag) and not _NEVER_TEXT.fullmatch(node.name):
+                self._sizes[id(node.parent)] += self._sizes[id(node)] * (node.name != "a")
+                if node.name in ("h1", "main") or id(node) in self._central:
+                    self._central |= {id(node), id(node.parent)}
+        self._total = max(1, self._sizes[id(soup)])
+
+    def share(self, tag: Tag) -> float:
+        return self._sizes[id(tag)] / self._total
+
+    def is_central(self, tag: Tag) -> bool:
+        return id(tag) in self._central or tag.name in ("html", "body")
+
+
+def _names(tag: Tag) -> str:
     names = " ".join([*tag.get_attribute_list("class"), str(tag.get("id", ""))])
-    names = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", names).lower()
+    return re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", names).lower()
+
+
+def _is_furniture(tag: Tag, names: str, layout: _Layout) -> bool:
+    if _NEVER_TEXT.fullmatch(tag.name):
+        return True
+    if tag.name in _FURNITURE_TAGS or tag.get("role") in _FURNITURE_ROLES:
+        # One that was never closed holds the rest of the page.
+        return not (layout.is_central(tag) and layout.share(tag) > 0.5)
+    if layout.is_central(tag):
+        return False
+    return bool(_CONSENT_NAMES.search(names) or ("cookie" in names and _CONSENT_WORDS.search(tag.get_text())))
+
+
+def _is_doubtful(tag: Tag, names: str, in_main: bool, layout: _Layout) -> bool:
+    if layout.is_central(tag):
+        return False
+    if not in_main and (tag.name == "header" or tag.get("role") == "banner"):
+        return True
     hidden = tag.has_attr("hidden") or _HIDDEN.search(str(tag.get("style", "")))
-    if _CONSENT.search(names) and re.search(r"consent|privacy|accept|cookies? polic", tag.get_text(), re.I):
-        return tag.find(("h1", "main")) is None
-    return bool(hidden or _FURNITURE.search(names)) and share < 0.5 and tag.find(("h1", "main")) is None
+    return bool(hidden or tag.name == "form" or _FURNITURE_NAMES.search(names)) and layout.share(tag) < 0.6
 
 
-def main_text(soup: BeautifulSoup) -> str:
-    sizes = _sizes(soup)
-    total = max(1, sizes.get(id(soup), 0))
-    lines = [_Line(False)]
-    stack: list[tuple[object, bool, bool]] = [(soup, False, False)]
+def _lines(soup: BeautifulSoup) -> list[_Line]:
+    """Walks with a stack of its own, since pages nest deeper than Python's. None ends a block."""
+    layout, lines = _Layout(soup), []
+    stack: list[tuple[object, bool, bool, bool]] = [(soup, False, False, False)]
     while stack:
-        node, in_main, in_link = stack.pop()
+        node, in_main, doubtful, in_link = stack.pop()
         if node is None:
-            lines.append(_Line(in_main))
+            lines.append(_Line(in_main, doubtful))
         elif type(node) is NavigableString:
             lines[-1].pieces.append(node)
             lines[-1].linked += len(node.strip()) * in_link
-        elif isinstance(node, Tag) and not _is_furniture(node, in_main, sizes.get(id(node), 0) / total):
+        elif isinstance(node, Tag) and not _is_furniture(node, names := _names(node), layout):
             inside = in_main or node.name == "main" or node.get("role") == "main"
-            if not _INLINE.fullmatch(node.name):
-                stack.append((None, in_main, False))
-                lines.append(_Line(inside))
-            stack += [(child, inside, in_link or node.name == "a") for child in reversed(node.contents)]
-    texts = [(" ".join("".join(line.pieces).split()), line) for line in lines]
-    texts = [(text, line) for text, line in texts if text and not _ABOUT_COOKIES.search(text)]
-    if sum(len(text) for text, line in texts if line.in_main) > 0.3 * sum(len(text) for text, _ in texts):
-        texts = [(text, line) for text, line in texts if line.in_main]
-    kept = [text for text, line in texts if line.linked < 0.8 * len(text) or len(text) > 25]
-    return "\n".join(dict.fromkeys(kept))
+            suspect = doubtful or _is_doubtful(node, names, in_main, layout)
+            if suspect != doubtful or not _INLINE.fullmatch(node.name):
+                stack.append((None, in_main, doubtful, False))
+                lines.append(_Line(inside, suspect))
+            elif node.name in ("a", "span") and isinstance(node.previous_sibling, Tag):
+                # Style sheets set neighbours apart, unless they are the letters of one word.
+                lines[-1].pieces.append(" " * (len(node.string or "  ") > 1))
+            stack += [(child, inside, suspect, in_link or node.name == "a") for child in node.contents[::-1]]
+    return lines
+
+
+def _size(lines: list[_Line]) -> int:
+    return sum(len(line.text) for line in lines)
+
+
+def main_text(soup: BeautifulSoup) -> str:
+    """One line per block, none twice."""
+    lines = [
+        line
+        for line in _lines(soup)
+        if (text := line.text)
+        and not (len(text) < _LONGEST_NOTICE and _ABOUT_COOKIES.search(text))
+        and (line.linked < 0.8 * len(text) or (len(text) > _LONGEST_MENU_ENTRY and not line.doubtful))
+    ]
+    sure = [line for line in lines if not line.doubtful]
+    if _size(sure) >= min(400, 0.2 * _size(lines)):
+        lines = sure
+    main = [line for line in lines if line.in_main]
+    if _size(main) > 0.3 * _size(lines):
+        lines = main
+    return "\n".join(dict.fromkeys(line.text for line in lines))

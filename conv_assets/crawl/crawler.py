@@ -1,13 +1,15 @@
 """Many URLs to their pages: robots.txt, retries and redirects, with each address requested once."""
 
+import re
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from string import punctuation
 from typing import Any, TypeVar
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import quote, urljoin, urlsplit
 
 from protego import Protego
 from requests import Response
@@ -16,7 +18,7 @@ from requests.cookies import RequestsCookieJar
 from conv_assets.crawl.extract import read_html
 from conv_assets.crawl.hosts import Host, retry_after
 from conv_assets.crawl.network import Network, read_body
-from conv_assets.crawl.page import Page, Unusable
+from conv_assets.crawl.page import OK, Page, Unusable
 from conv_assets.crawl.urls import destination, page_url
 from conv_assets.progress import tracked
 from conv_assets.settings.crawl import CrawlSettings
@@ -31,8 +33,8 @@ _HTML = {"", "text/html", "application/xhtml+xml"}
 
 
 def _location(response: Response) -> str:
-    """Servers send UTF-8, which the HTTP library has read as Latin-1."""
-    return response.headers["Location"].encode("latin-1").decode(errors="replace")
+    """Keeps the bytes that the server sent, which the HTTP library has read as Latin-1."""
+    return quote(response.headers["Location"].strip(), safe=punctuation, encoding="latin-1")
 
 
 def _joined(base: str, link: str) -> str:
@@ -40,6 +42,16 @@ def _joined(base: str, link: str) -> str:
         return urljoin(base, link.strip())
     except ValueError:
         raise Unusable("invalid_url") from None
+
+
+def _parse_robots(body: bytes, agent: str) -> Protego:
+    """A group is ours if its product token is: Protego would take `conv` and miss `conv-assets/1.0`."""
+
+    def renamed(line: re.Match[str]) -> str:
+        return f"User-agent: {line[1] if line[1].lower() in ('*', agent.lower()) else '0'}"
+
+    text = "\n".join(body.decode("utf-8-sig", errors="replace").splitlines())
+    return Protego.parse(re.sub(r"(?im)^[ \t]*user-agent[ \t]*:[ \t]*(\*|[\w-]+).*", renamed, text))
 
 
 class Crawler:
@@ -51,6 +63,8 @@ class Crawler:
         self._network = Network(settings)
         self._agent = settings.user_agent.replace("/", " ").split()[0]
         self._stop = threading.Event()
+        # Parsing holds the interpreter lock, so several pages at once would only take more memory.
+        self._parsing = threading.Lock()
         self._results: dict[tuple[str, str], Future[Any]] = {}
         self._hosts: dict[str, Host] = {}
 
@@ -92,10 +106,10 @@ class Crawler:
             for _ in range(_MAX_HOPS + 1):
                 seen.add(url)
                 page = self._once(self._fetch, url) if cookies is None else self._fetch(url, cookies)
-                if not page.moved_to:
-                    return replace(page, url=page_url(url, trackers))
                 link = _joined(url, page.moved_to)
-                url = page_url(link, trackers)
+                here, url = page_url(url, trackers), page_url(link, trackers)
+                if url == here and (page.status == OK or not page.moved_to):
+                    return replace(page, url=here)
                 if cookies is None and url in seen:
                     # The site insists on a cookie or a parameter: go on as a browser would.
                     cookies = RequestsCookieJar()
@@ -110,7 +124,7 @@ class Crawler:
             raise Unusable("robots_disallowed")
         earlier = self.earlier.get(url, Page(""))
         conditions = {"If-None-Match": earlier.etag, "If-Modified-Since": earlier.modified}
-        conditions = {name: value for name, value in conditions.items() if value}
+        conditions = {name: " ".join(value.split()) for name, value in conditions.items() if value}
         response, body = self._request(url, conditions, self._html_body, cookies)
         if response.is_redirect:
             return Page("moved", url, moved_to=_location(response))
@@ -120,7 +134,8 @@ class Crawler:
             raise Unusable(f"http_{response.status_code}")
         else:
             headers = response.headers
-            page = read_html(body, headers.get("Content-Type"), headers.get("Refresh", ""))
+            with self._parsing:
+                page = read_html(body, headers.get("Content-Type"), headers.get("Refresh", ""))
             page = replace(
                 page, url=url, etag=headers.get("ETag", ""), modified=headers.get("Last-Modified", "")
             )
@@ -155,7 +170,7 @@ class Crawler:
             raise Unusable("robots_unavailable")
         if len(body) > _ROBOTS_BYTES:
             body = body.rpartition(b"\n")[0]
-        rules = Protego.parse(body.decode("utf-8-sig", errors="replace"))
+        rules = _parse_robots(body, self._agent)
         host.crawl_delay = max(host.crawl_delay, rules.crawl_delay(self._agent) or 0)
         return rules
 

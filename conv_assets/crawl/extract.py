@@ -4,7 +4,10 @@ import html
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
+from urllib.parse import urljoin, urlsplit
 
 from bs4 import BeautifulSoup
 from w3lib.encoding import html_to_unicode
@@ -13,7 +16,7 @@ from conv_assets.crawl.content import main_text
 from conv_assets.crawl.page import OK, Page
 
 MAX_TEXT_CHARACTERS = 50_000
-_MAX_TAGS = 100_000
+_MAX_TAGS = 200_000
 _MAX_REFRESH_SECONDS = 10
 _SHORT = 600
 _REFRESH = re.compile(r"\s*(\d{1,9})[\d.]*\s*[;,]\s*(?:url\s*=\s*)?[\"']?([^\"']+)", re.I)
@@ -68,6 +71,9 @@ def _product_data(node: Any, depth: int = 0) -> Iterator[str]:
 
 
 def _products(soup: BeautifulSoup) -> Iterator[str]:
+    if product := soup.find(itemtype=re.compile(r"schema\.org/Product")):
+        for tag in product.find_all("meta", itemprop=_PRODUCT_FIELDS):
+            yield _plain(str(tag.get("content", "")))
     for script in soup.find_all("script", type="application/ld+json"):
         try:
             yield from _product_data(json.loads(script.string or "", strict=False))
@@ -75,21 +81,36 @@ def _products(soup: BeautifulSoup) -> Iterator[str]:
             continue
 
 
-def _fault(headings: list[str], body: str, has_product: bool, has_scripts: bool) -> str | None:
+def _fault(soup: BeautifulSoup, headings: list[str], body: str, has_product: bool) -> str | None:
     """Why a page that answered 200 is not the advertiser's. A long page may discuss any of these."""
-    short = len(body) < _SHORT
-    if short and any(_BOT_CHECK.search(text) for text in (*headings, body)):
+    short = body if len(body) < _SHORT else ""
+    if short == body and any(map(_BOT_CHECK.search, (*headings, short))):
         return "bot_check"
-    if len(body) < 3 * _SHORT and any(_PARKED.search(text) for text in (*headings, body * short)):
-        return "parked_domain"
-    if has_product:
+    if has_product or len(body) > 4 * _SHORT:
         return None
-    if len(body) < 4 * _SHORT and any(_NOT_FOUND.search(text) for text in (*headings, body[:150] * short)):
+    if any(map(_PARKED.search, (*headings, short))):
+        return "parked_domain"
+    opening = [line for line in short.splitlines()[:3] if not re.search(r"product|item", line, re.I)]
+    if any(map(_NOT_FOUND.search, (*headings, *opening))):
         return "soft_404"
-    words = [line for line in body.splitlines() if not _ASKS_FOR_SCRIPTS.search(line)]
-    if (has_scripts and not words) or (len(words) < len(body.splitlines()) and sum(map(len, words)) < 80):
-        return "needs_javascript"
-    return None
+    lines = body.splitlines()
+    words = [line for line in lines if not _ASKS_FOR_SCRIPTS.search(line)]
+    asked = words != lines and sum(map(len, words)) < 80
+    return "needs_javascript" if asked or (not lines and soup.find(("script", "noscript"))) else None
+
+
+def _page(soup: BeautifulSoup, meta: dict[str, str]) -> Page:
+    named = soup.title if soup.title and soup.title.find_parent("svg") is None else None
+    title, heading = (_plain(tag.get_text(" "))[:500] if tag else "" for tag in (named, soup.h1))
+    title = title or _plain(meta.get("og:title", ""))[:500] or heading
+    text, products = main_text(soup)[:MAX_TEXT_CHARACTERS], list(_products(soup))[:100]
+    if fault := _fault(soup, [title, heading], text, any(products)):
+        return Page(fault)
+    for extra in (_plain(meta.get("description") or meta.get("og:description", "")), *products):
+        if extra not in text.replace("\n", " "):
+            text = f"{extra[:5000]}\n{text}"
+    text = text[:MAX_TEXT_CHARACTERS].strip()
+    return Page(OK, title=title, text=text) if text else Page("empty")
 
 
 def read_html(content: bytes, content_type: str | None = None, refresh: str = "") -> Page:
@@ -97,28 +118,21 @@ def read_html(content: bytes, content_type: str | None = None, refresh: str = ""
     markup = html_to_unicode(content_type, content)[1]
     if markup.startswith("%PDF") or markup[:1024].count("\0") > 2:
         return Page("not_html")
-    if markup.count("<") > 2 * _MAX_TAGS:
+    if markup.count("<") > _MAX_TAGS:
         return Page("too_large")
+    # With a doctype in front, BeautifulSoup does not take a page for XML, a file name or a URL.
     soup = BeautifulSoup(f"<!doctype html>{markup}", "lxml")
     meta = {
         str(tag.get("name") or tag.get("property") or tag.get("http-equiv")).lower(): str(
             tag.get("content", "")
         )
-        for tag in reversed(soup.find_all("meta"))
+        for tag in reversed(soup.find_all("meta", limit=500))
         if tag.find_parent("noscript") is None
     }
-    moved = _REFRESH.match(refresh or meta.get("refresh", ""))
+    page, moved = _page(soup, meta), _REFRESH.match(refresh or meta.get("refresh", ""))
     if moved and int(moved[1]) <= _MAX_REFRESH_SECONDS:
-        return Page("moved", moved_to=moved[2])
-    named = next((tag for tag in soup.find_all("title") if tag.find_parent("svg") is None), None)
-    title, heading = (_plain(tag.get_text(" ")) if tag else "" for tag in (named, soup.h1))
-    title = (title or _plain(meta.get("og:title", "")) or heading)[:500]
-    body, products = main_text(soup)[:MAX_TEXT_CHARACTERS], list(_products(soup))[:100]
-    if fault := _fault([title, heading[:500]], body, any(products), soup.script is not None):
-        return Page(fault)
-    text = body
-    for extra in (_plain(meta.get("description") or meta.get("og:description", "")), *products):
-        if extra not in text.replace("\n", " "):
-            text = f"{extra[:5000]}\n{text}"
-    text = text[:MAX_TEXT_CHARACTERS].strip()
-    return Page(OK, title=title, text=text) if text else Page("empty")
+        with suppress(ValueError):
+            link = urljoin(str(soup.base.get("href", "")) if soup.base else "", moved[2].strip())
+            if urlsplit(link).scheme in ("", "http", "https"):  # Not a link that opens an app.
+                return replace(page, moved_to=link)
+    return page

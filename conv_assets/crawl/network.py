@@ -4,6 +4,7 @@ import ipaddress
 import os
 import socket
 import threading
+import time
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -94,10 +95,12 @@ class Network:
         return found
 
     def _connect(self, url: str) -> socket.socket:
+        """If many hosts keep us waiting and none has answered, there is no network: stop trying."""
         parts = urlsplit(url)
         host, port = parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
-        remote = not self._allowed(host)
-        if remote and not self._online and len(self._silent) >= _SILENT_HOSTS_WHEN_OFFLINE:
+        remote, start = not self._allowed(host), time.monotonic()
+        given_up = host in self._silent or len(self._silent) >= _SILENT_HOSTS_WHEN_OFFLINE
+        if remote and given_up and not self._online:
             raise Unusable("unreachable")
         try:
             if self.settings.proxy:
@@ -109,8 +112,8 @@ class Network:
             else:
                 addresses = self.addresses(host)
             connected = _first_to_answer(addresses, port)
-        except OSError as error:
-            if isinstance(error, TimeoutError) or error.errno == socket.EAI_AGAIN:
+        except OSError:
+            if time.monotonic() - start > CONNECT_SECONDS / 2:
                 self._silent.add(host)
             raise Unusable("unreachable") from None
         self._online = self._online or remote

@@ -15,7 +15,7 @@ class Unusable(Exception):
 
 @dataclass(frozen=True)
 class Page:
-    """`moved_to` is set for a redirect. `etag` and `modified` make the next request conditional."""
+    """`moved_to` is set for a redirect or refresh. `etag` and `modified` are HTTP validators."""
 
     status: str
     url: str = ""

@@ -35,11 +35,11 @@ class SavedPages:
 
     def find(self, typed: str) -> str | None:
         """The file that a landing URL names, or None if it is a web address. Raises if it is neither."""
-        if typed.lower().startswith("file:"):
-            raise Unusable("outside_input")
-        if has_scheme(typed) or typed.startswith("//"):
+        path = re.sub(r"(?i)^file:/*(?=/)", "", typed.replace("\\", "/")).removeprefix(
+            f"{self.folder.url()}/"
+        )
+        if has_scheme(path) or path.startswith("//"):
             return None
-        path = typed.replace("\\", "/")
         bare = re.split(r"[?#]", path)[0]
         if re.match(r"/|~/|[a-z]:/|\.\.(/|$)", posixpath.normpath(unquote(bare)), re.I):
             raise Unusable("outside_input")

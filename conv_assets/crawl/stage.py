@@ -1,5 +1,6 @@
 """The `landing_pages` artifact: one row per distinct landing URL."""
 
+import re
 from collections import Counter
 from dataclasses import replace
 from functools import partial
@@ -67,7 +68,7 @@ def _read_all(project: Project, urls: list[str]) -> dict[str, Page]:
                 files[url] = name
             else:
                 first = page_url(typed, settings.tracker_hosts)
-                addresses[url] = first, first if has_scheme(typed) else first.replace("https:", "http:", 1)
+                addresses[url] = first, first if has_scheme(typed) else re.sub("^https", "http", first)
         except Unusable as fault:
             pages[url] = Page(fault.status)
     names = sorted(set(files.values()))

@@ -3,9 +3,7 @@
 import re
 from urllib.parse import unquote, urlsplit
 
-from conv_assets.crawl.page import Unusable
-
-# Each with its subdomains, except that www and the bare name of a vendor in _VENDORS are its own site.
+# Each with its subdomains.
 _HOSTS = """
     doubleclick.net googleadservices.com googlesyndication.com dartsearch.net adservice.google.com adnxs.com
     adnxs-simple.com adsrvr.org adform.net serving-sys.com mathtag.com everesttech.net amazon-adsystem.com
@@ -16,6 +14,7 @@ _HOSTS = """
     app.appsflyer.com app.adjust.com adj.st go.link sng.link control.kochava.com smart.link l.facebook.com
     lm.facebook.com l.instagram.com r.search.yahoo.com r.msn.com r.bing.com
 """.split()  # noqa: SIM905
+# Subdomains only: www and the bare name are the vendor's own site, which may be a landing page.
 _VENDORS = ("criteo.com", "flashtalking.com", "innovid.com", "tradedoubler.com", "pubmatic.com")
 _TRACKER_PATH = re.compile(r"/(ddm/(track)?clk|pcs/click|(pagead/)?acl(ic)?k|clktrb)([/;]|$)|/clk;", re.I)
 _REDIRECTOR = re.compile(
@@ -25,9 +24,9 @@ _REDIRECTOR = re.compile(
 
 _URL = r"(?=https?(?::|%(?:25)*3a))"
 _SURE_TARGET = re.compile(
-    rf"(?:\?|[?&;/](?:adurl|redir|ds_dest_url|clickenc|cpdir)=){_URL}",
-    re.I,
+    rf"\?{_URL}|[?&;/](?:adurl|ds_dest_url|clickenc|cpdir)=|[?&;]redir=(?=[$%\[{{]|www\.|{_URL})", re.I
 )
+_BARE_TARGET = re.compile(r"[?&;](?:redir|url)=(?=[\w-]+\.[a-z])", re.I)
 _LIKELY_TARGET = re.compile(
     r"[?&;/](?:u|r|q|to|url|urllink|ued|murl|rurl|lp|lpurl|link|goto|target|maxdest|af_web_dp|af_r|fallback"
     rf"|\$?(?:fallback|desktop)_url|(?:redirect|dest|destination|landing|target|click)(?:_?ur[li])?)[=:]{_URL}",
@@ -43,27 +42,21 @@ def _is_tracker(host: str, path: str, own_hosts: tuple[str, ...]) -> bool:
     )
 
 
-def decoded(url: str) -> str:
-    """A URL that was percent-encoded, once or more, to fit inside another."""
-    while re.match(r"https?(%(25)*3a|:%(25)*2f)", url, re.I):
-        url = unquote(url)
-    return url
-
-
 def target_of(url: str, own_hosts: tuple[str, ...]) -> str | None:
-    """The URL that a tracker wraps, or None if `url` is no tracker. Raises for one that holds no target."""
+    """What a tracker wraps, which is empty if it holds no target. None if `url` is no tracker."""
     parts = urlsplit(url)
     host = parts.hostname or ""
     known = _is_tracker(host, unquote(parts.path), own_hosts)
-    patterns = (
-        [_SURE_TARGET, _LIKELY_TARGET] if known or _REDIRECTOR.search(host + parts.path) else [_SURE_TARGET]
-    )
-    starts = [found.end() for pattern in patterns if (found := pattern.search(url))]
+    likely = known or bool(_REDIRECTOR.search(host + parts.path))
+    patterns = {_SURE_TARGET: True, _LIKELY_TARGET: likely, _BARE_TARGET: known}
+    starts = [
+        found.end() for pattern, applies in patterns.items() if applies and (found := pattern.search(url))
+    ]
     if not starts:
-        if known:
-            raise Unusable("tracker_without_target")
-        return None
+        return "" if known else None
     rest = url[min(starts) :]
     first = rest.partition("&")[0]
     # A target pasted in unencoded owns the parameters that follow its own question mark.
-    return decoded(rest if "?" in first else first)
+    if "?" in first:
+        return rest
+    return first if first.startswith("%%") else unquote(first)

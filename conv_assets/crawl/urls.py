@@ -6,27 +6,31 @@ from urllib.parse import unquote, urlsplit, urlunsplit
 from requests import PreparedRequest, RequestException
 
 from conv_assets.crawl.page import Unusable
-from conv_assets.crawl.trackers import decoded, target_of
+from conv_assets.crawl.trackers import target_of
 
 MAX_LENGTH = 16_384
 _MAX_NESTING = 20
 _MACRO = re.compile(
     r"\$?\{\{?[\w.:| -]+(?:\{\w+\})?\}\}?|%%[\w:]+%%|\[%?[A-Za-z][\w .-]+%?\]|__[A-Z][A-Z_]+__|%e[a-z]+!"
 )
-_LEADING_MACROS = re.compile(rf"^(?:{_MACRO.pattern}|%[cu]|\s)+(?=(?i:https?[:%]|www\.))")
+_LEADING_MACROS = re.compile(rf"^(?>{_MACRO.pattern}|%[cu]|\s)+(?=(?i:https?[:%]|www\.))")
 _CACHE_BUSTER = re.compile(r"cache_?bust|timestamp|random", re.I)
 _TRACKING = re.compile(
-    r"(utm|mtm|pk|hsa|gad|mc|dc)_\w+|(g|d|fb|ms|tt|tw|y|ms)cl[k]?id|[gw]braid|gclsrc|srsltid|li_fat_id|epik|igshid"
-    r"|sccid|rdt_cid|ef_id|s_kwcid|irclickid|cjevent|awc|tblci|dicbo|mkt_tok|_ga|_gl|_hsenc|_hsmi|cachebuster",
+    r"(utm|mtm|pk|hsa|gad|mc|dc)_\w+|(g|d|fb|ms|tt|tw|y)cl[k]?id|[gw]braid|gclsrc|srsltid|li_fat_id|epik"
+    r"|igshid|sccid|rdt_cid|ef_id|s_kwcid|irclickid|cjevent|awc|tblci|dicbo|mkt_tok|_ga|_gl|_hsenc|_hsmi"
+    r"|cachebuster",
     re.I,
 )
 _SCHEME = re.compile(r"([a-z][a-z0-9+-]+):(?!\d+([/?#]|$))", re.I)
 
 
 def tidy(typed: str) -> str:
-    """Without what spreadsheets, mail and ad tags put around a URL."""
+    """Without what spreadsheets, mail and ad tags put around a URL, or the encoding that fits it in another."""
     text = re.sub(r"[\t\r\n\u200b\ufeff]", "", typed).strip().strip("\"'<>“”").strip()
-    return decoded(_LEADING_MACROS.sub("", text.replace("&amp;", "&")))
+    text = _LEADING_MACROS.sub("", text.replace("&amp;", "&"))
+    while re.match(r"https?(%(25)*3a|:%(25)*2f)", text, re.I):
+        text = unquote(text)
+    return text
 
 
 def has_scheme(url: str) -> bool:
@@ -74,10 +78,14 @@ def destination(url: str, tracker_hosts: tuple[str, ...] = ()) -> str:
         raise Unusable("invalid_url")
     for _ in range(_MAX_NESTING):
         url = _standard(url)
-        target = target_of(url, tracker_hosts) or target_of(_quoted(url), tracker_hosts)
+        target = target_of(url, tracker_hosts)
+        if target is None:
+            target = target_of(_quoted(url), tracker_hosts)
         if target is None:
             return url
         url = tidy(target)
+        if not url or _MACRO.match(url):
+            break
     raise Unusable("tracker_without_target")
 
 
@@ -86,7 +94,7 @@ def page_url(url: str, tracker_hosts: tuple[str, ...] = ()) -> str:
     scheme, host, path, query, _ = urlsplit(destination(url, tracker_hosts))
     path = re.sub(r";jsessionid=[^/]*", "", path, flags=re.I)
     path = _MACRO.sub(lambda macro: "" if _CACHE_BUSTER.search(macro[0]) else macro[0], path)
-    if _MACRO.search(path):
+    if has_macro(re.sub(r"%5[bd]", "", path, flags=re.I)):
         raise Unusable("unfilled_macro")
     # Tags are often appended with a second question mark.
     pairs = [pair.partition("=") for pair in re.split(r"&|\?(?=utm_)", query) if pair]
