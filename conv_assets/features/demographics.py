@@ -1,6 +1,7 @@
 """Which tokens a row of `users` gives: one for each extra column, with numbers and dates in bins."""
 
 import re
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -61,7 +62,7 @@ def _binned(column: str, values: pa.Array, rows: np.ndarray) -> pa.Array:
     if measured and not _CODE.search(column) and (column == "age" or len(np.unique(numbers[numeric])) > 12):
         edges = _AGES if column == "age" else _edges(numbers[rows][numeric[rows]])
         bounds = [np.format_float_positional(edge, trim="-") for edge in edges]
-        between = (f"{low} to under {high}" for low, high in zip(bounds, bounds[1:], strict=False))
+        between = (f"{low} to under {high}" for low, high in pairwise(bounds))
         labels = np.array([f"under {bounds[0]}", *between, f"{bounds[-1]} or more"])
         text = text.mask(numeric, labels[np.searchsorted(edges, np.nan_to_num(numbers), "right")])
     return texts_of(text.tolist())

@@ -54,7 +54,8 @@ def _within(table: pa.Table, first: int, last: int) -> pa.Table:
 def by_user(batches: Iterable[pa.Table]) -> Iterator[tuple[tuple[int, int], pa.Table]]:
     """The rows again, with `user`, in parts that fit in memory and each hold a span of whole users."""
     with tempfile.TemporaryDirectory(prefix="conv-assets-") as spill:
-        files, size = [], 0
+        files: list[str] = []
+        size = 0
         for batch in filter(len, batches):
             users = user_hashes(batch["user_id"])
             batch = batch.append_column("user", [users]).take(np.argsort(users))

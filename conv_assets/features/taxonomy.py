@@ -116,7 +116,8 @@ def _parse(text: str) -> Taxonomy:
         named[name].append(paths[node])
     topics = [(phrase, path) for path in paths.values() for phrase in _phrases(path[-1])]
     lists, words = Tokeniser().split(texts_of([phrase for phrase, _ in topics]))
-    stems, phrases = _singular(words).take(lists.values).to_pylist(), defaultdict(list)
+    stems = _singular(words).take(lists.values).to_pylist()
+    phrases: dict[Path, list[str]] = defaultdict(list)
     for (phrase, path), start, end in zip(topics, lists.offsets, lists.offsets[1:], strict=False):
         # Without its lone letters, "Business I.T." would claim every mention of business.
         if len(phrase.split()) <= end - start <= _LONGEST_PHRASE:

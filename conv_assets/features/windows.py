@@ -1,9 +1,9 @@
 """From a shard's days and ad events to profiles as of any day. Arrays in, arrays out."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.cpython.unsafe import numbers
 
 from conv_assets.features.arrays import kernel
 from conv_assets.features.snapshot import SUMMARY, Snapshot
@@ -12,6 +12,7 @@ ALWAYS = -(2**30)
 """The day of demographics, which hold on every day."""
 EVENTS = ("view", "click", "conversion")
 VIEW, CLICK, CONVERSION = range(3)
+trailing_zeros: Any = numbers.trailing_zeros
 
 
 class Days(NamedTuple):
@@ -42,17 +43,16 @@ def snapshot(
     bounds = np.column_stack(
         [np.searchsorted(table.user, users, side) for table in (days, ads) for side in ("left", "right")]
     )
-    arrays = {
-        "indptr": np.zeros(len(users) + 1, np.int64),
-        "indices": np.empty(_room(days, bounds, until, spans[0], width), np.int32),
-    }
-    arrays |= {name: np.empty(len(arrays["indices"]), np.float32) for name in ("data", "ages")}
+    offsets, room = np.zeros(len(users) + 1, np.int64), _room(days, bounds, until, spans[0], width)
+    cells = np.empty(room, np.int32), np.empty(room, np.float32), np.empty(room, np.float32)
     # Terms that are no feature fall into one spare column, which spares the inner loop a branch.
-    _count(days, ads, np.where(columns < 0, width, columns), width, bounds, until, *spans, *arrays.values())
-    arrays |= {name: arrays[name][: arrays["indptr"][-1]] for name in ("indices", "data", "ages")}
+    _count(days, ads, np.where(columns < 0, width, columns), width, bounds, until, *spans, offsets, *cells)
+    arrays = {
+        name: cell[: offsets[-1]] for name, cell in zip(("indices", "data", "ages"), cells, strict=True)
+    }
     summary = np.zeros((len(users), len(SUMMARY)), np.float32)
     _summarise(days, ads, np.full(ads.campaign.max(initial=0) + 1, -1), bounds, until, *spans, summary)
-    return Snapshot.from_arrays(arrays | {"summary": summary, "width": np.array(width)})
+    return Snapshot.from_arrays(arrays | {"indptr": offsets, "summary": summary, "width": np.array(width)})
 
 
 @kernel

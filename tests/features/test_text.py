@@ -67,7 +67,7 @@ def test_a_batch_splits_as_a_regular_expression_does(texts):
         "+1 (415) 555-0199",
         "4155550199",
         "06 12 34 56 78",
-        "٠٥٠ ١٢٣ ٤٥٦٧",
+        "٠٥٠ ١٢٣ ٤٥٦٧",  # noqa: RUF001
         "EA7583CD-A667-48BC-B806-42ECB2B48606",
         "abcdefabcdefab12",
         "ac:de:48:0a:b1:cf",
