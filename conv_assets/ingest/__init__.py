@@ -1,5 +1,19 @@
 """Users' files in, clean tables out, with a count of what was dropped and why."""
 
-from conv_assets.ingest.build import campaign_ids, ingest_table, input_signature
+from conv_assets.ingest.build import campaign_ids, ingest_table
+from conv_assets.ingest.check import CHECKS, Finding, InputReport, check_input, check_tables
+from conv_assets.ingest.impressions import Impressions, read_impressions
+from conv_assets.ingest.sources import input_signature
 
-__all__ = ["campaign_ids", "ingest_table", "input_signature"]
+__all__ = [
+    "CHECKS",
+    "Finding",
+    "Impressions",
+    "InputReport",
+    "campaign_ids",
+    "check_input",
+    "check_tables",
+    "ingest_table",
+    "input_signature",
+    "read_impressions",
+]

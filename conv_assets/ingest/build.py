@@ -1,81 +1,136 @@
-"""The clean tables."""
+"""The six clean tables."""
 
-from functools import partial
 from typing import Any
 
 import duckdb
 import pyarrow as pa
 
 from conv_assets import tables
-from conv_assets.days import day_date
 from conv_assets.errors import InputError
-from conv_assets.keys import fingerprint
+from conv_assets.ingest.drops import BAD, Drops, count, explain, refuse_too_many
+from conv_assets.ingest.formats import InputFile
+from conv_assets.ingest.parts import FileReading, build_parts, map_with_sql, part_name
+from conv_assets.ingest.small import looked_up, merge, read_campaigns, read_lookup
+from conv_assets.ingest.sources import list_table
+from conv_assets.ingest.weeks import build_weeks
+from conv_assets.progress import log
 from conv_assets.project import Project
 from conv_assets.store import Artifact, Folder
 
-_DAY = "timestamp::DATE - DATE '1970-01-01'"
-
-
-def _files(project: Project, name: str) -> list[str]:
-    return [f for f in project.input.files() if f.startswith((f"{name}.", f"{name}/"))]
-
-
-def input_signature(project: Project) -> str:
-    return fingerprint([project.input.fs.ukey(project.input.url(f)) for f in project.input.files()])
-
-
-def _load(sql: duckdb.DuckDBPyConnection, project: Project, name: str) -> None:
-    sql.register("blank", tables.SCHEMAS[name].empty_table())
-    sql.execute("CREATE OR REPLACE TABLE clean AS FROM blank")
-    for file in _files(project, name):
-        url = project.input.url(file)
-        raw = (
-            sql.read_parquet(url)
-            if file.endswith("parquet")
-            else sql.read_csv(url, all_varchar=True, header=True)
-        )
-        for extra in [c for c in raw.columns if c not in sql.table("clean").columns]:
-            sql.execute(f'ALTER TABLE clean ADD "{extra}" VARCHAR')
-        raw.query("raw", "INSERT INTO clean BY NAME FROM raw")
-
-
-def campaign_ids(project: Project) -> list[str]:
-    found: set[str] = set()
-    with project.sql() as sql:
-        for name in ("ad_events", "creatives", "campaigns"):
-            _load(sql, project, name)
-            found |= {row[0] for row in sql.sql("SELECT DISTINCT campaign_id FROM clean").fetchall()}
-    return sorted(found)
+LOGS = ("activity", "ad_events")
 
 
 def ingest_table(project: Project, name: str) -> Artifact:
-    if name in ("activity", "ad_events") and not _files(project, name):
-        raise InputError(f"{project.input.url(name)} is missing.")
-    signature = input_signature(project)
+    """Read the table's new and changed files. A failure leaves the stored table and its slices as they were.
 
-    def write_week(monday: int, folder: Folder) -> dict[str, Any]:
-        rows = sql.sql(f"SELECT DISTINCT * FROM clean WHERE {_DAY} BETWEEN {monday} AND {monday + 6}")
-        rows.write_parquet(folder.url(tables.ROWS))
-        facts = rows.aggregate(f"count(*), min({_DAY}), max({_DAY})").fetchall()[0]
-        return dict(zip(("rows", "first_day", "last_day"), facts, strict=True))
+    `meta` has `rows`, `read`, `files`, `superseded_files`, `empty_files`, `dropped` (rows by reason) and
+    `samples`; for a log also `first_day`, `last_day` and `slices`.
+    """
+    listing = list_table(project, name)
+    parts = build_parts(project, listing.files)
+    facts = [part.meta for part in parts]
+    refuse_too_many(name, facts, project.settings.ingest)
+    _refuse_empty(project, name, facts)
+    drops = Drops()
+    for file in facts:
+        drops.absorb(file)
+    meta = {
+        "read": sum(file["read"] for file in facts),
+        "files": len({file["file"] for file in facts}),
+        "superseded_files": len(listing.superseded),
+        "empty_files": sorted({file["file"] for file in facts if not file["read"]}),
+    }
+    if name == "ad_events":
+        meta["blanked_values"] = sum(file["blanked_values"] for file in facts)
+    if name in LOGS:
+        artifact = _build_log(project, name, parts, meta, drops)
+        project.store.keep_only(f"{name}_weeks", artifact.meta["slices"])
+    else:
+        artifact = _build_small(project, name, list(zip(listing.files, parts, strict=True)), meta, drops)
+    project.store.keep_only(f"{name}_files", (part.name for part in parts))
+    for reason in (reason for reason in BAD if reason in drops.counts):
+        first = next(file for file in facts if count(file, [reason]))
+        log.warning(
+            "%s: dropped %d bad rows like this one. %s", name, drops.counts[reason], explain(first, reason)
+        )
+    return artifact
+
+
+def _refuse_empty(project: Project, name: str, facts: list[dict[str, Any]]) -> None:
+    # Not every vendor's feed describes its creatives.
+    from_vendor = any(source.preset for source in project.settings.ingest.sources)
+    if any(file["rows"] for file in facts) or not (name in LOGS or (name == "creatives" and not from_vendor)):
+        return
+    if not facts:
+        raise InputError(
+            f"{project.input.url()} has no table {name}. Add {name}.csv, {name}.parquet or a folder {name}/, "
+            "or name its files in settings.toml under [[ingest.sources]]."
+        )
+    others = f" and {len(facts) - 1} more files" if len(facts) > 1 else ""
+    raise InputError(f"{facts[0]['url']}{others}: the table {name} is empty; it has no rows to use.")
+
+
+def _build_log(
+    project: Project, name: str, parts: list[Artifact], meta: dict[str, Any], drops: Drops
+) -> Artifact:
+    weeks = [part.meta["weeks"] for part in parts]
+    params = [meta, drops.meta(), weeks, project.settings.ingest.max_weekly_events_per_user]
+    campaigns = None
+    if any(week["pending"] for file in weeks for week in file.values()):
+        with project.sql() as sql:
+            campaigns = read_campaigns(project, sql)
+        params += [
+            campaigns.to_pylist(),
+            project.settings.seeds.post_click_days,
+            project.settings.seeds.post_view_days,
+        ]
 
     def write(folder: Folder) -> dict[str, Any]:
-        _load(sql, project, name)
-        if "timestamp" not in tables.SCHEMAS[name].names:
-            rows = pa.table(sql.sql("SELECT DISTINCT * FROM clean ORDER BY ALL"))
-            folder.write_table(tables.ROWS, rows)
-            return {"rows": len(rows)}
-        mondays = sql.sql(f"SELECT DISTINCT ({_DAY} + 3) // 7 * 7 - 3 FROM clean ORDER BY 1").fetchall()
-        weeks = [
-            project.store.build(f"{name}_weeks/{day_date(day)}", partial(write_week, day), params=signature)
-            for (day,) in mondays
-        ]
-        return {
-            "rows": sum(week.meta["rows"] for week in weeks),
-            "first_day": weeks[0].meta["first_day"],
-            "last_day": weeks[-1].meta["last_day"],
-            "slices": [week.name for week in weeks],
-        }
+        return build_weeks(project, name, parts, campaigns, drops) | meta | drops.meta()
 
-    with project.sql() as sql:
-        return project.store.build(name, write, params=signature)
+    return project.store.build(name, write, params=params)
+
+
+def _build_small(
+    project: Project, name: str, parts: list[tuple[InputFile, Artifact]], meta: dict[str, Any], drops: Drops
+) -> Artifact:
+    lookups: dict[str, dict[str, str]] = {}
+    for feed in {file.feed.files: file.feed for file, _ in parts if file.feed.lookup}.values():
+        with project.sql() as sql:
+            lookups[feed.files] = read_lookup(project, sql, feed)
+
+    def write(folder: Folder) -> dict[str, Any]:
+        pieces = [
+            (file, looked_up(part.folder.read_table(piece), file.feed, lookups.get(file.feed.files, {})))
+            for file, part in parts
+            for piece in (part.folder.files() if part.meta["rows"] else [])
+        ]
+        rows: pa.Table = tables.SCHEMAS[name].empty_table()
+        if pieces:
+            with project.sql() as sql:
+                rows = merge(sql, name, pieces, drops)
+        folder.write_table(tables.ROWS, rows)
+        return {"rows": len(rows)} | meta | drops.meta()
+
+    contents = [(part.meta["digest"], file.feed.preset) for file, part in parts]
+    return project.store.build(name, write, params=[meta, drops.meta(), contents, lookups])
+
+
+def campaign_ids(project: Project) -> list[str]:
+    """Every campaign that a table names. Opens only files not yet ingested, and writes nothing."""
+    found: set[str] = set()
+    new = []
+    for name in ("ad_events", "creatives", "campaigns"):
+        for file in list_table(project, name).files:
+            if part := project.store.find(part_name(file)):
+                found.update(part.meta["campaigns"])
+            else:
+                new.append(file)
+    return sorted(found.union(*map_with_sql(project, _campaigns_in, new, "Finding campaigns")))
+
+
+def _campaigns_in(project: Project, sql: duckdb.DuckDBPyConnection, file: InputFile) -> set[str]:
+    reading = FileReading(file)
+    for _ in reading.kept(sql):
+        pass
+    return reading.campaigns

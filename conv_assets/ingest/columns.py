@@ -1,0 +1,167 @@
+"""Which column of a file is which column of a table."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+import pyarrow as pa
+
+from conv_assets.errors import InputError
+from conv_assets.ingest.drops import masked
+from conv_assets.settings.ingest import Source, Texts
+from conv_assets.settings.section import Section
+from conv_assets.tables import SCHEMAS
+
+MAX_COLUMNS = 1_000
+MAX_FIELD_BYTES = 100_000
+MAX_ROW_CHARACTERS = 1_000_000
+HEADER_SEARCH_ROWS = 50
+
+REQUIRED = {
+    "activity": ("user_id", "timestamp"),
+    "ad_events": ("user_id", "timestamp", "event", "campaign_id"),
+    "creatives": ("campaign_id", "creative_id"),
+    "campaigns": ("campaign_id",),
+    "users": ("user_id",),
+    "opt_outs": ("user_id",),
+}
+# Under any other name, contact data would become a demographic feature.
+_ALIASES = {
+    "email": ("email_address",),
+    "phone": ("phone_number", "telephone", "mobile_number", "mobile_phone"),
+    "device_id": ("madid", "maid", "idfa", "gaid", "aaid", "advertising_id"),
+}
+_ROW_NUMBERS = re.compile(r"(unnamed_\d+|index_level_\d+)?")
+
+
+class Lookup(Section):
+    """A column holds keys; other files of the source say what they stand for."""
+
+    column: str
+    names: str
+    key: str
+    value: str
+
+
+class Feed(Source):
+    """A source narrowed to one table, with its preset filled in."""
+
+    names: str = ""
+    """A regular expression for the files of the source that are read."""
+    versions: str | None = None
+    """A regular expression with the groups `slot` and `version`. Only a slot's last version is read."""
+    blank_ids: Texts = ()
+    conversions_in: str | None = None
+    lookup: Lookup | None = None
+    partial_rows: bool = False
+    """No column is required, and a row may end early."""
+
+    @property
+    def schema(self) -> pa.Schema:  # type: ignore[override]
+        return SCHEMAS[str(self.table)]
+
+    @property
+    def is_log(self) -> bool:
+        return self.table in ("activity", "ad_events")
+
+
+def plain_name(name: str) -> str:
+    return re.sub(r"[\W_]+", "_", unicodedata.normalize("NFKC", name).lower()).strip("_")
+
+
+@lru_cache(maxsize=4096)
+def squashed(name: str) -> str:
+    return plain_name(name).replace("_", "")
+
+
+Place = tuple[int, str]
+"""A column's position in the file, and the path to a nested value in it."""
+
+
+class Layout:
+    """A header, matched to a feed without regard to case, spaces and punctuation."""
+
+    def __init__(self, header: Sequence[str], feed: Feed) -> None:
+        self.header, self.feed = header, feed
+        self._positions = {squashed(name): i for i, name in reversed(list(enumerate(header)))}
+        mapping = {plain_name(name): specs for name, specs in feed.columns.items()}
+        own = [] if feed.preset else feed.schema.names
+        wanted = {name: (name, *_ALIASES.get(name, ())) for name in own} | mapping
+        foreign = {name for schema in SCHEMAS.values() for name in schema.names} - set(feed.schema.names)
+        self.known = {
+            name: places
+            for name, specs in wanted.items()
+            if (places := self.find(specs)) and not (feed.preset and name in foreign)
+        }
+        self.absent = [] if feed.preset else [name for name in mapping if name not in self.known]
+        self.filters = {
+            name: self.find(mapping[name]) if name in mapping else self.find([name]) for name in feed.only
+        }
+        self.key = self.find([feed.unique_by] if feed.unique_by else [])
+        taken = {i for places in (*self.known.values(), self.key) for i, _ in places}
+        self.extra: dict[str, list[Place]] = {}
+        if not feed.preset and feed.table != "activity":
+            for i, name in enumerate(map(plain_name, header)):
+                name = f"column_{i}" if feed.table == "opt_outs" else name
+                if i not in taken and name not in self.known and not _ROW_NUMBERS.fullmatch(name):
+                    self.extra[name] = [(i, "")]
+        self.places = self.known | self.extra
+
+    def title(self, name: str) -> str:
+        """What the file calls a column of the table."""
+        return self.header[self.places[name][0][0]].strip() if name in self.places else name
+
+    def find(self, specs: Iterable[str]) -> list[Place]:
+        places = []
+        for spec in specs:
+            root = spec if squashed(spec) in self._positions else re.split(r"[.\[]", spec)[0]
+            if squashed(root) in self._positions:
+                places.append((self._positions[squashed(root)], spec.removeprefix(root)))
+        return places
+
+    @property
+    def used(self) -> list[int]:
+        groups = (*self.places.values(), *self.filters.values(), self.key)
+        return sorted({i for places in groups for i, _ in places})
+
+    @property
+    def missing(self) -> list[str]:
+        present = {*self.known, *self.feed.constants}
+        if self.feed.table == "ad_events" and present & {"advertiser_id", "conversion_id"}:
+            present.add("campaign_id")
+        required = () if self.feed.partial_rows else REQUIRED[str(self.feed.table)]
+        unfiltered = [] if self.feed.preset else [name for name, places in self.filters.items() if not places]
+        return list(dict.fromkeys([*(n for n in required if n not in present), *self.absent, *unfiltered]))
+
+    def check_names(self, where: str) -> None:
+        if len(self.header) > MAX_COLUMNS:
+            raise InputError(f"{where} has {len(self.header):,} columns; the limit is {MAX_COLUMNS:,}.")
+        names = [squashed(name) for name in self.header]
+        for i in self.used:
+            if names[i] and names.count(names[i]) > 1:
+                raise InputError(f"{where} has two columns named {masked(self.header[i])!r}. Rename one.")
+
+    def check_complete(self, where: str) -> None:
+        if missing := self.missing:
+            wanted = ", ".join(" or ".join(self.feed.columns.get(name, [name])) for name in missing)
+            private = self.feed.table in ("users", "opt_outs") and not self.known
+            found = "" if private else f" Its columns are: {', '.join(map(masked, self.header[:30]))}."
+            raise InputError(
+                f"{where} has no column {wanted}.{found} Add or rename it in the header row, or map it "
+                f'in settings.toml under [[ingest.sources]]: columns = {{ {missing[0]} = "..." }}.'
+            )
+
+
+def find_header(candidates: Iterable[tuple[int, Sequence[str]]], feed: Feed) -> tuple[int, Layout]:
+    """Of numbered rows, the first that names the most of the table's columns."""
+    layouts = [(number, Layout(row, feed)) for number, row in candidates]
+    return max(layouts, key=lambda pair: (len(pair[1].known), -pair[0], len(pair[1].header)))
+
+
+def check_titles(where: str, titles: Iterable[Sequence[str]], layout: Layout) -> None:
+    """What stands above the header is skipped, so it must not be an opt-out."""
+    if layout.feed.table == "opt_outs":
+        at = layout.known["user_id"][0][0]
+        if any(re.fullmatch(r"\S*[\d@]\S*", "".join(row[at : at + 1]).strip()) for row in titles):
+            raise InputError(f"{where} has what may be an id above its header. Move the header to the top.")

@@ -1,0 +1,94 @@
+"""Why rows are dropped, the count of them, and how many may be dropped before a run stops."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from conv_assets.errors import InputError
+from conv_assets.settings.ingest import IngestSettings
+
+SAMPLES_PER_REASON = 5
+_BROKEN_FILE_ROWS = 20
+
+NOT_DATA = ("above the header", "empty row", "repeated header", "not selected", "skipped event")
+ANONYMOUS = ("no user_id", "placeholder user_id")
+BAD = {
+    "malformed row": "Each row needs as many fields as the header, or in JSON Lines one object.",
+    "no timestamp": "Fill the column timestamp.",
+    "unreadable timestamp": "Set ingest.time_format or ingest.time_unit for the column timestamp.",
+    "timestamp out of range": "Set ingest.time_format or ingest.time_unit for the column timestamp.",
+    "unknown event": "Map the names in the column event to view, click, conversion or skip in ingest.events.",
+    "no campaign_id": "Fill the column campaign_id.",
+    "no creative_id": "Fill the column creative_id.",
+}
+"""Faults, with their remedies. Other reasons are part of any healthy feed."""
+
+_HARMLESS = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}([ T][\d:.+ APMZ-]*)?|[0-]+|\d[.,]\d{1,5}[eE]\+\d+")
+
+
+def masked(value: str) -> str:
+    """The value for a message or sample; only its shape if it could be an email, a phone or a device id."""
+    if not _HARMLESS.fullmatch(value) and ("@" in value or len(re.findall(r"\d", value)) >= 6):
+        value = re.sub(r"[^\W\d]", "x", re.sub(r"\d", "9", value))
+    return value[:60]
+
+
+@dataclass
+class Drops:
+    counts: Counter[str] = field(default_factory=Counter)
+    samples: list[dict[str, Any]] = field(default_factory=list)
+
+    def add(self, reason: str, count: int, samples: Iterable[dict[str, Any]] = ()) -> None:
+        if count:
+            self.counts[reason] += count
+            room = SAMPLES_PER_REASON - sum(sample["reason"] == reason for sample in self.samples)
+            self.samples += [{"reason": reason} | sample for sample in list(samples)[:room]]
+
+    def absorb(self, meta: Mapping[str, Any]) -> None:
+        for reason, count in meta["dropped"].items():
+            self.add(reason, count, (sample for sample in meta["samples"] if sample["reason"] == reason))
+
+    def meta(self) -> dict[str, Any]:
+        return {"dropped": dict(sorted(self.counts.items())), "samples": self.samples}
+
+
+def count(meta: Mapping[str, Any], reasons: Iterable[str]) -> int:
+    return sum(meta["dropped"].get(reason, 0) for reason in reasons)
+
+
+def explain(meta: Mapping[str, Any], reason: str) -> str:
+    """Where a file's first row with this fault is, and what to do."""
+    sample = next(sample for sample in meta["samples"] if sample["reason"] == reason)
+    value = f" ({sample['value']!r})" if sample.get("value") else ""
+    return f"{meta['url']}, row {sample['row']}: {reason}{value}. {BAD.get(reason, '')}".strip()
+
+
+def refuse_too_many(table: str, parts: Sequence[Mapping[str, Any]], settings: IngestSettings) -> None:
+    """`parts` holds the facts of each file."""
+    sizes = [part["read"] - count(part, NOT_DATA) for part in parts]
+    for reasons, kind, key in (
+        (BAD, "bad", "max_bad_share"),
+        (ANONYMOUS, "anonymous", "max_anonymous_share"),
+    ):
+        limit, counts = getattr(settings, key), [count(part, reasons) for part in parts]
+        groups = [(table, parts, sum(counts), sum(sizes), limit)]
+        if kind == "bad":
+            # One broken file, such as the conversions, can be a tiny share of its table.
+            groups += [
+                (part["file"], [part], n, size, max(limit, 0.5))
+                for part, n, size in zip(parts, counts, sizes, strict=True)
+                if n >= _BROKEN_FILE_ROWS
+            ]
+        for name, members, n, size, most in groups:
+            if n > most * size:
+                worst = max(members, key=lambda part: count(part, reasons))
+                reason = max(reasons, key=lambda reason: count(worst, [reason]))
+                raise InputError(
+                    f"{explain(worst, reason)} In {name}, {n:,} of {size:,} rows are {kind}; "
+                    f"ingest.{key} allows {limit:.0%}."
+                )
+    unknown = [part for part in parts if "unknown event" in part["dropped"]]
+    if unknown and not any(part["conversions"] for part in parts):
+        raise InputError(f"{table} has no conversion. {explain(unknown[0], 'unknown event')}")

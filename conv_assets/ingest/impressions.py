@@ -1,0 +1,58 @@
+"""A file shaped like `ad_events`, row for row, for predicting on."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from conv_assets.errors import InputError
+from conv_assets.ingest.clean import clean
+from conv_assets.ingest.columns import Layout
+from conv_assets.ingest.drops import BAD
+from conv_assets.ingest.formats import InputFile, has_fixed_columns, read_batches
+from conv_assets.ingest.sources import own_feed
+from conv_assets.project import Project
+from conv_assets.store import Folder
+
+
+@dataclass(frozen=True)
+class Impressions:
+    """The same rows in the same order, twice."""
+
+    original: pa.Table
+    """The file's own columns: typed as they were in Parquet and Avro, text otherwise."""
+    clean: pa.Table
+    """The columns of `ad_events` and the context fields. What is absent, unreadable or a placeholder is null."""
+
+
+def read_impressions(project: Project, path: str | Path) -> Iterator[Impressions]:
+    """Every row of the file, in batches that all have the same columns. The first may be empty."""
+    located = Folder.at(str(path))
+    parent, _, name = located.path.rpartition("/")
+    feed = own_feed(project, "ad_events").model_copy(update={"partial_rows": True})
+    file = InputFile(Folder(located.fs, parent), name, feed)
+    with project.sql() as sql:
+        names: list[str] = []
+        if not has_fixed_columns(name):
+            names = list(
+                {column: None for batch in read_batches(file, sql) for column in batch.cells.column_names}
+            )
+        known = False
+        for batch in read_batches(file, sql):
+            if malformed := batch.skipped.get("malformed row"):
+                raise InputError(f"{file.url}, row {malformed[0]}: malformed row. {BAD['malformed row']}")
+            if names:
+                blank, given = pa.nulls(len(batch.rows), pa.string()), batch.cells
+                batch.cells = pa.table([given[n] if n in given.column_names else blank for n in names], names)
+            if not (known := bool(Layout(batch.cells.column_names, feed).known)):
+                break
+            rows = clean(batch, file, sql).sort_by("_row")
+            placeholder = pc.equal(rows["_reason"], "placeholder user_id").fill_null(False)
+            rows = rows.set_column(0, "user_id", pc.if_else(placeholder, None, rows["user_id"]))
+            yield Impressions(batch.cells, rows.select([n for n in rows.column_names if n[0] != "_"]))
+        if not known:
+            raise InputError(
+                f"{file.url} has none of the columns of ad_events, such as user_id and campaign_id."
+            )

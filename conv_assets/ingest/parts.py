@@ -1,0 +1,176 @@
+"""Each input file, cleaned, is an artifact of its own, so that it is read once however many runs use it."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
+from itertools import chain
+from typing import Any, TypeVar
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from conv_assets import __version__
+from conv_assets.errors import InputError
+from conv_assets.ingest.clean import clean
+from conv_assets.ingest.drops import BAD, SAMPLES_PER_REASON, Drops, explain, masked
+from conv_assets.ingest.formats import InputFile, read_batches
+from conv_assets.keys import fingerprint
+from conv_assets.progress import tracked
+from conv_assets.project import Project
+from conv_assets.store import Artifact, Folder
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_PIECES = 256
+_SMALL_PIECE = 16
+_NOTES = ["_hash", "_row", "_reason", "_value", "_blanked"]
+
+
+def part_name(file: InputFile) -> str:
+    """Changed input gets a new name, so that a run that fails overwrites nothing."""
+    key = fingerprint([__version__, file.name, file.stamp, file.feed.model_dump()])
+    return f"{file.feed.table}_files/{key}"
+
+
+def build_parts(project: Project, files: Sequence[InputFile]) -> list[Artifact]:
+    found = [project.store.find(part_name(file)) for file in files]
+    new = [file for file, part in zip(files, found, strict=True) if part is None]
+    built = iter(map_with_sql(project, _build_part, new, "Reading input files"))
+    return [part or next(built) for part in found]
+
+
+def map_with_sql(
+    project: Project,
+    work: Callable[[Project, duckdb.DuckDBPyConnection, T], R],
+    items: Sequence[T],
+    what: str,
+) -> list[R]:
+    """Neighbours share a connection when there are many: opening one costs more than a small file does."""
+    size = max(1, min(_SMALL_PIECE, len(items) // 4), len(items) // _PIECES)
+    pieces = [items[start : start + size] for start in range(0, len(items), size)]
+    done = project.engine.map(partial(_run_piece, project, work), pieces)
+    return list(chain.from_iterable(tracked(done, len(pieces), what)))
+
+
+def _run_piece(project: Project, work: Callable[..., R], items: Sequence[T]) -> list[R]:
+    with project.sql() as sql:
+        return [work(project, sql, item) for item in items]
+
+
+def _build_part(project: Project, sql: duckdb.DuckDBPyConnection, file: InputFile) -> Artifact:
+    def write(folder: Folder) -> dict[str, Any]:
+        reading, writers = FileReading(file), dict[tuple[str, ...], pq.ParquetWriter]()
+        with ExitStack() as stack:
+            for rows in reading.rows(sql):
+                shape = tuple(rows.column_names)
+                if shape not in writers:
+                    sink = stack.enter_context(folder.open(f"rows-{len(writers)}.parquet", "wb"))
+                    options = {
+                        "use_dictionary": ["kind", "event", "campaign_id", "creative_id", "advertiser_id"]
+                    }
+                    writer = pq.ParquetWriter(sink, rows.schema, write_statistics=["timestamp"], **options)
+                    writers[shape] = stack.enter_context(writer)
+                writers[shape].write_table(rows)
+        return reading.facts()
+
+    return project.store.build(part_name(file), write)
+
+
+def _ahead(items: Iterator[T]) -> Iterator[T]:
+    """Make the next item while this one is used."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item
+
+
+class FileReading:
+    """The rows kept from one file and, once they are all read, the facts about it."""
+
+    def __init__(self, file: InputFile) -> None:
+        self.file, self.drops = file, Drops()
+        self.totals: Counter[str] = Counter()
+        self.weeks: dict[str, Counter[str]] = {}
+        self.campaigns: set[str] = set()
+
+    def rows(self, sql: duckdb.DuckDBPyConnection) -> Iterator[pa.Table]:
+        """Each table of a log lies within one week, so that a week's row groups can be read alone."""
+        for rows in _ahead(self.kept(sql)):
+            if self.file.feed.is_log:
+                yield from self._by_week(rows)
+            else:
+                self.totals["digest"] += _digest(rows)
+                yield rows.drop_columns(_NOTES)
+        faults = [reason for reason in BAD if reason in self.drops.counts]
+        if faults and self.file.feed.table in ("opt_outs", "campaigns"):
+            raise InputError(
+                f"{explain(self.facts(), faults[0])} No row of {self.file.feed.table} may be lost."
+            )
+
+    def facts(self) -> dict[str, Any]:
+        return {
+            "file": self.file.name,
+            "url": self.file.url,
+            **{key: self.totals[key] for key in ("read", "rows", "conversions", "blanked_values", "digest")},
+            "weeks": self.weeks,
+            "campaigns": sorted(self.campaigns),
+            **self.drops.meta(),
+        }
+
+    def kept(self, sql: duckdb.DuckDBPyConnection) -> Iterator[pa.Table]:
+        for batch in read_batches(self.file, sql):
+            for reason, numbers in batch.skipped.items():
+                self._drop(reason, len(numbers), [{"_row": n} for n in numbers[:SAMPLES_PER_REASON]])
+            self.totals["read"] += len(batch.rows) + sum(map(len, batch.skipped.values()))
+            if not len(batch.rows):
+                continue
+            rows = clean(batch, self.file, sql)
+            if rows["_reason"].null_count < len(rows):
+                notes = rows.select(_NOTES)
+                for reason in sorted(notes["_reason"].drop_null().unique().to_pylist()):
+                    dropped = notes.filter(pc.field("_reason") == reason).sort_by("_row")
+                    self._drop(reason, len(dropped), dropped[:SAMPLES_PER_REASON].to_pylist())
+                rows = rows.filter(rows["_reason"].is_null())
+            self.totals["rows"] += len(rows)
+            if "campaign_id" in self.file.feed.schema.names:
+                self.campaigns.update(rows["campaign_id"].drop_null().unique().to_pylist())
+            if self.file.feed.table == "ad_events":
+                self.totals["conversions"] += pc.sum(pc.equal(rows["event"], "conversion")).as_py() or 0
+                self.totals["blanked_values"] += pc.sum(rows["_blanked"]).as_py() or 0
+            if len(rows):
+                yield rows
+
+    def _drop(self, reason: str, count: int, rows: list[dict[str, Any]]) -> None:
+        samples = [
+            {"file": self.file.name, "row": row["_row"], "value": masked(row.get("_value") or "")}
+            for row in rows
+        ]
+        self.drops.add(reason, count, samples)
+
+    def _by_week(self, rows: pa.Table) -> Iterator[pa.Table]:
+        days = rows["timestamp"].to_numpy().astype("datetime64[D]").astype(np.int32)
+        mondays = (days + 3) // 7 * 7 - 3
+        rows = rows.drop_columns(_NOTES[1:])
+        if (np.diff(mondays) < 0).any():
+            order = np.argsort(mondays, kind="stable")
+            rows, mondays = rows.take(order), mondays[order]
+        for monday, start, count in zip(
+            *np.unique(mondays, return_index=True, return_counts=True), strict=True
+        ):
+            week = rows.slice(start, count)
+            pending = week["campaign_id"].null_count if self.file.feed.table == "ad_events" else 0
+            facts = {"rows": len(week), "digest": _digest(week), "pending": pending}
+            self.weeks.setdefault(str(monday), Counter()).update(facts)
+            yield week.drop_columns("_hash")
+
+
+def _digest(rows: pa.Table) -> int:
+    """Digests add up modulo 2**64, so the sum is the same for any order and any split into files."""
+    return int(rows["_hash"].to_numpy().sum(dtype=np.uint64))

@@ -1,0 +1,82 @@
+"""When a row is dropped and when it stops the run, as SQL over a column `x` and its cell `"raw x"`."""
+
+from conv_assets.ingest import values
+from conv_assets.ingest.columns import REQUIRED, Layout
+from conv_assets.ingest.values import among, literal
+
+PLACEHOLDERS = (
+    *("0", "-1", "-", "null", "(null)", "none", "nan", "n/a", "#n/a", "<na>", r"\n", "undefined"),
+    *("unknown", "anonymous", "(not set)", "[object object]", "0" * 32),
+    *("00000000-0000-0000-0000-000000000000", "00000000-0000-4000-a000-000000000000"),
+)
+JOINED_IDS = ("user_id", "campaign_id", "creative_id", "advertiser_id", "item_id", "phone")
+"""Ids that are matched with others, so that a lost digit is a wrong result."""
+STOPS = {
+    "rounded": "was rounded to a number, and its digits are lost. Export the column as text, "
+    "or set ingest.literal_ids = true if the id is spelt this way",
+    "day": 'could be day or month first. Set ingest.date_order to "dmy" or "mdy"',
+    "comma": 'could hold a decimal or a thousands comma. Set ingest.decimal to "," or "."',
+    "unreadable": "cannot be read. Write a number as 1234.5 and a date as 2025-01-31",
+    "opt-out": "is not one id. Give each opt-out a row of its own with its user_id, so that none is lost",
+}
+
+
+def raw(name: str) -> str:
+    return f'"raw {name}"'
+
+
+def reasons(layout: Layout) -> list[tuple[str, str, str]]:
+    """Reason, condition and the cell to show. The first that holds is the row's."""
+    feed, required = layout.feed, REQUIRED[str(layout.feed.table)]
+    titles = {required[0], layout.title(required[0])}
+    found = [
+        ("not selected", "NOT _selected", "NULL"),
+        ("empty row", " AND ".join(f"{raw(name)} IS NULL" for name in layout.places) or "true", "NULL"),
+        ("repeated header", among(required[0], titles), "NULL"),
+    ]
+    if feed.table == "ad_events":
+        found.append(("skipped event", "event = 'skip'", raw("event")))
+    if feed.table == "opt_outs":
+        found.append(("no user_id", "user_id IS NULL", "NULL"))
+    elif "user_id" in required:
+        fake = {name.lower() for name in (*PLACEHOLDERS, *feed.placeholder_ids)}
+        placeholder = f"{among('lower(user_id)', fake)} AND NOT {among('user_id', feed.real_ids)}"
+        found += [("no user_id", "user_id IS NULL", "NULL"), ("placeholder user_id", placeholder, "user_id")]
+    else:
+        found += [(f"no {name}", f"{name} IS NULL", "NULL") for name in required]
+    if feed.is_log:
+        cell, earliest = raw("timestamp"), "1970-01-01 00:00:01" if feed.time_unit else "1980-01-01"
+        found += [
+            ("no timestamp", f"{cell} IS NULL", "NULL"),
+            ("unreadable timestamp", "timestamp IS NULL", cell),
+            ("timestamp out of range", f"timestamp NOT BETWEEN '{earliest}' AND '2100-01-01'", cell),
+        ]
+    if feed.table == "ad_events":
+        attributable = "event = 'conversion' AND coalesce(advertiser_id, conversion_id) NOT NULL"
+        # An ad server also logs other buyers' ads, without a campaign.
+        orphan = "not selected" if feed.preset else "no campaign_id"
+        found += [
+            ("unknown event", "event IS NULL", raw("event")),
+            (orphan, f"campaign_id IS NULL AND NOT ({attributable})", "NULL"),
+        ]
+    return found
+
+
+def stops(layout: Layout, times_are_text: bool) -> list[tuple[str, str, str]]:
+    """A key of `STOPS`, a column and a condition, for what is ambiguous or too costly to drop."""
+    feed, found = layout.feed, []
+    for name in (name for name in feed.schema.names if name in layout.places):
+        cell = raw(name)
+        if name in JOINED_IDS and not feed.literal_ids:
+            rounded = rf"contains({cell}, '+') AND regexp_full_match({cell}, {literal(values.ROUNDED)})"
+            found.append(("rounded", name, rounded))
+        if name == "end_date" or (name == "timestamp" and times_are_text):
+            found.append(("day", name, values.ambiguous_day(cell, feed)))
+        if name in ("value", "bid"):
+            found.append(("comma", name, values.ambiguous_number(cell, feed)))
+        if name in ("bid", "end_date"):
+            found.append(("unreadable", name, f"{name} IS NULL AND {values.is_filled(cell)}"))
+    if feed.table == "opt_outs":
+        lost = r"_reason = 'no user_id' OR regexp_matches(user_id, '[\t\n]|^#(N/A|[A-Z/0]+[!?])$')"
+        found.append(("opt-out", "user_id", lost))
+    return found

@@ -1,0 +1,104 @@
+"""The small tables: the rows of all their files, made one row per id."""
+
+import re
+from collections.abc import Sequence
+
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from conv_assets.errors import InputError
+from conv_assets.ingest.columns import Feed
+from conv_assets.ingest.drops import Drops
+from conv_assets.ingest.formats import InputFile
+from conv_assets.ingest.parts import FileReading
+from conv_assets.ingest.sources import list_table, source_files
+from conv_assets.project import Project
+from conv_assets.tables import SCHEMAS
+
+
+def merge(
+    sql: duckdb.DuckDBPyConnection, name: str, pieces: Sequence[tuple[InputFile, pa.Table]], drops: Drops
+) -> pa.Table:
+    """Rows of one id fill each other's blanks, and the user's own files win over a vendor's.
+
+    Where they disagree, a user gets the value that sorts first, and a campaign stops the run.
+    """
+    schema = SCHEMAS[name]
+    if not pieces:
+        return schema.empty_table()
+    marked = [rows.append_column("_own", pa.repeat(not file.feed.preset, len(rows))) for file, rows in pieces]
+    given = pa.concat_tables(marked, promote_options="default")
+    extra = sorted(column for column in given.column_names if column not in schema.names and column[0] != "_")
+    key, *others = columns = [f'"{column}"' for column in (*schema.names, *extra)]
+    sql.register("given", given)
+    sql.execute(
+        f"CREATE OR REPLACE TEMP TABLE different AS SELECT DISTINCT {', '.join(columns)}, _own FROM given"
+    )
+    different = len(sql.table("different"))
+    drops.add("repeated row", len(given) - different)
+    if name == "campaigns":
+        _refuse_conflicts(sql, others, pieces)
+    if name == "creatives":
+        query = "SELECT DISTINCT * EXCLUDE (_own) FROM different ORDER BY ALL"
+    else:
+        cells = [f"coalesce(min({column}) FILTER (_own), min({column})) AS {column}" for column in others]
+        query = f"SELECT {', '.join([key, *cells])} FROM different GROUP BY 1 ORDER BY 1"
+    rows = sql.sql(query).to_arrow_table()
+    drops.add("merged with a row of the same id", different - len(rows))
+    if name == "opt_outs":
+        # A column with blanks turns 12 into 12.0 in many tools. Both are suppressed.
+        sql.register("listed", rows)
+        rows = sql.sql(
+            r"FROM listed UNION SELECT regexp_replace(user_id, '^(\d+)\.0+$', '\1') FROM listed ORDER BY 1"
+        ).to_arrow_table()
+    return rows
+
+
+def _refuse_conflicts(
+    sql: duckdb.DuckDBPyConnection, columns: list[str], pieces: Sequence[tuple[InputFile, pa.Table]]
+) -> None:
+    differ = ", ".join(f"count(DISTINCT {column}) > 1" for column in columns)
+    query = f"SELECT campaign_id, [{differ}] FROM different GROUP BY campaign_id, _own ORDER BY 1"
+    for campaign, flags in sql.execute(query).fetchall():
+        if any(flags):
+            urls = {file.url for file, rows in pieces if campaign in rows["campaign_id"].to_pylist()}
+            raise InputError(
+                f"{' and '.join(sorted(urls))}: campaign {campaign!r} has rows that disagree in the column "
+                f"{columns[flags.index(True)]}. Keep one row for each campaign."
+            )
+
+
+def read_campaigns(project: Project, sql: duckdb.DuckDBPyConnection) -> pa.Table:
+    """Straight from the input, so that ad events need not wait for the stored table."""
+    files = list_table(project, "campaigns").files
+    return merge(
+        sql, "campaigns", [(file, rows) for file in files for rows in FileReading(file).rows(sql)], Drops()
+    )
+
+
+def read_lookup(project: Project, sql: duckdb.DuckDBPyConnection, feed: Feed) -> dict[str, str]:
+    """What the feed's match tables say each key stands for. Later files win."""
+    if not (lookup := feed.lookup):
+        return {}
+    # Read as a small table whose two required columns are the key and the value.
+    columns = {"campaign_id": (lookup.key,), "creative_id": (lookup.value,)}
+    reading = feed.model_copy(update={"table": "creatives", "columns": columns, "only": {}, "constants": {}})
+    names = sorted(name for name in source_files(project, feed) if re.search(lookup.names, name))
+    found: dict[str, str] = {}
+    for name in names:
+        for rows in FileReading(InputFile(project.input, name, reading)).rows(sql):
+            found |= sorted(
+                zip(rows["campaign_id"].to_pylist(), rows["creative_id"].to_pylist(), strict=True)
+            )
+    return found
+
+
+def looked_up(rows: pa.Table, feed: Feed, found: dict[str, str]) -> pa.Table:
+    if not feed.lookup:
+        return rows
+    column = feed.lookup.column
+    at = pc.index_in(rows[column], pa.array(list(found), pa.string()))
+    return rows.set_column(
+        rows.column_names.index(column), column, pa.array(found.values(), pa.string()).take(at)
+    )

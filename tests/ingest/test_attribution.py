@@ -1,0 +1,55 @@
+import pytest
+
+from conv_assets.errors import InputError
+from conv_assets.ingest.attribution import UNEXPOSED, UNKNOWN
+
+HEAD = "user_id,timestamp,event,campaign_id,advertiser_id,conversion_id\n"
+ADS = """\
+clicker,2025-03-01,click,a,acme,
+clicker,2025-03-09,view,b,acme,
+clicker,2025-03-09,click,other,rival,
+clicker,2025-03-11,click,b,acme,
+viewer,2025-03-08,view,a,acme,
+viewer,2025-03-09,view,b,acme,
+stale,2025-01-01,click,a,acme,
+stale,2025-03-09,view,b,acme,
+old,2025-01-01,view,a,acme,
+"""
+
+
+def conversions(data):
+    rows = data.rows("ad_events", "user_id", "campaign_id", "event")
+    return {user: campaign for user, campaign, event in rows if event == "conversion"}
+
+
+def test_last_click_then_last_view_of_the_same_advertiser(data):
+    users = dict.fromkeys(["clicker", "viewer", "stale", "old", "organic"], "acme") | {
+        "x": "rival",
+        "y": "who",
+    }
+    data.put("ad_events/ads.csv", HEAD + ADS)
+    data.put(
+        "ad_events/sales.csv", HEAD + "".join(f"{u},2025-03-10,conversion,,{a},\n" for u, a in users.items())
+    )
+    expected = {"clicker": "a", "viewer": "b", "stale": "b", "old": "a", "x": "other"}
+    assert conversions(data) == expected
+    assert data.ingest("ad_events").meta["dropped"] == {UNEXPOSED: 1, UNKNOWN: 1}
+    data.put("ad_events/late.csv", HEAD + "viewer,2025-02-20,click,a,acme,\n")
+    assert conversions(data) == expected | {"viewer": "a"}
+    data.put("campaigns.csv", "campaign_id,post_click_days\na,2\n")
+    assert conversions(data) == expected | {"clicker": "b"}
+
+
+def test_a_tag_needs_a_campaign_that_claims_it(data):
+    data.put("ad_events.csv", HEAD + ADS + "clicker,2025-03-10,conversion,,,signup\n")
+    with pytest.raises(InputError, match=r"ad_events\.csv.*conversion_id of the table campaigns"):
+        data.ingest("ad_events")
+    data.put("campaigns.csv", "campaign_id,conversion_id\nb,sale; signup\n")
+    assert conversions(data) == {"clicker": "b"}
+
+
+@pytest.mark.parametrize("link", ["", "x,2025-03-01,conversion,a,,sale\nx,2025-03-01,view,other,rival,\n"])
+def test_a_tag_is_placed_by_other_conversions_or_a_single_advertiser(data, link):
+    ads = "".join(line for line in ADS.splitlines(keepends=True) if "acme" in line)
+    data.put("ad_events.csv", HEAD + ads + link + "clicker,2025-03-10,conversion,,,sale\n")
+    assert conversions(data)["clicker"] == "a"
