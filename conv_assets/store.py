@@ -106,9 +106,9 @@ class Folder:
         with self.open(name, "wb") as file:
             np.savez(file, allow_pickle=False, **arrays)
 
-    def read_arrays(self, name: str) -> dict[str, np.ndarray]:
-        with self.open(name) as file:
-            return dict(np.load(file, allow_pickle=False))
+    def read_arrays(self, name: str, only: list[str] | None = None) -> dict[str, np.ndarray]:
+        with self.open(name) as file, np.load(file, allow_pickle=False) as arrays:
+            return {key: arrays[key] for key in only or arrays.files}
 
 
 @dataclass(frozen=True)
@@ -120,6 +120,10 @@ class Artifact:
     folder: Folder
     built_from: dict[str, str] = field(default_factory=dict)
     meta: dict[str, Any] = field(default_factory=dict)
+
+
+def _identity(name: str, built_from: dict[str, str], params: object) -> str:
+    return fingerprint([name, __version__, built_from, params])
 
 
 @dataclass(frozen=True)
@@ -150,6 +154,14 @@ class Store:
             )
         return artifact
 
+    def matching(
+        self, name: str, *, inputs: Iterable[Artifact] = (), params: object = None
+    ) -> Artifact | None:
+        """The stored artifact, if `build` would keep it."""
+        current = self.find(name)
+        wanted = _identity(name, {source.name: source.id for source in inputs}, params)
+        return current if current is not None and current.id == wanted else None
+
     def build(
         self,
         name: str,
@@ -164,7 +176,7 @@ class Store:
         must be in `inputs` or `params`; settings models may be passed as they are.
         """
         built_from = {source.name: source.id for source in inputs}
-        wanted = fingerprint([name, __version__, built_from, params])
+        wanted = _identity(name, built_from, params)
         current = self.find(name)
         if current is not None and current.id == wanted:
             return current

@@ -2,15 +2,16 @@
 
 import tomllib
 from pathlib import Path
+from typing import Any
 
-from pydantic import ValidationError
+from pydantic import ValidationError, model_validator
 
 from conv_assets.errors import InputError
 from conv_assets.settings.audience import AudienceSettings
 from conv_assets.settings.crawl import CrawlSettings
 from conv_assets.settings.features import FeatureSettings
 from conv_assets.settings.ingest import IngestSettings
-from conv_assets.settings.models import ModelSettings
+from conv_assets.settings.models import PRESETS, ModelSettings
 from conv_assets.settings.operations import ComputeSettings
 from conv_assets.settings.response import ResponseSettings
 from conv_assets.settings.section import Section
@@ -26,6 +27,14 @@ class Settings(Section):
     audience: AudienceSettings = AudienceSettings()
     response: ResponseSettings = ResponseSettings()
     compute: ComputeSettings = ComputeSettings()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _apply_preset(cls, given: dict[str, Any]) -> dict[str, Any]:
+        models = given.get("models")
+        preset = PRESETS.get(str(models.get("preset")), {}) if isinstance(models, dict) else {}
+        plain = {name: keys for name, keys in preset.items() if isinstance(given.get(name, {}), dict)}
+        return given | {name: keys | given.get(name, {}) for name, keys in plain.items()}
 
 
 def describe_faults(error: ValidationError) -> str:

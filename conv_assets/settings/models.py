@@ -1,7 +1,43 @@
 """Which models are trained, and how."""
 
+from typing import Any, Literal
+
+from pydantic import Field
+
 from conv_assets.settings.section import Section
+
+Extra = Literal["history", "summary", "latent", "match"]
+Algorithm = Literal["logistic", "squared_hinge", "hinge", "l1_logistic", "naive_bayes"]
+
+PRESETS: dict[str, dict[str, dict[str, Any]]] = {
+    "paper": {
+        "features": {"creative_weighting": "equal"},
+        "models": {
+            "weighting": "binary",
+            "extras": [],
+            "loss": "squared_hinge",
+            "scales": "single",
+            "filter": "kl",
+            "serve": "global_local",
+        },
+    }
+}
+"""Other defaults, by the name in `models.preset`. Keys that the user sets still win."""
 
 
 class ModelSettings(Section):
     """`[models]`"""
+
+    preset: Literal["default", "paper"] = "default"
+    weighting: Literal["frequency", "intensity", "binary"] = "frequency"
+    extras: tuple[Extra, ...] = ("history", "summary", "latent", "match")
+    local_algorithms: tuple[Algorithm, ...] = Field(
+        default=("logistic", "squared_hinge", "hinge", "l1_logistic", "naive_bayes"), min_length=1
+    )
+    loss: Literal["logistic", "squared_hinge"] = "logistic"
+    penalty: Literal["l2", "l1"] = "l2"
+    scales: Literal["separate", "single"] = "separate"
+    fit: Literal["joint", "offset"] = "joint"
+    filter: Literal["deviance", "kl"] = "deviance"
+    filter_features: int = Field(default=3000, ge=0)
+    serve: Literal["auto", "local", "merge", "interaction", "global_local"] = "auto"

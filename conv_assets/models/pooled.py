@@ -1,0 +1,145 @@
+"""What campaigns share, learned once per fold and once on all data; and one campaign's own part on top."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import product
+
+import numpy as np
+
+from conv_assets.engine import SERIAL, Engine
+from conv_assets.models.design import Design, Rows
+from conv_assets.models.family import OWN, Family, Scales
+from conv_assets.models.folds import FITS, FOLDS, Split, inner_folds
+from conv_assets.models.local import best_constant
+from conv_assets.models.objective import Objective
+from conv_assets.models.prior import GlobalPart
+from conv_assets.models.tuning import Sample, tune
+from conv_assets.progress import tracked
+
+LEFT_OUT_GROUPS = 20
+_CHECK_TOLERANCE = 1e-5
+_OWN_GRID = np.log(4) * np.arange(-4, 4)
+
+
+@dataclass(frozen=True)
+class PooledFit:
+    """One model, as one fit learned it."""
+
+    part: GlobalPart
+    scales: Scales
+    inner_auc: np.ndarray
+    """For each campaign, the AUC that tuning saw."""
+
+
+def _sample(load: Callable[[int], Rows], splits: list[Split], fit: int) -> Sample:
+    chosen = [Sample.rows_of(split, fit) for split in splits]
+    return Sample.of(fit, [(load(c).take(rows), splits[c].take(rows)) for c, rows in enumerate(chosen)])
+
+
+def _refits(
+    family: Family, model: str, sample: Sample, scales: Scales, masks: Iterable[np.ndarray]
+) -> list[GlobalPart]:
+    objectives = (family.objective(model, sample.design, scales, rows) for rows in masks)
+    return [each.global_part(family.solve(each, tolerance=_CHECK_TOLERANCE).theta) for each in objectives]
+
+
+def _without_campaigns(
+    family: Family, model: str, groups: np.ndarray, sample: Sample, scales: Scales
+) -> list[GlobalPart]:
+    masks = (groups[sample.design.row_campaign] != group for group in range(groups.max() + 1))
+    return _refits(family, model, sample, scales, masks)
+
+
+def _before(family: Family, model: str, day: int, sample: Sample, scales: Scales) -> GlobalPart:
+    early = np.concatenate([split.known_days < day for split in sample.splits])
+    return _refits(family, model, sample, scales, [early])[0]
+
+
+@dataclass(frozen=True)
+class Pool:
+    """The campaigns that share their data. `load` gives a campaign's rows by its position."""
+
+    family: Family
+    load: Callable[[int], Rows]
+    splits: list[Split]
+    engine: Engine = SERIAL
+
+    @cached_property
+    def _samples(self) -> list[Sample]:
+        return list(self.engine.keep(partial(_sample, self.load, self.splits), range(FOLDS)))
+
+    def fit(
+        self, models: list[str], start: Callable[[str, int, Objective], np.ndarray | None] | None = None
+    ) -> dict[str, list[PooledFit]]:
+        """Each model's four fits. The final one takes the mean of the scales that the folds chose."""
+        tasks = list(product(reversed(models), range(FOLDS)))
+        results = self.engine.map(
+            partial(tune, self.family),
+            [model for model, _ in tasks],
+            [self._samples[fit] for _, fit in tasks],
+        )
+        tuned = dict(zip(tasks, tracked(results, len(tasks), "Tuning pooled models"), strict=True))
+        for model in models:
+            scales, aucs = zip(*(tuned[model, fit] for fit in range(FOLDS)), strict=True)
+            tuned[model, FOLDS] = Scales.mean(list(scales)), np.mean(aucs, axis=0)
+        design = Design(self.load, [len(split.labels) for split in self.splits], self.engine)
+        fits: dict[str, list[PooledFit]] = {model: [] for model in models}
+        for model, fit in tracked(product(models, FITS), len(models) * len(FITS), "Fitting pooled models"):
+            training = np.concatenate([split.training(fit) for split in self.splits])
+            objective = self.family.objective(model, design, tuned[model, fit][0], training)
+            theta = self.family.solve(objective, start(model, fit, objective) if start else None).theta
+            fits[model].append(PooledFit(objective.global_part(theta), *tuned[model, fit]))
+        return fits
+
+    @property
+    def left_out_groups(self) -> np.ndarray:
+        """Each campaign alone, until there are too many."""
+        return np.arange(len(self.splits)) % LEFT_OUT_GROUPS
+
+    def without_campaigns(self, model: str, fits: list[PooledFit]) -> list[list[GlobalPart]]:
+        """For each fold and each of `left_out_groups`, the global part learned without both."""
+        refit = partial(_without_campaigns, self.family, model, self.left_out_groups)
+        return list(self.engine.map(refit, self._samples, [fit.scales for fit in fits[:FOLDS]]))
+
+    def before(self, model: str, fits: list[PooledFit], day: int) -> list[GlobalPart]:
+        """For each fold, the global part learned from what was known of the other folds before `day`."""
+        refit = partial(_before, self.family, model, day)
+        return list(self.engine.map(refit, self._samples, [fit.scales for fit in fits[:FOLDS]]))
+
+
+class OwnPart:
+    """β_c for one campaign, with the global part held fixed as an offset.
+
+    At the joint optimum each β_c solves this very problem, which is what lets one campaign be refitted alone.
+    """
+
+    def __init__(self, family: Family, rows: Rows, split: Split) -> None:
+        self.family = replace(family, metadata=np.zeros((1, 0)))
+        self.rows, self.split, self.design = rows, split, Design.of([rows])
+
+    def fit(self, global_weights: np.ndarray, own_scale: np.ndarray, training: np.ndarray) -> np.ndarray:
+        """`own_scale` is β_c's log variance in each group of features."""
+        by_group = np.full((3, len(own_scale)), -np.inf)
+        by_group[OWN] = own_scale
+        prior = self.family.prior("global_local", Scales(by_group, np.zeros(1)), np.zeros(0, np.int64))
+        objective = Objective(
+            self.design, prior, training, self.family.loss, self.rows.scores(global_weights)
+        )
+        return objective.own_weights(self.family.solve(objective).theta, 0)
+
+    def tune(self, global_weights: np.ndarray, own_scale: np.ndarray, fit: int) -> tuple[float, float]:
+        """The shift of `own_scale` that does best between the fit's training folds, and its AUC there."""
+        usable, aucs = self.split.training(fit), np.zeros(len(_OWN_GRID))
+        for a, b in inner_folds(fit):
+            training, pairs = (
+                usable & (self.split.folds == a),
+                self.split.pairs(usable & (self.split.folds == b)),
+            )
+            owns = (self.fit(global_weights, own_scale + shift, training) for shift in _OWN_GRID)
+            aucs += (
+                np.nan_to_num([pairs.auc(self.rows.scores(global_weights + own)) for own in owns], nan=0.5)
+                / 2
+            )
+        best = best_constant(aucs)
+        return _OWN_GRID[best], aucs[best]

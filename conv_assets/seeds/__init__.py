@@ -1,0 +1,1 @@
+"""From ad events to labelled examples: attribution, delays, anchors, sampling and folds."""

@@ -1,0 +1,98 @@
+"""How long conversions take: the one measurement that seed sets and the conversion-rate model share."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from conv_assets import tables
+from conv_assets.project import Project
+from conv_assets.roster import read_roster
+from conv_assets.seeds.attribution import DAY, attribute
+from conv_assets.store import Artifact, Folder
+
+NAME = "conversion_delays"
+HOURS = np.concatenate([[0], 24 * 2.0 ** (np.arange(-42, 36) / 4)])
+"""Where the curves are measured: at once, then from a minute to over a year."""
+_BORROWED_CONVERSIONS = 10
+
+
+def delay_curve(delays: np.ndarray, observable: np.ndarray) -> np.ndarray:
+    """The share of conversions that come within each of `HOURS`.
+
+    Recent exposures can only show short delays, at most `observable`. Lynden-Bell's product-limit estimate
+    corrects for that. Its risk sets are floored at √n, since a tiny one would swing the whole curve.
+    """
+    cells, last = np.searchsorted(HOURS[:-1], delays), np.searchsorted(HOURS[:-1], observable)
+    counts = np.bincount(cells, minlength=len(HOURS))
+    closed = np.bincount(last, minlength=len(HOURS))
+    at_risk = np.cumsum(counts) - np.cumsum(closed) + closed
+    floor = np.minimum(np.cumsum(counts), np.sqrt(len(delays)))
+    earlier = 1 - counts / np.maximum(np.maximum(at_risk, floor), 1)
+    return np.append(np.cumprod(earlier[:0:-1])[::-1], 1.0)
+
+
+@dataclass(frozen=True)
+class Delays:
+    """Curves by campaign id (None for all campaigns) and by what came before: "click", or "any" exposure."""
+
+    artifact: Artifact
+    curves: dict[tuple[str | None, str], np.ndarray]
+
+    @staticmethod
+    def open(project: Project) -> "Delays":
+        artifact = project.store.get(NAME)
+        rows = artifact.folder.read_table(tables.ROWS).to_pylist()
+        return Delays(artifact, {(row["campaign_id"], row["after"]): np.array(row["shares"]) for row in rows})
+
+    @property
+    def horizon(self) -> float:
+        """When the log ends, in seconds since 1970: the as-of day, or earlier if the feed lags."""
+        return self.artifact.meta["horizon"]
+
+    def curve(self, campaign_id: str | None, after: str = "any") -> np.ndarray:
+        return self.curves.get((campaign_id, after), self.curves[None, after])
+
+    def hours_until(self, share: float, campaign_id: str | None, after: str = "any") -> float:
+        return _hours_until(share, self.curve(campaign_id, after))
+
+
+def _hours_until(share: float, curve: np.ndarray) -> float:
+    return float(HOURS[np.argmax(curve >= share)])
+
+
+def _curves(conversions: pd.DataFrame, after: str) -> list[dict[str, Any]]:
+    """A campaign with few conversions leans on the curve of all campaigns."""
+
+    def row(campaign_id: object, count: int, shares: np.ndarray) -> dict[str, Any]:
+        hours = {f"hours_to_{percent}_percent": _hours_until(percent / 100, shares) for percent in (50, 90)}
+        return {"campaign_id": campaign_id, "after": after, "conversions": count, **hours, "shares": shares}
+
+    overall = delay_curve(conversions["delay"].to_numpy(), conversions["observable"].to_numpy())
+    rows = [row(None, len(conversions), overall)]
+    for campaign_id, own in conversions.groupby("campaign_id"):
+        trust = len(own) / (len(own) + _BORROWED_CONVERSIONS)
+        shares = delay_curve(own["delay"].to_numpy(), own["observable"].to_numpy())
+        rows.append(row(campaign_id, len(own), overall + trust * (shares - overall)))
+    return rows
+
+
+def build_conversion_delays(project: Project) -> Artifact:
+    """From the first conversion that follows each exposure of the training window."""
+    roster = read_roster(project)
+
+    def write(folder: Folder) -> dict[str, Any]:
+        with project.sql() as sql:
+            attribute(sql, project, roster, list(roster.campaigns.values()))
+            horizon = DAY * (sql.sql("SELECT max(t) FROM events").fetchall()[0][0] // DAY + 1)
+            conversions = sql.sql(f"""
+                SELECT campaign_id, after, (min(t) - exposed) / 3600 AS delay, ({horizon} - exposed) / 3600 AS observable
+                FROM conversions JOIN rules USING (campaign_id) WHERE exposed >= start
+                GROUP BY campaign_id, user_id, after, exposed
+            """).df()
+        rows = _curves(conversions, "any") + _curves(conversions[conversions["after"] == "click"], "click")
+        folder.write_table(tables.ROWS, pd.DataFrame(rows))
+        return {"rows": len(rows), "conversions": len(conversions), "horizon": horizon}
+
+    return project.store.build(NAME, write, inputs=[roster.artifact], params=project.settings.seeds)

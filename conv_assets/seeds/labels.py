@@ -1,0 +1,117 @@
+"""Who is an example for a campaign, on which anchor day, and with which label.
+
+Both classes get their anchor days by one rule. Otherwise any word that belongs to certain days would tell them
+apart, and so would the pages that surround a conversion.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from conv_assets import tables
+from conv_assets.keys import uniform
+from conv_assets.project import Project
+from conv_assets.roster import Campaign, Roster
+from conv_assets.seeds.attribution import DAY, attribute
+from conv_assets.seeds.delays import Delays
+
+_SHARE_WAITED_FOR = 0.9
+_CHECKOUT_SECONDS = 3 * 3600
+"""A lookalike anchor steps back this far, lest a checkout that straddles midnight enter the profile."""
+COLUMNS = ["user_id", "day", "label", "known_day"]
+
+
+@dataclass(frozen=True)
+class Labelled:
+    examples: pd.DataFrame
+    """With `COLUMNS`."""
+    all_negatives: int
+    """Before sampling."""
+    waiting_days: float
+    converters: pd.DataFrame | None = None
+    """Set instead of the examples when the campaign has no exposures: user_id, t of the first conversion."""
+
+
+def label_exposures(
+    project: Project, roster: Roster, delays: Delays, campaigns: list[Campaign]
+) -> list[Labelled]:
+    """Users exposed in the window, anchored at their first exposure in it.
+
+    Left out, whatever their label: opt-outs, users who had converted already, and those exposed too recently.
+    """
+    settings = [campaign.settings(project.settings.seeds) for campaign in campaigns]
+    waits = [
+        delays.hours_until(_SHARE_WAITED_FOR, campaign.id) / 24
+        if each.waiting_days is None
+        else each.waiting_days
+        for campaign, each in zip(campaigns, settings, strict=True)
+    ]
+    limits = {
+        "campaign_id": [campaign.id for campaign in campaigns],
+        "latest": [delays.horizon - wait * DAY for wait in waits],
+        "max_negatives": [each.max_negatives for each in settings],
+    }
+    with project.sql() as sql:
+        attribute(sql, project, roster, campaigns)
+        sql.register("limits", pd.DataFrame(limits))
+        tables.scan(sql, "opt_outs", [project.store.get("opt_outs")])
+        sql.execute("""
+            CREATE TABLE firsts AS
+            SELECT campaign_id, user_id, min(t) AS t, min(t) FILTER (exposed >= start) AS credited
+            FROM conversions JOIN rules USING (campaign_id) ANTI JOIN opt_outs USING (user_id) GROUP BY ALL
+        """)
+        examples = sql.sql(f"""
+            WITH anchors AS (
+                SELECT campaign_id, user_id, min(t) AS anchor FROM events JOIN rules USING (campaign_id)
+                ANTI JOIN opt_outs USING (user_id) WHERE event <> 'conversion' AND t >= start GROUP BY ALL
+            )
+            SELECT campaign_id, user_id, floor(anchor / {DAY})::INT AS day, credited IS NOT NULL AS label,
+                floor(coalesce(credited, anchor) / {DAY})::INT AS known_day,
+                count(*) OVER (PARTITION BY campaign_id, label) AS class_size
+            FROM anchors JOIN limits USING (campaign_id) LEFT JOIN firsts USING (campaign_id, user_id)
+            WHERE anchor <= latest AND (t IS NULL OR t >= anchor)
+            QUALIFY label OR max_negatives >= row_number() OVER (
+                PARTITION BY campaign_id, label ORDER BY hash(campaign_id || user_id), user_id
+            )
+        """).df()
+        unexposed = sql.sql("""
+            SELECT campaign_id, user_id, t FROM firsts
+            ANTI JOIN (SELECT DISTINCT campaign_id FROM events WHERE event <> 'conversion') USING (campaign_id)
+        """).df()
+    by_campaign, converters = (
+        dict(list(examples.groupby("campaign_id"))),
+        dict(list(unexposed.groupby("campaign_id"))),
+    )
+    results = []
+    for campaign, wait in zip(campaigns, waits, strict=True):
+        own = by_campaign.get(campaign.id, examples[:0])
+        negatives = int(own.loc[~own["label"], "class_size"].to_numpy().max(initial=0))
+        results.append(Labelled(own[COLUMNS], negatives, wait, converters.get(campaign.id)))
+    return results
+
+
+def label_lookalikes(
+    campaign_id: str, converters: pd.DataFrame, first_days: pd.Series, start: int, max_negatives: int
+) -> Labelled:
+    """Converters at their first conversion, and other users on days drawn from the converters'.
+
+    `first_days` has each eligible user's first day of activity, by id. In both classes a user counts only if
+    known before the anchor day; else an empty profile would give converters away.
+    """
+    days = ((converters["t"] - _CHECKOUT_SECONDS) // DAY).astype(int)
+    positives = converters.assign(day=days, label=True, known_day=(converters["t"] // DAY).astype(int))
+    known = first_days.reindex(positives["user_id"]).to_numpy() < positives["day"]
+    positives = positives.loc[known & (positives["known_day"] >= start), COLUMNS]
+    if positives.empty:
+        return Labelled(positives, 0, 0.0)
+    others = first_days[~first_days.index.isin(converters["user_id"])]
+    anchors, counts = np.unique(positives["day"], return_counts=True)
+    # Early days lose more draws to users not yet known, so they get more.
+    known_share = np.searchsorted(np.sort(others.to_numpy()), anchors) / max(len(others), 1)
+    edges = np.cumsum(counts / np.maximum(known_share, 0.25))
+    drawn = anchors[np.searchsorted(edges / edges[-1], uniform(others.index, f"anchor {campaign_id}"))]
+    negatives = pd.DataFrame({"user_id": others.index, "day": drawn, "label": False, "known_day": drawn})
+    negatives = negatives[others.to_numpy() < drawn]
+    kept = np.argsort(uniform(negatives["user_id"], f"sample {campaign_id}"))[:max_negatives]
+    return Labelled(pd.concat([positives, negatives.iloc[kept]]), len(others), 0.0)
