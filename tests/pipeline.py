@@ -1,0 +1,36 @@
+"""The stages called in order, without Dagster."""
+
+from conv_assets import tables
+from conv_assets.crawl import build_landing_pages
+from conv_assets.evaluation.campaign import build_evaluations
+from conv_assets.features.campaigns import build_campaign_vectors
+from conv_assets.features.profiles import build_user_profiles
+from conv_assets.ingest import ingest_table
+from conv_assets.roster import build_roster, read_roster
+from conv_assets.seeds.delays import build_conversion_delays
+from conv_assets.seeds.seed_set import build_seed_sets
+from conv_assets.training.campaign_models import MODELS, build_local_models, build_pooled_models
+from conv_assets.training.pooled_fit import build_pooled_fit
+
+
+def prepare(project, as_of=None):
+    """Up to the seed sets. Returns the active campaigns."""
+    for name in tables.SCHEMAS:
+        ingest_table(project, name)
+    build_roster(project, as_of)
+    for build in (build_landing_pages, build_campaign_vectors, build_user_profiles, build_conversion_delays):
+        build(project)
+    campaigns = read_roster(project).active
+    build_seed_sets(project, campaigns)
+    return campaigns
+
+
+def train(project, as_of=None):
+    """Up to the evaluations. Returns the active campaigns."""
+    campaigns = prepare(project, as_of)
+    build_local_models(project, campaigns)
+    build_pooled_fit(project)
+    for model in MODELS[1:]:
+        build_pooled_models(project, model, campaigns)
+    build_evaluations(project, campaigns)
+    return campaigns
