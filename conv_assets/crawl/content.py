@@ -3,11 +3,13 @@
 import re
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import islice
 
 from bs4 import BeautifulSoup, NavigableString, Tag
 
+# Not `head`: where a page omits `<body>`, the parser leaves elements such as `main` in the head.
 _NEVER_TEXT = re.compile(
-    "head|title|script|style|noscript|template|svg|canvas|iframe|video|audio|select|textarea|button|label|rt"
+    "title|script|style|noscript|template|svg|canvas|iframe|video|audio|select|textarea|button|label|rt"
 )
 _INLINE = re.compile(
     "a|abbr|b|bdi|cite|code|del|em|font|i|ins|mark|q|ruby|s|small|span|strong|su[bp]|time|u|wbr"
@@ -31,7 +33,7 @@ _FURNITURE_NAMES = re.compile(
 )
 _CONSENT_NAMES = re.compile(
     r"consent|gdpr|onetrust|didomi|usercentrics|cookie ?bot|\bcmp ?(box|wrapper)|\btruste\b|\bcc (window|banner)"
-    r"|cookies? ?(banner|bar|notice|notif|law|polic|pop|warn|alert|message|msg|dialog|wall|info)"
+    r"|cookies? ?(banner|bar|notice|notif|law|polic|pop|warn|alert|message|dialog|wall|info)"
 )
 _CONSENT_WORDS = re.compile(r"consent|priva|a[ck][cz]?ept|agree|polic|datenschutz", re.I)
 _ABOUT_COOKIES = re.compile(
@@ -78,7 +80,7 @@ class _Layout:
         return self._sizes[id(tag)] / self._total
 
     def is_central(self, tag: Tag) -> bool:
-        return id(tag) in self._central or tag.name in ("html", "body")
+        return id(tag) in self._central or tag.name in ("html", "head", "body")
 
 
 def _names(tag: Tag) -> str:
@@ -94,7 +96,10 @@ def _is_furniture(tag: Tag, names: str, layout: _Layout) -> bool:
         return not (layout.is_central(tag) and layout.share(tag) > 0.5)
     if layout.is_central(tag):
         return False
-    return bool(_CONSENT_NAMES.search(names) or ("cookie" in names and _CONSENT_WORDS.search(tag.get_text())))
+    opening = islice(tag.descendants, 50) if "cookie" in names else ()
+    return bool(_CONSENT_NAMES.search(names)) or any(
+        isinstance(node, str) and _CONSENT_WORDS.search(node) for node in opening
+    )
 
 
 def _is_doubtful(tag: Tag, names: str, in_main: bool, layout: _Layout) -> bool:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 
-from bs4 import BeautifulSoup
+from bs4 import BeautifulSoup, Tag
 from w3lib.encoding import html_to_unicode
 
 from conv_assets.crawl.content import main_text
@@ -17,6 +17,7 @@ from conv_assets.crawl.page import OK, Page
 
 MAX_TEXT_CHARACTERS = 50_000
 _MAX_TAGS = 200_000
+_MAX_DEPTH = 1500
 _MAX_REFRESH_SECONDS = 10
 _SHORT = 600
 _REFRESH = re.compile(r"\s*(\d{1,9})[\d.]*\s*[;,]\s*(?:url\s*=\s*)?[\"']?([^\"']+)", re.I)
@@ -47,9 +48,18 @@ _ASKS_FOR_SCRIPTS = re.compile(
 )
 
 
+class _Soup(BeautifulSoup):
+    """Refuses extreme nesting, on which parsing takes quadratic time."""
+
+    def handle_starttag(self, *args: Any, **options: Any) -> Tag | None:
+        if len(self.tagStack) > _MAX_DEPTH:
+            raise RecursionError
+        return super().handle_starttag(*args, **options)
+
+
 def _plain(text: str) -> str:
     """Shops put markup and entities in their product data, and JSON can spell half a character."""
-    text = re.sub(r"<[^<>]*>|[\x00-\x1f\ud800-\udfff]", " ", html.unescape(text))
+    text = re.sub(r"<[^<>]*>|[\x00-\x1f\ud800-\udfff]", " ", html.unescape(re.sub(r"&#\d{9,}", "", text)))
     return " ".join(text.split())
 
 
@@ -120,8 +130,11 @@ def read_html(content: bytes, content_type: str | None = None, refresh: str = ""
         return Page("not_html")
     if markup.count("<") > _MAX_TAGS:
         return Page("too_large")
-    # With a doctype in front, BeautifulSoup does not take a page for XML, a file name or a URL.
-    soup = BeautifulSoup(f"<!doctype html>{markup}", "lxml")
+    try:
+        # With a doctype in front, BeautifulSoup does not take a page for XML, a file name or a URL.
+        soup = _Soup(f"<!doctype html>{markup}", "lxml")
+    except RecursionError:
+        return Page("too_large")
     meta = {
         str(tag.get("name") or tag.get("property") or tag.get("http-equiv")).lower(): str(
             tag.get("content", "")

@@ -25,7 +25,7 @@ _SCHEME = re.compile(r"([a-z][a-z0-9+-]+):(?!\d+([/?#]|$))", re.I)
 
 
 def tidy(typed: str) -> str:
-    """Without what spreadsheets, mail and ad tags put around a URL, or the encoding that fits it in another."""
+    """Without what spreadsheets, mail and ad tags put around a URL, and not percent-encoded whole."""
     text = re.sub(r"[\t\r\n\u200b\ufeff]", "", typed).strip().strip("\"'<>“”").strip()
     text = _LEADING_MACROS.sub("", text.replace("&amp;", "&"))
     while re.match(r"https?(%(25)*3a|:%(25)*2f)", text, re.I):
@@ -68,7 +68,7 @@ def _standard(url: str) -> str:
 
 def _quoted(url: str) -> str:
     request = PreparedRequest()
-    request.prepare_url(url, None)
+    request.prepare_url(re.sub("(?i)%2e", ".", url), None)
     return request.url or ""
 
 

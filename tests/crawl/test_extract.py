@@ -85,10 +85,12 @@ def test_product_microdata():
         (f"<div id=root></div>{ld({'@type': 'Product', 'name': 'Boots'})}", "ok"),
         ("<title>Just a moment...</title><p>This takes a few seconds.</p>", "bot_check"),
         ("<h1>shop.example</h1><p>This domain is for sale!</p>", "parked_domain"),
+        (f"<title>No body tag</title><main><p>{STORY}</p></main>", "ok"),
         ("", "empty"),
         ("<title>Acme</title><img src=a.png>", "empty"),
         ("%PDF-1.7", "not_html"),
-        pytest.param("<div>" * 5000 + STORY, "ok", id="deep"),
+        pytest.param("<div>" * 1200 + STORY, "ok", id="deep"),
+        pytest.param("<div>" * 5000 + STORY, "too_large", id="too deep"),
         pytest.param("<i>" * 300_000, "too_large", id="many tags"),
     ],
 )

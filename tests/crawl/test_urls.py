@@ -94,7 +94,7 @@ def test_other_scripts_and_spaces():
         ("https://ad%2Edoubleclick。net/x", "tracker_without_target"),
         ("https://shop.example@ib.adnxs.com/x", "tracker_without_target"),
         ("https://www.google.de/aclk?sa=l&adurl=", "tracker_without_target"),
-        ("https://ads.example/x/../%70cs/click?xai=1", "tracker_without_target"),
+        ("https://ads.example/x/%2e%2e/%70cs/click?xai=1", "tracker_without_target"),
         ("https://ads.example/go?adurl=%%DEST_URL%%", "tracker_without_target"),
         ("https://ads.example/t?id=1&adurl=", "tracker_without_target"),
         ("https://cat.da.us.criteo.com/delivery/ck.php", "tracker_without_target"),
