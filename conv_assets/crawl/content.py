@@ -32,7 +32,8 @@ _FURNITURE_NAMES = re.compile(
     r"|reviews?|comments?|disclaimer|(site|page|global|top) (header|bar))\b"
 )
 _CONSENT_NAMES = re.compile(
-    r"consent|gdpr|onetrust|didomi|usercentrics|cookie ?bot|\bcmp ?(box|wrapper)|\btruste\b|\bcc (window|banner)"
+    r"consent|gdpr|onetrust|didomi|usercentrics|cookie ?bot|\bcmp ?(box|wrapper)|\btruste\b"
+    r"|\bcc (window|banner)"
     r"|cookies? ?(banner|bar|notice|notif|law|polic|pop|warn|alert|message|dialog|wall|info)"
 )
 _CONSENT_WORDS = re.compile(r"consent|priva|a[ck][cz]?ept|agree|polic|datenschutz", re.I)

@@ -1,6 +1,7 @@
 """Click trackers, recognised and unwrapped from the URL alone: requesting one would record a click."""
 
 import re
+from functools import lru_cache
 from urllib.parse import unquote, urlsplit
 
 # Each with its subdomains.
@@ -34,19 +35,17 @@ _LIKELY_TARGET = re.compile(
 )
 
 
-def _is_tracker(host: str, path: str, own_hosts: tuple[str, ...]) -> bool:
-    return (
-        f".{host}".endswith(tuple(f".{name}" for name in (*_HOSTS, *own_hosts)))
-        or host.removeprefix("www.").endswith(tuple(f".{name}" for name in _VENDORS))
-        or bool(_TRACKER_PATH.match(path))
-    )
+@lru_cache(maxsize=4096)
+def _is_tracker(host: str, own_hosts: tuple[str, ...]) -> bool:
+    listed = any(f".{host}".endswith(f".{name}") for name in (*_HOSTS, *own_hosts))
+    return listed or any(host.removeprefix("www.").endswith(f".{name}") for name in _VENDORS)
 
 
 def target_of(url: str, own_hosts: tuple[str, ...]) -> str | None:
     """What a tracker wraps, which is empty if it holds no target. None if `url` is no tracker."""
     parts = urlsplit(url)
     host = parts.hostname or ""
-    known = _is_tracker(host, unquote(parts.path), own_hosts)
+    known = _is_tracker(host, own_hosts) or bool(_TRACKER_PATH.match(unquote(parts.path)))
     likely = known or bool(_REDIRECTOR.search(host + parts.path))
     patterns = {_SURE_TARGET: True, _LIKELY_TARGET: likely, _BARE_TARGET: known}
     starts = [

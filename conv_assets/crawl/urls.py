@@ -1,6 +1,7 @@
 """Landing URLs as people type them and ad servers decorate them, reduced to the page that they mean."""
 
 import re
+from functools import lru_cache
 from urllib.parse import unquote, urlsplit, urlunsplit
 
 from requests import PreparedRequest, RequestException
@@ -50,6 +51,11 @@ def _standard(url: str) -> str:
     if not found:
         raise Unusable("invalid_url")
     scheme, authority, path, query = found.groups()
+    return _origin(scheme, authority) + (path.replace("\\", "/") or "/") + query
+
+
+@lru_cache(maxsize=4096)
+def _origin(scheme: str, authority: str) -> str:
     if _MACRO.search(authority):
         raise Unusable("unfilled_macro")
     request = PreparedRequest()
@@ -63,9 +69,10 @@ def _standard(url: str) -> str:
         raise Unusable("invalid_url")
     host = f"[{host}]" if ":" in host else host
     suffix = "" if port in (None, {"http": 80, "https": 443}[parts.scheme]) else f":{port}"
-    return f"{parts.scheme}://{host}{suffix}" + (path.replace("\\", "/") or "/") + query
+    return f"{parts.scheme}://{host}{suffix}"
 
 
+@lru_cache(maxsize=4096)
 def _quoted(url: str) -> str:
     request = PreparedRequest()
     request.prepare_url(re.sub("(?i)%2e", ".", url), None)
@@ -79,7 +86,7 @@ def destination(url: str, tracker_hosts: tuple[str, ...] = ()) -> str:
     for _ in range(_MAX_NESTING):
         url = _standard(url)
         target = target_of(url, tracker_hosts)
-        if target is None:
+        if target is None and ("%" in url or "/." in url):
             target = target_of(_quoted(url), tracker_hosts)
         if target is None:
             return url

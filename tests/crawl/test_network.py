@@ -121,6 +121,20 @@ def test_https_checks_the_name_and_keeps_the_time_limit(serve, crawl, wire, tls)
     assert [row.status for row in rows] == ["ok", "tls_error", "timeout"]
 
 
+def test_https_through_a_proxy(serve, crawl, tls, monkeypatch):
+    proxy, tunnels = serve({"/": PAGE}), []
+
+    def tunnel(request):
+        tunnels.append(request.path)
+        request.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n")
+        with tls.wrap_socket(request.connection.dup(), server_side=True) as inner:
+            type(request)(inner, request.client_address, proxy)
+
+    monkeypatch.setattr(proxy.RequestHandlerClass, "do_CONNECT", tunnel, raising=False)
+    assert crawl("https://shop.example/", proxy=proxy.url)[0].text == "Hiking boots"
+    assert tunnels == ["shop.example:443"] * 2
+
+
 def test_a_url_without_a_scheme_falls_back_on_http(serve, crawl, wire, monkeypatch):
     site, connect = serve({"/": PAGE}), network._first_to_answer
     wire.names["shop.example"] = "127.0.0.1"
