@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from conv_assets.features import terms, urls
+from conv_assets.features import term_keys, urls
 from conv_assets.features.arrays import Lists, distinct, flags, integers, offsets_of, texts_of
 from conv_assets.features.taxonomy import Taxonomy
 from conv_assets.features.terms import Tokens
@@ -36,8 +36,8 @@ def tokenise(events: pa.Table, tokeniser: Tokeniser, taxonomy: Taxonomy) -> Toke
         lists, words = tokeniser.split(texts)
         if taxonomy.phrases and len(words):
             nodes, names = taxonomy.mentioned(lists, words)
-            tokens.add(terms.CATEGORY, rows, nodes.where(allowed(names)[nodes.values]), names)
-        if role == terms.URL:
+            tokens.add(term_keys.CATEGORY, rows, nodes.where(allowed(names)[nodes.values]), names)
+        if role == term_keys.URL:
             noise = flags(pc.is_in(words, texts_of(["", *urls.NOISE]))) | tokeniser.blocks(words)
             lists = lists.where(~noise[lists.values])
         tokens.add(role, rows, lists, words)
@@ -47,7 +47,7 @@ def tokenise(events: pa.Table, tokeniser: Tokeniser, taxonomy: Taxonomy) -> Toke
         positions, names = distinct(texts_of([name for group in expanded for name in group]))
         lists = Lists(offsets_of([len(group) for group in expanded]), positions)
         # A category may well be a long number.
-        keep = allowed(names) if role == terms.SITE else is_code(names)
+        keep = allowed(names) if role == term_keys.SITE else is_code(names)
         tokens.add(role, rows, lists.where(keep[positions]), names)
 
     def is_code(names: pa.Array) -> np.ndarray:
@@ -55,20 +55,20 @@ def tokenise(events: pa.Table, tokeniser: Tokeniser, taxonomy: Taxonomy) -> Toke
 
     rows, kinds = distinct(events["kind"])
     plain = texts_of([re.sub(r"[\s:_-]+", "_", kind.strip().lower()) for kind in kinds.to_pylist()])
-    tokens.add_single(terms.KIND, rows, plain, allowed(kinds))
-    add_words(terms.WORD, *distinct(events["text"]))
+    tokens.add_single(term_keys.KIND, rows, plain, allowed(kinds))
+    add_words(term_keys.WORD, *distinct(events["text"]))
 
     rows, addresses = distinct(events["url"])
     authorities, paths = urls.split_urls(addresses)
-    add_words(terms.URL, rows, paths)
+    add_words(term_keys.URL, rows, paths)
     host_rows, authorities = distinct(authorities)
     hosts = texts_of([urls.site(authority) for authority in authorities.to_pylist()])
-    add_names(terms.SITE, host_rows[rows], hosts, urls.domains)
-    add_words(terms.URL, host_rows[rows], pc.replace_substring_regex(hosts, r"(\.com?)?\.[^.]*$", ""))
+    add_names(term_keys.SITE, host_rows[rows], hosts, urls.domains)
+    add_words(term_keys.URL, host_rows[rows], pc.replace_substring_regex(hosts, r"(\.com?)?\.[^.]*$", ""))
 
-    add_names(terms.CATEGORY, *distinct(events["category"]), taxonomy.expand)
+    add_names(term_keys.CATEGORY, *distinct(events["category"]), taxonomy.expand)
     rows, items = distinct(events["item_id"])
-    tokens.add_single(terms.ITEM, rows, items, is_code(items))
+    tokens.add_single(term_keys.ITEM, rows, items, is_code(items))
     return tokens
 
 

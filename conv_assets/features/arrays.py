@@ -15,7 +15,9 @@ TEXT = pa.large_string()
 
 
 def offsets_of(sizes: ArrayLike) -> np.ndarray:
-    return np.concatenate([[0], np.cumsum(np.asarray(sizes), dtype=np.int64)])
+    offsets = np.zeros(np.size(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=offsets[1:], dtype=np.int64)
+    return offsets
 
 
 def run_offsets(*columns: np.ndarray) -> np.ndarray:
@@ -98,7 +100,15 @@ class Lists:
         return Lists(offsets_of(sizes), np.concatenate([part.values for part in parts]))
 
     def take(self, rows: np.ndarray) -> "Lists":
-        return Lists(*_take(self.offsets, self.values, rows.astype(np.int64, copy=False)))
+        return self.join(rows.reshape(-1, 1))
+
+    def join(self, rows: np.ndarray) -> "Lists":
+        """For each line of `rows`, the lists that it names, end to end."""
+        rows = np.ascontiguousarray(rows, np.int32)
+        offsets = _joined_offsets(self.offsets, rows)
+        joined = Lists(offsets, np.empty(offsets[-1], np.int32))
+        _join(self.offsets, self.values, rows, joined.values)
+        return joined
 
     def where(self, keep: np.ndarray) -> "Lists":
         """The same lists with only the values marked in `keep`."""
@@ -120,13 +130,19 @@ class Lists:
 
 
 @kernel
-def _take(offsets: np.ndarray, values: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    ends = np.zeros(len(rows) + 1, np.int64)
-    for k, row in enumerate(rows):
-        ends[k + 1] = ends[k] + offsets[row + 1] - offsets[row]
-    taken = np.empty(ends[-1], np.int32)
-    for k, row in enumerate(rows):
-        shift = offsets[row] - ends[k]
-        for at in range(ends[k], ends[k + 1]):
-            taken[np.uint64(at)] = values[np.uint64(at + shift)]
-    return ends, taken
+def _joined_offsets(offsets: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    ends, size = np.zeros(len(rows) + 1, np.int64), 0
+    for line in range(len(rows)):
+        for k in range(rows.shape[1]):
+            size += offsets[rows[line, k] + 1] - offsets[rows[line, k]]
+        ends[line + 1] = size
+    return ends
+
+
+@kernel
+def _join(offsets: np.ndarray, values: np.ndarray, rows: np.ndarray, target: np.ndarray) -> None:
+    size = 0
+    for row in rows.ravel():
+        for at in range(offsets[row], offsets[row + 1]):
+            target[np.uint64(size)] = values[np.uint64(at)]
+            size += 1

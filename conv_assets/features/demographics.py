@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from conv_assets.features import terms
+from conv_assets.features import term_keys
 from conv_assets.features.arrays import TEXT, distinct, texts_of
 from conv_assets.features.terms import Tokens
 from conv_assets.features.text import Tokeniser, holds_contact
@@ -46,7 +46,7 @@ def tokenise(described: pa.Table) -> Tokens:
     for column in described.column_names:
         if column.startswith("is_"):
             rows, names = distinct(described[column])
-            tokens.add_single(terms.DEMOGRAPHIC, rows, names, np.ones(len(names), bool))
+            tokens.add_single(term_keys.DEMOGRAPHIC, rows, names, np.ones(len(names), bool))
     return tokens
 
 

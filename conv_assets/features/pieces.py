@@ -65,7 +65,7 @@ def build_demographics(project: Project, users: Artifact) -> Artifact:
 
 
 def build_ads(project: Project, as_of: int, week: Artifact) -> Artifact:
-    """Campaigns are positions in `meta["campaigns"]`, where "" stands for none."""
+    """Campaigns are positions in `meta["campaigns"]`."""
     until = min(as_of, week.meta["last_day"] + 1)
 
     def write(folder: Folder) -> dict[str, Any]:
@@ -120,10 +120,10 @@ def _write_tokens(
     spans: list[tuple[int, int]] = []
     tallies, size = [], 0
     for span, rows in by_user(batches):
-        tokens, keys, texts = tokenise(rows).finish(len(rows))
         users = integers(rows["user"])
         order = np.argsort(users, kind="stable")
-        users, tokens = users[order], tokens.take(order)
+        users = users[order]
+        tokens, keys, texts = tokenise(rows).finish(order)
         repeated = np.ones(len(users), bool)
         repeated[run_offsets(users)[:-1]] = False
         part = {

@@ -19,6 +19,7 @@ from conv_assets.features.shards import Plan, read_shard, write_shard
 from conv_assets.features.snapshot import Snapshot
 from conv_assets.features.sorted_files import shard_of, user_hashes
 from conv_assets.features.taxonomy import Taxonomy, read_taxonomy
+from conv_assets.features.term_keys import index_keys
 from conv_assets.features.vocabulary import choose_features
 from conv_assets.progress import tracked
 from conv_assets.project import Project
@@ -36,8 +37,6 @@ def build_user_profiles(project: Project) -> Artifact:
     taxonomy = read_taxonomy(project.input, settings.taxonomy)
     campaigns = [c for c in roster.campaigns.values() if c.settings(project.settings.seeds).share_data]
     positions = {campaign.id: k for k, campaign in enumerate(campaigns)}
-    if len(campaigns) == len(roster.campaigns):
-        positions[""] = -1  # otherwise an event without a campaign may be that of one which does not share
 
     def write(folder: Folder) -> dict[str, Any]:
         token_pieces, ad_pieces = _build_pieces(project, taxonomy, roster.as_of)
@@ -50,7 +49,7 @@ def build_user_profiles(project: Project) -> Artifact:
             shards=size // SHARD_TOKENS + 1,
             token_pieces=token_pieces,
             ad_pieces=ad_pieces,
-            shortlist=terms.KeyIndex.of(integers(shortlist["key"])),
+            shortlist=index_keys(integers(shortlist["key"])),
             campaigns=positions,
             opt_outs=user_hashes(project.store.get("opt_outs").folder.read_table(tables.ROWS)["user_id"]),
             window_start=roster.as_of - settings.profile_days,

@@ -6,9 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from conv_assets.features import pieces, terms
+from conv_assets.features import pieces
 from conv_assets.features.arrays import TEXT, Lists, integers, kernel, offsets_of, run_offsets
 from conv_assets.features.sorted_files import read_span, span, write_sorted
+from conv_assets.features.term_keys import KeyIndex, find_terms
 from conv_assets.features.windows import ALWAYS, CLICK, VIEW, Ads, Days
 from conv_assets.store import Artifact, Folder
 
@@ -24,15 +25,15 @@ class Plan:
     shards: int
     token_pieces: list[Artifact]
     ad_pieces: list[Artifact]
-    shortlist: terms.KeyIndex
+    shortlist: KeyIndex
     campaigns: dict[str, int]
-    """The position of each campaign whose events count; -1 for events without a campaign."""
+    """The position of each campaign that shares its data."""
     opt_outs: np.ndarray
     window_start: int
 
     @property
     def terms(self) -> int:
-        return len(self.shortlist.keys) + 2 * (max(self.campaigns.values(), default=-1) + 1)
+        return len(self.shortlist.keys) + 2 * len(self.campaigns)
 
 
 def write_shard(plan: Plan, shard: int) -> tuple[int, np.ndarray]:
@@ -76,9 +77,8 @@ def _gather_days(plan: Plan, shard: int) -> tuple[Days, pa.ChunkedArray]:
     parts, found = [_EVENTS.empty_table()], []
     for piece in plan.token_pieces:
         for number, part in pieces.read_parts(piece, *span(shard, plan.shards)):
-            tokens = Lists.unpack(part["tokens"])
-            keys = terms.term_keys(tokens.offsets, tokens.values, pieces.read_token_keys(piece, number))
-            found.append(Lists(*_once_an_event(2 * tokens.offsets, plan.shortlist.find(keys), plan.terms)))
+            keys = pieces.read_token_keys(piece, number)
+            found.append(find_terms(Lists.unpack(part["tokens"]), keys, plan.shortlist))
             parts.append(part.select(_EVENTS.names))
     events = pa.concat_tables(parts)
     user, day = integers(events["user"]), integers(events["day"], np.int32)
@@ -102,7 +102,7 @@ def _gather_ads(plan: Plan, shard: int) -> Ads:
     order = _in_order(*columns[:2])
     user, day, event, campaign = (column[order] for column in columns)
     term = len(plan.shortlist.keys) + 2 * campaign + (event - CLICK)
-    return Ads(user, day, event, campaign, np.where((event == VIEW) | (campaign < 0), -1, term))
+    return Ads(user, day, event, campaign, np.where(event == VIEW, -1, term))
 
 
 def _users(days: Days, user_ids: pa.ChunkedArray, window_start: int) -> pa.Table:
@@ -117,20 +117,6 @@ def _users(days: Days, user_ids: pa.ChunkedArray, window_start: int) -> pa.Table
         "busiest_day_events": np.maximum.reduceat(recent, starts),
     }
     return pa.table(users).sort_by("user_id")
-
-
-@kernel
-def _once_an_event(offsets: np.ndarray, found: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each event's distinct terms, without the -1s. Overwrites `found`."""
-    ends, seen_in, size = np.zeros(len(offsets), np.int64), np.full(count + 1, -1, np.int32), 0
-    for event in range(len(offsets) - 1):
-        seen_in[0] = event
-        for at in range(offsets[event], offsets[event + 1]):
-            term = found[size] = found[at]
-            size += seen_in[np.uint64(term + 1)] != event
-            seen_in[np.uint64(term + 1)] = event
-        ends[event + 1] = size
-    return ends, found[:size]
 
 
 @kernel

@@ -26,7 +26,7 @@ class Days(NamedTuple):
 
 
 class Ads(NamedTuple):
-    """One row per ad event, in order of user and day. `campaign` and `term` are -1 where there is none."""
+    """One row per ad event, in order of user and day. `term` is -1 for a view."""
 
     user: np.ndarray
     day: np.ndarray
@@ -147,6 +147,6 @@ def _summarise(
                 line[5 + ads.event[row]] += 1
                 if ads.event[row] == CONVERSION:
                     line[9] = age
-                elif campaign >= 0 and seen_by[campaign] != k:
+                elif seen_by[campaign] != k:
                     seen_by[campaign] = k
                     line[8] += 1

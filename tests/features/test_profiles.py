@@ -211,9 +211,6 @@ def test_a_new_week_is_the_only_one_tokenised_and_equals_a_fresh_build(make_prof
 def test_a_campaign_that_does_not_share_leaves_no_trace(make_profiles):
     tables = random_tables(8)
     others = [row for row in tables["ad_events"] if row["campaign_id"] != "c2"]
-    tables["ad_events"].append(
-        {"user_id": "u1", "day": AS_OF - 9, "event": "conversion", "advertiser_id": "a"}
-    )
     private = make_profiles(**tables, campaigns=[{"campaign_id": "c2", "share_data": "false"}])
     assert_same(private, make_profiles(**tables | {"ad_events": others}, folder="other"))
 

@@ -1,0 +1,184 @@
+"""The hot loops over terms: their keys, and hash tables that count them and look them up.
+
+Events are taken a few at a time. One sweep works out their keys and asks memory for the slots, and a second
+uses them, so that cache misses overlap and no array of all the keys is ever made.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from conv_assets.features.arrays import Lists, kernel
+
+ROLES = ("gap", "kind", "word", "item", "url", "site", "category", "demographic")
+GAP, KIND, WORD, ITEM, URL, SITE, CATEGORY, DEMOGRAPHIC = range(8)
+_STEP = 32
+
+
+class KeyIndex(NamedTuple):
+    """A hash table over distinct keys. A slot holds a key's position plus one, or 0."""
+
+    keys: np.ndarray
+    slots: np.ndarray
+
+
+def index_keys(keys: np.ndarray) -> KeyIndex:
+    index = KeyIndex(keys, np.zeros(4 << len(keys).bit_length(), np.int32))
+    _fill(*index)
+    return index
+
+
+def count_users(tokens: Lists, token_keys: np.ndarray, users: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The distinct terms' keys, how many users hold each, and the event and place where each first stands.
+
+    A place is twice the position of the term's last token, plus one for a bigram.
+    """
+    most = 2 * len(tokens.values)
+    slots = np.zeros(1 << most.bit_length(), np.int32)
+    keys, holders, places = (
+        np.empty(most, np.int64),
+        np.empty((most, 2), np.int32),
+        np.empty((most, 2), np.int32),
+    )
+    count = _count(*_arguments(tokens, token_keys), users, keys, slots, holders, places)
+    return keys[:count], holders[:count, 0], places[:count]
+
+
+def find_terms(tokens: Lists, token_keys: np.ndarray, index: KeyIndex) -> Lists:
+    """Each event's distinct terms that are in the index, as positions in it."""
+    offsets, found = np.zeros_like(tokens.offsets), np.empty(2 * len(tokens.values), np.int32)
+    _find(*_arguments(tokens, token_keys), *index, offsets, found)
+    return Lists(offsets, found[: offsets[-1]])
+
+
+def _arguments(tokens: Lists, token_keys: np.ndarray) -> tuple[np.ndarray, ...]:
+    """With room for the key, event and place of each term of one step."""
+    longest = np.diff(np.append(tokens.offsets[::_STEP], tokens.offsets[-1])).max()
+    return tokens.offsets, tokens.values, token_keys, np.empty((2 * longest + 1, 3), np.int64)
+
+
+def _emit_prefetch(_: Any, array: Any, position: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = builder.gep(context.make_array(array)(context, builder, arguments[0]).data, [arguments[1]])
+        pointer, number = context.get_value_type(types.voidptr), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, number, number, number])
+        prefetch = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        builder.call(prefetch, [builder.bitcast(address, pointer), number(0), number(3), number(1)])
+
+    return types.void(array, position), emit
+
+
+_prefetch: Any = intrinsic(_emit_prefetch)
+
+
+@kernel
+def _step(
+    offsets: np.ndarray,
+    tokens: np.ndarray,
+    token_keys: np.ndarray,
+    terms: np.ndarray,
+    slots: np.ndarray,
+    start: int,
+) -> int:
+    """Fill `terms` from the events that begin at `start`, and return how many there are."""
+    count, mask = 0, len(slots) - 1
+    for event in range(start, min(start + _STEP, len(offsets) - 1)):
+        kind = last = 0
+        for at in range(offsets[event], offsets[event + 1]):
+            key = token_keys[np.uint64(tokens[np.uint64(at)])]
+            role = key & 7
+            kind = key * 0x2545F4914F6CDD1D if role == KIND else kind
+            key ^= kind if (role == WORD) | (role == ITEM) else 0
+            pair = (last ^ (last >> 29)) * 0x5851F42D4C957F2D + key
+            row = np.uint64(count)
+            terms[row, 0], terms[row, 1], terms[row, 2] = key, event, 2 * at
+            count += role != GAP
+            row = np.uint64(count)
+            terms[row, 0], terms[row, 1], terms[row, 2] = pair, event, 2 * at + 1
+            count += (last != 0) & (role == WORD)
+            last = key if role == WORD else 0
+    for k in range(count):
+        _prefetch(slots, (terms[k, 0] >> 20) & mask)
+    return count
+
+
+@kernel
+def _fill(keys: np.ndarray, slots: np.ndarray) -> None:
+    for position, key in enumerate(keys):
+        slot = (key >> 20) & (len(slots) - 1)
+        while slots[slot]:
+            slot = (slot + 1) & (len(slots) - 1)
+        slots[slot] = position + 1
+
+
+@kernel
+def _count(
+    offsets: np.ndarray,
+    tokens: np.ndarray,
+    token_keys: np.ndarray,
+    terms: np.ndarray,
+    users: np.ndarray,
+    keys: np.ndarray,
+    slots: np.ndarray,
+    holders: np.ndarray,
+    places: np.ndarray,
+) -> int:
+    """A row of `holders` is a count, and the event in which the term was last seen."""
+    count, mask, user_start = 0, len(slots) - 1, 0
+    for start in range(0, len(users), _STEP):
+        size = _step(offsets, tokens, token_keys, terms, slots, start)
+        for k in range(size):
+            term = slots[np.uint64((terms[k, 0] >> 20) & mask)] - 1
+            _prefetch(keys, term)
+            _prefetch(holders, 2 * term)
+        for k in range(size):
+            key, event = terms[k, 0], terms[k, 1]
+            if users[event] != users[user_start]:
+                user_start = event
+            slot = (key >> 20) & mask
+            while slots[slot] and keys[np.uint64(slots[slot] - 1)] != key:
+                slot = (slot + 1) & mask
+            term = slots[slot] - 1
+            if term < 0:
+                term, count = count, count + 1
+                slots[slot], keys[term] = count, key
+                holders[term, 0], holders[term, 1] = 0, -1
+                places[term, 0], places[term, 1] = event, terms[k, 2]
+            holders[np.uint64(term), 0] += holders[np.uint64(term), 1] < user_start
+            holders[np.uint64(term), 1] = event
+    return count
+
+
+@kernel
+def _find(
+    offsets: np.ndarray,
+    tokens: np.ndarray,
+    token_keys: np.ndarray,
+    terms: np.ndarray,
+    keys: np.ndarray,
+    slots: np.ndarray,
+    ends: np.ndarray,
+    found: np.ndarray,
+) -> None:
+    count, mask, seen_in = 0, len(slots) - 1, np.full(len(keys) + 1, -1, np.int32)
+    for start in range(0, len(offsets) - 1, _STEP):
+        size = _step(offsets, tokens, token_keys, terms, slots, start)
+        for k in range(size):
+            term = slots[np.uint64((terms[k, 0] >> 20) & mask)]
+            _prefetch(keys, term - 1)
+            _prefetch(seen_in, term)
+        for k in range(size):
+            key, event = terms[k, 0], terms[k, 1]
+            slot = (key >> 20) & mask
+            while slots[slot] and keys[np.uint64(slots[slot] - 1)] != key:
+                slot = (slot + 1) & mask
+            term = slots[slot]
+            found[np.uint64(count)] = term - 1
+            count += (term > 0) & (seen_in[np.uint64(term)] != event)
+            seen_in[np.uint64(term)] = event
+            ends[np.uint64(event + 1)] = count
+    for event in range(len(offsets) - 1):
+        ends[event + 1] = max(ends[event], ends[event + 1])
