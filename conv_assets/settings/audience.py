@@ -1,7 +1,58 @@
 """How audiences are sized and exported."""
 
+import re
+from decimal import Decimal
+from typing import Literal
+
+import phonenumbers
+from pydantic import Field, field_validator
+
 from conv_assets.settings.section import Section
+
+Destination = Literal["google", "meta", "xandr"]
+DEFAULT_SHARE = 0.05
+SIZES = ("share", "count", "min_probability")
 
 
 class AudienceSettings(Section):
-    """`[audience]`"""
+    """`[audience]`. A column `audience_KEY` in `campaigns` overrides a key for one campaign."""
+
+    share: float | None = Field(default=None, gt=0, le=1)
+    count: int | None = Field(default=None, ge=1)
+    min_probability: float | None = Field(default=None, ge=0, le=1)
+    control_share: float = Field(default=0, ge=0, le=0.9)
+    destinations: tuple[Destination, ...] = ()
+    phone_region: str | None = None
+    xandr_segment: str = Field(default="{key}", pattern=r"^([A-Za-z0-9_.-]|\{key\})+$")
+    xandr_days: int = Field(default=14, ge=1, le=180)
+    max_daily_events: int = Field(default=2000, ge=1)
+    max_volume_ratio: float = Field(default=10, ge=1)
+    explain_min_users: int = Field(default=20, ge=1)
+
+    @field_validator("share", "min_probability", "control_share", mode="before")
+    @classmethod
+    def _percent(cls, given: object) -> object:
+        percent = re.fullmatch(r"\s*(\d*\.?\d+)\s*%\s*", str(given))
+        return float(Decimal(percent[1]) / 100) if percent else given
+
+    @field_validator("destinations", mode="before")
+    @classmethod
+    def _names(cls, given: object) -> object:
+        """A table's cell holds `google; meta`, or `none`."""
+        names = re.findall(r"[^\s,;|\[\]'\"]+", given) if isinstance(given, str) else given
+        if not isinstance(names, list | tuple):
+            return given
+        return sorted({str(name).strip().lower() for name in names} - {"none"})
+
+    @field_validator("xandr_segment", mode="before")
+    @classmethod
+    def _segment_id(cls, given: object) -> str:
+        """A column with blanks turns 12 into 12.0 in many tools."""
+        return re.sub(r"^(\d+)\.0$", r"\1", str(given).strip())
+
+    @field_validator("phone_region")
+    @classmethod
+    def _known_region(cls, region: str | None) -> str | None:
+        if region is not None and region.upper() not in phonenumbers.SUPPORTED_REGIONS:
+            raise ValueError(f'{region!r} is not a two-letter country code such as "US" or "GB"')
+        return region and region.upper()

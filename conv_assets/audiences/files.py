@@ -1,0 +1,56 @@
+"""The lists of an audience artifact. Ids and hashes are written exactly."""
+
+from typing import IO
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from conv_assets import tables
+from conv_assets.store import Folder
+
+CONTROL = "control.parquet"
+CHANGES = "changes.parquet"
+
+
+def output_of(folder: Folder, key: str) -> Folder:
+    return folder / f"output/audiences/{key}"
+
+
+def write_rows(file: IO[bytes], rows: pa.Table) -> None:
+    """CSV lines, with quotes only if some text needs them."""
+    texts = (column for column in rows.columns if column.type in (pa.string(), pa.large_string()))
+    quoted = any(pc.any(pc.match_substring_regex(column, '[",\r\n]')).as_py() for column in texts)
+    options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="needed" if quoted else "none")
+    pyarrow.csv.write_csv(rows, file, options)
+
+
+def write_exact(folder: Folder, name: str, frame: pd.DataFrame) -> None:
+    with folder.open(name, "wb") as file:
+        file.write(f"{','.join(frame.columns)}\n".encode())
+        write_rows(file, pa.Table.from_pandas(frame, preserve_index=False))
+
+
+def write_lists(
+    folder: Folder,
+    key: str,
+    members: pd.DataFrame,
+    control: pd.DataFrame | None,
+    changes: pd.DataFrame | None,
+) -> dict[str, int | None]:
+    """There is no `control` unless one was asked for, and no `changes` in the first week."""
+    lists = {(tables.ROWS, "audience.csv"): members, (CONTROL, "control.csv"): control}
+    for (stored, published), rows in (lists | {(CHANGES, "changes.csv"): changes}).items():
+        if rows is not None:
+            folder.write_table(stored, rows)
+            write_exact(output_of(folder, key), published, rows)
+    counts = {
+        change: None if changes is None else int((changes["change"] == change).sum())
+        for change in ("added", "removed")
+    }
+    return {"rows": len(members), "control": 0 if control is None else len(control), **counts}
+
+
+def read_list(folder: Folder, name: str) -> pd.DataFrame | None:
+    return folder.read_frame(name) if folder.exists(name) else None

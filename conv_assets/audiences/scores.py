@@ -1,0 +1,72 @@
+"""Every profiled user's score for every active campaign, as one file."""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from conv_assets.audiences.files import write_rows
+from conv_assets.errors import InputError
+from conv_assets.features.profiles import Profiles
+from conv_assets.features.snapshot import SUMMARY
+from conv_assets.progress import tracked
+from conv_assets.project import Project
+from conv_assets.roster import read_roster
+from conv_assets.training.campaign_models import MODELS
+from conv_assets.training.pooled_fit import Pooled
+from conv_assets.training.scoring import LinearModel
+
+BASELINE = "most_active"
+_SCHEMA = pa.schema([("user_id", pa.string()), ("campaign_id", pa.string()), ("score", pa.float64())])
+
+
+def _scores(project: Project, model: str | None) -> Iterator[pa.Table]:
+    """One table for each shard and campaign."""
+    roster, profiles = read_roster(project), Profiles.open(project)
+    if model != BASELINE:
+        pooled = Pooled.open(project)
+        models = {
+            each.key: LinearModel.calibrated(project, pooled, each.key, model) for each in roster.active
+        }
+    for shard in tracked(range(profiles.shards), profiles.shards, "Scoring shards"):
+        user_ids, snapshot = (
+            pa.array(profiles.users(shard)["user_id"]),
+            profiles.shard_at(shard, roster.as_of),
+        )
+        users = None if model == BASELINE else pooled.space.encoder.encode(snapshot)
+        events = snapshot.summary[:, SUMMARY.index("events")].astype(np.float64)
+        for campaign in roster.active:
+            scores = events if users is None else models[campaign.key].probabilities(users)
+            yield pa.table([user_ids, pa.repeat(campaign.id, len(scores)), scores], schema=_SCHEMA)
+
+
+def write_scores(project: Project, out: Path, model: str | None = None) -> int:
+    """`user_id, campaign_id, score`, before suppression. Returns the number of rows.
+
+    The score is the probability of converting, by the named model or else each campaign's served one. For
+    `most_active` it is the number of events.
+    """
+    if model not in (None, *MODELS, BASELINE):
+        raise InputError(f"There is no model {model!r}. Choose from {', '.join([*MODELS, BASELINE])}.")
+    if (suffix := out.suffix.lower()) not in (".parquet", ".csv"):
+        raise InputError(f"{out}: the file's name must end in .parquet or .csv.")
+    if out.resolve().is_relative_to(project.input.url()):
+        raise InputError(f"{out} is inside the input folder. Write the scores somewhere else.")
+    rows = 0
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".scores-", dir=out.parent) as folder:
+            draft = Path(folder, out.name)
+            with pq.ParquetWriter(draft, _SCHEMA) if suffix == ".parquet" else draft.open("wb") as file:
+                if suffix == ".csv":
+                    file.write(f"{','.join(_SCHEMA.names)}\n".encode())
+                for table in _scores(project, model):
+                    write_rows(file, table) if suffix == ".csv" else file.write_table(table)
+                    rows += len(table)
+            draft.replace(out)
+    except OSError as error:
+        raise InputError(f"{out} could not be written: {error}") from None
+    return rows

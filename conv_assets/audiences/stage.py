@@ -1,0 +1,195 @@
+"""The `audience` asset: shards are scored first, then each campaign's files are written."""
+
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from conv_assets import tables
+from conv_assets.audiences import last_week, uploads
+from conv_assets.audiences.contacts import build_contacts
+from conv_assets.audiences.files import write_lists
+from conv_assets.audiences.population import Population, among, read_converters
+from conv_assets.audiences.ranking import Ranking
+from conv_assets.errors import InputError
+from conv_assets.features.profiles import Profiles
+from conv_assets.progress import log, tracked
+from conv_assets.project import Project
+from conv_assets.roster import Campaign, read_roster
+from conv_assets.settings.audience import SIZES, AudienceSettings
+from conv_assets.store import Artifact, Folder
+from conv_assets.training.pooled_fit import Pooled
+from conv_assets.training.scoring import LinearModel
+
+Published = Callable[[Project, str, int], Artifact | None]
+"""A campaign's audience as published for the latest as-of day before the given one."""
+_PREFIX = "audience_"
+_FEWEST_BATCHES, _BATCH_SCORES = 8, 30_000_000
+
+
+def audience_settings(project: Project, campaign: Campaign) -> AudienceSettings:
+    """A campaign that states any size sets aside all the sizes in `settings.toml`."""
+    section = project.settings.audience
+    if any(_PREFIX + size in campaign.columns for size in SIZES):
+        section = section.model_copy(update=dict.fromkeys(SIZES))
+    settings = campaign.settings(section, prefix=_PREFIX)
+    if settings.phone_region != section.phone_region:
+        raise InputError(f"campaigns: {_PREFIX}phone_region is the same for all. Set it in settings.toml.")
+    return settings.model_copy(update={"xandr_segment": settings.xandr_segment.format(key=campaign.key)})
+
+
+def _refuse_shared_segments(project: Project, campaigns: list[Campaign]) -> None:
+    owners: dict[str, str] = {}
+    for campaign in campaigns:
+        settings = audience_settings(project, campaign)
+        segment = settings.xandr_segment
+        if "xandr" in settings.destinations and owners.setdefault(segment, campaign.id) != campaign.id:
+            raise InputError(
+                f"Campaigns {owners[segment]!r} and {campaign.id!r} both have the Xandr segment {segment}, so "
+                f"each would remove the other's users. Give each its own {_PREFIX}xandr_segment in campaigns."
+            )
+
+
+@dataclass(frozen=True)
+class _Order:
+    """One audience to build."""
+
+    campaign: Campaign
+    settings: AudienceSettings
+    inputs: list[Artifact]
+    previous: Artifact | None
+    latest: Artifact | None
+    """The previous audience, or this week's if it has been published already."""
+
+    @property
+    def recipe(self) -> dict[str, Any]:
+        baseline = self.previous and [self.previous.id, self.previous.meta["withdrawn"]]
+        settings = self.settings.model_dump(exclude={"explain_min_users"})
+        return {
+            "name": f"audience/{self.campaign.key}",
+            "inputs": self.inputs,
+            "params": [settings, baseline],
+        }
+
+
+class _Run:
+    """What all pieces of work share. Its size follows the users plus the campaigns, never their product."""
+
+    def __init__(self, project: Project, orders: list[_Order], contacts: Artifact | None) -> None:
+        self.project, self.orders, self.as_of = project, orders, read_roster(project).as_of
+        self.profiles, pooled = Profiles.open(project), Pooled.open(project)
+        self.encoder, self.population = pooled.space.encoder, Population.read(project, self.profiles)
+        self.contacts = contacts.folder.read_frame(tables.ROWS) if contacts else pd.DataFrame()
+        converters = read_converters(project, self.population, [o.campaign for o in orders], self.as_of)
+        self.rankings = []
+        for order, own in zip(orders, converters, strict=True):
+            model = LinearModel.calibrated(project, pooled, order.campaign.key)
+            reasons = self.population.reasons(order.settings, own["position"].to_numpy())
+            left_out = {reason: int(np.count_nonzero(users)) for reason, users in reasons.items()}
+            self.rankings.append(
+                Ranking(order.campaign, order.settings, model, own, self.population, left_out)
+            )
+
+    def score(self, shard: int, scratch: Folder, batches: list[list[int]], keep_all: bool) -> None:
+        users = self.encoder.encode(self.profiles.shard_at(shard, self.as_of))
+        for batch in batches:
+            found = {str(k): self.rankings[k].candidates(shard, users, keep_all) for k in batch}
+            scratch.write_arrays(f"{batch[0]}-{shard}.npz", found)
+
+    def finish(self, batch: list[int], scratch: Folder) -> list[int]:
+        """Returns the orders for which some shard kept too few users."""
+        shards = [scratch.read_arrays(f"{batch[0]}-{shard}.npz") for shard in range(self.profiles.shards)]
+        short = []
+        for k in batch:
+            if chosen := self.rankings[k].choose(np.concatenate([found[str(k)] for found in shards])):
+                write = partial(self._write, self.orders[k], self.rankings[k], *chosen)
+                self.project.store.build(write=write, **self.orders[k].recipe)
+            else:
+                short.append(k)
+        return short
+
+    def _write(
+        self, order: _Order, ranking: Ranking, members: pd.DataFrame, control: pd.DataFrame, folder: Folder
+    ) -> dict[str, Any]:
+        key, previous, opt_outs = order.campaign.key, order.previous, self.population.opt_outs
+        changes, unnamed = (
+            last_week.changes(members["user_id"], previous, opt_outs) if previous else (None, 0)
+        )
+        counts = write_lists(folder, key, members, control if order.settings.control_share else None, changes)
+        if unnamed:
+            counts["removed"] = (counts["removed"] or 0) + unnamed
+        barred = pd.concat([opt_outs, ranking.converters["user_id"], control["user_id"]])
+        return {
+            **counts,
+            "key": key,
+            "as_of": self.as_of,
+            "model": order.inputs[0].meta["served"],
+            "eligible": ranking.eligible,
+            "left_out": ranking.left_out,
+            "mean_score": float(members["score"].mean()) if len(members) else None,
+            "lowest_score": float(members["score"].min()) if len(members) else None,
+            **self._upload(order, members["user_id"], barred, folder),
+            "withdrawn": 0,
+            "last_week": previous and last_week.result(ranking, previous, self.as_of),
+        }
+
+    def _upload(self, order: _Order, members: pd.Series, barred: pd.Series, folder: Folder) -> dict[str, Any]:
+        settings, key, written, skipped = order.settings, order.campaign.key, {}, {}
+        if by_contact := [name for name in settings.destinations if name in uploads.HEADERS]:
+            own, others = (self.contacts[among(self.contacts["user_id"], ids)] for ids in (members, barred))
+            skipped = uploads.count_faults(own, by_contact) | {"no_contact": len(members) - len(own)}
+            own, skipped["shared_with_left_out_user"] = uploads.apart_from(
+                members.to_frame().merge(own), others
+            )
+            written = {name: uploads.write_contacts(folder, key, name, own) for name in by_contact}
+        if "xandr" in settings.destinations:
+            lines = uploads.xandr_lines(members, settings.xandr_segment, str(settings.xandr_days * 24 * 60))
+            earlier = uploads.xandr_leftovers(self.as_of, [order.previous, order.latest])
+            written["xandr"] = uploads.write_xandr(folder, key, lines, earlier)
+            skipped["bad_xandr_id"] = len(members) - len(lines)
+        return {"uploads": written, "skipped": {reason: count for reason, count in skipped.items() if count}}
+
+
+def _build(project: Project, orders: list[_Order], contacts: Artifact | None) -> None:
+    engine, profiles = project.engine, Profiles.open(project)
+    (run,) = engine.keep(partial(_Run, project, orders), [contacts])
+    size = max(
+        min(len(orders) // _FEWEST_BATCHES, _BATCH_SCORES // max(profiles.artifact.meta["rows"], 1)), 1
+    )
+    waiting, keep_all = list(range(len(orders))), False
+    while waiting:
+        batches = [waiting[first : first + size] for first in range(0, len(waiting), size)]
+        scratch = project.store.root / f"scratch/audiences-{uuid.uuid4().hex[:12]}"
+        try:
+            score = partial(_Run.score, scratch=scratch, batches=batches, keep_all=keep_all)
+            scored = engine.map(score, [run] * profiles.shards, range(profiles.shards))
+            list(tracked(scored, profiles.shards, "Scoring shards"))
+            finished = engine.map(partial(_Run.finish, scratch=scratch), [run] * len(batches), batches)
+            waiting = [k for short in tracked(finished, len(batches), "Audiences, in batches") for k in short]
+        finally:
+            scratch.remove()
+        keep_all = True
+
+
+def build_audiences(
+    project: Project, campaigns: list[Campaign], published: Published = lambda *_: None
+) -> list[Artifact]:
+    roster = read_roster(project)
+    _refuse_shared_segments(project, roster.active)
+    names = "pooled_fit", "user_profiles", "ad_events", "users", "opt_outs"
+    shared, orders = [roster.artifact, *map(project.store.get, names)], []
+    for campaign in campaigns:
+        inputs = [project.store.get(f"evaluation/{campaign.key}"), *shared]
+        previous, latest = (published(project, campaign.key, roster.as_of + days) for days in (0, 1))
+        orders.append(_Order(campaign, audience_settings(project, campaign), inputs, previous, latest))
+    if stale := [order for order in orders if not project.store.matching(**order.recipe)]:
+        by_contact = any(uploads.HEADERS.keys() & order.settings.destinations for order in stale)
+        _build(project, stale, build_contacts(project) if by_contact else None)
+    audiences = [project.store.get(order.recipe["name"]) for order in orders]
+    if any("phone_without_country_code" in audience.meta["skipped"] for audience in audiences):
+        log.warning('Phones without a country code were skipped. Set audience.phone_region, such as "US".')
+    return audiences
