@@ -1,9 +1,9 @@
 """The campaign of a conversion that names only an advertiser or a conversion tag.
 
-Its candidates are the campaigns that list the tag in `campaigns`; else the advertiser's campaigns; else those
-that other events pair with the tag; else all, if the data holds one advertiser or one campaign. It goes to the
-user's last click on a candidate within the window, else the last view, else the last exposure of any age, else
-the only candidate. Whether it then counts as a success is for the seed sets to decide.
+Its candidates are the campaigns that list the tag in `campaigns`; else the advertiser's campaigns; else
+those that other events pair with the tag; else all, if the data holds one advertiser or one campaign. It goes
+to the user's last click on a candidate within the window, else the last view, else the last exposure of any
+age, else the only candidate. Whether it then counts as a success is for the seed sets to decide.
 """
 
 import duckdb
@@ -16,33 +16,32 @@ UNKNOWN = "conversion of an unknown advertiser or tag"
 UNEXPOSED = "conversion with no ad before it"
 
 _QUERY = r"""
-WITH pending AS (
+WITH pending AS MATERIALIZED (
     SELECT row_number() OVER () AS _id, * FROM (SELECT DISTINCT * FROM events WHERE campaign_id IS NULL)
 ), kinds AS (
     SELECT DISTINCT advertiser_id AS advertiser, conversion_id AS tag FROM pending
 ), seen AS (
     SELECT DISTINCT campaign_id, advertiser_id, conversion_id FROM events WHERE campaign_id NOT NULL
-), owners AS (
+), owned AS (
     SELECT campaign_id, advertiser_id FROM seen UNION SELECT campaign_id, advertiser_id FROM campaigns
+), owners AS (
+    FROM owned QUALIFY advertiser_id NOT NULL OR count(advertiser_id) OVER (PARTITION BY campaign_id) = 0
 ), declared AS (
-    SELECT campaign_id, trim(unnest(regexp_split_to_array({tags}, '[;,|]'))) AS tag FROM campaigns
+    SELECT campaign_id, trim(unnest(regexp_split_to_array(conversion_id, '[;,|]'))) AS tag FROM campaigns
 ), links AS (
-    SELECT kinds.*, campaign_id, 1 AS rank FROM kinds JOIN declared USING (tag)
-    WHERE advertiser IS NULL OR campaign_id NOT IN (
-        SELECT campaign_id FROM owners GROUP BY 1 HAVING NOT list_contains(list(advertiser_id), advertiser)
-            AND count(advertiser_id) > 0)
-    UNION SELECT kinds.*, campaign_id, 2 FROM kinds JOIN owners ON advertiser = advertiser_id
-    UNION SELECT kinds.*, campaign_id, 3 FROM kinds JOIN seen ON tag = conversion_id
+    SELECT DISTINCT advertiser, tag, campaign_id, rank FROM (
+        SELECT kinds.*, campaign_id, 1 AS rank FROM kinds JOIN declared USING (tag)
+        UNION SELECT kinds.*, campaign_id, 2 FROM kinds JOIN owners ON advertiser = advertiser_id
+        UNION SELECT kinds.*, campaign_id, 3 FROM kinds JOIN seen ON tag = conversion_id
+        UNION SELECT kinds.*, campaign_id, 4 FROM kinds, (
+            FROM owners WHERE (SELECT count(DISTINCT coalesce(advertiser_id, campaign_id)) = 1 FROM owners))
+    ) JOIN owners USING (campaign_id)
     WHERE coalesce(advertiser = advertiser_id, true)
-    UNION SELECT kinds.*, campaign_id, 4 FROM kinds, owners
-    WHERE coalesce(advertiser = advertiser_id, true) AND (
-        SELECT count(DISTINCT campaign_id) = 1 AND count(advertiser_id) = 0 FROM owners)
-    UNION SELECT kinds.*, campaign_id, 4 FROM kinds, owners
-    WHERE advertiser IS NULL AND advertiser_id NOT NULL AND (SELECT count(DISTINCT advertiser_id) = 1 FROM owners)
+        AND (rank = 1 OR tag IS NULL OR campaign_id NOT IN (SELECT campaign_id FROM declared))
 ), candidates AS (
     SELECT _id, user_id, timestamp, link.campaign_id
     FROM pending JOIN (FROM links QUALIFY rank = min(rank) OVER (PARTITION BY advertiser, tag)) AS link
-    ON advertiser_id IS NOT DISTINCT FROM advertiser AND conversion_id IS NOT DISTINCT FROM tag
+    ON advertiser_id IS NOT DISTINCT FROM link.advertiser AND conversion_id IS NOT DISTINCT FROM link.tag
 ), touches AS (
     SELECT _id, c.campaign_id, ad.timestamp, ad.event, epoch(c.timestamp - ad.timestamp) / 86400 AS days
     FROM events AS ad JOIN candidates AS c USING (user_id, campaign_id)
@@ -52,37 +51,28 @@ WITH pending AS (
         CASE WHEN event = 'click' AND days <= {post_click_days} THEN 2
             WHEN event = 'view' AND days <= {post_view_days} THEN 1 ELSE 0 END,
         timestamp, campaign_id
-    ))[3] AS touched
+    ))[3] AS _touched
     FROM touches LEFT JOIN campaigns USING (campaign_id) GROUP BY _id
 ), sole AS (
-    SELECT _id, CASE WHEN count(*) = 1 THEN min(campaign_id) END AS alone, true AS known FROM candidates GROUP BY _id
+    SELECT _id, count(*) AS _choices, min(campaign_id) AS _first FROM candidates GROUP BY _id
 )
-SELECT pending.* EXCLUDE (_id) REPLACE (coalesce(touched, alone) AS campaign_id),
-    CASE WHEN known IS NULL THEN {unknown} WHEN coalesce(touched, alone) IS NULL THEN {unexposed} END AS _reason
+SELECT pending.* EXCLUDE (_id) REPLACE (coalesce(_touched, if(_choices = 1, _first, NULL)) AS campaign_id),
+    CASE WHEN _choices IS NULL THEN {unknown}
+        WHEN _touched IS NULL AND _choices > 1 THEN {unexposed} END AS _reason
 FROM pending LEFT JOIN last USING (_id) LEFT JOIN sole USING (_id)
 ORDER BY ALL
 """
 
 
 def attribute(sql: duckdb.DuckDBPyConnection, campaigns: pa.Table, seeds: SeedSettings) -> pa.Table:
-    """The distinct rows of the view `events` that had no campaign: each with one, or else with a `_reason`."""
+    """The distinct rows of the view `events` that had no campaign. Each has one now, or a `_reason`."""
     windows = ("post_click_days", "post_view_days")
-    sql.register(
-        "campaigns",
-        campaigns.select(
-            [
-                name
-                for name in ("campaign_id", "advertiser_id", "conversion_id", *windows)
-                if name in campaigns.column_names
-            ]
-        ),
-    )
-
-    def cell(name: str) -> str:
-        return f"campaigns.{name}" if name in campaigns.column_names else "NULL::VARCHAR"
-
-    days = {name: f"coalesce(try_cast({cell(name)} AS DOUBLE), {getattr(seeds, name)})" for name in windows}
-    query = _QUERY.format(
-        tags=cell("conversion_id"), unknown=literal(UNKNOWN), unexposed=literal(UNEXPOSED), **days
-    )
-    return sql.sql(query).to_arrow_table()
+    columns = {
+        name: campaigns[name] if name in campaigns.column_names else pa.nulls(len(campaigns), pa.string())
+        for name in ("campaign_id", "advertiser_id", "conversion_id", *windows)
+    }
+    sql.register("campaigns", pa.table(columns))
+    days = {name: f"coalesce(try_cast({name} AS DOUBLE), {getattr(seeds, name)})" for name in windows}
+    return sql.sql(
+        _QUERY.format(unknown=literal(UNKNOWN), unexposed=literal(UNEXPOSED), **days)
+    ).to_arrow_table()

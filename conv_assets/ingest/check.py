@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from conv_assets import tables
 from conv_assets.days import day_date
-from conv_assets.engine import Threads
+from conv_assets.engine import SERIAL
 from conv_assets.errors import InputError
 from conv_assets.ingest.attribution import UNKNOWN
 from conv_assets.ingest.build import LOGS, ingest_table
@@ -74,11 +74,10 @@ class InputReport:
 
 
 def check_input(project: Project) -> InputReport:
-    """Ingest into a store that is thrown away. A table that cannot be read is a failed finding, `is_readable`."""
+    """Ingest into a store that is thrown away. A table that fails gives the finding `is_readable`."""
     with tempfile.TemporaryDirectory(prefix="conv-assets-check-") as scratch:
-        # The workers of a cluster could not reach this folder.
-        engine = Threads(project.settings.compute.threads)
-        trial = replace(project, store=Store(Folder.at(scratch)), engine=engine)
+        # Serial, since the workers of a cluster could not reach this folder.
+        trial = replace(project, store=Store(Folder.at(scratch)), engine=SERIAL)
         read, faults = [], []
         for name in tables.SCHEMAS:
             try:
@@ -144,7 +143,8 @@ def _some(names: list[str]) -> str:
 def _own_findings(table: Artifact) -> Iterator[Finding]:
     meta, facts = table.meta, _facts(table)
     faults = [f"{reason} ({n:,} dropped)" for reason in (*BAD, UNKNOWN) if (n := count(meta, [reason]))]
-    faults += [f"unreadable value ({n:,} left blank)"] if (n := meta.get("blanked_values")) else []
+    if blanked := meta.get("blanked_values"):
+        faults.append(f"unreadable value ({blanked:,} left blank)")
     faults += (
         [f"no rows in {_some(meta['empty_files'])}"] if meta["empty_files"] and table.name in LOGS else []
     )

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from conv_assets.errors import InputError
 from conv_assets.ingest import rules, values
 from conv_assets.ingest.columns import MAX_FIELD_BYTES, Layout, Place, plain_name
-from conv_assets.ingest.delimited import Batch
+from conv_assets.ingest.delimited import Batch, too_long
 from conv_assets.ingest.drops import masked
 from conv_assets.ingest.formats import InputFile
 from conv_assets.ingest.rules import raw
@@ -44,9 +44,8 @@ def clean(batch: Batch, file: InputFile, sql: duckdb.DuckDBPyConnection) -> pa.T
         first = rows.filter(rows["_stop"].is_valid()).sort_by("_row")[:1].to_pylist()[0]
         kind, name, value = first["_stop"].split(":", 2)
         shown = "the value" if file.feed.table in ("users", "opt_outs") else repr(masked(value))
-        raise InputError(
-            f"{file.url}, row {first['_row']}, column {query.layout.title(name)}: {shown} {rules.STOPS[kind]}."
-        )
+        where = f"{file.url}, row {first['_row']}, column {query.layout.title(name)}"
+        raise InputError(f"{where}: {shown} {rules.STOPS[kind]}.")
     return rows.drop_columns("_stop")
 
 
@@ -101,6 +100,8 @@ class _Query:
             names = _EVENTS | {key.strip().lower(): event for key, event in feed.events.items()}
             patterns = sorted(names, key=lambda key: ("*" in key, -len(key)))
             return _case((_like(f"lower({cell})", key), literal(names[key])) for key in patterns)
+        if name not in feed.schema.names and name not in _AD_IDS:
+            return values.extra(cell, is_setting=feed.table == "campaigns")
         return f"lower({cell})" if name in ("kind", "pricing") else cell
 
     def text(self) -> str:
@@ -124,19 +125,21 @@ class _Query:
         blanked = (
             f"value IS NULL AND {values.is_filled(raw('value'))}" if feed.table == "ad_events" else "false"
         )
+        selected = " AND ".join(f"({test or 'false'})" for test in filters) or "true"
+        reason = _case((test, literal(reason)) for reason, test, _ in reasons)
         return f"""
             WITH cells AS (
                 SELECT _row, {self._cell("user_id", layout.key)} AS _key, {self.clock or "NULL"} AS _clock,
-                    coalesce(({") AND (".join(test or "false" for test in filters) or "true"}), false) AS _selected,
+                    coalesce({selected}, false) AS _selected,
                     {", ".join(f"{cell} AS {raw(name)}" for name, cell in cells.items())}
                 FROM raw
             ), parsed AS (
                 SELECT *, {", ".join(f'{self._parsed(name)} AS "{name}"' for name in self.names)} FROM cells
             ), judged AS (
-                SELECT *, {_case((test, literal(reason)) for reason, test, _ in reasons)} AS _reason FROM parsed
+                SELECT *, {reason} AS _reason FROM parsed
             )
-            SELECT {stored}, hash(hash({literal(stored)}, {stored})) AS _hash, _row, _reason, {shown} AS _value,
-                {blanked} AS _blanked,
+            SELECT {stored}, hash(hash({literal(stored)}, {stored})) AS _hash, _row, _reason,
+                {shown} AS _value, {blanked} AS _blanked,
                 CASE WHEN _reason IS DISTINCT FROM 'not selected' THEN {stop} END AS _stop
             FROM judged"""
 
@@ -164,9 +167,7 @@ def _trimmed(batch: Batch, position: int, file: InputFile) -> pa.ChunkedArray:
     sizes = pc.binary_length(column)
     if (longest := pc.max(sizes).as_py() or 0) > MAX_FIELD_BYTES:
         row = batch.rows[pc.index(sizes, longest).as_py()]
-        raise InputError(
-            f"{file.url}, row {row}, {where}: a field is over the limit of {MAX_FIELD_BYTES:,} bytes."
-        )
+        raise too_long(f"{file.url}, row {row}, {where}")
     return pc.if_else(pc.equal(sizes, 0), None, column) if pc.min(sizes).as_py() == 0 else column
 
 

@@ -58,7 +58,7 @@ class Feed(Source):
     """No column is required, and a row may end early."""
 
     @property
-    def schema(self) -> pa.Schema:  # type: ignore[override]
+    def schema(self) -> pa.Schema:
         return SCHEMAS[str(self.table)]
 
     @property

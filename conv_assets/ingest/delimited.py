@@ -44,6 +44,10 @@ def too_wide(where: str) -> InputError:
     )
 
 
+def too_long(where: str) -> InputError:
+    return InputError(f"{where}: a field is over the limit of {MAX_FIELD_BYTES:,} bytes.")
+
+
 def lines(text: IO[str], where: str) -> Iterator[str]:
     while line := text.readline(MAX_ROW_CHARACTERS + 2):
         if len(line) > MAX_ROW_CHARACTERS + 1:
@@ -161,9 +165,7 @@ class _Records:
                 row = next(reader)
             except csv.Error:
                 if len(taken) == 1 and len(taken[0]) > MAX_FIELD_BYTES:
-                    raise InputError(
-                        f"{self.where}, row {self.done + 1}: a field is over the limit of {MAX_FIELD_BYTES:,} bytes."
-                    ) from None
+                    raise too_long(f"{self.where}, row {self.done + 1}") from None
                 row = _split(taken[0], self.dialect)
                 if len(taken) > 1 or row[-1].endswith("\n"):
                     raise InputError(

@@ -12,7 +12,7 @@ from conv_assets.settings.ingest import IngestSettings
 SAMPLES_PER_REASON = 5
 _BROKEN_FILE_ROWS = 20
 
-NOT_DATA = ("above the header", "empty row", "repeated header", "not selected", "skipped event")
+NOT_DATA = ("above the header", "empty row", "repeated header", "footer", "not selected", "skipped event")
 ANONYMOUS = ("no user_id", "placeholder user_id")
 BAD = {
     "malformed row": "Each row needs as many fields as the header, or in JSON Lines one object.",
@@ -25,7 +25,9 @@ BAD = {
 }
 """Faults, with their remedies. Other reasons are part of any healthy feed."""
 
-_HARMLESS = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}([ T][\d:.+ APMZ-]*)?|[0-]+|\d[.,]\d{1,5}[eE]\+\d+")
+_HARMLESS = re.compile(
+    r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}([ T][\d:.+ APMZ-]*)?|[0-]+|\d{5}\.\d+|\d[.,]\d{1,5}[eE]\+\d+"
+)
 
 
 def masked(value: str) -> str:

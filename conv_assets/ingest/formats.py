@@ -27,12 +27,15 @@ from conv_assets.ingest.columns import (
     find_header,
 )
 from conv_assets.ingest.delimited import Batch, chunks, from_rows, read_delimited, too_wide
-from conv_assets.ingest.values import literal
+from conv_assets.ingest.drops import masked
+from conv_assets.ingest.values import literal, text
 from conv_assets.store import Folder
 
 BATCH_ROWS = 400_000
 _RECORD_ROWS = 50_000
 _SPREADSHEET_DIGITS = 15
+# Parsed as a number, an id such as 1234.1736935200 would lose digits.
+_FRACTIONAL_ID = r'(?i)(id"\s*:\s*)(\d+\.\d\d+)(\s*[,}])'
 _DAMAGE = (OSError, EOFError, ValueError, KeyError, SyntaxError, zlib.error, BadZipFile, pa.ArrowException)
 
 
@@ -43,6 +46,7 @@ class InputFile:
     feed: Feed
     stamp: str = ""
     """Changes when the file does."""
+    size: int = 0
 
     @property
     def url(self) -> str:
@@ -84,7 +88,8 @@ def read_batches(file: InputFile, sql: duckdb.DuckDBPyConnection) -> Iterator[Ba
             'Excel on Windows often writes "cp1252".'
         ) from None
     except _DAMAGE as error:
-        raise InputError(f"{file.url} cannot be read as {ending}: {error}") from None
+        cause = " ".join(map(masked, (getattr(error, "strerror", None) or str(error)).split()))
+        raise InputError(f"{file.url} cannot be read as {ending}: {cause}") from None
     if names:
         Layout(list(names), file.feed).check_complete(file.url)
     elif not file.feed.is_log and _READERS[ending] is not _json_lines:
@@ -138,6 +143,7 @@ def _json_lines(stream: IO[bytes], file: InputFile, sql: duckdb.DuckDBPyConnecti
         lines = pc.utf8_trim_whitespace(pa.array(chunk.split("\n")[:-1], pa.string()))
         if pc.max(pc.utf8_length(lines)).as_py() > MAX_ROW_CHARACTERS:
             raise too_wide(file.url)
+        lines = pc.replace_substring_regex(lines, _FRACTIONAL_ID, r'\1"\2"\3')
         numbered = pa.table({"line": lines, "n": np.arange(len(lines)) + done + 1})
         done += len(lines)
         sql.register("lines", numbered.filter(pc.field("line") != ""))
@@ -148,12 +154,21 @@ def _json_lines(stream: IO[bytes], file: InputFile, sql: duckdb.DuckDBPyConnecti
         shapes = sql.sql("SELECT keys FROM objects WHERE keys NOT NULL GROUP BY 1 ORDER BY min(n)").fetchall()
         names = _needed(list(dict.fromkeys(key for (keys,) in shapes for key in keys)), file)
         malformed = [n for (n,) in sql.sql("SELECT n FROM objects WHERE keys IS NULL ORDER BY n").fetchall()]
-        paths = ", ".join(literal("/" + name.replace("~", "~0").replace("/", "~1")) for name in names)
+        paths = [literal("/" + name.replace("~", "~0").replace("/", "~1")) for name in names]
+        values = [_json_text(f"cells[{i}]", path) for i, path in enumerate(paths, 1)]
         cells = sql.sql(
-            f"SELECT n, json_extract_string(line, [{paths}]::VARCHAR[]) FROM objects WHERE keys NOT NULL ORDER BY n"
+            f"""SELECT {", ".join(["n", *values])} FROM (
+                SELECT *, json_extract_string(line, [{", ".join(paths)}]::VARCHAR[]) AS cells
+                FROM objects WHERE keys NOT NULL) ORDER BY n"""
         ).to_arrow_table()
-        columns = [pc.list_element(cells[1], i) for i in range(len(names))]
-        yield Batch(pa.table(columns, names), cells[0].to_numpy(), {"malformed row": malformed})
+        yield Batch(pa.table(cells.columns[1:], names), cells[0].to_numpy(), {"malformed row": malformed})
+
+
+def _json_text(cell: str, path: str) -> str:
+    """The number 12.0 reads as it does from Parquet; the string "12.0" is left alone."""
+    number = text(f"{cell}::DOUBLE", pa.float64(), is_id=True)
+    is_float = f"CASE WHEN suffix({cell}, '.0') THEN json_type(line, {path}) = 'DOUBLE' END"
+    return f"CASE WHEN {is_float} THEN {number} ELSE {cell} END"
 
 
 def _workbook(stream: IO[bytes], file: InputFile, sql: duckdb.DuckDBPyConnection) -> Iterator[Batch]:

@@ -24,7 +24,7 @@ class Impressions:
     original: pa.Table
     """The file's own columns: typed as they were in Parquet and Avro, text otherwise."""
     clean: pa.Table
-    """The columns of `ad_events` and the context fields. What is absent, unreadable or a placeholder is null."""
+    """The columns of `ad_events` and the context. What is absent, unreadable or a placeholder is null."""
 
 
 def read_impressions(project: Project, path: str | Path) -> Iterator[Impressions]:

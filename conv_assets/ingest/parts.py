@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import duckdb
 import numpy as np
@@ -27,8 +27,7 @@ from conv_assets.store import Artifact, Folder
 T = TypeVar("T")
 R = TypeVar("R")
 
-_PIECES = 256
-_SMALL_PIECE = 16
+_PIECE_BYTES = 8_000_000
 _NOTES = ["_hash", "_row", "_reason", "_value", "_blanked"]
 
 
@@ -45,15 +44,30 @@ def build_parts(project: Project, files: Sequence[InputFile]) -> list[Artifact]:
     return [part or next(built) for part in found]
 
 
+class Sized(Protocol):
+    @property
+    def size(self) -> int:
+        """Roughly, in bytes."""
+
+
+S = TypeVar("S", bound=Sized)
+
+
 def map_with_sql(
     project: Project,
-    work: Callable[[Project, duckdb.DuckDBPyConnection, T], R],
-    items: Sequence[T],
+    work: Callable[[Project, duckdb.DuckDBPyConnection, S], R],
+    items: Sequence[S],
     what: str,
 ) -> list[R]:
-    """Neighbours share a connection when there are many: opening one costs more than a small file does."""
-    size = max(1, min(_SMALL_PIECE, len(items) // 4), len(items) // _PIECES)
-    pieces = [items[start : start + size] for start in range(0, len(items), size)]
+    """Small neighbours share a connection, since opening one costs more than they do."""
+    pieces: list[list[S]] = []
+    room = 0
+    for item in items:
+        room -= (size := max(item.size, _PIECE_BYTES // 16))
+        if room < 0:
+            pieces.append([])
+            room = _PIECE_BYTES - size
+        pieces[-1].append(item)
     done = project.engine.map(partial(_run_piece, project, work), pieces)
     return list(chain.from_iterable(tracked(done, len(pieces), what)))
 

@@ -34,6 +34,17 @@ def reasons(layout: Layout) -> list[tuple[str, str, str]]:
         ("empty row", " AND ".join(f"{raw(name)} IS NULL" for name in layout.places) or "true", "NULL"),
         ("repeated header", among(required[0], titles), "NULL"),
     ]
+    if feed.table != "opt_outs":
+        label = f"regexp_full_match({required[0]}, '(?i)(grand )?totals?:?|```')"
+        others = [
+            rf"coalesce(regexp_full_match({raw(name)}::VARCHAR, '[\d.,\s]+'), true)"
+            for name in layout.places
+            if name not in required
+        ]
+        blanks = [f"{raw(name)} IS NULL" for name in required[1:]]
+        real = among(required[0], feed.real_ids)
+        sums = " AND ".join([*others, f"NOT {real}"])
+        found.append(("footer", f"CASE WHEN {' AND '.join([*blanks, label])} THEN {sums} END", required[0]))
     if feed.table == "ad_events":
         found.append(("skipped event", "event = 'skip'", raw("event")))
     if feed.table == "opt_outs":
@@ -77,6 +88,6 @@ def stops(layout: Layout, times_are_text: bool) -> list[tuple[str, str, str]]:
         if name in ("bid", "end_date"):
             found.append(("unreadable", name, f"{name} IS NULL AND {values.is_filled(cell)}"))
     if feed.table == "opt_outs":
-        lost = r"_reason = 'no user_id' OR regexp_matches(user_id, '[\t\n]|^#(N/A|[A-Z/0]+[!?])$')"
+        lost = r"_reason = 'no user_id' OR regexp_matches(user_id, '[\t\n]|^#(N/A|[A-Z/0]+[!?])$|^\[.*\]$')"
         found.append(("opt-out", "user_id", lost))
     return found

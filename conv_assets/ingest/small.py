@@ -47,11 +47,10 @@ def merge(
     rows = sql.sql(query).to_arrow_table()
     drops.add("merged with a row of the same id", different - len(rows))
     if name == "opt_outs":
-        # A column with blanks turns 12 into 12.0 in many tools. Both are suppressed.
-        sql.register("listed", rows)
-        rows = sql.sql(
-            r"FROM listed UNION SELECT regexp_replace(user_id, '^(\d+)\.0+$', '\1') FROM listed ORDER BY 1"
-        ).to_arrow_table()
+        # Tools write 12 as 12.0, '12 or ="12". Both spellings are suppressed.
+        bare = pc.replace_substring_regex(rows["user_id"], r"""^(?:(\d+)\.0+|=?["'](.+?)["']?)$""", r"\1\2")
+        ids = pa.chunked_array([*rows["user_id"].chunks, *bare.chunks], pa.string()).unique().sort()
+        return pa.table({"user_id": ids})
     return rows
 
 

@@ -23,6 +23,10 @@ _NOT_DATA = re.compile(r"(^|/)_|(\.(md|html?|crc|bak|tmp|part|partial|crdownload
 _STAMP = ("size", "mtime", "created", "ETag", "etag", "LastModified", "last_modified")
 
 
+Stamp = tuple[str, int]
+"""A digest of what the file system says of a file, and its size."""
+
+
 @dataclass(frozen=True)
 class Listing:
     files: list[InputFile]
@@ -41,19 +45,22 @@ def list_table(project: Project, table: str) -> Listing:
     superseded: set[str] = set()
     claimed: set[str] = set()
     for source in project.settings.ingest.sources:
-        feeds = [feed for feed in _feeds(project, source) if feed.table == table]
+        every = _feeds(project, source)
+        feeds = [feed for feed in every if feed.table == table]
         stamps = source_files(project, source)
         if feeds and not stamps:
             raise InputError(f"ingest.sources: no file in {project.input.url()} matches {source.files!r}.")
         # A source for another table never takes a file away from the opt-outs.
-        claimed |= set(stamps) if feeds or table != "opt_outs" else set()
+        if feeds or table != "opt_outs":
+            is_folder = not source.files.startswith("*")
+            claimed |= {n for n in stamps if is_folder or any(re.search(feed.names, n) for feed in every)}
         for feed in feeds:
             names = [name for name in stamps if re.search(feed.names, name)]
             old = _superseded(names, feed.versions)
             superseded |= old
             found += [_file(project, name, stamps[name], feed) for name in names if name not in old]
     feed = own_feed(project, table)
-    for name, stamp in _walk(project, [top for top in project.input.children() if _names_table(top, table)]):
+    for name, stamp in _walk(project, [top for top in _entries(project) if _names_table(top, table)]):
         # The creatives' folder may also hold saved pages and their images.
         if (
             name not in claimed
@@ -64,15 +71,11 @@ def list_table(project: Project, table: str) -> Listing:
     return Listing(sorted(found, key=lambda file: file.name), sorted(superseded))
 
 
-def source_files(project: Project, source: Source) -> dict[str, str]:
+def source_files(project: Project, source: Source) -> dict[str, Stamp]:
     """The stamp of each file that the source's pattern, file name or folder name matches."""
     pattern = source.files.removeprefix("./").rstrip("/").replace("**/", "*")
     first = pattern.partition("/")[0]
-    tops = [
-        top
-        for top in project.input.children()
-        if top == first or fnmatchcase(top, re.sub(r"\*.*", "*", first))
-    ]
+    tops = [top for top in _entries(project) if top == first or fnmatchcase(top, re.sub(r"\*.*", "*", first))]
     return {
         name: stamp
         for name, stamp in _walk(project, tops)
@@ -84,17 +87,22 @@ def source_files(project: Project, source: Source) -> dict[str, str]:
 def input_signature(project: Project) -> str:
     """A digest that changes when a table's files or the ingest settings do. No file is opened."""
     settings = project.settings.ingest
-    tops = [top for top in project.input.children() if any(_names_table(top, table) for table in SCHEMAS)]
+    tops = [top for top in _entries(project) if any(_names_table(top, table) for table in SCHEMAS)]
     sources = [source_files(project, source) for source in settings.sources]
     return fingerprint([settings.model_dump(), dict(_walk(project, tops)), sources])
 
 
 def unread_files(project: Project) -> list[str]:
     """Files that look like tables and belong to none, such as `activity_2025.csv`."""
-    tops = [top for top in project.input.children() if not any(_names_table(top, table) for table in SCHEMAS)]
+    tops = [top for top in _entries(project) if not any(_names_table(top, table) for table in SCHEMAS)]
     claimed = {name for source in project.settings.ingest.sources for name in source_files(project, source)}
     names = [name for name, _ in _walk(project, tops) if suffix(name) and _is_data(name, None)]
     return sorted(name for name in names if name not in claimed and "taxonomy" not in name.lower())
+
+
+def _entries(project: Project) -> list[str]:
+    project.input.fs.invalidate_cache()
+    return project.input.children()
 
 
 def _names_table(entry: str, table: str) -> bool:
@@ -110,7 +118,7 @@ def _is_data(name: str, table: str | None) -> bool:
     )
 
 
-def _walk(project: Project, entries: Iterable[str]) -> Iterator[tuple[str, str]]:
+def _walk(project: Project, entries: Iterable[str]) -> Iterator[tuple[str, Stamp]]:
     """The name and stamp of every file at or below these entries of `input/`, through links."""
     fs, root = project.input.fs, project.input.path
     for entry in entries:
@@ -122,14 +130,14 @@ def _walk(project: Project, entries: Iterable[str]) -> Iterator[tuple[str, str]]
                 ]
                 yield from _walk(project, below)
             else:
-                yield entry, fingerprint([info.get(key) for key in _STAMP])
+                yield entry, (fingerprint([info.get(key) for key in _STAMP]), info["size"])
         except OSError as error:
             raise InputError(
                 f"{project.input.url(entry)} cannot be read: {error.strerror or error}."
             ) from None
 
 
-def _file(project: Project, name: str, stamp: str, feed: Feed) -> InputFile:
+def _file(project: Project, name: str, stamp: Stamp, feed: Feed) -> InputFile:
     """A folder such as `campaign_id=7` gives its files that column."""
     folders = [folder.partition("=") for folder in name.split("/")[:-1] if "=" in folder]
     cells = {
@@ -137,7 +145,7 @@ def _file(project: Project, name: str, stamp: str, feed: Feed) -> InputFile:
     }
     if cells := {key: value for key, value in cells.items() if key in feed.schema.names}:
         feed = feed.model_copy(update={"constants": cells | feed.constants})
-    return InputFile(project.input, name, feed, stamp)
+    return InputFile(project.input, name, feed, *stamp)
 
 
 def _superseded(names: list[str], pattern: str | None) -> set[str]:

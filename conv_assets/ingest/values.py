@@ -24,17 +24,21 @@ def among(value: str, options: Collection[str]) -> str:
 
 
 def text(column: str, kind: pa.DataType, path: str = "", is_id: bool = False) -> str:
-    """A float id too large to be exact is spelt with an exponent, so that it is refused like a typed one."""
+    """A float id too large to be exact gets an exponent, so that it is refused like one in a CSV file."""
     if path:
         nested = f"to_json({column})" if pa.types.is_nested(kind) else f"try_cast({column} AS JSON)"
         if path[0] == "[" and not path[1].isdigit():
-            entry = f"list_filter(from_json({nested}, '{_PARAMETERS}'), lambda p: p.key = {literal(path[1:-1])})[1]"
+            entries = f"from_json({nested}, '{_PARAMETERS}')"
+            entry = f"list_filter({entries}, lambda entry: entry.key = {literal(path[1:-1])})[1]"
             return f"nullif(trim(list_any_value(map_values({entry}.value))), '')"
         return f"nullif(trim(json_extract_string({nested}, {literal('$' + path)})), '')"
     if pa.types.is_floating(kind):
         exact = 2**24 if kind == pa.float32() and is_id else 2**53 if is_id else 2**63
-        return f"""CASE WHEN isnan({column}) THEN NULL WHEN abs({column}) >= {exact} THEN printf('%.5E', {column})
+        return f"""CASE WHEN isnan({column}) THEN NULL
+            WHEN abs({column}) >= {exact} THEN printf('%.5E', {column})
             WHEN {column} = trunc({column}) THEN {column}::BIGINT::VARCHAR ELSE {column}::VARCHAR END"""
+    if pa.types.is_decimal(kind):
+        return rf"regexp_replace({column}::VARCHAR, '\.0+$', '')"
     return column if pa.types.is_string(kind) else f"{column}::VARCHAR"
 
 
@@ -77,25 +81,31 @@ def epoch(number: str, feed: Feed) -> str:
     if feed.time_unit:
         return times[feed.time_unit]
     digits = _formats(f"{number}::BIGINT::VARCHAR", ["%Y%m%d", "%Y%m%d%H%M%S"])
-    return f"""CASE WHEN {number} BETWEEN 19800101 AND 99991231 OR {number} BETWEEN 1.98e13 AND 2.1e13
-        THEN {in_utc(digits, feed)} WHEN {number} < 1e11 THEN {times["s"]} WHEN {number} < 1e14 THEN {times["ms"]}
+    return f"""CASE
+        WHEN {number} BETWEEN 19800101 AND 99991231 OR {number} BETWEEN 1.98e13 AND 2.1e13
+        THEN {in_utc(digits, feed)}
+        WHEN {number} < 1e11 THEN {times["s"]} WHEN {number} < 1e14 THEN {times["ms"]}
         WHEN {number} < 1e17 THEN {times["us"]} ELSE {times["ns"]} END"""
 
 
 def time(cell: str, feed: Feed) -> str:
-    """The UTC time that a text spells, or null."""
+    """The UTC time that a text spells, or null. The common spellings come first, since they are quick."""
     orders = [feed.date_order] if feed.date_order else ["dmy", "mdy"]
-    named = [*(day + clock for day in _NAMED_DAYS for clock in _CLOCKS), "%Y/%m/%dT%H:%M:%S"]
-    local = f"""coalesce({", ".join(_ordered(cell, order) for order in orders)}, {_formats(_tidy(cell), named)})"""
-    offset = rf"regexp_replace(regexp_extract(upper({cell}), '{_ZONE}', 2), '[A-Z]', '', 'g')"
-    iso = r"\d{4}-\d\d?-\d\d?([ T][\d:.]+)?"
-    spelt = rf"""CASE WHEN regexp_full_match({cell}, '{iso}') THEN {in_utc(f"try_cast({cell} AS TIMESTAMP)", feed)}
-        WHEN regexp_full_match({cell}, '{iso}(Z| UTC)') THEN try_cast({cell} AS TIMESTAMP)
-        WHEN regexp_full_match({cell}, '-?\d+(\.\d+)?') THEN {epoch(f"try_cast({cell} AS DECIMAL(28, 9))", feed)}
-        WHEN regexp_full_match({cell}, '{iso}([+-][\d:]+| \w+/[\w/]+)') THEN try_cast({cell} AS TIMESTAMPTZ)::TIMESTAMP
+    named = [*(day + clock for day in _NAMED_DAYS for clock in _CLOCKS), "%Y/%m/%dT%H:%M:%S", "%Y%m%dT%H%M%S"]
+    readings = [*(_ordered(cell, order) for order in orders), _formats(_tidy(cell), named)]
+    local = f"coalesce({', '.join(readings)})"
+    before_zone = f"coalesce({local}, try_cast(regexp_extract(upper({cell}), '{_ZONE}', 1) AS TIMESTAMP))"
+    offset = f"regexp_replace(regexp_extract(upper({cell}), '{_ZONE}', 2), '[A-Z]', '', 'g')"
+    iso, plain = r"\d{4}-\d\d?-\d\d?([ T][\d:.]+)?", f"try_cast({cell} AS TIMESTAMP)"
+    spelt = rf"""CASE
+        WHEN regexp_full_match({cell}, '{iso}') THEN {in_utc(plain, feed)}
+        WHEN regexp_full_match({cell}, '{iso}(Z| UTC)') THEN {plain}
+        WHEN regexp_full_match({cell}, '-?\d+(\.\d+)?')
+        THEN {epoch(f"try_cast({cell} AS DECIMAL(28, 9))", feed)}
+        WHEN regexp_full_match({cell}, '{iso}([+-][\d:]+| \w+/[\w/]+)')
+        THEN try_cast({cell} AS TIMESTAMPTZ)::TIMESTAMP
         WHEN regexp_matches(upper({cell}), '{_ZONE}')
-        THEN try_cast(coalesce({local}, try_cast(regexp_extract(upper({cell}), '{_ZONE}', 1) AS TIMESTAMP))::VARCHAR
-            || {offset} AS TIMESTAMPTZ)::TIMESTAMP
+        THEN try_cast({before_zone}::VARCHAR || {offset} AS TIMESTAMPTZ)::TIMESTAMP
         ELSE {in_utc(local, feed)} END"""
     if not feed.time_format:
         return spelt
@@ -125,6 +135,18 @@ def ambiguous_number(cell: str, feed: Feed) -> str:
     return (
         "false" if feed.decimal else rf"regexp_full_match({_bare_number(cell)}, '-?[1-9]\d{{0,2}},\d{{3}}')"
     )
+
+
+def extra(cell: str, is_setting: bool) -> str:
+    """31.0 is 31. In a column that may override a setting, 0,05 and 5% are 0.05."""
+    whole = rf"regexp_replace({cell}, '^(-?\d+)\.0$', '\1')"
+    tidy = f"CASE WHEN suffix({cell}, '.0') THEN {whole} ELSE {cell} END"
+    if not is_setting:
+        return tidy
+    pointed = f"replace(rtrim({cell}, ' %'), ',', '.')"
+    return rf"""CASE
+        WHEN regexp_full_match({cell}, '\d+([.,]\d+)? ?%') THEN ({pointed}::DOUBLE / 100)::VARCHAR
+        WHEN regexp_full_match({cell}, '0,\d+|\d+,\d\d?') THEN {pointed} ELSE {tidy} END"""
 
 
 def is_filled(cell: str) -> str:

@@ -14,6 +14,7 @@ from conv_assets.errors import InputError
 from conv_assets.ingest.attribution import UNEXPOSED, UNKNOWN, attribute
 from conv_assets.ingest.drops import SAMPLES_PER_REASON, Drops, masked
 from conv_assets.ingest.parts import map_with_sql
+from conv_assets.ingest.values import literal
 from conv_assets.keys import fingerprint
 from conv_assets.project import Project
 from conv_assets.store import Artifact, Folder
@@ -29,6 +30,10 @@ class _Week:
     rows: int = 0
     digest: int = 0
     attributed: pa.Table | None = None
+
+    @property
+    def size(self) -> int:
+        return 50 * self.rows
 
 
 def build_weeks(
@@ -95,7 +100,7 @@ def _attribute(
 
 
 def _slice_name(project: Project, week: _Week) -> str:
-    """Named for its content, so that the table in force keeps its slices until a whole new one replaces it."""
+    """Named for its content, so that the table in force keeps its slices until a new table is whole."""
     given = week.attributed["campaign_id"].to_pylist() if week.attributed else []
     which = week.attributed.select(["user_id", "timestamp"]).to_pydict() if week.attributed else {}
     limit = project.settings.ingest.max_weekly_events_per_user
@@ -114,7 +119,8 @@ def _write_slice(
     schema, present = tables.SCHEMAS[week.table], sql.table("parts").columns
     extra = sorted(name for name in present if name not in schema.names and name != "_key")
     columns = ", ".join(f'"{name}"' for name in (*schema.names, *extra))
-    source = f"FROM parts WHERE timestamp >= '{day_date(week.monday)}' AND timestamp < '{day_date(week.monday + 7)}'"
+    start, end = day_date(week.monday), day_date(week.monday + 7)
+    source = f"FROM parts WHERE timestamp >= '{start}' AND timestamp < '{end}'"
     if week.table == "ad_events":
         source += " AND campaign_id NOT NULL"
     if week.attributed:
@@ -124,8 +130,10 @@ def _write_slice(
         kind = "event" if week.table == "ad_events" else "kind"
         first = f"row_number() OVER (PARTITION BY _key, user_id, {kind} ORDER BY timestamp, {columns}) = 1"
         source = f"FROM ({source}) QUALIFY _key IS NULL OR {first}"
-    sql.execute(f"CREATE OR REPLACE TEMP VIEW week AS SELECT {columns} FROM ({source})")
-    sql.sql("SELECT DISTINCT * FROM week").write_parquet(folder.url(tables.ROWS))
+    sql.execute(
+        f"COPY (SELECT DISTINCT {columns} FROM ({source})) TO {literal(folder.url(tables.ROWS))} "
+        "(FORMAT parquet, DICTIONARY_SIZE_LIMIT 1000, WRITE_BLOOM_FILTER false)"
+    )
     [(rows, first_day, last_day, most, user)] = sql.execute(
         f"""SELECT sum(n), min(first), max(last), max(n), arg_max(user_id, n) FROM (
             SELECT user_id, count(*) AS n, min({_DAY}) AS first, max({_DAY}) AS last

@@ -53,3 +53,9 @@ def test_a_tag_is_placed_by_other_conversions_or_a_single_advertiser(data, link)
     ads = "".join(line for line in ADS.splitlines(keepends=True) if "acme" in line)
     data.put("ad_events.csv", HEAD + ads + link + "clicker,2025-03-10,conversion,,,sale\n")
     assert conversions(data)["clicker"] == "a"
+
+
+def test_a_campaign_that_lists_its_tags_takes_no_other(data):
+    data.put("ad_events.csv", HEAD + ADS + "clicker,2025-03-10,conversion,,acme,newsletter\n")
+    data.put("campaigns.csv", "campaign_id,conversion_id\na,sale\n")
+    assert conversions(data) == {"clicker": "b"}

@@ -164,11 +164,16 @@ def test_rows_and_their_numbers_survive_chunk_borders(data, monkeypatch):
     ]
 
 
-def test_a_linked_folder_is_read(data, tmp_path):
+def test_links_are_followed(data, tmp_path):
     (tmp_path / "logs").mkdir()
     (tmp_path / "logs" / "a.csv").write_text(CLEAN)
     (data.path / "input" / "activity").symlink_to(tmp_path / "logs")
     assert len(data.rows("activity")) == 2
+    (tmp_path / "list.csv").write_text("user_id\na\n")
+    (data.path / "input" / "opt_outs.csv").symlink_to(tmp_path / "list.csv")
+    data.ingest("opt_outs")
+    (tmp_path / "list.csv").write_text("user_id\nb\n")
+    assert data.rows("opt_outs") == [("b",)]
 
 
 def test_workbook(data):
@@ -189,3 +194,23 @@ def test_workbook(data):
     book.save(data.put("campaigns.xlsx", ""))
     with pytest.raises(InputError, match=r"row 6, column Campaign ID.*rounded"):
         data.ingest("campaigns")
+
+
+def test_numbers_in_json(data):
+    ids = ["12.0", '"13.0"', "123456789012345678901234567890", "5727816213491965430", "1234.1736935200"]
+    data.put("activity.jsonl", "".join(f'{{"user_id": {user}, "timestamp": 1736935200.0}}\n' for user in ids))
+    assert {user for (user,) in data.rows("activity", "user_id")} == {"12", "13.0", *ids[2:]}
+    data.put("activity.jsonl", '{"user_id": 5.727816213e18, "timestamp": 1736935200}')
+    with pytest.raises(InputError, match="digits are lost"):
+        data.ingest("activity")
+
+
+def test_a_sheet_saved_with_decimal_commas_and_a_total(data):
+    data.put(
+        "campaigns.csv", "campaign_id;name;audience_share\na;;0,05\nb;;2,5%\ntotal;Fuel;1.0\nTotal;;1,075\n"
+    )
+    assert data.rows("campaigns", "campaign_id", "audience_share") == [
+        ("a", "0.05"),
+        ("b", "0.025"),
+        ("total", "1"),
+    ]
