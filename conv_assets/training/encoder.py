@@ -26,6 +26,24 @@ def _unit_rows(matrix: np.ndarray) -> np.ndarray:
     return matrix / np.maximum(np.linalg.norm(matrix, axis=-1, keepdims=True), 1e-12)
 
 
+SUMMARY_NAMES = (
+    "number of events",
+    "number of active days",
+    "number of events in the last week",
+    "days since last active",
+    "days since first seen",
+    "number of ads seen",
+    "number of ad clicks",
+    "number of conversions",
+    "number of campaigns seen",
+    "days since the last conversion",
+    "having any recent activity",
+    "having clicked an ad",
+    "having converted on a campaign",
+)
+"""What explanations call each of `_summary_columns`."""
+
+
 def _summary_columns(snapshot: Snapshot) -> np.ndarray:
     summary = snapshot.summary
     flags = summary[:, [SUMMARY.index(name) for name in ("events", "ad_clicks", "conversions")]] > 0
