@@ -80,12 +80,13 @@ def read_converters(
     """For each campaign: `user_id`, the `day` of the first conversion, and `position` (-1 without a profile)."""
     with project.sql() as sql:
         tables.scan(sql, "ad_events", tables.event_slices(project, "ad_events"))
-        rows = sql.execute(
-            """SELECT campaign_id, user_id, min(timestamp)::DATE - DATE '1970-01-01' AS day FROM ad_events
-            WHERE event = 'conversion' AND user_id NOT NULL AND timestamp < ? AND campaign_id IN (SELECT unnest(?))
-            GROUP BY ALL""",
-            [day_date(as_of), [campaign.id for campaign in campaigns]],
-        ).to_arrow_table()
+        sql.register("wanted", pd.DataFrame({"campaign_id": pd.array([c.id for c in campaigns], "string")}))
+        rows = sql.sql(f"""
+            SELECT campaign_id, user_id, min(timestamp)::DATE - DATE '1970-01-01' AS day
+            FROM ad_events SEMI JOIN wanted USING (campaign_id)
+            WHERE event = 'conversion' AND user_id NOT NULL AND timestamp < DATE '{day_date(as_of)}'
+            GROUP BY ALL
+        """).to_arrow_table()
     found = pc.index_in(rows["user_id"], pa.array(population.users["user_id"], pa.large_string())).fill_null(
         -1
     )

@@ -1,0 +1,61 @@
+"""A model's logit, less an average user's, as a sum over columns that have names.
+
+The named columns are the summaries and then the features. A profile x has the latent position u = xP / |xP|,
+which weights w score as w·u - b, with b the average user's. Since u·u = 1, that is exactly the sum over features
+of x_i P_i·(w - b u) / |xP|, so the latent columns are handed back to the features that put the user there.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from conv_assets.models.design import Rows
+from conv_assets.training.encoder import PAIR_COLUMNS, Encoder
+
+
+@dataclass(frozen=True)
+class Holders:
+    """What some users hold, ready for any model. Arrays are over the features that any of them holds."""
+
+    encoder: Encoder
+    summaries: np.ndarray
+    """(users, summaries), standardised."""
+    columns: np.ndarray
+    share: np.ndarray
+    """Of the users, holding the feature. The next three are means over the holders."""
+    value: np.ndarray
+    pull: np.ndarray
+    """x_i P_i / |xP|, (features, rank)."""
+    alignment: np.ndarray
+    """x_i P_i·u / |xP|."""
+
+    @staticmethod
+    def of(encoder: Encoder, users: Rows) -> "Holders":
+        holders = np.bincount(users.sparse.indices, minlength=users.sparse.shape[1])
+        columns = np.flatnonzero(holders)
+        matrix, projection = users.sparse[:, columns], encoder.projection[columns]
+        latent = matrix @ projection
+        inverse = 1 / np.maximum(np.linalg.norm(latent, axis=1), 1e-12)
+        means = (matrix @ sparse.diags_array(1 / holders[columns])).T
+        return Holders(
+            encoder,
+            users.dense[:, PAIR_COLUMNS : encoder.latent.start],
+            columns,
+            holders[columns] / max(len(latent), 1),
+            means.sum(axis=1),
+            (projection * (means @ inverse)[:, None]).astype(np.float32),
+            (projection * (means @ (latent * inverse[:, None] * inverse[:, None]))).sum(axis=1),
+        )
+
+    def split(self, weights: np.ndarray, reads_presence: bool) -> tuple[np.ndarray, np.ndarray, float]:
+        """The summaries' weights, what each feature adds for a typical holder, and b.
+
+        A user without a latent position gets -b, which no feature accounts for.
+        """
+        encoder, first = self.encoder, self.summaries.shape[1]
+        latent = weights[encoder.latent] * encoder.spread[first:]
+        average = float(latent @ encoder.centre[first:])
+        direct = weights[encoder.dense :][self.columns] * (1 if reads_presence else self.value)
+        features = direct + self.pull @ latent - average * self.alignment
+        return weights[PAIR_COLUMNS : encoder.latent.start], features, average
