@@ -1,0 +1,17 @@
+"""Click and conversion rates for impressions, and bids as eCPM."""
+
+from conv_assets.response.churn import build_id_churn
+from conv_assets.response.evaluation import build_response_evaluation
+from conv_assets.response.labels import build_labelled_impressions
+from conv_assets.response.prediction import predict, predict_file
+from conv_assets.response.training import build_click_model, build_conversion_model
+
+__all__ = [
+    "build_click_model",
+    "build_conversion_model",
+    "build_id_churn",
+    "build_labelled_impressions",
+    "build_response_evaluation",
+    "predict",
+    "predict_file",
+]

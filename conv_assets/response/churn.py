@@ -1,0 +1,62 @@
+"""How fast creative, campaign and conversion ids come and go, which is why a model goes stale."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from conv_assets import tables
+from conv_assets.project import Project
+from conv_assets.roster import read_roster
+from conv_assets.store import Artifact, Folder
+
+NAME = "id_churn"
+LEVELS = ("creative_id", "campaign_id", "conversion_id")
+_QUIET_DAYS = 7
+
+
+def survival(days: np.ndarray, ended: np.ndarray) -> np.ndarray:
+    """Kaplan and Meier's share of ids that live longer than 0, 1, 2... days. Live ids have lasted `days` so far."""
+    at_risk = np.bincount(days)[::-1].cumsum()[::-1]
+    return np.cumprod(1 - np.bincount(days, ended) / at_risk)
+
+
+def _level(spans: pd.DataFrame, first: int, last: int) -> tuple[dict[str, float], np.ndarray]:
+    """An id seen in the log's first days may be older than the log, and one seen in its last may live on."""
+    quiet = max(1, min(_QUIET_DAYS, (last - first + 1) // 4))
+    new, watched = spans[spans["first"] >= first + quiet], last - first + 1 - quiet
+    curve = survival((new["last"] - new["first"] + 1).to_numpy(), (new["last"] <= last - quiet).to_numpy())
+    live_days = (spans["last"] - spans["first"].clip(lower=first + quiet) + 1).clip(lower=0).sum()
+    return {
+        "ids": len(spans),
+        "new_ids": len(new),
+        "new_per_day": len(new) / watched if watched else np.nan,
+        "daily_new_share": len(new) / live_days if live_days else np.nan,
+        "mean_days_seen": (spans["last"] - spans["first"] + 1).mean(),
+        "median_lifetime_days": np.argmax(curve <= 0.5) if (curve <= 0.5).any() else np.nan,
+    }, curve
+
+
+def build_id_churn(project: Project) -> Artifact:
+    """`rows.parquet` has a row per kind of id, and `survival.parquet` the share of new ids alive at each age."""
+    roster = read_roster(project)
+
+    def write(folder: Folder) -> dict[str, Any]:
+        with project.sql() as sql:
+            tables.scan(sql, "ad_events", tables.event_slices(project, "ad_events"))
+            spans = sql.sql(f"""
+                SELECT level, min(day) AS first, max(day) AS last FROM (
+                    SELECT DISTINCT {", ".join(LEVELS)}, (timestamp::DATE - DATE '1970-01-01')::BIGINT AS day
+                    FROM ad_events WHERE day < {roster.as_of}
+                ) UNPIVOT (id FOR level IN ({", ".join(LEVELS)})) GROUP BY level, id
+            """).df()
+        first, last = spans["first"].min(), spans["last"].max()
+        levels = {level: _level(own, first, last) for level, own in spans.groupby("level")}
+        rows = pd.DataFrame([{"level": level, **facts} for level, (facts, _) in levels.items()])
+        alive = [(level, *point) for level, (_, curve) in levels.items() for point in enumerate(curve)]
+        folder.write_table(tables.ROWS, rows)
+        folder.write_table("survival.parquet", pd.DataFrame(alive, columns=["level", "days", "alive"]))
+        folder.write_bytes("output/response/id_churn.csv", rows.to_csv(index=False).encode())
+        return {"status": "ok" if last > first else "The logs hold only one day.", "rows": len(rows)}
+
+    return project.store.build(NAME, write, inputs=[roster.artifact])

@@ -1,0 +1,72 @@
+"""Both models on the last days, as they stood before them, and how a model decays without updates."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from conv_assets import tables
+from conv_assets.days import day_date
+from conv_assets.project import Project
+from conv_assets.response.metrics import METRICS, calibration_bins, measure
+from conv_assets.response.training import TARGETS, Trained, read_sample
+from conv_assets.roster import read_roster
+from conv_assets.store import Artifact, Folder
+
+NAME = "response_evaluation"
+_COUNTS = ["rows", "positives", "predicted"]
+_COLUMNS = {
+    "rows": ["model", "campaign_id", "first_day", *_COUNTS, *METRICS],
+    "calibration": ["model", "rows", "positives", "predicted", "observed"],
+    "decay": ["model", "trained_on", "day", "version", *_COUNTS, *METRICS],
+}
+
+
+def _evaluate(project: Project, target: str, trained: Trained) -> Iterator[tuple[str, list[dict[Any, Any]]]]:
+    """Rows for each of the tables."""
+    rows, campaigns = read_sample(project, target), list(read_roster(project).campaigns.values())
+    served_by = np.array([trained.group_of(campaign.key) for campaign in campaigns])
+    scores = np.full(len(rows), np.nan)
+    for group in trained.groups:
+        record = trained.record(group)
+        tested = (served_by == group)[rows.campaign] & (rows.day >= record["schedule"]["test"])
+        scores[tested] = trained.model(group, "test").scores(rows[tested].fields)
+        yield "decay", [{"trained_on": group, **row} for day in record["days"].values() for row in day]
+    rows, scores = replace(rows, fields={})[~np.isnan(scores)], scores[~np.isnan(scores)]
+    parts = pd.Series(rows.campaign).groupby(rows.campaign).indices
+    for campaign_id, at in [(None, slice(None)), *((campaigns[c].id, at) for c, at in parts.items())]:
+        first_day = str(day_date(rows.day[at][0]))
+        yield "rows", [{"campaign_id": campaign_id, "first_day": first_day, **measure(scores[at], rows[at])}]
+    yield "calibration", calibration_bins(scores, rows).to_dict("records")
+
+
+def build_response_evaluation(project: Project) -> Artifact:
+    """`rows.parquet` has a row per model and campaign, and one with no campaign for all of them together."""
+    models = {target: project.store.get(f"{target}_model") for target in TARGETS}
+
+    def write(folder: Folder) -> dict[str, Any]:
+        found: dict[str, list[dict[str, Any]]] = {name: [] for name in _COLUMNS}
+        for target, artifact in models.items():
+            if artifact.meta["groups"]:
+                for name, rows in _evaluate(project, target, Trained(artifact)):
+                    found[name] += [{"model": target, **row} for row in rows]
+        frames = {name: pd.DataFrame(found[name], columns=columns) for name, columns in _COLUMNS.items()}
+        for name, frame in frames.items():
+            folder.write_table(f"{name}.parquet", frame)
+        if found["rows"]:
+            ranking = {target: each.folder.read_frame(tables.ROWS) for target, each in models.items()}
+            features = pd.concat(ranking, names=["model"]).reset_index("model")
+            for name, frame in {"evaluation": frames["rows"], "features": features}.items():
+                folder.write_bytes(f"output/response/{name}.csv", frame.to_csv(index=False).encode())
+        overall = {
+            f"{row['model']}_{metric}": row[metric]
+            for row in found["rows"]
+            for metric in METRICS
+            if row["campaign_id"] is None and not np.isnan(row[metric])
+        }
+        status = "ok" if found["rows"] else models["click"].meta["status"]
+        return {"status": status, "rows": len(found["rows"]), **overall}
+
+    return project.store.build(NAME, write, inputs=models.values())

@@ -1,0 +1,95 @@
+"""When a model is refitted and how. The days follow from the rows alone, never from earlier runs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from conv_assets.response.hashing import MISSING
+from conv_assets.response.metrics import sample_loss
+from conv_assets.response.model import Model
+from conv_assets.response.sample import Sample
+from conv_assets.response.selection import Candidate, select, tune
+from conv_assets.settings.response import ResponseSettings
+
+TEST_DAYS, REFIT_DAYS = 7, 28
+FEWEST_POSITIVES, FEWEST_DAYS = 10, 3
+_A_MONDAY = 4
+_LATER_DAYS, _LATER_SHARE = 14, 0.3
+_SEARCH_ROWS = 200_000
+_DRIFTS = (0, 0.002, 0.01, 0.05)
+
+
+def period_start(day: int, period: int = REFIT_DAYS) -> int:
+    return day - (day - _A_MONDAY) % period
+
+
+def _later_start(rows: Sample, most_days: int, days_before: int) -> int:
+    """The first day of the later rows. Both sides get days with positives."""
+    positive = rows.day[rows.label]
+    days = np.unique(positive)
+    wanted = max(rows.day[-1] + 1 - most_days, positive[int(len(positive) * (1 - _LATER_SHARE))])
+    return int(np.clip(wanted, days[days_before - 1] + 1, days[-1]))
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Selection, tuning and a full fit see the days before `refit`. Later days come as daily updates."""
+
+    refit: int
+    test: int
+    """The model as it stood before this day is evaluated on the rest."""
+    end: int
+
+    @staticmethod
+    def of(rows: Sample) -> "Schedule | None":
+        """None when there are too few positives, or too few days with one."""
+        positive = rows.day[rows.label]
+        days = np.unique(positive)
+        if len(positive) < FEWEST_POSITIVES or len(days) < FEWEST_DAYS:
+            return None
+        test = _later_start(rows, TEST_DAYS, 2)
+        # A young log is refitted more often, so that the fit sees at least half of what it could.
+        earliest = max(np.median(positive[positive < test]), days[1])
+        starts = (period_start(test, period) for period in (REFIT_DAYS, 14, 7, 1))
+        return Schedule(next(day for day in starts if day > earliest), test, int(rows.day[-1]) + 1)
+
+
+@dataclass(frozen=True)
+class Fit:
+    model: Model
+    drift: float
+    ranking: list[Candidate]
+
+
+def usable_fields(rows: Sample) -> list[str]:
+    """The campaign, and every other field that some row fills."""
+    others = (name for name, values in rows.fields.items() if (values != MISSING).any())
+    return ["campaign_id", *sorted(set(others) - {"campaign_id"})]
+
+
+def learn(rows: Sample, settings: ResponseSettings) -> Fit:
+    """Choose features, penalties and the drift on the later of these rows, then fit on all of them."""
+    bits, split = settings.hash_bits, _later_start(rows, _LATER_DAYS, 1)
+    few = rows[:: -(-len(rows) // _SEARCH_ROWS)]
+    few = Sample(**vars(few) | {"fields": {name: few.fields[name].copy() for name in usable_fields(rows)}})
+    few = few if len(few.days(end=split)) and len(few.days(split)) else rows
+    earlier, later = few.days(end=split), few.days(split)
+    ranking = select(few, len(earlier), bits, settings.max_conjunctions)
+    variances = tune(earlier, later, ranking, bits)
+    start = Model.fit(rows.days(end=split), variances, bits)
+
+    def follow(drift: float) -> tuple[float, float, Model]:
+        model, loss = start, 0.0
+        for day in range(split, rows.day[-1] + 1):
+            today = rows.days(day, day + 1)
+            loss += sample_loss(model.scores(today.fields), today)
+            model = model.aged(drift).updated(today)
+        return loss, drift, model
+
+    best = follow(_DRIFTS[0])
+    for drift in _DRIFTS[1:]:
+        if (tried := follow(drift))[0] >= best[0]:
+            break
+        best = tried
+    _, drift, model = best
+    return Fit(model if drift else Model.fit(rows, variances, bits), drift, ranking)

@@ -1,0 +1,67 @@
+"""How good predicted rates are. Sampled negatives count by their weight, and waiting labels by their maturity."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import minimize_scalar
+from scipy.special import expit
+
+from conv_assets.evaluation.auc import FEWEST_CONVERTERS
+from conv_assets.response.model import observed_logit
+from conv_assets.response.sample import Sample
+
+Array = np.ndarray
+METRICS = ["auroc", "auprc", "log_loss", "normalised_log_loss", "calibration"]
+
+
+def sample_loss(scores: Array, rows: Sample) -> float:
+    """The negative log-likelihood of the rows as they were sampled."""
+    seen, _ = observed_logit(scores, rows)
+    return float(np.logaddexp(0, np.where(rows.label, -seen, seen)).sum())
+
+
+def _loss(chance: Array, label: Array, weight: Array) -> float:
+    return float(-weight @ np.log(np.maximum(np.where(label, chance, 1 - chance), 1e-15)))
+
+
+def _best_constant_loss(rows: Sample) -> float:
+    label, weight = rows.label, rows.weight
+    if (rows.maturity == 1).all():
+        return _loss(np.full(len(rows), label.sum() / weight.sum()), label, weight)
+    return minimize_scalar(lambda s: _loss(expit(s) * rows.maturity, label, weight), bounds=(-20, 20)).fun
+
+
+def measure(scores: Array, rows: Sample) -> dict[str, float]:
+    """`calibration` is predicted over observed positives. Too few of either class give no metrics."""
+    label, weight, chance = rows.label, rows.weight, expit(scores) * rows.maturity
+    positives, total, predicted = int(label.sum()), float(weight.sum()), float(weight @ chance)
+    counts = {"rows": round(total), "positives": positives, "predicted": predicted}
+    if min(positives, len(rows) - positives) < FEWEST_CONVERTERS:
+        return counts | dict.fromkeys(METRICS, np.nan)
+    _, rank = np.unique(-scores, return_inverse=True)
+    hits, misses = np.bincount(rank, label), np.bincount(rank, weight * ~label)
+    loss = _loss(chance, label, weight)
+    return counts | {
+        "auroc": float(misses @ (hits.cumsum() - hits / 2) / (positives * misses.sum())),
+        "auprc": float(hits @ (hits.cumsum() / (hits + misses).cumsum()) / positives),
+        "log_loss": loss / total,
+        "normalised_log_loss": loss / _best_constant_loss(rows),
+        "calibration": predicted / positives,
+    }
+
+
+def calibration_bins(scores: Array, rows: Sample, bins: int = 10) -> pd.DataFrame:
+    """Predicted and observed rates in equal shares of the rows, from the lowest prediction up."""
+    order = np.argsort(scores, kind="stable")
+    rows = replace(rows, fields={})[order]
+    weight, mature = rows.weight, rows.weight * rows.maturity
+    parts = {
+        "rows": weight,
+        "positives": rows.label,
+        "mature": mature,
+        "expected": mature * expit(scores[order]),
+    }
+    sums = pd.DataFrame(parts).groupby(((weight.cumsum() - weight) * bins / weight.sum()).astype(int)).sum()
+    rates = {"predicted": sums["expected"] / sums["mature"], "observed": sums["positives"] / sums["mature"]}
+    return sums[["rows", "positives"]].round().astype(int).assign(**rates).reset_index(drop=True)

@@ -1,0 +1,129 @@
+"""Bayesian logistic regression on hashed features: an independent Gaussian for each weight."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.special import expit, logit
+
+from conv_assets.models.design import Design, Rows
+from conv_assets.models.objective import Objective
+from conv_assets.models.prior import Prior
+from conv_assets.models.solvers import fit_l2
+from conv_assets.response.hashing import Feature, feature_columns
+from conv_assets.response.sample import Sample
+
+Array = np.ndarray
+_INTERCEPT = 2**32 - 1
+"""Its column: after all others, so every search in a model's columns lands inside them."""
+_TOLERANCE = 1e-6
+
+
+def observed_logit(scores: Array, rows: Sample) -> tuple[Array, Array]:
+    """The logit that a kept row is positive by now, and its derivative in the true logit.
+
+    Sampling negatives at rate r adds −log r. A response of probability p has been seen with probability
+    pF, where F is the maturity: this is the delayed-feedback likelihood, for any curve of delays.
+    """
+    if (rows.maturity == 1).all():
+        return scores - np.log(rows.rate), np.ones(len(rows))
+    slope = 1 / (1 + np.exp(scores) * (1 - rows.maturity))
+    return scores + np.log(rows.maturity * slope / rows.rate), slope
+
+
+@dataclass(frozen=True)
+class Model:
+    """Only the columns that some row has used are kept, in order. The others are still at their prior."""
+
+    features: Sequence[Feature]
+    feature_variance: Array
+    """The prior variance, 1/λ, of each feature's weights."""
+    bits: int
+    columns: Array
+    mean: Array
+    variance: Array
+    prior_variance: Array
+
+    @staticmethod
+    def fit(rows: Sample, variances: Mapping[Feature, float], bits: int) -> "Model":
+        """L2 logistic regression, which is the first update of a model that knows only the base rate."""
+        base = logit((rows.label.sum() + 0.5) / (rows.weight @ rows.maturity + rows.label.sum() + 1))
+        columns, one = np.array([_INTERCEPT], np.uint32), np.ones(1)
+        spread = np.array(list(variances.values()))
+        return Model(list(variances), spread, bits, columns, base * one, one, one).updated(rows)
+
+    def _look_up(self, fields: Mapping[str, Array]) -> tuple[Array, Array, Array, Array, Array]:
+        """(features, rows) of positions among the columns in use; those columns; their three moments."""
+        hashed = feature_columns(fields, self.features, self.bits)
+        slots, used = pd.factorize(hashed.ravel())
+        slots = slots.reshape(hashed.shape)
+        # Columns are numbered as they first appear, so each feature brings the next run of numbers.
+        brought = np.diff(np.maximum.accumulate(slots.max(axis=1, initial=-1)), prepend=-1)
+        fresh = np.repeat(self.feature_variance, brought)
+        at = np.searchsorted(self.columns, used)
+        known = self.columns[at] == used
+        variances = (np.where(known, each[at], fresh) for each in (self.variance, self.prior_variance))
+        return slots, used, np.where(known, self.mean[at], 0.0), next(variances), next(variances)
+
+    def scores(self, fields: Mapping[str, Array], noise: Array | None = None) -> Array:
+        """True logits. With a normal draw per row, each row has weights of its own from the posterior."""
+        slots, _, mean, variance, _ = self._look_up(fields)
+        scores = self.mean[-1] + mean[slots].sum(axis=0)
+        if noise is not None:
+            scores += noise * np.sqrt(self.variance[-1] + variance[slots].sum(axis=0))
+        return scores
+
+    def aged(self, drift: float) -> "Model":
+        """A day later: each weight has taken a random step, of `drift` times its prior variance."""
+        return replace(
+            self, variance=np.minimum(self.variance + drift * self.prior_variance, self.prior_variance)
+        )
+
+    def updated(self, rows: Sample) -> "Model":
+        """Minimise ½Σ(w − mean)²/variance + loss, then add the loss's curvature to each precision."""
+        if not len(rows):
+            return self
+        slots, used, mean, variance, prior_variance = self._look_up(rows.fields)
+        before = self.mean[-1] + mean[slots].sum(axis=0)
+        step, scores = posterior_step(slots, np.append(variance, self.variance[-1]), before, rows)
+        seen, slope = observed_logit(scores, rows)
+        curvature = expit(seen) * expit(-seen) * slope**2
+        gained = np.bincount(slots.ravel(), np.tile(curvature, len(slots)), len(used))
+        changed = {
+            "columns": np.append(used, self.columns[-1]),
+            "mean": np.append(mean, self.mean[-1]) + step,
+            "variance": 1 / (1 / np.append(variance, self.variance[-1]) + np.append(gained, curvature.sum())),
+            "prior_variance": np.append(prior_variance, self.prior_variance[-1]),
+        }
+        _, first = np.unique(np.concatenate([changed["columns"], self.columns]), return_index=True)
+        merged = {name: np.concatenate([new, getattr(self, name)])[first] for name, new in changed.items()}
+        return Model(self.features, self.feature_variance, self.bits, **merged)
+
+
+def posterior_step(slots: Array, variance: Array, before: Array, rows: Sample) -> tuple[Array, Array]:
+    """The most probable change of each weight and of the intercept, which comes last; and the new scores.
+
+    The shared solver leaves its intercept free, so two rows without features, one of each class, hold it
+    to its prior. Labels that may still change make the link non-linear: it is then linearised in rounds,
+    whose fixed point is the maximum of the delayed-feedback posterior.
+    """
+    width, count = slots.shape
+    starts = np.minimum(np.arange(count + 3), count) * width
+    entries = np.ones(slots.size, np.float32), slots.T.astype(np.int32, order="C").ravel(), starts
+    matrix = sparse.csr_array(entries, shape=(count + 2, len(variance) - 1))
+    design = Design.of([Rows.of(matrix, np.append(rows.label, [False, True]))])
+    prior = Prior.of(len(variance) - 1, np.zeros((1, 0)), shared=variance[:-1])
+    scores, theta = before, None
+    for _ in range(30):
+        seen, slope = observed_logit(scores, rows)
+        weight, offset = np.append(slope, [2 / variance[-1]] * 2), np.append(seen - scores + before, [0, 0])
+        objective = Objective(design, prior, weight, offset=offset)
+        point = fit_l2(objective, theta, _TOLERANCE)
+        theta = point.theta
+        step = np.append(objective.global_part(theta).shared, point.intercepts[0])
+        earlier, scores = scores, before + step[-1] + (matrix @ step[:-1])[:count]
+        if np.abs((scores - earlier) * (1 - slope)).max() < 0.01:
+            break
+    return step, scores

@@ -1,0 +1,122 @@
+"""Click and conversion rates for rows shaped like `ad_events`, and what each impression is worth."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyarrow import csv
+from scipy.special import expit
+
+from conv_assets.errors import InputError
+from conv_assets.ingest import read_impressions
+from conv_assets.keys import campaign_key
+from conv_assets.project import Project
+from conv_assets.response.sample import hash_fields
+from conv_assets.response.training import TARGETS, Trained
+from conv_assets.tables import read_small
+
+COLUMNS = ["p_click", "p_conversion", "ecpm"]
+_DELIMITERS = {".csv": ",", ".tsv": "\t"}
+
+
+def ecpm(pricing: np.ndarray, bid: np.ndarray, p_click: np.ndarray, p_conversion: np.ndarray) -> np.ndarray:
+    """The expected price of a thousand impressions. NaN without a bid, a pricing or a rate that it needs."""
+    paid = {"cpm": 1.0, "cpc": 1000 * p_click, "cpa": 1000 * p_click * p_conversion}
+    return bid * np.select([pricing == kind for kind in paid], list(paid.values()), np.nan)
+
+
+class _Rate:
+    """One target's predictions. Draws follow the rows, so they do not depend on how a file is cut into batches."""
+
+    def __init__(self, trained: Trained, random: np.random.Generator, exploration: float) -> None:
+        self.trained, self.random, self.exploration = trained, random, exploration
+        self.model = cache(trained.model)
+
+    def __call__(self, rows: pa.Table, campaign: np.ndarray, keys: list[str]) -> np.ndarray:
+        groups = np.array([self.trained.group_of(key) or "" for key in keys], str)
+        noise, scores = self.exploration * self.random.standard_normal(len(rows)), np.full(len(rows), np.nan)
+        for group in set(groups.tolist()) - {""}:
+            model, own = self.model(group), (groups == group)[campaign]
+            fields = hash_fields(rows.filter(own), {name for feature in model.features for name in feature})
+            scores[own] = model.scores(fields, noise[own])
+        return expit(scores)
+
+
+def _predictions(
+    project: Project, source: Path, thompson: bool, seed: int | None
+) -> Iterator[tuple[pa.Table, dict[str, np.ndarray]]]:
+    """Batches of the file's own cells, each with its `COLUMNS`."""
+    models = [Trained(project.store.get(f"{target}_model")) for target in TARGETS]
+    if not any(model.groups for model in models):
+        raise InputError(f"There is no model to predict with. {models[0].artifact.meta['status']}")
+    if seed is not None and seed < 0:
+        raise InputError(f"The seed must be 0 or more, not {seed}.")
+    exploration = project.settings.response.exploration if thompson else 0.0
+    streams = np.random.default_rng(seed).spawn(len(models))
+    rates = [_Rate(model, random, exploration) for model, random in zip(models, streams, strict=True)]
+    prices = read_small(project, "campaigns", ["campaign_id", "pricing", "bid"]).set_index("campaign_id")
+    for batch in read_impressions(project, source):
+        campaign, ids = pd.factorize(batch.clean["campaign_id"].fill_null("").to_pandas())
+        keys, price = [campaign_key(each) for each in ids], prices.reindex(ids)
+        p_click, p_conversion = (rate(batch.clean, campaign, keys) for rate in rates)
+        pricing, bid = price["pricing"].to_numpy(object)[campaign], price["bid"].to_numpy(float)[campaign]
+        results = p_click, p_conversion, ecpm(pricing, bid, p_click, p_conversion)
+        yield batch.original, dict(zip(COLUMNS, results, strict=True))
+
+
+def predict(
+    project: Project, frame: pd.DataFrame, thompson: bool = False, seed: int | None = None
+) -> pd.DataFrame:
+    """`frame` with `p_click`, `p_conversion` and `ecpm`. Its cells are read exactly as a file's would be.
+
+    With `thompson`, each row has its own draw of the weights; the same `seed` repeats the draws.
+    """
+    if frame.columns.has_duplicates:
+        raise InputError(f"The frame has two columns named {frame.columns[frame.columns.duplicated()][0]!r}.")
+    mixed = [name for name in frame if pd.api.types.infer_dtype(frame[name]) in ("mixed", "mixed-integer")]
+    with tempfile.TemporaryDirectory(prefix="conv-assets-") as scratch:
+        source = Path(scratch) / "frame.parquet"
+        frame.astype(dict.fromkeys(mixed, "str")).rename(columns=str).to_parquet(source, index=False)
+        batches = [results for _, results in _predictions(project, source, thompson, seed)]
+    return frame.assign(**{name: np.concatenate([batch[name] for batch in batches]) for name in COLUMNS})
+
+
+def predict_file(
+    project: Project, source: Path, out: Path, thompson: bool = False, seed: int | None = None
+) -> int:
+    """Write the rows of `source` with their predictions to `out`, whole or not at all. Returns their number."""
+    suffix = out.suffix.lower()
+    if suffix not in (".parquet", *_DELIMITERS):
+        raise InputError(f"{out}: the name must end in .parquet, .csv or .tsv.")
+    if not source.is_file():
+        raise InputError(f"{source} is not a file.")
+    written, writer = 0, None
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".predict-", dir=out.parent) as scratch:
+            with ExitStack() as stack:
+                for cells, results in _predictions(project, source, thompson, seed):
+                    table = cells.select([i for i, n in enumerate(cells.column_names) if n not in COLUMNS])
+                    for name, values in results.items():
+                        table = table.append_column(name, pa.array(values, from_pandas=True))
+                    writer = writer or stack.enter_context(_writer(Path(scratch) / out.name, table.schema))
+                    writer.write_table(table)
+                    written += len(table)
+            (Path(scratch) / out.name).replace(out)
+    except OSError as error:
+        raise InputError(f"{out} cannot be written: {error.strerror or error}.") from None
+    return written
+
+
+def _writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter | csv.CSVWriter:
+    if (delimiter := _DELIMITERS.get(path.suffix.lower())) is None:
+        return pq.ParquetWriter(path, schema.remove_metadata())
+    if nested := [field.name for field in schema if pa.types.is_nested(field.type)]:
+        raise InputError(f"The column {nested[0]} holds lists or records. Write to a .parquet file instead.")
+    return csv.CSVWriter(path, schema, write_options=csv.WriteOptions(delimiter=delimiter))

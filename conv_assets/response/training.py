@@ -1,0 +1,190 @@
+"""The click and conversion models: a full fit every few weeks, and Bayesian updates for each day since.
+
+Every state of a model is named by a digest of all that went into it. A run takes up the latest stored state
+whose name still holds, so new days cost only their updates, and the result is that of a run from scratch.
+"""
+
+import json
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from conv_assets import __version__, tables
+from conv_assets.days import day_date
+from conv_assets.keys import fingerprint
+from conv_assets.progress import tracked
+from conv_assets.project import Project
+from conv_assets.response import labels
+from conv_assets.response.hashing import collision_rate, feature_keys
+from conv_assets.response.learning import FEWEST_DAYS, FEWEST_POSITIVES, Schedule, learn, usable_fields
+from conv_assets.response.metrics import measure
+from conv_assets.response.model import Model
+from conv_assets.response.sample import Sample
+from conv_assets.roster import Roster, read_roster
+from conv_assets.seeds.delays import Delays
+from conv_assets.settings.response import ResponseSettings
+from conv_assets.store import Artifact, Folder
+
+TARGETS = ("click", "conversion")
+SHARED = "all campaigns"
+"""The group of the campaigns that share their data. Each of the others is a group named by its key."""
+_RECORD = "record.json"
+
+
+def _save(folder: Folder, state: str, model: Model) -> None:
+    folder.write_arrays(f"{state}.npz", vars(model) | {"features": np.array(json.dumps(model.features))})
+
+
+def _load(folder: Folder, state: str) -> Model:
+    arrays = folder.read_arrays(f"{state}.npz")
+    features = [tuple(feature) for feature in json.loads(arrays.pop("features").item())]
+    return Model(features=features, bits=int(arrays.pop("bits")), **arrays)
+
+
+def _record(folder: Folder) -> dict[str, Any]:
+    return json.loads(folder.read_bytes(_RECORD))
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A built click or conversion model."""
+
+    artifact: Artifact
+
+    @property
+    def groups(self) -> list[str]:
+        return self.artifact.meta["groups"]
+
+    def group_of(self, campaign_key: str) -> str | None:
+        return next((group for group in (campaign_key, SHARED) if group in self.groups), None)
+
+    def record(self, group: str) -> dict[str, Any]:
+        return _record(self.artifact.folder / "groups" / group)
+
+    def model(self, group: str, before: str = "end") -> Model:
+        """`before` names a day of the group's `Schedule`."""
+        return _load(self.artifact.folder / "groups" / group, self.record(group)["states"][before])
+
+
+def read_sample(project: Project, target: str) -> Sample:
+    labelled = project.store.get(labels.NAME)
+    if target == "click":
+        return labels.read_views(labelled)
+    return labels.read_clicks(labelled, read_roster(project), Delays.open(project))
+
+
+def _train(
+    settings: ResponseSettings, old: Folder, new: Folder, group: str, rows: Sample
+) -> dict[str, Any] | None:
+    """Write one group's states and record. Returns its facts, or None if it has too little data."""
+    if (schedule := Schedule.of(rows)) is None:
+        return None
+    old, new, past = old / group, new / group, rows.days(end=schedule.refit)
+    names, choices = usable_fields(past), [settings.hash_bits, settings.max_conjunctions]
+    states = {schedule.refit: fingerprint([__version__, choices, names, past.digest(names), schedule.refit])}
+    for day in range(schedule.refit, schedule.end):
+        states[day + 1] = fingerprint([states[day], rows.days(day, day + 1).digest(names)])
+    stored = {day for day, state in states.items() if old.exists(f"{state}.npz")}
+    if schedule.refit in stored:
+        record, stale = _record(old), _load(old, states[schedule.refit])
+    else:
+        fit, stored = learn(past, settings), set()
+        record = {"drift": fit.drift, "ranking": [asdict(c) for c in fit.ranking], "days": {}}
+        stale = fit.model
+    # The last day's clicks may fall after midnight, so the next run can seldom start later than `settled`.
+    settled = max(schedule.refit, int(rows.day[rows.maturity < 1].min(initial=schedule.end)) - 1)
+    model, reached, updates = stale, schedule.refit, 0
+    for stop in sorted({schedule.refit, schedule.test, settled, schedule.end}):
+        if (latest := max((day for day in stored if day <= stop), default=reached)) > reached:
+            model, reached = _load(old, states[latest]), latest
+        for day in tracked(range(reached, stop), stop - reached, "Updating by day"):
+            today = rows.days(day, day + 1)
+            versions = {"stale": stale, "updated": model}
+            record["days"][states[day + 1]] = [
+                {"day": str(day_date(day)), "version": version, **measure(each.scores(today.fields), today)}
+                for version, each in versions.items()
+            ]
+            model, updates = model.aged(record["drift"]).updated(today), updates + 1
+        _save(new, states[stop], model)
+        reached = stop
+    record["days"] = {state: record["days"][state] for state in list(states.values())[1:]}
+    record |= {
+        "schedule": asdict(schedule),
+        "states": {k: states[day] for k, day in asdict(schedule).items()},
+    }
+    new.write_bytes(_RECORD, json.dumps(record).encode())
+    keys = np.concatenate([pd.unique(feature_keys(rows.fields, [each])[0]) for each in model.features])
+    return {
+        "features": [" × ".join(feature) for feature in model.features],
+        "weights": len(model.columns),
+        "collision_rate": collision_rate(keys, model.bits),
+        "examples": len(rows),
+        "positives": int(rows.label.sum()),
+        "negative_rate": float((~rows.label).sum() / max(rows.weight[~rows.label].sum(), 1)),
+        "drift": record["drift"],
+        "refitted_before": str(day_date(schedule.refit)),
+        "updated_before": str(day_date(schedule.end)),
+        "refitted": not stored,
+        "days_updated": updates,
+    }
+
+
+def _status(target: str, labelled: Artifact, trained: bool) -> str:
+    counts = labelled.meta
+    if trained or not counts["clicks"]:
+        return counts["status"]
+    if target == "click" and counts["clicks"] == counts["clicks_without_impression"]:
+        return "No click belongs to a logged impression."
+    if target == "conversion" and not counts["conversions"]:
+        return "The logs hold no conversions after a click."
+    return f"Too few {target}s: a model needs {FEWEST_POSITIVES}, on {FEWEST_DAYS} or more days."
+
+
+def _ranking(folder: Folder, groups: list[str]) -> pd.DataFrame:
+    rows = [
+        (group, rank, " × ".join(candidate["fields"]), candidate["verdict"], candidate["gain"])
+        for group in groups
+        for rank, candidate in enumerate(_record(folder / group)["ranking"], 1)
+    ]
+    return pd.DataFrame(rows, columns=["trained_on", "rank", "feature", "verdict", "gain"])
+
+
+def _build(project: Project, target: str, roster: Roster, inputs: list[Artifact]) -> Artifact:
+    name, settings, labelled = f"{target}_model", project.settings.response, project.store.get(labels.NAME)
+    campaigns = roster.campaigns.values()
+    owners = np.array([SHARED if c.settings(project.settings.seeds).share_data else c.key for c in campaigns])
+
+    def write(folder: Folder) -> dict[str, Any]:
+        rows, previous = read_sample(project, target), project.store.find(name)
+        groups = sorted(set(owners.tolist()), key=lambda group: (group != SHARED, group))
+        samples = (rows[(owners == group)[rows.campaign]] if groups[1:] else rows for group in groups)
+        old = (previous.folder if previous else folder) / "groups"
+        train: Callable[..., dict[str, Any] | None] = partial(_train, settings, old, folder / "groups")
+        results = zip(groups, project.engine.map(train, groups, samples), strict=True)
+        facts = {group: result for group, result in results if result}
+        ranking = _ranking(folder / "groups", list(facts))
+        folder.write_table(tables.ROWS, ranking)
+        status = _status(target, labelled, bool(facts))
+        return {
+            "status": status,
+            "rows": len(ranking),
+            "groups": list(facts),
+            **next(iter(facts.values()), {}),
+        }
+
+    params = [settings.hash_bits, settings.max_conjunctions, owners.tolist()]
+    return project.store.build(name, write, inputs=[labelled, *inputs], params=params)
+
+
+def build_click_model(project: Project) -> Artifact:
+    """`rows.parquet` ranks the candidate features. `meta` describes the model of the first group."""
+    return _build(project, "click", read_roster(project), [])
+
+
+def build_conversion_model(project: Project) -> Artifact:
+    """Like the click model, for the chance that a click leads to at least one conversion."""
+    return _build(project, "conversion", read_roster(project), [Delays.open(project).artifact])
