@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
 
 from bs4 import BeautifulSoup, NavigableString, Tag
@@ -57,7 +58,7 @@ class _Line:
     pieces: list[str] = field(default_factory=list)
     linked: int = 0
 
-    @property
+    @cached_property
     def text(self) -> str:
         return " ".join("".join(self.pieces).replace("\ufeff", "").split())
 
@@ -85,6 +86,8 @@ class _Layout:
 
 
 def _names(tag: Tag) -> str:
+    if "class" not in tag.attrs and "id" not in tag.attrs:
+        return ""
     names = " ".join([*tag.get_attribute_list("class"), str(tag.get("id", ""))])
     return re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", names).lower()
 
@@ -145,8 +148,9 @@ def main_text(soup: BeautifulSoup) -> str:
     lines = [
         line
         for line in _lines(soup)
-        if (text := line.text)
-        and not (len(text) < _LONGEST_NOTICE and _ABOUT_COOKIES.search(text))
+        if line.pieces
+        and (text := line.text)
+        and not (len(text) < _LONGEST_NOTICE and "cookie" in text.lower() and _ABOUT_COOKIES.search(text))
         and (line.linked < 0.8 * len(text) or (len(text) > _LONGEST_MENU_ENTRY and not line.doubtful))
     ]
     sure = [line for line in lines if not line.doubtful]
