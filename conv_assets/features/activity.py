@@ -29,8 +29,10 @@ def without_domains(events: pa.Table, domains: tuple[str, ...]) -> pa.Table:
 def tokenise(events: pa.Table, tokeniser: Tokeniser, taxonomy: Taxonomy) -> Tokens:
     tokens = Tokens()
 
-    def allowed(names: pa.Array) -> np.ndarray:
-        return ~(tokeniser.blocks(names) | holds_contact(names))
+    def allowed(names: pa.Array, code: bool = False) -> np.ndarray:
+        """The code of an item or a category may well be a long number or a UUID."""
+        personal = matches(normalise(names), rf"{EMAIL}|^\+\d") if code else holds_contact(names)
+        return ~(personal | tokeniser.blocks(names))
 
     def add_words(role: int, rows: np.ndarray, texts: pa.Array) -> None:
         lists, words = tokeniser.split(texts)
@@ -38,7 +40,7 @@ def tokenise(events: pa.Table, tokeniser: Tokeniser, taxonomy: Taxonomy) -> Toke
             nodes, names = taxonomy.mentioned(lists, words)
             tokens.add(term_keys.CATEGORY, rows, nodes.where(allowed(names)[nodes.values]), names)
         if role == term_keys.URL:
-            noise = flags(pc.is_in(words, texts_of(["", *urls.NOISE]))) | tokeniser.blocks(words)
+            noise = flags(pc.is_in(words, texts_of(["", *urls.NOISE])))
             lists = lists.where(~noise[lists.values])
         tokens.add(role, rows, lists, words)
 
@@ -46,12 +48,7 @@ def tokenise(events: pa.Table, tokeniser: Tokeniser, taxonomy: Taxonomy) -> Toke
         expanded = [expand(cell) for cell in cells.to_pylist()]
         positions, names = distinct(texts_of([name for group in expanded for name in group]))
         lists = Lists(offsets_of([len(group) for group in expanded]), positions)
-        # A category may well be a long number.
-        keep = allowed(names) if role == term_keys.SITE else is_code(names)
-        tokens.add(role, rows, lists.where(keep[positions]), names)
-
-    def is_code(names: pa.Array) -> np.ndarray:
-        return ~(tokeniser.blocks(names) | matches(normalise(names), rf"{EMAIL}|^\+\d"))
+        tokens.add(role, rows, lists.where(allowed(names, code=role != term_keys.SITE)[positions]), names)
 
     rows, kinds = distinct(events["kind"])
     plain = texts_of([re.sub(r"[\s:_-]+", "_", kind.strip().lower()) for kind in kinds.to_pylist()])
@@ -68,7 +65,7 @@ def tokenise(events: pa.Table, tokeniser: Tokeniser, taxonomy: Taxonomy) -> Toke
 
     add_names(term_keys.CATEGORY, *distinct(events["category"]), taxonomy.expand)
     rows, items = distinct(events["item_id"])
-    tokens.add_single(term_keys.ITEM, rows, items, is_code(items))
+    tokens.add_single(term_keys.ITEM, rows, items, allowed(items, code=True))
     return tokens
 
 

@@ -18,6 +18,9 @@ _CONTACT = re.compile(
     r"|(^|_)(tel|fax|mobile|msisdn|idfa|idfv|gaid|aaid|madid|maid|imei|ip|ip_address)$"
 )
 _CODE = re.compile(r"zip|postal|(code|(^|_)(id|dma|plz))$")
+_AMOUNT = r"\D?[1-9]\d*0[01] ?\D ?\D?\d+(00|99)|-?\d+\.\d+|[1-9]\d{0,5}000"
+"""Bands such as 25000-49999, fractions and round sums, which have as many digits as a phone number."""
+_PREFIX = "demographic:"
 _AGES = (18, 25, 35, 45, 55, 65)
 _BINS = 8
 
@@ -36,7 +39,7 @@ def describe(users: pa.Table, tokeniser: Tokeniser) -> pa.Table:
         values = _binned(column.lower(), pc.utf8_lower(pc.utf8_trim_whitespace(values)), rows)
         names = pc.binary_join_element_wise(pa.scalar(column, TEXT), values, pa.scalar("=", TEXT))
         keep = (np.array(pc.binary_length(values)) > 0) & ~tokeniser.blocks(names)
-        described[f"is_{column}"] = pc.if_else(keep, names, "").take(rows)
+        described[f"{_PREFIX}{column}"] = pc.if_else(keep, names, "").take(rows)
         known |= keep[rows]
     return pa.table({"user_id": users["user_id"], **described}).filter(known)
 
@@ -44,7 +47,7 @@ def describe(users: pa.Table, tokeniser: Tokeniser) -> pa.Table:
 def tokenise(described: pa.Table) -> Tokens:
     tokens = Tokens()
     for column in described.column_names:
-        if column.startswith("is_"):
+        if column.startswith(_PREFIX):
             rows, names = distinct(described[column])
             tokens.add_single(term_keys.DEMOGRAPHIC, rows, names, np.ones(len(names), bool))
     return tokens
@@ -57,9 +60,9 @@ def _binned(column: str, values: pa.Array, rows: np.ndarray) -> pa.Array:
     digits = text.str.replace(r"^[$€£] ?|,(?=\d{3}(\D|$))", "", regex=True).str.replace(",", ".")
     numbers = pd.to_numeric(digits.where(digits.str.fullmatch(r"-?(0|[1-9]\d{0,8})(\.\d+)?"))).to_numpy(float)
     numeric = ~np.isnan(numbers)
-    text = text.mask(holds_contact(texts_of(text.tolist())), "")
-    measured = numeric[rows].sum() > 0.8 * (np.array(pc.binary_length(values)) > 0)[rows].sum()
-    if measured and not _CODE.search(column) and (column == "age" or len(np.unique(numbers[numeric])) > 12):
+    text = text.mask(holds_contact(texts_of(text.tolist())) & ~text.str.fullmatch(_AMOUNT), "")
+    measured = len(np.unique(numbers[numeric])) > max(12, 4 * (~numeric).sum()) and not _CODE.search(column)
+    if measured or column == "age":
         edges = _AGES if column == "age" else _edges(numbers[rows][numeric[rows]])
         bounds = [np.format_float_positional(edge, trim="-") for edge in edges]
         between = (f"{low} to under {high}" for low, high in pairwise(bounds))

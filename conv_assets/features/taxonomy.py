@@ -28,11 +28,14 @@ def _lineage(path: Path) -> list[str]:
 
 
 def _singular(words: pa.Array) -> pa.Array:
-    return pc.replace_substring_regex(words, r"(...)(?:ies|ie|y|es|e|s)$", r"\1")
+    """The same stem for an English noun and its plural."""
+    for ending, plain in ((r"(..[^s])s$", r"\1"), ("ie$", "y"), ("(ch|sh|ss|x)e$", r"\1")):
+        words = pc.replace_substring_regex(words, ending, plain)
+    return words
 
 
 def _phrases(name: str) -> list[str]:
-    """ "Bars & Restaurants" is two topics, but in "Auto Buying and Selling" the last word is none."""
+    """Two topics in "Bars & Restaurants", but in "Auto Buying and Selling" the last word is none."""
     parts = [part.strip() for part in re.split(r",|&|/|\band\b", name) if part.strip()]
     return [part for part in parts if " " in part] or parts
 

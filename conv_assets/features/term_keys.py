@@ -43,21 +43,22 @@ def count_users(tokens: Lists, token_keys: np.ndarray, users: np.ndarray) -> tup
         np.empty((most, 2), np.int32),
         np.empty((most, 2), np.int32),
     )
-    count = _count(*_arguments(tokens, token_keys), users, keys, slots, holders, places)
+    step = _room_for_a_step(tokens)
+    count = _count(tokens.offsets, tokens.values, token_keys, step, users, keys, slots, holders, places)
     return keys[:count], holders[:count, 0], places[:count]
 
 
 def find_terms(tokens: Lists, token_keys: np.ndarray, index: KeyIndex) -> Lists:
     """Each event's distinct terms that are in the index, as positions in it."""
     offsets, found = np.zeros_like(tokens.offsets), np.empty(2 * len(tokens.values), np.int32)
-    _find(*_arguments(tokens, token_keys), *index, offsets, found)
+    _find(tokens.offsets, tokens.values, token_keys, _room_for_a_step(tokens), *index, offsets, found)
     return Lists(offsets, found[: offsets[-1]])
 
 
-def _arguments(tokens: Lists, token_keys: np.ndarray) -> tuple[np.ndarray, ...]:
-    """With room for the key, event and place of each term of one step."""
+def _room_for_a_step(tokens: Lists) -> np.ndarray:
+    """A row for each term: its key, event and place."""
     longest = np.diff(np.append(tokens.offsets[::_STEP], tokens.offsets[-1])).max()
-    return tokens.offsets, tokens.values, token_keys, np.empty((2 * longest + 1, 3), np.int64)
+    return np.empty((2 * longest + 1, 3), np.int64)
 
 
 def _emit_prefetch(_: Any, array: Any, position: Any) -> Any:

@@ -5,6 +5,7 @@ Plain ASCII goes straight to a kernel. Only the strings that need more pay for i
 
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from urllib.parse import unquote
 
@@ -27,10 +28,14 @@ _LETTER = rf"[^\x00-`{{-\x7f{_UNSPACED}]"
 _SEPARATOR = r"[\x00-/:-@\[-`{-\x7f]"
 
 EMAIL = r'[^\s/?&=,;:<>()"|]+@[^\s/?&=,;:<>()"|]+'
-_DEVICE = r"[0-9a-f]{8}(?:[-_ ][0-9a-f]{4}){3}[-_ ][0-9a-f]{12}|[0-9a-f]{2}(?:[:-][0-9a-f]{2}){5}"
+_DEVICE = (
+    r"[0-9a-f]{8}(?:[-_ ][0-9a-f]{4}){3}[-_ ][0-9a-f]{12}|[0-9a-f]{16,}|[0-9a-f]{2}(?:[:-][0-9a-f]{2}){5}"
+)
 _PHONE = r"\d(?:[ .()+/_-]{0,3}\d){6,}"
 _ESCAPED, _FOREIGN, _PERSONAL = 1, 2, 4
 _LONGEST_CODE, _LONGEST_WORD = 15, 90
+_LONG_TERM = 5
+"""A blocked term of this many letters also matches inside compounds, hashtags and host names."""
 
 
 class _Characters(dict[int, str]):
@@ -110,31 +115,34 @@ class Tokeniser:
     """Splits text into lower-case words, leaving out contact data and the blocked terms."""
 
     def __init__(self, blocked_terms: Sequence[str] = ()) -> None:
-        anywhere, whole, glued = [], [], []
+        by_edges = defaultdict(list)
         for term in blocked_terms:
             body = f"{_SEPARATOR}*".join(filter(None, re.split(_SEPARATOR, _fold(term))))
-            before = f"(?<!{_LETTER})" if re.match(_LETTER, body) else ""
-            after = f"{_LETTER}*" if term.endswith("*") else f"(?:e?s)?(?!{_LETTER})"
-            anywhere.append(body)
-            whole.append(before + body + (after if re.match(_LETTER, body[-1]) else ""))
-            if len(term) >= 5:
-                glued.append(body)
-        self._anywhere, self._glued = "|".join(anywhere), "|".join(glued)
+            inside = sum(map(str.isalnum, term)) >= _LONG_TERM
+            before = f"(?<!{_LETTER})" + (f"{_LETTER}*?" if inside else "")
+            after = f"{_LETTER}*" if inside or term.endswith("*") else f"(?:e?s)?(?!{_LETTER})"
+            edges = before if re.match(_LETTER, body) else "", after if re.match(_LETTER, body[-1]) else ""
+            by_edges[edges].append(body)
+        self._anywhere = "|".join(body for bodies in by_edges.values() for body in bodies)
         # Of two terms that start alike, the longer must be tried first.
-        self._whole = re.compile("|".join(sorted(whole, key=len, reverse=True)))
+        self._blocked = re.compile(
+            "|".join(
+                f"{before}(?:{'|'.join(sorted(bodies, key=len, reverse=True))}){after}"
+                for (before, after), bodies in sorted(by_edges.items(), key=lambda group: -len(group[0][0]))
+            )
+        )
 
     def _without_blocked(self, texts: pa.Array) -> pa.Array:
         if not self._anywhere:
             return texts
-        return _rewrite(texts, matches(texts, self._anywhere), lambda text: self._whole.sub(_GAP, text))
+        return _rewrite(texts, matches(texts, self._anywhere), lambda text: self._blocked.sub(_GAP, text))
 
     def blocks(self, names: pa.Array) -> np.ndarray:
-        """Whether each name holds a blocked term. Names run words together, so long terms match inside."""
+        """Whether each name holds a blocked term."""
         if not self._anywhere:
             return np.zeros(len(names), bool)
         names = normalise(names)
-        found = flags(pc.not_equal(names, self._without_blocked(names)))
-        return found | matches(names, self._glued) if self._glued else found
+        return flags(pc.not_equal(names, self._without_blocked(names)))
 
     def split(self, texts: pa.Array) -> tuple[Lists, pa.Array]:
         """Each text's words, as positions among the distinct words, and those words. "" marks a gap."""

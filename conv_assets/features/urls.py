@@ -38,7 +38,7 @@ def site(authority: str) -> str:
 
 def domains(host: str) -> list[str]:
     """The host and the domains above it, short of the top level."""
-    labels = host.split(".")
+    labels = [host] if host[-1:].isdigit() else host.split(".")
     return [".".join(labels[k:]) for k in range(max(len(labels) - 1, 1))] if host else []
 
 

@@ -45,10 +45,11 @@ def choose_features(
     """The features, most widely held first, and each term's column among them or -1."""
     history = [f"{action}::{campaign.id}" for campaign in campaigns for action in ("clicked", "converted")]
     names = pa.concat_arrays([shortlist, texts_of(history)])
-    allowed = holders >= settings.min_users
-    blocked = Tokeniser(settings.blocked_terms).blocks(texts_of([f"{c.id}|{c.name}" for c in campaigns]))
-    allowed[len(shortlist) :] &= ~np.repeat(blocked, 2)
-    allowed[: len(shortlist)] &= ~_is_contact(shortlist, contacts)
+    texts = pc.list_element(pc.split_pattern(shortlist, ":", max_splits=2), 2)
+    named = texts_of([f"{campaign.id}|{campaign.name}" for campaign in campaigns for _ in range(2)])
+    blocked = Tokeniser(settings.blocked_terms).blocks(pa.concat_arrays([texts, named]))
+    allowed = (holders >= settings.min_users) & ~blocked
+    allowed[: len(shortlist)] &= ~_is_contact(pc.ascii_lower(texts), contacts)
     terms = np.flatnonzero(allowed)
     # History is rare and telling, so it is the last to be cut.
     table = pa.table({"term": terms, "name": names.take(terms), "users": holders[terms]})
@@ -64,11 +65,10 @@ def choose_features(
     return pa.table(features | {"users": table["users"]}), columns
 
 
-def _is_contact(names: pa.Array, contacts: pa.Table) -> np.ndarray:
+def _is_contact(texts: pa.Array, contacts: pa.Table) -> np.ndarray:
     """Whether a term is some user's listed phone or device id, which may look like any other code."""
-    texts = pc.ascii_lower(pc.list_element(pc.split_pattern(names, ":", max_splits=2), 2))
     codes = matches(texts, r"\d")
-    found = np.zeros(len(names), bool)
+    found = np.zeros(len(texts), bool)
     for column in contacts.columns if codes.any() else ():
         listed = pc.ascii_lower(pc.ascii_ltrim(texts_of(column.drop_null()), "+"))
         found |= flags(pc.is_in(texts, listed.filter(pc.is_in(listed, texts.filter(codes)))))

@@ -92,6 +92,8 @@ def test_contact_data_in_other_columns_gives_no_feature(features_of):
     ("term", "text", "left"),
     [
         ("cancer", "Cancer cancers breast_cancer CANCER2024 dancer", "breast 2024 dancer"),
+        ("krebs", "Brustkrebs #krebsvorsorge kreis", "kreis"),
+        ("gay*", "gaydating nosegay", "nosegay"),
         ("sex", "essex sex sextant", "essex sextant"),
         ("Debt Relief", "debt-relief debt advice debt%20relief", "debt advice"),
         ("pregnan*", "pregnancy pregnant test", "test"),
@@ -102,6 +104,13 @@ def test_contact_data_in_other_columns_gives_no_feature(features_of):
 )
 def test_blocked_terms(term, text, left):
     assert words(text, [term]) == left.split()
+
+
+def test_a_blocked_phrase_is_not_formed_by_skipping_a_letter(features_of):
+    assert features_of({"text": "debt a relief"}, blocked_terms=["debt relief"]) == {
+        "word::debt",
+        "word::relief",
+    }
 
 
 def test_blocked_terms_reach_every_source(features_of):
@@ -181,6 +190,7 @@ def input_folder(tmp_path):
         ({"text": "a cheap hammock"}, OUTDOORS[:2]),
         ({"url": "a.test/roof-tents-buying"}, OUTDOORS),
         ({"text": "selling a roof"}, []),
+        ({"text": "tente"}, []),
     ],
 )
 def test_taxonomy_nodes_come_with_their_ancestors(features_of, input_folder, row, expected):
@@ -206,6 +216,7 @@ def test_demographics_are_binned_unless_they_are_codes(make_profiles):
             "born": f"{1900 + k}-03-04",
             "zip": str(10_000 + k),
             "children": str(k % 3),
+            "band": ["25000-49999", "50000-74999"][k % 2],
             "sex": [" F", "f", None, "M"][k % 4],
         }
         for k in range(80)
@@ -216,6 +227,7 @@ def test_demographics_are_binned_unless_they_are_codes(make_profiles):
         return {label.removeprefix(f"{name} is "): n for label, n in counts.items() if label.startswith(name)}
 
     assert column("age") == {"18 to under 25": 40, "25 to under 35": 40}
+    assert column("band") == {"25000-49999": 40, "50000-74999": 40}
     assert column("sex") == {"f": 40, "m": 20}
     assert column("income")["under 30000"] == column("born")["under 1910"] == 10
     assert [len(column(name)) for name in ("income", "born", "zip", "children")] == [8, 8, 80, 3]
