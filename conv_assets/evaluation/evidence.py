@@ -1,0 +1,101 @@
+"""`evidence/KEY`: what people are shown of a campaign's evaluation, all of it in the artifact's `meta`.
+
+It is made once for each evaluation, so it outlives the profiles that it names features from.
+"""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import logit
+
+from conv_assets import tables
+from conv_assets.evaluation.leaks import LEAST_ODDS_RATIO, telling_features
+from conv_assets.evaluation.lift import FEWEST_CONVERTERS, calibration_table, lift_table
+from conv_assets.features.profiles import Profiles
+from conv_assets.models.folds import FOLDS
+from conv_assets.models.ranking import Pairs
+from conv_assets.progress import tracked
+from conv_assets.project import Project
+from conv_assets.roster import Campaign
+from conv_assets.seeds.seed_set import SeedSet
+from conv_assets.store import Artifact, Folder
+
+_FEATURES_NAMED = 5
+
+
+def _records(frame: pd.DataFrame) -> list[dict[str, Any]]:
+    return [
+        {key: None if pd.isna(cell) else cell for key, cell in row.items()}
+        for row in frame.to_dict("records")
+    ]
+
+
+def auc_lead(
+    labels: np.ndarray, scores: np.ndarray, rival: np.ndarray, strata: np.ndarray
+) -> dict[str, float] | None:
+    """By how much `scores` beat `rival` in AUC on the same users, with DeLong's paired standard error."""
+    pairs = Pairs(labels, strata)
+    if pairs.positives < FEWEST_CONVERTERS or not np.isfinite(scores).all():
+        return None
+    won, effects = (
+        ours - theirs for ours, theirs in zip(*map(pairs.placements, (scores, rival)), strict=True)
+    )
+    error = np.sqrt(np.square(won - won.mean()).sum() + np.square(effects).sum() + 1 / 12) / len(won)
+    return {"lead": float(won.mean()), "error": float(error)}
+
+
+def _write(
+    project: Project, profiles: Profiles, evaluation: Artifact, key: str, min_users: int, _: Folder
+) -> dict[str, Any]:
+    held_out, seed_set = evaluation.folder.read_frame("held_out.parquet"), SeedSet.open(project, key)
+    labels, weights, periods, folds, probabilities, events = (
+        held_out[name].to_numpy() for name in ("label", "weight", "period", "fold", "probability", "events")
+    )
+    strata = periods * FOLDS + folds
+    scores = logit(probabilities.clip(1e-15, 1 - 1e-15))
+    telling = None
+    if (
+        evaluation.built_from[seed_set.artifact.name],
+        seed_set.artifact.built_from[profiles.artifact.name],
+    ) == (
+        seed_set.artifact.id,
+        profiles.artifact.id,
+    ):
+        found = telling_features(seed_set.snapshot().counts, labels, periods)
+        found = found.join(profiles.features[["label", "users"]], on="column")
+        named = found[found["users"] >= min_users][:_FEATURES_NAMED]
+        telling = {
+            "suspects": int((found["odds_ratio"] >= LEAST_ODDS_RATIO).sum()),
+            "features": _records(named[["label", "converters", "others", "odds_ratio"]]),
+        }
+    return {
+        "served": evaluation.meta["served"],
+        "kind": seed_set.artifact.meta["kind"],
+        "converters": int(labels.sum()),
+        "users": round(weights.sum()),
+        "aucs": _records(evaluation.folder.read_frame(tables.ROWS)),
+        "tests": _records(evaluation.folder.read_frame("tests.parquet")),
+        "lift": _records(lift_table(labels, scores, weights, strata)),
+        "most_active_lift": _records(lift_table(labels, np.log1p(events, dtype=float), weights, strata)),
+        "calibration": _records(calibration_table(labels, probabilities, weights)),
+        "over_most_active": auc_lead(labels, scores, events, strata),
+        "telling": telling,
+    }
+
+
+def _evidence(project: Project, profiles: Profiles, campaign: Campaign) -> Artifact:
+    key, min_users = campaign.key, campaign.settings(project.settings.audience, "audience_").explain_min_users
+    evaluation = project.store.get(f"evaluation/{key}")
+    return project.store.build(
+        f"evidence/{key}",
+        partial(_write, project, profiles, evaluation, key, min_users),
+        inputs=[evaluation],
+        params=min_users,
+    )
+
+
+def build_evidence(project: Project, campaigns: list[Campaign]) -> list[Artifact]:
+    built = project.engine.map(partial(_evidence, project, Profiles.open(project)), campaigns)
+    return list(tracked(built, len(campaigns), "Lift and checks"))

@@ -1,0 +1,86 @@
+"""Lift, precision and recall against reach, and calibration, from held-out scores and with 95% intervals.
+
+`weights` are the users that each example stands for: 1 for a converter, and one common value for the rest.
+"""
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+REACHES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
+FEWEST_CONVERTERS = 10
+_Z = 1.96
+_CONVERTERS_PER_BIN, _MOST_BINS = 20, 8
+
+
+def with_interval(*names: str) -> list[str]:
+    return [name + end for name in names for end in ("", "_low", "_high")]
+
+
+LIFT_COLUMNS = ["reach", *with_interval("lift", "precision", "recall")]
+CALIBRATION_COLUMNS = ["predicted", *with_interval("observed"), "users", "converters"]
+
+
+def wilson(share: ArrayLike, trials: ArrayLike, z: float = _Z) -> tuple[np.ndarray, np.ndarray]:
+    share, pull = np.clip(share, 0, 1), z**2 / np.asarray(trials)
+    centre, half = share + pull / 2, np.sqrt(pull * share * (1 - share) + pull**2 / 4)
+    return np.clip((centre - half) / (1 + pull), 0, share), np.clip((centre + half) / (1 + pull), share, 1)
+
+
+def matched_shares(labels: np.ndarray, strata: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each example's share of the converters, and of the others once spread over the strata as they are.
+
+    Whatever only tells strata apart, such as a word in the news, is then equally common in both classes.
+    """
+    converters, others = np.bincount(strata, labels)[strata], np.bincount(strata, ~labels)[strata]
+    positive = labels & (others > 0)
+    count = max(positive.sum(), 1)
+    return positive / count, ~labels * converters / np.maximum(others, 1) / count
+
+
+def lift_table(
+    labels: np.ndarray, scores: np.ndarray, weights: np.ndarray, strata: np.ndarray
+) -> pd.DataFrame:
+    """A row for each of `REACHES`, or none with too few converters. Tied users are reached in equal part.
+
+    As with AUC, strata can earn nothing: scores are centred in each, and the classes are matched on them.
+    Ranking each stratum apart would not do, since most are too small to have a top 1%.
+    """
+    positive, negative = matched_shares(labels, strata)
+    count = np.count_nonzero(positive)
+    if count < FEWEST_CONVERTERS or not np.isfinite(scores).all():
+        return pd.DataFrame(columns=LIFT_COLUMNS, dtype=float)
+    rate, reach = labels.sum() / weights.sum(), np.array(REACHES)
+    centred = scores - np.bincount(strata, scores)[strata] / np.bincount(strata)[strata]
+    place = np.unique(-centred.round(9), return_inverse=True)[1] + 1
+    found = np.bincount(place, positive).cumsum()
+    reached = rate * found + (1 - rate) * np.bincount(place, negative).cumsum()
+    recall = np.interp(reach, reached, found)
+    # The cut-off is itself estimated from the non-converters, which widens the variance of what it finds.
+    eased = (count * recall + 0.5) / (count + 1)
+    cut_off = np.square((1 - rate) * eased / reach) * reach * (1 - reach) * np.square(negative).sum()
+    low, high = wilson(recall, 1 / (1 / count + cut_off / (eased * (1 - eased))))
+    recalls = np.array([recall, low, np.maximum(np.minimum(high, reach / rate), recall)])
+    precision = recall * rate / reach
+    precisions = precision, *wilson(precision, reach / rate / (1 / count + cut_off / eased))
+    return pd.DataFrame(
+        dict(zip(LIFT_COLUMNS, [reach, *recalls / reach, *precisions, *recalls], strict=True))
+    )
+
+
+def calibration_table(labels: np.ndarray, probabilities: np.ndarray, weights: np.ndarray) -> pd.DataFrame:
+    """Predicted and observed conversion rates, in groups that each expect as many converters."""
+    if labels.sum() < FEWEST_CONVERTERS or labels.all() or not np.isfinite(probabilities).all():
+        return pd.DataFrame(columns=CALIBRATION_COLUMNS, dtype=float)
+    bins = int(np.clip(labels.sum() // _CONVERTERS_PER_BIN, 2, _MOST_BINS))
+    place = np.unique(probabilities, return_inverse=True)[1]
+    expected = np.bincount(place, weights * probabilities)
+    middles = (expected.cumsum() - expected / 2) / expected.sum()
+    group = np.unique((middles * bins).astype(int)[place], return_inverse=True)[1]
+    users, converters, sampled = np.bincount(group, weights), np.bincount(group, labels), np.bincount(group)
+    # The interval is found on the sample, whose odds are the true odds times the weight of a non-converter.
+    weight = weights[~labels].mean()
+    bounds = [share / (share + (1 - share) * weight) for share in wilson(converters / sampled, sampled)]
+    predicted = np.bincount(group, weights * probabilities) / users
+    columns = [predicted, converters / users, *bounds, users.round().astype(int), converters.astype(int)]
+    return pd.DataFrame(dict(zip(CALIBRATION_COLUMNS, columns, strict=True)))

@@ -1,0 +1,100 @@
+"""A campaign's charts, from the `meta` of its `evidence/KEY` artifact."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from markupsafe import Markup
+
+from conv_assets.report.charts import Series, dot_chart, line_chart, percent
+
+Evidence = Mapping[str, Any]
+MODEL_NAMES = {
+    "local": "Local",
+    "merge": "Merge",
+    "interaction": "Interaction",
+    "global_local": "Global+local",
+    "most_active": "Most active users",
+}
+_TEST_NAMES = {
+    "cold_start": "As a new campaign",
+    "out_of_time": "On the latest days",
+    "out_of_time_most_active": "On the latest days",
+}
+
+
+def times(lift: float) -> str:
+    return f"{lift:.1f}×" if lift < 10 else f"{lift:.0f}×"
+
+
+def _series(name: str, rows: Sequence[Mapping[str, Any]], x: str, y: str, baseline: bool = False) -> Series:
+    xs, ys, lows, highs = ([row[key] for row in rows] for key in (x, y, f"{y}_low", f"{y}_high"))
+    return Series(name, xs, ys, lows, highs, baseline)
+
+
+def _lift_chart(evidence: Evidence) -> Markup:
+    return line_chart(
+        [
+            _series("This model", evidence["lift"], "reach", "lift"),
+            _series("Most active users", evidence["most_active_lift"], "reach", "lift", baseline=True),
+        ],
+        title="How much better than showing ads to anyone",
+        x_title="Reach: share of users, best first",
+        y_title="Lift (1× is anyone)",
+        log_x=True,
+        x_ticks=[row["reach"] for row in evidence["lift"]],
+        x_format=percent,
+        y_format="{:g}×".format,
+        reference=1,
+    )
+
+
+def _calibration_chart(evidence: Evidence) -> Markup:
+    return line_chart(
+        [_series("", evidence["calibration"], "predicted", "observed")],
+        title="Calibration: right forecasts lie on the dashed line",
+        x_title="Predicted conversion rate",
+        y_title="Observed conversion rate",
+        x_format=percent,
+        y_format=percent,
+        diagonal=True,
+        joined=False,
+    )
+
+
+def _auc_chart(title: str, groups: Mapping[str, Sequence[Mapping[str, Any]]]) -> Markup:
+    series = [_series(name, rows, "label", "auc", name == "Baseline") for name, rows in groups.items()]
+    return dot_chart(series, title=title, value_title="AUC (0.5 is chance, 1 is perfect)", reference=0.5)
+
+
+def campaign_charts(evidence: Evidence) -> dict[str, Markup]:
+    """SVG by name. A chart with nothing measured is left out."""
+    charts = {}
+    if evidence["lift"]:
+        charts["Lift"] = _lift_chart(evidence)
+    if evidence["calibration"]:
+        charts["Calibration"] = _calibration_chart(evidence)
+    models, tests = (
+        [
+            row | {"label": names[row["model"]]}
+            for row in rows
+            if row["model"] in names and row["auc"] is not None
+        ]
+        for rows, names in ((evidence["aucs"], MODEL_NAMES), (evidence["tests"], _TEST_NAMES))
+    )
+    if models:
+        groups = {
+            "Served": [row for row in models if row["served"]],
+            "Other models": [row for row in models if not row["served"] and row["model"] != "most_active"],
+            "Baseline": [row for row in models if row["model"] == "most_active"],
+        }
+        charts["AUC"] = _auc_chart("How well each model ranks users it has not seen", groups)
+    if tests:
+        usual = [row | {"label": "Cross-validated"} for row in models]
+        groups = {
+            "Global+local": [
+                r for r in usual + tests if r["model"] in ("global_local", "cold_start", "out_of_time")
+            ],
+            "Baseline": [row for row in usual + tests if row["model"].endswith("most_active")],
+        }
+        charts["Harder tests"] = _auc_chart("Harder tests: cold start and out of time", groups)
+    return charts

@@ -1,0 +1,56 @@
+"""Markdown for metadata in the Dagster UI."""
+
+import base64
+import re
+from collections.abc import Mapping
+
+import pandas as pd
+
+from conv_assets.project import Project
+from conv_assets.report.charts import number
+from conv_assets.report.figures import campaign_charts
+
+_PUNCTUATION = re.compile(r"[!-/:-@\[-`{-~]")
+_LINK_LIKE = re.compile(r"://|www\.|@", re.IGNORECASE)
+
+
+def markdown_text(value: object) -> str:
+    """One line that Markdown shows as it was typed, also inside a table.
+
+    What looks like an address becomes a code span, since GitHub's Markdown links it however it is escaped.
+    """
+
+    def word(match: re.Match[str]) -> str:
+        if not _LINK_LIKE.search(match[0]):
+            return _PUNCTUATION.sub(r"\\\g<0>", match[0])
+        fence = "`" * (max(map(len, re.findall("`+", match[0])), default=0) + 1)
+        return f"{fence} {match[0]} {fence}"
+
+    line = " ".join(str(value).split())
+    return "\\|".join(re.sub(r"\S+", word, part) for part in line.split("|"))
+
+
+def _cell(value: object) -> str:
+    if pd.isna(value) is True:
+        return ""
+    return number(value) if isinstance(value, float) else markdown_text(value)
+
+
+def markdown_table(frame: pd.DataFrame) -> str:
+    rules = ["--:" if pd.api.types.is_numeric_dtype(kind) else "---" for kind in frame.dtypes]
+    cells = [map(_cell, row) for row in frame.itertuples(index=False)]
+    return "\n".join(f"| {' | '.join(row)} |" for row in [map(markdown_text, frame.columns), rules, *cells])
+
+
+def markdown_images(charts: Mapping[str, str]) -> str:
+    """SVG charts, by name, as images that need no network."""
+    return "\n\n".join(
+        f"![{markdown_text(name)}](data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()})"
+        for name, svg in charts.items()
+    )
+
+
+def campaign_markdown(project: Project, key: str) -> str:
+    """The campaign's charts. `campaign_checks` or `build_evidence` must have run."""
+    charts = campaign_charts(project.store.get(f"evidence/{key}").meta)
+    return markdown_images(charts) or "Too few converters to measure anything yet."
