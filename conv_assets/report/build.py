@@ -10,8 +10,9 @@ from conv_assets.evaluation.evidence import build_evidence
 from conv_assets.evaluation.lift import CALIBRATION_COLUMNS, LIFT_COLUMNS, with_interval
 from conv_assets.project import Project
 from conv_assets.report.page import render_page
+from conv_assets.report.reasons import build_reasons
 from conv_assets.report.results import Result
-from conv_assets.roster import read_roster
+from conv_assets.roster import Roster, read_roster
 from conv_assets.spreadsheet import write_csv
 from conv_assets.store import Artifact, Folder
 
@@ -39,16 +40,27 @@ def _write_tables(folder: Folder, results: list[Result]) -> None:
     write("checks.csv", checks, ["name", "passed", "message"])
 
 
+def _is_stale(project: Project, roster: Roster, evaluation: Artifact, audience: Artifact | None) -> bool:
+    """Whether the data has moved on since the evaluation, or the evaluation since the audience."""
+    seed_set = project.store.get(evaluation.name.replace("evaluation/", "seed_set/", 1))
+    steps = [(seed_set, roster.artifact), (evaluation, seed_set), (audience, evaluation)]
+    return any(made and made.built_from.get(source.name) != source.id for made, source in steps)
+
+
 def build_report(project: Project, label: str | None = None) -> Artifact:
     """Covers every active campaign, with whatever is stored for it. `label` describes example data."""
     store, roster = project.store, read_roster(project)
     evaluations = {c.key: found for c in roster.active if (found := store.find(f"evaluation/{c.key}"))}
     campaigns = [roster.campaigns[key] for key in evaluations]
     evidence = build_evidence(project, campaigns)
+    reasons = build_reasons(project, campaigns, list(evaluations.values()))
+    audiences = [store.find(f"audience/{key}") for key in evaluations]
+    stale = [_is_stale(project, roster, *each) for each in zip(evaluations.values(), audiences, strict=True)]
     pages = store.get("landing_pages")
 
     def write(folder: Folder) -> dict[str, Any]:
-        results = [Result(c, e.meta, None, None, False) for c, e in zip(campaigns, evidence, strict=True)]
+        metas = ([each and each.meta for each in part] for part in (evidence, audiences, reasons))
+        results = [Result(*each) for each in zip(campaigns, *metas, stale, strict=True)]
         waiting = [campaign for campaign in roster.active if campaign.key not in evaluations]
         page_rows = pages.folder.read_frame(tables.ROWS, ["url", "status", "title", "text"])
         html = render_page(
@@ -64,4 +76,5 @@ def build_report(project: Project, label: str | None = None) -> Artifact:
         write_csv(folder / "output", "landing_pages.csv", page_rows)
         return {"rows": len(results), "without_results": len(waiting), "bytes": len(html)}
 
-    return store.build(NAME, write, inputs=[roster.artifact, pages, *evidence], params=label)
+    inputs = filter(None, [roster.artifact, pages, *evidence, *audiences, *reasons])
+    return store.build(NAME, write, inputs=inputs, params=[label, stale])

@@ -4,6 +4,7 @@ import base64
 import gzip
 import hashlib
 import json
+import math
 from collections.abc import Sequence
 from statistics import median
 from typing import Any
@@ -27,6 +28,7 @@ TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 TEMPLATES.filters |= {"percent": percent, "times": times, "thousands": "{:,.0f}".format}
+TEMPLATES.filters["odds"] = lambda weight: f"{math.expm1(min(weight, 20)):+z,.0%}".replace("-", "−")
 TEMPLATES.globals |= {"model_names": MODEL_NAMES, "version": __version__}
 
 

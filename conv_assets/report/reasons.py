@@ -1,0 +1,48 @@
+"""`reasons/KEY`: the part of a campaign's explanation that the report shows, in the artifact's `meta`.
+
+It is kept with the evaluation, so it can still be shown once the pooled fit has moved on.
+"""
+
+from functools import partial
+from typing import Any
+
+from conv_assets.audiences.stage import audience_settings
+from conv_assets.explanation import PARTS, explain_campaign
+from conv_assets.progress import tracked
+from conv_assets.project import Project
+from conv_assets.roster import Campaign
+from conv_assets.store import Artifact, Folder
+from conv_assets.training.pooled_fit import Pooled
+
+_FEATURES, _LENDERS = 8, 3
+
+
+def _reasons(project: Project, pooled: Pooled, campaign: Campaign, evaluation: Artifact) -> Artifact | None:
+    def write(_: Folder) -> dict[str, Any]:
+        explanation = explain_campaign(project, pooled, campaign, _FEATURES)
+        return {
+            "features": explanation.features[["label", "weight", *PARTS]].to_dict("records"),
+            "borrowed": explanation.borrowed[["name", "words"]][:_LENDERS].to_dict("records"),
+        }
+
+    name, min_users = f"reasons/{campaign.key}", audience_settings(project, campaign).explain_min_users
+    stored = project.store.matching(name, inputs=[evaluation], params=min_users)
+    if stored or not _in_force(project, evaluation):
+        return stored
+    return project.store.build(name, write, inputs=[evaluation], params=min_users)
+
+
+def _in_force(project: Project, artifact: Artifact) -> bool:
+    """Whether the models that it was built from are still the stored ones."""
+    sources = {name: id_ for name, id_ in artifact.built_from.items() if not name.startswith("seed_set/")}
+    return all(project.store.get(name).id == id_ for name, id_ in sources.items())
+
+
+def build_reasons(
+    project: Project, campaigns: list[Campaign], evaluations: list[Artifact]
+) -> list[Artifact | None]:
+    """None for a campaign whose model can no longer be read."""
+    if not campaigns:
+        return []
+    built = project.engine.map(partial(_reasons, project, Pooled.open(project)), campaigns, evaluations)
+    return list(tracked(built, len(campaigns), "Explanations"))
