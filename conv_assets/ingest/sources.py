@@ -97,6 +97,7 @@ def unread_files(project: Project) -> list[str]:
     tops = [top for top in _entries(project) if not any(_names_table(top, table) for table in SCHEMAS)]
     claimed = {name for source in project.settings.ingest.sources for name in source_files(project, source)}
     names = [name for name, _ in _walk(project, tops) if suffix(name) and _is_data(name, None)]
+    claimed.add(project.settings.features.taxonomy or "")
     return sorted(name for name in names if name not in claimed and "taxonomy" not in name.lower())
 
 

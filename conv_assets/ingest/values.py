@@ -62,11 +62,12 @@ def _ordered(cell: str, order: str) -> str:
 
 
 def ambiguous_day(cell: str, feed: Feed) -> str:
-    """True for 03/04/2025, unless a setting says which is the month."""
+    """True for 03/04/2025 and 25-01-02, unless a setting says which is the month."""
     if feed.date_order:
         return "false"
     told = f"try_strptime({cell}, {literal(feed.time_format)}) NOT NULL" if feed.time_format else "false"
     return rf"""CASE WHEN {told} OR NOT regexp_matches({cell}, '^\d\d?[-/.]\d') THEN false
+        WHEN regexp_matches({cell}, '^\d\d-\d\d-\d\d\b') THEN true
         ELSE {_ordered(cell, "dmy")} <> {_ordered(cell, "mdy")} END"""
 
 

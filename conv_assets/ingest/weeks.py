@@ -8,7 +8,7 @@ import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from conv_assets import tables
+from conv_assets import __version__, tables
 from conv_assets.days import day_date
 from conv_assets.errors import InputError
 from conv_assets.ingest.attribution import UNEXPOSED, UNKNOWN, attribute
@@ -104,7 +104,7 @@ def _slice_name(project: Project, week: _Week) -> str:
     given = week.attributed["campaign_id"].to_pylist() if week.attributed else []
     which = week.attributed.select(["user_id", "timestamp"]).to_pydict() if week.attributed else {}
     limit = project.settings.ingest.max_weekly_events_per_user
-    key = fingerprint([week.rows, week.digest % 2**64, given, which, limit])
+    key = fingerprint([__version__, week.rows, week.digest % 2**64, given, which, limit])
     return f"{week.table}_weeks/{day_date(week.monday)}-{key}"
 
 

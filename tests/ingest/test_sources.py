@@ -9,7 +9,12 @@ import fastavro
 import pyarrow as pa
 import pytest
 
+from conv_assets import tables
 from conv_assets.errors import InputError
+from conv_assets.features.profiles import build_user_profiles
+from conv_assets.roster import build_roster, read_roster
+from conv_assets.seeds.delays import build_conversion_delays
+from conv_assets.seeds.seed_set import SeedSet, build_seed_sets
 
 START = 1736935200
 EVENTS = [
@@ -48,7 +53,7 @@ def cm360(data, events):
     put(
         "match_table_landing_page_url_20250228",
         "Landing Page URL ID,Landing Page URL",
-        [(3, "https://shop.example")],
+        [(3, "pages/shoes.html")],
     )
     for day, name in (("20250227", "Draft"), ("20250228", "Shoes")):
         put(
@@ -156,11 +161,33 @@ def test_a_preset_gives_the_events_that_were_logged(data, vendor):
     assert {user for user, url in activity if "example" in (url or "")} == {user for user, *_ in EVENTS}
 
 
+def seed_sets(data):
+    for name in tables.SCHEMAS:
+        data.ingest(name)
+    project = data.project
+    for build in (build_roster, build_user_profiles, build_conversion_delays):
+        build(project)
+    campaigns = read_roster(project).active
+    build_seed_sets(project, campaigns)
+    return {
+        campaign.id: SeedSet.open(project, campaign.key).examples().to_dict("list") for campaign in campaigns
+    }
+
+
+@pytest.mark.parametrize("vendor", [cm360, xandr, ga4, snowplow])
+def test_a_preset_gives_the_seed_sets_of_the_same_events_in_our_schema(data, new_data, vendor):
+    logged, own = use(data, vendor), new_data()
+    own.put("ad_events.csv", table("user_id,timestamp,event,campaign_id", logged))
+    own.put("activity.csv", table("user_id,timestamp", [event[:2] for event in EVENTS if event[2] == "view"]))
+    own.put("creatives.csv", "campaign_id,creative_id\n11,70\n12,70\n")
+    expected = seed_sets(own)
+    assert all(set(examples["label"]) == {True, False} for examples in expected.values())
+    assert seed_sets(data) == expected
+
+
 def test_cm360_match_tables_describe_campaigns_and_creatives(data):
     use(data, cm360)
-    assert data.rows("creatives") == [
-        (campaign, "70", "https://shop.example", None) for campaign in ("11", "12")
-    ]
+    assert data.rows("creatives") == [(campaign, "70", "pages/shoes.html", None) for campaign in ("11", "12")]
     assert data.rows("campaigns") == [("11", "Shoes", "5", None, None, date(2025, 12, 31))]
     data.put("campaigns.csv", "campaign_id,name,bid\n11,Trainers,2\n")
     assert data.rows("campaigns") == [("11", "Trainers", "5", None, 2.0, date(2025, 12, 31))]

@@ -1,13 +1,16 @@
 """Order, repeats and splitting change nothing, and a new week reads only what is new."""
 
 import json
+import pickle
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from conv_assets.ingest import campaign_ids, input_signature, parts
+from conv_assets.ingest import campaign_ids, ingest_table, input_signature, parts
+from conv_assets.store import Folder, Store
 
 COLUMNS = ("user_id", "timestamp", "event", "campaign_id", "advertiser_id", "site")
 TIMES = st.integers(0, 20).map(lambda n: (datetime(2025, 1, 1) + timedelta(hours=20 * n)).isoformat())
@@ -91,6 +94,17 @@ def test_new_late_changed_and_withdrawn_files(data, opened):
     put("late", "2025-01-07")
     data.forget()
     assert (data.rows("activity"), data.ingest("activity").id) == (rows, table.id)
+
+
+def test_input_and_store_on_another_file_system(data, tmp_path):
+    root = Folder.at(f"memory://{tmp_path.name}")
+    project = replace(data.project, input=root / "input", store=Store(root / "store"))
+    project.input.write_bytes(
+        "activity/a.csv", b"user_id,timestamp\nu,2025-01-01\nu,2025-01-01\nv,2025-01-09\n"
+    )
+    meta = ingest_table(pickle.loads(pickle.dumps(project)), "activity").meta
+    assert (meta["rows"], len(meta["slices"])) == (2, 2)
+    root.remove()
 
 
 def test_campaign_ids_write_nothing_and_reuse_what_was_ingested(data, opened):
