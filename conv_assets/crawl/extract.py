@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 
@@ -81,10 +82,14 @@ def _product_data(node: Any, depth: int = 0) -> Iterator[str]:
 
 
 def _products(soup: BeautifulSoup) -> Iterator[str]:
-    if product := soup.find(itemtype=re.compile(r"schema\.org/Product")):
-        for tag in product.find_all("meta", itemprop=_PRODUCT_FIELDS):
-            yield _plain(str(tag.get("content", "")))
-    for script in soup.find_all("script", type="application/ld+json"):
+    for tag in soup.find_all("meta")[:500]:
+        if tag.get("itemprop") in _PRODUCT_FIELDS:
+            scope = tag.find_parent(itemtype=True)
+            if scope and str(scope["itemtype"]).endswith("/Product"):
+                yield _plain(str(tag.get("content", "")))
+    for script in soup.find_all("script"):
+        if script.get("type") != "application/ld+json":
+            continue
         try:
             yield from _product_data(json.loads(script.string or "", strict=False))
         except (ValueError, RecursionError):
@@ -113,7 +118,7 @@ def _page(soup: BeautifulSoup, meta: dict[str, str]) -> Page:
     named = soup.title if soup.title and soup.title.find_parent("svg") is None else None
     title, heading = (_plain(tag.get_text(" "))[:500] if tag else "" for tag in (named, soup.h1))
     title = title or _plain(meta.get("og:title", ""))[:500] or heading
-    text, products = main_text(soup)[:MAX_TEXT_CHARACTERS], list(_products(soup))[:100]
+    text, products = main_text(soup)[:MAX_TEXT_CHARACTERS], list(islice(_products(soup), 100))
     if fault := _fault(soup, [title, heading], text, any(products)):
         return Page(fault)
     for extra in (_plain(meta.get("description") or meta.get("og:description", "")), *products):
@@ -139,7 +144,7 @@ def read_html(content: bytes, content_type: str | None = None, refresh: str = ""
         str(tag.get("name") or tag.get("property") or tag.get("http-equiv")).lower(): str(
             tag.get("content", "")
         )
-        for tag in reversed(soup.find_all("meta", limit=500))
+        for tag in reversed(soup.find_all("meta")[:500])
         if tag.find_parent("noscript") is None
     }
     page, moved = _page(soup, meta), _REFRESH.match(refresh or meta.get("refresh", ""))

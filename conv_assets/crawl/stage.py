@@ -49,7 +49,9 @@ def build_landing_pages(project: Project) -> Artifact:
             "last_good_text": sum(page.status != OK and page.text != "" for page in pages.values()),
         }
 
-    return project.store.build("landing_pages", write, params=fingerprint([fingerprint(row) for row in rows]))
+    digests = {text: fingerprint(text) for _, text in names}
+    content = [(url, status, title, digests[text], page) for url, status, title, text, page in rows]
+    return project.store.build("landing_pages", write, params=content)
 
 
 def _read_all(project: Project, urls: list[str]) -> dict[str, Page]:
