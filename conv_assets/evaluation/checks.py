@@ -49,11 +49,13 @@ def _beats_most_active(evidence: Mapping[str, Any]) -> Check:
     if (measured := evidence["over_most_active"]) is None:
         message = "Too little data to show that the model beats picking the most active users."
         return Check(BEATS_MOST_ACTIVE, False, message, {"tested": False})
-    auc = {row["model"]: row["auc"] for row in evidence["aucs"]}
-    ours, theirs = auc[evidence["served"]], auc["most_active"]
-    passed = measured["lead"] > _ONE_SIDED_Z * measured["error"]
+    rows = {row["model"]: row for row in evidence["aucs"]}
+    ours, theirs = rows[evidence["served"]]["auc"], rows["most_active"]["auc"]
+    # Where the most active users convert least, chance would beat them too.
+    passed = measured["lead"] > _ONE_SIDED_Z * measured["error"] and rows[evidence["served"]]["auc_low"] > 0.5
     verdict = "beats" if passed else "is not clearly better than" if ours > theirs else "is no better than"
-    message = f"The model {verdict} picking the most active users (AUC {ours:.2f} against {theirs:.2f})."
+    rival = "chance" if ours > theirs and theirs < 0.5 and not passed else "picking the most active users"
+    message = f"The model {verdict} {rival} (AUC {ours:.2f}; the most active have {theirs:.2f})."
     return Check(
         BEATS_MOST_ACTIVE, passed, message, {"tested": True, "auc": ours, "most_active": theirs, **measured}
     )

@@ -53,7 +53,6 @@ def _write(
     labels, weights, periods, folds, probabilities, events = (
         held_out[name].to_numpy() for name in ("label", "weight", "period", "fold", "probability", "events")
     )
-    strata = periods * FOLDS + folds
     scores = logit(probabilities.clip(1e-15, 1 - 1e-15))
     telling = None
     if (
@@ -77,10 +76,12 @@ def _write(
         "users": round(weights.sum()),
         "aucs": _records(evaluation.folder.read_frame(tables.ROWS)),
         "tests": _records(evaluation.folder.read_frame("tests.parquet")),
-        "lift": _records(lift_table(labels, scores, weights, strata)),
-        "most_active_lift": _records(lift_table(labels, np.log1p(events, dtype=float), weights, strata)),
+        "lift": _records(lift_table(labels, scores, weights, periods, folds)),
+        "most_active_lift": _records(
+            lift_table(labels, np.log1p(events, dtype=float), weights, periods, folds)
+        ),
         "calibration": _records(calibration_table(labels, probabilities, weights)),
-        "over_most_active": auc_lead(labels, scores, events, strata),
+        "over_most_active": auc_lead(labels, scores, events, periods * FOLDS + folds),
         "telling": telling,
     }
 

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from conv_assets.models.folds import FOLDS
+
 REACHES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
 FEWEST_CONVERTERS = 10
 _Z = 1.96
@@ -38,29 +40,37 @@ def matched_shares(labels: np.ndarray, strata: np.ndarray) -> tuple[np.ndarray, 
     return positive / count, ~labels * converters / np.maximum(others, 1) / count
 
 
+def _centred(scores: np.ndarray, periods: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    """Less the fold's mean, and then the period's mean in the other folds: its own would remove noise too."""
+    scores = scores - np.bincount(folds, scores)[folds] / np.bincount(folds)[folds]
+    strata = periods * FOLDS + folds
+    total, count = (
+        np.bincount(periods, each)[periods] - np.bincount(strata, each)[strata] for each in (scores, None)
+    )
+    return scores - total / np.maximum(count, 1)
+
+
 def lift_table(
-    labels: np.ndarray, scores: np.ndarray, weights: np.ndarray, strata: np.ndarray
+    labels: np.ndarray, scores: np.ndarray, weights: np.ndarray, periods: np.ndarray, folds: np.ndarray
 ) -> pd.DataFrame:
     """A row for each of `REACHES`, or none with too few converters. Tied users are reached in equal part.
 
-    As with AUC, strata can earn nothing: scores are centred in each, and the classes are matched on them.
-    Ranking each stratum apart would not do, since most are too small to have a top 1%.
+    As with AUC, periods and folds can earn nothing, since the classes are matched on both. Ranking each
+    period apart would not do: most are too small to have a top 1%.
     """
-    positive, negative = matched_shares(labels, strata)
+    positive, negative = matched_shares(labels, periods * FOLDS + folds)
     count = np.count_nonzero(positive)
     if count < FEWEST_CONVERTERS or not np.isfinite(scores).all():
         return pd.DataFrame(columns=LIFT_COLUMNS, dtype=float)
     rate, reach = labels.sum() / weights.sum(), np.array(REACHES)
-    centred = scores - np.bincount(strata, scores)[strata] / np.bincount(strata)[strata]
-    place = np.unique(-centred.round(9), return_inverse=True)[1] + 1
+    place = np.unique(-_centred(scores, periods, folds).round(9), return_inverse=True)[1] + 1
     found = np.bincount(place, positive).cumsum()
     reached = rate * found + (1 - rate) * np.bincount(place, negative).cumsum()
     recall = np.interp(reach, reached, found)
     # The cut-off is itself estimated from the non-converters, which widens the variance of what it finds.
     eased = (count * recall + 0.5) / (count + 1)
     cut_off = np.square((1 - rate) * eased / reach) * reach * (1 - reach) * np.square(negative).sum()
-    low, high = wilson(recall, 1 / (1 / count + cut_off / (eased * (1 - eased))))
-    recalls = np.array([recall, low, np.maximum(np.minimum(high, reach / rate), recall)])
+    recalls = np.array([recall, *wilson(recall, 1 / (1 / count + cut_off / (eased * (1 - eased))))])
     precision = recall * rate / reach
     precisions = precision, *wilson(precision, reach / rate / (1 / count + cut_off / eased))
     return pd.DataFrame(

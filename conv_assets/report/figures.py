@@ -32,16 +32,21 @@ def _series(name: str, rows: Sequence[Mapping[str, Any]], x: str, y: str, baseli
 
 
 def _lift_chart(evidence: Evidence) -> Markup:
+    """Leaves out reaches too narrow to expect a converter in, whose intervals would dwarf the rest."""
+    ours, theirs = (
+        [row for row in evidence[name] if row["reach"] * evidence["converters"] >= 0.5]
+        for name in ("lift", "most_active_lift")
+    )
     return line_chart(
         [
-            _series("This model", evidence["lift"], "reach", "lift"),
-            _series("Most active users", evidence["most_active_lift"], "reach", "lift", baseline=True),
+            _series("This model", ours, "reach", "lift"),
+            _series("Most active users", theirs, "reach", "lift", baseline=True),
         ],
         title="How much better than showing ads to anyone",
         x_title="Reach: share of users, best first",
         y_title="Lift (1× is anyone)",
         log_x=True,
-        x_ticks=[row["reach"] for row in evidence["lift"]],
+        x_ticks=[row["reach"] for row in ours],
         x_format=percent,
         y_format="{:g}×".format,
         reference=1,

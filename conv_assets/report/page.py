@@ -6,6 +6,7 @@ import hashlib
 import json
 import math
 from collections.abc import Sequence
+from functools import partial
 from statistics import median
 from typing import Any
 
@@ -20,6 +21,13 @@ from conv_assets.report.results import Result
 OPEN_SECTIONS = 50
 """Further campaigns' sections are stored compressed, and join the page when they are asked for."""
 
+
+def _odds(weight: float) -> str:
+    """A change of log-odds, as a change of odds."""
+    change = math.expm1(min(weight, 20))
+    return ("+" if change >= 0 else "−") + percent(abs(change))
+
+
 TEMPLATES = Environment(
     loader=PackageLoader("conv_assets.report"),
     autoescape=True,
@@ -28,15 +36,16 @@ TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 TEMPLATES.filters |= {"percent": percent, "times": times, "thousands": "{:,.0f}".format}
-TEMPLATES.filters["odds"] = lambda weight: f"{math.expm1(min(weight, 20)):+z,.0%}".replace("-", "−")
+TEMPLATES.filters["odds"] = _odds
 TEMPLATES.globals |= {"model_names": MODEL_NAMES, "version": __version__}
 
 
 def render_page(results: Sequence[Result], **facts: Any) -> str:
     """`facts` are the other variables of `report.html`."""
     results = sorted(results, key=lambda result: -result.evidence["converters"])
-    template = TEMPLATES.get_template("campaign.html")
-    sections = [(r.campaign.key, template.render(r=r, charts=campaign_charts(r.evidence))) for r in results]
+    cold = [t["auc"] for r in results for t in r.evidence["tests"] if t["model"] == "cold_start" and t["auc"]]
+    render = partial(TEMPLATES.get_template("campaign.html").render, cold_start=cold and median(cold))
+    sections = [(r.campaign.key, render(r=r, charts=campaign_charts(r.evidence))) for r in results]
     packed = gzip.compress(json.dumps(dict(sections[OPEN_SECTIONS:])).encode(), 6, mtime=0)
     script = TEMPLATES.get_template("report.js").render()
     lifts = [r.headline["lift"] for r in results if r.headline and r.verdict != "Possible leak"]

@@ -7,29 +7,34 @@ from functools import partial
 from typing import Any
 
 from conv_assets.audiences.stage import audience_settings
-from conv_assets.explanation import PARTS, explain_campaign
+from conv_assets.explanation import explain_campaign
 from conv_assets.progress import tracked
 from conv_assets.project import Project
 from conv_assets.roster import Campaign
 from conv_assets.store import Artifact, Folder
 from conv_assets.training.pooled_fit import Pooled
 
-_FEATURES, _LENDERS = 8, 3
+_FEATURES, _LENDERS = 4, 3
 
 
 def _reasons(project: Project, pooled: Pooled, campaign: Campaign, evaluation: Artifact) -> Artifact | None:
     def write(_: Folder) -> dict[str, Any]:
         explanation = explain_campaign(project, pooled, campaign, _FEATURES)
         return {
-            "features": explanation.features[["label", "weight", *PARTS]].to_dict("records"),
+            "parts": {
+                part: features[["label", "weight"]].to_dict("records")
+                for part, features in explanation.parts.items()
+                if len(features)
+            },
             "borrowed": explanation.borrowed[["name", "words"]][:_LENDERS].to_dict("records"),
         }
 
     name, min_users = f"reasons/{campaign.key}", audience_settings(project, campaign).explain_min_users
-    stored = project.store.matching(name, inputs=[evaluation], params=min_users)
+    params = [min_users, _FEATURES, _LENDERS]
+    stored = project.store.matching(name, inputs=[evaluation], params=params)
     if stored or not _in_force(project, evaluation):
         return stored
-    return project.store.build(name, write, inputs=[evaluation], params=min_users)
+    return project.store.build(name, write, inputs=[evaluation], params=params)
 
 
 def _in_force(project: Project, artifact: Artifact) -> bool:

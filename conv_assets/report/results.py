@@ -67,8 +67,8 @@ class Result:
 
     @property
     def widest(self) -> Row | None:
-        """The widest reach whose added users clearly beat the average, or else the first that does."""
-        rows = self.steps[::-1]
-        return next((r for r in rows if r["adds_better"]), None) or next(
-            (r for r in self.steps if r["lift_low"] > 1), None
-        )
+        """The widest reach whose added users clearly beat the average, if the model beats chance at all."""
+        if (self.served["auc_low"] or 0) <= 0.5:
+            return None
+        growing = [row for row in self.steps if row["adds_better"]]
+        return growing[-1] if growing else next((row for row in self.steps if row["lift_low"] > 1), None)
