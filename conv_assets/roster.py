@@ -64,8 +64,11 @@ def read_roster(project: Project) -> Roster:
     return Roster(artifact, artifact.meta["as_of"], campaigns)
 
 
-def build_roster(project: Project, as_of: date | None = None) -> Artifact:
-    """A campaign has ended once its `end_date` is past, or when only events before the window name it."""
+def build_roster(project: Project, as_of: date | None = None, today: date | None = None) -> Artifact:
+    """Without `as_of`, the day after the newest ad event, but no later than `today`, a scheduled run's day.
+
+    A campaign has ended once its `end_date` is past, or when only events before the window name it.
+    """
     window = project.settings.seeds.window_days
     with project.sql() as sql:
         tables.scan(sql, "ad_events", tables.event_slices(project, "ad_events"))
@@ -73,6 +76,8 @@ def build_roster(project: Project, as_of: date | None = None) -> Artifact:
             "SELECT DISTINCT campaign_id, timestamp::DATE - DATE '1970-01-01' AS day FROM ad_events"
         ).df()
     day = day_number(as_of) if as_of else _default_as_of(days["day"])
+    if today and not as_of:
+        day = min(day, day_number(today))
     current = days[days["day"] >= day - window]
     if not (current["day"] < day).any():
         raise InputError(

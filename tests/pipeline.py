@@ -31,6 +31,6 @@ def train(project, as_of=None):
     build_local_models(project, campaigns)
     build_pooled_fit(project)
     for model in MODELS[1:]:
-        build_pooled_models(project, model, campaigns)
+        build_pooled_models(project, campaigns, model)
     build_evaluations(project, campaigns)
     return campaigns

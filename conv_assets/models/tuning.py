@@ -19,7 +19,7 @@ _STEPS = (1.2, 1.2, 1.0, 0.8, 0.6, 0.4)
 _GROUP_SPREAD, _CAMPAIGN_SPREAD = 1.5, 0.7
 """Standard deviations of a log scale around its typical value."""
 _CAMPAIGN_GROUPS = 4
-_TOLERANCE = 1e-5
+_TOLERANCE = 1e-4
 _SINGLE_GRID = np.log(10) * np.arange(-5.0, 0.0, 0.75)
 
 
@@ -35,7 +35,7 @@ class Sample:
     def rows_of(split: Split, fit: int) -> np.ndarray:
         training = split.training(fit)
         positives = split.sample(training & split.labels, 1500)
-        negatives = split.sample(training & ~split.labels, 600 + min(15 * positives.sum(), 4000))
+        negatives = split.sample(training & ~split.labels, 400 + min(8 * positives.sum(), 2500))
         return np.flatnonzero(positives | negatives)
 
     @staticmethod
@@ -74,7 +74,7 @@ class _Trial:
         """The validation loss's derivative in each log scale."""
         point, design, groups = self.fit(scales), self.design, self.family.groups
         validation = Point(self._objective(scales, self.validation), point.theta)
-        terms = inverse_hessian(point, validation.gradient, accuracy=0.05) * point.theta
+        terms = inverse_hessian(point, validation.gradient, accuracy=0.1) * point.theta
         shared, own = (
             point.objective.prior.unflatten(terms[: point.objective.global_size]),
             terms[point.objective.global_size :],
@@ -119,11 +119,13 @@ def _descend(family: Family, warm: list[_Trial], cold: list[_Trial]) -> Scales:
             family.typical + moved[: family.typical.size].reshape(shape), moved[family.typical.size :]
         )
 
-    for step in _STEPS:
+    for turn, step in enumerate(_STEPS):
         slopes = [trial.slopes(scales()) for trial in warm]
         by_group = np.sum([slope.by_group for slope in slopes], axis=0)
         if cold:  # within a campaign, D z_c cannot be told from β_c: only unseen campaigns can judge it
-            by_group[INTERACTION] = 2 * sum(trial.slopes(scales()).by_group[INTERACTION] for trial in cold)
+            some = cold[turn % 2 * len(cold) // 2 :][: (len(cold) + 1) // 2]
+            judged = [trial.slopes(scales()).by_group[INTERACTION] for trial in some]
+            by_group[INTERACTION] = 2 * len(cold) * np.mean(judged, axis=0)
         slope = (
             np.concatenate([by_group.ravel(), sum(slope.by_campaign for slope in slopes)]) + moved / spread**2
         )

@@ -140,7 +140,7 @@ def _pooled_model(
     return project.store.build(f"{model}_model/{campaign.key}", write, inputs=inputs)
 
 
-def build_pooled_models(project: Project, model: str, campaigns: list[Campaign]) -> list[Artifact]:
+def build_pooled_models(project: Project, campaigns: list[Campaign], model: str) -> list[Artifact]:
     """`model` is merge, interaction or global_local."""
     build = partial(
         _pooled_model, project, Pooled.open(project), tables.read_small(project, "campaign_vectors"), model

@@ -1,0 +1,3 @@
+from conv_assets.cli import main
+
+main()

@@ -1,0 +1,160 @@
+"""The `conv-assets` command. Heavy modules are imported by the commands that need them, to keep it quick."""
+
+import os
+import sys
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from conv_assets.errors import InputError
+
+if TYPE_CHECKING:
+    from conv_assets.project import Project
+
+app = typer.Typer(
+    help="Find the users most likely to convert on each advertising campaign.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+Data = Annotated[
+    Path | None,
+    typer.Option(help="The data folder.", show_default="$CONV_ASSETS_DATA, else ./data", metavar="DIR"),
+]
+Out = Annotated[Path, typer.Option(help="The file to write: .parquet or .csv.", metavar="FILE")]
+
+
+def _open(data: Path | None) -> "Project":
+    from conv_assets.project import Project
+
+    return Project.open(data)
+
+
+@app.command()
+def demo(
+    name: Annotated[str, typer.Argument(help="simulated, online-retail or complete-journey.")] = "simulated",
+    data: Data = None,
+    source: Annotated[
+        Path | None, typer.Option(help="The Online Retail spreadsheet, CSV or Parquet file.")
+    ] = None,
+    size: Annotated[str, typer.Option(help="Of the simulated network: tiny, demo or paper.")] = "demo",
+    seed: Annotated[int, typer.Option(help="Of the simulated network.")] = 0,
+) -> None:
+    """Write example input, then run."""
+    from conv_assets.examples import write_example
+
+    project = _open(data)
+    if not project.input.is_local:
+        raise InputError(
+            f"The settings put the input at {project.input.url()}. Give the demo a folder of its own."
+        )
+    print(write_example(name, project.data, source=source, size=size, seed=seed))
+    run(data)
+
+
+@app.command()
+def run(
+    data: Data = None,
+    as_of: Annotated[
+        datetime | None,
+        typer.Option(
+            formats=["%Y-%m-%d"], help="Use events before this day.", show_default="after the newest ad event"
+        ),
+    ] = None,
+    campaign: Annotated[
+        list[str] | None,
+        typer.Option(help="Backfill only this campaign, against the stored pooled fit.", metavar="ID"),
+    ] = None,
+) -> None:
+    """Train, evaluate and publish every campaign's audience."""
+    from conv_assets import terminal
+    from conv_assets.defs import launch
+
+    project = _open(data)
+    with terminal.steps() as on_event:
+        launch.run(project, as_of.date() if as_of else None, campaign or [], on_event)
+    terminal.show_results(project, campaign or [])
+
+
+@app.command()
+def ui(data: Data = None, port: Annotated[int, typer.Option(min=1, max=65535)] = 3000) -> None:
+    """Serve the Dagster UI on loopback, with the daemon that runs the schedule and backfills."""
+    from conv_assets.defs.instance import use_data_folder
+
+    os.chdir(use_data_folder(_open(data).data))
+    workspace = str(Path(__file__).parent / "defs" / "workspace.yaml")
+    options = ["--workspace", workspace, "--host", "127.0.0.1", "--port", str(port)]
+    os.execv(sys.executable, [sys.executable, "-m", "dagster", "dev", *options])
+
+
+@app.command()
+def check(data: Data = None) -> None:
+    """Read the input, train nothing, and say what was found and what is wrong."""
+    from conv_assets import ingest, terminal
+
+    found = ingest.check_input(_open(data))
+    terminal.show_input(found)
+    raise typer.Exit(0 if found.passed else 1)
+
+
+@app.command()
+def score(
+    out: Out,
+    data: Data = None,
+    model: Annotated[
+        str | None,
+        typer.Option(
+            help="local, merge, interaction, global_local or most_active.", show_default="each served model"
+        ),
+    ] = None,
+) -> None:
+    """Score every profiled user on every campaign, before anyone is left out."""
+    from conv_assets.audiences import write_scores
+    from conv_assets.publishing import exclusive
+
+    project = _open(data)
+    with exclusive(project):
+        write_scores(project, out, model)
+    print(f"Wrote {out}")
+
+
+@app.command()
+def predict(
+    source: Annotated[Path, typer.Option("--in", help="Impressions, shaped like ad_events.", metavar="FILE")],
+    out: Out,
+    data: Data = None,
+    thompson: Annotated[bool, typer.Option(help="Explore: draw the weights anew for each row.")] = False,
+    seed: Annotated[int | None, typer.Option(min=0, help="Repeats the draws of --thompson.")] = None,
+) -> None:
+    """Add p_click, p_conversion and ecpm to each impression."""
+    from conv_assets.publishing import exclusive
+    from conv_assets.response import predict_file
+
+    project = _open(data)
+    with exclusive(project):
+        print(f"Wrote {predict_file(project, source, out, thompson, seed):,} rows to {out}")
+
+
+@app.command()
+def explain(
+    user: Annotated[str, typer.Argument(help="A user id.")],
+    data: Data = None,
+    campaign: Annotated[str | None, typer.Option(show_default="the user's three best", metavar="ID")] = None,
+) -> None:
+    """Say which features give one user their score."""
+    from conv_assets import terminal
+    from conv_assets.explanation import explain_user
+    from conv_assets.publishing import exclusive
+
+    project = _open(data)
+    with exclusive(project):
+        terminal.show_explanations(explain_user(project, user, campaign))
+
+
+def main() -> None:
+    try:
+        app()
+    except (InputError, OSError) as error:
+        sys.exit(f"conv-assets: {error}")

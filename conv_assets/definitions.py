@@ -1,0 +1,16 @@
+"""Everything that Dagster loads."""
+
+import dagster as dg
+
+from conv_assets.defs import inputs, jobs, modelling, publishing, resources, response, results
+
+defs = dg.Definitions(
+    assets=dg.load_assets_from_modules([inputs, modelling, response, results, publishing]),
+    asset_checks=[inputs.input_checks],
+    jobs=[jobs.retrain, jobs.backfill_campaigns],
+    schedules=[jobs.weekly_retraining],
+    sensors=[jobs.register_campaigns],
+    resources={"project": resources.project},
+    # Steps share one process: the engine spreads the work inside each.
+    executor=dg.in_process_executor,
+)

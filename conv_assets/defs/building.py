@@ -1,0 +1,64 @@
+"""The two kinds of asset here: one for all campaigns, and one with a partition per campaign."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import dagster as dg
+
+from conv_assets import tables
+from conv_assets.defs.metadata import describe
+from conv_assets.defs.partitions import campaign_partitions
+from conv_assets.defs.resources import OpenProject
+from conv_assets.project import Project
+from conv_assets.roster import Campaign, read_roster
+from conv_assets.store import Artifact
+
+# Every asset needs this policy for one run to cover the whole graph.
+asset = partial(dg.asset, backfill_policy=dg.BackfillPolicy.single_run())
+campaign_asset = partial(asset, partitions_def=campaign_partitions)
+BuildEach = Callable[[Project, list[Campaign]], list[Artifact]]
+
+
+def from_stage(
+    name: str,
+    group: str,
+    deps: list[str],
+    build: Callable[[Project], Artifact],
+    description: str,
+    file: str = tables.ROWS,
+) -> dg.AssetsDefinition:
+    @asset(name=name, group_name=group, deps=deps, description=description)
+    def stage(project: OpenProject) -> dg.MaterializeResult:
+        return dg.MaterializeResult(metadata=describe(build(project), file))
+
+    return stage
+
+
+def build_partitions(
+    context: dg.AssetExecutionContext,
+    project: Project,
+    build: BuildEach,
+    show: Callable[[Artifact], dict[str, Any]] = describe,
+) -> list[Campaign]:
+    """Build the run's campaigns, and return them. Those that have ended are passed over, not failed."""
+    known = read_roster(project).campaigns
+    campaigns = [known[key] for key in context.partition_keys if key in known and known[key].active]
+    shown = {
+        campaign.key: {"campaign": campaign.name, **show(artifact)}
+        for campaign, artifact in zip(campaigns, build(project, campaigns), strict=True)
+    }
+    for key in context.partition_keys:
+        ended = {"status": "This campaign has ended or left the input. It is not trained or published."}
+        context.add_asset_metadata(shown.get(key, ended), partition_key=key)
+    return campaigns
+
+
+def from_campaign_stage(
+    name: str, group: str, deps: list[str], build: BuildEach, description: str
+) -> dg.AssetsDefinition:
+    @campaign_asset(name=name, group_name=group, deps=deps, description=description)
+    def stage(context: dg.AssetExecutionContext, project: OpenProject) -> None:
+        build_partitions(context, project, build)
+
+    return stage

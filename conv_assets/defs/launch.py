@@ -1,0 +1,78 @@
+"""Running the jobs from the command line, in this process."""
+
+import logging
+from collections.abc import Callable, Sequence
+from datetime import date
+from typing import Any
+
+import dagster as dg
+
+from conv_assets import ingest
+from conv_assets.definitions import defs
+from conv_assets.defs.instance import use_data_folder
+from conv_assets.defs.jobs import roster_config
+from conv_assets.defs.partitions import adjacent_runs, range_tags, register
+from conv_assets.defs.resources import input_fault
+from conv_assets.errors import InputError
+from conv_assets.keys import campaign_key
+from conv_assets.project import Project
+
+OnEvent = Callable[[dg.DagsterEvent], None]
+
+
+class _Events(logging.Handler):
+    def __init__(self, on_event: OnEvent) -> None:
+        super().__init__()
+        self.on_event = on_event
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if event := getattr(record, "dagster_event", None):
+            self.on_event(event)
+
+
+def execute(
+    project: Project, job: str, on_event: OnEvent, config: dict[str, Any], keys: list[str] | None = None
+) -> None:
+    """One run, recorded where the UI finds it. A fault in the input is raised as the `InputError` that it was."""
+    logger = logging.Logger(job)
+    logger.addHandler(_Events(on_event))
+    quiet = defs.resolve_job_def(job).with_logger_defs({"console": dg.LoggerDefinition(lambda _: logger)})
+    tags = {".dagster/repository": "__repository__@conv_assets", **(range_tags(keys) if keys else {})}
+    with _instance(project) as instance:
+        result = quiet.execute_in_process(
+            config | {"loggers": {"console": {}}}, instance, tags=tags, raise_on_error=False
+        )
+    failures: list[Any] = [e for e in result.all_events if getattr(e.event_specific_data, "error", None)]
+    if bugs := [event for event in failures if not input_fault(event)]:
+        raise RuntimeError(bugs[0].event_specific_data.error.to_string())
+    if failures:
+        raise InputError("\n".join(dict.fromkeys(str(input_fault(event)) for event in failures)))
+    if not result.success:
+        raise RuntimeError(f"Run {result.run_id} did not finish.")
+
+
+def _instance(project: Project) -> dg.DagsterInstance:
+    return dg.DagsterInstance.from_config(str(use_data_folder(project.data)))
+
+
+def run(project: Project, as_of: date | None, backfill: Sequence[str], on_event: OnEvent) -> None:
+    """Retrain everything, or backfill the campaigns with these ids or keys."""
+    ids = ingest.campaign_ids(project)
+    key_of = {campaign_key(each): campaign_key(each) for each in ids} | {
+        each: campaign_key(each) for each in ids
+    }
+    if unknown := [each for each in backfill if each not in key_of]:
+        raise InputError(
+            f"No input table names the campaign {unknown[0]!r}. `conv-assets check` lists those that are."
+        )
+    if not ids:
+        raise InputError(
+            f"{project.input.url()}: no table names a campaign. `conv-assets check` says what was read."
+        )
+    with _instance(project) as instance:
+        keys = register(instance, ids)
+    config = roster_config(as_of=as_of.isoformat() if as_of else None)
+    if not backfill:
+        execute(project, "retrain", on_event, config, keys)
+    for some in adjacent_runs(keys, {key_of[each] for each in backfill}):
+        execute(project, "backfill_campaigns", on_event, config, some)
