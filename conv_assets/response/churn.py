@@ -8,6 +8,7 @@ import pandas as pd
 from conv_assets import tables
 from conv_assets.project import Project
 from conv_assets.roster import read_roster
+from conv_assets.spreadsheet import write_csv
 from conv_assets.store import Artifact, Folder
 
 NAME = "id_churn"
@@ -56,7 +57,7 @@ def build_id_churn(project: Project) -> Artifact:
         alive = [(level, *point) for level, (_, curve) in levels.items() for point in enumerate(curve)]
         folder.write_table(tables.ROWS, rows)
         folder.write_table("survival.parquet", pd.DataFrame(alive, columns=["level", "days", "alive"]))
-        folder.write_bytes("output/response/id_churn.csv", rows.to_csv(index=False).encode())
+        write_csv(folder, "output/response/id_churn.csv", rows)
         return {"status": "ok" if last > first else "The logs hold only one day.", "rows": len(rows)}
 
     return project.store.build(NAME, write, inputs=[roster.artifact])

@@ -13,6 +13,7 @@ from conv_assets.project import Project
 from conv_assets.response.metrics import METRICS, calibration_bins, measure
 from conv_assets.response.training import TARGETS, Trained, read_sample
 from conv_assets.roster import read_roster
+from conv_assets.spreadsheet import write_csv
 from conv_assets.store import Artifact, Folder
 
 NAME = "response_evaluation"
@@ -59,7 +60,7 @@ def build_response_evaluation(project: Project) -> Artifact:
             ranking = {target: each.folder.read_frame(tables.ROWS) for target, each in models.items()}
             features = pd.concat(ranking, names=["model"]).reset_index("model")
             for name, frame in {"evaluation": frames["rows"], "features": features}.items():
-                folder.write_bytes(f"output/response/{name}.csv", frame.to_csv(index=False).encode())
+                write_csv(folder, f"output/response/{name}.csv", frame)
         overall = {
             f"{row['model']}_{metric}": row[metric]
             for row in found["rows"]

@@ -1,6 +1,6 @@
 """When a model is refitted and how. The days follow from the rows alone, never from earlier runs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,15 +8,15 @@ from conv_assets.response.hashing import MISSING
 from conv_assets.response.metrics import sample_loss
 from conv_assets.response.model import Model
 from conv_assets.response.sample import Sample
-from conv_assets.response.selection import Candidate, select, tune
+from conv_assets.response.selection import Candidate, select
 from conv_assets.settings.response import ResponseSettings
 
 TEST_DAYS, REFIT_DAYS = 7, 28
 FEWEST_POSITIVES, FEWEST_DAYS = 10, 3
 _A_MONDAY = 4
 _LATER_DAYS, _LATER_SHARE = 14, 0.3
-_SEARCH_ROWS = 200_000
-_DRIFTS = (0, 0.002, 0.01, 0.05)
+_SEARCH_ROWS = 50_000
+_DRIFTS = (0, 0.003, 0.02, 0.1)
 
 
 def period_start(day: int, period: int = REFIT_DAYS) -> int:
@@ -67,29 +67,34 @@ def usable_fields(rows: Sample) -> list[str]:
     return ["campaign_id", *sorted(set(others) - {"campaign_id"})]
 
 
+def _thinned(rows: Sample) -> Sample:
+    """Enough rows of each class to make choices on. Each class's stride goes into the sampling rate."""
+    positive, negative = np.flatnonzero(rows.label), np.flatnonzero(~rows.label)
+    wanted = np.clip(10 * len(positive), _SEARCH_ROWS // 4, _SEARCH_ROWS)
+    strides = 1 + len(positive) // _SEARCH_ROWS, 1 + len(negative) // wanted
+    few = rows[np.unique(np.concatenate([positive[:: strides[0]], negative[:: strides[1]], positive[-1:]]))]
+    fields = {name: few.fields[name] for name in usable_fields(rows)}
+    return replace(few, fields=fields, rate=few.rate * strides[0] / strides[1])
+
+
+def _follow(model: Model, rows: Sample, drift: float) -> tuple[float, Model]:
+    """Predict each day, then learn from it. Returns the loss and the last model."""
+    loss = 0.0
+    for day in range(rows.day[0], rows.day[-1] + 1):
+        today = rows.days(day, day + 1)
+        loss += sample_loss(model.scores(today.fields), today)
+        model = model.aged(drift).updated(today)
+    return loss, model
+
+
 def learn(rows: Sample, settings: ResponseSettings) -> Fit:
     """Choose features, penalties and the drift on the later of these rows, then fit on all of them."""
-    bits, split = settings.hash_bits, _later_start(rows, _LATER_DAYS, 1)
-    few = rows[:: -(-len(rows) // _SEARCH_ROWS)]
-    few = Sample(**vars(few) | {"fields": {name: few.fields[name].copy() for name in usable_fields(rows)}})
-    few = few if len(few.days(end=split)) and len(few.days(split)) else rows
+    bits, split, few = settings.hash_bits, _later_start(rows, _LATER_DAYS, 1), _thinned(rows)
     earlier, later = few.days(end=split), few.days(split)
-    ranking = select(few, len(earlier), bits, settings.max_conjunctions)
-    variances = tune(earlier, later, ranking, bits)
-    start = Model.fit(rows.days(end=split), variances, bits)
-
-    def follow(drift: float) -> tuple[float, float, Model]:
-        model, loss = start, 0.0
-        for day in range(split, rows.day[-1] + 1):
-            today = rows.days(day, day + 1)
-            loss += sample_loss(model.scores(today.fields), today)
-            model = model.aged(drift).updated(today)
-        return loss, drift, model
-
-    best = follow(_DRIFTS[0])
-    for drift in _DRIFTS[1:]:
-        if (tried := follow(drift))[0] >= best[0]:
-            break
-        best = tried
-    _, drift, model = best
-    return Fit(model if drift else Model.fit(rows, variances, bits), drift, ranking)
+    variances, ranking = select(few, len(earlier), bits, settings.max_conjunctions)
+    start = Model.fit(earlier, variances, bits)
+    drift = min(_DRIFTS, key=lambda drift: _follow(start, later, drift)[0])
+    if not drift:
+        return Fit(Model.fit(rows, variances, bits), drift, ranking)
+    _, model = _follow(Model.fit(rows.days(end=split), variances, bits), rows.days(split), drift)
+    return Fit(model, drift, ranking)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.special import expit, logit
+from scipy.special import expit
 
 from conv_assets.models.design import Design, Rows
 from conv_assets.models.objective import Objective
@@ -49,7 +49,7 @@ class Model:
     @staticmethod
     def fit(rows: Sample, variances: Mapping[Feature, float], bits: int) -> "Model":
         """L2 logistic regression, which is the first update of a model that knows only the base rate."""
-        base = logit((rows.label.sum() + 0.5) / (rows.weight @ rows.maturity + rows.label.sum() + 1))
+        base = np.log((rows.label.sum() + 0.5) / ((rows.weight * rows.maturity) @ ~rows.label + 0.5))
         columns, one = np.array([_INTERCEPT], np.uint32), np.ones(1)
         spread = np.array(list(variances.values()))
         return Model(list(variances), spread, bits, columns, base * one, one, one).updated(rows)
@@ -74,6 +74,20 @@ class Model:
         if noise is not None:
             scores += noise * np.sqrt(self.variance[-1] + variance[slots].sum(axis=0))
         return scores
+
+    def likely_variances(self, rows: Sample, guess: float) -> dict[Feature, float]:
+        """A step of MacKay's evidence method for each feature's prior variance, on the rows of this fit.
+
+        That is Σ mean² over the number of weights that the rows determine. The guess counts as one more.
+        """
+        variances = {}
+        for feature, columns in zip(
+            self.features, feature_columns(rows.fields, self.features, self.bits), strict=True
+        ):
+            at = np.searchsorted(self.columns, pd.unique(columns))
+            determined = (1 - self.variance[at] / self.prior_variance[at]).sum()
+            variances[feature] = float((np.square(self.mean[at]).sum() + guess) / (determined + 1))
+        return variances
 
     def aged(self, drift: float) -> "Model":
         """A day later: each weight has taken a random step, of `drift` times its prior variance."""

@@ -1,7 +1,7 @@
 """Which fields and conjunctions to use: forward selection by conditional mutual information on later rows.
 
 Given the scores so far, a candidate gets one correction per value, Σ(y − p) / (λ + Σp(1 − p)), from the
-earlier rows. Its gain is what that adds to the log-likelihood of the later rows, where a unique id adds nothing.
+earlier rows. Its gain is what that adds to the later rows' log-likelihood, where a unique id adds nothing.
 """
 
 from dataclasses import dataclass
@@ -19,10 +19,13 @@ from conv_assets.response.sample import Sample
 
 Array = np.ndarray
 _PENALTIES = 4.0 ** np.arange(0, 5)
-_CELLS = 2**18
+_CELL_BITS = 18
 _PAIRED_FIELDS = 40
+_LEAST_GAIN, _HEAD_START = 1.0, 0.5
+"""In nats, over all later rows."""
 _GIVEAWAY = 0.5
 """A field that alone removes this share of the loss was filled in after the response."""
+_FIRST_VARIANCE = 0.04
 
 
 @dataclass(frozen=True)
@@ -30,8 +33,7 @@ class Candidate:
     fields: Feature
     verdict: str
     gain: float
-    """In nats per later row, given the features chosen before it."""
-    variance: float
+    """In nats per later row, given the features that were chosen when it was last tried."""
 
 
 @kernel
@@ -39,13 +41,14 @@ def _joint(first: Array, second: Array, second_size: int, cells: int) -> Array:
     out = np.empty(len(first), np.uint32)
     for i in range(len(out)):
         code = np.uint64(first[i]) * np.uint64(second_size) + np.uint64(second[i])
-        out[i] = code if cells < _CELLS else (code * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(46)
+        folded = (code * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(64 - _CELL_BITS)
+        out[i] = code if cells < 2**_CELL_BITS else folded
     return out
 
 
 @kernel
 def _corrections(codes: Array, cells: int, split: int, slopes: Array) -> tuple[float, float, Array]:
-    """At the best penalty: the gain to second order, the penalty, and each value's correction."""
+    """At the best penalty: the gain to second order, the penalty, and each value's two earlier sums."""
     sums = np.zeros((cells, 2, 2), np.float32)
     for i in range(len(codes)):
         part = np.uint32(i >= split)
@@ -57,8 +60,7 @@ def _corrections(codes: Array, cells: int, split: int, slopes: Array) -> tuple[f
             for k in range(len(gains)):
                 step = min(max(sums[cell, 0, 0] / (_PENALTIES[k] + sums[cell, 0, 1]), -2.0), 2.0)
                 gains[k] += step * sums[cell, 1, 0] - 0.5 * step**2 * sums[cell, 1, 1]
-    penalty = _PENALTIES[gains.argmax()]
-    return gains.max(), penalty, sums[:, 0]
+    return gains.max(), _PENALTIES[gains.argmax()], sums[:, 0]
 
 
 class _Search:
@@ -68,7 +70,7 @@ class _Search:
         for name, values in rows.fields.items():
             codes, distinct = pd.factorize(values)
             self.codes[name] = codes.astype(np.uint32), len(distinct)
-        self.ranking: dict[Feature, Candidate] = {}
+        self.gains: dict[Feature, float] = {}
         self.chosen: dict[Feature, float] = {}
 
     def freeze(self, scores: Array) -> None:
@@ -83,61 +85,69 @@ class _Search:
     def cells(self, feature: Feature) -> tuple[Array, int]:
         codes, size = self.codes[feature[0]]
         for other, other_size in map(self.codes.__getitem__, feature[1:]):
-            size = min(size * other_size, _CELLS)
+            size = min(size * other_size, 2**_CELL_BITS)
             codes = _joint(codes, other, other_size, size)
         return codes, size
 
-    def gain(self, feature: Feature) -> float:
-        gain, penalty, _ = _corrections(*self.cells(feature), self.split, self.slopes)
-        self.ranking[feature] = Candidate(
-            feature, "no gain", gain / (len(self.rows) - self.split), 1 / penalty
-        )
-        return gain
-
     def choose(self, feature: Feature) -> None:
         codes, size = self.cells(feature)
-        gain, penalty, sums = _corrections(codes, size, self.split, self.slopes)
+        self.gains[feature], penalty, sums = _corrections(codes, size, self.split, self.slopes)
         self.chosen[feature] = 1 / penalty
-        self.ranking[feature] = Candidate(
-            feature, "selected", gain / (len(self.rows) - self.split), 1 / penalty
-        )
         self.freeze(self.scores + np.clip(sums[:, 0] / (penalty + sums[:, 1]), -2, 2)[codes])
 
     def best(self, candidates: list[Feature], least: float) -> list[Feature]:
         """Those that gain more than `least`, best first."""
-        gains = {feature: self.gain(feature) for feature in candidates if feature not in self.chosen}
-        return sorted((feature for feature in gains if gains[feature] > least), key=lambda f: -gains[f])
+        tried = [feature for feature in dict.fromkeys(candidates) if feature not in self.chosen]
+        self.gains |= {each: _corrections(*self.cells(each), self.split, self.slopes)[0] for each in tried}
+        return sorted((each for each in tried if self.gains[each] > least), key=lambda f: -self.gains[f])
+
+    def recurs(self, name: str) -> bool:
+        """Whether at least one later row in twenty has a value that an earlier row had."""
+        codes, _ = self.codes[name]
+        return bool((codes[self.split :] <= codes[: self.split].max()).mean() >= 0.05)
 
     def gives_away(self, name: str) -> bool:
-        """Judged by exact rates per value, with the values that are new in the later rows as one."""
+        """Judged by plain rates per value, with all values that do not repeat as one."""
         (codes, size), label, split = self.codes[name], self.rows.label, self.split
-        counts = np.bincount(codes[:split], minlength=size)
-        codes = np.where(counts[codes] > 1, codes, size)
+        codes = np.where(np.bincount(codes[:split], minlength=size)[codes] > 1, codes, size)
         base = label[:split].mean()
         hits, counts = (np.bincount(codes[:split], w, size + 1) for w in (label[:split], None))
         chance = ((hits + base) / (counts + 1))[codes[split:]]
         losses = [-np.log(np.where(label[split:], p, 1 - p) + 1e-15).sum() for p in (chance, base)]
         return bool(losses[0] < (1 - _GIVEAWAY) * losses[1])
 
+    def tuned(self, features: list[Feature]) -> tuple[float, dict[Feature, float]]:
+        """The loss on the later rows, and the prior variances that the earlier rows suggest."""
+        earlier, later = self.rows[: self.split], self.rows[self.split :]
+        first = Model.fit(earlier, dict.fromkeys(features, _FIRST_VARIANCE), self.bits)
+        model = Model.fit(earlier, first.likely_variances(earlier, _FIRST_VARIANCE), self.bits)
+        return sample_loss(model.scores(later.fields), later), model.likely_variances(
+            earlier, _FIRST_VARIANCE
+        )
 
-def select(rows: Sample, split: int, bits: int, max_conjunctions: int) -> list[Candidate]:
-    """All candidates, the selected ones first and in the order chosen. Rows from `split` on are the later ones.
+
+def select(
+    rows: Sample, split: int, bits: int, max_conjunctions: int
+) -> tuple[dict[Feature, float], list[Candidate]]:
+    """The features with their prior variances, and all candidates. Rows from `split` on are the later ones.
 
     The first field is always used. A conjunction must gain the log of the number tried, which chance
-    rarely does, and brings its fields along for rows in which one of them is new or missing.
+    rarely does, and brings its fields along for rows in which one of them is new or missing. Fields too
+    weak to pass alone are kept, under a tight prior, unless they do harm together.
     """
     search, (first, *others) = _Search(rows, split, bits), rows.fields
     search.refit({(first,): 1e-9})
-    leaks = [name for name in others if search.gives_away(name)]
-    names = [first, *(name for name in others if name not in leaks)]
     search.choose((first,))
-    singles: list[Feature] = [(name,) for name in names]
-    while left := search.best(singles, 0):
+    search.best([(name,) for name in others], 0)
+    barred: dict[Feature, str] = {(name,): "never recurs" for name in others if not search.recurs(name)}
+    barred |= {(name,): "gives the label away" for name in others if search.gives_away(name)}
+    singles: list[Feature] = [(name,) for name in rows.fields if (name,) not in barred]
+    while left := search.best(singles, _LEAST_GAIN):
         search.choose(left[0])
-    repeating = [name for name in names if search.codes[name][1] < len(rows) / 2]
-    paired = sorted(repeating, key=lambda name: -search.ranking[name,].gain)[:_PAIRED_FIELDS]
-    left = list(combinations(sorted(paired), 2))
-    least = 1 + np.log(1 + len(left))
+    varied = [single for single in singles if search.codes[single[0]][1] > 1]
+    paired = sorted(name for (name,) in sorted(varied, key=lambda f: -search.gains[f])[:_PAIRED_FIELDS])
+    left = list(combinations(paired, 2))
+    least = _LEAST_GAIN + np.log(1 + len(left))
     for _ in range(max_conjunctions):
         search.refit(search.chosen)
         if not (left := search.best(left, least)):
@@ -146,20 +156,12 @@ def select(rows: Sample, split: int, bits: int, max_conjunctions: int) -> list[C
             search.choose(part)
         search.choose(left[0])
         left += [tuple(sorted([*left[0], name])) for name in paired if name not in left[0]]
-    rest = sorted(
-        (c for c in search.ranking.values() if c.fields not in search.chosen), key=lambda c: -c.gain
-    )
-    late = [Candidate((name,), "gives the label away", np.nan, np.nan) for name in leaks]
-    return [*(search.ranking[feature] for feature in search.chosen), *rest, *late]
-
-
-def tune(earlier: Sample, later: Sample, ranking: list[Candidate], bits: int) -> dict[Feature, float]:
-    """The selected features' prior variances, scaled together for the least loss on the later rows."""
-
-    def scaled(factor: float) -> dict[Feature, float]:
-        return {c.fields: c.variance * factor for c in ranking if c.verdict == "selected"}
-
-    def loss(factor: float) -> float:
-        return sample_loss(Model.fit(earlier, scaled(factor), bits).scores(later.fields), later)
-
-    return scaled(min((1, 1 / 3, 1 / 9), key=loss))
+    loss, variances = search.tuned(list(search.chosen))
+    if weak := [single for single in varied if single not in search.chosen]:
+        wider_loss, wider = search.tuned([*search.chosen, *weak])
+        # These are the fields that did worst on the later rows, by chance too, so they get a head start.
+        variances = wider if wider_loss < loss + _HEAD_START * len(weak) else variances
+    verdicts = barred | dict.fromkeys(variances, "weak, kept") | dict.fromkeys(search.chosen, "selected")
+    order = dict.fromkeys([*variances, *sorted(search.gains, key=lambda f: -search.gains[f])])
+    per_row = {feature: search.gains[feature] / (len(rows) - split) for feature in order}
+    return variances, [Candidate(f, verdicts.get(f, "too little gain"), gain) for f, gain in per_row.items()]
