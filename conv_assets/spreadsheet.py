@@ -14,7 +14,7 @@ def _as_text(cell: object) -> object:
 
 
 def write_csv(folder: Folder, name: str, frame: pd.DataFrame, exact: Collection[str] = ()) -> None:
-    """Text that starts like a formula gets a leading `'`. Numbers and the `exact` columns stay as they are."""
+    """Text that starts like a formula gets a leading `'`. Numbers and the `exact` columns do not."""
     safe = frame.rename(columns=_as_text)
     for position, (column, cells) in enumerate(frame.items()):
         if column not in exact and not pd.api.types.is_numeric_dtype(cells):

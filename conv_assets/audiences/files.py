@@ -1,6 +1,6 @@
 """The lists of an audience artifact. Ids and hashes are written exactly."""
 
-from typing import IO
+from typing import IO, Any
 
 import pandas as pd
 import pyarrow as pa
@@ -23,7 +23,8 @@ def write_rows(file: IO[bytes], rows: pa.Table) -> None:
     texts = (column for column in rows.columns if column.type in (pa.string(), pa.large_string()))
     quoted = any(pc.any(pc.match_substring_regex(column, '[",\r\n]')).as_py() for column in texts)
     options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="needed" if quoted else "none")
-    pyarrow.csv.write_csv(rows, file, options)
+    # Given an empty first chunk, Arrow writes out its uninitialised buffer.
+    pyarrow.csv.write_csv(rows.combine_chunks(), file, options)
 
 
 def write_exact(folder: Folder, name: str, frame: pd.DataFrame) -> None:
@@ -38,7 +39,7 @@ def write_lists(
     members: pd.DataFrame,
     control: pd.DataFrame | None,
     changes: pd.DataFrame | None,
-) -> dict[str, int | None]:
+) -> dict[str, Any]:
     """There is no `control` unless one was asked for, and no `changes` in the first week."""
     lists = {(tables.ROWS, "audience.csv"): members, (CONTROL, "control.csv"): control}
     for (stored, published), rows in (lists | {(CHANGES, "changes.csv"): changes}).items():
@@ -49,7 +50,13 @@ def write_lists(
         change: None if changes is None else int((changes["change"] == change).sum())
         for change in ("added", "removed")
     }
-    return {"rows": len(members), "control": 0 if control is None else len(control), **counts}
+    return {
+        "rows": len(members),
+        "control": 0 if control is None else len(control),
+        "mean_score": float(members["score"].mean()) if len(members) else None,
+        "lowest_score": float(members["score"].min()) if len(members) else None,
+        **counts,
+    }
 
 
 def read_list(folder: Folder, name: str) -> pd.DataFrame | None:

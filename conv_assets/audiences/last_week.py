@@ -26,7 +26,7 @@ def changes(members: pd.Series, previous: Artifact, opt_outs: pd.Series) -> tupl
 
 
 def rate_ratio(group: Group, base: Group) -> dict[str, float | None] | None:
-    """The ratio of two conversion rates, with the exact 95% interval for Poisson counts. None is unbounded."""
+    """The ratio of two conversion rates, with the exact Poisson 95% interval. None is unbounded."""
     converters = group["converters"] + base["converters"]
     if not (converters and group["users"] and base["users"]):
         return None
@@ -39,7 +39,7 @@ def rate_ratio(group: Group, base: Group) -> dict[str, float | None] | None:
 def result(ranking: Ranking, previous: Artifact, as_of: int) -> dict[str, Any]:
     """First conversions since the previous audience's day: in it, in its control group, and among the others.
 
-    The others are users who could have been chosen on that day, so newcomers and earlier converters are not.
+    The others could have been chosen on that day, so they include no newcomer and no earlier converter.
     """
     population, converters, since = ranking.population, ranking.converters, previous.meta["as_of"]
     earlier = (converters["day"] < since).to_numpy()

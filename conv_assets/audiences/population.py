@@ -12,8 +12,9 @@ from conv_assets.days import day_date
 from conv_assets.features.profiles import Profiles
 from conv_assets.keys import uniform
 from conv_assets.project import Project
-from conv_assets.roster import Campaign
+from conv_assets.roster import Campaign, read_roster
 from conv_assets.settings.audience import AudienceSettings
+from conv_assets.training.pooled_fit import require_built_from
 
 _HEAVY_QUANTILE = 0.95
 _ALWAYS_HUMAN_EVENTS = 200
@@ -23,6 +24,14 @@ def among(texts: pd.Series, listed: pd.Series) -> np.ndarray:
     """`Series.isin` without its Python loop over `listed`. A missing text is among none."""
     sought, known = (pa.array(each.astype("str"), pa.large_string()) for each in (texts, listed))
     return np.array(pc.is_in(sought, known, skip_nulls=True), bool)
+
+
+def current_profiles(project: Project) -> Profiles:
+    """Refuses profiles of another as-of day than the run's."""
+    profiles, roster = Profiles.open(project), read_roster(project)
+    if profiles.artifact.meta["as_of"] != roster.as_of:
+        require_built_from(profiles.artifact, roster.artifact)
+    return profiles
 
 
 @dataclass(frozen=True)
@@ -77,7 +86,7 @@ class Population:
 def read_converters(
     project: Project, population: Population, campaigns: list[Campaign], as_of: int
 ) -> list[pd.DataFrame]:
-    """For each campaign: `user_id`, the `day` of the first conversion, and `position` (-1 without a profile)."""
+    """For each campaign: `user_id`, the `day` of the first conversion, and `position` (-1 if none)."""
     with project.sql() as sql:
         tables.scan(sql, "ad_events", tables.event_slices(project, "ad_events"))
         sql.register("wanted", pd.DataFrame({"campaign_id": pd.array([c.id for c in campaigns], "string")}))

@@ -1,7 +1,7 @@
 """Each campaign's best users, found without holding users × campaigns.
 
-Shards are random samples of the users, so each one keeps a little more than its share of an audience. The last
-user that a shard keeps is marked. If no marked user makes the audience, nobody behind one could have.
+Shards are random samples of the users, so each one keeps a little more than its share of an audience. The
+last user that a shard keeps is marked. If no marked user makes the audience, nobody behind one could.
 """
 
 from dataclasses import dataclass

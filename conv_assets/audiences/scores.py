@@ -1,7 +1,9 @@
 """Every profiled user's score for every active campaign, as one file."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from conv_assets.audiences.files import write_rows
+from conv_assets.audiences.population import current_profiles
 from conv_assets.errors import InputError
-from conv_assets.features.profiles import Profiles
 from conv_assets.features.snapshot import SUMMARY
 from conv_assets.progress import tracked
 from conv_assets.project import Project
@@ -23,9 +25,25 @@ BASELINE = "most_active"
 _SCHEMA = pa.schema([("user_id", pa.string()), ("campaign_id", pa.string()), ("score", pa.float64())])
 
 
+@contextmanager
+def _csv(path: Path) -> Iterator[Callable[[pa.Table], None]]:
+    with path.open("wb") as file:
+        file.write(f"{','.join(_SCHEMA.names)}\n".encode())
+        yield partial(write_rows, file)
+
+
+@contextmanager
+def _parquet(path: Path) -> Iterator[Callable[[pa.Table], None]]:
+    with pq.ParquetWriter(path, _SCHEMA) as writer:
+        yield writer.write_table
+
+
+_WRITERS = {".csv": _csv, ".parquet": _parquet}
+
+
 def _scores(project: Project, model: str | None) -> Iterator[pa.Table]:
     """One table for each shard and campaign."""
-    roster, profiles = read_roster(project), Profiles.open(project)
+    roster, profiles = read_roster(project), current_profiles(project)
     if model != BASELINE:
         pooled = Pooled.open(project)
         models = {
@@ -43,30 +61,25 @@ def _scores(project: Project, model: str | None) -> Iterator[pa.Table]:
             yield pa.table([user_ids, pa.repeat(campaign.id, len(scores)), scores], schema=_SCHEMA)
 
 
-def write_scores(project: Project, out: Path, model: str | None = None) -> int:
-    """`user_id, campaign_id, score`, before suppression. Returns the number of rows.
+def write_scores(project: Project, out: Path, model: str | None = None) -> None:
+    """`user_id, campaign_id, score`, before suppression.
 
     The score is the probability of converting, by the named model or else each campaign's served one. For
     `most_active` it is the number of events.
     """
     if model not in (None, *MODELS, BASELINE):
         raise InputError(f"There is no model {model!r}. Choose from {', '.join([*MODELS, BASELINE])}.")
-    if (suffix := out.suffix.lower()) not in (".parquet", ".csv"):
+    if (suffix := out.suffix.lower()) not in _WRITERS:
         raise InputError(f"{out}: the file's name must end in .parquet or .csv.")
     if out.resolve().is_relative_to(project.input.url()):
         raise InputError(f"{out} is inside the input folder. Write the scores somewhere else.")
-    rows = 0
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".scores-", dir=out.parent) as folder:
             draft = Path(folder, out.name)
-            with pq.ParquetWriter(draft, _SCHEMA) if suffix == ".parquet" else draft.open("wb") as file:
-                if suffix == ".csv":
-                    file.write(f"{','.join(_SCHEMA.names)}\n".encode())
+            with _WRITERS[suffix](draft) as write:
                 for table in _scores(project, model):
-                    write_rows(file, table) if suffix == ".csv" else file.write_table(table)
-                    rows += len(table)
+                    write(table)
             draft.replace(out)
     except OSError as error:
         raise InputError(f"{out} could not be written: {error}") from None
-    return rows

@@ -1,5 +1,6 @@
 """The `audience` asset: shards are scored first, then each campaign's files are written."""
 
+import time
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,45 +14,21 @@ from conv_assets import tables
 from conv_assets.audiences import last_week, uploads
 from conv_assets.audiences.contacts import build_contacts
 from conv_assets.audiences.files import write_lists
-from conv_assets.audiences.population import Population, among, read_converters
+from conv_assets.audiences.overrides import audience_settings, check_overrides
+from conv_assets.audiences.population import Population, among, current_profiles, read_converters
 from conv_assets.audiences.ranking import Ranking
-from conv_assets.errors import InputError
 from conv_assets.features.profiles import Profiles
 from conv_assets.progress import log, tracked
 from conv_assets.project import Project
 from conv_assets.roster import Campaign, read_roster
-from conv_assets.settings.audience import SIZES, AudienceSettings
+from conv_assets.settings.audience import AudienceSettings
 from conv_assets.store import Artifact, Folder
 from conv_assets.training.pooled_fit import Pooled
 from conv_assets.training.scoring import LinearModel
 
 Published = Callable[[Project, str, int], Artifact | None]
 """A campaign's audience as published for the latest as-of day before the given one."""
-_PREFIX = "audience_"
 _FEWEST_BATCHES, _BATCH_SCORES = 8, 30_000_000
-
-
-def audience_settings(project: Project, campaign: Campaign) -> AudienceSettings:
-    """A campaign that states any size sets aside all the sizes in `settings.toml`."""
-    section = project.settings.audience
-    if any(_PREFIX + size in campaign.columns for size in SIZES):
-        section = section.model_copy(update=dict.fromkeys(SIZES))
-    settings = campaign.settings(section, prefix=_PREFIX)
-    if settings.phone_region != section.phone_region:
-        raise InputError(f"campaigns: {_PREFIX}phone_region is the same for all. Set it in settings.toml.")
-    return settings.model_copy(update={"xandr_segment": settings.xandr_segment.format(key=campaign.key)})
-
-
-def _refuse_shared_segments(project: Project, campaigns: list[Campaign]) -> None:
-    owners: dict[str, str] = {}
-    for campaign in campaigns:
-        settings = audience_settings(project, campaign)
-        segment = settings.xandr_segment
-        if "xandr" in settings.destinations and owners.setdefault(segment, campaign.id) != campaign.id:
-            raise InputError(
-                f"Campaigns {owners[segment]!r} and {campaign.id!r} both have the Xandr segment {segment}, so "
-                f"each would remove the other's users. Give each its own {_PREFIX}xandr_segment in campaigns."
-            )
 
 
 @dataclass(frozen=True)
@@ -121,7 +98,7 @@ class _Run:
         )
         counts = write_lists(folder, key, members, control if order.settings.control_share else None, changes)
         if unnamed:
-            counts["removed"] = (counts["removed"] or 0) + unnamed
+            counts["removed"] += unnamed
         barred = pd.concat([opt_outs, ranking.converters["user_id"], control["user_id"]])
         return {
             **counts,
@@ -130,8 +107,6 @@ class _Run:
             "model": order.inputs[0].meta["served"],
             "eligible": ranking.eligible,
             "left_out": ranking.left_out,
-            "mean_score": float(members["score"].mean()) if len(members) else None,
-            "lowest_score": float(members["score"].min()) if len(members) else None,
             **self._upload(order, members["user_id"], barred, folder),
             "withdrawn": 0,
             "last_week": previous and last_week.result(ranking, previous, self.as_of),
@@ -154,8 +129,17 @@ class _Run:
         return {"uploads": written, "skipped": {reason: count for reason, count in skipped.items() if count}}
 
 
+def _new_scratch(project: Project) -> Folder:
+    """Also clears what killed runs left there more than a day ago."""
+    home, today = project.store.root / "audience_scratch", int(time.time() // 86_400)
+    for name in home.children():
+        if not name.startswith((f"{today}-", f"{today - 1}-")):
+            (home / name).remove()
+    return home / f"{today}-{uuid.uuid4().hex[:12]}"
+
+
 def _build(project: Project, orders: list[_Order], contacts: Artifact | None) -> None:
-    engine, profiles = project.engine, Profiles.open(project)
+    engine, profiles = project.engine, current_profiles(project)
     (run,) = engine.keep(partial(_Run, project, orders), [contacts])
     size = max(
         min(len(orders) // _FEWEST_BATCHES, _BATCH_SCORES // max(profiles.artifact.meta["rows"], 1)), 1
@@ -163,7 +147,7 @@ def _build(project: Project, orders: list[_Order], contacts: Artifact | None) ->
     waiting, keep_all = list(range(len(orders))), False
     while waiting:
         batches = [waiting[first : first + size] for first in range(0, len(waiting), size)]
-        scratch = project.store.root / f"scratch/audiences-{uuid.uuid4().hex[:12]}"
+        scratch = _new_scratch(project)
         try:
             score = partial(_Run.score, scratch=scratch, batches=batches, keep_all=keep_all)
             scored = engine.map(score, [run] * profiles.shards, range(profiles.shards))
@@ -179,7 +163,7 @@ def build_audiences(
     project: Project, campaigns: list[Campaign], published: Published = lambda *_: None
 ) -> list[Artifact]:
     roster = read_roster(project)
-    _refuse_shared_segments(project, roster.active)
+    check_overrides(project, roster.active)
     names = "pooled_fit", "user_profiles", "ad_events", "users", "opt_outs"
     shared, orders = [roster.artifact, *map(project.store.get, names)], []
     for campaign in campaigns:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from conv_assets import tables
 from conv_assets.audiences.contacts import FAULTS, FORMS
 from conv_assets.audiences.files import output_of, write_exact
 from conv_assets.audiences.population import among
@@ -56,7 +57,7 @@ def count_faults(contacts: pd.DataFrame, destinations: Iterable[str]) -> dict[st
 
 def read_contacts(audience: Artifact) -> pd.DataFrame:
     """`user_id` and `FORMS`, as far as the audience's upload files hold them."""
-    contacts = audience.folder.read_frame("rows.parquet", ["user_id"])
+    contacts = audience.folder.read_frame(tables.ROWS, ["user_id"])
     for destination in sorted(HEADERS.keys() & audience.meta["uploads"].keys()):
         with output_of(audience.folder, audience.meta["key"]).open(f"{destination}.csv") as file:
             lines = pd.read_csv(file, dtype="str", header=0, names=list(HEADERS[destination]))

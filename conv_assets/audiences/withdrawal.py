@@ -7,16 +7,24 @@ import pandas as pd
 
 from conv_assets import tables
 from conv_assets.audiences import uploads
-from conv_assets.audiences.contacts import contact_forms
+from conv_assets.audiences.contacts import build_contacts
 from conv_assets.audiences.files import CHANGES, CONTROL, read_list, write_lists
 from conv_assets.audiences.population import among
 from conv_assets.project import Project
 from conv_assets.store import Artifact, Folder
 
 
-def _listed_contacts(project: Project, user_ids: pd.Series) -> pd.DataFrame:
-    users = tables.read_small(project, "users", tables.SCHEMAS["users"].names)
-    return contact_forms(project.settings.audience.phone_region, users[among(users["user_id"], user_ids)])
+def _contacts(project: Project, source: Artifact, gone: pd.Series) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The uploaded contacts of those who stay, and all that is known of those who go."""
+    uploaded = uploads.read_contacts(source)
+    with project.sql() as sql:
+        tables.scan(sql, "contacts", [build_contacts(project)])
+        sql.register("wanted", pd.concat([uploaded["user_id"], gone]).astype("string").to_frame("user_id"))
+        listed = sql.sql("FROM contacts SEMI JOIN wanted USING (user_id)").to_arrow_table().to_pandas()
+    if "google" not in source.meta["uploads"]:  # never written, but it links the spellings of a Gmail address
+        uploaded["google_email"] = uploaded[["user_id"]].merge(listed, how="left")["google_email"]
+    known = pd.concat([uploaded, listed])
+    return uploaded[~among(uploaded["user_id"], gone)], known[among(known["user_id"], gone)]
 
 
 def without_users(
@@ -38,9 +46,7 @@ def without_users(
     counts = write_lists(target, key, members, control, changes)
     written, skipped = {}, dict(source.meta["skipped"])
     if by_contact := [name for name in source.meta["uploads"] if name in uploads.HEADERS]:
-        contacts = uploads.read_contacts(source)
-        barred = pd.concat([contacts[among(contacts["user_id"], gone)], _listed_contacts(project, gone)])
-        kept, linked = uploads.apart_from(without(contacts), barred)
+        kept, linked = uploads.apart_from(*_contacts(project, source, gone))
         written = {name: uploads.write_contacts(target, key, name, kept) for name in by_contact}
         if linked:
             skipped["shared_with_left_out_user"] = skipped.get("shared_with_left_out_user", 0) + linked

@@ -1,8 +1,8 @@
 """A model's logit, less an average user's, as a sum over columns that have names.
 
 The named columns are the summaries and then the features. A profile x has the latent position u = xP / |xP|,
-which weights w score as w·u - b, with b the average user's. Since u·u = 1, that is exactly the sum over features
-of x_i P_i·(w - b u) / |xP|, so the latent columns are handed back to the features that put the user there.
+which weights w score as w·u - b, with b the average user's. Since u·u = 1, that is exactly the sum over
+features of x_i P_i·(w - b u) / |xP|: the latent columns are handed back to the features behind them.
 """
 
 from dataclasses import dataclass

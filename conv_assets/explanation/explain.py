@@ -7,9 +7,10 @@ import pandas as pd
 import pyarrow as pa
 from scipy.special import expit
 
-from conv_assets.audiences.stage import audience_settings
+from conv_assets.audiences.overrides import audience_settings
 from conv_assets.errors import InputError
 from conv_assets.explanation.contributions import Holders
+from conv_assets.explanation.network import Network
 from conv_assets.explanation.parts import PARTS, SplitModel, split_model
 from conv_assets.features.profiles import Profiles
 from conv_assets.features.sorted_files import shard_of, user_hashes
@@ -29,9 +30,9 @@ class CampaignExplanation:
     campaign_id: str
     model: str
     features: pd.DataFrame
-    """The strongest first: `label`; `users` who hold it; `weight`, which it adds to a typical holder's log-odds
-    (for a number, one standard deviation more of it); that weight by part, in `shared`, `metadata` and `own`; and
-    `effect`, the standard deviation that it gives the log-odds across users, with the weight's sign."""
+    """The strongest first: `label`; `users` who hold it; `weight`, which it adds to a typical holder's
+    log-odds (for a number, one standard deviation more of it); that weight by part, in `shared`, `metadata`
+    and `own`; and `effect`, the standard deviation it gives the log-odds across users, with its sign."""
     parts: dict[str, pd.DataFrame]
     """Each part's own strongest features: `label, users, weight, effect`."""
     missing: dict[str, str]
@@ -54,54 +55,13 @@ class UserExplanation:
     missing: dict[str, str]
 
 
-@dataclass(frozen=True)
-class _Network:
-    """What all explanations of one pooled fit share. Arrays are over the summaries and then the features."""
-
-    sample: Holders
-    labels: np.ndarray
-    users: np.ndarray
-    lenders: pd.DataFrame
-
-    @staticmethod
-    def of(project: Project, pooled: Pooled) -> "_Network":
-        if (known := _networks.get(pooled.artifact.folder.url())) is not None:
-            return known
-        space, everyone = pooled.space, Profiles.open(project).artifact.meta["rows"]
-        sample = Holders.of(space.encoder, space.reference)
-        # A summary is held by those who differ from its commonest value, as estimated from the sample.
-        usual = [np.unique(column, return_counts=True)[1].max(initial=0) for column in sample.summaries.T]
-        unusual = np.round(everyone * (1 - np.array(usual) / max(len(sample.summaries), 1)))
-        taught = set(pooled.artifact.meta["campaigns"]) & set(space.known.index)
-        lenders = [
-            (each.id, each.name, seed_set.meta["positives"])
-            for each in read_roster(project).campaigns.values()
-            if each.id in taught and (seed_set := project.store.find(f"seed_set/{each.key}"))
-        ]
-        network = _Network(
-            sample,
-            np.array([*SUMMARY_NAMES, *space.features["label"].tolist()], object),
-            np.concatenate([unusual, space.features["users"]]).astype(int),
-            pd.DataFrame(lenders, columns=["campaign_id", "name", "converters"]),
-        )
-        _networks.clear()
-        _networks[pooled.artifact.folder.url()] = network
-        return network
-
-    def named(self, holders: Holders) -> np.ndarray:
-        return np.concatenate([np.arange(len(SUMMARY_NAMES)), len(SUMMARY_NAMES) + holders.columns])
-
-
-_networks: dict[str, _Network] = {}
-
-
 def _strongest(effects: np.ndarray, shown: np.ndarray, top: int) -> np.ndarray:
     rows = np.flatnonzero(shown & (effects != 0))
     return rows[np.argsort(-np.abs(effects[rows]), kind="stable")[:top]]
 
 
 def _borrowed(pooled: Pooled, lenders: pd.DataFrame, campaign: Campaign, split: SplitModel) -> pd.DataFrame:
-    """A campaign's conversions reach another's metadata part in proportion to the product of their vectors."""
+    """One campaign's conversions reach another's metadata part as far as their vectors point the same way."""
     theirs, own = pooled.space.known.loc[lenders["campaign_id"]].to_numpy(), split.view.metadata
     cosines = theirs @ own / np.maximum(np.linalg.norm(theirs, axis=1) * np.linalg.norm(own), 1e-12)
     alike = (cosines > 0) & (lenders["campaign_id"] != campaign.id).to_numpy()
@@ -120,20 +80,18 @@ def explain_campaign(
     project: Project, pooled: Pooled, campaign: Campaign, top: int = 15
 ) -> CampaignExplanation:
     """The features that do most to set real users apart, which a large weight on a rare one does not."""
-    network, split = _Network.of(project, pooled), split_model(project, pooled, campaign)
-    sample, named = network.sample, network.named(network.sample)
-    deviations = sample.summaries.std(axis=0) if len(sample.summaries) else np.zeros(len(SUMMARY_NAMES))
-    spread = np.concatenate([np.ones(len(deviations)), np.sqrt(sample.share * (1 - sample.share))])
-    shown = network.users[named] >= audience_settings(project, campaign).explain_min_users
-    weights = {part: np.zeros(len(named)) for part in PARTS}
+    network, split = Network.of(project, pooled), split_model(project, pooled, campaign)
+    spread = network.traits["spread"].to_numpy()
+    shown = network.traits["users"].to_numpy() >= audience_settings(project, campaign).explain_min_users
+    weights = {part: np.zeros(len(spread)) for part in PARTS}
     for part, each in split.parts.items():
-        summaries, features, _ = sample.split(each, split.model.reads_presence)
-        weights[part] = np.concatenate([summaries * deviations, features])
+        summaries, features, _ = network.sample.split(each, split.model.reads_presence)
+        weights[part] = network.merge @ np.concatenate([summaries, features])
 
     def strongest(weight: np.ndarray, more: dict[str, np.ndarray]) -> pd.DataFrame:
         rows = _strongest(weight * spread, shown, top)
+        described = {name: network.traits[name].array.take(rows) for name in ("label", "users")}
         numbers = {"weight": weight, **more, "effect": weight * spread}
-        described = {"label": network.labels[named[rows]], "users": network.users[named[rows]]}
         return pd.DataFrame(described | {name: column[rows] for name, column in numbers.items()})
 
     total = np.sum(list(weights.values()), axis=0)
@@ -151,15 +109,15 @@ def explain_campaign(
 def _explain_score(
     project: Project, pooled: Pooled, campaign: Campaign, user_id: str, user: Rows, top: int
 ) -> UserExplanation:
-    network, split = _Network.of(project, pooled), split_model(project, pooled, campaign)
+    network, split = Network.of(project, pooled), split_model(project, pooled, campaign)
     held = Holders.of(pooled.space.encoder, user)
-    named, base = network.named(held), split.model.intercept
-    added = pd.DataFrame(0.0, network.labels[named], list(PARTS))
+    named = network.columns.iloc[[*range(len(SUMMARY_NAMES)), *(len(SUMMARY_NAMES) + held.columns)]]
+    added, base = pd.DataFrame(0.0, named["label"], list(PARTS)), split.model.intercept
     for part, weights in split.parts.items():
         summaries, features, average = held.split(weights, split.model.reads_presence)
         added[part] = np.concatenate([summaries * held.summaries[0], features]).astype(float)
         base -= 0 if held.pull.any() else average
-    shown = network.users[named] >= audience_settings(project, campaign).explain_min_users
+    shown = named["users"].to_numpy() >= audience_settings(project, campaign).explain_min_users
     rows = _strongest(added.sum(axis=1).to_numpy(), shown, top)
     others = shown & ~np.isin(np.arange(len(named)), rows)
     rest = pd.DataFrame({OTHERS: added[others].sum(), RARE: added[~shown].sum(), BASE: 0.0}).T

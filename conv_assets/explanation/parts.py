@@ -26,7 +26,7 @@ class SplitModel:
     name: str
     model: LinearModel
     parts: dict[str, np.ndarray]
-    """Calibrated weights over all the encoder's columns, for the parts that it has. They add up to the model."""
+    """The parts it has, as calibrated weights over all the encoder's columns. They add up to the model."""
     missing: dict[str, str]
     """Why it lacks each other part."""
     words: pd.DataFrame
@@ -42,7 +42,7 @@ def _words(project: Project, pooled: Pooled, campaign: Campaign) -> pd.DataFrame
 
 
 def split_model(project: Project, pooled: Pooled, campaign: Campaign) -> SplitModel:
-    """The match between a profile and the campaign's words counts as metadata, though its weight is shared."""
+    """A profile's match with the campaign's words counts as metadata, though its weight is shared."""
     meta = project.store.get(f"evaluation/{campaign.key}").meta
     name, words = meta["served"], _words(project, pooled, campaign)
     model, view = LinearModel.calibrated(project, pooled, campaign.key), pooled.space.view(campaign.id, words)

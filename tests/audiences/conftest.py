@@ -1,0 +1,69 @@
+import shutil
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+
+from conv_assets.audiences import build_audiences
+from conv_assets.ingest import ingest_table
+from conv_assets.roster import build_roster, read_roster
+from conv_assets.settings.audience import AudienceSettings
+from conv_assets.store import Folder
+
+
+class Desk:
+    """A trained project, with short ways to change its input and read its audiences."""
+
+    def __init__(self, project):
+        self.project = project
+        self.campaigns = read_roster(project).active
+        self.key = self.campaigns[0].key
+
+    def configure(self, **settings):
+        changed = self.project.settings.model_copy(update={"audience": AudienceSettings(**settings)})
+        self.project = replace(self.project, settings=changed)
+
+    def read(self, table):
+        (path,) = (self.project.data / "input").glob(f"{table}*")
+        return pd.read_csv(path, dtype=str) if path.suffix == ".csv" else pd.read_parquet(path)
+
+    def replace(self, table, rows):
+        for path in (self.project.data / "input").glob(f"{table}.*"):
+            path.unlink()
+        pd.DataFrame(rows).to_csv(self.project.data / "input" / f"{table}.csv", index=False)
+        ingest_table(self.project, table)
+        if table == "campaigns":
+            build_roster(self.project)
+            self.campaigns = read_roster(self.project).active
+
+    def build(self, *published, **settings):
+        """The first campaign's audience, given the audiences published so far, oldest first."""
+        self.configure(**settings)
+
+        def latest(project, key, before):
+            return next((each for each in reversed(published) if each.meta["as_of"] < before), None)
+
+        return build_audiences(self.project, self.campaigns[:1], latest)[0]
+
+    def keep(self, audience, name):
+        """A copy that outlives the next build."""
+        path = shutil.copytree(audience.folder.path, self.project.data / "kept" / name)
+        return replace(audience, folder=Folder.at(str(path)))
+
+    @staticmethod
+    def files(audience):
+        folder = audience.folder / f"output/audiences/{audience.meta['key']}"
+        return {name: folder.read_bytes(name).decode() for name in folder.files()}
+
+    @staticmethod
+    def table(audience, name="audience.csv"):
+        path = audience.folder.url(f"output/audiences/{audience.meta['key']}/{name}")
+        return pd.read_csv(path, dtype={"user_id": str}, keep_default_na=False)
+
+    def ids(self, audience, name="audience.csv"):
+        return self.table(audience, name)["user_id"].tolist()
+
+
+@pytest.fixture
+def desk(trained):
+    return Desk(trained)

@@ -1,0 +1,185 @@
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from conv_assets.audiences import build_audiences, ranking, write_scores
+from conv_assets.audiences.population import Population
+from conv_assets.engine import Threads
+from conv_assets.errors import InputError
+from conv_assets.features import profiles
+from conv_assets.keys import uniform
+from conv_assets.settings.audience import AudienceSettings
+from conv_assets.training.scoring import LinearModel
+
+
+def all_scores(desk, model=None, name="scores.parquet"):
+    write_scores(desk.project, desk.project.data / name, model)
+    if name.endswith(".csv"):
+        return pd.read_csv(desk.project.data / name)
+    return pd.read_parquet(desk.project.data / name)
+
+
+def cut_into_shards(desk, monkeypatch):
+    monkeypatch.setattr(profiles, "SHARD_TOKENS", 40_000)
+    (desk.project.store.root / profiles.NAME).remove()
+    assert profiles.build_user_profiles(desk.project).meta["shards"] > 3
+
+
+def rebuilt(desk, campaigns):
+    (desk.project.store.root / "audience").remove()
+    return [desk.files(each) for each in build_audiences(desk.project, campaigns)]
+
+
+def test_an_audience_is_the_best_share_of_those_not_left_out(desk):
+    scores, events = all_scores(desk), desk.read("ad_events")
+    opted_out = set(desk.read("opt_outs")["user_id"])
+    machines = set(desk.read("activity")["user_id"].value_counts().index[:2])  # the simulation has two
+    for campaign, audience in zip(desk.campaigns, build_audiences(desk.project, desk.campaigns), strict=True):
+        own = events[(events["campaign_id"] == campaign.id) & (events["event"] == "conversion")]
+        everyone = scores[scores["campaign_id"] == campaign.id]
+        eligible = everyone[~everyone["user_id"].isin(opted_out | machines | set(own["user_id"]))]
+        best, rows = eligible.nlargest(round(0.05 * len(eligible)), "score"), desk.table(audience)
+        assert (
+            rows[["user_id", "score"]].to_numpy().tolist() == best[["user_id", "score"]].to_numpy().tolist()
+        )
+        assert rows["rank"].tolist() == list(range(1, len(best) + 1))
+        assert audience.meta["eligible"] == len(eligible)
+        assert audience.meta["left_out"] == {
+            "opted_out": len(opted_out),
+            "converted": len(set(own["user_id"]) - opted_out),
+            "machine_like": len(machines - opted_out),
+        }
+        assert list(desk.files(audience)) == ["audience.csv"]
+
+
+class Copying(Threads):
+    """Like a cluster, it hands each piece a copy."""
+
+    def map(self, function, *columns):
+        return (
+            pickle.loads(pickle.dumps(function))(*pickle.loads(pickle.dumps(row)))
+            for row in zip(*columns, strict=True)
+        )
+
+
+def test_files_do_not_depend_on_shards_engine_margin_or_the_other_campaigns(desk, monkeypatch):
+    desk.configure(destinations=["google", "meta", "xandr"], control_share=0.2)
+    whole = rebuilt(desk, desk.campaigns)
+    cut_into_shards(desk, monkeypatch)
+    assert rebuilt(desk, desk.campaigns[2:3]) == whole[2:3]
+    monkeypatch.setattr(ranking, "_MARGIN_DEVIATIONS", 0)  # some shards now keep too few
+    desk.project = replace(desk.project, engine=Copying())
+    assert rebuilt(desk, desk.campaigns) == whole
+    assert not (desk.project.store.root / "audience_scratch").files()
+
+
+def test_ties_are_broken_by_hash_across_shards(desk, monkeypatch):
+    cut_into_shards(desk, monkeypatch)
+    monkeypatch.setattr(LinearModel, "probabilities", lambda self, users: np.full(len(users.labels), 0.1))
+    eligible = desk.ids(desk.build(share=1))
+    assert (
+        desk.ids(desk.build(count=40)) == sorted(eligible, key=lambda user: uniform([user], "rank")[0])[:40]
+    )
+
+
+def test_sizes(desk):
+    everyone = desk.table(desk.build(share=1))
+    bar = everyone["score"][299]
+    for settings, size in [
+        ({"count": 500}, 500),
+        ({"count": 10**7}, len(everyone)),
+        ({"min_probability": bar}, 300),
+        ({"min_probability": bar, "count": 7}, 7),
+        ({"share": 1e-9}, 1),
+        ({"min_probability": 1, "destinations": ["google", "xandr"], "control_share": 0.1}, 0),
+    ]:
+        assert desk.ids(desk.build(**settings)) == everyone["user_id"][:size].tolist()
+
+
+def test_a_campaigns_own_size_replaces_the_general_one(desk):
+    cells = {
+        "audience_count": ["400", None],
+        "audience_share": [None, "10%"],
+        "audience_destinations": ["Meta; xandr", "none"],
+    }
+    desk.replace(
+        "campaigns", pd.DataFrame({"campaign_id": [each.id for each in desk.campaigns[:2]], **cells})
+    )
+    desk.configure(share=0.01, destinations=["google"])
+    first, second, third = build_audiences(desk.project, desk.campaigns[:3])
+    sizes = [400, round(0.1 * second.meta["eligible"]), round(0.01 * third.meta["eligible"])]
+    assert [each.meta["rows"] for each in (first, second, third)] == sizes
+    assert [list(each.meta["uploads"]) for each in (first, second, third)] == [
+        ["meta", "xandr"],
+        [],
+        ["google"],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        ({"audience_share": "5"}, "audience_share"),
+        ({"audience_destinations": "tiktok"}, "audience_destinations"),
+        ({"audience_destinations": "xandr", "audience_xandr_segment": "12.0"}, "share the Xandr segment 12,"),
+    ],
+)
+def test_bad_overrides_are_named(desk, cells, message):
+    desk.replace("campaigns", {"campaign_id": [each.id for each in desk.campaigns], **cells})
+    with pytest.raises(InputError, match=message):
+        desk.build()
+
+
+def test_the_control_group_is_stable_and_ranks_among_the_audience(desk):
+    ranked = desk.ids(desk.build(share=1))
+    held = set(desk.ids(desk.build(share=1, control_share=0.2), "control.csv"))
+    assert len(held) / len(ranked) == pytest.approx(0.2, abs=0.03)
+    audience = desk.build(count=100, control_share=0.2)
+    members = [user for user in ranked if user not in held][:100]
+    assert desk.ids(audience) == members
+    assert desk.ids(audience, "control.csv") == [u for u in ranked[: ranked.index(members[-1])] if u in held]
+
+
+def test_machines_are_found_by_daily_and_by_relative_volume():
+    users = pd.DataFrame({"events": [30] * 97 + [299, 301, 50], "busiest_day_events": [5] * 99 + [50]})
+    population = Population(users, np.array([0, 100]), pd.Series())
+    assert np.flatnonzero(population.machines(AudienceSettings())).tolist() == [98]
+    assert np.flatnonzero(population.machines(AudienceSettings(max_daily_events=49))).tolist() == [98, 99]
+
+
+def test_scores_cover_every_user_and_campaign(desk, monkeypatch):
+    cut_into_shards(desk, monkeypatch)
+    served = all_scores(desk)
+    users = set(desk.read("users")["user_id"]) | set(desk.read("activity")["user_id"])
+    assert (
+        len(served.drop_duplicates(["user_id", "campaign_id"]))
+        == len(served)
+        == len(users) * len(desk.campaigns)
+    )
+    pd.testing.assert_frame_equal(all_scores(desk, name="new/scores.csv"), served, check_exact=True)
+    assert not np.allclose(all_scores(desk, "local")["score"], served["score"])
+    activity = desk.read("activity").drop_duplicates()
+    days = activity["timestamp"].dt.floor("D")
+    counts = activity.loc[days > days.max() - pd.Timedelta(days=28), "user_id"].value_counts()
+    active = all_scores(desk, "most_active")
+    assert active["score"].tolist() == counts.reindex(active["user_id"], fill_value=0).tolist()
+
+
+def test_a_failed_score_file_leaves_the_old_one(desk):
+    out = desk.project.data / "out" / "scores.csv"
+    out.parent.mkdir()
+    out.write_text("old")
+    (desk.project.store.root / f"evaluation/{desk.campaigns[-1].key}").remove()
+    for path, model, message in [
+        (out, "best", "most_active"),
+        (out.with_suffix(".xlsx"), None, r"\.parquet or \.csv"),
+        (desk.project.data / "input" / "users.csv", None, "inside the input folder"),
+        (out / "below.csv", None, "could not be written"),
+        (out, None, "has not been built"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            write_scores(desk.project, path, model)
+    assert [path.read_text() for path in out.parent.iterdir()] == ["old"]

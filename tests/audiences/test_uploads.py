@@ -1,0 +1,151 @@
+import hashlib
+import json
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+
+from conv_assets.audiences import without_users
+from conv_assets.audiences.contacts import email_forms, phone_forms
+from conv_assets.audiences.files import write_exact
+from conv_assets.audiences.uploads import xandr_lines
+from conv_assets.store import Folder
+
+ALL = ["google", "meta", "xandr"]
+DEVICE = "6D92078A-8246-4BA4-AE5B-76104861E7DC"
+
+
+def sha(text):
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def list_contacts(desk, *rows):
+    desk.replace(
+        "users",
+        pd.DataFrame(
+            [(*row, None, None)[:4] for row in rows], columns=["user_id", "email", "phone", "device_id"]
+        ),
+    )
+
+
+def withdraw(desk, audience, user_ids):
+    target = Folder.at(str(desk.project.data / "amended"))
+    return replace(audience, folder=target, meta=without_users(desk.project, audience, target, user_ids))
+
+
+def test_emails():
+    assert email_forms(" Ab.Cd+shop@Gmail.com") == (sha("abcd@gmail.com"), sha("ab.cd+shop@gmail.com"), None)
+    assert email_forms("a.b+c@shop.example")[0] == sha("a.b+c@shop.example")
+    for bad in ["n/a", "a@b", "a b@c.example", "a@@b.example", "+x@gmail.com", "a@b.example; c@d.example"]:
+        assert email_forms(bad) == (None, None, "bad_email")
+
+
+@pytest.mark.parametrize(
+    ("given", "region", "expected"),
+    [
+        ("+1 (415) 555-0100", None, "+14155550100"),
+        ("0044 20 7946 0000", None, "+442079460000"),
+        ("+44 (0)20 7946 0000", "US", "+442079460000"),
+        ("020 7946 0000", "GB", "+442079460000"),
+        ("14155550100.0", "US", "+14155550100"),
+        ("415 555 0100", None, "phone_without_country_code"),
+        ("555 0100", "US", "bad_phone"),
+        ("1.41556E+10", "US", "bad_phone"),
+        ("none", None, "bad_phone"),
+    ],
+)
+def test_phones(given, region, expected):
+    forms = (sha(expected), sha(expected[1:]), None) if expected[0] == "+" else (None, None, expected)
+    assert phone_forms(given, region) == forms
+
+
+def test_ids_stay_exact(tmp_path):
+    ids = pd.Series(
+        ["007", "5727816213491965430", "-5", "NA", "=1+1", 'a,"b"', "x\ny", "1,9:0"], name="user_id"
+    )
+    write_exact(Folder.at(str(tmp_path)), "ids.csv", ids.to_frame())
+    assert pd.read_csv(tmp_path / "ids.csv", dtype=str, keep_default_na=False)["user_id"].equals(ids)
+    assert xandr_lines(ids, "1", "60")["user_id"].tolist() == ids[:4].tolist()
+
+
+def test_each_destination_gets_its_own_form_and_nothing_else_holds_contacts(desk, caplog):
+    a, b, c, d, e = desk.ids(desk.build(count=5))
+    list_contacts(
+        desk,
+        (a, " Ab.Cd+shop@Gmail.com", "+1 415 555 0100", DEVICE),
+        (b, "not-an-address", "4155550101", "00000000-0000-0000-0000-000000000000"),
+        (c, "c@shop.example"),
+        (d, "C@shop.example"),
+    )
+    audience = desk.build(count=5, destinations=ALL, xandr_days=1)
+    files, shared = desk.files(audience), sha("c@shop.example")
+    assert files["google.csv"] == f"Email,Phone\n{sha('abcd@gmail.com')},{sha('+14155550100')}\n{shared},\n"
+    first = f"{sha('ab.cd+shop@gmail.com')},{sha('14155550100')},{DEVICE.lower()}"
+    assert files["meta.csv"] == f"email,phone,madid\n{first}\n{shared},,\n"
+    assert files["xandr.txt"].split() == [f"{user},{desk.key}:1440" for user in (a, b, c, d, e)]
+    faults = ["bad_email", "phone_without_country_code", "bad_device_id", "no_contact"]
+    assert audience.meta["skipped"] == dict.fromkeys(faults, 1)
+    assert audience.meta["uploads"]["google"] == {"rows": 2, "users": 3, "too_small": True}
+    assert "phone_region" in caplog.text
+    stored = [
+        audience.folder.read_frame(name).to_csv()
+        for name in audience.folder.files()
+        if name.endswith("parquet")
+    ]
+    elsewhere = "".join([*stored, json.dumps(audience.meta), caplog.text]).lower()
+    assert not [
+        text for text in ("gmail", "4155550101", "not-an", shared, DEVICE.lower()) if text in elsewhere
+    ]
+    assert list(desk.files(desk.build(count=5, destinations=["meta"]))) == ["audience.csv", "meta.csv"]
+
+
+def test_nobody_left_out_is_reached_through_another_id(desk):
+    plain = desk.build(count=80, control_share=0.2)
+    (a, b, c, d, *others), held = desk.ids(plain), desk.ids(plain, "control.csv")[0]
+    events = desk.read("ad_events")
+    converter = events.query("event == 'conversion' and campaign_id == @desk.key")["user_id"].iloc[0]
+    desk.replace("opt_outs", {"user_id": [*desk.read("opt_outs")["user_id"], "no-profile", "other"]})
+    list_contacts(
+        desk,
+        *[(a, "a.b@gmail.com", "+14155550100"), ("no-profile", "AB+x@gmail.com")],
+        *[(b, "b@shop.example", "+14155550101"), (converter, None, "+1 415-555-0101")],
+        *[(c, "c@shop.example", None, DEVICE), (held, None, None, DEVICE.lower())],
+        (d, "d@shop.example"),
+        *[(user, "none@shop.example", f"+121255501{k:02}") for k, user in enumerate([*others, "other"])],
+    )
+    audience = desk.build(count=80, control_share=0.2, destinations=["meta"])
+    rows = desk.table(audience, "meta.csv")
+    assert rows["email"].tolist() == [sha("d@shop.example")] + [""] * len(others)
+    assert rows["phone"].tolist() == ["", *(sha(f"121255501{k:02}") for k in range(len(others)))]
+    assert audience.meta["skipped"] == {"shared_with_left_out_user": 3}
+
+
+@pytest.mark.parametrize("destinations", [ALL, ["meta", "xandr"]])
+def test_withdrawn_users_are_in_no_file_even_once_their_contacts_are_erased(desk, destinations):
+    plain = desk.build(count=30, control_share=0.3)
+    (a, twin, c, d, *_), held = desk.ids(plain), desk.ids(plain, "control.csv")[0]
+    staying = [(twin, "twin@shop.example", "+14155550100"), (c, "c.c@gmail.com"), (d, "d@shop.example")]
+    list_contacts(desk, (a, "a@shop.example", "+14155550100", DEVICE), *staying)
+    audience = desk.build(count=30, control_share=0.3, destinations=destinations)
+    assert desk.files(withdraw(desk, audience, ["stranger"])) == desk.files(audience)
+
+    list_contacts(desk, ("outsider", "cc@gmail.com"), *staying)
+    amended = withdraw(desk, audience, {a, held, "outsider"})
+    files = desk.files(amended)
+    assert desk.ids(amended) == desk.ids(audience)[1:]
+    assert desk.table(amended)["rank"].tolist() == list(range(1, 30))
+    assert files["meta.csv"] == f"email,phone,madid\n{sha('d@shop.example')},,\n"
+    if "google" in destinations:
+        assert files["google.csv"] == f"Email,Phone\n{sha('d@shop.example')},\n"
+    assert [line for line in files.pop("xandr.txt").split() if a in line] == [f"{a},{desk.key}:-1"]
+    stored = [
+        amended.folder.read_frame(name).to_csv()
+        for name in amended.folder.files()
+        if name.endswith("parquet")
+    ]
+    assert not [text for text in [*files.values(), *stored] if a in text or held in text]
+    assert (amended.meta["rows"], amended.meta["withdrawn"]) == (29, 1)
+
+    next_week = replace(amended, meta=amended.meta | {"as_of": amended.meta["as_of"] - 7})
+    desk.replace("opt_outs", {"user_id": [a]})
+    assert f"{a},{desk.key}:-1" in desk.files(desk.build(next_week, destinations=["xandr"]))["xandr.txt"]

@@ -1,0 +1,89 @@
+import shutil
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+
+from conv_assets.audiences import without_users
+from conv_assets.audiences.last_week import rate_ratio
+from conv_assets.days import day_date
+from conv_assets.errors import InputError
+from conv_assets.project import Project
+from conv_assets.roster import build_roster, read_roster
+from conv_assets.store import Folder
+from tests.pipeline import train
+
+SETTINGS = {"share": 0.3, "control_share": 0.3, "destinations": ["xandr"]}
+
+
+def removals(desk, audience):
+    lines = desk.files(audience)["xandr.txt"].split()
+    return {line.removesuffix(":-1") for line in lines if line.endswith(":-1")}
+
+
+def test_this_week_beside_the_last(desk, tmp_path):
+    since = day_date(read_roster(desk.project).as_of - 7)
+    earlier = Project.open(shutil.copytree(desk.project.data, tmp_path / "earlier"))
+    train(earlier, since)
+    could_be_chosen = set(type(desk)(earlier).ids(type(desk)(earlier).build(share=1)))
+    previous = type(desk)(earlier).build(**SETTINGS)
+    before, held = set(desk.ids(previous)), set(desk.ids(previous, "control.csv"))
+    assert (previous.meta["added"], previous.meta["last_week"]) == (None, None)
+    leaver = min(before)
+    desk.replace("opt_outs", {"user_id": [*desk.read("opt_outs")["user_id"], leaver]})
+
+    audience = desk.keep(desk.build(previous, **SETTINGS), "this week")
+    now, changes = set(desk.ids(audience)), desk.table(audience, "changes.csv")
+    assert not now & held
+    assert not before & set(desk.ids(audience, "control.csv"))
+    assert changes.groupby("change")["user_id"].agg(set).to_dict() == {
+        "added": now - before,
+        "removed": before - now - {leaver},
+    }
+    assert (audience.meta["added"], audience.meta["removed"]) == (len(now - before), len(before - now))
+    assert removals(desk, audience) == {f"{user},{desk.key}" for user in before - now}
+
+    events = desk.read("ad_events").query("event == 'conversion' and campaign_id == @desk.key")
+    converted = set(events.loc[events["timestamp"].dt.date >= since, "user_id"])
+    result = audience.meta["last_week"]
+    for name, users in ("audience", before - {leaver}), ("control", held):
+        assert result[name] == {"users": len(users), "converters": len(users & converted)}
+    others = could_be_chosen - before - held
+    assert result["others"]["users"] == pytest.approx(len(others), rel=0.05)  # those with no activity yet
+    assert result["others"]["converters"] == pytest.approx(len(others & converted), abs=1)
+    assert result["audience"]["converters"] > 0
+
+    (desk.project.store.root / "audience").remove()
+    again = desk.build(previous, audience, **SETTINGS)
+    assert (desk.files(again), again.meta) == (desk.files(audience), audience.meta)
+
+    gone = [min(now - before), min(now & before)]
+    meta = without_users(desk.project, audience, Folder.at(str(tmp_path / "amended")), gone)
+    assert (meta["added"], meta["removed"]) == (len(now - before) - 1, len(before - now) + 1)
+
+
+def test_xandr_removes_whom_the_same_week_added_and_empties_an_old_segment(desk):
+    desk.replace("campaigns", {"campaign_id": [desk.key], "audience_xandr_segment": ["11"]})
+    first = desk.keep(desk.build(count=3, destinations=["xandr"]), "first")
+    a, b, c = desk.ids(first)
+    second = desk.build(first, count=2, destinations=["xandr"])
+    assert (removals(desk, second), second.meta["removed"]) == ({f"{c},11"}, None)
+    desk.replace("campaigns", pd.DataFrame({"campaign_id": [desk.key], "audience_xandr_segment": ["12"]}))
+    last_week = replace(first, meta=first.meta | {"as_of": first.meta["as_of"] - 7})
+    moved = desk.build(last_week, count=2, destinations=["xandr"])
+    assert desk.files(moved)["changes.csv"] == f"user_id,change\n{c},removed\n"
+    assert removals(desk, moved) == {f"{user},11" for user in (a, b, c)}
+
+
+def test_profiles_of_another_day_are_refused(desk):
+    build_roster(desk.project, day_date(read_roster(desk.project).as_of + 7))
+    with pytest.raises(InputError, match="user_profiles was built on an earlier"):
+        desk.build()
+
+
+def test_rate_ratio_matches_the_closed_forms():
+    none, ten = {"users": 100, "converters": 0}, {"users": 200, "converters": 10}
+    assert rate_ratio(none, none) is None
+    edge = 0.025 ** (1 / 10)
+    assert rate_ratio(ten, none) == {"ratio": None, "low": pytest.approx(edge / (1 - edge) / 2), "high": None}
+    assert rate_ratio({"users": 50, "converters": 5}, ten)["ratio"] == pytest.approx(2)
