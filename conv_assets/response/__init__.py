@@ -2,6 +2,7 @@
 
 from conv_assets.response.churn import build_id_churn
 from conv_assets.response.evaluation import build_response_evaluation
+from conv_assets.response.experiments import study
 from conv_assets.response.labels import build_labelled_impressions
 from conv_assets.response.prediction import predict, predict_file
 from conv_assets.response.training import build_click_model, build_conversion_model
@@ -14,4 +15,5 @@ __all__ = [
     "build_response_evaluation",
     "predict",
     "predict_file",
+    "study",
 ]

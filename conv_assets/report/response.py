@@ -1,0 +1,131 @@
+"""The report's section on click and conversion rates, and its charts."""
+
+from collections.abc import Mapping
+from datetime import date
+from typing import Any
+
+import pandas as pd
+from markupsafe import Markup
+
+from conv_assets import tables
+from conv_assets.days import day_date, day_number
+from conv_assets.project import Project
+from conv_assets.report.charts import Series, dot_chart, line_chart, percent
+from conv_assets.report.page import TEMPLATES
+from conv_assets.roster import read_roster
+from conv_assets.store import Artifact
+
+_NAMES = ("click_model", "conversion_model", "response_evaluation", "id_churn")
+_FEATURES_SHOWN, _CAMPAIGNS_SHOWN = 14, 50
+_LOSS = "Normalised log loss (lower is better)"
+
+
+def response_artifacts(project: Project) -> list[Artifact]:
+    """What `response_section` reads, as far as it is built."""
+    return [artifact for name in _NAMES if (artifact := project.store.find(name))]
+
+
+def ranking_chart(model: Artifact) -> dict[str, Markup]:
+    if not model.meta["groups"]:
+        return {}
+    rows, title = model.folder.read_frame(tables.ROWS), f"What the {model.name.replace('_', ' ')} uses"
+    rows = rows[(rows["trained_on"] == model.meta["groups"][0]) & (rows["verdict"] != "gives the label away")]
+    rows = rows.head(_FEATURES_SHOWN)
+    series = [
+        Series(str(verdict), r["feature"], 1000 * r["gain"])
+        for verdict, r in rows.groupby("verdict", sort=False)
+    ]
+    return {
+        title: dot_chart(series, title=title, value_title="Gain per 1,000 later rows, in nats", bars=True)
+    }
+
+
+def evaluation_charts(evaluation: Artifact) -> dict[str, Markup]:
+    charts, decay = {}, evaluation.folder.read_frame("decay.parquet")
+    for target, bins in evaluation.folder.read_frame("calibration.parquet").groupby("model"):
+        title = f"Predicted and observed {target} rates"
+        charts[title] = line_chart(
+            [Series("", bins["predicted"], bins["observed"])],
+            title=title,
+            x_title="Predicted, in tenths of the later rows",
+            y_title="Observed",
+            x_format=percent,
+            y_format=percent,
+            diagonal=True,
+        )
+        days, title = decay[decay["model"] == target], f"A stale {target} model beside an updated one"
+        days = days[days["trained_on"] == days["trained_on"].iloc[0]].dropna(subset="normalised_log_loss")
+        days = days.assign(day=[day_number(date.fromisoformat(day)) for day in days["day"]])
+        if len(days):
+            charts[title] = line_chart(
+                [
+                    Series(name, rows["day"] - days["day"].min(), rows["normalised_log_loss"], baseline=stale)
+                    for name, stale in (("Updated daily", False), ("Never updated", True))
+                    for rows in [days[(days["version"] == "stale") == stale]]
+                ],
+                title=title,
+                x_title=f"Days since {day_date(days['day'].min())}",
+                y_title=_LOSS,
+            )
+    return charts
+
+
+def churn_chart(churn: Artifact) -> dict[str, Markup]:
+    title, curves = "How long new ids live", churn.folder.read_frame("survival.parquet").groupby("level")
+    series = [Series(str(level), rows["days"], rows["alive"]) for level, rows in curves]
+    labels: dict[str, Any] = {
+        "x_title": "Days since first seen",
+        "y_title": "Still in use",
+        "y_format": percent,
+    }
+    return {title: line_chart(series, title=title, **labels)} if series else {}
+
+
+def study_charts(results: Mapping[str, pd.DataFrame]) -> dict[str, Markup]:
+    """For the tables of `response.study`, by their names."""
+    axes = {
+        "response_hashing": ("Hashing against a dictionary", "model_bytes", "Model size in bytes"),
+        "response_sampling": (
+            "Sampling negatives against sampling all rows",
+            "examples",
+            "Training rows kept",
+        ),
+    }
+    loss = [f"normalised_log_loss{end}" for end in ("", "_low", "_high")]
+    return {
+        name: line_chart(
+            [
+                Series(str(method), *(rows[c] for c in (x, *loss)))
+                for method, rows in results[name].groupby("method")
+            ],
+            title=title,
+            x_title=x_title,
+            y_title=_LOSS,
+            log_x=True,
+        )
+        for name, (title, x, x_title) in axes.items()
+        if name in results and results[name][loss[0]].notna().any()
+    }
+
+
+def response_section(project: Project) -> Markup:
+    """Empty until the response assets are built."""
+    if len(artifacts := response_artifacts(project)) < len(_NAMES):
+        return Markup()
+    click, conversion, evaluation, churn = artifacts
+    rows = evaluation.folder.read_frame(tables.ROWS)
+    own = rows.dropna(subset="campaign_id").sort_values("rows", ascending=False, kind="stable")
+    shown = pd.concat([rows[rows["campaign_id"].isna()], own.groupby("model").head(_CAMPAIGNS_SHOWN)])
+    charts = (
+        evaluation_charts(evaluation) | ranking_chart(click) | ranking_chart(conversion) | churn_chart(churn)
+    )
+    return Markup(
+        TEMPLATES.get_template("response.html").render(
+            models={"click": click.meta, "conversion": conversion.meta},
+            rows=shown.astype(object).where(shown.notna(), None).to_dict("records"),
+            shortened=len(shown) < len(rows),
+            names={campaign.id: campaign.name for campaign in read_roster(project).campaigns.values()},
+            churn=churn.folder.read_table(tables.ROWS).to_pylist(),
+            charts=charts.values(),
+        )
+    )
