@@ -11,6 +11,7 @@ from conv_assets.evaluation.lift import CALIBRATION_COLUMNS, LIFT_COLUMNS, with_
 from conv_assets.project import Project
 from conv_assets.report.page import render_page
 from conv_assets.report.reasons import build_reasons
+from conv_assets.report.response import response_artifacts, response_section
 from conv_assets.report.results import Result
 from conv_assets.roster import Roster, read_roster
 from conv_assets.spreadsheet import write_csv
@@ -69,12 +70,14 @@ def build_report(project: Project, label: str | None = None) -> Artifact:
             label=label,
             last_day=day_date(roster.as_of - 1),
             pages=page_rows["status"].value_counts().to_dict(),
-            response="",
+            response=response_section(project),
         ).encode()
         folder.write_bytes("output/report.html", html)
         _write_tables(folder / "output", results)
         write_csv(folder / "output", "landing_pages.csv", page_rows)
         return {"rows": len(results), "without_results": len(waiting), "bytes": len(html)}
 
-    inputs = filter(None, [roster.artifact, pages, *evidence, *audiences, *reasons])
+    inputs = filter(
+        None, [roster.artifact, pages, *evidence, *audiences, *reasons, *response_artifacts(project)]
+    )
     return store.build(NAME, write, inputs=inputs, params=[label, stale])

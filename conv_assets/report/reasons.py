@@ -17,8 +17,10 @@ from conv_assets.training.pooled_fit import Pooled
 _FEATURES, _LENDERS = 4, 3
 
 
-def _reasons(project: Project, pooled: Pooled, campaign: Campaign, evaluation: Artifact) -> Artifact | None:
-    def write(_: Folder) -> dict[str, Any]:
+def _reasons(
+    project: Project, pooled: Pooled | None, campaign: Campaign, evaluation: Artifact
+) -> Artifact | None:
+    def write(pooled: Pooled, _: Folder) -> dict[str, Any]:
         explanation = explain_campaign(project, pooled, campaign, _FEATURES)
         return {
             "parts": {
@@ -32,9 +34,9 @@ def _reasons(project: Project, pooled: Pooled, campaign: Campaign, evaluation: A
     name, min_users = f"reasons/{campaign.key}", audience_settings(project, campaign).explain_min_users
     params = [min_users, _FEATURES, _LENDERS]
     stored = project.store.matching(name, inputs=[evaluation], params=params)
-    if stored or not _in_force(project, evaluation):
+    if stored or pooled is None or not _in_force(project, evaluation):
         return stored
-    return project.store.build(name, write, inputs=[evaluation], params=params)
+    return project.store.build(name, partial(write, pooled), inputs=[evaluation], params=params)
 
 
 def _in_force(project: Project, artifact: Artifact) -> bool:
@@ -49,5 +51,9 @@ def build_reasons(
     """None for a campaign whose model can no longer be read."""
     if not campaigns:
         return []
-    built = project.engine.map(partial(_reasons, project, Pooled.open(project)), campaigns, evaluations)
+    readable = (
+        project.store.get("pooled_fit").built_from["user_profiles"] == project.store.get("user_profiles").id
+    )
+    pooled = Pooled.open(project) if readable else None
+    built = project.engine.map(partial(_reasons, project, pooled), campaigns, evaluations)
     return list(tracked(built, len(campaigns), "Explanations"))
