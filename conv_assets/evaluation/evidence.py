@@ -46,6 +46,14 @@ def auc_lead(
     return {"lead": float(won.mean()), "error": float(error)}
 
 
+def _varied(found: pd.DataFrame) -> pd.DataFrame:
+    """Suspects first, taking sources in turn: one page gives many words, and its address says more."""
+    turns = found.assign(
+        innocent=found["odds_ratio"] < LEAST_ODDS_RATIO, turn=found.groupby("source").cumcount()
+    )
+    return turns.sort_values(["innocent", "turn"])[:_FEATURES_NAMED]
+
+
 def _write(
     project: Project, profiles: Profiles, evaluation: Artifact, key: str, min_users: int, _: Folder
 ) -> dict[str, Any]:
@@ -63,8 +71,8 @@ def _write(
         profiles.artifact.id,
     ):
         found = telling_features(seed_set.snapshot().counts, labels, periods)
-        found = found.join(profiles.features[["label", "users"]], on="column")
-        named = found[found["users"] >= min_users][:_FEATURES_NAMED]
+        found = found.join(profiles.features[["label", "source", "users"]], on="column")
+        named = _varied(found[found["users"] >= min_users])
         telling = {
             "suspects": int((found["odds_ratio"] >= LEAST_ODDS_RATIO).sum()),
             "features": _records(named[["label", "converters", "others", "odds_ratio"]]),

@@ -25,7 +25,7 @@ def leaky_folder(tmp_path_factory):
     # The leak's visitors also do something whose name is hostile, so that a check has to name it.
     activity = pd.read_parquet(data / "input/activity")
     leaked = activity[activity["url"].str.contains("quote/saved", na=False)]
-    searches = leaked.assign(kind="<img src=x>", text="<script>alert(1)</script>", url=None)
+    searches = leaked.assign(kind="<img>", text="<script>alert(1)</script>", url=None)
     searches.to_parquet(data / "input/activity/searches.parquet")
     (data / "settings.toml").write_text('[audience]\ndestinations = ["google"]\ncontrol_share = 0.1\n')
     project = Project.open(data)

@@ -27,7 +27,7 @@ def column(page, number):
 def test_it_opens_offline_and_hostile_text_stays_text(page):
     assert sorted(column(page, 1)) == sorted([MARKUP] * 5 + [FORMULA])
     assert page.inner_text("header .banner") == page.inner_text("#c-camping-01 h2") == MARKUP
-    assert '"<img src=x>" event' in page.inner_text("#c-camping-01")
+    assert '"<img>" event' in page.inner_text("#c-camping-01")
     assert page.locator("img").count() == 0 and page.locator("script").count() == 1
     assert page.locator("#c-insurance-02 svg").count() == 4
     assert "audiences/insurance-02/audience.csv" in page.inner_text("#c-insurance-02")
