@@ -21,7 +21,8 @@ _EVENTS = {
     **dict.fromkeys(("click", "clicks"), "click"),
     **dict.fromkeys(("conversion", "conversions", "conv"), "conversion"),
 }
-_BLANKS = " \t\r\n\0\u00a0\u200b\ufeff\u3000"
+_BLANKS = " \t\r\n\0"
+_WIDE_BLANKS = "\u00a0\u200b\ufeff\u3000"
 _NO_IDS = ("NULL", "null", r"\N", "NaN", "nan", "(not set)")
 _AD_IDS = ("campaign_id", "creative_id", "advertiser_id", "conversion_id", "impression_id", "item_id")
 _SQL_TYPES = {pa.timestamp("us"): "TIMESTAMP", pa.date32(): "DATE", pa.float64(): "DOUBLE"}
@@ -161,9 +162,11 @@ def _trimmed(batch: Batch, position: int, file: InputFile) -> pa.ChunkedArray:
         return column
     where = f"column {masked(batch.cells.column_names[position])}"
     try:
-        column = pc.utf8_trim(column.cast(pa.string()), _BLANKS)
+        column = column.cast(pa.string())
     except pa.ArrowInvalid:
         raise InputError(f"{file.url}, {where}: the values are bytes. Export them as text.") from None
+    is_ascii = pc.all(pc.string_is_ascii(column)).as_py()
+    column = pc.ascii_trim(column, _BLANKS) if is_ascii else pc.utf8_trim(column, _BLANKS + _WIDE_BLANKS)
     sizes = pc.binary_length(column)
     if (longest := pc.max(sizes).as_py() or 0) > MAX_FIELD_BYTES:
         row = batch.rows[pc.index(sizes, longest).as_py()]

@@ -139,7 +139,7 @@ class FileReading:
         }
 
     def kept(self, sql: duckdb.DuckDBPyConnection) -> Iterator[pa.Table]:
-        for batch in read_batches(self.file, sql):
+        for batch in _ahead(read_batches(self.file, sql.cursor())):
             for reason, numbers in batch.skipped.items():
                 self._drop(reason, len(numbers), [{"_row": n} for n in numbers[:SAMPLES_PER_REASON]])
             self.totals["read"] += len(batch.rows) + sum(map(len, batch.skipped.values()))
