@@ -21,6 +21,8 @@ from conv_assets.roster import read_roster
 _MOST_ROWS, _DRAWN_SHARE = 300_000, 0.8
 _SHARES = (1, 0.3, 0.1, 0.03, 0.01)
 _WEIGHT_BYTES, _KEY_BYTES = 4, 8
+_RARE = 20
+"""Rarer values look informative by chance, so they come last."""
 Result = dict[str, Any]
 
 
@@ -37,6 +39,7 @@ def _hashing(model: Model, train: Sample, test: Sample, random: np.random.Genera
     hits = np.bincount(inverse.ravel(), np.tile(train.label, len(known)))
     informative = stats.binom.logpmf(hits, counts, hits / counts)
     informative -= stats.binom.logpmf(hits, counts, train.label.mean())
+    informative = np.where(counts >= _RARE, informative, counts - _RARE)
     ranked = {"dictionary by count": counts, "dictionary by information": informative}
     for bits in np.unique(np.linspace(5, min(np.log2(8 * len(values)), 24), 6).round().astype(int)).tolist():
         size = _WEIGHT_BYTES * 2**bits

@@ -33,11 +33,12 @@ CREATE VIEW events AS
 SELECT *, epoch_us(timestamp) / 1e6 AS _t, (epoch_us(timestamp) // 86400000000)::INT AS _day,
     CASE WHEN impression_id IS NULL THEN hash(user_id, timestamp, {columns})
         ELSE hash(hash(campaign_id, creative_id, user_id, impression_id, _day)) END AS _key
-FROM ad_events WHERE timestamp >= make_timestamp({start}) AND timestamp < make_timestamp({end});
+FROM ad_events ANTI JOIN opt_outs USING (user_id)
+WHERE timestamp >= make_timestamp({start}) AND timestamp < make_timestamp({end});
 
 CREATE TABLE responses AS
 SELECT *, hash(hash(timestamp, {columns}), _key) AS _id
-FROM events ANTI JOIN opt_outs USING (user_id) WHERE event <> 'view';
+FROM events WHERE event <> 'view';
 CREATE VIEW clicks AS FROM responses WHERE event = 'click';
 
 CREATE TABLE rates AS
@@ -45,14 +46,18 @@ SELECT campaign_id, _day, count(*) AS _views,
     least(1, greatest({rate}, {fewest} / count(*) OVER (PARTITION BY _day) / count(*)))::DOUBLE AS _rate
 FROM events WHERE event = 'view' GROUP BY campaign_id, _day;
 
--- The sampled views and those that a click may belong to. A repeated beacon counts once.
+-- The sampled views and those that a click may belong to.
 CREATE TABLE views AS
-FROM (
-    SELECT *, _key / 2 ** 64 < _rate AS _sampled FROM events JOIN rates USING (campaign_id, _day)
-    WHERE event = 'view' AND (_sampled OR coalesce(
-        hash(campaign_id, impression_id) IN (SELECT hash(campaign_id, impression_id) FROM clicks WHERE impression_id NOT NULL)
-        {or_by_user}, false))
-) ANTI JOIN opt_outs USING (user_id);
+SELECT *, _key / 2 ** 64 < _rate AS _sampled FROM events JOIN rates USING (campaign_id, _day)
+WHERE event = 'view' AND (_sampled {or_by_user} OR hash(campaign_id, impression_id) IN (
+    SELECT hash(campaign_id, impression_id) FROM clicks WHERE impression_id NOT NULL));
+
+-- The share that was drawn, in place of the share aimed at, keeps the luck of the draw out of the predictions.
+CREATE TABLE drawn AS
+SELECT campaign_id, _day, (count(*) FILTER (_sampled) + 1) / (_views + 1 / _rate) AS _drawn
+FROM views GROUP BY campaign_id, _day, _views, _rate;
+
+-- A repeated beacon counts once.
 DELETE FROM views WHERE rowid IN (
     SELECT rowid FROM views WHERE _key IN (SELECT _key FROM views GROUP BY 1 HAVING count(*) > 1)
     QUALIFY row_number() OVER (PARTITION BY _key ORDER BY timestamp, {columns}) > 1
@@ -158,9 +163,9 @@ def _write(sql: duckdb.DuckDBPyConnection, folder: Folder, names: list[str]) -> 
     """)
     queries = {
         "views": f"""
-            SELECT {cells}, _campaign, _day, _key, _rate, _visit NOT NULL AS _label
+            SELECT {cells}, _campaign, _day, _key, _drawn AS _rate, _visit NOT NULL AS _label
             FROM views LEFT JOIN outcomes ON _key = _visit JOIN rules USING (campaign_id)
-            ANTI JOIN lost_days USING (_day) WHERE _sampled OR _label""",
+            JOIN drawn USING (campaign_id, _day) ANTI JOIN lost_days USING (_day) WHERE _sampled OR _label""",
         "clicks": f"""
             SELECT {cells}, _campaign, _day, _key, _clicked_at, _post_click, _conversions FROM (
                 SELECT views.*, _clicked_at, _conversions FROM views JOIN outcomes ON _key = _visit
@@ -172,7 +177,10 @@ def _write(sql: duckdb.DuckDBPyConnection, folder: Folder, names: list[str]) -> 
     for name, query in queries.items():
         batches = sql.sql(query).to_arrow_reader(250_000)
         schema = _hashed(batches.schema.empty_table(), names).schema
-        with folder.open(f"{name}.parquet", "wb") as file, pq.ParquetWriter(file, schema) as writer:
+        with (
+            folder.open(f"{name}.parquet", "wb") as file,
+            pq.ParquetWriter(file, schema, use_dictionary=False) as writer,
+        ):
             for batch in batches:
                 writer.write_table(_hashed(pa.table(batch), names))
     counts = sql.sql("""

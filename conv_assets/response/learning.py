@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from conv_assets.response.drift import daily_drift
 from conv_assets.response.hashing import MISSING
-from conv_assets.response.metrics import sample_loss
 from conv_assets.response.model import Model
 from conv_assets.response.sample import Sample
 from conv_assets.response.selection import Candidate, select
@@ -16,7 +16,6 @@ FEWEST_POSITIVES, FEWEST_DAYS = 10, 3
 _A_MONDAY = 4
 _LATER_DAYS, _LATER_SHARE = 14, 0.3
 _SEARCH_ROWS = 50_000
-_DRIFTS = (0, 0.003, 0.02, 0.1)
 
 
 def period_start(day: int, period: int = REFIT_DAYS) -> int:
@@ -57,7 +56,7 @@ class Schedule:
 @dataclass(frozen=True)
 class Fit:
     model: Model
-    drift: float
+    drift: np.ndarray
     ranking: list[Candidate]
 
 
@@ -77,24 +76,14 @@ def _thinned(rows: Sample) -> Sample:
     return replace(few, fields=fields, rate=few.rate * strides[0] / strides[1])
 
 
-def _follow(model: Model, rows: Sample, drift: float) -> tuple[float, Model]:
-    """Predict each day, then learn from it. Returns the loss and the last model."""
-    loss = 0.0
-    for day in range(rows.day[0], rows.day[-1] + 1):
-        today = rows.days(day, day + 1)
-        loss += sample_loss(model.scores(today.fields), today)
-        model = model.aged(drift).updated(today)
-    return loss, model
-
-
 def learn(rows: Sample, settings: ResponseSettings) -> Fit:
-    """Choose features, penalties and the drift on the later of these rows, then fit on all of them."""
+    """Choose features, penalties and drift. Then fit on the earlier days, and update on each later one."""
     bits, split, few = settings.hash_bits, _later_start(rows, _LATER_DAYS, 1), _thinned(rows)
-    earlier, later = few.days(end=split), few.days(split)
-    variances, ranking = select(few, len(earlier), bits, settings.max_conjunctions)
-    start = Model.fit(earlier, variances, bits)
-    drift = min(_DRIFTS, key=lambda drift: _follow(start, later, drift)[0])
-    if not drift:
-        return Fit(Model.fit(rows, variances, bits), drift, ranking)
-    _, model = _follow(Model.fit(rows.days(end=split), variances, bits), rows.days(split), drift)
+    variances, ranking = select(few, len(few.days(end=split)), bits, settings.max_conjunctions)
+    drift = daily_drift(Model.fit(few, variances, bits), few)
+    # Updates approximate a fit, so they are used only as far as some weight moves.
+    split = split if drift[:-1].any() else int(rows.day[-1])
+    model = Model.fit(rows.days(end=split), variances, bits)
+    for day in range(split, rows.day[-1] + 1):
+        model = model.aged(drift).updated(rows.days(day, day + 1))
     return Fit(model, drift, ranking)

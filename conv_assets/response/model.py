@@ -18,6 +18,8 @@ from conv_assets.response.sample import Sample
 Array = np.ndarray
 _INTERCEPT = 2**32 - 1
 """Its column: after all others, so every search in a model's columns lands inside them."""
+_INTERCEPT_VARIANCE = 1.0
+_PER_WEIGHT = ("columns", "owner", "mean", "variance")
 _TOLERANCE = 1e-6
 
 
@@ -33,6 +35,13 @@ def observed_logit(scores: Array, rows: Sample) -> tuple[Array, Array]:
     return scores + np.log(rows.maturity * slope / rows.rate), slope
 
 
+def derivatives(scores: Array, rows: Sample) -> tuple[Array, Array]:
+    """Each row's slope of the log-likelihood in the true logit, and its expected curvature."""
+    seen, slope = observed_logit(scores, rows)
+    chance = expit(seen)
+    return (rows.label - chance) * slope, chance * (1 - chance) * slope**2
+
+
 @dataclass(frozen=True)
 class Model:
     """Only the columns that some row has used are kept, in order. The others are still at their prior."""
@@ -42,38 +51,40 @@ class Model:
     """The prior variance, 1/λ, of each feature's weights."""
     bits: int
     columns: Array
+    owner: Array
+    """The position of the feature that first used each column. The intercept's follows the last."""
     mean: Array
     variance: Array
-    prior_variance: Array
 
     @staticmethod
     def fit(rows: Sample, variances: Mapping[Feature, float], bits: int) -> "Model":
         """L2 logistic regression, which is the first update of a model that knows only the base rate."""
         base = np.log((rows.label.sum() + 0.5) / ((rows.weight * rows.maturity) @ ~rows.label + 0.5))
-        columns, one = np.array([_INTERCEPT], np.uint32), np.ones(1)
+        intercept = np.uint32(_INTERCEPT), np.int16(len(variances)), base, _INTERCEPT_VARIANCE
         spread = np.array(list(variances.values()))
-        return Model(list(variances), spread, bits, columns, base * one, one, one).updated(rows)
+        return Model(list(variances), spread, bits, *map(np.atleast_1d, intercept)).updated(rows)
 
-    def _look_up(self, fields: Mapping[str, Array]) -> tuple[Array, Array, Array, Array, Array]:
-        """(features, rows) of positions among the columns in use; those columns; their three moments."""
+    def _look_up(self, fields: Mapping[str, Array]) -> tuple[Array, "Model"]:
+        """The part of the model that these rows use, and their (features, rows) positions in it."""
         hashed = feature_columns(fields, self.features, self.bits)
         slots, used = pd.factorize(hashed.ravel())
-        slots = slots.reshape(hashed.shape)
+        slots, used = slots.reshape(hashed.shape), np.append(used, self.columns[-1])
         # Columns are numbered as they first appear, so each feature brings the next run of numbers.
-        brought = np.diff(np.maximum.accumulate(slots.max(axis=1, initial=-1)), prepend=-1)
-        fresh = np.repeat(self.feature_variance, brought)
+        last = np.maximum.accumulate(slots.max(axis=1, initial=-1))
+        owner = np.searchsorted(last, np.arange(len(used))).astype(np.int16)
         at = np.searchsorted(self.columns, used)
-        known = self.columns[at] == used
-        variances = (np.where(known, each[at], fresh) for each in (self.variance, self.prior_variance))
-        return slots, used, np.where(known, self.mean[at], 0.0), next(variances), next(variances)
+        fresh = {"owner": owner, "mean": 0.0, "variance": self._prior_variance(owner)}
+        known = {n: np.where(self.columns[at] == used, getattr(self, n)[at], new) for n, new in fresh.items()}
+        return slots, Model(self.features, self.feature_variance, self.bits, used, **known)
+
+    def _prior_variance(self, owner: Array) -> Array:
+        return np.append(self.feature_variance, _INTERCEPT_VARIANCE)[owner]
 
     def scores(self, fields: Mapping[str, Array], noise: Array | None = None) -> Array:
         """True logits. With a normal draw per row, each row has weights of its own from the posterior."""
-        slots, _, mean, variance, _ = self._look_up(fields)
-        scores = self.mean[-1] + mean[slots].sum(axis=0)
-        if noise is not None:
-            scores += noise * np.sqrt(self.variance[-1] + variance[slots].sum(axis=0))
-        return scores
+        slots, part = self._look_up(fields)
+        scores = _totals(part.mean, slots)
+        return scores if noise is None else scores + noise * np.sqrt(_totals(part.variance, slots))
 
     def likely_variances(self, rows: Sample, guess: float) -> dict[Feature, float]:
         """A step of MacKay's evidence method for each feature's prior variance, on the rows of this fit.
@@ -85,38 +96,37 @@ class Model:
             self.features, feature_columns(rows.fields, self.features, self.bits), strict=True
         ):
             at = np.searchsorted(self.columns, pd.unique(columns))
-            determined = (1 - self.variance[at] / self.prior_variance[at]).sum()
+            determined = (1 - self.variance[at] / self._prior_variance(self.owner[at])).sum()
             variances[feature] = float((np.square(self.mean[at]).sum() + guess) / (determined + 1))
         return variances
 
-    def aged(self, drift: float) -> "Model":
-        """A day later: each weight has taken a random step, of `drift` times its prior variance."""
-        return replace(
-            self, variance=np.minimum(self.variance + drift * self.prior_variance, self.prior_variance)
-        )
+    def aged(self, drift: Array) -> "Model":
+        """A day later: each weight has taken a random step, whose variance is its owner's `drift`."""
+        loosened = self.variance + drift[self.owner]
+        return replace(self, variance=np.minimum(loosened, self._prior_variance(self.owner)))
 
     def updated(self, rows: Sample) -> "Model":
         """Minimise ½Σ(w − mean)²/variance + loss, then add the loss's curvature to each precision."""
         if not len(rows):
             return self
-        slots, used, mean, variance, prior_variance = self._look_up(rows.fields)
-        before = self.mean[-1] + mean[slots].sum(axis=0)
-        step, scores = posterior_step(slots, np.append(variance, self.variance[-1]), before, rows)
-        seen, slope = observed_logit(scores, rows)
-        curvature = expit(seen) * expit(-seen) * slope**2
-        gained = np.bincount(slots.ravel(), np.tile(curvature, len(slots)), len(used))
-        changed = {
-            "columns": np.append(used, self.columns[-1]),
-            "mean": np.append(mean, self.mean[-1]) + step,
-            "variance": 1 / (1 / np.append(variance, self.variance[-1]) + np.append(gained, curvature.sum())),
-            "prior_variance": np.append(prior_variance, self.prior_variance[-1]),
+        slots, part = self._look_up(rows.fields)
+        step, scores = _posterior_step(slots, part.variance, _totals(part.mean, slots), rows)
+        _, curvature = derivatives(scores, rows)
+        gained = np.append(np.bincount(slots.ravel(), np.tile(curvature, len(slots))), curvature.sum())
+        part = replace(part, mean=part.mean + step, variance=1 / (1 / part.variance + gained))
+        _, first = np.unique(np.concatenate([part.columns, self.columns]), return_index=True)
+        merged = {
+            name: np.concatenate([getattr(part, name), getattr(self, name)])[first] for name in _PER_WEIGHT
         }
-        _, first = np.unique(np.concatenate([changed["columns"], self.columns]), return_index=True)
-        merged = {name: np.concatenate([new, getattr(self, name)])[first] for name, new in changed.items()}
         return Model(self.features, self.feature_variance, self.bits, **merged)
 
 
-def posterior_step(slots: Array, variance: Array, before: Array, rows: Sample) -> tuple[Array, Array]:
+def _totals(values: Array, slots: Array) -> Array:
+    """Each row's sum over its features and the intercept."""
+    return values[-1] + values[slots].sum(axis=0)
+
+
+def _posterior_step(slots: Array, variance: Array, before: Array, rows: Sample) -> tuple[Array, Array]:
     """The most probable change of each weight and of the intercept, which comes last; and the new scores.
 
     The shared solver leaves its intercept free, so two rows without features, one of each class, hold it

@@ -9,12 +9,11 @@ from itertools import combinations
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
 
 from conv_assets.models.jit import kernel
 from conv_assets.response.hashing import Feature
 from conv_assets.response.metrics import sample_loss
-from conv_assets.response.model import Model, observed_logit
+from conv_assets.response.model import Model, derivatives
 from conv_assets.response.sample import Sample
 
 Array = np.ndarray
@@ -74,9 +73,10 @@ class _Search:
         self.chosen: dict[Feature, float] = {}
 
     def freeze(self, scores: Array) -> None:
-        seen, slope = observed_logit(scores, self.rows)
-        chance = expit(seen)
-        slopes = [(self.rows.label - chance) * slope, chance * (1 - chance) * slope**2]
+        slopes = derivatives(scores, self.rows)
+        # A rate that moved for everyone is no candidate's merit.
+        for part in (slice(self.split), slice(self.split, None)):
+            slopes[0][part] -= slopes[1][part] * slopes[0][part].sum() / slopes[1][part].sum()
         self.scores, self.slopes = scores, np.stack(slopes, axis=1, dtype=np.float32)
 
     def refit(self, variances: dict[Feature, float]) -> None:

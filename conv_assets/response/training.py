@@ -93,7 +93,7 @@ def _train(
         record, stale = _record(old), _load(old, states[schedule.refit])
     else:
         fit, stored = learn(past, settings), set()
-        record = {"drift": fit.drift, "ranking": [asdict(c) for c in fit.ranking], "days": {}}
+        record = {"drift": fit.drift.tolist(), "ranking": [asdict(c) for c in fit.ranking], "days": {}}
         stale = fit.model
     # The last day's clicks may fall after midnight, so the next run can seldom start later than `settled`.
     settled = max(schedule.refit, int(rows.day[rows.maturity < 1].min(initial=schedule.end)) - 1)
@@ -108,7 +108,7 @@ def _train(
                 {"day": str(day_date(day)), "version": version, **measure(each.scores(today.fields), today)}
                 for version, each in versions.items()
             ]
-            model, updates = model.aged(record["drift"]).updated(today), updates + 1
+            model, updates = model.aged(np.array(record["drift"])).updated(today), updates + 1
         _save(new, states[stop], model)
         reached = stop
     record["days"] = {state: record["days"][state] for state in list(states.values())[1:]}
@@ -118,14 +118,15 @@ def _train(
     }
     new.write_bytes(_RECORD, json.dumps(record).encode())
     keys = np.concatenate([pd.unique(feature_keys(rows.fields, [each])[0]) for each in model.features])
+    features = [" × ".join(feature) for feature in model.features]
     return {
-        "features": [" × ".join(feature) for feature in model.features],
+        "features": features,
         "weights": len(model.columns),
         "collision_rate": collision_rate(keys, model.bits),
         "examples": len(rows),
         "positives": int(rows.label.sum()),
         "negative_rate": float((~rows.label).sum() / max(rows.weight[~rows.label].sum(), 1)),
-        "drift": record["drift"],
+        "drifting": [name for name, drift in zip(features, record["drift"], strict=False) if drift],
         "refitted_before": str(day_date(schedule.refit)),
         "updated_before": str(day_date(schedule.end)),
         "refitted": not stored,
