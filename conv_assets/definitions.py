@@ -2,12 +2,12 @@
 
 import dagster as dg
 
-from conv_assets.defs import inputs, jobs, modelling, publishing, resources, response, results
+from conv_assets.defs import inputs, jobs, modelling, publishing, resources, response, results, study
 
 defs = dg.Definitions(
-    assets=dg.load_assets_from_modules([inputs, modelling, response, results, publishing]),
+    assets=dg.load_assets_from_modules([inputs, modelling, response, results, publishing, study]),
     asset_checks=[inputs.input_checks],
-    jobs=[jobs.retrain, jobs.backfill_campaigns],
+    jobs=[jobs.retrain, jobs.backfill_campaigns, study.job],
     schedules=[jobs.weekly_retraining],
     sensors=[jobs.register_campaigns],
     resources={"project": resources.project},
