@@ -7,7 +7,9 @@ from scipy import sparse
 from conv_assets.evaluation.lift import matched_shares, wilson
 
 LEAST_SHARE = 0.1
-LEAST_ODDS_RATIO = 30.0
+LEAST_ODDS_RATIO = 15.0
+_FEWEST_HOLDERS = 5
+"""Any one converter holds some rare features."""
 _Z = 3.0
 """Wide, since every feature is tried."""
 
@@ -23,7 +25,7 @@ def telling_features(counts: sparse.csr_array, labels: np.ndarray, strata: np.nd
     for weights in matched_shares(labels, strata):
         shares.append(np.minimum(weights @ held, 1))
         bounds.append(wilson(shares[-1], 1 / (np.square(weights).sum() or 1), _Z))
-    columns = np.flatnonzero(bounds[0][0] >= LEAST_SHARE)
+    columns = np.flatnonzero((bounds[0][0] >= LEAST_SHARE) & (labels.astype(int) @ held >= _FEWEST_HOLDERS))
     least, most = bounds[0][0][columns], bounds[1][1][columns]
     table = {
         "column": columns,

@@ -70,7 +70,9 @@ def lift_table(
     # The cut-off is itself estimated from the non-converters, which widens the variance of what it finds.
     eased = (count * recall + 0.5) / (count + 1)
     cut_off = np.square((1 - rate) * eased / reach) * reach * (1 - reach) * np.square(negative).sum()
-    recalls = np.array([recall, *wilson(recall, 1 / (1 / count + cut_off / (eased * (1 - eased))))])
+    low, high = wilson(recall, 1 / (1 / count + cut_off / (eased * (1 - eased))))
+    all_convert = reach / wilson(rate, count / rate)[0]
+    recalls = np.array([recall, low, np.minimum(high, all_convert)])
     precision = recall * rate / reach
     precisions = precision, *wilson(precision, reach / rate / (1 / count + cut_off / eased))
     return pd.DataFrame(

@@ -34,6 +34,8 @@ class Result:
     @cached_property
     def verdict(self) -> str:
         """The gravest failed check, in a few words."""
+        if self.evidence["telling"] is None:
+            return "Not checked for leaks"
         failed = {check.name for check in self.checks if not check.passed}
         return next((words for name, words in _VERDICTS.items() if name in failed), "Checks passed")
 

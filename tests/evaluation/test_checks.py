@@ -21,6 +21,11 @@ def test_a_giveaway_is_a_suspect_and_a_strong_interest_is_not():
     assert sorted(suspects(random.random((5000, 4)) < shares, labels, np.zeros(5000, int))) == [1, 2]
 
 
+def test_the_rare_features_of_a_few_converters_are_no_suspects():
+    held = np.arange(30_000)[:, None] < [1, 2]
+    assert suspects(held, held[:, 1], np.zeros(30_000, int)) == []
+
+
 def test_a_word_of_the_day_on_which_most_converted_is_no_suspect():
     periods = np.repeat([0, 1], [300, 20_000])
     labels = (np.arange(20_300) < 150) | (np.arange(20_300) > 20_280)
