@@ -2,6 +2,8 @@
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -23,6 +25,12 @@ Data = Annotated[
     Path | None,
     typer.Option(help="The data folder.", show_default="$CONV_ASSETS_DATA, else ./data", metavar="DIR"),
 ]
+AsOf = Annotated[
+    datetime | None,
+    typer.Option(
+        formats=["%Y-%m-%d"], help="Use events before this day.", show_default="after the newest ad event"
+    ),
+]
 Out = Annotated[Path, typer.Option(help="The file to write: .parquet or .csv.", metavar="FILE")]
 
 
@@ -30,6 +38,14 @@ def _open(data: Path | None) -> "Project":
     from conv_assets.project import Project
 
     return Project.open(data)
+
+
+@contextmanager
+def _in_service(data: Path | None) -> Iterator["Project"]:
+    from conv_assets import publishing, terminal
+
+    with terminal.progress(), publishing.in_service(_open(data)) as project:
+        yield project
 
 
 @app.command()
@@ -57,16 +73,12 @@ def demo(
 @app.command()
 def run(
     data: Data = None,
-    as_of: Annotated[
-        datetime | None,
-        typer.Option(
-            formats=["%Y-%m-%d"], help="Use events before this day.", show_default="after the newest ad event"
-        ),
-    ] = None,
+    as_of: AsOf = None,
     campaign: Annotated[
         list[str] | None,
         typer.Option(help="Backfill only this campaign, against the stored pooled fit.", metavar="ID"),
     ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Publish even if a guard fails.")] = False,
 ) -> None:
     """Train, evaluate and publish every campaign's audience."""
     from conv_assets import terminal
@@ -74,8 +86,47 @@ def run(
 
     project = _open(data)
     with terminal.steps() as on_event:
-        launch.run(project, as_of.date() if as_of else None, campaign or [], on_event)
+        launch.run(project, as_of.date() if as_of else None, campaign or [], on_event, force)
     terminal.show_results(project, campaign or [])
+
+
+@app.command()
+def rollback(
+    data: Data = None,
+    to: Annotated[
+        int | None, typer.Option(help="A kept run's number.", show_default="the run before", metavar="N")
+    ] = None,
+    only_list: Annotated[bool, typer.Option("--list", help="Only list the kept runs.")] = False,
+) -> None:
+    """Put an earlier run's audiences and models back in service."""
+    from conv_assets import publishing, terminal
+
+    project = _open(data)
+    if not only_list:
+        with terminal.progress(), publishing.exclusive(project):
+            publishing.roll_back(project, to)
+    terminal.show_history(publishing.History.read(project))
+
+
+@app.command()
+def study(
+    data: Data = None,
+    preset: Annotated[
+        str | None,
+        typer.Option(help="default, or paper for the paper's set-up.", show_default="models.preset"),
+    ] = None,
+    draws: Annotated[int, typer.Option(min=2, max=100, help="How often training rows are drawn anew.")] = 3,
+    as_of: AsOf = None,
+) -> None:
+    """Repeat the papers' experiments on this data, into DIR/study/. No audience changes."""
+    from conv_assets import terminal
+    from conv_assets.defs import launch
+
+    project = _open(data)
+    config = {"preset": preset, "draws": draws, "as_of": as_of.date().isoformat() if as_of else None}
+    with terminal.steps() as on_event:
+        launch.execute(project, "study", on_event, {"ops": {"study_results": {"config": config}}})
+    terminal.show_study(project)
 
 
 @app.command()
@@ -112,10 +163,8 @@ def score(
 ) -> None:
     """Score every profiled user on every campaign, before anyone is left out."""
     from conv_assets.audiences import write_scores
-    from conv_assets.publishing import exclusive
 
-    project = _open(data)
-    with exclusive(project):
+    with _in_service(data) as project:
         write_scores(project, out, model)
     print(f"Wrote {out}")
 
@@ -129,11 +178,9 @@ def predict(
     seed: Annotated[int | None, typer.Option(min=0, help="Repeats the draws of --thompson.")] = None,
 ) -> None:
     """Add p_click, p_conversion and ecpm to each impression."""
-    from conv_assets.publishing import exclusive
     from conv_assets.response import predict_file
 
-    project = _open(data)
-    with exclusive(project):
+    with _in_service(data) as project:
         print(f"Wrote {predict_file(project, source, out, thompson, seed):,} rows to {out}")
 
 
@@ -146,10 +193,8 @@ def explain(
     """Say which features give one user their score."""
     from conv_assets import terminal
     from conv_assets.explanation import explain_user
-    from conv_assets.publishing import exclusive
 
-    project = _open(data)
-    with exclusive(project):
+    with _in_service(data) as project:
         terminal.show_explanations(explain_user(project, user, campaign))
 
 

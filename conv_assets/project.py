@@ -5,12 +5,16 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib.util import find_spec
+from itertools import permutations
 from pathlib import Path
 
 import duckdb
 
 from conv_assets.engine import Engine, Threads
+from conv_assets.errors import InputError
 from conv_assets.settings import Settings, read_settings
+from conv_assets.settings.operations import ComputeSettings, StorageSettings
 from conv_assets.store import Folder, Store
 
 DATA_VARIABLE = "CONV_ASSETS_DATA"
@@ -18,6 +22,42 @@ DATA_VARIABLE = "CONV_ASSETS_DATA"
 
 def data_folder(given: str | Path | None = None) -> Path:
     return Path(given or os.environ.get(DATA_VARIABLE) or "data").expanduser().resolve()
+
+
+def _locate(data: Path, name: str, storage: StorageSettings) -> Folder:
+    location = getattr(storage, name)
+    if "://" not in location:
+        return Folder.at(os.path.normpath(data / Path(location).expanduser()))
+    try:
+        # Other processes write there too, so a remembered listing would be wrong.
+        return Folder.at(location, **storage.options | {"use_listings_cache": False})
+    except (ImportError, ValueError) as error:
+        raise InputError(
+            f"storage.{name}: {error}. For S3, install conv-assets with its `s3` extra."
+        ) from None
+
+
+def _locations(data: Path, storage: StorageSettings) -> list[Folder]:
+    """Output and store are written over, so they must hold nothing else of the project's."""
+    folders = {name: _locate(data, name, storage) for name in ("input", "store", "output")}
+    urls = {
+        name: f"{Path(each.path).resolve() if each.is_local else each.url()}/"
+        for name, each in folders.items()
+    }
+    for outer, inner in permutations(urls, 2):
+        if urls[inner].startswith(urls[outer]):
+            raise InputError(f"storage.{inner} lies inside storage.{outer}. Give each a folder of its own.")
+    return list(folders.values())
+
+
+def _engine(compute: ComputeSettings, store: Folder) -> Engine:
+    if compute.dask_scheduler is None:
+        return Threads(compute.threads)
+    if find_spec("distributed") is None:
+        raise InputError("compute.dask_scheduler needs Dask. Install conv-assets with its `cluster` extra.")
+    from conv_assets.cluster import Cluster
+
+    return Cluster(compute.dask_scheduler, store.url())
 
 
 @dataclass(frozen=True)
@@ -36,14 +76,8 @@ class Project:
         """Open a data folder, with its `settings.toml` unless other settings are given."""
         folder = data_folder(data)
         settings = settings or read_settings(folder / "settings.toml")
-        return Project(
-            data=folder,
-            settings=settings,
-            input=Folder.at(str(folder / "input")),
-            store=Store(Folder.at(str(folder / "store"))),
-            output=Folder.at(str(folder / "output")),
-            engine=Threads(settings.compute.threads),
-        )
+        source, store, output = _locations(folder, settings.storage)
+        return Project(folder, settings, source, Store(store), output, _engine(settings.compute, store))
 
     @contextmanager
     def sql(self) -> Iterator[duckdb.DuckDBPyConnection]:

@@ -2,13 +2,14 @@
 
 An artifact is an immutable folder, `NAME/VERSION/`. `NAME/current.json` says which version is in force and
 what it was built from. It is replaced last and in one step, so a build that fails or is killed leaves the
-artifact as it was.
+artifact as it was. Other versions are removed, except those that a published run holds: `NAME/VERSION.held`.
 """
 
 import json
 import uuid
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import IO, Any
 
 import fsspec
@@ -23,7 +24,7 @@ from conv_assets.errors import InputError
 from conv_assets.keys import fingerprint
 
 FORMAT_VERSION = 1
-_POINTER = "current.json"
+_POINTER, _HELD = "current.json", ".held"
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,13 @@ class Folder:
     path: str
 
     @staticmethod
-    def at(location: str) -> "Folder":
-        return Folder(*fsspec.url_to_fs(location))
+    def at(location: str, **options: Any) -> "Folder":
+        fs, path = fsspec.url_to_fs(location, **options)
+        return Folder(fs, path.rstrip("/"))
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
 
     @property
     def is_local(self) -> bool:
@@ -58,8 +64,11 @@ class Folder:
 
     def children(self) -> list[str]:
         """The names of the files and folders directly inside, sorted."""
-        paths = self.fs.ls(self.path, detail=False) if self.exists() else []
-        return sorted(path.rstrip("/").rpartition("/")[2] for path in paths)
+        try:
+            paths = {path.rstrip("/") for path in self.fs.ls(self.path, detail=False)}
+        except FileNotFoundError:
+            return []
+        return sorted(path.rpartition("/")[2] for path in paths - {self.path})
 
     def create(self) -> None:
         if self.is_local:
@@ -85,9 +94,26 @@ class Folder:
         """Write so that a reader sees the old content or the new, never a part."""
         if self.is_local:
             self.write_bytes(f"{name}.new", content)
-            self.fs.mv(f"{self.path}/{name}.new", f"{self.path}/{name}")
+            Path(self.url(f"{name}.new")).replace(self.url(name))
         else:
             self.write_bytes(name, content)
+
+    def replace_record(self, name: str, record: Mapping[str, Any]) -> None:
+        """JSON that says which release wrote it, and in which format."""
+        stamp = {"format_version": FORMAT_VERSION, "written_by": __version__}
+        self.replace_bytes(name, json.dumps({**stamp, **record}).encode())
+
+    def read_record(self, name: str) -> dict[str, Any] | None:
+        try:
+            record = json.loads(self.read_bytes(name))
+        except FileNotFoundError:
+            return None
+        if record["format_version"] > FORMAT_VERSION:
+            raise InputError(
+                f"{self.url()} has format version {record['format_version']}, written by conv-assets "
+                f"{record['written_by']}. This release reads up to version {FORMAT_VERSION}: upgrade it."
+            )
+        return record
 
     def write_table(self, name: str, table: pa.Table | pd.DataFrame) -> None:
         if isinstance(table, pd.DataFrame):
@@ -134,15 +160,8 @@ class Store:
 
     def find(self, name: str) -> Artifact | None:
         home = self.root / name
-        try:
-            pointer = json.loads(home.read_bytes(_POINTER))
-        except FileNotFoundError:
+        if (pointer := home.read_record(_POINTER)) is None:
             return None
-        if pointer["format_version"] > FORMAT_VERSION:
-            raise InputError(
-                f"{home.url()} has format version {pointer['format_version']}, written by conv-assets "
-                f"{pointer['written_by']}. This release reads up to version {FORMAT_VERSION}: upgrade it."
-            )
         return Artifact(name, pointer["id"], home / pointer["folder"], pointer["built_from"], pointer["meta"])
 
     def get(self, name: str) -> Artifact:
@@ -180,32 +199,45 @@ class Store:
         current = self.find(name)
         if current is not None and current.id == wanted:
             return current
-        home, version = self.root / name, uuid.uuid4().hex[:12]
-        artifact = Artifact(name, wanted, home / version, built_from)
+        self._tidy(name)
+        folder = self.new_version(name)
         try:
-            artifact.folder.create()
-            meta = write(artifact.folder)
-        except BaseException:
-            artifact.folder.remove()
-            raise
-        pointer = json.dumps(
-            {
-                "format_version": FORMAT_VERSION,
-                "written_by": __version__,
-                "id": wanted,
-                "folder": version,
-                "built_from": built_from,
-                "meta": meta,
-            }
-        )
-        home.replace_bytes(_POINTER, pointer.encode())
-        for leftover in set(home.children()) - {version, _POINTER}:
-            (home / leftover).remove()
-        return replace(artifact, meta=json.loads(pointer)["meta"])
+            meta = json.loads(json.dumps(write(folder)))
+            pointer = {"id": wanted, "folder": folder.name, "built_from": built_from, "meta": meta}
+            (self.root / name).replace_record(_POINTER, pointer)
+        finally:
+            self._tidy(name)
+        return Artifact(name, wanted, folder, built_from, meta)
+
+    def new_version(self, name: str) -> Folder:
+        folder = self.root / name / uuid.uuid4().hex[:12]
+        folder.create()
+        return folder
+
+    def hold(self, artifact: Artifact) -> None:
+        """Keep this version when another takes its place."""
+        (self.root / artifact.name).write_bytes(artifact.folder.name + _HELD, b"")
+
+    def hold_only(self, name: str, versions: Collection[str]) -> None:
+        """Let go of the artifact's other versions."""
+        for child in (self.root / name).children():
+            if child.endswith(_HELD) and child.removesuffix(_HELD) not in versions:
+                (self.root / name / child).remove()
+        self._tidy(name)
 
     def keep_only(self, prefix: str, names: Iterable[str]) -> None:
         """Remove every artifact directly under `prefix/` whose full name is not among `names`."""
-        kept = set(names)
-        for child in (self.root / prefix).children():
-            if f"{prefix}/{child}" not in kept:
-                (self.root / prefix / child).remove()
+        for name in {f"{prefix}/{child}" for child in (self.root / prefix).children()}.difference(names):
+            (self.root / name / _POINTER).remove()
+            self._tidy(name)
+
+    def _tidy(self, name: str) -> None:
+        """Remove all but the version in force and those held: older ones, and what failed builds left."""
+        home = self.root / name
+        children = set(home.children())
+        kept = {child for child in children if child.endswith(_HELD)}
+        kept |= {marker.removesuffix(_HELD) for marker in kept}
+        if _POINTER in children and (pointer := home.read_record(_POINTER)):
+            kept |= {_POINTER, pointer["folder"]}
+        for leftover in [home / child for child in children - kept] if kept else [home]:
+            leftover.remove()

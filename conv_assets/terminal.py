@@ -11,12 +11,15 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from conv_assets import tables
+from conv_assets import study, tables
 from conv_assets.days import day_date
 from conv_assets.explanation import PARTS, UserExplanation
 from conv_assets.ingest import InputReport
 from conv_assets.progress import log
 from conv_assets.project import Project
+from conv_assets.publishing import History
+from conv_assets.report.study import TOPICS
+from conv_assets.report.study_tables import headlines
 from conv_assets.roster import read_roster
 
 _MOST_ROWS = 60
@@ -50,11 +53,19 @@ class _Progress(logging.Handler):
 
 
 @contextmanager
+def progress() -> Iterator[None]:
+    log.setLevel(logging.INFO)
+    log.addHandler(handler := _Progress())
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+
+
+@contextmanager
 def steps() -> Iterator[Callable[[Any], None]]:
     """Gives a listener for a run's Dagster events, which prints each step's time and each failed check."""
-    handler = _Progress()
-    log.addHandler(handler)
-    with console.status("Reading the input") as status:
+    with progress(), console.status("Reading the input") as status:
 
         def on_event(event: Any) -> None:
             data = event.event_specific_data
@@ -67,10 +78,7 @@ def steps() -> Iterator[Callable[[Any], None]]:
                     plain(f"    {data.check_name}: {data.metadata['finding'].value}"), style="yellow"
                 )
 
-        try:
-            yield on_event
-        finally:
-            log.removeHandler(handler)
+        yield on_event
 
 
 def _auc(value: float | None) -> str:
@@ -105,6 +113,27 @@ def show_results(project: Project, only: Sequence[str]) -> None:
         ["Campaign", "Served", "Conv.", "AUC (95%)", "Local", "Merge", "Most\nactive", "Users"], rows, left=2
     )
     console.print(f"As of {day_date(roster.as_of)}. Report: {project.output.url('report.html')}")
+
+
+def show_history(history: History) -> None:
+    rows = []
+    for run in reversed(history.runs):
+        state = "in service" if run.number == history.serving else "rolled back" if run.rolled_back else "kept"
+        kind = ("backfill" if run.facts["backfill"] else "full") + ", forced" * bool(run.facts["overridden"])
+        users = sum(audience.meta["rows"] for audience in run.audiences)
+        when = day_date(run.as_of), run.facts["published_at"]
+        rows.append([run.number, state, kind, *when, len(run.audiences), users])
+    show_table(["Run", "State", "Kind", "As of", "Published", "Audiences", "Users"], rows, left=5)
+
+
+def show_study(project: Project) -> None:
+    results = study.read_results(project)
+    for table in headlines(results):
+        show_table(list(table), table.itertuples(index=False))
+    for name, (title, _, reason) in TOPICS.items():
+        if name not in results:
+            console.print(f"{title}: not measured. {reason}")
+    console.print(f"95% intervals in brackets. Charts: {study.study_folder(project).url(study.PAGE)}")
 
 
 def show_explanations(explanations: list[UserExplanation]) -> None:

@@ -34,7 +34,11 @@ def roster_config(**values: str | None) -> dict:
 )
 def weekly_retraining(context: dg.ScheduleEvaluationContext) -> dg.RunRequest:
     """Mondays at 06:00 UTC: every campaign, new ones too, on the events up to that day."""
-    keys = register(context.instance, ingest.campaign_ids(Project.open()))
+    try:
+        keys = register(context.instance, ingest.campaign_ids(Project.open()))
+    except InputError:  # the run fails at the faulty table, but still withdraws opt-outs
+        if not (keys := register(context.instance, [])):
+            raise
     day = context.scheduled_execution_time.date().isoformat()
     return dg.RunRequest(run_key=day, tags=range_tags(keys), run_config=roster_config(scheduled_for=day))
 

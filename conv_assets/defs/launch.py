@@ -1,13 +1,16 @@
 """Running the jobs from the command line, in this process."""
 
 import logging
-from collections.abc import Callable, Sequence
+import re
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import date
 from typing import Any
 
 import dagster as dg
 
-from conv_assets import ingest
+from conv_assets import ingest, publishing
 from conv_assets.definitions import defs
 from conv_assets.defs.instance import use_data_folder
 from conv_assets.defs.jobs import roster_config
@@ -18,6 +21,7 @@ from conv_assets.keys import campaign_key
 from conv_assets.project import Project
 
 OnEvent = Callable[[dg.DagsterEvent], None]
+_DISK_FULL = re.compile("No space left on device|Disk quota exceeded|disk is full|disk I/O error")
 
 
 class _Events(logging.Handler):
@@ -55,9 +59,41 @@ def _instance(project: Project) -> dg.DagsterInstance:
     return dg.DagsterInstance.from_config(str(use_data_folder(project.data)))
 
 
-def run(project: Project, as_of: date | None, backfill: Sequence[str], on_event: OnEvent) -> None:
+def _campaign_ids(project: Project) -> list[str]:
+    """Where a faulty table keeps the run from starting, opt-outs are withdrawn all the same."""
+    try:
+        if ids := ingest.campaign_ids(project):
+            return ids
+        raise InputError(
+            f"{project.input.url()}: no table names a campaign. `conv-assets check` says what was read."
+        )
+    except InputError:
+        if publishing.History.read(project).in_service:
+            with publishing.exclusive(project):
+                ingest.ingest_table(project, "opt_outs")
+                publishing.withdraw_opt_outs(project)
+        raise
+
+
+@contextmanager
+def _naming_a_full_disk(project: Project) -> Iterator[None]:
+    """Arrow, DuckDB and Dagster's database each report it with an error of their own."""
+    try:
+        yield
+    except Exception as error:
+        if not (found := _DISK_FULL.search(str(error))):
+            raise
+        raise InputError(
+            f"A disk is full or failing ({found[0]}): that of {project.data} or of {tempfile.gettempdir()}. "
+            "The audiences in service are whole. Make room and run again."
+        ) from None
+
+
+def run(
+    project: Project, as_of: date | None, backfill: Sequence[str], on_event: OnEvent, force: bool = False
+) -> None:
     """Retrain everything, or backfill the campaigns with these ids or keys."""
-    ids = ingest.campaign_ids(project)
+    ids = _campaign_ids(project)
     key_of = {campaign_key(each): campaign_key(each) for each in ids} | {
         each: campaign_key(each) for each in ids
     }
@@ -65,14 +101,12 @@ def run(project: Project, as_of: date | None, backfill: Sequence[str], on_event:
         raise InputError(
             f"No input table names the campaign {unknown[0]!r}. `conv-assets check` lists those that are."
         )
-    if not ids:
-        raise InputError(
-            f"{project.input.url()}: no table names a campaign. `conv-assets check` says what was read."
-        )
-    with _instance(project) as instance:
-        keys = register(instance, ids)
     config = roster_config(as_of=as_of.isoformat() if as_of else None)
-    if not backfill:
-        execute(project, "retrain", on_event, config, keys)
-    for some in adjacent_runs(keys, {key_of[each] for each in backfill}):
-        execute(project, "backfill_campaigns", on_event, config, some)
+    config["ops"]["published_output"] = {"config": {"force": force}}
+    with _naming_a_full_disk(project):
+        with _instance(project) as instance:
+            keys = register(instance, ids)
+        if not backfill:
+            execute(project, "retrain", on_event, config, keys)
+        for some in adjacent_runs(keys, {key_of[each] for each in backfill}):
+            execute(project, "backfill_campaigns", on_event, config, some)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import dagster as dg
 from threadpoolctl import threadpool_limits
 
+from conv_assets.defs.instance import as_lock_holder
 from conv_assets.errors import InputError
 from conv_assets.progress import log
 from conv_assets.project import Project
@@ -39,7 +40,12 @@ def _progress_to(target: logging.Logger) -> Iterator[None]:
 def project(context: dg.InitResourceContext) -> Iterator[Project]:
     opened = Project.open()
     # BLAS stays on one thread: the engine's threads already fill the cores.
-    with _progress_to(context.log or dg.get_dagster_logger()), exclusive(opened), threadpool_limits(1):
+    with (
+        _progress_to(context.log or dg.get_dagster_logger()),
+        exclusive(opened),
+        as_lock_holder(context, opened),
+        threadpool_limits(1),
+    ):
         yield opened
 
 

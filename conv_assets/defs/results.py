@@ -15,6 +15,7 @@ from conv_assets.evaluation.checks import campaign_checks
 from conv_assets.evaluation.evidence import build_evidence
 from conv_assets.examples import example_label
 from conv_assets.project import Project
+from conv_assets.publishing import previous_audience
 from conv_assets.report import build_report
 from conv_assets.report.ui import campaign_markdown
 from conv_assets.roster import Campaign
@@ -53,7 +54,7 @@ audience = from_campaign_stage(
     "audience",
     "results",
     ["evaluation", "user_profiles", "opt_outs", "users"],
-    build_audiences,
+    partial(build_audiences, published=previous_audience),
     "One row per user to target, best first, without converters and opt-outs; and the files to upload.",
 )
 

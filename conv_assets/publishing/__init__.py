@@ -1,29 +1,39 @@
-"""Making a run's results visible, all together or not at all."""
+"""Making a run's results visible, all together or not at all, and keeping the last few runs."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from filelock import FileLock
-
 from conv_assets.project import Project
-from conv_assets.roster import read_roster
+from conv_assets.publishing.contents import Blocked
+from conv_assets.publishing.history import History, Run
+from conv_assets.publishing.lock import exclusive
+from conv_assets.publishing.service import (
+    GUARDS,
+    Candidate,
+    previous_audience,
+    publish,
+    roll_back,
+    withdraw_opt_outs,
+)
+
+__all__ = [
+    "GUARDS",
+    "Blocked",
+    "Candidate",
+    "History",
+    "Run",
+    "exclusive",
+    "in_service",
+    "previous_audience",
+    "publish",
+    "roll_back",
+    "withdraw_opt_outs",
+]
 
 
 @contextmanager
-def exclusive(project: Project) -> Iterator[None]:
-    """Wait until no other run uses this data folder."""
-    project.data.mkdir(parents=True, exist_ok=True)
-    with FileLock(project.data / "run.lock"):
-        yield
-
-
-def publish(project: Project) -> dict[str, int]:
-    names = ["report", *(f"audience/{campaign.key}" for campaign in read_roster(project).active)]
-    files = 0
-    project.output.remove()
-    for artifact in filter(None, map(project.store.find, names)):
-        source = artifact.folder / "output"
-        for name in source.files():
-            project.output.write_bytes(name, source.read_bytes(name))
-            files += 1
-    return {"files": files}
+def in_service(project: Project) -> Iterator[Project]:
+    """The project, locked, with the models and profiles in service; until one is, the stored ones."""
+    with exclusive(project):
+        run = History.read(project).in_service
+        yield run.seen_from(project) if run else project

@@ -12,7 +12,7 @@ from conv_assets.settings.crawl import CrawlSettings
 from conv_assets.settings.features import FeatureSettings
 from conv_assets.settings.ingest import IngestSettings
 from conv_assets.settings.models import PRESETS, ModelSettings
-from conv_assets.settings.operations import ComputeSettings
+from conv_assets.settings.operations import ComputeSettings, PublishingSettings, StorageSettings
 from conv_assets.settings.response import ResponseSettings
 from conv_assets.settings.section import Section
 from conv_assets.settings.seeds import SeedSettings
@@ -26,7 +26,9 @@ class Settings(Section):
     models: ModelSettings = ModelSettings()
     audience: AudienceSettings = AudienceSettings()
     response: ResponseSettings = ResponseSettings()
+    publishing: PublishingSettings = PublishingSettings()
     compute: ComputeSettings = ComputeSettings()
+    storage: StorageSettings = StorageSettings()
 
     @model_validator(mode="before")
     @classmethod

@@ -1,0 +1,159 @@
+"""The guard against a model that is clearly worse than the one in service, on rows that neither learned from.
+
+The new model gives its held-out scores. Rows anchored since the old model's as-of day are scored by that
+model as it is served. Rows that both seed sets hold have a held-out score from each, which shows damage to
+the profiles: that would drag both models down alike on the newer rows.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse, stats
+
+from conv_assets import __version__, tables
+from conv_assets.days import day_date
+from conv_assets.features.profiles import Profiles
+from conv_assets.features.snapshot import Snapshot
+from conv_assets.keys import fingerprint, uniform
+from conv_assets.models.ranking import Pairs
+from conv_assets.project import Project
+from conv_assets.publishing.contents import some
+from conv_assets.publishing.feed import Verdict
+from conv_assets.publishing.history import Run
+from conv_assets.roster import Campaign
+from conv_assets.seeds.seed_set import SeedSet
+from conv_assets.store import Artifact, Folder
+from conv_assets.training.campaign_models import FILE, model_artifact
+from conv_assets.training.pooled_fit import Pooled, require_built_from
+from conv_assets.training.scoring import LinearModel
+
+_FALSE_ALARMS = 0.01
+"""The most that chance may block a run, however many campaigns it has."""
+_FEWEST_CONVERTERS = 10
+
+
+@dataclass(frozen=True)
+class Duel:
+    old: float
+    new: float
+    variance: float
+    """Of the difference between the two AUCs."""
+    converters: int
+
+    @staticmethod
+    def of(pairs: Pairs, old: np.ndarray, new: np.ndarray) -> "Duel | None":
+        """DeLong's paired variance, with one converter's worth of the variance of chance mixed in."""
+        if not pairs.positives:
+            return None
+        (won_old, effects_old), (won_new, effects_new) = pairs.placements(old), pairs.placements(new)
+        lead = won_old - won_new
+        spread = np.square(lead - lead.mean()).sum() + 1 / 6 + np.square(effects_old - effects_new).sum()
+        return Duel(won_old.mean(), won_new.mean(), spread / len(lead) ** 2, len(lead))
+
+    @staticmethod
+    def joined(duels: list["Duel"]) -> "Duel":
+        old, new, variance, converters = np.array([list(vars(duel).values()) for duel in duels]).T
+        weights = converters / converters.sum()
+        return Duel(weights @ old, weights @ new, weights**2 @ variance, int(converters.sum()))
+
+
+def clearly_lost(duels: dict[str, Duel], margin: float) -> dict[str, Duel]:
+    """Those in which the AUC fell by more than `margin`, beyond what chance does in so many comparisons."""
+    fair = {name: duel for name, duel in duels.items() if duel.converters >= _FEWEST_CONVERTERS}
+    return {
+        name: duel
+        for name, duel in fair.items()
+        if duel.old - duel.new - margin
+        > stats.t.isf(_FALSE_ALARMS / len(fair), duel.converters - 1) * duel.variance**0.5
+    }
+
+
+def _row_keys(examples: pd.DataFrame) -> np.ndarray:
+    return uniform(examples["user_id"] + " " + examples["day"].astype(str), "held out")
+
+
+def build_held_out(project: Project, campaign: Campaign) -> Artifact:
+    """The served model's held-out score for each row of the seed set, which is too large to keep."""
+    evaluation, settings = project.store.get(f"evaluation/{campaign.key}"), project.settings
+
+    def write(folder: Folder) -> dict[str, Any]:
+        seed_set = SeedSet.open(project, campaign.key)
+        require_built_from(evaluation, seed_set.artifact)
+        model = model_artifact(project, evaluation.meta["served"], campaign.key)
+        scores = seed_set.split.held_out(model.folder.read_arrays(FILE, ["scores"])["scores"])
+        folder.write_table(
+            tables.ROWS, pd.DataFrame({"row": _row_keys(seed_set.examples()), "score": scores})
+        )
+        method = [__version__, settings.features, settings.models, campaign.settings(settings.seeds)]
+        return {"method": fingerprint(method)}
+
+    return project.store.build(f"held_out/{campaign.key}", write, inputs=[evaluation])
+
+
+def in_columns(snapshot: Snapshot, columns: np.ndarray, width: int) -> Snapshot:
+    """The same profiles with feature i in column `columns[i]`, or left out where that is -1."""
+    cells = snapshot.counts.tocoo()
+    kept = np.flatnonzero(columns[cells.col] >= 0)
+    places = sparse.csr_array((kept + 1, (cells.row[kept], columns[cells.col[kept]])), (len(snapshot), width))
+    places.sort_indices()
+    order = places.data - 1
+    moved = {"indptr": places.indptr, "indices": places.indices.astype(np.int32), "width": np.array(width)}
+    values = {"data": snapshot.counts.data[order], "ages": snapshot.ages[order], "summary": snapshot.summary}
+    return Snapshot.from_arrays(moved | values)
+
+
+def _duels(
+    project: Project, served: Run, pooled: Pooled, columns: np.ndarray | None, key: str
+) -> tuple[Duel | None, Duel | None]:
+    """On the newer rows, and on those in common. After a change of settings, only the first counts."""
+    old, new = served.artifacts[f"held_out/{key}"], project.store.get(f"held_out/{key}")
+    seed_set, rows = SeedSet.open(project, key), new.folder.read_frame(tables.ROWS)
+    split, scores, since, common = seed_set.split, rows["score"].to_numpy(), None, None
+    newer = split.days >= served.as_of
+    if columns is not None and (newer & split.labels).any():
+        profiles = in_columns(seed_set.snapshot().take(newer), columns, len(pooled.space.features))
+        model, theirs = LinearModel.calibrated(served.seen_from(project), pooled, key), np.zeros(len(scores))
+        theirs[newer] = model.logits(pooled.space.encoder.encode(profiles))
+        since = Duel.of(split.pairs(newer), theirs, scores)
+    if old.meta["method"] == new.meta["method"]:
+        theirs = old.folder.read_frame(tables.ROWS).set_index("row")["score"].reindex(rows["row"]).to_numpy()
+        common = Duel.of(split.pairs(~np.isnan(theirs)), theirs, scores)
+    return since, common
+
+
+def judge_models(project: Project, found: dict[str, Artifact], served: Run) -> Verdict:
+    """Each changed campaign is judged alone, and all of them together."""
+    names = (name for name in found if name.startswith("held_out/") and name in served.artifacts)
+    keys = [name.partition("/")[2] for name in names if served.artifacts[name].id != found[name].id]
+    pooled, columns = Pooled(served.artifacts["pooled_fit"]), None
+    # Another release may encode profiles otherwise than the old weights expect.
+    if served.facts["versions"]["conv-assets"] == __version__:
+        known = pd.Index(pooled.artifact.folder.read_frame("features.parquet", ["feature"])["feature"])
+        columns = known.get_indexer(Profiles.open(project).features["feature"])
+    results, duels = list(project.engine.map(partial(_duels, project, served, pooled, columns), keys)), {}
+    for kind, rows in enumerate([f"rows since {day_date(served.as_of)}", "rows that both runs hold"]):
+        each = {
+            f"{key} on {rows}": duel for key, both in zip(keys, results, strict=True) if (duel := both[kind])
+        }
+        duels |= {f"all campaigns on {rows}": Duel.joined(list(each.values()))} if len(each) > 1 else {}
+        duels |= each
+    lost = clearly_lost(duels, project.settings.publishing.max_auc_drop)
+    shown = (
+        lost or {name: duel for name, duel in duels.items() if name.startswith("all campaigns on")} or duels
+    )
+    figures = some(
+        [
+            f"{name}: AUC {d.new:.3f} against {d.old:.3f} ({d.converters:,} converters)"
+            for name, d in shown.items()
+        ]
+    )
+    if lost:
+        return Verdict(
+            False, f"The new models are clearly worse than those of run {served.number}: {figures}."
+        )
+    return Verdict(
+        True, f"None is clearly worse: {figures}." if duels else "There are no rows to compare on."
+    )

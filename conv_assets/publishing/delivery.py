@@ -1,0 +1,137 @@
+"""Making the output folder show a run: all its files are written aside first, then shown in one step."""
+
+import ctypes
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from pathlib import Path
+
+from conv_assets.days import day_date
+from conv_assets.engine import Threads
+from conv_assets.errors import InputError
+from conv_assets.keys import fingerprint
+from conv_assets.publishing.history import Run
+from conv_assets.store import Artifact, Folder
+
+MANIFEST = "manifest.json"
+_POINTER, _VERSIONS = "current.json", "versions"
+_AT_FDCWD, _SWAP = -100, 2
+
+
+def checksums(artifact: Artifact) -> dict[str, str]:
+    source, found = artifact.folder / "output", {}
+    for name in source.files():
+        with source.open(name) as file:
+            found[name] = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+    return found
+
+
+def _listed(folder: Folder) -> dict:
+    """The folder's manifest; an empty one if it has none that can be read."""
+    with suppress(FileNotFoundError, ValueError):
+        return json.loads(folder.read_bytes(MANIFEST))
+    return {"files": {}}
+
+
+def _copy(run: Run, manifest: dict, target: Folder) -> None:
+    def copy(source: str, name: str) -> None:
+        with (run.artifacts[source].folder / "output").open(name) as file, target.open(name, "wb") as copied:
+            shutil.copyfileobj(file, copied, 1 << 22)
+
+    files = [(source, name) for source, names in run.checksums.items() for name in names]
+    list(Threads().map(copy, *zip(*files, strict=True)))
+    target.write_bytes(MANIFEST, json.dumps(manifest, indent=1).encode())
+
+
+def _exchange(one: Path, other: Path) -> bool:
+    """Swap two folders in one step. False where the system or the file system cannot."""
+    library = ctypes.CDLL(None) if os.name == "posix" else None
+    if hasattr(library, "renameat2"):
+        return library.renameat2(_AT_FDCWD, bytes(one), _AT_FDCWD, bytes(other), _SWAP) == 0  # type: ignore[union-attr]
+    return hasattr(library, "renamex_np") and library.renamex_np(bytes(one), bytes(other), _SWAP) == 0  # type: ignore[union-attr]
+
+
+def _carry_over(output: Path, draft: Path) -> None:
+    """Files that the user put in the output folder stay there."""
+    published = _listed(Folder.at(str(output)))["files"]
+    for path in output.rglob("*"):
+        name = path.relative_to(output)
+        if (
+            (path.is_symlink() or not path.is_dir())
+            and name.as_posix() not in published
+            and not (draft / name).exists()
+        ):
+            (draft / name).parent.mkdir(parents=True, exist_ok=True)
+            try:
+                os.link(path, draft / name, follow_symlinks=False)
+            except (OSError, NotImplementedError):
+                shutil.copy2(path, draft / name, follow_symlinks=False)
+
+
+def _beside(output: Path) -> tuple[Path, Path]:
+    return output.with_name(f".{output.name}.next"), output.with_name(f".{output.name}.last")
+
+
+def _recover(output: Path) -> None:
+    draft, last = _beside(output)
+    if last.exists() and not output.exists():
+        last.rename(output)
+    for leftover in (draft, last):
+        if leftover.exists():
+            shutil.rmtree(leftover)
+
+
+@contextmanager
+def _by_exchange(output: Path, run: Run, manifest: dict) -> Iterator[None]:
+    if os.path.ismount(output) or output.is_file():
+        raise InputError(
+            f"{output} is a file or a mount point, so it cannot be replaced in one step. "
+            "Set storage.output to a folder inside the mount."
+        )
+    draft, last = _beside(output)
+    try:
+        draft.mkdir(parents=True)
+        if output.exists():
+            shutil.copymode(output, draft)
+        _copy(run, manifest, Folder.at(str(draft)))
+        _carry_over(output, draft)
+        yield
+        if not _exchange(draft, output):
+            if output.exists():
+                output.rename(last)
+            draft.rename(output)
+    finally:
+        _recover(output)
+
+
+@contextmanager
+def _by_pointer(output: Folder, run: Run, manifest: dict) -> Iterator[None]:
+    """Object stores cannot rename a folder. `current.json` names a whole copy; the usual paths follow it."""
+    versions, version = output / _VERSIONS, fingerprint(manifest)
+    if _listed(versions / version) != manifest:
+        _copy(run, manifest, versions / version)
+    yield
+    output.write_bytes(_POINTER, json.dumps({"folder": f"{_VERSIONS}/{version}"}).encode())
+    older = [versions / name for name in versions.children() if name != version]
+    for name in {name for folder in older for name in _listed(folder)["files"]} - manifest["files"].keys():
+        (output / name).remove()
+    _copy(run, manifest, output)
+    for folder in older:
+        (folder / MANIFEST).remove()
+        folder.remove()
+
+
+def delivering(output: Folder, run: Run) -> AbstractContextManager[None]:
+    """Write the run's files aside, and show them once the block has passed. Mends what a kill left."""
+    files = {name: digest for each in run.checksums.values() for name, digest in each.items()}
+    manifest = {"as_of": str(day_date(run.as_of)), "files": dict(sorted(files.items()))}
+    if output.is_local:
+        _recover(path := Path(output.path).resolve())
+        output = Folder.at(str(path))
+    is_shown = _listed(output) == manifest and files.keys() <= set(output.files())
+    if is_shown and (output.is_local or len((output / _VERSIONS).children()) == 1):
+        return nullcontext()
+    return _by_exchange(path, run, manifest) if output.is_local else _by_pointer(output, run, manifest)

@@ -1,0 +1,32 @@
+"""What a published run was made from: its input files, settings and versions."""
+
+import json
+import platform
+import re
+from importlib.metadata import version
+from typing import Any
+
+from conv_assets import __version__, tables
+from conv_assets.project import Project
+
+_LIBRARIES = ("dagster", "duckdb", "numba", "numpy", "pandas", "pyarrow", "scikit-learn", "scipy")
+_LOGIN = re.compile(r"(?<=://)[^\s\"]*@")
+
+
+def _table(project: Project, name: str) -> dict[str, Any]:
+    table, prefix = project.store.get(name), f"{name}_files"
+    parts = (project.store.find(f"{prefix}/{child}") for child in (project.store.root / prefix).children())
+    files = sorted([part.meta[key] for key in ("file", "read", "digest")] for part in parts if part)
+    described = [dict(zip(("name", "rows", "digest"), file, strict=True)) for file in files]
+    return {"id": table.id, "rows": table.meta["rows"], "files": described}
+
+
+def provenance(project: Project) -> dict[str, Any]:
+    """Storage options and the logins inside URLs are left out."""
+    settings = project.settings.model_dump_json(exclude={"storage": {"options"}})
+    libraries = {name: version(name) for name in _LIBRARIES}
+    return {
+        "inputs": {name: _table(project, name) for name in tables.SCHEMAS},
+        "settings": json.loads(_LOGIN.sub("", settings)),
+        "versions": {"conv-assets": __version__, "python": platform.python_version(), **libraries},
+    }
