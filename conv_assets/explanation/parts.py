@@ -61,5 +61,6 @@ def split_model(project: Project, pooled: Pooled, campaign: Campaign) -> SplitMo
     elif np.abs(parts["own"]).max() <= 1e-6 * np.abs(weights).max():
         missing["own"] = "The campaign has no conversions of its own to learn from yet."
     if not parts["metadata"].any():
-        missing["metadata"] = "The campaign has no creative or landing page text." if words.empty else lacks
+        cause = "has no creative or landing page text" if words.empty else "has text, but it moves no weight"
+        missing["metadata"] = f"The campaign {cause}."
     return SplitModel(name, model, {k: v for k, v in parts.items() if k not in missing}, missing, words, view)
