@@ -1,7 +1,7 @@
 """Test log loss on real impressions from Criteo: ours against tuned Vowpal Wabbit and scikit-learn.
 
 FOLDER holds train.csv.gz and test.csv.gz: a click label, then integer-coded fields, without header or times.
-Every contender tunes on the last 30% of the training rows, refits on all, and is scored once on the test rows.
+Every contender tunes on the last 30% of the training rows, refits on all, and is scored on the test rows.
 Ours runs with default settings; the order of the rows stands in for time, as ten days.
 """
 

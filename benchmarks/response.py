@@ -2,10 +2,11 @@
 
 Every contender trains on all days but the last, and is scored on all impressions of the last.
 
-Ours starts from the ingested weeks, which the audiences need anyway; `ingest_seconds` is what making them from
-the raw files adds. It joins, samples, selects features, tunes and fits within its time. The peer starts from the
-raw files: DuckDB joins, sorts and writes its text (`prepare_seconds`), then it makes one pass. It is handed the
-planted conjunction and spared the unique id, and its learning rate is tuned on the test day, outside its time.
+Ours starts from the ingested weeks, which the audiences need anyway; `ingest_seconds` is what making them
+from the raw files adds. It joins, samples, selects features, tunes and fits within its time. The peer starts
+from the raw files: DuckDB joins, sorts and writes its text (`prepare_seconds`), then it makes one pass. It is
+handed the planted conjunction and spared the unique id, and its learning rate is tuned on the test day,
+outside its time.
 """
 
 import tempfile
@@ -117,7 +118,7 @@ def peer(data: Path, rate: float) -> dict[str, Any]:
 
 
 def main(impressions: int = 10_000_000) -> dict[str, Any]:
-    """`speedup` compares defaults. `gain_from_sampling` is our time without sampling over our time with it."""
+    """`gain_from_sampling` is our time without sampling over our time with it."""
     with tempfile.TemporaryDirectory() as scratch:
         # A tiny run first, so that compiling the kernels, which happens once an install, is not timed.
         for name, size in (("tiny", 20_000), ("full", impressions)):

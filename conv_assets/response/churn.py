@@ -17,7 +17,7 @@ _QUIET_DAYS = 7
 
 
 def survival(days: np.ndarray, ended: np.ndarray) -> np.ndarray:
-    """Kaplan and Meier's share of ids that live longer than 0, 1, 2... days. Live ids have lasted `days` so far."""
+    """Kaplan and Meier's share of ids that outlive 0, 1, 2... days. Live ids have lasted `days` so far."""
     at_risk = np.bincount(days)[::-1].cumsum()[::-1]
     return np.cumprod(1 - np.bincount(days, ended) / at_risk)
 
@@ -39,7 +39,7 @@ def _level(spans: pd.DataFrame, first: int, last: int) -> tuple[dict[str, float]
 
 
 def build_id_churn(project: Project) -> Artifact:
-    """`rows.parquet` has a row per kind of id, and `survival.parquet` the share of new ids alive at each age."""
+    """`rows.parquet` has a row per kind of id; `survival.parquet`, the share of new ids alive by age."""
     roster = read_roster(project)
 
     def write(folder: Folder) -> dict[str, Any]:

@@ -49,7 +49,7 @@ def hash_texts(texts: pa.Array | pa.ChunkedArray) -> np.ndarray:
 
 
 def feature_keys(fields: Mapping[str, np.ndarray], features: Sequence[Feature]) -> np.ndarray:
-    """(features, rows): 64 bits for each pair of a feature and its value. A weight's column is the low bits."""
+    """(features, rows): 64 bits for each feature and its value. The low bits are a weight's column."""
     keys = np.empty((len(features), len(next(iter(fields.values())))), np.uint64)
     keys[:] = (
         hash_texts(pa.array([" ".join(feature) for feature in features]))[:, None].astype(np.uint64) << 32

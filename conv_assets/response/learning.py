@@ -16,6 +16,7 @@ FEWEST_POSITIVES, FEWEST_DAYS = 10, 3
 _A_MONDAY = 4
 _LATER_DAYS, _LATER_SHARE = 14, 0.3
 _SEARCH_ROWS = 50_000
+_WEEKDAY_DAYS = 28
 
 
 def period_start(day: int, period: int = REFIT_DAYS) -> int:
@@ -61,9 +62,11 @@ class Fit:
 
 
 def usable_fields(rows: Sample) -> list[str]:
-    """The campaign, and every other field that some row fills."""
-    others = (name for name, values in rows.fields.items() if (values != MISSING).any())
-    return ["campaign_id", *sorted(set(others) - {"campaign_id"})]
+    """The campaign, and every other field that some row fills. In a short log, weekdays mimic drift."""
+    names = {name for name, values in rows.fields.items() if (values != MISSING).any()}
+    if rows.day[-1] - rows.day[0] + 1 < _WEEKDAY_DAYS:
+        names.discard("day of week")
+    return ["campaign_id", *sorted(names - {"campaign_id"})]
 
 
 def _thinned(rows: Sample) -> Sample:

@@ -1,4 +1,4 @@
-"""How good predicted rates are. Sampled negatives count by their weight, and waiting labels by their maturity."""
+"""How good predicted rates are. Sampled negatives count by weight, and waiting labels by maturity."""
 
 from dataclasses import replace
 

@@ -32,7 +32,7 @@ def ecpm(pricing: np.ndarray, bid: np.ndarray, p_click: np.ndarray, p_conversion
 
 
 class _Rate:
-    """One target's predictions. Draws follow the rows, so they do not depend on how a file is cut into batches."""
+    """One target's predictions. Draws follow the rows, however a file is cut into batches."""
 
     def __init__(self, trained: Trained, random: np.random.Generator, exploration: float) -> None:
         self.trained, self.random, self.exploration = trained, random, exploration
@@ -90,7 +90,7 @@ def predict(
 def predict_file(
     project: Project, source: Path, out: Path, thompson: bool = False, seed: int | None = None
 ) -> int:
-    """Write the rows of `source` with their predictions to `out`, whole or not at all. Returns their number."""
+    """Write the rows of `source` with predictions to `out`, whole or not at all. Returns their number."""
     suffix = out.suffix.lower()
     if suffix not in (".parquet", *_DELIMITERS):
         raise InputError(f"{out}: the name must end in .parquet, .csv or .tsv.")

@@ -1,0 +1,125 @@
+"""Which impression each click belongs to, and which click each conversion. Our own columns start with `_`."""
+
+import duckdb
+
+from conv_assets import tables
+from conv_assets.days import day_date
+from conv_assets.ingest.columns import plain_name
+from conv_assets.project import Project
+from conv_assets.response.sample import TIME_FIELDS
+
+_IDS = ("campaign_id", "creative_id", "advertiser_id", "user_id")
+_NOT_FIELDS = {"timestamp", "event", "impression_id", "conversion_id", "value"}
+_CONTACT = {"email", "email_address", "phone", "phone_number", "device_id"}
+_CLOCK_SKEW_SECONDS = 300
+_USERS_PER_ID = 5
+"""An impression id that more users clicked numbers a slot on the page, as OpenRTB's does, and is ignored."""
+
+_JOINS = """
+CREATE VIEW events AS
+SELECT *, epoch_us(timestamp) / 1e6 AS _t, (epoch_us(timestamp) // 86400000000)::INT AS _day,
+    CASE WHEN impression_id IS NULL THEN hash(hash(timestamp, {columns}))
+        ELSE hash(hash(campaign_id, creative_id, user_id, impression_id, _day)) END AS _key
+FROM (SELECT * REPLACE ({impression_id} AS impression_id) FROM recent) ANTI JOIN opt_outs USING (user_id);
+
+CREATE TABLE responses AS
+SELECT *, hash(hash(timestamp, {columns}), _key) AS _id
+FROM events WHERE event <> 'view';
+CREATE VIEW clicks AS FROM responses WHERE event = 'click';
+
+CREATE TABLE rates AS
+SELECT campaign_id, _day, count(*) AS _views,
+    least(1, greatest({rate}, {fewest} / count(*) OVER (PARTITION BY _day) / count(*)))::DOUBLE AS _rate
+FROM events WHERE event = 'view' GROUP BY campaign_id, _day;
+
+-- The sampled views and those that a click may belong to.
+CREATE TABLE near AS
+SELECT *, _key / 2 ** 64 < _rate AS _sampled FROM events JOIN rates USING (campaign_id, _day)
+WHERE event = 'view' AND (_sampled {or_by_user} OR hash(campaign_id, impression_id) IN (
+    SELECT hash(campaign_id, impression_id) FROM clicks WHERE impression_id NOT NULL));
+
+-- The share drawn, in place of the share aimed at, keeps the luck of the draw out of the predictions.
+CREATE TABLE drawn AS
+SELECT campaign_id, _day, (count(*) FILTER (_sampled) + 1) / (_views + 1 / _rate) AS _drawn
+FROM near GROUP BY campaign_id, _day, _views, _rate;
+
+-- A repeated beacon counts once.
+CREATE TABLE repeated AS SELECT _key FROM near GROUP BY 1 HAVING count(*) > 1;
+CREATE VIEW views AS
+FROM near ANTI JOIN repeated USING (_key) UNION ALL
+FROM near SEMI JOIN repeated USING (_key)
+QUALIFY row_number() OVER (PARTITION BY _key ORDER BY timestamp, {columns}) = 1;
+
+CREATE TABLE matches AS
+WITH named AS MATERIALIZED (
+    SELECT c._id, max((coalesce(c.user_id = v.user_id, false), coalesce(c.creative_id = v.creative_id, false),
+        -abs(c._t - v._t), v._key))[4] AS _view
+    FROM clicks c JOIN views v USING (campaign_id, impression_id) GROUP BY 1
+)
+FROM named UNION ALL
+SELECT c._id, max((v._t <= c._t, -abs(c._t - v._t), v._key))[3]
+FROM (FROM clicks ANTI JOIN named USING (_id)) c JOIN views v USING (campaign_id, user_id)
+WHERE c._t - v._t BETWEEN -{skew} AND {window} AND coalesce(c.creative_id = v.creative_id, true)
+    AND (c.impression_id IS NULL OR v.impression_id IS NULL)
+GROUP BY 1;
+
+CREATE TABLE visits AS
+SELECT _id, campaign_id, user_id, impression_id, _t, _post_click, coalesce(_view, _key) AS _visit, _view
+FROM clicks LEFT JOIN matches USING (_id) JOIN rules USING (campaign_id);
+
+CREATE TABLE outcomes AS
+WITH conversions AS (FROM responses WHERE event = 'conversion'), credited AS (
+    SELECT max((named, _t, _visit))[3] AS _visit FROM (
+        SELECT c._id, true AS named, v._t, _visit
+        FROM conversions c JOIN visits v USING (campaign_id, impression_id)
+        WHERE c._t - v._t BETWEEN -{skew} AND _post_click
+        UNION ALL
+        SELECT c._id, false, v._t, _visit FROM conversions c JOIN visits v USING (campaign_id, user_id)
+        WHERE c._t - v._t BETWEEN 0 AND _post_click
+    ) GROUP BY _id
+)
+SELECT _visit, _clicked_at, _first, coalesce(_conversions, 0) AS _conversions
+FROM (SELECT _visit, min(_t) AS _clicked_at, min((_t, _id))[2] AS _first FROM visits GROUP BY 1)
+LEFT JOIN (SELECT _visit, count(*) AS _conversions FROM credited GROUP BY 1) USING (_visit);
+"""
+_UNLESS_SLOT = "CASE WHEN impression_id NOT IN (FROM slots) THEN impression_id END"
+_BY_USER = """OR hash(campaign_id, user_id) IN (SELECT hash(campaign_id, user_id) FROM clicks WHERE {})"""
+
+
+def join(sql: duckdb.DuckDBPyConnection, project: Project, start: int, end: int) -> list[str]:
+    """Create the tables above for the days from `start` up to `end`, given each campaign's `rules`.
+
+    Returns the columns that may be features: the ids, the time, and the context that some view has.
+    """
+    settings, slices = project.settings.response, tables.event_slices(project, "ad_events")
+    current = [piece for piece in slices if piece.meta["last_day"] >= start and piece.meta["first_day"] < end]
+    tables.scan(sql, "ad_events", current or slices[:1])
+    tables.scan(sql, "opt_outs", [project.store.get("opt_outs")])
+    columns = sorted(set(sql.table("ad_events").columns) - _NOT_FIELDS)
+    period = f"timestamp >= '{day_date(start)}' AND timestamp < '{day_date(end)}'"
+    sql.execute(f"""
+        CREATE VIEW recent AS FROM ad_events WHERE {period};
+        CREATE TABLE slots AS SELECT DISTINCT impression_id AS slot FROM recent
+        WHERE event = 'click' AND impression_id NOT NULL
+        GROUP BY campaign_id, impression_id HAVING count(DISTINCT user_id) > {_USERS_PER_ID}
+    """)
+    slots = len(sql.table("slots")) > 0
+    unnamed = {
+        e for (e,) in sql.sql("SELECT DISTINCT event FROM recent WHERE impression_id IS NULL").fetchall()
+    }
+    by_user = _BY_USER.format("true" if slots or "view" in unnamed else "impression_id IS NULL")
+    sql.execute(
+        _JOINS.format(
+            columns=", ".join(f'"{name}"' for name in columns),
+            impression_id=_UNLESS_SLOT if slots else "impression_id",
+            rate=settings.negative_rate,
+            fewest=settings.min_daily_negatives,
+            or_by_user=by_user if slots or unnamed & {"view", "click"} else "",
+            skew=_CLOCK_SKEW_SECONDS,
+            window=settings.click_window_hours * 3600,
+        )
+    )
+    [filled] = sql.sql("SELECT " + ", ".join(f'count("{n}")' for n in columns) + " FROM near").fetchall()
+    ignored = (_CONTACT | set(map(plain_name, settings.ignore_fields))) - {"campaign_id"}
+    known = [name for name, count in zip(columns, filled, strict=True) if count or name in _IDS]
+    return [name for name in (*known, *TIME_FIELDS) if plain_name(name) not in ignored]

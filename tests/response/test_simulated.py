@@ -1,0 +1,62 @@
+"""Against the truth of a simulated network with drift and long delays."""
+
+import shutil
+
+import pandas as pd
+import pytest
+
+from conv_assets import response
+from conv_assets.examples import Network, Simulation, write_network
+from conv_assets.examples.network.ads import CONJUNCTION
+from tests.response.logs import run
+
+NETWORK = Network(
+    users=40_000, weeks=10, weekly_events=500, weekly_impressions=45_000, click_rate=0.08, delay_days=10
+)
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    write_network(NETWORK, data := tmp_path_factory.mktemp("network"))
+    return run(data)
+
+
+@pytest.fixture(scope="module")
+def views(project):
+    truth = (
+        Simulation(NETWORK).impressions().set_index("impression_id")[["p_click", "p_conversion", "clicked"]]
+    )
+    events = pd.read_parquet(project.data / "input/ad_events")
+    return events[events["event"] == "view"].join(truth.add_prefix("true_"), on="impression_id")
+
+
+def test_selection_finds_the_conjunction_and_rejects_the_unique_id(project):
+    model = project.store.get("click_model")
+    ranking = model.folder.read_frame("rows.parquet").set_index("feature")
+    assert ranking["gain"].idxmax() == " × ".join(sorted(CONJUNCTION))
+    assert ranking["gain"].idxmax() in model.meta["features"]
+    assert ranking.loc["request_id", "verdict"] == "never recurs"
+    assert not any("request_id" in feature for feature in model.meta["features"])
+
+
+def test_updates_beat_a_stale_model(project):
+    decay = project.store.get("response_evaluation").folder.read_frame("decay.parquet")
+    loss = decay.query("model == 'click'").pivot(index="day", columns="version", values="log_loss")
+    assert (loss["updated"] < loss["stale"])[-7:].all()
+    assert project.store.get("click_model").meta["drifting"][0] == "publisher"
+
+
+def test_conversion_rates_allow_for_delays_where_naive_labels_do_not(project, views):
+    clicks = response.predict(project, views[views["true_clicked"]])
+    truth, seen = clicks["true_p_conversion"].mean(), project.store.get("labelled_impressions").meta
+    print(clicks["p_conversion"].mean() / truth, seen["converted_clicks"] / seen["clicks"] / truth)
+    assert clicks["p_conversion"].mean() == pytest.approx(truth, rel=0.1)
+    assert seen["converted_clicks"] / seen["clicks"] < 0.87 * truth
+
+
+def test_clicks_are_calibrated_at_one_percent_of_negatives(project, views, tmp_path):
+    sampled = run(shutil.copytree(project.data, tmp_path / "data"), min_daily_negatives=0)
+    assert sampled.store.get("click_model").meta["negative_rate"] == pytest.approx(0.01, rel=0.1)
+    week = response.predict(sampled, views[views["timestamp"] >= "2025-03-10"])
+    print(week["p_click"].sum() / week["true_p_click"].sum())
+    assert week["p_click"].sum() == pytest.approx(week["true_p_click"].sum(), rel=0.05)
