@@ -42,7 +42,7 @@ TOPICS = {
         _ALONE,
     ),
     "global_local": (
-        "Global and global+local against local (Table 2)",
+        "Global models, and joint and offset global+local, against local (Table 2)",
         "At 30 converters, global and joint global+local lost to local on small campaigns (−10.5%, −8.5%) "
         "and won on medium (6.4%, 6.1%) and large ones (70%, 78.6%). It gives no figure for the offset fit.",
         _ALONE,

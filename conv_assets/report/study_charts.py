@@ -71,6 +71,17 @@ def _algorithms(frame: pd.DataFrame) -> Iterable[Markup]:
     yield _dots(rows, "model", "auc", "Local models, with all their converters")
     if frame["model"].nunique() > 1:
         yield _dots(rows, "model", "gain", f"Each against {main}")
+    each = frame.dropna(subset="campaign_id")
+    each = each.assign(place=each.groupby("model").cumcount() + 1)
+    if (count := each["place"].max()) > 1:
+        yield line_chart(
+            _series(each, "model", "place", "auc", NAMES.__getitem__),
+            title="Campaign by campaign",
+            x_title="Measured campaigns, largest first",
+            y_title="AUC",
+            x_ticks=range(1, count + 1, 1 + count // 13),
+            reference=0.5,
+        )
 
 
 def _constants(frame: pd.DataFrame) -> Iterable[Markup]:

@@ -16,8 +16,8 @@ NAMES = {
     "local": "Local",
     "merge": "Merge",
     "interaction": "Interaction",
-    "joint": "Global+local, joint",
-    "offset": "Global+local, offset",
+    "joint": "Joint",
+    "offset": "Offset",
 }
 _HEADLINE_SIZES = ("0", "100", "300", "all")
 

@@ -32,8 +32,8 @@ def size_groups(count: int) -> np.ndarray:
 
 
 def _spread(index: pd.Index, most: int) -> pd.Index:
-    """At most `most`, evenly spaced."""
-    return index if len(index) <= most else index[((np.arange(most) + 0.5) * len(index) / most).astype(int)]
+    """At most `most`, evenly spaced from the first to the last."""
+    return index[np.linspace(0, len(index) - 1, min(most, len(index))).round().astype(int)]
 
 
 def assign_roles(campaigns: pd.DataFrame) -> pd.DataFrame:

@@ -67,7 +67,12 @@ class _Scope:
     def row(self, model: str, x: int, against: str | None = None, lane: int | None = None) -> Row:
         ids = self.campaigns["campaign_id"]
         own = [self.tallies[Key(each, model, x, lane)] for each in ids]
-        row = {"group": self.group, "campaign_id": self.campaign_id, "campaigns": len(ids), "model": model}
+        row: Row = {
+            "group": self.group,
+            "campaign_id": self.campaign_id,
+            "campaigns": len(ids),
+            "model": model,
+        }
         row |= dict(zip(("auc", "auc_low", "auc_high"), estimate(own), strict=True))
         if against:
             gain = estimate(own, [self.tallies[Key(each, against, x)] for each in ids])

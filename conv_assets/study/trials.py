@@ -99,16 +99,15 @@ def pooled_trials(family: Family, draws: int, cohorts: list[Cohort], batch: list
         rows, splits = zip(*(cohort.training(fold, draw) for cohort in cohorts), strict=True)
         design, most = Design.of(rows), max(splits[c].labels.sum() for c in batch)
         for model, sizes in POOLED_SIZES.items():
-            theta, fitted = None, -1
+            start, fitted = None, -1
             for x in sizes:
                 capped = [split.capped(x) if c in batch else split for c, split in enumerate(splits)]
                 if fitted < most:
                     # A campaign without converters is absent: its non-converters would still sway the filter.
                     training = [split.training(fold) & (split.max_positives != 0) for split in capped]
                     objective = family.objective(model, design, scales[model], np.concatenate(training))
-                    start = theta if model == "merge" else None  # the filter moves the others' columns
                     theta, fitted = family.solve(objective, start, _TOLERANCE).theta, x
-                assert theta is not None
+                    start = theta if model == "merge" else None  # the filter moves the others' columns
                 for c in batch:
                     base = objective.global_part(theta).weights(family.metadata[c])
                     yield judged(c, model, x, draw, base + objective.own_weights(theta, c))

@@ -87,3 +87,12 @@ def test_draws_take_other_converters_and_respect_the_campaigns_own_cap():
     one, two = (first.training(FOLD, draw)[0] for draw in range(2))
     assert one.labels.sum() == two.labels.sum() == 20
     assert (one.sparse[one.labels] != two.sparse[two.labels]).nnz
+
+
+def test_a_lender_without_converters_to_learn_from_teaches_nothing():
+    other = COHORTS[1]
+    labels = other.split.labels & (other.split.folds == FOLD)
+    other = replace(other, rows=replace(other.rows, labels=labels), split=replace(other.split, labels=labels))
+    found = aucs(COHORTS[0], [other, other])
+    assert found["merge", 0] == found["interaction", 0] == pytest.approx(0.5)
+    assert found["merge", ALL] > 0.7
