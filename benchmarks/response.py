@@ -18,6 +18,7 @@ from typing import Any
 import duckdb
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from scipy.special import expit, logit
 from sklearn.metrics import log_loss
 from threadpoolctl import threadpool_limits
@@ -29,7 +30,8 @@ from conv_assets.examples import Network, write_network
 from conv_assets.examples.network.ads import CONJUNCTION, CONTEXT
 from conv_assets.ingest import ingest_table
 from conv_assets.project import Project
-from conv_assets.response.sample import hash_fields
+from conv_assets.response.learning import learn
+from conv_assets.response.sample import Sample, hash_fields
 from conv_assets.response.training import SHARED, Trained
 from conv_assets.roster import build_roster
 from conv_assets.settings import Settings
@@ -71,7 +73,17 @@ def ingest(data: Path) -> dict[str, Any]:
 
 
 def ours(data: Path, settings: ResponseSettings) -> dict[str, Any]:
+    """Kernels are compiled once an install and loaded once a process, so a small fit comes first, untimed."""
     threadpool_limits(1)
+    count = np.arange(900)
+    learn(
+        Sample.of(
+            hash_fields(pa.table({"campaign_id": count % 3, "a": count % 5}), ["campaign_id", "a"]),
+            count % 4 == 0,
+            count // 100,
+        ),
+        settings,
+    )
     project, cpu = Project.open(data, Settings(response=settings)), time.process_time()
     rows, joining = timed(response.build_labelled_impressions, project)
     model, training = timed(response.build_click_model, project)
@@ -120,11 +132,8 @@ def peer(data: Path, rate: float) -> dict[str, Any]:
 def main(impressions: int = 10_000_000) -> dict[str, Any]:
     """`gain_from_sampling` is our time without sampling over our time with it."""
     with tempfile.TemporaryDirectory() as scratch:
-        # A tiny run first, so that compiling the kernels, which happens once an install, is not timed.
-        for name, size in (("tiny", 20_000), ("full", impressions)):
-            data = Path(scratch, name)
-            alone(prepare, data, size)
-            reading, our = alone(ingest, data), alone(ours, data, ResponseSettings())
+        alone(prepare, data := Path(scratch), impressions)
+        reading, our = alone(ingest, data), alone(ours, data, ResponseSettings())
         rows = {
             "ours": our,
             "vowpal_wabbit": alone(peer, data, 1.0),

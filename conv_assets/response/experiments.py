@@ -11,7 +11,7 @@ from scipy import stats
 
 from conv_assets.progress import tracked
 from conv_assets.project import Project
-from conv_assets.response.hashing import feature_keys
+from conv_assets.response.hashing import Feature, feature_keys
 from conv_assets.response.metrics import METRICS, measure
 from conv_assets.response.model import Model
 from conv_assets.response.sample import Sample
@@ -32,7 +32,9 @@ def _recoded(rows: Sample, keys: np.ndarray) -> Sample:
 
 def _hashing(model: Model, train: Sample, test: Sample, random: np.random.Generator) -> Iterator[Result]:
     """A dictionary stores a key beside each weight. The values it leaves out share one weight per feature."""
-    variances = {(str(i),): variance for i, variance in enumerate(model.feature_variance)}
+    variances: dict[Feature, float] = {
+        (str(i),): variance for i, variance in enumerate(model.feature_variance)
+    }
     salt = random.integers(2**32, dtype=np.uint64)
     known, new = (feature_keys(rows.fields, model.features) ^ salt for rows in (train, test))
     values, inverse, counts = np.unique(known, return_inverse=True, return_counts=True)

@@ -8,23 +8,24 @@ from conv_assets.ingest.columns import plain_name
 from conv_assets.project import Project
 from conv_assets.response.sample import TIME_FIELDS
 
-_IDS = ("campaign_id", "creative_id", "advertiser_id", "user_id")
+_IDS = ("campaign_id", "creative_id", "advertiser_id")
 _NOT_FIELDS = {"timestamp", "event", "impression_id", "conversion_id", "value"}
-_CONTACT = {"email", "email_address", "phone", "phone_number", "device_id"}
+_PERSONAL = {"user_id", "email", "email_address", "phone", "phone_number", "device_id"}
 _CLOCK_SKEW_SECONDS = 300
 _USERS_PER_ID = 5
 """An impression id that more users clicked numbers a slot on the page, as OpenRTB's does, and is ignored."""
 
-_JOINS = """
-CREATE VIEW events AS
+_RESPONSES = """
+CREATE OR REPLACE VIEW events AS
 SELECT *, epoch_us(timestamp) / 1e6 AS _t, (epoch_us(timestamp) // 86400000000)::INT AS _day,
     CASE WHEN impression_id IS NULL THEN hash(hash(timestamp, {columns}))
         ELSE hash(hash(campaign_id, creative_id, user_id, impression_id, _day)) END AS _key
 FROM (SELECT * REPLACE ({impression_id} AS impression_id) FROM recent) ANTI JOIN opt_outs USING (user_id);
 
-CREATE TABLE responses AS
-SELECT *, hash(hash(timestamp, {columns}), _key) AS _id
-FROM events WHERE event <> 'view';
+CREATE OR REPLACE TABLE responses AS
+SELECT *, hash(hash(timestamp, conversion_id, {columns}), _key) AS _id FROM events WHERE event <> 'view';
+"""
+_JOINS = """
 CREATE VIEW clicks AS FROM responses WHERE event = 'click';
 
 CREATE TABLE rates AS
@@ -97,21 +98,23 @@ def join(sql: duckdb.DuckDBPyConnection, project: Project, start: int, end: int)
     tables.scan(sql, "opt_outs", [project.store.get("opt_outs")])
     columns = sorted(set(sql.table("ad_events").columns) - _NOT_FIELDS)
     period = f"timestamp >= '{day_date(start)}' AND timestamp < '{day_date(end)}'"
+    listed = ", ".join(f'"{name}"' for name in columns)
+    sql.execute(f"CREATE VIEW recent AS FROM ad_events WHERE {period}")
+    sql.execute(_RESPONSES.format(columns=listed, impression_id="impression_id"))
     sql.execute(f"""
-        CREATE VIEW recent AS FROM ad_events WHERE {period};
-        CREATE TABLE slots AS SELECT DISTINCT impression_id AS slot FROM recent
+        CREATE TABLE slots AS SELECT DISTINCT impression_id AS slot FROM responses
         WHERE event = 'click' AND impression_id NOT NULL
         GROUP BY campaign_id, impression_id HAVING count(DISTINCT user_id) > {_USERS_PER_ID}
     """)
-    slots = len(sql.table("slots")) > 0
+    if slots := len(sql.table("slots")):
+        sql.execute(_RESPONSES.format(columns=listed, impression_id=_UNLESS_SLOT))
     unnamed = {
         e for (e,) in sql.sql("SELECT DISTINCT event FROM recent WHERE impression_id IS NULL").fetchall()
     }
     by_user = _BY_USER.format("true" if slots or "view" in unnamed else "impression_id IS NULL")
     sql.execute(
         _JOINS.format(
-            columns=", ".join(f'"{name}"' for name in columns),
-            impression_id=_UNLESS_SLOT if slots else "impression_id",
+            columns=listed,
             rate=settings.negative_rate,
             fewest=settings.min_daily_negatives,
             or_by_user=by_user if slots or unnamed & {"view", "click"} else "",
@@ -120,6 +123,6 @@ def join(sql: duckdb.DuckDBPyConnection, project: Project, start: int, end: int)
         )
     )
     [filled] = sql.sql("SELECT " + ", ".join(f'count("{n}")' for n in columns) + " FROM near").fetchall()
-    ignored = (_CONTACT | set(map(plain_name, settings.ignore_fields))) - {"campaign_id"}
+    ignored = (_PERSONAL | set(map(plain_name, settings.ignore_fields))) - {"campaign_id"}
     known = [name for name, count in zip(columns, filled, strict=True) if count or name in _IDS]
     return [name for name in (*known, *TIME_FIELDS) if plain_name(name) not in ignored]

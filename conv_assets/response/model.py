@@ -20,7 +20,7 @@ _INTERCEPT = 2**32 - 1
 """Its column: after all others, so every search in a model's columns lands inside them."""
 _INTERCEPT_VARIANCE = 1.0
 _PER_WEIGHT = ("columns", "owner", "mean", "variance")
-_TOLERANCE = 1e-6
+_TOLERANCE = 3e-6
 
 
 def observed_logit(scores: Array, rows: Sample) -> tuple[Array, Array]:
@@ -60,9 +60,10 @@ class Model:
     def fit(rows: Sample, variances: Mapping[Feature, float], bits: int) -> "Model":
         """L2 logistic regression, which is the first update of a model that knows only the base rate."""
         base = np.log((rows.label.sum() + 0.5) / ((rows.weight * rows.maturity) @ ~rows.label + 0.5))
-        intercept = np.uint32(_INTERCEPT), np.int16(len(variances)), base, _INTERCEPT_VARIANCE
+        columns, owner = np.array([_INTERCEPT], np.uint32), np.array([len(variances)], np.int16)
+        intercept = columns, owner, np.array([base]), np.array([_INTERCEPT_VARIANCE])
         spread = np.array(list(variances.values()))
-        return Model(list(variances), spread, bits, *map(np.atleast_1d, intercept)).updated(rows)
+        return Model(list(variances), spread, bits, *intercept).updated(rows)
 
     def _look_up(self, fields: Mapping[str, Array]) -> tuple[Array, "Model"]:
         """The part of the model that these rows use, and their (features, rows) positions in it."""
@@ -73,7 +74,7 @@ class Model:
         last = np.maximum.accumulate(slots.max(axis=1, initial=-1))
         owner = np.searchsorted(last, np.arange(len(used))).astype(np.int16)
         at = np.searchsorted(self.columns, used)
-        fresh = {"owner": owner, "mean": 0.0, "variance": self._prior_variance(owner)}
+        fresh = {"owner": owner, "mean": np.zeros(1), "variance": self._prior_variance(owner)}
         known = {n: np.where(self.columns[at] == used, getattr(self, n)[at], new) for n, new in fresh.items()}
         return slots, Model(self.features, self.feature_variance, self.bits, used, **known)
 
