@@ -1,6 +1,7 @@
 """The input tables, their checks, and the roster of campaigns."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import date
 
 import dagster as dg
@@ -12,6 +13,7 @@ from conv_assets.defs import metadata
 from conv_assets.defs.building import asset
 from conv_assets.defs.partitions import register
 from conv_assets.defs.resources import OpenProject
+from conv_assets.engine import SERIAL
 from conv_assets.errors import InputError
 from conv_assets.roster import build_roster, read_roster
 
@@ -26,9 +28,12 @@ _DESCRIPTIONS = {
 
 
 def _input_table(name: str) -> dg.AssetsDefinition:
-    @asset(name=name, group_name="input", description=_DESCRIPTIONS[name], kinds={"duckdb"})
+    urgent = name == "opt_outs"  # read first and in this process, so that nothing can hold it up
+    tags = {"dagster/priority": str(int(urgent))}
+
+    @asset(name=name, group_name="input", description=_DESCRIPTIONS[name], kinds={"duckdb"}, op_tags=tags)
     def input_table(project: OpenProject) -> dg.MaterializeResult:
-        artifact = ingest.ingest_table(project, name)
+        artifact = ingest.ingest_table(replace(project, engine=SERIAL) if urgent else project, name)
         rows = tables.event_slices(project, name)[-1] if "slices" in artifact.meta else artifact
         file = next(file for file in rows.folder.files() if file.startswith("rows"))
         shown = metadata.table(rows, file, preview=name != "users")

@@ -5,6 +5,7 @@ import re
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import date
 from typing import Any
 
@@ -16,6 +17,7 @@ from conv_assets.defs.instance import use_data_folder
 from conv_assets.defs.jobs import roster_config
 from conv_assets.defs.partitions import adjacent_runs, range_tags, register
 from conv_assets.defs.resources import input_fault
+from conv_assets.engine import SERIAL
 from conv_assets.errors import InputError
 from conv_assets.keys import campaign_key
 from conv_assets.project import Project
@@ -70,7 +72,7 @@ def _campaign_ids(project: Project) -> list[str]:
     except InputError:
         if publishing.History.read(project).in_service:
             with publishing.exclusive(project):
-                ingest.ingest_table(project, "opt_outs")
+                ingest.ingest_table(replace(project, engine=SERIAL), "opt_outs")
                 publishing.withdraw_opt_outs(project)
         raise
 

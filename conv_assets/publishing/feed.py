@@ -1,16 +1,19 @@
 """What a run's input looked like, and the guards against a feed that is stale or has shrunk."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from math import sqrt
 from typing import Any
 
 from conv_assets import tables
 from conv_assets.days import day_date
 from conv_assets.examples import example_label
+from conv_assets.features.snapshot import SUMMARY
 from conv_assets.project import Project
 from conv_assets.publishing.history import Run
 from conv_assets.roster import read_roster
+from conv_assets.seeds.seed_set import SeedSet
 
 _LOGS = ("activity", "ad_events")
 _DAYS, _WEEK = 28, 7
@@ -20,7 +23,7 @@ _LONG_LIST = 1000
 
 Feed = Mapping[str, Any]
 """`daily`: rows on each of the days before the as-of day, by log; `newest`: each log's last day before it;
-`rows` of the lists of users; the ad events' `slices`; and the `example`'s label."""
+`rows` of the lists of users; the sums of `_matched`; the ad events' `slices`; and the `example`'s label."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,15 @@ class Verdict:
     message: str
 
 
-def describe_feed(project: Project, as_of: int) -> Feed:
+def _matched(project: Project, key: str) -> tuple[int, int]:
+    """Of the users in a seed set's newest week: how many have activity, and how many there are."""
+    seed_set = SeedSet.open(project, key)
+    days, summary = seed_set.split.days, seed_set.artifact.folder.read_arrays("profiles.npz", ["summary"])
+    events = summary["summary"][days > days.max(initial=0) - _WEEK, SUMMARY.index("events")]
+    return int((events > 0).sum()), len(events)
+
+
+def describe_feed(project: Project, as_of: int, keys: Iterable[str] = ()) -> Feed:
     daily, newest = {}, {}
     for name in _LOGS:
         slices = [each for each in tables.event_slices(project, name) if each.meta["first_day"] < as_of]
@@ -46,7 +57,9 @@ def describe_feed(project: Project, as_of: int) -> Feed:
         for column, series in enumerate([name, "conversions"] if name == "ad_events" else [name], 1):
             counts = {row[0]: row[column] for row in days}
             daily[series] = [counts.get(day, 0) for day in range(as_of - _DAYS, as_of)]
+    matches = list(project.engine.map(partial(_matched, project), keys))
     return {
+        "matched": [sum(each[column] for each in matches) for column in (0, 1)],
         "daily": daily,
         "newest": newest,
         "rows": {name: project.store.get(name).meta["rows"] for name in ("opt_outs", "users")},
@@ -98,6 +111,12 @@ def judge_volume(project: Project, feed: Feed, as_of: int, served: Run) -> Verdi
             faults.append(f"{name} has {rows:,} rows in the {common} days before {end}, where it had {had:,}")
         elif ahead > 0 and is_short(week, usual):
             faults.append(f"{name} has {week:,} rows in the last week, against {usual:,} in a usual one")
+    (matched, exposed), usual_share = feed["matched"], before["matched"][0] / max(before["matched"][1], 1)
+    if is_short(matched, usual_share * exposed):
+        faults.append(
+            f"only {matched / exposed:.0%} of the newest users in ad_events have activity, against "
+            f"{usual_share:.0%} before, as if the user ids had changed"
+        )
     by_contact = any(audience.meta["uploads"].keys() - {"xandr"} for audience in served.audiences)
     for name in ("opt_outs", "users") if by_contact else ("opt_outs",):
         rows, had = feed["rows"][name], before["rows"][name]

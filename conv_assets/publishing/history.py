@@ -117,7 +117,7 @@ class History:
         return History((*earlier, replace(run, rolled_back=False), *later), run.number)
 
     def pruned(self, keep: int, as_of: int) -> "History":
-        """The last runs, the one in service, and the week before it, which its audiences are compared with."""
+        """The last runs, the one in service, and the week before it, to compare its audiences with."""
         kept = {self.serving, *(run.number for run in (*self.runs[-keep:], self.before(as_of)) if run)}
         return replace(self, runs=tuple(run for run in self.runs if run.number in kept))
 

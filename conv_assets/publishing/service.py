@@ -1,13 +1,13 @@
 """Publishing, withdrawing opt-outs and rolling back. The caller holds the lock."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
 from functools import partial
 from typing import Any
 
 from conv_assets.days import day_number
-from conv_assets.engine import Threads
+from conv_assets.engine import SERIAL, Threads
 from conv_assets.errors import InputError
 from conv_assets.ingest import ingest_table
 from conv_assets.project import Project
@@ -58,7 +58,7 @@ class Candidate:
             require_only(backfill, found, served.ids if served else {})
         campaigns = [campaign for campaign in roster.active if f"audience/{campaign.key}" in found]
         found |= {each.name: each for each in project.engine.map(partial(build_held_out, project), campaigns)}
-        now = feed.describe_feed(project, roster.as_of)
+        now = feed.describe_feed(project, roster.as_of, [campaign.key for campaign in campaigns])
         verdicts = [Verdict(True, "Nothing is in service to compare with.")] * len(GUARDS)
         if served:
             verdicts = [
@@ -128,8 +128,7 @@ def withdraw_opt_outs(project: Project) -> dict[str, Any]:
         return {}
     run = screened(project, served)
     _serve(project, history, run)
-    if run is not served:
-        sweep(project)
+    sweep(project)
     return {"run": run.number, "withdrawn": sum(audience.meta["withdrawn"] for audience in run.audiences)}
 
 
@@ -145,7 +144,7 @@ def roll_back(project: Project, number: int | None = None) -> Run:
     if not wanted:
         sought = f"before run {served.number}" if number is None else f"numbered {number}"
         raise InputError(f"No run {sought} is kept. `conv-assets rollback --list` shows those that are.")
-    ingest_table(project, "opt_outs")
+    ingest_table(replace(project, engine=SERIAL), "opt_outs")
     run = screened(project, wanted[-1], leaving=served)
     _serve(project, history, run)
     sweep(project)

@@ -1,0 +1,59 @@
+"""Two weeks of the tiny network, trained once. Session folders are for reading; the others are copies."""
+
+import shutil
+
+import pytest
+
+from conv_assets.examples import write_example
+from conv_assets.project import Project
+from conv_assets.publishing import publish
+from tests.operations.helpers import SETTINGS, build_all, copy_of
+
+
+@pytest.fixture(autouse=True)
+def own_dagster_home(monkeypatch):
+    """A run sets these for its children."""
+    for name in ("DAGSTER_HOME", "CONV_ASSETS_DATA"):
+        monkeypatch.setenv(name, "")
+
+
+@pytest.fixture(scope="session")
+def first_week(tmp_path_factory):
+    """Seven weeks are published as run 1. The eighth week's files have arrived since."""
+    data, late = tmp_path_factory.mktemp("first_week"), tmp_path_factory.mktemp("late")
+    write_example("simulated", data, size="tiny")
+    (data / "settings.toml").write_text(SETTINGS)
+    newest = {log: max((data / "input" / log).iterdir()) for log in ("activity", "ad_events")}
+    for log, path in newest.items():
+        path.rename(late / log)
+    build_all(project := Project.open(data))
+    publish(project)
+    for log, path in newest.items():
+        (late / log).rename(path)
+    return data
+
+
+@pytest.fixture(scope="session")
+def unpublished_week(first_week, tmp_path_factory):
+    """The eighth week is built, and run 1 is still in service."""
+    build_all(project := copy_of(first_week, tmp_path_factory.mktemp("unpublished") / "data"))
+    return project.data
+
+
+@pytest.fixture(scope="session")
+def second_week(unpublished_week, tmp_path_factory):
+    """The eighth week is in service as run 2."""
+    publish(project := copy_of(unpublished_week, tmp_path_factory.mktemp("second_week") / "data"))
+    return project.data
+
+
+@pytest.fixture
+def ready(unpublished_week, tmp_path):
+    yield copy_of(unpublished_week, tmp_path / "data")
+    shutil.rmtree(tmp_path)
+
+
+@pytest.fixture
+def published(second_week, tmp_path):
+    yield copy_of(second_week, tmp_path / "data")
+    shutil.rmtree(tmp_path)

@@ -1,0 +1,71 @@
+"""Running the pipeline, and reading the output folder as an outside script would."""
+
+import hashlib
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+
+from conv_assets import response
+from conv_assets.audiences import build_audiences
+from conv_assets.examples import example_label
+from conv_assets.ingest import ingest_table
+from conv_assets.project import Project
+from conv_assets.publishing import previous_audience
+from conv_assets.report import build_report
+from conv_assets.roster import read_roster
+from tests.pipeline import train
+
+SETTINGS = '[audience]\ndestinations = ["google", "xandr"]\n'
+KEY = "camping-01"
+
+
+def build_all(project, as_of=None):
+    """Everything short of publishing, without Dagster."""
+    train(project, as_of)
+    response.build_labelled_impressions(project)
+    response.build_id_churn(project)
+    response.build_click_model(project)
+    response.build_conversion_model(project)
+    response.build_response_evaluation(project)
+    build_results(project)
+
+
+def build_results(project, keys=None):
+    campaigns = [each for each in read_roster(project).active if keys is None or each.key in keys]
+    build_audiences(project, campaigns, previous_audience)
+    build_report(project, example_label(project.data))
+
+
+def copy_of(folder, target):
+    return Project.open(shutil.copytree(folder, target))
+
+
+def with_settings(project, lines):
+    """`lines` continue the `[audience]` table."""
+    (project.data / "settings.toml").write_text(SETTINGS + lines)
+    return Project.open(project.data)
+
+
+def digests(folder: Path):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {p.relative_to(folder).as_posix(): hashlib.sha256(p.read_bytes()).hexdigest() for p in files}
+
+
+def shown(data):
+    """The published files' digests, which must be exactly those of the manifest."""
+    files = digests(data / "output")
+    del files["manifest.json"]
+    assert files == json.loads((data / "output/manifest.json").read_text())["files"]
+    return files
+
+
+def members(data, key=KEY):
+    return pd.read_csv(data / f"output/audiences/{key}/audience.csv", dtype=str)["user_id"].tolist()
+
+
+def opt_out(project, user_ids):
+    path = project.data / "input/opt_outs.parquet"
+    pd.DataFrame({"user_id": [*pd.read_parquet(path)["user_id"], *user_ids]}).to_parquet(path)
+    ingest_table(project, "opt_outs")

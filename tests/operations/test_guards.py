@@ -1,0 +1,156 @@
+from dataclasses import replace
+from datetime import date
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from conv_assets import tables
+from conv_assets.days import day_number
+from conv_assets.features.profiles import Profiles
+from conv_assets.ingest import ingest_table
+from conv_assets.models.ranking import Pairs
+from conv_assets.project import Project
+from conv_assets.publishing import Blocked, Candidate, History, feed, publish
+from conv_assets.publishing.comparison import Duel, clearly_lost, in_columns
+from conv_assets.seeds.seed_set import SeedSet
+from conv_assets.training.pooled_fit import Pooled
+from conv_assets.training.scoring import LinearModel
+from tests.operations.helpers import KEY, members, opt_out, shown
+from tests.pipeline import prepare
+
+MONDAY = day_number(date(2025, 3, 3))
+
+
+def feed_verdicts(project, as_of=MONDAY, keys=()):
+    for name in ("activity", "ad_events", "opt_outs", "users"):
+        ingest_table(project, name)
+    now, served = feed.describe_feed(project, as_of, keys), History.read(project).in_service
+    return feed.judge_age(project, now, as_of, served, None), feed.judge_volume(project, now, as_of, served)
+
+
+def edit(project, log, weeks, change):
+    for path in sorted((project.data / "input" / log).iterdir())[weeks]:
+        change(pd.read_parquet(path)).to_parquet(path)
+
+
+def test_an_ordinary_week_passes_on_real_comparisons(ready):
+    verdicts = Candidate.review(ready, scheduled_for=date(2025, 3, 3)).verdicts
+    assert all(verdict.passed for verdict in verdicts.values())
+    assert "rows since 2025-02-24" in verdicts["models_hold_up"].message
+    assert "rows that both runs hold" in verdicts["models_hold_up"].message
+
+
+def test_a_stale_feed_blocks_a_scheduled_run_but_not_opt_outs(ready, first_week, second_week):
+    before = members(ready.data)
+    opt_out(ready, before[:1])
+    with pytest.raises(Blocked, match="ad_events ends on 2025-03-02, 7 days short of 2025-03-10"):
+        publish(ready, scheduled_for=date(2025, 3, 10))
+    assert members(ready.data) == before[1:]
+    assert shown(ready.data)["report.html"] == shown(first_week)["report.html"]
+    publish(ready, scheduled_for=date(2025, 3, 10), force=True)
+    assert members(ready.data) == [user for user in members(second_week) if user != before[0]]
+    assert History.read(ready).in_service.facts["overridden"] == ["feed_is_fresh"]
+
+
+def test_one_log_falling_behind_is_stale_unless_it_always_was(ready):
+    max((ready.data / "input/activity").iterdir()).unlink()
+    age, _ = feed_verdicts(ready)
+    assert not age.passed
+    assert "activity ends on 2025-02-23" in age.message
+    assert "ad_events" not in age.message
+    now, served = feed.describe_feed(ready, MONDAY), History.read(ready).in_service
+    assert feed.judge_age(
+        ready, now, MONDAY, replace(served, facts={"as_of": MONDAY, "feed": now}), None
+    ).passed
+
+
+@pytest.mark.parametrize("days", [1, 7, 20])
+def test_an_earlier_as_of_day_passes(published, days):
+    assert all(verdict.passed for verdict in feed_verdicts(published, MONDAY - days))
+
+
+@pytest.mark.parametrize(
+    ("log", "weeks", "change", "finding"),
+    [
+        ("activity", slice(-1, None), lambda rows: rows[::5], r"activity has [\d,]+ rows in the last week"),
+        ("activity", slice(-1), lambda rows: rows[::5], r"activity has .* in the 21 days before 2025-02-24"),
+        ("ad_events", slice(-1, None), lambda rows: rows[rows["event"] != "conversion"], "conversions has 0"),
+    ],
+)
+def test_a_shrunken_log_is_named(ready, log, weeks, change, finding):
+    edit(ready, log, weeks, change)
+    _, volume = feed_verdicts(ready)
+    assert not volume.passed
+    assert pd.Series([volume.message]).str.contains(finding).all()
+
+
+def test_user_ids_that_no_longer_match_are_named(ready):
+    edit(ready, "ad_events", slice(-1, None), lambda rows: rows.assign(user_id=rows["user_id"] + "x"))
+    keys = [campaign.key for campaign in prepare(ready)]
+    assert "as if the user ids had changed" in feed_verdicts(ready, keys=keys)[1].message
+
+
+def test_a_vanished_opt_out_list_is_named(ready):
+    (ready.data / "input/opt_outs.parquet").unlink()
+    assert "opt_outs has 0 rows" in feed_verdicts(ready)[1].message
+
+
+@pytest.mark.parametrize(
+    ("newer", "rows"), [(True, "rows since 2025-02-24"), (False, "rows that both runs hold")]
+)
+def test_a_model_that_ranks_converters_last_is_refused(ready, first_week, newer, rows):
+    for name, artifact in Candidate.review(ready).artifacts.items():
+        if name.startswith("held_out/"):
+            scores = artifact.folder.read_frame(tables.ROWS)
+            examples = SeedSet.open(ready, name.removeprefix("held_out/")).examples()
+            scores.loc[examples["label"] & ((examples["day"] >= MONDAY - 7) == newer), "score"] -= 10
+            artifact.folder.write_table(tables.ROWS, scores)
+    with pytest.raises(Blocked, match=f"clearly worse than those of run 1: all campaigns on {rows}"):
+        publish(ready)
+    assert shown(ready.data) == shown(first_week)
+
+
+def test_the_old_model_scores_new_rows_as_it_would_have_itself(ready, first_week):
+    old, seed_set = Project.open(first_week), SeedSet.open(ready, KEY)
+    pooled, examples = Pooled.open(old), seed_set.examples()
+    rows = (examples["day"] == MONDAY - 7).to_numpy()
+    columns = pd.Index(pooled.space.features["feature"]).get_indexer(Profiles.open(ready).features["feature"])
+    mapped = in_columns(seed_set.snapshot().take(rows), columns, len(pooled.space.features))
+    own = Profiles.open(old).at(examples["user_id"][rows].to_numpy(), MONDAY - 7)
+    model = LinearModel.calibrated(old, pooled, KEY)
+    assert rows.sum() > 10
+    assert (
+        np.corrcoef([model.logits(pooled.space.encoder.encode(each)) for each in (mapped, own)])[0, 1] > 0.99
+    )
+
+
+def test_features_are_matched_to_the_old_columns(published):
+    snapshot = SeedSet.open(published, KEY).snapshot().take(slice(50))
+    width = snapshot.counts.shape[1]
+    columns = np.random.default_rng(0).permutation(width) - 100
+    moved = in_columns(snapshot, np.maximum(columns, -1), width - 100)
+    source = np.argsort(columns)[100:]
+    assert np.array_equal(moved.counts.toarray(), snapshot.counts.toarray()[:, source])
+    for each in (snapshot, moved):
+        each.counts.data = each.ages
+    assert np.array_equal(moved.counts.toarray(), snapshot.counts.toarray()[:, source])
+
+
+def duel(random, converters, old, new):
+    """Two noisy views of the users, in which converters stand out by `old` and `new` deviations."""
+    labels = np.arange(converters + 300) < converters
+    scores = [strength * labels + random.normal(size=len(labels)) for strength in (old, new)]
+    return Duel.of(Pairs(labels, np.zeros(len(labels))), *scores), [roc_auc_score(labels, s) for s in scores]
+
+
+def test_chance_does_not_block_a_thousand_campaigns_and_one_real_loss_does():
+    random = np.random.default_rng(0)
+    duels = {str(k): duel(random, random.integers(10, 80), 1, 1)[0] for k in range(1000)}
+    assert sum(each.old - each.new > 0.05 for each in duels.values()) > 100
+    errors = [(each.old - each.new) / each.variance**0.5 for each in duels.values()]
+    assert np.std(errors) == pytest.approx(1, abs=0.1)
+    duels["broken"], aucs = duel(random, 150, 1, 0)
+    assert [duels["broken"].old, duels["broken"].new] == pytest.approx(aucs)
+    assert list(clearly_lost(duels, 0.02)) == ["broken"]

@@ -1,0 +1,61 @@
+import json
+
+import pytest
+
+from conv_assets.errors import InputError
+from conv_assets.store import Folder, Store
+
+
+@pytest.fixture(params=["file", "memory"])
+def store(request, tmp_path):
+    return Store(Folder.at(f"{request.param}://{tmp_path}/store"))
+
+
+def build(store, text, name="thing/one", **options):
+    def write(folder):
+        folder.write_bytes("file", text.encode())
+        return {"length": len(text)}
+
+    return store.build(name, write, **{"params": text} | options)
+
+
+def test_an_artifact_is_rebuilt_only_when_its_inputs_or_parameters_change(store):
+    source = build(store, "a", "source")
+    first = build(store, "one", inputs=[source])
+    assert build(store, "ignored", inputs=[source], params="one") == first == store.get("thing/one")
+    second = build(store, "two", inputs=[build(store, "b", "source")], params="one")
+    assert second.folder.read_bytes("file") == b"two"
+    assert not first.folder.exists("file")
+
+
+def test_a_failed_build_leaves_the_artifact_and_nothing_else(store):
+    def fail(folder):
+        folder.write_bytes("part", b"x")
+        raise OSError
+
+    first, files = build(store, "one"), store.root.files()
+    for name in ("thing/one", "thing/new"):
+        with pytest.raises(OSError):
+            store.build(name, fail)
+    assert store.get("thing/one") == first
+    assert store.root.files() == files
+
+
+def test_a_held_version_outlives_its_artifact_until_it_is_let_go(store):
+    store.hold(first := build(store, "one"))
+    build(store, "two")
+    store.keep_only("thing", [])
+    assert store.find("thing/one") is None
+    store.hold_only("thing/one", [first.folder.name])
+    assert first.folder.read_bytes("file") == b"one"
+    store.hold_only("thing/one", [])
+    assert store.root.files() == []
+
+
+def test_a_newer_format_is_refused_and_left_alone(store):
+    folder = build(store, "one").folder
+    pointer = json.dumps({"format_version": 99, "written_by": "9.0"})
+    store.root.write_bytes("thing/one/current.json", pointer.encode())
+    with pytest.raises(InputError, match=r"format version 99, written by conv-assets 9\.0.*upgrade"):
+        build(store, "two")
+    assert folder.exists("file")
