@@ -11,7 +11,7 @@ Array = np.ndarray
 _STEPS = np.array([0, 0.01, 0.02, 0.04, 0.08, 0.16, 0.32]) ** 2
 _LEAST_GAIN = 0.5
 """In nats, over weights that stand still."""
-_LEAST_INTERCEPT_STEP = 0.03**2
+_LEAST_INTERCEPT_STEP = 0.02**2
 
 
 def _step_variance(codes: Array, days: list[slice], slope: Array, curvature: Array, prior: float) -> float:

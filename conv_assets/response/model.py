@@ -74,7 +74,11 @@ class Model:
         last = np.maximum.accumulate(slots.max(axis=1, initial=-1))
         owner = np.searchsorted(last, np.arange(len(used))).astype(np.int16)
         at = np.searchsorted(self.columns, used)
-        fresh = {"owner": owner, "mean": np.zeros(1), "variance": self._prior_variance(owner)}
+        fresh: dict[str, Array] = {
+            "owner": owner,
+            "mean": np.zeros(1),
+            "variance": self._prior_variance(owner),
+        }
         known = {n: np.where(self.columns[at] == used, getattr(self, n)[at], new) for n, new in fresh.items()}
         return slots, Model(self.features, self.feature_variance, self.bits, used, **known)
 

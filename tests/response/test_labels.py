@@ -38,7 +38,7 @@ def test_clicks_find_their_impressions_and_conversions_their_clicks(tmp_path):
     rows, sites = read_views(labelled), sorted(set(events["site"].dropna()) - {"opted out"})
     expected = zip(hash_texts(pa.array(sites)), [site.endswith("clicked") for site in sites], strict=True)
     assert sorted(zip(rows.fields["site"], rows.label, strict=True)) == sorted(expected)
-    assert not {"click_x", "email", "value", "conversion_id", "impression_id"} & set(rows.fields)
+    assert not {"click_x", "user_id", "email", "value", "conversion_id", "impression_id"} & set(rows.fields)
     counts = labelled.folder.read_frame("rows.parquet").drop(columns="impressions")
     assert counts.to_numpy().tolist() == [["a", 1, 0, 1, 2], ["b", 1, 0, 0, 0], ["c", 1, 1, 1, 1]]
 
@@ -49,7 +49,9 @@ def test_an_impression_id_that_only_numbers_the_slot_is_ignored(tmp_path):
         read_views(label(write(tmp_path / name, {"log": log})).store.get("labelled_impressions"))
         for name, log in {"unique": events, "slot": events.assign(impression_id="1")}.items()
     ]
-    unique, slot = (sorted(zip(each.day, each.fields["user_id"], each.label, strict=True)) for each in rows)
+    unique, slot = (
+        sorted(zip(each.day, each.fields["hour of day"], each.label, strict=True)) for each in rows
+    )
     assert unique == slot and len(slot) == 1500
 
 

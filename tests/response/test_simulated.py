@@ -1,14 +1,12 @@
 """Against the truth of a simulated network with drift and long delays."""
 
-import shutil
-
 import pandas as pd
 import pytest
 
 from conv_assets import response
 from conv_assets.examples import Network, Simulation, write_network
 from conv_assets.examples.network.ads import CONJUNCTION
-from tests.response.logs import run
+from tests.response.logs import label, run
 
 NETWORK = Network(
     users=40_000, weeks=10, weekly_events=500, weekly_impressions=45_000, click_rate=0.08, delay_days=10
@@ -21,12 +19,11 @@ def project(tmp_path_factory):
     return run(data)
 
 
-@pytest.fixture(scope="module")
-def views(project):
+def with_truth(network, data):
     truth = (
-        Simulation(NETWORK).impressions().set_index("impression_id")[["p_click", "p_conversion", "clicked"]]
+        Simulation(network).impressions().set_index("impression_id")[["p_click", "p_conversion", "clicked"]]
     )
-    events = pd.read_parquet(project.data / "input/ad_events")
+    events = pd.read_parquet(data / "input/ad_events")
     return events[events["event"] == "view"].join(truth.add_prefix("true_"), on="impression_id")
 
 
@@ -46,17 +43,19 @@ def test_updates_beat_a_stale_model(project):
     assert project.store.get("click_model").meta["drifting"][0] == "publisher"
 
 
-def test_conversion_rates_allow_for_delays_where_naive_labels_do_not(project, views):
-    clicks = response.predict(project, views[views["true_clicked"]])
+def test_conversion_rates_allow_for_delays_where_naive_labels_do_not(project):
+    clicks = response.predict(project, with_truth(NETWORK, project.data).query("true_clicked"))
     truth, seen = clicks["true_p_conversion"].mean(), project.store.get("labelled_impressions").meta
-    print(clicks["p_conversion"].mean() / truth, seen["converted_clicks"] / seen["clicks"] / truth)
     assert clicks["p_conversion"].mean() == pytest.approx(truth, rel=0.1)
     assert seen["converted_clicks"] / seen["clicks"] < 0.87 * truth
 
 
-def test_clicks_are_calibrated_at_one_percent_of_negatives(project, views, tmp_path):
-    sampled = run(shutil.copytree(project.data, tmp_path / "data"), min_daily_negatives=0)
-    assert sampled.store.get("click_model").meta["negative_rate"] == pytest.approx(0.01, rel=0.1)
-    week = response.predict(sampled, views[views["timestamp"] >= "2025-03-10"])
-    print(week["p_click"].sum() / week["true_p_click"].sum())
-    assert week["p_click"].sum() == pytest.approx(week["true_p_click"].sum(), rel=0.05)
+def test_clicks_are_calibrated_at_one_percent_of_negatives(tmp_path):
+    """Without drift, and with enough negatives left for the draw to move the total by about 2%."""
+    network = Network(users=30_000, weeks=5, weekly_events=500, weekly_impressions=400_000, drift=0)
+    write_network(network, tmp_path)
+    project = label(tmp_path, min_daily_negatives=0)
+    assert response.build_click_model(project).meta["negative_rate"] == pytest.approx(0.01, rel=0.1)
+    response.build_conversion_model(project)
+    views = response.predict(project, with_truth(network, tmp_path))
+    assert views["p_click"].sum() == pytest.approx(views["true_p_click"].sum(), rel=0.05)
