@@ -4,7 +4,7 @@ import pytest
 
 from conv_assets.examples import write_example
 from conv_assets.project import Project
-from tests.pipeline import train
+from conv_assets.stages import train
 
 
 @pytest.fixture(scope="session")

@@ -36,7 +36,7 @@ def _input_table(name: str) -> dg.AssetsDefinition:
         artifact = ingest.ingest_table(replace(project, engine=SERIAL) if urgent else project, name)
         rows = tables.event_slices(project, name)[-1] if "slices" in artifact.meta else artifact
         file = next(file for file in rows.folder.files() if file.startswith("rows"))
-        shown = metadata.table(rows, file, preview=name != "users")
+        shown = metadata.table(rows, file, preview=name not in ("users", "opt_outs"))
         return dg.MaterializeResult(metadata=metadata.facts(artifact.meta) | shown)
 
     return input_table

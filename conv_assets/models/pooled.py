@@ -20,6 +20,8 @@ from conv_assets.progress import tracked
 LEFT_OUT_GROUPS = 20
 _CHECK_TOLERANCE = 1e-5
 _OWN_GRID = np.log(4) * np.arange(-4, 4)
+Start = Callable[[str, int, Objective], np.ndarray]
+"""The θ from which to begin a model's fit."""
 
 
 @dataclass(frozen=True)
@@ -69,9 +71,7 @@ class Pool:
     def _samples(self) -> list[Sample]:
         return list(self.engine.keep(partial(_sample, self.load, self.splits), range(FOLDS)))
 
-    def fit(
-        self, models: list[str], start: Callable[[str, int, Objective], np.ndarray | None] | None = None
-    ) -> dict[str, list[PooledFit]]:
+    def fit(self, models: list[str], start: Start | None = None) -> dict[str, list[PooledFit]]:
         """Each model's four fits. The final one takes the mean of the scales that the folds chose."""
         tasks = list(product(reversed(models), range(FOLDS)))
         results = self.engine.map(

@@ -20,7 +20,7 @@ _GROUP_SPREAD, _CAMPAIGN_SPREAD = 1.5, 0.7
 """Standard deviations of a log scale around its typical value."""
 _CAMPAIGN_GROUPS = 4
 _TOLERANCE = 1e-4
-_SINGLE_GRID = np.log(10) * np.arange(-5.0, 0.0, 0.75)
+_SINGLE_GRID = np.log(4) * np.arange(-3.0, 3.0)
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Sample:
         return np.argsort(np.argsort(-positives, kind="stable")) % most
 
 
-class _Trial:
+class Trial:
     """One training and validation set, refitted from its last solution as the scales move."""
 
     def __init__(
@@ -96,19 +96,19 @@ class _Trial:
         )
 
 
-def _cold_trials(family: Family, model: str, sample: Sample) -> list[_Trial]:
+def _cold_trials(family: Family, model: str, sample: Sample) -> list[Trial]:
     """Each leaves some campaigns out whole, and is judged on those."""
     groups = sample.campaign_groups(_CAMPAIGN_GROUPS)[sample.design.row_campaign]
     trials = []
     for group in np.unique(groups):
         training, validation = (sample.in_fold(fold) for fold in inner_folds(sample.fit)[group % 2])
         trials.append(
-            _Trial(family, model, sample.design, training & (groups != group), validation & (groups == group))
+            Trial(family, model, sample.design, training & (groups != group), validation & (groups == group))
         )
     return trials
 
 
-def _descend(family: Family, warm: list[_Trial], cold: list[_Trial]) -> Scales:
+def _descend(family: Family, warm: list[Trial], cold: list[Trial]) -> Scales:
     """Each scale steps by its slope over the slope's recent size, so steep and gentle ones move alike."""
     shape = family.typical.shape
     spread = np.repeat([_GROUP_SPREAD, _CAMPAIGN_SPREAD], [family.typical.size, len(family.metadata)])
@@ -134,7 +134,7 @@ def _descend(family: Family, warm: list[_Trial], cold: list[_Trial]) -> Scales:
     return scales()
 
 
-def _single_scale(family: Family, trials: list[_Trial], splits: list[Split]) -> Scales:
+def _single_scale(family: Family, trials: list[Trial], splits: list[Split]) -> Scales:
     """The paper's way: one penalty for all weights, from a grid."""
     grid = [Scales(family.typical + shift, np.zeros(len(splits))) for shift in _SINGLE_GRID]
     return max(grid, key=lambda scales: np.mean([trial.aucs(scales, splits) for trial in trials]))
@@ -143,7 +143,7 @@ def _single_scale(family: Family, trials: list[_Trial], splits: list[Split]) -> 
 def tune(family: Family, model: str, sample: Sample) -> tuple[Scales, np.ndarray]:
     """The model's scales, and the AUC that they gave each campaign in validation."""
     warm = [
-        _Trial(family, model, sample.design, sample.in_fold(a), sample.in_fold(b))
+        Trial(family, model, sample.design, sample.in_fold(a), sample.in_fold(b))
         for a, b in inner_folds(sample.fit)
     ]
     if family.single_scale:

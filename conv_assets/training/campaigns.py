@@ -14,7 +14,7 @@ from conv_assets.settings.models import ModelSettings
 from conv_assets.training.encoder import MATCHES, PAIR_COLUMNS, Encoder
 from conv_assets.training.weighting import X
 
-_RANK = 32
+METADATA_RANK = 32
 _MATCH = slice(1, PAIR_COLUMNS)
 
 
@@ -100,7 +100,7 @@ class CampaignSpace:
         return _unit(profile[held] @ self.encoder.projection[held])
 
     def with_basis(self) -> "CampaignSpace":
-        """Rotate z to the campaigns' own span, which is exact up to `_RANK` campaigns, then centre and scale it.
+        """Rotate z to the campaigns' own span, which is exact up to `METADATA_RANK` campaigns, then centre and scale it.
 
         The L1 penalty is not invariant to rotation, so under it the words stay as they are.
         """
@@ -110,7 +110,7 @@ class CampaignSpace:
         matrix = sparse.vstack(rows)
         if self.settings.penalty == "l1":
             return replace(self, basis=np.eye(matrix.shape[1] + 1, matrix.shape[1], dtype=np.float32))
-        rotation = randomized_svd(matrix, min(_RANK, *matrix.shape), random_state=0)[2].T
+        rotation = randomized_svd(matrix, min(METADATA_RANK, *matrix.shape), random_state=0)[2].T
         rotated = matrix @ rotation
         centre = rotated.mean(axis=0)
         spread = max(float(np.linalg.norm(rotated - centre)) / len(rows) ** 0.5, 0.3)

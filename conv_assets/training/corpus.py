@@ -11,7 +11,7 @@ from conv_assets.features.profiles import Profiles
 from conv_assets.features.snapshot import Snapshot
 from conv_assets.keys import uniform
 from conv_assets.models.design import Rows
-from conv_assets.models.family import Family
+from conv_assets.models.family import OWN, Family
 from conv_assets.models.folds import Split
 from conv_assets.models.losses import LOSSES
 from conv_assets.models.pooled import Pool
@@ -19,7 +19,7 @@ from conv_assets.project import Project
 from conv_assets.roster import Campaign, read_roster
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.training.campaigns import CampaignSpace, CampaignView
-from conv_assets.training.encoder import Encoder
+from conv_assets.training.encoder import ACTIVITY, TIME, Encoder
 from conv_assets.training.weighting import X
 
 _SAMPLE_USERS, _REFERENCE_USERS = 50_000, 2_000
@@ -35,22 +35,19 @@ _SQUARED_HINGE_SHRINK = 0.02
 
 
 def family(space: CampaignSpace, metadata: np.ndarray) -> Family:
-    settings, encoder = space.settings, space.encoder
+    settings, encoder, reference = space.settings, space.encoder, space.reference
     single = settings.scales == "single" or settings.penalty == "l1"
-    variance = (
-        np.ones_like(_TYPICAL_VARIANCE)
-        if single
-        else _TYPICAL_VARIANCE * np.array([[X("VS", 1)], [X("VI", 1)], [X("VO", 1)]])
-    )
-    if not single:
-        variance[:, -3] /= max(
-            float(np.square(space.reference.sparse.data).sum()) / (len(space.reference.labels) + 1), 1
-        )
-        variance *= 1 if settings.loss == "logistic" else _SQUARED_HINGE_SHRINK
-    elif settings.penalty == "l1" or settings.weighting == "frequency":
-        variance *= 100
+    squared_length = max(float(np.square(reference.sparse.data).sum()) / (len(reference.labels) + 1), 1)
+    variance = _TYPICAL_VARIANCE * np.array([[X("VS", 1)], [X("VI", 1)], [X("VO", 1)]])
+    variance[:, ACTIVITY] /= squared_length
+    if single:
+        variance[:] = variance[OWN, ACTIVITY]
+    if settings.penalty == "l1":  # so λ is about 5 on rows of unit length, and 10 on binary ones
+        variance[:] = 0.04 if settings.weighting == "frequency" else 0.01
+    elif settings.loss == "squared_hinge":
+        variance *= _SQUARED_HINGE_SHRINK
     if not settings.extras:
-        variance[:, 0] = 0
+        variance[:, TIME] = 0
     with np.errstate(divide="ignore"):
         typical = np.log(variance)
     return Family(

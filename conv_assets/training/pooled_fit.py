@@ -5,13 +5,15 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from conv_assets.errors import InputError
 from conv_assets.features.profiles import Profiles
 from conv_assets.features.snapshot import Snapshot
 from conv_assets.models.family import PARTS, Scales
 from conv_assets.models.folds import FITS, FOLDS
-from conv_assets.models.pooled import LEFT_OUT_GROUPS, PooledFit
+from conv_assets.models.objective import Objective
+from conv_assets.models.pooled import LEFT_OUT_GROUPS, PooledFit, Start
 from conv_assets.models.prior import GlobalPart
 from conv_assets.project import Project
 from conv_assets.roster import read_roster
@@ -42,6 +44,28 @@ def _untrained(corpus: Corpus) -> PooledFit:
     return PooledFit(part, Scales(corpus.family.typical, np.zeros(0)), np.zeros(0))
 
 
+def _warm_start(project: Project, space: CampaignSpace) -> Start | None:
+    """Begin each fit from the stored one's shared weights, matched by feature name.
+
+    The latent directions and the campaigns' basis are learned anew, so their weights start from zero.
+    """
+    stored = project.store.find(NAME)
+    if stored is None or Pooled(stored).settings != space.settings:
+        return None
+    previous = Pooled(stored)
+    encoder, fixed = previous.space.encoder, np.arange(space.encoder.latent.start)
+    found = pd.Index(previous.space.features["feature"]).get_indexer(space.features["feature"])
+    source = np.concatenate([fixed, encoder.dense + found[found >= 0]])
+    target = np.concatenate([fixed, space.encoder.dense + np.flatnonzero(found >= 0)])
+
+    def start(model: str, fit: int, objective: Objective) -> np.ndarray:
+        theta, sd = np.zeros(objective.size, np.float32), objective.prior.shared[target]
+        theta[target] = previous.fit(model, fit).part.shared[source] / np.where(sd > 0, sd, np.inf)
+        return theta
+
+    return start
+
+
 def _write(project: Project, folder: Folder) -> dict[str, Any]:
     corpus, base = Corpus.learn(project), global_model(project.settings.models)
     space, models = corpus.space, [model for model in PARTS if model != "global_local" or model == base]
@@ -49,10 +73,11 @@ def _write(project: Project, folder: Folder) -> dict[str, Any]:
     folder.write_arrays("reference.npz", corpus.reference.to_arrays())
     folder.write_table("features.parquet", space.features)
     folder.write_table("words.parquet", space.words)
+    start = _warm_start(project, space)
     cutoff, rate = None, _UNTRAINED_RATE
     if corpus.campaigns:
         pool = corpus.pool(project)
-        fits = pool.fit(models)
+        fits = pool.fit(models, start)
         cutoff = int(np.quantile(np.concatenate([split.days for split in pool.splits]), _EARLY_SHARE))
         for fold, part in enumerate(pool.before(base, fits[base], cutoff)):
             folder.write_arrays(f"early/{fold}.npz", vars(part))
@@ -70,6 +95,7 @@ def _write(project: Project, folder: Folder) -> dict[str, Any]:
         "campaigns": [campaign.id for campaign in corpus.campaigns],
         "rows": sum(seed_set.artifact.meta["rows"] for seed_set in corpus.seed_sets),
         "features": len(space.features),
+        "warm_start": start is not None,
         "cutoff_day": cutoff,
         "typical_rate": rate,
         "settings": project.settings.models.model_dump(),

@@ -10,8 +10,8 @@ from conv_assets.days import day_date
 from conv_assets.errors import InputError
 from conv_assets.project import Project
 from conv_assets.roster import build_roster, read_roster
+from conv_assets.stages import train
 from conv_assets.store import Folder
-from tests.pipeline import train
 
 SETTINGS = {"share": 0.3, "control_share": 0.3, "destinations": ["xandr"]}
 

@@ -8,7 +8,7 @@ from conv_assets.audiences import build_audiences
 from conv_assets.examples import SIZES, write_network
 from conv_assets.project import Project
 from conv_assets.report import build_report
-from tests.pipeline import train
+from conv_assets.stages import train
 from tests.report.hostile import FORMULA, MARKUP
 
 

@@ -13,7 +13,7 @@ from conv_assets.evaluation.checks import campaign_checks
 from conv_assets.project import Project
 from conv_assets.report import build_report
 from conv_assets.roster import read_roster
-from tests.pipeline import prepare
+from conv_assets.stages import prepare
 from tests.report.hostile import FORMULA, MARKUP
 
 

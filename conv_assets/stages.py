@@ -1,4 +1,6 @@
-"""The stages called in order, without Dagster."""
+"""The training stages called in order, for notebooks. Nothing is locked or published."""
+
+from datetime import date
 
 from conv_assets import tables
 from conv_assets.crawl import build_landing_pages
@@ -6,14 +8,15 @@ from conv_assets.evaluation.campaign import build_evaluations
 from conv_assets.features.campaigns import build_campaign_vectors
 from conv_assets.features.profiles import build_user_profiles
 from conv_assets.ingest import ingest_table
-from conv_assets.roster import build_roster, read_roster
+from conv_assets.project import Project
+from conv_assets.roster import Campaign, build_roster, read_roster
 from conv_assets.seeds.delays import build_conversion_delays
 from conv_assets.seeds.seed_set import build_seed_sets
 from conv_assets.training.campaign_models import MODELS, build_local_models, build_pooled_models
 from conv_assets.training.pooled_fit import build_pooled_fit
 
 
-def prepare(project, as_of=None):
+def prepare(project: Project, as_of: date | None = None) -> list[Campaign]:
     """Up to the seed sets. Returns the active campaigns."""
     for name in tables.SCHEMAS:
         ingest_table(project, name)
@@ -25,7 +28,7 @@ def prepare(project, as_of=None):
     return campaigns
 
 
-def train(project, as_of=None):
+def train(project: Project, as_of: date | None = None) -> list[Campaign]:
     """Up to the evaluations. Returns the active campaigns."""
     campaigns = prepare(project, as_of)
     build_local_models(project, campaigns)

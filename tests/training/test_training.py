@@ -1,0 +1,104 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.stats import spearmanr
+
+from conv_assets import tables
+from conv_assets.errors import InputError
+from conv_assets.examples import SIZES, Simulation
+from conv_assets.features.profiles import Profiles, build_user_profiles
+from conv_assets.project import Project
+from conv_assets.roster import read_roster
+from conv_assets.seeds.seed_set import SeedSet
+from conv_assets.stages import train
+from conv_assets.training.campaign_models import build_pooled_models
+from conv_assets.training.pooled_fit import Pooled
+from conv_assets.training.scoring import LinearModel
+from tests.logs import write_logs
+
+
+def probabilities(project):
+    pooled, profiles, roster = Pooled.open(project), Profiles.open(project), read_roster(project)
+    ids = pd.concat(profiles.users(shard) for shard in range(profiles.shards))["user_id"].to_numpy()
+    users = pooled.space.encoder.encode(profiles.at(ids, roster.as_of))
+    models = {c.id: LinearModel.calibrated(project, pooled, c.key) for c in roster.active}
+    return pd.DataFrame({campaign: model.probabilities(users) for campaign, model in models.items()}, ids)
+
+
+def with_settings(project, text):
+    (project.data / "settings.toml").write_text(text)
+    return Project.open(project.data)
+
+
+def test_served_scores_follow_the_true_probabilities_also_for_a_new_campaign(trained):
+    ours = probabilities(trained)
+    truth = Simulation(SIZES["tiny"]).conversion_probabilities().loc[ours.index]
+    converters = {campaign: SeedSet.open(trained, campaign).artifact.meta["positives"] for campaign in ours}
+    assert 0 in converters.values()
+    for campaign, count in converters.items():
+        assert spearmanr(ours[campaign], truth[campaign]).statistic > 0.2
+        if count > 100:
+            assert ours[campaign].mean() == pytest.approx(truth[campaign].mean(), rel=0.25)
+
+
+@pytest.mark.parametrize(
+    "models",
+    [
+        'preset = "paper"',
+        'preset = "paper"\nloss = "logistic"\npenalty = "l1"',
+        'fit = "offset"\nweighting = "intensity"',
+    ],
+)
+def test_other_set_ups_learn_too(trained, models):
+    project = with_settings(trained, f'[models]\n{models}\nlocal_algorithms = ["logistic"]')
+    train(project)
+    ours = probabilities(project)
+    truth = Simulation(SIZES["tiny"]).conversion_probabilities().loc[ours.index]
+    assert ours.corrwith(truth, method="spearman").mean() > 0.08
+
+
+def test_a_warm_start_ends_where_a_fresh_one_does(trained):
+    fresh = probabilities(trained)
+    project = with_settings(trained, "[seeds]\nmax_negatives = 29999")  # rebuilds everything, changes no row
+    before = project.store.get("pooled_fit")
+    train(project)
+    assert project.store.get("pooled_fit").meta["warm_start"] and not before.meta["warm_start"]
+    assert probabilities(project).to_numpy() == pytest.approx(fresh.to_numpy(), rel=2e-3)
+
+
+def test_a_pooled_fit_is_never_used_on_other_profiles(trained):
+    project = with_settings(trained, "[features]\nprofile_days = 7")
+    build_user_profiles(project)
+    with pytest.raises(InputError, match="pooled_fit was built on an earlier user_profiles"):
+        build_pooled_models(project, read_roster(project).active, "merge")
+
+
+def gardeners(campaigns):
+    """Every third user gardens. On each campaign, those of the given kind convert."""
+    activity = [(f"u{i}", 1, f"{'hiking' if i % 3 else 'roses'} word{i % 7}") for i in range(300)]
+    ads = [(f"u{i}", 5, "view", campaign) for campaign in campaigns for i in range(300)]
+    ads += [
+        (f"u{i}", 5.01, "conversion", c) for c, kind in campaigns.items() for i in range(150) if i % 3 == kind
+    ]
+    return activity, ads
+
+
+def test_a_campaign_that_declines_to_share_learns_alone_and_teaches_nobody(tmp_path):
+    campaigns = {"campaign_id": ["private"], "share_data": ["false"]}
+    found = []
+    for kind in (0, 1):
+        project = write_logs(
+            tmp_path / str(kind), *gardeners({"open": 1, "private": kind}), campaigns=campaigns
+        )
+        train(project)
+        found.append(probabilities(project))
+    assert found[0]["open"].to_numpy() == pytest.approx(found[1]["open"].to_numpy(), rel=1e-4)
+    assert found[0].at["u210", "private"] > 2 * found[0].at["u211", "private"]
+
+
+def test_with_no_conversion_anywhere_users_are_ranked_by_the_creatives_words(tmp_path):
+    creatives = {"campaign_id": ["a"], "creative_id": ["1"], "text": ["Roses for sale"]}
+    project = write_logs(tmp_path, *gardeners({"a": None}), creatives=creatives)
+    train(project)
+    assert set(probabilities(project)["a"].nlargest(100).index) == {f"u{i}" for i in range(0, 300, 3)}
+    assert np.isnan(project.store.get("evaluation/a").folder.read_frame(tables.ROWS)["auc"]).all()
