@@ -85,7 +85,7 @@ class Cohort:
 
     def training(self, fold: int, draw: int) -> tuple[Rows, Split]:
         """What one draw may learn from. The non-converters stay the same however x caps the converters."""
-        luck = np.random.default_rng([draw, *self.id.encode()]).random(len(self.buckets))
+        luck = np.random.default_rng([draw, fold, *self.id.encode()]).random(len(self.buckets))
         split = replace(self.split, draws=luck)
         allowed = split.training(fold)
         positives = split.sample(allowed & split.labels, ALL)

@@ -31,11 +31,12 @@ class Judge(Pairs):
 
 
 def _linearised(tallies: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """The campaigns' mean AUC in each draw, and each bucket's influence on the mean of those."""
-    won, converters = np.moveaxis(np.array(tallies), 2, 0)
-    count = converters.sum(axis=-1, keepdims=True)
-    aucs = won.sum(axis=-1, keepdims=True) / count
-    return aucs.mean(axis=(0, 2)), ((won - aucs * converters) / count).mean(axis=(0, 1))
+    """Each fold's part in the campaigns' mean AUC, (folds, draws), and each bucket's influence on it."""
+    won, converters = np.moveaxis(np.array(tallies), 3, 0)
+    count = converters.sum(axis=(1, 3), keepdims=True)
+    aucs = won.sum(axis=(1, 3), keepdims=True) / count
+    influence = ((won - aucs * converters) / count).sum(axis=1).mean(axis=(0, 1))
+    return (won / count).sum(axis=3).mean(axis=0), influence
 
 
 def estimate(
@@ -43,20 +44,22 @@ def estimate(
 ) -> tuple[float, float, float]:
     """The mean AUC, less the baseline's if one is given, and its 95% interval.
 
-    There is one (draws, 2, BUCKETS) array for each campaign, and campaigns weigh the same. The variance is
-    DeLong's for the test users plus that of the mean over draws, with Satterthwaite's degrees of freedom.
+    There is one (folds, draws, 2, BUCKETS) array for each campaign, and campaigns weigh the same. The
+    variance is DeLong's for the test users plus that of each fold's own draws; the degrees of freedom are
+    Satterthwaite's.
     """
-    by_draw, influence = _linearised(tallies)
+    parts, influence = _linearised(tallies)
     if baseline is not None:
         other = _linearised(baseline)
-        by_draw, influence = by_draw - other[0], influence - other[1]
-    counts, mean = np.array([tally[0, 1].sum() for tally in tallies]), float(by_draw.mean())
-    if np.allclose(by_draw, 0.5 * (baseline is None), rtol=0, atol=1e-9) and np.allclose(influence, 0):
+        parts, influence = parts - other[0], influence - other[1]
+    counts, mean = np.array([tally[:, 0, 1].sum() for tally in tallies]), float(parts.sum(axis=0).mean())
+    if abs(mean - 0.5 * (baseline is None)) < 1e-9 and np.allclose(influence, 0):
         return mean, mean, mean  # a constant score, or a model against itself
     chance = np.mean(counts**-2.0) / len(counts) / 12  # so that a few lucky converters cannot make it vanish
     users = _SHARED_TRAINING * (np.square(influence).sum() + chance)
-    draws = by_draw.var(ddof=1) / len(by_draw)
-    converters = min(len(counts) ** 2 / np.sum(1 / counts), BUCKETS)
-    freedom = (users + draws) ** 2 / (users**2 / (converters - 1) + draws**2 / (len(by_draw) - 1))
-    reach = float(stats.t.ppf(0.975, freedom) * np.sqrt(users + draws))
+    converters, draws = min(len(counts) ** 2 / np.sum(1 / counts), BUCKETS), parts.shape[1]
+    drawn = parts.var(axis=1, ddof=1) / draws
+    variance = users + drawn.sum()
+    freedom = variance**2 / (users**2 / (converters - 1) + np.square(drawn).sum() / (draws - 1))
+    reach = float(stats.t.ppf(0.975, freedom) * np.sqrt(variance))
     return mean, max(mean - reach, 0.0 if baseline is None else -1.0), min(mean + reach, 1.0)

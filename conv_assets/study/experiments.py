@@ -43,15 +43,15 @@ def _run(plan: Plan, cohorts: list[Cohort], batch: list[int], fold: int) -> dict
     return tallies
 
 
-def measure(project: Project, plan: Plan, cohorts: Any, measured: list[int]) -> dict[Key, np.ndarray]:
-    """Tallies over all folds. `cohorts` is the engine's handle, and `measured` holds positions in it."""
+def _measure(project: Project, plan: Plan, cohorts: Any, measured: list[int]) -> dict[Key, np.ndarray]:
+    """Tallies by fold and draw. `cohorts` is the engine's handle, and `measured` holds positions in it."""
     batches = [measured[first::_BATCHES] for first in range(min(_BATCHES, len(measured)))]
     tasks = list(product(batches, range(FOLDS)))
     done = project.engine.map(partial(_run, plan), [cohorts] * len(tasks), *zip(*tasks, strict=True))
     tallies: dict[Key, np.ndarray] = {}
-    for part in tracked(done, len(tasks), "Audience experiments"):
+    for (_, fold), part in zip(tasks, tracked(done, len(tasks), "Audience experiments"), strict=True):
         for key, tally in part.items():
-            tallies[key] = tallies.get(key, 0) + tally
+            tallies.setdefault(key, np.zeros((FOLDS, *tally.shape)))[fold] = tally
     return tallies
 
 
@@ -136,7 +136,7 @@ def audience_tables(project: Project, draws: int) -> dict[str, pd.DataFrame]:
     trainable = [np.mean([s.labels[s.training(fold)].sum() for fold in range(FOLDS)]) for s in splits]
     plan = Plan(settings.local_algorithms, settings.loss, draws, corpus.family)
     [cohorts] = project.engine.keep(load_cohorts, [corpus])
-    tallies = measure(project, plan, cohorts, list(range(len(measured))))
+    tallies = _measure(project, plan, cohorts, list(range(len(measured))))
     rows: dict[str, list[Row]] = {}
     for name, row in _tables(plan, measured.assign(trainable=trainable), tallies):
         rows.setdefault(name, []).append(row)

@@ -14,7 +14,7 @@ JUDGE = Judge(Split(LABELS, ZEROS, ZEROS, ZEROS, ZEROS, ZEROS), np.arange(len(LA
 
 
 def tallies(*draws):
-    return np.array([JUDGE.tally(scores) for scores in draws])
+    return np.array([[JUDGE.tally(scores) for scores in draws]])
 
 
 def noisy(seed, shift=1.0):
@@ -31,6 +31,15 @@ def test_the_estimate_is_the_mean_auc_over_campaigns_and_draws():
     first, second = tallies(*scores[:2]), tallies(*scores[2:])
     assert estimate([first, second])[0] == pytest.approx(np.mean(aucs))
     assert estimate([first], [second])[0] == pytest.approx(np.mean(aucs[:2]) - np.mean(aucs[2:]))
+
+
+def test_folds_add_up_by_their_converters():
+    folds, scores = (np.arange(len(LABELS)) % 5).clip(max=2), noisy(0)
+    split, expected, parts = Split(LABELS, folds, ZEROS, ZEROS, ZEROS, ZEROS), 0, []
+    for rows in (np.flatnonzero(folds == fold) for fold in range(3)):
+        parts.append([Judge(split.take(rows), rows % BUCKETS).tally(scores[rows])] * 2)
+        expected += roc_auc_score(LABELS[rows], scores[rows]) * LABELS[rows].sum() / LABELS.sum()
+    assert estimate([np.array(parts)])[0] == pytest.approx(expected)
 
 
 def test_intervals_are_those_of_twice_the_variance_between_test_sets():
