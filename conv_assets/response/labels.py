@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from conv_assets import tables
+from conv_assets.days import day_date
 from conv_assets.project import Project
 from conv_assets.response.joins import join
 from conv_assets.response.learning import TEST_DAYS, period_start
@@ -44,7 +45,11 @@ def build_labelled_impressions(project: Project) -> Artifact:
         with project.sql() as sql:
             sql.register("rules", pa.table(rules))
             names = join(sql, project, start, end)
-            return _write(sql, folder, names)
+            meta = _write(sql, folder, names)
+        return {
+            "status": "ok" if meta["clicks"] else f"The logs hold no clicks since {day_date(start)}.",
+            **meta,
+        }
 
     inputs = [roster.artifact, project.store.get("opt_outs")]
     params = [settings.model_dump(exclude={"hash_bits", "max_conjunctions", "exploration"}), windows]
@@ -96,7 +101,6 @@ def _write(sql: duckdb.DuckDBPyConnection, folder: Folder, names: list[str]) -> 
     folder.write_table(tables.ROWS, counts)
     totals = {name: int(total) for name, total in counts.drop(columns="campaign_id").sum().items()}
     return {
-        "status": "ok" if totals["clicks"] else "The logs hold no clicks.",
         "rows": len(counts),
         "days_without_click_log": len(sql.table("lost_days")),
         **totals,
