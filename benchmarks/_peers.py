@@ -19,7 +19,7 @@ from conv_assets.models.folds import Split, inner_folds
 from conv_assets.training.corpus import Corpus
 
 Scores = list[np.ndarray]
-_TREE_FEATURES = 2000
+_TREE_FEATURES = 1000
 
 
 def _int32(matrix: sparse.sparray) -> sparse.csr_matrix:

@@ -23,8 +23,8 @@ from conv_assets.models.folds import FOLDS, Split
 from conv_assets.models.tuning import Sample, tune
 from conv_assets.project import Project
 from conv_assets.settings import Settings
-from conv_assets.training.corpus import Corpus
 from conv_assets.stages import prepare
+from conv_assets.training.corpus import Corpus
 
 STAGES = {"mature": None, "15_conversions": 15, "brand_new": 0}
 _GROUPS = 3
@@ -103,6 +103,8 @@ def _compare(project: Project, ablation: bool, only: list[str]) -> dict[str, Any
         "paper_preset": lambda: GlobalLocal(project, False, preset="paper"),
         "lightgbm_with_our_history": lambda: partial(peers.lightgbm, history=True),
     }
+    if not only:
+        del makers["lightgbm_with_our_history"]
     if ablation:
         makers = {name: partial(GlobalLocal, project, False, **models) for name, models in ABLATIONS.items()}
     results: dict[str, Any] = {}
@@ -113,7 +115,7 @@ def _compare(project: Project, ablation: bool, only: list[str]) -> dict[str, Any
             )
         print(name, results[name], file=sys.stderr, flush=True)
     if not ablation and not only:
-        rivals = [aucs for name, aucs in results.items() if "our" not in name]
+        rivals = [aucs for name, aucs in results.items() if name != "ours"]
         results["lead"] = {s: round(results["ours"][s] - max(aucs[s] for aucs in rivals), 4) for s in STAGES}
     return results
 
@@ -125,7 +127,9 @@ def main(
     only: str = "",
     seed: int = 0,
 ) -> dict[str, Any]:
-    """--ablation takes our additions away one at a time, in place of the peers. --only names some contenders."""
+    """--ablation takes our additions away one at a time, in place of the peers.
+
+    --only names some contenders, among them `lightgbm_with_our_history`, which also gets our summary and history."""
     results = {}
     for name in examples.split(","):
         with tempfile.TemporaryDirectory() as folder:

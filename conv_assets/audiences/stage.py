@@ -160,12 +160,10 @@ def _build(project: Project, orders: list[_Order], contacts: Artifact | None) ->
 
 
 def build_audiences(
-    project: Project, campaigns: list[Campaign], published: Published | None = None
+    project: Project, campaigns: list[Campaign], published: Published = lambda *_: None
 ) -> list[Artifact]:
-    """Last week's audiences are the published ones, unless `published` gives others."""
-    from conv_assets.publishing import previous_audience  # it amends audiences, so it imports this package
-
-    roster, published = read_roster(project), published or previous_audience
+    """`published` gives last week's audiences to compare with: `publishing.previous_audience` in a run."""
+    roster = read_roster(project)
     check_overrides(project, roster.active)
     names = "pooled_fit", "user_profiles", "ad_events", "users", "opt_outs"
     shared, orders = [roster.artifact, *map(project.store.get, names)], []

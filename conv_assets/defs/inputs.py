@@ -8,6 +8,7 @@ import dagster as dg
 from pydantic import Field
 
 from conv_assets import ingest, tables
+from conv_assets.audiences import check_overrides
 from conv_assets.days import day_date
 from conv_assets.defs import metadata
 from conv_assets.defs.building import asset
@@ -105,5 +106,7 @@ def campaign_roster(
             )
         as_of = stored
     artifact = build_roster(project, as_of, _day(config.scheduled_for))
-    register(context.instance, (campaign.id for campaign in read_roster(project).campaigns.values()))
+    roster = read_roster(project)
+    check_overrides(project, roster.active)
+    register(context.instance, (campaign.id for campaign in roster.campaigns.values()))
     return dg.MaterializeResult(metadata=metadata.describe(artifact))

@@ -18,6 +18,7 @@ from conv_assets.features.arrays import integers, texts_of
 from conv_assets.features.shards import Plan, read_shard, write_shard
 from conv_assets.features.snapshot import Snapshot
 from conv_assets.features.sorted_files import shard_of, user_hashes
+from conv_assets.features.span import profile_days
 from conv_assets.features.taxonomy import Taxonomy, read_taxonomy
 from conv_assets.features.term_keys import index_keys
 from conv_assets.features.vocabulary import choose_features
@@ -44,6 +45,7 @@ def build_user_profiles(project: Project) -> Artifact:
         shortlist = terms.merge_tallies(tallies, pieces.shortlist_size(project))
         del tallies
         size = sum(piece.meta["size"] for piece in token_pieces + ad_pieces)
+        span = profile_days(project, roster.as_of)
         plan = Plan(
             folder=folder,
             shards=size // SHARD_TOKENS + 1,
@@ -52,7 +54,7 @@ def build_user_profiles(project: Project) -> Artifact:
             shortlist=index_keys(integers(shortlist["key"])),
             campaigns=positions,
             opt_outs=user_hashes(project.store.get("opt_outs").folder.read_table(tables.ROWS)["user_id"]),
-            window_start=roster.as_of - settings.profile_days,
+            window_start=roster.as_of - span,
         )
         users, holders = 0, np.zeros(plan.terms, np.int64)
         written = project.engine.map(partial(write_shard, plan), range(plan.shards))
@@ -72,7 +74,7 @@ def build_user_profiles(project: Project) -> Artifact:
             },
             "shards": plan.shards,
             "as_of": roster.as_of,
-            "profile_days": settings.profile_days,
+            "profile_days": span,
             "history_days": settings.history_days,
         }
 

@@ -87,7 +87,8 @@ def build_conversion_delays(project: Project) -> Artifact:
             attribute(sql, project, roster, list(roster.campaigns.values()))
             horizon = DAY * (sql.sql("SELECT max(t) FROM events").fetchall()[0][0] // DAY + 1)
             conversions = sql.sql(f"""
-                SELECT campaign_id, after, (min(t) - exposed) / 3600 AS delay, ({horizon} - exposed) / 3600 AS observable
+                SELECT campaign_id, after, (min(t) - exposed) / 3600 AS delay,
+                    ({horizon} - exposed) / 3600 AS observable
                 FROM conversions JOIN rules USING (campaign_id) WHERE exposed >= start
                 GROUP BY campaign_id, user_id, after, exposed
             """).df()

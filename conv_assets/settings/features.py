@@ -12,7 +12,7 @@ from conv_assets.settings.section import Section
 class FeatureSettings(Section):
     """`[features]`"""
 
-    profile_days: int = Field(default=28, ge=1, le=36_500)
+    profile_days: int | None = Field(default=None, ge=1, le=36_500)
     history_days: int = Field(default=365, ge=1, le=36_500)
     max_features: int = Field(default=70_000, ge=1)
     min_users: int = Field(default=3, ge=1)

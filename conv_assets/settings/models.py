@@ -11,7 +11,7 @@ Algorithm = Literal["logistic", "squared_hinge", "hinge", "l1_logistic", "naive_
 
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "paper": {
-        "features": {"creative_weighting": "equal"},
+        "features": {"creative_weighting": "equal", "profile_days": 28},
         "models": {
             "weighting": "binary",
             "extras": [],

@@ -12,10 +12,12 @@ from conv_assets.models.design import Rows
 from conv_assets.models.folds import Split
 from conv_assets.settings.models import ModelSettings
 from conv_assets.training.encoder import MATCHES, PAIR_COLUMNS, Encoder
-from conv_assets.training.weighting import X
+from conv_assets.training.weighting import FACT_VALUE
 
 METADATA_RANK = 32
 _MATCH = slice(1, PAIR_COLUMNS)
+_LEAST_SPREAD = 0.01, 0.05
+"""Of the word and the latent match, so that words that hardly anyone uses do not make outliers."""
 
 
 def _unit(vector: np.ndarray) -> np.ndarray:
@@ -93,14 +95,14 @@ class CampaignSpace:
         vector = np.zeros(len(self._vocabulary) + 1, np.float32)
         weights = words["weight"] if self.settings.weighting == "binary" else self._weights(words)
         vector[self._vocabulary.get_indexer(words["word"])] = weights * words["selected"].to_numpy()
-        return np.concatenate([_unit(vector[:-1]), X("ZL", 1) * self._embedded(self._as_profile(words))])
+        return np.concatenate([_unit(vector[:-1]), self._embedded(self._as_profile(words))])
 
     def _embedded(self, profile: np.ndarray) -> np.ndarray:
         held = np.flatnonzero(profile)
         return _unit(profile[held] @ self.encoder.projection[held])
 
     def with_basis(self) -> "CampaignSpace":
-        """Rotate z to the campaigns' own span, which is exact up to `METADATA_RANK` campaigns, then centre and scale it.
+        """Rotate z to the campaigns' own span, exactly up to `METADATA_RANK` of them; centre and scale it.
 
         The L1 penalty is not invariant to rotation, so under it the words stay as they are.
         """
@@ -142,10 +144,8 @@ class CampaignSpace:
         if "match" in self.settings.extras and len(self.reference.labels):
             matches[dense:, 0] = profile = self._as_profile(words)
             matches[self.encoder.latent, 1] = self._embedded(profile)
-            matches[:, :2] /= np.hypot(
-                self.reference.scores(matches[:, :2]).std(axis=0), [X("F0", 0.01), 0.05]
-            )
-            matches[dense + self._history.index, 2] = X("HM", 4) * (self.known @ metadata).reindex(
+            matches[:, :2] /= np.hypot(self.reference.scores(matches[:, :2]).std(axis=0), _LEAST_SPREAD)
+            matches[dense + self._history.index, 2] = (self.known @ metadata / FACT_VALUE).reindex(
                 self._history, fill_value=0
             )
             matches[own] = 0

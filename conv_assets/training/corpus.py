@@ -20,14 +20,13 @@ from conv_assets.roster import Campaign, read_roster
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.training.campaigns import CampaignSpace, CampaignView
 from conv_assets.training.encoder import ACTIVITY, TIME, Encoder
-from conv_assets.training.weighting import X
 
 _SAMPLE_USERS, _REFERENCE_USERS = 50_000, 2_000
 _TYPICAL_VARIANCE = np.array(
     [  # time, match, summary, major, minor, activity, demographic, history
         [0.05, 0.05, 0.02, 0.10, 0.05, 0.10, 0.10, 0.30],  # shared
         [0.00, 0.00, 0.002, 0.20, 0.10, 0.10, 0.10, 0.30],  # interaction
-        [0.05, 0.01, 0.005, 0.30, 0.20, 0.30, 0.20, 0.30],  # own
+        [0.05, 0.01, 0.005, 0.20, 0.10, 0.30, 0.20, 0.30],  # own
     ]
 )
 """Logit variances for columns on the encoder's scale. Validation moves each by up to a factor of 100."""
@@ -38,7 +37,7 @@ def family(space: CampaignSpace, metadata: np.ndarray) -> Family:
     settings, encoder, reference = space.settings, space.encoder, space.reference
     single = settings.scales == "single" or settings.penalty == "l1"
     squared_length = max(float(np.square(reference.sparse.data).sum()) / (len(reference.labels) + 1), 1)
-    variance = _TYPICAL_VARIANCE * np.array([[X("VS", 1)], [X("VI", 1)], [X("VO", 1)]])
+    variance = _TYPICAL_VARIANCE.copy()
     variance[:, ACTIVITY] /= squared_length
     if single:
         variance[:] = variance[OWN, ACTIVITY]

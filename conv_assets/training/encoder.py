@@ -11,14 +11,14 @@ from sklearn.utils.extmath import randomized_svd
 from conv_assets.features.snapshot import SUMMARY, Snapshot
 from conv_assets.models.design import Rows
 from conv_assets.settings.models import ModelSettings
-from conv_assets.training.weighting import Weighting, X
+from conv_assets.training.weighting import Weighting
 
 TIME, MATCH, SUMMARIES, MAJOR, MINOR, ACTIVITY, DEMOGRAPHIC, HISTORY = range(8)
 """The groups of columns, each with prior scales of its own. `MAJOR` and `MINOR` are latent directions."""
 MATCHES = 3
 PAIR_COLUMNS = 1 + MATCHES
 """The first columns depend on the campaign too; `campaigns.CampaignView` fills them."""
-_RANK, _MAJOR_RANK = int(X("RANK", 64)), int(X("MAJOR", 16))
+_RANK, _MAJOR_RANK = 48, 12
 _LATENT_FEATURES = 30_000
 
 
@@ -63,11 +63,10 @@ def _projection(matrix: sparse.csr_array, activity: np.ndarray) -> np.ndarray:
     if rank:
         part = matrix[:, columns]
         totals = part.sum(axis=0)
-        weight = (totals + X("SM", 1) * np.median(totals)) ** np.float32(-X("LP", 0.5))
+        weight = 1 / np.sqrt(totals + np.median(totals))
         part.data *= weight[part.indices]
-        part.data *= np.repeat((part.sum(axis=1) + 1e-6) ** np.float32(-X("RP", 0)), np.diff(part.indptr))
-        _, strengths, directions = randomized_svd(part, rank, n_iter=int(X("IT", 4)), random_state=0)
-        projection[columns] = directions.T * weight[:, None] * (strengths / strengths[0]) ** X("SP", 0)
+        directions = randomized_svd(part, rank, n_iter=4, random_state=0)[2]
+        projection[columns] = directions.T * weight[:, None]
     return projection
 
 

@@ -1,6 +1,5 @@
 """From a profile's counts to the sparse values that models read."""
 
-import os
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,8 +9,7 @@ from scipy import sparse
 from conv_assets.features.snapshot import Snapshot
 from conv_assets.settings.models import ModelSettings
 
-X = lambda k, d: float(os.environ.get(k, d))
-_FACT_VALUE = 0.25
+FACT_VALUE = 0.25
 """Demographics and ad history stay outside a row's unit length, at about the size of one of its words."""
 
 
@@ -37,8 +35,8 @@ class Weighting:
     def of(features: pd.DataFrame, settings: ModelSettings) -> "Weighting":
         activity, scale = is_activity(features), np.ones(len(features))
         if settings.weighting == "frequency":
-            rarity = (features["users"].to_numpy(float) + 20) ** -X("RARE", 0.35)
-            scale = np.where(activity, rarity, _FACT_VALUE)
+            rarity = (features["users"].to_numpy(float) + 20) ** -0.35
+            scale = np.where(activity, rarity, FACT_VALUE)
         if "history" not in settings.extras:
             scale[features["source"] == "history"] = 0
         return Weighting(settings.weighting, scale.astype(np.float32), activity)
@@ -47,10 +45,10 @@ class Weighting:
         counts = snapshot.counts
         values = self.scale[counts.indices]
         if self.method != "binary":
-            values *= 1 + X("TF", 1) * np.log(counts.data)
+            values *= 1 + np.log(counts.data)
         if self.method == "frequency":
             activity = self.activity[counts.indices]
-            values *= np.where(activity, (1 + snapshot.ages / 7) ** -X("REC", 0.25), np.float32(1))
+            values *= np.where(activity, (1 + snapshot.ages / 7) ** -0.25, np.float32(1))
             lengths = np.repeat(row_lengths(counts, values * activity), np.diff(counts.indptr))
             np.divide(values, lengths, out=values, where=activity)
         matrix = sparse.csr_array((values, counts.indices, counts.indptr), counts.shape)

@@ -46,7 +46,9 @@ def make_project(tmp_path):
     def make(folder="data", as_of=AS_OF, threads=2, pages=(), **given):
         rows = {name: list(given.pop(name, [])) for name in tables.SCHEMAS}
         rows["ad_events"].append({"user_id": "-", "day": as_of - 1, "event": "view", "campaign_id": "c0"})
-        settings = Settings(features={"min_users": 1} | given, compute={"threads": threads})
+        settings = Settings(
+            features={"min_users": 1, "profile_days": 28} | given, compute={"threads": threads}
+        )
         project = Project.open(tmp_path / folder, settings)
         for name, schema in tables.SCHEMAS.items():
             if "timestamp" in schema.names:

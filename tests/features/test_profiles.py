@@ -251,3 +251,9 @@ def test_snapshots_are_taken_stacked_and_stored(make_profiles):
         np.testing.assert_equal(whole.take(rows).to_arrays(), profiles.at(users[rows], AS_OF).to_arrays())
     stacked = Snapshot.stack([whole.take([0]), whole.take([]), whole.take([1, 2, 3])])
     np.testing.assert_equal(Snapshot.from_arrays(stacked.to_arrays()).to_arrays(), whole.to_arrays())
+
+
+@pytest.mark.parametrize(("gap", "events", "span"), [(1, 300, 28), (10, 30, 112), (10, 5, 56), (90, 9, 364)])
+def test_the_default_span_grows_until_the_median_user_has_a_profile(make_profiles, gap, events, span):
+    activity = [{"user_id": "u", "day": 19_999 - gap * k, "text": "word"} for k in range(events)]
+    assert make_profiles(activity=activity, profile_days=None).artifact.meta["profile_days"] == span

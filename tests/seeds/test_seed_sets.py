@@ -23,7 +23,10 @@ EVENTS = {
     "too_recent_converter": [(27.5, "view"), (27.6, "conversion")],
     "opted_out": [(10.5, "view"), (11, "conversion")],
 }
-RULES = "[seeds]\nwindow_days = 25\npost_view_days = 2\npost_click_days = 5\nwaiting_days = 3\n[features]\nmin_users = 1\n"
+RULES = """
+seeds = {window_days = 25, post_view_days = 2, post_click_days = 5, waiting_days = 3}
+features = {min_users = 1}
+"""
 
 
 def test_labels_and_anchors_follow_the_rules(tmp_path):
