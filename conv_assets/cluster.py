@@ -8,15 +8,17 @@ import atexit
 import pickle
 import time
 import uuid
+import warnings
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, TypeVar
 
 import cloudpickle
 import scipy.linalg  # noqa: F401  (loads the BLAS that `_one_blas_thread` limits)
-from distributed import Client, Future, Worker
+from distributed import Client, Future, KilledWorker, Worker
 from threadpoolctl import threadpool_limits
 
 from conv_assets import __version__
@@ -80,6 +82,7 @@ def _connect(address: str) -> Client:
     except (OSError, ValueError) as error:
         raise InputError(f"compute.dask_scheduler: no Dask scheduler answers at {address}. {error}") from None
     atexit.register(client.close)
+    warnings.filterwarnings("ignore", "Sending large graph")  # the price of scattering nothing
     return client
 
 
@@ -95,7 +98,7 @@ class Cluster:
     @cached_property
     def _client(self) -> Client:
         """Dask cannot stop a running task, so those of a killed run must end before this one writes."""
-        client, started, said = _connect(self._address), time.monotonic(), None
+        client, started, said = _connect(self._address), time.monotonic(), ""
         while True:
             workers = client.run(_worker_state, self._scope, on_error="ignore").values()
             if others := {release for release, _ in workers} - {__version__}:
@@ -138,6 +141,8 @@ class Cluster:
             while futures:
                 some = [futures.popleft() for _ in range(min(len(futures), _GATHERED_AT_ONCE))]
                 yield from map(pickle.loads, self._client.gather(some))
+        except (CancelledError, KilledWorker) as error:
+            raise InputError(f"The Dask cluster at {self._address} lost the work. {error}") from None
         finally:
             futures.clear()
 

@@ -30,11 +30,13 @@ def _locate(data: Path, name: str, storage: StorageSettings) -> Folder:
         return Folder.at(os.path.normpath(data / Path(location).expanduser()))
     try:
         # Other processes write there too, so a remembered listing would be wrong.
-        return Folder.at(location, **storage.options | {"use_listings_cache": False})
-    except (ImportError, ValueError) as error:
-        raise InputError(
-            f"storage.{name}: {error}. For S3, install conv-assets with its `s3` extra."
-        ) from None
+        folder = Folder.at(location, **storage.options | {"use_listings_cache": False})
+        folder.children()
+    except ImportError as error:
+        raise InputError(f"storage.{name}: {error}. For S3, install the `s3` extra.") from None
+    except Exception as error:  # each storage client has errors of its own
+        raise InputError(f"storage.{name} cannot be read: {error}") from None
+    return folder
 
 
 def _locations(data: Path, storage: StorageSettings) -> list[Folder]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import date
+from typing import Any
 
 import dagster as dg
 from pydantic import Field
@@ -24,9 +25,9 @@ class PublishConfig(dg.Config):
 
 
 def _backfilled(context: dg.AssetExecutionContext) -> list[str] | None:
-    """The run's campaigns, if it builds audiences without a pooled fit of its own."""
+    """The run's campaigns, if it builds audiences without a pooled fit and resumes no retraining."""
     planned = {key.to_user_string() for key in context.job_def.asset_layer.selected_asset_keys}
-    if "audience" not in planned or "pooled_fit" in planned:
+    if "audience" not in planned or "pooled_fit" in planned or context.job_name == "retrain":
         return None
     if context.has_partition_key:
         return [context.partition_key]
@@ -44,12 +45,8 @@ def published_output(
     context: dg.AssetExecutionContext, config: PublishConfig, project: OpenProject
 ) -> Iterator[dg.AssetCheckResult | dg.MaterializeResult]:
     """The `output/` folder: audiences, tables and the report, replaced together or not at all."""
-    day = (
-        context.run.run_config.get("ops", {})
-        .get("campaign_roster", {})
-        .get("config", {})
-        .get("scheduled_for")
-    )  # type: ignore[attr-defined]
+    steps: Any = context.run.run_config.get("ops", {})
+    day = steps.get("campaign_roster", {}).get("config", {}).get("scheduled_for")
     candidate = publishing.Candidate.review(project, _backfilled(context), day and date.fromisoformat(day))
     severity = dg.AssetCheckSeverity.WARN if config.force else dg.AssetCheckSeverity.ERROR
     for guard, verdict in candidate.verdicts.items():

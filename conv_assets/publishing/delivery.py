@@ -4,10 +4,12 @@ import ctypes
 import hashlib
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
+from typing import Any
 
 from conv_assets.days import day_date
 from conv_assets.engine import Threads
@@ -18,6 +20,7 @@ from conv_assets.store import Artifact, Folder
 
 MANIFEST = "manifest.json"
 _POINTER, _VERSIONS = "current.json", "versions"
+_AUDIENCE_FILE = re.compile(r"audiences/[^/]+/((audience|changes|control|google|meta)\.csv|xandr\.txt)")
 _AT_FDCWD, _SWAP = -100, 2
 
 
@@ -25,14 +28,15 @@ def checksums(artifact: Artifact) -> dict[str, str]:
     source, found = artifact.folder / "output", {}
     for name in source.files():
         with source.open(name) as file:
-            found[name] = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+            found[name] = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
     return found
 
 
 def _listed(folder: Folder) -> dict:
     """The folder's manifest; an empty one if it has none that can be read."""
-    with suppress(FileNotFoundError, ValueError):
-        return json.loads(folder.read_bytes(MANIFEST))
+    with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
+        manifest = json.loads(folder.read_bytes(MANIFEST))
+        return {"as_of": manifest["as_of"], "files": dict(manifest["files"])}
     return {"files": {}}
 
 
@@ -48,27 +52,24 @@ def _copy(run: Run, manifest: dict, target: Folder) -> None:
 
 def _exchange(one: Path, other: Path) -> bool:
     """Swap two folders in one step. False where the system or the file system cannot."""
-    library = ctypes.CDLL(None) if os.name == "posix" else None
+    library: Any = ctypes.CDLL(None) if os.name == "posix" else None
     if hasattr(library, "renameat2"):
-        return library.renameat2(_AT_FDCWD, bytes(one), _AT_FDCWD, bytes(other), _SWAP) == 0  # type: ignore[union-attr]
-    return hasattr(library, "renamex_np") and library.renamex_np(bytes(one), bytes(other), _SWAP) == 0  # type: ignore[union-attr]
+        return library.renameat2(_AT_FDCWD, bytes(one), _AT_FDCWD, bytes(other), _SWAP) == 0
+    return hasattr(library, "renamex_np") and library.renamex_np(bytes(one), bytes(other), _SWAP) == 0
 
 
 def _carry_over(output: Path, draft: Path) -> None:
-    """Files that the user put in the output folder stay there."""
+    """Files that the user put in the output folder stay. Old audiences go, even without a manifest."""
     published = _listed(Folder.at(str(output)))["files"]
-    for path in output.rglob("*"):
-        name = path.relative_to(output)
-        if (
-            (path.is_symlink() or not path.is_dir())
-            and name.as_posix() not in published
-            and not (draft / name).exists()
-        ):
-            (draft / name).parent.mkdir(parents=True, exist_ok=True)
-            try:
-                os.link(path, draft / name, follow_symlinks=False)
-            except (OSError, NotImplementedError):
-                shutil.copy2(path, draft / name, follow_symlinks=False)
+    for path in (path for path in output.rglob("*") if path.is_symlink() or not path.is_dir()):
+        name = path.relative_to(output).as_posix()
+        if name in published or _AUDIENCE_FILE.fullmatch(name) or (draft / name).exists():
+            continue
+        (draft / name).parent.mkdir(parents=True, exist_ok=True)
+        try:
+            os.link(path, draft / name, follow_symlinks=False)
+        except (OSError, NotImplementedError):
+            shutil.copy2(path, draft / name, follow_symlinks=False)
 
 
 def _beside(output: Path) -> tuple[Path, Path]:

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from datetime import date
 from functools import partial
 from math import sqrt
 from typing import Any
 
 from conv_assets import tables
-from conv_assets.days import day_date
+from conv_assets.days import day_date, day_number
 from conv_assets.examples import example_label
 from conv_assets.features.snapshot import SUMMARY
 from conv_assets.project import Project
@@ -79,9 +80,9 @@ def continues(project: Project, run: Run) -> bool:
     return example is None and any(audience.meta["key"] in known for audience in run.audiences)
 
 
-def judge_age(project: Project, feed: Feed, as_of: int, served: Run, scheduled_for: int | None) -> Verdict:
+def judge_age(project: Project, feed: Feed, as_of: int, served: Run, scheduled_for: date | None) -> Verdict:
     """A run made by hand may be on old data, so a log must only be no further behind than it was before."""
-    due, faults = scheduled_for or as_of, []
+    due, faults = day_number(scheduled_for) if scheduled_for else as_of, []
     for name, newest in feed["newest"].items():
         usual = 0 if scheduled_for else served.as_of - 1 - served.facts["feed"]["newest"][name]
         if (silent := due - 1 - newest) > max(usual, project.settings.publishing.max_feed_age_days):

@@ -42,7 +42,9 @@ class Lease:
         self._turn = f"{int(latest or 0) + 1:012}"
         try:
             self._folder.fs.pipe_file(f"{self._folder.path}/{self._turn}", self._sign(), mode="create")
-        except FileExistsError:
+        except OSError:  # servers differ in how they say that the file exists
+            if self._latest() < self._turn:
+                raise
             return False
         return self.is_held()
 

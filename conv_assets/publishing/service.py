@@ -6,7 +6,6 @@ from datetime import UTC, date, datetime
 from functools import partial
 from typing import Any
 
-from conv_assets.days import day_number
 from conv_assets.engine import SERIAL, Threads
 from conv_assets.errors import InputError
 from conv_assets.ingest import ingest_table
@@ -62,9 +61,7 @@ class Candidate:
         verdicts = [Verdict(True, "Nothing is in service to compare with.")] * len(GUARDS)
         if served:
             verdicts = [
-                feed.judge_age(
-                    project, now, roster.as_of, served, scheduled_for and day_number(scheduled_for)
-                ),
+                feed.judge_age(project, now, roster.as_of, served, scheduled_for),
                 feed.judge_volume(project, now, roster.as_of, served),
                 judge_models(project, found, served),
             ]

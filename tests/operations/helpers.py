@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from conv_assets import response
 from conv_assets.audiences import build_audiences
@@ -15,7 +16,7 @@ from conv_assets.project import Project
 from conv_assets.publishing import previous_audience
 from conv_assets.report import build_report
 from conv_assets.roster import read_roster
-from tests.pipeline import train
+from conv_assets.stages import train
 
 SETTINGS = '[audience]\ndestinations = ["google", "xandr"]\n'
 KEY = "camping-01"
@@ -23,7 +24,8 @@ KEY = "camping-01"
 
 def build_all(project, as_of=None):
     """Everything short of publishing, without Dagster."""
-    train(project, as_of)
+    with threadpool_limits(1):  # as in a run: more BLAS threads round differently
+        train(project, as_of)
     response.build_labelled_impressions(project)
     response.build_id_churn(project)
     response.build_click_model(project)

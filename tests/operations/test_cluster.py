@@ -139,6 +139,12 @@ def test_a_broken_upload_leaves_a_whole_copy_and_is_mended(
     check_output(output, first_week / "output")
 
 
+def test_wrong_credentials_get_a_message(bucket, tmp_path):
+    given = {"storage": {"store": bucket.url("store"), "options": {"key": "wrong", "secret": "wrong"}}}
+    with pytest.raises(InputError, match=r"storage\.store cannot be read"):
+        Project.open(tmp_path, Settings.model_validate(given))
+
+
 def test_leases_take_turns(bucket):
     inside, most = [], []
 
@@ -191,3 +197,4 @@ def test_the_engine_keeps_its_promises(tmp_path):
         assert list(engine.map(abs, [])) == []
         with pytest.raises(InputError, match="no"):
             list(engine.map(refuse, [1]))
+        engine._client.close()

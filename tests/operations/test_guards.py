@@ -15,10 +15,10 @@ from conv_assets.project import Project
 from conv_assets.publishing import Blocked, Candidate, History, feed, publish
 from conv_assets.publishing.comparison import Duel, clearly_lost, in_columns
 from conv_assets.seeds.seed_set import SeedSet
+from conv_assets.stages import prepare
 from conv_assets.training.pooled_fit import Pooled
 from conv_assets.training.scoring import LinearModel
 from tests.operations.helpers import KEY, members, opt_out, shown
-from tests.pipeline import prepare
 
 MONDAY = day_number(date(2025, 3, 3))
 

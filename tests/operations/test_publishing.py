@@ -86,6 +86,8 @@ def test_a_linked_output_folder_keeps_its_link_and_the_users_files(
     output = ready.data / "output"
     output.symlink_to(output.rename(tmp_path / "elsewhere"))
     (output / "audiences/notes.txt").write_text("mine")
+    (output / "manifest.json").unlink()
+    shutil.copytree(output / "audiences" / KEY, output / "audiences/ended")
     publish(ready)
     assert output.is_symlink()
     assert (output / "audiences/notes.txt").read_text() == "mine"
