@@ -8,17 +8,11 @@ from datetime import date
 
 from pydantic import ValidationError
 
-from conv_assets import response, tables
-from conv_assets.crawl import build_landing_pages
+from conv_assets import response
 from conv_assets.errors import InputError
-from conv_assets.features.campaigns import build_campaign_vectors
-from conv_assets.features.profiles import build_user_profiles
-from conv_assets.ingest import ingest_table
 from conv_assets.project import Project
-from conv_assets.roster import build_roster, read_roster
-from conv_assets.seeds.delays import build_conversion_delays
-from conv_assets.seeds.seed_set import build_seed_sets
 from conv_assets.settings import Settings, describe_faults
+from conv_assets.stages import prepare
 from conv_assets.store import Artifact, Store
 
 
@@ -50,19 +44,9 @@ def workspace(project: Project, as_of: date | None = None) -> Iterator[Project]:
     scratch.remove()
     project = replace(project, store=_Overlay(scratch, project.store))
     try:
-        for name in tables.SCHEMAS:
-            ingest_table(project, name)
-        build_roster(project, as_of)
-        for build in (
-            build_landing_pages,
-            build_campaign_vectors,
-            build_user_profiles,
-            build_conversion_delays,
-            response.build_labelled_impressions,
-            response.build_click_model,
-        ):
-            build(project)
-        build_seed_sets(project, read_roster(project).active)
+        prepare(project, as_of)
+        response.build_labelled_impressions(project)
+        response.build_click_model(project)
         yield project
     finally:
         scratch.remove()
