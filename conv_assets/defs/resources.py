@@ -11,7 +11,7 @@ from conv_assets.defs.instance import as_lock_holder
 from conv_assets.errors import InputError
 from conv_assets.progress import log
 from conv_assets.project import Project
-from conv_assets.publishing import exclusive
+from conv_assets.publishing import Blocked, exclusive
 
 OpenProject = dg.ResourceParam[Project]
 
@@ -53,7 +53,7 @@ def input_fault(event: dg.DagsterEvent) -> str | None:
     """The message of the `InputError` behind a failure, if that is what it was."""
     error = getattr(event.event_specific_data, "error", None)
     while error is not None:
-        if error.cls_name == InputError.__name__:
+        if error.cls_name in (InputError.__name__, Blocked.__name__):
             return error.message.partition(": ")[2].strip()
         error = error.cause
     return None
