@@ -82,7 +82,7 @@ class RosterConfig(dg.Config):
     )
 
 
-def _day(text: str | None) -> date | None:
+def parse_day(text: str | None) -> date | None:
     try:
         return date.fromisoformat(text) if text else None
     except ValueError:
@@ -95,7 +95,7 @@ def campaign_roster(
 ) -> dg.MaterializeResult:
     """One row per campaign that any table names, and the run's as-of day. A backfill keeps the stored day."""
     as_of, planned = (
-        _day(config.as_of),
+        parse_day(config.as_of),
         {key.to_user_string() for key in context.job_def.asset_layer.selected_asset_keys},
     )
     if "seed_set" in planned and "user_profiles" not in planned:
@@ -105,7 +105,7 @@ def campaign_roster(
                 f"A backfill uses the stored pooled fit, which is as of {stored}. For {as_of}, run all campaigns."
             )
         as_of = stored
-    artifact = build_roster(project, as_of, _day(config.scheduled_for))
+    artifact = build_roster(project, as_of, parse_day(config.scheduled_for))
     roster = read_roster(project)
     check_overrides(project, roster.active)
     register(context.instance, (campaign.id for campaign in roster.campaigns.values()))

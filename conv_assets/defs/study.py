@@ -3,7 +3,7 @@
 import dagster as dg
 from pydantic import Field
 
-from conv_assets.defs.inputs import _day
+from conv_assets.defs.inputs import parse_day
 from conv_assets.defs.resources import OpenProject
 from conv_assets.examples import example_label
 from conv_assets.report.study import sections
@@ -20,7 +20,9 @@ class StudyConfig(dg.Config):
 @dg.asset(group_name="study")
 def study_results(config: StudyConfig, project: OpenProject) -> dg.MaterializeResult:
     """One table and chart per experiment of the two papers, on today's input. No audience depends on it."""
-    results = run_study(project, config.preset, config.draws, _day(config.as_of), example_label(project.data))
+    results = run_study(
+        project, config.preset, config.draws, parse_day(config.as_of), example_label(project.data)
+    )
     shown = {}
     for section in sections(results):
         charts = markdown_images({f"{section.title}, {n}": svg for n, svg in enumerate(section.charts, 1)})

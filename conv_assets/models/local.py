@@ -17,8 +17,8 @@ GRIDS = {
     "logistic": np.logspace(-2, 1.5, LANES),
     "squared_hinge": np.logspace(-3.5, 0, LANES),
     "hinge": np.logspace(-3, 0.5, LANES),
-    "l1_logistic": np.geomspace(1.1, 10, LANES),
-    "naive_bayes": np.logspace(0, 3.5, LANES),
+    "l1_logistic": np.geomspace(1.2, 16, LANES),
+    "naive_bayes": np.logspace(0, 4.9, LANES),
 }
 """Each algorithm's constants: C times the rows' mean squared length for the L2 models, C over the largest that
 keeps all weights zero for L1, and the smoothing for Naive Bayes."""

@@ -135,9 +135,14 @@ def _descend(family: Family, warm: list[Trial], cold: list[Trial]) -> Scales:
 
 
 def _single_scale(family: Family, trials: list[Trial], splits: list[Split]) -> Scales:
-    """The paper's way: one penalty for all weights, from a grid."""
-    grid = [Scales(family.typical + shift, np.zeros(len(splits))) for shift in _SINGLE_GRID]
-    return max(grid, key=lambda scales: np.mean([trial.aucs(scales, splits) for trial in trials]))
+    """The paper's way: one penalty for all weights. Weaker ones are tried until the AUC falls."""
+    tried: list[tuple[float, Scales]] = []
+    for shift in _SINGLE_GRID:
+        scales = Scales(family.typical + shift, np.zeros(len(splits)))
+        tried.append((float(np.mean([trial.aucs(scales, splits) for trial in trials])), scales))
+        if len(tried) > 2 and tried[-1][0] < tried[-2][0]:
+            break
+    return max(tried, key=lambda each: each[0])[1]
 
 
 def tune(family: Family, model: str, sample: Sample) -> tuple[Scales, np.ndarray]:

@@ -27,7 +27,9 @@ def delay_curve(delays: np.ndarray, observable: np.ndarray) -> np.ndarray:
     cells, last = np.searchsorted(HOURS[:-1], delays), np.searchsorted(HOURS[:-1], observable)
     counts = np.bincount(cells, minlength=len(HOURS))
     closed = np.bincount(last, minlength=len(HOURS))
-    at_risk = np.cumsum(counts) - np.cumsum(closed) + closed
+    # An exposure is at risk only in the part of its last cell that has passed.
+    unseen = (last - np.interp(observable, HOURS, np.arange(len(HOURS)))) * (cells < last)
+    at_risk = np.cumsum(counts) - np.cumsum(closed) + closed - np.bincount(last, unseen, len(HOURS))
     floor = np.minimum(np.cumsum(counts), np.sqrt(len(delays)))
     earlier = 1 - counts / np.maximum(np.maximum(at_risk, floor), 1)
     return np.append(np.cumprod(earlier[:0:-1])[::-1], 1.0)
@@ -74,6 +76,9 @@ def _curves(conversions: pd.DataFrame, after: str) -> list[dict[str, Any]]:
     for campaign_id, own in conversions.groupby("campaign_id"):
         trust = len(own) / (len(own) + _BORROWED_CONVERSIONS)
         shares = delay_curve(own["delay"].to_numpy(), own["observable"].to_numpy())
+        # Delays longer than the campaign's age are borrowed too.
+        seen = np.interp(own["observable"].max(), HOURS, overall)
+        shares = np.minimum(shares * seen + np.maximum(overall - seen, 0), 1)
         rows.append(row(campaign_id, len(own), overall + trust * (shares - overall)))
     return rows
 

@@ -24,6 +24,14 @@ def _unit(vector: np.ndarray) -> np.ndarray:
     return vector / max(float(np.linalg.norm(vector)), 1e-12)
 
 
+def _distinct_columns(matrix: np.ndarray) -> np.ndarray:
+    """Of columns that are multiples of each other, the largest: under L1 the others would never be used."""
+    lengths = np.linalg.norm(matrix, axis=0)
+    order = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
+    directions = np.round(matrix[:, order] / lengths[order], 5)
+    return np.sort(order[np.unique(directions, axis=1, return_index=True)[1]])
+
+
 @dataclass(frozen=True)
 class CampaignView:
     metadata: np.ndarray
@@ -104,14 +112,15 @@ class CampaignSpace:
     def with_basis(self) -> "CampaignSpace":
         """Rotate z to the campaigns' own span, exactly up to `METADATA_RANK` of them; centre and scale it.
 
-        The L1 penalty is not invariant to rotation, so under it the words stay as they are.
+        The L1 penalty is not invariant to rotation, so under it z stays a vector of words.
         """
         rows = [sparse.csr_array(self._described(words)[None]) for words in self._by_campaign.values()]
         if not rows:
             return self
         matrix = sparse.vstack(rows)
         if self.settings.penalty == "l1":
-            return replace(self, basis=np.eye(matrix.shape[1] + 1, matrix.shape[1], dtype=np.float32))
+            words = _distinct_columns(matrix.toarray())
+            return replace(self, basis=(np.arange(matrix.shape[1] + 1)[:, None] == words).astype(np.float32))
         rotation = randomized_svd(matrix, min(METADATA_RANK, *matrix.shape), random_state=0)[2].T
         rotated = matrix @ rotation
         centre = rotated.mean(axis=0)
