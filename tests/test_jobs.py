@@ -69,7 +69,8 @@ def test_a_run_writes_the_interfaces_files_and_shows_each_partitions_auc(publish
     evaluation = pd.read_csv(published / "output" / "evaluation.csv")
     assert " ".join(evaluation) == "campaign_id model auc auc_low auc_high positives negatives served"
     assert {"local", "merge", "interaction", "global_local", "most_active"} <= set(evaluation["model"])
-    served = evaluation[evaluation["served"]].set_index("campaign_id", verify_integrity=True)["auc"]
+    served = evaluation[evaluation["served"]].set_index("campaign_id")["auc"]
+    assert served.index.is_unique
     assert {path.parent.name for path in published.glob("output/audiences/*/audience.csv")} == set(
         served.index
     )
@@ -85,8 +86,9 @@ def test_a_backfill_of_campaigns_apart_gives_the_full_runs_scores_and_touches_no
     before, project = scores(data), Project.open(data)
     first, between, third = list(read_roster(project).campaigns)[:3]
     kept = [project.store.get(name).folder for name in ("pooled_fit", f"global_local_model/{between}")]
-    for folder in [*data.glob(f"store/*/{first}"), *data.glob(f"store/*/{third}")]:
-        shutil.rmtree(folder)
+    for key in (first, third):  # so that they are computed again
+        for pointer in data.glob(f"store/*/{key}/current.json"):
+            pointer.unlink()
     assert command("run", "--data", data, "--campaign", first, "--campaign", third) == 0
     pd.testing.assert_frame_equal(scores(data), before, check_exact=True)
     assert all(folder.exists() for folder in kept)

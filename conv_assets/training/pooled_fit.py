@@ -22,7 +22,7 @@ from conv_assets.settings.models import ModelSettings
 from conv_assets.store import Artifact, Folder
 from conv_assets.training.campaigns import CampaignSpace
 from conv_assets.training.corpus import Corpus
-from conv_assets.training.encoder import MATCH, PAIR_COLUMNS, Encoder
+from conv_assets.training.encoder import PAIR_COLUMNS, Encoder
 
 NAME = "pooled_fit"
 _EARLY_SHARE = 0.75
@@ -38,8 +38,8 @@ def global_model(settings: ModelSettings) -> str:
 def _untrained(corpus: Corpus) -> PooledFit:
     """With no converter anywhere: favour active users whose profiles match the campaign's words."""
     space = corpus.space
-    shared = np.where(space.encoder.groups == MATCH, _UNTRAINED_WEIGHT, 0).astype(np.float32)
-    shared[PAIR_COLUMNS] = _UNTRAINED_WEIGHT
+    shared, word_match, events = np.zeros(len(space.encoder.groups), np.float32), 1, PAIR_COLUMNS
+    shared[[word_match, events]] = _UNTRAINED_WEIGHT
     part = GlobalPart(shared, np.zeros((space.basis.shape[1], 0), np.float32), np.zeros(0, np.int64))
     return PooledFit(part, Scales(corpus.family.typical, np.zeros(0)), np.zeros(0))
 

@@ -50,7 +50,11 @@ def test_served_scores_follow_the_true_probabilities_also_for_a_new_campaign(tra
     ],
 )
 def test_other_set_ups_learn_too(trained, models):
-    project = with_settings(trained, f'[models]\n{models}\nlocal_algorithms = ["logistic"]')
+    project = with_settings(
+        trained,
+        f"[models]\n{models}\n"
+        + 'local_algorithms = ["logistic"]\nfilter_features = 200\n[features]\nmax_features = 1500',
+    )
     train(project)
     ours = probabilities(project)
     truth = Simulation(SIZES["tiny"]).conversion_probabilities().loc[ours.index]
