@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from conv_assets.engine import SERIAL, Threads
@@ -81,7 +81,7 @@ class Candidate:
         facts |= {"published_at": datetime.now(UTC).isoformat(timespec="seconds"), "overridden": overridden}
         return Run(number, facts, self.artifacts | same, sums)
 
-    @property
+    @cached_property
     def _ids(self) -> dict[str, str]:
         return {name: artifact.id for name, artifact in self.artifacts.items()}
 

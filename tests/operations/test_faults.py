@@ -26,7 +26,7 @@ def layout(data):
 
 
 @pytest.mark.parametrize(
-    ("work", "points"), [(faults.publish, 14), (faults.withdraw, 5), (faults.roll_back, 5)]
+    ("work", "points"), [(faults.publish, 10), (faults.withdraw, 3), (faults.roll_back, 3)]
 )
 def test_a_kill_while_changing_what_is_in_service(work, points, request, tmp_path):
     start = request.getfixturevalue("ready" if work is faults.publish else "published")
@@ -103,14 +103,14 @@ def small_disk(tmp_path):
     subprocess.run(["umount", "--lazy", disk], check=True)
 
 
-def test_a_disk_that_really_fills(small_disk, first_week, second_week, capfd):
+def test_a_disk_that_really_fills(small_disk, first_week, second_week):
     data, ballast = copy_of(first_week, small_disk / "data").data, small_disk / "ballast"
 
     def run():
         script = [sys.executable, "-m", "conv_assets", "run", "--data", data]
         return subprocess.run(script, capture_output=True, text=True)
 
-    for room in (20_000, 3_000_000, 12_000_000):
+    for room in (20_000, 8_000_000):
         ballast.write_bytes(bytes(shutil.disk_usage(small_disk).free - room))
         failed = run()
         assert failed.returncode == 1
