@@ -135,5 +135,12 @@ def main(
         with tempfile.TemporaryDirectory() as folder:
             options = {"simulated": {"seed": seed}, "online-retail": {"source": online_retail}}.get(name, {})
             print(write_example(name, Path(folder), **options), file=sys.stderr)
-            results[name] = _compare(Project.open(folder), ablation, only.split(",") if only else [])
+            given = Project.open(folder).settings.model_dump(exclude_unset=True)
+            if name == "online-retail":  # or the peers would take an hour
+                given["seeds"]["max_negatives"] = 800
+            results[name] = _compare(
+                Project.open(folder, Settings.model_validate(given)),
+                ablation,
+                only.split(",") if only else [],
+            )
     return results

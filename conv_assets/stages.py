@@ -2,6 +2,8 @@
 
 from datetime import date
 
+from threadpoolctl import threadpool_limits
+
 from conv_assets import tables
 from conv_assets.crawl import build_landing_pages
 from conv_assets.evaluation.campaign import build_evaluations
@@ -31,9 +33,10 @@ def prepare(project: Project, as_of: date | None = None) -> list[Campaign]:
 def train(project: Project, as_of: date | None = None) -> list[Campaign]:
     """Up to the evaluations. Returns the active campaigns."""
     campaigns = prepare(project, as_of)
-    build_local_models(project, campaigns)
-    build_pooled_fit(project)
-    for model in MODELS[1:]:
-        build_pooled_models(project, campaigns, model)
-    build_evaluations(project, campaigns)
+    with threadpool_limits(1):  # as in a run, since BLAS rounds differently on several threads
+        build_local_models(project, campaigns)
+        build_pooled_fit(project)
+        for model in MODELS[1:]:
+            build_pooled_models(project, campaigns, model)
+        build_evaluations(project, campaigns)
     return campaigns

@@ -118,7 +118,9 @@ def show_results(project: Project, only: Sequence[str]) -> None:
 def show_history(history: History) -> None:
     rows = []
     for run in reversed(history.runs):
-        state = "in service" if run.number == history.serving else "rolled back" if run.rolled_back else "kept"
+        state = (
+            "in service" if run.number == history.serving else "rolled back" if run.rolled_back else "kept"
+        )
         kind = ("backfill" if run.facts["backfill"] else "full") + ", forced" * bool(run.facts["overridden"])
         users = sum(audience.meta["rows"] for audience in run.audiences)
         when = day_date(run.as_of), run.facts["published_at"]

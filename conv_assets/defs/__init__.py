@@ -3,4 +3,6 @@
 import warnings
 
 # Single-run backfills and partitioned checks are marked as such in the Dagster releases that we allow.
-warnings.filterwarnings("ignore", "Parameter `backfill_policy`|Specifying a partitions_def on an AssetCheckSpec")
+warnings.filterwarnings(
+    "ignore", "Parameter `backfill_policy`|Specifying a partitions_def on an AssetCheckSpec"
+)

@@ -88,7 +88,7 @@ def balanced(design: Design, rows: np.ndarray) -> np.ndarray:
     That weight is the harmonic mean of the numbers of converters: the sample size that such an average is worth.
     """
     totals = design.class_totals(rows)
-    complete = totals.all(axis=1)
+    complete = totals.min(axis=1) > 0
     if not complete.any():
         return np.zeros(len(rows))
     share = complete[:, None] / np.maximum(totals, 1) / np.mean(1 / totals[complete, 1])

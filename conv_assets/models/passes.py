@@ -38,7 +38,9 @@ def collapse(
 
 
 @kernel
-def _row_dot(i: int, indptr: Array, indices: Array, values: Array, dense: Array, weights: Array) -> float:
+def _row_dot(
+    i: int, indptr: Array, indices: Array, values: Array, dense: Array, weights: Array
+) -> np.float32:
     total = _ZERO
     for j in range(dense.shape[1]):
         total += dense[i, j] * weights[j]

@@ -34,7 +34,7 @@ class Pairs:
         codes = np.unique(strata[rows], return_inverse=True)[1]
         cells = 2 * codes + labels[rows]
         counts = np.bincount(cells, minlength=2 * (codes.max(initial=0) + 1)).reshape(-1, 2)
-        complete = counts.all(axis=1)
+        complete = counts.min(axis=1) > 0
         order = np.argsort(cells, kind="stable")
         self._rows = rows[order[complete[codes[order]]]]
         self._counts = counts[complete]
