@@ -2,8 +2,9 @@
 
 Rows have unit length, and the penalties are the product's own grids. For each algorithm, every contender runs at
 the loosest of its tolerances whose objective is on average within 1e-3 of the best found, judged on one fold of
-the first campaign, and is timed on `--campaigns` of them. Ours and scikit-learn spread fits over the cores;
-liblinear-multicore does that or uses its own threads, whichever is faster. Only the peers' training is timed.
+the first campaign, and has a trial on one fold for each core. Then ours and the fastest peer are timed on all.
+Ours and scikit-learn spread fits over the cores; liblinear-multicore tries that and its own threads. Only the
+peers' training is timed.
 """
 
 import sys
@@ -24,7 +25,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks import _liblinear
 from benchmarks._measure import timed
 from benchmarks._profiles import seed_set
-from conv_assets.engine import SERIAL, Threads, cores
+from conv_assets.engine import SERIAL, Engine, Threads, cores
 from conv_assets.models.bayes import fit_bayes
 from conv_assets.models.dual import fit_dual
 from conv_assets.models.lasso import fit_lasso, smallest_cost
@@ -48,7 +49,7 @@ class Fold:
 
     @cached_property
     def prepared(self) -> Any:
-        return _liblinear.problem(self.doubles, self.labels, 1)
+        return _liblinear.problem(self.doubles, self.labels, _SCALING / 3)
 
     @cached_property
     def _l1_start(self) -> float:
@@ -108,13 +109,14 @@ def _scikit_learn(algorithm: str, tolerance: float, fold: Fold) -> Path8:
 
 def _multicore(threads: int, algorithm: str, tolerance: float, fold: Fold) -> Path8:
     solver = {"logistic": "0 -R", "squared_hinge": "2 -R", "hinge": "3", "l1_logistic": "6 -R"}[algorithm]
-    options = f"-s {solver} -B 1 -e {tolerance * (3 if algorithm == 'hinge' else 1)}" + f" -m {threads}" * (
-        threads > 1
+    options = (
+        f"-s {solver} -B {_SCALING / 3} -e {tolerance * (3 if algorithm == 'hinge' else 1)}"
+        + f" -m {threads}" * (threads > 1)
     )
     path = np.column_stack(
         [_liblinear.train(fold.prepared, f"{options} -c {cost}") for cost in fold.costs(algorithm)]
     )
-    return path[:-1], path[-1]
+    return path[:-1], path[-1] * _SCALING / 3
 
 
 def _vowpal_wabbit(fold: Fold) -> dict[str, float]:
@@ -138,45 +140,54 @@ def _vowpal_wabbit(fold: Fold) -> dict[str, float]:
 
 
 def _settle(fit: Callable[..., Path8], algorithm: str, fold: Fold, best: np.ndarray) -> tuple[float, float]:
-    """The loosest tolerance that is good enough, and the gap that it leaves."""
+    """The loosest tolerance that is good enough, or past which a solver gains no more, and the gap it leaves."""
     if algorithm == "naive_bayes":
         return 0.0, 0.0
+    found = 0.0, np.inf
     for tolerance in (0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 3e-4, 1e-4):
         gap = float(np.mean(fold.objectives(algorithm, *fit(algorithm, tolerance, fold)) / best - 1))
+        if tolerance < 0.01 and gap > 0.9 * found[1]:
+            break
+        found = tolerance, gap
         if gap <= _GAP:
             break
-    return tolerance, gap
+    return found
+
+
+def _seconds(engine: Engine, fit: Callable[[Fold], Path8], folds: list[Fold]) -> float:
+    return round(timed(lambda: [len(path) for path in engine.map(fit, folds)])[1], 2)
+
+
+def _compare(algorithm: str, folds: list[Fold], peers: bool) -> dict[str, Any]:
+    threads, best = Threads(), folds[0].objectives(algorithm, *_ours(algorithm, 1e-5, folds[0]))
+    contenders = {"ours": (_ours, threads)} | ({"scikit_learn": (_scikit_learn, threads)} if peers else {})
+    if peers and algorithm != "naive_bayes":
+        contenders["multicore_by_fit"] = partial(_multicore, 1), threads
+        contenders["multicore_own_threads"] = partial(_multicore, cores()), SERIAL
+    found: dict[str, Any] = {}
+    for name, (fit, engine) in contenders.items():
+        by_fit = found["multicore_by_fit"] if name == "multicore_own_threads" else None
+        tolerance, gap = (
+            (by_fit["tolerance"], by_fit["gap"]) if by_fit else _settle(fit, algorithm, folds[0], best)
+        )
+        trial = _seconds(engine, partial(fit, algorithm, tolerance), folds[: cores()])
+        found[name] = {"tolerance": tolerance, "gap": round(gap, 5), "trial_seconds": trial}
+    for name in ["ours", *sorted(list(found)[1:], key=lambda name: found[name]["trial_seconds"])[:1]]:
+        fit, engine = contenders[name]
+        found[name]["seconds"] = _seconds(engine, partial(fit, algorithm, found[name]["tolerance"]), folds)
+    print(algorithm, found, file=sys.stderr, flush=True)
+    return found
 
 
 def main(campaigns: int = 10, rows: int = 30_000, peers: bool = True) -> dict[str, Any]:
-    folds, threads = [fold for c in range(campaigns) for fold in _folds(c, rows)], Threads()
-    contenders = {"ours": (_ours, threads)}
-    if peers:
-        contenders["scikit_learn"] = _scikit_learn, threads
-        contenders["multicore_by_fit"] = partial(_multicore, 1), threads
-        contenders["multicore_own_threads"] = partial(_multicore, cores()), SERIAL
-        _ = [(fold.prepared, fold.costs("l1_logistic")) for fold in folds]
-    results: dict[str, Any] = {algorithm: {} for algorithm in GRIDS}
+    folds = [fold for c in range(campaigns) for fold in _folds(c, rows)]
+    for fold in folds:  # cached, and so not timed
+        _ = fold.costs("l1_logistic"), peers and fold.prepared
     with threadpool_limits(1, "blas"):
-        for algorithm, found in results.items():
-            path = _ours(algorithm, 1e-5, folds[0])
-            best = folds[0].objectives(algorithm, *path)
-            for name, (fit, engine) in contenders.items():
-                if algorithm != "naive_bayes" or "multicore" not in name:
-                    tolerance, gap = _settle(fit, algorithm, folds[0], best)
-                    seconds = timed(
-                        lambda *args: [len(path) for path in args[0].map(*args[1:])],
-                        engine,
-                        partial(fit, algorithm, tolerance),
-                        folds,
-                    )[1]
-                    found[name] = {"seconds": round(seconds, 2), "tolerance": tolerance, "gap": round(gap, 5)}
-                    print(algorithm, name, found[name], file=sys.stderr, flush=True)
+        results: dict[str, Any] = {algorithm: _compare(algorithm, folds, peers) for algorithm in GRIDS}
     if not peers:
         return results
     ours = sum(found["ours"]["seconds"] for found in results.values())
-    fastest = sum(
-        min(each["seconds"] for name, each in found.items() if name != "ours") for found in results.values()
-    )
+    fastest = sum(each.get("seconds", 0) for found in results.values() for each in found.values()) - ours
     totals = {"ours_seconds": ours, "fastest_peers_seconds": fastest, "speedup": fastest / ours}
     return results | {"vowpal_wabbit_one_fold": _vowpal_wabbit(folds[0])} | totals
