@@ -49,7 +49,7 @@ class Fold:
 
     @cached_property
     def prepared(self) -> Any:
-        return _liblinear.problem(self.doubles, self.labels, _SCALING / 3)
+        return _liblinear.problem(self.doubles, self.labels, 1)
 
     @cached_property
     def _l1_start(self) -> float:
@@ -109,14 +109,15 @@ def _scikit_learn(algorithm: str, tolerance: float, fold: Fold) -> Path8:
 
 def _multicore(threads: int, algorithm: str, tolerance: float, fold: Fold) -> Path8:
     solver = {"logistic": "0 -R", "squared_hinge": "2 -R", "hinge": "3", "l1_logistic": "6 -R"}[algorithm]
+    bias = _SCALING / 3 if algorithm == "hinge" else 1
     options = (
-        f"-s {solver} -B {_SCALING / 3} -e {tolerance * (3 if algorithm == 'hinge' else 1)}"
+        f"-s {solver} -B {bias} -e {tolerance * (3 if algorithm == 'hinge' else 1)}"
         + f" -m {threads}" * (threads > 1)
     )
     path = np.column_stack(
         [_liblinear.train(fold.prepared, f"{options} -c {cost}") for cost in fold.costs(algorithm)]
     )
-    return path[:-1], path[-1] * _SCALING / 3
+    return path[:-1], path[-1] * bias
 
 
 def _vowpal_wabbit(fold: Fold) -> dict[str, float]:
