@@ -110,6 +110,7 @@ def _scikit_learn(algorithm: str, tolerance: float, fold: Fold) -> Path8:
 def _multicore(threads: int, algorithm: str, tolerance: float, fold: Fold) -> Path8:
     solver = {"logistic": "0 -R", "squared_hinge": "2 -R", "hinge": "3", "l1_logistic": "6 -R"}[algorithm]
     bias = _SCALING / 3 if algorithm == "hinge" else 1
+    fold.prepared.set_bias(-1)  # the binding cannot go straight from one bias to another
     options = (
         f"-s {solver} -B {bias} -e {tolerance * (3 if algorithm == 'hinge' else 1)}"
         + f" -m {threads}" * (threads > 1)
