@@ -18,6 +18,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 from fsspec.implementations.local import LocalFileSystem
+from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 from conv_assets import __version__
 from conv_assets.errors import InputError
@@ -129,12 +130,25 @@ class Folder:
         return self.read_table(name, columns).to_pandas()
 
     def write_arrays(self, name: str, arrays: Mapping[str, np.ndarray]) -> None:
-        with self.open(name, "wb") as file:
-            np.savez(file, allow_pickle=False, **arrays)
+        """An Arrow file with a batch of bytes for each array, and their dtypes and shapes in its metadata.
+
+        NumPy's own files will not do. It reads their headers with `ast`, which in early releases of
+        Python 3.11 fails now and then when two threads use it.
+        """
+        layout = {key: [dtype_to_descr(array.dtype), array.shape] for key, array in arrays.items()}
+        schema = pa.schema({"bytes": pa.uint8()}, metadata={"layout": json.dumps(layout)})
+        with self.open(name, "wb") as file, pa.ipc.new_file(file, schema) as writer:
+            for array in arrays.values():
+                writer.write(pa.record_batch([array.ravel().view(np.uint8)], schema))
 
     def read_arrays(self, name: str, only: list[str] | None = None) -> dict[str, np.ndarray]:
-        with self.open(name) as file, np.load(file, allow_pickle=False) as arrays:
-            return {key: arrays[key] for key in only or arrays.files}
+        with self.open(name) as file, pa.ipc.open_file(file) as reader:
+            layout = json.loads(reader.schema.metadata[b"layout"])
+            return {
+                key: np.array(reader.get_batch(k)[0]).view(descr_to_dtype(dtype)).reshape(shape)
+                for k, (key, (dtype, shape)) in enumerate(layout.items())
+                if only is None or key in only
+            }
 
 
 @dataclass(frozen=True)

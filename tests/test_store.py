@@ -1,5 +1,7 @@
+import ast
 import json
 
+import numpy as np
 import pytest
 
 from conv_assets.errors import InputError
@@ -50,6 +52,25 @@ def test_a_held_version_outlives_its_artifact_until_it_is_let_go(store):
     assert first.folder.read_bytes("file") == b"one"
     store.hold_only("thing/one", [])
     assert store.root.files() == []
+
+
+def test_arrays_come_back_as_they_were_without_the_parser_that_threads_break(store, monkeypatch):
+    arrays = {
+        "transposed": np.arange(6, dtype=np.float32).reshape(2, 3).T,
+        "strided": np.arange(9)[::2],
+        "empty": np.zeros((4, 0)),
+        "flags": np.array([True, False]),
+        "text": np.array("größe"),
+        "records": np.array([(1, 0.5, True)], [("position", np.int32), ("score", float), ("last", bool)]),
+    }
+    store.root.write_arrays("arrays", arrays)
+    with monkeypatch.context() as patch:
+        patch.delattr(ast, "parse")
+        found = store.root.read_arrays("arrays")
+    for name, array in arrays.items():
+        np.testing.assert_array_equal(found[name], array, strict=True)
+        assert found[name].flags.writeable
+    assert list(store.root.read_arrays("arrays", ["flags"])) == ["flags"]
 
 
 def test_a_newer_format_is_refused_and_left_alone(store):

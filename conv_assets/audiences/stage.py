@@ -75,11 +75,11 @@ class _Run:
         users = self.encoder.encode(self.profiles.shard_at(shard, self.as_of))
         for batch in batches:
             found = {str(k): self.rankings[k].candidates(shard, users, keep_all) for k in batch}
-            scratch.write_arrays(f"{batch[0]}-{shard}.npz", found)
+            scratch.write_arrays(f"{batch[0]}-{shard}.arrow", found)
 
     def finish(self, batch: list[int], scratch: Folder) -> list[int]:
         """Returns the orders for which some shard kept too few users."""
-        shards = [scratch.read_arrays(f"{batch[0]}-{shard}.npz") for shard in range(self.profiles.shards)]
+        shards = [scratch.read_arrays(f"{batch[0]}-{shard}.arrow") for shard in range(self.profiles.shards)]
         short = []
         for k in batch:
             if chosen := self.rankings[k].choose(np.concatenate([found[str(k)] for found in shards])):

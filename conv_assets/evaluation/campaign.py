@@ -16,7 +16,6 @@ from scipy.special import expit
 from conv_assets import tables
 from conv_assets.evaluation.auc import cross_validated_auc
 from conv_assets.evaluation.choice import DEFAULT, served_model
-from conv_assets.features.snapshot import SUMMARY
 from conv_assets.models.calibration import fit_intercept, fit_slope, smoothed_rate, standardiser
 from conv_assets.models.folds import FINAL, FOLDS, Split
 from conv_assets.project import Project
@@ -107,7 +106,7 @@ def _write(
     arrays = {
         model: model_artifact(project, model, campaign.key).folder.read_arrays(FILE) for model in MODELS
     }
-    events = seed_set.snapshot().summary[:, SUMMARY.index("events")]
+    events = seed_set.events()
     scores = {model: arrays[model]["scores"] for model in MODELS} | {"most_active": events}
     scores |= {name: each for name, each in arrays["local"].items() if name.startswith("local_")}
     served: str = project.settings.models.serve

@@ -97,7 +97,7 @@ def read_parts(piece: Artifact, first: int, last: int) -> Iterator[tuple[int, pa
 
 
 def read_token_keys(piece: Artifact, part: int) -> np.ndarray:
-    return piece.folder.read_arrays(f"{part}.npz")["keys"]
+    return piece.folder.read_arrays(f"{part}.arrow")["keys"]
 
 
 def _read(week: Artifact, columns: list[str], until: int) -> Iterator[pa.Table]:
@@ -133,7 +133,7 @@ def _write_tokens(
             "user_id": rows["user_id"].take(pa.array(order, mask=repeated)).cast(pa.large_string()),
         }
         write_sorted(folder, f"{len(spans)}.parquet", pa.table(part))
-        folder.write_arrays(f"{len(spans)}.npz", {"keys": keys})
+        folder.write_arrays(f"{len(spans)}.arrow", {"keys": keys})
         tallies.append(terms.tally(tokens, keys, texts, users, limit))
         spans.append(span)
         size += len(tokens.values) + 2 * len(rows)

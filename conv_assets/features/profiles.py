@@ -65,7 +65,7 @@ def build_user_profiles(project: Project) -> Artifact:
             texts_of(shortlist["name"]), campaigns, holders, contacts, settings
         )
         folder.write_table(FEATURES, features)
-        folder.write_arrays("columns.npz", {"columns": columns})
+        folder.write_arrays("columns.arrow", {"columns": columns})
         return {
             "rows": users,
             "features": len(features),
@@ -123,7 +123,7 @@ class Profiles:
 
     @cached_property
     def _columns(self) -> np.ndarray:
-        return self.artifact.folder.read_arrays("columns.npz")["columns"]
+        return self.artifact.folder.read_arrays("columns.arrow")["columns"]
 
     def users(self, shard: int) -> pd.DataFrame:
         """`user_id, first_day, events, busiest_day_events`, by `user_id`. The last two cover the window."""

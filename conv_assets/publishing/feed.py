@@ -10,7 +10,6 @@ from typing import Any
 from conv_assets import tables
 from conv_assets.days import day_date, day_number
 from conv_assets.examples import example_label
-from conv_assets.features.snapshot import SUMMARY
 from conv_assets.project import Project
 from conv_assets.publishing.history import Run
 from conv_assets.roster import read_roster
@@ -36,8 +35,8 @@ class Verdict:
 def _matched(project: Project, key: str) -> tuple[int, int]:
     """Of the users in a seed set's newest week: how many have activity, and how many there are."""
     seed_set = SeedSet.open(project, key)
-    days, summary = seed_set.split.days, seed_set.artifact.folder.read_arrays("profiles.npz", ["summary"])
-    events = summary["summary"][days > days.max(initial=0) - _WEEK, SUMMARY.index("events")]
+    days = seed_set.split.days
+    events = seed_set.events()[days > days.max(initial=0) - _WEEK]
     return int((events > 0).sum()), len(events)
 
 

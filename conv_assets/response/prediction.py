@@ -106,7 +106,8 @@ def predict_file(
                     for name, values in results.items():
                         table = table.append_column(name, pa.array(values, from_pandas=True))
                     writer = writer or stack.enter_context(_writer(Path(scratch) / out.name, table.schema))
-                    writer.write_table(table)
+                    # Given an empty first chunk, Arrow's CSV writer writes out its uninitialised buffer.
+                    writer.write_table(table.combine_chunks())
                     written += len(table)
             (Path(scratch) / out.name).replace(out)
     except OSError as error:

@@ -36,11 +36,12 @@ _RECORD = "record.json"
 
 
 def _save(folder: Folder, state: str, model: Model) -> None:
-    folder.write_arrays(f"{state}.npz", vars(model) | {"features": np.array(json.dumps(model.features))})
+    plain = {"features": np.array(json.dumps(model.features)), "bits": np.array(model.bits)}
+    folder.write_arrays(f"{state}.arrow", vars(model) | plain)
 
 
 def _load(folder: Folder, state: str) -> Model:
-    arrays = folder.read_arrays(f"{state}.npz")
+    arrays = folder.read_arrays(f"{state}.arrow")
     features = [tuple(feature) for feature in json.loads(arrays.pop("features").item())]
     return Model(features=features, bits=int(arrays.pop("bits")), **arrays)
 
@@ -88,7 +89,7 @@ def _train(
     states = {schedule.refit: fingerprint([__version__, choices, names, past.digest(names), schedule.refit])}
     for day in range(schedule.refit, schedule.end):
         states[day + 1] = fingerprint([states[day], rows.days(day, day + 1).digest(names)])
-    stored = {day for day, state in states.items() if old.exists(f"{state}.npz")}
+    stored = {day for day, state in states.items() if old.exists(f"{state}.arrow")}
     if schedule.refit in stored:
         record, stale = _record(old), _load(old, states[schedule.refit])
     else:

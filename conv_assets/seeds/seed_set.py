@@ -10,7 +10,7 @@ import pandas as pd
 
 from conv_assets import tables
 from conv_assets.features.profiles import Profiles
-from conv_assets.features.snapshot import Snapshot
+from conv_assets.features.snapshot import SUMMARY, Snapshot
 from conv_assets.keys import uniform
 from conv_assets.models.folds import FOLDS, Split
 from conv_assets.progress import tracked
@@ -20,6 +20,7 @@ from conv_assets.seeds.delays import Delays
 from conv_assets.seeds.labels import Labelled, label_exposures, label_lookalikes
 from conv_assets.store import Artifact, Folder
 
+_PROFILES = "profiles.arrow"
 _NEGATIVES_PER_PERIOD = 45
 _CAMPAIGNS_PER_QUERY = 200
 _ROWS_PER_LOOKUP = 200_000
@@ -55,7 +56,12 @@ class SeedSet:
         return self.artifact.folder.read_frame(tables.ROWS)
 
     def snapshot(self) -> Snapshot:
-        return Snapshot.from_arrays(self.artifact.folder.read_arrays("profiles.npz"))
+        return Snapshot.from_arrays(self.artifact.folder.read_arrays(_PROFILES))
+
+    def events(self) -> np.ndarray:
+        """The number of events in each example's profile."""
+        summary = self.artifact.folder.read_arrays(_PROFILES, ["summary"])["summary"]
+        return summary[:, SUMMARY.index("events")]
 
     @cached_property
     def split(self) -> Split:
@@ -137,7 +143,7 @@ class _Builder:
 
 def _write(rows: pd.DataFrame, snapshot: Snapshot, meta: dict[str, Any], folder: Folder) -> dict[str, Any]:
     folder.write_table(tables.ROWS, rows)
-    folder.write_arrays("profiles.npz", snapshot.to_arrays())
+    folder.write_arrays(_PROFILES, snapshot.to_arrays())
     return meta
 
 

@@ -1,6 +1,6 @@
 """Each campaign's own weight vectors: local, merge, interaction and global+local.
 
-Every such artifact holds `model.npz`: the final `weights`, the `scores` (examples, fits) of the seed set, and
+Every such artifact holds `model.arrow`: the final `weights`, the `scores` (examples, fits) of the seed set, and
 the `inner_auc` that each fit's tuning saw.
 """
 
@@ -27,7 +27,7 @@ from conv_assets.training.pooled_fit import Pooled, require_built_from
 from conv_assets.training.weighting import Weighting
 
 MODELS = ("local", "merge", "interaction", "global_local")
-FILE = "model.npz"
+FILE = "model.arrow"
 
 
 def model_artifact(project: Project, model: str, key: str) -> Artifact:

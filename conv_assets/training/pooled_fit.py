@@ -69,8 +69,8 @@ def _warm_start(project: Project, space: CampaignSpace) -> Start | None:
 def _write(project: Project, folder: Folder) -> dict[str, Any]:
     corpus, base = Corpus.learn(project), global_model(project.settings.models)
     space, models = corpus.space, [model for model in PARTS if model != "global_local" or model == base]
-    folder.write_arrays("encoder.npz", space.encoder.to_arrays() | {"basis": space.basis})
-    folder.write_arrays("reference.npz", corpus.reference.to_arrays())
+    folder.write_arrays("encoder.arrow", space.encoder.to_arrays() | {"basis": space.basis})
+    folder.write_arrays("reference.arrow", corpus.reference.to_arrays())
     folder.write_table("features.parquet", space.features)
     folder.write_table("words.parquet", space.words)
     start = _warm_start(project, space)
@@ -80,17 +80,17 @@ def _write(project: Project, folder: Folder) -> dict[str, Any]:
         fits = pool.fit(models, start)
         cutoff = int(np.quantile(np.concatenate([split.days for split in pool.splits]), _EARLY_SHARE))
         for fold, part in enumerate(pool.before(base, fits[base], cutoff)):
-            folder.write_arrays(f"early/{fold}.npz", vars(part))
+            folder.write_arrays(f"early/{fold}.arrow", vars(part))
         for fold, parts in enumerate(pool.without_campaigns(base, fits[base])):
             for group, part in enumerate(parts):
-                folder.write_arrays(f"left_out/{fold}-{group}.npz", vars(part))
+                folder.write_arrays(f"left_out/{fold}-{group}.arrow", vars(part))
         rate = float(np.median([seed_set.conversion_rate for seed_set in corpus.seed_sets]))
     else:
         fits = {model: [_untrained(corpus)] * len(FITS) for model in models}
     for model, each in fits.items():
         for fit, fitted in enumerate(each):
             arrays = vars(fitted.part) | vars(fitted.scales) | {"inner_auc": fitted.inner_auc}
-            folder.write_arrays(f"{model}/{fit}.npz", arrays)
+            folder.write_arrays(f"{model}/{fit}.arrow", arrays)
     return {
         "campaigns": [campaign.id for campaign in corpus.campaigns],
         "rows": sum(seed_set.artifact.meta["rows"] for seed_set in corpus.seed_sets),
@@ -132,9 +132,9 @@ class Pooled:
     @cached_property
     def space(self) -> CampaignSpace:
         folder = self.artifact.folder
-        arrays = folder.read_arrays("encoder.npz")
+        arrays = folder.read_arrays("encoder.arrow")
         encoder = Encoder.from_arrays(arrays)
-        reference = encoder.encode(Snapshot.from_arrays(folder.read_arrays("reference.npz")))
+        reference = encoder.encode(Snapshot.from_arrays(folder.read_arrays("reference.arrow")))
         features, words = folder.read_frame("features.parquet"), folder.read_frame("words.parquet")
         return CampaignSpace(encoder, features, reference, self.settings, words, arrays["basis"])
 
@@ -145,7 +145,7 @@ class Pooled:
 
     def _arrays(self, name: str) -> dict[str, np.ndarray]:
         if name not in self._files:
-            self._files[name] = self.artifact.folder.read_arrays(f"{name}.npz")
+            self._files[name] = self.artifact.folder.read_arrays(f"{name}.arrow")
         return self._files[name]
 
     def _part(self, name: str) -> GlobalPart:
