@@ -28,6 +28,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _PIECE_BYTES = 8_000_000
+_PARQUET = {"write_statistics": ["timestamp"], "dictionary_pagesize_limit": 1 << 15}
 _NOTES = ["_hash", "_row", "_reason", "_value", "_blanked"]
 
 
@@ -85,11 +86,7 @@ def _build_part(project: Project, sql: duckdb.DuckDBPyConnection, file: InputFil
                 shape = tuple(rows.column_names)
                 if shape not in writers:
                     sink = stack.enter_context(folder.open(f"rows-{len(writers)}.parquet", "wb"))
-                    options = {
-                        "use_dictionary": ["kind", "event", "campaign_id", "creative_id", "advertiser_id"]
-                    }
-                    writer = pq.ParquetWriter(sink, rows.schema, write_statistics=["timestamp"], **options)
-                    writers[shape] = stack.enter_context(writer)
+                    writers[shape] = stack.enter_context(pq.ParquetWriter(sink, rows.schema, **_PARQUET))
                 writers[shape].write_table(rows)
         return reading.facts()
 

@@ -130,8 +130,15 @@ def _write_slice(
         kind = "event" if week.table == "ad_events" else "kind"
         first = f"row_number() OVER (PARTITION BY _key, user_id, {kind} ORDER BY timestamp, {columns}) = 1"
         source = f"FROM ({source}) QUALIFY _key IS NULL OR {first}"
+    # Only rows that share a user and a time can be repeats. The others stream past.
+    sql.execute(f"""
+        CREATE OR REPLACE VIEW week AS SELECT *, hash(user_id, timestamp) AS _moment FROM ({source});
+        CREATE OR REPLACE TABLE shared AS SELECT _moment FROM week GROUP BY 1 HAVING count(*) > 1
+    """)
     sql.execute(
-        f"COPY (SELECT DISTINCT {columns} FROM ({source})) TO {literal(folder.url(tables.ROWS))} "
+        f"COPY (SELECT {columns} FROM week ANTI JOIN shared USING (_moment) UNION ALL "
+        f"SELECT DISTINCT {columns} FROM week SEMI JOIN shared USING (_moment)) "
+        f"TO {literal(folder.url(tables.ROWS))} "
         "(FORMAT parquet, DICTIONARY_SIZE_LIMIT 1000, WRITE_BLOOM_FILTER false)"
     )
     [(rows, first_day, last_day, most, user)] = sql.execute(
