@@ -50,23 +50,22 @@ def _summary_columns(snapshot: Snapshot) -> np.ndarray:
     return np.hstack([np.log1p(summary), flags], dtype=np.float32)
 
 
-def _projection(matrix: sparse.csr_array, activity: np.ndarray) -> np.ndarray:
-    """The leading directions of the profiles, (features, rank).
+def _projection(matrix: sparse.csr_array, weighting: Weighting) -> np.ndarray:
+    """The leading directions of the profiles, as a map (features, rank) from their weighted values.
 
-    As in correspondence analysis, features count by the inverse root of their total, so that the directions
-    follow what is done together and not what is merely common.
+    They are learned from presence alone, so that fuller profiles say more. As in correspondence analysis,
+    features count by the inverse root of their holders, in place of the weighting's own scale, so that the
+    directions follow what is done together and not what is merely common.
     """
-    holders = np.bincount(matrix.indices, minlength=matrix.shape[1]) * activity
+    holders = np.bincount(matrix.indices, minlength=matrix.shape[1]) * weighting.activity
     columns = np.sort(np.argsort(-holders, kind="stable")[: min(_LATENT_FEATURES, (holders >= 3).sum())])
     rank = min(_RANK, len(columns) // 4, matrix.shape[0] // 20)
     projection = np.zeros((matrix.shape[1], rank), np.float32)
     if rank:
-        part = matrix[:, columns]
-        totals = part.sum(axis=0)
-        weight = 1 / np.sqrt(totals + np.median(totals))
-        part.data *= weight[part.indices]
+        part, weight = matrix[:, columns], 1 / np.sqrt(holders[columns] + np.median(holders[columns]))
+        part.data[:] = weight[part.indices]
         directions = randomized_svd(part, rank, n_iter=4, random_state=0)[2]
-        projection[columns] = directions.T * weight[:, None]
+        projection[columns] = directions.T * (weight / weighting.scale[columns])[:, None]
     return projection
 
 
@@ -85,7 +84,7 @@ class Encoder:
     def learn(features: pd.DataFrame, sample: Snapshot, settings: ModelSettings) -> "Encoder":
         weighting = Weighting.of(features, settings)
         matrix = weighting.matrix(sample)
-        projection = _projection(matrix, weighting.activity & ("latent" in settings.extras))
+        projection = _projection(matrix if "latent" in settings.extras else matrix[:0], weighting)
         summaries, latent = _summary_columns(sample), _unit_rows(matrix @ projection)
         columns = (
             np.hstack([summaries, latent]) if len(latent) else np.zeros((1, summaries.shape[1]), np.float32)
