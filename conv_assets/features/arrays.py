@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 
-import numba
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
-kernel = numba.njit(cache=True, nogil=True)
+from conv_assets.models.jit import kernel
+
 TEXT = pa.large_string()
 
 
@@ -62,8 +62,16 @@ def from_raw(offsets: np.ndarray, content: np.ndarray, kind: pa.DataType = TEXT)
 
 
 def hashes(texts: pa.Array) -> np.ndarray:
-    """A stable, evenly spread number in [0, 2**63) for each string."""
+    """An evenly spread number in [0, 2**63) for each string: FNV-1a, mixed. Stored data depends on it."""
     return _hashes(*raw(texts))
+
+
+@kernel
+def mix(value: np.uint64) -> np.uint64:
+    """SplitMix64's finaliser."""
+    value = (value ^ (value >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    value = (value ^ (value >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return value ^ (value >> np.uint64(31))
 
 
 @kernel
@@ -73,9 +81,7 @@ def _hashes(offsets: np.ndarray, content: np.ndarray) -> np.ndarray:
         state = np.uint64(0xCBF29CE484222325)
         for at in range(offsets[row], offsets[row + 1]):
             state = (state ^ np.uint64(content[at])) * np.uint64(0x100000001B3)
-        state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-        state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-        result[row] = (state ^ (state >> np.uint64(31))) >> np.uint64(1)
+        result[row] = mix(state) >> np.uint64(1)
     return result
 
 

@@ -7,10 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from conv_assets.features import pieces
-from conv_assets.features.arrays import TEXT, Lists, integers, kernel, offsets_of, run_offsets
+from conv_assets.features.arrays import TEXT, Lists, integers, offsets_of, run_offsets
 from conv_assets.features.sorted_files import read_span, span, write_sorted
 from conv_assets.features.term_keys import KeyIndex, find_terms
 from conv_assets.features.windows import ALWAYS, CLICK, VIEW, Ads, Days
+from conv_assets.models.jit import kernel
 from conv_assets.store import Artifact, Folder
 
 _EVENTS = pa.schema([("user", pa.int64()), ("day", pa.int32()), ("user_id", TEXT)])

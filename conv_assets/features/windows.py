@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.cpython.unsafe import numbers
 
-from conv_assets.features.arrays import kernel
 from conv_assets.features.snapshot import SUMMARY, Snapshot
+from conv_assets.models.jit import kernel
 
 ALWAYS = -(2**30)
 """The day of demographics, which hold on every day."""

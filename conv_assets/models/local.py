@@ -22,6 +22,7 @@ GRIDS = {
 }
 """Each algorithm's constants: C times the rows' mean squared length for the L2 models, C over the largest that
 keeps all weights zero for L1, and the smoothing for Naive Bayes."""
+_CLEAR_LEAD = 0.8
 
 
 def fit_grid(
@@ -113,10 +114,13 @@ def fit_local(algorithm: str, matrix: sparse.csr_array, split: Split) -> LocalFi
     )
 
 
-def best_of(fits: list[LocalFit], margin: float = 0.01) -> LocalFit:
-    """For each fit, the algorithm that its tuning preferred. The first wins unless beaten by `margin`."""
+def best_of(fits: list[LocalFit], converters: int) -> LocalFit:
+    """For each fit, the algorithm that its tuning preferred. The first wins unless it is clearly beaten.
+
+    The best of several AUCs leads by luck alone, and the more so the fewer the converters.
+    """
     aucs = np.array([fit.inner_auc for fit in fits])
-    aucs[0] += margin
+    aucs[0] += _CLEAR_LEAD / np.sqrt(max(converters, 1))
     winners = [fits[index] for index in aucs.argmax(axis=0)]
     final = winners[FINAL]
     return LocalFit(

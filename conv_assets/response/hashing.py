@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
+from conv_assets.features.arrays import hashes, mix, raw, texts_of
 from conv_assets.models.jit import kernel
 
 Feature = tuple[str, ...]
@@ -13,39 +14,15 @@ MISSING = 0
 
 
 @kernel
-def _mix(value: np.uint64) -> np.uint64:
-    """SplitMix64's finaliser."""
-    value = (value ^ (value >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    value = (value ^ (value >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return value ^ (value >> np.uint64(31))
-
-
-@kernel
-def _hash_bytes(offsets: np.ndarray, data: np.ndarray) -> np.ndarray:
-    """FNV-1a, mixed."""
-    out = np.full(len(offsets) - 1, MISSING, np.uint32)
-    for i in range(len(out)):
-        if offsets[i + 1] > offsets[i]:
-            value = np.uint64(0xCBF29CE484222325)
-            for at in range(offsets[i], offsets[i + 1]):
-                value = (value ^ np.uint64(data[at])) * np.uint64(0x100000001B3)
-            out[i] = _mix(value) >> np.uint64(32)
-    return out
-
-
-@kernel
 def _absorb(keys: np.ndarray, values: np.ndarray) -> None:
     for i in range(len(keys)):
-        keys[i] = _mix(keys[i] ^ np.uint64(values[i]))
+        keys[i] = mix(keys[i] ^ np.uint64(values[i]))
 
 
 def hash_texts(texts: pa.Array | pa.ChunkedArray) -> np.ndarray:
     """32 bits for each value as text; `MISSING` for an empty or null one."""
-    texts = texts.cast(pa.large_string()).fill_null("")
-    texts = texts.combine_chunks() if isinstance(texts, pa.ChunkedArray) else texts
-    _, offsets, data = texts.buffers()
-    ends = np.frombuffer(offsets, np.int64)[texts.offset : texts.offset + len(texts) + 1]
-    return _hash_bytes(ends, np.frombuffer(data or b"", np.uint8))
+    texts = texts_of(texts)
+    return np.where(np.diff(raw(texts)[0]) > 0, hashes(texts) >> 31, MISSING).astype(np.uint32)
 
 
 def feature_keys(fields: Mapping[str, np.ndarray], features: Sequence[Feature]) -> np.ndarray:

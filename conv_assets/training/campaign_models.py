@@ -45,9 +45,9 @@ def _local(project: Project, profiles: Artifact, weighting: Weighting, campaign:
     require_built_from(seed_set.artifact, profiles)
 
     def write(folder: Folder) -> dict[str, Any]:
-        matrix = weighting.matrix(seed_set.snapshot())
-        fits = [fit_local(algorithm, matrix, seed_set.split) for algorithm in settings.local_algorithms]
-        best = best_of(fits)
+        matrix, split = weighting.matrix(seed_set.snapshot()), seed_set.split
+        fits = [fit_local(algorithm, matrix, split) for algorithm in settings.local_algorithms]
+        best = best_of(fits, split.labels[split.training(FINAL)].sum())
         arrays = {"weights": best.weights, "scores": best.scores, "inner_auc": best.inner_auc}
         folder.write_arrays(FILE, arrays | {f"local_{fit.algorithm}": fit.scores for fit in fits})
         return {

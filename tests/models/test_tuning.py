@@ -8,7 +8,7 @@ from conv_assets.models.design import Design, Rows
 from conv_assets.models.family import INTERACTION, OWN, SHARED, Family, Scales, balanced
 from conv_assets.models.filtering import interaction_scores
 from conv_assets.models.folds import Split
-from conv_assets.models.local import GRIDS, fit_local
+from conv_assets.models.local import GRIDS, LocalFit, best_of, fit_local
 from conv_assets.models.objective import Point
 from conv_assets.models.pooled import Pool
 from conv_assets.models.tuning import Sample, Trial, tune
@@ -93,6 +93,15 @@ def test_local_models_learn_without_the_fold_they_are_reported_on(algorithm):
     assert split.pairs().auc(split.held_out(one)) > 0.7
     assert np.array_equal(one[:, 0], other[:, 0])
     assert not np.array_equal(one[:, 1], other[:, 1])
+
+
+@pytest.mark.parametrize(("converters", "winner"), [(25, "logistic"), (2500, "naive_bayes")])
+def test_a_lead_that_few_converters_could_give_by_luck_does_not_change_the_algorithm(converters, winner):
+    fits = [
+        LocalFit(name, np.zeros(1), np.zeros((1, 4)), np.full(4, auc), np.zeros(8), 1.0)
+        for name, auc in {"logistic": 0.60, "naive_bayes": 0.65}.items()
+    ]
+    assert best_of(fits, converters).algorithm == winner
 
 
 def test_merged_campaigns_weigh_the_same_in_each_class():
