@@ -1,5 +1,6 @@
-"""How time and memory grow with users and events, and what one more week costs. The data is simulated."""
+"""How a run grows with users and events, what one more week costs, and 1,000 campaigns. The data is simulated."""
 
+import json
 import os
 import re
 import shutil
@@ -23,14 +24,9 @@ from conv_assets.roster import build_roster
 
 _STEP = re.compile(r"^(\w+) +([\d.]+) s$", re.MULTILINE)
 _LOGS = ("activity", "ad_events")
-# The peak is read in the command's own process: `getrusage` would carry over that of this one.
-_COMMAND = """
-import atexit
-from benchmarks._measure import peak_gb
-from conv_assets.cli import main
-atexit.register(lambda: print("peak_gb", peak_gb()))
-main()
-"""
+_MANY_CAMPAIGNS = Network(
+    users=100_000, campaigns=1000, new_campaigns=50, weekly_events=300_000, weekly_impressions=600_000
+)
 
 
 def _write(network: Network, data: Path) -> dict[str, Any]:
@@ -59,7 +55,7 @@ def _gb(folder: Path) -> float:
 def _whole_run(network: Network, home: Path) -> dict[str, Any]:
     with tempfile.TemporaryDirectory(dir=home) as name:
         _linked(_input(network, home), data := Path(name), set())
-        command, before = [sys.executable, "-c", _COMMAND, "run", "--data", name], os.times()
+        command, before = [sys.executable, "-m", "benchmarks._observed", "run", "--data", name], os.times()
         printed, seconds = timed(lambda: subprocess.check_output(command, text=True))
         store = Project.open(data).store
         return {
@@ -69,7 +65,7 @@ def _whole_run(network: Network, home: Path) -> dict[str, Any]:
             "campaigns": network.campaigns,
             "seconds": round(seconds, 1),
             "cpu_seconds": round(sum(os.times()[2:4]) - sum(before[2:4]), 1),
-            "peak_gb": round(float(printed.rpartition("peak_gb")[2]), 2),
+            **json.loads(printed.splitlines()[-1]),
             "store_gb": _gb(data / "store"),
             "steps": {step: float(taken) for step, taken in _STEP.findall(printed)},
         }
@@ -112,10 +108,16 @@ def _one_more_week(network: Network, home: Path) -> dict[str, Any]:
 def main(
     size: Annotated[Literal["tiny", "demo", "paper"], typer.Option(help="The smaller network.")] = "paper",
     factor: Annotated[int, typer.Option(min=2, help="The larger one's multiple of users and events.")] = 10,
-    only: Annotated[Literal["growth", "week"] | None, typer.Option(help="Run one part alone.")] = None,
+    only: Annotated[
+        Literal["growth", "week", "campaigns"] | None, typer.Option(help="One part alone.")
+    ] = None,
     keep: Annotated[Path | None, typer.Option(help="Keep the generated input here, and reuse it.")] = None,
 ) -> dict[str, Any]:
     with tempfile.TemporaryDirectory(prefix="conv-assets-") as scratch:
         (home := keep or Path(scratch)).mkdir(parents=True, exist_ok=True)
-        result = {} if only == "week" else {"growth": _growth(SIZES[size], factor, home)}
-        return result | ({} if only == "growth" else {"week": _one_more_week(SIZES[size], home)})
+        parts = {
+            "growth": lambda: _growth(SIZES[size], factor, home),
+            "week": lambda: _one_more_week(SIZES[size], home),
+            "campaigns": lambda: _whole_run(_MANY_CAMPAIGNS, home),
+        }
+        return {name: measure() for name, measure in parts.items() if only in (None, name)}

@@ -1,0 +1,34 @@
+"""`conv-assets`, which at its end also prints its peak memory and the time that it spent in Dagster.
+
+That time is sampled: a moment is Dagster's when, of the main thread's frames in Dagster and in conv-assets, the
+innermost is Dagster's.
+"""
+
+import json
+import sys
+import threading
+import time
+import traceback
+from collections import Counter
+
+from benchmarks._measure import peak_gb
+from conv_assets.cli import main
+
+
+def _sample(seconds: Counter[str]) -> None:
+    while True:
+        start = time.perf_counter()
+        time.sleep(0.05)
+        frames = traceback.walk_stack(sys._current_frames()[threading.main_thread().ident or 0])
+        packages = (frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in frames)
+        owner = next((name for name in packages if name in ("dagster", "conv_assets")), "")
+        seconds[owner] += time.perf_counter() - start
+
+
+if __name__ == "__main__":
+    spent: Counter[str] = Counter()
+    threading.Thread(target=_sample, args=[spent], daemon=True).start()
+    try:
+        main()
+    finally:
+        print(json.dumps({"peak_gb": round(peak_gb(), 2), "dagster_seconds": round(spent["dagster"], 1)}))
