@@ -17,7 +17,6 @@ from conv_assets.models.prior import GlobalPart
 from conv_assets.models.tuning import Sample, tune
 from conv_assets.progress import tracked
 
-LEFT_OUT_GROUPS = 20
 _CHECK_TOLERANCE = 1e-5
 _OWN_GRID = np.log(4) * np.arange(-4, 4)
 Start = Callable[[str, int, Objective], np.ndarray]
@@ -32,6 +31,11 @@ class PooledFit:
     scales: Scales
     inner_auc: np.ndarray
     """For each campaign, the AUC that tuning saw."""
+
+
+def left_out_groups(campaigns: int) -> np.ndarray:
+    """A group for each campaign. Each group costs a fit, and the more campaigns remain, the less one is missed."""
+    return np.arange(campaigns) % max(400 // campaigns, 4)
 
 
 def _sample(load: Callable[[int], Rows], splits: list[Split], fit: int) -> Sample:
@@ -92,14 +96,9 @@ class Pool:
             fits[model].append(PooledFit(objective.global_part(theta), *tuned[model, fit]))
         return fits
 
-    @property
-    def left_out_groups(self) -> np.ndarray:
-        """Each campaign alone, until there are too many."""
-        return np.arange(len(self.splits)) % LEFT_OUT_GROUPS
-
     def without_campaigns(self, model: str, fits: list[PooledFit]) -> list[list[GlobalPart]]:
         """For each fold and each of `left_out_groups`, the global part learned without both."""
-        refit = partial(_without_campaigns, self.family, model, self.left_out_groups)
+        refit = partial(_without_campaigns, self.family, model, left_out_groups(len(self.splits)))
         return list(self.engine.map(refit, self._samples, [fit.scales for fit in fits[:FOLDS]]))
 
     def before(self, model: str, fits: list[PooledFit], day: int) -> list[GlobalPart]:

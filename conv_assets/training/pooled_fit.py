@@ -13,7 +13,7 @@ from conv_assets.features.snapshot import Snapshot
 from conv_assets.models.family import PARTS, Scales
 from conv_assets.models.folds import FITS, FOLDS
 from conv_assets.models.objective import Objective
-from conv_assets.models.pooled import LEFT_OUT_GROUPS, PooledFit, Start
+from conv_assets.models.pooled import PooledFit, Start, left_out_groups
 from conv_assets.models.prior import GlobalPart
 from conv_assets.project import Project
 from conv_assets.roster import read_roster
@@ -164,7 +164,8 @@ class Pooled:
         position = self.position(campaign_id)
         if position is None:
             return [self.fit("global_local", fold).part for fold in range(FOLDS)]
-        return [self._part(f"left_out/{fold}-{position % LEFT_OUT_GROUPS}") for fold in range(FOLDS)]
+        group = left_out_groups(len(self.artifact.meta["campaigns"]))[position]
+        return [self._part(f"left_out/{fold}-{group}") for fold in range(FOLDS)]
 
     def early(self) -> list[GlobalPart]:
         """For each fold, a global part that saw neither the fold nor anything from `meta["cutoff_day"]` on."""
