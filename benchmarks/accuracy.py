@@ -103,8 +103,6 @@ def _compare(project: Project, ablation: bool, only: list[str]) -> dict[str, Any
         "paper_preset": lambda: GlobalLocal(project, False, preset="paper"),
         "lightgbm_with_our_history": lambda: partial(peers.lightgbm, history=True),
     }
-    if not only:
-        del makers["lightgbm_with_our_history"]
     if ablation:
         makers = {name: partial(GlobalLocal, project, False, **models) for name, models in ABLATIONS.items()}
     results: dict[str, Any] = {}
@@ -127,9 +125,7 @@ def main(
     only: str = "",
     seed: int = 0,
 ) -> dict[str, Any]:
-    """--ablation takes our additions away one at a time, in place of the peers.
-
-    --only names some contenders, among them `lightgbm_with_our_history`, which also gets our summary and history."""
+    """--ablation takes our additions away one at a time, in place of the peers. --only names some contenders."""
     results = {}
     for name in examples.split(","):
         with tempfile.TemporaryDirectory() as folder:
