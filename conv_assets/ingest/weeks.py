@@ -129,7 +129,8 @@ def _write_slice(
     if "_key" in present:
         kind = "event" if week.table == "ad_events" else "kind"
         first = f"row_number() OVER (PARTITION BY _key, user_id, {kind} ORDER BY timestamp, {columns}) = 1"
-        source = f"FROM ({source}) QUALIFY _key IS NULL OR {first}"
+        sql.execute(f"CREATE OR REPLACE TABLE earliest AS FROM ({source}) QUALIFY _key IS NULL OR {first}")
+        source = "FROM earliest"
     # Only rows that share a user and a time can be repeats. The others stream past.
     sql.execute(f"""
         CREATE OR REPLACE VIEW week AS SELECT *, hash(user_id, timestamp) AS _moment FROM ({source});
