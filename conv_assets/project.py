@@ -13,9 +13,10 @@ import duckdb
 
 from conv_assets.engine import Engine, Threads
 from conv_assets.errors import InputError
+from conv_assets.folder import Folder
 from conv_assets.settings import Settings, read_settings
 from conv_assets.settings.operations import ComputeSettings, StorageSettings
-from conv_assets.store import Folder, Store
+from conv_assets.store import Store
 
 DATA_VARIABLE = "CONV_ASSETS_DATA"
 

@@ -11,11 +11,12 @@ from pydantic import ValidationError
 from conv_assets import tables
 from conv_assets.days import day_date, day_number
 from conv_assets.errors import InputError
+from conv_assets.folder import Folder
 from conv_assets.keys import campaign_key
 from conv_assets.project import Project
 from conv_assets.settings import describe_faults
 from conv_assets.settings.section import Section
-from conv_assets.store import Artifact, Folder
+from conv_assets.store import Artifact
 
 NAME = "campaign_roster"
 S = TypeVar("S", bound=Section)

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import pandas as pd
 
-from conv_assets.store import Folder
+from conv_assets.folder import Folder
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from conv_assets.errors import InputError
-from conv_assets.store import Folder, Store
+from conv_assets.folder import Folder
+from conv_assets.store import Store
 
 
 @pytest.fixture(params=["file", "memory"])

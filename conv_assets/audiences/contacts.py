@@ -9,9 +9,10 @@ import pandas as pd
 import phonenumbers
 
 from conv_assets import tables
+from conv_assets.folder import Folder
 from conv_assets.progress import tracked
 from conv_assets.project import Project
-from conv_assets.store import Artifact, Folder
+from conv_assets.store import Artifact
 
 NAME = "audience_contacts"
 FORMS = ["google_email", "google_phone", "meta_email", "meta_phone", "meta_madid"]

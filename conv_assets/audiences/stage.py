@@ -18,11 +18,12 @@ from conv_assets.audiences.overrides import audience_settings, check_overrides
 from conv_assets.audiences.population import Population, among, current_profiles, read_converters
 from conv_assets.audiences.ranking import Ranking
 from conv_assets.features.profiles import Profiles
+from conv_assets.folder import Folder
 from conv_assets.progress import log, tracked
 from conv_assets.project import Project
 from conv_assets.roster import Campaign, read_roster
 from conv_assets.settings.audience import AudienceSettings
-from conv_assets.store import Artifact, Folder
+from conv_assets.store import Artifact
 from conv_assets.training.pooled_fit import Pooled
 from conv_assets.training.scoring import LinearModel
 

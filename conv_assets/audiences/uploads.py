@@ -10,7 +10,8 @@ from conv_assets import tables
 from conv_assets.audiences.contacts import FAULTS, FORMS
 from conv_assets.audiences.files import output_of, write_exact
 from conv_assets.audiences.population import among
-from conv_assets.store import Artifact, Folder
+from conv_assets.folder import Folder
+from conv_assets.store import Artifact
 
 HEADERS = {
     "google": {"google_email": "Email", "google_phone": "Phone"},

@@ -10,8 +10,9 @@ from conv_assets.audiences import uploads
 from conv_assets.audiences.contacts import build_contacts
 from conv_assets.audiences.files import CHANGES, CONTROL, read_list, write_lists
 from conv_assets.audiences.population import among
+from conv_assets.folder import Folder
 from conv_assets.project import Project
-from conv_assets.store import Artifact, Folder
+from conv_assets.store import Artifact
 
 
 def _contacts(project: Project, source: Artifact, gone: pd.Series) -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -8,7 +8,8 @@ import pandas as pd
 
 from conv_assets import __version__
 from conv_assets.crawl.page import Page
-from conv_assets.store import Folder, Store
+from conv_assets.folder import Folder
+from conv_assets.store import Store
 
 _NAME = "crawl_cache"
 _COLUMNS = ["key", *(field.name for field in fields(Page))]

@@ -12,10 +12,11 @@ import pandas as pd
 from conv_assets import tables
 from conv_assets.crawl.cache import read_cache, write_cache
 from conv_assets.crawl.page import OK, Page, Unusable
+from conv_assets.folder import Folder
 from conv_assets.keys import fingerprint
 from conv_assets.progress import log, tracked
 from conv_assets.project import Project
-from conv_assets.store import Artifact, Folder
+from conv_assets.store import Artifact
 
 COLUMNS = ["url", "status", "title", "text", "page"]
 _FORBIDDEN = {"robots_disallowed", "private_address"}

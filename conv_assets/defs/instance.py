@@ -7,9 +7,9 @@ from pathlib import Path
 
 import dagster as dg
 
+from conv_assets.folder import Folder
 from conv_assets.keys import fingerprint
 from conv_assets.project import DATA_VARIABLE, Project
-from conv_assets.store import Folder
 
 # Runs take turns by the store's lock. A limit of one here would let a killed run block the queue for good.
 _CONFIG = """\

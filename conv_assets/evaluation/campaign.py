@@ -16,12 +16,13 @@ from scipy.special import expit
 from conv_assets import tables
 from conv_assets.evaluation.auc import cross_validated_auc
 from conv_assets.evaluation.choice import DEFAULT, served_model
+from conv_assets.folder import Folder
 from conv_assets.models.calibration import fit_intercept, fit_slope, smoothed_rate, standardiser
 from conv_assets.models.folds import FINAL, FOLDS, Split
 from conv_assets.project import Project
 from conv_assets.roster import Campaign
 from conv_assets.seeds.seed_set import SeedSet
-from conv_assets.store import Artifact, Folder
+from conv_assets.store import Artifact
 from conv_assets.training.campaign_models import FILE, MODELS, each_campaign, model_artifact
 from conv_assets.training.pooled_fit import Pooled, require_built_from
 from conv_assets.training.scoring import LinearModel

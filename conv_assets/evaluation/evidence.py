@@ -14,13 +14,14 @@ from conv_assets import tables
 from conv_assets.evaluation.leaks import LEAST_ODDS_RATIO, telling_features
 from conv_assets.evaluation.lift import FEWEST_CONVERTERS, calibration_table, lift_table
 from conv_assets.features.profiles import Profiles
+from conv_assets.folder import Folder
 from conv_assets.models.folds import FOLDS
 from conv_assets.models.ranking import Pairs
 from conv_assets.progress import tracked
 from conv_assets.project import Project
 from conv_assets.roster import Campaign
 from conv_assets.seeds.seed_set import SeedSet
-from conv_assets.store import Artifact, Folder
+from conv_assets.store import Artifact
 
 _FEATURES_NAMED = 5
 

@@ -11,8 +11,9 @@ from conv_assets import tables
 from conv_assets.features.arrays import flags, texts_of
 from conv_assets.features.stop_words import STOP_WORDS
 from conv_assets.features.text import Tokeniser, matches
+from conv_assets.folder import Folder
 from conv_assets.project import Project
-from conv_assets.store import Artifact, Folder
+from conv_assets.store import Artifact
 
 NAME = "campaign_vectors"
 KEPT_WORDS, SELECTED_WORDS = 300, 50

@@ -19,8 +19,9 @@ from conv_assets.features.sorted_files import by_user, read_span, write_sorted
 from conv_assets.features.taxonomy import Taxonomy
 from conv_assets.features.text import Tokeniser
 from conv_assets.features.windows import ALWAYS, EVENTS
+from conv_assets.folder import Folder
 from conv_assets.project import Project
-from conv_assets.store import Artifact, Folder
+from conv_assets.store import Artifact
 
 PREFIX = "profile_pieces"
 TALLY = "tally.parquet"

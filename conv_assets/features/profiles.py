@@ -22,10 +22,11 @@ from conv_assets.features.span import profile_days
 from conv_assets.features.taxonomy import Taxonomy, read_taxonomy
 from conv_assets.features.term_keys import index_keys
 from conv_assets.features.vocabulary import choose_features
+from conv_assets.folder import Folder
 from conv_assets.progress import tracked
 from conv_assets.project import Project
 from conv_assets.roster import read_roster
-from conv_assets.store import Artifact, Folder
+from conv_assets.store import Artifact
 
 NAME = "user_profiles"
 FEATURES = "features.parquet"

@@ -11,8 +11,9 @@ from conv_assets.features.arrays import TEXT, Lists, integers, offsets_of, run_o
 from conv_assets.features.sorted_files import read_span, span, write_sorted
 from conv_assets.features.term_keys import KeyIndex, find_terms
 from conv_assets.features.windows import ALWAYS, CLICK, VIEW, Ads, Days
+from conv_assets.folder import Folder
 from conv_assets.models.jit import kernel
-from conv_assets.store import Artifact, Folder
+from conv_assets.store import Artifact
 
 _EVENTS = pa.schema([("user", pa.int64()), ("day", pa.int32()), ("user_id", TEXT)])
 _ADS = pa.schema([("user", pa.int64()), ("day", pa.int32()), ("event", pa.int8()), ("campaign", pa.int32())])

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from conv_assets.errors import InputError
 from conv_assets.features.arrays import Lists, integers, offsets_of, texts_of
 from conv_assets.features.text import Tokeniser
-from conv_assets.store import Folder
+from conv_assets.folder import Folder
 
 Path = tuple[str, ...]
 _DEEPEST, _LONGEST_PHRASE = 10, 4

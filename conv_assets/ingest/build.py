@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from conv_assets import tables
 from conv_assets.errors import InputError
+from conv_assets.folder import Folder
 from conv_assets.ingest.drops import BAD, Drops, count, explain, refuse_too_many
 from conv_assets.ingest.formats import InputFile
 from conv_assets.ingest.parts import FileReading, build_parts, map_with_sql, part_name
@@ -15,7 +16,7 @@ from conv_assets.ingest.sources import list_table
 from conv_assets.ingest.weeks import build_weeks
 from conv_assets.progress import log
 from conv_assets.project import Project
-from conv_assets.store import Artifact, Folder
+from conv_assets.store import Artifact
 
 LOGS = ("activity", "ad_events")
 

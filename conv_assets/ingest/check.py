@@ -10,12 +10,13 @@ from conv_assets import tables
 from conv_assets.days import day_date
 from conv_assets.engine import SERIAL
 from conv_assets.errors import InputError
+from conv_assets.folder import Folder
 from conv_assets.ingest.attribution import UNKNOWN
 from conv_assets.ingest.build import LOGS, ingest_table
 from conv_assets.ingest.drops import BAD, count
 from conv_assets.ingest.sources import unread_files
 from conv_assets.project import Project
-from conv_assets.store import Artifact, Folder, Store
+from conv_assets.store import Artifact, Store
 
 _LOW_OVERLAP = 0.2
 

@@ -18,6 +18,7 @@ import pyarrow.parquet as pq
 from w3lib.encoding import read_bom
 
 from conv_assets.errors import InputError
+from conv_assets.folder import Folder
 from conv_assets.ingest.columns import (
     HEADER_SEARCH_ROWS,
     MAX_ROW_CHARACTERS,
@@ -29,7 +30,6 @@ from conv_assets.ingest.columns import (
 from conv_assets.ingest.delimited import Batch, chunks, from_rows, read_delimited, too_wide
 from conv_assets.ingest.drops import masked
 from conv_assets.ingest.values import literal, text
-from conv_assets.store import Folder
 
 BATCH_ROWS = 400_000
 _RECORD_ROWS = 50_000

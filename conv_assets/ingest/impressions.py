@@ -8,13 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from conv_assets.errors import InputError
+from conv_assets.folder import Folder
 from conv_assets.ingest.clean import clean
 from conv_assets.ingest.columns import Layout
 from conv_assets.ingest.drops import BAD
 from conv_assets.ingest.formats import InputFile, has_fixed_columns, read_batches
 from conv_assets.ingest.sources import own_feed
 from conv_assets.project import Project
-from conv_assets.store import Folder
 
 
 @dataclass(frozen=True)

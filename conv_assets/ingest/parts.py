@@ -16,13 +16,14 @@ import pyarrow.parquet as pq
 
 from conv_assets import __version__
 from conv_assets.errors import InputError
+from conv_assets.folder import Folder
 from conv_assets.ingest.clean import clean
 from conv_assets.ingest.drops import BAD, SAMPLES_PER_REASON, Drops, explain, masked
 from conv_assets.ingest.formats import InputFile, read_batches
 from conv_assets.keys import fingerprint
 from conv_assets.progress import tracked
 from conv_assets.project import Project
-from conv_assets.store import Artifact, Folder
+from conv_assets.store import Artifact
 
 T = TypeVar("T")
 R = TypeVar("R")

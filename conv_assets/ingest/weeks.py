@@ -11,13 +11,14 @@ import pyarrow.compute as pc
 from conv_assets import __version__, tables
 from conv_assets.days import day_date
 from conv_assets.errors import InputError
+from conv_assets.folder import Folder
 from conv_assets.ingest.attribution import UNEXPOSED, UNKNOWN, attribute
 from conv_assets.ingest.drops import SAMPLES_PER_REASON, Drops, masked
 from conv_assets.ingest.parts import map_with_sql
 from conv_assets.ingest.values import literal
 from conv_assets.keys import fingerprint
 from conv_assets.project import Project
-from conv_assets.store import Artifact, Folder
+from conv_assets.store import Artifact
 
 _DAY = "timestamp::DATE - DATE '1970-01-01'"
 

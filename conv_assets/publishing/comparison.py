@@ -17,6 +17,7 @@ from conv_assets import __version__, tables
 from conv_assets.days import day_date
 from conv_assets.features.profiles import Profiles
 from conv_assets.features.snapshot import Snapshot
+from conv_assets.folder import Folder
 from conv_assets.keys import fingerprint, uniform
 from conv_assets.models.ranking import Pairs
 from conv_assets.project import Project
@@ -25,7 +26,7 @@ from conv_assets.publishing.feed import Verdict
 from conv_assets.publishing.history import Run
 from conv_assets.roster import Campaign
 from conv_assets.seeds.seed_set import SeedSet
-from conv_assets.store import Artifact, Folder
+from conv_assets.store import Artifact
 from conv_assets.training.campaign_models import FILE, model_artifact
 from conv_assets.training.pooled_fit import Pooled, require_built_from
 from conv_assets.training.scoring import LinearModel

@@ -14,9 +14,10 @@ from typing import Any
 from conv_assets.days import day_date
 from conv_assets.engine import Threads
 from conv_assets.errors import InputError
+from conv_assets.folder import Folder
 from conv_assets.keys import fingerprint
 from conv_assets.publishing.history import Run
-from conv_assets.store import Artifact, Folder
+from conv_assets.store import Artifact
 
 MANIFEST = "manifest.json"
 _POINTER, _VERSIONS = "current.json", "versions"

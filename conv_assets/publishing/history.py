@@ -12,9 +12,10 @@ from typing import Any
 
 from conv_assets.engine import Threads
 from conv_assets.errors import InputError
+from conv_assets.folder import Folder
 from conv_assets.project import Project
 from conv_assets.publishing.contents import PER_CAMPAIGN, SHARED, campaign_names
-from conv_assets.store import Artifact, Folder, Store
+from conv_assets.store import Artifact, Store
 
 _HOME, _INDEX = "history", "index.json"
 

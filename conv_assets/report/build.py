@@ -8,6 +8,7 @@ from conv_assets import tables
 from conv_assets.days import day_date
 from conv_assets.evaluation.evidence import build_evidence
 from conv_assets.evaluation.lift import CALIBRATION_COLUMNS, LIFT_COLUMNS, with_interval
+from conv_assets.folder import Folder
 from conv_assets.project import Project
 from conv_assets.report.page import render_page
 from conv_assets.report.reasons import build_reasons
@@ -15,7 +16,7 @@ from conv_assets.report.response import response_artifacts, response_section
 from conv_assets.report.results import Result
 from conv_assets.roster import Roster, read_roster
 from conv_assets.spreadsheet import write_csv
-from conv_assets.store import Artifact, Folder
+from conv_assets.store import Artifact
 
 NAME = "report"
 _AUC_COLUMNS = [*with_interval("auc"), "positives", "negatives"]

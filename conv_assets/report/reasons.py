@@ -8,10 +8,11 @@ from typing import Any
 
 from conv_assets.audiences.stage import audience_settings
 from conv_assets.explanation import explain_campaign
+from conv_assets.folder import Folder
 from conv_assets.progress import tracked
 from conv_assets.project import Project
 from conv_assets.roster import Campaign
-from conv_assets.store import Artifact, Folder
+from conv_assets.store import Artifact
 from conv_assets.training.pooled_fit import Pooled
 
 _FEATURES, _LENDERS = 4, 3

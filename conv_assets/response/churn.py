@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 
 from conv_assets import tables
+from conv_assets.folder import Folder
 from conv_assets.project import Project
 from conv_assets.roster import read_roster
 from conv_assets.spreadsheet import write_csv
-from conv_assets.store import Artifact, Folder
+from conv_assets.store import Artifact
 
 NAME = "id_churn"
 LEVELS = ("creative_id", "campaign_id", "conversion_id")

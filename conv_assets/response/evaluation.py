@@ -9,12 +9,13 @@ import pandas as pd
 
 from conv_assets import tables
 from conv_assets.days import day_date
+from conv_assets.folder import Folder
 from conv_assets.project import Project
 from conv_assets.response.metrics import METRICS, calibration_bins, measure
 from conv_assets.response.training import TARGETS, Trained, read_sample
 from conv_assets.roster import read_roster
 from conv_assets.spreadsheet import write_csv
-from conv_assets.store import Artifact, Folder
+from conv_assets.store import Artifact
 
 NAME = "response_evaluation"
 _COUNTS = ["rows", "positives", "predicted"]

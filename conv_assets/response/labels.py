@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from conv_assets import tables
 from conv_assets.days import day_date
+from conv_assets.folder import Folder
 from conv_assets.project import Project
 from conv_assets.response.joins import join
 from conv_assets.response.learning import TEST_DAYS, period_start
@@ -18,7 +19,7 @@ from conv_assets.response.sample import TIME_FIELDS, Sample, hash_fields
 from conv_assets.roster import Roster, read_roster
 from conv_assets.seeds.attribution import DAY
 from conv_assets.seeds.delays import HOURS, Delays
-from conv_assets.store import Artifact, Folder
+from conv_assets.store import Artifact
 
 NAME = "labelled_impressions"
 _CLICKS_MISSED = 20

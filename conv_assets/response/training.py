@@ -15,6 +15,7 @@ import pandas as pd
 
 from conv_assets import __version__, tables
 from conv_assets.days import day_date
+from conv_assets.folder import Folder
 from conv_assets.keys import fingerprint
 from conv_assets.progress import tracked
 from conv_assets.project import Project
@@ -27,7 +28,7 @@ from conv_assets.response.sample import Sample
 from conv_assets.roster import Roster, read_roster
 from conv_assets.seeds.delays import Delays
 from conv_assets.settings.response import ResponseSettings
-from conv_assets.store import Artifact, Folder
+from conv_assets.store import Artifact
 
 TARGETS = ("click", "conversion")
 SHARED = "all campaigns"

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from conv_assets import tables
+from conv_assets.folder import Folder
 from conv_assets.project import Project
 from conv_assets.roster import read_roster
 from conv_assets.seeds.attribution import DAY, attribute
-from conv_assets.store import Artifact, Folder
+from conv_assets.store import Artifact
 
 NAME = "conversion_delays"
 HOURS = np.concatenate([[0], 24 * 2.0 ** (np.arange(-42, 36) / 4)])

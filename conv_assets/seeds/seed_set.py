@@ -11,6 +11,7 @@ import pandas as pd
 from conv_assets import tables
 from conv_assets.features.profiles import Profiles
 from conv_assets.features.snapshot import SUMMARY, Snapshot
+from conv_assets.folder import Folder
 from conv_assets.keys import uniform
 from conv_assets.models.folds import FOLDS, Split
 from conv_assets.progress import tracked
@@ -18,7 +19,7 @@ from conv_assets.project import Project
 from conv_assets.roster import Campaign, read_roster
 from conv_assets.seeds.delays import Delays
 from conv_assets.seeds.labels import Labelled, label_exposures, label_lookalikes
-from conv_assets.store import Artifact, Folder
+from conv_assets.store import Artifact
 
 _PROFILES = "profiles.arrow"
 _NEGATIVES_PER_PERIOD = 45

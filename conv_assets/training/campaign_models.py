@@ -13,6 +13,7 @@ import pandas as pd
 
 from conv_assets import tables
 from conv_assets.features.profiles import Profiles
+from conv_assets.folder import Folder
 from conv_assets.models.family import OWN
 from conv_assets.models.folds import FINAL, FITS, FOLDS
 from conv_assets.models.local import best_of, fit_local, reads_presence
@@ -21,7 +22,7 @@ from conv_assets.progress import tracked
 from conv_assets.project import Project
 from conv_assets.roster import Campaign
 from conv_assets.seeds.seed_set import SeedSet
-from conv_assets.store import Artifact, Folder
+from conv_assets.store import Artifact
 from conv_assets.training.corpus import family
 from conv_assets.training.pooled_fit import Pooled, require_built_from
 from conv_assets.training.weighting import Weighting

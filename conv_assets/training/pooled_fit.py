@@ -10,6 +10,7 @@ import pandas as pd
 from conv_assets.errors import InputError
 from conv_assets.features.profiles import Profiles
 from conv_assets.features.snapshot import Snapshot
+from conv_assets.folder import Folder
 from conv_assets.models.family import PARTS, Scales
 from conv_assets.models.folds import FITS, FOLDS
 from conv_assets.models.objective import Objective
@@ -19,7 +20,7 @@ from conv_assets.project import Project
 from conv_assets.roster import read_roster
 from conv_assets.seeds.seed_set import build_seed_sets
 from conv_assets.settings.models import ModelSettings
-from conv_assets.store import Artifact, Folder
+from conv_assets.store import Artifact
 from conv_assets.training.campaigns import CampaignSpace
 from conv_assets.training.corpus import Corpus
 from conv_assets.training.encoder import PAIR_COLUMNS, Encoder

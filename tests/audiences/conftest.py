@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 
 from conv_assets.audiences import build_audiences
+from conv_assets.folder import Folder
 from conv_assets.ingest import ingest_table
 from conv_assets.roster import build_roster, read_roster
 from conv_assets.settings.audience import AudienceSettings
-from conv_assets.store import Folder
 
 
 class Desk:

@@ -9,8 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from conv_assets.folder import Folder
 from conv_assets.ingest import campaign_ids, ingest_table, input_signature, parts
-from conv_assets.store import Folder, Store
+from conv_assets.store import Store
 
 COLUMNS = ("user_id", "timestamp", "event", "campaign_id", "advertiser_id", "site")
 TIMES = st.integers(0, 20).map(lambda n: (datetime(2025, 1, 1) + timedelta(hours=20 * n)).isoformat())

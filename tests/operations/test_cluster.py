@@ -15,11 +15,11 @@ import numpy as np
 import pytest
 
 from conv_assets.errors import InputError
+from conv_assets.folder import Folder
 from conv_assets.project import Project
 from conv_assets.publishing import exclusive, roll_back, withdraw_opt_outs
 from conv_assets.publishing.lock import Lease, require_lock
 from conv_assets.settings import Settings
-from conv_assets.store import Folder
 from tests.operations import servers
 from tests.operations.helpers import KEY, SETTINGS, digests, shown
 

@@ -1,0 +1,143 @@
+"""Files on a disk or an object store: Parquet for tables, plain arrays and JSON for models."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import fsspec
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+from fsspec.implementations.local import LocalFileSystem
+from numpy.lib.format import descr_to_dtype, dtype_to_descr
+
+from conv_assets import __version__
+from conv_assets.errors import InputError
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Folder:
+    """A folder on any fsspec file system. File names may hold `/`."""
+
+    fs: fsspec.AbstractFileSystem
+    path: str
+
+    @staticmethod
+    def at(location: str, **options: Any) -> "Folder":
+        fs, path = fsspec.url_to_fs(location, **options)
+        return Folder(fs, path.rstrip("/"))
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.fs, LocalFileSystem)
+
+    def __truediv__(self, name: str) -> "Folder":
+        return Folder(self.fs, f"{self.path}/{name}")
+
+    def url(self, name: str = "") -> str:
+        """The address that DuckDB and people use: a plain path when local."""
+        path = f"{self.path}/{name}" if name else self.path
+        return path if self.is_local else self.fs.unstrip_protocol(path)
+
+    def exists(self, name: str = "") -> bool:
+        return self.fs.exists(f"{self.path}/{name}")
+
+    def files(self) -> list[str]:
+        """The names of all files below the folder, sorted."""
+        return sorted(path.removeprefix(f"{self.path}/") for path in self.fs.find(self.path))
+
+    def children(self) -> list[str]:
+        """The names of the files and folders directly inside, sorted."""
+        try:
+            paths = {path.rstrip("/") for path in self.fs.ls(self.path, detail=False)}
+        except FileNotFoundError:
+            return []
+        return sorted(path.rpartition("/")[2] for path in paths - {self.path})
+
+    def create(self) -> None:
+        if self.is_local:
+            self.fs.makedirs(self.path, exist_ok=True)
+
+    def remove(self) -> None:
+        if self.fs.exists(self.path):
+            self.fs.rm(self.path, recursive=True)
+
+    def open(self, name: str, mode: str = "rb") -> IO[bytes]:
+        if "w" in mode:
+            (self / name.rpartition("/")[0]).create()
+        return self.fs.open(f"{self.path}/{name}", mode)
+
+    def write_bytes(self, name: str, content: bytes) -> None:
+        with self.open(name, "wb") as file:
+            file.write(content)
+
+    def read_bytes(self, name: str) -> bytes:
+        return self.fs.cat_file(f"{self.path}/{name}")
+
+    def replace_bytes(self, name: str, content: bytes) -> None:
+        """Write so that a reader sees the old content or the new, never a part."""
+        if self.is_local:
+            self.write_bytes(f"{name}.new", content)
+            Path(self.url(f"{name}.new")).replace(self.url(name))
+        else:
+            self.write_bytes(name, content)
+
+    def replace_record(self, name: str, record: Mapping[str, Any]) -> None:
+        """JSON that says which release wrote it, and in which format."""
+        stamp = {"format_version": FORMAT_VERSION, "written_by": __version__}
+        self.replace_bytes(name, json.dumps({**stamp, **record}).encode())
+
+    def read_record(self, name: str) -> dict[str, Any] | None:
+        try:
+            record = json.loads(self.read_bytes(name))
+        except FileNotFoundError:
+            return None
+        if record["format_version"] > FORMAT_VERSION:
+            raise InputError(
+                f"{self.url()} has format version {record['format_version']}, written by conv-assets "
+                f"{record['written_by']}. This release reads up to version {FORMAT_VERSION}: upgrade it."
+            )
+        return record
+
+    def write_table(self, name: str, table: pa.Table | pd.DataFrame) -> None:
+        if isinstance(table, pd.DataFrame):
+            table = pa.Table.from_pandas(table, preserve_index=False)
+        with self.open(name, "wb") as file:
+            pq.write_table(table, file)
+
+    def read_table(self, name: str, columns: list[str] | None = None) -> pa.Table:
+        with self.open(name) as file:
+            return pq.ParquetFile(file).read(columns)
+
+    def read_frame(self, name: str, columns: list[str] | None = None) -> pd.DataFrame:
+        return self.read_table(name, columns).to_pandas()
+
+    def write_arrays(self, name: str, arrays: Mapping[str, np.ndarray]) -> None:
+        """An Arrow file with a batch of bytes for each array, and their dtypes and shapes in its metadata.
+
+        NumPy's own files will not do. It reads their headers with `ast`, which in early releases of
+        Python 3.11 fails now and then when two threads use it.
+        """
+        layout = {key: [dtype_to_descr(array.dtype), array.shape] for key, array in arrays.items()}
+        schema = pa.schema({"bytes": pa.uint8()}, metadata={"layout": json.dumps(layout)})
+        with self.open(name, "wb") as file, pa.ipc.new_file(file, schema) as writer:
+            for array in arrays.values():
+                writer.write(pa.record_batch([array.ravel().view(np.uint8)], schema))
+
+    def read_arrays(self, name: str, only: list[str] | None = None) -> dict[str, np.ndarray]:
+        with self.open(name) as file, pa.ipc.open_file(file) as reader:
+            layout = json.loads(reader.schema.metadata[b"layout"])
+            return {
+                key: np.array(reader.get_batch(k)[0]).view(descr_to_dtype(dtype)).reshape(shape)
+                for k, (key, (dtype, shape)) in enumerate(layout.items())
+                if only is None or key in only
+            }
