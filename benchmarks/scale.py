@@ -23,7 +23,6 @@ from conv_assets.project import Project
 from conv_assets.roster import build_roster
 
 _STEP = re.compile(r"^(\w+) +([\d.]+) s$", re.MULTILINE)
-_LOGS = ("activity", "ad_events")
 _MANY_CAMPAIGNS = Network(
     users=100_000, campaigns=1000, new_campaigns=50, weekly_events=300_000, weekly_impressions=600_000
 )
@@ -60,7 +59,7 @@ def _whole_run(network: Network, home: Path) -> dict[str, Any]:
         store = Project.open(data).store
         return {
             "users": store.get("user_profiles").meta["rows"],
-            **{log: store.get(log).meta["rows"] for log in _LOGS},
+            **{log: store.get(log).meta["rows"] for log in tables.LOGS},
             "seed_rows": store.get("pooled_fit").meta["rows"],
             "campaigns": network.campaigns,
             "seconds": round(seconds, 1),
@@ -96,7 +95,7 @@ def _profile(data: Path) -> dict[str, Any]:
 def _one_more_week(network: Network, home: Path) -> dict[str, Any]:
     source = _input(replace(network, weeks=network.weeks + 1), home)
     with tempfile.TemporaryDirectory(dir=home) as name:
-        _linked(source, data := Path(name), {max((source / log).iterdir()) for log in _LOGS})
+        _linked(source, data := Path(name), {max((source / log).iterdir()) for log in tables.LOGS})
         alone(_profile, data)
         _linked(source, data, set())
         added = alone(_profile, data)

@@ -1,7 +1,9 @@
 """Files on a disk or an object store: Parquet for tables, plain arrays and JSON for models."""
 
 import json
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -18,6 +20,15 @@ from conv_assets import __version__
 from conv_assets.errors import InputError
 
 FORMAT_VERSION = 1
+
+
+@contextmanager
+def drafting(out: Path) -> Iterator[Path]:
+    """A local path to write to. The file takes the place of `out` only if the block ends well."""
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".draft-", dir=out.parent) as scratch:
+        yield (draft := Path(scratch, out.name))
+        draft.replace(out)
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from conv_assets.project import Project
 from conv_assets.store import Artifact
 
 ROWS = "rows.parquet"
+LOGS = ("activity", "ad_events")
 _TEXT = pa.string()
 _UTC_TIME = pa.timestamp("us")
 

@@ -1,6 +1,5 @@
 """Every profiled user's score for every active campaign, as one file."""
 
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -14,6 +13,7 @@ from conv_assets.audiences.files import write_rows
 from conv_assets.audiences.population import current_profiles
 from conv_assets.errors import InputError
 from conv_assets.features.snapshot import SUMMARY
+from conv_assets.folder import drafting
 from conv_assets.progress import tracked
 from conv_assets.project import Project
 from conv_assets.roster import read_roster
@@ -74,12 +74,8 @@ def write_scores(project: Project, out: Path, model: str | None = None) -> None:
     if out.resolve().is_relative_to(project.input.url()):
         raise InputError(f"{out} is inside the input folder. Write the scores somewhere else.")
     try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".scores-", dir=out.parent) as folder:
-            draft = Path(folder, out.name)
-            with _WRITERS[suffix](draft) as write:
-                for table in _scores(project, model):
-                    write(table)
-            draft.replace(out)
+        with drafting(out) as draft, _WRITERS[suffix](draft) as write:
+            for table in _scores(project, model):
+                write(table)
     except OSError as error:
         raise InputError(f"{out} could not be written: {error}") from None

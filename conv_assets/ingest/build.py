@@ -18,8 +18,6 @@ from conv_assets.progress import log
 from conv_assets.project import Project
 from conv_assets.store import Artifact
 
-LOGS = ("activity", "ad_events")
-
 
 def ingest_table(project: Project, name: str) -> Artifact:
     """Read the table's new and changed files. A failure leaves the stored table and its slices as they were.
@@ -43,7 +41,7 @@ def ingest_table(project: Project, name: str) -> Artifact:
     }
     if name == "ad_events":
         meta["blanked_values"] = sum(file["blanked_values"] for file in facts)
-    if name in LOGS:
+    if name in tables.LOGS:
         artifact = _build_log(project, name, parts, meta, drops)
         project.store.keep_only(f"{name}_weeks", artifact.meta["slices"])
     else:
@@ -60,7 +58,9 @@ def ingest_table(project: Project, name: str) -> Artifact:
 def _refuse_empty(project: Project, name: str, facts: list[dict[str, Any]]) -> None:
     # Not every vendor's feed describes its creatives.
     from_vendor = any(source.preset for source in project.settings.ingest.sources)
-    if any(file["rows"] for file in facts) or not (name in LOGS or (name == "creatives" and not from_vendor)):
+    if any(file["rows"] for file in facts) or not (
+        name in tables.LOGS or (name == "creatives" and not from_vendor)
+    ):
         return
     if not facts:
         raise InputError(

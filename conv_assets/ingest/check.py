@@ -12,7 +12,7 @@ from conv_assets.engine import SERIAL
 from conv_assets.errors import InputError
 from conv_assets.folder import Folder
 from conv_assets.ingest.attribution import UNKNOWN
-from conv_assets.ingest.build import LOGS, ingest_table
+from conv_assets.ingest.build import ingest_table
 from conv_assets.ingest.drops import BAD, count
 from conv_assets.ingest.sources import unread_files
 from conv_assets.project import Project
@@ -97,7 +97,7 @@ def check_tables(project: Project) -> InputReport:
     stored = {name: project.store.get(name) for name in tables.SCHEMAS}
     with project.sql() as sql:
         for name, table in stored.items():
-            tables.scan(sql, name, tables.event_slices(project, name) if name in LOGS else [table])
+            tables.scan(sql, name, tables.event_slices(project, name) if name in tables.LOGS else [table])
         sql.execute("CREATE TEMP TABLE active AS SELECT DISTINCT user_id FROM activity")
         overlap = {
             name: sql.sql(
@@ -147,7 +147,9 @@ def _own_findings(table: Artifact) -> Iterator[Finding]:
     if blanked := meta.get("blanked_values"):
         faults.append(f"unreadable value ({blanked:,} left blank)")
     faults += (
-        [f"no rows in {_some(meta['empty_files'])}"] if meta["empty_files"] and table.name in LOGS else []
+        [f"no rows in {_some(meta['empty_files'])}"]
+        if meta["empty_files"] and table.name in tables.LOGS
+        else []
     )
     message = f"Of {meta['read']:,} rows, {facts.rows:,} are kept; faults: {'; '.join(faults) or 'none'}."
     yield Finding("rows_are_sound", table.name, not faults, "warning", message)

@@ -15,7 +15,6 @@ from conv_assets.publishing.history import Run
 from conv_assets.roster import read_roster
 from conv_assets.seeds.seed_set import SeedSet
 
-_LOGS = ("activity", "ad_events")
 _DAYS, _WEEK = 28, 7
 _CHANCE = 4
 """Standard deviations of a count by which it may fall short by chance."""
@@ -42,7 +41,7 @@ def _matched(project: Project, key: str) -> tuple[int, int]:
 
 def describe_feed(project: Project, as_of: int, keys: Iterable[str] = ()) -> Feed:
     daily, newest = {}, {}
-    for name in _LOGS:
+    for name in tables.LOGS:
         slices = [each for each in tables.event_slices(project, name) if each.meta["first_day"] < as_of]
         days: list[tuple[int, int, int]] = []
         if slices:

@@ -14,6 +14,7 @@ from pyarrow import csv
 from scipy.special import expit
 
 from conv_assets.errors import InputError
+from conv_assets.folder import drafting
 from conv_assets.ingest import read_impressions
 from conv_assets.keys import campaign_key
 from conv_assets.project import Project
@@ -98,18 +99,15 @@ def predict_file(
         raise InputError(f"{source} is not a file.")
     written, writer = 0, None
     try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".predict-", dir=out.parent) as scratch:
-            with ExitStack() as stack:
-                for cells, results in _predictions(project, source, thompson, seed):
-                    table = cells.select([i for i, n in enumerate(cells.column_names) if n not in COLUMNS])
-                    for name, values in results.items():
-                        table = table.append_column(name, pa.array(values, from_pandas=True))
-                    writer = writer or stack.enter_context(_writer(Path(scratch) / out.name, table.schema))
-                    # Given an empty first chunk, Arrow's CSV writer writes out its uninitialised buffer.
-                    writer.write_table(table.combine_chunks())
-                    written += len(table)
-            (Path(scratch) / out.name).replace(out)
+        with drafting(out) as draft, ExitStack() as stack:
+            for cells, results in _predictions(project, source, thompson, seed):
+                table = cells.select([i for i, n in enumerate(cells.column_names) if n not in COLUMNS])
+                for name, values in results.items():
+                    table = table.append_column(name, pa.array(values, from_pandas=True))
+                writer = writer or stack.enter_context(_writer(draft, table.schema))
+                # Given an empty first chunk, Arrow's CSV writer writes out its uninitialised buffer.
+                writer.write_table(table.combine_chunks())
+                written += len(table)
     except OSError as error:
         raise InputError(f"{out} cannot be written: {error.strerror or error}.") from None
     return written
