@@ -1,3 +1,3 @@
 """Find the users most likely to convert on each advertising campaign."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -8,6 +8,8 @@ from conv_assets.settings.section import Section
 class SeedSettings(Section):
     """`[seeds]`. A column of the same name in `campaigns` overrides a key for one campaign."""
 
+    horizon_days: int = Field(default=28, ge=1, le=365)
+    repeat: bool = False
     window_days: int = Field(default=90, ge=1)
     post_click_days: float = Field(default=30, ge=0)
     post_view_days: float = Field(default=7, ge=0)
