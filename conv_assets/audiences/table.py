@@ -1,0 +1,55 @@
+"""`output/audiences.parquet`: every campaign's audience and control group as one table."""
+
+from collections.abc import Iterable, Mapping
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from conv_assets import tables
+from conv_assets.audiences.files import CONTROL
+from conv_assets.days import day_date
+from conv_assets.folder import Folder
+from conv_assets.store import Artifact
+
+FILE = "audiences.parquet"
+SCHEMA = pa.schema(
+    {
+        "as_of": pa.date32(),
+        "campaign_id": pa.string(),
+        "user_id": pa.string(),
+        "score": pa.float64(),
+        "rank": pa.int64(),
+        "group": pa.string(),
+    }
+)
+_GROUPS = {"audience": tables.ROWS, "control": CONTROL}
+
+
+def write_audience_table(
+    output: Folder, audiences: Iterable[Artifact], campaign_ids: Mapping[str, str]
+) -> int:
+    """Write the table into `output`, and return its number of rows. `campaign_ids` is by campaign key.
+
+    Campaigns come in order of key, each with its members best first and then its control group, which has
+    no rank. Only one list is in memory at a time, and the same audiences give the same bytes.
+    """
+    written = 0
+    with output.open(FILE, "wb") as file, pq.ParquetWriter(file, SCHEMA) as writer:
+        for audience in sorted(audiences, key=lambda each: each.name):
+            for group, name in _GROUPS.items():
+                if not audience.folder.exists(name) or not len(users := audience.folder.read_table(name)):
+                    continue
+                same_for_all = {
+                    "as_of": day_date(audience.meta["as_of"]),
+                    "campaign_id": campaign_ids[audience.meta["key"]],
+                    "group": group,
+                }
+                columns = [
+                    users[field.name].cast(field.type)
+                    if field.name in users.column_names
+                    else pa.repeat(pa.scalar(same_for_all.get(field.name), field.type), len(users))
+                    for field in SCHEMA
+                ]
+                writer.write_table(pa.table(columns, schema=SCHEMA))
+                written += len(users)
+    return written
