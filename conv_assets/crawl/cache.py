@@ -1,5 +1,6 @@
 """What one crawl leaves for the next, as the artifact `crawl_cache`."""
 
+import html
 from collections.abc import Mapping
 from dataclasses import astuple, fields
 from typing import Any
@@ -7,7 +8,8 @@ from typing import Any
 import pandas as pd
 
 from conv_assets import __version__
-from conv_assets.crawl.page import Page
+from conv_assets.crawl.extract import read_html
+from conv_assets.crawl.page import OK, Page
 from conv_assets.folder import Folder
 from conv_assets.store import Store
 
@@ -24,8 +26,15 @@ def read_cache(store: Store) -> tuple[dict[str, Page], dict[str, Page]]:
         {key: Page(*values) for key, *values in cache.folder.read_frame(name).itertuples(index=False)}
         for name in ("replies.parquet", "good.parquet")
     )
-    # Another release may extract other text from an unchanged page.
-    return replies if cache.meta["release"] == __version__ else {}, good
+    if cache.meta["release"] == __version__:
+        return replies, good
+    # Another release may extract other text from an unchanged page, or have taken a gate for the page.
+    return {}, {url: page for url, page in good.items() if _still_passes(page)}
+
+
+def _still_passes(page: Page) -> bool:
+    markup = html.escape(page.text).replace("\n", "<p>")
+    return read_html(f"<p>{markup}".encode()).status == OK
 
 
 def write_cache(store: Store, replies: Mapping[str, Page], good: Mapping[str, Page]) -> None:

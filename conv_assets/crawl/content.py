@@ -44,6 +44,12 @@ _ABOUT_COOKIES = re.compile(
     r"|plik\w+ cookie|файл\w* cookie",
     re.I,
 )
+PLACEHOLDER = re.compile(
+    r"(loading|please wait|redirecting|one moment|wird geladen|lädt|laden|chargement( en cours)?|cargando|carregando"
+    r"|caricamento|ładowanie|laddar|загрузка|読み込み中|加载中|로딩 ?중)(\W*|,?( \w+){1,3} ?(\.\.\.|…))",
+    re.I,
+)
+"""A line that holds the place of text which a script is to show."""
 _HIDDEN = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden", re.I)
 _LONGEST_MENU_ENTRY = 25
 _LONGEST_NOTICE = 1500
@@ -140,7 +146,7 @@ def _lines(soup: BeautifulSoup) -> list[_Line]:
 
 
 def _size(lines: list[_Line]) -> int:
-    return sum(len(line.text) for line in lines)
+    return sum(len(line.text) for line in lines if not PLACEHOLDER.fullmatch(line.text))
 
 
 def main_text(soup: BeautifulSoup) -> str:

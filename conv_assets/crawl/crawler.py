@@ -29,6 +29,8 @@ _MAX_HOPS = 10
 _ROBOTS_BYTES = 512 * 1024
 _BACKOFF_SECONDS = 0.25
 _PASSING_FAULTS = {408, 429, 500, 502, 503, 504}
+_NOT_THE_PAGE = {202, 204, 205, 206}
+"""Successes that bring a promise, nothing or a part. Some firewalls send their challenge with 202."""
 _HTML = {"", "text/html", "application/xhtml+xml"}
 
 
@@ -130,7 +132,7 @@ class Crawler:
             return Page("moved", url, moved_to=_location(response))
         if response.status_code == 304 and conditions:
             page = earlier
-        elif response.status_code >= 300:
+        elif response.status_code >= 300 or response.status_code in _NOT_THE_PAGE:
             raise Unusable(f"http_{response.status_code}")
         else:
             headers = response.headers

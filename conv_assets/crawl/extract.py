@@ -11,16 +11,21 @@ from typing import Any
 from urllib.parse import urljoin, urlsplit
 
 from bs4 import BeautifulSoup, Tag
+from bs4.element import RubyTextString, Script, Stylesheet
 from w3lib.encoding import html_to_unicode
 
-from conv_assets.crawl.content import main_text
+from conv_assets.crawl.content import PLACEHOLDER, main_text
+from conv_assets.crawl.gates import behind_gates
 from conv_assets.crawl.page import OK, Page
+from conv_assets.crawl.streamed import assemble
 
 MAX_TEXT_CHARACTERS = 50_000
 _MAX_TAGS = 200_000
 _MAX_DEPTH = 1500
 _MAX_REFRESH_SECONDS = 10
 _SHORT = 600
+_NOT_IN_TEXT = re.compile(r"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
+_CODE = {"script": Script, "style": Stylesheet, "rt": RubyTextString}
 _REFRESH = re.compile(r"\s*(\d{1,9})[\d.]*\s*[;,]\s*(?:url\s*=\s*)?[\"']?([^\"']+)", re.I)
 _OFFERED = re.compile(r"Product\w*|Service|Course|Book|Vehicle|Car|Hotel|\w*Application|\w*Event")
 _PRODUCT_FIELDS = ("name", "brand", "category", "color", "material", "description")
@@ -44,7 +49,7 @@ _BOT_CHECK = re.compile(
 )
 _ASKS_FOR_SCRIPTS = re.compile(
     r"(enable|requires?|turn on|activ\w+|aktivier\w+|without|need) (\w+ ){0,2}javascript"
-    r"|javascript (\w+ ){0,3}(required|disabled|enabled|aktiv)|^(loading|please wait|redirecting)\W*$",
+    r"|javascript (\w+ ){0,3}(required|disabled|enabled|aktiv)",
     re.I,
 )
 
@@ -109,7 +114,7 @@ def _fault(soup: BeautifulSoup, headings: list[str], body: str, has_product: boo
     if any(map(_NOT_FOUND.search, (*headings, *opening))):
         return "soft_404"
     lines = body.splitlines()
-    words = [line for line in lines if not _ASKS_FOR_SCRIPTS.search(line)]
+    words = [line for line in lines if not (_ASKS_FOR_SCRIPTS.search(line) or PLACEHOLDER.fullmatch(line))]
     asked = words != lines and sum(map(len, words)) < 80
     return "needs_javascript" if asked or (not lines and soup.find(("script", "noscript"))) else None
 
@@ -121,6 +126,10 @@ def _page(soup: BeautifulSoup, meta: dict[str, str]) -> Page:
     text, products = main_text(soup)[:MAX_TEXT_CHARACTERS], list(islice(_products(soup), 100))
     if fault := _fault(soup, [title, heading], text, any(products)):
         return Page(fault)
+    text, gate = behind_gates(soup, text)
+    if gate and not any(products):
+        return Page(gate)
+    text = "\n".join(line for line in text.splitlines() if not PLACEHOLDER.fullmatch(line))
     for extra in (_plain(meta.get("description") or meta.get("og:description", "")), *products):
         if extra not in text.replace("\n", " "):
             text = f"{extra[:5000]}\n{text}"
@@ -131,15 +140,19 @@ def _page(soup: BeautifulSoup, meta: dict[str, str]) -> Page:
 def read_html(content: bytes, content_type: str | None = None, refresh: str = "") -> Page:
     """`content_type` and `refresh` are the HTTP headers of those names."""
     markup = html_to_unicode(content_type, content)[1]
-    if markup.startswith("%PDF") or markup[:1024].count("\0") > 2:
+    start = markup[:1024]
+    # One byte in ten of a compressed or binary file is such a character.
+    if start.startswith("%PDF") or len(_NOT_IN_TEXT.findall(start)) > max(2, len(start) // 50):
         return Page("not_html")
     if markup.count("<") > _MAX_TAGS:
         return Page("too_large")
     try:
         # With a doctype in front, BeautifulSoup does not take a page for XML, a file name or a URL.
-        soup = _Soup(f"<!doctype html>{markup}", "lxml")
+        # Text in a template must be ordinary text, since it may be part of a streamed page.
+        soup = _Soup(f"<!doctype html>{markup}", "lxml", string_containers=_CODE)
     except RecursionError:
         return Page("too_large")
+    assemble(soup)
     meta = {
         str(tag.get("name") or tag.get("property") or tag.get("http-equiv")).lower(): str(
             tag.get("content", "")

@@ -1,7 +1,9 @@
 """One GET: only to an address that was checked, within a time and a size, following nothing."""
 
+import http.client
 import ipaddress
 import os
+import re
 import socket
 import threading
 import time
@@ -22,6 +24,8 @@ from conv_assets.settings.crawl import CrawlSettings
 
 CONNECT_SECONDS = 4.0
 _SILENT_HOSTS_WHEN_OFFLINE = 24
+_NO_CODING = re.compile(r"|identity|none|chunked|binary|[78]bit|text.*|utf-?8|iso-8859-\d+|windows-\d+")
+"""Servers also name a character set or a file type as the coding, and browsers pass over that."""
 
 
 def is_public(address: str) -> bool:
@@ -47,6 +51,14 @@ def look_up(host: str) -> list[str]:
     return answer.result(CONNECT_SECONDS)
 
 
+class _FinalReply(http.client.HTTPResponse):
+    """Passes over every interim reply, such as `103 Early Hints`. Python's own class passes over 100 alone."""
+
+    def _read_status(self) -> tuple[str, int, str]:
+        version, status, reason = super()._read_status()  # type: ignore[misc]
+        return version, 100 if status < 200 else status, reason
+
+
 class _OverSocket(HTTPAdapter):
     """Speaks over a socket that is already open, so that no second look-up can lead somewhere else."""
 
@@ -56,14 +68,17 @@ class _OverSocket(HTTPAdapter):
 
     def get_connection_with_tls_context(self, *args: Any, **options: Any) -> Any:
         pool: Any = super().get_connection_with_tls_context(*args, **options)
-        pool.ConnectionCls = type(
-            "Connection", (pool.ConnectionCls,), {"_new_conn": lambda _: self.connected.dup()}
-        )
+        changes = {"_new_conn": lambda _: self.connected.dup(), "response_class": _FinalReply}
+        pool.ConnectionCls = type("Connection", (pool.ConnectionCls,), changes)
         return pool
 
 
 def read_body(response: requests.Response, limit: int) -> bytes:
-    """The decompressed body, cut off soon after `limit` bytes."""
+    """The decompressed body, cut off soon after `limit` bytes. One that cannot be decompressed is refused."""
+    for header, undone in (("Content-Encoding", response.raw.CONTENT_DECODERS), ("Transfer-Encoding", ())):
+        codings = map(str.strip, response.headers.get(header, "").lower().split(","))
+        if not all(coding in undone or _NO_CODING.fullmatch(coding) for coding in codings):
+            raise Unusable("unknown_encoding")
     body = bytearray()
     for chunk in response.iter_content(65_536):
         body += chunk

@@ -10,7 +10,6 @@ from urllib.request import getproxies
 import pandas as pd
 
 from conv_assets import tables
-from conv_assets.crawl.cache import read_cache, write_cache
 from conv_assets.crawl.page import OK, Page, Unusable
 from conv_assets.folder import Folder
 from conv_assets.keys import fingerprint
@@ -83,6 +82,7 @@ def _read_all(project: Project, urls: list[str]) -> dict[str, Page]:
 
 def _crawl(project: Project, addresses: dict[str, tuple[str, str]]) -> dict[str, Page]:
     """Each URL has an address, and another to try if that one has no working HTTPS."""
+    from conv_assets.crawl.cache import read_cache, write_cache
     from conv_assets.crawl.crawler import Crawler
 
     replies, good = read_cache(project.store)

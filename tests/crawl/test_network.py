@@ -1,5 +1,6 @@
 """Other address ranges are checked as text, or behind the `wire` guard, which lets nothing out."""
 
+import bz2
 import gzip
 import socket
 import ssl
@@ -7,6 +8,7 @@ import threading
 import time
 import tracemalloc
 
+import cramjam
 import pytest
 import trustme
 from pydantic import ValidationError
@@ -199,3 +201,43 @@ def test_without_a_network_most_hosts_are_not_waited_for(serve, crawl, monkeypat
     assert {row.status for row in rows} == {"unreachable"}
     assert len(asked) < 40
     assert "No landing page could be reached" in caplog.text
+
+
+def test_interim_replies_are_passed_over(serve, crawl):
+    def hinted(body):
+        def route(request):
+            request.wfile.write(b"HTTP/1.1 103 Early Hints\r\nLink: </a.css>; rel=preload\r\n\r\n" * 2)
+            request.wfile.write(b"HTTP/1.1 102 Processing\r\n\r\n")
+            return body
+
+        return route
+
+    site = serve({"/robots.txt": hinted("User-agent: *\nDisallow: /own"), "/": hinted(PAGE), "/own": PAGE})
+    rows = crawl(site.url, f"{site.url}/own")
+    assert [(row.status, row.text) for row in rows] == [("ok", "Hiking boots"), ("robots_disallowed", "")]
+
+
+def test_a_body_is_decoded_or_refused_whatever_was_asked_for(serve, crawl):
+    page, rules = (
+        (PAGE * 50 + "".join(f"<i id={n}></i>" for n in range(200))).encode(),
+        b"User-agent: *\nDisallow: /",
+    )
+    cases = {
+        "/br": ({"Content-Encoding": "br"}, bytes(cramjam.brotli.compress(page)), "ok"),
+        "/zstd": ({"Content-Encoding": "ZSTD"}, bytes(cramjam.zstd.compress(page)), "ok"),
+        "/charset": ({"Content-Encoding": "UTF-8"}, page, "ok"),
+        "/bzip2": ({"Content-Encoding": "bzip2"}, bz2.compress(page), "unknown_encoding"),
+        "/both": ({"Content-Encoding": "bzip2, gzip"}, gzip.compress(bz2.compress(page)), "unknown_encoding"),
+        "/transfer": ({"Transfer-Encoding": "gzip"}, gzip.compress(page), "unknown_encoding"),
+        "/unannounced": ({}, bytes(cramjam.brotli.compress(page)), "not_html"),
+    }
+    site = serve({path: (200, headers, body) for path, (headers, body, _) in cases.items()})
+    site.routes["/challenge"] = (202, {}, "<p>One more step</p>")
+    rows = crawl(*(site.url + path for path in site.routes))
+    assert [row.status for row in rows] == [*(status for *_, status in cases.values()), "http_202"]
+    assert {row.text for row in rows} == {"Hiking boots", ""}
+
+    packed = {"br": bytes(cramjam.brotli.compress(rules)), "bzip2": bz2.compress(rules)}
+    sites = [serve({"/robots.txt": (200, {"Content-Encoding": k}, v), "/": PAGE}) for k, v in packed.items()]
+    rows = crawl(*(site.url for site in sites))
+    assert [row.status for row in rows] == ["robots_disallowed", "robots_unavailable"]
