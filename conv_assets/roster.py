@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import UTC, date, datetime
+from datetime import date
 from typing import Any, TypeVar
 
 import pandas as pd
@@ -17,6 +17,8 @@ from conv_assets.project import Project
 from conv_assets.settings import describe_faults
 from conv_assets.settings.section import Section
 from conv_assets.store import Artifact
+from conv_assets.tables.ends import find_end
+from conv_assets.tables.goals import read_goals
 
 NAME = "campaign_roster"
 S = TypeVar("S", bound=Section)
@@ -66,19 +68,25 @@ def read_roster(project: Project) -> Roster:
 
 
 def build_roster(project: Project, as_of: date | None = None, today: date | None = None) -> Artifact:
-    """Without `as_of`, the day after the newest ad event, but no later than `today`, a scheduled run's day.
+    """Without `as_of`, the day after the logs end, but no later than `today`, a scheduled run's day.
 
     A campaign has ended once its `end_date` is past, or when only events before the window name it.
     """
     window = project.settings.seeds.window_days
+    has_goals = bool(read_goals(project.store.get("campaigns").folder.read_table(tables.ROWS)))
     with project.sql() as sql:
         tables.scan(sql, "ad_events", tables.event_slices(project, "ad_events"))
         days = sql.sql(
             "SELECT DISTINCT campaign_id, timestamp::DATE - DATE '1970-01-01' AS day FROM ad_events"
         ).df()
-    day = day_number(as_of) if as_of else _default_as_of(days["day"])
-    if today and not as_of:
-        day = min(day, day_number(today))
+    if as_of:
+        day = day_number(as_of)
+    else:
+        # With goals, a day without a conversion is still a day of the log.
+        day = (
+            max(find_end(project, log).last_day for log in tables.LOGS if has_goals or log == "ad_events") + 1
+        )
+        day = min(day, day_number(today)) if today else day
     current = days[days["day"] >= day - window]
     if not (current["day"] < day).any():
         raise InputError(
@@ -100,9 +108,3 @@ def build_roster(project: Project, as_of: date | None = None, today: date | None
 
     inputs = [project.store.get(name) for name in ("ad_events", "creatives", "campaigns")]
     return project.store.build(NAME, write, inputs=inputs, params=[day, window])
-
-
-def _default_as_of(days: pd.Series) -> int:
-    today = day_number(datetime.now(UTC).date())
-    past = days[days <= today]
-    return int(past.max()) + 1 if len(past) else today + 1

@@ -1,4 +1,7 @@
-"""The `campaign_vectors` asset: what each campaign is about, in the words of its creatives and pages."""
+"""The `campaign_vectors` asset: what each campaign is about, in the words of its creatives and pages.
+
+A campaign with a goal and no creative is described by the texts that its goal's items have in `activity`.
+"""
 
 from typing import Any
 
@@ -8,15 +11,19 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from conv_assets import tables
+from conv_assets.days import day_date
 from conv_assets.features.arrays import flags, texts_of
 from conv_assets.features.stop_words import STOP_WORDS
 from conv_assets.features.text import Tokeniser, matches
 from conv_assets.folder import Folder
 from conv_assets.project import Project
+from conv_assets.roster import read_roster
 from conv_assets.store import Artifact
+from conv_assets.tables.goals import Goal, match_goals, read_goals
 
 NAME = "campaign_vectors"
 KEPT_WORDS, SELECTED_WORDS = 300, 50
+_GOAL_ITEMS = 100
 _HEADLINE = 3
 """A word in a title or in the creative itself counts as this many in a page's body."""
 _BOILERPLATE_SHARE, _BOILERPLATE_CAMPAIGNS = 0.8, 3
@@ -26,9 +33,17 @@ def build_campaign_vectors(project: Project) -> Artifact:
     """One row per campaign and word: `campaign_id, word, weight, selected`."""
     settings = project.settings.features
     inputs = [project.store.get(name) for name in ("creatives", "campaigns", "landing_pages")]
+    described = tables.read_small(project, "creatives").dropna(subset=["text", "landing_url"], how="all")
+    goals = read_goals(inputs[1].folder.read_table(tables.ROWS))
+    with_creative = set(described["campaign_id"])
+    goals = [goal for goal in goals if goal.campaign_id not in with_creative]
+    as_of = read_roster(project).as_of if goals else 0
+    inputs += [project.store.get("activity")] if goals else []
 
     def write(folder: Folder) -> dict[str, Any]:
-        creatives, campaigns, pages = (source.folder.read_frame(tables.ROWS) for source in inputs)
+        creatives, campaigns, pages = (source.folder.read_frame(tables.ROWS) for source in inputs[:3])
+        if goals:
+            creatives = pd.concat([creatives, _goal_texts(project, goals, as_of)], ignore_index=True)
         shared = settings.creative_weighting == "shared"
         rows = campaign_words(creatives, campaigns, pages, Tokeniser(settings.blocked_terms), shared)
         folder.write_table(tables.ROWS, rows)
@@ -38,8 +53,28 @@ def build_campaign_vectors(project: Project) -> Artifact:
             "selected_words": rows.loc[rows["selected"], "word"].nunique(),
         }
 
-    params = [settings.blocked_terms, settings.creative_weighting]
+    params = [settings.blocked_terms, settings.creative_weighting, as_of]
     return project.store.build(NAME, write, inputs=inputs, params=params)
+
+
+def _goal_texts(project: Project, goals: list[Goal], as_of: int) -> pd.DataFrame:
+    """Rows like those of `creatives`: for a goal's commonest items, the commonest text before the as-of day.
+
+    Any kind of activity will do, so that a product that was viewed and not yet bought has a text too. An item
+    without a text is described by its category.
+    """
+    with project.sql() as sql:
+        tables.scan(sql, "log", tables.event_slices(project, "activity"))
+        sql.execute(f"CREATE VIEW activity AS FROM log WHERE timestamp < DATE '{day_date(as_of)}'")
+        match_goals(sql, "activity", [goal.of_any_kind() for goal in goals])
+        return sql.sql(f"""
+            SELECT campaign_id, creative_id, min((-n, words))[2] AS text FROM (
+                SELECT campaign_id, coalesce(item_id, category) AS creative_id,
+                    coalesce(text, category) AS words, count(*) AS n
+                FROM goal_rows WHERE creative_id NOT NULL AND words NOT NULL GROUP BY ALL
+            ) GROUP BY campaign_id, creative_id
+            QUALIFY row_number() OVER (PARTITION BY campaign_id ORDER BY sum(n) DESC, creative_id) <= {_GOAL_ITEMS}
+        """).df()
 
 
 def campaign_words(

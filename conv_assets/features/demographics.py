@@ -26,9 +26,11 @@ _BINS = 8
 
 
 def is_demographic(column: str) -> bool:
-    """False for `user_id`, and for contact data under any of its usual names."""
+    """False for `user_id` and `consent`, and for contact data under any of its usual names."""
     name = re.sub(r"\W+", "_", column.lower())
-    return column != "user_id" and (name.startswith(("has_", "is_")) or not _CONTACT.search(name))
+    return column not in ("user_id", "consent") and (
+        name.startswith(("has_", "is_")) or not _CONTACT.search(name)
+    )
 
 
 def describe(users: pa.Table, tokeniser: Tokeniser) -> pa.Table:

@@ -8,28 +8,34 @@ import pyarrow as pa
 from conv_assets import tables
 from conv_assets.errors import InputError
 from conv_assets.folder import Folder
+from conv_assets.ingest import dated
 from conv_assets.ingest.drops import BAD, Drops, count, explain, refuse_too_many
 from conv_assets.ingest.formats import InputFile
 from conv_assets.ingest.parts import FileReading, build_parts, map_with_sql, part_name
-from conv_assets.ingest.small import looked_up, merge, read_campaigns, read_lookup
+from conv_assets.ingest.small import looked_up, merge, merge_users, read_campaigns, read_lookup
 from conv_assets.ingest.sources import list_table
 from conv_assets.ingest.weeks import build_weeks
 from conv_assets.progress import log
 from conv_assets.project import Project
 from conv_assets.store import Artifact
+from conv_assets.tables.goals import Goal, read_goals
 
 
 def ingest_table(project: Project, name: str) -> Artifact:
     """Read the table's new and changed files. A failure leaves the stored table and its slices as they were.
 
     `meta` has `rows`, `read`, `files`, `superseded_files`, `empty_files`, `dropped` (rows by reason) and
-    `samples`; for a log also `first_day`, `last_day` and `slices`.
+    `samples`; for a log also `first_day`, `last_day` and `slices`. Where campaigns have goals, `ad_events`
+    also takes conversions from the stored `activity`, which must be ingested first.
     """
     listing = list_table(project, name)
     parts = build_parts(project, listing.files)
     facts = [part.meta for part in parts]
     refuse_too_many(name, facts, project.settings.ingest)
-    _refuse_empty(project, name, facts)
+    campaigns = _campaigns(project) if name in ("ad_events", "creatives") else None
+    goals = read_goals(campaigns) if campaigns is not None else []
+    if not goals:
+        _refuse_empty(project, name, facts)
     drops = Drops()
     for file in facts:
         drops.absorb(file)
@@ -39,11 +45,10 @@ def ingest_table(project: Project, name: str) -> Artifact:
         "superseded_files": len(listing.superseded),
         "empty_files": sorted({file["file"] for file in facts if not file["read"]}),
     }
-    if name == "ad_events":
-        meta["blanked_values"] = sum(file["blanked_values"] for file in facts)
     if name in tables.LOGS:
-        artifact = _build_log(project, name, parts, meta, drops)
-        project.store.keep_only(f"{name}_weeks", artifact.meta["slices"])
+        meta["blanked_values"] = sum(file["blanked_values"] for file in facts)
+        artifact = _build_log(project, name, parts, campaigns, goals, meta, drops)
+        project.store.keep_only(f"{name}_weeks", artifact.meta["slices"] + artifact.meta["empty_slices"])
     else:
         artifact = _build_small(project, name, list(zip(listing.files, parts, strict=True)), meta, drops)
     project.store.keep_only(f"{name}_files", (part.name for part in parts))
@@ -53,6 +58,11 @@ def ingest_table(project: Project, name: str) -> Artifact:
             "%s: dropped %d bad rows like this one. %s", name, drops.counts[reason], explain(first, reason)
         )
     return artifact
+
+
+def _campaigns(project: Project) -> pa.Table:
+    with project.sql() as sql:
+        return read_campaigns(project, sql)
 
 
 def _refuse_empty(project: Project, name: str, facts: list[dict[str, Any]]) -> None:
@@ -66,30 +76,37 @@ def _refuse_empty(project: Project, name: str, facts: list[dict[str, Any]]) -> N
         raise InputError(
             f"{project.input.url()} has no table {name}. Add {name}.csv, {name}.parquet or a folder {name}/, "
             "or name its files in settings.toml under [[ingest.sources]]."
+            + " With only orders, give each campaign a goal_item in campaigns.csv."
+            * (name != "activity")
         )
     others = f" and {len(facts) - 1} more files" if len(facts) > 1 else ""
     raise InputError(f"{facts[0]['url']}{others}: the table {name} is empty; it has no rows to use.")
 
 
 def _build_log(
-    project: Project, name: str, parts: list[Artifact], meta: dict[str, Any], drops: Drops
+    project: Project,
+    name: str,
+    parts: list[Artifact],
+    campaigns: pa.Table | None,
+    goals: list[Goal],
+    meta: dict[str, Any],
+    drops: Drops,
 ) -> Artifact:
-    weeks = [part.meta["weeks"] for part in parts]
-    params = [meta, drops.meta(), weeks, project.settings.ingest.max_weekly_events_per_user]
-    campaigns = None
-    if any(week["pending"] for file in weeks for week in file.values()):
-        with project.sql() as sql:
-            campaigns = read_campaigns(project, sql)
-        params += [
-            campaigns.to_pylist(),
-            project.settings.seeds.post_click_days,
-            project.settings.seeds.post_view_days,
-        ]
+    settings, weeks = project.settings, [part.meta["weeks"] for part in parts]
+    params = [meta, drops.meta(), weeks, settings.ingest.max_weekly_events_per_user]
+    if campaigns is not None and any(week["pending"] for file in weeks for week in file.values()):
+        params += [campaigns.to_pylist(), settings.seeds.post_click_days, settings.seeds.post_view_days]
+    else:
+        campaigns = None
+    if goals:
+        params += [goals, dated.zones(settings.ingest)]
 
     def write(folder: Folder) -> dict[str, Any]:
-        return build_weeks(project, name, parts, campaigns, drops) | meta | drops.meta()
+        return meta | build_weeks(project, name, parts, campaigns, goals, drops) | drops.meta()
 
-    return project.store.build(name, write, params=params)
+    return project.store.build(
+        name, write, inputs=[project.store.get("activity")] if goals else [], params=params
+    )
 
 
 def _build_small(
@@ -106,15 +123,17 @@ def _build_small(
             for file, part in parts
             for piece in (part.folder.files() if part.meta["rows"] else [])
         ]
-        rows: pa.Table = tables.SCHEMAS[name].empty_table()
-        if pieces:
-            with project.sql() as sql:
-                rows = merge(sql, name, pieces, drops)
+        with project.sql() as sql:
+            if name == "users":
+                rows, facts = merge_users(sql, pieces, consent, drops)
+            else:
+                rows, facts = merge(sql, name, pieces, drops), {}
         folder.write_table(tables.ROWS, rows)
-        return {"rows": len(rows)} | meta | drops.meta()
+        return {"rows": len(rows)} | facts | meta | drops.meta()
 
+    consent = project.settings.ingest.consent if name == "users" else {}
     contents = [(part.meta["digest"], file.feed.preset) for file, part in parts]
-    return project.store.build(name, write, params=[meta, drops.meta(), contents, lookups])
+    return project.store.build(name, write, params=[meta, drops.meta(), contents, lookups, consent])
 
 
 def campaign_ids(project: Project) -> list[str]:

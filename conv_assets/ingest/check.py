@@ -3,8 +3,10 @@
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from datetime import UTC, date, datetime
+from datetime import date
 from typing import Any, Literal
+
+import duckdb
 
 from conv_assets import tables
 from conv_assets.days import day_date
@@ -17,6 +19,8 @@ from conv_assets.ingest.drops import BAD, count
 from conv_assets.ingest.sources import unread_files
 from conv_assets.project import Project
 from conv_assets.store import Artifact, Store
+from conv_assets.tables.ends import find_end
+from conv_assets.tables.goals import ANY, Goal, match_goals, read_goals
 
 _LOW_OVERLAP = 0.2
 
@@ -24,8 +28,8 @@ CHECKS: dict[str, tuple[str, ...]] = {
     "activity": ("rows_are_sound", "dates_are_past", "all_files_are_read"),
     "ad_events": ("rows_are_sound", "dates_are_past", "has_conversions", "users_have_activity"),
     "creatives": ("rows_are_sound", "campaigns_have_creatives"),
-    "campaigns": ("rows_are_sound",),
-    "users": ("rows_are_sound", "users_have_activity"),
+    "campaigns": ("rows_are_sound", "goals_match_activity"),
+    "users": ("rows_are_sound", "users_have_activity", "someone_consents"),
     "opt_outs": ("rows_are_sound", "opt_outs_match_users"),
 }
 """The findings that `check_tables` always gives, by table."""
@@ -85,6 +89,9 @@ def check_input(project: Project) -> InputReport:
                 read.append(ingest_table(trial, name))
             except InputError as error:
                 faults.append(Finding("is_readable", name, False, "error", str(error)))
+        # ad_events and creatives read campaigns, and goals read activity. Their faults are told once.
+        own = {fault.message: fault for fault in faults if scratch not in fault.message}
+        faults = list(own.values()) or faults
         if not faults:
             return check_tables(trial)
         return InputReport(
@@ -119,11 +126,17 @@ def check_tables(project: Project) -> InputReport:
                 UNION ALL SELECT campaign_id, 'creative' FROM creatives GROUP BY campaign_id, creative_id)
             GROUP BY 1 ORDER BY 1"""
         ).fetchall()
+        goals = read_goals(stored["campaigns"].folder.read_table(tables.ROWS))
+        goal_finding = _goal_finding(sql, goals)
+        consent_finding = _consent_finding(sql, stored["users"])
     campaigns = [CampaignFacts(*row) for row in rows]
     findings = [
         *(finding for table in stored.values() for finding in _own_findings(table)),
         *_id_findings(overlap, respelt),
-        *_campaign_findings(campaigns),
+        *_campaign_findings(campaigns, goals),
+        *(_date_finding(project, name) for name in tables.LOGS),
+        goal_finding,
+        consent_finding,
     ]
     unread = unread_files(project)
     message = f"No table reads {_some(unread)}." if unread else "Every data file belongs to a table."
@@ -153,10 +166,17 @@ def _own_findings(table: Artifact) -> Iterator[Finding]:
     )
     message = f"Of {meta['read']:,} rows, {facts.rows:,} are kept; faults: {'; '.join(faults) or 'none'}."
     yield Finding("rows_are_sound", table.name, not faults, "warning", message)
-    if facts.last_day:
-        past = facts.last_day <= datetime.now(UTC).date()
-        message = f"Events run from {facts.first_day} to {facts.last_day}{'' if past else ', in the future'}."
-        yield Finding("dates_are_past", table.name, past, "warning", message)
+
+
+def _date_finding(project: Project, name: str) -> Finding:
+    end, facts = find_end(project, name), _facts(project.store.get(name))
+    message = f"Events run from {facts.first_day} to {facts.last_day}."
+    if end.later_rows:
+        message += (
+            f" {end.later_rows:,} of them lie in the future or long after the rest, and are taken to be misdated:"
+            f" the log ends on {day_date(end.last_day)}. If their dates are right, give --as-of."
+        )
+    return Finding("dates_are_past", name, not end.later_rows, "warning", message)
 
 
 def _id_findings(overlap: dict[str, tuple[Any, ...]], respelt: int) -> Iterator[Finding]:
@@ -178,10 +198,52 @@ def _id_findings(overlap: dict[str, tuple[Any, ...]], respelt: int) -> Iterator[
     yield Finding("opt_outs_match_users", "opt_outs", not advice, "warning", message)
 
 
-def _campaign_findings(campaigns: list[CampaignFacts]) -> Iterator[Finding]:
+def _campaign_findings(campaigns: list[CampaignFacts], goals: list[Goal]) -> Iterator[Finding]:
     converting = sum(campaign.conversions > 0 for campaign in campaigns)
     message = f"{converting:,} of {len(campaigns):,} campaigns have conversions."
     yield Finding("has_conversions", "ad_events", converting > 0, "error", message)
-    bare = [campaign.campaign_id for campaign in campaigns if not campaign.creatives]
-    message = f"No creative is listed for {_some(bare)}." if bare else "Every campaign has a creative."
+    described = {goal.campaign_id for goal in goals}
+    bare = [
+        each.campaign_id for each in campaigns if not each.creatives and each.campaign_id not in described
+    ]
+    message = (
+        f"No creative is listed for {_some(bare)}." if bare else "Every campaign has a creative or a goal."
+    )
     yield Finding("campaigns_have_creatives", "creatives", not bare, "warning", message)
+
+
+def _goal_finding(sql: duckdb.DuckDBPyConnection, goals: list[Goal]) -> Finding:
+    """Each value of a goal is tried by itself, so that one misspelt item among several is found too."""
+    singles = {
+        f"{column} {value!r} of campaign {goal.campaign_id!r}": replace(goal, **{part: (value,)})
+        for goal in goals
+        for column, part in (("goal_item", "items"), ("goal_category", "categories"), ("goal_kind", "kinds"))
+        for value in getattr(goal, part)
+        if value != "*"
+    }
+    kinds: dict[str, list[str]] = {}
+    if singles:
+        match_goals(sql, "activity", [replace(goal, campaign_id=name) for name, goal in singles.items()])
+        query = "SELECT campaign_id, list(DISTINCT coalesce(kind, '')) FROM goal_rows GROUP BY 1"
+        kinds = dict(sql.sql(query).fetchall())
+    faults = []
+    if unmet := [name for name in singles if name not in kinds]:
+        faults.append(f"No row of activity matches {_some(unmet)}.")
+    if mixed := [
+        name for name, goal in singles.items() if goal.kinds == ANY and len(kinds.get(name, ())) > 1
+    ]:
+        found = _some(sorted(map(repr, kinds[mixed[0]])))
+        faults.append(f"Rows of the kinds {found} all convert for {mixed[0]}. Say which do in goal_kind.")
+    message = " ".join(faults) or f"{len(goals):,} campaigns have a goal, and each matches some activity."
+    return Finding("goals_match_activity", "campaigns", not faults, "warning", message)
+
+
+def _consent_finding(sql: duckdb.DuckDBPyConnection, users: Artifact) -> Finding:
+    if users.meta.get("consent") != "required":
+        return Finding("someone_consents", "users", True, "error", "No column of users asks for a yes.")
+    [(total, yes)] = sql.sql(
+        "SELECT count(*), count(*) FILTER (consent) FROM active LEFT JOIN users USING (user_id)"
+    ).fetchall()
+    advice = "" if yes else ", so every audience would be empty. Write a yes as yes, true or 1"
+    message = f"{yes:,} of the {total:,} users with activity have consented{advice}."
+    return Finding("someone_consents", "users", yes > 0, "error", message)

@@ -8,13 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from conv_assets.errors import InputError
-from conv_assets.ingest import rules, values
+from conv_assets.ingest import dated, rules, values
 from conv_assets.ingest.columns import MAX_FIELD_BYTES, Layout, Place, plain_name
 from conv_assets.ingest.delimited import Batch, too_long
 from conv_assets.ingest.drops import masked
 from conv_assets.ingest.formats import InputFile
 from conv_assets.ingest.rules import raw
 from conv_assets.ingest.values import among, literal
+from conv_assets.tables import goals
 
 _EVENTS = {
     **dict.fromkeys(("view", "views", "impression", "impressions", "imp"), "view"),
@@ -101,7 +102,7 @@ class _Query:
             names = _EVENTS | {key.strip().lower(): event for key, event in feed.events.items()}
             patterns = sorted(names, key=lambda key: ("*" in key, -len(key)))
             return _case((_like(f"lower({cell})", key), literal(names[key])) for key in patterns)
-        if name not in feed.schema.names and name not in _AD_IDS:
+        if name not in feed.schema.names and name not in (*_AD_IDS, *goals.COLUMNS):
             return values.extra(cell, is_setting=feed.table == "campaigns")
         return f"lower({cell})" if name in ("kind", "pricing") else cell
 
@@ -123,9 +124,8 @@ class _Query:
         shown = _case(
             (f"_reason = '{reason}'", f"{cell}::VARCHAR") for reason, _, cell in reasons if cell != "NULL"
         )
-        blanked = (
-            f"value IS NULL AND {values.is_filled(raw('value'))}" if feed.table == "ad_events" else "false"
-        )
+        blanked = f"value IS NULL AND {values.is_filled(raw('value'))}" if feed.is_log else "false"
+        placed = f"REPLACE ({dated.at_end_of_day(feed.time_zone)} AS timestamp)" * (feed.table == "ad_events")
         selected = " AND ".join(f"({test or 'false'})" for test in filters) or "true"
         reason = _case((test, literal(reason)) for reason, test, _ in reasons)
         return f"""
@@ -137,7 +137,7 @@ class _Query:
             ), parsed AS (
                 SELECT *, {", ".join(f'{self._parsed(name)} AS "{name}"' for name in self.names)} FROM cells
             ), judged AS (
-                SELECT *, {reason} AS _reason FROM parsed
+                SELECT * {placed}, {reason} AS _reason FROM parsed
             )
             SELECT {stored}, hash(hash({literal(stored)}, {stored})) AS _hash, _row, _reason,
                 {shown} AS _value, {blanked} AS _blanked,

@@ -28,7 +28,7 @@ from conv_assets.store import Artifact
 T = TypeVar("T")
 R = TypeVar("R")
 
-_PIECE_BYTES = 8_000_000
+PIECE_BYTES = 8_000_000
 _PARQUET = {"write_statistics": ["timestamp"], "dictionary_pagesize_limit": 1 << 15}
 _NOTES = ["_hash", "_row", "_reason", "_value", "_blanked"]
 
@@ -65,10 +65,10 @@ def map_with_sql(
     pieces: list[list[S]] = []
     room = 0
     for item in items:
-        room -= (size := max(item.size, _PIECE_BYTES // 16))
+        room -= (size := max(item.size, PIECE_BYTES // 16))
         if room < 0:
             pieces.append([])
-            room = _PIECE_BYTES - size
+            room = PIECE_BYTES - size
         pieces[-1].append(item)
     done = project.engine.map(partial(_run_piece, project, work), pieces)
     return list(chain.from_iterable(tracked(done, len(pieces), what)))
@@ -155,7 +155,7 @@ class FileReading:
                 self.campaigns.update(rows["campaign_id"].drop_null().unique().to_pylist())
             if self.file.feed.table == "ad_events":
                 self.totals["conversions"] += pc.sum(pc.equal(rows["event"], "conversion")).as_py() or 0
-                self.totals["blanked_values"] += pc.sum(rows["_blanked"]).as_py() or 0
+            self.totals["blanked_values"] += pc.sum(rows["_blanked"]).as_py() or 0
             if len(rows):
                 yield rows
 

@@ -1,7 +1,8 @@
 """The small tables: the rows of all their files, made one row per id."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -9,12 +10,14 @@ import pyarrow.compute as pc
 
 from conv_assets.errors import InputError
 from conv_assets.ingest.columns import Feed
+from conv_assets.ingest.consent import fold_consent
 from conv_assets.ingest.drops import Drops
 from conv_assets.ingest.formats import InputFile
 from conv_assets.ingest.parts import FileReading
 from conv_assets.ingest.sources import list_table, source_files
 from conv_assets.project import Project
-from conv_assets.tables import SCHEMAS
+from conv_assets.settings.ingest import ConsentRole
+from conv_assets.tables import CONSENT, SCHEMAS
 
 
 def merge(
@@ -42,7 +45,12 @@ def merge(
     if name == "creatives":
         query = "SELECT DISTINCT * EXCLUDE (_own) FROM different ORDER BY ALL"
     else:
-        cells = [f"coalesce(min({column}) FILTER (_own), min({column})) AS {column}" for column in others]
+        cells = [
+            f"min({column}) AS {column}"  # A no from any file stands.
+            if column == f'"{CONSENT}"'
+            else f"coalesce(min({column}) FILTER (_own), min({column})) AS {column}"
+            for column in others
+        ]
         query = f"SELECT {', '.join([key, *cells])} FROM different GROUP BY 1 ORDER BY 1"
     rows = sql.sql(query).to_arrow_table()
     drops.add("merged with a row of the same id", different - len(rows))
@@ -52,6 +60,26 @@ def merge(
         ids = pa.chunked_array([*rows["user_id"].chunks, *bare.chunks], pa.string()).unique().sort()
         return pa.table({"user_id": ids})
     return rows
+
+
+def merge_users(
+    sql: duckdb.DuckDBPyConnection,
+    pieces: Sequence[tuple[InputFile, pa.Table]],
+    settled: Mapping[str, ConsentRole],
+    drops: Drops,
+) -> tuple[pa.Table, dict[str, Any]]:
+    """The table `users` with its column `consent`, and the facts about consent for its `meta`.
+
+    Those are `consent` ("required" if only a yes counts, "refusable" if only a no does, else None) and the
+    number of users `without_consent`.
+    """
+    folded, rule = fold_consent([(file.url, rows) for file, rows in pieces], settled)
+    rows = merge(sql, "users", [(file, part) for (file, _), part in zip(pieces, folded, strict=True)], drops)
+    if not pieces:
+        return rows.append_column(CONSENT, pa.array([], pa.bool_())), {"consent": None, "without_consent": 0}
+    consent = rows[CONSENT].fill_null(rule == "refusable")
+    rows = rows.drop_columns(CONSENT).append_column(CONSENT, consent)
+    return rows, {"consent": rule, "without_consent": pc.sum(pc.invert(consent)).as_py() if rule else 0}
 
 
 def _refuse_conflicts(

@@ -1,50 +1,37 @@
-"""The event tables: the files' rows cut into weekly slices, without repeats."""
+"""The event tables: which weekly slices they are made of, and which of those must be written anew."""
 
-from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
-import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from conv_assets import __version__, tables
 from conv_assets.days import day_date
 from conv_assets.errors import InputError
-from conv_assets.folder import Folder
+from conv_assets.ingest import dated
 from conv_assets.ingest.attribution import UNEXPOSED, UNKNOWN, attribute
 from conv_assets.ingest.drops import SAMPLES_PER_REASON, Drops, masked
-from conv_assets.ingest.parts import map_with_sql
-from conv_assets.ingest.values import literal
+from conv_assets.ingest.parts import PIECE_BYTES, map_with_sql
+from conv_assets.ingest.slices import Stretch, Week, build_slices
 from conv_assets.keys import fingerprint
 from conv_assets.project import Project
 from conv_assets.store import Artifact
-
-_DAY = "timestamp::DATE - DATE '1970-01-01'"
-
-
-@dataclass
-class _Week:
-    table: str
-    monday: int
-    parts: list[Artifact] = field(default_factory=list)
-    rows: int = 0
-    digest: int = 0
-    attributed: pa.Table | None = None
-
-    @property
-    def size(self) -> int:
-        return 50 * self.rows
+from conv_assets.tables.goals import Goal
 
 
 def build_weeks(
-    project: Project, name: str, parts: list[Artifact], campaigns: pa.Table | None, drops: Drops
+    project: Project,
+    name: str,
+    parts: list[Artifact],
+    campaigns: pa.Table | None,
+    goals: list[Goal],
+    drops: Drops,
 ) -> dict[str, Any]:
     """`campaigns` is given when some conversions lack one. Returns the facts for the table's `meta`."""
-    weeks: dict[int, _Week] = {}
+    weeks: dict[int, Week] = {}
     for part in parts:
         for monday, facts in part.meta["weeks"].items():
-            week = weeks.setdefault(int(monday), _Week(name, int(monday)))
+            week = weeks.setdefault(int(monday), Week(int(monday)))
             week.parts.append(part)
             week.rows += facts["rows"] - facts["pending"]
             week.digest += facts["digest"]
@@ -55,21 +42,51 @@ def build_weeks(
         mondays = pc.floor_temporal(rows["timestamp"], unit="week").cast(pa.date32()).cast(pa.int32())
         for monday in mondays.unique().to_pylist():
             weeks[monday].attributed = rows.filter(pc.equal(mondays, monday))
-    filled = [week for _, week in sorted(weeks.items()) if week.rows or week.attributed]
-    if not filled:
-        raise InputError(f"{parts[0].meta['url']}: no row names a campaign. Fill the column campaign_id.")
-    found = [project.store.find(_slice_name(project, week)) for week in filled]
-    new = [week for week, stored in zip(filled, found, strict=True) if stored is None]
-    built = iter(map_with_sql(project, _build_slice, new, f"Cutting {name} into weeks"))
-    slices = [stored or next(built) for stored in found]
-    total = sum(piece.meta["rows"] for piece in slices)
-    drops.add("repeated row", sum(part.meta["rows"] for part in parts) - lost - total)
+    for piece in tables.event_slices(project, "activity") if goals else []:
+        monday = (piece.meta["first_day"] + 3) // 7 * 7 - 3
+        weeks.setdefault(monday, Week(monday)).activity = piece
+    built = _slices(project, name, [week for _, week in sorted(weeks.items())], goals)
+    if not (slices := [piece for piece in built if piece.meta["rows"]]):
+        raise InputError(
+            f"campaigns: no row of activity meets the goal of {goals[0].campaign_id!r} or of any other campaign. "
+            "Spell goal_item, goal_category and goal_kind as activity's item_id, category and kind are spelt."
+            if goals
+            else f"{parts[0].meta['url']}: no row names a campaign. Fill the column campaign_id."
+        )
+    total, from_goals = (sum(piece.meta[key] for piece in slices) for key in ("rows", "from_goals"))
+    drops.add("repeated row", sum(part.meta["rows"] for part in parts) - lost - (total - from_goals))
     return {
+        "read": sum(part.meta["read"] for part in parts) + from_goals,
         "rows": total,
         "first_day": slices[0].meta["first_day"],
         "last_day": slices[-1].meta["last_day"],
         "slices": [piece.name for piece in slices],
-    } | ({"attributed": attributed} if name == "ad_events" else {})
+        "empty_slices": [piece.name for piece in built if not piece.meta["rows"]],
+    } | ({"attributed": attributed, "from_goals": from_goals} if name == "ad_events" else {})
+
+
+def _slices(project: Project, table: str, weeks: list[Week], goals: list[Goal]) -> list[Artifact]:
+    """The slice of each week that may have rows: the stored one, or else a new one."""
+    settings = project.settings.ingest
+    goals_key = fingerprint([goals, dated.zones(settings)])
+    slices: dict[str, Artifact | None] = {}
+    stretches: list[Stretch] = []
+    before, room = None, 0
+    for week in (week for week in weeks if week.rows or week.attributed or week.activity):
+        name = _slice_name(table, week, goals_key, settings.max_weekly_events_per_user)
+        slices[name] = project.store.find(name)
+        if slices[name]:
+            before = None
+            continue
+        files = [part.name for part in week.parts]
+        if files != before or week.size > room:
+            stretches.append(Stretch(table, {}, goals))
+            before, room = files, PIECE_BYTES
+        stretches[-1].weeks[name] = week
+        room -= week.size
+    written = map_with_sql(project, build_slices, stretches, f"Cutting {table} into weeks")
+    new = {piece.name: piece for pieces in written for piece in pieces}
+    return [stored or new[name] for name, stored in slices.items()]
 
 
 def _attribute(
@@ -100,59 +117,11 @@ def _attribute(
     return kept, len(rows) - len(kept)
 
 
-def _slice_name(project: Project, week: _Week) -> str:
+def _slice_name(table: str, week: Week, goals_key: str, limit: int) -> str:
     """Named for its content, so that the table in force keeps its slices until a new table is whole."""
-    given = week.attributed["campaign_id"].to_pylist() if week.attributed else []
-    which = week.attributed.select(["user_id", "timestamp"]).to_pydict() if week.attributed else {}
-    limit = project.settings.ingest.max_weekly_events_per_user
-    key = fingerprint([__version__, week.rows, week.digest % 2**64, given, which, limit])
-    return f"{week.table}_weeks/{day_date(week.monday)}-{key}"
-
-
-def _build_slice(project: Project, sql: duckdb.DuckDBPyConnection, week: _Week) -> Artifact:
-    return project.store.build(_slice_name(project, week), partial(_write_slice, project, sql, week))
-
-
-def _write_slice(
-    project: Project, sql: duckdb.DuckDBPyConnection, week: _Week, folder: Folder
-) -> dict[str, Any]:
-    tables.scan(sql, "parts", week.parts)
-    schema, present = tables.SCHEMAS[week.table], sql.table("parts").columns
-    extra = sorted(name for name in present if name not in schema.names and name != "_key")
-    columns = ", ".join(f'"{name}"' for name in (*schema.names, *extra))
-    start, end = day_date(week.monday), day_date(week.monday + 7)
-    source = f"FROM parts WHERE timestamp >= '{start}' AND timestamp < '{end}'"
-    if week.table == "ad_events":
-        source += " AND campaign_id NOT NULL"
-    if week.attributed:
-        sql.register("attributed", week.attributed.select(present))
-        source += " UNION ALL BY NAME FROM attributed"
-    if "_key" in present:
-        kind = "event" if week.table == "ad_events" else "kind"
-        first = f"row_number() OVER (PARTITION BY _key, user_id, {kind} ORDER BY timestamp, {columns}) = 1"
-        sql.execute(f"CREATE OR REPLACE TABLE earliest AS FROM ({source}) QUALIFY _key IS NULL OR {first}")
-        source = "FROM earliest"
-    # Only rows that share a user and a time can be repeats. The others stream past.
-    sql.execute(f"""
-        CREATE OR REPLACE VIEW week AS SELECT *, hash(user_id, timestamp) AS _moment FROM ({source});
-        CREATE OR REPLACE TABLE shared AS SELECT _moment FROM week GROUP BY 1 HAVING count(*) > 1
-    """)
-    sql.execute(
-        f"COPY (SELECT {columns} FROM week ANTI JOIN shared USING (_moment) UNION ALL "
-        f"SELECT DISTINCT {columns} FROM week SEMI JOIN shared USING (_moment)) "
-        f"TO {literal(folder.url(tables.ROWS))} "
-        "(FORMAT parquet, DICTIONARY_SIZE_LIMIT 1000, WRITE_BLOOM_FILTER false)"
+    given = (
+        week.attributed.select(["campaign_id", "user_id", "timestamp"]).to_pydict() if week.attributed else {}
     )
-    [(rows, first_day, last_day, most, user)] = sql.execute(
-        f"""SELECT sum(n), min(first), max(last), max(n), arg_max(user_id, n) FROM (
-            SELECT user_id, count(*) AS n, min({_DAY}) AS first, max({_DAY}) AS last
-            FROM read_parquet($1, hive_partitioning = false) GROUP BY 1)""",
-        [folder.url(tables.ROWS)],
-    ).fetchall()
-    if most > (limit := project.settings.ingest.max_weekly_events_per_user):
-        raise InputError(
-            f"{week.parts[0].meta['url']}: user {masked(user)!r} has {most:,} events in the week of "
-            f"{day_date(week.monday)}; the limit is {limit:,}. If that id is shared or a robot's, list it in "
-            "ingest.placeholder_ids. Otherwise raise ingest.max_weekly_events_per_user."
-        )
-    return {"rows": rows, "first_day": first_day, "last_day": last_day}
+    goals = [week.activity.name, goals_key] if week.activity else []
+    key = fingerprint([__version__, week.rows, week.digest % 2**64, given, goals, limit])
+    return f"{table}_weeks/{day_date(week.monday)}-{key}"

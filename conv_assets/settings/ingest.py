@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from conv_assets.settings.section import Section
 
 Table = Literal["activity", "ad_events", "creatives", "campaigns", "users", "opt_outs"]
+ConsentRole = Literal["grants", "refuses", "ignore"]
 Texts = Annotated[
     tuple[str, ...],
     BeforeValidator(lambda given: tuple(map(str, given if isinstance(given, list | tuple) else [given]))),
@@ -73,6 +74,7 @@ class IngestSettings(Reading):
     """`[ingest]`"""
 
     sources: tuple[Source, ...] = ()
+    consent: dict[str, ConsentRole] = Field(default={})
     max_bad_share: float = Field(default=0.05, ge=0, le=1)
     max_anonymous_share: float = Field(default=0.9, ge=0, le=1)
     max_weekly_events_per_user: int = Field(default=100_000, ge=1)

@@ -4,17 +4,23 @@ A small table is the artifact of its name, with `rows.parquet`; an absent option
 An event table is cut by UTC week into slices, each an artifact of its own without repeated rows, so that
 a new week leaves the others' ids alone. The artifact of the table's name lists them in `meta["slices"]`.
 Every table has all the columns below, null where the input has none, and then its extra columns as text.
+`users` also has the boolean `consent`, which is true only for a user whom the input lets be listed.
 """
 
+import glob
+
 import duckdb
+import numpy as np
 import pandas as pd
 import pyarrow as pa
+from numpy.typing import ArrayLike
 
 from conv_assets.project import Project
 from conv_assets.store import Artifact
 
 ROWS = "rows.parquet"
 LOGS = ("activity", "ad_events")
+CONSENT = "consent"
 _TEXT = pa.string()
 _UTC_TIME = pa.timestamp("us")
 
@@ -25,7 +31,12 @@ def _texts(*names: str) -> list[tuple[str, pa.DataType]]:
 
 SCHEMAS: dict[str, pa.Schema] = {
     "activity": pa.schema(
-        [("user_id", _TEXT), ("timestamp", _UTC_TIME), *_texts("kind", "text", "url", "category", "item_id")]
+        [
+            ("user_id", _TEXT),
+            ("timestamp", _UTC_TIME),
+            *_texts("kind", "text", "url", "category", "item_id"),
+            ("value", pa.float64()),
+        ]
     ),
     "ad_events": pa.schema(
         [
@@ -57,7 +68,41 @@ def event_slices(project: Project, name: str) -> list[Artifact]:
     return [project.store.get(piece) for piece in project.store.get(name).meta["slices"]]
 
 
+def states_consent(project: Project) -> bool:
+    """Whether any column of the input's `users` grants or refuses consent."""
+    return bool(project.store.get("users").meta.get("consent"))
+
+
+def may_be_listed(project: Project, user_ids: ArrayLike) -> np.ndarray:
+    """For each id, whether consent lets that user be in an audience. Opt-outs are not looked at.
+
+    Where `users` asks for a yes, someone who is not in it has not given one. Where it only records refusals,
+    as in a column `do_not_contact`, they have not refused.
+    """
+    ids = pd.Index(np.asarray(user_ids, object))
+    if not states_consent(project):
+        return np.ones(len(ids), bool)
+    users = read_small(project, "users", ["user_id", CONSENT])
+    if project.store.get("users").meta["consent"] == "required":
+        return ids.isin(users.loc[users[CONSENT], "user_id"])
+    return ~ids.isin(users.loc[~users[CONSENT], "user_id"])
+
+
+def exact(url: str) -> str:
+    """A file's address for DuckDB's readers, which would take `acme[1]` for a pattern that matches `acme1`."""
+    return glob.escape(url)
+
+
 def scan(connection: duckdb.DuckDBPyConnection, view: str, artifacts: list[Artifact]) -> None:
-    """Make the rows of these tables or slices a view of the connection."""
+    """Make the rows of these tables or slices a view of the connection.
+
+    A column that was added to the table's schema after they were stored is null.
+    """
     urls = [a.folder.url(file) for a in artifacts for file in a.folder.files() if file.startswith("rows")]
-    connection.read_parquet(urls, union_by_name=True, hive_partitioning=False).create_view(view)
+    rows = connection.read_parquet(list(map(exact, urls)), union_by_name=True, hive_partitioning=False)
+    schema = SCHEMAS.get(artifacts[0].name.partition("/")[0].removesuffix("_weeks"), pa.schema([]))
+    if added := [field for field in schema if field.name not in rows.columns]:
+        types = connection.from_arrow(pa.schema(added).empty_table()).types
+        nulls = [f"NULL::{kind} AS {field.name}" for field, kind in zip(added, types, strict=True)]
+        rows = rows.project(", ".join(["*", *nulls]))
+    rows.create_view(view)

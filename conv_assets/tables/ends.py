@@ -1,0 +1,51 @@
+"""The day on which a log ends, which a few misdated rows must not move."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import numpy as np
+
+from conv_assets import tables
+from conv_assets.days import day_number
+from conv_assets.project import Project
+
+_PACE_DAYS = 28
+_SHORTEST_SILENCE = 3
+_STRAY_SHARE = 0.02
+
+
+@dataclass(frozen=True)
+class End:
+    last_day: int
+    later_rows: int
+    """How many rows are dated after it all the same."""
+
+
+def find_end(project: Project, log: str) -> End:
+    """Of the stored `activity` or `ad_events`. If all its rows lie in the future, it ends today."""
+    with project.sql() as sql:
+        tables.scan(sql, "log", tables.event_slices(project, log))
+        query = "SELECT timestamp::DATE - DATE '1970-01-01', count(*) FROM log GROUP BY 1 ORDER BY 1"
+        days, rows = np.array(sql.sql(query).fetchall()).T
+    today = day_number(datetime.now(UTC).date())
+    past = days <= today
+    last = last_sound_day(days[past], rows[past]) if past.any() else today
+    return End(last, int(rows[days > last].sum()))
+
+
+def last_sound_day(days: np.ndarray, rows: np.ndarray) -> int:
+    """The last of these ascending days, unless the log falls silent earlier and only stray rows follow.
+
+    A silence counts if it lasts three days, and twice as long as any before it in the log's last four weeks, so
+    that weekends and weekly batches do not. The rows after it are stray if they are at most 2% of what the log's
+    pace would have brought by then, and 2% of the rows before. A log that really resumes soon has more.
+    """
+    total, silences = np.cumsum(rows), np.diff(days) - 1
+    for k in np.flatnonzero(silences >= _SHORTEST_SILENCE):
+        start = np.searchsorted(days, days[k] - _PACE_DAYS, "right")
+        pace = rows[start : k + 1].sum() / min(_PACE_DAYS, days[k] - days[0] + 1)
+        usual = silences[max(start - 1, 0) : k].max(initial=0)
+        most = _STRAY_SHARE * min(pace * (days[-1] - days[k]), total[k])
+        if silences[k] > 2 * usual and total[-1] - total[k] <= most:
+            return int(days[k])
+    return int(days[-1])
