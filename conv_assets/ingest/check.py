@@ -214,13 +214,16 @@ def _campaign_findings(campaigns: list[CampaignFacts], goals: list[Goal]) -> Ite
 
 def _goal_finding(sql: duckdb.DuckDBPyConnection, goals: list[Goal]) -> Finding:
     """Each value of a goal is tried by itself, so that one misspelt item among several is found too."""
-    singles = {
-        f"{column} {value!r} of campaign {goal.campaign_id!r}": replace(goal, **{part: (value,)})
-        for goal in goals
-        for column, part in (("goal_item", "items"), ("goal_category", "categories"), ("goal_kind", "kinds"))
-        for value in getattr(goal, part)
-        if value != "*"
-    }
+    singles: dict[str, Goal] = {}
+    for goal in goals:
+        narrowed = {
+            **{f"goal_item {item!r}": replace(goal, items=(item,)) for item in goal.items},
+            **{f"goal_category {each!r}": replace(goal, categories=(each,)) for each in goal.categories},
+            **{f"goal_kind {kind!r}": replace(goal, kinds=(kind,)) for kind in goal.kinds},
+        }
+        singles |= {
+            f"{n} of campaign {goal.campaign_id!r}": g for n, g in narrowed.items() if " '*'" not in n
+        }
     kinds: dict[str, list[str]] = {}
     if singles:
         match_goals(sql, "activity", [replace(goal, campaign_id=name) for name, goal in singles.items()])
