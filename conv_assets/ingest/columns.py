@@ -26,10 +26,13 @@ REQUIRED = {
     "users": ("user_id",),
     "opt_outs": ("user_id",),
 }
-# Under any other name, contact data would become a demographic feature.
+_HASHED = ("hashed_{}", "{}_hash", "{}_sha256", "sha256_{}")
 _ALIASES = {
-    "email": ("email_address",),
-    "phone": ("phone_number", "telephone", "mobile_number", "mobile_phone"),
+    "email": ("email_address", *(name.format("email") for name in _HASHED)),
+    "phone": (
+        *("phone_number", "telephone", "mobile_number", "mobile_phone"),
+        *(name.format("phone") for name in _HASHED),
+    ),
     "device_id": ("madid", "maid", "idfa", "gaid", "aaid", "advertising_id"),
 }
 _ROW_NUMBERS = re.compile(r"(unnamed_\d+|index_level_\d+)?")

@@ -3,7 +3,7 @@
 from typing import Annotated, Literal, Self
 from zoneinfo import available_timezones
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from conv_assets.settings.section import Section
 
@@ -14,6 +14,15 @@ Texts = Annotated[
     BeforeValidator(lambda given: tuple(map(str, given if isinstance(given, list | tuple) else [given]))),
 ]
 """One value or a list. Ids may be typed as numbers."""
+
+
+class Database(Section):
+    """A database to read from or to publish to. `login_env` names the environment variable with its login."""
+
+    model_config = ConfigDict(hide_input_in_errors=True)
+
+    driver: Literal["postgres", "snowflake", "bigquery", "sqlite", "duckdb"]
+    login_env: str = Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
 
 
 class Reading(Section):
