@@ -1,7 +1,6 @@
 """Each campaign's audience settings."""
 
 from conv_assets.errors import InputError
-from conv_assets.progress import log
 from conv_assets.project import Project
 from conv_assets.roster import Campaign
 from conv_assets.settings.audience import SIZES, AudienceSettings
@@ -21,11 +20,7 @@ def audience_settings(project: Project, campaign: Campaign) -> AudienceSettings:
 
 
 def check_overrides(project: Project, campaigns: list[Campaign]) -> None:
-    """Raise on a bad cell or a shared Xandr segment, and warn of a column that looks misspelt."""
-    given = {column for campaign in campaigns for column in campaign.columns if column.startswith(_PREFIX)}
-    known = [_PREFIX + key for key in AudienceSettings.model_fields]
-    for column in sorted(given.difference(known)):
-        log.warning("campaigns: the column %s sets nothing. The settings are %s.", column, ", ".join(known))
+    """Raise on a bad cell or a shared Xandr segment."""
     owners: dict[str, str] = {}
     for campaign in campaigns:
         settings = audience_settings(project, campaign)

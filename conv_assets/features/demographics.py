@@ -10,13 +10,11 @@ import pyarrow.compute as pc
 
 from conv_assets.features import term_keys
 from conv_assets.features.arrays import TEXT, distinct, texts_of
+from conv_assets.features.personal import look_personal, names_a_person
 from conv_assets.features.terms import Tokens
 from conv_assets.features.text import Tokeniser, holds_contact
+from conv_assets.tables import CONSENT
 
-_CONTACT = re.compile(
-    r"e_?mail(_?address)?\d*(_?(hash|sha\d*|md5))?$|phone(_?(number|no|hash|sha\d*))?\d*$|device_?id"
-    r"|(^|_)(tel|fax|mobile|msisdn|idfa|idfv|gaid|aaid|madid|maid|imei|ip|ip_address)$"
-)
 _CODE = re.compile(r"zip|postal|(code|(^|_)(id|dma|plz))$")
 _AMOUNT = r"\D?[1-9]\d*0[01] ?\D ?\D?\d+(00|99)|-?\d+\.\d+|[1-9]\d{0,5}000"
 """Bands such as 25000-49999, fractions and round sums, which have as many digits as a phone number."""
@@ -26,11 +24,8 @@ _BINS = 8
 
 
 def is_demographic(column: str) -> bool:
-    """False for `user_id` and `consent`, and for contact data under any of its usual names."""
-    name = re.sub(r"\W+", "_", column.lower())
-    return column not in ("user_id", "consent") and (
-        name.startswith(("has_", "is_")) or not _CONTACT.search(name)
-    )
+    """False for consent, and for ids, contact data, names and street addresses under their usual names."""
+    return column != CONSENT and not names_a_person(column)
 
 
 def describe(users: pa.Table, tokeniser: Tokeniser) -> pa.Table:
@@ -56,13 +51,14 @@ def tokenise(described: pa.Table) -> Tokens:
 
 
 def _binned(column: str, values: pa.Array, rows: np.ndarray) -> pa.Array:
-    """What each distinct value counts as. Contact data counts as nothing."""
+    """What each distinct value counts as. Contact data or a street address counts as nothing."""
     text = pd.Series(values, dtype="str").str.replace(r"^(-?\d+)\.0+$", r"\1", regex=True)
     text = text.str.replace(r"^(\d{4})-\d\d-\d\d([t ].*)?$", r"\1", regex=True)
     digits = text.str.replace(r"^[$€£] ?|,(?=\d{3}(\D|$))", "", regex=True).str.replace(",", ".")
     numbers = pd.to_numeric(digits.where(digits.str.fullmatch(r"-?(0|[1-9]\d{0,8})(\.\d+)?"))).to_numpy(float)
     numeric = ~np.isnan(numbers)
-    text = text.mask(holds_contact(texts_of(text.tolist())) & ~text.str.fullmatch(_AMOUNT), "")
+    cells = texts_of(text.tolist())
+    text = text.mask((holds_contact(cells) & ~text.str.fullmatch(_AMOUNT)) | look_personal(cells), "")
     measured = len(np.unique(numbers[numeric])) > max(12, 4 * (~numeric).sum()) and not _CODE.search(column)
     if measured or column == "age":
         edges = _AGES if column == "age" else _edges(numbers[rows][numeric[rows]])

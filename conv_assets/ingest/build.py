@@ -10,6 +10,7 @@ from conv_assets.errors import InputError
 from conv_assets.folder import Folder
 from conv_assets.ingest import dated
 from conv_assets.ingest.drops import BAD, Drops, count, explain, refuse_too_many
+from conv_assets.ingest.files import SUPERSEDED
 from conv_assets.ingest.formats import InputFile
 from conv_assets.ingest.parts import FileReading, build_parts, map_with_sql, part_name
 from conv_assets.ingest.small import looked_up, merge, merge_users, read_campaigns, read_lookup
@@ -42,7 +43,7 @@ def ingest_table(project: Project, name: str) -> Artifact:
     meta = {
         "read": sum(file["read"] for file in facts),
         "files": len({file["file"] for file in facts}),
-        "superseded_files": len(listing.superseded),
+        "superseded_files": sum(reason == SUPERSEDED for reason in listing.passed_over.values()),
         "empty_files": sorted({file["file"] for file in facts if not file["read"]}),
     }
     if name in tables.LOGS:

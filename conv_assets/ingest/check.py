@@ -1,5 +1,6 @@
 """What the input holds and what is wrong with it, for `conv-assets check` and for asset checks."""
 
+import json
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -15,8 +16,10 @@ from conv_assets.errors import InputError
 from conv_assets.folder import Folder
 from conv_assets.ingest.attribution import UNKNOWN
 from conv_assets.ingest.build import ingest_table
+from conv_assets.ingest.campaign_columns import idle_columns
 from conv_assets.ingest.drops import BAD, count
-from conv_assets.ingest.sources import unread_files
+from conv_assets.ingest.files import Reason
+from conv_assets.ingest.sources import passed_over
 from conv_assets.project import Project
 from conv_assets.store import Artifact, Store
 from conv_assets.tables.ends import find_end
@@ -28,7 +31,7 @@ CHECKS: dict[str, tuple[str, ...]] = {
     "activity": ("rows_are_sound", "dates_are_past", "all_files_are_read"),
     "ad_events": ("rows_are_sound", "dates_are_past", "has_conversions", "users_have_activity"),
     "creatives": ("rows_are_sound", "campaigns_have_creatives"),
-    "campaigns": ("rows_are_sound", "goals_match_activity"),
+    "campaigns": ("rows_are_sound", "goals_match_activity", "columns_name_settings"),
     "users": ("rows_are_sound", "users_have_activity", "someone_consents"),
     "opt_outs": ("rows_are_sound", "opt_outs_match_users"),
 }
@@ -72,6 +75,8 @@ class InputReport:
     campaigns: list[CampaignFacts] = field(default_factory=list)
     ad_users: int = 0
     ad_users_with_activity: int = 0
+    passed_over: list[str] = field(default_factory=list)
+    """A sentence for each harmless reason why files are not read. The others fail `all_files_are_read`."""
 
     @property
     def passed(self) -> bool:
@@ -127,6 +132,7 @@ def check_tables(project: Project) -> InputReport:
             GROUP BY 1 ORDER BY 1"""
         ).fetchall()
         goals = read_goals(stored["campaigns"].folder.read_table(tables.ROWS))
+        column_finding = _column_finding(project, stored["campaigns"], sql.table("users").columns)
         goal_finding = _goal_finding(sql, goals)
         consent_finding = _consent_finding(sql, stored["users"])
     campaigns = [CampaignFacts(*row) for row in rows]
@@ -135,13 +141,26 @@ def check_tables(project: Project) -> InputReport:
         *_id_findings(overlap, respelt),
         *_campaign_findings(campaigns, goals),
         *(_date_finding(project, name) for name in tables.LOGS),
+        column_finding,
         goal_finding,
         consent_finding,
     ]
-    unread = unread_files(project)
-    message = f"No table reads {_some(unread)}." if unread else "Every data file belongs to a table."
-    findings.append(Finding("all_files_are_read", "activity", not unread, "warning", message))
-    return InputReport(list(map(_facts, stored.values())), findings, campaigns, *overlap["ad_events"])
+    unread = _unread(project)
+    doubtful = [sentence for reason, sentence in unread.items() if reason.may_lose_rows]
+    message = " ".join(doubtful or unread.values()) or "Every file belongs to a table."
+    findings.append(Finding("all_files_are_read", "activity", not doubtful, "warning", message))
+    ad_users, with_activity = overlap["ad_events"]
+    harmless = [sentence for sentence in unread.values() if sentence not in doubtful]
+    return InputReport(
+        list(map(_facts, stored.values())), findings, campaigns, ad_users, with_activity, harmless
+    )
+
+
+def _unread(project: Project) -> dict[Reason, str]:
+    names: dict[Reason, list[str]] = {}
+    for name, reason in passed_over(project).items():
+        names.setdefault(reason, []).append(name)
+    return {reason: f"Not read ({reason.text}): {_some(some)}." for reason, some in names.items()}
 
 
 def _facts(table: Artifact) -> TableFacts:
@@ -210,6 +229,20 @@ def _campaign_findings(campaigns: list[CampaignFacts], goals: list[Goal]) -> Ite
         f"No creative is listed for {_some(bare)}." if bare else "Every campaign has a creative or a goal."
     )
     yield Finding("campaigns_have_creatives", "creatives", not bare, "warning", message)
+
+
+def _column_finding(project: Project, campaigns: Artifact, user_columns: list[str]) -> Finding:
+    idle = idle_columns(campaigns.folder.read_table(tables.ROWS), user_columns, project.settings)
+    named = "; ".join(f"{column} ({advice})" if advice else column for column, advice in idle.items())
+    message = (
+        f"These columns name no setting, and would do nothing: {named}. If they are only notes, say so under "
+        f"[ingest] in settings.toml: campaign_notes = {json.dumps(list(idle), ensure_ascii=False)}."
+        if idle
+        else "Every column names a setting."
+    )
+    return Finding(
+        "columns_name_settings", "campaigns", not idle, "error" if any(idle.values()) else "warning", message
+    )
 
 
 def _goal_finding(sql: duckdb.DuckDBPyConnection, goals: list[Goal]) -> Finding:

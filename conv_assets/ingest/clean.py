@@ -26,6 +26,7 @@ _BLANKS = " \t\r\n\0"
 _WIDE_BLANKS = "\u00a0\u200b\ufeff\u3000"
 _NO_IDS = ("NULL", "null", r"\N", "NaN", "nan", "(not set)")
 _AD_IDS = ("campaign_id", "creative_id", "advertiser_id", "conversion_id", "impression_id", "item_id")
+_IDS = (*_AD_IDS, *rules.JOINED_IDS, *goals.COLUMNS, "category")
 _SQL_TYPES = {pa.timestamp("us"): "TIMESTAMP", pa.date32(): "DATE", pa.float64(): "DOUBLE"}
 
 
@@ -78,6 +79,9 @@ class _Query:
             values.text(f"c{i}", self.cells[f"c{i}"].type, path, name in rules.JOINED_IDS)
             for i, path in places
         ]
+        # An opt-out keeps its spelling, and gains the other when the table is merged.
+        if name in _IDS and not self.feed.literal_ids and self.feed.table != "opt_outs":
+            cells = list(map(values.whole_id, cells))
         if name in _AD_IDS or self.feed.table == "opt_outs":
             cells = [
                 f"CASE WHEN NOT {among(c, (*_NO_IDS, *self.feed.blank_ids))} THEN {c} END" for c in cells

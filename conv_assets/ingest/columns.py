@@ -52,6 +52,8 @@ class Feed(Source):
 
     names: str = ""
     """A regular expression for the files of the source that are read."""
+    unused: str | None = None
+    """A regular expression for the vendor's other files, which are passed over without a warning."""
     versions: str | None = None
     """A regular expression with the groups `slot` and `version`. Only a slot's last version is read."""
     blank_ids: Texts = ()

@@ -12,8 +12,8 @@ from conv_assets.folder import Folder
 from conv_assets.ingest.clean import clean
 from conv_assets.ingest.columns import Layout
 from conv_assets.ingest.drops import BAD
+from conv_assets.ingest.feeds import own_feed
 from conv_assets.ingest.formats import InputFile, has_fixed_columns, read_batches
-from conv_assets.ingest.sources import own_feed
 from conv_assets.project import Project
 
 
@@ -31,7 +31,7 @@ def read_impressions(project: Project, path: str | Path) -> Iterator[Impressions
     """Every row of the file, in batches that all have the same columns. The first may be empty."""
     located = Folder.at(str(path))
     parent, _, name = located.path.rpartition("/")
-    feed = own_feed(project, "ad_events").model_copy(update={"partial_rows": True})
+    feed = own_feed(project.settings.ingest, "ad_events").model_copy(update={"partial_rows": True})
     file = InputFile(Folder(located.fs, parent), name, feed)
     with project.sql() as sql:
         names: list[str] = []

@@ -79,7 +79,7 @@ def stops(layout: Layout, times_are_text: bool) -> list[tuple[str, str, str]]:
     for name in (name for name in feed.schema.names if name in layout.places):
         cell = raw(name)
         if name in JOINED_IDS and not feed.literal_ids:
-            rounded = rf"contains({cell}, '+') AND regexp_full_match({cell}, {literal(values.ROUNDED)})"
+            rounded = f"regexp_full_match({cell}, {literal(values.ROUNDED)})"
             found.append(("rounded", name, rounded))
         if name == "end_date" or (name == "timestamp" and times_are_text):
             found.append(("day", name, values.ambiguous_day(cell, feed)))

@@ -12,9 +12,10 @@ from conv_assets.errors import InputError
 from conv_assets.ingest.columns import Feed
 from conv_assets.ingest.consent import fold_consent
 from conv_assets.ingest.drops import Drops
+from conv_assets.ingest.files import matching, why_not_data
 from conv_assets.ingest.formats import InputFile
 from conv_assets.ingest.parts import FileReading
-from conv_assets.ingest.sources import list_table, source_files
+from conv_assets.ingest.sources import list_table
 from conv_assets.project import Project
 from conv_assets.settings.ingest import ConsentRole
 from conv_assets.tables import CONSENT, SCHEMAS
@@ -56,7 +57,7 @@ def merge(
     drops.add("merged with a row of the same id", different - len(rows))
     if name == "opt_outs":
         # Tools write 12 as 12.0, '12 or ="12". Both spellings are suppressed.
-        bare = pc.replace_substring_regex(rows["user_id"], r"""^(?:(\d+)\.0+|=?["'](.+?)["']?)$""", r"\1\2")
+        bare = pc.replace_substring_regex(rows["user_id"], r"""^(?:(\d+)[.,]0+|=?["'](.+?)["']?)$""", r"\1\2")
         ids = pa.chunked_array([*rows["user_id"].chunks, *bare.chunks], pa.string()).unique().sort()
         return pa.table({"user_id": ids})
     return rows
@@ -111,7 +112,8 @@ def read_lookup(project: Project, sql: duckdb.DuckDBPyConnection, feed: Feed) ->
     # Read as a small table whose two required columns are the key and the value.
     columns = {"campaign_id": (lookup.key,), "creative_id": (lookup.value,)}
     reading = feed.model_copy(update={"table": "creatives", "columns": columns, "only": {}, "constants": {}})
-    names = sorted(name for name in source_files(project, feed) if re.search(lookup.names, name))
+    stamps, _ = matching(project.input, feed.files)
+    names = sorted(name for name in stamps if re.search(lookup.names, name) and not why_not_data(name))
     found: dict[str, str] = {}
     for name in names:
         for rows in FileReading(InputFile(project.input, name, reading)).rows(sql):

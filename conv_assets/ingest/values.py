@@ -6,7 +6,8 @@ import pyarrow as pa
 
 from conv_assets.ingest.columns import Feed
 
-ROUNDED = r"\d([.,]\d+)?[eE]\+\d\d"
+ROUNDED = r"-?(\d([.,]\d+)?[eE]\+\d\d?|\d[.,]\d+[eE]\d\d?|\d{16,}[.,]0+)"
+"""An id in the notation of a float that may have been too short for its digits."""
 _MICROSECONDS = {"s": "1000000", "ms": "1000", "us": "1", "ns": "0.001"}
 _CLOCKS = ("", " %H:%M:%S", " %H:%M", " %H:%M:%S.%f", " %I:%M:%S %p", " %I:%M %p")
 _NAMED_DAYS = ("%Y/%m/%d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d/%b/%Y", "%a %d %b %Y")
@@ -40,6 +41,12 @@ def text(column: str, kind: pa.DataType, path: str = "", is_id: bool = False) ->
     if pa.types.is_decimal(kind):
         return rf"regexp_replace({column}::VARCHAR, '\.0+$', '')"
     return column if pa.types.is_string(kind) else f"{column}::VARCHAR"
+
+
+def whole_id(cell: str) -> str:
+    """12637.0 is 12637, as a tool writes it once a blank has made the column one of floats."""
+    whole = rf"regexp_replace({cell}, '^(0|-?[1-9]\d{{0,14}})[.,]0+$', '\1')"
+    return f"CASE WHEN contains({cell}, '.0') OR contains({cell}, ',0') THEN {whole} ELSE {cell} END"
 
 
 def in_utc(local: str, feed: Feed) -> str:

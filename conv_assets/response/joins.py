@@ -4,13 +4,10 @@ import duckdb
 
 from conv_assets import tables
 from conv_assets.days import day_date
-from conv_assets.ingest.columns import plain_name
 from conv_assets.project import Project
-from conv_assets.response.sample import TIME_FIELDS
+from conv_assets.response.fields import choose_fields
 
-_IDS = ("campaign_id", "creative_id", "advertiser_id")
 _NOT_FIELDS = {"timestamp", "event", "impression_id", "conversion_id", "value"}
-_PERSONAL = {"user_id", "email", "email_address", "phone", "phone_number", "device_id"}
 _CLOCK_SKEW_SECONDS = 300
 _USERS_PER_ID = 5
 """An impression id that more users clicked numbers a slot on the page, as OpenRTB's does, and is ignored."""
@@ -90,7 +87,7 @@ _BY_USER = """OR hash(campaign_id, user_id) IN (SELECT hash(campaign_id, user_id
 def join(sql: duckdb.DuckDBPyConnection, project: Project, start: int, end: int) -> list[str]:
     """Create the tables above for the days from `start` up to `end`, given each campaign's `rules`.
 
-    Returns the columns that may be features: the ids, the time, and the context that some view has.
+    Returns the columns that may be features.
     """
     settings, slices = project.settings.response, tables.event_slices(project, "ad_events")
     current = [piece for piece in slices if piece.meta["last_day"] >= start and piece.meta["first_day"] < end]
@@ -122,7 +119,4 @@ def join(sql: duckdb.DuckDBPyConnection, project: Project, start: int, end: int)
             window=settings.click_window_hours * 3600,
         )
     )
-    [filled] = sql.sql("SELECT " + ", ".join(f'count("{n}")' for n in columns) + " FROM near").fetchall()
-    ignored = (_PERSONAL | set(map(plain_name, settings.ignore_fields))) - {"campaign_id"}
-    known = [name for name, count in zip(columns, filled, strict=True) if count or name in _IDS]
-    return [name for name in (*known, *TIME_FIELDS) if plain_name(name) not in ignored]
+    return choose_fields(sql, "near", columns, settings.ignore_fields)

@@ -84,6 +84,7 @@ class IngestSettings(Reading):
 
     sources: tuple[Source, ...] = ()
     consent: dict[str, ConsentRole] = Field(default={})
+    campaign_notes: Texts = ()
     max_bad_share: float = Field(default=0.05, ge=0, le=1)
     max_anonymous_share: float = Field(default=0.9, ge=0, le=1)
     max_weekly_events_per_user: int = Field(default=100_000, ge=1)

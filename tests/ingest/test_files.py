@@ -200,7 +200,7 @@ def test_workbook(data):
 def test_numbers_in_json(data):
     ids = ["12.0", '"13.0"', "123456789012345678901234567890", "5727816213491965430", "1234.1736935200"]
     data.put("activity.jsonl", "".join(f'{{"user_id": {user}, "timestamp": 1736935200.0}}\n' for user in ids))
-    assert {user for (user,) in data.rows("activity", "user_id")} == {"12", "13.0", *ids[2:]}
+    assert {user for (user,) in data.rows("activity", "user_id")} == {"12", "13", *ids[2:]}
     data.put("activity.jsonl", '{"user_id": 5.727816213e18, "timestamp": 1736935200}')
     with pytest.raises(InputError, match="digits are lost"):
         data.ingest("activity")

@@ -1,0 +1,102 @@
+"""The files under `input/`: which there are, which a name or pattern means, and which hold no data."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from conv_assets.errors import InputError
+from conv_assets.folder import Folder
+from conv_assets.ingest.columns import squashed
+from conv_assets.ingest.formats import suffix
+from conv_assets.keys import fingerprint
+
+_STAMP = ("size", "mtime", "created", "ETag", "etag", "LastModified", "last_modified", "generation")
+
+
+@dataclass(frozen=True)
+class Stamp:
+    digest: str
+    """Of what the file system says of a file, so that it changes when the file does."""
+    size: int
+
+
+@dataclass(frozen=True)
+class Reason:
+    """Why a file is not read."""
+
+    text: str
+    may_lose_rows: bool = False
+
+
+NO_TABLE = Reason("belongs to no table", may_lose_rows=True)
+SUPERSEDED = Reason("superseded by a later delivery")
+_UNFINISHED = Reason("unfinished, or a backup", may_lose_rows=True)
+_SYSTEM = Reason("a system file, or a note of the exporting program")
+_PASSED_OVER = {
+    r"(^|/)(\._|~\$|\.~lock|__MACOSX/|_spark_metadata/|(thumbs\.db|desktop\.ini|_SUCCESS[^/]*)$)": _SYSTEM,
+    r"(^|/)_[^./=]*$|(\.(crc|done|metadata)|\$folder\$|manifest(\.(json|csv))?)$": _SYSTEM,
+    r"(^|/)\.[^/]*(/|\.(csv|tsv|jsonl?|parquet|avro|xlsx|gz)$)": Reason("hidden", may_lose_rows=True),
+    r"(^|/)\.": _SYSTEM,
+    r"(^|/)readme(\.\w+|[^/]*\.txt)?$|\.(md|html?)$": Reason("a document or a saved page"),
+    r"(^|/)_temporary/|(\.(bak|tmp|part|partial|crdownload|_COPYING_)|~)$": _UNFINISHED,
+}
+
+
+def why_not_data(name: str) -> Reason | None:
+    """By its name alone. Whatever has no reason here is read, or stops the run."""
+    return next((reason for rule, reason in _PASSED_OVER.items() if re.search(rule, name, re.I)), None)
+
+
+def names_table(entry: str, table: str) -> bool:
+    """Whether a file or folder directly in `input/` is named for this table."""
+    stem = squashed(entry.partition(".")[0])
+    return (
+        "optout" in stem and not entry.endswith(".html") if table == "opt_outs" else stem == squashed(table)
+    )
+
+
+def is_page_part(name: str) -> bool:
+    """The creatives' folder may also hold saved pages, with their images and scripts."""
+    return (
+        "/" in name
+        and names_table(name.partition("/")[0], "creatives")
+        and (not suffix(name) or "_files/" in name)
+    )
+
+
+def matching(folder: Folder, pattern: str) -> tuple[dict[str, Stamp], dict[str, Stamp]]:
+    """The files that a source's `files` means, and all those under the same entries of `input/`.
+
+    Only `*` is special, so that `exports [EU]` is a name.
+    """
+    pattern = pattern.removeprefix("./").rstrip("/").replace("**/", "*")
+    top = _wildcards(re.sub(r"\*.*", "*", pattern.partition("/")[0]))
+    nearby = walk(folder, lambda entry: bool(re.fullmatch(top, entry)))
+    whole = re.compile(f"{_wildcards(pattern)}(/.*)?")
+    return {name: stamp for name, stamp in nearby.items() if whole.fullmatch(name)}, nearby
+
+
+def _wildcards(pattern: str) -> str:
+    return ".*".join(map(re.escape, pattern.split("*")))
+
+
+def walk(folder: Folder, wanted: Callable[[str], bool]) -> dict[str, Stamp]:
+    """Every file at or below the wanted entries of the folder, through links. A hidden folder is one entry."""
+    folder.fs.invalidate_cache()
+    return dict(_walk(folder, filter(wanted, folder.children())))
+
+
+def _walk(folder: Folder, entries: Iterable[str]) -> Iterator[tuple[str, Stamp]]:
+    for entry in entries:
+        hidden = entry.rpartition("/")[2].startswith(".")
+        try:
+            info = folder.fs.info(f"{folder.path}/{entry}")
+            if info["type"] != "directory":
+                yield entry, Stamp(fingerprint([info.get(key) for key in _STAMP]), info["size"])
+            elif hidden:
+                yield f"{entry}/", Stamp("", 0)
+            else:
+                yield from _walk(folder, [f"{entry}/{child}" for child in (folder / entry).children()])
+        except OSError as error:
+            if not hidden:  # such as an editor's lock, which is a link to nothing
+                raise InputError(f"{folder.url(entry)} cannot be read: {error.strerror or error}.") from None
