@@ -12,7 +12,7 @@ from itertools import islice
 from bs4 import BeautifulSoup, Tag
 
 _GATE_SHARE = 0.6
-_LONGEST_GATE, _SHORTEST_PROMPT = 6000, 20
+_LONGEST_GATE, _BRIEF, _SHORTEST_PROMPT = 6000, 200, 20
 _LOGO = 25
 """Fewer characters than this beside a gate are the site's name, not its page."""
 _SENTENCE_END = re.compile(r"\n|(?<=[.!?]) |(?<=[\u3002\uff01\uff1f])")
@@ -20,7 +20,7 @@ _PRICE = re.compile(r"[$€£¥₹] ?\d|\d ?(€|zł|kr\b|円|USD|EUR|CHF)")
 _COURTESY = re.compile(
     r"\b(welcome|sorry|apolog|please|thank|continue|proceed|contact|support|try again|(this|our|the) (web)?site"
     r"|terms|learn more|find out more|willkommen|bitte|bienven|veuillez|merci|désolé|por favor|gracias|benvenut)"
-    r"|©|^\W*(yes|no|ok|enter|exit|leave|ja|nein|oui|non|s[ií])\W*$",
+    r"|©|powered by|^\W*(yes|no|ok|enter|exit|leave|ja|nein|oui|non|s[ií])\W*$",
     re.I,
 )
 """Said by gates of every kind, and about no product."""
@@ -52,17 +52,23 @@ _GATES = (
         r"|(verwende[nt]|nutz(en|t)|setzen|utilis\w+|utiliza\w*|usa\w*|utilizz\w+|gebruik\w*|använder"
         r"|bru[gk]er) (\w+ ){0,3}(cookie|kakor)|wir und unsere (\d+ )?partner|nos (\d+ )?partenaires"
         r"|nuestros (\d+ )?socios|plik\w+ cookie|файл\w* cookie"
-        r"|(cookie|クッキー) ?を(使用|利用)|使用 ?cookie|쿠키를 사용",
+        r"|(cookie|クッキー) ?を(使用|利用)|使用 ?cookie|쿠키를 사용"
+        r"|with your (consent|permission)|by (using|continuing|clicking)[^.]{0,80}you (agree|consent|accept)"
+        r"|cookies?\b[^.]{0,90}(\b(web)?site|personali[sz]|anal[yý]|advertis|brows|track|our services|experience)"
+        r"|(soubory|súbory) cookie|evästei|sütiket|çerez"
+        r"|avec votre (accord|consentement)|mit ihrer (einwillig|zustimm)",
         about=r"priva|consent|partner|vendor|personal|preference|setting|choice|accept|agree|reject|declin"
         r"|withdraw|track|brows|analy[stz]|advertis|\bads\b|device|\bdata\b|necessary|essential|legitimate|polic"
         r"|third.part|your experience|functional|performance|marketing|these cookies|datenschutz|einwillig|zustimm"
         r"|einstellung|werbung|daten|données|confidentialit|vie privée|publici|choix|datos|dati|toestemming"
-        r"|prywatn|zgod",
+        r"|prywatn|zgod"
+        r"|^\W*cookies?\W*$",
         control=r"(i |yes,? (i )?)?(accept|agree|allow|consent|reject|decline|deny)( all)?( cookies| (and|&) \w+)?"
         r"|got it|(alle[ns]? )?(cookies )?(akzeptieren|zustimmen|annehmen|ablehnen|accepteren)|einverstanden"
         r"|akkoord|(tout |j.)?(accepter?|refuser)( \w+){0,2}"
         r"|(aceptar|acepto|aceitar|accett\w+|akceptuj\w*|zaakceptuj|godkänn|godta|hyväksy|přijmout"
-        r"|souhlasím|elfogad\w*|kabul et|принять|αποδοχή)( \w+){0,2}|\w{0,4}(同意|接受|동의)\w{0,4}",
+        r"|souhlasím|elfogad\w*|kabul et|принять|αποδοχή)( \w+){0,2}|\w{0,4}(同意|接受|동의)\w{0,4}"
+        r"|(acceptera|tillåt|tillad|accepteer|consenti|permitir|rozumím|verstanden|entendido)( \w+){0,2}",
         longest=3000,
     ),
     _Gate(
@@ -72,7 +78,8 @@ _GATES = (
         r"|age (verification|gate|check)|age.restricted|old enough|when were you born|adults only"
         r"|(bist du|sind sie) (\w+ ){0,3}(1[68]\b|volljährig)|mindestens 1[68] jahre"
         r"|alters(prüfung|verifi|abfrage)|âge légal|avez.vous (\w+ ){0,3}18|mayor de (edad|18)|maggiorenne"
-        r"|maior de (idade|18)|18 jaar of ouder|ukończone 18|(есть|исполнилось) 18|(18|20) ?歳以上",
+        r"|maior de (idade|18)|18 jaar of ouder|ukończone 18|(есть|исполнилось) 18|(18|20) ?歳以上"
+        r"|how old are you",
         about=r"\bage\b|\bold(er)?\b|birth|born|adult|minor|legal|responsibl|verif|confirm|enter|remember me"
         r"|alcohol|nicotine|jahre|alter|âge|\bans\b|edad|años|anni",
         control=r"(yes,? )?(i am|i.m) (over |under |at least )?(1[689]|2[015]).{0,20}",
@@ -85,7 +92,8 @@ _GATES = (
         r"|(subscribe|register|sign up|email( address)?) to (continue|read|keep|unlock|view)"
         r"|(subscribers|members).only|only (available )?(to|for) (\w+ )?(subscribers|members)|already a subscriber"
         r"|session (has )?(expired|timed out)|passwort vergessen|melden sie sich an|mot de passe oublié"
-        r"|connectez.vous|inicia\w* sesión",
+        r"|connectez.vous|inicia\w* sesión"
+        r"|^(sign|log) ?in$|store using password|free articles?|don.t have an account",
         about=r"(sign|log)(g?ed)? ?(in|up|on)|password|account|e.?mail|user ?name|regist|subscri|member"
         r"|remember me|access|free articles?|anmeld|passwort|konto|connexion|compte|contraseña|cuenta",
         control="<password>",
@@ -100,7 +108,8 @@ _GATES = (
         r"|(land|region|sprache) (aus)?wählen|wählen sie ihr\w* (land|region|sprache)"
         r"|in ihre[mr] (land|region) nicht|(choisissez|sélectionnez) votre (pays|langue|région)"
         r"|disponible (dans votre|en (tu|su)) (pays|país|r[eé]gi)"
-        r"|(selecciona|seleccione|elige) (tu|su) (país|idioma)",
+        r"|(selecciona|seleccione|elige) (tu|su) (país|idioma)"
+        r"|(do not|don.t|cannot) (\w+ )?(ship|deliver) to your|(looks like|seems) you.{1,4} (in|visiting|located)",
         about=r"countr|region|location|language|europe|gdpr|legal|regulat|restrict|\bship|currenc|market|\bland\b"
         r"|pays|país|^\W*\w+( \w+)?\W*$",
     ),
@@ -113,10 +122,19 @@ _GATES = (
         r"|you.re in line|waiting room|estimated wait|too many requests|something went wrong"
         r"|(client|server).side exception|account (has been )?suspended|welcome to nginx"
         r"|apache2? \w* ?default page|wartungs(arbeiten|modus)|en (cours de )?maintenance|en mantenimiento"
-        r"|in manutenzione|em manutenção|メンテナンス中",
+        r"|in manutenzione|em manutenção|メンテナンス中"
+        r"|^(\d{3} )?(forbidden|unauthorized|bad gateway|service unavailable|internal server error)$",
         about=r"maintenance|\bback\b|soon|shortly|patience|inconvenience|wait|queue|in line|your turn|traffic"
         r"|demand|refresh|reload|later|improv|updat|upgrad|working|launch|notif|first to know|tuned|error|server"
         r"|minutes|bald|später|bientôt|pronto",
+    ),
+    _Gate(
+        "interstitial",
+        says=r"only available (in|on) (the|our) (\w+ )?app|(open|download|get) (in |the |our )+app to (continue|view)"
+        r"|you are (now )?(leaving|being redirected)|you will be redirected|click here if (you are not|nothing)"
+        r"|are you an? (\w+ ){0,2}(professional|investor)|intended (only )?for (\w+ ){0,2}(professionals|investors)"
+        r"|(accept|agree to) (our|the) (\w+ )?terms[^.]{0,40} (to|before) (continu|enter|proceed|access)",
+        about=r"\bapp\b|redirect|seconds|leaving|external|third.part|professional|investor|confirm|disclaim",
     ),
     _Gate(
         "bot_check",
@@ -171,11 +189,15 @@ def _said(soup: BeautifulSoup) -> str:
     return text[: 4 * _LONGEST_GATE]
 
 
-def _is_mostly(gate: _Gate, lines: list[str]) -> bool:
-    sentences = [each for line in lines for each in _SENTENCE_END.split(line)]
+def _is_all_there_is(gate: _Gate, lines: list[str]) -> bool:
+    """Whether the gate's sentences are most of these lines, or head a notice too brief to be a page."""
+    text = "\n".join(lines)
+    sentences = _SENTENCE_END.split(text)
+    if len(text) < _BRIEF and re.search(gate.says, sentences[0], re.I) and not _PRICE.search(text):
+        return True
     own = {each for each in sentences if re.search(f"{gate.says}|{gate.about}", each, re.I)}
     size = sum(len(each) for each in sentences if each in own or _COURTESY.search(each))
-    return bool(own) and size >= _GATE_SHARE * sum(map(len, sentences))
+    return (bool(own) or size == len(text) > 0) and size >= _GATE_SHARE * sum(map(len, sentences))
 
 
 def behind_gates(soup: BeautifulSoup, body: str) -> tuple[str, str | None]:
@@ -189,7 +211,8 @@ def behind_gates(soup: BeautifulSoup, body: str) -> tuple[str, str | None]:
         prompts = [piece for tag in own[:5] for piece in _prompt(tag, gate.longest)]
         rest = [line for line in lines if not _is_part(line, prompts)]
         is_bare = rest != lines and sum(len(line) for line in rest if not _COURTESY.search(line)) < _LOGO
-        if is_bare or (is_short and (prompts or re.search(gate.says, said, re.I)) and _is_mostly(gate, rest)):
+        is_there = is_short and (prompts or re.search(gate.says, f"{body}\n{said}", re.I | re.M))
+        if is_bare or (is_there and _is_all_there_is(gate, rest)):
             return "", gate.status
         lines = rest
     return "\n".join(lines), None
