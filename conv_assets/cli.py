@@ -15,6 +15,9 @@ from conv_assets.errors import InputError
 if TYPE_CHECKING:
     from conv_assets.project import Project
 
+_INTERRUPTED = 130
+"""The status with which Typer ends on Ctrl-C."""
+
 app = typer.Typer(
     help="Find the users most likely to convert on each advertising campaign.",
     add_completion=False,
@@ -28,7 +31,7 @@ Data = Annotated[
 AsOf = Annotated[
     datetime | None,
     typer.Option(
-        formats=["%Y-%m-%d"], help="Use events before this day.", show_default="after the newest ad event"
+        formats=["%Y-%m-%d"], help="Use events before this day.", show_default="the day after the logs end"
     ),
 ]
 Out = Annotated[Path, typer.Option(help="The file to write: .parquet or .csv.", metavar="FILE")]
@@ -60,12 +63,14 @@ def demo(
 ) -> None:
     """Write example input, then run."""
     from conv_assets.examples import write_example
+    from conv_assets.publishing import require_no_own_results
 
     project = _open(data)
-    if not project.input.is_local:
+    if project.input.url() != (project.data / "input").as_posix():
         raise InputError(
             f"The settings put the input at {project.input.url()}. Give the demo a folder of its own."
         )
+    require_no_own_results(project)
     print(write_example(name, project.data, source=source, size=size, seed=seed))
     run(data)
 
@@ -106,6 +111,34 @@ def rollback(
         with terminal.progress(), publishing.exclusive(project):
             publishing.roll_back(project, to)
     terminal.show_history(publishing.History.read(project))
+
+
+@app.command()
+def withdraw(data: Data = None) -> None:
+    """Take new opt-outs, and users who no longer consent, out of the audiences in service. Waits for no run."""
+    from conv_assets import publishing, terminal
+
+    with terminal.progress():
+        facts = publishing.withdraw_opt_outs(_open(data))
+    if "run" in facts:
+        print(f"Run {facts['run']} is in service. Members withdrawn from it so far: {facts['withdrawn']:,}.")
+    else:
+        print("Nothing is in service.")
+    if "faults" in facts:
+        raise InputError(facts["faults"])
+
+
+@app.command()
+def opt_in(
+    users: Annotated[list[str], typer.Argument(help="User ids that opt_outs no longer lists.")],
+    data: Data = None,
+) -> None:
+    """Take back these users' opt-outs. Removing a row from opt_outs does not."""
+    from conv_assets import publishing, terminal
+
+    with terminal.progress():
+        freed = publishing.opt_in(_open(data), users)
+    print(f"Ids that the next run may list again, linked ones included: {freed:,}.")
 
 
 @app.command()
@@ -161,11 +194,17 @@ def score(
         ),
     ] = None,
 ) -> None:
-    """Score every profiled user on every campaign, before anyone is left out."""
-    from conv_assets.audiences import write_scores
+    """Write every user's probability of converting on each campaign within its horizon_days.
+
+    Those who have opted out or have not consented are left out.
+    """
+    from conv_assets import terminal
+    from conv_assets.audiences.scores import BASELINE, write_scores
 
     with _in_service(data) as project:
         write_scores(project, out, model)
+        if model != BASELINE:
+            terminal.show_periods(project)
     print(f"Wrote {out}")
 
 
@@ -190,7 +229,7 @@ def explain(
     data: Data = None,
     campaign: Annotated[str | None, typer.Option(show_default="the user's three best", metavar="ID")] = None,
 ) -> None:
-    """Say which features give one user their score."""
+    """Say which features give one user their probability of converting within horizon_days."""
     from conv_assets import terminal
     from conv_assets.explanation import explain_user
 
@@ -203,3 +242,7 @@ def main() -> None:
         app()
     except (InputError, OSError) as error:
         sys.exit(f"conv-assets: {error}")
+    except SystemExit as end:
+        if end.code == _INTERRUPTED:
+            print("conv-assets: Interrupted. The audiences in service are whole.", file=sys.stderr)
+        raise

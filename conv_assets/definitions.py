@@ -7,10 +7,10 @@ from conv_assets.defs import inputs, jobs, modelling, publishing, resources, res
 defs = dg.Definitions(
     assets=dg.load_assets_from_modules([inputs, modelling, response, results, publishing, study]),
     asset_checks=[inputs.input_checks],
-    jobs=[jobs.retrain, jobs.backfill_campaigns, study.job],
+    jobs=[jobs.retrain, jobs.backfill_campaigns, jobs.follow_input, study.job],
     schedules=[jobs.weekly_retraining],
     sensors=[jobs.register_campaigns],
-    resources={"project": resources.project},
+    resources={"project": resources.project, "shared_project": resources.shared_project},
     # Steps share one process: the engine spreads the work inside each.
     executor=dg.in_process_executor,
 )

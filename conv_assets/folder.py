@@ -1,9 +1,12 @@
 """Files on a disk or an object store: Parquet for tables, plain arrays and JSON for models."""
 
+import glob
+import hashlib
 import json
+import os
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -22,12 +25,25 @@ from conv_assets.errors import InputError
 FORMAT_VERSION = 1
 
 
+def sync(path: str | Path) -> None:
+    """Wait until a local file's content, or a folder's list of names, would survive a power cut."""
+    is_folder = Path(path).is_dir()
+    # Windows cannot open a folder, and some file systems cannot sync one.
+    with suppress(*[OSError] if is_folder else []):
+        handle = os.open(path, os.O_RDONLY if is_folder or os.name == "posix" else os.O_RDWR)
+        try:
+            os.fsync(handle)
+        finally:
+            os.close(handle)
+
+
 @contextmanager
 def drafting(out: Path) -> Iterator[Path]:
     """A local path to write to. The file takes the place of `out` only if the block ends well."""
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".draft-", dir=out.parent) as scratch:
         yield (draft := Path(scratch, out.name))
+        sync(draft)
         draft.replace(out)
 
 
@@ -40,6 +56,8 @@ class Folder:
 
     @staticmethod
     def at(location: str, **options: Any) -> "Folder":
+        if "://" not in location:  # fsspec would read `::` in a plain path as a chain of addresses
+            return Folder(LocalFileSystem(), Path(location).expanduser().absolute().as_posix().rstrip("/"))
         fs, path = fsspec.url_to_fs(location, **options)
         return Folder(fs, path.rstrip("/"))
 
@@ -66,6 +84,17 @@ class Folder:
         """The names of all files below the folder, sorted."""
         return sorted(path.removeprefix(f"{self.path}/") for path in self.fs.find(self.path))
 
+    def sizes(self) -> dict[str, int]:
+        """The bytes of each file below the folder, by name."""
+        found = self.fs.find(self.path, detail=True)
+        return {path.removeprefix(f"{self.path}/"): found[path]["size"] for path in sorted(found)}
+
+    def digest(self, name: str) -> str | None:
+        """The file's SHA-256, or None if there is no such file."""
+        with suppress(FileNotFoundError, IsADirectoryError), self.open(name) as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
+        return None
+
     def children(self) -> list[str]:
         """The names of the files and folders directly inside, sorted."""
         try:
@@ -79,8 +108,19 @@ class Folder:
             self.fs.makedirs(self.path, exist_ok=True)
 
     def remove(self) -> None:
-        if self.fs.exists(self.path):
+        if not self.is_local and glob.has_magic(self.path):  # `rm` would take the path for a pattern
+            for path in self.fs.find(self.path):
+                self.fs.rm_file(path)
+        elif self.fs.exists(self.path):
             self.fs.rm(self.path, recursive=True)
+
+    def sync(self) -> None:
+        """Put everything below the folder on the disk. An object store has done so when a write returns."""
+        if self.is_local:
+            for folder, _, files in os.walk(self.path):
+                for path in (Path(folder, name) for name in [*files, ""]):
+                    if not path.is_symlink():
+                        sync(path)
 
     def open(self, name: str, mode: str = "rb") -> IO[bytes]:
         if "w" in mode:
@@ -95,10 +135,11 @@ class Folder:
         return self.fs.cat_file(f"{self.path}/{name}")
 
     def replace_bytes(self, name: str, content: bytes) -> None:
-        """Write so that a reader sees the old content or the new, never a part."""
+        """Write so that a reader sees the old content or the new, never a part, even after a power cut."""
         if self.is_local:
             self.write_bytes(f"{name}.new", content)
-            Path(self.url(f"{name}.new")).replace(self.url(name))
+            sync(draft := Path(self.url(f"{name}.new")))
+            sync(draft.replace(self.url(name)).parent)
         else:
             self.write_bytes(name, content)
 
@@ -108,11 +149,13 @@ class Folder:
         self.replace_bytes(name, json.dumps({**stamp, **record}).encode())
 
     def read_record(self, name: str) -> dict[str, Any] | None:
+        """None if the record is missing or damaged."""
         try:
             record = json.loads(self.read_bytes(name))
-        except FileNotFoundError:
+            is_newer = record["format_version"] > FORMAT_VERSION
+        except (FileNotFoundError, ValueError, LookupError, TypeError):
             return None
-        if record["format_version"] > FORMAT_VERSION:
+        if is_newer:
             raise InputError(
                 f"{self.url()} has format version {record['format_version']}, written by conv-assets "
                 f"{record['written_by']}. This release reads up to version {FORMAT_VERSION}: upgrade it."

@@ -1,22 +1,26 @@
 """Where everything is kept between steps.
 
 An artifact is an immutable folder, `NAME/VERSION/`. `NAME/current.json` says which version is in force and
-what it was built from. It is replaced last and in one step, so a build that fails or is killed leaves the
-artifact as it was. Other versions are removed, except those that a published run holds: `NAME/VERSION.held`.
+what it was built from. It is replaced last, in one step and once the files are on the disk, so a build that
+fails or is killed leaves the artifact as it was.
+Other versions are removed, except those that a published run holds: `NAME/VERSION.held`.
 """
 
 import json
 import uuid
-from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from conv_assets import __version__
+from conv_assets.engine import Threads
 from conv_assets.errors import InputError
 from conv_assets.folder import Folder
 from conv_assets.keys import fingerprint
 
 _POINTER, _HELD = "current.json", ".held"
+OUTPUT = "output"
+"""The folder of an artifact whose files are published."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,38 @@ class Artifact:
     folder: Folder
     built_from: dict[str, str] = field(default_factory=dict)
     meta: dict[str, Any] = field(default_factory=dict)
+    sizes: dict[str, int] = field(default_factory=dict)
+    """The bytes of each file, as it was built."""
+    digests: dict[str, str] = field(default_factory=dict)
+    """The SHA-256 of each file to publish, as it was built, by path below `OUTPUT`."""
+
+    @staticmethod
+    def of_record(name: str, home: Folder, record: Mapping[str, Any]) -> "Artifact":
+        """Format version 1 has no sizes or digests."""
+        files = record.get("sizes", {}), record.get("digests", {})
+        return Artifact(
+            name, record["id"], home / record["folder"], record["built_from"], record["meta"], *files
+        )
+
+    @property
+    def record(self) -> dict[str, Any]:
+        kept = ("id", "built_from", "meta", "sizes", "digests")
+        return {"folder": self.folder.name} | {name: getattr(self, name) for name in kept}
+
+    def sealed(self) -> "Artifact":
+        """Once the folder is filled: put its files on the disk, and note what they are."""
+        self.folder.sync()
+        sizes = self.folder.sizes()
+        published = (name for name in sizes if name.startswith(f"{OUTPUT}/"))
+        digests = {name.removeprefix(f"{OUTPUT}/"): str(self.folder.digest(name)) for name in published}
+        return replace(self, sizes=sizes, digests=digests)
+
+    def damaged_files(self) -> list[str]:
+        """Those that are gone or have another size than they were built with, or another digest."""
+        found = self.folder.sizes()
+        damaged = {name for name, size in self.sizes.items() if found.get(name) != size}
+        digests = {f"{OUTPUT}/{name}": digest for name, digest in self.digests.items()}
+        return sorted(damaged.union(name for name in digests if self.folder.digest(name) != digests[name]))
 
 
 def _identity(name: str, built_from: dict[str, str], params: object) -> str:
@@ -40,11 +76,16 @@ class Store:
 
     root: Folder
 
+    @property
+    def ledger_root(self) -> Folder:
+        """Where the facts are kept that no build can give again."""
+        return self.root / "ledgers"
+
     def find(self, name: str) -> Artifact | None:
         home = self.root / name
         if (pointer := home.read_record(_POINTER)) is None:
             return None
-        return Artifact(name, pointer["id"], home / pointer["folder"], pointer["built_from"], pointer["meta"])
+        return Artifact.of_record(name, home, pointer)
 
     def get(self, name: str) -> Artifact:
         artifact = self.find(name)
@@ -84,12 +125,11 @@ class Store:
         self._tidy(name)
         folder = self.new_version(name)
         try:
-            meta = json.loads(json.dumps(write(folder)))
-            pointer = {"id": wanted, "folder": folder.name, "built_from": built_from, "meta": meta}
-            (self.root / name).replace_record(_POINTER, pointer)
+            built = Artifact(name, wanted, folder, built_from, json.loads(json.dumps(write(folder)))).sealed()
+            (self.root / name).replace_record(_POINTER, built.record)
         finally:
             self._tidy(name)
-        return Artifact(name, wanted, folder, built_from, meta)
+        return built
 
     def new_version(self, name: str) -> Folder:
         folder = self.root / name / uuid.uuid4().hex[:12]
@@ -113,6 +153,24 @@ class Store:
             (self.root / name / _POINTER).remove()
             self._tidy(name)
 
+    def drop_damaged(self) -> list[str]:
+        """Forget each artifact that is not as it was built, so that the next run builds it again.
+
+        A log goes with any of its `slices`. Returns the names.
+        """
+        names = [file.rpartition("/")[0] for file in self.root.files() if file.endswith(f"/{_POINTER}")]
+
+        def sound(name: str) -> Artifact | None:
+            found = self.find(name)
+            return found if found and not found.damaged_files() else None
+
+        kept = {each.name: each for each in Threads().map(sound, names) if each}
+        whole = {name for name, each in kept.items() if kept.keys() >= set(each.meta.get("slices", ()))}
+        damaged = [name for name in names if name not in whole]
+        for name in damaged:
+            (self.root / name / _POINTER).remove()
+        return damaged
+
     def _tidy(self, name: str) -> None:
         """Remove all but the version in force and those held: older ones, and what failed builds left."""
         home = self.root / name
@@ -123,3 +181,31 @@ class Store:
             kept |= {_POINTER, pointer["folder"]}
         for leftover in [home / child for child in children - kept] if kept else [home]:
             leftover.remove()
+
+
+@dataclass(frozen=True)
+class Overlay(Store):
+    """Reuses the artifacts of `base` that are up to date, and builds the others under its own root."""
+
+    base: Store
+
+    @property
+    def ledger_root(self) -> Folder:
+        return self.base.ledger_root
+
+    def find(self, name: str) -> Artifact | None:
+        return super().find(name) or self.base.find(name)
+
+
+@dataclass(frozen=True)
+class Substitute(Store):
+    """Reads `base`, with one artifact from elsewhere in place of that of its name."""
+
+    base: Store
+    artifact: Artifact
+
+    def find(self, name: str) -> Artifact | None:
+        return self.artifact if name == self.artifact.name else self.base.find(name)
+
+    def get(self, name: str) -> Artifact:
+        return self.find(name) or self.base.get(name)

@@ -12,12 +12,14 @@ from rich.table import Table
 from rich.text import Text
 
 from conv_assets import study, tables
+from conv_assets.audiences import score_period
 from conv_assets.days import day_date
 from conv_assets.explanation import PARTS, UserExplanation
 from conv_assets.ingest import InputReport
 from conv_assets.progress import log
 from conv_assets.project import Project
 from conv_assets.publishing import History
+from conv_assets.publishing.contents import some
 from conv_assets.report.study import TOPICS
 from conv_assets.report.study_tables import headlines
 from conv_assets.roster import read_roster
@@ -85,6 +87,16 @@ def _auc(value: float | None) -> str:
     return "-" if value is None or value != value else f"{value:.3f}"
 
 
+def show_periods(project: Project) -> None:
+    """Say what a score means. Campaigns that differ from most are named."""
+    by_period: dict[str, list[str]] = {}
+    for campaign in read_roster(project).active:
+        by_period.setdefault(score_period(project, campaign), []).append(campaign.id)
+    for position, (period, ids) in enumerate(sorted(by_period.items(), key=lambda each: -len(each[1]))):
+        subject = f"For {some(ids)}, it" if position else "A score"
+        console.print(plain(f"{subject} is the probability of converting {period}."))
+
+
 def show_results(project: Project, only: Sequence[str]) -> None:
     roster, rows = read_roster(project), []
     for campaign in roster.active:
@@ -112,6 +124,7 @@ def show_results(project: Project, only: Sequence[str]) -> None:
     show_table(
         ["Campaign", "Served", "Conv.", "AUC (95%)", "Local", "Merge", "Most\nactive", "Users"], rows, left=2
     )
+    show_periods(project)
     console.print(f"As of {day_date(roster.as_of)}. Report: {project.output.url('report.html')}")
 
 
@@ -140,7 +153,8 @@ def show_study(project: Project) -> None:
 
 def show_explanations(explanations: list[UserExplanation]) -> None:
     for each in explanations:
-        console.print(plain(f"{each.campaign_id}: {each.score:.2%} by the {each.model} model. In log-odds:"))
+        chance = f"{each.score:.2%} likely to convert {each.period}"
+        console.print(plain(f"{each.campaign_id}: {chance}, by the {each.model} model. In log-odds:"))
         cells = each.features[["label", *PARTS, "total"]].itertuples(index=False)
         rows = (
             [label, *("" if part != part else f"{part:+.3f}" for part in parts)] for label, *parts in cells
@@ -175,6 +189,8 @@ def show_input(found: InputReport) -> None:
         console.print(
             f"{found.ad_users_with_activity:,} of {found.ad_users:,} users with ad events have activity."
         )
+    for line in found.passed_over:
+        console.print(plain(line))
     failed = [finding for finding in found.findings if not finding.passed]
     for finding in failed:
         style = "red" if finding.severity == "error" else "yellow"

@@ -1,25 +1,42 @@
 """The three ways in: the command line, the schedule and backfills, all through Dagster."""
 
 import filecmp
+import json
+import os
 import re
 import shutil
+import signal
+import subprocess
 import sys
+import time
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 import dagster as dg
+import numpy as np
 import pandas as pd
 import pytest
+from dagster._core.definitions.run_request import InstigatorType
+from dagster._core.remote_origin import (
+    ManagedGrpcPythonEnvCodeLocationOrigin,
+    RemoteInstigatorOrigin,
+    RemoteRepositoryOrigin,
+)
+from dagster._core.scheduler.instigation import InstigatorState, InstigatorStatus, ScheduleInstigatorData
+from dagster._core.types.loadable_target_origin import LoadableTargetOrigin
 
 import conv_assets
 from conv_assets import cli
 from conv_assets.definitions import defs
 from conv_assets.defs.jobs import register_campaigns, weekly_retraining
+from conv_assets.ingest import parts
 from conv_assets.keys import campaign_key
 from conv_assets.project import Project
 from conv_assets.roster import read_roster
 
 NEW = "Été, 50% | [b]off/now"
+LARGE_WEEK = int(os.environ.get("CONV_ASSETS_TEST_WEEK_ROWS", 100_000))
 
 
 def command(*args):
@@ -104,30 +121,89 @@ def test_a_new_campaign_can_be_backfilled_against_the_stored_pooled_fit(data):
     pd.testing.assert_frame_equal(after[after["campaign_id"] != NEW].reset_index(drop=True), before)
 
 
-def test_the_schedule_picks_up_a_new_campaign_and_moves_the_as_of_day(data, monkeypatch):
-    add_campaign(data)
-    for table in ("ad_events", "activity"):
-        old = pd.read_parquet(sorted((data / "input" / table).iterdir())[-1])
-        moved = old.assign(timestamp=old["timestamp"] + pd.Timedelta(days=7)).drop(
-            columns="impression_id", errors="ignore"
-        )
-        moved.to_parquet(data / "input" / table / "next-week.parquet")
+def test_dagsters_database_holds_nothing_about_any_user(published):
+    stored = b"".join(path.read_bytes() for path in (published / "dagster").rglob("*") if path.is_file())
+    words = set(re.findall(r"[\w.@+-]+", stored.decode(errors="ignore")))
+    users = pd.read_parquet(published / "input/users.parquet")
+    assert "camping-01" in words
+    assert words.isdisjoint(users[["user_id", "email", "phone", "device_id"]].stack().dropna())
+
+
+def test_ticks_open_no_input_file(data, monkeypatch):
     monkeypatch.setenv("CONV_ASSETS_DATA", str(data))
-    with dg.DagsterInstance.from_config(str(data / "dagster")) as instance:
+    monkeypatch.setattr(parts, "read_batches", None)
+    (data / "input/ad_events/new.csv").write_text("user_id,timestamp,event,campaign_id\n")
+    with dg.instance_for_test() as instance:
+        context = dg.build_sensor_context(instance)
+        asked = [isinstance(register_campaigns(context), dg.RunRequest) for _ in range(3)]
+        assert asked == [False, True, False]
+        keys = instance.get_dynamic_partitions("campaign")
+        assert keys == list(read_roster(Project.open()).campaigns)
         monday = datetime(2025, 3, 10, 6, tzinfo=UTC)
         context = dg.build_schedule_context(instance, monday, repository_def=defs.get_repository_def())
         (request,) = weekly_retraining.evaluate_tick(context).run_requests
-        job = defs.resolve_job_def("retrain")
-        assert job.execute_in_process(request.run_config, instance, tags=request.tags).success
-    assert Project.open(data).store.get("campaign_roster").meta["as_of"] == monday.timestamp() // 86_400
-    assert (data / "output" / "audiences" / campaign_key(NEW) / "audience.csv").exists()
+    assert {keys[0], keys[-1], "2025-03-10"} <= {*request.tags.values(), request.run_key}
 
 
-def test_the_sensor_registers_campaigns_on_a_fresh_instance(published, monkeypatch):
-    monkeypatch.setenv("CONV_ASSETS_DATA", str(published))
+def test_following_the_input_withdraws_opt_outs_and_registers_campaigns(data, monkeypatch):
+    monkeypatch.setenv("CONV_ASSETS_DATA", str(data))
+    add_campaign(data)
+    listed = data / "output/audiences/camping-01/audience.csv"
+    gone, *others = pd.read_csv(listed)["user_id"]
+    (data / "input/opt_outs.csv").write_text(f"user_id\n{gone}\n")
     with dg.instance_for_test() as instance:
-        register_campaigns(dg.build_sensor_context(instance))
-        assert instance.get_dynamic_partitions("campaign") == list(read_roster(Project.open()).campaigns)
+        defs.resolve_job_def("follow_input").execute_in_process(instance=instance)
+        assert campaign_key(NEW) in instance.get_dynamic_partitions("campaign")
+    assert pd.read_csv(listed)["user_id"].tolist() == others
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="stops the daemon by its process group")
+def test_the_daemon_trains_a_campaign_that_only_a_large_new_week_names(trained_folder, tmp_path):
+    """The instance is new and knows no campaign. The schedule was switched on before last Monday."""
+    data = shutil.copytree(trained_folder, tmp_path / "data")
+    for table in ("activity", "ad_events"):
+        old = pd.read_parquet(max((data / "input" / table).iterdir()))
+        week = old.assign(timestamp=old["timestamp"] + pd.Timedelta(days=7))
+        week.drop(columns="impression_id", errors="ignore").to_parquet(
+            data / "input" / table / "next.parquet"
+        )
+    views = week[["user_id", "timestamp"]].sample(LARGE_WEEK, replace=True, random_state=0)
+    views["timestamp"] -= pd.to_timedelta(np.arange(LARGE_WEEK) % 3600, "s")
+    views.assign(event="view", campaign_id=NEW).to_csv(data / "input/ad_events/large.csv", index=False)
+
+    (home := data / "dagster").mkdir()
+    (home / "dagster.yaml").write_text("telemetry:\n  enabled: false\n")
+    location = ManagedGrpcPythonEnvCodeLocationOrigin(
+        LoadableTargetOrigin(module_name="conv_assets.definitions"), "conv_assets"
+    )
+    origin = partial(RemoteInstigatorOrigin, RemoteRepositoryOrigin(location, "__repository__"))
+    since = ScheduleInstigatorData(weekly_retraining.cron_schedule, time.time() - 8 * 86_400)
+    workspace = Path(conv_assets.__file__).parent / "defs/workspace.yaml"
+    script = [sys.executable, "-c", "from dagster._daemon.cli import main; main()", "run", "-w", workspace]
+    environment = os.environ | {"DAGSTER_HOME": str(home), "CONV_ASSETS_DATA": str(data)}
+    with dg.DagsterInstance.from_config(str(home)) as instance:
+        for state in (
+            InstigatorState(
+                origin("weekly_retraining"), InstigatorType.SCHEDULE, InstigatorStatus.RUNNING, since
+            ),
+            InstigatorState(origin("register_campaigns"), InstigatorType.SENSOR, InstigatorStatus.STOPPED),
+        ):
+            instance.add_instigator_state(state)
+        with subprocess.Popen(script, env=environment, cwd=home, start_new_session=True) as daemon:
+            try:
+                for _ in range(900):
+                    runs = instance.get_runs(dg.RunsFilter(job_name="retrain"))
+                    if daemon.poll() is not None or any(run.is_finished for run in runs):
+                        break
+                    time.sleep(1)
+            finally:
+                os.killpg(daemon.pid, signal.SIGKILL)
+        assert [(run.is_success, run.tags["dagster/schedule_name"]) for run in runs] == [
+            (True, "weekly_retraining")
+        ]
+        assert campaign_key(NEW) in instance.get_materialized_partitions(dg.AssetKey("audience"))
+    assert json.loads((data / "output/manifest.json").read_text())["as_of"] == "2025-03-10"
+    assert len(pd.read_csv(data / "output/audiences" / campaign_key(NEW) / "audience.csv")) > 50
 
 
 @pytest.mark.parametrize(

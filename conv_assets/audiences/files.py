@@ -12,6 +12,7 @@ from conv_assets.folder import Folder
 
 CONTROL = "control.parquet"
 CHANGES = "changes.parquet"
+_PUBLISHED = {tables.ROWS: "audience.csv", CONTROL: "control.csv", CHANGES: "changes.csv"}
 
 
 def output_of(folder: Folder, key: str) -> Folder:
@@ -41,8 +42,7 @@ def write_lists(
     changes: pd.DataFrame | None,
 ) -> dict[str, Any]:
     """There is no `control` unless one was asked for, and no `changes` in the first week."""
-    lists = {(tables.ROWS, "audience.csv"): members, (CONTROL, "control.csv"): control}
-    for (stored, published), rows in (lists | {(CHANGES, "changes.csv"): changes}).items():
+    for (stored, published), rows in zip(_PUBLISHED.items(), (members, control, changes), strict=True):
         if rows is not None:
             folder.write_table(stored, rows)
             write_exact(output_of(folder, key), published, rows)
@@ -57,6 +57,21 @@ def write_lists(
         "lowest_score": float(members["score"].min()) if len(members) else None,
         **counts,
     }
+
+
+def restore_list(folder: Folder, key: str, file: str) -> None:
+    """If this file of the artifact is a list's Parquet or CSV form, write it anew from the other."""
+    output = output_of(folder, key)
+    for stored, published in _PUBLISHED.items():
+        if file == stored:
+            with output.open(published) as text:
+                ids_as_text = pyarrow.csv.ConvertOptions(
+                    column_types={"user_id": pa.string(), "score": pa.float64()}
+                )
+                rows = pyarrow.csv.read_csv(text, convert_options=ids_as_text).to_pandas()
+            folder.write_table(stored, rows)
+        elif folder.url(file) == output.url(published):
+            write_exact(output, published, folder.read_frame(stored))
 
 
 def read_list(folder: Folder, name: str) -> pd.DataFrame | None:

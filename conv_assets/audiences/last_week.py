@@ -8,19 +8,20 @@ from scipy import stats
 
 from conv_assets import tables
 from conv_assets.audiences.files import CONTROL, read_list
-from conv_assets.audiences.population import among
+from conv_assets.audiences.ids import among
 from conv_assets.audiences.ranking import Ranking
+from conv_assets.audiences.refusals import Refusals
 from conv_assets.store import Artifact
 
 Group = dict[str, int]
 """`users`, and the `converters` among them."""
 
 
-def changes(members: pd.Series, previous: Artifact, opt_outs: pd.Series) -> tuple[pd.DataFrame, int]:
-    """`user_id, change`, and how many more were removed but go unnamed because they opted out."""
+def changes(members: pd.Series, previous: Artifact, refusals: Refusals) -> tuple[pd.DataFrame, int]:
+    """`user_id, change`, and how many more were removed but go unnamed because they said no."""
     before = previous.folder.read_frame(tables.ROWS, ["user_id"])["user_id"]
     added, removed = members[~among(members, before)], before[~among(before, members)]
-    named = removed[~among(removed, opt_outs)]
+    named = removed[~refusals.cover(removed)]
     lists = [added.to_frame().assign(change="added"), named.to_frame().assign(change="removed")]
     return pd.concat(lists, ignore_index=True), len(removed) - len(named)
 
@@ -37,23 +38,23 @@ def rate_ratio(group: Group, base: Group) -> dict[str, float | None] | None:
 
 
 def result(ranking: Ranking, previous: Artifact, as_of: int) -> dict[str, Any]:
-    """First conversions since the previous audience's day: in it, in its control group, and among the others.
+    """Converters since the previous audience's day: in it, in its control group, and among the others.
 
-    The others could have been chosen on that day, so they include no newcomer and no earlier converter.
+    The others could have been chosen on that day, so they include no newcomer and, unless the campaign
+    has `repeat`, no earlier converter.
     """
-    population, converters, since = ranking.population, ranking.converters, previous.meta["as_of"]
-    earlier = (converters["day"] < since).to_numpy()
+    population, since = ranking.population, previous.meta["as_of"]
+    earlier = ranking.spent[ranking.spent["day"] < since]
+    converters = ranking.converters[ranking.converters["last_day"] >= since]
     positions = converters["position"].to_numpy()
-    others = population.eligible(ranking.settings, positions[earlier])
+    others = population.eligible(ranking.settings, earlier["position"].to_numpy())
     others &= population.users["first_day"].to_numpy() < since
     groups = {}
     for name, file in (("audience", tables.ROWS), ("control", CONTROL)):
         if (rows := read_list(previous.folder, file)) is not None:
             user_ids = rows["user_id"]
             others &= ~among(population.users["user_id"], user_ids)
-            user_ids = user_ids[
-                ~among(user_ids, pd.concat([population.opt_outs, converters["user_id"][earlier]]))
-            ]
+            user_ids = user_ids[~(population.refusals.cover(user_ids) | among(user_ids, earlier["user_id"]))]
             groups[name] = {
                 "users": len(user_ids),
                 "converters": int(among(user_ids, converters["user_id"]).sum()),

@@ -5,6 +5,7 @@ last user that a shard keeps is marked. If no marked user makes the audience, no
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -34,7 +35,20 @@ class Ranking:
     model: LinearModel
     converters: pd.DataFrame
     population: Population
-    left_out: dict[str, int]
+    repeat: bool
+    """Whether those who have converted may be chosen again."""
+
+    @property
+    def spent(self) -> pd.DataFrame:
+        """The converters who are left out for having converted."""
+        return self.converters[:0] if self.repeat else self.converters
+
+    @cached_property
+    def left_out(self) -> dict[str, int]:
+        """Users by reason. Consent is named only where somebody lacks it."""
+        reasons = self.population.reasons(self.settings, self.spent["position"].to_numpy())
+        counts = {reason: int(np.count_nonzero(users)) for reason, users in reasons.items()}
+        return {reason: count for reason, count in counts.items() if count or reason != "no_consent"}
 
     @property
     def eligible(self) -> int:
@@ -43,7 +57,7 @@ class Ranking:
     def candidates(self, shard: int, users: Rows, keep_all: bool) -> np.ndarray:
         span = slice(*self.population.starts[shard : shard + 2])
         scores = self.model.probabilities(users)
-        eligible = self.population.eligible(self.settings, self.converters["position"].to_numpy(), span)
+        eligible = self.population.eligible(self.settings, self.spent["position"].to_numpy(), span)
         rows = np.flatnonzero(eligible & (scores >= (self.settings.min_probability or 0)))
         wanted = audience_size(self.settings, self.eligible) / (1 - self.settings.control_share)
         expected = wanted * eligible.sum() / max(self.eligible, 1)

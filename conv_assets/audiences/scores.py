@@ -1,4 +1,4 @@
-"""Every profiled user's score for every active campaign, as one file."""
+"""The score of every profiled user who has not said no, for every active campaign, as one file."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,12 +11,14 @@ import pyarrow.parquet as pq
 
 from conv_assets.audiences.files import write_rows
 from conv_assets.audiences.population import current_profiles
+from conv_assets.audiences.refusals import Refusals
+from conv_assets.days import day_date
 from conv_assets.errors import InputError
 from conv_assets.features.snapshot import SUMMARY
 from conv_assets.folder import drafting
 from conv_assets.progress import tracked
 from conv_assets.project import Project
-from conv_assets.roster import read_roster
+from conv_assets.roster import Campaign, read_roster
 from conv_assets.training.campaign_models import MODELS
 from conv_assets.training.pooled_fit import Pooled
 from conv_assets.training.scoring import LinearModel
@@ -41,31 +43,42 @@ def _parquet(path: Path) -> Iterator[Callable[[pa.Table], None]]:
 _WRITERS = {".csv": _csv, ".parquet": _parquet}
 
 
+def score_period(project: Project, campaign: Campaign) -> str:
+    """What completes "the probability of converting", for the stored model and not for today's settings."""
+    audience = project.store.find(f"audience/{campaign.key}")
+    days = (
+        audience.meta.get("horizon_days")
+        if audience
+        else campaign.settings(project.settings.seeds).horizon_days
+    )
+    as_of = day_date(read_roster(project).as_of if audience is None else audience.meta["as_of"])
+    return f"within {days} days of {as_of}" if days else "once shown the campaign"
+
+
 def _scores(project: Project, model: str | None) -> Iterator[pa.Table]:
     """One table for each shard and campaign."""
-    roster, profiles = read_roster(project), current_profiles(project)
+    roster, profiles, refusals = read_roster(project), current_profiles(project), Refusals.read(project)
     if model != BASELINE:
         pooled = Pooled.open(project)
         models = {
             each.key: LinearModel.calibrated(project, pooled, each.key, model) for each in roster.active
         }
     for shard in tracked(range(profiles.shards), profiles.shards, "Scoring shards"):
-        user_ids, snapshot = (
-            pa.array(profiles.users(shard)["user_id"]),
-            profiles.shard_at(shard, roster.as_of),
-        )
+        everyone, snapshot = profiles.users(shard)["user_id"], profiles.shard_at(shard, roster.as_of)
+        user_ids, allowed = pa.array(everyone), ~refusals.cover(everyone)
         users = None if model == BASELINE else pooled.space.encoder.encode(snapshot)
         events = snapshot.summary[:, SUMMARY.index("events")].astype(np.float64)
         for campaign in roster.active:
             scores = events if users is None else models[campaign.key].probabilities(users)
-            yield pa.table([user_ids, pa.repeat(campaign.id, len(scores)), scores], schema=_SCHEMA)
+            rows = pa.table([user_ids, pa.repeat(campaign.id, len(scores)), scores], schema=_SCHEMA)
+            yield rows.filter(allowed)
 
 
 def write_scores(project: Project, out: Path, model: str | None = None) -> None:
-    """`user_id, campaign_id, score`, before suppression.
+    """`user_id, campaign_id, score`, without opt-outs and users who lack consent. Converters stay.
 
-    The score is the probability of converting, by the named model or else each campaign's served one. For
-    `most_active` it is the number of events.
+    The score is the probability of converting within the campaign's `horizon_days`, by the named model or
+    else the served one. For `most_active` it is the number of events.
     """
     if model not in (None, *MODELS, BASELINE):
         raise InputError(f"There is no model {model!r}. Choose from {', '.join([*MODELS, BASELINE])}.")

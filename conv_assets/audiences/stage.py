@@ -2,7 +2,8 @@
 
 import time
 import uuid
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,16 +14,20 @@ import pandas as pd
 from conv_assets import tables
 from conv_assets.audiences import last_week, uploads
 from conv_assets.audiences.contacts import build_contacts
+from conv_assets.audiences.converters import read_converters
 from conv_assets.audiences.files import write_lists
+from conv_assets.audiences.ids import among
 from conv_assets.audiences.overrides import audience_settings, check_overrides
-from conv_assets.audiences.population import Population, among, current_profiles, read_converters
+from conv_assets.audiences.population import Population, current_profiles
 from conv_assets.audiences.ranking import Ranking
 from conv_assets.features.profiles import Profiles
+from conv_assets.features.snapshot import Snapshot
 from conv_assets.folder import Folder
 from conv_assets.progress import log, tracked
 from conv_assets.project import Project
 from conv_assets.roster import Campaign, read_roster
 from conv_assets.settings.audience import AudienceSettings
+from conv_assets.settings.seeds import SeedSettings
 from conv_assets.store import Artifact
 from conv_assets.training.pooled_fit import Pooled
 from conv_assets.training.scoring import LinearModel
@@ -38,10 +43,11 @@ class _Order:
 
     campaign: Campaign
     settings: AudienceSettings
+    seeds: SeedSettings
     inputs: list[Artifact]
     previous: Artifact | None
-    latest: Artifact | None
-    """The previous audience, or this week's if it has been published already."""
+    since: list[Artifact | None]
+    """Those published after it: for this same week, or in runs that were rolled back."""
 
     @property
     def recipe(self) -> dict[str, Any]:
@@ -50,8 +56,32 @@ class _Order:
         return {
             "name": f"audience/{self.campaign.key}",
             "inputs": self.inputs,
-            "params": [settings, baseline],
+            "params": [settings, baseline, self.seeds.repeat, self.seeds.horizon_days],
         }
+
+
+def _why_empty(ranking: Ranking) -> str:
+    counts = ", ".join(f"{count:,} {reason}" for reason, count in ranking.left_out.items() if count)
+    if ranking.eligible:
+        cause = "nobody outside the control group reaches audience.min_probability"
+    elif ranking.left_out["converted"]:
+        cause = (
+            f"everyone who may be listed has converted already ({counts}). To keep earlier converters, set "
+            "repeat = true, under [seeds] or in the campaign's row of campaigns"
+        )
+    else:
+        cause = f"every user is left out ({counts})"
+    return f"The audience of {ranking.campaign.id} is empty: {cause}."
+
+
+def _scorers(
+    project: Project, campaigns: list[Campaign]
+) -> tuple[Callable[[Snapshot], Any], list[LinearModel]]:
+    """What turns profiles into the rows that the models read, and each campaign's served model."""
+    pooled = Pooled.open(project)
+    return pooled.space.encoder.encode, [
+        LinearModel.calibrated(project, pooled, each.key) for each in campaigns
+    ]
 
 
 class _Run:
@@ -59,21 +89,18 @@ class _Run:
 
     def __init__(self, project: Project, orders: list[_Order], contacts: Artifact | None) -> None:
         self.project, self.orders, self.as_of = project, orders, read_roster(project).as_of
-        self.profiles, pooled = Profiles.open(project), Pooled.open(project)
-        self.encoder, self.population = pooled.space.encoder, Population.read(project, self.profiles)
+        self.profiles, campaigns = Profiles.open(project), [order.campaign for order in orders]
+        self.encode, models = _scorers(project, campaigns)
+        self.population = Population.read(project, self.profiles, [order.settings for order in orders])
         self.contacts = contacts.folder.read_frame(tables.ROWS) if contacts else pd.DataFrame()
-        converters = read_converters(project, self.population, [o.campaign for o in orders], self.as_of)
-        self.rankings = []
-        for order, own in zip(orders, converters, strict=True):
-            model = LinearModel.calibrated(project, pooled, order.campaign.key)
-            reasons = self.population.reasons(order.settings, own["position"].to_numpy())
-            left_out = {reason: int(np.count_nonzero(users)) for reason, users in reasons.items()}
-            self.rankings.append(
-                Ranking(order.campaign, order.settings, model, own, self.population, left_out)
-            )
+        converters = read_converters(project, self.population.users["user_id"], campaigns, self.as_of)
+        self.rankings = [
+            Ranking(order.campaign, order.settings, model, own, self.population, order.seeds.repeat)
+            for order, model, own in zip(orders, models, converters, strict=True)
+        ]
 
     def score(self, shard: int, scratch: Folder, batches: list[list[int]], keep_all: bool) -> None:
-        users = self.encoder.encode(self.profiles.shard_at(shard, self.as_of))
+        users = self.encode(self.profiles.shard_at(shard, self.as_of))
         for batch in batches:
             found = {str(k): self.rankings[k].candidates(shard, users, keep_all) for k in batch}
             scratch.write_arrays(f"{batch[0]}-{shard}.arrow", found)
@@ -93,18 +120,22 @@ class _Run:
     def _write(
         self, order: _Order, ranking: Ranking, members: pd.DataFrame, control: pd.DataFrame, folder: Folder
     ) -> dict[str, Any]:
-        key, previous, opt_outs = order.campaign.key, order.previous, self.population.opt_outs
+        key, previous, refusals = order.campaign.key, order.previous, self.population.refusals
         changes, unnamed = (
-            last_week.changes(members["user_id"], previous, opt_outs) if previous else (None, 0)
+            last_week.changes(members["user_id"], previous, refusals) if previous else (None, 0)
         )
         counts = write_lists(folder, key, members, control if order.settings.control_share else None, changes)
         if unnamed:
             counts["removed"] += unnamed
-        barred = pd.concat([opt_outs, ranking.converters["user_id"], control["user_id"]])
+        barred = pd.concat([refusals.named, ranking.spent["user_id"], control["user_id"]])
         return {
             **counts,
             "key": key,
+            "campaign_id": order.campaign.id,
             "as_of": self.as_of,
+            "horizon_days": order.seeds.horizon_days,
+            "score_means": f"The probability of converting within {order.seeds.horizon_days} days.",
+            "warning": _why_empty(ranking) if members.empty else None,
             "model": order.inputs[0].meta["served"],
             "eligible": ranking.eligible,
             "left_out": ranking.left_out,
@@ -124,7 +155,7 @@ class _Run:
             written = {name: uploads.write_contacts(folder, key, name, own) for name in by_contact}
         if "xandr" in settings.destinations:
             lines = uploads.xandr_lines(members, settings.xandr_segment, str(settings.xandr_days * 24 * 60))
-            earlier = uploads.xandr_leftovers(self.as_of, [order.previous, order.latest])
+            earlier = uploads.xandr_leftovers(self.as_of, [order.previous, *order.since])
             written["xandr"] = uploads.write_xandr(folder, key, lines, earlier)
             skipped["bad_xandr_id"] = len(members) - len(lines)
         return {"uploads": written, "skipped": {reason: count for reason, count in skipped.items() if count}}
@@ -161,21 +192,33 @@ def _build(project: Project, orders: list[_Order], contacts: Artifact | None) ->
 
 
 def build_audiences(
-    project: Project, campaigns: list[Campaign], published: Published = lambda *_: None
+    project: Project,
+    campaigns: list[Campaign],
+    published: Published = lambda *_: None,
+    rolled_back: Iterable[Artifact] = (),
 ) -> list[Artifact]:
-    """`published` gives last week's audiences to compare with: `publishing.previous_audience` in a run."""
+    """`published` gives last week's audiences to compare with: `publishing.previous_audience` in a run.
+
+    Xandr is also told to remove the users of the `rolled_back` audiences, which may have been uploaded.
+    """
     roster = read_roster(project)
     check_overrides(project, roster.active)
     names = "pooled_fit", "user_profiles", "ad_events", "users", "opt_outs"
     shared, orders = [roster.artifact, *map(project.store.get, names)], []
+    withdrawn = defaultdict(list)
+    for audience in rolled_back:
+        withdrawn[audience.meta["key"]].append(audience)
     for campaign in campaigns:
         inputs = [project.store.get(f"evaluation/{campaign.key}"), *shared]
         previous, latest = (published(project, campaign.key, roster.as_of + days) for days in (0, 1))
-        orders.append(_Order(campaign, audience_settings(project, campaign), inputs, previous, latest))
+        settings = audience_settings(project, campaign), campaign.settings(project.settings.seeds)
+        orders.append(_Order(campaign, *settings, inputs, previous, [latest, *withdrawn[campaign.key]]))
     if stale := [order for order in orders if not project.store.matching(**order.recipe)]:
         by_contact = any(uploads.HEADERS.keys() & order.settings.destinations for order in stale)
         _build(project, stale, build_contacts(project) if by_contact else None)
     audiences = [project.store.get(order.recipe["name"]) for order in orders]
+    for warning in filter(None, (audience.meta["warning"] for audience in audiences)):
+        log.warning("%s", warning)
     if any("phone_without_country_code" in audience.meta["skipped"] for audience in audiences):
         log.warning('Phones without a country code were skipped. Set audience.phone_region, such as "US".')
     return audiences

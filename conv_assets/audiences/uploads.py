@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from conv_assets import tables
-from conv_assets.audiences.contacts import FAULTS, FORMS
+from conv_assets.audiences.contacts import FAULTS, FORMS, PLACEHOLDER_USERS
 from conv_assets.audiences.files import output_of, write_exact
-from conv_assets.audiences.population import among
+from conv_assets.audiences.ids import among
 from conv_assets.folder import Folder
 from conv_assets.store import Artifact
 
@@ -20,7 +20,6 @@ HEADERS = {
 XANDR = "xandr.txt"
 REMOVE = "-1"
 FEWEST_USERS = 100
-_PLACEHOLDER_USERS = 50
 _XANDR_ID = r"[A-Za-z0-9_.-]+"
 
 
@@ -34,7 +33,7 @@ def apart_from(contacts: pd.DataFrame, barred: pd.DataFrame) -> tuple[pd.DataFra
     for form in FORMS:
         shared = among(contacts[form], barred[form])
         holders = contacts.loc[shared].groupby(form)["user_id"].transform("size").to_numpy()
-        linked[shared] |= holders <= _PLACEHOLDER_USERS
+        linked[shared] |= holders <= PLACEHOLDER_USERS
         for same in (other for other in FORMS if other.endswith(form.partition("_")[2])):
             kept.loc[shared, same] = None
     return kept[~linked], int(linked.sum())

@@ -9,7 +9,7 @@ from conv_assets import tables
 from conv_assets.audiences import uploads
 from conv_assets.audiences.contacts import build_contacts
 from conv_assets.audiences.files import CHANGES, CONTROL, read_list, write_lists
-from conv_assets.audiences.population import among
+from conv_assets.audiences.ids import among
 from conv_assets.folder import Folder
 from conv_assets.project import Project
 from conv_assets.store import Artifact
@@ -18,10 +18,10 @@ from conv_assets.store import Artifact
 def _contacts(project: Project, source: Artifact, gone: pd.Series) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The uploaded contacts of those who stay, and all that is known of those who go."""
     uploaded = uploads.read_contacts(source)
-    with project.sql() as sql:
-        tables.scan(sql, "contacts", [build_contacts(project)])
-        sql.register("wanted", pd.concat([uploaded["user_id"], gone]).astype("string").to_frame("user_id"))
-        listed = sql.sql("FROM contacts SEMI JOIN wanted USING (user_id)").to_arrow_table().to_pandas()
+    listed = pd.DataFrame(columns=uploaded.columns, dtype="str")
+    if project.store.find("users"):
+        listed = build_contacts(project).folder.read_frame(tables.ROWS, list(uploaded.columns))
+        listed = listed[among(listed["user_id"], pd.concat([uploaded["user_id"], gone]))]
     if "google" not in source.meta["uploads"]:  # never written, but it links the spellings of a Gmail address
         uploaded["google_email"] = uploaded[["user_id"]].merge(listed, how="left")["google_email"]
     known = pd.concat([uploaded, listed])

@@ -3,6 +3,7 @@
 import warnings
 
 # Single-run backfills and partitioned checks are marked as such in the Dagster releases that we allow.
+# Dagster itself passes `owners` when it copies a sensor.
 warnings.filterwarnings(
-    "ignore", "Parameter `backfill_policy`|Specifying a partitions_def on an AssetCheckSpec"
+    "ignore", "Parameter `(backfill_policy|owners)`|Specifying a partitions_def on an AssetCheckSpec"
 )

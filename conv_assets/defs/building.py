@@ -8,7 +8,7 @@ import dagster as dg
 
 from conv_assets import tables
 from conv_assets.defs.metadata import describe
-from conv_assets.defs.partitions import campaign_partitions
+from conv_assets.defs.partitions import campaign_partitions, scheduled_for
 from conv_assets.defs.resources import OpenProject
 from conv_assets.project import Project
 from conv_assets.roster import Campaign, read_roster
@@ -41,14 +41,21 @@ def build_partitions(
     build: BuildEach,
     show: Callable[[Artifact], dict[str, Any]] = describe,
 ) -> list[Campaign]:
-    """Build the run's campaigns, and return them. Those that have ended are passed over, not failed."""
-    known = read_roster(project).campaigns
-    campaigns = [known[key] for key in context.partition_keys if key in known and known[key].active]
+    """Build the run's campaigns, and return them. Those that have ended are passed over, not failed.
+
+    The schedule fixes a run's range without reading the input, so its run also builds the campaigns beyond.
+    """
+    active = {campaign.key: campaign for campaign in read_roster(project).active}
+    keys = list(context.partition_keys)
+    beyond = sorted(active.keys() - set(keys)) if scheduled_for(context.run) else []
+    campaigns = [active[key] for key in keys + beyond if key in active]
     shown = {
         campaign.key: {"campaign": campaign.name, **show(artifact)}
         for campaign, artifact in zip(campaigns, build(project, campaigns), strict=True)
     }
-    for key in context.partition_keys:
+    for key in beyond:
+        context.log_event(dg.AssetMaterialization(context.asset_key, partition=key, metadata=shown[key]))
+    for key in keys:
         ended = {"status": "This campaign has ended or left the input. It is not trained or published."}
         context.add_asset_metadata(shown.get(key, ended), partition_key=key)
     return campaigns

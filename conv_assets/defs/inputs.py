@@ -1,43 +1,61 @@
 """The input tables, their checks, and the roster of campaigns."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from datetime import date
 
 import dagster as dg
 from pydantic import Field
 
-from conv_assets import ingest, tables
-from conv_assets.audiences import check_overrides
+from conv_assets import ingest, publishing, tables
+from conv_assets.audiences import build_opt_outs, check_overrides
 from conv_assets.days import day_date
 from conv_assets.defs import metadata
 from conv_assets.defs.building import asset
 from conv_assets.defs.partitions import register
 from conv_assets.defs.resources import OpenProject
-from conv_assets.engine import SERIAL
 from conv_assets.errors import InputError
+from conv_assets.project import Project
+from conv_assets.publishing.feed import input_findings
 from conv_assets.roster import build_roster, read_roster
+from conv_assets.store import Artifact
 
 _DESCRIPTIONS = {
     "activity": "One row per thing a user did: page views, searches, purchases. Clean, typed and without repeats.",
-    "ad_events": "One row per view, click or conversion, each with its campaign.",
+    "ad_events": "One row per view, click or conversion, each with its campaign. Goals add conversions from activity.",
     "creatives": "One row per campaign and creative, with its text and landing URL.",
     "campaigns": "One row per campaign that has a name, a bid or settings of its own. Optional.",
     "users": "One row per user with demographics, or with contact data for export. Optional.",
-    "opt_outs": "One row per user who is left out of all training and every audience. Optional.",
+    "opt_outs": "One row per id kept from training and audiences: listed now or earlier, or linked to one that is.",
 }
+
+
+def _opt_outs(project: Project) -> Artifact:
+    try:
+        return build_opt_outs(project)
+    except InputError:  # the next step will not run, but consent may have been withdrawn
+        publishing.withdraw_opt_outs(project)
+        raise
 
 
 def _input_table(name: str) -> dg.AssetsDefinition:
     urgent = name == "opt_outs"  # read first and in this process, so that nothing can hold it up
     tags = {"dagster/priority": str(int(urgent))}
 
-    @asset(name=name, group_name="input", description=_DESCRIPTIONS[name], kinds={"duckdb"}, op_tags=tags)
+    deps = {"ad_events": ["activity", "campaigns"], "creatives": ["campaigns"]}.get(name, [])
+
+    @asset(
+        name=name,
+        group_name="input",
+        deps=deps,
+        description=_DESCRIPTIONS[name],
+        kinds={"duckdb"},
+        op_tags=tags,
+    )
     def input_table(project: OpenProject) -> dg.MaterializeResult:
-        artifact = ingest.ingest_table(replace(project, engine=SERIAL) if urgent else project, name)
+        artifact = _opt_outs(project) if urgent else ingest.ingest_table(project, name)
         rows = tables.event_slices(project, name)[-1] if "slices" in artifact.meta else artifact
         file = next(file for file in rows.folder.files() if file.startswith("rows"))
-        shown = metadata.table(rows, file, preview=name not in ("users", "opt_outs"))
+        shown = metadata.table(rows, file)
         return dg.MaterializeResult(metadata=metadata.facts(artifact.meta) | shown)
 
     return input_table
@@ -59,7 +77,7 @@ input_tables = [_input_table(name) for name in tables.SCHEMAS]
 def input_checks(
     context: dg.AssetCheckExecutionContext, project: OpenProject
 ) -> Iterator[dg.AssetCheckResult]:
-    for finding in ingest.check_tables(project).findings:
+    for finding in input_findings(project):
         if dg.AssetCheckKey(dg.AssetKey(finding.table), finding.name) in context.selected_asset_check_keys:
             yield dg.AssetCheckResult(
                 asset_key=finding.table,
@@ -75,7 +93,7 @@ def input_checks(
 class RosterConfig(dg.Config):
     as_of: str | None = Field(
         default=None,
-        description="Use events before this day, YYYY-MM-DD. Default: the day after the newest ad event.",
+        description="Use events before this day, YYYY-MM-DD. Default: the day after the logs end.",
     )
     scheduled_for: str | None = Field(
         default=None, description="Set by the schedule: the latest as-of day allowed."

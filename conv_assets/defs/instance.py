@@ -1,11 +1,18 @@
 """The Dagster instance that the command line and `conv-assets ui` share."""
 
+import atexit
 import os
+import re
+import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import dagster as dg
+import sqlalchemy
 
 from conv_assets.folder import Folder
 from conv_assets.keys import fingerprint
@@ -21,8 +28,29 @@ concurrency:
 run_monitoring:
   enabled: true
   max_runtime_seconds: 518400
+retention:
+  sensor:
+    purge_after_days: 7
+  schedule:
+    purge_after_days: 365
 """
 _HOLDS = ".dagster/conv_assets_lock"
+_RELEASED = {_HOLDS: "released"}
+"""Also marks a run as ours, in an instance that other projects share."""
+
+
+@cache
+def _plain_path(home: Path) -> Path:
+    """Dagster reads the path of `dagster.yaml` as a pattern, and those of its databases as URLs.
+
+    A home whose path would mean something else there is reached through a link in a private temporary folder.
+    """
+    if not re.search(r"[*?[%#]", str(home)):
+        return home
+    link = Path(tempfile.mkdtemp(prefix="conv-assets-"), "dagster")
+    link.symlink_to(home, target_is_directory=True)
+    atexit.register(shutil.rmtree, link.parent, ignore_errors=True)
+    return link
 
 
 def use_data_folder(data: Path) -> Path:
@@ -31,9 +59,12 @@ def use_data_folder(data: Path) -> Path:
     That is `DAGSTER_HOME` where it is set, else `dagster/` in the data folder.
     """
     home = Path(os.environ.get("DAGSTER_HOME") or data / "dagster")
-    if not (home / "dagster.yaml").exists():
+    if not (config := home / "dagster.yaml").exists() or not config.stat().st_size:
         Folder.at(str(home)).replace_bytes("dagster.yaml", _CONFIG.encode())
-    os.environ.update({DATA_VARIABLE: str(data), "DAGSTER_HOME": str(home)})
+    home = _plain_path(home.absolute())
+    os.environ.update(
+        {DATA_VARIABLE: str(data), "DAGSTER_HOME": str(home), "DAGSTER_DISABLE_TELEMETRY": "yes"}
+    )
     return home
 
 
@@ -46,8 +77,37 @@ def as_lock_holder(context: dg.InitResourceContext, project: Project) -> Iterato
         return
     for killed in instance.get_runs(dg.RunsFilter(statuses=[dg.DagsterRunStatus.STARTED], tags=mark)):
         instance.report_run_failed(killed, "The run's process ended before it did.")
+        instance.add_run_tags(killed.run_id, _RELEASED)
     instance.add_run_tags(run.run_id, mark)
     try:
         yield
     finally:
-        instance.add_run_tags(run.run_id, {_HOLDS: "released"})
+        instance.add_run_tags(run.run_id, _RELEASED)
+
+
+def _forget(instance: dg.DagsterInstance, run_id: str) -> None:
+    """Delete a run, and what Dagster would leave of it: its check results, its own database and its logs."""
+    instance.delete_run(run_id)
+    events: Any = instance.event_log_storage
+    if hasattr(events, "index_connection"):
+        with events.index_connection() as sql:
+            sql.execute(
+                sqlalchemy.text("DELETE FROM asset_check_executions WHERE run_id = :id"), {"id": run_id}
+            )
+    home = Folder.at(instance.root_directory)
+    for leftover in (
+        f"storage/{run_id}",
+        *(f"history/runs/{run_id}.db{end}" for end in ("", "-wal", "-shm")),
+    ):
+        (home / leftover).remove()
+
+
+def forget_old_runs(context: dg.InitResourceContext, project: Project) -> None:
+    """Keep Dagster's records of only the last `keep_dagster_runs` runs of this job, this one included."""
+    instance, run = context.instance, context.run
+    if instance is not None and run is not None:
+        instance.add_run_tags(run.run_id, _RELEASED)
+        ours = instance.get_runs(dg.RunsFilter(job_name=run.job_name, tags=_RELEASED))
+        for old in ours[project.settings.publishing.keep_dagster_runs :]:
+            if old.is_finished:
+                _forget(instance, old.run_id)

@@ -1,9 +1,12 @@
 """The jobs, the weekly schedule, and the sensor that registers campaigns."""
 
+from contextlib import suppress
+
 import dagster as dg
 
-from conv_assets import ingest
-from conv_assets.defs.partitions import range_tags, register
+from conv_assets import ingest, publishing, roster
+from conv_assets.defs.partitions import drop_placeholder, range_tags, register, scheduled_keys
+from conv_assets.defs.resources import OpenProject
 from conv_assets.errors import InputError
 from conv_assets.project import Project
 
@@ -34,25 +37,51 @@ def roster_config(**values: str | None) -> dict:
 )
 def weekly_retraining(context: dg.ScheduleEvaluationContext) -> dg.RunRequest:
     """Mondays at 06:00 UTC: every campaign, new ones too, on the events up to that day."""
-    try:
-        keys = register(context.instance, ingest.campaign_ids(Project.open()))
-    except InputError:  # the run fails at the faulty table, but still withdraws opt-outs
-        if not (keys := register(context.instance, [])):
-            raise
-    day = context.scheduled_execution_time.date().isoformat()
-    return dg.RunRequest(run_key=day, tags=range_tags(keys), run_config=roster_config(scheduled_for=day))
+    # A tick has a minute, so it reads no input. The run finds the new campaigns, and builds them too.
+    day, tags = (
+        context.scheduled_execution_time.date().isoformat(),
+        range_tags(scheduled_keys(context.instance)),
+    )
+    return dg.RunRequest(run_key=day, tags=tags, run_config=roster_config(scheduled_for=day))
 
 
-@dg.sensor(minimum_interval_seconds=30, default_status=dg.DefaultSensorStatus.RUNNING)
-def register_campaigns(context: dg.SensorEvaluationContext) -> dg.SkipReason:
-    """Gives each new campaign a partition when the input changes. It starts no run."""
+@dg.op(tags={"dagster/priority": "1"})
+def withdraw(shared_project: OpenProject) -> None:
+    """Takes those who have said no out of the audiences in service."""
+    if faults := publishing.withdraw_opt_outs(shared_project).get("faults"):
+        raise InputError(faults)
+
+
+@dg.op
+def find_campaigns(context: dg.OpExecutionContext, shared_project: OpenProject) -> None:
+    """Gives each new campaign a partition."""
+    register(context.instance, ingest.campaign_ids(shared_project))
+
+
+@dg.job(
+    description="Withdraws new opt-outs and registers new campaigns. It waits for no run, and trains nothing."
+)
+def follow_input() -> None:
+    withdraw()
+    find_campaigns()
+
+
+@dg.sensor(job=follow_input, minimum_interval_seconds=15, default_status=dg.DefaultSensorStatus.RUNNING)
+def register_campaigns(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+    """Starts `follow_input` once changed input files have stayed the same for two ticks. It opens no file."""
     try:
         project = Project.open()
         signature = ingest.input_signature(project)
-        if signature == context.cursor:
-            return dg.SkipReason("The input has not changed.")
-        keys = register(context.instance, ingest.campaign_ids(project))
     except InputError as error:
         return dg.SkipReason(str(error))
+    drop_placeholder(context.instance)
+    if context.cursor == f"{signature} followed":
+        return dg.SkipReason("The input has not changed.")
+    if context.cursor == signature:
+        context.update_cursor(f"{signature} followed")
+        return dg.RunRequest()
+    if project.store.find(roster.NAME):
+        with suppress(OSError, ValueError):  # a run is replacing it, and registers them itself
+            register(context.instance, (each.id for each in roster.read_roster(project).campaigns.values()))
     context.update_cursor(signature)
-    return dg.SkipReason(f"{len(keys)} campaigns are registered.")
+    return dg.SkipReason("The input has changed, and may still be being written.")

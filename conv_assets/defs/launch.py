@@ -5,11 +5,11 @@ import re
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from datetime import date
 from typing import Any
 
 import dagster as dg
+from dagster._core.errors import DagsterExecutionInterruptedError
 
 from conv_assets import ingest, publishing
 from conv_assets.definitions import defs
@@ -17,12 +17,12 @@ from conv_assets.defs.instance import use_data_folder
 from conv_assets.defs.jobs import roster_config
 from conv_assets.defs.partitions import adjacent_runs, range_tags, register
 from conv_assets.defs.resources import input_fault
-from conv_assets.engine import SERIAL
 from conv_assets.errors import InputError
 from conv_assets.keys import campaign_key
 from conv_assets.project import Project
 
 OnEvent = Callable[[dg.DagsterEvent], None]
+_INTERRUPTED = re.compile("DagsterExecutionInterruptedError|KeyboardInterrupt|Query interrupted")
 _DISK_FULL = re.compile("No space left on device|Disk quota exceeded|disk is full|disk I/O error")
 
 
@@ -44,11 +44,16 @@ def execute(
     logger.addHandler(_Events(on_event))
     quiet = defs.resolve_job_def(job).with_logger_defs({"console": dg.LoggerDefinition(lambda _: logger)})
     tags = {".dagster/repository": "__repository__@conv_assets", **(range_tags(keys) if keys else {})}
-    with _instance(project) as instance:
-        result = quiet.execute_in_process(
-            config | {"loggers": {"console": {}}}, instance, tags=tags, raise_on_error=False
-        )
+    try:
+        with _instance(project) as instance:
+            result = quiet.execute_in_process(
+                config | {"loggers": {"console": {}}}, instance, tags=tags, raise_on_error=False
+            )
+    except DagsterExecutionInterruptedError:
+        raise KeyboardInterrupt from None
     failures: list[Any] = [e for e in result.all_events if getattr(e.event_specific_data, "error", None)]
+    if any(_INTERRUPTED.search(event.event_specific_data.error.to_string()) for event in failures):
+        raise KeyboardInterrupt
     if bugs := [event for event in failures if not input_fault(event)]:
         raise RuntimeError(bugs[0].event_specific_data.error.to_string())
     if failures:
@@ -71,9 +76,7 @@ def _campaign_ids(project: Project) -> list[str]:
         )
     except InputError:
         if publishing.History.read(project).in_service:
-            with publishing.exclusive(project):
-                ingest.ingest_table(replace(project, engine=SERIAL), "opt_outs")
-                publishing.withdraw_opt_outs(project)
+            publishing.withdraw_opt_outs(project)
         raise
 
 

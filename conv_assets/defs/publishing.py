@@ -1,8 +1,6 @@
 """The steps that change the output folder."""
 
 from collections.abc import Iterator
-from datetime import date
-from typing import Any
 
 import dagster as dg
 from pydantic import Field
@@ -10,13 +8,13 @@ from pydantic import Field
 from conv_assets import publishing
 from conv_assets.defs import metadata
 from conv_assets.defs.building import asset
-from conv_assets.defs.partitions import campaign_partitions
+from conv_assets.defs.partitions import campaign_partitions, scheduled_for
 from conv_assets.defs.resources import OpenProject
 
 
 @asset(group_name="input", deps=["opt_outs"], op_tags={"dagster/priority": "1"})
 def withdrawn_opt_outs(project: OpenProject) -> dg.MaterializeResult:
-    """The audiences in service, less those who have opted out since, whatever becomes of this run."""
+    """The audiences in service, less those who have said no since, whatever becomes of this run."""
     return dg.MaterializeResult(metadata=metadata.facts(publishing.withdraw_opt_outs(project)))
 
 
@@ -45,11 +43,11 @@ def published_output(
     context: dg.AssetExecutionContext, config: PublishConfig, project: OpenProject
 ) -> Iterator[dg.AssetCheckResult | dg.MaterializeResult]:
     """The `output/` folder: audiences, tables and the report, replaced together or not at all."""
-    steps: Any = context.run.run_config.get("ops", {})
-    day = steps.get("campaign_roster", {}).get("config", {}).get("scheduled_for")
-    candidate = publishing.Candidate.review(project, _backfilled(context), day and date.fromisoformat(day))
+    candidate = publishing.Candidate.review(project, _backfilled(context), scheduled_for(context.run))
     severity = dg.AssetCheckSeverity.WARN if config.force else dg.AssetCheckSeverity.ERROR
     for guard, verdict in candidate.verdicts.items():
         shown = {"finding": verdict.message}
         yield dg.AssetCheckResult(check_name=guard, passed=verdict.passed, severity=severity, metadata=shown)
-    yield dg.MaterializeResult(metadata=metadata.facts(candidate.publish(project, config.force)))
+    yield dg.MaterializeResult(
+        metadata=metadata.facts(publishing.put_in_service(project, candidate, config.force))
+    )

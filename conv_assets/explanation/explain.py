@@ -8,6 +8,8 @@ import pyarrow as pa
 from scipy.special import expit
 
 from conv_assets.audiences.overrides import audience_settings
+from conv_assets.audiences.refusals import Refusals
+from conv_assets.audiences.scores import score_period
 from conv_assets.errors import InputError
 from conv_assets.explanation.contributions import Holders
 from conv_assets.explanation.network import Network
@@ -53,6 +55,8 @@ class UserExplanation:
     """`label, shared, metadata, own, total`. The totals add up to the log-odds of the score: the strongest
     features, then `OTHERS`, `RARE` and `BASE`, which belongs to no part."""
     missing: dict[str, str]
+    period: str
+    """The score is the probability of converting in this period, such as "within 28 days of 2025-03-03"."""
 
 
 def _strongest(effects: np.ndarray, shown: np.ndarray, top: int) -> np.ndarray:
@@ -124,9 +128,8 @@ def _explain_score(
     table = pd.concat([added.iloc[rows], rest])
     table["total"] = [*table.sum(axis=1)[:-1], base]
     score = float(expit(split.model.logits(user)[0]))
-    return UserExplanation(
-        user_id, campaign.id, split.name, score, table.reset_index(names="label"), split.missing
-    )
+    features, period = table.reset_index(names="label"), score_period(project, campaign)
+    return UserExplanation(user_id, campaign.id, split.name, score, features, split.missing, period)
 
 
 def explain_user(
@@ -137,6 +140,10 @@ def explain_user(
     wanted = [campaign for campaign in roster.active if campaign_id in (None, campaign.id)]
     if not wanted and campaign_id is not None:
         raise InputError(f"No active campaign has the id {campaign_id!r}.")
+    if Refusals.read(project).cover(pd.Series([user_id]))[0]:
+        raise InputError(
+            f"User {user_id!r} has opted out or has not consented, so nothing of theirs is shown."
+        )
     shard = shard_of(user_hashes(pa.array([user_id], pa.large_string())), profiles.shards)[0]
     if not (profiles.users(int(shard))["user_id"] == user_id).any():
         raise InputError(f"User {user_id!r} has no profile: neither activity nor demographics name that id.")

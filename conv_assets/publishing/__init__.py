@@ -1,31 +1,45 @@
 """Making a run's results visible, all together or not at all, and keeping the last few runs."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from tempfile import TemporaryDirectory
 
+from conv_assets.audiences import refusals
+from conv_assets.errors import InputError
+from conv_assets.folder import Folder
 from conv_assets.project import Project
-from conv_assets.publishing.contents import Blocked
+from conv_assets.publishing.candidate import GUARDS, Candidate, require_no_own_results
+from conv_assets.publishing.contents import Blocked, some
 from conv_assets.publishing.history import History, Run
-from conv_assets.publishing.lock import exclusive
+from conv_assets.publishing.lock import Busy, exclusive
+from conv_assets.publishing.repair import damaged_models
 from conv_assets.publishing.service import (
-    GUARDS,
-    Candidate,
+    build_next_audiences,
+    opt_in,
     previous_audience,
     publish,
+    put_in_service,
     roll_back,
     withdraw_opt_outs,
 )
+from conv_assets.store import Store, Substitute
 
 __all__ = [
     "GUARDS",
     "Blocked",
+    "Busy",
     "Candidate",
     "History",
     "Run",
+    "build_next_audiences",
     "exclusive",
     "in_service",
+    "opt_in",
     "previous_audience",
     "publish",
+    "put_in_service",
+    "require_no_own_results",
     "roll_back",
     "withdraw_opt_outs",
 ]
@@ -33,7 +47,18 @@ __all__ = [
 
 @contextmanager
 def in_service(project: Project) -> Iterator[Project]:
-    """The project, locked, with the models and profiles in service; until one is, the stored ones."""
-    with exclusive(project):
-        run = History.read(project).in_service
-        yield run.seen_from(project) if run else project
+    """The project with the models and profiles in service, and with today's refusals as `opt_outs`.
+
+    It waits for no run. Until the first publish it has the stored models, and raises `Busy` during a run.
+    """
+    with ExitStack() as stack:
+        if (run := History.read(project).in_service) is None:
+            stack.enter_context(exclusive(project, wait=False))
+        elif lost := damaged_models(run):
+            raise InputError(f"{some(lost)}: damaged in the store. `conv-assets run` builds that again.")
+        with refusals.read_aside(project) as today:
+            today.require(*today.faults)
+            found = refusals.Refusals.read(today.project)
+        scratch = Store(Folder.at(stack.enter_context(TemporaryDirectory(prefix="conv-assets-"))))
+        base = (run.seen_from(project) if run else project).store
+        yield replace(project, store=Substitute(base.root, base, scratch.build(refusals.NAME, found.write)))

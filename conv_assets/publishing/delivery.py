@@ -1,49 +1,37 @@
 """Making the output folder show a run: all its files are written aside first, then shown in one step."""
 
 import ctypes
-import hashlib
 import json
 import os
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from conv_assets.days import day_date
 from conv_assets.engine import Threads
 from conv_assets.errors import InputError
-from conv_assets.folder import Folder
+from conv_assets.folder import Folder, sync
 from conv_assets.keys import fingerprint
-from conv_assets.publishing.history import Run
-from conv_assets.store import Artifact
+from conv_assets.publishing.history import MANIFEST, Run, listed
+from conv_assets.store import OUTPUT
 
-MANIFEST = "manifest.json"
 _POINTER, _VERSIONS = "current.json", "versions"
 _AUDIENCE_FILE = re.compile(r"audiences/[^/]+/((audience|changes|control|google|meta)\.csv|xandr\.txt)")
 _AT_FDCWD, _SWAP = -100, 2
 
 
-def checksums(artifact: Artifact) -> dict[str, str]:
-    source, found = artifact.folder / "output", {}
-    for name in source.files():
-        with source.open(name) as file:
-            found[name] = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
-    return found
-
-
-def _listed(folder: Folder) -> dict:
-    """The folder's manifest; an empty one if it has none that can be read."""
-    with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
-        manifest = json.loads(folder.read_bytes(MANIFEST))
-        return {"as_of": manifest["as_of"], "files": dict(manifest["files"])}
-    return {"files": {}}
+def _holds(folder: Folder, manifest: dict) -> bool:
+    """Whether the folder has this manifest, and every file in it with the right content."""
+    files = manifest["files"]
+    return listed(folder) == manifest and list(Threads().map(folder.digest, files)) == list(files.values())
 
 
 def _copy(run: Run, manifest: dict, target: Folder) -> None:
     def copy(source: str, name: str) -> None:
-        with (run.artifacts[source].folder / "output").open(name) as file, target.open(name, "wb") as copied:
+        with (run.artifacts[source].folder / OUTPUT).open(name) as file, target.open(name, "wb") as copied:
             shutil.copyfileobj(file, copied, 1 << 22)
 
     files = [(source, name) for source, names in run.checksums.items() for name in names]
@@ -61,7 +49,7 @@ def _exchange(one: Path, other: Path) -> bool:
 
 def _carry_over(output: Path, draft: Path) -> None:
     """Files that the user put in the output folder stay. Old audiences go, even without a manifest."""
-    published = _listed(Folder.at(str(output)))["files"]
+    published = listed(Folder.at(str(output)))["files"]
     for path in (path for path in output.rglob("*") if path.is_symlink() or not path.is_dir()):
         name = path.relative_to(output).as_posix()
         if name in published or _AUDIENCE_FILE.fullmatch(name) or (draft / name).exists():
@@ -99,26 +87,39 @@ def _by_exchange(output: Path, run: Run, manifest: dict) -> Iterator[None]:
         if output.exists():
             shutil.copymode(output, draft)
         _copy(run, manifest, Folder.at(str(draft)))
+        Folder.at(str(draft)).sync()
         _carry_over(output, draft)
         yield
         if not _exchange(draft, output):
             if output.exists():
                 output.rename(last)
             draft.rename(output)
+        sync(output.parent)
     finally:
         _recover(output)
+
+
+def _pointer(manifest: dict) -> bytes:
+    return json.dumps({"folder": f"{_VERSIONS}/{fingerprint(manifest)}"}).encode()
+
+
+def _points_to(output: Folder, manifest: dict) -> bool:
+    """Whether the pointer names a whole copy of these files, and no other copy is left."""
+    versions, version = output / _VERSIONS, fingerprint(manifest)
+    is_named = output.exists(_POINTER) and output.read_bytes(_POINTER) == _pointer(manifest)
+    return is_named and versions.children() == [version] and _holds(versions / version, manifest)
 
 
 @contextmanager
 def _by_pointer(output: Folder, run: Run, manifest: dict) -> Iterator[None]:
     """Object stores cannot rename a folder. `current.json` names a whole copy; the usual paths follow it."""
     versions, version = output / _VERSIONS, fingerprint(manifest)
-    if _listed(versions / version) != manifest:
+    if not _holds(versions / version, manifest):
         _copy(run, manifest, versions / version)
     yield
-    output.write_bytes(_POINTER, json.dumps({"folder": f"{_VERSIONS}/{version}"}).encode())
+    output.write_bytes(_POINTER, _pointer(manifest))
     older = [versions / name for name in versions.children() if name != version]
-    for name in {name for folder in older for name in _listed(folder)["files"]} - manifest["files"].keys():
+    for name in {name for folder in older for name in listed(folder)["files"]} - manifest["files"].keys():
         (output / name).remove()
     _copy(run, manifest, output)
     for folder in older:
@@ -127,13 +128,11 @@ def _by_pointer(output: Folder, run: Run, manifest: dict) -> Iterator[None]:
 
 
 def delivering(output: Folder, run: Run) -> AbstractContextManager[None]:
-    """Write the run's files aside, and show them once the block has passed. Mends what a kill left."""
-    files = {name: digest for each in run.checksums.values() for name, digest in each.items()}
-    manifest = {"as_of": str(day_date(run.as_of)), "files": dict(sorted(files.items()))}
+    """Write the run's files aside, and show them once the block has passed. Mends damage, too."""
+    manifest = {"as_of": str(day_date(run.as_of)), "files": run.files}
     if output.is_local:
         _recover(path := Path(output.path).resolve())
         output = Folder.at(str(path))
-    is_shown = _listed(output) == manifest and files.keys() <= set(output.files())
-    if is_shown and (output.is_local or len((output / _VERSIONS).children()) == 1):
+    if _holds(output, manifest) and (output.is_local or _points_to(output, manifest)):
         return nullcontext()
     return _by_exchange(path, run, manifest) if output.is_local else _by_pointer(output, run, manifest)

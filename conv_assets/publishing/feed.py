@@ -1,19 +1,18 @@
 """What a run's input looked like, and the guards against a feed that is stale or has shrunk."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from datetime import date
-from functools import partial
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from datetime import UTC, date, datetime
 from math import sqrt
 from typing import Any
 
-from conv_assets import tables
+from conv_assets import ingest, tables
 from conv_assets.days import day_date, day_number
 from conv_assets.examples import example_label
 from conv_assets.project import Project
 from conv_assets.publishing.history import Run
 from conv_assets.roster import read_roster
-from conv_assets.seeds.seed_set import SeedSet
+from conv_assets.tables.goals import read_goals
 
 _DAYS, _WEEK = 28, 7
 _CHANCE = 4
@@ -22,7 +21,8 @@ _LONG_LIST = 1000
 
 Feed = Mapping[str, Any]
 """`daily`: rows on each of the days before the as-of day, by log; `newest`: each log's last day before it;
-`rows` of the lists of users; the sums of `_matched`; the ad events' `slices`; and the `example`'s label."""
+`rows` of the lists of users; the counts of `_matched`; whether the input `has_opt_outs` and
+`states_consent`; the ad events' `slices`; and the `example`'s label."""
 
 
 @dataclass(frozen=True)
@@ -31,34 +31,59 @@ class Verdict:
     message: str
 
 
-def _matched(project: Project, key: str) -> tuple[int, int]:
-    """Of the users in a seed set's newest week: how many have activity, and how many there are."""
-    seed_set = SeedSet.open(project, key)
-    days = seed_set.split.days
-    events = seed_set.events()[days > days.max(initial=0) - _WEEK]
-    return int((events > 0).sum()), len(events)
+def _matched(project: Project, as_of: int) -> list[int]:
+    """Of the users with an ad event in the week before the as-of day: how many have activity, and how many."""
+    start = as_of - _WEEK
+    activity, ads = (tables.event_slices(project, name) for name in ("activity", "ad_events"))
+    if not (activity and (ads := [each for each in ads if each.meta["last_day"] >= start])):
+        return [0, 0]
+    with project.sql() as sql:
+        tables.scan(sql, "activity", activity)
+        tables.scan(sql, "ads", ads)
+        [counts] = sql.sql(f"""
+            WITH users AS MATERIALIZED (
+                SELECT DISTINCT user_id FROM ads
+                WHERE timestamp >= DATE '{day_date(start)}' AND timestamp < DATE '{day_date(as_of)}'
+            )
+            SELECT (SELECT count(*) FROM users SEMI JOIN activity USING (user_id)), count(user_id) FROM users
+        """).fetchall()
+    return list(counts)
 
 
-def describe_feed(project: Project, as_of: int, keys: Iterable[str] = ()) -> Feed:
+def _daily_rows(project: Project, name: str, as_of: int) -> dict[int, tuple[int, int]]:
+    """The log's rows, and the conversions among them, on each day of its last weeks before the as-of day.
+
+    Conversions that goals find in `activity` come and go with the campaigns, so they are not counted.
+    """
+    if not (
+        slices := [each for each in tables.event_slices(project, name) if each.meta["first_day"] < as_of]
+    ):
+        return {}
+    goals = read_goals(project.store.get("campaigns").folder.read_table(tables.ROWS))
+    kinds = "event = 'conversion', campaign_id" if name == "ad_events" else "false, ''"
+    with project.sql() as sql:
+        tables.scan(sql, "log", slices[-(_DAYS // _WEEK + 1) :])
+        query = f"""
+            SELECT day, count(*), count_if(converts)
+            FROM (SELECT timestamp::DATE - DATE '1970-01-01', {kinds} FROM log) AS _(day, converts, campaign)
+            WHERE day < {as_of} AND NOT (converts AND list_contains($1::VARCHAR[], campaign)) GROUP BY day
+        """
+        days = sql.execute(query, [[goal.campaign_id for goal in goals]]).fetchall()
+    return {day: (rows, conversions) for day, rows, conversions in days}
+
+
+def describe_feed(project: Project, as_of: int) -> Feed:
     daily, newest = {}, {}
-    for name in tables.LOGS:
-        slices = [each for each in tables.event_slices(project, name) if each.meta["first_day"] < as_of]
-        days: list[tuple[int, int, int]] = []
-        if slices:
-            conversions = "count(*) FILTER (event = 'conversion')" if name == "ad_events" else "0"
-            with project.sql() as sql:
-                tables.scan(sql, "log", slices[-(_DAYS // _WEEK + 1) :])
-                days = sql.sql(f"""
-                    SELECT timestamp::DATE - DATE '1970-01-01' AS day, count(*), {conversions}
-                    FROM log WHERE day < {as_of} GROUP BY day
-                """).fetchall()
-        newest[name] = max((day for day, _, _ in days), default=0)
-        for column, series in enumerate([name, "conversions"] if name == "ad_events" else [name], 1):
-            counts = {row[0]: row[column] for row in days}
-            daily[series] = [counts.get(day, 0) for day in range(as_of - _DAYS, as_of)]
-    matches = list(project.engine.map(partial(_matched, project), keys))
+    for name in (name for name in tables.LOGS if project.store.get(name).meta["files"]):
+        days = _daily_rows(project, name, as_of)
+        newest[name] = max(days, default=0)
+        for column, series in enumerate([name, "conversions"] if name == "ad_events" else [name]):
+            daily[series] = [days.get(day, (0, 0))[column] for day in range(as_of - _DAYS, as_of)]
+    opt_outs = project.store.get("opt_outs").meta
     return {
-        "matched": [sum(each[column] for each in matches) for column in (0, 1)],
+        "matched": _matched(project, as_of),
+        "has_opt_outs": opt_outs["files"] > 0,
+        "states_consent": tables.states_consent(project),
         "daily": daily,
         "newest": newest,
         "rows": {name: project.store.get(name).meta["rows"] for name in ("opt_outs", "users")},
@@ -78,11 +103,38 @@ def continues(project: Project, run: Run) -> bool:
     return example is None and any(audience.meta["key"] in known for audience in run.audiences)
 
 
+def input_findings(project: Project) -> list[ingest.Finding]:
+    """What `conv-assets check` finds in the stored tables. It is kept until the input or the date changes."""
+    stored = project.store.build(
+        "input_findings",
+        lambda _: {"findings": [asdict(finding) for finding in ingest.check_tables(project).findings]},
+        inputs=map(project.store.get, tables.SCHEMAS),
+        params=[ingest.input_signature(project), project.input.children(), datetime.now(UTC).date()],
+    )
+    return [ingest.Finding(**finding) for finding in stored.meta["findings"]]
+
+
+def judge_input(project: Project) -> Verdict:
+    findings = input_findings(project)
+    errors = [
+        f"{each.table}: {each.message}" for each in findings if each.severity == "error" and not each.passed
+    ]
+    if errors:
+        return Verdict(False, f"The input fails `conv-assets check`. {' '.join(errors)}")
+    return Verdict(True, "`conv-assets check` finds no error.")
+
+
 def judge_age(project: Project, feed: Feed, as_of: int, served: Run, scheduled_for: date | None) -> Verdict:
     """A run made by hand may be on old data, so a log must only be no further behind than it was before."""
+    if as_of < served.as_of:
+        return Verdict(
+            False,
+            f"These results are as of {day_date(as_of)}, and would replace newer ones, as of "
+            f"{day_date(served.as_of)}. To see how an earlier day would have gone, use `conv-assets backtest`.",
+        )
     due, faults = day_number(scheduled_for) if scheduled_for else as_of, []
     for name, newest in feed["newest"].items():
-        usual = 0 if scheduled_for else served.as_of - 1 - served.facts["feed"]["newest"][name]
+        usual = 0 if scheduled_for else served.as_of - 1 - served.facts["feed"]["newest"].get(name, newest)
         if (silent := due - 1 - newest) > max(usual, project.settings.publishing.max_feed_age_days):
             ends = f"ends on {day_date(newest)}, {silent} days short of" if newest else "has no row before"
             faults.append(f"{name} {ends} {day_date(due)}")
@@ -100,8 +152,8 @@ def judge_volume(project: Project, feed: Feed, as_of: int, served: Run) -> Verdi
 
     ahead, end = as_of - served.as_of, day_date(min(as_of, served.as_of))
     common = max(_DAYS - abs(ahead), 0)
-    for name, now in feed["daily"].items():
-        then = before["daily"][name]
+    for name, then in before["daily"].items():
+        now = feed["daily"].get(name, [0] * _DAYS)
         rows, had = (
             sum(days[max(skipped, 0) :][:common]) for days, skipped in ((now, -ahead), (then, ahead))
         )
@@ -117,10 +169,13 @@ def judge_volume(project: Project, feed: Feed, as_of: int, served: Run) -> Verdi
             f"{usual_share:.0%} before, as if the user ids had changed"
         )
     by_contact = any(audience.meta["uploads"].keys() - {"xandr"} for audience in served.audiences)
-    for name in ("opt_outs", "users") if by_contact else ("opt_outs",):
-        rows, had = feed["rows"][name], before["rows"][name]
-        if rows < share * had and (rows == 0 or had >= _LONG_LIST):
-            faults.append(f"{name} has {rows:,} rows, where it had {had:,}")
+    rows, had = feed["rows"]["users"], before["rows"]["users"]
+    if (by_contact or feed["states_consent"]) and rows < share * had and (rows == 0 or had >= _LONG_LIST):
+        faults.append(f"users has {rows:,} rows, where it had {had:,}")
+    if share and before.get("has_opt_outs", before["rows"]["opt_outs"]) and not feed["has_opt_outs"]:
+        faults.append("opt_outs has no file any more")
+    if before.get("states_consent") and not feed["states_consent"]:
+        faults.append("users no longer states consent")
     if faults:
         return Verdict(False, f"The feed has shrunk: {'; '.join(faults)}. Look for missing or cut files.")
     return Verdict(True, f"No table has shrunk much since run {served.number}.")

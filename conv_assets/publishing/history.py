@@ -2,10 +2,13 @@
 
 A run is a record that names artifact versions, which the store holds for it; nothing is copied. Records
 never change. `history/index.json` lists them: replacing it is the step that publishes, amends or rolls back.
+Each record has a spare copy, and a lost index is made again from the records and the output folder.
 """
 
+import json
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
@@ -18,6 +21,11 @@ from conv_assets.publishing.contents import PER_CAMPAIGN, SHARED, campaign_names
 from conv_assets.store import Artifact, Store
 
 _HOME, _INDEX = "history", "index.json"
+_SPARE = ".spare"
+_AMENDED = "amended"
+"""Where the versions are that publishing itself writes. They lie apart, since a run may be building meanwhile."""
+TABLE = "audience_table"
+MANIFEST = "manifest.json"
 
 
 @dataclass(frozen=True)
@@ -26,8 +34,6 @@ class Run:
     facts: Mapping[str, Any]
     """published_at, as_of, backfill, overridden, inputs, feed, settings and versions."""
     artifacts: Mapping[str, Artifact]
-    checksums: Mapping[str, Mapping[str, str]]
-    """For each artifact with files to publish, their SHA-256 by path below `output/`."""
     screened: str | None = None
     """Stands for the opt-outs and contacts that the audiences were last checked against."""
     rolled_back: bool = False
@@ -40,7 +46,18 @@ class Run:
 
     @property
     def ids(self) -> dict[str, str]:
-        return {name: artifact.id for name, artifact in self.artifacts.items()}
+        """Of what the stages built."""
+        return {name: artifact.id for name, artifact in self.artifacts.items() if name != TABLE}
+
+    @property
+    def checksums(self) -> dict[str, dict[str, str]]:
+        """For each artifact with files to publish, their SHA-256 by path below `output/`."""
+        return {name: artifact.digests for name, artifact in self.artifacts.items() if artifact.digests}
+
+    @property
+    def files(self) -> dict[str, str]:
+        """The SHA-256 of every file to publish, in order of path."""
+        return dict(sorted(item for digests in self.checksums.values() for item in digests.items()))
 
     @property
     def audiences(self) -> list[Artifact]:
@@ -64,27 +81,58 @@ class _RunStore(Store):
         return self.run.artifacts[name]
 
 
+def listed(output: Folder) -> dict:
+    """The folder's manifest; an empty one if it has none that can be read."""
+    with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
+        manifest = json.loads(output.read_bytes(MANIFEST))
+        return {"as_of": manifest["as_of"], "files": dict(manifest["files"])}
+    return {"files": {}}
+
+
+def amended(project: Project, artifact: Artifact, write: Callable[[Folder], dict[str, Any]]) -> Artifact:
+    """A version of the artifact for a published run, with the files and the `meta` that `write` gives."""
+    folder = project.store.new_version(_AMENDED)
+    return replace(artifact, folder=folder, meta=write(folder)).sealed()
+
+
+def _is_amended(root: Folder, artifact: Artifact) -> bool:
+    return artifact.folder == root / _AMENDED / artifact.folder.name
+
+
 @lru_cache(maxsize=16)
-def _load(root: Folder, file: str) -> Run:
+def _parse(root: Folder, file: str, size: int) -> Run | None:
+    """`size` only keys the cache: a record never changes, unless it is damaged."""
     if (record := (root / _HOME).read_record(file)) is None:
-        raise InputError(f"{(root / _HOME).url(file)} is missing. Restore it, or remove the whole folder.")
+        return None
+    digests = record.get("checksums", {})  # format version 1 keeps them apart
     artifacts = {
-        name: Artifact(name, each["id"], root / name / each["folder"], each["built_from"], each["meta"])
+        name: Artifact.of_record(
+            name, root / each.get("home", name), {"digests": digests.get(name, {})} | each
+        )
         for name, each in record["artifacts"].items()
     }
-    return Run(
-        record["number"], record["facts"], artifacts, record["checksums"], record["screened"], file=file
-    )
+    return Run(record["number"], record["facts"], artifacts, record["screened"])
 
 
-def _save(home: Folder, run: Run) -> str:
+def _load(root: Folder, file: str) -> Run | None:
+    """A run that lacks a sound copy counts as unsaved, so that the next change writes both again."""
+    home, copies = root / _HOME, (file, file + _SPARE)
+    sizes = [home.fs.size((home / copy).path) if home.exists(copy) else 0 for copy in copies]
+    for copy, size in zip(copies, sizes, strict=True):
+        if run := _parse(root, copy, size):
+            return replace(run, file=file if copy == file and sizes[0] == sizes[1] else None)
+    return None
+
+
+def _save(root: Folder, run: Run) -> str:
     file = f"{run.number}-{uuid.uuid4().hex[:12]}.json"
     artifacts = {
-        name: {"id": each.id, "folder": each.folder.name, "built_from": each.built_from, "meta": each.meta}
+        name: each.record | ({"home": _AMENDED} if _is_amended(root, each) else {})
         for name, each in run.artifacts.items()
     }
-    record = {name: getattr(run, name) for name in ("number", "facts", "checksums", "screened")}
-    home.replace_record(file, record | {"artifacts": artifacts})
+    record = {"number": run.number, "facts": run.facts, "screened": run.screened, "artifacts": artifacts}
+    for copy in (file, file + _SPARE):
+        (root / _HOME).replace_record(copy, record)
     return file
 
 
@@ -93,14 +141,20 @@ class History:
     runs: tuple[Run, ...] = ()
     """Oldest first."""
     serving: int | None = None
+    is_recovered: bool = False
+    """Whether the index is damaged, so that this was worked out from the records."""
 
     @staticmethod
     def read(project: Project) -> "History":
         root = project.store.root
-        if (index := (root / _HOME).read_record(_INDEX)) is None:
-            return History()
-        runs = (replace(_load(root, each["file"]), rolled_back=each["rolled_back"]) for each in index["runs"])
-        return History(tuple(runs), index["in_service"])
+        while (index := (root / _HOME).read_record(_INDEX)) is not None:
+            found = [(_load(root, each["file"]), each["rolled_back"]) for each in index["runs"]]
+            runs = tuple(replace(run, rolled_back=rolled_back) for run, rolled_back in found if run)
+            if len(runs) == len(found):
+                return History(runs, index["in_service"])
+            if index == (root / _HOME).read_record(_INDEX):  # else it was replaced while we read
+                break
+        return _recover(project)
 
     @property
     def in_service(self) -> Run | None:
@@ -118,25 +172,53 @@ class History:
         return History((*earlier, replace(run, rolled_back=False), *later), run.number)
 
     def pruned(self, keep: int, as_of: int) -> "History":
-        """The last runs, the one in service, and the week before it, to compare its audiences with."""
-        kept = {self.serving, *(run.number for run in (*self.runs[-keep:], self.before(as_of)) if run)}
+        """The last runs, the one in service, the week before it to compare with, and the newest week."""
+        weeks = [self.before(as_of), self.before(max(run.as_of for run in self.runs) + 1)]
+        kept = {self.serving, *(run.number for run in (*self.runs[-keep:], *weeks) if run)}
         return replace(self, runs=tuple(run for run in self.runs if run.number in kept))
 
     def write(self, project: Project) -> None:
         home = project.store.root / _HOME
-        held = {each.folder.path for run in History.read(project).runs for each in run.artifacts.values()}
+        stored = History.read(project)
+        runs_held = () if stored.is_recovered else stored.runs
+        held = {each.folder.path for run in runs_held for each in run.artifacts.values()}
         new = [each for run in self.runs for each in run.artifacts.values() if each.folder.path not in held]
-        for artifact in new:
+        for artifact in (each for each in new if not _is_amended(project.store.root, each)):
             project.store.hold(artifact)
-        runs = [{"file": run.file or _save(home, run), "rolled_back": run.rolled_back} for run in self.runs]
+        runs = [
+            {"file": run.file or _save(project.store.root, run), "rolled_back": run.rolled_back}
+            for run in self.runs
+        ]
         home.replace_record(_INDEX, {"in_service": self.serving, "runs": runs})
 
 
+def _recover(project: Project) -> History:
+    """The readable records. In service is the run whose files the output folder lists, else the latest."""
+    root, home = project.store.root, project.store.root / _HOME
+    files = {
+        file.removesuffix(_SPARE) for file in home.children() if file[0].isdigit() and ".new" not in file
+    }
+    shown = listed(project.output)["files"]
+    records = sorted(filter(None, (_load(root, file) for file in sorted(files))), key=lambda run: run.number)
+    matching = [run for run in records if run.files == shown]
+    if not records or not (shown or home.exists(_INDEX)):  # no first publish was ever finished
+        return History()
+    served = (matching or records)[-1]
+    history = History(tuple({run.number: run for run in records}.values())).serve(served)
+    return replace(history, is_recovered=True)
+
+
 def sweep(project: Project, active_keys: list[str] | None = None) -> None:
-    """Remove what no kept run needs and, given the active campaigns, the artifacts of all others."""
+    """Remove what no kept run needs and, given the active campaigns, the artifacts of all others.
+
+    The caller holds both locks.
+    """
     store, runs = project.store, History.read(project).runs
-    for file in set((store.root / _HOME).children()) - {_INDEX, *(run.file for run in runs)}:
-        (store.root / _HOME / str(file)).remove()
+    records = {f"{run.file}{ending}" for run in runs for ending in ("", _SPARE)}
+    versions = {each.folder.name for run in runs for each in run.artifacts.values()}
+    for home, kept in ((_HOME, {_INDEX, *records}), (_AMENDED, versions)):
+        for child in set((store.root / home).children()) - kept:
+            (store.root / home / child).remove()
     if active_keys is not None:
         for prefix in (*PER_CAMPAIGN, "seed_set", "evidence", "reasons"):
             store.keep_only(prefix, campaign_names([prefix], active_keys))

@@ -1,4 +1,8 @@
-"""One run at a time in a store: a file lock, or on an object store a lease that its holder keeps renewing."""
+"""Taking turns in a store: by a file lock, or on an object store by a lease that its holder keeps renewing.
+
+The run lock is held for a whole run or study, by whoever builds or removes artifacts. The service lock is held
+only while the history, the ledgers and the output folder change.
+"""
 
 import socket
 import threading
@@ -15,9 +19,17 @@ from conv_assets.progress import log
 from conv_assets.project import Project
 from conv_assets.publishing.history import History
 
+RUN, SERVICE = "run", "service"
 _FREE = b"free"
 _RENEWALS, _LOOKS = 8, 60
 """Per lease."""
+
+
+class Busy(InputError):
+    """Another holds the lock, and the caller would not wait."""
+
+    def __init__(self, folder: Folder) -> None:
+        super().__init__(f"A run is under way in {folder.url()}. Try again once it has published.")
 
 
 class Lease:
@@ -51,12 +63,14 @@ class Lease:
     def is_held(self) -> bool:
         return self._latest() == self._turn
 
-    def acquire(self) -> None:
+    def acquire(self, wait: bool = True) -> None:
         seen, since = None, time.monotonic()
         while True:
             latest = self._latest()
             with suppress(FileNotFoundError):  # the next holder has cleared it away
                 sign = self._folder.read_bytes(latest) if latest else _FREE
+                if sign != _FREE and not wait:
+                    raise Busy(self._folder)
                 if seen is None and sign != _FREE:
                     log.info("Waiting for the run on %s to end", sign.decode().partition(" ")[0])
                 if (latest, sign) != seen:
@@ -79,28 +93,29 @@ class Lease:
         self._folder.write_bytes(self._turn, _FREE)
 
 
-_leases: dict[str, Lease] = {}
+_held: dict[tuple[str, str, int], Lease | None] = {}
+"""The locks of this process, by store, name and thread."""
 
 
 @contextmanager
-def _leased(root: Folder, seconds: float) -> Iterator[None]:
-    lease = Lease(root / "lock", seconds)
-    lease.acquire()
-    _leases[root.url()] = lease
+def _leased(folder: Folder, seconds: float, wait: bool) -> Iterator[Lease]:
+    lease = Lease(folder, seconds)
+    lease.acquire(wait)
     try:
-        yield
+        yield lease
     finally:
-        del _leases[root.url()]
         lease.release()
 
 
 @contextmanager
-def _locked(root: Folder) -> Iterator[None]:
+def _locked(root: Folder, name: str, wait: bool) -> Iterator[None]:
     root.create()
-    lock = FileLock(root.url("run.lock"))
+    lock = FileLock(root.url(f"{name}.lock"))
     try:
         lock.acquire(blocking=False)
     except Timeout:
+        if not wait:
+            raise Busy(root) from None
         log.info("Waiting for another run in %s to end", root.url())
         lock.acquire()
     try:
@@ -110,15 +125,27 @@ def _locked(root: Folder) -> Iterator[None]:
 
 
 @contextmanager
-def exclusive(project: Project) -> Iterator[None]:
-    """Wait until no other run uses the store. One of a newer format is refused before anything is written."""
-    root = project.store.root
-    with _locked(root) if root.is_local else _leased(root, project.settings.storage.lease_seconds):
-        History.read(project)
+def exclusive(project: Project, name: str = RUN, wait: bool = True) -> Iterator[None]:
+    """Hold the store's lock of this name, which the same thread may take again.
+
+    Without `wait`, raises `Busy` if another has it. A store of a newer format is refused before any write.
+    """
+    root, seconds = project.store.root, project.settings.storage.lease_seconds
+    if (key := (root.url(), name, threading.get_ident())) in _held:
         yield
+        return
+    folder = root / ("lock" if name == RUN else f"{name}_lock")
+    with _locked(root, name, wait) if root.is_local else _leased(folder, seconds, wait) as lease:
+        History.read(project)
+        _held[key] = lease
+        try:
+            yield
+        finally:
+            del _held[key]
 
 
 def require_lock(project: Project) -> None:
     """A run that stalled for longer than its lease must not publish over its successor."""
-    if (lease := _leases.get(project.store.root.url())) and not lease.is_held():
+    leases = [lease for (url, *_), lease in _held.copy().items() if lease and url == project.store.root.url()]
+    if not all(lease.is_held() for lease in leases):
         raise InputError("This run stalled for so long that another took its place. It published nothing.")

@@ -1,4 +1,4 @@
-"""Taking opt-outs out of a published run."""
+"""Taking those who have said no out of a published run."""
 
 from dataclasses import replace
 from functools import partial
@@ -9,52 +9,45 @@ from conv_assets import tables
 from conv_assets.audiences import uploads, without_users
 from conv_assets.audiences.contacts import build_contacts
 from conv_assets.audiences.files import CHANGES, CONTROL, read_list
-from conv_assets.audiences.population import among
-from conv_assets.engine import SERIAL, Threads
+from conv_assets.audiences.refusals import Refusals
+from conv_assets.engine import Threads
 from conv_assets.keys import fingerprint
 from conv_assets.project import Project
-from conv_assets.publishing.delivery import checksums
-from conv_assets.publishing.history import Run
+from conv_assets.publishing.history import Run, amended
 from conv_assets.store import Artifact
 
 
-def _by_contact(audience: Artifact) -> bool:
-    return bool(uploads.HEADERS.keys() & audience.meta["uploads"].keys())
+def screened(project: Project, run: Run, today: Project) -> Run:
+    """The run without anyone whom the `opt_outs` in the store of `today` leaves out.
 
-
-def _amend(project: Project, gone: pd.Series, audience: Artifact) -> Artifact | None:
-    """None if it reaches none of them. An upload file may reach them through a member's shared address."""
-    lists = (read_list(audience.folder, name) for name in (tables.ROWS, CONTROL, CHANGES))
-    if not _by_contact(audience) and not any(
-        among(rows["user_id"], gone).any() for rows in lists if rows is not None
-    ):
-        return None
-    folder = project.store.new_version(audience.name)
-    return replace(audience, folder=folder, meta=without_users(project, audience, folder, gone))
-
-
-def screened(project: Project, run: Run, leaving: Run | None = None) -> Run:
-    """The run without anyone who has opted out: now, earlier in its service, or under the run it replaces.
-
-    So a list that arrives cut short brings nobody back. The work stays here, lest it wait on a cluster.
+    The work stays in this process, lest it wait on a cluster.
     """
-    own, latest, users = run.artifacts["opt_outs"], project.store.get("opt_outs"), project.store.get("users")
-    lists = [own, latest, *([leaving.artifacts["opt_outs"]] if leaving else [])]
-    if run.screened == (mark := fingerprint([latest.id, users.id])) and not leaving:
+    sources = {each.name: each.id for each in map(today.store.find, ("opt_outs", "users")) if each}
+    if run.screened == (mark := fingerprint(sources)):
         return run
-    known, *others = (each.folder.read_frame(tables.ROWS, ["user_id"]) for each in lists)
-    gone = pd.concat([known, *others]).drop_duplicates(ignore_index=True)
-    artifacts, sums, is_longer = dict(run.artifacts), dict(run.checksums), len(gone) > len(known)
-    if is_longer:
-        artifacts[own.name] = replace(
-            own, folder=project.store.new_version(own.name), meta={"rows": len(gone)}
-        )
-        artifacts[own.name].folder.write_table(tables.ROWS, gone)
-    built_on = {"opt_outs": latest.id, "users": users.id}
-    due = [each for each in run.audiences if is_longer or not built_on.items() <= each.built_from.items()]
-    local = replace(project, engine=SERIAL)
-    if any(map(_by_contact, due)):
-        build_contacts(local)
-    for amended in filter(None, Threads().map(partial(_amend, local, gone["user_id"]), due)):
-        artifacts[amended.name], sums[amended.name] = amended, checksums(amended)
-    return replace(run, artifacts=artifacts, checksums=sums, screened=mark, file=None)
+    refusals = Refusals.read(today)
+    # An upload file may reach someone through a member's shared address, which no list of ids shows.
+    by_contact = {
+        each.name
+        for each in run.audiences
+        if uploads.HEADERS.keys() & each.meta["uploads"].keys()
+        and not sources.items() <= each.built_from.items()
+    }
+    if by_contact and "users" in sources:
+        build_contacts(today)
+
+    def screen(audience: Artifact) -> Artifact:
+        lists = (read_list(audience.folder, name) for name in (tables.ROWS, CONTROL, CHANGES))
+        listed = pd.concat(rows["user_id"] for rows in lists if rows is not None)
+        refused = listed[refusals.cover(listed)]
+        if refused.empty and audience.name not in by_contact:
+            return audience
+        gone = pd.concat([refusals.named, refused])
+        copy = amended(project, audience, partial(without_users, today, audience, user_ids=gone))
+        if copy.digests != audience.digests:
+            return copy
+        copy.folder.remove()
+        return audience
+
+    audiences = {each.name: each for each in Threads().map(screen, run.audiences)}
+    return replace(run, artifacts={**run.artifacts, **audiences}, screened=mark, file=None)

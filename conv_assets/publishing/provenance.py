@@ -7,6 +7,7 @@ from importlib.metadata import version
 from typing import Any
 
 from conv_assets import __version__, tables
+from conv_assets.audiences import refusals
 from conv_assets.project import Project
 
 _LIBRARIES = ("dagster", "duckdb", "numba", "numpy", "pandas", "pyarrow", "scikit-learn", "scipy")
@@ -15,7 +16,8 @@ _LOGIN = re.compile(r"(?<=://)[^\s\"]*@")
 
 def _table(project: Project, name: str) -> dict[str, Any]:
     table, prefix = project.store.get(name), f"{name}_files"
-    parts = (project.store.find(f"{prefix}/{child}") for child in (project.store.root / prefix).children())
+    store = refusals.listed_store(project) if name == refusals.NAME else project.store
+    parts = (store.find(f"{prefix}/{child}") for child in (store.root / prefix).children())
     files = sorted([part.meta[key] for key in ("file", "read", "digest")] for part in parts if part)
     described = [dict(zip(("name", "rows", "digest"), file, strict=True)) for file in files]
     return {"id": table.id, "rows": table.meta["rows"], "files": described}

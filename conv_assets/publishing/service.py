@@ -1,111 +1,94 @@
-"""Publishing, withdrawing opt-outs and rolling back. The caller holds the lock."""
+"""Changing what is in service: publishing, withdrawing those who have said no, and rolling back.
+
+Each of these holds the service lock, which is short, and reads the refusals anew from the input. Whoever
+publishes or rolls back holds the run lock too.
+"""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
-from datetime import UTC, date, datetime
-from functools import cached_property, partial
+from contextlib import suppress
+from dataclasses import replace
+from datetime import date
+from functools import partial
 from typing import Any
 
-from conv_assets.engine import SERIAL, Threads
+from conv_assets.audiences import build_audiences, converters, refusals
+from conv_assets.audiences.table import write_audience_table
 from conv_assets.errors import InputError
-from conv_assets.ingest import ingest_table
+from conv_assets.folder import Folder
+from conv_assets.keys import fingerprint
+from conv_assets.progress import log
 from conv_assets.project import Project
 from conv_assets.publishing import feed
-from conv_assets.publishing.comparison import build_held_out, judge_models
-from conv_assets.publishing.contents import Blocked, gather, require_only
-from conv_assets.publishing.delivery import checksums, delivering
-from conv_assets.publishing.feed import Verdict
-from conv_assets.publishing.history import History, Run, sweep
-from conv_assets.publishing.lock import require_lock
+from conv_assets.publishing.candidate import Candidate
+from conv_assets.publishing.contents import Blocked, some
+from conv_assets.publishing.delivery import delivering
+from conv_assets.publishing.history import TABLE, History, Run, amended, sweep
+from conv_assets.publishing.lock import SERVICE, Busy, exclusive, require_lock
 from conv_assets.publishing.opt_outs import screened
-from conv_assets.publishing.provenance import provenance
-from conv_assets.roster import read_roster
-from conv_assets.store import Artifact
+from conv_assets.publishing.repair import beyond_repair, mend, without_damage
+from conv_assets.roster import Campaign, read_roster
+from conv_assets.store import OUTPUT, Artifact
 
-GUARDS = ("feed_is_fresh", "feed_is_whole", "models_hold_up")
 _OVERRIDE = "To publish all the same, do `conv-assets run --force`."
 
 
-def _serve(project: Project, history: History, run: Run) -> None:
-    """Nothing changes until the files are written aside. After a kill beyond that, the next run finishes."""
+def _with_table(project: Project, run: Run) -> Run:
+    """The run with the one table of all its audiences, as they are now."""
+    wanted = fingerprint(sorted((each.name, sorted(each.digests.items())) for each in run.audiences))
+    if TABLE in run.artifacts and run.artifacts[TABLE].id == wanted:
+        return run
+
+    def write(folder: Folder) -> dict[str, Any]:
+        ids = {each.meta["key"]: each.meta.get("campaign_id") for each in run.audiences}
+        if None in ids.values():  # format version 1
+            ids = {
+                key: campaign.id for key, campaign in read_roster(run.seen_from(project)).campaigns.items()
+            }
+        return {"rows": write_audience_table(folder / OUTPUT, run.audiences, ids)}
+
+    table = amended(project, Artifact(TABLE, wanted, project.store.root), write)
+    return replace(run, artifacts={**run.artifacts, TABLE: table}, file=None)
+
+
+def _serve(project: Project, history: History, run: Run, today: refusals.Reading) -> Run:
+    """Nothing is shown until the files are written aside. After a kill beyond that, the next run finishes."""
     require_lock(project)
+    refusals.LEDGER.write(project, today.ledger)
+    converters.LEDGER.mend(project)
+    run = _with_table(project, screened(project, run, today.project))
     wanted = history.serve(run).pruned(project.settings.publishing.keep_runs, run.as_of)
     with delivering(project.output, run):
         require_lock(project)
-        if wanted != History.read(project):
+        if wanted != History.read(project) or not all(each.file for each in wanted.runs):
             wanted.write(project)
+    return run
 
 
-@dataclass(frozen=True)
-class Candidate:
-    """The stored results, found to be of one week, and what the guards say of them."""
-
-    artifacts: dict[str, Artifact]
-    facts: dict[str, Any]
-    verdicts: dict[str, Verdict]
-    served: Run | None
-    """The run in service, unless it was made from another example."""
-
-    @staticmethod
-    def review(
-        project: Project, backfill: Collection[str] | None = None, scheduled_for: date | None = None
-    ) -> "Candidate":
-        roster, served = read_roster(project), History.read(project).in_service
-        served = served if served and feed.continues(project, served) else None
-        found = gather(project, roster, roster.campaigns if backfill is None else backfill)
-        if backfill is not None:
-            require_only(backfill, found, served.ids if served else {})
-        campaigns = [campaign for campaign in roster.active if f"audience/{campaign.key}" in found]
-        found |= {each.name: each for each in project.engine.map(partial(build_held_out, project), campaigns)}
-        now = feed.describe_feed(project, roster.as_of, [campaign.key for campaign in campaigns])
-        verdicts = [Verdict(True, "Nothing is in service to compare with.")] * len(GUARDS)
-        if served:
-            verdicts = [
-                feed.judge_age(project, now, roster.as_of, served, scheduled_for),
-                feed.judge_volume(project, now, roster.as_of, served),
-                judge_models(project, found, served),
-            ]
-        facts = {"as_of": roster.as_of, "backfill": backfill and sorted(backfill), "feed": now}
-        return Candidate(found, facts, dict(zip(GUARDS, verdicts, strict=True)), served)
-
-    def _as_run(self, project: Project, number: int, overridden: list[str]) -> Run:
-        """What is in service already stays as it is, since opt-outs may have been taken out of it."""
-        served, facts = self.served, self.facts | provenance(project)
-        same = {n: a for n, a in (served.artifacts if served else {}).items() if self._ids.get(n) == a.id}
-        same.pop("opt_outs", None)
-        sums = {name: files for name, files in (served.checksums if served else {}).items() if name in same}
-        new = [artifact for name, artifact in self.artifacts.items() if name not in same]
-        sums |= {a.name: files for a, files in zip(new, Threads().map(checksums, new), strict=True) if files}
-        if served and facts["backfill"]:
-            facts["inputs"]["activity"] = served.facts["inputs"]["activity"]
-        facts |= {"published_at": datetime.now(UTC).isoformat(timespec="seconds"), "overridden": overridden}
-        return Run(number, facts, self.artifacts | same, sums)
-
-    @cached_property
-    def _ids(self) -> dict[str, str]:
-        return {name: artifact.id for name, artifact in self.artifacts.items()}
-
-    def publish(self, project: Project, force: bool = False) -> dict[str, Any]:
-        history, served, ids = History.read(project), self.served, self._ids
-        faults = {name: verdict.message for name, verdict in self.verdicts.items() if not verdict.passed}
-        is_new = served is None or served.ids != ids
-        if is_new and (again := [run for run in history.runs if run.rolled_back and run.ids == ids]):
-            faults["rolled_back"] = f"These are the results of run {again[-1].number}, which was rolled back."
-        if faults and not force:
-            withdraw_opt_outs(project)
-            raise Blocked(" ".join([*faults.values(), _OVERRIDE]))
-        number = max((run.number for run in history.runs), default=0) + 1
-        run = served if served and not is_new else self._as_run(project, number, list(faults))
-        _serve(project, history if served else History(), screened(project, run))
+def put_in_service(project: Project, candidate: Candidate, force: bool = False) -> dict[str, Any]:
+    """Publish a reviewed candidate, or raise `Blocked`. Returns the facts to show."""
+    faults = {name: verdict.message for name, verdict in candidate.verdicts.items() if not verdict.passed}
+    is_new = candidate.served is None or candidate.served.ids != candidate.ids
+    again = [run for run in History.read(project).runs if run.rolled_back and run.ids == candidate.ids]
+    if is_new and again:
+        faults["rolled_back"] = f"These are the results of run {again[-1].number}, which was rolled back."
+    if faults and not force:
+        withdraw_opt_outs(project)
+        raise Blocked(" ".join([*faults.values(), _OVERRIDE]))
+    with exclusive(project, SERVICE), refusals.read_aside(project) as today:
+        today.require(*today.faults)
+        history = History.read(project)
+        if is_new or history.in_service is None:
+            number = max((run.number for run in history.runs), default=0) + 1
+            run = candidate.as_run(project, number, list(faults))
+        else:
+            run = candidate.renewing(history.in_service)
+        if lost := beyond_repair(project, run):
+            raise Blocked(f"{some(lost)}: damaged in the store. `conv-assets run` builds that again.")
+        converters.remember_converters(project, run.number)
+        run = _serve(project, history if candidate.served else History(), run, today)
         sweep(project, [campaign.key for campaign in read_roster(project).active])
-        files = sum(map(len, run.checksums.values()))
-        return {
-            "run": run.number,
-            "is_new": is_new,
-            "as_of": run.as_of,
-            "audiences": len(run.audiences),
-            "files": files,
-        }
+    counts = {"audiences": len(run.audiences), "files": sum(map(len, run.checksums.values()))}
+    return {"run": run.number, "is_new": is_new, "as_of": run.as_of, **counts}
 
 
 def publish(
@@ -115,23 +98,36 @@ def publish(
     force: bool = False,
 ) -> dict[str, Any]:
     """Put the stored results in service, or raise `Blocked`. Only the keys in `backfill` may change."""
-    return Candidate.review(project, backfill, scheduled_for).publish(project, force)
+    return put_in_service(project, Candidate.review(project, backfill, scheduled_for), force)
 
 
 def withdraw_opt_outs(project: Project) -> dict[str, Any]:
-    """Take the stored opt-outs out of the audiences in service, and finish whatever a killed run left."""
-    history = History.read(project)
-    if (served := history.in_service) is None:
-        return {}
-    run = screened(project, served)
-    _serve(project, history, run)
-    sweep(project)
-    return {"run": run.number, "withdrawn": sum(audience.meta["withdrawn"] for audience in run.audiences)}
+    """Record who has said no, take them out of the audiences in service, and mend the output folder.
+
+    It waits for no run. If `opt_outs` or `users` cannot be read, the other still counts, and the returned
+    facts have the `faults`.
+    """
+    with exclusive(project, SERVICE), refusals.read_aside(project) as today:
+        history, facts = History.read(project), dict[str, Any]()
+        if history.in_service is None:
+            refusals.LEDGER.write(project, today.ledger)
+        else:
+            run = _serve(project, history, without_damage(project, history.in_service), today)
+            facts = {"run": run.number, "withdrawn": sum(each.meta["withdrawn"] for each in run.audiences)}
+            # A run that is under way may be reading the files that were replaced. It clears them away itself.
+            with suppress(Busy), exclusive(project, wait=False):
+                sweep(project)
+    return facts | ({"faults": " ".join(map(str, today.faults.values()))} if today.faults else {})
 
 
-def roll_back(project: Project, number: int | None = None) -> Run:
-    """Serve a kept run, by default the one before that in service, less those who have opted out since."""
-    history = History.read(project)
+def opt_in(project: Project, user_ids: Collection[str]) -> int:
+    """Take back these users' refusals, and return how many ids that frees. The next run may list them."""
+    with exclusive(project, SERVICE):
+        return refusals.take_back(project, user_ids)
+
+
+def _kept_run(project: Project, history: History, number: int | None) -> Run:
+    """The run to roll back to, if it is fit to serve."""
     if (served := history.in_service) is None:
         raise InputError(f"Nothing has been published from {project.store.root.url()}.")
     if number is None:
@@ -141,14 +137,42 @@ def roll_back(project: Project, number: int | None = None) -> Run:
     if not wanted:
         sought = f"before run {served.number}" if number is None else f"numbered {number}"
         raise InputError(f"No run {sought} is kept. `conv-assets rollback --list` shows those that are.")
-    ingest_table(replace(project, engine=SERIAL), "opt_outs")
-    run = screened(project, wanted[-1], leaving=served)
-    _serve(project, history, run)
-    sweep(project)
+    run = wanted[-1]
+    blocked = run.facts["settings"]["features"]["blocked_terms"]
+    if terms := sorted(set(project.settings.features.blocked_terms).difference(blocked)):
+        raise InputError(
+            f"Run {run.number} was trained before features.blocked_terms had {some(terms)}, so it may use "
+            "them. To serve it all the same, take them out of that setting first."
+        )
+    if lost := [name for name in beyond_repair(project, run) if name != TABLE]:
+        raise InputError(f"Run {run.number} cannot be served, since {some(lost)} is damaged in the store.")
+    return without_damage(project, run)
+
+
+def roll_back(project: Project, number: int | None = None) -> Run:
+    """Serve a kept run, by default the one before that in service, less all who have said no."""
+    with exclusive(project, SERVICE):
+        history = History.read(project)
+        run = _kept_run(project, history, number)
+        with refusals.read_aside(project) as today:
+            today.require("opt_outs")
+            for fault in today.faults.values():
+                log.warning("%s The table as it was last read counts instead.", fault)
+            run = _serve(project, history, run, today)
+        converters.forget_converters(project, after_run=run.number)
+        sweep(project)
     return run
 
 
 def previous_audience(project: Project, key: str, before_day: int) -> Artifact | None:
-    """The campaign's audience as published for the latest as-of day before this one."""
+    """The campaign's audience as published for the latest as-of day before this one, unless it is lost."""
     run = History.read(project).before(before_day)
-    return run.artifacts.get(f"audience/{key}") if run and feed.continues(project, run) else None
+    audience = run.artifacts.get(f"audience/{key}") if run and feed.continues(project, run) else None
+    return audience if audience and mend(project, audience) else None
+
+
+def build_next_audiences(project: Project, campaigns: list[Campaign]) -> list[Artifact]:
+    """The campaigns' audiences, as successors to those that have been published."""
+    runs = [run for run in History.read(project).runs if run.rolled_back and feed.continues(project, run)]
+    uploaded = (each for run in runs for each in run.audiences if "xandr" in each.meta["uploads"])
+    return build_audiences(project, campaigns, previous_audience, filter(partial(mend, project), uploaded))

@@ -11,6 +11,7 @@ class PublishingSettings(Section):
     """`[publishing]`"""
 
     keep_runs: int = Field(default=4, ge=1)
+    keep_dagster_runs: int = Field(default=20, ge=1)
     max_feed_age_days: int = Field(default=3, ge=0)
     min_feed_share: float = Field(default=0.5, ge=0, le=1)
     max_auc_drop: float = Field(default=0.02, ge=0, le=1)

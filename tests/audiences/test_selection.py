@@ -6,12 +6,12 @@ import pandas as pd
 import pytest
 
 from conv_assets.audiences import build_audiences, ranking, write_scores
-from conv_assets.audiences.population import Population
+from conv_assets.days import day_date
 from conv_assets.engine import Threads
 from conv_assets.errors import InputError
 from conv_assets.features import profiles
+from conv_assets.ingest import ingest_table
 from conv_assets.keys import uniform
-from conv_assets.settings.audience import AudienceSettings
 from conv_assets.training.scoring import LinearModel
 
 
@@ -143,17 +143,11 @@ def test_the_control_group_is_stable_and_ranks_among_the_audience(desk):
     assert desk.ids(audience, "control.csv") == [u for u in ranked[: ranked.index(members[-1])] if u in held]
 
 
-def test_machines_are_found_by_daily_and_by_relative_volume():
-    users = pd.DataFrame({"events": [30] * 97 + [299, 301, 50], "busiest_day_events": [5] * 99 + [50]})
-    population = Population(users, np.array([0, 100]), pd.Series())
-    assert np.flatnonzero(population.machines(AudienceSettings())).tolist() == [98]
-    assert np.flatnonzero(population.machines(AudienceSettings(max_daily_events=49))).tolist() == [98, 99]
-
-
-def test_scores_cover_every_user_and_campaign(desk, monkeypatch):
+def test_scores_cover_every_campaign_and_user_but_the_opt_outs(desk, monkeypatch):
     cut_into_shards(desk, monkeypatch)
     served = all_scores(desk)
     users = set(desk.read("users")["user_id"]) | set(desk.read("activity")["user_id"])
+    users -= set(desk.read("opt_outs")["user_id"])
     assert (
         len(served.drop_duplicates(["user_id", "campaign_id"]))
         == len(served)
@@ -183,3 +177,29 @@ def test_a_failed_score_file_leaves_the_old_one(desk):
         with pytest.raises(InputError, match=message):
             write_scores(desk.project, path, model)
     assert [path.read_text() for path in out.parent.iterdir()] == ["old"]
+
+
+def test_repeat_keeps_converters_and_an_audience_without_it_says_why_it_is_empty(desk, caplog):
+    everyone = desk.ids(desk.build(share=1))
+    events = desk.read("ad_events")
+    bought = events.query("event == 'conversion' and campaign_id == @desk.key")
+    pd.concat([bought[:1].assign(user_id=user) for user in everyone]).to_parquet(
+        desk.project.data / "input/ad_events/more.parquet"
+    )
+    ingest_table(desk.project, "ad_events")
+    empty = desk.build(share=1)
+    assert empty.meta["rows"] == 0
+    assert "set repeat = true" in empty.meta["warning"] in caplog.text
+
+    desk.replace("campaigns", {"campaign_id": [desk.key], "repeat": ["true"], "horizon_days": ["7"]})
+    audience = desk.build(share=1)
+    assert set(desk.ids(audience)) == {*everyone, *bought["user_id"]} - set(desk.read("opt_outs")["user_id"])
+    assert (audience.meta["left_out"]["converted"], audience.meta["warning"]) == (0, None)
+    assert "within 7 days" in audience.meta["score_means"]
+
+    since = audience.meta["as_of"] - 7
+    previous = replace(desk.keep(audience, "previous"), meta=audience.meta | {"as_of": since})
+    anew = pd.concat([bought, pd.read_parquet(desk.project.data / "input/ad_events/more.parquet")])
+    anew = set(anew.loc[anew["timestamp"].dt.date >= day_date(since), "user_id"]) & set(desk.ids(audience))
+    result = desk.build(previous, share=1).meta["last_week"]["audience"]
+    assert result == {"users": audience.meta["rows"], "converters": len(anew)}

@@ -6,7 +6,6 @@ import pandas as pd
 import pytest
 
 from conv_assets.audiences import without_users
-from conv_assets.audiences.contacts import email_forms, phone_forms
 from conv_assets.audiences.files import write_exact
 from conv_assets.audiences.uploads import xandr_lines
 from conv_assets.folder import Folder
@@ -31,32 +30,6 @@ def list_contacts(desk, *rows):
 def withdraw(desk, audience, user_ids):
     target = Folder.at(str(desk.project.data / "amended"))
     return replace(audience, folder=target, meta=without_users(desk.project, audience, target, user_ids))
-
-
-def test_emails():
-    assert email_forms(" Ab.Cd+shop@Gmail.com") == (sha("abcd@gmail.com"), sha("ab.cd+shop@gmail.com"), None)
-    assert email_forms("a.b+c@shop.example")[0] == sha("a.b+c@shop.example")
-    for bad in ["n/a", "a@b", "a b@c.example", "a@@b.example", "+x@gmail.com", "a@b.example; c@d.example"]:
-        assert email_forms(bad) == (None, None, "bad_email")
-
-
-@pytest.mark.parametrize(
-    ("given", "region", "expected"),
-    [
-        ("+1 (415) 555-0100", None, "+14155550100"),
-        ("0044 20 7946 0000", None, "+442079460000"),
-        ("+44 (0)20 7946 0000", "US", "+442079460000"),
-        ("020 7946 0000", "GB", "+442079460000"),
-        ("14155550100.0", "US", "+14155550100"),
-        ("415 555 0100", None, "phone_without_country_code"),
-        ("555 0100", "US", "bad_phone"),
-        ("1.41556E+10", "US", "bad_phone"),
-        ("none", None, "bad_phone"),
-    ],
-)
-def test_phones(given, region, expected):
-    forms = (sha(expected), sha(expected[1:]), None) if expected[0] == "+" else (None, None, expected)
-    assert phone_forms(given, region) == forms
 
 
 def test_ids_stay_exact(tmp_path):

@@ -1,9 +1,11 @@
 """Two weeks of the tiny network, trained once. Session folders are for reading; the others are copies."""
 
 import shutil
+import sys
 
 import pytest
 
+from conv_assets import cli
 from conv_assets.examples import write_example
 from conv_assets.project import Project
 from conv_assets.publishing import publish
@@ -57,3 +59,16 @@ def ready(unpublished_week, tmp_path):
 def published(second_week, tmp_path):
     yield copy_of(second_week, tmp_path / "data")
     shutil.rmtree(tmp_path)
+
+
+@pytest.fixture
+def command(monkeypatch):
+    """Gives the exit status: 0, or the message that is printed instead of a traceback."""
+
+    def call(project, *words):
+        monkeypatch.setattr(sys, "argv", ["conv-assets", *map(str, words), "--data", str(project.data)])
+        with pytest.raises(SystemExit) as ended:
+            cli.main()
+        return ended.value.code
+
+    return call

@@ -4,16 +4,17 @@ import hashlib
 import json
 import shutil
 from pathlib import Path
+from unittest.mock import patch
 
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from conv_assets import response
-from conv_assets.audiences import build_audiences
+from conv_assets.audiences import build_opt_outs
 from conv_assets.examples import example_label
 from conv_assets.ingest import ingest_table
 from conv_assets.project import Project
-from conv_assets.publishing import previous_audience
+from conv_assets.publishing import build_next_audiences
 from conv_assets.report import build_report
 from conv_assets.roster import read_roster
 from conv_assets.stages import train
@@ -24,7 +25,12 @@ KEY = "camping-01"
 
 def build_all(project, as_of=None):
     """Everything short of publishing, without Dagster."""
-    with threadpool_limits(1):  # as in a run: more BLAS threads round differently
+
+    def ingest(project, name):
+        return build_opt_outs(project) if name == "opt_outs" else ingest_table(project, name)
+
+    # As in a run: more BLAS threads round differently.
+    with threadpool_limits(1), patch("conv_assets.stages.ingest_table", ingest):
         train(project, as_of)
     response.build_labelled_impressions(project)
     response.build_id_churn(project)
@@ -36,7 +42,7 @@ def build_all(project, as_of=None):
 
 def build_results(project, keys=None):
     campaigns = [each for each in read_roster(project).active if keys is None or each.key in keys]
-    build_audiences(project, campaigns, previous_audience)
+    build_next_audiences(project, campaigns)
     build_report(project, example_label(project.data))
 
 
@@ -71,3 +77,10 @@ def opt_out(project, user_ids):
     path = project.data / "input/opt_outs.parquet"
     pd.DataFrame({"user_id": [*pd.read_parquet(path)["user_id"], *user_ids]}).to_parquet(path)
     ingest_table(project, "opt_outs")
+
+
+def replace_table(project, name, **columns):
+    for path in (project.data / "input").glob(f"{name}.*"):
+        path.unlink()
+    pd.DataFrame(columns).to_csv(project.data / f"input/{name}.csv", index=False)
+    ingest_table(project, name)

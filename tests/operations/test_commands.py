@@ -1,33 +1,18 @@
 """The guards, the lock and the history, as the command line and the schedule meet them."""
 
 import logging
-import sys
 import threading
 
 import pandas as pd
 import pytest
 
-from conv_assets import cli
 from conv_assets.defs import launch
 from conv_assets.defs.jobs import roster_config
 from conv_assets.defs.partitions import register
 from conv_assets.errors import InputError
-from conv_assets.publishing import History, exclusive
+from conv_assets.publishing import GUARDS, History, exclusive
 from conv_assets.roster import read_roster
 from tests.operations.helpers import KEY, members, shown, with_settings
-
-
-@pytest.fixture
-def command(monkeypatch):
-    """Gives the exit status: 0, or the message that is printed instead of a traceback."""
-
-    def call(project, *words):
-        monkeypatch.setattr(sys, "argv", ["conv-assets", *map(str, words), "--data", str(project.data)])
-        with pytest.raises(SystemExit) as ended:
-            cli.main()
-        return ended.value.code
-
-    return call
 
 
 def test_a_stale_scheduled_run_fails_its_check(ready, first_week):
@@ -40,7 +25,7 @@ def test_a_stale_scheduled_run_fails_its_check(ready, first_week):
     guards = {
         check.check_name: check.passed for check in checks if check.asset_key.path == ["published_output"]
     }
-    assert guards == {"feed_is_fresh": False, "feed_is_whole": True, "models_hold_up": True}
+    assert guards == dict.fromkeys(GUARDS, True) | {"feed_is_fresh": False}
     assert shown(ready.data) == shown(first_week)
 
 
@@ -52,7 +37,7 @@ def test_after_a_rollback_commands_answer_from_the_run_in_service(
     assert listing == [["2", "rolled", "back"], ["1", "in", "service"]]
     best = pd.read_csv(first_week / f"output/audiences/{KEY}/audience.csv").iloc[0]
     assert command(published, "explain", best["user_id"], "--campaign", KEY) == 0
-    assert f"{best['score']:.2%}" in capsys.readouterr().out
+    assert f"{best['score']:.2%} likely to convert within 28 days of 2025-02-24" in capsys.readouterr().out
 
     def predicted(project):
         source = max((first_week / "input/ad_events").iterdir())

@@ -1,3 +1,4 @@
+import shutil
 from dataclasses import replace
 from datetime import date
 
@@ -8,25 +9,25 @@ from sklearn.metrics import roc_auc_score
 
 from conv_assets import tables
 from conv_assets.days import day_number
+from conv_assets.errors import InputError
 from conv_assets.features.profiles import Profiles
 from conv_assets.ingest import ingest_table
 from conv_assets.models.ranking import Pairs
 from conv_assets.project import Project
-from conv_assets.publishing import Blocked, Candidate, History, feed, publish
+from conv_assets.publishing import Blocked, Candidate, History, feed, publish, roll_back
 from conv_assets.publishing.comparison import Duel, clearly_lost, in_columns
 from conv_assets.seeds.seed_set import SeedSet
-from conv_assets.stages import prepare
 from conv_assets.training.pooled_fit import Pooled
 from conv_assets.training.scoring import LinearModel
-from tests.operations.helpers import KEY, members, opt_out, shown
+from tests.operations.helpers import KEY, build_results, members, opt_out, shown, with_settings
 
 MONDAY = day_number(date(2025, 3, 3))
 
 
-def feed_verdicts(project, as_of=MONDAY, keys=()):
+def feed_verdicts(project, as_of=MONDAY):
     for name in ("activity", "ad_events", "opt_outs", "users"):
         ingest_table(project, name)
-    now, served = feed.describe_feed(project, as_of, keys), History.read(project).in_service
+    now, served = feed.describe_feed(project, as_of), History.read(project).in_service
     return feed.judge_age(project, now, as_of, served, None), feed.judge_volume(project, now, as_of, served)
 
 
@@ -67,8 +68,9 @@ def test_one_log_falling_behind_is_stale_unless_it_always_was(ready):
 
 
 @pytest.mark.parametrize("days", [1, 7, 20])
-def test_an_earlier_as_of_day_passes(published, days):
-    assert all(verdict.passed for verdict in feed_verdicts(published, MONDAY - days))
+def test_an_earlier_as_of_day_is_stale_but_has_not_shrunk(published, days):
+    age, volume = feed_verdicts(published, MONDAY - days)
+    assert (age.passed, volume.passed) == (False, True)
 
 
 @pytest.mark.parametrize(
@@ -88,13 +90,12 @@ def test_a_shrunken_log_is_named(ready, log, weeks, change, finding):
 
 def test_user_ids_that_no_longer_match_are_named(ready):
     edit(ready, "ad_events", slice(-1, None), lambda rows: rows.assign(user_id=rows["user_id"] + "x"))
-    keys = [campaign.key for campaign in prepare(ready)]
-    assert "as if the user ids had changed" in feed_verdicts(ready, keys=keys)[1].message
+    assert "as if the user ids had changed" in feed_verdicts(ready)[1].message
 
 
 def test_a_vanished_opt_out_list_is_named(ready):
     (ready.data / "input/opt_outs.parquet").unlink()
-    assert "opt_outs has 0 rows" in feed_verdicts(ready)[1].message
+    assert "opt_outs has no file" in feed_verdicts(ready)[1].message
 
 
 @pytest.mark.parametrize(
@@ -154,3 +155,43 @@ def test_chance_does_not_block_a_thousand_campaigns_and_one_real_loss_does():
     duels["broken"], aucs = duel(random, 150, 1, 0)
     assert [duels["broken"].old, duels["broken"].new] == pytest.approx(aucs)
     assert list(clearly_lost(duels, 0.02)) == ["broken"]
+
+
+def test_an_error_in_the_input_blocks_even_the_first_run(ready):
+    for folder in ("store/history", "output"):
+        shutil.rmtree(ready.data / folder)
+    edit(ready, "activity", slice(None), lambda rows: rows.assign(user_id="web-" + rows["user_id"]))
+    ingest_table(ready, "activity")
+    with pytest.raises(Blocked, match=r"fails `conv-assets check`.* have any activity"):
+        publish(ready)
+    assert not (ready.data / "output").exists()
+
+
+def test_runs_forced_for_earlier_days_never_push_out_the_newest_week(published):
+    history = History.read(published)
+    newest = history.in_service
+    for number in range(3, 9):
+        earlier = replace(newest, number=number, facts={"as_of": MONDAY - 21})
+        history = history.serve(earlier).pruned(4, earlier.as_of)
+    assert [run.number for run in history.runs] == [2, 5, 6, 7, 8]
+
+
+def test_newly_blocked_terms_stop_a_backfill_and_a_rollback(published, second_week):
+    project = with_settings(published, 'share = 0.1\n[features]\nblocked_terms = ["tent"]\n')
+    build_results(project, [KEY])
+    with pytest.raises(Blocked, match=r"features\.blocked_terms changed"):
+        publish(project, backfill=[KEY], force=True)
+    with pytest.raises(InputError, match="blocked_terms had tent"):
+        roll_back(project)
+    assert shown(project.data) == shown(second_week)
+
+
+def test_an_example_does_not_replace_ones_own_results(published, command):
+    (published.data / "example.json").unlink()
+    build_results(published)
+    publish(published)
+    before = shown(published.data), History.read(published)
+    (published.data / "input").rename(published.data / "moved")
+    assert "your own data" in command(published, "demo", "--size", "tiny", "--seed", "1")
+    assert (shown(published.data), History.read(published)) == before
+    assert not (published.data / "input").exists()

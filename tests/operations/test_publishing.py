@@ -1,6 +1,7 @@
 import json
 import shutil
 from datetime import date
+from unittest.mock import ANY
 
 import pandas as pd
 import pytest
@@ -55,7 +56,7 @@ def test_the_output_is_what_the_artifacts_hold(published):
     expected = {}
     for name in names:
         expected |= digests(published.data / published.store.get(name).folder.url("output"))
-    assert shown(published.data) == expected
+    assert shown(published.data) == expected | {"audiences.parquet": ANY}
     assert {"report.html", "evaluation.csv", f"audiences/{KEY}/google.csv", "response/id_churn.csv"} < set(
         expected
     )
@@ -223,3 +224,12 @@ def test_a_newer_history_is_refused(published):
 def test_locations_must_not_overlap(tmp_path, storage):
     with pytest.raises(InputError, match="a folder of its own"):
         Project.open(tmp_path, Settings.model_validate({"storage": storage}))
+
+
+def test_xandr_removes_whom_only_a_rolled_back_run_added(published, first_week, second_week):
+    roll_back(published)
+    build_results(project := with_settings(published, "count = 1\n"))
+    publish(project)
+    lines = (project.data / f"output/audiences/{KEY}/xandr.txt").read_text().split()
+    removed = {line.partition(",")[0] for line in lines if line.endswith(":-1")}
+    assert removed == {*members(first_week), *members(second_week)} - set(members(project.data))

@@ -1,0 +1,64 @@
+"""A table that the input cannot give again, and which is therefore stored twice."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from conv_assets.errors import InputError
+from conv_assets.examples import example_label
+from conv_assets.project import Project
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """`store/ledgers/NAME.parquet` and its spare. Anyone may read it; a writer holds the service lock.
+
+    It records which example it was written for, if any. Examples reuse each other's user ids, so one
+    example starts without the ledger of another.
+    """
+
+    name: str
+    schema: pa.Schema
+
+    @property
+    def _copies(self) -> list[str]:
+        return [f"{self.name}.parquet", f"{self.name}.spare.parquet"]
+
+    def empty(self) -> pd.DataFrame:
+        return self.schema.empty_table().to_pandas()
+
+    def read(self, project: Project) -> pd.DataFrame | None:
+        """The rows of the first copy that is sound. None if the ledger has never been written."""
+        home = project.store.ledger_root
+        for copy in self._copies:
+            with suppress(OSError, ValueError):
+                content = pa.BufferReader(home.read_bytes(copy))
+                rows = pq.ParquetFile(content, page_checksum_verification=True).read()
+                example = (rows.schema.metadata or {}).get(b"example", b"").decode()
+                is_foreign = example and example_label(project.data) not in (None, example)
+                return self.empty() if is_foreign else rows.to_pandas()
+        if any(map(home.exists, self._copies)):
+            raise InputError(
+                f"{home.url(self._copies[0])} and its spare cannot be read. Restore one from a backup. "
+                "If you remove both, whoever has left the input since may return to the audiences."
+            )
+        return None
+
+    def mend(self, project: Project) -> None:
+        """If one copy is damaged or behind, write both again."""
+        home = project.store.ledger_root
+        if len(set(map(home.digest, self._copies))) > 1 and (rows := self.read(project)) is not None:
+            self.write(project, rows)
+
+    def write(self, project: Project, rows: pd.DataFrame) -> None:
+        """Replace each copy that differs, one after the other."""
+        table = pa.Table.from_pandas(rows, self.schema, preserve_index=False).combine_chunks()
+        table = table.replace_schema_metadata({"example": example_label(project.data) or ""})
+        pq.write_table(table, buffer := pa.BufferOutputStream(), write_page_checksum=True)
+        home, content = project.store.ledger_root, buffer.getvalue().to_pybytes()
+        for copy in self._copies:
+            if not home.exists(copy) or home.read_bytes(copy) != content:
+                home.replace_bytes(copy, content)

@@ -1,0 +1,110 @@
+"""The stored results on their way into service, and what the guards say of them."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from datetime import UTC, date, datetime
+from functools import partial
+from typing import Any
+
+from conv_assets.examples import example_label
+from conv_assets.project import Project
+from conv_assets.publishing import feed
+from conv_assets.publishing.comparison import build_held_out, judge_models
+from conv_assets.publishing.contents import Blocked, gather, require_only, some
+from conv_assets.publishing.feed import Verdict
+from conv_assets.publishing.history import History, Run
+from conv_assets.publishing.provenance import provenance
+from conv_assets.publishing.repair import damaged_models
+from conv_assets.roster import read_roster
+from conv_assets.store import Artifact
+
+GUARDS = ("input_has_no_error", "feed_is_fresh", "feed_is_whole", "models_hold_up")
+_NOT_IN_PROFILES = {"creative_weighting", "taxonomy"}
+"""Keys of `[features]` whose change may leave the profiles as they are."""
+
+
+def _require_applied(project: Project, found: dict[str, Artifact], served: Run) -> None:
+    """Refuse to record `[features]` settings, such as blocked terms, that the profiles were not built with."""
+    if found["user_profiles"].id != served.ids.get("user_profiles"):
+        return
+    now = project.settings.features.model_dump(mode="json", exclude=_NOT_IN_PROFILES)
+    then = served.facts["settings"]["features"]
+    if changed := [f"features.{key}" for key, value in now.items() if then.get(key, value) != value]:
+        raise Blocked(
+            f"{some(changed)} changed since the profiles in service were built, and a backfill keeps those. "
+            "Do `conv-assets run` for all campaigns."
+        )
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """The stored results, found to be of one week, and what the guards say of them."""
+
+    artifacts: dict[str, Artifact]
+    facts: dict[str, Any]
+    verdicts: dict[str, Verdict]
+    served: Run | None
+    """The run in service, unless it was made from another example."""
+
+    @staticmethod
+    def review(
+        project: Project, backfill: Collection[str] | None = None, scheduled_for: date | None = None
+    ) -> "Candidate":
+        roster, served = read_roster(project), History.read(project).in_service
+        if served and not feed.continues(project, served):
+            require_no_own_results(project)
+            served = None
+        found = gather(project, roster, roster.campaigns if backfill is None else backfill)
+        if served:
+            _require_applied(project, found, served)
+        if backfill is not None:
+            require_only(backfill, found, served.ids if served else {})
+        campaigns = [campaign for campaign in roster.active if f"audience/{campaign.key}" in found]
+        found |= {each.name: each for each in project.engine.map(partial(build_held_out, project), campaigns)}
+        now = feed.describe_feed(project, roster.as_of)
+        compared = [Verdict(True, "Nothing is in service to compare with.")] * (len(GUARDS) - 1)
+        if served:
+            lost = damaged_models(served)
+            compared = [
+                feed.judge_age(project, now, roster.as_of, served, scheduled_for),
+                feed.judge_volume(project, now, roster.as_of, served),
+                Verdict(True, f"Not compared, since {some(lost)} of run {served.number} is damaged.")
+                if lost
+                else judge_models(project, found, served),
+            ]
+        verdicts = dict(zip(GUARDS, [feed.judge_input(project), *compared], strict=True))
+        facts = {"as_of": roster.as_of, "backfill": backfill and sorted(backfill), "feed": now}
+        return Candidate(found, facts, verdicts, served)
+
+    @property
+    def ids(self) -> dict[str, str]:
+        return {name: artifact.id for name, artifact in self.artifacts.items()}
+
+    def as_run(self, project: Project, number: int, overridden: list[str]) -> Run:
+        """The record of a new run. A backfill's keeps what is said of the parts that it did not build."""
+        facts = self.facts | provenance(project)
+        if self.served and facts["backfill"]:
+            facts["inputs"]["activity"] = self.served.facts["inputs"]["activity"]
+            facts["settings"]["response"] = self.served.facts["settings"]["response"]
+        facts |= {"published_at": datetime.now(UTC).isoformat(timespec="seconds"), "overridden": overridden}
+        return Run(number, facts, self.artifacts)
+
+    def renewing(self, served: Run) -> Run:
+        """The run in service, which has these same results, with the stored copies of them.
+
+        That replaces what was damaged and built again, and brings back those who have opted in again.
+        """
+        if all(served.artifacts.get(name) == artifact for name, artifact in self.artifacts.items()):
+            return served
+        return replace(served, artifacts={**served.artifacts, **self.artifacts}, screened=None, file=None)
+
+
+def require_no_own_results(project: Project) -> None:
+    """An example starts the history afresh, so it must not come where the user's own data was published."""
+    runs = History.read(project).runs
+    is_own = any(run.facts["feed"]["example"] is None for run in runs)
+    if is_own or (not runs and project.output.exists("manifest.json") and not example_label(project.data)):
+        raise Blocked(
+            f"{project.output.url()} holds results of your own data, which an example would replace. "
+            "Give the example a folder of its own with --data."
+        )

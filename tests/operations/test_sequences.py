@@ -1,0 +1,288 @@
+"""Seeded sequences of everything that may happen to a data folder, checked after each step.
+
+A step changes the input or damages a file, may start a command that is killed, and then gives a command.
+Ingest, profiles, audiences and publishing are real. The models are random draws, which keeps a step short.
+`CONV_ASSETS_TEST_STEPS=1000` runs more of it.
+"""
+
+import hashlib
+import json
+import os
+import random
+import shutil
+import sys
+from collections import Counter
+from contextlib import suppress
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from conv_assets import engine, publishing, tables
+from conv_assets.audiences import build_opt_outs, stage
+from conv_assets.days import day_date
+from conv_assets.errors import InputError
+from conv_assets.features.profiles import build_user_profiles
+from conv_assets.ingest import ingest_table
+from conv_assets.project import Project
+from conv_assets.publishing import History, candidate, contents
+from conv_assets.publishing.feed import Verdict
+from conv_assets.roster import build_roster, read_roster
+from tests.operations.helpers import shown
+
+STEPS, STEPS_PER_FOLDER = int(os.environ.get("CONV_ASSETS_TEST_STEPS", 14)), 50
+USERS = [f"u{number:02}" for number in range(80)]
+EMAILS = {
+    user: f"person{number if number < 40 else 100 + number // 2}@shop.example"
+    for number, user in enumerate(USERS)
+}
+"""Half of the ids come in pairs."""
+CAMPAIGNS, MONDAY = ["boots", "tents"], pd.Timestamp("2020-01-06")
+
+
+class Killed(BaseException):
+    pass
+
+
+class Killer:
+    """From the chosen change to a file on, every change fails, so that no handler can tidy up."""
+
+    folder, left = None, 0
+
+    def __call__(self, event, arguments):
+        if self.folder is None or not event.startswith(("open", "os.", "shutil.rmtree")):
+            return
+        writes = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
+        changes = writes or event in ("os.rename", "os.remove", "os.mkdir", "os.link", "shutil.rmtree")
+        if changes and str(arguments[0]).startswith(self.folder) and ".lock" not in str(arguments[0]):
+            self.left -= 1
+            if self.left < 0:
+                raise Killed
+
+
+@pytest.fixture(scope="module")
+def killer():
+    sys.addaudithook(hook := Killer())
+    return hook
+
+
+@pytest.fixture(autouse=True)
+def random_models(monkeypatch):
+    def scorers(project, campaigns):
+        def model(campaign):
+            seed = [read_roster(project).as_of, CAMPAIGNS.index(campaign.key)]
+            return SimpleNamespace(probabilities=lambda users: np.random.default_rng(seed).random(users))
+
+        return len, [model(campaign) for campaign in campaigns]
+
+    monkeypatch.setattr(stage, "_scorers", scorers)
+    monkeypatch.setattr(
+        candidate, "build_held_out", lambda project, c: project.store.get(f"held_out/{c.key}")
+    )
+    monkeypatch.setattr(candidate, "judge_models", lambda *_: Verdict(True, ""))
+    monkeypatch.setattr(engine, "cores", lambda: 1)
+
+
+def run(project, backfill=None):
+    """The steps of the job, in its order."""
+    store = project.store
+
+    def build(name, inputs, files=None):
+        def write(folder):
+            for file, text in (files or {"weights": "0"}).items():
+                folder.write_bytes(file, text.encode())
+            return {"served": "local"}
+
+        return store.build(name, write, inputs=inputs)
+
+    store.drop_damaged()
+    build_opt_outs(project)
+    publishing.withdraw_opt_outs(project)
+    for name in tables.SCHEMAS:
+        if name != "opt_outs" and not (backfill and name == "activity"):
+            ingest_table(project, name)
+    roster = build_roster(project, backfill and day_date(store.get("user_profiles").meta["as_of"]))
+    build("campaign_vectors", [])
+    stand_ins = {*contents.SHARED, "labelled_impressions"} - {roster.name, *tables.SCHEMAS}
+    stand_ins -= {"user_profiles", "campaign_vectors", "report"}
+    if not backfill:
+        build_user_profiles(project)
+        for name in sorted(stand_ins):
+            build(name, [roster])
+    campaigns = [each for each in read_roster(project).active if each.key in (backfill or CAMPAIGNS)]
+    for name in contents.campaign_names(contents.PER_CAMPAIGN[1:], backfill or CAMPAIGNS):
+        build(name, [roster])
+    publishing.build_next_audiences(project, campaigns)
+    reported = map(store.get, [roster.name, *sorted(stand_ins), *(f"audience/{key}" for key in CAMPAIGNS)])
+    build("report", reported, {"output/report.html": str(day_date(roster.meta["as_of"]))})
+    publishing.publish(project, backfill, force=True)
+
+
+class World:
+    """A data folder, beside a plain account of who has said no and who has converted."""
+
+    def __init__(self, data, seed):
+        self.data, self.random, self.weeks = data, random.Random(seed), 0
+        self.listed, self.opted_out, self.declined = [], set(), set()
+        self.conversions, self.published_conversions = {}, {}
+        for log in tables.LOGS:
+            (data / "input" / log).mkdir(parents=True)
+        (data / "input/creatives.csv").write_text(
+            "campaign_id,creative_id,text\nboots,b,Boots\ntents,t,Tents\n"
+        )
+        (data / "settings.toml").write_text(
+            '[audience]\nshare = 0.5\ncontrol_share = 0.2\ndestinations = ["meta", "xandr"]\n'
+        )
+        self.project = Project.open(data)
+        self.new_week()
+        self.save()
+
+    def save(self):
+        users = pd.DataFrame({"user_id": USERS, "email": EMAILS.values()})
+        users["consent"] = ["no" if user in self.declined else "yes" for user in USERS]
+        for name, rows in {"users": users, "opt_outs": pd.DataFrame({"user_id": self.listed})}.items():
+            path, text = self.data / f"input/{name}.csv", rows.to_csv(index=False)
+            if not path.exists() or path.read_text() != text:
+                path.write_text(text)
+
+    def new_week(self):
+        """Only the last two weeks' files stay."""
+        monday = MONDAY + pd.Timedelta(weeks=self.weeks)
+        days = [monday + pd.Timedelta(days=number % 7, hours=9) for number in range(len(USERS))]
+        events = [(user, day, "view", CAMPAIGNS[day.day % 2]) for user, day in zip(USERS, days, strict=True)]
+        converted = [(self.random.choice(USERS), days[6], "conversion", key) for key in CAMPAIGNS]
+        self.conversions[self.weeks] = {(key, user) for user, *_, key in converted}
+        logs = {
+            "activity": pd.DataFrame({"user_id": USERS, "timestamp": days, "text": "a page"}),
+            "ad_events": pd.DataFrame(
+                events + converted, columns=["user_id", "timestamp", "event", "campaign_id"]
+            ),
+        }
+        for log, rows in logs.items():
+            rows.to_parquet(self.data / f"input/{log}/{self.weeks}.parquet")
+            (self.data / f"input/{log}/{self.weeks - 2}.parquet").unlink(missing_ok=True)
+        self.conversions.pop(self.weeks - 2, None)
+        self.weeks += 1
+
+    def opt_out(self):
+        self.listed.append(user := self.random.choice(USERS))
+        self.opted_out.add(user)
+
+    def cut_opt_outs(self):
+        self.listed = self.listed[:1]
+
+    def opt_in(self):
+        if self.opted_out:
+            person = self.ids_of({self.random.choice(sorted(self.opted_out))})
+            self.listed = [user for user in self.listed if user not in person]
+            self.opted_out -= person
+            self.declined -= person
+            self.save()
+            publishing.opt_in(self.project, sorted(person))
+
+    def change_consent(self):
+        self.declined ^= {self.random.choice([*USERS[::4], *sorted(self.declined) * 3])}
+
+    def damage(self):
+        """Empty, cut or delete one file, or delete a folder that the input can give again."""
+        places = ["output", "store/history", "store/ledgers", "store/audience", "store/amended", "store"]
+        files = [path for path in (self.data / self.random.choice(places)).rglob("*") if path.is_file()]
+        if self.random.random() < 0.15:
+            rebuilt = ["output", "store/activity_weeks", "store/ad_events_files", "store/users"]
+            shutil.rmtree(self.data / self.random.choice(rebuilt), ignore_errors=True)
+        elif files:
+            path = self.random.choice(
+                sorted(files, key=lambda each: (each.name[-8:], each.stat().st_mtime_ns))
+            )
+            if (size := self.random.choice([None, 0, path.stat().st_size // 2])) is None:
+                path.unlink()
+            else:
+                os.truncate(path, size)
+
+    def ids_of(self, users):
+        return {user for user in USERS if EMAILS[user] in {EMAILS[each] for each in users}}
+
+    def give(self, command):
+        """A backfill or a rollback may be refused. A full run may not."""
+        if command != "withdraw":
+            with suppress(*[InputError] * (command != "run")), publishing.exclusive(self.project):
+                if command == "rollback":
+                    kept = [each.number for each in History.read(self.project).runs]
+                    publishing.roll_back(self.project, self.random.choice([None, *kept]))
+                else:
+                    run(self.project, [self.random.choice(CAMPAIGNS)] if command == "backfill" else None)
+                return command
+        publishing.withdraw_opt_outs(self.project)
+        return command if command == "withdraw" else f"refused {command}"
+
+    def check_whole(self):
+        """The files are the manifest's, and all of one day. Returns each campaign's members."""
+        files, output = shown(self.data), self.data / "output"
+        day, table = json.loads((output / "manifest.json").read_text())["as_of"], output / "audiences.parquet"
+        rows = pd.read_parquet(table).query("group == 'audience'")
+        assert set(rows["as_of"].astype(str)) <= {day}
+        assert "report.html" not in files or (output / "report.html").read_text() == day
+        members = {
+            path.parent.name: pd.read_csv(path)["user_id"].tolist() for path in output.rglob("audience.csv")
+        }
+        assert {key: ids for key, ids in members.items() if ids} == rows.groupby("campaign_id")[
+            "user_id"
+        ].agg(list).to_dict()
+        return members
+
+    def check(self, outcome):
+        members, served = self.check_whole(), History.read(self.project).in_service
+        assert shown(self.data) == served.files
+        refused = self.ids_of(self.opted_out) | self.declined
+        assert refused.isdisjoint(pd.read_parquet(self.data / "output/audiences.parquet")["user_id"])
+        traces = refused | {hashlib.sha256(EMAILS[user].encode()).hexdigest() for user in refused}
+        for path in (self.data / "output/audiences").rglob("*.*"):
+            lines = (line for line in path.read_text().splitlines() if not line.endswith(":-1"))
+            assert traces.isdisjoint(line.partition(",")[0] for line in lines), path
+        # What a rolled-back run alone saw is forgotten.
+        self.published_conversions = {
+            n: c for n, c in self.published_conversions.items() if n <= served.number
+        }
+        if outcome == "run":
+            self.published_conversions[served.number] = set().union(*self.conversions.values())
+            converted = set().union(*self.published_conversions.values())
+            assert not [pair for pair in converted if pair[1] in members[pair[0]]]
+            for audience in served.audiences:  # and nobody else is kept out
+                barred = refused | {user for key, user in converted if key == audience.meta["key"]}
+                assert (
+                    len(USERS) - len(refused)
+                    >= audience.meta["eligible"]
+                    >= len(USERS) - len(barred) - self.weeks
+                )
+                assert audience.meta["left_out"]["opted_out"] == len(self.ids_of(self.opted_out))
+            assert list(map(len, members.values())) >= [1, 1]
+
+
+@pytest.mark.parametrize("seed", range(-(-STEPS // STEPS_PER_FOLDER)))
+def test_the_output_is_one_whole_run_without_anyone_who_said_no(seed, tmp_path, killer):
+    world, seen = World(tmp_path, seed), Counter()
+    world.check(world.give("run"))
+    changes = ["new_week", "opt_out", "change_consent", "damage", "damage", "cut_opt_outs", "opt_in"]
+    commands = ["run", "run", "backfill", "rollback", "withdraw"]
+    for step in range(min(STEPS, STEPS_PER_FOLDER)):
+        if step % len(changes) == 0:
+            world.random.shuffle(changes)
+        getattr(world, change := changes[step % len(changes)])()
+        world.save()
+        if world.random.random() < 0.35:
+            victim = world.random.choice(commands)
+            killer.folder, killer.left = str(tmp_path), world.random.randrange(250 if victim == "run" else 40)
+            try:
+                world.check(world.give(victim))
+            except Killed:
+                seen[f"killed {victim}"] += 1
+            finally:
+                killer.folder = None
+            if change != "damage":
+                world.check_whole()
+        outcome = world.give(world.random.choice(commands))
+        print(step, change, outcome)
+        world.check(outcome)
+        seen.update([change, outcome])
+    print("seen", dict(seen))
