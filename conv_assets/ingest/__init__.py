@@ -3,6 +3,7 @@
 from conv_assets.ingest.build import campaign_ids, ingest_table
 from conv_assets.ingest.check import CHECKS, Finding, InputReport, check_input, check_tables
 from conv_assets.ingest.impressions import Impressions, read_impressions
+from conv_assets.ingest.init import init_settings
 from conv_assets.ingest.sources import input_signature
 
 __all__ = [
@@ -14,6 +15,7 @@ __all__ = [
     "check_input",
     "check_tables",
     "ingest_table",
+    "init_settings",
     "input_signature",
     "read_impressions",
 ]

@@ -9,9 +9,9 @@ from conv_assets import tables
 from conv_assets.errors import InputError
 from conv_assets.folder import Folder
 from conv_assets.ingest import dated
+from conv_assets.ingest.batches import Input
 from conv_assets.ingest.drops import BAD, Drops, count, explain, refuse_too_many
 from conv_assets.ingest.files import SUPERSEDED
-from conv_assets.ingest.formats import InputFile
 from conv_assets.ingest.parts import FileReading, build_parts, map_with_sql, part_name
 from conv_assets.ingest.small import looked_up, merge, merge_users, read_campaigns, read_lookup
 from conv_assets.ingest.sources import list_table
@@ -33,6 +33,7 @@ def ingest_table(project: Project, name: str) -> Artifact:
     parts = build_parts(project, listing.files)
     facts = [part.meta for part in parts]
     refuse_too_many(name, facts, project.settings.ingest)
+    _refuse_dead_paths(facts)
     campaigns = _campaigns(project) if name in ("ad_events", "creatives") else None
     goals = read_goals(campaigns) if campaigns is not None else []
     if not goals:
@@ -44,7 +45,11 @@ def ingest_table(project: Project, name: str) -> Artifact:
         "read": sum(file["read"] for file in facts),
         "files": len({file["file"] for file in facts}),
         "superseded_files": sum(reason == SUPERSEDED for reason in listing.passed_over.values()),
-        "empty_files": sorted({file["file"] for file in facts if not file["read"]}),
+        "empty_files": sorted(
+            {file["file"] for file in facts if not file["read"]}
+            - {file["file"] for file in facts if file["read"]}
+        ),
+        "unread_consent": sorted({column for file in facts for column in file["unread_consent"]}),
     }
     if name in tables.LOGS:
         meta["blanked_values"] = sum(file["blanked_values"] for file in facts)
@@ -64,6 +69,17 @@ def ingest_table(project: Project, name: str) -> Artifact:
 def _campaigns(project: Project) -> pa.Table:
     with project.sql() as sql:
         return read_campaigns(project, sql)
+
+
+def _refuse_dead_paths(facts: list[dict[str, Any]]) -> None:
+    """A path that leads nowhere in any file is misspelt, and would make distinct events look alike."""
+    found = {spec for file in facts for spec, has_value in file["paths_found"].items() if has_value}
+    for file in facts:
+        if dead := sorted(file["paths_found"].keys() - found):
+            raise InputError(
+                f"{file['url']}: {dead[0]} matches nothing, here or in any other file of the table. Mend or remove "
+                "it under [[ingest.sources]]. A path looks like buyer.id, items[0].sku or params[name]."
+            )
 
 
 def _refuse_empty(project: Project, name: str, facts: list[dict[str, Any]]) -> None:
@@ -111,7 +127,7 @@ def _build_log(
 
 
 def _build_small(
-    project: Project, name: str, parts: list[tuple[InputFile, Artifact]], meta: dict[str, Any], drops: Drops
+    project: Project, name: str, parts: list[tuple[Input, Artifact]], meta: dict[str, Any], drops: Drops
 ) -> Artifact:
     lookups: dict[str, dict[str, str]] = {}
     for feed in {file.feed.files: file.feed for file, _ in parts if file.feed.lookup}.values():
@@ -150,7 +166,7 @@ def campaign_ids(project: Project) -> list[str]:
     return sorted(found.union(*map_with_sql(project, _campaigns_in, new, "Finding campaigns")))
 
 
-def _campaigns_in(project: Project, sql: duckdb.DuckDBPyConnection, file: InputFile) -> set[str]:
+def _campaigns_in(project: Project, sql: duckdb.DuckDBPyConnection, file: Input) -> set[str]:
     reading = FileReading(file)
     for _ in reading.kept(sql):
         pass

@@ -17,6 +17,7 @@ from conv_assets.folder import Folder
 from conv_assets.ingest.attribution import UNKNOWN
 from conv_assets.ingest.build import ingest_table
 from conv_assets.ingest.campaign_columns import idle_columns
+from conv_assets.ingest.columns import plain_name, squashed
 from conv_assets.ingest.drops import BAD, count
 from conv_assets.ingest.files import Reason
 from conv_assets.ingest.sources import passed_over
@@ -32,7 +33,7 @@ CHECKS: dict[str, tuple[str, ...]] = {
     "ad_events": ("rows_are_sound", "dates_are_past", "has_conversions", "users_have_activity"),
     "creatives": ("rows_are_sound", "campaigns_have_creatives"),
     "campaigns": ("rows_are_sound", "goals_match_activity", "columns_name_settings"),
-    "users": ("rows_are_sound", "users_have_activity", "someone_consents"),
+    "users": ("rows_are_sound", "users_have_activity", "someone_consents", "consent_is_read"),
     "opt_outs": ("rows_are_sound", "opt_outs_match_users"),
 }
 """The findings that `check_tables` always gives, by table."""
@@ -144,6 +145,7 @@ def check_tables(project: Project) -> InputReport:
         column_finding,
         goal_finding,
         consent_finding,
+        _unread_consent_finding(project, stored),
     ]
     unread = _unread(project)
     doubtful = [sentence for reason, sentence in unread.items() if reason.may_lose_rows]
@@ -272,6 +274,24 @@ def _goal_finding(sql: duckdb.DuckDBPyConnection, goals: list[Goal]) -> Finding:
         faults.append(f"Rows of the kinds {found} all convert for {mixed[0]}. Say which do in goal_kind.")
     message = " ".join(faults) or f"{len(goals):,} campaigns have a goal, and each matches some activity."
     return Finding("goals_match_activity", "campaigns", not faults, "warning", message)
+
+
+def _unread_consent_finding(project: Project, stored: dict[str, Artifact]) -> Finding:
+    """An export of orders often holds the buyer's consent, and only `users` is searched for it."""
+    ignored = {squashed(name) for name, role in project.settings.ingest.consent.items() if role == "ignore"}
+    columns = {column for table in stored.values() for column in table.meta.get("unread_consent", [])}
+    if tables.states_consent(project) or not (
+        unread := sorted(c for c in columns if squashed(c) not in ignored)
+    ):
+        return Finding(
+            "consent_is_read", "users", True, "error", "No column that states consent is left unread."
+        )
+    message = (
+        f"The column {unread[0]!r} states consent, but no table reads it. Add a source that reads the same files "
+        f'with table = "users" and only_mapped = true, '
+        f'or set consent = {{ {plain_name(unread[0])} = "ignore" }} under [ingest].'
+    )
+    return Finding("consent_is_read", "users", False, "error", message)
 
 
 def _consent_finding(sql: duckdb.DuckDBPyConnection, users: Artifact) -> Finding:

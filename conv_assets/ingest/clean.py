@@ -2,19 +2,20 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 
 import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from conv_assets.errors import InputError
-from conv_assets.ingest import dated, rules, values
-from conv_assets.ingest.columns import MAX_FIELD_BYTES, Layout, Place, plain_name
-from conv_assets.ingest.delimited import Batch, too_long
+from conv_assets.ingest import dated, rules, spelling, values
+from conv_assets.ingest.batches import Input
+from conv_assets.ingest.cells import Cells
+from conv_assets.ingest.columns import Layout, Place, plain_name
 from conv_assets.ingest.drops import masked
-from conv_assets.ingest.formats import InputFile
-from conv_assets.ingest.rules import raw
-from conv_assets.ingest.values import among, literal
+from conv_assets.ingest.rules import plain, raw
+from conv_assets.ingest.values import among, like, literal
 from conv_assets.tables import goals
 
 _EVENTS = {
@@ -22,50 +23,62 @@ _EVENTS = {
     **dict.fromkeys(("click", "clicks"), "click"),
     **dict.fromkeys(("conversion", "conversions", "conv"), "conversion"),
 }
-_BLANKS = " \t\r\n\0"
-_WIDE_BLANKS = "\u00a0\u200b\ufeff\u3000"
 _NO_IDS = ("NULL", "null", r"\N", "NaN", "nan", "(not set)")
 _AD_IDS = ("campaign_id", "creative_id", "advertiser_id", "conversion_id", "impression_id", "item_id")
 _IDS = (*_AD_IDS, *rules.JOINED_IDS, *goals.COLUMNS, "category")
 _SQL_TYPES = {pa.timestamp("us"): "TIMESTAMP", pa.date32(): "DATE", pa.float64(): "DOUBLE"}
+_NO_SEPARATORS = r"\d*(\.(\d\d?|\d{4,}))?|(?s:.*)[^\d\s\pZ.,'’%](?s:.*)"  # noqa: RUF001
 
 
-def clean(batch: Batch, file: InputFile, sql: duckdb.DuckDBPyConnection) -> pa.Table:
+def clean(cells: Cells, layout: Layout, source: Input, sql: duckdb.DuckDBPyConnection) -> pa.Table:
     """The table's columns and the extra ones, in no set order of rows, and then:
 
     `_key`, the value of `unique_by` if that is set; `_hash`, a digest of all these; `_row`, the row's number;
     `_reason` and `_value`, why it is dropped; and `_blanked`, true when an unreadable `value` became null.
     """
-    query = _Query(batch, file)
-    sql.register("raw", query.cells)
     try:
-        rows = sql.sql(query.text()).to_arrow_table()
+        query = _Query(cells, layout, sql)
+        text = query.text()
+        sql.register("raw", pa.table(query.columns))
+        rows = sql.sql(text).to_arrow_table()
     except (duckdb.InvalidInputException, duckdb.BinderException) as error:
         cause = str(error).splitlines()[0]
-        raise InputError(f"{file.url} cannot be read with its ingest settings: {cause}") from None
+        raise InputError(f"{source.url} cannot be read with its ingest settings: {cause}") from None
     if rows["_stop"].null_count < len(rows):
         first = rows.filter(rows["_stop"].is_valid()).sort_by("_row")[:1].to_pylist()[0]
         kind, name, value = first["_stop"].split(":", 2)
-        shown = "the value" if file.feed.table in ("users", "opt_outs") else repr(masked(value))
-        where = f"{file.url}, row {first['_row']}, column {query.layout.title(name)}"
+        shown = "the value" if source.feed.table in ("users", "opt_outs") else repr(masked(value))
+        where = f"{source.url}, row {first['_row']}, column {layout.title(name)}"
         raise InputError(f"{where}: {shown} {rules.STOPS[kind]}.")
     return rows.drop_columns("_stop")
 
 
 class _Query:
-    def __init__(self, batch: Batch, file: InputFile) -> None:
-        self.feed, self.layout = file.feed, Layout(batch.cells.column_names, file.feed)
-        self.layout.check_names(file.url)
-        self.constants = {plain_name(name): value for name, value in self.feed.constants.items()}
-        columns = {f"c{i}": _trimmed(batch, i, file) for i in self.layout.used}
+    """SQL over the view `raw`, whose `columns` are gathered while the query is written."""
+
+    def __init__(self, cells: Cells, layout: Layout, sql: duckdb.DuckDBPyConnection) -> None:
+        self.cells, self.layout, self.feed, self.sql = cells, layout, layout.feed, sql
+        self.columns = {"_row": pa.array(cells.rows), "_element": pa.array(cells.element)}
+        self.given = {name: self._at(places) for name, places in layout.places.items()}
+        for name, value in self.feed.defaults.items():
+            self.given[name] = [*self.given.get(name, []), self._constant(value)]
+        self.given |= {
+            plain_name(name): [self._constant(value)] for name, value in self.feed.constants.items()
+        }
+        # In activity, a mapped quantity multiplies the value and is not stored.
+        extra = set(self.given) - {*self.feed.schema.names, *["quantity"] * (self.feed.table == "activity")}
+        self.names = [*self.feed.schema.names, *([] if self.feed.table == "opt_outs" else sorted(extra))]
         # Times that Arrow can read never pass through text in SQL, which is slower.
         self.clock = None
-        if self.feed.is_log and len(at := self.layout.known.get("timestamp", [])) == 1 and not at[0][1]:
-            columns["clock"] = _typed_times(columns[f"c{at[0][0]}"], self.feed.time_format)
-            self.clock = self._clock(columns["clock"].type)
-        self.cells = pa.table(columns | {"_row": batch.rows})
-        extra = {*self.layout.places, *self.constants} - set(self.feed.schema.names)
-        self.names = [*self.feed.schema.names, *([] if self.feed.table == "opt_outs" else sorted(extra))]
+        if self.feed.is_log and len(self.given.get("timestamp", [])) == 1:
+            self.columns["clock"] = _typed_times(self.given["timestamp"][0], self.feed.time_format)
+            self.clock = self._clock(self.columns["clock"].type)
+
+    def _at(self, places: list[Place]) -> list[pa.ChunkedArray]:
+        return [self.cells.columns[place] for place in places]
+
+    def _constant(self, value: str) -> pa.ChunkedArray:
+        return pa.chunked_array([pa.repeat(pa.scalar(value or None, pa.string()), len(self.cells.rows))])
 
     def _clock(self, kind: pa.DataType) -> str | None:
         if pa.types.is_timestamp(kind) and kind.tz:
@@ -74,11 +87,13 @@ class _Query:
             return values.in_utc("clock::TIMESTAMP", self.feed)
         return values.epoch("clock", self.feed) if kind == pa.int64() and not self.feed.time_format else None
 
-    def _cell(self, name: str, places: list[Place]) -> str:
-        cells = [
-            values.text(f"c{i}", self.cells[f"c{i}"].type, path, name in rules.JOINED_IDS)
-            for i, path in places
-        ]
+    def _text(self, column: pa.ChunkedArray, is_id: bool = False) -> str:
+        self.columns[name := f"c{len(self.columns)}"] = column
+        return values.text(name, column.type, is_id)
+
+    def _cell(self, name: str, columns: list[pa.ChunkedArray], respelt: list[str] | None = None) -> str:
+        """The first of the columns that holds more than a placeholder, or its spelling in `respelt`."""
+        cells = [self._text(column, name in rules.JOINED_IDS) for column in columns]
         # An opt-out keeps its spelling, and gains the other when the table is merged.
         if name in _IDS and not self.feed.literal_ids and self.feed.table != "opt_outs":
             cells = list(map(values.whole_id, cells))
@@ -86,57 +101,137 @@ class _Query:
             cells = [
                 f"CASE WHEN NOT {among(c, (*_NO_IDS, *self.feed.blank_ids))} THEN {c} END" for c in cells
             ]
-        cell = f"coalesce({', '.join(cells)})" if cells else "NULL::VARCHAR"
+        results = respelt or cells
+        if len(cells) > 1:
+            is_blank = partial(rules.is_placeholder, self.feed) if name in rules.JOINED_IDS else _says_null
+            results = [
+                _case((f"NOT {is_blank(c)}", r) for c, r in zip(cells, results, strict=True)),
+                *results,
+            ]
+        cell = f"coalesce({', '.join(results)})" if cells else "NULL::VARCHAR"
+        if name == "user_id" and self.feed.email_ids:
+            return f"lower({cell})"
         return cell if name in ("user_id", "timestamp", "url", "landing_url") else f"nfc_normalize({cell})"
 
+    def _kind(self, name: str) -> str | None:
+        """The SQL type of a column, if it is not text."""
+        if name == "quantity" and name not in self.names:
+            return "DOUBLE"
+        return _SQL_TYPES.get(self.feed.schema.field(name).type) if name in self.feed.schema.names else None
+
+    def _may_be_numbers(self, name: str) -> bool:
+        """Whether a column of text may override a numeric setting, or is a demographic with decimal commas."""
+        is_extra = name not in (*self.feed.schema.names, *_IDS)
+        return is_extra and (
+            self.feed.table == "campaigns" or (self.feed.table, self.feed.decimal) == ("users", ",")
+        )
+
+    def _respelt(self, name: str, column: pa.ChunkedArray) -> str:
+        feed, kind = self.feed, self._kind(name)
+        if kind in ("TIMESTAMP", "DATE") and feed.time_format:
+            column = self._as_told(column, feed.time_format)
+        if column.type != pa.string():
+            return self._text(column)
+        if kind == "DOUBLE":
+            known, spell = spelling.PLAIN_NUMBER, partial(spelling.number, decimal=feed.decimal)
+        elif kind:
+            known, spell = (
+                spelling.PLAIN_TIME,
+                partial(spelling.time, order=feed.date_order, zone=feed.time_zone),
+            )
+        else:
+            known, spell = _NO_SEPARATORS, partial(spelling.setting, decimal=feed.decimal)
+        return self._text(spelling.respell(column, known, spell))
+
+    def _as_told(self, column: pa.ChunkedArray, time_format: str) -> pa.ChunkedArray:
+        """The cells that fit `time_format`, as ISO text. A zone's abbreviation is left for `spelling`."""
+        column = column.cast(pa.string())
+        self.sql.register("told", pa.table({"cell": column.unique()}))
+        zone = r"regexp_extract(cell, ' ?([A-Za-z_/]+)$', 1)" if time_format.endswith("%Z") else "''"
+        told = f"try_strptime(trim(cell[: len(cell) - len({zone})]), {literal(time_format.removesuffix('%Z').strip())})"
+        pairs = self.sql.sql(
+            f"SELECT cell, trim({told}::VARCHAR || ' ' || {zone}) FROM told"
+        ).to_arrow_table()
+        return pc.coalesce(pairs[1].take(pc.index_in(column, pairs[0].combine_chunks())), column)
+
+    def _event(self, cell: str) -> str:
+        """By its name, or else by the first of the feed's flag columns that is set."""
+        names = _EVENTS | {key.strip().lower(): event for key, event in self.feed.events.items()}
+        patterns = sorted(names, key=lambda key: ("*" in key, -len(key)))
+        flags = [
+            (f"{self._cell('flag', self._at(places))} IN ('1', 'true')", literal(self.feed.flags[flag]))
+            for flag, places in self.layout.flags.items()
+        ]
+        has_all = flags and all(self.layout.flags.values())
+        unflagged = [(rf"regexp_full_match({cell}, '\d+')", "'skip'")] if has_all else []
+        return _case(
+            [*((like(f"lower({cell})", key), literal(names[key])) for key in patterns), *flags, *unflagged]
+        )
+
     def _parsed(self, name: str) -> str:
-        cell, feed = raw(name), self.feed
-        kind = _SQL_TYPES.get(feed.schema.field(name).type) if name in feed.schema.names else None
-        if kind and name not in self.layout.places and name not in self.constants:
+        cell, feed, kind = raw(name), self.feed, self._kind(name)
+        if kind and name not in self.given:
             return f"NULL::{kind}"
         if kind == "TIMESTAMP":
-            return "_clock" if self.clock else values.time(cell, feed)
+            return "_clock" if self.clock else values.time(plain(name), feed)
         if kind == "DATE":
-            day = values.time(cell, feed.model_copy(update={"time_zone": "UTC", "time_unit": None}))
+            day = values.time(plain(name), feed.model_copy(update={"time_zone": "UTC", "time_unit": None}))
             return f"list_filter([({day})::DATE], lambda day: year(day) >= 1980)[1]"
         if kind == "DOUBLE":
-            typed = all(self.cells[f"c{i}"].type != pa.string() for i, _ in self.layout.places.get(name, []))
-            return values.number(cell, feed.model_copy(update={"decimal": "."}) if typed else feed)
+            number = f"try_cast({plain(name)} AS DOUBLE)"
+            if name == "value" and "quantity" in self.given and "quantity" not in self.names:
+                # A refund may have its minus on the price, on the quantity or on both.
+                count = f"coalesce(try_cast({plain('quantity')} AS DOUBLE), 1)"
+                number = f"round(abs({number} * {count}), 9) * if(least({number}, {count}) < 0, -1, 1)"
+            is_bought = among(f"lower({raw('kind')})", feed.purchases) if feed.purchases else "true"
+            return f"CASE WHEN isfinite({number}) AND {is_bought} THEN {number} END"
         if name == "event" and feed.table == "ad_events":
-            names = _EVENTS | {key.strip().lower(): event for key, event in feed.events.items()}
-            patterns = sorted(names, key=lambda key: ("*" in key, -len(key)))
-            return _case((_like(f"lower({cell})", key), literal(names[key])) for key in patterns)
-        if name not in feed.schema.names and name not in (*_AD_IDS, *goals.COLUMNS):
-            return values.extra(cell, is_setting=feed.table == "campaigns")
+            return plain(name)
+        if name not in (*feed.schema.names, *_IDS):
+            cell = plain(name) if self._may_be_numbers(name) else cell
+            return rf"CASE WHEN suffix({cell}, '.0') THEN regexp_replace({cell}, '^(-?\d+)\.0$', '\1') ELSE {cell} END"
         return f"lower({cell})" if name in ("kind", "pricing") else cell
+
+    def _selected(self) -> str:
+        """A row must match one of a column's values, if it lists any, and none of those that start with `!`."""
+        tests = []
+        for name, places in self.layout.filters.items():
+            cell = self._cell(name, self._at(places))
+            cell = self._event(cell) if name == "event" and self.feed.flags else f"lower({cell})"
+            listed = [value.lower() for value in self.feed.only[name]]
+            wanted = [like(cell, value) for value in listed if not value.startswith("!")]
+            unwanted = [like(cell, value[1:]) for value in listed if value.startswith("!")]
+            tests += [f"({' OR '.join(wanted) or 'false'})"] if wanted or not unwanted else []
+            tests += [f"NOT coalesce({test}, false)" for test in unwanted]
+        return f"coalesce({' AND '.join(tests) or 'true'}, false)"
 
     def text(self) -> str:
         feed, layout = self.feed, self.layout
-        cells = {
-            name: self._cell(name, layout.places.get(name, [])) for name in (*self.names, *layout.places)
-        }
-        cells |= {name: f"nullif({literal(value)}, '')" for name, value in self.constants.items()}
+        cells = {raw(name): self._cell(name, self.given.get(name, [])) for name in (*self.names, *self.given)}
         if self.clock:
-            cells["timestamp"] = "clock"
-        filters = [
-            " OR ".join(_like(f"lower({self._cell(name, at)})", value.lower()) for value in feed.only[name])
-            for name, at in layout.filters.items()
-        ]
+            cells[raw("timestamp")] = "clock"
+        respelt = [n for n in self.given if self._kind(n) or self._may_be_numbers(n)]
+        respelt = [n for n in respelt if n != "timestamp" or not self.clock]
+        for name in respelt:
+            spellings = [self._respelt(name, column) for column in self.given[name]]
+            cells[plain(name)] = self._cell(name, self.given[name], spellings)
+        if feed.table == "ad_events":
+            cells[plain("event")] = self._event(cells[raw("event")])
         stored = ", ".join([f'"{name}"' for name in self.names] + ["_key"] * bool(layout.key))
-        reasons, stops = rules.reasons(layout), rules.stops(layout, times_are_text=not self.clock)
+        reasons, stops = rules.reasons(layout), rules.stops(layout, respelt)
         stop = _case((test, f"'{kind}:{name}:' || coalesce({raw(name)}, '')") for kind, name, test in stops)
         shown = _case(
             (f"_reason = '{reason}'", f"{cell}::VARCHAR") for reason, _, cell in reasons if cell != "NULL"
         )
-        blanked = f"value IS NULL AND {values.is_filled(raw('value'))}" if feed.is_log else "false"
+        unread = f"NOT coalesce(isfinite(try_cast({plain('value')} AS DOUBLE)), false)"
+        blanked = f"{unread} AND {values.is_filled(raw('value'))}" if "value" in respelt else "false"
         placed = f"REPLACE ({dated.at_end_of_day(feed.time_zone)} AS timestamp)" * (feed.table == "ad_events")
-        selected = " AND ".join(f"({test or 'false'})" for test in filters) or "true"
         reason = _case((test, literal(reason)) for reason, test, _ in reasons)
+        key = f"{self._cell('key', self._at(layout.key))} || if(_element > 0, '#' || _element, '')"
         return f"""
             WITH cells AS (
-                SELECT _row, {self._cell("user_id", layout.key)} AS _key, {self.clock or "NULL"} AS _clock,
-                    coalesce({selected}, false) AS _selected,
-                    {", ".join(f"{cell} AS {raw(name)}" for name, cell in cells.items())}
+                SELECT _row, {key} AS _key, {self.clock or "NULL"} AS _clock, {self._selected()} AS _selected,
+                    {", ".join(f"{cell} AS {name}" for name, cell in cells.items())}
                 FROM raw
             ), parsed AS (
                 SELECT *, {", ".join(f'{self._parsed(name)} AS "{name}"' for name in self.names)} FROM cells
@@ -145,37 +240,17 @@ class _Query:
             )
             SELECT {stored}, hash(hash({literal(stored)}, {stored})) AS _hash, _row, _reason,
                 {shown} AS _value, {blanked} AS _blanked,
-                CASE WHEN _reason IS DISTINCT FROM 'not selected' THEN {stop} END AS _stop
+                CASE WHEN coalesce(_reason, '') NOT IN ('not selected', 'footer') THEN {stop} END AS _stop
             FROM judged"""
+
+
+def _says_null(cell: str) -> str:
+    return among(cell, _NO_IDS)
 
 
 def _case(branches: Iterable[tuple[str, str]]) -> str:
     whens = " ".join(f"WHEN {test} THEN {result}" for test, result in branches)
     return f"CASE {whens} END" if whens else "NULL::VARCHAR"
-
-
-def _like(cell: str, pattern: str) -> str:
-    return f"{cell} {'GLOB' if '*' in pattern else '='} {literal(pattern)}"
-
-
-def _trimmed(batch: Batch, position: int, file: InputFile) -> pa.ChunkedArray:
-    column = batch.cells[position]
-    if pa.types.is_dictionary(column.type):
-        column = column.cast(column.type.value_type)
-    if column.type not in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.null()):
-        return column
-    where = f"column {masked(batch.cells.column_names[position])}"
-    try:
-        column = column.cast(pa.string())
-    except pa.ArrowInvalid:
-        raise InputError(f"{file.url}, {where}: the values are bytes. Export them as text.") from None
-    is_ascii = pc.all(pc.string_is_ascii(column)).as_py()
-    column = pc.ascii_trim(column, _BLANKS) if is_ascii else pc.utf8_trim(column, _BLANKS + _WIDE_BLANKS)
-    sizes = pc.binary_length(column)
-    if (longest := pc.max(sizes).as_py() or 0) > MAX_FIELD_BYTES:
-        row = batch.rows[pc.index(sizes, longest).as_py()]
-        raise too_long(f"{file.url}, row {row}, {where}")
-    return pc.if_else(pc.equal(sizes, 0), None, column) if pc.min(sizes).as_py() == 0 else column
 
 
 def _typed_times(column: pa.ChunkedArray, time_format: str | None) -> pa.ChunkedArray:

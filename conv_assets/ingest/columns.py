@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 import pyarrow as pa
+from pydantic import Field
 
 from conv_assets.errors import InputError
 from conv_assets.ingest.drops import masked
@@ -55,12 +56,25 @@ class Feed(Source):
     unused: str | None = None
     """A regular expression for the vendor's other files, which are passed over without a warning."""
     versions: str | None = None
-    """A regular expression with the groups `slot` and `version`. Only a slot's last version is read."""
+    """A regular expression with the groups `slot` and `version`. Only a slot's last version is read.
+    A group `owner` keeps the slots of different accounts apart."""
+    manifests: str | None = None
+    """A regular expression with the groups `hour`, `version` and `state`, which is empty for a whole version."""
     blank_ids: Texts = ()
+    email_ids: bool = False
+    """User ids are email addresses, so their case does not matter."""
+    defaults: dict[str, str] = Field(default={})
+    """What a blank cell or a missing column stands for."""
+    flags: dict[str, str] = Field(default={})
+    """Columns that hold 1 for one kind of event, for rows whose event has no known name."""
+    purchases: Texts = ()
+    """If given, only these kinds of activity have a value: a product that is viewed has a price too."""
+    order_columns: Texts = ()
+    """The column that names an order, and then those that are filled only on its first line."""
     conversions_in: str | None = None
     lookup: Lookup | None = None
     partial_rows: bool = False
-    """No column is required, and a row may end early."""
+    """No column is required, all are read, and a row may end early."""
 
     @property
     def schema(self) -> pa.Schema:
@@ -90,6 +104,7 @@ class Layout:
     def __init__(self, header: Sequence[str], feed: Feed) -> None:
         self.header, self.feed = header, feed
         self._positions = {squashed(name): i for i, name in reversed(list(enumerate(header)))}
+        self._exact = {name.strip(): i for i, name in reversed(list(enumerate(header)))}
         mapping = {plain_name(name): specs for name, specs in feed.columns.items()}
         own = [] if feed.preset else feed.schema.names
         wanted = {name: (name, *_ALIASES.get(name, ())) for name in own} | mapping
@@ -99,14 +114,18 @@ class Layout:
             for name, specs in wanted.items()
             if (places := self.find(specs)) and not (feed.preset and name in foreign)
         }
-        self.absent = [] if feed.preset else [name for name in mapping if name not in self.known]
+        self.absent = (
+            [] if feed.preset or feed.partial_rows else [name for name in mapping if name not in self.known]
+        )
         self.filters = {
             name: self.find(mapping[name]) if name in mapping else self.find([name]) for name in feed.only
         }
         self.key = self.find([feed.unique_by] if feed.unique_by else [])
+        self.flags = {name: self.find([name]) for name in feed.flags}
+        self.order = self.find(feed.order_columns) if self.find(feed.order_columns[:1]) else []
         taken = {i for places in (*self.known.values(), self.key) for i, _ in places}
         self.extra: dict[str, list[Place]] = {}
-        if not feed.preset and feed.table != "activity":
+        if not feed.preset and not feed.only_mapped and feed.table != "activity":
             for i, name in enumerate(map(plain_name, header)):
                 name = f"column_{i}" if feed.table == "opt_outs" else name
                 if i not in taken and name not in self.known and not _ROW_NUMBERS.fullmatch(name):
@@ -118,22 +137,55 @@ class Layout:
         return self.header[self.places[name][0][0]].strip() if name in self.places else name
 
     def find(self, specs: Iterable[str]) -> list[Place]:
-        places = []
+        """A spec is a column's name, or a name and then a path. Names may hold dots and brackets themselves."""
+        places: list[Place] = []
         for spec in specs:
-            root = spec if squashed(spec) in self._positions else re.split(r"[.\[]", spec)[0]
-            if squashed(root) in self._positions:
-                places.append((self._positions[squashed(root)], spec.removeprefix(root)))
-        return places
+            marks = [] if spec in self._exact else [mark.start() for mark in re.finditer(r"(?!^)[.\[]", spec)]
+            for end in (*marks, len(spec)):
+                places += [(i, spec[end:]) for i in self._named(spec[:end])]
+        return list(dict.fromkeys(places))
+
+    def _named(self, name: str) -> list[int]:
+        """Spelt exactly so, or else but for case and punctuation. `*` lets a name end in any version number."""
+        if name in self._exact:
+            return [self._exact[name]]
+        if name.endswith("*") and not name.endswith("[*"):
+            return [i for other, i in self._positions.items() if other.startswith(squashed(name))]
+        return [self._positions[squashed(name)]] if squashed(name) in self._positions.keys() - {""} else []
+
+    @property
+    def every_place(self) -> list[Place]:
+        groups = (*self.places.values(), *self.filters.values(), *self.flags.values(), self.key, self.order)
+        return sorted({place for places in groups for place in places})
 
     @property
     def used(self) -> list[int]:
-        groups = (*self.places.values(), *self.filters.values(), self.key)
-        return sorted({i for places in groups for i, _ in places})
+        return sorted({i for i, _ in self.every_place})
+
+    @property
+    def by_spec(self) -> dict[str, list[Place]]:
+        """The places of each mapping, filter and key that the user wrote, by how it is spelt."""
+        specs = [
+            *self.feed.columns.values(),
+            *((name,) for name in self.feed.only),
+            (self.feed.unique_by or "",),
+        ]
+        found = {" or ".join(each): self.find(each) for each in specs}
+        return {
+            spec: places for spec, places in found.items() if places and set(places) <= set(self.every_place)
+        }
 
     @property
     def missing(self) -> list[str]:
         present = {*self.known, *self.feed.constants}
         if self.feed.table == "ad_events" and present & {"advertiser_id", "conversion_id"}:
+            present.add("campaign_id")
+        # A vendor leaves out a column that no event of the table has filled. Then no row is selected.
+        if (
+            self.feed.preset
+            and self.feed.table == "ad_events"
+            and self.filters.keys() & {"campaign_id", "conversion_id"}
+        ):
             present.add("campaign_id")
         required = () if self.feed.partial_rows else REQUIRED[str(self.feed.table)]
         unfiltered = [] if self.feed.preset else [name for name, places in self.filters.items() if not places]
@@ -143,8 +195,10 @@ class Layout:
         if len(self.header) > MAX_COLUMNS:
             raise InputError(f"{where} has {len(self.header):,} columns; the limit is {MAX_COLUMNS:,}.")
         names = [squashed(name) for name in self.header]
+        mapped = {spec for specs in self.feed.columns.values() for spec in specs}
         for i in self.used:
-            if names[i] and names.count(names[i]) > 1:
+            is_spelt_out = self.header[i] in mapped and self.header.count(self.header[i]) == 1
+            if names[i] and names.count(names[i]) > 1 and not is_spelt_out:
                 raise InputError(f"{where} has two columns named {masked(self.header[i])!r}. Rename one.")
 
     def check_complete(self, where: str) -> None:
@@ -158,15 +212,35 @@ class Layout:
             )
 
 
-def find_header(candidates: Iterable[tuple[int, Sequence[str]]], feed: Feed) -> tuple[int, Layout]:
-    """Of numbered rows, the first that names the most of the table's columns."""
-    layouts = [(number, Layout(row, feed)) for number, row in candidates]
-    return max(layouts, key=lambda pair: (len(pair[1].known), -pair[0], len(pair[1].header)))
+def find_header(
+    splits: Sequence[Sequence[tuple[int, list[str]]]], feed: Feed, where: str
+) -> tuple[int, int, list[str], list[int]]:
+    """Of a file's first numbered rows, split in several ways, the first that names the most of the table's columns.
 
-
-def check_titles(where: str, titles: Iterable[Sequence[str]], layout: Layout) -> None:
-    """What stands above the header is skipped, so it must not be an opt-out."""
-    if layout.feed.table == "opt_outs":
-        at = layout.known["user_id"][0][0]
-        if any(re.fullmatch(r"\S*[\d@]\S*", "".join(row[at : at + 1]).strip()) for row in titles):
+    Returns which split that is, the header's row number, the header, and the numbers of the titles above it.
+    """
+    if feed.header:
+        choice = min(range(len(splits)), key=lambda k: abs(len(splits[k][0][1]) - len(feed.header)))
+        return choice, 0, list(feed.header), []
+    rows = [
+        (k, n, Layout(row, feed))
+        for k, split in enumerate(splits)
+        for n, row in split
+        if "".join(row).strip()
+    ]
+    choice, at, layout = max(rows, key=lambda row: (len(row[2].known), -row[1], len(row[2].header), -row[0]))
+    layout.check_names(where)
+    layout.check_complete(where)
+    titles = {n: row for n, row in splits[choice] if n < at and "".join(row).strip()}
+    # What stands above the header is skipped, so it must not be an opt-out.
+    if feed.table == "opt_outs":
+        i = layout.known["user_id"][0][0]
+        if any(re.fullmatch(r"\S*[\d@]\S*", "".join(row[i : i + 1]).strip()) for row in titles.values()):
             raise InputError(f"{where} has what may be an id above its header. Move the header to the top.")
+    return choice, at, list(layout.header), list(titles)
+
+
+def too_wide(where: str) -> InputError:
+    return InputError(
+        f"{where} has a row of more than {MAX_ROW_CHARACTERS:,} characters, which is the limit."
+    )

@@ -52,8 +52,12 @@ _DETAIL = re.compile(
 
 def speaks_of_consent(column: str) -> bool:
     """Whether a column's name has to do with consent, in any table."""
+    return plainly_states_consent(column) or bool(_DOUBTFUL.search(squashed(column)))
+
+
+def plainly_states_consent(column: str) -> bool:
     name = squashed(column)
-    return bool(_GRANTS.fullmatch(name) or _REFUSES.fullmatch(name) or _DOUBTFUL.search(name))
+    return bool(_GRANTS.fullmatch(name) or _REFUSES.fullmatch(name))
 
 
 def fold_consent(

@@ -18,10 +18,13 @@ _FILES = ("sqlite", "duckdb")
 
 
 @contextmanager
-def connect(database: Database, *, autocommit: bool = True, create: bool = False) -> Iterator[Any]:
+def connect(
+    database: Database, *, autocommit: bool = True, create: bool = False, read_only: bool = False
+) -> Iterator[Any]:
     """An `adbc_driver_manager.dbapi.Connection`. A driver's error, inside the block too, becomes `InputError`.
 
-    A missing SQLite or DuckDB file is an error, unless `create` is given.
+    A missing SQLite or DuckDB file is an error, unless `create` is given. `read_only` lets others open a
+    DuckDB file meanwhile.
     """
     where = f"The {database.driver} database in ${database.login_env}"
     if not (login := os.environ.get(database.login_env)):
@@ -36,10 +39,17 @@ def connect(database: Database, *, autocommit: bool = True, create: bool = False
     if database.driver in _FILES and not create and not Path(login).is_file():
         raise InputError(f"{where} is not a file.")
     try:
-        with driver.connect(_address(database, login), autocommit=autocommit) as connection:
-            if database.driver == "duckdb":
-                with connection.cursor() as cursor:
-                    cursor.execute("SET autoinstall_known_extensions = false")
+        if database.driver == "duckdb":
+            options = {"path": login, "access_mode": "READ_ONLY" if read_only else "READ_WRITE"}
+            opened = manager.dbapi.connect(
+                driver=import_module("adbc_driver_duckdb").driver_path(),
+                entrypoint="duckdb_adbc_init",
+                db_kwargs=options | {"autoinstall_known_extensions": "false"},
+                autocommit=autocommit,
+            )
+        else:
+            opened = driver.connect(_address(database, login), autocommit=autocommit)
+        with opened as connection:
             yield connection
     # A result that breaks off while it streams is reported by Arrow.
     except (manager.Error, pa.ArrowException, OSError) as error:

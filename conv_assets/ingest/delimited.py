@@ -1,176 +1,152 @@
-"""CSV and TSV. Arrow parses the chunks in which each line is one full row; `csv` parses the rest."""
+"""CSV and TSV, read by DuckDB from a clean UTF-8 copy. What is ours is to find the header and number the rows."""
 
 import csv
-import io
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
-from itertools import chain, islice
-from typing import IO, Any
+import re
+import tempfile
+from collections.abc import Collection, Iterator, Sequence
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import IO
 
+import duckdb
 import numpy as np
 import pyarrow as pa
-from pyarrow import csv as arrow_csv
 
 from conv_assets.errors import InputError
+from conv_assets.ingest.batches import BATCH_ROWS, Batch, Input, empty_file
 from conv_assets.ingest.columns import (
     HEADER_SEARCH_ROWS,
     MAX_FIELD_BYTES,
     MAX_ROW_CHARACTERS,
     Feed,
-    Layout,
-    check_titles,
     find_header,
+    too_wide,
 )
+from conv_assets.tables import exact
 
-CHUNK_CHARACTERS = 32_000_000
+_BLANK, _END = "\x1e", "\x1e\x1e"
+"""Marks on lines of their own. DuckDB would skip a blank line, and say nothing of a quote that is never closed."""
+_SPARK_FIELD = re.compile(r'(?<![^,;|\t\n])"[^"\\]*+(?:\\[^"][^"\\]*+)*+\\"(?:[^"\\]|\\.)*+"[,;|\t\n]')
 _SEPARATORS = ",\t;|"
+_LONGEST_REJECT = 10_000
+"""DuckDB keeps no more of a rejected row."""
+_READ = r"""
+CREATE OR REPLACE TEMP TABLE lines AS
+SELECT row_number() OVER () AS n, c0 = '{end}' AS is_end,
+    {second} IS NULL AND regexp_full_match(c0, '[\s\x1e]*') AS blank,
+    CASE WHEN {last} IS NULL THEN regexp_matches(concat({every}), '[^\s\x1e]') ELSE false END AS short, {cells}
+FROM read_csv($path, columns = $columns, delim = $separator, quote = $quote, escape = $escape, header = false,
+    auto_detect = false, null_padding = true, nullstr = chr(31), parallel = false, store_rejects = true,
+    max_line_size = 4100000, hive_partitioning = false)"""
 
 
-@dataclass
-class Batch:
-    """Some rows of a file, under the file's own column names."""
-
-    cells: pa.Table
-    rows: np.ndarray
-    """The line or row number of each."""
-    skipped: dict[str, list[int]] = field(default_factory=dict)
-    """The numbers of the rows left out, by reason."""
-
-
-def too_wide(where: str) -> InputError:
-    return InputError(
-        f"{where} has a row of more than {MAX_ROW_CHARACTERS:,} characters, which is the limit."
-    )
-
-
-def too_long(where: str) -> InputError:
-    return InputError(f"{where}: a field is over the limit of {MAX_FIELD_BYTES:,} bytes.")
-
-
-def lines(text: IO[str], where: str) -> Iterator[str]:
-    while line := text.readline(MAX_ROW_CHARACTERS + 2):
-        if len(line) > MAX_ROW_CHARACTERS + 1:
-            raise too_wide(where)
-        yield line
-
-
-def chunks(text: IO[str], where: str, start: str = "") -> Iterator[str]:
-    """Whole lines, each with its line end."""
-    while chunk := start + text.read(CHUNK_CHARACTERS) + next(lines(text, where), ""):
-        yield chunk if chunk.endswith("\n") else f"{chunk}\n"
-        start = ""
-
-
-def from_rows(rows: Iterable[tuple[int, Sequence[str]]], layout: Layout) -> Batch:
-    """A log's short row may have been cut off; a small table's was typed without its last blank cells."""
-    width, kept, numbers, malformed = len(layout.header), [], [], []
-    named = max(i for i, name in enumerate(layout.header) if name.strip()) + 1
-    fewest = named if layout.feed.is_log and not layout.feed.partial_rows else 0
-    for number, row in rows:
-        if len(row) != width:
-            if not (filled := "".join(row).strip()) and len(row) < 2:
-                continue
-            if "".join(row[width:]).strip() or (filled and len(row) < fewest):
-                malformed.append(number)
-                continue
-            row = [*row, *[""] * width][:width]
-        kept.append(row)
-        numbers.append(number)
-    columns = [pa.array([row[i] for row in kept], pa.string()) for i in range(width)]
-    return Batch(pa.table(columns, list(layout.header)), np.array(numbers, int), {"malformed row": malformed})
-
-
-def read_delimited(text: IO[str], where: str, feed: Feed) -> Iterator[Batch]:
-    head = [line.lstrip("\ufeff") for line in islice(lines(text, where), HEADER_SEARCH_ROWS)]
+def read_delimited(text: IO[str], source: Input, sql: duckdb.DuckDBPyConnection) -> Iterator[Batch]:
+    feed = source.feed
+    head = [
+        line.lstrip("\ufeff") for line in islice(iter(partial(_line, text, source), ""), HEADER_SEARCH_ROWS)
+    ]
     if not "".join(head).strip():
-        return
-    splits = {
-        (i, separator): _split(line[:MAX_FIELD_BYTES], _dialect(separator, feed))
-        for i, line in enumerate(head)
-        for separator in _SEPARATORS
-        if line.strip() and (separator in line or separator == ",")
-    }
-    at, layout = find_header(((i, row) for (i, _), row in splits.items()), feed)
-    layout.check_names(where)
-    layout.check_complete(where)
-    dialect = _dialect(
-        next(separator for (_, separator), row in splits.items() if row is layout.header), feed
+        if feed.is_log or feed.header:
+            return
+        raise empty_file(source.url)
+    splits = [list(enumerate((_split(line, each, feed) for line in head), 1)) for each in _SEPARATORS]
+    choice, at, header, titles = find_header(splits, feed, source.url)
+    separator, used = _SEPARATORS[choice], source.needed(header)
+    # A log's short row may have been cut off. A small table's was typed without its last blank cells.
+    last = (
+        max(i for i, name in enumerate(header) if name.strip())
+        if feed.is_log and not feed.partial_rows
+        else 0
     )
-    check_titles(where, (_split(line[:MAX_FIELD_BYTES], dialect) for line in head[:at]), layout)
-    titles = from_rows([], layout)
-    titles.skipped["above the header"] = [i + 1 for i in range(at) if head[i].strip()]
-    yield titles
-    done = at + 1
-    for chunk in chunks(text, where, "".join(head[done:])):
-        count = chunk.count("\n")
-        if (cells := _regular(chunk, count, len(layout.header), dialect)) is not None:
-            yield Batch(cells.rename_columns(list(layout.header)), np.arange(count) + done + 1)
-            done += count
-        else:
-            records = _Records(chain(io.StringIO(chunk), lines(text, where)), done, where, dialect)
-            yield from_rows(records.through(done + count), layout)
-            done = records.done
-
-
-def _dialect(separator: str, feed: Feed) -> dict[str, Any]:
-    quoting = csv.QUOTE_MINIMAL if feed.quotes else csv.QUOTE_NONE
-    return {"delimiter": separator, "skipinitialspace": True, "quoting": quoting}
-
-
-def _split(line: str, dialect: dict[str, Any]) -> list[str]:
-    return next(csv.reader([line], **dialect), [])
-
-
-def _regular(chunk: str, count: int, width: int, dialect: dict[str, Any]) -> pa.Table | None:
-    separator, quoted = dialect["delimiter"], dialect["quoting"] != csv.QUOTE_NONE and '"' in chunk
-    if quoted and (f'{separator} "' in chunk or '\n "' in chunk):
-        return None
-    names = [str(i) for i in range(width)]
-    with suppress(pa.ArrowInvalid):
-        # The added row is swallowed if the chunk ends inside quotes.
-        cells = arrow_csv.read_csv(
-            pa.BufferReader(f"{chunk}-{separator * (width - 1)}\n".encode()),
-            arrow_csv.ReadOptions(column_names=names, block_size=MAX_ROW_CHARACTERS),
-            arrow_csv.ParseOptions(delimiter=separator, quote_char=quoted and '"', newlines_in_values=quoted),
-            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+    columns = [f"c{i}" for i in range(len(header))]
+    cells = ", ".join(f"replace(c{i}, '{_BLANK}', '')" for i in used)
+    query = _READ.format(
+        end=_END, second=[*columns, "NULL"][1], last=f"c{last}", every=",".join(columns), cells=cells
+    )
+    with tempfile.TemporaryDirectory(prefix="conv-assets-") as scratch:
+        escape = _copy("".join(head[at:]), text, path := Path(scratch, "rows.csv"), source)
+        dialect = {"separator": separator, "quote": '"' * feed.quotes, "escape": escape * feed.quotes}
+        sql.execute("DROP TABLE IF EXISTS reject_errors; DROP TABLE IF EXISTS reject_scans")
+        sql.execute(
+            query, {"path": exact(str(path)), "columns": dict.fromkeys(columns, "VARCHAR"), **dialect}
         )
-        if len(cells) == count + 1:
-            return cells[:count]
-    return None
+    rejects = _rejects(sql, source, separator, at)
+    mended = {
+        n: row for n, row in rejects.items() if len(row) > last and not "".join(row[len(header) :]).strip()
+    }
+    malformed, names = sorted(rejects.keys() - mended.keys()), [header[i] for i in used]
+    gaps = np.array(list(rejects), int) - at - np.arange(len(rejects))
+    for start in range(0, len(sql.table("lines")), BATCH_ROWS):
+        lines = sql.sql(
+            f"FROM lines WHERE n > {start} AND n <= {start + BATCH_ROWS} ORDER BY n"
+        ).to_arrow_table()
+        n, _, blank, short = (column.to_numpy() for column in lines.columns[:4])
+        numbers, kept = at + n + np.searchsorted(gaps, n, "right"), ~(blank | short)
+        skipped = {
+            "above the header": titles,
+            "malformed row": sorted([*malformed, *numbers[short].tolist()]),
+        }
+        extra = {number: mended.pop(number) for number in list(mended) if number < numbers[-1]}
+        rows = pa.concat_tables(
+            [pa.table(lines.filter(kept).columns[4:], names), as_table(extra.values(), used, names)]
+        )
+        numbers, titles, malformed = np.array([*numbers[kept], *extra]) if extra else numbers[kept], [], []
+        yield Batch(rows.take(np.argsort(numbers)) if extra else rows, np.sort(numbers), header, skipped)
 
 
-@dataclass
-class _Records:
-    """Rows that may span lines. A stray quote must not swallow the rows after it."""
+def _rejects(
+    sql: duckdb.DuckDBPyConnection, source: Input, separator: str, above: int
+) -> dict[int, list[str]]:
+    """The cells of each rejected row, by number. It may only end in spare separators, or have text after a quote.
 
-    source: Iterator[str]
-    done: int
-    where: str
-    dialect: dict[str, Any]
+    A stray quote is refused, since the rows that it swallows would be counted as one.
+    """
+    rejects = sql.sql(
+        "SELECT line, min(csv_line), bool_or(error_type <> 'TOO MANY COLUMNS') FROM reject_errors GROUP BY 1 ORDER BY 1"
+    ).fetchall()
+    [(count, is_closed)] = sql.sql("SELECT count(*), bool_or(is_end) FROM lines").fetchall()
+    unclosed = [
+        n
+        for n, line, is_misquoted in rejects
+        if is_misquoted and ("\n" in line.strip() or len(line) >= _LONGEST_REJECT)
+    ]
+    if unclosed or not is_closed:
+        raise InputError(
+            f"{source.url}, row {above + [*unclosed, count + len(rejects)][0]}: a quote is opened and not closed. "
+            "Mend the row, or set ingest.quotes = false if the file does not quote its fields."
+        )
+    return {
+        above + n: _split(line, separator, source.feed) if len(line) < _LONGEST_REJECT else []
+        for n, line, _ in rejects
+    }
 
-    def through(self, last: int) -> Iterator[tuple[int, list[str]]]:
-        taken: list[str] = []
 
-        def take(line: str) -> str:
-            if len(line) > MAX_ROW_CHARACTERS + 1:
-                raise too_wide(self.where)
-            taken.append(line)
-            return line
+def as_table(rows: Collection[Sequence[str]], positions: Sequence[int], names: list[str]) -> pa.Table:
+    """Some columns of rows that may end early."""
+    return pa.table(
+        [pa.array(["".join(row[i : i + 1]) for row in rows], pa.string()) for i in positions], names
+    )
 
-        reader = csv.reader(map(take, self.source), strict=True, **self.dialect)
-        while self.done < last:
-            taken.clear()
-            try:
-                row = next(reader)
-            except csv.Error:
-                if len(taken) == 1 and len(taken[0]) > MAX_FIELD_BYTES:
-                    raise too_long(f"{self.where}, row {self.done + 1}") from None
-                row = _split(taken[0], self.dialect)
-                if len(taken) > 1 or row[-1].endswith("\n"):
-                    raise InputError(
-                        f"{self.where}, row {self.done + 1}: a quote is opened and not closed. Mend the row, "
-                        "or set ingest.quotes = false if the file does not quote its fields."
-                    ) from None
-            yield self.done + 1, row
-            self.done += len(taken)
+
+def _line(text: IO[str], source: Input) -> str:
+    if len(line := text.readline(MAX_ROW_CHARACTERS + 2)) > MAX_ROW_CHARACTERS + 1:
+        raise too_wide(source.url)
+    return line
+
+
+def _copy(start: str, text: IO[str], path: Path, source: Input) -> str:
+    """Write the rows with their marks. Returns what escapes a quote: another quote or, as in Spark, a backslash."""
+    escape = '"'
+    with path.open("w", encoding="utf-8", newline="") as copy:
+        while chunk := start + text.read(MAX_ROW_CHARACTERS // 2) + _line(text, source):
+            escape = "\\" if '\\"' in chunk and _SPARK_FIELD.search(f"{chunk}\n") else escape
+            copy.write(re.sub(r"\n(?=\n)", f"\n{_BLANK}", f"\n{chunk.removesuffix(chr(10))}\n")[1:])
+            start = ""
+        copy.write(f"{_END}\n")
+    return escape
+
+
+def _split(line: str, separator: str, feed: Feed) -> list[str]:
+    quoting, text = csv.QUOTE_MINIMAL if feed.quotes else csv.QUOTE_NONE, line[:MAX_FIELD_BYTES].strip("\n")
+    return next(csv.reader([text], delimiter=separator, skipinitialspace=True, quoting=quoting), [])

@@ -12,10 +12,18 @@ from conv_assets.settings.ingest import IngestSettings
 SAMPLES_PER_REASON = 5
 _BROKEN_FILE_ROWS = 20
 
-NOT_DATA = ("above the header", "empty row", "repeated header", "footer", "not selected", "skipped event")
+NOT_DATA = (
+    "above the header",
+    "empty row",
+    "repeated header",
+    "footer",
+    "not selected",
+    "skipped event",
+    "on another sheet",
+)
 ANONYMOUS = ("no user_id", "placeholder user_id")
 BAD = {
-    "malformed row": "Each row needs as many fields as the header, or in JSON Lines one object.",
+    "malformed row": "Each row needs as many fields as the header, or in JSON one whole object.",
     "no timestamp": "Fill the column timestamp.",
     "unreadable timestamp": "Set ingest.time_format or ingest.time_unit for the column timestamp.",
     "timestamp out of range": "Set ingest.time_format or ingest.time_unit for the column timestamp.",

@@ -24,16 +24,21 @@ def presets() -> dict[str, Any]:
 def feeds_of(settings: IngestSettings, source: Source) -> list[Feed]:
     given = source.model_dump(exclude_defaults=True) | source.model_dump(exclude_unset=True)
     if not source.preset:
-        return [_layered(own_feed(settings, str(source.table)).model_dump(), given)]
-    preset = dict(presets()[source.preset])
+        # A database writes its numbers with a point, whatever the files do.
+        shared = own_feed(settings, str(source.table)).model_dump(
+            exclude={"files", *["decimal"] * bool(source.database)}
+        )
+        return [_layered(shared, given)]
+    preset = dict(presets()[source.preset.replace("rudderstack", "segment")])
     layers, ids = preset.pop("feeds"), settings.model_dump(include={"placeholder_ids", "real_ids"})
     wanted = source.tables or ([source.table] if source.table else preset["tables"])
     feeds = []
     for layer in (layer for layer in layers if layer["table"] in wanted):
         if column := layer.get("conversions_in"):
             if not source.conversions:
+                named = layer["columns"][column]
                 raise InputError(
-                    f"ingest.sources, {source.files!r}: say which values of {layer['columns'][column]} "
+                    f"ingest.sources, {source.files or source.preset!r}: say which values of {named} "
                     'are conversions, as in conversions = ["..."].'
                 )
             layer = layer | {"only": layer.get("only", {}) | {column: source.conversions}}

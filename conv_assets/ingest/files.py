@@ -7,10 +7,17 @@ from dataclasses import dataclass
 from conv_assets.errors import InputError
 from conv_assets.folder import Folder
 from conv_assets.ingest.columns import squashed
-from conv_assets.ingest.formats import suffix
 from conv_assets.keys import fingerprint
 
 _STAMP = ("size", "mtime", "created", "ETag", "etag", "LastModified", "last_modified", "generation")
+
+
+_FORMATS = {
+    **dict.fromkeys(("csv", "tsv"), "csv"),
+    **dict.fromkeys(("jsonl", "ndjson", "json"), "json"),
+    **dict.fromkeys(("parquet", "pq"), "parquet"),
+    **{"txt": "csv", "avro": "avro", "xlsx": "xlsx"},
+}
 
 
 @dataclass(frozen=True)
@@ -30,16 +37,23 @@ class Reason:
 
 NO_TABLE = Reason("belongs to no table", may_lose_rows=True)
 SUPERSEDED = Reason("superseded by a later delivery")
+PART_OF_TABLE = Reason("read through its Delta or Iceberg table")
 _UNFINISHED = Reason("unfinished, or a backup", may_lose_rows=True)
 _SYSTEM = Reason("a system file, or a note of the exporting program")
 _PASSED_OVER = {
     r"(^|/)(\._|~\$|\.~lock|__MACOSX/|_spark_metadata/|(thumbs\.db|desktop\.ini|_SUCCESS[^/]*)$)": _SYSTEM,
     r"(^|/)_[^./=]*$|(\.(crc|done|metadata)|\$folder\$|manifest(\.(json|csv))?)$": _SYSTEM,
+    r"_feed-\d+-\d{10}-\d{14}\.json(-\w+)?$": _SYSTEM,
     r"(^|/)\.[^/]*(/|\.(csv|tsv|jsonl?|parquet|avro|xlsx|gz)$)": Reason("hidden", may_lose_rows=True),
     r"(^|/)\.": _SYSTEM,
     r"(^|/)readme(\.\w+|[^/]*\.txt)?$|\.(md|html?)$": Reason("a document or a saved page"),
     r"(^|/)_temporary/|(\.(bak|tmp|part|partial|crdownload|_COPYING_)|~)$": _UNFINISHED,
 }
+
+
+def suffix(name: str) -> str | None:
+    """The format that a file's name states, under any compression."""
+    return _FORMATS.get(re.sub(r"\.(gz|gzip|bz2|xz|zstd?|zip)$", "", name.lower()).rpartition(".")[2])
 
 
 def why_not_data(name: str) -> Reason | None:
@@ -55,6 +69,12 @@ def names_table(entry: str, table: str) -> bool:
     )
 
 
+def table_root(name: str) -> str | None:
+    """The folder of the Delta or Iceberg table whose log or metadata this file is."""
+    found = re.fullmatch(r"(.+?)/(_delta_log/.*|metadata/[^/]*\.metadata\.json)", name)
+    return found[1] if found else None
+
+
 def is_page_part(name: str) -> bool:
     """The creatives' folder may also hold saved pages, with their images and scripts."""
     return (
@@ -62,6 +82,16 @@ def is_page_part(name: str) -> bool:
         and names_table(name.partition("/")[0], "creatives")
         and (not suffix(name) or "_files/" in name)
     )
+
+
+def is_read_elsewhere(name: str) -> bool:
+    """Saved pages with what they load, and the taxonomy."""
+    page = r"(?i)\.html?(\.gz)?$|\.(png|jpe?g|gif|webp|svg|ico|css|js|woff2?)$|^[^/]*taxonomy[^/]*$"
+    return is_page_part(name) or bool(re.search(page, name))
+
+
+def may_be_table(name: str) -> bool:
+    return not why_not_data(name) and not is_read_elsewhere(name)
 
 
 def matching(folder: Folder, pattern: str) -> tuple[dict[str, Stamp], dict[str, Stamp]]:

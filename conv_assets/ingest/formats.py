@@ -1,205 +1,180 @@
-"""A file of any supported format as a stream of Arrow batches."""
+"""A file of any supported format, in any supported wrapping, as a stream of batches."""
 
-import gzip
 import io
-import zlib
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
-from dataclasses import dataclass
+import re
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import IO, Any, cast
-from zipfile import BadZipFile
 
 import duckdb
+import filetype
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from fsspec.compression import compr
 from w3lib.encoding import read_bom
 
 from conv_assets.errors import InputError
 from conv_assets.folder import Folder
-from conv_assets.ingest.columns import (
-    HEADER_SEARCH_ROWS,
-    MAX_ROW_CHARACTERS,
-    Feed,
-    Layout,
-    check_titles,
-    find_header,
-)
-from conv_assets.ingest.delimited import Batch, chunks, from_rows, read_delimited, too_wide
+from conv_assets.ingest.batches import BATCH_ROWS, Batch, Input, empty_file, from_arrow
+from conv_assets.ingest.columns import HEADER_SEARCH_ROWS, MAX_ROW_CHARACTERS, Feed, find_header, too_wide
+from conv_assets.ingest.delimited import as_table, read_delimited
 from conv_assets.ingest.drops import masked
-from conv_assets.ingest.values import literal, text
+from conv_assets.ingest.files import suffix, why_not_data
+from conv_assets.ingest.nested import as_texts, json_decoder, number_text
 
-BATCH_ROWS = 400_000
-_RECORD_ROWS = 50_000
-_SPREADSHEET_DIGITS = 15
-# Parsed as a number, an id such as 1234.1736935200 would lose digits.
-_FRACTIONAL_ID = r'(?i)(id"\s*:\s*)(\d+\.\d\d+)(\s*[,}])'
-_DAMAGE = (OSError, EOFError, ValueError, KeyError, SyntaxError, zlib.error, BadZipFile, pa.ArrowException)
-
-
-@dataclass(frozen=True)
-class InputFile:
-    folder: Folder
-    name: str
-    feed: Feed
-    stamp: str = ""
-    """Changes when the file does."""
-    size: int = 0
-
-    @property
-    def url(self) -> str:
-        return self.folder.url(self.name)
+_RECORD_ROWS, _SPREADSHEET_DIGITS = 20_000, 15
+_CODECS = {"gz": "gzip", "bz2": "bz2", "xz": "xz", "zst": "zstd"}
+_BETWEEN_OBJECTS, _NEXT_OBJECT = re.compile(r"[\s,\[\]\ufeff]*"), re.compile(r"\n|(?<=\})\{|\Z")
+Sql = duckdb.DuckDBPyConnection
 
 
-def suffix(name: str) -> str | None:
-    """The format's suffix, if it is one that can be read."""
-    ending = name.lower().removesuffix(".gz").removesuffix(".gzip").rpartition(".")[2]
-    return ending if ending in _READERS else None
+class EncodingError(InputError):
+    """A text file is not in the encoding that it was read in."""
 
 
-def has_fixed_columns(name: str) -> bool:
-    """False where the batches of one file can differ in their columns."""
-    return _READERS.get(suffix(name) or "") not in (_json_lines, _workbook)
+def file_input(folder: Folder, name: str, feed: Feed, stamp: str = "", size: int = 0) -> Input:
+    return Input(name, folder.url(name), feed, partial(_read_file, folder), stamp, size)
 
 
-def read_batches(file: InputFile, sql: duckdb.DuckDBPyConnection) -> Iterator[Batch]:
-    ending = suffix(file.name)
-    if ending is None:
-        raise InputError(
-            f"{file.url} is not in a format that can be read. Save it as .parquet, .csv, .tsv, .jsonl, "
-            ".avro or .xlsx, or move it out of the input."
-        )
-    names: dict[str, None] = {}
+def _read_file(folder: Folder, source: Input, sql: Sql) -> Iterator[Batch]:
     try:
-        with ExitStack() as stack:
-            stream = stack.enter_context(file.folder.open(file.name))
-            zipped = stream.read(2) == b"\x1f\x8b"
-            stream.seek(0)
-            if zipped:
-                stream = cast(IO[bytes], stack.enter_context(gzip.open(stream)))
-            for batch in _READERS[ending](stream, file, sql):
-                names |= dict.fromkeys(batch.cells.column_names)
-                yield batch
+        with folder.open(source.name) as stream:
+            yield from _unwrap(stream, source, sql)
     except UnicodeError:
-        raise InputError(
-            f"{file.url} is not {file.feed.encoding} text. Save it as UTF-8, or set ingest.encoding: "
+        raise EncodingError(
+            f"{source.url} is not {source.feed.encoding} text. Save it as UTF-8, or set ingest.encoding: "
             'Excel on Windows often writes "cp1252".'
         ) from None
-    except _DAMAGE as error:
+    except (InputError, MemoryError, duckdb.OutOfMemoryException, duckdb.IOException):
+        raise
+    except Exception as error:  # each codec and reader has errors of its own for a damaged file
         cause = " ".join(map(masked, (getattr(error, "strerror", None) or str(error)).split()))
-        raise InputError(f"{file.url} cannot be read as {ending}: {cause}") from None
-    if names:
-        Layout(list(names), file.feed).check_complete(file.url)
-    elif not file.feed.is_log and _READERS[ending] is not _json_lines:
-        raise InputError(f"{file.url} is empty. Export it again, give it a header row, or delete it.")
+        raise InputError(
+            f"{source.url} cannot be read as {suffix(source.name) or 'a table'}: {cause}"
+        ) from None
 
 
-def _text(stream: IO[bytes], file: InputFile) -> IO[str]:
-    marked, mark = read_bom(stream.read(4))
+def _unwrap(stream: IO[bytes], source: Input, sql: Sql) -> Iterator[Batch]:
+    """Compression is told by the first bytes. So is the format, if the name has no suffix that says it."""
+    start = stream.read(8192)
+    stream.seek(0)
+    kind, named = filetype.guess_extension(start), suffix(source.name)
+    if kind in _CODECS:
+        with compr[_CODECS[kind]](stream, mode="rb") as inner:
+            yield from _unwrap(inner, source, sql)
+    elif kind == "zip" and named != "xlsx":
+        with zipfile.ZipFile(stream) as archive:
+            for name in (name for name in archive.namelist() if name[-1] != "/" and not why_not_data(name)):
+                with archive.open(name) as inner:
+                    yield from _unwrap(inner, replace(source, name=name, url=f"{source.url}/{name}"), sql)
+    elif found := {b"PAR1": "parquet", b"Obj\x01": "avro"}.get(start[:4], named or kind):
+        if found not in _READERS:
+            raise InputError(
+                f"{source.url} is not in a format that can be read. Save it as .parquet, .csv, .tsv, .jsonl, "
+                ".avro or .xlsx, or move it out of the input."
+            )
+        yield from _READERS[found](stream, source, sql)
+    else:
+        yield from _READERS["json" if re.match(rb"(\xef\xbb\xbf)?[\s\[]*\{", start) else "csv"](
+            stream, source, sql
+        )
+
+
+def _text(stream: IO[bytes], feed: Feed) -> IO[str]:
+    """`encoding` is for files that are not UTF-8, so that one old sheet does not garble the logs beside it."""
+    encoding, mark = read_bom(stream.read(4))
+    if not encoding and feed.encoding != "utf-8":
+        stream.seek(0)
+        pieces = iter(lambda: stream.read(1 << 20) + stream.readline(), b"")
+        valid = [piece.decode(errors="ignore").encode() == piece for piece in pieces if not piece.isascii()]
+        encoding = "utf-8" if valid and all(valid) else None
     stream.seek(len(mark or b""))
-    return io.TextIOWrapper(stream, marked or file.feed.encoding)
+    return io.TextIOWrapper(stream, encoding or feed.encoding)
 
 
-def _delimited(stream: IO[bytes], file: InputFile, sql: duckdb.DuckDBPyConnection) -> Iterator[Batch]:
-    return read_delimited(_text(stream, file), file.url, file.feed)
+def _parquet(stream: IO[bytes], source: Input, sql: Sql) -> Iterator[Batch]:
+    file = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
+
+    def read(names: list[str]) -> Iterator[pa.RecordBatch]:
+        yield pa.RecordBatch.from_pylist([], file.schema_arrow).select(names)
+        yield from (cells.select(names) for cells in file.iter_batches(BATCH_ROWS, columns=names))
+
+    return from_arrow(source, file.schema_arrow.names, read)
 
 
-def _needed(names: list[str], file: InputFile) -> list[str]:
-    layout = Layout(names, file.feed)
-    layout.check_names(file.url)
-    return names if file.feed.partial_rows or layout.missing else [names[i] for i in layout.used]
+def _records(numbered: Iterable[tuple[int, Any]], source: Input) -> Iterator[Batch]:
+    """Every value becomes text, so that a key may hold a number in one record and a string in the next."""
+    numbered = iter(numbered)
+    while some := list(islice(numbered, _RECORD_ROWS)):
+        records = {n: record for n, record in some if record is not None}
+        header = list({key: None for keys in dict.fromkeys(map(tuple, records.values())) for key in keys})
+        names = [header[i] for i in source.needed(header)]
+        columns = [as_texts([record.get(name) for record in records.values()], source.feed) for name in names]
+        malformed = [n for n, record in some if record is None]
+        yield Batch(
+            pa.table(columns, names), np.array(list(records), int), header, {"malformed row": malformed}
+        )
 
 
-def _parquet(stream: IO[bytes], file: InputFile, sql: duckdb.DuckDBPyConnection) -> Iterator[Batch]:
-    parquet, done = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False), 0
-    Layout(parquet.schema_arrow.names, file.feed).check_complete(file.url)
-    names = _needed(parquet.schema_arrow.names, file)
-    yield Batch(parquet.schema_arrow.empty_table().select(names), np.arange(0))
-    for cells in parquet.iter_batches(BATCH_ROWS, columns=names):
-        yield Batch(pa.table(cells), np.arange(len(cells)) + done + 1)
-        done += len(cells)
-
-
-def _avro(stream: IO[bytes], file: InputFile, sql: duckdb.DuckDBPyConnection) -> Iterator[Batch]:
+def _avro(stream: IO[bytes], source: Input, sql: Sql) -> Iterator[Batch]:
     import fastavro
 
-    reader, done = fastavro.reader(stream), 0
-    names = _needed([field["name"] for field in cast(Any, reader.writer_schema)["fields"]], file)
-    while records := [[record[name] for name in names] for record in cast(Any, islice(reader, _RECORD_ROWS))]:
-        yield Batch(pa.table(list(zip(*records, strict=True)), names), np.arange(len(records)) + done + 1)
-        done += len(records)
+    return _records(enumerate(fastavro.reader(stream), 1), source)
 
 
-def _json_lines(stream: IO[bytes], file: InputFile, sql: duckdb.DuckDBPyConnection) -> Iterator[Batch]:
-    """Every value becomes text, so that a key may hold a number in one row and a string in the next."""
-    done = 0
-    for chunk in chunks(_text(stream, file), file.url):
-        if not done and chunk.lstrip().startswith("["):
-            raise InputError(
-                f"{file.url} is a JSON array. Save it as JSON Lines, with one object on each line."
-            )
-        lines = pc.utf8_trim_whitespace(pa.array(chunk.split("\n")[:-1], pa.string()))
-        if pc.max(pc.utf8_length(lines)).as_py() > MAX_ROW_CHARACTERS:
-            raise too_wide(file.url)
-        lines = pc.replace_substring_regex(lines, _FRACTIONAL_ID, r'\1"\2"\3')
-        numbered = pa.table({"line": lines, "n": np.arange(len(lines)) + done + 1})
-        done += len(lines)
-        sql.register("lines", numbered.filter(pc.field("line") != ""))
-        sql.execute(
-            "CREATE OR REPLACE TEMP TABLE objects AS "
-            "SELECT *, CASE WHEN line[1] = '{' THEN try(json_keys(line)) END AS keys FROM lines"
-        )
-        shapes = sql.sql("SELECT keys FROM objects WHERE keys NOT NULL GROUP BY 1 ORDER BY min(n)").fetchall()
-        names = _needed(list(dict.fromkeys(key for (keys,) in shapes for key in keys)), file)
-        malformed = [n for (n,) in sql.sql("SELECT n FROM objects WHERE keys IS NULL ORDER BY n").fetchall()]
-        paths = [literal("/" + name.replace("~", "~0").replace("/", "~1")) for name in names]
-        values = [_json_text(f"cells[{i}]", path) for i, path in enumerate(paths, 1)]
-        cells = sql.sql(
-            f"""SELECT {", ".join(["n", *values])} FROM (
-                SELECT *, json_extract_string(line, [{", ".join(paths)}]::VARCHAR[]) AS cells
-                FROM objects WHERE keys NOT NULL) ORDER BY n"""
-        ).to_arrow_table()
-        yield Batch(pa.table(cells.columns[1:], names), cells[0].to_numpy(), {"malformed row": malformed})
+def _objects(text: IO[str], source: Input) -> Iterator[tuple[int, Any]]:
+    """JSON objects, on lines, in an array or back to back, numbered by line. None stands for a broken one."""
+    decode, buffer, more, end, line, number = json_decoder(source.feed).raw_decode, "", " ", 0, 1, 0
+    while more or end < len(buffer):
+        if more and len(buffer) - end <= MAX_ROW_CHARACTERS:
+            buffer, end = buffer[end:] + (more := text.read(MAX_ROW_CHARACTERS + 1)), 0
+        before, start = end, cast(re.Match[str], _BETWEEN_OBJECTS.match(buffer, end)).end()
+        if (end := start) < len(buffer):
+            try:
+                record, end = decode(buffer, start) if buffer[start] == "{" else decode("")
+            except (ValueError, RecursionError):
+                record, end = None, cast(re.Match[str], _NEXT_OBJECT.search(buffer, start + 1)).start()
+            if end - start > MAX_ROW_CHARACTERS:
+                raise too_wide(source.url)
+            yield (number := max(line + buffer.count("\n", before, start), number + 1)), record
+        line += buffer.count("\n", before, end)
 
 
-def _json_text(cell: str, path: str) -> str:
-    """The number 12.0 reads as it does from Parquet; the string "12.0" is left alone."""
-    number = text(f"{cell}::DOUBLE", pa.float64(), is_id=True)
-    is_float = f"CASE WHEN suffix({cell}, '.0') THEN json_type(line, {path}) = 'DOUBLE' END"
-    return f"CASE WHEN {is_float} THEN {number} ELSE {cell} END"
-
-
-def _workbook(stream: IO[bytes], file: InputFile, sql: duckdb.DuckDBPyConnection) -> Iterator[Batch]:
-    """Every sheet that has the table's columns is read."""
+def _workbook(stream: IO[bytes], source: Input, sql: Sql) -> Iterator[Batch]:
+    """Every sheet that has the table's columns is read, and the rows of the others are counted."""
     import openpyxl
 
-    sheets = []
+    batches, faults = [], []
     for sheet in openpyxl.load_workbook(stream, read_only=True, data_only=True).worksheets:
         sheet.reset_dimensions()
-        rows = [(n, [_cell_text(cell) for cell in row]) for n, row in enumerate(sheet.iter_rows(), 1)]
-        if rows := [(n, row) for n, row in rows if "".join(row).strip()]:
-            sheets.append(
-                (
-                    f"{file.url}, sheet {sheet.title!r}",
-                    rows,
-                    *find_header(rows[:HEADER_SEARCH_ROWS], file.feed),
-                )
-            )
-    tables = [sheet for sheet in sheets if not sheet[-1].missing or file.feed.table == "opt_outs"]
-    for where, rows, at, layout in tables or sheets:
-        layout.check_names(where)
-        layout.check_complete(where)
-        check_titles(where, (row for n, row in rows if n < at), layout)
+        rows = [
+            (n, [_cell_text(cell, source.feed) for cell in row]) for n, row in enumerate(sheet.iter_rows(), 1)
+        ]
+        if not (rows := [(n, row) for n, row in rows if "".join(row).strip()]):
+            continue
         width = max(len(row) for _, row in rows)
-        padded = [(n, row + [""] * (width - len(row))) for n, row in rows if n >= at]
-        batch = from_rows(padded[1:], Layout(padded[0][1], file.feed))
-        batch.skipped["above the header"] = [n for n, _ in rows if n < at]
-        yield batch
+        head = [(n, row + [""] * (width - len(row))) for n, row in rows[:HEADER_SEARCH_ROWS]]
+        try:
+            _, at, header, titles = find_header([head], source.feed, f"{source.url}, sheet {sheet.title!r}")
+        except InputError as fault:
+            faults.append(fault)
+            batches.append(Batch(pa.table({}), np.arange(0), [], {"on another sheet": [n for n, _ in rows]}))
+            continue
+        body = {n: row for n, row in rows if n > at}
+        cells = as_table(list(body.values()), range(len(header)), header)
+        batches.append(Batch(cells, np.array(list(body), int), header, {"above the header": titles}))
+    if faults and (len(faults) == len(batches) or source.feed.table == "opt_outs"):
+        raise faults[0]
+    if not batches and not source.feed.is_log:
+        raise empty_file(source.url)
+    yield from batches
 
 
-def _cell_text(cell: Any) -> str:
+def _cell_text(cell: Any, feed: Feed) -> str:
     """As the sheet shows it. A number too long for a spreadsheet keeps the notation that says so."""
     value = cell.value
     if isinstance(value, bool) or not isinstance(value, int | float):
@@ -207,13 +182,13 @@ def _cell_text(cell: Any) -> str:
     if abs(value) >= 10**_SPREADSHEET_DIGITS:
         return f"{value:.5E}"
     digits = len(cell.number_format) if set(cell.number_format) == {"0"} else 0
-    return str(int(value)).zfill(digits) if value == int(value) else str(value)
+    return number_text(str(value), feed).zfill(digits)
 
 
-_READERS: dict[str, Callable[[IO[bytes], InputFile, duckdb.DuckDBPyConnection], Iterator[Batch]]] = {
-    **dict.fromkeys(("csv", "tsv", "txt"), _delimited),
-    **dict.fromkeys(("jsonl", "ndjson", "json"), _json_lines),
-    **dict.fromkeys(("parquet", "pq"), _parquet),
+_READERS: dict[str, Callable[[IO[bytes], Input, Sql], Iterator[Batch]]] = {
+    "csv": lambda stream, source, sql: read_delimited(_text(stream, source.feed), source, sql),
+    "json": lambda stream, source, sql: _records(_objects(_text(stream, source.feed), source), source),
+    "parquet": _parquet,
     "avro": _avro,
     "xlsx": _workbook,
 }

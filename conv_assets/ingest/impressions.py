@@ -9,11 +9,14 @@ import pyarrow.compute as pc
 
 from conv_assets.errors import InputError
 from conv_assets.folder import Folder
+from conv_assets.ingest.batches import read_batches
+from conv_assets.ingest.cells import flat_cells
 from conv_assets.ingest.clean import clean
 from conv_assets.ingest.columns import Layout
 from conv_assets.ingest.drops import BAD
 from conv_assets.ingest.feeds import own_feed
-from conv_assets.ingest.formats import InputFile, has_fixed_columns, read_batches
+from conv_assets.ingest.files import suffix
+from conv_assets.ingest.formats import file_input
 from conv_assets.project import Project
 
 
@@ -22,7 +25,7 @@ class Impressions:
     """The same rows in the same order, twice."""
 
     original: pa.Table
-    """The file's own columns: typed as they were in Parquet and Avro, text otherwise."""
+    """The file's own columns: typed as they were in Parquet, text otherwise."""
     clean: pa.Table
     """The columns of `ad_events` and the context. What is absent, unreadable or a placeholder is null."""
 
@@ -32,10 +35,11 @@ def read_impressions(project: Project, path: str | Path) -> Iterator[Impressions
     located = Folder.at(str(path))
     parent, _, name = located.path.rpartition("/")
     feed = own_feed(project.settings.ingest, "ad_events").model_copy(update={"partial_rows": True})
-    file = InputFile(Folder(located.fs, parent), name, feed)
+    file = file_input(Folder(located.fs, parent), name, feed)
     with project.sql() as sql:
         names: list[str] = []
-        if not has_fixed_columns(name):
+        # Elsewhere, the batches of one file can differ in their columns.
+        if suffix(name) not in ("csv", "parquet") or name.lower().endswith(".zip"):
             names = list(
                 {column: None for batch in read_batches(file, sql) for column in batch.cells.column_names}
             )
@@ -46,9 +50,10 @@ def read_impressions(project: Project, path: str | Path) -> Iterator[Impressions
             if names:
                 blank, given = pa.nulls(len(batch.rows), pa.string()), batch.cells
                 batch.cells = pa.table([given[n] if n in given.column_names else blank for n in names], names)
-            if not (known := bool(Layout(batch.cells.column_names, feed).known)):
+            layout = Layout(batch.cells.column_names, feed)
+            if not (known := bool(layout.known)):
                 break
-            rows = clean(batch, file, sql).sort_by("_row")
+            rows = clean(flat_cells(batch, layout, file), layout, file, sql).sort_by("_row")
             placeholder = pc.equal(rows["_reason"], "placeholder user_id").fill_null(False)
             rows = rows.set_column(0, "user_id", pc.if_else(placeholder, None, rows["user_id"]))
             yield Impressions(batch.cells, rows.select([n for n in rows.column_names if n[0] != "_"]))

@@ -17,9 +17,12 @@ import pyarrow.parquet as pq
 from conv_assets import __version__
 from conv_assets.errors import InputError
 from conv_assets.folder import Folder
+from conv_assets.ingest.batches import Batch, Input, read_batches
+from conv_assets.ingest.cells import OrderFiller, flat_cells
 from conv_assets.ingest.clean import clean
+from conv_assets.ingest.columns import Layout
+from conv_assets.ingest.consent import plainly_states_consent
 from conv_assets.ingest.drops import BAD, SAMPLES_PER_REASON, Drops, explain, masked
-from conv_assets.ingest.formats import InputFile, read_batches
 from conv_assets.keys import fingerprint
 from conv_assets.progress import tracked
 from conv_assets.project import Project
@@ -33,13 +36,13 @@ _PARQUET = {"write_statistics": ["timestamp"], "dictionary_pagesize_limit": 1 <<
 _NOTES = ["_hash", "_row", "_reason", "_value", "_blanked"]
 
 
-def part_name(file: InputFile) -> str:
+def part_name(file: Input) -> str:
     """Changed input gets a new name, so that a run that fails overwrites nothing."""
     key = fingerprint([__version__, file.name, file.stamp, file.feed.model_dump()])
     return f"{file.feed.table}_files/{key}"
 
 
-def build_parts(project: Project, files: Sequence[InputFile]) -> list[Artifact]:
+def build_parts(project: Project, files: Sequence[Input]) -> list[Artifact]:
     found = [project.store.find(part_name(file)) for file in files]
     new = [file for file, part in zip(files, found, strict=True) if part is None]
     built = iter(map_with_sql(project, _build_part, new, "Reading input files"))
@@ -79,7 +82,7 @@ def _run_piece(project: Project, work: Callable[..., R], items: Sequence[T]) -> 
         return [work(project, sql, item) for item in items]
 
 
-def _build_part(project: Project, sql: duckdb.DuckDBPyConnection, file: InputFile) -> Artifact:
+def _build_part(project: Project, sql: duckdb.DuckDBPyConnection, file: Input) -> Artifact:
     def write(folder: Folder) -> dict[str, Any]:
         reading, writers = FileReading(file), dict[tuple[str, ...], pq.ParquetWriter]()
         with ExitStack() as stack:
@@ -106,11 +109,15 @@ def _ahead(items: Iterator[T]) -> Iterator[T]:
 class FileReading:
     """The rows kept from one file and, once they are all read, the facts about it."""
 
-    def __init__(self, file: InputFile) -> None:
+    def __init__(self, file: Input) -> None:
         self.file, self.drops = file, Drops()
         self.totals: Counter[str] = Counter()
         self.weeks: dict[str, Counter[str]] = {}
         self.campaigns: set[str] = set()
+        self.found: dict[str, bool] = {}
+        """Whether each of the user's nested paths has led to any value."""
+        self.unread_consent: set[str] = set()
+        self._orders = OrderFiller()
 
     def rows(self, sql: duckdb.DuckDBPyConnection) -> Iterator[pa.Table]:
         """Each table of a log lies within one week, so that a week's row groups can be read alone."""
@@ -133,6 +140,8 @@ class FileReading:
             **{key: self.totals[key] for key in ("read", "rows", "conversions", "blanked_values", "digest")},
             "weeks": self.weeks,
             "campaigns": sorted(self.campaigns),
+            "paths_found": self.found,
+            "unread_consent": sorted(self.unread_consent),
             **self.drops.meta(),
         }
 
@@ -140,10 +149,11 @@ class FileReading:
         for batch in _ahead(read_batches(self.file, sql.cursor())):
             for reason, numbers in batch.skipped.items():
                 self._drop(reason, len(numbers), [{"_row": n} for n in numbers[:SAMPLES_PER_REASON]])
-            self.totals["read"] += len(batch.rows) + sum(map(len, batch.skipped.values()))
+            self.totals["read"] += sum(map(len, batch.skipped.values()))
             if not len(batch.rows):
                 continue
-            rows = clean(batch, self.file, sql)
+            rows = self._clean(batch, sql)
+            self.totals["read"] += len(rows)
             if rows["_reason"].null_count < len(rows):
                 notes = rows.select(_NOTES)
                 for reason in sorted(notes["_reason"].drop_null().unique().to_pylist()):
@@ -158,6 +168,21 @@ class FileReading:
             self.totals["blanked_values"] += pc.sum(rows["_blanked"]).as_py() or 0
             if len(rows):
                 yield rows
+
+    def _clean(self, batch: Batch, sql: duckdb.DuckDBPyConnection) -> pa.Table:
+        feed = self.file.feed
+        layout = Layout(batch.cells.column_names, feed)
+        self._orders.fill(batch, layout)
+        cells = flat_cells(batch, layout, self.file)
+        for spec, places in () if feed.preset else layout.by_spec.items():
+            has_value = any(
+                not path or cells.columns[i, path].null_count < len(cells.rows) for i, path in places
+            )
+            self.found[spec] = self.found.get(spec, False) or has_value
+        if feed.table == "activity" or feed.preset or feed.only_mapped:
+            used = {layout.header[i] for i in layout.used}
+            self.unread_consent.update(filter(plainly_states_consent, set(batch.header) - used))
+        return clean(cells, layout, self.file, sql)
 
     def _drop(self, reason: str, count: int, rows: list[dict[str, Any]]) -> None:
         samples = [

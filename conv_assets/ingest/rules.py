@@ -1,7 +1,7 @@
 """When a row is dropped and when it stops the run, as SQL over a column `x` and its cell `"raw x"`."""
 
 from conv_assets.ingest import values
-from conv_assets.ingest.columns import REQUIRED, Layout
+from conv_assets.ingest.columns import REQUIRED, Feed, Layout
 from conv_assets.ingest.values import among, literal
 
 PLACEHOLDERS = (
@@ -15,7 +15,8 @@ STOPS = {
     "rounded": "was rounded to a number, and its digits are lost. Export the column as text, "
     "or set ingest.literal_ids = true if the id is spelt this way",
     "day": 'could be day or month first. Set ingest.date_order to "dmy" or "mdy"',
-    "comma": 'could hold a decimal or a thousands comma. Set ingest.decimal to "," or "."',
+    "zone": 'names a zone that is not ingest.time_zone. Set that to the zone meant, such as "America/Chicago"',
+    "comma": 'could hold a decimal or a thousands separator. Set ingest.decimal to "," or "."',
     "unreadable": "cannot be read. Write a number as 1234.5 and a date as 2025-01-31",
     "opt-out": "is not one id. Give each opt-out a row of its own with its user_id, so that none is lost",
 }
@@ -23,6 +24,16 @@ STOPS = {
 
 def raw(name: str) -> str:
     return f'"raw {name}"'
+
+
+def plain(name: str) -> str:
+    """The cell as `spelling` respelt it."""
+    return f'"plain {name}"'
+
+
+def is_placeholder(feed: Feed, cell: str) -> str:
+    fake = {name.lower() for name in (*PLACEHOLDERS, *feed.placeholder_ids)}
+    return f"({among(f'lower({cell})', fake)} AND NOT {among(cell, feed.real_ids)})"
 
 
 def reasons(layout: Layout) -> list[tuple[str, str, str]]:
@@ -50,8 +61,7 @@ def reasons(layout: Layout) -> list[tuple[str, str, str]]:
     if feed.table == "opt_outs":
         found.append(("no user_id", "user_id IS NULL", "NULL"))
     elif "user_id" in required:
-        fake = {name.lower() for name in (*PLACEHOLDERS, *feed.placeholder_ids)}
-        placeholder = f"{among('lower(user_id)', fake)} AND NOT {among('user_id', feed.real_ids)}"
+        placeholder = is_placeholder(feed, "user_id")
         found += [("no user_id", "user_id IS NULL", "NULL"), ("placeholder user_id", placeholder, "user_id")]
     else:
         found += [(f"no {name}", f"{name} IS NULL", "NULL") for name in required]
@@ -73,18 +83,17 @@ def reasons(layout: Layout) -> list[tuple[str, str, str]]:
     return found
 
 
-def stops(layout: Layout, times_are_text: bool) -> list[tuple[str, str, str]]:
+def stops(layout: Layout, respelt: list[str]) -> list[tuple[str, str, str]]:
     """A key of `STOPS`, a column and a condition, for what is ambiguous or too costly to drop."""
-    feed, found = layout.feed, []
+    feed = layout.feed
+    found = [
+        (kind, name, f"{plain(name)} = '?{kind}'") for name in respelt for kind in ("day", "zone", "comma")
+    ]
     for name in (name for name in feed.schema.names if name in layout.places):
         cell = raw(name)
         if name in JOINED_IDS and not feed.literal_ids:
             rounded = f"regexp_full_match({cell}, {literal(values.ROUNDED)})"
             found.append(("rounded", name, rounded))
-        if name == "end_date" or (name == "timestamp" and times_are_text):
-            found.append(("day", name, values.ambiguous_day(cell, feed)))
-        if name in ("value", "bid"):
-            found.append(("comma", name, values.ambiguous_number(cell, feed)))
         if name in ("bid", "end_date"):
             found.append(("unreadable", name, f"{name} IS NULL AND {values.is_filled(cell)}"))
     if feed.table == "opt_outs":

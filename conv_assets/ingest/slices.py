@@ -95,7 +95,9 @@ def _logged(sql: duckdb.DuckDBPyConnection, table: str, weeks: list[Week]) -> st
         source += " UNION ALL BY NAME FROM attributed"
     if "_key" in present:
         event = f"_key, user_id, {'event' if table == 'ad_events' else 'kind'}, {_MONDAY}"
-        first = f"row_number() OVER (PARTITION BY {event} ORDER BY timestamp, {columns}) = 1"
+        # Of two copies from different tables, the one that names an item or a value says more.
+        order = f"timestamp, {'item_id IS NULL, ' * (table == 'activity')}value IS NULL, {columns}"
+        first = f"row_number() OVER (PARTITION BY {event} ORDER BY {order}) = 1"
         sql.execute(f"CREATE OR REPLACE TABLE earliest AS FROM ({source}) QUALIFY _key IS NULL OR {first}")
         source = "FROM earliest"
     # Only rows that share a user and a time can be repeats. The others stream past.

@@ -9,11 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from conv_assets.errors import InputError
+from conv_assets.ingest.batches import Input
 from conv_assets.ingest.columns import Feed
 from conv_assets.ingest.consent import fold_consent
 from conv_assets.ingest.drops import Drops
 from conv_assets.ingest.files import matching, why_not_data
-from conv_assets.ingest.formats import InputFile
+from conv_assets.ingest.formats import file_input
 from conv_assets.ingest.parts import FileReading
 from conv_assets.ingest.sources import list_table
 from conv_assets.project import Project
@@ -22,7 +23,7 @@ from conv_assets.tables import CONSENT, SCHEMAS
 
 
 def merge(
-    sql: duckdb.DuckDBPyConnection, name: str, pieces: Sequence[tuple[InputFile, pa.Table]], drops: Drops
+    sql: duckdb.DuckDBPyConnection, name: str, pieces: Sequence[tuple[Input, pa.Table]], drops: Drops
 ) -> pa.Table:
     """Rows of one id fill each other's blanks, and the user's own files win over a vendor's.
 
@@ -58,14 +59,20 @@ def merge(
     if name == "opt_outs":
         # Tools write 12 as 12.0, '12 or ="12". Both spellings are suppressed.
         bare = pc.replace_substring_regex(rows["user_id"], r"""^(?:(\d+)[.,]0+|=?["'](.+?)["']?)$""", r"\1\2")
-        ids = pa.chunked_array([*rows["user_id"].chunks, *bare.chunks], pa.string()).unique().sort()
+        # An id that is an email address is the same in any case.
+        lower = pc.utf8_lower(bare.filter(pc.match_substring(bare, "@")))
+        ids = (
+            pa.chunked_array([*rows["user_id"].chunks, *bare.chunks, *lower.chunks], pa.string())
+            .unique()
+            .sort()
+        )
         return pa.table({"user_id": ids})
     return rows
 
 
 def merge_users(
     sql: duckdb.DuckDBPyConnection,
-    pieces: Sequence[tuple[InputFile, pa.Table]],
+    pieces: Sequence[tuple[Input, pa.Table]],
     settled: Mapping[str, ConsentRole],
     drops: Drops,
 ) -> tuple[pa.Table, dict[str, Any]]:
@@ -84,7 +91,7 @@ def merge_users(
 
 
 def _refuse_conflicts(
-    sql: duckdb.DuckDBPyConnection, columns: list[str], pieces: Sequence[tuple[InputFile, pa.Table]]
+    sql: duckdb.DuckDBPyConnection, columns: list[str], pieces: Sequence[tuple[Input, pa.Table]]
 ) -> None:
     differ = ", ".join(f"count(DISTINCT {column}) > 1" for column in columns)
     query = f"SELECT campaign_id, [{differ}] FROM different GROUP BY campaign_id, _own ORDER BY 1"
@@ -116,7 +123,7 @@ def read_lookup(project: Project, sql: duckdb.DuckDBPyConnection, feed: Feed) ->
     names = sorted(name for name in stamps if re.search(lookup.names, name) and not why_not_data(name))
     found: dict[str, str] = {}
     for name in names:
-        for rows in FileReading(InputFile(project.input, name, reading)).rows(sql):
+        for rows in FileReading(file_input(project.input, name, reading)).rows(sql):
             found |= sorted(
                 zip(rows["campaign_id"].to_pylist(), rows["creative_id"].to_pylist(), strict=True)
             )

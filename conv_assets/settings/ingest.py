@@ -58,20 +58,30 @@ class Reading(Section):
 
 
 class Source(Reading):
-    """`[[ingest.sources]]`: files under `input/` that are not in our schema, or not named for their table."""
+    """`[[ingest.sources]]`: a database's table or query, or files with other names or columns than ours."""
 
-    files: str
+    files: str = ""
+    database: Database | None = None
+    from_table: str | None = None
+    query: str | None = None
+    late_days: int = Field(default=14, ge=0)
+    header: Texts = ()
     table: Table | None = None
-    preset: Literal["cm360", "ga4", "snowplow", "xandr"] | None = None
+    preset: Literal["cm360", "ga4", "rudderstack", "segment", "shopify", "snowplow", "xandr"] | None = None
     tables: tuple[Table, ...] | None = None
     conversions: Texts = ()
     columns: dict[str, Texts] = Field(default={})
+    only_mapped: bool = False
     constants: dict[str, Annotated[str, BeforeValidator(str)]] = Field(default={})
     only: dict[str, Texts] = Field(default={})
     unique_by: str | None = None
 
     @model_validator(mode="after")
     def _has_a_table(self) -> Self:
+        if bool(self.files) == bool(self.database):
+            raise ValueError("a source needs either files or a database")
+        if bool(self.from_table) + bool(self.query) != bool(self.database):
+            raise ValueError("a database needs either from_table or query, and these need a database")
         if not self.table and not self.preset:
             raise ValueError("a source needs a table or a preset")
         if not self.preset and (self.tables or self.conversions):

@@ -66,11 +66,10 @@ def test_times_in_any_spelling(data):
         ),
         *("1526230361", "1526230361.0", "1526230361000", "1526230361000000", "1526230361000000000"),
     ]
-    data.put("activity.tsv", "user_id\ttimestamp\n" + "".join(f"{time}\t{time}\n" for time in spellings))
+    data.put("activity.tsv", "user_id\ttimestamp\n" + "".join(f"u{time}\t{time}\n" for time in spellings))
     data.settings("[ingest]\nmax_bad_share = 1")
-    assert dict(data.rows("activity", "user_id", "timestamp")) == dict.fromkeys(
-        spellings, "2018-05-13T16:52:41"
-    )
+    rows = data.rows("activity", "user_id", "timestamp")
+    assert dict(rows) == {f"u{time}": "2018-05-13T16:52:41" for time in spellings}
 
 
 def test_the_time_zone_applies_only_to_times_without_one(data):
@@ -155,13 +154,13 @@ def test_context_columns_may_differ_between_files_and_tell_impressions_apart(dat
 
 
 def test_rows_and_their_numbers_survive_chunk_borders(data, monkeypatch):
-    monkeypatch.setattr(delimited, "CHUNK_CHARACTERS", 200)
+    monkeypatch.setattr(delimited, "BATCH_ROWS", 20)
     texts = ["two\nlines" if i % 9 == 0 else f"text {i}" for i in range(90)]
     body = "".join(f'u{i},2025-01-01,"{text}"\n' for i, text in enumerate(texts))
     data.put("activity.csv", f"user_id,timestamp,text\n{body}cut,2025-01-0")
     assert dict(data.rows("activity", "user_id", "text")) == {f"u{i}": text for i, text in enumerate(texts)}
     assert [(s["reason"], s["row"]) for s in data.ingest("activity").meta["samples"]] == [
-        ("malformed row", 102)
+        ("malformed row", 92)
     ]
 
 

@@ -1,0 +1,77 @@
+"""What every kind of source gives: inputs, each read as a stream of batches."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+from conv_assets.errors import InputError
+from conv_assets.ingest.columns import Feed, Layout
+
+BATCH_ROWS = 200_000
+
+
+@dataclass
+class Batch:
+    """Some rows of an input, under its own column names."""
+
+    cells: pa.Table
+    rows: np.ndarray
+    """The number of each, for messages."""
+    header: list[str]
+    """All the input's columns, also those that `cells` leaves out because nothing needs them."""
+    skipped: dict[str, list[int]] = field(default_factory=dict)
+    """The numbers of the rows left out, by reason."""
+
+
+@dataclass(frozen=True)
+class Input:
+    """What is read and cached as one: a file, a Delta table, or a week of a database's table."""
+
+    name: str
+    url: str
+    """What messages call it."""
+    feed: Feed
+    reader: Callable[["Input", duckdb.DuckDBPyConnection], Iterator[Batch]]
+    """Must pickle, so that a cluster can run it."""
+    stamp: str = ""
+    """Changes whenever the rows may have."""
+    size: int = 0
+    """Roughly, in bytes."""
+
+    def needed(self, header: list[str]) -> list[int]:
+        """The positions of the columns that are worth reading."""
+        layout = Layout(header, self.feed)
+        layout.check_names(self.url)
+        return list(range(len(header))) if self.feed.partial_rows or layout.missing else layout.used
+
+
+def read_batches(source: Input, sql: duckdb.DuckDBPyConnection) -> Iterator[Batch]:
+    """The input's batches. It is refused at the end if none had a column that its table needs."""
+    names: dict[str, None] = {}
+    for batch in source.reader(source, sql):
+        names |= dict.fromkeys(batch.header)
+        yield batch
+    if names:
+        Layout(list(names), source.feed).check_complete(source.url)
+
+
+def from_arrow(
+    source: Input, header: list[str], read: Callable[[list[str]], Iterable[pa.RecordBatch]]
+) -> Iterator[Batch]:
+    """Batches of typed columns. `read` is given the names of those needed. Small batches are joined."""
+    Layout(header, source.feed).check_complete(source.url)
+    names, done, waiting = [header[i] for i in source.needed(header)], 0, list[pa.RecordBatch]()
+    stream = iter(read(names))
+    while (cells := next(stream, None)) is not None or waiting:
+        waiting += [] if cells is None else [cells]
+        if cells is None or sum(map(len, waiting)) >= BATCH_ROWS:
+            joined, waiting = pa.Table.from_batches(waiting).rename_columns(names), []
+            yield Batch(joined, np.arange(len(joined)) + done + 1, header)
+            done += len(joined)
+
+
+def empty_file(where: str) -> InputError:
+    return InputError(f"{where} is empty. Export it again, give it a header row, or delete it.")

@@ -1,0 +1,142 @@
+"""A batch's cells, one flat Arrow column for each place that is read, in types that SQL takes."""
+
+import uuid
+from dataclasses import dataclass
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from conv_assets.errors import InputError
+from conv_assets.ingest import nested
+from conv_assets.ingest.batches import Batch, Input
+from conv_assets.ingest.columns import MAX_FIELD_BYTES, Layout, Place
+from conv_assets.ingest.drops import masked
+
+_BLANKS = " \t\r\n\0"
+_WIDE_BLANKS = "\u00a0\u200b\ufeff\u3000"
+_AS_THEY_ARE = (
+    pa.types.is_integer,
+    pa.types.is_boolean,
+    pa.types.is_date,
+    pa.types.is_float32,
+    pa.types.is_float64,
+)
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A path with `[*]` makes several rows of one. They share their number, and differ in `element`."""
+
+    columns: dict[Place, pa.ChunkedArray]
+    rows: np.ndarray
+    element: np.ndarray
+
+
+def flat_cells(batch: Batch, layout: Layout, source: Input) -> Cells:
+    decoder, places = nested.json_decoder(source.feed), layout.every_place
+    roots = {
+        i: [nested.unpacked(value, decoder) for value in batch.cells[i].to_pylist()]
+        for i in {i for i, path in places if path}
+    }
+    found = {
+        (i, path): [nested.dig(value, path, decoder) for value in roots[i]] for i, path in places if path
+    }
+    counts = np.ones(len(batch.rows), int)
+    for values in found.values():
+        counts = np.maximum(counts, list(map(len, values)))
+    owner = np.repeat(np.arange(len(counts)), counts)
+    element = np.arange(len(owner)) - (np.cumsum(counts) - counts)[owner]
+    columns = {}
+    for i, path in places:
+        if path:
+            at = zip(owner.tolist(), (element * (nested.EACH in path)).tolist(), strict=True)
+            values = [found[i, path][row][k] if k < len(found[i, path][row]) else None for row, k in at]
+            column = pa.chunked_array([nested.as_texts(values, source.feed)])
+        else:
+            column = batch.cells[i].take(owner) if len(owner) > len(counts) else batch.cells[i]
+        where = f"column {masked(batch.cells.column_names[i])}"
+        columns[i, path] = _trimmed(_simple(column, source, where), batch.rows[owner], source, where)
+    return Cells(columns, batch.rows[owner], element)
+
+
+def as_text(cells: pa.Table, source: Input) -> pd.DataFrame:
+    """Every column as trimmed text, with blanks missing."""
+    simple = [_simple(column, source, "a column").cast(pa.string()) for column in cells.columns]
+    trimmed = [_or_null(pc.utf8_trim_whitespace(column)) for column in simple]
+    return pd.DataFrame(
+        {
+            name: pd.Series(column, dtype="str")
+            for name, column in zip(cells.column_names, trimmed, strict=True)
+        }
+    )
+
+
+def _simple(column: pa.ChunkedArray, source: Input, where: str) -> pa.ChunkedArray:
+    """Integers, floats, booleans, dates and times stay typed. Every other type becomes text."""
+    kind = column.type
+    if isinstance(kind, pa.BaseExtensionType):
+        return _simple(
+            pa.chunked_array([each.storage for each in column.chunks], kind.storage_type), source, where
+        )
+    if pa.types.is_dictionary(kind):
+        return _simple(column.cast(kind.value_type), source, where)
+    if pa.types.is_timestamp(kind):
+        return column.cast(pa.timestamp("us", kind.tz and "UTC"), safe=False)
+    if any(test(kind) for test in _AS_THEY_ARE):
+        return column
+    if kind == pa.binary(16):
+        return pa.chunked_array(
+            [[cell and str(uuid.UUID(bytes=cell)) for cell in column.to_pylist()]], pa.string()
+        )
+    if pa.types.is_nested(kind) or pa.types.is_decimal(kind) or pa.types.is_floating(kind):
+        values = [
+            Decimal(f"{v:f}".rstrip("0")) if isinstance(v, Decimal) and "." in f"{v:f}" else v
+            for v in column.to_pylist()
+        ]
+        return pa.chunked_array([nested.as_texts(values, source.feed)])
+    try:
+        return column.cast(pa.string())
+    except pa.ArrowException:
+        raise InputError(
+            f"{source.url}, {where}: the values are {kind}, not text. Export them as text."
+        ) from None
+
+
+def _trimmed(column: pa.ChunkedArray, rows: np.ndarray, source: Input, where: str) -> pa.ChunkedArray:
+    if column.type != pa.string():
+        return column
+    is_ascii = pc.all(pc.string_is_ascii(column)).as_py()
+    column = pc.ascii_trim(column, _BLANKS) if is_ascii else pc.utf8_trim(column, _BLANKS + _WIDE_BLANKS)
+    sizes = pc.binary_length(column)
+    if (longest := pc.max(sizes).as_py() or 0) > MAX_FIELD_BYTES:
+        row = rows[pc.index(sizes, longest).as_py()]
+        raise InputError(
+            f"{source.url}, row {row}, {where}: a field is over the limit of {MAX_FIELD_BYTES:,} bytes."
+        )
+    return pc.if_else(pc.equal(sizes, 0), None, column) if pc.min(sizes).as_py() == 0 else column
+
+
+class OrderFiller:
+    """Gives each line of an order the cells that the export writes only on the order's first line."""
+
+    def __init__(self) -> None:
+        self._last_line: pa.Table | None = None
+
+    def fill(self, batch: Batch, layout: Layout) -> None:
+        if not layout.order or not len(batch.rows):
+            return
+        lines = pa.concat_tables([self._last_line or batch.cells[:1], batch.cells], promote_options="default")
+        lines = lines.select(batch.cells.column_names)
+        orders = pc.fill_null_forward(_or_null(lines[layout.order[0][0]])).to_numpy()
+        first = np.maximum.accumulate(np.arange(len(lines)) * np.r_[True, orders[1:] != orders[:-1]])
+        for i, _ in layout.order:
+            filled = pc.coalesce(_or_null(lines[i]), lines[i].take(first))
+            lines = lines.set_column(i, lines.column_names[i], filled)
+        batch.cells, self._last_line = lines[1:], lines[len(lines) - 1 :]
+
+
+def _or_null(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.if_else(pc.equal(column, ""), None, column) if column.type == pa.string() else column

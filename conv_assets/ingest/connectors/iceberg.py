@@ -1,0 +1,78 @@
+"""Apache Iceberg tables in a folder, read by `pyiceberg` as of their current snapshot."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import IO, Any
+
+import duckdb
+
+from conv_assets.errors import InputError
+from conv_assets.folder import Folder
+from conv_assets.ingest.batches import Batch, Input, from_arrow
+from conv_assets.ingest.connectors.offer import Offer, reading_with
+from conv_assets.keys import fingerprint
+
+_METADATA = r"metadata/v?(\d+)[^/]*\.metadata\.json"
+
+
+def take(offer: Offer) -> None:
+    """The current metadata file is the one that `version-hint.text` names, or else the last."""
+    for root, files in offer.take_tables(_METADATA):
+        table = offer.folder / root
+        found = [match for name in files if (match := re.fullmatch(_METADATA, name.removeprefix(f"{root}/")))]
+        if f"{root}/metadata/version-hint.text" in files:
+            hint = table.read_bytes("metadata/version-hint.text").decode().strip()
+            found = [m for m in found if hint == m[1] or m[0].startswith(f"metadata/{hint}.")] or found
+        newest = max(int(match[1]) for match in found)
+        current, *rivals = [match[0] for match in found if int(match[1]) == newest]
+        if rivals:
+            raise InputError(
+                f"{table.url()}: both {current} and {rivals[0]} claim to be current. Remove the stale one."
+            )
+        stamp, size = (
+            fingerprint([current, files[f"{root}/{current}"]]),
+            sum(each.size for each in files.values()),
+        )
+        offer.inputs.append(Input(root, table.url(), offer.feed, partial(_read, table, current), stamp, size))
+
+
+@dataclass(frozen=True)
+class _Files:
+    """Stands in for pyiceberg's `FileIO` and `InputFile`.
+
+    Metadata holds the addresses at which the table was written. They are looked up in the table's folder, so
+    that a copied table is read from its copy, and nothing outside the input is opened.
+    """
+
+    folder: Folder
+    written_at: str
+    location: str = ""
+
+    def new_input(self, location: str) -> "_Files":
+        home, path = (re.sub(r"^\w+:/+|^/+", "", each) for each in (self.written_at.rstrip("/"), location))
+        if home and not path.startswith(f"{home}/"):
+            raise InputError(
+                f"{self.folder.url()}: the Iceberg table has a file outside its folder, {location}."
+            )
+        return _Files(self.folder, self.written_at, path.removeprefix(f"{home}/"))
+
+    def open(self, seekable: bool = True) -> IO[bytes]:
+        return self.folder.open(self.location)
+
+
+def _read(folder: Folder, current: str, source: Input, sql: duckdb.DuckDBPyConnection) -> Iterator[Batch]:
+    with reading_with("iceberg", source.url):
+        from pyiceberg.serializers import FromInputFile
+        from pyiceberg.table import DataScan
+
+        file: Any = _Files(folder, "", current)
+        metadata = FromInputFile.table_metadata(file)
+        files: Any = _Files(folder, metadata.location)
+
+        def read(names: list[str]) -> Any:
+            scan = DataScan(metadata, files, selected_fields=tuple(names))
+            return (cells.select(names) for cells in scan.to_arrow_batch_reader())
+
+        yield from from_arrow(source, [field.name for field in metadata.schema().fields], read)

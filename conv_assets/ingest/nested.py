@@ -1,0 +1,102 @@
+"""Values inside records, lists and JSON text, found by a path such as `items[0].sku` or `params[name]`."""
+
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from decimal import Decimal
+from functools import lru_cache, partial
+from typing import Any
+
+import pyarrow as pa
+
+from conv_assets.ingest.columns import Feed, squashed
+
+EACH = "[*]"
+"""In a path, stands for every element of a list. Each element then becomes a row."""
+_ELEMENT = re.compile(r"\[(\*|-?\d+)\](.*)", re.S)
+
+
+def number_text(digits: str, feed: Feed) -> str:
+    """A typed number as text. 12.0 is 12, and where text has decimal commas, 1.234 must not read as 1,234."""
+    if feed.decimal == "," and re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}(?<!000)", digits):
+        return f"{digits}0"
+    return re.sub(r"^(-?\d{1,15})\.0+$", r"\1", digits)
+
+
+def json_decoder(feed: Feed) -> json.JSONDecoder:
+    """Numbers stay text, since an id such as 1234.1736935200 would lose digits as a float."""
+    return json.JSONDecoder(parse_int=str, parse_float=partial(number_text, feed=feed))
+
+
+def as_texts(values: Sequence[Any], feed: Feed) -> pa.Array:
+    with suppress(TypeError, ValueError):
+        return pa.array(values, pa.string())
+    return pa.array([_as_text(value, feed) for value in values], pa.string())
+
+
+def _as_text(value: Any, feed: Feed) -> str | None:
+    if value is None or value != value:
+        return None
+    if isinstance(value, dict | list | bool):
+        return json.dumps(value, default=str, separators=(",", ":"))
+    if isinstance(value, float | Decimal):
+        return number_text(f"{value:f}" if isinstance(value, Decimal) else repr(value), feed)
+    return (value if isinstance(value, bytes) else str(value).encode(errors="replace")).decode(
+        errors="replace"
+    )
+
+
+def unpacked(value: Any, decoder: json.JSONDecoder) -> Any:
+    """What JSON text spells. Anything else is left as it is."""
+    if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
+        with suppress(ValueError, RecursionError):
+            return decoder.decode(value)
+    return value
+
+
+def dig(value: Any, path: str, decoder: json.JSONDecoder) -> list[Any]:
+    """The values at the path: one, which may be None, or with `[*]` one for each element."""
+    if not path or value is None:
+        return [value]
+    value = unpacked(value, decoder)
+    if isinstance(value, list) and (element := _ELEMENT.fullmatch(path)):
+        chosen = value if element[1] == "*" else value[int(element[1]) :][:1]
+        return [found for item in chosen for found in dig(item, element[2], decoder)] or [None]
+    if from_entries := isinstance(value, list):
+        value = dict(map(_entry, reversed(value)))
+    if not isinstance(value, dict):
+        return [None]
+    # A key spelt exactly so comes first. Then case, spaces and punctuation do not matter.
+    if not (steps := [(key, rest) for key, rest in _steps(path) if key in value]):
+        alike = {squashed(str(key)): key for key in reversed(value)}
+        steps = [(alike[squashed(key)], rest) for key, rest in _steps(path) if squashed(key) in alike]
+    if not steps:
+        return [None]
+    key, rest = steps[0]
+    if from_entries and not rest and isinstance(value[key], dict):
+        return [_typed_slot(value[key])]
+    return dig(value[key], rest.removeprefix(".value" if from_entries else ""), decoder)
+
+
+def _entry(entry: Any) -> tuple[Any, Any]:
+    """An element of a list of keys and values, or of an Arrow map."""
+    if isinstance(entry, dict):
+        return str(entry.get("key", entry.get("name"))), entry.get("value")
+    return (str(entry[0]), entry[1]) if isinstance(entry, tuple | list) and len(entry) == 2 else (None, None)
+
+
+def _typed_slot(slots: dict[str, Any]) -> Any:
+    """The filled one of `string_value`, `int_value` and so on. Some exporters write "" or 0 in the others."""
+    filled = [cell for name, cell in slots.items() if cell not in (None, "") and "timestamp" not in name]
+    return next((cell for cell in filled if cell not in (0, "0")), filled[0] if filled else None)
+
+
+@lru_cache(maxsize=1024)
+def _steps(path: str) -> list[tuple[str, str]]:
+    """Each way to take a key off the front of the path, longest first, since keys may hold dots and brackets."""
+    path = path.removeprefix(".")
+    ends = [len(path), *(mark.start() for mark in reversed(list(re.finditer(r"(?!^)[.\[]", path))))]
+    return [
+        (re.sub(r"""^\[(["']?)([^\[\]]*)\1\]$|^"(.*)"$""", r"\2\3", path[:end]), path[end:]) for end in ends
+    ]

@@ -1,0 +1,159 @@
+"""Where a vendor's documents say more than the plain feed shows."""
+
+import io
+import json
+
+import fastavro
+import pytest
+
+from conv_assets.ingest import delimited
+from conv_assets.ingest.sources import passed_over
+
+TIME = 1736935200
+
+
+def use(data, preset, more=""):
+    data.settings(f'[[ingest.sources]]\nfiles = "feed"\npreset = "{preset}"\n{more}')
+
+
+def lines(*records):
+    return "\n".join(map(json.dumps, records))
+
+
+def test_xandr_integer_events_line_items_and_manifests(data):
+    flags = ("is_imp", "is_click", "post_click_conv", "post_view_conv")
+    longs = ("date_time", "user_id_64", "event_type", "campaign_id", "line_item_id", *flags)
+    fields = [{"name": name, "type": "long", "default": 0} for name in longs] + [
+        {"name": "country", "type": "string"}
+    ]
+    for made, state, users in (("120000", "", [1]), ("130000", "", [2]), ("140000", "-failed", [3])):
+        records = [
+            {
+                "date_time": TIME + k,
+                "user_id_64": user,
+                "event_type": k,
+                "line_item_id": 5,
+                "country": "DE",
+                flag: 1,
+            }
+            for user in users
+            for k, flag in enumerate((*flags, "a video event"))
+        ]
+        fastavro.writer(file := io.BytesIO(), {"type": "record", "name": "row", "fields": fields}, records)
+        data.put(f"feed/standard_feed/2025/01/15/10/20250115{made}/part-0", file.getvalue())
+        data.put(f"manifests/standard_feed-998-2025011510-20250115{made}.json{state}", "{}")
+    use(data, "xandr")
+    events = ("click", "conversion", "conversion", "view")
+    assert data.rows("ad_events", "user_id", "event", "campaign_id", "country") == [
+        ("2", e, "5", "DE") for e in events
+    ]
+    assert data.rows("activity", "user_id") == [("2",)]
+    assert [name for name, why in passed_over(data.project).items() if why.may_lose_rows] == [
+        "feed/standard_feed/2025/01/15/10/20250115140000/part-0"
+    ]
+
+
+def test_ga4_properties_user_tables_and_shards(data):
+    tables = ["1/events_20250115", "1/events_intraday_20250115", "2/events_intraday_20250115"]
+    for table in tables:
+        event = {"user_pseudo_id": table, "event_timestamp": TIME * 10**6, "event_name": "purchase"}
+        items = [{"item_id": "a", "item_revenue": 2}, {"item_id": "b", "item_revenue": 3}]
+        data.put(f"feed/analytics_{table}/000000000000", lines(event | {"items": items}))
+    for table in ("users_20250115", "pseudonymous_users_20250115"):
+        data.put(f"feed/analytics_1/{table}.json", lines({"pseudo_user_id": "x"}))
+    use(data, "ga4")
+    rows = data.rows("activity", "user_id", "item_id", "value")
+    assert rows == [(table, *item) for table in tables[::2] for item in (("a", 2), ("b", 3))]
+    assert not any(why.may_lose_rows for why in passed_over(data.project).values())
+
+
+@pytest.mark.parametrize("version", ["1", "1_0_2"])
+def test_snowplow_ecommerce_actions(data, version):
+    vendor = "com_snowplowanalytics_snowplow_ecommerce"
+
+    def event(action, transaction=()):
+        return {
+            **{
+                "app_id": "shop",
+                "event_id": action,
+                "domain_userid": "u",
+                "derived_tstamp": "2025-01-15 10:00:00",
+            },
+            **{"event": "unstruct", "event_name": "snowplow_ecommerce_action"},
+            f"unstruct_event_{vendor}_snowplow_ecommerce_action_{version}": json.dumps({"type": action}),
+            f"contexts_{vendor}_product_{version}": [
+                {"id": "a", "price": 2, "quantity": 3},
+                {"id": "b", "price": 1},
+            ],
+            f"contexts_{vendor}_transaction_{version}": transaction,
+        }
+
+    data.put("feed/events.json", lines(event("product_view"), event("transaction", [{"revenue": 7}])))
+    data.put("campaigns.csv", "campaign_id,advertiser_id\nc,shop\n")
+    use(data, "snowplow", 'tables = ["activity", "ad_events"]\nconversions = ["transaction"]')
+    assert data.rows("ad_events", "event", "value") == [("conversion", 7)]
+    assert data.rows("activity", "kind", "item_id", "value") == [
+        ("product_view", "a", None),
+        ("product_view", "b", None),
+        ("transaction", "a", 6),
+        ("transaction", "b", 1),
+    ]
+
+
+def test_shopify_orders(data, monkeypatch):
+    monkeypatch.setattr(delimited, "BATCH_ROWS", 3)
+    head = "Name,Email,Financial Status,Accepts Marketing,Created at,Lineitem quantity,Lineitem name,Lineitem price"
+    day = "2025-01-15 11:00:00 +0100"
+    data.put(
+        "feed/orders_export_1.csv",
+        f"""{head},Lineitem sku,Billing Name,Billing Country,Cancelled at
+#1,Ann@x.example,paid,yes,{day},2,Tent,10.00,T1,Ann Lee,DE,
+#1,Ann@x.example,,,{day},1,Peg,0.50,,,,
+#2,bob@x.example,paid,no,{day},1,Tent,10.00,T1,Bob Ng,AT,{day}
+#2,bob@x.example,,,{day},1,Rope,3.00,R1,,,
+#3,ann@x.example,refunded,yes,{day},1,Lamp,5.00,L1,Ann Lee,DE,
+#3,,,,,1,Rope,3.00,R1,,,
+#4,,paid,no,{day},1,Tent,10.00,T1,,,
+""",
+    )
+    use(data, "shopify")
+    assert data.rows("activity", "user_id", "timestamp", "item_id", "value") == [
+        ("ann@x.example", "2025-01-15T10:00:00", "Peg", 0.5),
+        ("ann@x.example", "2025-01-15T10:00:00", "T1", 20),
+    ]
+    assert data.rows("users", "user_id", "country", "consent") == [
+        ("ann@x.example", "DE", True),
+        ("bob@x.example", "AT", False),
+    ]
+
+
+@pytest.mark.parametrize("preset", ["segment", "rudderstack"])
+def test_segment_tables(data, preset):
+    common = {"anonymous_id": "anon", "user_id": "u", "timestamp": "2025-01-15 10:00:00"}
+    order = common | {"id": "2", "event": "order_completed", "context_page_title": "Checkout"}
+    products = [
+        {"product_id": "a", "name": "Tent", "price": 5, "quantity": 2},
+        {"sku": "b", "name": "Peg", "price": 1},
+    ]
+    data.put(
+        "feed/pages.json",
+        lines(
+            common | {"id": "1", "user_id": None, "title": "Home"},
+            common | {"id": "3", "context_campaign_name": "c"},
+        ),
+    )
+    data.put("feed/tracks.json", lines(order))
+    data.put("feed/order_completed.json", lines(order | {"products": json.dumps(products), "revenue": 11}))
+    data.put("feed/identifies.json", lines(common | {"id": "4", "email": "u@x.example"}))
+    use(data, preset, 'tables = ["activity", "ad_events", "users"]\nconversions = ["order_completed"]')
+    assert data.rows("activity", "user_id", "kind", "item_id", "text", "value") == [
+        ("anon", "page_view", None, "Home", None),
+        ("u", "order_completed", "a", "Tent", 10),
+        ("u", "order_completed", "b", "Peg", 1),
+        ("u", "page_view", None, None, None),
+    ]
+    assert data.rows("ad_events", "event", "campaign_id", "value") == [
+        ("click", "c", None),
+        ("conversion", "c", 11),
+    ]
+    assert data.rows("users", "user_id", "email") == [("u", "u@x.example")]
