@@ -9,6 +9,7 @@ import pyarrow as pa
 from conv_assets.ingest.columns import plain_name
 from conv_assets.settings import Settings
 from conv_assets.settings.audience import AudienceSettings
+from conv_assets.settings.section import Section
 from conv_assets.settings.seeds import SeedSettings
 from conv_assets.tables import SCHEMAS, goals
 
@@ -32,7 +33,8 @@ def idle_columns(
         *SeedSettings.model_fields,
         *(f"audience_{key}" for key in AudienceSettings.model_fields),
     ]
-    shared = {key: name for name, section in settings for key in type(section).model_fields}
+    sections = {name: section for name, section in settings if isinstance(section, Section)}
+    shared = {key: name for name, section in sections.items() for key in type(section).model_fields}
     notes = set(map(plain_name, settings.ingest.campaign_notes))
     idle: dict[str, str | None] = {}
     for column in campaigns.column_names:

@@ -45,8 +45,8 @@ def flat_cells(batch: Batch, layout: Layout, source: Input) -> Cells:
         (i, path): [nested.dig(value, path, decoder) for value in roots[i]] for i, path in places if path
     }
     counts = np.ones(len(batch.rows), int)
-    for values in found.values():
-        counts = np.maximum(counts, list(map(len, values)))
+    for lists in found.values():
+        counts = np.maximum(counts, list(map(len, lists)))
     owner = np.repeat(np.arange(len(counts)), counts)
     element = np.arange(len(owner)) - (np.cumsum(counts) - counts)[owner]
     columns = {}

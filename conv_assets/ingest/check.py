@@ -139,7 +139,7 @@ def check_tables(project: Project) -> InputReport:
     campaigns = [CampaignFacts(*row) for row in rows]
     findings = [
         *(finding for table in stored.values() for finding in _own_findings(table)),
-        *_id_findings(overlap, respelt),
+        *_id_findings(overlap, 0 if project.settings.ingest.literal_ids else respelt),
         *_campaign_findings(campaigns, goals),
         *(_date_finding(project, name) for name in tables.LOGS),
         column_finding,
@@ -211,12 +211,13 @@ def _id_findings(overlap: dict[str, tuple[Any, ...]], respelt: int) -> Iterator[
         yield Finding("users_have_activity", name, passed, "error" if fatal else "warning", message)
     total, matched = overlap["opt_outs"]
     advice = (
-        f"; {respelt:,} more match one but for case, punctuation or leading zeros, and would suppress nobody"
+        f"; {respelt:,} more match one but for case, punctuation or leading zeros, and would suppress nobody. "
+        "Spell them as activity does, or set ingest.literal_ids = true if they are other people"
         if respelt
         else "; the two tables may use different user ids" * (total > 0 and not matched)
     )
     message = f"{matched:,} of the {total:,} opt-outs name a user with activity{advice}."
-    yield Finding("opt_outs_match_users", "opt_outs", not advice, "warning", message)
+    yield Finding("opt_outs_match_users", "opt_outs", not advice, "error" if respelt else "warning", message)
 
 
 def _campaign_findings(campaigns: list[CampaignFacts], goals: list[Goal]) -> Iterator[Finding]:

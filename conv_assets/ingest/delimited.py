@@ -148,5 +148,5 @@ def _copy(start: str, text: IO[str], path: Path, source: Input) -> str:
 
 
 def _split(line: str, separator: str, feed: Feed) -> list[str]:
-    quoting, text = csv.QUOTE_MINIMAL if feed.quotes else csv.QUOTE_NONE, line[:MAX_FIELD_BYTES].strip("\n")
-    return next(csv.reader([text], delimiter=separator, skipinitialspace=True, quoting=quoting), [])
+    text, quote = line[:MAX_FIELD_BYTES].strip("\n"), '"' if feed.quotes else None
+    return next(csv.reader([text], delimiter=separator, skipinitialspace=True, quotechar=quote), [])

@@ -45,6 +45,11 @@ def test_each_fault_is_found(sound):
     assert not check_input(sound.project).passed
 
 
+def test_an_opt_out_that_misses_by_its_spelling_is_an_error(sound):
+    sound.put("opt_outs.csv", "user_id\nB\n")
+    assert not check_input(sound.project).passed
+
+
 def test_every_unreadable_table_is_reported(sound):
     sound.put("users.csv", "name\nAnn\n")
     sound.put("creatives.csv", "campaign_id\nc\n")

@@ -91,7 +91,7 @@ def _pieces(database: Database, feed: Feed) -> list[tuple[str, object, int]]:
     mondays = sorted(monday for monday in weeks if monday is not None)
     today = day_number(datetime.now(UTC).date())
     recent = max((monday for monday in mondays if monday <= today), default=today) - feed.late_days
-    pieces = []
+    pieces: list[tuple[str, object, int]] = []
     for k, monday in enumerate(mondays):
         bounds = [f"{calendar.column} >= {calendar.start(monday)}"] if k else []
         bounds += [f"{calendar.column} < {calendar.start(following)}" for following in mondays[k + 1 : k + 2]]
