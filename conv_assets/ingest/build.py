@@ -34,7 +34,7 @@ def ingest_table(project: Project, name: str) -> Artifact:
     facts = [part.meta for part in parts]
     refuse_too_many(name, facts, project.settings.ingest)
     _refuse_dead_paths(facts)
-    campaigns = _campaigns(project) if name in ("ad_events", "creatives") else None
+    campaigns = read_campaigns(project) if name in ("ad_events", "creatives") else None
     goals = read_goals(campaigns) if campaigns is not None else []
     if not goals:
         _refuse_empty(project, name, facts)
@@ -64,11 +64,6 @@ def ingest_table(project: Project, name: str) -> Artifact:
             "%s: dropped %d bad rows like this one. %s", name, drops.counts[reason], explain(first, reason)
         )
     return artifact
-
-
-def _campaigns(project: Project) -> pa.Table:
-    with project.sql() as sql:
-        return read_campaigns(project, sql)
 
 
 def _refuse_dead_paths(facts: list[dict[str, Any]]) -> None:
@@ -140,11 +135,15 @@ def _build_small(
             for file, part in parts
             for piece in (part.folder.files() if part.meta["rows"] else [])
         ]
-        with project.sql() as sql:
-            if name == "users":
-                rows, facts = merge_users(sql, pieces, consent, drops)
-            else:
-                rows, facts = merge(sql, name, pieces, drops), {}
+        rows, facts = tables.SCHEMAS[name].empty_table(), dict[str, Any]()
+        if pieces:
+            with project.sql() as sql:
+                if name == "users":
+                    rows, facts = merge_users(sql, pieces, consent, drops)
+                else:
+                    rows = merge(sql, name, pieces, drops)
+        elif name == "users":
+            rows = rows.append_column(tables.CONSENT, pa.array([], pa.bool_()))
         folder.write_table(tables.ROWS, rows)
         return {"rows": len(rows)} | facts | meta | drops.meta()
 

@@ -83,8 +83,6 @@ def merge_users(
     """
     folded, rule = fold_consent([(file.url, rows) for file, rows in pieces], settled)
     rows = merge(sql, "users", [(file, part) for (file, _), part in zip(pieces, folded, strict=True)], drops)
-    if not pieces:
-        return rows.append_column(CONSENT, pa.array([], pa.bool_())), {"consent": None, "without_consent": 0}
     consent = rows[CONSENT].fill_null(rule == "refusable")
     rows = rows.drop_columns(CONSENT).append_column(CONSENT, consent)
     return rows, {"consent": rule, "without_consent": pc.sum(pc.invert(consent)).as_py() if rule else 0}
@@ -104,12 +102,13 @@ def _refuse_conflicts(
             )
 
 
-def read_campaigns(project: Project, sql: duckdb.DuckDBPyConnection) -> pa.Table:
+def read_campaigns(project: Project) -> pa.Table:
     """Straight from the input, so that ad events need not wait for the stored table."""
-    files = list_table(project, "campaigns").files
-    return merge(
-        sql, "campaigns", [(file, rows) for file in files for rows in FileReading(file).rows(sql)], Drops()
-    )
+    if not (files := list_table(project, "campaigns").files):
+        return SCHEMAS["campaigns"].empty_table()
+    with project.sql() as sql:
+        pieces = [(file, rows) for file in files for rows in FileReading(file).rows(sql)]
+        return merge(sql, "campaigns", pieces, Drops())
 
 
 def read_lookup(project: Project, sql: duckdb.DuckDBPyConnection, feed: Feed) -> dict[str, str]:

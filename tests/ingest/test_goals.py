@@ -70,6 +70,12 @@ def test_orders_alone_pass_the_check_and_an_unmet_goal_is_named(data):
         data.ingest("ad_events")
 
 
+def test_goals_do_not_hide_an_ad_log_with_other_user_ids(data):
+    shop(data, "c,A_1,,purchase\n")
+    data.put("ad_events.csv", "user_id,timestamp,event,campaign_id\ncookie,2025-01-07,view,c\n")
+    assert not check_input(data.project).passed
+
+
 def test_the_as_of_day_and_the_words_come_from_activity(data):
     shop(data, "kettle,A_1,,purchase\nswing,007,,purchase\ntowel,B,,\n")
     data.put("creatives.csv", "campaign_id,creative_id,text\ntowel,1,soft cotton\n")

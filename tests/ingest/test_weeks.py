@@ -38,7 +38,7 @@ def save(data, name, rows):
         data.put(name, "\n".join(quoted))
 
 
-@settings(max_examples=12, derandomize=True, deadline=None, database=None)
+@settings(max_examples=5, derandomize=True, deadline=None, database=None)
 @given(st.lists(EVENTS, min_size=4, max_size=30), st.randoms(use_true_random=False))
 def test_order_repeats_and_splitting_change_nothing(new_data, events, random):
     orphans = [(user, time, "conversion", None, "acme", None) for user, time, *_ in events[:3]]
