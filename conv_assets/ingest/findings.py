@@ -72,10 +72,8 @@ def date_finding(project: Project, name: str) -> Finding:
 
 def with_activity(sql: duckdb.DuckDBPyConnection, rows: str) -> tuple[int, int]:
     """How many users these rows name, and how many of them are in the table `active`."""
-    query = f"SELECT DISTINCT user_id FROM {rows}"
-    [counts] = sql.sql(
-        f"SELECT count(*), count(active.user_id) FROM ({query}) LEFT JOIN active USING (user_id)"
-    ).fetchall()
+    users = f"(SELECT DISTINCT user_id FROM {rows}) LEFT JOIN active USING (user_id)"
+    [counts] = sql.sql(f"SELECT count(*), count(active.user_id) FROM {users}").fetchall()
     return counts
 
 
