@@ -4,7 +4,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError, model_validator
+from pydantic import Field, ValidationError, model_validator
 
 from conv_assets.errors import InputError
 from conv_assets.settings.audience import AudienceSettings
@@ -29,6 +29,8 @@ class Settings(Section):
     publishing: PublishingSettings = PublishingSettings()
     compute: ComputeSettings = ComputeSettings()
     storage: StorageSettings = StorageSettings()
+    destinations: dict[str, dict[str, Any]] = Field(default={}, exclude=True)
+    """Each destination checks its own table, which stays out of a run's record."""
 
     @model_validator(mode="before")
     @classmethod
