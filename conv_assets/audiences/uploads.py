@@ -17,9 +17,10 @@ HEADERS = {
     "google": {"google_email": "Email", "google_phone": "Phone"},
     "meta": {"meta_email": "email", "meta_phone": "phone", "meta_madid": "madid"},
 }
-XANDR = "xandr.txt"
 REMOVE = "-1"
 FEWEST_USERS = 100
+_XANDR_FILE_BYTES = 500_000_000
+"""The most that Xandr takes in one file."""
 _XANDR_ID = r"[A-Za-z0-9_.-]+"
 
 
@@ -72,20 +73,34 @@ def xandr_lines(user_ids: pd.Series, segment: str, minutes: str) -> pd.DataFrame
     return pd.DataFrame({"user_id": usable, "segment": segment, "minutes": minutes}, dtype="str")
 
 
+def _xandr_name(part: int) -> str:
+    return "xandr.txt" if part == 1 else f"xandr-{part}.txt"
+
+
 def write_xandr(folder: Folder, key: str, additions: pd.DataFrame, earlier: pd.DataFrame) -> dict[str, Any]:
-    """The additions, then a removal for each of the earlier lines that they do not renew."""
+    """The additions, then a removal for each of the earlier lines that they do not renew.
+
+    What does not fit into one file goes on in the next. No pair of user and segment has two lines, so the
+    files may be uploaded in any order.
+    """
     pairs, old = (lines["user_id"] + "," + lines["segment"] + ":" for lines in (additions, earlier))
     removals = old[~among(old, pairs)].drop_duplicates().sort_values() + REMOVE
     lines = pd.concat([pairs + additions["minutes"], removals]) + "\n"
-    output_of(folder, key).write_bytes(XANDR, "".join(lines.tolist()).encode())
-    return {"rows": len(lines), "users": len(additions), "removals": len(removals)}
+    rest, parts = "".join(lines.tolist()).encode(), 0
+    while rest or not parts:
+        end, parts = rest.rfind(b"\n", 0, _XANDR_FILE_BYTES) + 1, parts + 1
+        output_of(folder, key).write_bytes(_xandr_name(parts), rest[:end])
+        rest = rest[end:]
+    return {"rows": len(lines), "users": len(additions), "removals": len(removals), "files": parts}
 
 
 def read_xandr(audience: Artifact | None) -> pd.DataFrame:
     """`user_id, segment, minutes`; no rows if there is no such file."""
     text = b""
     if audience is not None and "xandr" in audience.meta["uploads"]:
-        text = output_of(audience.folder, audience.meta["key"]).read_bytes(XANDR)
+        output = output_of(audience.folder, audience.meta["key"])
+        parts = range(1, audience.meta["uploads"]["xandr"].get("files", 1) + 1)
+        text = b"".join(output.read_bytes(_xandr_name(part)) for part in parts)
     cells = np.array(text.decode().replace(",", " ").replace(":", " ").split(), object).reshape(-1, 3)
     return pd.DataFrame(cells, columns=["user_id", "segment", "minutes"], dtype="str")
 
