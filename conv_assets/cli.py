@@ -2,9 +2,9 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import date, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -51,6 +51,27 @@ def _in_service(data: Path | None) -> Iterator["Project"]:
         yield project
 
 
+@contextmanager
+def _then_delivering(project: "Project") -> Iterator[None]:
+    """Deliver whatever the block changes. One that fails may still have withdrawn opt-outs."""
+    from conv_assets import destinations
+
+    faults: list[Exception] = []
+    try:
+        yield
+    except Exception as fault:
+        faults.append(fault)
+    try:
+        if destinations.outstanding(project):
+            deliver(project.data)
+    except InputError as fault:
+        if faults:
+            print(f"conv-assets: {fault}", file=sys.stderr)
+        faults.append(fault)
+    if faults:
+        raise faults[0]
+
+
 @app.command()
 def demo(
     name: Annotated[str, typer.Argument(help="simulated, online-retail or complete-journey.")] = "simulated",
@@ -72,7 +93,18 @@ def demo(
         )
     require_no_own_results(project)
     print(write_example(name, project.data, source=source, size=size, seed=seed))
-    run(data)
+    _run(_open(data))
+
+
+def _run(
+    project: "Project", as_of: date | None = None, backfill: Sequence[str] = (), force: bool = False
+) -> None:
+    from conv_assets import terminal
+    from conv_assets.defs import launch
+
+    with terminal.steps() as on_event:
+        launch.run(project, as_of, backfill, on_event, force)
+    terminal.show_results(project, backfill)
 
 
 @app.command()
@@ -86,13 +118,36 @@ def run(
     force: Annotated[bool, typer.Option("--force", help="Publish even if a guard fails.")] = False,
 ) -> None:
     """Train, evaluate and publish every campaign's audience."""
-    from conv_assets import terminal
-    from conv_assets.defs import launch
+    with _then_delivering(project := _open(data)):
+        _run(project, as_of.date() if as_of else None, campaign or [], force)
+
+
+@app.command()
+def deliver(
+    data: Data = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be sent.")] = False,
+    wait: Annotated[
+        float | None,
+        typer.Option(
+            min=0, help="How long to wait for verdicts.", show_default="wait_minutes", metavar="MINUTES"
+        ),
+    ] = None,
+) -> None:
+    """Bring the ad platforms and the database in line with the audiences in service."""
+    from conv_assets import destinations, terminal
 
     project = _open(data)
+    if not project.settings.destinations:
+        raise InputError(f"{project.data / 'settings.toml'} has no table such as [destinations.google].")
+    if dry_run:
+        plans = destinations.preview(project)
+        for line in destinations.summary(plans, most=len(plans)).splitlines():
+            terminal.console.print(terminal.plain(line))
+        raise typer.Exit(any(plan.state == "failed" for plan in plans))
+    from conv_assets.defs import launch
+
     with terminal.steps() as on_event:
-        launch.run(project, as_of.date() if as_of else None, campaign or [], on_event, force)
-    terminal.show_results(project, campaign or [])
+        launch.deliver(project, on_event, wait)
 
 
 @app.command()
@@ -108,7 +163,7 @@ def rollback(
 
     project = _open(data)
     if not only_list:
-        with terminal.progress(), publishing.exclusive(project):
+        with _then_delivering(project), terminal.progress(), publishing.exclusive(project):
             publishing.roll_back(project, to)
     terminal.show_history(publishing.History.read(project))
 
@@ -118,14 +173,16 @@ def withdraw(data: Data = None) -> None:
     """Take new opt-outs, and users who no longer consent, out of the audiences in service. Waits for no run."""
     from conv_assets import publishing, terminal
 
-    with terminal.progress():
-        facts = publishing.withdraw_opt_outs(_open(data))
-    if "run" in facts:
-        print(f"Run {facts['run']} is in service. Members withdrawn from it so far: {facts['withdrawn']:,}.")
-    else:
-        print("Nothing is in service.")
-    if "faults" in facts:
-        raise InputError(facts["faults"])
+    with _then_delivering(project := _open(data)), terminal.progress():
+        facts = publishing.withdraw_opt_outs(project)
+        if "run" in facts:
+            print(
+                f"Run {facts['run']} is in service. Members withdrawn from it so far: {facts['withdrawn']:,}."
+            )
+        else:
+            print("Nothing is in service.")
+        if "faults" in facts:
+            raise InputError(facts["faults"])
 
 
 @app.command()

@@ -2,14 +2,26 @@
 
 import dagster as dg
 
-from conv_assets.defs import inputs, jobs, modelling, publishing, resources, response, results, study
+from conv_assets.defs import (
+    destinations,
+    inputs,
+    jobs,
+    modelling,
+    publishing,
+    resources,
+    response,
+    results,
+    study,
+)
 
 defs = dg.Definitions(
-    assets=dg.load_assets_from_modules([inputs, modelling, response, results, publishing, study]),
+    assets=dg.load_assets_from_modules(
+        [inputs, modelling, response, results, publishing, destinations, study]
+    ),
     asset_checks=[inputs.input_checks],
-    jobs=[jobs.retrain, jobs.backfill_campaigns, jobs.follow_input, study.job],
+    jobs=[jobs.retrain, jobs.backfill_campaigns, jobs.follow_input, destinations.job, study.job],
     schedules=[jobs.weekly_retraining],
-    sensors=[jobs.register_campaigns],
+    sensors=[jobs.register_campaigns, destinations.deliver_changes],
     resources={"project": resources.project, "shared_project": resources.shared_project},
     # Steps share one process: the engine spreads the work inside each.
     executor=dg.in_process_executor,

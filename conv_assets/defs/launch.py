@@ -13,6 +13,7 @@ from dagster._core.errors import DagsterExecutionInterruptedError
 
 from conv_assets import ingest, publishing
 from conv_assets.definitions import defs
+from conv_assets.defs.destinations import partition_keys
 from conv_assets.defs.instance import use_data_folder
 from conv_assets.defs.jobs import roster_config
 from conv_assets.defs.partitions import adjacent_runs, range_tags, register
@@ -64,6 +65,16 @@ def execute(
 
 def _instance(project: Project) -> dg.DagsterInstance:
     return dg.DagsterInstance.from_config(str(use_data_folder(project.data)))
+
+
+def deliver(project: Project, on_event: OnEvent, wait_minutes: float | None = None) -> None:
+    """Bring the destinations in line with the audiences in service."""
+    with _instance(project) as instance:
+        keys = partition_keys(instance, project)
+    if not keys:
+        raise InputError("Nothing has been published yet. Do `conv-assets run`.")
+    config = {"ops": {"delivered_audience": {"config": {"wait_minutes": wait_minutes}}}}
+    execute(project, "deliver", on_event, config, keys)
 
 
 def _campaign_ids(project: Project) -> list[str]:
