@@ -27,7 +27,6 @@ _NO_IDS = ("NULL", "null", r"\N", "NaN", "nan", "(not set)")
 _AD_IDS = ("campaign_id", "creative_id", "advertiser_id", "conversion_id", "impression_id", "item_id")
 _IDS = (*_AD_IDS, *rules.JOINED_IDS, *goals.COLUMNS, "category")
 _SQL_TYPES = {pa.timestamp("us"): "TIMESTAMP", pa.date32(): "DATE", pa.float64(): "DOUBLE"}
-_NO_SEPARATORS = r"\d*(\.(\d\d?|\d{4,}))?|(?s:.*)[^\d\s\pZ.,'’%](?s:.*)"  # noqa: RUF001
 
 
 def clean(cells: Cells, layout: Layout, source: Input, sql: duckdb.DuckDBPyConnection) -> pa.Table:
@@ -120,11 +119,8 @@ class _Query:
         return _SQL_TYPES.get(self.feed.schema.field(name).type) if name in self.feed.schema.names else None
 
     def _may_be_numbers(self, name: str) -> bool:
-        """Whether a column of text may override a numeric setting, or is a demographic with decimal commas."""
-        is_extra = name not in (*self.feed.schema.names, *_IDS)
-        return is_extra and (
-            self.feed.table == "campaigns" or (self.feed.table, self.feed.decimal) == ("users", ",")
-        )
+        """Whether a column of text may override a numeric setting, or be a numeric demographic."""
+        return name not in (*self.feed.schema.names, *_IDS) and self.feed.table in ("campaigns", "users")
 
     def _respelt(self, name: str, column: pa.ChunkedArray) -> str:
         feed, kind = self.feed, self._kind(name)
@@ -133,15 +129,17 @@ class _Query:
         if column.type != pa.string():
             return self._text(column)
         if kind == "DOUBLE":
-            known, spell = spelling.PLAIN_NUMBER, partial(spelling.number, decimal=feed.decimal)
+            pattern, spell = spelling.PLAIN_NUMBER, partial(spelling.number, decimal=feed.decimal)
         elif kind:
-            known, spell = (
+            pattern, spell = (
                 spelling.PLAIN_TIME,
                 partial(spelling.time, order=feed.date_order, zone=feed.time_zone),
             )
+        elif feed.table == "campaigns":
+            pattern, spell = spelling.NUMERIC_SETTING, partial(spelling.setting, decimal=feed.decimal)
         else:
-            known, spell = _NO_SEPARATORS, partial(spelling.setting, decimal=feed.decimal)
-        return self._text(spelling.respell(column, known, spell))
+            pattern, spell = spelling.NUMERIC_TRAIT, partial(spelling.trait, decimal=feed.decimal)
+        return self._text(spelling.respell(column, spell, pattern, matching=not kind))
 
     def _as_told(self, column: pa.ChunkedArray, time_format: str) -> pa.ChunkedArray:
         """The cells that fit `time_format`, as ISO text. A zone's abbreviation is left for `spelling`."""

@@ -34,8 +34,8 @@ _LONGEST_REJECT = 10_000
 _READ = r"""
 CREATE OR REPLACE TEMP TABLE lines AS
 SELECT row_number() OVER () AS n, c0 = '{end}' AS is_end,
-    {second} IS NULL AND regexp_full_match(c0, '[\s\x1e]*') AS blank,
-    CASE WHEN {last} IS NULL THEN regexp_matches(concat({every}), '[^\s\x1e]') ELSE false END AS short, {cells}
+    {second} IS NULL AND regexp_full_match(c0, '[\s\x1e`]*') AS blank,
+    CASE WHEN {last} IS NULL THEN regexp_matches(concat({every}), '[^\s\x1e`]') ELSE false END AS short, {cells}
 FROM read_csv($path, columns = $columns, delim = $separator, quote = $quote, escape = $escape, header = false,
     auto_detect = false, null_padding = true, nullstr = chr(31), parallel = false, store_rejects = true,
     max_line_size = 4100000, hive_partitioning = false)"""

@@ -1,6 +1,7 @@
 """Each thing that can be wrong with the stored tables. `sql` has each as a view, and `active`, its users."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -13,7 +14,7 @@ from conv_assets.ingest.attribution import UNKNOWN
 from conv_assets.ingest.campaign_columns import idle_columns
 from conv_assets.ingest.columns import plain_name, squashed
 from conv_assets.ingest.drops import BAD, count
-from conv_assets.ingest.files import Reason
+from conv_assets.ingest.files import NO_TABLE, Reason
 from conv_assets.ingest.sources import passed_over
 from conv_assets.project import Project
 from conv_assets.store import Artifact
@@ -21,6 +22,7 @@ from conv_assets.tables.ends import find_end
 from conv_assets.tables.goals import ANY, Goal, match_goals
 
 _LOW_OVERLAP = 0.2
+_REFUSALS = re.compile("opt(ed)?out|unsub|suppress|donot|consent|bl[ao]cklist")
 
 
 @dataclass(frozen=True)
@@ -114,7 +116,13 @@ def file_finding(project: Project) -> tuple[Finding, list[str]]:
     doubtful = [sentence for reason, sentence in said.items() if reason.may_lose_rows]
     harmless = [sentence for reason, sentence in said.items() if not reason.may_lose_rows]
     message = " ".join(doubtful or harmless) or "Every file belongs to a table."
-    return Finding("all_files_are_read", "activity", not doubtful, "warning", message), harmless
+    if refusals := [name for name in names.get(NO_TABLE, []) if _REFUSALS.search(squashed(name))]:
+        message += (
+            f" If {refusals[0]} lists people who said no, put opt_outs in its name. If not, move it away."
+        )
+    return Finding(
+        "all_files_are_read", "activity", not doubtful, "error" if refusals else "warning", message
+    ), harmless
 
 
 def campaign_findings(campaigns: list[CampaignFacts], goals: list[Goal]) -> Iterator[Finding]:

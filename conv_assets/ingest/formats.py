@@ -28,7 +28,7 @@ from conv_assets.ingest.nested import as_texts, json_decoder, number_text
 
 _RECORD_ROWS, _SPREADSHEET_DIGITS = 20_000, 15
 _CODECS = {"gz": "gzip", "bz2": "bz2", "xz": "xz", "zst": "zstd"}
-_BETWEEN_OBJECTS, _NEXT_OBJECT = re.compile(r"[\s,\[\]\ufeff]*"), re.compile(r"\n|(?<=\})\{|\Z")
+_BETWEEN_OBJECTS, _NEXT_OBJECT = re.compile(r"(?:[\s,\[\]\ufeff]+|```\w*)*"), re.compile(r"\n|(?<=\})\{|\Z")
 Sql = duckdb.DuckDBPyConnection
 
 

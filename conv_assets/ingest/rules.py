@@ -46,7 +46,7 @@ def reasons(layout: Layout) -> list[tuple[str, str, str]]:
         ("repeated header", among(required[0], titles), "NULL"),
     ]
     if feed.table != "opt_outs":
-        label = f"regexp_full_match({required[0]}, '(?i)(grand )?totals?:?|```')"
+        label = f"regexp_full_match({required[0]}, '(?i)(grand )?totals?:?')"
         others = [
             rf"coalesce(regexp_full_match({raw(name)}::VARCHAR, '[\d.,\s]+'), true)"
             for name in layout.places

@@ -6,6 +6,7 @@ ways becomes `?` and a key of `rules.STOPS`.
 """
 
 import re
+import unicodedata
 from collections.abc import Callable
 from datetime import datetime, tzinfo
 from decimal import Decimal
@@ -21,14 +22,18 @@ UNREADABLE = "?"
 ISO = r"\d{4}-\d\d?-\d\d?([ T][\d:.]+)?"
 PLAIN_TIME = rf"{ISO}(Z| UTC|[+-][\d:]+| \w+/[\w/]+)?|-?\d+(\.\d+)?"
 PLAIN_NUMBER = r"-?(\d+|\d*\.(\d\d?|\d{4,})|[\d.]+[eE][+-]?\d+)"
+NUMERIC_SETTING = r"[\pN\s\pZ.,'’%．，]*([\s\pZ,'’%０-９]|\.\d{3})[\pN\s\pZ.,'’%．，]*"  # noqa: RUF001
+NUMERIC_TRAIT = r"[1-9]\d{0,2}([\pZ.,'’]\d{3})+([.,]\d+)?|\d(\.\d+)?[eE]\+\d\d?|[０-９．]+"  # noqa: RUF001
 _CLOCK = re.compile(r"(\d)(:\d\d(?::\d\d(?:[.,]\d+)?)?)")
 _DAY_OR_MONTH = re.compile(r"(?:[A-Z]+,? )?(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d\d+)")
 
 
-def respell(cells: pa.ChunkedArray, plain: str, spell: Callable[[str], str]) -> pa.ChunkedArray:
-    """Apply `spell` once to each distinct text that the pattern `plain` does not match."""
-    odd = cells.filter(pc.invert(pc.match_substring_regex(cells, f"^(?:{plain})$"))).unique()
-    spelt = pa.array([spell(cell) for cell in odd.to_pylist()], pa.string())
+def respell(
+    cells: pa.ChunkedArray, spell: Callable[[str], str], pattern: str, matching: bool
+) -> pa.ChunkedArray:
+    """Apply `spell` once to each distinct text that matches the pattern, or to each that does not."""
+    odd = cells.filter(pc.equal(pc.match_substring_regex(cells, f"^(?:{pattern})$"), matching)).unique()
+    spelt = pa.array([spell(unicodedata.normalize("NFKC", cell)) for cell in odd.to_pylist()], pa.string())
     return pc.coalesce(spelt.take(pc.index_in(cells, odd)), cells) if len(odd) else cells
 
 
@@ -118,3 +123,8 @@ def setting(cell: str, decimal: str | None) -> str:
     if (digits := number(cell.removesuffix("%"), decimal)).startswith(UNREADABLE):
         return cell if digits == UNREADABLE else digits
     return f"{(Decimal(digits) / (100 if cell.endswith('%') else 1)).normalize():f}"
+
+
+def trait(cell: str, decimal: str | None) -> str:
+    """A number in `users`, where 45,000 is an amount unless `decimal` says otherwise."""
+    return f"{Decimal(cell):f}" if "+" in cell else setting(cell, decimal or ("." if "," in cell else None))

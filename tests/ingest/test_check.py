@@ -45,8 +45,9 @@ def test_each_fault_is_found(sound):
     assert not check_input(sound.project).passed
 
 
-def test_an_opt_out_that_misses_by_its_spelling_is_an_error(sound):
-    sound.put("opt_outs.csv", "user_id\nB\n")
+@pytest.mark.parametrize(("name", "user"), [("opt_outs.csv", "B"), ("Unsubscribes.csv", "b")])
+def test_an_opt_out_that_would_suppress_nobody_is_an_error(sound, name, user):
+    sound.put(name, f"user_id\n{user}\n")
     assert not check_input(sound.project).passed
 
 

@@ -32,8 +32,8 @@ def test_numbers_in_every_numeric_cell(data):
         ("20000", 1250, "1.5"),
         ("20000", 2.5, "7"),
     ]
-    data.put("users.csv", "user_id;income\nu;45.000\n")
-    assert data.rows("users", "income") == [("45000",)]
+    data.put("users.csv", "user_id;income\nu;45.000\nv;45\u00a0000\nw;4.5E+04\n")
+    assert data.rows("users", "income") == [("45000",)] * 3
     cells = {
         "EUR 1.234": 1234,
         "(12,50)": -12.5,
@@ -41,6 +41,7 @@ def test_numbers_in_every_numeric_cell(data):
         "−3 €": -3,
         "CHF 1'234.50": 1234.5,
         "12,-": 12,
+        "\uff11\uff12": 12,
     }
     data.put("activity/a.csv", "user_id;timestamp;value\n" + "".join(f"u{c};2025-01-01;{c}\n" for c in cells))
     data.put("activity/b.jsonl", '{"user_id": "ujson", "timestamp": "2025-01-01", "value": 1.234}')

@@ -35,6 +35,7 @@ SAVED = {
     ),
     "spaces": ("activity.csv", CLEAN.replace(",", ", ").replace(",  café", ", café").replace("buy", "Buy ")),
     "trailing separator": ("activity.csv", CLEAN.replace("\n", ",\n")),
+    "pasted from a chat": ("activity.csv", f"```csv\n{CLEAN}```\n"),
     "concatenated": ("activity.csv", CLEAN + "\ufeff" + CLEAN),
     "decomposed accent": ("activity.csv", CLEAN.replace("é", "e\u0301")),
     "gzip in a folder": ("activity/2025 [a]/it's.csv.gz", gzip.compress(CLEAN.encode())),
