@@ -1,7 +1,6 @@
 """What the store remembers of one list on a platform, which cannot be asked who is in it."""
 
 import io
-from contextlib import suppress
 from dataclasses import dataclass
 
 import pandas as pd
@@ -25,9 +24,10 @@ class Lines:
     @staticmethod
     def read(folder: Folder, columns: list[str]) -> "Lines":
         """No lines, if none were stored or the file is damaged."""
-        stored = pd.DataFrame(columns=columns, dtype="str").assign(leaves=False)
-        with suppress(FileNotFoundError, pa.ArrowInvalid):
+        try:
             stored = folder.read_frame(_FILE)
+        except (FileNotFoundError, pa.ArrowInvalid):
+            return Lines(nobody := pd.DataFrame(columns=columns, dtype="str"), nobody)
         return Lines(stored.loc[~stored["leaves"], columns], stored.loc[stored["leaves"], columns])
 
     def write(self, folder: Folder) -> None:

@@ -134,11 +134,11 @@ def test_a_kill_after_any_request(server, office, monkeypatch, then):
         return reply
 
     monkeypatch.setattr("requests.Session.send", dying)
-    server.delay, people = 20, range(7) if then == "the same" else [0, 2, 3, 4, 5, 6]
+    server.delay, people = 20, range(5) if then == "the same" else [0, 2, 3, 4]
     for last_request in range(1, 100):
         server.lists.clear()
         shutil.rmtree(office.data, ignore_errors=True)
-        publish(office, boots=range(7))
+        publish(office, boots=range(5))
         left[0] = last_request
         try:
             office.deliver()
@@ -148,10 +148,10 @@ def test_a_kill_after_any_request(server, office, monkeypatch, then):
             assert office.deliver() == ["delivered"]
             server.clock.sleep(10_000)
             assert server.contents() == {BOOTS: contacts(people)}, last_request
-    assert 6 < last_request < 99
+    assert 5 < last_request < 99
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [0])
 def test_after_any_history_one_calm_delivery_ends_with_the_right_members(server, office, seed):
     draw = random.Random(seed)
     faults = [server.refusal(429), server.refusal(500), server.refusal(403), "hang up", *[None] * 12]

@@ -15,6 +15,7 @@ from typer.testing import CliRunner
 
 from conv_assets import destinations
 from conv_assets.cli import app
+from conv_assets.definitions import defs
 from conv_assets.defs.destinations import deliver_changes
 from conv_assets.errors import InputError
 from conv_assets.project import Project
@@ -63,7 +64,7 @@ def test_a_failed_runs_opt_outs_and_a_rollback_reach_the_platform(published, goo
     assert "created if absent" in command(published, "deliver", "--dry-run").output
     assert google.requests == []
     with dg.DagsterInstance.ephemeral() as instance:
-        assert isinstance(tick(published, instance), dg.RunRequest)
+        assert dg.validate_run_config(defs.resolve_job_def("deliver"), tick(published, instance).run_config)
         assert command(published, "deliver").exit_code == 0
         assert isinstance(tick(published, instance), dg.SkipReason)
     assert google.contents() == (first := in_files(published))
