@@ -1,6 +1,7 @@
 """A data folder, opened: its settings, input, store and engine. Every stage takes one."""
 
 import os
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,10 +20,29 @@ from conv_assets.settings.operations import ComputeSettings, StorageSettings
 from conv_assets.store import Store
 
 DATA_VARIABLE = "CONV_ASSETS_DATA"
+URL_LOGIN = re.compile(r"(?<=://)[^\s\"]*@")
+_EXTRAS = {
+    "s3": "s3",
+    "s3a": "s3",
+    "gs": "gcs",
+    "gcs": "gcs",
+    "az": "azure",
+    "abfs": "azure",
+    "abfss": "azure",
+}
 
 
 def data_folder(given: str | Path | None = None) -> Path:
     return Path(given or os.environ.get(DATA_VARIABLE) or "data").expanduser().resolve()
+
+
+def _without_logins(error: Exception, storage: StorageSettings) -> str:
+    """A client's message may repeat the address or the options that it was given."""
+    message = URL_LOGIN.sub("", str(error))
+    for key, value in storage.options.items():
+        if value and re.search("key|secret|token|password|credential|connection_string", key):
+            message = message.replace(str(value), f"<{key}>")
+    return message
 
 
 def _locate(data: Path, name: str, storage: StorageSettings) -> Folder:
@@ -34,9 +54,11 @@ def _locate(data: Path, name: str, storage: StorageSettings) -> Folder:
         folder = Folder.at(location, **storage.options | {"use_listings_cache": False})
         folder.children()
     except ImportError as error:
-        raise InputError(f"storage.{name}: {error}. For S3, install the `s3` extra.") from None
+        extra = _EXTRAS.get(location.partition("://")[0])
+        advice = f" Install conv-assets with its `{extra}` extra." if extra else ""
+        raise InputError(f"storage.{name}: {error}.{advice}") from None
     except Exception as error:  # each storage client has errors of its own
-        raise InputError(f"storage.{name} cannot be read: {error}") from None
+        raise InputError(f"storage.{name} cannot be read: {_without_logins(error, storage)}") from None
     return folder
 
 

@@ -141,8 +141,11 @@ class Store:
         (self.root / artifact.name).write_bytes(artifact.folder.name + _HELD, b"")
 
     def hold_only(self, name: str, versions: Collection[str]) -> None:
-        """Let go of the artifact's other versions."""
-        for child in (self.root / name).children():
+        """Hold those of these versions that the artifact has, and let go of its others."""
+        children = (self.root / name).children()
+        for child in children:
+            if child in versions and child + _HELD not in children:
+                (self.root / name).write_bytes(child + _HELD, b"")
             if child.endswith(_HELD) and child.removesuffix(_HELD) not in versions:
                 (self.root / name / child).remove()
         self._tidy(name)

@@ -15,7 +15,9 @@ from conv_assets.publishing.feed import Verdict
 from conv_assets.publishing.history import History, Run
 from conv_assets.publishing.provenance import provenance
 from conv_assets.publishing.repair import damaged_models
+from conv_assets.roster import NAME as ROSTER
 from conv_assets.roster import read_roster
+from conv_assets.settings.seeds import SeedSettings
 from conv_assets.store import Artifact
 
 GUARDS = ("input_has_no_error", "feed_is_fresh", "feed_is_whole", "models_hold_up")
@@ -23,13 +25,22 @@ _NOT_IN_PROFILES = {"creative_weighting", "taxonomy"}
 """Keys of `[features]` whose change may leave the profiles as they are."""
 
 
+def _sharing(project: Project, seeds: SeedSettings) -> dict[str, bool]:
+    return {each.id: each.settings(seeds).share_data for each in read_roster(project).campaigns.values()}
+
+
 def _require_applied(project: Project, found: dict[str, Artifact], served: Run) -> None:
-    """Refuse to record `[features]` settings, such as blocked terms, that the profiles were not built with."""
+    """Refuse to record settings, such as blocked terms, that the profiles in service were not built with."""
     if found["user_profiles"].id != served.ids.get("user_profiles"):
         return
     now = project.settings.features.model_dump(mode="json", exclude=_NOT_IN_PROFILES)
-    then = served.facts["settings"]["features"]
-    if changed := [f"features.{key}" for key, value in now.items() if then.get(key, value) != value]:
+    then = served.facts["settings"]
+    changed = [f"features.{key}" for key, value in now.items() if then["features"].get(key, value) != value]
+    if not served.artifacts[ROSTER].damaged_files():
+        shared = _sharing(served.seen_from(project), SeedSettings(share_data=then["seeds"]["share_data"]))
+        shares = _sharing(project, project.settings.seeds)
+        changed += [f"share_data of {id_}" for id_ in shares if shared.get(id_) and not shares[id_]]
+    if changed:
         raise Blocked(
             f"{some(changed)} changed since the profiles in service were built, and a backfill keeps those. "
             "Do `conv-assets run` for all campaigns."

@@ -2,16 +2,14 @@
 
 import json
 import platform
-import re
 from importlib.metadata import version
 from typing import Any
 
 from conv_assets import __version__, tables
 from conv_assets.audiences import refusals
-from conv_assets.project import Project
+from conv_assets.project import URL_LOGIN, Project
 
 _LIBRARIES = ("dagster", "duckdb", "numba", "numpy", "pandas", "pyarrow", "scikit-learn", "scipy")
-_LOGIN = re.compile(r"(?<=://)[^\s\"]*@")
 
 
 def _table(project: Project, name: str) -> dict[str, Any]:
@@ -29,6 +27,6 @@ def provenance(project: Project) -> dict[str, Any]:
     libraries = {name: version(name) for name in _LIBRARIES}
     return {
         "inputs": {name: _table(project, name) for name in tables.SCHEMAS},
-        "settings": json.loads(_LOGIN.sub("", settings)),
+        "settings": json.loads(URL_LOGIN.sub("", settings)),
         "versions": {"conv-assets": __version__, "python": platform.python_version(), **libraries},
     }

@@ -186,6 +186,11 @@ def test_newly_blocked_terms_stop_a_backfill_and_a_rollback(published, second_we
     assert shown(project.data) == shown(second_week)
 
 
+def test_a_backfill_does_not_pretend_that_a_campaign_stopped_sharing(published):
+    with pytest.raises(Blocked, match=f"share_data of {KEY}"):
+        publish(with_settings(published, "[seeds]\nshare_data = false\n"), backfill=[KEY], force=True)
+
+
 def test_an_example_does_not_replace_ones_own_results(published, command):
     (published.data / "example.json").unlink()
     build_results(published)

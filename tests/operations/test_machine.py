@@ -14,8 +14,10 @@ from numba.core import caching
 from conv_assets.definitions import defs
 from conv_assets.defs import launch
 from conv_assets.defs.instance import use_data_folder
+from conv_assets.errors import InputError
 from conv_assets.folder import Folder
 from conv_assets.project import Project
+from conv_assets.settings import Settings
 from tests.operations.helpers import shown
 
 
@@ -81,3 +83,14 @@ def test_ctrl_c_ends_a_run_with_one_line(first_week, tmp_path):
         _, said = run.communicate()
     assert (run.returncode, said) == (130, "conv-assets: Interrupted. The audiences in service are whole.\n")
     assert shown(data) == shown(first_week)
+
+
+def test_a_storage_clients_error_shows_no_login(tmp_path, monkeypatch):
+    def refuse(location, **options):
+        raise PermissionError(f"{location} refuses {options}")
+
+    monkeypatch.setattr("fsspec.url_to_fs", refuse)
+    storage = {"store": "memory://me:hunter2@ads/store", "options": {"secret": "hunter3"}}
+    with pytest.raises(InputError, match="cannot be read: memory://ads/store refuses") as raised:
+        Project.open(tmp_path, Settings.model_validate({"storage": storage}))
+    assert "hunter" not in str(raised.value)

@@ -12,9 +12,11 @@ import random
 import shutil
 import sys
 from collections import Counter
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from itertools import count
 from types import SimpleNamespace
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pytest
@@ -82,6 +84,25 @@ def random_models(monkeypatch):
     )
     monkeypatch.setattr(candidate, "judge_models", lambda *_: Verdict(True, ""))
     monkeypatch.setattr(engine, "cores", lambda: 1)
+
+
+@pytest.fixture(autouse=True)
+def one_database(monkeypatch):
+    """Starting DuckDB costs more than these queries do, so each connection is an empty schema of one."""
+    names = map("schema_{}".format, count())
+
+    @contextmanager
+    def sql(project):
+        with database.cursor() as connection:
+            name = next(names)
+            connection.execute(f"CREATE SCHEMA {name}; USE {name}")
+            yield connection
+        database.execute(f"DROP SCHEMA {name} CASCADE")
+
+    with duckdb.connect(config={"threads": 1, "preserve_insertion_order": False}) as database:
+        database.execute("SET GLOBAL TimeZone = 'UTC'")
+        monkeypatch.setattr(Project, "sql", sql)
+        yield
 
 
 def run(project, backfill=None):
@@ -264,7 +285,7 @@ def test_the_output_is_one_whole_run_without_anyone_who_said_no(seed, tmp_path, 
     world, seen = World(tmp_path, seed), Counter()
     world.check(world.give("run"))
     changes = ["new_week", "opt_out", "change_consent", "damage", "damage", "cut_opt_outs", "opt_in"]
-    commands = ["run", "run", "backfill", "rollback", "withdraw"]
+    commands = ["run", "backfill", "rollback", "withdraw"]
     for step in range(min(STEPS, STEPS_PER_FOLDER)):
         if step % len(changes) == 0:
             world.random.shuffle(changes)
@@ -281,7 +302,7 @@ def test_the_output_is_one_whole_run_without_anyone_who_said_no(seed, tmp_path, 
                 killer.folder = None
             if change != "damage":
                 world.check_whole()
-        outcome = world.give(world.random.choice(commands))
+        outcome = world.give("run" if change == "new_week" and step % 3 else world.random.choice(commands))
         print(step, change, outcome)
         world.check(outcome)
         seen.update([change, outcome])
