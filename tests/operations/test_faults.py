@@ -30,7 +30,7 @@ def layout(data):
 )
 def test_a_kill_while_changing_what_is_in_service(work, points, request, tmp_path):
     start = request.getfixturevalue("ready" if work is faults.publish else "published")
-    if work is faults.withdraw:
+    if work is not faults.publish:
         opt_out(start, members(start.data)[:3])
     whole = copy_of(start.data, tmp_path / "whole").data
     code, changes = faults.interrupt(work, whole, nth=NEVER)
