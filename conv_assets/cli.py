@@ -231,6 +231,15 @@ def ui(data: Data = None, port: Annotated[int, typer.Option(min=1, max=65535)] =
 
 
 @app.command()
+def init(data: Data = None) -> None:
+    """Look at the files in input/, and write a settings.toml with the best mapping for you to confirm."""
+    from conv_assets import ingest, terminal
+
+    for line in ingest.init_settings(_open(data)).splitlines():
+        terminal.console.print(terminal.plain(line))
+
+
+@app.command()
 def check(data: Data = None) -> None:
     """Read the input, train nothing, and say what was found and what is wrong."""
     from conv_assets import ingest, terminal

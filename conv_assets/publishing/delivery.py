@@ -19,7 +19,9 @@ from conv_assets.publishing.history import MANIFEST, Run, listed
 from conv_assets.store import OUTPUT
 
 _POINTER, _VERSIONS = "current.json", "versions"
-_AUDIENCE_FILE = re.compile(r"audiences/[^/]+/((audience|changes|control|google|meta)\.csv|xandr\.txt)")
+_AUDIENCE_FILE = re.compile(
+    r"audiences/[^/]+/((audience|changes|control|google|meta)\.csv|xandr(-\d+)?\.txt)"
+)
 _AT_FDCWD, _SWAP = -100, 2
 
 

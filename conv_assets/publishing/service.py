@@ -39,7 +39,7 @@ def _with_table(project: Project, run: Run) -> Run:
         return run
 
     def write(folder: Folder) -> dict[str, Any]:
-        ids = {each.meta["key"]: each.meta.get("campaign_id") for each in run.audiences}
+        ids: dict[str, Any] = {each.meta["key"]: each.meta.get("campaign_id") for each in run.audiences}
         if None in ids.values():  # format version 1
             ids = {
                 key: campaign.id for key, campaign in read_roster(run.seen_from(project)).campaigns.items()
