@@ -277,7 +277,7 @@ class World:
                     >= len(USERS) - len(barred) - self.weeks
                 )
                 assert audience.meta["left_out"]["opted_out"] == len(self.ids_of(self.opted_out))
-            assert list(map(len, members.values())) >= [1, 1]
+            assert all(members[key] for key in CAMPAIGNS)
 
 
 @pytest.mark.parametrize("seed", range(-(-STEPS // STEPS_PER_FOLDER)))
