@@ -42,7 +42,7 @@ _UNFINISHED = Reason("unfinished, or a backup", may_lose_rows=True)
 _SYSTEM = Reason("a system file, or a note of the exporting program")
 _PASSED_OVER = {
     r"(^|/)(\._|~\$|\.~lock|__MACOSX/|_spark_metadata/|(thumbs\.db|desktop\.ini|_SUCCESS[^/]*)$)": _SYSTEM,
-    r"(^|/)_[^./=]*$|(\.(crc|done|metadata)|\$folder\$|manifest(\.(json|csv))?)$": _SYSTEM,
+    r"(^|/)_[^./=]*$|(\.(crc|done|metadata)|\$folder\$|manifest(\.json)?|[\da-f]{12}-manifest\.csv)$": _SYSTEM,
     r"_feed-\d+-\d{10}-\d{14}\.json(-\w+)?$": _SYSTEM,
     r"(^|/)\.[^/]*(/|\.(csv|tsv|jsonl?|parquet|avro|xlsx|gz)$)": Reason("hidden", may_lose_rows=True),
     r"(^|/)\.": _SYSTEM,

@@ -66,7 +66,7 @@ def _unwrap(stream: IO[bytes], source: Input, sql: Sql) -> Iterator[Batch]:
     if kind in _CODECS:
         with compr[_CODECS[kind]](stream, mode="rb") as inner:
             yield from _unwrap(inner, source, sql)
-    elif kind == "zip" and named != "xlsx":
+    elif kind == "zip" and not source.name.lower().endswith(".xlsx"):
         with zipfile.ZipFile(stream) as archive:
             for name in (name for name in archive.namelist() if name[-1] != "/" and not why_not_data(name)):
                 with archive.open(name) as inner:

@@ -190,7 +190,9 @@ def test_a_warehouse_unload(data):
         "a.csv.xz": lzma.compress(part("xz")),
         "a.csv.zst": pa.compress(part("zst"), "zstd", asbytes=True),
         "a.zip": archive.getvalue(),
-        **dict.fromkeys(("manifest", "a.csv.metadata", "_committed_7", "q-manifest.csv"), b'{"entries": []}'),
+        **dict.fromkeys(
+            ("manifest", "a.csv.metadata", "_committed_7", "0a1b2c3d4e5f-manifest.csv"), b'{"entries": []}'
+        ),
     }
     for name, content in files.items():
         data.put(f"activity/{name}", content)

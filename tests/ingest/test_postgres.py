@@ -1,7 +1,6 @@
 """From tables to tables. CONV_ASSETS_TEST_SERVERS names the folder with Postgres's programs."""
 
 import os
-import subprocess
 import sys
 import uuid
 from contextlib import ExitStack
@@ -12,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from conv_assets import cli
 from conv_assets.errors import InputError
 from tests.operations import servers
 
@@ -52,9 +52,12 @@ def shop():
 
 
 def run(data):
-    command = [sys.executable, "-m", "conv_assets", "run", "--data", data.path]
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"DAGSTER_HOME": ""})
-    assert done.returncode == 0, done.stdout + done.stderr
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as ended:
+        for name in ("DAGSTER_HOME", "CONV_ASSETS_DATA"):  # a run sets these for its children
+            patch.setenv(name, "")
+        patch.setattr(sys, "argv", ["conv-assets", "run", "--data", str(data.path)])
+        cli.main()
+    assert ended.value.code == 0
     return ranked(pd.read_parquet(data.path / "output/audiences.parquet"))
 
 
@@ -89,12 +92,11 @@ def test_two_weeks_from_tables_to_tables_and_from_delta_equal_those_from_files(n
         run(warehouse)
         cursor.execute("SELECT * FROM conv_assets_audiences")
         assert ranked(cursor.fetch_df()) == expected
+        if not week:
+            deltalake.write_deltalake(path := lake.path / "input/activity", orders.assign(early=is_first))
+            deltalake.DeltaTable(path).delete("NOT early")
+            assert run(lake) == expected
     assert not any(b"s3cretword" in file.read_bytes() for file in warehouse.path.rglob("*") if file.is_file())
-
-    withdrawn = orders[:400].assign(user_id="erased")
-    deltalake.write_deltalake(lake.path / "input/activity", pd.concat([orders, withdrawn], ignore_index=True))
-    deltalake.DeltaTable(lake.path / "input/activity").delete("user_id = 'erased'")
-    assert run(lake) == expected
 
 
 def test_types_of_its_own_and_a_change_to_an_old_row(data, cursor):
