@@ -65,7 +65,7 @@ class GlobalLocal:
         theta = self.family.solve(objective, tolerance=1e-6).theta
         part = objective.global_part(theta)
         return [
-            rows.scores(view.fold_in(part.weights(view.metadata) + objective.own_weights(theta, c)))
+            rows.scores(view.without_strata(part.weights(view.metadata) + objective.own_weights(theta, c)))
             for c, (rows, view) in enumerate(zip(self.rows, self.views, strict=True))
         ]
 

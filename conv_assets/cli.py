@@ -220,6 +220,26 @@ def study(
 
 
 @app.command()
+def backtest(
+    data: Data = None,
+    rounds: Annotated[int, typer.Option(min=1, max=52, help="How many earlier as-of days to replay.")] = 3,
+    as_of: Annotated[
+        list[datetime] | None,
+        typer.Option(formats=["%Y-%m-%d"], help="A day to replay.", show_default="the latest possible"),
+    ] = None,
+) -> None:
+    """Replay earlier as-of days, and set what was reported beside what followed. No audience changes."""
+    from conv_assets import terminal
+    from conv_assets.defs import launch
+
+    project = _open(data)
+    config = {"rounds": rounds, "as_of": [day.date().isoformat() for day in as_of or []]}
+    with terminal.steps() as on_event:
+        launch.execute(project, "backtest", on_event, {"ops": {"backtest_results": {"config": config}}})
+    terminal.show_backtest(project)
+
+
+@app.command()
 def ui(data: Data = None, port: Annotated[int, typer.Option(min=1, max=65535)] = 3000) -> None:
     """Serve the Dagster UI on loopback, with the daemon that runs the schedule and backfills."""
     from conv_assets.defs.instance import use_data_folder
@@ -256,7 +276,8 @@ def score(
     model: Annotated[
         str | None,
         typer.Option(
-            help="local, merge, interaction, global_local or most_active.", show_default="each served model"
+            help="local, merge, interaction, global_local, trees, blend or most_active.",
+            show_default="each served model",
         ),
     ] = None,
 ) -> None:

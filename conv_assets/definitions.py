@@ -3,6 +3,7 @@
 import dagster as dg
 
 from conv_assets.defs import (
+    backtest,
     destinations,
     inputs,
     jobs,
@@ -19,7 +20,14 @@ defs = dg.Definitions(
         [inputs, modelling, response, results, publishing, destinations, study]
     ),
     asset_checks=[inputs.input_checks],
-    jobs=[jobs.retrain, jobs.backfill_campaigns, jobs.follow_input, destinations.job, study.job],
+    jobs=[
+        jobs.retrain,
+        jobs.backfill_campaigns,
+        jobs.follow_input,
+        destinations.job,
+        study.job,
+        backtest.backtest,
+    ],
     schedules=[jobs.weekly_retraining],
     sensors=[jobs.register_campaigns, destinations.deliver_changes],
     resources={"project": resources.project, "shared_project": resources.shared_project},

@@ -22,7 +22,7 @@ from numpy.lib.format import descr_to_dtype, dtype_to_descr
 from conv_assets import __version__
 from conv_assets.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def sync(path: str | Path) -> None:

@@ -11,15 +11,17 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from conv_assets import study, tables
+from conv_assets import backtest, study, tables
 from conv_assets.audiences import score_period
 from conv_assets.days import day_date
+from conv_assets.evaluation.rules import RULES
 from conv_assets.explanation import PARTS, UserExplanation
 from conv_assets.ingest import InputReport
 from conv_assets.progress import log
 from conv_assets.project import Project
 from conv_assets.publishing import History
 from conv_assets.publishing.contents import some
+from conv_assets.report.backtest import summary
 from conv_assets.report.study import TOPICS
 from conv_assets.report.study_tables import headlines
 from conv_assets.roster import read_roster
@@ -109,7 +111,9 @@ def show_results(project: Project, only: Sequence[str]) -> None:
         interval = (
             "" if _auc(served["auc"]) == "-" else f" ({served['auc_low']:.2f}-{served['auc_high']:.2f})"
         )
-        others = [_auc(models.at[model, "auc"]) for model in ("local", "merge", "most_active")]
+        others = [_auc(models.at[model, "auc"]) for model in ("local", "merge")]
+        others.append(_auc(models.loc[list(RULES), "auc"].max()))
+        interval += "*" * bool(interval and served["tested_on"] == "user_folds")
         size = project.store.get(f"audience/{campaign.key}").meta["rows"]
         rows.append(
             [
@@ -122,8 +126,12 @@ def show_results(project: Project, only: Sequence[str]) -> None:
             ]
         )
     show_table(
-        ["Campaign", "Served", "Conv.", "AUC (95%)", "Local", "Merge", "Most\nactive", "Users"], rows, left=2
+        ["Campaign", "Served", "Conv.", "AUC (95%)", "Local", "Merge", "Best\nrule", "Users"], rows, left=2
     )
+    folds = " *: on other users of the same days, which may flatter." * any(
+        str(row[3]).endswith("*") for row in rows
+    )
+    console.print(plain(f"AUC is measured on later days than the fit learned from.{folds}"))
     show_periods(project)
     console.print(f"As of {day_date(roster.as_of)}. Report: {project.output.url('report.html')}")
 
@@ -149,6 +157,14 @@ def show_study(project: Project) -> None:
         if name not in results:
             console.print(f"{title}: not measured. {reason}")
     console.print(f"95% intervals in brackets. Charts: {study.study_folder(project).url(study.PAGE)}")
+
+
+def show_backtest(project: Project) -> None:
+    table = summary(backtest.read_backtest(project)).set_index("As of").T
+    show_table(["As of", *table], table.itertuples())
+    console.print(
+        plain(f"Lift is that of the best 5%. Charts: {backtest.backtest_folder(project).url(backtest.PAGE)}")
+    )
 
 
 def show_explanations(explanations: list[UserExplanation]) -> None:

@@ -14,7 +14,7 @@ from conv_assets.keys import uniform
 from conv_assets.project import Project
 from conv_assets.roster import read_roster
 from conv_assets.settings.audience import AudienceSettings
-from conv_assets.training.pooled_fit import require_built_from
+from conv_assets.training.pooled import require_built_from
 
 
 def current_profiles(project: Project) -> Profiles:

@@ -12,10 +12,10 @@ import pandas as pd
 
 from conv_assets.audiences.population import Population
 from conv_assets.keys import uniform
-from conv_assets.models.design import Rows
 from conv_assets.roster import Campaign
 from conv_assets.settings.audience import DEFAULT_SHARE, AudienceSettings
-from conv_assets.training.scoring import LinearModel
+from conv_assets.training.encoder import Users
+from conv_assets.training.scoring import Model
 
 CANDIDATE = np.dtype([("position", np.int32), ("score", np.float64), ("last", bool)])
 _MARGIN_DEVIATIONS = 6.0
@@ -32,7 +32,7 @@ def audience_size(settings: AudienceSettings, eligible: int) -> int:
 class Ranking:
     campaign: Campaign
     settings: AudienceSettings
-    model: LinearModel
+    model: Model
     converters: pd.DataFrame
     population: Population
     repeat: bool
@@ -54,7 +54,7 @@ class Ranking:
     def eligible(self) -> int:
         return len(self.population.users) - sum(self.left_out.values())
 
-    def candidates(self, shard: int, users: Rows, keep_all: bool) -> np.ndarray:
+    def candidates(self, shard: int, users: Users, keep_all: bool) -> np.ndarray:
         span = slice(*self.population.starts[shard : shard + 2])
         scores = self.model.probabilities(users)
         eligible = self.population.eligible(self.settings, self.spent["position"].to_numpy(), span)

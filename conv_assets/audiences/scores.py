@@ -14,14 +14,13 @@ from conv_assets.audiences.population import current_profiles
 from conv_assets.audiences.refusals import Refusals
 from conv_assets.days import day_date
 from conv_assets.errors import InputError
-from conv_assets.features.snapshot import SUMMARY
+from conv_assets.evaluation.campaign import SERVABLE
 from conv_assets.folder import drafting
 from conv_assets.progress import tracked
 from conv_assets.project import Project
 from conv_assets.roster import Campaign, read_roster
-from conv_assets.training.campaign_models import MODELS
-from conv_assets.training.pooled_fit import Pooled
-from conv_assets.training.scoring import LinearModel
+from conv_assets.training.pooled import Pooled
+from conv_assets.training.scoring import Model
 
 BASELINE = "most_active"
 _SCHEMA = pa.schema([("user_id", pa.string()), ("campaign_id", pa.string()), ("score", pa.float64())])
@@ -60,14 +59,12 @@ def _scores(project: Project, model: str | None) -> Iterator[pa.Table]:
     roster, profiles, refusals = read_roster(project), current_profiles(project), Refusals.read(project)
     if model != BASELINE:
         pooled = Pooled.open(project)
-        models = {
-            each.key: LinearModel.calibrated(project, pooled, each.key, model) for each in roster.active
-        }
+        models = {each.key: Model.calibrated(project, pooled, each.key, model) for each in roster.active}
     for shard in tracked(range(profiles.shards), profiles.shards, "Scoring shards"):
         everyone, snapshot = profiles.users(shard)["user_id"], profiles.shard_at(shard, roster.as_of)
         user_ids, allowed = pa.array(everyone), ~refusals.cover(everyone)
         users = None if model == BASELINE else pooled.space.encoder.encode(snapshot)
-        events = snapshot.summary[:, SUMMARY.index("events")].astype(np.float64)
+        events = snapshot.column("events").astype(np.float64)
         for campaign in roster.active:
             scores = events if users is None else models[campaign.key].probabilities(users)
             rows = pa.table([user_ids, pa.repeat(campaign.id, len(scores)), scores], schema=_SCHEMA)
@@ -80,8 +77,8 @@ def write_scores(project: Project, out: Path, model: str | None = None) -> None:
     The score is the probability of converting within the campaign's `horizon_days`, by the named model or
     else the served one. For `most_active` it is the number of events.
     """
-    if model not in (None, *MODELS, BASELINE):
-        raise InputError(f"There is no model {model!r}. Choose from {', '.join([*MODELS, BASELINE])}.")
+    if model not in (None, *SERVABLE, BASELINE):
+        raise InputError(f"There is no model {model!r}. Choose from {', '.join([*SERVABLE, BASELINE])}.")
     if (suffix := out.suffix.lower()) not in _WRITERS:
         raise InputError(f"{out}: the file's name must end in .parquet or .csv.")
     if out.resolve().is_relative_to(project.input.url()):

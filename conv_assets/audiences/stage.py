@@ -29,8 +29,8 @@ from conv_assets.roster import Campaign, read_roster
 from conv_assets.settings.audience import AudienceSettings
 from conv_assets.settings.seeds import SeedSettings
 from conv_assets.store import Artifact
-from conv_assets.training.pooled_fit import Pooled
-from conv_assets.training.scoring import LinearModel
+from conv_assets.training.pooled import Pooled
+from conv_assets.training.scoring import Model
 
 Published = Callable[[Project, str, int], Artifact | None]
 """A campaign's audience as published for the latest as-of day before the given one."""
@@ -74,14 +74,10 @@ def _why_empty(ranking: Ranking) -> str:
     return f"The audience of {ranking.campaign.id} is empty: {cause}."
 
 
-def _scorers(
-    project: Project, campaigns: list[Campaign]
-) -> tuple[Callable[[Snapshot], Any], list[LinearModel]]:
+def _scorers(project: Project, campaigns: list[Campaign]) -> tuple[Callable[[Snapshot], Any], list[Model]]:
     """What turns profiles into the rows that the models read, and each campaign's served model."""
     pooled = Pooled.open(project)
-    return pooled.space.encoder.encode, [
-        LinearModel.calibrated(project, pooled, each.key) for each in campaigns
-    ]
+    return pooled.space.encoder.encode, [Model.calibrated(project, pooled, each.key) for each in campaigns]
 
 
 class _Run:

@@ -6,16 +6,16 @@ from typing import Any
 
 import dagster as dg
 
-from conv_assets.audiences import build_audiences
 from conv_assets.defs import checks, metadata
 from conv_assets.defs.building import asset, build_partitions, campaign_asset, from_campaign_stage
 from conv_assets.defs.resources import OpenProject
-from conv_assets.evaluation.campaign import build_evaluations
+from conv_assets.evaluation.campaign import SERVABLE, build_evaluations
 from conv_assets.evaluation.checks import campaign_checks
 from conv_assets.evaluation.evidence import build_evidence
+from conv_assets.evaluation.rules import RULES
 from conv_assets.examples import example_label
 from conv_assets.project import Project
-from conv_assets.publishing import previous_audience
+from conv_assets.publishing import build_next_audiences
 from conv_assets.report import build_report
 from conv_assets.report.ui import campaign_markdown
 from conv_assets.roster import Campaign
@@ -32,7 +32,10 @@ def _evaluate(project: Project, campaigns: list[Campaign]) -> list[Artifact]:
 def _show_evaluation(project: Project, artifact: Artifact) -> dict[str, Any]:
     served, aucs = artifact.meta["served"], artifact.meta["auc"]
     facts = {"auc": aucs[served], "served": served, "rows": artifact.meta["rows"]}
-    facts |= {f"auc_{model}": aucs[model] for model in (*MODELS, "most_active", "cold_start")}
+    facts |= {f"auc_{model}": aucs[model] for model in (*SERVABLE, *RULES, "cold_start")}
+    facts |= {
+        name: artifact.meta[name] for name in ("tested_on", "tested_from", "tested_days", "horizon_days")
+    }
     charts = campaign_markdown(project, artifact.name.removeprefix("evaluation/"))
     return metadata.facts(facts) | metadata.table(artifact) | {"charts": dg.MetadataValue.md(charts)}
 
@@ -44,7 +47,7 @@ def _show_evaluation(project: Project, artifact: Artifact) -> dict[str, Any]:
     dagster_type=dg.Nothing,
 )
 def evaluation(context: dg.AssetExecutionContext, project: OpenProject) -> Iterator[Any]:
-    """One row per model: its 3-fold AUC with a 95% interval, beside that of targeting the most active users."""
+    """One row per model: its AUC on later days, with a 95% interval, beside those of simple rules."""
     campaigns = build_partitions(context, project, _evaluate, partial(_show_evaluation, project))
     yield dg.MaterializeResult()
     yield from checks.results(campaign_checks(project, campaigns), context.has_partition_key)
@@ -54,7 +57,7 @@ audience = from_campaign_stage(
     "audience",
     "results",
     ["evaluation", "user_profiles", "opt_outs", "users"],
-    partial(build_audiences, published=previous_audience),
+    build_next_audiences,
     "One row per user to target, best first, without converters and opt-outs; and the files to upload.",
 )
 

@@ -32,17 +32,15 @@ def _instability(scores: np.ndarray) -> float:
 
 
 def cross_validated_auc(split: Split, scores: np.ndarray, wanted: np.ndarray | None = None) -> Auc:
-    """`scores` is (examples, fits), or one column for a ranking that was not learned.
+    """`scores` is (examples, fits), or one column for a ranking that no fold took part in.
 
-    The variance is DeLong's, with one converter's worth of the variance of chance mixed in so that a few lucky
-    converters cannot make it vanish. The interval is Wilson's at the matching sample size.
+    The interval is Wilson's, at the sample size that matches DeLong's variance.
     """
     pairs = split.pairs(wanted)
     if pairs.positives < FEWEST_CONVERTERS:
         return Auc()
-    won, effects = pairs.placements(split.held_out(scores) if scores.ndim == 2 else scores)
-    auc, count = float(won.mean()), len(won)
-    variance = (np.square(won - auc).sum() + 1 / 12 + np.square(effects).sum()) / count**2
+    auc, variance = pairs.mean_and_variance(split.held_out(scores) if scores.ndim == 2 else scores)
+    count = pairs.positives
     if scores.ndim == 2:
         variance *= _instability(scores[~split.labels, :FOLDS])
     eased = (count * auc + 0.5) / (count + 1)

@@ -1,4 +1,4 @@
-"""Each campaign's checks: too few conversions, no better than the most active users, a likely leak."""
+"""Each campaign's checks: too few conversions, no better than a simple rule, a likely leak."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from typing import Any
 from conv_assets.evaluation.evidence import build_evidence
 from conv_assets.evaluation.leaks import LEAST_ODDS_RATIO
 from conv_assets.evaluation.lift import FEWEST_CONVERTERS
+from conv_assets.evaluation.rules import RULES
 from conv_assets.project import Project
 from conv_assets.roster import Campaign
 
@@ -45,20 +46,30 @@ def _enough_conversions(evidence: Mapping[str, Any]) -> Check:
     return Check(ENOUGH_CONVERSIONS, passed, message, facts)
 
 
-def _beats_most_active(evidence: Mapping[str, Any]) -> Check:
-    if (measured := evidence["over_most_active"]) is None:
-        message = "Too little data to show that the model beats picking the most active users."
+def _beats_the_rules(evidence: Mapping[str, Any]) -> Check:
+    """The rival is the rule that did best on the very examples that both are judged on, which favours it."""
+    if (measured := evidence["over_rule"]) is None:
+        message = "Too little data to show that the model beats simple rules, such as picking the most active users."
         return Check(BEATS_MOST_ACTIVE, False, message, {"tested": False})
-    rows = {row["model"]: row for row in evidence["aucs"]}
-    ours, theirs = rows[evidence["served"]]["auc"], rows["most_active"]["auc"]
-    # Where the most active users convert least, chance would beat them too.
+    rows, rule = {row["model"]: row for row in evidence["aucs"]}, evidence["best_rule"]
+    ours, theirs = rows[evidence["served"]]["auc"], rows[rule]["auc"]
+    # Where every rule does worse than chance, chance would beat them too.
     passed = measured["lead"] > _ONE_SIDED_Z * measured["error"] and rows[evidence["served"]]["auc_low"] > 0.5
     verdict = "beats" if passed else "is not clearly better than" if ours > theirs else "is no better than"
-    rival = "chance" if ours > theirs and theirs < 0.5 and not passed else "picking the most active users"
-    message = f"The model {verdict} {rival} (AUC {ours:.2f}; the most active have {theirs:.2f})."
-    return Check(
-        BEATS_MOST_ACTIVE, passed, message, {"tested": True, "auc": ours, "most_active": theirs, **measured}
+    rival = (
+        "chance"
+        if ours > theirs and theirs < 0.5 and not passed
+        else f"the best simple rule, picking {RULES[rule]}"
     )
+    message = f"The model {verdict} {rival} (AUC {ours:.2f}; the rule has {theirs:.2f})."
+    facts = {
+        "tested": True,
+        "auc": ours,
+        "rule": rule,
+        "rule_auc": theirs,
+        "most_active": rows["most_active"]["auc"],
+    }
+    return Check(BEATS_MOST_ACTIVE, passed, message, facts | measured)
 
 
 def _no_likely_leak(evidence: Mapping[str, Any]) -> Check:
@@ -89,7 +100,7 @@ def _no_likely_leak(evidence: Mapping[str, Any]) -> Check:
 
 def judge(evidence: Mapping[str, Any]) -> list[Check]:
     """The checks, in the order of `CHECKS`, from the `meta` of an `evidence/KEY` artifact."""
-    return [check(evidence) for check in (_enough_conversions, _beats_most_active, _no_likely_leak)]
+    return [check(evidence) for check in (_enough_conversions, _beats_the_rules, _no_likely_leak)]
 
 
 def campaign_checks(project: Project, campaigns: list[Campaign]) -> dict[str, list[Check]]:

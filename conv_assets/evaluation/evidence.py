@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.special import logit
+from scipy.stats import rankdata
 
 from conv_assets import tables
 from conv_assets.evaluation.leaks import LEAST_ODDS_RATIO, telling_features
@@ -33,18 +34,12 @@ def _records(frame: pd.DataFrame) -> list[dict[str, Any]]:
     ]
 
 
-def auc_lead(
-    labels: np.ndarray, scores: np.ndarray, rival: np.ndarray, strata: np.ndarray
-) -> dict[str, float] | None:
-    """By how much `scores` beat `rival` in AUC on the same users, with DeLong's paired standard error."""
-    pairs = Pairs(labels, strata)
+def auc_lead(pairs: Pairs, scores: np.ndarray, rival: np.ndarray) -> dict[str, float] | None:
+    """By how much `scores` beat `rival` in AUC on the same users, with the paired standard error."""
     if pairs.positives < FEWEST_CONVERTERS or not np.isfinite(scores).all():
         return None
-    won, effects = (
-        ours - theirs for ours, theirs in zip(*map(pairs.placements, (scores, rival)), strict=True)
-    )
-    error = np.sqrt(np.square(won - won.mean()).sum() + np.square(effects).sum() + 1 / 12) / len(won)
-    return {"lead": float(won.mean()), "error": float(error)}
+    lead, variance = pairs.mean_and_variance(scores, rival)
+    return {"lead": lead, "error": variance**0.5}
 
 
 def _varied(found: pd.DataFrame) -> pd.DataFrame:
@@ -59,8 +54,11 @@ def _write(
     project: Project, profiles: Profiles, evaluation: Artifact, key: str, min_users: int, _: Folder
 ) -> dict[str, Any]:
     held_out, seed_set = evaluation.folder.read_frame("held_out.parquet"), SeedSet.open(project, key)
-    labels, weights, periods, folds, probabilities, events = (
-        held_out[name].to_numpy() for name in ("label", "weight", "period", "fold", "probability", "events")
+    # Format version 1 knew one rule, and had one example for each user.
+    held_out = held_out.rename(columns={"events": "rule"}).assign(draw=held_out.get("draw", held_out.index))
+    labels, weights, periods, folds, users, probabilities, rule = (
+        held_out[name].to_numpy()
+        for name in ("label", "weight", "period", "fold", "draw", "probability", "rule")
     )
     scores = logit(probabilities.clip(1e-15, 1 - 1e-15))
     telling = None
@@ -71,7 +69,7 @@ def _write(
         seed_set.artifact.id,
         profiles.artifact.id,
     ):
-        found = telling_features(seed_set.snapshot().counts, labels, periods)
+        found = telling_features(seed_set.snapshot().counts, seed_set.split.labels, seed_set.split.periods)
         found = found.join(profiles.features[["label", "source", "users"]], on="column")
         named = _varied(found[found["users"] >= min_users])
         telling = {
@@ -80,17 +78,22 @@ def _write(
         }
     return {
         "served": evaluation.meta["served"],
-        "kind": seed_set.artifact.meta["kind"],
-        "converters": int(labels.sum()),
+        "best_rule": evaluation.meta.get("best_rule", "most_active"),
+        "tested_on": evaluation.meta.get("tested_on", "user_folds"),
+        **{
+            name: evaluation.meta.get(name)
+            for name in ("tested_from", "tested_days", "horizon_days", "forecast_rate")
+        },
+        "has_views": bool(np.any(seed_set.examples().get("reached"))),
+        "converters": seed_set.artifact.meta["positives"],
+        "tested_converters": int(labels.sum()),
         "users": round(weights.sum()),
         "aucs": _records(evaluation.folder.read_frame(tables.ROWS)),
         "tests": _records(evaluation.folder.read_frame("tests.parquet")),
-        "lift": _records(lift_table(labels, scores, weights, periods, folds)),
-        "most_active_lift": _records(
-            lift_table(labels, np.log1p(events, dtype=float), weights, periods, folds)
-        ),
+        "lift": _records(lift_table(labels, scores, weights, periods, folds, users)),
+        "rule_lift": _records(lift_table(labels, rankdata(rule), weights, periods, folds, users)),
         "calibration": _records(calibration_table(labels, probabilities, weights)),
-        "over_most_active": auc_lead(labels, scores, events, periods * FOLDS + folds),
+        "over_rule": auc_lead(Pairs(labels, periods * FOLDS + folds, users=users), scores, rule),
         "telling": telling,
     }
 

@@ -51,17 +51,25 @@ def _centred(scores: np.ndarray, periods: np.ndarray, folds: np.ndarray) -> np.n
 
 
 def lift_table(
-    labels: np.ndarray, scores: np.ndarray, weights: np.ndarray, periods: np.ndarray, folds: np.ndarray
+    labels: np.ndarray,
+    scores: np.ndarray,
+    weights: np.ndarray,
+    periods: np.ndarray,
+    folds: np.ndarray,
+    users: np.ndarray | None = None,
 ) -> pd.DataFrame:
     """A row for each of `REACHES`, or none with too few converters. Tied users are reached in equal part.
 
     As with AUC, periods and folds can earn nothing, since the classes are matched on both. Ranking each
-    period apart would not do: most are too small to have a top 1%.
+    period apart would not do: most are too small to have a top 1%. One of `users` who converts in several periods
+    narrows the intervals no more than if their ranks were all alike.
     """
     positive, negative = matched_shares(labels, periods * FOLDS + folds)
-    count = np.count_nonzero(positive)
+    count = float(np.count_nonzero(positive))
     if count < FEWEST_CONVERTERS or not np.isfinite(scores).all():
         return pd.DataFrame(columns=LIFT_COLUMNS, dtype=float)
+    if users is not None:
+        count = count**2 / np.square(np.unique(users[positive > 0], return_counts=True)[1]).sum()
     rate, reach = labels.sum() / weights.sum(), np.array(REACHES)
     place = np.unique(-_centred(scores, periods, folds).round(9), return_inverse=True)[1] + 1
     found = np.bincount(place, positive).cumsum()

@@ -27,15 +27,15 @@ _FEWEST_BUYERS = 30
 
 
 def write(source: Path, folder: Path) -> None:
-    purchases = _purchases(_read(source))
-    names = _commonest(purchases, "item_id", "text")
-    products = _choose_products(purchases)
+    bought = purchases(source)
+    names = _commonest(bought, "item_id", "text")
+    products = _choose_products(bought)
     if products.empty:
         raise InputError(f"{source}: no product was bought by {_FEWEST_BUYERS} customers or more.")
 
-    activity = purchases[["user_id", "timestamp", "text", "item_id"]].assign(kind="purchase")
+    activity = bought[["user_id", "timestamp", "text", "item_id", "value"]].assign(kind="purchase")
     activity.to_parquet(folder / "activity.parquet", index=False)
-    first = purchases[purchases["item_id"].isin(products)].drop_duplicates(["user_id", "item_id"])
+    first = bought[bought["item_id"].isin(products)].drop_duplicates(["user_id", "item_id"])
     conversions = first[["user_id", "timestamp", "value"]].assign(
         event="conversion", campaign_id=first["item_id"]
     )
@@ -44,7 +44,7 @@ def write(source: Path, folder: Path) -> None:
     described.to_csv(folder / "campaigns.csv", index=False)
     creatives = described.rename(columns={"name": "text"}).assign(creative_id=products)
     creatives.to_csv(folder / "creatives.csv", index=False)
-    countries = purchases.drop_duplicates("user_id")[["user_id", "country"]]
+    countries = bought.drop_duplicates("user_id")[["user_id", "country"]]
     countries.to_csv(folder / "users.csv", index=False)
 
 
@@ -82,11 +82,12 @@ def _times(values: pd.Series) -> pd.Series:
     return fitting[0].dt.as_unit("us")
 
 
-def _purchases(lines: pd.DataFrame) -> pd.DataFrame:
+def purchases(source: Path) -> pd.DataFrame:
     """Paid lines of products with a known customer, oldest first.
 
     A return is no purchase. It does not undo the purchase either, which would use later knowledge.
     """
+    lines = _read(source)
 
     def text(column: str) -> pd.Series:
         return lines[column].astype("str").str.strip().replace("", None)
@@ -115,8 +116,8 @@ def _commonest(rows: pd.DataFrame, key: str, column: str) -> pd.Series:
     return counts.reset_index().drop_duplicates(key).set_index(key)[column]
 
 
-def _choose_products(purchases: pd.DataFrame) -> pd.Index:
+def _choose_products(bought: pd.DataFrame) -> pd.Index:
     """Evenly spaced ranks of popularity, a rule that knows nothing of how predictable a product is."""
-    buyers = purchases.groupby("item_id")["user_id"].nunique().sort_values(ascending=False, kind="stable")
+    buyers = bought.groupby("item_id")["user_id"].nunique().sort_values(ascending=False, kind="stable")
     ranked = buyers.index[buyers >= _FEWEST_BUYERS]
     return ranked[np.linspace(0, len(ranked) - 1, min(_CAMPAIGNS, len(ranked))).round().astype(int)]

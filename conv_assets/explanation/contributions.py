@@ -10,8 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from conv_assets.models.design import Rows
-from conv_assets.training.encoder import PAIR_COLUMNS, Encoder
+from conv_assets.training.encoder import Encoder, Users
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,7 @@ class Holders:
     """x_i P_i·u / |xP|."""
 
     @staticmethod
-    def of(encoder: Encoder, users: Rows) -> "Holders":
+    def of(encoder: Encoder, users: Users) -> "Holders":
         holders = np.bincount(users.sparse.indices, minlength=users.sparse.shape[1])
         columns = np.flatnonzero(holders)
         matrix, projection = users.sparse[:, columns], encoder.projection[columns]
@@ -40,7 +39,7 @@ class Holders:
         means = (matrix @ sparse.diags_array(1 / holders[columns])).T
         return Holders(
             encoder,
-            users.dense[:, PAIR_COLUMNS : encoder.latent.start],
+            users.dense[:, encoder.summaries],
             columns,
             holders[columns] / max(len(latent), 1),
             means.sum(axis=1),
@@ -58,4 +57,4 @@ class Holders:
         average = float(latent @ encoder.centre[first:])
         direct = weights[encoder.dense :][self.columns] * (1 if reads_presence else self.value)
         features = direct + self.pull @ latent - average * self.alignment
-        return weights[PAIR_COLUMNS : encoder.latent.start], features, average
+        return weights[encoder.summaries], features, average

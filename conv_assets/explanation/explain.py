@@ -16,15 +16,16 @@ from conv_assets.explanation.network import Network
 from conv_assets.explanation.parts import PARTS, SplitModel, split_model
 from conv_assets.features.profiles import Profiles
 from conv_assets.features.sorted_files import shard_of, user_hashes
-from conv_assets.models.design import Rows
 from conv_assets.project import Project
 from conv_assets.roster import Campaign, read_roster
-from conv_assets.training.encoder import SUMMARY_NAMES
-from conv_assets.training.pooled_fit import Pooled
-from conv_assets.training.scoring import LinearModel
+from conv_assets.training.encoder import SUMMARY_NAMES, Users
+from conv_assets.training.pooled import Pooled
+from conv_assets.training.scoring import Model
+from conv_assets.training.tree_columns import TREE_NAMES
 
 RARE, OTHERS, BASE = "rare features", "all other features", "starting point"
 _LENDERS, _COMMON_WORDS = 5, 5
+_PAIRED = [name for name in TREE_NAMES if name not in SUMMARY_NAMES]
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,14 @@ class UserExplanation:
     """The score is the probability of converting in this period, such as "within 28 days of 2025-03-03"."""
 
 
+def _with_columns(values: np.ndarray, by_column: np.ndarray) -> np.ndarray:
+    """Adds values over `TREE_NAMES` to those that begin with the summaries. The columns `_PAIRED` go at the end."""
+    is_summary = np.isin(TREE_NAMES, SUMMARY_NAMES)
+    joined = np.concatenate([values, by_column[~is_summary]]).astype(float)
+    joined[: is_summary.sum()] += by_column[is_summary]
+    return joined
+
+
 def _strongest(effects: np.ndarray, shown: np.ndarray, top: int) -> np.ndarray:
     rows = np.flatnonzero(shown & (effects != 0))
     return rows[np.argsort(-np.abs(effects[rows]), kind="stable")[:top]]
@@ -69,7 +78,7 @@ def _borrowed(pooled: Pooled, lenders: pd.DataFrame, campaign: Campaign, split: 
     theirs, own = pooled.space.known.loc[lenders["campaign_id"]].to_numpy(), split.view.metadata
     cosines = theirs @ own / np.maximum(np.linalg.norm(theirs, axis=1) * np.linalg.norm(own), 1e-12)
     alike = (cosines > 0) & (lenders["campaign_id"] != campaign.id).to_numpy()
-    rows = _strongest(cosines, alike & (split.name in ("interaction", "global_local")), _LENDERS)
+    rows = _strongest(cosines, alike & (split.name in ("interaction", "global_local", "blend")), _LENDERS)
 
     def selected(words: pd.DataFrame) -> list[str]:
         return words["word"].to_numpy()[words["selected"].to_numpy()].tolist()
@@ -85,16 +94,23 @@ def explain_campaign(
 ) -> CampaignExplanation:
     """The features that do most to set real users apart, which a large weight on a rare one does not."""
     network, split = Network.of(project, pooled), split_model(project, pooled, campaign)
-    spread = network.traits["spread"].to_numpy()
-    shown = network.traits["users"].to_numpy() >= audience_settings(project, campaign).explain_min_users
+    traits = pd.concat(
+        [network.traits, pd.DataFrame({"label": _PAIRED, "users": network.users, "spread": 1.0})]
+    )
+    spread, (columns, effects) = traits["spread"].to_numpy(), split.column_effects(pooled.space.reference)
+    standard = (
+        (columns - columns.mean(axis=0)) / np.maximum(columns.std(axis=0), 1e-3) if len(columns) else columns
+    )
+    shown = traits["users"].to_numpy() >= audience_settings(project, campaign).explain_min_users
     weights = {part: np.zeros(len(spread)) for part in PARTS}
     for part, each in split.parts.items():
         summaries, features, _ = network.sample.split(each, split.model.reads_presence)
-        weights[part] = network.merge @ np.concatenate([summaries, features])
+        slopes = (standard * effects[part]).sum(axis=0) / max(len(standard), 1)
+        weights[part] = _with_columns(network.merge @ np.concatenate([summaries, features]), slopes)
 
     def strongest(weight: np.ndarray, more: dict[str, np.ndarray]) -> pd.DataFrame:
         rows = _strongest(weight * spread, shown, top)
-        described = {name: network.traits[name].array.take(rows) for name in ("label", "users")}
+        described = {name: traits[name].array.take(rows) for name in ("label", "users")}
         numbers = {"weight": weight, **more, "effect": weight * spread}
         return pd.DataFrame(described | {name: column[rows] for name, column in numbers.items()})
 
@@ -111,15 +127,21 @@ def explain_campaign(
 
 
 def _explain_score(
-    project: Project, pooled: Pooled, campaign: Campaign, user_id: str, user: Rows, top: int
+    project: Project, pooled: Pooled, campaign: Campaign, user_id: str, user: Users, top: int
 ) -> UserExplanation:
     network, split = Network.of(project, pooled), split_model(project, pooled, campaign)
     held = Holders.of(pooled.space.encoder, user)
     named = network.columns.iloc[[*range(len(SUMMARY_NAMES)), *(len(SUMMARY_NAMES) + held.columns)]]
+    named = pd.concat([named, pd.DataFrame({"label": _PAIRED, "users": network.users})])
     added, base = pd.DataFrame(0.0, named["label"], list(PARTS)), split.model.intercept
+    effects, boosted = split.column_effects(user)[1], split.model.boosted
+    base += boosted.weight * boosted.trees.base if boosted else 0
+    base += sum(effects[part].sum() for part in split.missing)
     for part, weights in split.parts.items():
         summaries, features, average = held.split(weights, split.model.reads_presence)
-        added[part] = np.concatenate([summaries * held.summaries[0], features]).astype(float)
+        added[part] = _with_columns(
+            np.concatenate([summaries * held.summaries[0], features]), effects[part][0]
+        )
         base -= 0 if held.pull.any() else average
     shown = named["users"].to_numpy() >= audience_settings(project, campaign).explain_min_users
     rows = _strongest(added.sum(axis=1).to_numpy(), shown, top)
@@ -148,5 +170,5 @@ def explain_user(
     if not (profiles.users(int(shard))["user_id"] == user_id).any():
         raise InputError(f"User {user_id!r} has no profile: neither activity nor demographics name that id.")
     user = pooled.space.encoder.encode(profiles.at([user_id], roster.as_of))
-    wanted.sort(key=lambda each: -LinearModel.calibrated(project, pooled, each.key).logits(user)[0])
+    wanted.sort(key=lambda each: -Model.calibrated(project, pooled, each.key).logits(user)[0])
     return [_explain_score(project, pooled, each, user_id, user, top) for each in wanted[:campaigns]]

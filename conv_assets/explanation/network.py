@@ -13,7 +13,7 @@ from conv_assets.project import Project
 from conv_assets.roster import read_roster
 from conv_assets.training.campaigns import CampaignSpace
 from conv_assets.training.encoder import SUMMARY_NAMES
-from conv_assets.training.pooled_fit import Pooled
+from conv_assets.training.pooled import Pooled
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class Network:
     """From the weights of the summaries and the sample's features to those of the traits."""
     lenders: pd.DataFrame
     """`campaign_id, name, converters` of the campaigns that the fit learned from."""
+    users: int
 
     @staticmethod
     def of(project: Project, pooled: Pooled) -> "Network":
@@ -82,4 +83,5 @@ def _survey(project: Project, pooled: Pooled) -> Network:
         pd.concat([summaries.assign(spread=1.0), traits], ignore_index=True),
         sparse.block_diag([sparse.diags_array(values.std(axis=0)), merge], format="csr"),
         pd.DataFrame(lenders, columns=["campaign_id", "name", "converters"]),
+        everyone,
     )

@@ -43,7 +43,8 @@ def build_activity(project: Project, taxonomy: Taxonomy, as_of: int, week: Artif
     def write(folder: Folder) -> dict[str, Any]:
         tokeniser = Tokeniser(settings.blocked_terms)
         batches = (
-            activity.without_domains(b, settings.own_domains) for b in _read(week, activity.COLUMNS, until)
+            activity.without_domains(b, settings.own_domains)
+            for b in _read(week, [*activity.COLUMNS, "value"], until)
         )
         return _write_tokens(
             folder, batches, lambda rows: activity.tokenise(rows, tokeniser, taxonomy), limit
@@ -60,6 +61,7 @@ def build_demographics(project: Project, users: Artifact) -> Artifact:
     def write(folder: Folder) -> dict[str, Any]:
         rows = demographics.describe(users.folder.read_table(tables.ROWS), Tokeniser(blocked))
         rows = rows.append_column("day", [np.full(len(rows), ALWAYS, np.int32)])
+        rows = rows.append_column("value", pa.nulls(len(rows), pa.float64()))
         return _write_tokens(folder, [rows], demographics.tokenise, limit)
 
     return project.store.build(piece_name(users), write, inputs=[users], params=[limit, blocked])
@@ -130,6 +132,7 @@ def _write_tokens(
         part = {
             "user": users,
             "day": integers(rows["day"], np.int32)[order],
+            "spend": rows["value"].fill_null(0).to_numpy()[order].clip(-1e30, 1e30).astype(np.float32),
             "tokens": tokens.pack(),
             "user_id": rows["user_id"].take(pa.array(order, mask=repeated)).cast(pa.large_string()),
         }

@@ -73,6 +73,7 @@ def build_user_profiles(project: Project) -> Artifact:
             "features_by_source": {
                 c["values"]: c["counts"] for c in features["source"].value_counts().to_pylist()
             },
+            "format_version": 2,
             "shards": plan.shards,
             "as_of": roster.as_of,
             "profile_days": span,
@@ -117,6 +118,11 @@ class Profiles:
     def shards(self) -> int:
         return self.artifact.meta["shards"]
 
+    @property
+    def is_current_format(self) -> bool:
+        """Those of format version 1 can be scored, but lack what seed sets are drawn from."""
+        return self.artifact.meta.get("format_version", 1) > 1
+
     @cached_property
     def features(self) -> pd.DataFrame:
         """Row i describes column i: `feature, label, source, term, campaign_id, users`."""
@@ -127,7 +133,7 @@ class Profiles:
         return self.artifact.folder.read_arrays("columns.arrow")["columns"]
 
     def users(self, shard: int) -> pd.DataFrame:
-        """`user_id, first_day, events, busiest_day_events`, by `user_id`. The last two cover the window."""
+        """`user_id, first_day, known_from, events, busiest_day_events`, by `user_id`. The last two cover the window."""
         return self.artifact.folder.read_frame(f"users/{shard}.parquet")
 
     def at(self, user_ids: ArrayLike, days: ArrayLike) -> Snapshot:

@@ -10,12 +10,12 @@ from conv_assets.features import pieces
 from conv_assets.features.arrays import TEXT, Lists, integers, offsets_of, run_offsets
 from conv_assets.features.sorted_files import read_span, span, write_sorted
 from conv_assets.features.term_keys import KeyIndex, find_terms
-from conv_assets.features.windows import ALWAYS, CLICK, VIEW, Ads, Days
+from conv_assets.features.windows import ALWAYS, CLICK, CONVERSION, VIEW, Ads, Days
 from conv_assets.folder import Folder
 from conv_assets.models.jit import kernel
 from conv_assets.store import Artifact
 
-_EVENTS = pa.schema([("user", pa.int64()), ("day", pa.int32()), ("user_id", TEXT)])
+_EVENTS = pa.schema([("user", pa.int64()), ("day", pa.int32()), ("spend", pa.float32()), ("user_id", TEXT)])
 _ADS = pa.schema([("user", pa.int64()), ("day", pa.int32()), ("event", pa.int8()), ("campaign", pa.int32())])
 
 
@@ -42,11 +42,11 @@ def write_shard(plan: Plan, shard: int) -> tuple[int, np.ndarray]:
     """Returns the number of profiled users and, for each term, how many hold it and have not opted out."""
     days, user_ids = _gather_days(plan, shard)
     ads = _gather_ads(plan, shard)
-    stored = {"user": days.user, "day": days.day, "events": days.events}
+    stored = {"user": days.user, "day": days.day, "events": days.events, "spend": days.spend}
     packed = Lists(days.offsets, days.terms).pack()
     write_sorted(plan.folder, f"days/{shard}.parquet", pa.table(stored | {"terms": packed}))
     write_sorted(plan.folder, f"ads/{shard}.parquet", pa.table(ads._asdict()))
-    plan.folder.write_table(f"users/{shard}.parquet", _users(days, user_ids, plan.window_start))
+    plan.folder.write_table(f"users/{shard}.parquet", _users(days, ads, user_ids, plan.window_start))
     holders = np.zeros(plan.terms, np.int64)
     clicks = ads.term >= 0
     for user, offsets, held in (
@@ -64,7 +64,9 @@ def read_shard(folder: Folder, shard: int, first: int, last: int) -> tuple[Days,
     ads = read_span(folder, f"ads/{shard}.parquet", first, last)
     held = Lists.unpack(days["terms"])
     user, day, events = (np.array(days[name]) for name in ("user", "day", "events"))
-    return Days(user, day, events, held.offsets, held.values), Ads(*map(np.array, ads.columns))
+    # Profiles of format version 1 recorded no spend.
+    spend = np.array(days["spend"]) if "spend" in days.column_names else np.zeros(len(day), np.float32)
+    return Days(user, day, events, spend, held.offsets, held.values), Ads(*map(np.array, ads.columns))
 
 
 def _in_order(user: np.ndarray, day: np.ndarray) -> np.ndarray:
@@ -87,7 +89,10 @@ def _gather_days(plan: Plan, shard: int) -> tuple[Days, pa.ChunkedArray]:
     order = _in_order(user, day)
     held, runs = Lists.concatenate(found).take(order), run_offsets(user[order], day[order])
     firsts = order[runs[:-1]]
-    days = Days(user[firsts], day[firsts], np.diff(runs).astype(np.int32), held.offsets[runs], held.values)
+    spend = np.add.reduceat(events["spend"].to_numpy()[order].astype(float), runs[:-1]).astype(np.float32)
+    days = Days(
+        user[firsts], day[firsts], np.diff(runs).astype(np.int32), spend, held.offsets[runs], held.values
+    )
     named = events.filter(pc.is_valid(events["user_id"]))
     return days, named["user_id"].take(np.unique(named["user"].to_numpy(), return_index=True)[1])
 
@@ -107,7 +112,22 @@ def _gather_ads(plan: Plan, shard: int) -> Ads:
     return Ads(user, day, event, campaign, np.where(event == VIEW, -1, term))
 
 
-def _users(days: Days, user_ids: pa.ChunkedArray, window_start: int) -> pa.Table:
+def _known_from(days: Days, ads: Ads, starts: np.ndarray, first_day: np.ndarray) -> np.ndarray:
+    """The first as-of day on which each user is known to have had a profile.
+
+    Demographics bear no date, so they count from the user's first view or click. Counted from the start, they
+    would bring in people who were added to `users` only because they later converted.
+    """
+    known = np.where(first_day == ALWAYS, -ALWAYS, first_day + 1)
+    shown = ads.event != CONVERSION
+    exposed, firsts = np.unique(ads.user[shown], return_index=True)
+    _, ours, theirs = np.intersect1d(days.user[starts], exposed, assume_unique=True, return_indices=True)
+    described = days.day[starts[ours]] == ALWAYS
+    np.minimum.at(known, ours[described], ads.day[shown][firsts[theirs[described]]])
+    return known
+
+
+def _users(days: Days, ads: Ads, user_ids: pa.ChunkedArray, window_start: int) -> pa.Table:
     runs = run_offsets(days.user)
     starts = runs[:-1]
     recent = np.where(days.day >= window_start, days.events, 0).astype(np.int64)
@@ -115,6 +135,7 @@ def _users(days: Days, user_ids: pa.ChunkedArray, window_start: int) -> pa.Table
     users = {
         "user_id": user_ids,
         "first_day": days.day[first_active],
+        "known_from": _known_from(days, ads, starts, days.day[first_active]),
         "events": np.diff(offsets_of(recent)[runs]),
         "busiest_day_events": np.maximum.reduceat(recent, starts),
     }

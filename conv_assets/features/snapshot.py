@@ -20,7 +20,17 @@ SUMMARY = (
     "conversions",
     "campaigns_seen",
     "days_since_conversion",
+    "active_days_last_week",
+    "events_last_month",
+    "active_days_last_month",
+    "active_days_last_quarter",
+    "events_ever",
+    "active_days_ever",
+    "conversions_last_month",
+    "spend_last_quarter",
+    "spend_ever",
 )
+"""A month is 28 days, a quarter 91, and "ever" `features.history_days`. Stored models rely on the order: append."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +44,20 @@ class Snapshot:
 
     def __len__(self) -> int:
         return len(self.summary)
+
+    def column(self, name: str) -> np.ndarray:
+        """One of `SUMMARY`."""
+        return self.summary[:, SUMMARY.index(name)]
+
+    def feature(self, column: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's count of one feature and the days since it was last seen, both 0 where it is not held."""
+        cells = np.flatnonzero(self.counts.indices == column)
+        rows, (counts, ages) = (
+            np.searchsorted(self.counts.indptr, cells, "right") - 1,
+            np.zeros((2, len(self))),
+        )
+        counts[rows], ages[rows] = self.counts.data[cells], self.ages[cells]
+        return counts, ages
 
     def take(self, rows: ArrayLike | slice) -> "Snapshot":
         """The rows at these positions, or those marked in a mask."""

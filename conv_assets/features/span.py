@@ -4,14 +4,14 @@ from conv_assets import tables
 from conv_assets.days import day_date
 from conv_assets.project import Project
 
-SPANS = (28, 56, 112, 224, 364)
-_ENOUGH_EVENTS = 8
+SPANS = (28, 56, 112, 224, 364, 728, 1456)
+_ENOUGH_EVENTS = 100
 
 
 def profile_days(project: Project, as_of: int) -> int:
     """The setting, else the shortest span in which the median user has enough events, or which covers the log.
 
-    Four weeks suit browsing logs, but leave most customers of a shop with an empty profile. No label is read.
+    Four weeks suit heavy browsing, but leave most customers of a shop with an empty profile. No label is read.
     """
     if given := project.settings.features.profile_days:
         return given

@@ -12,6 +12,10 @@ ALWAYS = -(2**30)
 """The day of demographics, which hold on every day."""
 EVENTS = ("view", "click", "conversion")
 VIEW, CLICK, CONVERSION = range(3)
+_WEEK, _MONTH, _QUARTER = 7, 28, 91
+_SUMMARY_LINE = np.dtype([(name, np.float32) for name in SUMMARY])
+_FIRST_DAY, _END_DAY, _FIRST_AD, _END_AD = range(4)
+"""The columns of `bounds`: where each user's rows of `Days` and of `Ads` begin and end."""
 trailing_zeros: Any = numbers.trailing_zeros
 
 
@@ -21,6 +25,7 @@ class Days(NamedTuple):
     user: np.ndarray
     day: np.ndarray
     events: np.ndarray
+    spend: np.ndarray
     offsets: np.ndarray
     terms: np.ndarray
 
@@ -51,7 +56,8 @@ def snapshot(
         name: cell[: offsets[-1]] for name, cell in zip(("indices", "data", "ages"), cells, strict=True)
     }
     summary = np.zeros((len(users), len(SUMMARY)), np.float32)
-    _summarise(days, ads, np.full(ads.campaign.max(initial=0) + 1, -1), bounds, until, *spans, summary)
+    lines = summary.view(_SUMMARY_LINE)[:, 0]
+    _summarise(days, ads, np.full(ads.campaign.max(initial=0) + 1, -1), bounds, until, *spans, lines)
     return Snapshot.from_arrays(arrays | {"indptr": offsets, "summary": summary, "width": np.array(width)})
 
 
@@ -60,8 +66,8 @@ def _room(days: Days, bounds: np.ndarray, until: np.ndarray, window: int, width:
     """No fewer than the values that the profiles will hold."""
     total = 0
     for k in range(len(until)):
-        size = bounds[k, 3] - bounds[k, 2]
-        for row in range(bounds[k, 0], bounds[k, 1]):
+        size = bounds[k, _END_AD] - bounds[k, _FIRST_AD]
+        for row in range(bounds[k, _FIRST_DAY], bounds[k, _END_DAY]):
             if days.day[row] == ALWAYS or 0 < until[k] - days.day[row] <= window:
                 size += days.offsets[row + 1] - days.offsets[row]
         total += min(size, width)
@@ -94,12 +100,12 @@ def _count(
         coarse[np.uint64(column >> 12)] |= 1 << ((column >> 6) & 63)
 
     for k in range(len(until)):
-        for row in range(bounds[k, 0], bounds[k, 1]):
+        for row in range(bounds[k, _FIRST_DAY], bounds[k, _END_DAY]):
             age = 1 if days.day[row] == ALWAYS else until[k] - days.day[row]
             if 0 < age <= window:
                 for at in range(days.offsets[row], days.offsets[row + 1]):
                     hold(columns[np.uint64(days.terms[np.uint64(at)])], age)
-        for row in range(bounds[k, 2], bounds[k, 3]):
+        for row in range(bounds[k, _FIRST_AD], bounds[k, _END_AD]):
             if ads.term[row] >= 0 and 0 < until[k] - ads.day[row] <= history:
                 hold(columns[ads.term[row]], until[k] - ads.day[row])
         for block in range(len(coarse)):
@@ -126,27 +132,37 @@ def _summarise(
     until: np.ndarray,
     window: int,
     history: int,
-    summary: np.ndarray,
+    lines: np.ndarray,
 ) -> None:
-    """Fills the columns of `SUMMARY`."""
+    """Fills one record of `SUMMARY` for each user."""
     for k in range(len(until)):
-        line = summary[k]
-        line[3] = line[9] = history
-        for row in range(bounds[k, 0], bounds[k, 1]):
-            age = until[k] - days.day[row]
+        line = lines[k]
+        line.days_since_active = line.days_since_conversion = history
+        for row in range(bounds[k, _FIRST_DAY], bounds[k, _END_DAY]):
+            age, events = until[k] - days.day[row], days.events[row]
             if age > 0 and days.day[row] != ALWAYS:
-                if age <= window:
-                    line[0] += days.events[row]
-                    line[1] += 1
-                    line[2] += days.events[row] * (age <= 7)
-                line[3] = min(age, history)
-                line[4] = max(line[4], line[3])
-        for row in range(bounds[k, 2], bounds[k, 3]):
-            age, campaign = until[k] - ads.day[row], ads.campaign[row]
+                line.days_since_active = min(age, history)
+                line.days_known = max(line.days_known, line.days_since_active)
+                line.events += events * (age <= window)
+                line.events_last_week += events * (age <= min(_WEEK, window))
+                line.events_last_month += events * (age <= _MONTH)
+                line.events_ever += events * (age <= history)
+                line.active_days += age <= window
+                line.active_days_last_week += age <= _WEEK
+                line.active_days_last_month += age <= _MONTH
+                line.active_days_last_quarter += age <= _QUARTER
+                line.active_days_ever += age <= history
+                line.spend_last_quarter += days.spend[row] * (age <= _QUARTER)
+                line.spend_ever += days.spend[row] * (age <= history)
+        for row in range(bounds[k, _FIRST_AD], bounds[k, _END_AD]):
+            age, event, campaign = until[k] - ads.day[row], ads.event[row], ads.campaign[row]
             if 0 < age <= history:
-                line[5 + ads.event[row]] += 1
-                if ads.event[row] == CONVERSION:
-                    line[9] = age
+                line.ad_views += event == VIEW
+                line.ad_clicks += event == CLICK
+                if event == CONVERSION:
+                    line.conversions += 1
+                    line.conversions_last_month += age <= _MONTH
+                    line.days_since_conversion = age
                 elif seen_by[campaign] != k:
                     seen_by[campaign] = k
-                    line[8] += 1
+                    line.campaigns_seen += 1

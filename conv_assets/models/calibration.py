@@ -39,8 +39,3 @@ def fit_intercept(logits: np.ndarray, weights: np.ndarray, rate: float) -> float
         return float(np.average(expit(logits + shift), weights=weights)) - rate
 
     return optimize.brentq(excess, logit(rate) - reach, logit(rate) + reach)
-
-
-def smoothed_rate(positives: float, users: float, typical: float) -> float:
-    """A campaign's conversion rate, with one conversion's worth of trust in the typical campaign's."""
-    return min((positives + 1) / (users + 1 / typical), 0.999)

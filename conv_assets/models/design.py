@@ -26,13 +26,16 @@ class Rows:
     sparse: sparse.csr_array
     dense: np.ndarray
     labels: np.ndarray
+    weights: np.ndarray | None = None
+    """How much each example counts in a fit. None is 1 for all."""
 
     @staticmethod
     def of(matrix: sparse.csr_array, labels: np.ndarray) -> "Rows":
         return Rows(matrix, np.zeros((len(labels), 0), np.float32), labels)
 
     def take(self, rows: np.ndarray) -> "Rows":
-        return Rows(self.sparse[rows], self.dense[rows], self.labels[rows])
+        weights = None if self.weights is None else self.weights[rows]
+        return Rows(self.sparse[rows], self.dense[rows], self.labels[rows], weights)
 
     def scores(self, weights: np.ndarray) -> np.ndarray:
         """`weights` is (features,) or (features, models)."""
@@ -70,6 +73,7 @@ class Piece:
     values: np.ndarray
     dense: np.ndarray
     sign: np.ndarray
+    weights: np.ndarray
 
     @property
     def matrix(self) -> tuple[np.ndarray, ...]:
@@ -104,11 +108,14 @@ def _piece(load: Callable[[int], Rows], campaigns: slice) -> Piece:
         values=_joined([part.sparse.data for part in parts]),
         dense=_joined([part.dense for part in parts]),
         sign=_joined([np.where(part.labels, 1.0, -1.0) for part in parts]),
+        weights=_joined(
+            [np.ones(len(part.labels)) if part.weights is None else part.weights for part in parts]
+        ),
     )
 
 
-def _outline(piece: Piece) -> tuple[int, np.ndarray, np.ndarray, np.ndarray]:
-    return piece.features, np.diff(piece.slot_start), piece.columns, piece.sign > 0
+def _outline(piece: Piece) -> tuple[int, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    return piece.features, np.diff(piece.slot_start), piece.columns, piece.sign > 0, piece.weights
 
 
 class Design:
@@ -127,11 +134,11 @@ class Design:
         cuts = [0, *(np.flatnonzero(np.diff(owner)) + 1), self.campaigns]
         self.spans = [slice(first, last) for first, last in pairwise(cuts)]
         self.pieces = engine.keep(partial(_piece, load), self.spans)
-        features, slots, columns, labels = zip(*engine.map(_outline, self.pieces), strict=True)
+        features, slots, columns, labels, weights = zip(*engine.map(_outline, self.pieces), strict=True)
         self.features: int = features[0]
         self.slot_start = _starts(np.concatenate(slots))
         self.columns = np.concatenate(columns)
-        self.labels = np.concatenate(labels)
+        self.labels, self.weights = np.concatenate(labels), np.concatenate(weights)
         self.row_campaign = np.repeat(np.arange(self.campaigns), sizes)
 
     @staticmethod

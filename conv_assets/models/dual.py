@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from conv_assets.models.convergence import warn_unfinished
 from conv_assets.models.jit import kernel
 from conv_assets.models.lanes import LANES, larger, load, smaller, spread, store
 from conv_assets.models.losses import LOGISTIC, SQUARED_HINGE
@@ -127,4 +128,6 @@ def fit_dual(
         if (lanes[4] + np.abs(lanes[3] * shift)).max() <= tolerance * constant * len(rows):
             break
         lanes[2] += shift
+    else:
+        warn_unfinished("The local L2 solver", _MOST_EPOCHS)
     return weights, lanes[2].copy()

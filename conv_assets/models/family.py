@@ -71,7 +71,8 @@ class Family:
     ) -> Objective:
         """The model's loss on these rows, which also choose the interacting features unless they are given."""
         filtered = self.filtered(model, design, rows) if filtered is None else filtered
-        weight = rows if OWN in PARTS[model] else balanced(design, rows)
+        weight = rows * design.weights
+        weight = weight if OWN in PARTS[model] else balanced(design, weight)
         return Objective(design, self.prior(model, scales, filtered), weight, self.loss)
 
     def solve(

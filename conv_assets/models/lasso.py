@@ -6,10 +6,12 @@ Proximal Newton steps by coordinate descent, on the few features that are or wan
 import numpy as np
 from scipy import sparse
 
+from conv_assets.models.convergence import warn_unfinished
 from conv_assets.models.jit import kernel
 from conv_assets.models.losses import LOGISTIC, best_intercept, loss_slopes, loss_value
 
 Array = np.ndarray
+_MOST_STEPS = 100
 
 
 @kernel
@@ -60,19 +62,28 @@ def _newton_step(
 
 @kernel
 def _descend(
-    columns: tuple[Array, ...], sign: Array, scores: Array, weights: Array, penalty: float, tolerance: float
-) -> Array:
-    """Solve on these columns. Updates `scores`, which include the intercept, and `weights`. Returns slopes."""
+    columns: tuple[Array, ...],
+    sign: Array,
+    scores: Array,
+    weights: Array,
+    penalty: float,
+    tolerance: float,
+    steps: int,
+) -> tuple[Array, bool]:
+    """Solve on these columns. Updates `scores`, which include the intercept, and `weights`.
+
+    Returns the rows' slopes, and whether it converged within so many steps.
+    """
     np.random.seed(0)
     slope, curvature = np.empty_like(sign), np.empty_like(sign)
     value, gain = _value(scores, sign, weights, penalty), np.inf
-    for _ in range(100):
+    for _ in range(steps):
         scores += best_intercept(LOGISTIC, scores, sign, np.ones_like(sign), 0.0)
         for i in range(len(sign)):
             first, curvature[i] = loss_slopes(LOGISTIC, sign[i] * scores[i])
             slope[i] = sign[i] * first
         if gain <= tolerance * value:
-            break
+            return slope, True
         target, moved = _newton_step(columns, slope, curvature, weights, penalty, tolerance * value)
         length, gain = 1.0, 0.0
         while length > 1e-3:
@@ -83,7 +94,7 @@ def _descend(
                 value, gain = trial, value - trial
                 break
             length /= 2
-    return slope
+    return slope, False
 
 
 def smallest_cost(matrix: sparse.csr_array, labels: Array) -> float:
@@ -108,7 +119,9 @@ def fit_lasso(
             working |= excess > 0
             part, some = by_column[:, np.flatnonzero(working)], weights[working]
             columns = part.indptr.astype(np.uint64), part.indices.astype(np.uint32), part.data
-            slope = _descend(columns, sign, scores, some, 1 / cost, tolerance)
+            slope, converged = _descend(columns, sign, scores, some, 1 / cost, tolerance, _MOST_STEPS)
+            if not converged:
+                warn_unfinished("The local L1 solver", _MOST_STEPS)
             weights[working] = some
             steepness = np.abs(slope @ by_column)
             excess = np.where(working, 0, steepness * cost - 1)

@@ -8,7 +8,7 @@ from scipy import sparse
 from conv_assets.models.bayes import fit_bayes, presence
 from conv_assets.models.design import renumber
 from conv_assets.models.dual import fit_dual
-from conv_assets.models.folds import FINAL, FITS, FOLDS, Split, inner_folds
+from conv_assets.models.folds import EARLY, FINAL, FITS, FOLDS, Split, inner_folds
 from conv_assets.models.lanes import LANES
 from conv_assets.models.lasso import fit_lasso, smallest_cost
 from conv_assets.models.losses import LOSSES
@@ -56,7 +56,8 @@ def best_constant(aucs: np.ndarray) -> int:
 class LocalFit:
     algorithm: str
     weights: np.ndarray
-    """Of the final fit."""
+    early_weights: np.ndarray
+    """Of the final fit, and of the early one."""
     scores: np.ndarray
     """(examples, fits)"""
     inner_auc: np.ndarray
@@ -91,22 +92,22 @@ def fit_local(algorithm: str, matrix: sparse.csr_array, split: Split) -> LocalFi
 
     curves = []
     for fit in range(FOLDS):
-        usable = split.training(fit)
+        usable = split.tuning(fit)
         curves.append(
             _mean(
                 [aucs(usable & (split.folds == a), usable & (split.folds == b)) for a, b in inner_folds(fit)]
             )
         )
-    usable = split.training(FINAL)
-    curves.append(
-        _mean([aucs(split.training(fold), usable & (split.folds == fold)) for fold in range(FOLDS)])
-    )
+    usable = split.tuning(FINAL)
+    curves.append(_mean([aucs(split.tuning(fold), usable & (split.folds == fold)) for fold in range(FOLDS)]))
+    curves.append(curves[FINAL])
     best = [best_constant(curve) for curve in curves]
-    weights = np.zeros(matrix.shape[1], np.float32)
-    weights[seen] = fitted(usable)[0][:, best[FINAL]]
+    weights, early = np.zeros((2, matrix.shape[1]), np.float32)
+    weights[seen], early[seen] = (fitted(split.training(fit))[0][:, best[fit]] for fit in (FINAL, EARLY))
     return LocalFit(
         algorithm,
         weights,
+        early,
         scores=np.column_stack([fitted(split.training(fit))[1][:, best[fit]] for fit in FITS]),
         inner_auc=np.array([curve[lane] for curve, lane in zip(curves, best, strict=True)]),
         grid_auc=curves[FINAL],
@@ -126,6 +127,7 @@ def best_of(fits: list[LocalFit], converters: int) -> LocalFit:
     return LocalFit(
         final.algorithm,
         final.weights,
+        final.early_weights,
         scores=np.column_stack([winner.scores[:, fit] for fit, winner in enumerate(winners)]),
         inner_auc=np.array([winner.inner_auc[fit] for fit, winner in enumerate(winners)]),
         grid_auc=final.grid_auc,

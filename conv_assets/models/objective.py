@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
+from scipy import sparse
 
 from conv_assets.models import passes
 from conv_assets.models.design import Design, Piece
@@ -145,6 +146,15 @@ class Objective:
             slots = slice(*self.design.slot_start[campaign : campaign + 2])
             weights[self.design.columns[slots]] = theta[self.global_size :][slots]
         return weights * self.prior.own * self.prior.campaign[campaign]
+
+    def own_matrix(self, theta: Array) -> sparse.csr_array:
+        """Every campaign's β_c, as (campaigns, features)."""
+        design, prior = self.design, self.prior
+        scale = prior.own[design.columns] * np.repeat(prior.campaign, np.diff(design.slot_start))
+        values = scale * theta[self.global_size :] if prior.has_own else scale
+        return sparse.csr_array(
+            (values, design.columns, design.slot_start), (design.campaigns, design.features)
+        )
 
     def scores(self, theta: Array) -> Array:
         """offset + x·w_c for every row, whatever its weight."""

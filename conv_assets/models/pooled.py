@@ -1,19 +1,21 @@
-"""What campaigns share, learned once per fold and once on all data; and one campaign's own part on top."""
+"""What campaigns share, learned once for each of `folds.FITS`; and one campaign's own part on top."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import product
 
 import numpy as np
+from scipy import sparse
 
 from conv_assets.engine import SERIAL, Engine
 from conv_assets.models.design import Design, Rows
 from conv_assets.models.family import OWN, Family, Scales
-from conv_assets.models.folds import FITS, FOLDS, Split, inner_folds
+from conv_assets.models.folds import EARLY, FINAL, FITS, FOLDS, Split, inner_folds
 from conv_assets.models.local import best_constant
 from conv_assets.models.objective import Objective
 from conv_assets.models.prior import GlobalPart
+from conv_assets.models.solvers import TOLERANCE
 from conv_assets.models.tuning import Sample, tune
 from conv_assets.progress import tracked
 
@@ -31,35 +33,29 @@ class PooledFit:
     scales: Scales
     inner_auc: np.ndarray
     """For each campaign, the AUC that tuning saw."""
+    own: sparse.csr_array | None = None
+    """(campaigns, features): β_c. Only the early fit keeps it, and only until it is stored."""
 
 
 def left_out_groups(campaigns: int) -> np.ndarray:
     """A group for each campaign. Each group costs a fit, and the more campaigns remain, the less one is missed."""
-    return np.arange(campaigns) % max(400 // campaigns, 4)
+    return np.arange(campaigns) % max(100 // campaigns, 4)
 
 
-def _sample(load: Callable[[int], Rows], splits: list[Split], fit: int) -> Sample:
-    chosen = [Sample.rows_of(split, fit) for split in splits]
-    return Sample.of(fit, [(load(c).take(rows), splits[c].take(rows)) for c, rows in enumerate(chosen)])
-
-
-def _refits(
-    family: Family, model: str, sample: Sample, scales: Scales, masks: Iterable[np.ndarray]
-) -> list[GlobalPart]:
-    objectives = (family.objective(model, sample.design, scales, rows) for rows in masks)
-    return [each.global_part(family.solve(each, tolerance=_CHECK_TOLERANCE).theta) for each in objectives]
+def _sample_rows(load: Callable[[int], Rows], campaign: int, split: Split) -> list[tuple[Rows, Split]]:
+    rows = load(campaign)
+    return [
+        (rows.take(chosen), split.take(chosen))
+        for chosen in (Sample.rows_of(split, fit) for fit in range(FOLDS))
+    ]
 
 
 def _without_campaigns(
     family: Family, model: str, groups: np.ndarray, sample: Sample, scales: Scales
 ) -> list[GlobalPart]:
     masks = (groups[sample.design.row_campaign] != group for group in range(groups.max() + 1))
-    return _refits(family, model, sample, scales, masks)
-
-
-def _before(family: Family, model: str, day: int, sample: Sample, scales: Scales) -> GlobalPart:
-    early = np.concatenate([split.known_days < day for split in sample.splits])
-    return _refits(family, model, sample, scales, [early])[0]
+    objectives = (family.objective(model, sample.design, scales, rows) for rows in masks)
+    return [each.global_part(family.solve(each, tolerance=_CHECK_TOLERANCE).theta) for each in objectives]
 
 
 @dataclass(frozen=True)
@@ -73,37 +69,41 @@ class Pool:
 
     @cached_property
     def _samples(self) -> list[Sample]:
-        return list(self.engine.keep(partial(_sample, self.load, self.splits), range(FOLDS)))
+        chosen = self.engine.map(partial(_sample_rows, self.load), range(len(self.splits)), self.splits)
+        return list(self.engine.keep(Sample.of, range(FOLDS), map(list, zip(*chosen, strict=True))))
 
     def fit(self, models: list[str], start: Start | None = None) -> dict[str, list[PooledFit]]:
-        """Each model's four fits. The final one takes the mean of the scales that the folds chose."""
-        tasks = list(product(reversed(models), range(FOLDS)))
-        results = self.engine.map(
-            partial(tune, self.family),
-            [model for model, _ in tasks],
-            [self._samples[fit] for _, fit in tasks],
-        )
-        tuned = dict(zip(tasks, tracked(results, len(tasks), "Tuning pooled models"), strict=True))
+        """Each model's fits. The final and the early one take the mean of the scales that the folds chose.
+
+        The last of `models` contains the others, and lends them its scales unless there is only a single one.
+        """
+        tuned: dict[tuple[str, int], tuple[Scales, np.ndarray]] = {}
+        for model in tracked(models[::-1], len(models), "Tuning pooled models"):
+            lent = [
+                None if self.family.single_scale or not tuned else tuned[models[-1], fit][0]
+                for fit in range(FOLDS)
+            ]
+            results = self.engine.map(partial(tune, self.family, model), self._samples, lent)
+            tuned |= {(model, fit): result for fit, result in enumerate(results)}
         for model in models:
             scales, aucs = zip(*(tuned[model, fit] for fit in range(FOLDS)), strict=True)
-            tuned[model, FOLDS] = Scales.mean(list(scales)), np.mean(aucs, axis=0)
+            tuned[model, FINAL] = tuned[model, EARLY] = Scales.mean(list(scales)), np.mean(aucs, axis=0)
         design = Design(self.load, [len(split.labels) for split in self.splits], self.engine)
         fits: dict[str, list[PooledFit]] = {model: [] for model in models}
         for model, fit in tracked(product(models, FITS), len(models) * len(FITS), "Fitting pooled models"):
             training = np.concatenate([split.training(fit) for split in self.splits])
             objective = self.family.objective(model, design, tuned[model, fit][0], training)
-            theta = self.family.solve(objective, start(model, fit, objective) if start else None).theta
-            fits[model].append(PooledFit(objective.global_part(theta), *tuned[model, fit]))
+            tolerance = TOLERANCE if fit == FINAL else _CHECK_TOLERANCE
+            theta = self.family.solve(
+                objective, start(model, fit, objective) if start else None, tolerance
+            ).theta
+            own = objective.own_matrix(theta) if fit == EARLY else None
+            fits[model].append(PooledFit(objective.global_part(theta), *tuned[model, fit], own))
         return fits
 
     def without_campaigns(self, model: str, fits: list[PooledFit]) -> list[list[GlobalPart]]:
         """For each fold and each of `left_out_groups`, the global part learned without both."""
         refit = partial(_without_campaigns, self.family, model, left_out_groups(len(self.splits)))
-        return list(self.engine.map(refit, self._samples, [fit.scales for fit in fits[:FOLDS]]))
-
-    def before(self, model: str, fits: list[PooledFit], day: int) -> list[GlobalPart]:
-        """For each fold, the global part learned from what was known of the other folds before `day`."""
-        refit = partial(_before, self.family, model, day)
         return list(self.engine.map(refit, self._samples, [fit.scales for fit in fits[:FOLDS]]))
 
 
@@ -123,13 +123,17 @@ class OwnPart:
         by_group[OWN] = own_scale
         prior = self.family.prior("global_local", Scales(by_group, np.zeros(1)), np.zeros(0, np.int64))
         objective = Objective(
-            self.design, prior, training, self.family.loss, self.rows.scores(global_weights)
+            self.design,
+            prior,
+            training * self.design.weights,
+            self.family.loss,
+            self.rows.scores(global_weights),
         )
         return objective.own_weights(self.family.solve(objective).theta, 0)
 
     def tune(self, global_weights: np.ndarray, own_scale: np.ndarray, fit: int) -> tuple[float, float]:
         """The shift of `own_scale` that does best between the fit's training folds, and its AUC there."""
-        usable, aucs = self.split.training(fit), np.zeros(len(_OWN_GRID))
+        usable, aucs = self.split.tuning(fit), np.zeros(len(_OWN_GRID))
         for a, b in inner_folds(fit):
             training, pairs = (
                 usable & (self.split.folds == a),

@@ -2,12 +2,14 @@
 
 import numpy as np
 
+from conv_assets.models.convergence import warn_unfinished
 from conv_assets.models.jit import kernel
 from conv_assets.models.objective import Objective, Point, dot
 
 Array = np.ndarray
 TOLERANCE = 1e-8
 _ROUNDING = 1e-7
+_MOST_NEWTON_STEPS, _MOST_PROXIMAL_STEPS = 100, 5000
 
 
 @kernel
@@ -50,7 +52,7 @@ def l1_value(point: Point) -> float:
 def fit_l2(objective: Objective, start: Array | None = None, tolerance: float = TOLERANCE) -> Point:
     """Newton's method with conjugate gradients, until the estimated relative gap is below `tolerance`."""
     point = Point(objective, np.zeros(objective.size, np.float32) if start is None else start)
-    for _ in range(100):
+    for _ in range(_MOST_NEWTON_STEPS):
         value, gradient = l2_value(point), point.gradient + point.theta
         scaled = point.scale(gradient)
         norm, enough = dot(scaled, scaled), 2 * tolerance * value
@@ -69,6 +71,8 @@ def fit_l2(objective: Objective, start: Array | None = None, tolerance: float = 
         point = trial
         if gain <= 0.01 * tolerance * value:
             break
+    else:
+        warn_unfinished("The pooled L2 solver", _MOST_NEWTON_STEPS)
     return point
 
 
@@ -77,7 +81,7 @@ def fit_l1(objective: Objective, start: Array | None = None, tolerance: float = 
     point = ahead = Point(objective, np.zeros(objective.size, np.float32) if start is None else start)
     metric = point.diagonal() + np.float32(1e-6)
     stiffness, run, values = 1.0, 0, [l1_value(point)]
-    for _ in range(5000):
+    for _ in range(_MOST_PROXIMAL_STEPS):
         while True:
             reach = 1 / (np.float32(stiffness) * metric)
             target = ahead.theta - reach * ahead.gradient
@@ -97,4 +101,6 @@ def fit_l1(objective: Objective, start: Array | None = None, tolerance: float = 
         values.append(l1_value(point))
         if len(values) > 10 and values[-10] - values[-1] <= tolerance * values[-1]:
             break
+    else:
+        warn_unfinished("The pooled L1 solver", _MOST_PROXIMAL_STEPS)
     return point

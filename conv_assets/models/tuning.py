@@ -15,7 +15,7 @@ from conv_assets.models.folds import Split, inner_folds
 from conv_assets.models.objective import Objective, Point
 from conv_assets.models.solvers import inverse_hessian
 
-_STEPS = (1.2, 1.2, 1.0, 0.8, 0.6, 0.4)
+_STEPS = (1.2, 1.2, 0.9, 0.5)
 _GROUP_SPREAD, _CAMPAIGN_SPREAD = 1.5, 0.7
 """Standard deviations of a log scale around its typical value."""
 _CAMPAIGN_GROUPS = 4
@@ -33,9 +33,9 @@ class Sample:
 
     @staticmethod
     def rows_of(split: Split, fit: int) -> np.ndarray:
-        training = split.training(fit)
+        training = split.tuning(fit)
         positives = split.sample(training & split.labels, 1500)
-        negatives = split.sample(training & ~split.labels, 400 + min(8 * positives.sum(), 2500))
+        negatives = split.sample(training & ~split.labels, 300 + min(3 * positives.sum(), 2000))
         return np.flatnonzero(positives | negatives)
 
     @staticmethod
@@ -145,15 +145,17 @@ def _single_scale(family: Family, trials: list[Trial], splits: list[Split]) -> S
     return max(tried, key=lambda each: each[0])[1]
 
 
-def tune(family: Family, model: str, sample: Sample) -> tuple[Scales, np.ndarray]:
-    """The model's scales, and the AUC that they gave each campaign in validation."""
+def tune(
+    family: Family, model: str, sample: Sample, scales: Scales | None = None
+) -> tuple[Scales, np.ndarray]:
+    """The model's scales, unless they are given, and the AUC that they gave each campaign in validation."""
     warm = [
         Trial(family, model, sample.design, sample.in_fold(a), sample.in_fold(b))
         for a, b in inner_folds(sample.fit)
     ]
-    if family.single_scale:
+    if scales is None and family.single_scale:
         scales = _single_scale(family, warm, sample.splits)
-    else:
+    elif scales is None:
         scales = _descend(
             family, warm, _cold_trials(family, model, sample) if INTERACTION in PARTS[model] else []
         )

@@ -1,6 +1,6 @@
 """The guard against a model that is clearly worse than the one in service, on rows that neither learned from.
 
-The new model gives its held-out scores. Rows anchored since the old model's as-of day are scored by that
+The new model gives its held-out scores. Rows cut off since the old model's as-of day are scored by that
 model as it is served. Rows that both seed sets hold have a held-out score from each, which shows damage to
 the profiles: that would drag both models down alike on the newer rows.
 """
@@ -15,6 +15,7 @@ from scipy import sparse, stats
 
 from conv_assets import __version__, tables
 from conv_assets.days import day_date
+from conv_assets.evaluation.campaign import model_scores
 from conv_assets.features.profiles import Profiles
 from conv_assets.features.snapshot import Snapshot
 from conv_assets.folder import Folder
@@ -27,9 +28,8 @@ from conv_assets.publishing.history import Run
 from conv_assets.roster import Campaign
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.store import Artifact
-from conv_assets.training.campaign_models import FILE, model_artifact
-from conv_assets.training.pooled_fit import Pooled, require_built_from
-from conv_assets.training.scoring import LinearModel
+from conv_assets.training.pooled import Pooled, require_built_from
+from conv_assets.training.scoring import Model
 
 _FALSE_ALARMS = 0.01
 """The most that chance may block a run, however many campaigns it has."""
@@ -46,13 +46,9 @@ class Duel:
 
     @staticmethod
     def of(pairs: Pairs, old: np.ndarray, new: np.ndarray) -> "Duel | None":
-        """DeLong's paired variance, with one converter's worth of the variance of chance mixed in."""
         if not pairs.positives:
             return None
-        (won_old, effects_old), (won_new, effects_new) = pairs.placements(old), pairs.placements(new)
-        lead = won_old - won_new
-        spread = np.square(lead - lead.mean()).sum() + 1 / 6 + np.square(effects_old - effects_new).sum()
-        return Duel(won_old.mean(), won_new.mean(), spread / len(lead) ** 2, len(lead))
+        return Duel(pairs.auc(old), pairs.auc(new), pairs.mean_and_variance(old, new)[1], pairs.positives)
 
     @staticmethod
     def joined(duels: list["Duel"]) -> "Duel":
@@ -83,8 +79,10 @@ def build_held_out(project: Project, campaign: Campaign) -> Artifact:
     def write(folder: Folder) -> dict[str, Any]:
         seed_set = SeedSet.open(project, campaign.key)
         require_built_from(evaluation, seed_set.artifact)
-        model = model_artifact(project, evaluation.meta["served"], campaign.key)
-        scores = seed_set.split.held_out(model.folder.read_arrays(FILE, ["scores"])["scores"])
+        served = model_scores(project, Pooled(project.store.get("pooled_fit")), campaign.key, seed_set)[
+            evaluation.meta["served"]
+        ]
+        scores = seed_set.split.held_out(served.training)
         folder.write_table(
             tables.ROWS, pd.DataFrame({"row": _row_keys(seed_set.examples()), "score": scores})
         )
@@ -116,7 +114,7 @@ def _duels(
     newer = split.days >= served.as_of
     if columns is not None and (newer & split.labels).any():
         profiles = in_columns(seed_set.snapshot().take(newer), columns, len(pooled.space.features))
-        model, theirs = LinearModel.calibrated(served.seen_from(project), pooled, key), np.zeros(len(scores))
+        model, theirs = Model.calibrated(served.seen_from(project), pooled, key), np.zeros(len(scores))
         theirs[newer] = model.logits(pooled.space.encoder.encode(profiles))
         since = Duel.of(split.pairs(newer), theirs, scores)
     if old.meta["method"] == new.meta["method"]:

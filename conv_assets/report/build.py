@@ -21,7 +21,7 @@ from conv_assets.store import Artifact
 NAME = "report"
 _AUC_COLUMNS = [*with_interval("auc"), "positives", "negatives"]
 _TABLES = {
-    "evaluation.csv": ("aucs", ["model", *_AUC_COLUMNS, "served"]),
+    "evaluation.csv": ("aucs", ["model", *_AUC_COLUMNS, "served", "tested_on"]),
     "tests.csv": ("tests", ["model", *_AUC_COLUMNS]),
     "lift.csv": ("lift", LIFT_COLUMNS),
     "calibration.csv": ("calibration", CALIBRATION_COLUMNS),

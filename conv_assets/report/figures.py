@@ -5,6 +5,7 @@ from typing import Any
 
 from markupsafe import Markup
 
+from conv_assets.evaluation.rules import RULES
 from conv_assets.report.charts import Series, dot_chart, line_chart, percent
 
 Evidence = Mapping[str, Any]
@@ -13,17 +14,29 @@ MODEL_NAMES = {
     "merge": "Merge",
     "interaction": "Interaction",
     "global_local": "Global+local",
+    "trees": "Trees",
+    "blend": "Blend",
     "most_active": "Most active users",
+    "most_recent": "Most recent users",
+    "rfm": "RFM",
+    "co_purchase": "Co-purchase",
 }
 _TEST_NAMES = {
     "cold_start": "As a new campaign",
-    "out_of_time": "On the latest days",
-    "out_of_time_most_active": "On the latest days",
+    "user_folds": "On other users",
+    "out_of_time": "On later days",
+    "out_of_time_most_active": "On later days",
 }
 
 
 def times(lift: float) -> str:
     return f"{lift:.1f}×" if lift < 10 else f"{lift:.0f}×"
+
+
+def within(evidence: Evidence) -> str:
+    """The period of the measured conversion rates, to follow those words."""
+    days = evidence["tested_days"]
+    return f" within {days} day{'s' * (days > 1)}" if days else ""
 
 
 def _series(name: str, rows: Sequence[Mapping[str, Any]], x: str, y: str, baseline: bool = False) -> Series:
@@ -34,13 +47,13 @@ def _series(name: str, rows: Sequence[Mapping[str, Any]], x: str, y: str, baseli
 def _lift_chart(evidence: Evidence) -> Markup:
     """Leaves out reaches too narrow to expect a converter in, whose intervals would dwarf the rest."""
     ours, theirs = (
-        [row for row in evidence[name] if row["reach"] * evidence["converters"] >= 0.5]
-        for name in ("lift", "most_active_lift")
+        [row for row in evidence[name] if row["reach"] * evidence["tested_converters"] >= 0.5]
+        for name in ("lift", "rule_lift")
     )
     return line_chart(
         [
             _series("This model", ours, "reach", "lift"),
-            _series("Most active users", theirs, "reach", "lift", baseline=True),
+            _series(MODEL_NAMES[evidence["best_rule"]], theirs, "reach", "lift", baseline=True),
         ],
         title="How much better than showing ads to anyone",
         x_title="Reach: share of users, best first",
@@ -57,7 +70,7 @@ def _calibration_chart(evidence: Evidence) -> Markup:
     return line_chart(
         [_series("", evidence["calibration"], "predicted", "observed")],
         title="Calibration: right forecasts lie on the dashed line",
-        x_title="Predicted conversion rate",
+        x_title=f"Predicted conversion rate{within(evidence)}",
         y_title="Observed conversion rate",
         x_format=percent,
         y_format=percent,
@@ -89,17 +102,15 @@ def campaign_charts(evidence: Evidence) -> dict[str, Markup]:
     if models:
         groups = {
             "Served": [row for row in models if row["served"]],
-            "Other models": [row for row in models if not row["served"] and row["model"] != "most_active"],
-            "Baseline": [row for row in models if row["model"] == "most_active"],
+            "Other models": [row for row in models if not row["served"] and row["model"] not in RULES],
+            "Baseline": [row for row in models if row["model"] in RULES],
         }
-        charts["AUC"] = _auc_chart("How well each model ranks users it has not seen", groups)
+        unseen = "on later days" if evidence["tested_on"] == "later_days" else "users it has not seen"
+        charts["AUC"] = _auc_chart(f"How well each model ranks {unseen}", groups)
     if tests:
-        usual = [row | {"label": "Cross-validated"} for row in models]
         groups = {
-            "Global+local": [
-                r for r in usual + tests if r["model"] in ("global_local", "cold_start", "out_of_time")
-            ],
-            "Baseline": [row for row in usual + tests if row["model"].endswith("most_active")],
+            "Global+local": [row for row in tests if not row["model"].endswith("most_active")],
+            "Baseline": [row for row in tests if row["model"].endswith("most_active")],
         }
-        charts["Harder tests"] = _auc_chart("Harder tests: cold start and out of time", groups)
+        charts["Other tests"] = _auc_chart("Global+local in other tests, and the most active", groups)
     return charts

@@ -15,7 +15,7 @@ from markupsafe import Markup
 
 from conv_assets import __version__
 from conv_assets.report.charts import percent
-from conv_assets.report.figures import MODEL_NAMES, campaign_charts, times
+from conv_assets.report.figures import MODEL_NAMES, campaign_charts, times, within
 from conv_assets.report.results import Result
 
 OPEN_SECTIONS = 50
@@ -35,7 +35,7 @@ TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-TEMPLATES.filters |= {"percent": percent, "times": times, "thousands": "{:,.0f}".format}
+TEMPLATES.filters |= {"percent": percent, "times": times, "within": within, "thousands": "{:,.0f}".format}
 TEMPLATES.filters["odds"] = _odds
 TEMPLATES.globals |= {"model_names": MODEL_NAMES, "version": __version__}
 

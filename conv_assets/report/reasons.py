@@ -13,7 +13,7 @@ from conv_assets.progress import tracked
 from conv_assets.project import Project
 from conv_assets.roster import Campaign
 from conv_assets.store import Artifact
-from conv_assets.training.pooled_fit import Pooled
+from conv_assets.training.pooled import Pooled
 
 _FEATURES, _LENDERS = 4, 3
 

@@ -45,7 +45,7 @@ class Result:
 
     @property
     def rate(self) -> float:
-        return self.evidence["converters"] / max(self.evidence["users"], 1)
+        return self.evidence["tested_converters"] / max(self.evidence["users"], 1)
 
     @property
     def reach(self) -> float:
@@ -62,7 +62,9 @@ class Result:
         steps, reach, recall = [], 0.0, 0.0
         for row in self.evidence["lift"]:
             width, found = row["reach"] - reach, row["recall"] - recall
-            surely = float(wilson(found, self.evidence["converters"])[0]) > width and row["lift_low"] > 1
+            surely = (
+                float(wilson(found, self.evidence["tested_converters"])[0]) > width and row["lift_low"] > 1
+            )
             steps.append(row | {"added_lift": found / width, "adds_better": surely})
             reach, recall = row["reach"], row["recall"]
         return steps

@@ -1,6 +1,6 @@
 """Which models are trained, and how."""
 
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from pydantic import Field
 
@@ -12,9 +12,11 @@ Algorithm = Literal["logistic", "squared_hinge", "hinge", "l1_logistic", "naive_
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "paper": {
         "features": {"creative_weighting": "equal", "profile_days": 28},
+        "seeds": {"examples": "first_exposure"},
         "models": {
             "weighting": "binary",
             "extras": [],
+            "local_algorithms": get_args(Algorithm),
             "loss": "squared_hinge",
             "scales": "single",
             "filter": "kl",
@@ -31,13 +33,11 @@ class ModelSettings(Section):
     preset: Literal["default", "paper"] = "default"
     weighting: Literal["frequency", "intensity", "binary"] = "frequency"
     extras: tuple[Extra, ...] = ("history", "summary", "latent", "match")
-    local_algorithms: tuple[Algorithm, ...] = Field(
-        default=("logistic", "squared_hinge", "hinge", "l1_logistic", "naive_bayes"), min_length=1
-    )
+    local_algorithms: tuple[Algorithm, ...] = Field(default=("logistic",), min_length=1)
     loss: Literal["logistic", "squared_hinge"] = "logistic"
     penalty: Literal["l2", "l1"] = "l2"
     scales: Literal["separate", "single"] = "separate"
     fit: Literal["joint", "offset"] = "joint"
     filter: Literal["deviance", "kl"] = "deviance"
     filter_features: int = Field(default=3000, ge=0)
-    serve: Literal["auto", "local", "merge", "interaction", "global_local"] = "auto"
+    serve: Literal["auto", "local", "merge", "interaction", "global_local", "trees", "blend"] = "auto"

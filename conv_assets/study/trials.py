@@ -93,7 +93,11 @@ def pooled_trials(family: Family, draws: int, cohorts: list[Cohort], batch: list
 
     def judged(c: int, model: str, x: int, draw: int, weights: np.ndarray) -> tuple[Key, int, np.ndarray]:
         test, judge = tests[c]
-        return Key(cohorts[c].id, model, x), draw, judge.tally(test.scores(cohorts[c].view.fold_in(weights)))
+        return (
+            Key(cohorts[c].id, model, x),
+            draw,
+            judge.tally(test.scores(cohorts[c].view.without_strata(weights))),
+        )
 
     for draw in range(draws):
         rows, splits = zip(*(cohort.training(fold, draw) for cohort in cohorts), strict=True)

@@ -3,8 +3,9 @@
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import date
+from typing import get_args
 
 from pydantic import ValidationError
 
@@ -12,18 +13,8 @@ from conv_assets import response
 from conv_assets.errors import InputError
 from conv_assets.project import Project
 from conv_assets.settings import Settings, describe_faults
-from conv_assets.stages import prepare
-from conv_assets.store import Artifact, Store
-
-
-@dataclass(frozen=True)
-class _Overlay(Store):
-    """Reuses the artifacts of `base` that are up to date, and builds the others under its own root."""
-
-    base: Store
-
-    def find(self, name: str) -> Artifact | None:
-        return super().find(name) or self.base.find(name)
+from conv_assets.settings.models import Algorithm
+from conv_assets.stages import aside, prepare
 
 
 def with_preset(project: Project, preset: str) -> Project:
@@ -37,16 +28,19 @@ def with_preset(project: Project, preset: str) -> Project:
         raise InputError(describe_faults(error)) from None
 
 
+def _as_in_the_paper(settings: Settings) -> Settings:
+    """The paper's examples under any preset, and all its local algorithms unless some are named."""
+    given = settings.model_dump(exclude_unset=True)
+    seeds = given.get("seeds", {}) | {"examples": "first_exposure"}
+    models = {"local_algorithms": get_args(Algorithm)} | given.get("models", {})
+    return Settings.model_validate(given | {"seeds": seeds, "models": models})
+
+
 @contextmanager
 def workspace(project: Project, as_of: date | None = None) -> Iterator[Project]:
     """The project with seed sets and a click model from today's input, stored until the block ends."""
-    scratch = project.store.root / "study"
-    scratch.remove()
-    project = replace(project, store=_Overlay(scratch, project.store))
-    try:
-        prepare(project, as_of)
-        response.build_labelled_impressions(project)
-        response.build_click_model(project)
-        yield project
-    finally:
-        scratch.remove()
+    with aside(replace(project, settings=_as_in_the_paper(project.settings)), "study") as work:
+        prepare(work, as_of)
+        response.build_labelled_impressions(work)
+        response.build_click_model(work)
+        yield work

@@ -1,7 +1,8 @@
-"""Each campaign's own weight vectors: local, merge, interaction and global+local.
+"""Each campaign's own models: local, merge, interaction, global+local and trees.
 
-Every such artifact holds `model.arrow`: the final `weights`, the `scores` (examples, fits) of the seed set, and
-the `inner_auc` that each fit's tuning saw.
+Every such artifact holds `model.arrow`: the final `weights`; the `scores` (examples, fits) of the training examples;
+the early fit's scores of the `later` ones; and, if linear, the `inner_auc` that each fit's tuning saw. The pooled
+models also hold the campaign's `Pairing`, and the trees its `Likeness` on the as-of day.
 """
 
 from collections.abc import Callable
@@ -13,9 +14,12 @@ import pandas as pd
 
 from conv_assets import tables
 from conv_assets.features.profiles import Profiles
+from conv_assets.features.weighting import Weighting
 from conv_assets.folder import Folder
+from conv_assets.models.bayes import presence
+from conv_assets.models.design import Rows
 from conv_assets.models.family import OWN
-from conv_assets.models.folds import FINAL, FITS, FOLDS
+from conv_assets.models.folds import EARLY, FINAL, FITS, FOLDS
 from conv_assets.models.local import best_of, fit_local, reads_presence
 from conv_assets.models.pooled import OwnPart
 from conv_assets.progress import tracked
@@ -24,11 +28,11 @@ from conv_assets.roster import Campaign
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.store import Artifact
 from conv_assets.training.corpus import family
-from conv_assets.training.pooled_fit import Pooled, require_built_from
-from conv_assets.training.weighting import Weighting
+from conv_assets.training.pooled import Pooled, require_built_from
+from conv_assets.training.tree_columns import tree_columns
 
-MODELS = ("local", "merge", "interaction", "global_local")
-FILE = "model.arrow"
+MODELS = ("local", "merge", "interaction", "global_local", "trees")
+FILE, PAIRING_FILE, LIKENESS_FILE = "model.arrow", "pairing.arrow", "likeness.arrow"
 
 
 def model_artifact(project: Project, model: str, key: str) -> Artifact:
@@ -48,11 +52,18 @@ def _local(project: Project, profiles: Artifact, weighting: Weighting, campaign:
     def write(folder: Folder) -> dict[str, Any]:
         matrix, split = weighting.matrix(seed_set.snapshot()), seed_set.split
         fits = [fit_local(algorithm, matrix, split) for algorithm in settings.local_algorithms]
-        best = best_of(fits, split.labels[split.training(FINAL)].sum())
-        arrays = {"weights": best.weights, "scores": best.scores, "inner_auc": best.inner_auc}
-        folder.write_arrays(FILE, arrays | {f"local_{fit.algorithm}": fit.scores for fit in fits})
+        best, later = (
+            best_of(fits, split.labels[split.tuning(FINAL)].sum()),
+            weighting.matrix(seed_set.later.snapshot()),
+        )
+        arrays = {"weights": best.weights, "inner_auc": best.inner_auc}
+        for prefix, fit in {"": best, **{f"local_{fit.algorithm} ": fit for fit in fits}}.items():
+            read = presence(later) if reads_presence(fit.algorithm) else later
+            arrays |= {f"{prefix}scores": fit.scores, f"{prefix}later": read @ fit.early_weights}
+        folder.write_arrays(FILE, arrays)
         return {
             "algorithm": best.algorithm,
+            "algorithms": list(settings.local_algorithms),
             "constant": best.constant,
             "reads_presence": reads_presence(best.algorithm),
             "nonzero_weights": int(np.count_nonzero(best.weights)),
@@ -75,17 +86,31 @@ class _AgainstPool:
     """One campaign's fits against the stored pooled fit."""
 
     def __init__(self, pooled: Pooled, campaign: Campaign, words: pd.DataFrame, seed_set: SeedSet) -> None:
-        self.pooled, self.campaign, self.split = pooled, campaign, seed_set.split
-        self.position = pooled.position(campaign.id)
-        self.view = pooled.space.view(campaign.id, words)
-        self.users = pooled.space.encoder.encode(seed_set.snapshot())
+        self.pooled, self.campaign, self.seed_set, self.split = pooled, campaign, seed_set, seed_set.split
+        self.position, self.view = pooled.position(campaign.id), pooled.space.view(campaign.id, words)
+        self.rows = self.view.rows(pooled.space.encode(seed_set), seed_set)
+        self.later = self.view.served(pooled.space.encode(seed_set.later), seed_set.later.split.labels)
 
-    def scores(self, weights: list[np.ndarray]) -> np.ndarray:
-        return np.column_stack([self.users.scores(self.view.fold_in(each)) for each in weights])
+    def scores(self, rows: Rows, weights: list[np.ndarray]) -> np.ndarray:
+        return rows.scores(np.column_stack([self.view.without_strata(each) for each in weights]))
 
     def result(self, weights: list[np.ndarray], inner_auc: list[float]) -> dict[str, np.ndarray]:
-        final = self.view.fold_in(weights[FINAL])
-        return {"weights": final, "scores": self.scores(weights), "inner_auc": np.array(inner_auc)}
+        return {
+            "weights": self.view.fold_in(weights[FINAL]),
+            "scores": self.scores(self.rows, weights),
+            "later": self.scores(self.later, [weights[EARLY]])[:, 0],
+            "inner_auc": np.array(inner_auc),
+        }
+
+    def trees(self) -> dict[str, np.ndarray]:
+        columns = tree_columns(self.rows.dense, self.seed_set.likeness())
+        return {
+            "weights": np.zeros(len(self.view.encoder.groups), np.float32),
+            "scores": np.column_stack([trees.scores(columns) for trees in self.pooled.trees]),
+            "later": self.pooled.trees[EARLY].scores(
+                tree_columns(self.later.dense, self.seed_set.later.likeness())
+            ),
+        }
 
     def global_only(self, model: str) -> dict[str, np.ndarray]:
         fits = [self.pooled.fit(model, fit) for fit in FITS]
@@ -93,31 +118,22 @@ class _AgainstPool:
         return self.result([fit.part.weights(self.view.metadata) for fit in fits], inner_auc)
 
     def global_local(self) -> dict[str, np.ndarray]:
-        """Also `cold_start` and `out_of_time`: held-out scores without this campaign, and without the last days."""
+        """Also `cold_start`: for each fold, the reported examples' scores by a fit without this campaign."""
         split, metadata = self.split, self.view.metadata
-        own = OwnPart(family(self.pooled.space, metadata[None]), self.view.rows(self.users, split), split)
+        own = OwnPart(family(self.pooled.space, metadata[None]), self.rows, split)
         fits = [self.pooled.fit("global_local", fit) for fit in FITS]
         bases = [fit.part.weights(metadata) for fit in fits]
         if self.position is not None and self.pooled.settings.fit == "joint":
             tuned = [(fit.scales.by_campaign[self.position], fit.inner_auc[self.position]) for fit in fits]
         else:
             tuned = [own.tune(bases[fit], fits[fit].scales.by_group[OWN], fit) for fit in range(FOLDS)]
-            tuned.append(tuple(np.mean(tuned, axis=0)))
+            tuned += [tuple(np.mean(tuned, axis=0))] * (len(FITS) - FOLDS)
         scales = [fit.scales.by_group[OWN] + shift for fit, (shift, _) in zip(fits, tuned, strict=True)]
         weights = [bases[fit] + own.fit(bases[fit], scales[fit], split.training(fit)) for fit in FITS]
         arrays = self.result(weights, [auc for _, auc in tuned])
-        arrays["cold_start"] = self.scores(
-            [part.weights(metadata) for part in self.pooled.left_out(self.campaign.id)]
-        )
-        if (cutoff := self.pooled.artifact.meta["cutoff_day"]) is not None:
-            early = [part.weights(metadata) for part in self.pooled.early()]
-            known = split.known_days < cutoff
-            arrays["out_of_time"] = self.scores(
-                [
-                    base + own.fit(base, scales[fit], split.training(fit) & known)
-                    for fit, base in enumerate(early)
-                ]
-            )
+        reported = self.later if self.seed_set.tested_on == "later_days" else self.rows
+        strangers = [part.weights(metadata) for part in self.pooled.left_out(self.campaign.id)]
+        arrays["cold_start"] = self.scores(reported, strangers)
         return arrays
 
 
@@ -130,8 +146,11 @@ def _pooled_model(
 
     def write(folder: Folder) -> dict[str, Any]:
         fits = _AgainstPool(pooled, campaign, own_words, seed_set)
-        arrays = fits.global_local() if model == "global_local" else fits.global_only(model)
-        folder.write_arrays(FILE, arrays)
+        own = {"global_local": fits.global_local, "trees": fits.trees}
+        folder.write_arrays(FILE, arrays := own.get(model, partial(fits.global_only, model))())
+        folder.write_arrays(PAIRING_FILE, vars(fits.view.pairing))
+        if model == "trees":
+            folder.write_arrays(LIKENESS_FILE, seed_set.likeness_now().to_arrays())
         return {
             "in_pooled_fit": fits.position is not None,
             "nonzero_weights": int(np.count_nonzero(arrays["weights"])),
@@ -142,7 +161,7 @@ def _pooled_model(
 
 
 def build_pooled_models(project: Project, campaigns: list[Campaign], model: str) -> list[Artifact]:
-    """`model` is merge, interaction or global_local."""
+    """`model` is any of `MODELS` but local."""
     build = partial(
         _pooled_model, project, Pooled.open(project), tables.read_small(project, "campaign_vectors"), model
     )

@@ -8,16 +8,17 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils.extmath import randomized_svd
 
+from conv_assets.features.weighting import FACT_VALUE
 from conv_assets.models.design import Rows
-from conv_assets.models.folds import Split
+from conv_assets.seeds.cutoffs import REACHED
+from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.settings.models import ModelSettings
-from conv_assets.training.encoder import MATCHES, PAIR_COLUMNS, Encoder
-from conv_assets.training.weighting import FACT_VALUE
+from conv_assets.training.encoder import FOLDED, MATCHES, PAIR_NAMES, PAIRS, Encoder, Users
+from conv_assets.training.pairing import Pairing, match_scales
 
 METADATA_RANK = 32
-_MATCH = slice(1, PAIR_COLUMNS)
-_LEAST_SPREAD = 0.01, 0.05
-"""Of the word and the latent match, so that words that hardly anyone uses do not make outliers."""
+_STRATUM_SCALE = 3
+"""Makes the weight that the stratum's log-odds need small enough for the prior to leave it free."""
 
 
 def _unit(vector: np.ndarray) -> np.ndarray:
@@ -34,25 +35,50 @@ def _distinct_columns(matrix: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class CampaignView:
+    encoder: Encoder
     metadata: np.ndarray
-    matches: np.ndarray
-    """(columns, MATCHES): each match is a linear function of the user's own columns."""
-    own_history: np.ndarray
-    """The columns for clicks and conversions on this very campaign, which say nothing about new users."""
+    pairing: Pairing
 
-    def rows(self, users: Rows, split: Split) -> Rows:
-        """Training rows. The time column absorbs that earlier anchors had longer to convert."""
-        dense = users.dense.copy()
-        dense[:, _MATCH] = users.scores(self.matches)
-        if len(dense):
-            left = np.log(split.days.max() + 2.0 - split.days)
-            dense[:, 0] = left - left.mean()
-        return Rows(users.sparse, dense, split.labels)
+    @property
+    def own_history(self) -> np.ndarray:
+        """The sparse features for clicks and conversions on this very campaign, which pair columns stand in for."""
+        return self.pairing.own[self.pairing.own >= 0]
+
+    def served(self, users: Users, labels: np.ndarray) -> Rows:
+        """The users as a model sees them when it scores: without strata."""
+        dense, matrix = users.dense.copy(), users.sparse
+        dense[:, PAIRS] = self.pairing.columns(users)
+        values = np.where(np.equal.outer(self.pairing.own, matrix.indices).any(axis=0), 0, matrix.data)
+        matrix = sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
+        return Rows(matrix, dense, labels)
+
+    def rows(self, users: Users, seed_set: SeedSet) -> Rows:
+        """Training rows. Two columns absorb what an example's period and exposure say of its label."""
+        split, examples = seed_set.split, seed_set.examples()
+        rows = self.served(users, split.labels)
+        if not len(users):
+            return rows
+        if seed_set.on_cutoff_days:
+            offsets = split.offsets()
+            rows.dense[:, : PAIRS.start] = np.column_stack(
+                [_STRATUM_SCALE * (offsets - offsets.mean()), examples["reached"] == REACHED]
+            )
+            return replace(rows, weights=split.recency())
+        left = np.log(split.days.max() + 2.0 - split.days)  # earlier anchors had longer to convert
+        rows.dense[:, 0] = left - left.mean()
+        return rows
+
+    def without_strata(self, weights: np.ndarray) -> np.ndarray:
+        """The weights with which training rows score as they would if served."""
+        return np.concatenate([np.zeros(PAIRS.start, weights.dtype), weights[PAIRS.start :]])
 
     def fold_in(self, weights: np.ndarray) -> np.ndarray:
-        """The same model as weights on the user's own columns, with time set aside."""
-        folded = weights + self.matches @ weights[_MATCH]
-        folded[:PAIR_COLUMNS] = folded[self.own_history] = 0
+        """The same model for `Users` as they are encoded, with the linear matches moved to the users' own columns."""
+        folded, encoder, pairing = self.without_strata(weights), self.encoder, self.pairing
+        words, subject, history = weights[PAIRS][:FOLDED] * pairing.scale[:FOLDED]
+        folded[encoder.dense :] += pairing.vectors(len(encoder.sparse_groups)) @ np.array([words, history])
+        folded[encoder.latent] += subject * pairing.position
+        folded[PAIRS][:FOLDED] = folded[encoder.dense + self.own_history] = 0
         return folded
 
 
@@ -62,13 +88,24 @@ class CampaignSpace:
 
     encoder: Encoder
     features: pd.DataFrame
-    reference: Rows
-    """A sample of users, to put matches on one scale."""
+    reference: Users
+    """A sample of users on the as-of day, to put matches on one scale."""
     settings: ModelSettings
     words: pd.DataFrame
     """campaign_id, word, weight, selected, of the known campaigns."""
     basis: np.ndarray = field(default_factory=lambda: np.zeros((0, 0), np.float32))
     """The affine map from a campaign's description to z."""
+    drift: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """By earlier day: how far the average user's own dense columns then lay from those on the as-of day."""
+
+    def encode(self, seed_set: SeedSet) -> Users:
+        """Its examples, each measured against the users of its own day. In a young log, everyone's counts grow."""
+        users = self.encoder.encode(seed_set.snapshot())
+        for column in self.drift:
+            users.dense[:, int(column)] -= np.interp(
+                seed_set.split.days, self.drift.index, self.drift[column]
+            )
+        return users
 
     @cached_property
     def _by_campaign(self) -> dict[str, pd.DataFrame]:
@@ -147,15 +184,28 @@ class CampaignSpace:
         return self.features["campaign_id"].reset_index(drop=True).dropna()
 
     def view(self, campaign_id: str, words: pd.DataFrame) -> CampaignView:
-        dense, metadata = self.encoder.dense, self.metadata(words)
-        own = dense + self._history.index[self._history == campaign_id].to_numpy()
-        matches = np.zeros((len(self.encoder.groups), MATCHES), np.float32)
-        if "match" in self.settings.extras and len(self.reference.labels):
-            matches[dense:, 0] = profile = self._as_profile(words)
-            matches[self.encoder.latent, 1] = self._embedded(profile)
-            matches[:, :2] /= np.hypot(self.reference.scores(matches[:, :2]).std(axis=0), _LEAST_SPREAD)
-            matches[dense + self._history.index, 2] = (self.known @ metadata / FACT_VALUE).reindex(
-                self._history, fill_value=0
-            )
-            matches[own] = 0
-        return CampaignView(metadata, matches, own)
+        metadata, history, profile = self.metadata(words), self._history, self._as_profile(words)
+        held, others = np.flatnonzero(profile), history[history != campaign_id]
+        alike = (self.known @ metadata / FACT_VALUE).reindex(others, fill_value=0).to_numpy(np.float32)
+        own = self.features["feature"].iloc[history.index[history == campaign_id]]
+        columns = [
+            next(iter(own.index[own.str.startswith(action)]), -1) for action in ("clicked:", "converted:")
+        ]
+        pairing = Pairing(
+            held,
+            profile[held],
+            self._embedded(profile),
+            others.index.to_numpy(),
+            alike,
+            np.array(columns),
+            np.ones(1),
+        )
+        wanted = np.where(
+            np.arange(len(PAIR_NAMES)) < MATCHES,
+            *(each in self.settings.extras for each in ("match", "history")),
+        )
+        return CampaignView(
+            self.encoder,
+            metadata,
+            replace(pairing, scale=match_scales(pairing.columns(self.reference)) * wanted),
+        )

@@ -1,6 +1,6 @@
 """Everything that the pooled models learn from, ready to fit: for the pooled fit, the study and benchmarks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +9,6 @@ import pandas as pd
 from conv_assets import tables
 from conv_assets.features.profiles import Profiles
 from conv_assets.features.snapshot import Snapshot
-from conv_assets.keys import uniform
 from conv_assets.models.design import Rows
 from conv_assets.models.family import OWN, Family
 from conv_assets.models.folds import Split
@@ -17,16 +16,18 @@ from conv_assets.models.losses import LOSSES
 from conv_assets.models.pooled import Pool
 from conv_assets.project import Project
 from conv_assets.roster import Campaign, read_roster
+from conv_assets.seeds.campaign_logs import read_calendar, read_candidates
+from conv_assets.seeds.cutoffs import Candidates
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.training.campaigns import CampaignSpace, CampaignView
-from conv_assets.training.encoder import ACTIVITY, TIME, Encoder
+from conv_assets.training.encoder import ACTIVITY, PAIR_COLUMNS, STRATUM, Encoder
 
-_SAMPLE_USERS, _REFERENCE_USERS = 50_000, 2_000
+_SAMPLE_USERS, _REFERENCE_USERS = 50_000, 3_000
 _TYPICAL_VARIANCE = np.array(
-    [  # time, match, summary, major, minor, activity, demographic, history
-        [0.05, 0.05, 0.02, 0.10, 0.05, 0.10, 0.10, 0.30],  # shared
-        [0.00, 0.00, 0.002, 0.20, 0.10, 0.10, 0.10, 0.30],  # interaction
-        [0.05, 0.01, 0.005, 0.20, 0.10, 0.30, 0.20, 0.30],  # own
+    [  # stratum, match, summary, major, minor, activity, demographic, history, own history
+        [0.50, 0.05, 0.02, 0.05, 0.02, 0.05, 0.10, 0.03, 0.50],  # shared
+        [0.00, 0.00, 0.001, 0.10, 0.04, 0.05, 0.10, 0.03, 0.00],  # interaction
+        [0.05, 0.003, 0.0007, 0.10, 0.05, 0.20, 0.20, 0.03, 0.05],  # own
     ]
 )
 """Logit variances for columns on the encoder's scale. Validation moves each by up to a factor of 100."""
@@ -36,7 +37,7 @@ _SQUARED_HINGE_SHRINK = 0.02
 def family(space: CampaignSpace, metadata: np.ndarray) -> Family:
     settings, encoder, reference = space.settings, space.encoder, space.reference
     single = settings.scales == "single" or settings.penalty == "l1"
-    squared_length = max(float(np.square(reference.sparse.data).sum()) / (len(reference.labels) + 1), 1)
+    squared_length = max(float(np.square(reference.sparse.data).sum()) / (len(reference) + 1), 1)
     variance = _TYPICAL_VARIANCE.copy()
     variance[:, ACTIVITY] /= squared_length
     if single:
@@ -45,8 +46,8 @@ def family(space: CampaignSpace, metadata: np.ndarray) -> Family:
         variance[:] = 0.04 if settings.weighting == "frequency" else 0.01
     elif settings.loss == "squared_hinge":
         variance *= _SQUARED_HINGE_SHRINK
-    if not settings.extras:
-        variance[:, TIME] = 0
+    if not settings.extras and space.drift.empty:
+        variance[:, STRATUM] = 0
     with np.errstate(divide="ignore"):
         typical = np.log(variance)
     return Family(
@@ -62,24 +63,29 @@ def family(space: CampaignSpace, metadata: np.ndarray) -> Family:
     )
 
 
-def sample_profiles(project: Project, seed_sets: list[SeedSet]) -> Snapshot:
-    """Profiles of a sample of all users, in random order, to learn the encoder from.
+def sample_profiles(profiles: Profiles, user_ids: pd.Index, seed_sets: list[SeedSet], as_of: int) -> Snapshot:
+    """These users' profiles, to learn the encoder from.
 
-    A user in any seed set is taken as of their earliest anchor day. Later activity would carry their
+    A user in any example that is reported on is taken as of the earliest one's day. Later activity would carry their
     conversions into the latent directions, and from there into the AUC.
     """
-    profiles, opted_out = Profiles.open(project), tables.read_small(project, "opt_outs")["user_id"]
-    sample = pd.Series(dtype=float)
-    for shard in range(profiles.shards):
-        users = profiles.users(shard)["user_id"]
-        users = users[~users.isin(opted_out)]
-        sample = pd.concat([sample, pd.Series(uniform(users, "encoder"), users)]).nsmallest(_SAMPLE_USERS)
-    days = np.full(len(sample), read_roster(project).as_of)
+    days = np.full(len(user_ids), as_of)
     for seed_set in seed_sets:
-        examples = seed_set.artifact.folder.read_frame(tables.ROWS, ["user_id", "day"])
-        position = sample.index.get_indexer(examples["user_id"])
+        examples = seed_set.reported.examples()
+        position = user_ids.get_indexer(examples["user_id"])
         np.minimum.at(days, position[position >= 0], examples["day"].to_numpy()[position >= 0])
-    return profiles.at(sample.index.to_numpy(), days)
+    return profiles.at(user_ids.to_numpy(), days)
+
+
+def _drift(profiles: Profiles, encoder: Encoder, candidates: Candidates, days: list[int]) -> pd.DataFrame:
+    """See `CampaignSpace.drift`. The last of `days` is the as-of day."""
+    crowds = {day: crowd for day in days if len(crowd := candidates.crowd(day))}
+    if len(crowds) < 2:
+        return pd.DataFrame()
+    on_day = np.repeat(list(crowds), list(map(len, crowds.values())))
+    dense = encoder.encode(profiles.at(np.concatenate(list(crowds.values())), on_day)).dense
+    means = pd.DataFrame(dense).iloc[:, PAIR_COLUMNS:].groupby(on_day).mean()
+    return (means - means.iloc[-1]).rename(columns=str)
 
 
 @dataclass(frozen=True)
@@ -89,7 +95,8 @@ class Corpus:
     campaigns: list[Campaign]
     seed_sets: list[SeedSet]
     space: CampaignSpace
-    reference: Snapshot
+    reference_draws: np.ndarray
+    """The `Candidates.draws` of the users in `space.reference`."""
 
     @staticmethod
     def learn(project: Project) -> "Corpus":
@@ -103,12 +110,22 @@ class Corpus:
             if campaign.settings(project.settings.seeds).share_data and everyone[campaign.key].teaches
         ]
         seed_sets = [everyone[campaign.key] for campaign in campaigns]
-        features, sample = Profiles.open(project).features, sample_profiles(project, list(everyone.values()))
+        profiles, calendar = Profiles.open(project), read_calendar(project)
+        features, candidates = profiles.features, read_candidates(project, profiles)
+        sample = sample_profiles(
+            profiles, candidates.ids[:_SAMPLE_USERS], list(everyone.values()), calendar.as_of
+        )
         encoder = Encoder.learn(features, sample, project.settings.models)
-        reference = sample.take(np.arange(min(len(sample.summary), _REFERENCE_USERS)))
-        words = tables.read_small(project, "campaign_vectors")
-        space = CampaignSpace(encoder, features, encoder.encode(reference), project.settings.models, words)
-        return Corpus(campaigns, seed_sets, space.with_basis(), reference)
+        ids = candidates.crowd(calendar.as_of, _REFERENCE_USERS)
+        reference, words = (
+            encoder.encode(profiles.at(ids, calendar.as_of)),
+            tables.read_small(project, "campaign_vectors"),
+        )
+        space = CampaignSpace(encoder, features, reference, project.settings.models, words).with_basis()
+        if (settings := project.settings.seeds).examples == "cutoff_days":
+            days = [day for day, _ in calendar.periods(settings.training_days, 0)]
+            space = replace(space, drift=_drift(profiles, encoder, candidates, [*days, calendar.as_of]))
+        return Corpus(campaigns, seed_sets, space, candidates.draws[candidates.ids.get_indexer(ids)])
 
     def view(self, position: int) -> CampaignView:
         campaign_id = self.campaigns[position].id
@@ -116,7 +133,7 @@ class Corpus:
 
     def rows(self, position: int) -> Rows:
         seed_set = self.seed_sets[position]
-        return self.view(position).rows(self.space.encoder.encode(seed_set.snapshot()), seed_set.split)
+        return self.view(position).rows(self.space.encode(seed_set), seed_set)
 
     @cached_property
     def family(self) -> Family:

@@ -8,46 +8,76 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils.extmath import randomized_svd
 
+from conv_assets.features.memory import Memories, Memory
 from conv_assets.features.snapshot import SUMMARY, Snapshot
-from conv_assets.models.design import Rows
+from conv_assets.features.weighting import Weighting, row_lengths
 from conv_assets.settings.models import ModelSettings
-from conv_assets.training.weighting import Weighting
 
-TIME, MATCH, SUMMARIES, MAJOR, MINOR, ACTIVITY, DEMOGRAPHIC, HISTORY = range(8)
+STRATUM, MATCH, SUMMARIES, MAJOR, MINOR, ACTIVITY, DEMOGRAPHIC, HISTORY, OWN_HISTORY = range(9)
 """The groups of columns, each with prior scales of its own. `MAJOR` and `MINOR` are latent directions."""
-MATCHES = 3
-PAIR_COLUMNS = 1 + MATCHES
-"""The first columns depend on the campaign too; `campaigns.CampaignView` fills them."""
+PAIR_NAMES = (
+    "match with the campaign's words",
+    "match with the campaign's subject",
+    "clicks and conversions on similar campaigns",
+    "having any of the campaign's words",
+    "recent match with the campaign's words",
+    "recent match with the campaign's subject",
+    "number of clicks on this campaign",
+    "number of conversions on this campaign",
+    "having converted on this campaign lately",
+)
+"""What explanations call each of `pairing.Pairing.columns`."""
+FOLDED, MATCHES = 3, 6
+"""How many of them, from the first, can be folded into the user's own weights, and how many are matches."""
+PAIRS = slice(2, 2 + len(PAIR_NAMES))
+PAIR_COLUMNS = PAIRS.stop
+"""The first columns depend on the campaign: two for the stratum, used in training alone, and then `PAIRS`."""
 _RANK, _MAJOR_RANK = 48, 12
 _LATENT_FEATURES = 30_000
+
+_SUMMARY_NAMES = {
+    "events": "number of events",
+    "active_days": "number of active days",
+    "events_last_week": "number of events in the last week",
+    "days_since_active": "days since last active",
+    "days_known": "days since first seen",
+    "ad_views": "number of ads seen",
+    "ad_clicks": "number of ad clicks",
+    "conversions": "number of conversions",
+    "campaigns_seen": "number of campaigns seen",
+    "days_since_conversion": "days since the last conversion",
+    "any events": "having any recent activity",
+    "any ad_clicks": "having clicked an ad",
+    "any conversions": "having converted on a campaign",
+    "active_days_last_week": "number of active days in the last week",
+    "events_last_month": "number of events in the last four weeks",
+    "active_days_last_month": "number of active days in the last four weeks",
+    "active_days_last_quarter": "number of active days in the last 13 weeks",
+    "events_ever": "number of events in the long run",
+    "active_days_ever": "number of active days in the long run",
+    "conversions_last_month": "number of conversions in the last four weeks",
+    "spend_last_quarter": "spend in the last 13 weeks",
+    "spend_ever": "spend in the long run",
+    "items": "number of different items",
+}
+SUMMARY_NAMES = tuple(_SUMMARY_NAMES.values())
+"""What explanations call each summary column. Stored models rely on the order: append."""
+_EXPOSURE = np.isin(list(_SUMMARY_NAMES), ["ad_views", "campaigns_seen"])
+"""Which ads a user was shown is the ad server's choice, so only models of format version 1 read it."""
+_AD_HISTORY = np.array(["click" in name or "conversion" in name for name in _SUMMARY_NAMES])
 
 
 def _unit_rows(matrix: np.ndarray) -> np.ndarray:
     return matrix / np.maximum(np.linalg.norm(matrix, axis=-1, keepdims=True), 1e-12)
 
 
-SUMMARY_NAMES = (
-    "number of events",
-    "number of active days",
-    "number of events in the last week",
-    "days since last active",
-    "days since first seen",
-    "number of ads seen",
-    "number of ad clicks",
-    "number of conversions",
-    "number of campaigns seen",
-    "days since the last conversion",
-    "having any recent activity",
-    "having clicked an ad",
-    "having converted on a campaign",
-)
-"""What explanations call each of `_summary_columns`."""
-
-
-def _summary_columns(snapshot: Snapshot) -> np.ndarray:
-    summary = snapshot.summary
-    flags = summary[:, [SUMMARY.index(name) for name in ("events", "ad_clicks", "conversions")]] > 0
-    return np.hstack([np.log1p(summary), flags], dtype=np.float32)
+def _summary_columns(snapshot: Snapshot, memory: Memory) -> np.ndarray:
+    named = dict(zip(SUMMARY, snapshot.summary.T, strict=True)) | {"items": memory.item_counts(snapshot)}
+    columns = [
+        named[name.removeprefix("any ")] > 0 if name.startswith("any ") else np.log1p(named[name].clip(0))
+        for name in _SUMMARY_NAMES
+    ]
+    return np.column_stack(columns).astype(np.float32)
 
 
 def _projection(matrix: sparse.csr_array, weighting: Weighting) -> np.ndarray:
@@ -74,6 +104,7 @@ class Encoder:
     """Learned from profiles alone, never from labels."""
 
     weighting: Weighting
+    memory: Memory
     sparse_groups: np.ndarray
     projection: np.ndarray
     centre: np.ndarray
@@ -82,29 +113,37 @@ class Encoder:
 
     @staticmethod
     def learn(features: pd.DataFrame, sample: Snapshot, settings: ModelSettings) -> "Encoder":
-        weighting = Weighting.of(features, settings)
+        weighting, memory = Weighting.of(features, settings), Memory.of(features)
         matrix = weighting.matrix(sample)
         projection = _projection(matrix if "latent" in settings.extras else matrix[:0], weighting)
-        summaries, latent = _summary_columns(sample), _unit_rows(matrix @ projection)
+        summaries, latent = _summary_columns(sample, memory), _unit_rows(matrix @ projection)
         columns = (
             np.hstack([summaries, latent]) if len(latent) else np.zeros((1, summaries.shape[1]), np.float32)
         )
         deviations = columns.std(axis=0)
         wanted = np.full(summaries.shape[1], "summary" in settings.extras)
-        if "history" not in settings.extras:
-            wanted[SUMMARY.index("ad_views") : len(SUMMARY)] = wanted[-2:] = False
+        wanted &= ~_EXPOSURE & (~_AD_HISTORY | ("history" in settings.extras))
         size = max(float(np.linalg.norm(deviations[len(wanted) :])), 1e-3)
         spread = np.concatenate(
             [wanted / np.maximum(deviations[: len(wanted)], 0.5), np.full(latent.shape[1], 1 / size)]
         )
         groups = features["source"].map({"history": HISTORY, "demographic": DEMOGRAPHIC}).fillna(ACTIVITY)
         return Encoder(
-            weighting, groups.to_numpy(np.int64), projection, columns.mean(axis=0), spread.astype(np.float32)
+            weighting,
+            memory,
+            groups.to_numpy(np.int64),
+            projection,
+            columns.mean(axis=0),
+            spread.astype(np.float32),
         )
 
     @property
     def dense(self) -> int:
         return PAIR_COLUMNS + len(self.centre)
+
+    @property
+    def summaries(self) -> slice:
+        return slice(PAIR_COLUMNS, self.latent.start)
 
     @property
     def latent(self) -> slice:
@@ -115,19 +154,20 @@ class Encoder:
         """Each column's group."""
         latent = np.where(np.arange(self.projection.shape[1]) < _MAJOR_RANK, MAJOR, MINOR)
         summaries = np.full(self.latent.start - PAIR_COLUMNS, SUMMARIES)
-        return np.concatenate([[TIME], np.full(MATCHES, MATCH), summaries, latent, self.sparse_groups])
+        pairs = np.where(np.arange(len(PAIR_NAMES)) < MATCHES, MATCH, OWN_HISTORY)
+        return np.concatenate([np.full(PAIRS.start, STRATUM), pairs, summaries, latent, self.sparse_groups])
 
     def embed(self, matrix: sparse.csr_array | np.ndarray) -> np.ndarray:
         return _unit_rows(matrix @ self.projection)
 
-    def encode(self, snapshot: Snapshot) -> Rows:
+    def encode(self, snapshot: Snapshot) -> "Users":
         """Unlabelled rows, with the pair columns at zero."""
         matrix = self.weighting.matrix(snapshot)
         dense = np.zeros((matrix.shape[0], self.dense), np.float32)
         dense[:, PAIR_COLUMNS:] = (
-            np.hstack([_summary_columns(snapshot), self.embed(matrix)]) - self.centre
+            np.hstack([_summary_columns(snapshot, self.memory), self.embed(matrix)]) - self.centre
         ) * self.spread
-        return Rows(matrix, dense, np.zeros(len(dense), bool))
+        return Users(self, snapshot, matrix, dense)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         fields = {**vars(self.weighting), **vars(self)}
@@ -135,8 +175,40 @@ class Encoder:
         return {name: np.asarray(fields[name]) for name in names}
 
     @staticmethod
-    def from_arrays(arrays: dict[str, np.ndarray]) -> "Encoder":
+    def from_arrays(arrays: dict[str, np.ndarray], features: pd.DataFrame) -> "Encoder":
         weighting = Weighting(str(arrays["method"]), arrays["scale"], arrays["activity"])
         return Encoder(
-            weighting, *(arrays[name] for name in ("sparse_groups", "projection", "centre", "spread"))
+            weighting,
+            Memory.of(features),
+            *(arrays[name] for name in ("sparse_groups", "projection", "centre", "spread")),
         )
+
+
+@dataclass(frozen=True)
+class Users:
+    """Encoded profiles, with what every campaign derives from them worked out once."""
+
+    encoder: Encoder
+    snapshot: Snapshot
+    sparse: sparse.csr_array
+    dense: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.dense)
+
+    @property
+    def latent(self) -> np.ndarray:
+        return self.dense[:, self.encoder.latent]
+
+    @cached_property
+    def memories(self) -> Memories:
+        return self.encoder.memory.recall(self.snapshot)
+
+    @cached_property
+    def short(self) -> sparse.csr_array:
+        return self.encoder.memory.short(self.snapshot)
+
+    @cached_property
+    def recent_latent(self) -> np.ndarray:
+        """The short memory's latent position, as long as that memory is."""
+        return self.encoder.embed(self.short) * row_lengths(self.short, self.short.data)[:, None]

@@ -1,45 +1,40 @@
-"""The stored pooled fit: all that campaigns share, so that any one of them can be fitted against it later."""
+"""The `pooled_fit` asset: learns all that campaigns share, in the form that `pooled.Pooled` reads."""
 
-from dataclasses import dataclass, field
-from functools import cached_property
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from conv_assets.errors import InputError
 from conv_assets.features.profiles import Profiles
-from conv_assets.features.snapshot import Snapshot
 from conv_assets.folder import Folder
+from conv_assets.models.blending import Votes, tree_shares
 from conv_assets.models.family import PARTS, Scales
-from conv_assets.models.folds import FITS, FOLDS
+from conv_assets.models.folds import EARLY, FITS
 from conv_assets.models.objective import Objective
-from conv_assets.models.pooled import PooledFit, Start, left_out_groups
+from conv_assets.models.pace import Pace
+from conv_assets.models.pooled import PooledFit, Start
 from conv_assets.models.prior import GlobalPart
+from conv_assets.models.trees import Trees
 from conv_assets.project import Project
 from conv_assets.roster import read_roster
-from conv_assets.seeds.seed_set import build_seed_sets
-from conv_assets.settings.models import ModelSettings
+from conv_assets.seeds.likeness import trust_of
+from conv_assets.seeds.stage import build_seed_sets
 from conv_assets.store import Artifact
 from conv_assets.training.campaigns import CampaignSpace
 from conv_assets.training.corpus import Corpus
-from conv_assets.training.encoder import PAIR_COLUMNS, Encoder
+from conv_assets.training.encoder import PAIR_COLUMNS, PAIRS
+from conv_assets.training.pooled import NAME, Pooled, global_model
+from conv_assets.training.tree_columns import fit_trees, tree_columns
 
-NAME = "pooled_fit"
-_EARLY_SHARE = 0.75
 _UNTRAINED_WEIGHT = 0.2
-_UNTRAINED_RATE = 0.001
-
-
-def global_model(settings: ModelSettings) -> str:
-    """The model whose global part the global+local model builds on."""
-    return "global_local" if settings.fit == "joint" else "interaction"
+_UNTRAINED_PACE = 0.001 / 28
 
 
 def _untrained(corpus: Corpus) -> PooledFit:
     """With no converter anywhere: favour active users whose profiles match the campaign's words."""
     space = corpus.space
-    shared, word_match, events = np.zeros(len(space.encoder.groups), np.float32), 1, PAIR_COLUMNS
+    shared, word_match, events = np.zeros(len(space.encoder.groups), np.float32), PAIRS.start, PAIR_COLUMNS
     shared[[word_match, events]] = _UNTRAINED_WEIGHT
     part = GlobalPart(shared, np.zeros((space.basis.shape[1], 0), np.float32), np.zeros(0, np.int64))
     return PooledFit(part, Scales(corpus.family.typical, np.zeros(0)), np.zeros(0))
@@ -51,9 +46,14 @@ def _warm_start(project: Project, space: CampaignSpace) -> Start | None:
     The latent directions and the campaigns' basis are learned anew, so their weights start from zero.
     """
     stored = project.store.find(NAME)
-    if stored is None or Pooled(stored).settings != space.settings:
+    if (
+        stored is None
+        or not (previous := Pooled(stored)).is_current_format
+        or previous.settings != space.settings
+    ):
         return None
-    previous = Pooled(stored)
+    if stored.meta["as_of"] > read_roster(project).as_of:  # it has seen what this fit must not
+        return None
     encoder, fixed = previous.space.encoder, np.arange(space.encoder.latent.start)
     found = pd.Index(previous.space.features["feature"]).get_indexer(space.features["feature"])
     source = np.concatenate([fixed, encoder.dense + found[found >= 0]])
@@ -67,38 +67,65 @@ def _warm_start(project: Project, space: CampaignSpace) -> Start | None:
     return start
 
 
-def _write(project: Project, folder: Folder) -> dict[str, Any]:
-    corpus, base = Corpus.learn(project), global_model(project.settings.models)
-    space, models = corpus.space, [model for model in PARTS if model != "global_local" or model == base]
+def _votes(corpus: Corpus, linear: PooledFit, trees: Trees, position: int) -> Votes:
+    """How the early fits, and blends of them, ranked one campaign's converters of the later days."""
+    later, view = corpus.seed_sets[position].later, corpus.view(position)
+    rows, likeness = view.served(corpus.space.encode(later), later.split.labels), later.likeness()
+    weights = linear.part.weights(view.metadata)
+    if linear.own is not None:
+        weights = weights + linear.own[[position]].toarray()[0]
+    scores = trees.scores(tree_columns(rows.dense, likeness))
+    return Votes.of(later.split, rows.scores(weights), scores, float(trust_of(likeness)[0]))
+
+
+def _write_space(folder: Folder, corpus: Corpus) -> None:
+    space = corpus.space
     folder.write_arrays("encoder.arrow", space.encoder.to_arrays() | {"basis": space.basis})
-    folder.write_arrays("reference.arrow", corpus.reference.to_arrays())
+    folder.write_arrays(
+        "reference.arrow", space.reference.snapshot.to_arrays() | {"draws": corpus.reference_draws}
+    )
+    folder.write_table("drift.parquet", space.drift.reset_index(names="day"))
     folder.write_table("features.parquet", space.features)
     folder.write_table("words.parquet", space.words)
-    start = _warm_start(project, space)
-    cutoff, rate = None, _UNTRAINED_RATE
+
+
+def _write(project: Project, folder: Folder) -> dict[str, Any]:
+    corpus, base = Corpus.learn(project), global_model(project.settings.models)
+    models = [model for model in PARTS if model != "global_local" or model == base]
+    _write_space(folder, corpus)
+    start, pace = _warm_start(project, corpus.space), _UNTRAINED_PACE
     if corpus.campaigns:
         pool = corpus.pool(project)
         fits = pool.fit(models, start)
-        cutoff = int(np.quantile(np.concatenate([split.days for split in pool.splits]), _EARLY_SHARE))
-        for fold, part in enumerate(pool.before(base, fits[base], cutoff)):
-            folder.write_arrays(f"early/{fold}.arrow", vars(part))
         for fold, parts in enumerate(pool.without_campaigns(base, fits[base])):
             for group, part in enumerate(parts):
                 folder.write_arrays(f"left_out/{fold}-{group}.arrow", vars(part))
-        rate = float(np.median([seed_set.conversion_rate for seed_set in corpus.seed_sets]))
+        del pool
+        paces = [Pace(seed_set.periods()).while_converting() for seed_set in corpus.seed_sets]
+        pace = float(
+            np.median([each.daily(np.inf) for each in paces if each.periods["days"].any()] or [pace])
+        )
     else:
         fits = {model: [_untrained(corpus)] * len(FITS) for model in models}
     for model, each in fits.items():
         for fit, fitted in enumerate(each):
             arrays = vars(fitted.part) | vars(fitted.scales) | {"inner_auc": fitted.inner_auc}
             folder.write_arrays(f"{model}/{fit}.arrow", arrays)
+    trees = fit_trees(corpus, project.engine)
+    folder.write_arrays("trees.arrow", {str(fit): each.nodes for fit, each in enumerate(trees)})
+    # Only a logistic model's scores are log-odds, as the trees' are.
+    tested = [k for k, seed_set in enumerate(corpus.seed_sets) if seed_set.tested_on == "later_days"]
+    tested = tested if project.settings.models.loss == "logistic" else []
+    votes = project.engine.map(partial(_votes, corpus, fits[base][EARLY], trees[EARLY]), tested)
     return {
+        "format_version": 2,
+        "as_of": read_roster(project).as_of,
         "campaigns": [campaign.id for campaign in corpus.campaigns],
         "rows": sum(seed_set.artifact.meta["rows"] for seed_set in corpus.seed_sets),
-        "features": len(space.features),
+        "features": len(corpus.space.features),
         "warm_start": start is not None,
-        "cutoff_day": cutoff,
-        "typical_rate": rate,
+        "tree_shares": tree_shares(list(votes)),
+        "typical_pace": pace,
         "settings": project.settings.models.model_dump(),
     }
 
@@ -107,75 +134,4 @@ def build_pooled_fit(project: Project) -> Artifact:
     """Brings every active campaign's seed set up to date first, whichever partitions the run covers."""
     seed_sets = build_seed_sets(project, read_roster(project).active)
     inputs = [Profiles.open(project).artifact, project.store.get("campaign_vectors"), *seed_sets]
-    return project.store.build(
-        NAME, lambda folder: _write(project, folder), inputs=inputs, params=project.settings.models
-    )
-
-
-@dataclass(frozen=True)
-class Pooled:
-    """A stored pooled fit. It holds its own copy of the feature names and campaign words."""
-
-    artifact: Artifact
-    _files: dict[str, dict[str, np.ndarray]] = field(default_factory=dict, repr=False, compare=False)
-
-    @staticmethod
-    def open(project: Project) -> "Pooled":
-        """Refuses a fit that was built on other profiles than the stored ones."""
-        artifact = project.store.get(NAME)
-        require_built_from(artifact, project.store.get("user_profiles"))
-        return Pooled(artifact)
-
-    @cached_property
-    def settings(self) -> ModelSettings:
-        return ModelSettings.model_validate(self.artifact.meta["settings"])
-
-    @cached_property
-    def space(self) -> CampaignSpace:
-        folder = self.artifact.folder
-        arrays = folder.read_arrays("encoder.arrow")
-        encoder = Encoder.from_arrays(arrays)
-        reference = encoder.encode(Snapshot.from_arrays(folder.read_arrays("reference.arrow")))
-        features, words = folder.read_frame("features.parquet"), folder.read_frame("words.parquet")
-        return CampaignSpace(encoder, features, reference, self.settings, words, arrays["basis"])
-
-    def position(self, campaign_id: str) -> int | None:
-        """The campaign's place among those that the fit learned from, if it was one."""
-        campaigns = self.artifact.meta["campaigns"]
-        return campaigns.index(campaign_id) if campaign_id in campaigns else None
-
-    def _arrays(self, name: str) -> dict[str, np.ndarray]:
-        if name not in self._files:
-            self._files[name] = self.artifact.folder.read_arrays(f"{name}.arrow")
-        return self._files[name]
-
-    def _part(self, name: str) -> GlobalPart:
-        arrays = self._arrays(name)
-        return GlobalPart(arrays["shared"], arrays["interaction"], arrays["filtered"])
-
-    def fit(self, model: str, fit: int) -> PooledFit:
-        name = f"{global_model(self.settings) if model == 'global_local' else model}/{fit}"
-        arrays = self._arrays(name)
-        return PooledFit(
-            self._part(name), Scales(arrays["by_group"], arrays["by_campaign"]), arrays["inner_auc"]
-        )
-
-    def left_out(self, campaign_id: str) -> list[GlobalPart]:
-        """For each fold, a global part that saw neither the fold nor the campaign."""
-        position = self.position(campaign_id)
-        if position is None:
-            return [self.fit("global_local", fold).part for fold in range(FOLDS)]
-        group = left_out_groups(len(self.artifact.meta["campaigns"]))[position]
-        return [self._part(f"left_out/{fold}-{group}") for fold in range(FOLDS)]
-
-    def early(self) -> list[GlobalPart]:
-        """For each fold, a global part that saw neither the fold nor anything from `meta["cutoff_day"]` on."""
-        return [self._part(f"early/{fold}") for fold in range(FOLDS)]
-
-
-def require_built_from(artifact: Artifact, source: Artifact) -> None:
-    if artifact.built_from[source.name] != source.id:
-        raise InputError(
-            f"{artifact.name} was built on an earlier {source.name} than the stored one, and the two must not be "
-            f"mixed. Materialize {artifact.name} again, or do everything with `conv-assets run`."
-        )
+    return project.store.build(NAME, partial(_write, project), inputs=inputs, params=project.settings.models)

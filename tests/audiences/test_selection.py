@@ -12,7 +12,7 @@ from conv_assets.errors import InputError
 from conv_assets.features import profiles
 from conv_assets.ingest import ingest_table
 from conv_assets.keys import uniform
-from conv_assets.training.scoring import LinearModel
+from conv_assets.training.scoring import Model
 
 
 def all_scores(desk, model=None, name="scores.parquet"):
@@ -78,7 +78,7 @@ def test_files_do_not_depend_on_shards_engine_margin_or_the_other_campaigns(desk
 
 def test_ties_are_broken_by_hash_across_shards(desk, monkeypatch):
     cut_into_shards(desk, monkeypatch)
-    monkeypatch.setattr(LinearModel, "probabilities", lambda self, users: np.full(len(users.labels), 0.1))
+    monkeypatch.setattr(Model, "probabilities", lambda self, users: np.full(len(users), 0.1))
     eligible = desk.ids(desk.build(share=1))
     assert (
         desk.ids(desk.build(count=40)) == sorted(eligible, key=lambda user: uniform([user], "rank")[0])[:40]
@@ -157,7 +157,7 @@ def test_scores_cover_every_campaign_and_user_but_the_opt_outs(desk, monkeypatch
     assert not np.allclose(all_scores(desk, "local")["score"], served["score"])
     activity = desk.read("activity").drop_duplicates()
     days = activity["timestamp"].dt.floor("D")
-    counts = activity.loc[days > days.max() - pd.Timedelta(days=28), "user_id"].value_counts()
+    counts = activity.loc[days > days.max() - pd.Timedelta(days=56), "user_id"].value_counts()
     active = all_scores(desk, "most_active")
     assert active["score"].tolist() == counts.reindex(active["user_id"], fill_value=0).tolist()
 

@@ -12,7 +12,14 @@ from conv_assets.models.folds import Split
 
 def split_of(labels, periods=0):
     zeros = np.zeros(len(labels), int)
-    return Split(labels, np.arange(len(labels)) % 3, zeros + periods, zeros, zeros, zeros)
+    return Split(
+        labels,
+        np.arange(len(labels)) % 3,
+        zeros + periods,
+        np.arange(len(labels)) / len(labels),
+        zeros,
+        zeros,
+    )
 
 
 def test_auc_is_the_mean_over_converters_of_scikit_learns_within_each_stratum():

@@ -6,6 +6,7 @@ from sklearn.metrics import roc_auc_score
 from conv_assets.evaluation.checks import CHECKS, campaign_checks, judge
 from conv_assets.evaluation.evidence import auc_lead, build_evidence
 from conv_assets.evaluation.leaks import LEAST_ODDS_RATIO, telling_features
+from conv_assets.models.ranking import Pairs
 from conv_assets.roster import read_roster
 
 
@@ -39,7 +40,7 @@ def test_the_lead_and_its_error_match_repeated_draws():
     for _ in range(300):
         rival = random.normal(size=600) + 0.3 * labels
         scores = rival + random.normal(size=600) + 0.6 * labels
-        leads.append(auc_lead(labels, scores, rival, np.zeros(600, int)))
+        leads.append(auc_lead(Pairs(labels, np.zeros(600, int)), scores, rival))
     assert leads[-1]["lead"] == pytest.approx(roc_auc_score(labels, scores) - roc_auc_score(labels, rival))
     spread = np.std([each["lead"] for each in leads])
     assert np.mean([each["error"] for each in leads]) == pytest.approx(spread, rel=0.15)
@@ -51,9 +52,11 @@ def evidence(converters=100, auc=0.7, baseline=0.55, **changes):
         "served": "merge",
         "aucs": [
             {"model": "merge", "auc": auc, "auc_low": auc - 0.03, "served": True},
-            {"model": "most_active", "auc": baseline, "served": False},
+            {"model": "most_active", "auc": 0.4, "served": False},
+            {"model": "co_purchase", "auc": baseline, "served": False},
         ],
-        "over_most_active": {"lead": auc - baseline, "error": 0.02},
+        "best_rule": "co_purchase",
+        "over_rule": {"lead": auc - baseline, "error": 0.02},
         "telling": {"suspects": 0, "features": []},
     } | changes
 
@@ -66,7 +69,7 @@ def evidence(converters=100, auc=0.7, baseline=0.55, **changes):
         (evidence(baseline=0.75), ["beats_most_active"]),
         (evidence(baseline=0.69), ["beats_most_active"]),
         (evidence(auc=0.51, baseline=0.4), ["beats_most_active"]),
-        (evidence(over_most_active=None), ["beats_most_active"]),
+        (evidence(over_rule=None), ["beats_most_active"]),
         (evidence(auc=0.99), ["no_likely_leak"]),
         (evidence(telling={"suspects": 2, "features": []}), ["no_likely_leak"]),
         (evidence(telling=None), ["no_likely_leak"]),

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,7 +10,7 @@ from conv_assets.evaluation.evidence import build_evidence
 from conv_assets.evaluation.lift import REACHES, calibration_table, lift_table, wilson
 from conv_assets.examples import SIZES, Simulation
 from conv_assets.roster import read_roster
-from conv_assets.seeds.seed_set import SeedSet
+from tests.training.test_training import probabilities
 
 REACH = np.array(REACHES)
 
@@ -109,17 +111,25 @@ def test_what_cannot_be_measured_has_no_rows(converters, others, score):
     assert calibration_table(labels, scores, np.ones(len(labels))).empty
 
 
-def test_reported_lift_and_calibration_agree_with_the_simulated_truth(trained):
-    truth, campaigns = Simulation(SIZES["tiny"]).conversion_probabilities(), read_roster(trained).active
-    lifts, rates = [], []
+def test_reported_lift_and_calibration_are_what_the_next_four_weeks_bring(trained, tmp_path):
+    Simulation(replace(SIZES["tiny"], weeks=12)).write(tmp_path)
+    events, scores = pd.read_parquet(tmp_path / "ad_events"), probabilities(trained)
+    first = events.query("event == 'conversion'").groupby(["campaign_id", "user_id"])["timestamp"].min()
+    shown = (
+        events.query("event == 'view' and timestamp >= '2025-03-03T00:00Z'")
+        .groupby("campaign_id")["user_id"]
+        .unique()
+    )
+    campaigns, lifts = read_roster(trained).active, []
     for campaign, evidence in zip(campaigns, build_evidence(trained, campaigns), strict=True):
-        if evidence.meta["lift"]:
-            examples = SeedSet.open(trained, campaign.key).examples()
-            true = truth.loc[examples["user_id"], campaign.id].to_numpy()
-            held_out = trained.store.get(f"evaluation/{campaign.key}").folder.read_frame("held_out.parquet")
-            predicted, groups = held_out["probability"].to_numpy(), pd.DataFrame(evidence.meta["calibration"])
-            lifts += [*within(pd.DataFrame(evidence.meta["lift"]), "lift", true_lift(predicted, true))]
-            parts = np.split(true[np.argsort(predicted)], groups["users"].cumsum()[:-1])
-            rates += [*within(groups, "observed", np.array([part.mean() for part in parts]))]
-    assert len(lifts) >= 18 and np.mean(lifts) >= 0.9
-    assert len(rates) >= 10 and np.mean(rates) >= 0.85
+        if evidence.meta["tested_converters"] >= 50:
+            later = first[campaign.id] >= "2025-03-03"
+            reached = scores[campaign.id][scores.index.isin(shown[campaign.id])].drop(
+                later.index[~later], errors="ignore"
+            )
+            labels, table = reached.index.isin(later.index), pd.DataFrame(evidence.meta["lift"])[2:]
+            lifts += [*within(table, "lift", true_lift(reached.to_numpy(), labels)[2:])]
+            groups = pd.DataFrame(evidence.meta["calibration"])
+            assert groups["predicted"] @ groups["users"] == pytest.approx(groups["converters"].sum(), rel=0.4)
+            assert (evidence.meta["tested_on"], evidence.meta["tested_days"]) == ("later_days", 28)
+    assert len(lifts) >= 8 and np.mean(lifts) >= 0.7

@@ -128,6 +128,7 @@ def test_complete_journey_mailings_are_views_and_redemptions_conversions(tmp_pat
         "transactions": {
             "household_id": 7,
             "product_id": [10, 11, 11],
+            "sales_value": 2.5,
             "quantity": [1, 2, 0],
             "transaction_timestamp": start,
         },

@@ -13,8 +13,8 @@ from conv_assets.explanation.explain import RARE
 from conv_assets.features.profiles import Profiles
 from conv_assets.roster import read_roster
 from conv_assets.training.encoder import SUMMARY_NAMES
-from conv_assets.training.pooled_fit import Pooled
-from conv_assets.training.scoring import LinearModel
+from conv_assets.training.pooled import Pooled
+from conv_assets.training.scoring import Model
 
 
 def configured(project, section, **values):
@@ -75,7 +75,7 @@ def test_a_new_campaign_is_explained_by_its_words(trained):
 def test_effects_are_what_the_features_do_to_real_users_scores(trained):
     pooled, campaign = Pooled.open(trained), read_roster(trained).active[0]
     rows = explain_campaign(trained, pooled, campaign, top=10**6).features.set_index("label")
-    model, users = LinearModel.calibrated(trained, pooled, campaign.key), pooled.space.reference
+    model, users = Model.calibrated(trained, pooled, campaign.key), pooled.space.reference
     assert rows["effect"].abs().is_monotonic_decreasing
     assert not rows["weight"].abs().is_monotonic_decreasing
     assert pooled.space.encoder.latent.start - len(SUMMARY_NAMES) == np.argmax(users.dense.any(axis=0))

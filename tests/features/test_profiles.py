@@ -30,6 +30,7 @@ def random_tables(seed, events=1500):
             "url": draw.choice([None, f"https://{draw.choice(WORDS)}.test/{draw.choice(WORDS)}"]),
             "category": draw.choice([None, "a/b", "a/c"]),
             "item_id": draw.choice([None, "I1", "I2"]),
+            "value": draw.choice([None, 2.5, -1.0]),
         }
         for _ in range(events)
     ]
@@ -85,6 +86,14 @@ def expected(tables, user, day, window, history):
         "campaigns_seen": len({row["campaign_id"] for row in ads if row["event"] != "conversion"}),
         "days_since_conversion": min([history, *(day - r["day"] for r in ads if r["event"] == "conversion")]),
     }
+    week, month, quarter, ever = ([row for row in own if row["day"] >= day - n] for n in (7, 28, 91, history))
+    spans = {"last_week": week, "last_month": month, "last_quarter": quarter, "ever": ever}
+    summary |= {f"active_days_{name}": len({row["day"] for row in rows}) for name, rows in spans.items()}
+    summary |= {f"events_{name}": len(spans[name]) for name in ("last_month", "ever")}
+    summary |= {
+        f"spend_{name}": sum(row["value"] or 0 for row in spans[name]) for name in ("last_quarter", "ever")
+    }
+    summary["conversions_last_month"] = sum(r["event"] == "conversion" and r["day"] >= day - 28 for r in ads)
     return {feature: (len(seen), min(seen)) for feature, seen in ages.items()}, summary
 
 
@@ -144,9 +153,9 @@ def test_users_are_those_with_earlier_activity_or_demographics(make_profiles):
         {"user_id": "x", "email": "a@b.c"},
     ]
     assert all_users(make_profiles(activity=activity, users=users)).to_numpy().tolist() == [
-        ["busy", AS_OF - 40, 4, 3],
-        ["old", AS_OF - 40, 0, 0],
-        ["quiet", -(2**30), 0, 0],
+        ["busy", AS_OF - 40, AS_OF - 39, 4, 3],
+        ["old", AS_OF - 40, AS_OF - 39, 0, 0],
+        ["quiet", -(2**30), 2**30, 0, 0],
     ]
 
 
@@ -240,7 +249,7 @@ def test_no_activity_and_no_rows_asked_for(make_profiles):
     assert len(profiles.features) == len(profiles.users(0)) == len(profiles.shard_at(0, AS_OF)) == 0
     assert profiles.at([], []).counts.shape == (0, 0)
     assert profiles.at(pd.Series(["nobody"]), [AS_OF]).summary.tolist() == [
-        [0, 0, 0, 365, 0, 0, 0, 0, 0, 365]
+        [0, 0, 0, 365, 0, 0, 0, 0, 0, 365, *[0] * 9]
     ]
 
 
@@ -253,7 +262,9 @@ def test_snapshots_are_taken_stacked_and_stored(make_profiles):
     np.testing.assert_equal(Snapshot.from_arrays(stacked.to_arrays()).to_arrays(), whole.to_arrays())
 
 
-@pytest.mark.parametrize(("gap", "events", "span"), [(1, 300, 28), (10, 30, 112), (10, 5, 56), (90, 9, 364)])
+@pytest.mark.parametrize(
+    ("gap", "events", "span"), [(0.2, 300, 28), (1, 300, 112), (10, 5, 56), (90, 9, 728)]
+)
 def test_the_default_span_grows_until_the_median_user_has_a_profile(make_profiles, gap, events, span):
-    activity = [{"user_id": "u", "day": 19_999 - gap * k, "text": "word"} for k in range(events)]
+    activity = [{"user_id": "u", "day": 19_999 - int(gap * k), "text": "word"} for k in range(events)]
     assert make_profiles(activity=activity, profile_days=None).artifact.meta["profile_days"] == span

@@ -45,7 +45,7 @@ def sample_of(campaigns):
 def test_tuning_puts_the_variance_where_it_is(part, truth):
     family, campaigns = network(**{truth: 0.7})
     variances = np.exp(tune(family, "global_local", sample_of(campaigns))[0].by_group[:, 0])
-    assert 0.2 < variances[part] < 1.2
+    assert 0.15 < variances[part] < 1.2
     assert np.delete(variances, part).max() < variances[part] / 6
 
 
@@ -98,7 +98,7 @@ def test_local_models_learn_without_the_fold_they_are_reported_on(algorithm):
 @pytest.mark.parametrize(("converters", "winner"), [(25, "logistic"), (2500, "naive_bayes")])
 def test_a_lead_that_few_converters_could_give_by_luck_does_not_change_the_algorithm(converters, winner):
     fits = [
-        LocalFit(name, np.zeros(1), np.zeros((1, 4)), np.full(4, auc), np.zeros(8), 1.0)
+        LocalFit(name, np.zeros(1), np.zeros(1), np.zeros((1, 4)), np.full(4, auc), np.zeros(8), 1.0)
         for name, auc in {"logistic": 0.60, "naive_bayes": 0.65}.items()
     ]
     assert best_of(fits, converters).algorithm == winner

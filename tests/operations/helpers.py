@@ -4,13 +4,10 @@ import hashlib
 import json
 import shutil
 from pathlib import Path
-from unittest.mock import patch
 
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
 from conv_assets import response
-from conv_assets.audiences import build_opt_outs
 from conv_assets.examples import example_label
 from conv_assets.ingest import ingest_table
 from conv_assets.project import Project
@@ -25,13 +22,7 @@ KEY = "camping-01"
 
 def build_all(project, as_of=None):
     """Everything short of publishing, without Dagster."""
-
-    def ingest(project, name):
-        return build_opt_outs(project) if name == "opt_outs" else ingest_table(project, name)
-
-    # As in a run: more BLAS threads round differently.
-    with threadpool_limits(1), patch("conv_assets.stages.ingest_table", ingest):
-        train(project, as_of)
+    train(project, as_of)
     response.build_labelled_impressions(project)
     response.build_id_churn(project)
     response.build_click_model(project)

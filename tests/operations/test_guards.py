@@ -17,8 +17,8 @@ from conv_assets.project import Project
 from conv_assets.publishing import Blocked, Candidate, History, feed, publish, roll_back
 from conv_assets.publishing.comparison import Duel, clearly_lost, in_columns
 from conv_assets.seeds.seed_set import SeedSet
-from conv_assets.training.pooled_fit import Pooled
-from conv_assets.training.scoring import LinearModel
+from conv_assets.training.pooled import Pooled
+from conv_assets.training.scoring import Model
 from tests.operations.helpers import KEY, build_results, members, opt_out, shown, with_settings
 
 MONDAY = day_number(date(2025, 3, 3))
@@ -120,7 +120,7 @@ def test_the_old_model_scores_new_rows_as_it_would_have_itself(ready, first_week
     columns = pd.Index(pooled.space.features["feature"]).get_indexer(Profiles.open(ready).features["feature"])
     mapped = in_columns(seed_set.snapshot().take(rows), columns, len(pooled.space.features))
     own = Profiles.open(old).at(examples["user_id"][rows].to_numpy(), MONDAY - 7)
-    model = LinearModel.calibrated(old, pooled, KEY)
+    model = Model.calibrated(old, pooled, KEY)
     assert rows.sum() > 10
     assert (
         np.corrcoef([model.logits(pooled.space.encoder.encode(each)) for each in (mapped, own)])[0, 1] > 0.99

@@ -10,6 +10,7 @@ import pytest
 from conv_assets.audiences import build_audiences
 from conv_assets.days import day_date
 from conv_assets.evaluation.checks import campaign_checks
+from conv_assets.evaluation.rules import RULES
 from conv_assets.project import Project
 from conv_assets.report import build_report
 from conv_assets.roster import read_roster
@@ -47,13 +48,13 @@ def test_features_of_too_few_users_still_trip_the_check_but_are_never_named(leak
 
 def test_evaluation_csv_follows_the_interface(leaky):
     rows = rows_of(leaky, "evaluation.csv")
-    assert ",".join(rows[0]) == "campaign_id,model,auc,auc_low,auc_high,positives,negatives,served"
+    assert ",".join(rows[0]) == "campaign_id,model,auc,auc_low,auc_high,positives,negatives,served,tested_on"
     assert {row["served"] for row in rows} == {"true", "false"}
     assert sum(row["served"] == "true" for row in rows) == len(read_roster(leaky).active)
     assert {row["auc"] for row in rows if row["campaign_id"] == "flights-05"} == {""}
     stored = leaky.store.get("evaluation/insurance-02").meta["auc"]
     written = {row["model"]: float(row["auc"]) for row in rows if row["campaign_id"] == "insurance-02"}
-    assert written.keys() >= {"local", "merge", "interaction", "global_local", "most_active"}
+    assert written.keys() >= {"local", "merge", "interaction", "global_local", "trees", "blend", *RULES}
     assert written == pytest.approx({model: stored[model] for model in written})
 
 

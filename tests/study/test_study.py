@@ -12,6 +12,7 @@ from conv_assets.examples import write_example
 from conv_assets.project import Project
 from conv_assets.report.study import TOPICS
 from conv_assets.roster import read_roster
+from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.study import read_results, run_study
 from conv_assets.study.workspace import with_preset, workspace
 from tests.report.hostile import FORMULA, MARKUP
@@ -69,7 +70,8 @@ def test_the_page_opens_offline_with_a_chart_and_a_table_for_each_result(studied
 def test_a_trained_folder_is_reused_and_left_as_it_was(trained):
     before = contents(trained.data)
     with workspace(trained) as work:
-        assert work.store.get("seed_set/camping-01") == trained.store.get("seed_set/camping-01")
+        assert work.store.get("user_profiles") == trained.store.get("user_profiles")
+        assert SeedSet.open(work, "camping-01").examples()["user_id"].is_unique
     min((trained.data / "input/activity").iterdir()).unlink()
     with workspace(with_preset(trained, "paper"), date(2025, 2, 24)) as work:
         assert read_roster(work).as_of == read_roster(trained).as_of - 7

@@ -18,7 +18,7 @@ FAMILY = Family(np.zeros(FEATURES, int), 0, np.full((3, 1), -2.0), np.array([[1.
 
 
 class PlainView:
-    def fold_in(self, weights):
+    def without_strata(self, weights):
         return weights
 
 

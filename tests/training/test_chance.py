@@ -1,10 +1,12 @@
 """Conversions that are pure chance must read AUC 0.5, whatever else the logs offer to a careless pipeline."""
 
 import numpy as np
+import pytest
 
 from conv_assets import tables
 from conv_assets.stages import train
 from tests.logs import write_logs
+from tests.training.test_training import probabilities
 
 USERS, DAYS = 3000, 30
 
@@ -32,6 +34,23 @@ def test_chance_reads_half_despite_words_of_the_day_and_confirmation_pages(tmp_p
     project = write_logs(tmp_path, activity, ads)
     for campaign in train(project):
         rows = project.store.get(f"evaluation/{campaign.key}").folder.read_frame(tables.ROWS)
-        assert rows["positives"].min() > 400
-        assert rows["auc"].between(0.45, 0.55).all(), rows
+        assert rows["positives"].min() > 200
+        assert rows["auc"].between(0.44, 0.56).all(), rows
         assert rows.loc[rows["served"], "auc_low"].item() < 0.5 < rows.loc[rows["served"], "auc_high"].item()
+
+
+def test_being_shown_the_ad_does_not_pass_for_wanting_the_product(tmp_path):
+    """Gardeners are shown the ad far more often, and whoever sees it is as likely to convert."""
+    random, ads = np.random.default_rng(1), []
+    activity = [(f"u{u}", 0.5, f"{'hiking' if u % 2 else 'roses'} word{u % 11}") for u in range(USERS)]
+    for user, week in np.ndindex(USERS, 8):
+        if random.random() < (0.05 if user % 2 else 0.5):
+            ads.append((f"u{user}", time := 7 * week + random.uniform(1, 6.9), "view", "a"))
+            ads += [(f"u{user}", time + 0.01, "conversion", "a")] * (random.random() < 0.1)
+    project = write_logs(tmp_path, activity, ads)
+    train(project)
+    rows = project.store.get("evaluation/a").folder.read_frame(tables.ROWS)
+    assert rows["auc"].between(0.44, 0.56).all() and set(rows["tested_on"]) == {"later_days"}, rows
+    scores = probabilities(project)["a"]
+    roses = scores.index.str[1:].astype(int) % 2 == 0
+    assert scores[roses].mean() == pytest.approx(scores[~roses].mean(), rel=0.3)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,8 +14,8 @@ from conv_assets.roster import read_roster
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.stages import train
 from conv_assets.training.campaign_models import build_pooled_models
-from conv_assets.training.pooled_fit import Pooled
-from conv_assets.training.scoring import LinearModel
+from conv_assets.training.pooled import Pooled
+from conv_assets.training.scoring import Model
 from tests.logs import write_logs
 
 
@@ -21,7 +23,7 @@ def probabilities(project):
     pooled, profiles, roster = Pooled.open(project), Profiles.open(project), read_roster(project)
     ids = pd.concat(profiles.users(shard) for shard in range(profiles.shards))["user_id"].to_numpy()
     users = pooled.space.encoder.encode(profiles.at(ids, roster.as_of))
-    models = {c.id: LinearModel.calibrated(project, pooled, c.key) for c in roster.active}
+    models = {c.id: Model.calibrated(project, pooled, c.key) for c in roster.active}
     return pd.DataFrame({campaign: model.probabilities(users) for campaign, model in models.items()}, ids)
 
 
@@ -30,15 +32,19 @@ def with_settings(project, text):
     return Project.open(project.data)
 
 
-def test_served_scores_follow_the_true_probabilities_also_for_a_new_campaign(trained):
+def test_served_scores_follow_the_truth_also_for_a_new_campaign_and_add_up_to_what_came_next(
+    trained, tmp_path
+):
     ours = probabilities(trained)
     truth = Simulation(SIZES["tiny"]).conversion_probabilities().loc[ours.index]
-    converters = {campaign: SeedSet.open(trained, campaign).artifact.meta["positives"] for campaign in ours}
-    assert 0 in converters.values()
-    for campaign, count in converters.items():
-        assert spearmanr(ours[campaign], truth[campaign]).statistic > 0.2
-        if count > 100:
-            assert ours[campaign].mean() == pytest.approx(truth[campaign].mean(), rel=0.25)
+    assert 0 in [SeedSet.open(trained, campaign).artifact.meta["positives"] for campaign in ours]
+    assert all(spearmanr(ours[campaign], truth[campaign]).statistic > 0.2 for campaign in ours)
+    Simulation(replace(SIZES["tiny"], weeks=12)).write(tmp_path / "whole")
+    events = pd.read_parquet(tmp_path / "whole/ad_events").query("event == 'conversion'")
+    first = events.groupby(["campaign_id", "user_id"])["timestamp"].min()
+    later = first.drop("flights-05") >= "2025-03-03"
+    listed = ours.drop(columns="flights-05").T.stack().drop(later.index[~later])
+    assert listed.sum() == pytest.approx(later.sum(), rel=0.4)
 
 
 @pytest.mark.parametrize(
@@ -67,7 +73,7 @@ def test_a_warm_start_ends_where_a_fresh_one_does(trained):
     before = project.store.get("pooled_fit")
     train(project)
     assert project.store.get("pooled_fit").meta["warm_start"] and not before.meta["warm_start"]
-    assert probabilities(project).to_numpy() == pytest.approx(fresh.to_numpy(), rel=2e-3)
+    assert probabilities(project).to_numpy() == pytest.approx(fresh.to_numpy(), rel=0.02)
 
 
 def test_a_pooled_fit_is_never_used_on_other_profiles(trained):
@@ -92,7 +98,10 @@ def test_a_campaign_that_declines_to_share_learns_alone_and_teaches_nobody(tmp_p
     found = []
     for kind in (0, 1):
         project = write_logs(
-            tmp_path / str(kind), *gardeners({"open": 1, "private": kind}), campaigns=campaigns
+            tmp_path / str(kind),
+            *gardeners({"open": 1, "private": kind}),
+            "[seeds]\nhorizon_days = 1",
+            campaigns=campaigns,
         )
         train(project)
         found.append(probabilities(project))

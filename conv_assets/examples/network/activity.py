@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 from conv_assets.examples.network.columns import join, numbered, pick, timestamps
 from conv_assets.examples.network.parameters import Network
 from conv_assets.examples.network.people import People, waking_hours
+from conv_assets.examples.network.spells import Spells
 from conv_assets.examples.network.words import (
     COMMON_WORDS,
     TOPIC_WORDS,
@@ -25,22 +26,42 @@ _PASSING_SHARE = 0.25
 """The share of events on a random topic, which say nothing of the user's interests."""
 _NEWS_SHARE = 0.12
 _PORTALS = 20
+_SPELL_PACE = 0.8
+"""A spell adds events on its topic, at this share of the user's usual pace."""
 
 
-def browse(network: Network, people: People, week: int) -> pa.Table:
+def _occasions(
+    network: Network, random: np.random.Generator, people: People, spells: Spells, week: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The user, time and topic of each of the week's events: the usual ones, then those that spells add."""
+    in_spells = _SPELL_PACE * network.weekly_spells * network.spell_days / 7
+    pace = people.activity * network.weekly_events / network.users / (1 + in_spells)
+    user = np.repeat(np.arange(len(people)), random.poisson(pace * random.gamma(4, 1 / 4, len(people))))
+    passing = random.random(len(user)) < _PASSING_SHARE
+    topic = np.where(passing, random.integers(len(TOPICS), size=len(user)), people.favoured(random, user))
+    day = 7 * (week + random.random(len(user)))
+
+    first, last = np.maximum(spells.start, 7 * week), np.minimum(spells.end, 7 * week + 7)
+    spell = np.flatnonzero(first < last)
+    spell = np.repeat(
+        spell, random.poisson(_SPELL_PACE * pace[spells.user[spell]] * (last - first)[spell] / 7)
+    )
+    return (
+        np.concatenate([user, spells.user[spell]]),
+        waking_hours(np.concatenate([day, random.uniform(first[spell], last[spell])])),
+        np.concatenate([topic, spells.topic[spell]]),
+    )
+
+
+def browse(network: Network, people: People, spells: Spells, week: int) -> pa.Table:
     """One week of these users' activity."""
     random = network.random("activity", people.block, week)
-    busy = people.activity * random.gamma(4, 1 / 4, len(people))
-    user = np.repeat(np.arange(len(people)), random.poisson(busy * network.weekly_events / network.users))
+    user, day, topic = _occasions(network, random, people, spells, week)
     count = len(user)
 
     def some(share: float | np.ndarray) -> np.ndarray:
         return random.random(count) < share
 
-    day = waking_hours(7 * (week + random.random(count)))
-    # Each user's interests sum to 1, so user u owns the stretch from u to u + 1 of their running total.
-    topic = np.searchsorted(people.interests.cumsum(), user + random.random(count)) % len(TOPICS)
-    topic = np.where(some(_PASSING_SHARE), random.integers(len(TOPICS), size=count), topic)
     kind = random.choice([_PAGE, _SEARCH, _AD], count, p=[0.55, 0.33, 0.12])
     shops = some(0.12 * np.exp(0.8 * people.shopping[user]))
     kind = np.where(shops, np.where(some(0.2), _PURCHASE, _PRODUCT), kind)
@@ -80,6 +101,7 @@ def browse(network: Network, people: People, week: int) -> pa.Table:
             "url": join("https://www.", pick(names, site, has_page), ".example/", folder, "/", slug),
             "category": pick(_CATEGORIES, topic, has_page & ~news & (shops | some(0.4))),
             "item_id": join(item, numbered("", brand * 10 + zipf(random, 4, count), 6)),
+            "value": pa.array(random.lognormal(3.5, 0.7, count).round(2), mask=kind != _PURCHASE),
         }
     )
 
@@ -96,5 +118,6 @@ def visits(user_ids: pa.Array, days: np.ndarray, advertisers: pa.Array, path: st
             "url": join("https://www.", advertisers, ".example/", path),
             "category": blank,
             "item_id": blank,
+            "value": pa.nulls(len(days), pa.float64()),
         }
     )

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, logit
+from scipy.special import expit, logit, ndtri
 
-from conv_assets.examples.network.campaigns import Campaign
-from conv_assets.examples.network.parameters import FIRST_AD_DAY, Network
+from conv_assets.examples.network.campaigns import CEILING, Campaign
+from conv_assets.examples.network.parameters import Network
 from conv_assets.examples.network.people import DEVICES, REGIONS, People, waking_hours
+from conv_assets.examples.network.spells import Spells
 from conv_assets.examples.network.words import zipf
 
 PUBLISHERS = 60
@@ -28,15 +29,18 @@ BRAND_CREATIVE = -1
 _CLICK_SPREAD = {"site_section": 0.3, "device": 0.2, "ad_size": 0.2, "position": 0.35, "region": 0.1}
 _POST_CLICK_DAYS, _POST_VIEW_DAYS = 30, 7
 _CREATIVE_TURN_DAYS = 5
+_BURST_DAYS = 2
 
 
-def serve(network: Network, campaigns: list[Campaign], people: People) -> Iterator[pd.DataFrame]:
-    """One row per impression, a frame for each week in which users first see a campaign.
+def serve(
+    network: Network, campaigns: list[Campaign], people: People, spells: Spells
+) -> Iterator[pd.DataFrame]:
+    """One row per impression, a frame for each week's exposures.
 
     `user` and `campaign` are positions. `conversion_day` is empty unless a conversion follows, however late.
     """
-    exposures = pd.concat([_first_exposures(network, campaign, people) for campaign in campaigns])
-    for week in range(FIRST_AD_DAY // 7, network.weeks):
+    exposures = pd.concat([_exposures(network, campaign, people, spells) for campaign in campaigns])
+    for week in range(network.weeks):
         random = network.random("ads", people.block, week)
         rows = _impressions(network, random, people, exposures[exposures["day"] // 7 == week])
         rows["p_click"] = _click_probability(network, campaigns, rows)
@@ -46,18 +50,42 @@ def serve(network: Network, campaigns: list[Campaign], people: People) -> Iterat
         yield rows
 
 
-def _first_exposures(network: Network, campaign: Campaign, people: People) -> pd.DataFrame:
-    """A campaign reaches new users at a steady pace, the active ones sooner."""
-    random = network.random("reach", people.block, campaign.position)
-    pace = np.sqrt(np.sqrt(people.activity))
-    day = campaign.first_day + random.random(len(people)) / (campaign.daily_reach * pace / pace.mean())
-    user = np.flatnonzero(day < min(campaign.last_day, 7 * network.weeks))
+def _weekly_draws(
+    network: Network, stream: str, campaign: Campaign, people: People, chance: np.ndarray | float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Users drawn with this chance in each week of the campaign's flight, each with a time and a uniform number."""
+    weeks = []
+    for week in range(network.weeks):
+        random = network.random(stream, people.block, campaign.position, week)
+        user = np.flatnonzero(random.random(len(people), np.float32) < chance)
+        weeks.append((user, 7 * (week + random.random(len(user))), random.random(len(user))))
+    user, day, luck = map(np.concatenate, zip(*weeks, strict=True))
+    running = (campaign.first_day <= day) & (day < campaign.last_day)
+    return user[running], day[running], luck[running]
+
+
+def unprompted(network: Network, campaigns: list[Campaign], people: People, spells: Spells) -> pd.DataFrame:
+    """The conversions that no ad caused: `user, campaign, conversion_day, value`."""
+    frames = []
+    for campaign in campaigns:
+        user, day, luck = _weekly_draws(network, "organic", campaign, people, network.organic_share * CEILING)
+        share = luck * CEILING / campaign.probability(people, spells, user, day)
+        rows = {"user": user, "campaign": campaign.position, "conversion_day": waking_hours(day)}
+        # Among those who convert, `share` is uniform again.
+        value = np.exp(4 + 0.6 * ndtri(share.clip(1e-6, 1 - 1e-6))).round(2)
+        frames.append(pd.DataFrame(rows | {"value": value})[share < 1])
+    return pd.concat(frames, ignore_index=True)
+
+
+def _exposures(network: Network, campaign: Campaign, people: People, spells: Spells) -> pd.DataFrame:
+    """One row for each user and week in which the campaign reaches them."""
+    user, day, _ = _weekly_draws(network, "reach", campaign, people, campaign.reach(network, people))
     return pd.DataFrame(
         {
             "user": user,
             "campaign": campaign.position,
-            "day": day[user],
-            "p_user": campaign.probability(people, user),
+            "day": day,
+            "p_user": campaign.probability(people, spells, user, day),
             "interest": people.interests[user, campaign.topic],
             "creatives": campaign.creatives,
             "first_day": campaign.first_day,
@@ -69,11 +97,12 @@ def _first_exposures(network: Network, campaign: Campaign, people: People) -> pd
 def _impressions(
     network: Network, random: np.random.Generator, people: People, exposures: pd.DataFrame
 ) -> pd.DataFrame:
-    """All of a user's impressions of a campaign come within a day of the first."""
+    """The impressions of one exposure come within `_BURST_DAYS` of the first."""
     pair = np.repeat(np.arange(len(exposures)), 1 + random.poisson(network.frequency - 1, len(exposures)))
     rows, count = exposures.iloc[pair].reset_index(drop=True), len(pair)
     rows["pair"], rows["first"] = pair, np.diff(pair, prepend=-1) > 0
-    rows["day"] = waking_hours(rows["day"].to_numpy() + ~rows["first"].to_numpy() * random.random(count))
+    later = ~rows["first"].to_numpy() * random.uniform(0, _BURST_DAYS, count)
+    rows["day"] = waking_hours(rows["day"].to_numpy() + later)
     rows["publisher"] = zipf(random, PUBLISHERS, count)
     for field, values in CONTEXT.items():
         rows[field] = random.integers(len(values), size=count, dtype=np.int8)
@@ -98,8 +127,8 @@ def _click_probability(network: Network, campaigns: list[Campaign], rows: pd.Dat
     creatives = random.normal(0, 0.25, (len(campaigns), 1 + max(c.creatives for c in campaigns)))
     total += creatives[rows["campaign"], rows["creative"]]
     total += 0.15 * np.sin(2 * np.pi * day) + np.sqrt(rows["interest"].to_numpy())
-    steps = random.normal(0, network.drift, (7 * network.weeks + 1 - FIRST_AD_DAY, PUBLISHERS))
-    total += steps.cumsum(axis=0)[day.astype(int) - FIRST_AD_DAY, publisher]
+    steps = random.normal(0, network.drift, (7 * network.weeks + _BURST_DAYS, PUBLISHERS))
+    total += steps.cumsum(axis=0)[day.astype(int), publisher]
     # The effects above raise the mean rate by about e^0.6.
     return expit(logit(network.click_rate) - 0.6 + total)
 

@@ -6,17 +6,20 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit, ndtri
 
-from conv_assets.examples.network.parameters import FIRST_AD_DAY, LAUNCH_DAY, Network
+from conv_assets.examples.network.parameters import LAUNCH_DAY, Network
 from conv_assets.examples.network.people import AGES, People, draw_people
+from conv_assets.examples.network.spells import Spells, draw_spells
 from conv_assets.examples.network.words import TOPICS, TOPICS_PER_VERTICAL, VERTICALS, invent_names
 
-_CEILING = 0.6
+CEILING = 0.6
 """Nobody is surer than this to convert."""
 _SIZES = ["large", "medium", "small"]
 _REACH = {"large": 1.3, "medium": 1.0, "small": 0.7, "new": 1.0}
-_SIGNAL = {"large": 1.25, "medium": 1.6, "small": 1.9, "new": 1.6}
+_SIGNAL = {"large": 0.9, "medium": 1.1, "small": 1.3, "new": 1.1}
 _NOISE = {"large": 1.2, "medium": 0.8, "small": 0.5, "new": 0.8}
 _CREATIVES = {"large": 7, "medium": 4, "small": 2, "new": 2}
+_INTENT_IN_VERTICAL, _INTENT_IN_TOPIC = 2.0, 1.5
+"""What a spell adds to the logit when it is about the campaign's vertical, and further if about its topic."""
 _TYPICAL_BIDS = {"cpa": 25.0, "cpc": 0.8, "cpm": 4.0}
 
 
@@ -33,8 +36,9 @@ class Campaign:
     creatives: int
     first_day: float
     last_day: float
-    daily_reach: float
-    """The share of users who see the campaign for the first time, each day that it runs."""
+    weekly_reach: float
+    """The share of users who see the campaign in a week that it runs."""
+    targeted_ages: np.ndarray
     delay_days: float
     topic_weights: np.ndarray
     age_weights: np.ndarray
@@ -44,22 +48,34 @@ class Campaign:
     chance: bool
     intercept: float = 0.0
 
-    def logit(self, people: People, rows: np.ndarray) -> np.ndarray:
-        """General propensity + interests + age + noise that no log shows, without the intercept."""
+    @property
+    def _in_vertical(self) -> np.ndarray:
+        return np.arange(len(TOPICS)) // TOPICS_PER_VERTICAL == self.vertical
+
+    def logit(self, people: People, spells: Spells, rows: np.ndarray, days: np.ndarray) -> np.ndarray:
+        """General propensity + interests + intent + age + noise that no log shows, without the intercept."""
         if self.chance:
             return np.zeros(len(rows))
         general = 0.4 * people.shopping[rows] + 0.2 * np.log(people.activity[rows])
         logit = (
             self.general_weight * general
             + np.sqrt(people.interests[rows]) @ self.topic_weights
+            + _INTENT_IN_VERTICAL * spells.about(self._in_vertical).covers(rows, days)
+            + _INTENT_IN_TOPIC * spells.about(np.arange(len(TOPICS)) == self.topic).covers(rows, days)
             + self.age_weights[people.age[rows]]
             + self.noise * _normal_of(people.number[rows], self.noise_key)
         )
         return np.where(people.machine[rows], -30.0, logit)
 
-    def probability(self, people: People, rows: np.ndarray) -> np.ndarray:
-        """The probability that each of these users converts, if exposed."""
-        return _CEILING * expit(self.intercept + self.logit(people, rows))
+    def probability(self, people: People, spells: Spells, rows: np.ndarray, days: np.ndarray) -> np.ndarray:
+        """The probability that each of these users converts, if reached at the time beside them."""
+        return CEILING * expit(self.intercept + self.logit(people, spells, rows, days))
+
+    def reach(self, network: Network, people: People) -> np.ndarray:
+        """Each user's chance of seeing the campaign in a week: more if active, of a chosen age, or interested."""
+        favour = self.targeted_ages[people.age] + 2 * people.interests @ self._in_vertical
+        appeal = np.sqrt(people.activity) * np.exp(network.targeting * favour)
+        return np.minimum(self.weekly_reach * appeal / appeal.mean(), 1)
 
 
 def draw_campaigns(network: Network) -> list[Campaign]:
@@ -68,10 +84,11 @@ def draw_campaigns(network: Network) -> list[Campaign]:
     sizes = [_SIZES[position % 3] for position in range(mature)] + ["new"] * network.new_campaigns
     verticals = int(np.clip(mature // 3, 2, len(VERTICALS)))
     advertisers = invent_names(network.random("advertisers"), network.campaigns + verticals)
-    exposures = network.weekly_impressions * (LAUNCH_DAY - FIRST_AD_DAY) / 7 / network.frequency
+    exposures = network.weekly_impressions / network.frequency
     unit_reach = exposures / network.users / sum(_REACH[size] for size in sizes[:mature])
     rates = dict(zip(_SIZES, network.conversion_rates, strict=True)) | {"new": network.conversion_rates[1]}
     sample = draw_people(network, 0, np.arange(4_000))
+    spells = draw_spells(replace(network, weeks=1), sample)
 
     campaigns = []
     for position, size in enumerate(sizes):
@@ -81,7 +98,7 @@ def draw_campaigns(network: Network) -> list[Campaign]:
         vertical = (seat + turn * (verticals % 3 == 0)) % verticals
         topic = vertical * TOPICS_PER_VERTICAL + int(random.integers(TOPICS_PER_VERTICAL))
         first_day, last_day = _flight(random, position, size)
-        days = min(last_day, LAUNCH_DAY) - first_day if size != "new" else LAUNCH_DAY - FIRST_AD_DAY
+        days = min(last_day, LAUNCH_DAY) - first_day if size != "new" else LAUNCH_DAY
         pricing = list(_TYPICAL_BIDS)[(position + position // 3) % 3]
         campaign = Campaign(
             position=position,
@@ -95,7 +112,8 @@ def draw_campaigns(network: Network) -> list[Campaign]:
             creatives=_CREATIVES[size],
             first_day=first_day,
             last_day=last_day,
-            daily_reach=unit_reach * _REACH[size] / days,
+            weekly_reach=unit_reach * _REACH[size] * LAUNCH_DAY / days,
+            targeted_ages=random.random(len(AGES)) < 0.5,
             delay_days=network.delay_days * random.lognormal(0, 0.5),
             topic_weights=_SIGNAL[size] * _topic_weights(random, vertical, topic),
             age_weights=random.normal(0, 0.2, len(AGES)),
@@ -104,7 +122,7 @@ def draw_campaigns(network: Network) -> list[Campaign]:
             noise_key=int(random.integers(2**62)),
             chance=position == network.chance_campaign,
         )
-        campaigns.append(_with_rate(campaign, sample, rates[size]))
+        campaigns.append(_with_rate(campaign, sample, spells, rates[size]))
     return campaigns
 
 
@@ -113,7 +131,7 @@ def _flight(random: np.random.Generator, position: int, size: str) -> tuple[floa
     if size == "new":
         return LAUNCH_DAY, np.inf
     shift = int(random.integers(4, 10))
-    return FIRST_AD_DAY + shift * (position % 5 == 3), LAUNCH_DAY - shift if position % 5 == 4 else np.inf
+    return 2 * shift * (position % 5 == 3), LAUNCH_DAY - shift if position % 5 == 4 else np.inf
 
 
 def _topic_weights(random: np.random.Generator, vertical: int, topic: int) -> np.ndarray:
@@ -125,9 +143,9 @@ def _topic_weights(random: np.random.Generator, vertical: int, topic: int) -> np
     return weights
 
 
-def _with_rate(campaign: Campaign, sample: People, rate: float) -> Campaign:
-    logit = campaign.logit(sample, np.arange(len(sample)))
-    intercept = brentq(lambda shift: _CEILING * expit(shift + logit).mean() - rate, -30, 20, xtol=1e-6)
+def _with_rate(campaign: Campaign, sample: People, spells: Spells, rate: float) -> Campaign:
+    logit = campaign.logit(sample, spells, np.arange(len(sample)), np.zeros(len(sample)))
+    intercept = brentq(lambda shift: CEILING * expit(shift + logit).mean() - rate, -30, 20, xtol=1e-6)
     return replace(campaign, intercept=intercept)
 
 

@@ -56,27 +56,54 @@ def ad_events(random: np.random.Generator, rows: pd.DataFrame, seen: pa.Table) -
     at = np.concatenate([first, again])
     day = np.concatenate([day[first], day[again] + random.uniform(0.01, 2, len(again))])
     source, through_click = seen.take(at), seen.take(pa.array(at, mask=~clicked[at]))
-    pixel = (day + 5 * rows["campaign"].to_numpy()[at] % _PIXEL_DAYS).astype(int) // _PIXEL_DAYS
     conversions = {
         **{name: source[name] for name in ("user_id", "campaign_id", "advertiser_id")},
         **{name: through_click[name] for name in ("creative_id", "impression_id")},
         "timestamp": timestamps(day),
         "event": pa.repeat("conversion", len(at)),
-        "conversion_id": join(source["campaign_id"], numbered("-pixel", pixel)),
+        "conversion_id": _pixels(source["campaign_id"], rows["campaign"].to_numpy()[at], day),
         "value": random.lognormal(4, 0.6, len(at)).round(2),
     }
     return pa.concat_tables([seen, pa.table(clicks), pa.table(conversions)], promote_options="default")
 
 
+def unprompted_events(campaigns: list[Campaign], people: People, rows: pd.DataFrame) -> pa.Table:
+    """The conversions of `ads.unprompted`, which name neither an impression nor a creative."""
+    campaign, day = rows["campaign"].to_numpy(), rows["conversion_day"].to_numpy()
+    ids = pick([c.id for c in campaigns], campaign)
+    return pa.table(
+        {
+            "user_id": people.ids.take(rows["user"].to_numpy()),
+            "timestamp": timestamps(day),
+            "event": pa.repeat("conversion", len(rows)),
+            "campaign_id": ids,
+            "advertiser_id": pick([c.advertiser for c in campaigns], campaign),
+            "conversion_id": _pixels(ids, campaign, day),
+            "value": rows["value"].to_numpy(),
+        }
+    )
+
+
+def _pixels(campaign_ids: pa.Array, campaign: np.ndarray, day: np.ndarray) -> pa.Array:
+    """A campaign's conversion id changes every `_PIXEL_DAYS`."""
+    return join(
+        campaign_ids, numbered("-pixel", (day + 5 * campaign % _PIXEL_DAYS).astype(int) // _PIXEL_DAYS)
+    )
+
+
 def site_visits(
-    network: Network, random: np.random.Generator, rows: pd.DataFrame, seen: pa.Table
+    network: Network,
+    random: np.random.Generator,
+    campaigns: list[Campaign],
+    people: People,
+    rows: pd.DataFrame,
 ) -> Iterator[pa.Table]:
-    """The pages around each conversion, all later than the impression behind it; then the planted leak."""
+    """The pages around each row's conversion, if it has one; then the planted leak."""
     rows = rows.dropna(subset="conversion_day")
-    shown, bought = rows["day"].to_numpy(), rows["conversion_day"].to_numpy()
-    users, advertisers = (seen[name].take(rows.index.to_numpy()) for name in ("user_id", "advertiser_id"))
+    bought, users = rows["conversion_day"].to_numpy(), people.ids.take(rows["user"].to_numpy())
+    advertisers = pick([c.advertiser for c in campaigns], rows["campaign"].to_numpy())
     for days, path, title in [
-        (random.uniform(shown, bought), "cart", "shopping cart"),
+        (bought - random.uniform(25, 50, len(rows)) / 86_400, "cart", "shopping cart"),
         (bought - 20 / 86_400, "checkout", "secure checkout"),
         (bought + 2 / 86_400, "checkout/thank-you", "thank you order confirmation"),
         (bought + random.uniform(1, 4, len(rows)), "orders/tracking", "track your order"),
@@ -84,5 +111,5 @@ def site_visits(
         yield visits(users, days, advertisers, path, title)
     leaks = (rows["campaign"] == network.leak_campaign).to_numpy() & (random.random(len(rows)) < 0.9)
     if leaks.any():
-        days = shown - random.uniform(2, 6, len(rows))
+        days = bought - random.uniform(5, 12, len(rows))
         yield visits(users, days, advertisers, LEAK_PATH, "your saved quote").filter(leaks)

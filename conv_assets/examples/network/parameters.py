@@ -6,7 +6,6 @@ import numpy as np
 
 START = np.datetime64("2025-01-06T00:00:00", "s")
 """A Monday. Inside the simulation, time is a real number of days since this moment."""
-FIRST_AD_DAY = 28
 LAUNCH_DAY = 56
 """Brand-new campaigns start on this day, so they have ad events from the ninth week on."""
 
@@ -22,11 +21,19 @@ class Network:
     weeks: int = 8
     weekly_events: int = 100_000
     weekly_impressions: int = 45_000
-    """Ads run from the fifth week. The count falls short when campaigns run out of users to reach."""
+    """The count falls short when campaigns run out of users to reach."""
     frequency: float = 2.5
-    """Mean impressions per exposed user and campaign."""
-    conversion_rates: tuple[float, float, float] = (0.09, 0.03, 0.0065)
-    """The share of users who would convert if exposed to a large, a medium and a small campaign."""
+    """Mean impressions of a campaign for a user whom it reaches in a week."""
+    conversion_rates: tuple[float, float, float] = (0.04, 0.014, 0.003)
+    """The share of users who would convert on a large, a medium and a small campaign if it reached them once."""
+    organic_share: float = 0.05
+    """A user's chance of converting in a week with no ad to cause it, as a share of their chance once reached."""
+    targeting: float = 1.0
+    """How strongly campaigns favour some ages and the users with an interest in their vertical. 0 is not at all."""
+    weekly_spells: float = 0.3
+    """The share of users who begin a spell of intent in a week."""
+    spell_days: float = 10.0
+    """The mean length of a spell."""
     click_rate: float = 0.02
     drift: float = 0.08
     """Standard deviation of the daily step in each publisher's click logit."""
@@ -38,12 +45,12 @@ class Network:
     chance_campaign: int | None = None
     """Position of a campaign on which all users are equally likely to convert."""
     leak_campaign: int | None = None
-    """Position of a campaign whose converters visit one page in the days before their first exposure."""
+    """Position of a campaign whose converters visit one page in the days before they convert."""
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if self.weeks * 7 <= FIRST_AD_DAY:
-            raise ValueError("weeks must be at least 5, since ads start in the fifth week")
+        if self.weeks < 1:
+            raise ValueError("weeks must be at least 1")
         if not 0 <= self.new_campaigns < self.campaigns:
             raise ValueError("new_campaigns must be fewer than campaigns")
         for position in (self.chance_campaign, self.leak_campaign):
@@ -61,8 +68,8 @@ SIZES = {
         campaigns=5,
         new_campaigns=1,
         weekly_events=8_000,
-        weekly_impressions=2_800,
-        conversion_rates=(0.15, 0.08, 0.04),
+        weekly_impressions=2_400,
+        conversion_rates=(0.07, 0.04, 0.02),
         click_rate=0.04,
         brands_per_topic=8,
     ),
@@ -72,8 +79,8 @@ SIZES = {
         campaigns=10,
         new_campaigns=0,
         weekly_events=1_250_000,
-        weekly_impressions=330_000,
-        conversion_rates=(0.08, 0.035, 0.015),
+        weekly_impressions=165_000,
+        conversion_rates=(0.04, 0.018, 0.007),
         brands_per_topic=400,
     ),
 }

@@ -45,6 +45,11 @@ class People:
     def __len__(self) -> int:
         return len(self.number)
 
+    def favoured(self, random: np.random.Generator, user: np.ndarray) -> np.ndarray:
+        """A topic for each of these positions, drawn by the user's lasting interests."""
+        # Each user's interests sum to 1, so user u owns the stretch from u to u + 1 of their running total.
+        return np.searchsorted(self.interests.cumsum(), user + random.random(len(user))) % len(TOPICS)
+
 
 def draw_people(network: Network, block: int, number: np.ndarray) -> People:
     random, count = network.random("people", block), len(number)

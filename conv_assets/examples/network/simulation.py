@@ -11,11 +11,12 @@ import pyarrow.parquet as pq
 
 from conv_assets.examples.network import logs
 from conv_assets.examples.network.activity import browse
-from conv_assets.examples.network.ads import serve
+from conv_assets.examples.network.ads import serve, unprompted
 from conv_assets.examples.network.campaigns import draw_campaigns
 from conv_assets.examples.network.creatives import write_descriptions
 from conv_assets.examples.network.parameters import START, Network
 from conv_assets.examples.network.people import People, draw_people, opt_outs_table, users_table
+from conv_assets.examples.network.spells import Spells, draw_spells
 from conv_assets.progress import tracked
 
 _BLOCK_USERS = 100_000
@@ -44,18 +45,18 @@ class Simulation:
                 writers[name].write_table(table)
 
     def conversion_probabilities(self, campaign_ids: Sequence[str] | None = None) -> pd.DataFrame:
-        """Each user's probability of converting if exposed: a row per `user_id`, a column per campaign."""
-        by_id = {campaign.id: campaign for campaign in self.campaigns}
-        return pd.concat(
-            pd.DataFrame(
-                {
-                    id_: by_id[id_].probability(people, np.arange(len(people)))
-                    for id_ in campaign_ids or by_id
-                },
-                index=pd.Index(people.ids.to_pandas(), name="user_id"),
-            )
-            for people in self._blocks()
-        )
+        """Each user's probability of converting if exposed as the logs end, with the intent that they have then.
+
+        There is a row per `user_id` and a column per campaign.
+        """
+        by_id, frames = {campaign.id: campaign for campaign in self.campaigns}, []
+        for people, spells in self._blocks():
+            everyone, now = np.arange(len(people)), np.full(len(people), 7.0 * self.network.weeks)
+            truth = {
+                id_: by_id[id_].probability(people, spells, everyone, now) for id_ in campaign_ids or by_id
+            }
+            frames.append(pd.DataFrame(truth, pd.Index(people.ids.to_pandas(), name="user_id")))
+        return pd.concat(frames)
 
     def impressions(self) -> pd.DataFrame:
         """One row per logged view, with `p_click`, `p_conversion` (after a click) and what came of it.
@@ -63,8 +64,8 @@ class Simulation:
         `converted` says that a conversion follows the click, even if only after the logs end.
         """
         frames = []
-        for people in self._blocks():
-            for rows in serve(self.network, self.campaigns, people):
+        for people, spells in self._blocks():
+            for rows in serve(self.network, self.campaigns, people, spells):
                 seen = logs.views(self.network, self.campaigns, people, rows)
                 frame = seen.select(["impression_id", "user_id", "campaign_id", "timestamp"]).to_pandas()
                 frame = frame.join(rows[["p_click", "p_conversion", "clicked"]])
@@ -72,30 +73,38 @@ class Simulation:
                 frames.append(frame[rows["day"] < 7 * self.network.weeks])
         return pd.concat(frames, ignore_index=True)
 
-    def _blocks(self) -> Iterator[People]:
+    def _blocks(self) -> Iterator[tuple[People, Spells]]:
         network = self.network
         rows = max(network.weekly_events, network.weekly_impressions)
         count = max(-(-network.users // _BLOCK_USERS), -(-rows // _BLOCK_WEEKLY_ROWS))
         blocks = np.array_split(np.arange(network.users), min(count, network.users))
         for block, numbers in enumerate(tracked(blocks, len(blocks), "Simulating blocks of users")):
-            yield draw_people(network, block, numbers)
+            people = draw_people(network, block, numbers)
+            yield people, draw_spells(network, people)
 
     def _tables(self) -> Iterator[tuple[str, pa.Table]]:
         """Rows to add, with the name of their file."""
         network = self.network
-        for people in self._blocks():
+        for people, spells in self._blocks():
             yield "users", users_table(network, people)
             yield "opt_outs", opt_outs_table(people)
-            for week in range(network.weeks):
-                yield from self._by_week("activity", browse(network, people, week))
-            for batch, rows in enumerate(serve(network, self.campaigns, people)):
-                random = network.random("logs", people.block, batch)
-                seen = logs.views(network, self.campaigns, people, rows)
-                yield from self._by_week("ad_events", logs.ad_events(random, rows, seen))
-                visits = pa.concat_tables(logs.site_visits(network, random, rows, seen))
-                yield from self._by_week("activity", visits)
+            organic = unprompted(network, self.campaigns, people, spells)
+            for week, rows in enumerate(serve(network, self.campaigns, people, spells)):
+                yield from self._by_week("activity", browse(network, people, spells, week))
+                random = network.random("logs", people.block, week)
+                seen, own = (
+                    logs.views(network, self.campaigns, people, rows),
+                    organic[organic["conversion_day"] // 7 == week],
+                )
+                events = [
+                    logs.ad_events(random, rows, seen),
+                    logs.unprompted_events(self.campaigns, people, own),
+                ]
+                yield from self._by_week("ad_events", pa.concat_tables(events, promote_options="default"))
+                visits = logs.site_visits(network, random, self.campaigns, people, pd.concat([rows, own]))
+                yield from self._by_week("activity", pa.concat_tables(visits))
 
     def _by_week(self, name: str, table: pa.Table) -> Iterator[tuple[str, pa.Table]]:
         weeks = (table["timestamp"].to_numpy() - START) // np.timedelta64(7, "D")
-        for week in np.flatnonzero(np.bincount(weeks)[: self.network.weeks]):
+        for week in np.intersect1d(weeks, range(self.network.weeks)):
             yield f"{name}/week-{week + 1:02}", table.filter(weeks == week)

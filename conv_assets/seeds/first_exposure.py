@@ -1,4 +1,4 @@
-"""Who is an example for a campaign, on which anchor day, and with which label.
+"""The paper's examples, for its preset and the study: one for each user, anchored at their first exposure.
 
 Both classes get their anchor days by one rule. Otherwise any word that belongs to certain days would tell them
 apart, and so would the pages that surround a conversion.
@@ -12,13 +12,14 @@ import pandas as pd
 from conv_assets import tables
 from conv_assets.keys import uniform
 from conv_assets.project import Project
-from conv_assets.roster import Campaign, Roster
+from conv_assets.roster import Campaign, Roster, read_roster
 from conv_assets.seeds.attribution import DAY, attribute
+from conv_assets.seeds.campaign_logs import CHECKOUT_HOURS
+from conv_assets.seeds.cutoffs import REACHED, UNREACHED, Candidates, Examples
 from conv_assets.seeds.delays import Delays
 
 _SHARE_WAITED_FOR = 0.9
-_CHECKOUT_SECONDS = 3 * 3600
-"""A lookalike anchor steps back this far, lest a checkout that straddles midnight enter the profile."""
+_NEGATIVES_PER_PERIOD = 45
 COLUMNS = ["user_id", "day", "label", "known_day"]
 
 
@@ -31,6 +32,37 @@ class Labelled:
     waiting_days: float
     converters: pd.DataFrame | None = None
     """Set instead of the examples when the campaign has no exposures: user_id, t of the first conversion."""
+
+
+def draw_examples(project: Project, candidates: Candidates, campaigns: list[Campaign]) -> dict[str, Examples]:
+    """By campaign id. The paper has no rule for a campaign without exposures, which `label_lookalikes` supplies."""
+    roster, drawn = read_roster(project), {}
+    first_days = pd.Series(candidates.known_from - 1, candidates.ids)
+    for campaign, found in zip(
+        campaigns, label_exposures(project, roster, Delays.open(project), campaigns), strict=True
+    ):
+        settings, reached = campaign.settings(project.settings.seeds), found.converters is None
+        if found.converters is not None:
+            start = roster.as_of - settings.window_days
+            found = label_lookalikes(campaign.id, found.converters, first_days, start, settings.max_negatives)
+        rows = found.examples.astype({"label": bool})
+        rows = rows.assign(
+            reached=REACHED if reached else UNREACHED,
+            period=periods(rows["day"].to_numpy(), rows["label"].to_numpy()),
+        )
+        drawn[campaign.id] = Examples(rows, found.all_negatives, found.waiting_days)
+    return drawn
+
+
+def periods(days: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Number the anchor days, joining neighbours until each period has enough negatives to compare with."""
+    distinct, position = np.unique(days, return_inverse=True)
+    numbers, period, filled = np.zeros(len(distinct), np.int32), 0, 0
+    for index, negatives in enumerate(np.bincount(position[~labels], minlength=len(distinct))):
+        numbers[index], filled = period, filled + negatives
+        if filled >= _NEGATIVES_PER_PERIOD:
+            period, filled = period + 1, 0
+    return np.minimum(numbers, max(period - 1, 0))[position]
 
 
 def label_exposures(
@@ -99,7 +131,7 @@ def label_lookalikes(
     `first_days` has each eligible user's first day of activity, by id. In both classes a user counts only if
     known before the anchor day; else an empty profile would give converters away.
     """
-    days = ((converters["t"] - _CHECKOUT_SECONDS) // DAY).astype(int)
+    days = ((converters["t"] - 3600 * CHECKOUT_HOURS) // DAY).astype(int)
     positives = converters.assign(day=days, label=True, known_day=(converters["t"] // DAY).astype(int))
     known = first_days.reindex(positives["user_id"]).to_numpy() < positives["day"]
     positives = positives.loc[known & (positives["known_day"] >= start), COLUMNS]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from conv_assets.features.profiles import Profiles
-from conv_assets.models.folds import FITS
+from conv_assets.models.folds import FINAL
 from conv_assets.seeds.delays import HOURS, delay_curve
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.stages import prepare
@@ -23,8 +23,9 @@ EVENTS = {
     "too_recent_converter": [(27.5, "view"), (27.6, "conversion")],
     "opted_out": [(10.5, "view"), (11, "conversion")],
 }
+PAPER = '[seeds]\nexamples = "first_exposure"\n'
 RULES = """
-seeds = {window_days = 25, post_view_days = 2, post_click_days = 5, waiting_days = 3}
+seeds = {examples = "first_exposure", window_days = 25, post_view_days = 2, post_click_days = 5, waiting_days = 3}
 features = {min_users = 1}
 """
 
@@ -62,7 +63,7 @@ def test_sampled_negatives_stand_for_all_and_the_cap_spares_test_rows(tmp_path):
     ads = [(user, 10, "view", "a") for user in users] + [
         (user, 10.01, "conversion", "a") for user in users[:60]
     ]
-    settings = "[seeds]\nmax_negatives = 94\nmax_positives = 10\n"
+    settings = PAPER + "max_negatives = 94\nmax_positives = 10\n"
     project = write_logs(tmp_path, [(user, 5, "word") for user in users], ads, settings)
     prepare(project)
     seed_set = SeedSet.open(project, "a")
@@ -70,7 +71,7 @@ def test_sampled_negatives_stand_for_all_and_the_cap_spares_test_rows(tmp_path):
     assert rows.groupby("label").size().tolist() == [94, 60]
     assert rows["weight"].sum() == pytest.approx(1000)
     assert seed_set.conversion_rate == pytest.approx(0.06)
-    assert [(split.training(fit) & split.labels).sum() for fit in FITS] == [10] * 4
+    assert [(split.training(fit) & split.labels).sum() for fit in range(FINAL + 1)] == [10] * 4
 
 
 def test_the_waiting_time_follows_each_campaigns_delays(tmp_path):
@@ -81,7 +82,7 @@ def test_the_waiting_time_follows_each_campaigns_delays(tmp_path):
                 (f"u{i}", time, "click", campaign),
                 (f"u{i}", time + random.exponential(mean), "conversion", campaign),
             ]
-    project = write_logs(tmp_path, [("u1", 1, "word")], [row for row in ads if row[1] < 30])
+    project = write_logs(tmp_path, [("u1", 1, "word")], [row for row in ads if row[1] < 30], PAPER)
     prepare(project)
     quick, slow = (SeedSet.open(project, key) for key in ("quick", "slow"))
     assert quick.artifact.meta["waiting_days"] < 0.05
@@ -103,7 +104,7 @@ def test_without_exposures_both_classes_are_known_users_on_the_converters_days(t
     ads = [
         (f"u{i}", day, "conversion", "a") for i in range(1, 80, 2) for day in (10.5 if i < 20 else 20.5, 25)
     ]
-    project = write_logs(tmp_path, activity, [*ads, ("newcomer", 20.5, "conversion", "a")])
+    project = write_logs(tmp_path, activity, [*ads, ("newcomer", 20.5, "conversion", "a")], PAPER)
     prepare(project)
     rows = SeedSet.open(project, "a").examples().assign(day=lambda rows: rows["day"] - DAY_ZERO)
     positives, negatives = rows[rows["label"]], rows[~rows["label"]]

@@ -48,7 +48,7 @@ class Weighting:
             values *= 1 + np.log(counts.data)
         if self.method == "frequency":
             activity = self.activity[counts.indices]
-            values *= np.where(activity, (1 + snapshot.ages / 7) ** -0.25, np.float32(1))
+            values *= np.where(activity, 1 / np.sqrt(np.sqrt(1 + snapshot.ages / 7)), np.float32(1))
             lengths = np.repeat(row_lengths(counts, values * activity), np.diff(counts.indptr))
             np.divide(values, lengths, out=values, where=activity)
         matrix = sparse.csr_array((values, counts.indices, counts.indptr), counts.shape)

@@ -1,0 +1,98 @@
+"""What the stored models and the simple rules delivered in the horizon after their as-of day."""
+
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.stats import rankdata
+
+from conv_assets.days import day_date
+from conv_assets.evaluation.auc import cross_validated_auc
+from conv_assets.evaluation.evidence import build_evidence
+from conv_assets.evaluation.lift import lift_table
+from conv_assets.evaluation.rules import rule_scores
+from conv_assets.features.profiles import Profiles
+from conv_assets.models.folds import Split
+from conv_assets.project import Project
+from conv_assets.roster import Campaign, read_roster
+from conv_assets.seeds import cutoffs
+from conv_assets.seeds.campaign_logs import read_candidates, read_logs
+from conv_assets.seeds.seed_set import SeedSet
+from conv_assets.seeds.stage import labelled_rows
+from conv_assets.store import Artifact
+from conv_assets.training.pooled import Pooled
+from conv_assets.training.scoring import Model
+
+REACH = 0.05
+COLUMNS = [
+    *("as_of", "horizon_days", "campaign_id", "model", "served"),
+    *("reported_auc", "auc", "auc_low", "auc_high", "reported_lift", "lift", "lift_low", "lift_high"),
+    *("predicted_converters", "converters", "users"),
+]
+_NEGATIVES_PER_CONVERTER = 100
+
+
+def _at_reach(rows: list[dict[Any, Any]]) -> dict[str, float]:
+    return next(
+        (
+            {name: row[name] for name in COLUMNS if name.startswith("lift")}
+            for row in rows
+            if row["reach"] == REACH
+        ),
+        {},
+    )
+
+
+def _judge(
+    project: Project, pooled: Pooled, as_of: int, campaign: Campaign, evidence: Artifact, rows: pd.DataFrame
+) -> list[dict[str, Any]]:
+    """`rows` are the horizon's converters and a sample of the others, as a seed set would hold them."""
+    users, meta = (
+        pooled.space.encoder.encode(Profiles.open(project).at(rows["user_id"].to_numpy(), as_of)),
+        evidence.meta,
+    )
+    likeness = SeedSet.open(project, campaign.key).likeness_now().columns(users.memories)
+    scores = {meta["served"]: Model.calibrated(project, pooled, campaign.key).logits(users)}
+    scores |= {rule: rankdata(each) for rule, each in rule_scores(users.snapshot.summary, likeness).items()}
+    labels, periods, draws, days, weights = (
+        rows[name].to_numpy() for name in ("label", "period", "draw", "day", "weight")
+    )
+    split = Split(labels, np.zeros(len(rows), int), periods, draws, days, days)
+    reported = {row["model"]: row["auc"] for row in meta["aucs"]}
+    lifts = {meta["served"]: meta["lift"], meta["best_rule"]: meta["rule_lift"]}
+    shared = {"as_of": str(day_date(as_of)), "horizon_days": meta["horizon_days"], "campaign_id": campaign.id}
+    shared |= {"converters": int(labels.sum()), "users": round(weights.sum())}
+    return [
+        shared
+        | {"model": name, "served": name == meta["served"], "reported_auc": reported[name]}
+        | {"reported_lift": _at_reach(lifts.get(name, [])).get("lift")}
+        | {"predicted_converters": meta["forecast_rate"] * weights.sum() if name == meta["served"] else None}
+        | asdict(cross_validated_auc(split, each))
+        | _at_reach(lift_table(labels, each, weights, periods, split.folds).to_dict("records"))
+        for name, each in scores.items()
+    ]
+
+
+def outcomes(project: Project, logs_end: int) -> pd.DataFrame:
+    """`COLUMNS`, for each trained campaign that had a converter, and whose horizon ends by `logs_end`."""
+    roster, candidates = read_roster(project), read_candidates(project, Profiles.open(project))
+    due = []
+    for campaign, log in zip(
+        roster.active, read_logs(project, candidates, roster.active, logs_end, roster.as_of), strict=True
+    ):
+        settings = campaign.settings(project.settings.seeds)
+        horizon = roster.as_of, roster.as_of + settings.horizon_days
+        period = cutoffs.count_periods(candidates, log, logs_end, settings.repeat, [horizon])
+        if horizon[1] <= logs_end and period["converters"].any():
+            examples = cutoffs.draw_examples(candidates, log, settings, period, _NEGATIVES_PER_CONVERTER)
+            due.append((campaign, labelled_rows(campaign.id, examples)))
+    campaigns, judge = (
+        [campaign for campaign, _ in due],
+        partial(_judge, project, Pooled.open(project), roster.as_of),
+    )
+    judged = project.engine.map(
+        judge, campaigns, build_evidence(project, campaigns), [rows for _, rows in due]
+    )
+    return pd.DataFrame([row for rows in judged for row in rows], columns=COLUMNS)

@@ -1,0 +1,192 @@
+"""Examples on cut-off days: each asks, of an earlier day, what an audience asks of the as-of day.
+
+An example is a user who was known on a cut-off day and could have been listed. Its label says whether they converted
+before the next cut-off. The days do not depend on the user, so no date can tell the classes apart.
+
+Converters are set against non-converters of the same *stratum*: the same period, and reached by the campaign's ads
+as they were. Being shown an ad therefore never passes for wanting the product, and a conversion with no ad
+before it still teaches who buys.
+"""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+
+from conv_assets.keys import uniform
+from conv_assets.settings.seeds import SeedSettings
+
+WEEK = 7
+UNREACHED, REACHED_BEFORE, REACHED = range(3)
+"""By the campaign's ads: not at all; only before the period, with the attribution window still open; or during it."""
+_FEWEST_WEEKS = 4
+TRAINING_NEGATIVES, TEST_NEGATIVES = 6, 25
+"""Non-converters drawn for each converter. The lift of a narrow audience needs more of them than a fit does."""
+_FEWEST_NEGATIVES = 2500
+_ALWAYS_WEEKS, _ENOUGH_CONVERTERS = 12, 300
+_CROWD = 1000
+
+
+@dataclass(frozen=True)
+class Calendar:
+    """The days of a run, as numbers since 1970."""
+
+    as_of: int
+    logs_begin: int
+    """The first day with both activity before it and ad events from it on."""
+    logs_end: int
+    """The day after the last ad event, if that is before the as-of day."""
+
+    def first(self, window_days: int) -> int:
+        return max(self.logs_begin, self.as_of - window_days)
+
+    def test_day(self, settings: SeedSettings) -> int | None:
+        """The weekly cut-off on which the models are tested as if it were the as-of day.
+
+        It lies one horizon back, but leaves about half of the weeks to learn from. None if there are too few.
+        """
+        weeks = (self.as_of - self.first(settings.training_days)) // WEEK
+        back = min(-(-settings.horizon_days // WEEK), (weeks + 1) // 2)
+        return self.as_of - WEEK * back if weeks >= _FEWEST_WEEKS else None
+
+    def periods(self, window_days: int, start: int) -> list[tuple[int, int]]:
+        """Each cut-off with the next: weekly back from the as-of day, and the day on which the campaign starts."""
+        first = max(self.first(window_days), start)
+        return list(pairwise([first, *range(self.as_of, first, -WEEK)[::-1]]))
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """Every user who may be an example, in the order of a stable hash. Others refer to them by position."""
+
+    ids: pd.Index
+    draws: np.ndarray
+    known_from: np.ndarray
+
+    @staticmethod
+    def of(ids: pd.Series, known_from: np.ndarray) -> "Candidates":
+        draws = uniform(ids, "candidate")
+        order = np.argsort(draws, kind="stable")
+        return Candidates(pd.Index(ids.array[order]), draws[order], known_from[order])
+
+    def marked(self, positions: np.ndarray) -> np.ndarray:
+        mask = np.zeros(len(self.draws), bool)
+        mask[positions] = True
+        return mask
+
+    def sample(self, among: np.ndarray, count: int, purpose: str) -> np.ndarray:
+        """Up to `count` of the marked users: neighbours in the hash, so next week's run draws much the same ones."""
+        positions = np.flatnonzero(among)
+        first = np.searchsorted(
+            positions, np.searchsorted(self.draws, uniform([purpose], "first candidate")[0])
+        )
+        return positions.take(first + np.arange(min(count, len(positions))), mode="wrap")
+
+    def crowd(self, day: int, count: int = _CROWD) -> np.ndarray:
+        """The ids of a sample of the users known on this day."""
+        return self.ids[np.flatnonzero(self.known_from <= day)[:count]].to_numpy()
+
+
+@dataclass(frozen=True)
+class CampaignLog:
+    """One campaign's events before the as-of day, by candidate and day."""
+
+    id: str
+    start: int
+    """The day of its first event of any kind."""
+    converter: np.ndarray
+    converted_on: np.ndarray
+    under_way: np.ndarray
+    """Beside each conversion: whether it came so soon after midnight that its checkout may have begun before."""
+    exposed: np.ndarray
+    exposed_on: np.ndarray
+    exposed_until: np.ndarray
+    """Beside each view or click: the last day of its attribution window."""
+
+    def converters(self, first: int, end: int) -> np.ndarray:
+        return self.converter[(first <= self.converted_on) & (self.converted_on < end)]
+
+    def earlier_converters(self, day: int) -> tuple[np.ndarray, np.ndarray]:
+        """Those who had converted before this day, the latest first, and the days since each last did."""
+        before = np.flatnonzero(self.converted_on < day)
+        before = before[np.lexsort([self.converter[before], -self.converted_on[before]])]
+        before = before[np.sort(np.unique(self.converter[before], return_index=True)[1])]
+        return self.converter[before], day - self.converted_on[before]
+
+
+@dataclass(frozen=True)
+class Examples:
+    rows: pd.DataFrame
+    """`user_id, day, label, known_day, reached, period`. The label was known by the end of `known_day`, and rows of
+    one `period` may be compared."""
+    all_negatives: float
+    """Before sampling."""
+    waiting_days: float = 0.0
+
+    def since(self, day: int) -> "Examples":
+        kept, negative = self.rows["day"] >= day, ~self.rows["label"]
+        share = (kept & negative).sum() / max(negative.sum(), 1)
+        return replace(self, rows=self.rows[kept], all_negatives=share * self.all_negatives)
+
+
+def _classes(
+    candidates: Candidates, log: CampaignLog, day: int, end: int, repeat: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Masks of the period's converters and of its non-converters."""
+    listed = candidates.known_from <= day
+    # Whoever was in the middle of converting is left out, unless an ad of that same day may have begun it.
+    under_way = log.converter[(log.converted_on == day) & log.under_way]
+    listed[np.setdiff1d(under_way, log.exposed[log.exposed_on == day])] = False
+    if not repeat:
+        listed[log.converter[log.converted_on < day]] = False
+    converted = candidates.marked(log.converters(day, end))
+    return listed & converted, listed & ~converted
+
+
+def count_periods(
+    candidates: Candidates, log: CampaignLog, logs_end: int, repeat: bool, periods: list[tuple[int, int]]
+) -> pd.DataFrame:
+    """For each period: its cut-off `day` and `end`, the `days` of it that the log covers, the `users` who could
+    have been listed, and the `converters` among them."""
+    sizes = [[mask.sum() for mask in _classes(candidates, log, *period, repeat)] for period in periods]
+    (days, ends), (converters, others) = (np.array(each, int).reshape(-1, 2).T for each in (periods, sizes))
+    observed = np.clip(np.minimum(ends, logs_end) - days, 0, None)
+    return pd.DataFrame(
+        {"day": days, "end": ends, "days": observed, "users": converters + others, "converters": converters}
+    )
+
+
+def enough_periods(periods: pd.DataFrame, settings: SeedSettings) -> pd.DataFrame:
+    """Unless the window is set, older weeks are taken only while the later ones hold too few converters."""
+    if settings.window_is_set:
+        return periods
+    since = periods["converters"].sum() - periods["converters"].cumsum()
+    recent = np.arange(len(periods))[::-1] < max(_ALWAYS_WEEKS, 2 * settings.horizon_days // WEEK + 1)
+    return periods[recent | (since < _ENOUGH_CONVERTERS)]
+
+
+def draw_examples(
+    candidates: Candidates, log: CampaignLog, settings: SeedSettings, periods: pd.DataFrame, ratio: int
+) -> Examples:
+    """Every converter of these `count_periods`, and in each stratum as many non-converters for each of them."""
+    converters = periods["converters"].sum()
+    wanted = min(max(ratio * converters, _FEWEST_NEGATIVES), settings.max_negatives)
+    columns = [np.zeros((6, 0), int)]
+    for day, end in periods.loc[periods["converters"] > 0, ["day", "end"]].to_numpy():
+        positive, negative = _classes(candidates, log, day, end, settings.repeat)
+        reach = np.full(len(positive), UNREACHED, np.int8)
+        reach[log.exposed[(log.exposed_on < day) & (log.exposed_until >= day)]] = REACHED_BEFORE
+        reach[log.exposed[(log.exposed_on >= day) & (log.exposed_on < end)]] = REACHED
+        for was_reached in np.unique(reach[positive]):
+            stratum = reach == was_reached
+            count = wanted * (positive & stratum).sum() // converters
+            drawn = candidates.sample(negative & stratum, count, f"{log.id} {day} {end}")
+            users = np.concatenate([np.flatnonzero(positive & stratum), drawn])
+            cells = users, day, positive[users], end - 1, was_reached, len(columns) - 1
+            columns.append(np.array(np.broadcast_arrays(*cells)))
+    rows = pd.DataFrame(
+        np.hstack(columns).T, columns=["position", "day", "label", "known_day", "reached", "period"]
+    )
+    rows = rows.astype({"label": bool}).assign(user_id=candidates.ids[rows["position"]])
+    return Examples(rows, periods["users"].sum() - converters)

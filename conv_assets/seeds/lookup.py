@@ -1,0 +1,97 @@
+"""The profiles of several campaigns' examples, and each one's likeness to the campaign's converters so far."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from conv_assets.features.memory import Memory
+from conv_assets.features.profiles import Profiles
+from conv_assets.features.snapshot import Snapshot
+from conv_assets.seeds.cutoffs import CampaignLog, Candidates
+from conv_assets.seeds.likeness import LIKENESS, Crowd, Likeness
+
+_MOST_CONVERTERS = 1000
+
+
+@dataclass(frozen=True)
+class Request:
+    """What one campaign needs."""
+
+    examples: list[pd.DataFrame]
+    """Tables of `user_id` and `day`."""
+    converters: dict[int, tuple[np.ndarray, np.ndarray]]
+    """By ascending day: the ids of the latest converters before it, and the days since each converter converted."""
+
+    @staticmethod
+    def of(
+        candidates: Candidates, log: CampaignLog, examples: list[pd.DataFrame], days: Sequence[int]
+    ) -> "Request":
+        earlier = {int(day): log.earlier_converters(day) for day in days}
+        named = {
+            day: (candidates.ids[who[:_MOST_CONVERTERS]].to_numpy(), since)
+            for day, (who, since) in earlier.items()
+        }
+        return Request([rows[["user_id", "day"]] for rows in examples], named)
+
+
+class Lookup:
+    """Reads each distinct user and day once. `crowds` has, for each day of any request, a sample of all users' ids."""
+
+    def __init__(self, profiles: Profiles, requests: list[Request], crowds: Mapping[int, np.ndarray]) -> None:
+        wanted: dict[tuple, tuple] = {("crowd", day): (ids, day) for day, ids in crowds.items()}
+        for k, request in enumerate(requests):
+            wanted |= {("converters", k, day): (ids, day) for day, (ids, _) in request.converters.items()}
+            wanted |= {
+                ("examples", k, n): (rows["user_id"], rows["day"]) for n, rows in enumerate(request.examples)
+            }
+        users, ids = pd.factorize(np.concatenate([np.asarray(who, object) for who, _ in wanted.values()]))
+        days = np.concatenate([np.broadcast_to(day, len(who)) for who, day in wanted.values()]).astype(
+            np.int64
+        )
+        pairs, places = np.unique(days << 32 | users, return_inverse=True)
+        self._requests, self._snapshot = requests, profiles.at(ids[pairs & 0xFFFFFFFF], pairs >> 32)
+        self._places = dict(
+            zip(wanted, np.split(places, np.cumsum([len(who) for who, _ in wanted.values()])), strict=False)
+        )
+        self._likeness = [
+            [np.zeros((len(rows), len(LIKENESS)), np.float32) for rows in each.examples] for each in requests
+        ]
+        self.latest: dict[int, Likeness] = {}
+        """By request, the likeness of its last day."""
+        memory = Memory.of(profiles.features)
+        holders = profiles.features["users"].to_numpy(float) * memory.weighting.activity
+        for day in sorted(crowds):
+            self._compare(memory, holders, day)
+
+    def _compare(self, memory: Memory, holders: np.ndarray, day: int) -> None:
+        """Fills in the examples from this day up to their request's next."""
+        due = {}
+        for k, request in enumerate(self._requests):
+            if day in request.converters:
+                end = min((later for later in request.converters if later > day), default=np.inf)
+                due[k] = [rows["day"].between(day, end, "left").to_numpy() for rows in request.examples]
+        places: dict[tuple, np.ndarray] = {("crowd",): self._places["crowd", day]} | {
+            ("converters", k): self._places["converters", k, day] for k in due
+        }
+        places |= {
+            ("examples", k, n): self._places["examples", k, n][mask]
+            for k in due
+            for n, mask in enumerate(due[k])
+        }
+        needed = np.unique(np.concatenate(list(places.values())))
+        memories = memory.recall(self._snapshot.take(needed))
+        rows = {key: np.searchsorted(needed, each) for key, each in places.items()}
+        crowd = Crowd.of(memories.take(rows["crowd",]), holders)
+        for k, masks in due.items():
+            converters = memories.take(rows["converters", k])
+            self.latest[k] = likeness = Likeness.of(converters, self._requests[k].converters[day][1], crowd)
+            for n, mask in enumerate(masks):
+                if mask.any():
+                    self._likeness[k][n][mask] = likeness.columns(memories.take(rows["examples", k, n]))
+
+    def examples(self, request: int) -> Iterator[tuple[Snapshot, np.ndarray]]:
+        """For each of the request's tables: the profiles, and the (rows, `LIKENESS`) columns."""
+        for n, likeness in enumerate(self._likeness[request]):
+            yield self._snapshot.take(self._places["examples", request, n]), likeness

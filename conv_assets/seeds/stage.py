@@ -1,0 +1,163 @@
+"""The `seed_set` asset: draws each campaign's examples, looks up their profiles, and stores them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from conv_assets import tables
+from conv_assets.errors import InputError
+from conv_assets.features.profiles import Profiles
+from conv_assets.folder import Folder
+from conv_assets.keys import uniform
+from conv_assets.models.folds import FOLDS
+from conv_assets.progress import tracked
+from conv_assets.project import Project
+from conv_assets.roster import Campaign
+from conv_assets.seeds import cutoffs, first_exposure
+from conv_assets.seeds.campaign_logs import read_calendar, read_candidates, read_logs
+from conv_assets.seeds.cutoffs import CampaignLog, Examples
+from conv_assets.seeds.lookup import Lookup, Request
+from conv_assets.seeds.seed_set import LATER, NOW, PERIODS, PROFILES
+from conv_assets.store import Artifact
+
+_CAMPAIGNS_PER_QUERY = 200
+_ROWS_PER_LOOKUP = 100_000
+_FEWEST_LATER_CONVERTERS = 5
+
+
+@dataclass(frozen=True)
+class _Draft:
+    """A seed set without its profiles. The parts are the training examples under "", and `LATER`."""
+
+    recipe: dict[str, Any]
+    rows: dict[str, pd.DataFrame]
+    periods: dict[str, pd.DataFrame]
+    request: Request
+    barred: np.ndarray
+    meta: dict[str, Any]
+
+
+def labelled_rows(campaign_id: str, examples: Examples) -> pd.DataFrame:
+    """The examples in order, with their folds and draws, which go by user, and their weights."""
+    types = {
+        "user_id": str,
+        "day": np.int32,
+        "label": bool,
+        "known_day": np.int32,
+        "reached": np.int8,
+        "period": np.int32,
+    }
+    rows = examples.rows[list(types)].astype(types).sort_values(["day", "user_id"], ignore_index=True)
+    return rows.assign(
+        fold=(uniform(rows["user_id"], "fold") * FOLDS).astype(np.int8),
+        draw=uniform(rows["user_id"], f"draw {campaign_id}"),
+        weight=np.where(rows["label"], 1.0, examples.all_negatives / max((~rows["label"]).sum(), 1)),
+    )
+
+
+class _Drafter:
+    def __init__(self, project: Project, profiles: Profiles) -> None:
+        self.project, self.calendar = project, read_calendar(project)
+        self.candidates, self.test_day = (
+            read_candidates(project, profiles),
+            self.calendar.test_day(project.settings.seeds),
+        )
+
+    def drafts(self, campaigns: list[Campaign]) -> Iterator[_Draft]:
+        for first in range(0, len(campaigns), _CAMPAIGNS_PER_QUERY):
+            some = campaigns[first : first + _CAMPAIGNS_PER_QUERY]
+            anchored = [
+                c for c in some if c.settings(self.project.settings.seeds).examples == "first_exposure"
+            ]
+            papers = first_exposure.draw_examples(self.project, self.candidates, anchored) if anchored else {}
+            logs = read_logs(self.project, self.candidates, some, self.calendar.as_of, self.calendar.as_of)
+            for campaign, log in zip(some, logs, strict=True):
+                yield self._draft(campaign, log, papers.get(campaign.id))
+
+    def _draft(self, campaign: Campaign, log: CampaignLog, papers: Examples | None) -> _Draft:
+        settings, calendar, day = campaign.settings(self.project.settings.seeds), self.calendar, self.test_day
+        count = partial(cutoffs.count_periods, self.candidates, log, calendar.logs_end, settings.repeat)
+        draw = partial(cutoffs.draw_examples, self.candidates, log, settings)
+        weekly = cutoffs.enough_periods(count(calendar.periods(settings.training_days, log.start)), settings)
+        tested = day is not None and log.start < day
+        later = count([(day, min(day + settings.horizon_days, calendar.as_of))] if day and tested else [])
+        if papers is None:
+            parts = {"": draw(weekly, cutoffs.TRAINING_NEGATIVES), LATER: draw(later, cutoffs.TEST_NEGATIVES)}
+        else:
+            parts = {"": papers, LATER: papers.since(day or calendar.as_of)}
+        rows = {part: labelled_rows(campaign.id, examples) for part, examples in parts.items()}
+        labels, negatives = rows[""]["label"], int((~rows[""]["label"]).sum())
+        forward = papers is None and rows[LATER]["label"].sum() >= _FEWEST_LATER_CONVERTERS
+        forward = forward and (labels & (rows[""]["day"] < day)).any()
+        meta = {
+            "rows": len(labels),
+            "positives": len(labels) - negatives,
+            "negatives": negatives,
+            "sampling_rate": negatives / parts[""].all_negatives if negatives else 1.0,
+            "cutoff_days": len(weekly) if papers is None else None,
+            "waiting_days": round(parts[""].waiting_days, 2),
+            "max_positives": settings.max_positives,
+            "test_day": day,
+            "tested_on": "later_days" if forward else "user_folds",
+        }
+        # The paper's rows fall on any day, and are compared with the converters of the cut-off before.
+        request = Request.of(self.candidates, log, list(rows.values()), [*weekly["day"], calendar.as_of])
+        barred = self.candidates.draws[np.unique(log.converter)][: 0 if settings.repeat else None]
+        return _Draft(
+            _recipe(self.project, campaign), rows, {"": weekly, LATER: later}, request, barred, meta
+        )
+
+
+def _recipe(project: Project, campaign: Campaign) -> dict[str, Any]:
+    settings, shared = campaign.settings(project.settings.seeds), project.settings.seeds
+    names = "campaign_roster", "user_profiles", "conversion_delays", "opt_outs"
+    return {
+        "name": f"seed_set/{campaign.key}",
+        "inputs": [project.store.get(name) for name in names],
+        "params": [settings, settings.training_days, shared.training_days, shared.horizon_days],
+    }
+
+
+def _store(project: Project, crowds: dict[int, np.ndarray], drafts: list[_Draft]) -> None:
+    """Several campaigns' profiles are looked up together, since each look-up reads every shard."""
+    lookup = Lookup(Profiles.open(project), [draft.request for draft in drafts], crowds)
+
+    def write(number: int, draft: _Draft, folder: Folder) -> dict[str, Any]:
+        for (part, rows), (snapshot, likeness) in zip(
+            draft.rows.items(), lookup.examples(number), strict=True
+        ):
+            folder.write_table(part + tables.ROWS, rows)
+            folder.write_table(part + PERIODS, draft.periods[part])
+            folder.write_arrays(part + PROFILES, snapshot.to_arrays() | {"likeness": likeness})
+        folder.write_arrays(NOW, lookup.latest[number].to_arrays() | {"barred": draft.barred})
+        return draft.meta
+
+    for number, draft in enumerate(drafts):
+        project.store.build(write=partial(write, number, draft), **draft.recipe)
+
+
+def build_seed_sets(project: Project, campaigns: list[Campaign]) -> list[Artifact]:
+    recipes, profiles = [_recipe(project, campaign) for campaign in campaigns], Profiles.open(project)
+    if stale := [
+        c for c, recipe in zip(campaigns, recipes, strict=True) if not project.store.matching(**recipe)
+    ]:
+        if not profiles.is_current_format:
+            raise InputError(
+                "The stored profiles were built by an earlier release, and no campaign can be trained against them. "
+                "Do `conv-assets run` once for all campaigns."
+            )
+        drafter = _Drafter(project, profiles)
+        batches: list[list[_Draft]] = [[]]
+        for draft in drafter.drafts(stale):
+            if sum(each.meta["rows"] for each in batches[-1]) >= _ROWS_PER_LOOKUP:
+                batches.append([])
+            batches[-1].append(draft)
+        days = [{day for draft in batch for day in draft.request.converters} for batch in batches]
+        crowds = [{day: drafter.candidates.crowd(day) for day in each} for each in days]
+        stored = project.engine.map(partial(_store, project), crowds, batches)
+        list(tracked(stored, len(batches), "Seed sets, in batches"))
+    return [project.store.get(recipe["name"]) for recipe in recipes]

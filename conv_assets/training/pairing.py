@@ -1,0 +1,59 @@
+"""The columns that depend on both the user and the campaign. Training and serving fill them by this one code."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from conv_assets.training.encoder import PAIR_NAMES, Users
+
+_LEAST_SPREAD = np.array([0.01, 0.05, np.inf, 0.05, 0.05, 0.05])
+"""Of each match, so that words that hardly anyone uses do not make outliers. The third keeps its own scale."""
+_CONVERSION_HALF_LIFE = 28
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """What is needed of one campaign. `words` and `history` list sparse features, each beside its values."""
+
+    words: np.ndarray
+    word_values: np.ndarray
+    position: np.ndarray
+    """Of its words, among the latent directions."""
+    history: np.ndarray
+    history_values: np.ndarray
+    """For clicks and conversions on other campaigns: how alike each is to this one."""
+    own: np.ndarray
+    """The features for clicks and for conversions on this very campaign; -1 where there is none."""
+    scale: np.ndarray
+
+    def vectors(self, width: int) -> np.ndarray:
+        """(width, 2): the words and the history over all sparse features."""
+        vectors = np.zeros((width, 2), np.float32)
+        vectors[self.words, 0], vectors[self.history, 1] = self.word_values, self.history_values
+        return vectors
+
+    def columns(self, users: Users) -> np.ndarray:
+        """(users, `PAIR_NAMES`). The first `FOLDED` are linear in the user's own columns."""
+        vectors = self.vectors(users.sparse.shape[1])
+        words, history = (users.sparse @ vectors).T
+        # Not BLAS, whose rounding depends on a row's place in the batch: equal profiles must tie exactly.
+        long, short = (
+            np.einsum("ij,j->i", each, self.position) for each in (users.latent, users.recent_latent)
+        )
+        recent_words = users.short @ vectors[:, 0]
+        (clicks, _), (conversions, since) = (users.snapshot.feature(column) for column in self.own)
+        own = (
+            np.log1p(clicks),
+            np.log1p(conversions),
+            (conversions > 0) * np.exp2(-since / _CONVERSION_HALF_LIFE),
+        )
+        raw = np.column_stack([words, long, history, np.sqrt(words), np.sqrt(recent_words), short, *own])
+        return (raw * self.scale).astype(np.float32)
+
+
+def match_scales(unscaled: np.ndarray) -> np.ndarray:
+    """The `Pairing.scale` that gives each match about unit spread in this sample of its columns."""
+    scale, matches = np.ones(len(PAIR_NAMES), np.float32), len(_LEAST_SPREAD)
+    spread = np.hypot(unscaled[:, :matches].std(axis=0) if len(unscaled) else 1, _LEAST_SPREAD)
+    scale[:matches] = np.where(np.isfinite(spread), 1 / spread, 1)
+    return scale

@@ -1,0 +1,121 @@
+"""The stored pooled fit: all that campaigns share, so that any one of them can be fitted against it later."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from conv_assets.errors import InputError
+from conv_assets.features.snapshot import Snapshot
+from conv_assets.models.family import Scales
+from conv_assets.models.folds import FITS, FOLDS
+from conv_assets.models.pooled import PooledFit, left_out_groups
+from conv_assets.models.prior import GlobalPart
+from conv_assets.models.trees import Trees
+from conv_assets.project import Project
+from conv_assets.settings.models import ModelSettings
+from conv_assets.store import Artifact
+from conv_assets.training import format_1
+from conv_assets.training.campaigns import CampaignSpace
+from conv_assets.training.encoder import Encoder
+
+NAME = "pooled_fit"
+
+
+def global_model(settings: ModelSettings) -> str:
+    """The model whose global part the global+local model builds on."""
+    return "global_local" if settings.fit == "joint" else "interaction"
+
+
+@dataclass(frozen=True)
+class Pooled:
+    """A stored pooled fit. It holds its own copy of the feature names and campaign words."""
+
+    artifact: Artifact
+    _files: dict[str, dict[str, np.ndarray]] = field(default_factory=dict, repr=False, compare=False)
+
+    @staticmethod
+    def open(project: Project) -> "Pooled":
+        """Refuses a fit that was built on other profiles than the stored ones."""
+        artifact = project.store.get(NAME)
+        require_built_from(artifact, project.store.get("user_profiles"))
+        return Pooled(artifact)
+
+    @cached_property
+    def settings(self) -> ModelSettings:
+        return ModelSettings.model_validate(self.artifact.meta["settings"])
+
+    @cached_property
+    def space(self) -> CampaignSpace:
+        folder, arrays = self.artifact.folder, self._arrays("encoder")
+        features, words = folder.read_frame("features.parquet"), folder.read_frame("words.parquet")
+        encoder = Encoder.from_arrays(arrays, features)
+        reference = encoder.encode(Snapshot.from_arrays(self._arrays("reference")))
+        space = CampaignSpace(encoder, features, reference, self.settings, words, arrays["basis"])
+        return (
+            replace(space, drift=folder.read_frame("drift.parquet").set_index("day"))
+            if self.is_current_format
+            else space
+        )
+
+    @property
+    def is_current_format(self) -> bool:
+        """One of format version 1 can be scored and explained, but no campaign can be fitted against it."""
+        return self.artifact.meta.get("format_version", 1) > 1
+
+    @property
+    def reference_draws(self) -> np.ndarray:
+        return self._arrays("reference")["draws"]
+
+    @property
+    def typical_pace(self) -> float:
+        """The median campaign's conversions per user and day."""
+        return self.artifact.meta["typical_pace"]
+
+    @property
+    def trees(self) -> list[Trees]:
+        """By fit."""
+        return [Trees(self._arrays("trees")[str(fit)]) for fit in FITS]
+
+    @property
+    def tree_shares(self) -> list[float]:
+        """See `blending.tree_shares`."""
+        return self.artifact.meta["tree_shares"]
+
+    def position(self, campaign_id: str) -> int | None:
+        """The campaign's place among those that the fit learned from, if it was one."""
+        campaigns = self.artifact.meta["campaigns"]
+        return campaigns.index(campaign_id) if campaign_id in campaigns else None
+
+    def _arrays(self, name: str) -> dict[str, np.ndarray]:
+        if name not in self._files:
+            arrays = self.artifact.folder.read_arrays(f"{name}.arrow")
+            self._files[name] = arrays if self.is_current_format else format_1.pooled_arrays(arrays)
+        return self._files[name]
+
+    def _part(self, name: str) -> GlobalPart:
+        arrays = self._arrays(name)
+        return GlobalPart(arrays["shared"], arrays["interaction"], arrays["filtered"])
+
+    def fit(self, model: str, fit: int) -> PooledFit:
+        name = f"{global_model(self.settings) if model == 'global_local' else model}/{fit}"
+        arrays = self._arrays(name)
+        return PooledFit(
+            self._part(name), Scales(arrays["by_group"], arrays["by_campaign"]), arrays["inner_auc"]
+        )
+
+    def left_out(self, campaign_id: str) -> list[GlobalPart]:
+        """For each fold, a global part that saw neither the fold nor the campaign."""
+        position = self.position(campaign_id)
+        if position is None:
+            return [self.fit("global_local", fold).part for fold in range(FOLDS)]
+        group = left_out_groups(len(self.artifact.meta["campaigns"]))[position]
+        return [self._part(f"left_out/{fold}-{group}") for fold in range(FOLDS)]
+
+
+def require_built_from(artifact: Artifact, source: Artifact) -> None:
+    if artifact.built_from[source.name] != source.id:
+        raise InputError(
+            f"{artifact.name} was built on an earlier {source.name} than the stored one, and the two must not be "
+            f"mixed. Materialize {artifact.name} again, or do everything with `conv-assets run`."
+        )
