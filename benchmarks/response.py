@@ -59,7 +59,7 @@ def quality(chance: np.ndarray, clicked: Any) -> dict[str, float]:
 
 
 def prepare(data: Path, impressions: int) -> dict[str, Any]:
-    network = Network(users=impressions // 12, weekly_events=1000, weekly_impressions=impressions // 4)
+    network = Network(users=impressions // 12, weekly_events=1000, weekly_impressions=impressions // 8)
     write_network(network, data)
     return {}
 

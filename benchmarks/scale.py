@@ -24,7 +24,7 @@ from conv_assets.roster import build_roster
 
 _STEP = re.compile(r"^(\w+) +([\d.]+) s$", re.MULTILINE)
 _MANY_CAMPAIGNS = Network(
-    users=100_000, campaigns=1000, new_campaigns=50, weekly_events=300_000, weekly_impressions=600_000
+    users=100_000, campaigns=1000, new_campaigns=50, weekly_events=300_000, weekly_impressions=300_000
 )
 
 
