@@ -72,8 +72,8 @@ class Pool:
         chosen = self.engine.map(partial(_sample_rows, self.load), range(len(self.splits)), self.splits)
         return list(self.engine.keep(Sample.of, range(FOLDS), map(list, zip(*chosen, strict=True))))
 
-    def fit(self, models: list[str], start: Start | None = None) -> dict[str, list[PooledFit]]:
-        """Each model's fits. The final and the early one take the mean of the scales that the folds chose.
+    def tune(self, models: list[str]) -> dict[tuple[str, int], tuple[Scales, np.ndarray]]:
+        """By model and fit, the scales and each campaign's AUC in tuning. Final and early fits take the folds' mean.
 
         The last of `models` contains the others, and lends them its scales unless there is only a single one.
         """
@@ -88,6 +88,11 @@ class Pool:
         for model in models:
             scales, aucs = zip(*(tuned[model, fit] for fit in range(FOLDS)), strict=True)
             tuned[model, FINAL] = tuned[model, EARLY] = Scales.mean(list(scales)), np.mean(aucs, axis=0)
+        return tuned
+
+    def fit(self, models: list[str], start: Start | None = None) -> dict[str, list[PooledFit]]:
+        """Each model's fits, tuned."""
+        tuned = self.tune(models)
         design = Design(self.load, [len(split.labels) for split in self.splits], self.engine)
         fits: dict[str, list[PooledFit]] = {model: [] for model in models}
         for model, fit in tracked(product(models, FITS), len(models) * len(FITS), "Fitting pooled models"):
