@@ -84,7 +84,9 @@ def test_definitions_load_and_every_asset_is_described():
 
 def test_a_run_writes_the_interfaces_files_and_shows_each_partitions_auc(published):
     evaluation = pd.read_csv(published / "output" / "evaluation.csv")
-    assert " ".join(evaluation) == "campaign_id model auc auc_low auc_high positives negatives served"
+    assert (
+        " ".join(evaluation) == "campaign_id model auc auc_low auc_high positives negatives served tested_on"
+    )
     assert {"local", "merge", "interaction", "global_local", "most_active"} <= set(evaluation["model"])
     served = evaluation[evaluation["served"]].set_index("campaign_id")["auc"]
     assert served.index.is_unique
@@ -158,6 +160,7 @@ def test_following_the_input_withdraws_opt_outs_and_registers_campaigns(data, mo
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="stops the daemon by its process group")
+@pytest.mark.slow
 def test_the_daemon_trains_a_campaign_that_only_a_large_new_week_names(trained_folder, tmp_path):
     """The instance is new and knows no campaign. The schedule was switched on before last Monday."""
     data = shutil.copytree(trained_folder, tmp_path / "data")

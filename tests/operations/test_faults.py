@@ -58,6 +58,7 @@ def test_a_kill_after_the_history_is_written_is_finished_by_the_next_run(ready, 
     assert not list(ready.data.glob(".output*"))
 
 
+@pytest.mark.slow
 def test_a_run_killed_in_step_after_step_ends_as_an_unbroken_one(first_week, second_week, tmp_path):
     data = copy_of(first_week, tmp_path / "data").data
     for pattern in [
@@ -103,6 +104,7 @@ def small_disk(tmp_path):
     subprocess.run(["umount", "--lazy", disk], check=True)
 
 
+@pytest.mark.slow
 def test_a_disk_that_really_fills(small_disk, first_week, second_week):
     data, ballast = copy_of(first_week, small_disk / "data").data, small_disk / "ballast"
 

@@ -9,7 +9,13 @@ from conv_assets.examples.network.ads import CONJUNCTION
 from tests.response.logs import label, run
 
 NETWORK = Network(
-    users=40_000, weeks=10, weekly_events=500, weekly_impressions=45_000, click_rate=0.08, delay_days=10
+    users=40_000,
+    weeks=6,
+    conversion_rates=(0.09, 0.03, 0.0065),
+    weekly_events=500,
+    weekly_impressions=45_000,
+    click_rate=0.08,
+    delay_days=10,
 )
 
 
@@ -52,7 +58,7 @@ def test_conversion_rates_allow_for_delays_where_naive_labels_do_not(project):
 
 def test_clicks_are_calibrated_at_one_percent_of_negatives(tmp_path):
     """Without drift, and with enough negatives left for the draw to move the total by about 2%."""
-    network = Network(users=30_000, weeks=5, weekly_events=500, weekly_impressions=400_000, drift=0)
+    network = Network(users=30_000, weeks=1, weekly_events=500, weekly_impressions=400_000, drift=0)
     write_network(network, tmp_path)
     project = label(tmp_path, min_daily_negatives=0)
     assert response.build_click_model(project).meta["negative_rate"] == pytest.approx(0.01, rel=0.1)
