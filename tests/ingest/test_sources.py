@@ -12,9 +12,12 @@ import pytest
 from conv_assets import tables
 from conv_assets.errors import InputError
 from conv_assets.features.profiles import build_user_profiles
+from conv_assets.project import Project
 from conv_assets.roster import build_roster, read_roster
 from conv_assets.seeds.delays import build_conversion_delays
-from conv_assets.seeds.seed_set import SeedSet, build_seed_sets
+from conv_assets.seeds.seed_set import SeedSet
+from conv_assets.seeds.stage import build_seed_sets
+from conv_assets.settings.seeds import SeedSettings
 
 START = 1736935200
 EVENTS = [
@@ -164,7 +167,9 @@ def test_a_preset_gives_the_events_that_were_logged(data, vendor):
 def seed_sets(data):
     for name in tables.SCHEMAS:
         data.ingest(name)
-    project = data.project
+    # These users have no activity before their first ad, so they are known on no cut-off day.
+    seeds = SeedSettings(examples="first_exposure")
+    project = Project.open(data.project.data, data.project.settings.model_copy(update={"seeds": seeds}))
     for build in (build_roster, build_user_profiles, build_conversion_delays):
         build(project)
     campaigns = read_roster(project).active
