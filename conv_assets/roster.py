@@ -17,8 +17,7 @@ from conv_assets.project import Project
 from conv_assets.settings import describe_faults
 from conv_assets.settings.section import Section
 from conv_assets.store import Artifact
-from conv_assets.tables.ends import find_end
-from conv_assets.tables.goals import read_goals
+from conv_assets.tables.ends import logs_end
 
 NAME = "campaign_roster"
 S = TypeVar("S", bound=Section)
@@ -73,7 +72,6 @@ def build_roster(project: Project, as_of: date | None = None, today: date | None
     A campaign has ended once its `end_date` is past, or when only events before the window name it.
     """
     window = project.settings.seeds.window_days
-    has_goals = bool(read_goals(project.store.get("campaigns").folder.read_table(tables.ROWS)))
     with project.sql() as sql:
         tables.scan(sql, "ad_events", tables.event_slices(project, "ad_events"))
         days = sql.sql(
@@ -82,10 +80,7 @@ def build_roster(project: Project, as_of: date | None = None, today: date | None
     if as_of:
         day = day_number(as_of)
     else:
-        # With goals, a day without a conversion is still a day of the log.
-        day = (
-            max(find_end(project, log).last_day for log in tables.LOGS if has_goals or log == "ad_events") + 1
-        )
+        day = logs_end(project)
         day = min(day, day_number(today)) if today else day
     current = days[days["day"] >= day - window]
     if not (current["day"] < day).any():

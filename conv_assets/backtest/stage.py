@@ -12,10 +12,11 @@ from conv_assets.folder import Folder
 from conv_assets.progress import log
 from conv_assets.project import Project
 from conv_assets.report.backtest import render_backtest
-from conv_assets.seeds.campaign_logs import logs_begin, logs_end
+from conv_assets.seeds.campaign_logs import logs_begin
 from conv_assets.seeds.cutoffs import WEEK
 from conv_assets.spreadsheet import write_csv
 from conv_assets.stages import aside, read_input, train
+from conv_assets.tables.ends import logs_end
 
 PAGE, TABLE = "backtest.html", "backtest.csv"
 ROUNDS, MOST_ROUNDS = 3, 52

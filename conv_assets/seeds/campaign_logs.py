@@ -10,17 +10,10 @@ from conv_assets.features.profiles import Profiles
 from conv_assets.project import Project
 from conv_assets.roster import Campaign, read_roster
 from conv_assets.seeds.cutoffs import Calendar, CampaignLog, Candidates
-from conv_assets.tables.ends import find_end
-from conv_assets.tables.goals import read_goals
+from conv_assets.tables.ends import logs_end
 
 CHECKOUT_HOURS = 3
 """How long a checkout may take. Its pages give the conversion away, and no audience could be in time for it."""
-
-
-def logs_end(project: Project) -> int:
-    """The first day of which the logs cannot say who converted. With goals, a day of activity says so too."""
-    has_goals = bool(read_goals(project.store.get("campaigns").folder.read_table(tables.ROWS)))
-    return max(find_end(project, log).last_day for log in tables.LOGS if has_goals or log == "ad_events") + 1
 
 
 def logs_begin(project: Project) -> int:

@@ -8,6 +8,7 @@ import numpy as np
 from conv_assets import tables
 from conv_assets.days import day_number
 from conv_assets.project import Project
+from conv_assets.tables.goals import read_goals
 
 _PACE_DAYS = 28
 _SHORTEST_SILENCE = 3
@@ -19,6 +20,12 @@ class End:
     last_day: int
     later_rows: int
     """How many rows are dated after it all the same."""
+
+
+def logs_end(project: Project) -> int:
+    """The first day of which the logs cannot say who converted. With goals, a day of activity says so too."""
+    has_goals = bool(read_goals(project.store.get("campaigns").folder.read_table(tables.ROWS)))
+    return max(find_end(project, log).last_day for log in tables.LOGS if has_goals or log == "ad_events") + 1
 
 
 def find_end(project: Project, log: str) -> End:
