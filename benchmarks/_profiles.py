@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from conv_assets.models.design import Rows
+from conv_assets.maths.design import Rows
 
 FEATURES = 70_000
 _DRAWS_PER_ROW = 107

@@ -9,10 +9,10 @@ from threadpoolctl import threadpool_limits
 from benchmarks._measure import alone, timed
 from benchmarks._profiles import FEATURES, metadata, seed_set
 from conv_assets.engine import Threads
-from conv_assets.models.design import Design
-from conv_assets.models.objective import Objective
-from conv_assets.models.prior import Prior
-from conv_assets.models.solvers import fit_l2
+from conv_assets.maths.design import Design
+from conv_assets.maths.objective import Objective
+from conv_assets.maths.prior import Prior
+from conv_assets.maths.solvers import fit_l2
 from conv_assets.training.campaigns import METADATA_RANK
 
 

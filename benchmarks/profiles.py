@@ -27,7 +27,7 @@ from benchmarks._measure import alone, peak_gb, timed
 from conv_assets import tables
 from conv_assets.engine import cores
 from conv_assets.features.profiles import Profiles, build_user_profiles
-from conv_assets.ingest import ingest_table
+from conv_assets.ingest import read_table
 from conv_assets.project import Project
 from conv_assets.roster import build_roster
 from conv_assets.settings import Settings
@@ -80,7 +80,7 @@ def write_week(data: Path, week: int, users: int, events: int) -> None:
 def ingest(data: Path) -> Project:
     project = Project.open(data, SETTINGS)
     for name in tables.SCHEMAS:
-        ingest_table(project, name)
+        read_table(project, name)
     build_roster(project)
     return project
 

@@ -28,7 +28,7 @@ from benchmarks._measure import alone, timed
 from conv_assets import response
 from conv_assets.examples import Network, write_network
 from conv_assets.examples.network.ads import CONJUNCTION, CONTEXT
-from conv_assets.ingest import ingest_table
+from conv_assets.ingest import read_table
 from conv_assets.project import Project
 from conv_assets.response.learning import learn
 from conv_assets.response.sample import Sample, hash_fields
@@ -67,7 +67,7 @@ def prepare(data: Path, impressions: int) -> dict[str, Any]:
 def ingest(data: Path) -> dict[str, Any]:
     project, start = Project.open(data), time.perf_counter()
     for name in ("ad_events", "creatives", "campaigns", "opt_outs"):
-        ingest_table(project, name)
+        read_table(project, name)
     build_roster(project, LAST_DAY)
     return {"seconds": round(time.perf_counter() - start, 2)}
 

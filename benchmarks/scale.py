@@ -18,7 +18,7 @@ from benchmarks._measure import alone, timed
 from conv_assets import tables
 from conv_assets.examples import SIZES, Network, write_network
 from conv_assets.features.profiles import build_user_profiles
-from conv_assets.ingest import ingest_table
+from conv_assets.ingest import read_table
 from conv_assets.project import Project
 from conv_assets.roster import build_roster
 
@@ -81,7 +81,7 @@ def _growth(network: Network, factor: int, home: Path) -> dict[str, Any]:
 
 def _profile(data: Path) -> dict[str, Any]:
     project, cpu = Project.open(data), time.process_time()
-    _, ingest = timed(lambda: [ingest_table(project, name) for name in tables.SCHEMAS])
+    _, ingest = timed(lambda: [read_table(project, name) for name in tables.SCHEMAS])
     _, profiles = timed(lambda: (build_roster(project), build_user_profiles(project)))
     figures = {
         "ingest": ingest,

@@ -10,15 +10,12 @@ from conv_assets.defs import (
     modelling,
     publishing,
     resources,
-    response,
     results,
     study,
 )
 
 defs = dg.Definitions(
-    assets=dg.load_assets_from_modules(
-        [inputs, modelling, response, results, publishing, destinations, study]
-    ),
+    assets=dg.load_assets_from_modules([inputs, modelling, results, publishing, destinations, study]),
     asset_checks=[inputs.input_checks],
     jobs=[
         jobs.retrain,

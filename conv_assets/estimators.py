@@ -18,14 +18,14 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from conv_assets.models.bayes import presence
-from conv_assets.models.calibration import fit_intercept, fit_slope, standardiser
-from conv_assets.models.design import Design, Rows
-from conv_assets.models.family import PARTS, Family
-from conv_assets.models.folds import FINAL, FOLDS, Split
-from conv_assets.models.local import GRIDS, fit_local, reads_presence
-from conv_assets.models.losses import LOSSES
-from conv_assets.models.pooled import Pool
+from conv_assets.maths.bayes import presence
+from conv_assets.maths.calibration import fit_intercept, fit_slope, standardiser
+from conv_assets.maths.design import Design, Rows
+from conv_assets.maths.family import PARTS, Family
+from conv_assets.maths.folds import FINAL, FOLDS, Split
+from conv_assets.maths.local import GRIDS, fit_local, reads_presence
+from conv_assets.maths.losses import LOSSES
+from conv_assets.maths.pooled import Pool
 
 _TYPICAL_VARIANCE = np.array([[2.0], [0.5], [0.5]])
 """Of what β, D z and β_c add to the score of a typical row. Tuning starts from these."""

@@ -9,18 +9,23 @@ import pandas as pd
 from pydantic import ValidationError
 
 from conv_assets import tables
-from conv_assets.days import day_date, day_number
-from conv_assets.errors import InputError
-from conv_assets.folder import Folder
-from conv_assets.keys import campaign_key
-from conv_assets.project import Project
+from conv_assets.basics.days import day_date, day_number
+from conv_assets.basics.errors import InputError
+from conv_assets.basics.keys import campaign_key
+from conv_assets.project import Scope, StageScope, stage
 from conv_assets.settings import describe_faults
 from conv_assets.settings.section import Section
-from conv_assets.store import Artifact
+from conv_assets.store import Artifact, Day, Facts, Folder
 from conv_assets.tables.ends import logs_end
 
 NAME = "campaign_roster"
 S = TypeVar("S", bound=Section)
+
+
+class RosterFacts(Facts):
+    as_of: Day
+    rows: int
+    active: int
 
 
 @dataclass(frozen=True)
@@ -35,9 +40,8 @@ class Campaign:
     def settings(self, section: S, prefix: str = "") -> S:
         """`section` with this campaign's overrides: the columns named `prefix` + a key of the section."""
         keys = [key for key in type(section).model_fields if prefix + key in self.columns]
-        overrides = {key: self.columns[prefix + key] for key in keys}
         try:
-            return type(section).model_validate(section.model_dump(exclude_unset=True) | overrides)
+            return section.overridden({key: self.columns[prefix + key] for key in keys})
         except ValidationError as error:
             raise InputError(f"campaigns, campaign {self.id!r}: {prefix}{describe_faults(error)}") from None
 
@@ -55,51 +59,59 @@ class Roster:
         return [campaign for campaign in self.campaigns.values() if campaign.active]
 
 
-def read_roster(project: Project) -> Roster:
-    artifact = project.store.get(NAME)
+def read_roster(scope: Scope) -> Roster:
+    artifact = scope.store.get(NAME)
     campaigns = {}
     for row in artifact.folder.read_table(tables.ROWS).to_pylist():
         key, active = row.pop("_key"), row.pop("_active")
         cells = {column: value for column, value in row.items() if value is not None}
         name = cells.get("name", row["campaign_id"])
         campaigns[key] = Campaign(row["campaign_id"], key, name, active, cells)
-    return Roster(artifact, artifact.meta["as_of"], campaigns)
+    return Roster(artifact, RosterFacts.of(artifact).as_of, campaigns)
 
 
-def build_roster(project: Project, as_of: date | None = None, today: date | None = None) -> Artifact:
-    """Without `as_of`, the day after the logs end, but no later than `today`, a scheduled run's day.
+@stage(
+    NAME,
+    group="input",
+    inputs=["activity", "ad_events", "creatives", "campaigns"],
+    settings=["seeds.window_days"],
+    facts=RosterFacts,
+    kept=True,
+)
+def build_roster(scope: StageScope, as_of: date | None = None, today: date | None = None) -> Artifact:
+    """One row per campaign that any table names, and the run's as-of day. A backfill keeps the stored day.
 
+    Without `as_of`, it is the day after the logs end, but no later than `today`, a scheduled run's day.
     A campaign has ended once its `end_date` is past, or when only events before the window name it.
     """
-    window = project.settings.seeds.window_days
-    with project.sql() as sql:
-        tables.scan(sql, "ad_events", tables.event_slices(project, "ad_events"))
+    window = scope.settings.seeds.window_days
+    with scope.sql() as sql:
+        tables.scan(sql, "ad_events", tables.event_slices(scope, "ad_events"))
         days = sql.sql(
             "SELECT DISTINCT campaign_id, timestamp::DATE - DATE '1970-01-01' AS day FROM ad_events"
         ).df()
     if as_of:
         day = day_number(as_of)
     else:
-        day = logs_end(project)
+        day = logs_end(scope)
         day = min(day, day_number(today)) if today else day
     current = days[days["day"] >= day - window]
     if not (current["day"] < day).any():
         raise InputError(
-            f"{project.input.url('ad_events')}: no event lies in the training window, the {window} days "
+            f"ad_events: no event lies in the training window, the {window} days "
             f"before {day_date(day)}. The events run from {day_date(days['day'].min())} to "
             f"{day_date(days['day'].max())}. Change --as-of or seeds.window_days."
         )
 
-    def write(folder: Folder) -> dict[str, Any]:
-        described = tables.read_small(project, "campaigns")
-        listed = {*described["campaign_id"], *tables.read_small(project, "creatives")["campaign_id"]}
+    def write(folder: Folder) -> RosterFacts:
+        described = tables.read_small(scope, "campaigns")
+        listed = {*described["campaign_id"], *tables.read_small(scope, "creatives")["campaign_id"]}
         ended = described.loc[pd.to_datetime(described["end_date"]) < pd.Timestamp(day_date(day))]
         rows = pd.DataFrame({"campaign_id": sorted(listed | set(days["campaign_id"]))})
         rows["_key"] = rows["campaign_id"].map(campaign_key)
         active = (listed | set(current["campaign_id"])) - set(ended["campaign_id"])
         rows["_active"] = rows["campaign_id"].isin(active)
         folder.write_table(tables.ROWS, rows.merge(described, how="left").sort_values("_key"))
-        return {"as_of": day, "rows": len(rows), "active": len(active)}
+        return RosterFacts(as_of=day, rows=len(rows), active=len(active))
 
-    inputs = [project.store.get(name) for name in ("ad_events", "creatives", "campaigns")]
-    return project.store.build(NAME, write, inputs=inputs, params=[day, window])
+    return scope.build(write, params=day)

@@ -28,10 +28,10 @@ from dagster._core.types.loadable_target_origin import LoadableTargetOrigin
 
 import conv_assets
 from conv_assets import cli
+from conv_assets.basics.keys import campaign_key
 from conv_assets.definitions import defs
 from conv_assets.defs.jobs import register_campaigns, weekly_retraining
 from conv_assets.ingest import parts
-from conv_assets.keys import campaign_key
 from conv_assets.project import Project
 from conv_assets.roster import read_roster
 

@@ -4,9 +4,8 @@ import json
 import numpy as np
 import pytest
 
-from conv_assets.errors import InputError
-from conv_assets.folder import Folder
-from conv_assets.store import Store
+from conv_assets.basics.errors import InputError
+from conv_assets.store import Folder, Store
 
 
 @pytest.fixture(params=["file", "memory"])

@@ -8,10 +8,9 @@ import pandas as pd
 
 from conv_assets import tables
 from conv_assets.audiences.addresses import device_forms, email_forms, phone_forms
-from conv_assets.folder import Folder
-from conv_assets.progress import tracked
-from conv_assets.project import Project
-from conv_assets.store import Artifact
+from conv_assets.basics.progress import tracked
+from conv_assets.project import Scope
+from conv_assets.store import Artifact, Folder
 
 NAME = "audience_contacts"
 FORMS = ["google_email", "google_phone", "meta_email", "meta_phone", "meta_madid"]
@@ -45,16 +44,16 @@ def contact_forms(region: str | None, users: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(columns, dtype="str")[["user_id", *FORMS, *FAULTS, "national_phone"]]
 
 
-def build_contacts(project: Project) -> Artifact:
+def build_contacts(scope: Scope) -> Artifact:
     """One row per user with any contact. It is kept until `users` changes."""
-    region = project.settings.audience.phone_region
+    region = scope.settings.audience.phone_region
 
     def write(folder: Folder) -> dict[str, Any]:
-        users = tables.read_small(project, "users", ["user_id", "email", "phone", "device_id"])
+        users = tables.read_small(scope, "users", ["user_id", "email", "phone", "device_id"])
         users = users.dropna(thresh=2)
         pieces = [users[k : k + _USERS_PER_PIECE] for k in range(0, len(users) or 1, _USERS_PER_PIECE)]
-        forms = project.engine.map(partial(contact_forms, region), pieces)
+        forms = scope.engine.map(partial(contact_forms, region), pieces)
         folder.write_table(tables.ROWS, pd.concat(tracked(forms, len(pieces), "Contacts")))
         return {"rows": len(users)}
 
-    return project.store.build(NAME, write, inputs=[project.store.get("users")], params=[region, LINKS])
+    return scope.store.build(NAME, write, inputs=[scope.store.get("users")], params=region)

@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from conv_assets import tables
 from conv_assets.audiences.ledger import Ledger
-from conv_assets.project import Project
+from conv_assets.project import Scope
 from conv_assets.roster import Campaign
 
 LEDGER = Ledger(
@@ -20,15 +20,15 @@ LEDGER = Ledger(
 """Each first conversion that a published `run` saw, with the number of ad events that the log had on its day."""
 
 
-def _register(project: Project, sql: duckdb.DuckDBPyConnection) -> None:
+def _register(scope: Scope, sql: duckdb.DuckDBPyConnection) -> None:
     """Make the view `conversions`, with the ledger's columns: those in the log, and those that have left it.
 
     If a remembered conversion is gone although its day has lost no rows, it was corrected, and is forgotten.
     """
-    remembered = LEDGER.read(project)
+    remembered = LEDGER.read(scope)
     rows = LEDGER.empty() if remembered is None else remembered
     sql.register("remembered", pa.Table.from_pandas(rows, LEDGER.schema, preserve_index=False))
-    tables.scan(sql, "ad_events", tables.event_slices(project, "ad_events"))
+    tables.scan(sql, "ad_events", tables.event_slices(scope, "ad_events"))
     sql.execute("""
         CREATE VIEW dated AS SELECT *, timestamp::DATE - DATE '1970-01-01' AS _day FROM ad_events;
         CREATE TABLE days AS SELECT _day AS day, count(*) AS day_rows FROM dated GROUP BY ALL;
@@ -44,15 +44,15 @@ def _register(project: Project, sql: duckdb.DuckDBPyConnection) -> None:
 
 
 def read_converters(
-    project: Project, user_ids: pd.Series, campaigns: list[Campaign], as_of: int
+    scope: Scope, user_ids: pd.Series, campaigns: list[Campaign], as_of: int
 ) -> list[pd.DataFrame]:
     """For each campaign, those who converted before the as-of day.
 
     The columns are `user_id`, the `day` of the first conversion, the `last_day`, and the `position` among
     `user_ids` (-1 if none).
     """
-    with project.sql() as sql:
-        _register(project, sql)
+    with scope.sql() as sql:
+        _register(scope, sql)
         sql.register("wanted", pd.DataFrame({"campaign_id": pd.array([c.id for c in campaigns], "string")}))
         rows = sql.sql(f"""
             SELECT campaign_id, user_id, min(day) AS day, max(day) AS last_day
@@ -64,20 +64,20 @@ def read_converters(
     return [by_campaign.get(campaign.id, frame[:0]) for campaign in campaigns]
 
 
-def remember_converters(project: Project, run: int) -> None:
+def remember_converters(scope: Scope, run: int) -> None:
     """Add the stored log's converters to the ledger, as this run is published."""
-    with project.sql() as sql:
-        _register(project, sql)
+    with scope.sql() as sql:
+        _register(scope, sql)
         rows = sql.sql(f"""
             SELECT campaign_id, user_id, min(conversions.day) AS day,
                 arg_min(conversions.day_rows, (conversions.day, -conversions.day_rows)) AS day_rows,
                 coalesce(min(remembered.run), {run}) AS run
             FROM conversions LEFT JOIN remembered USING (campaign_id, user_id) GROUP BY ALL ORDER BY ALL
         """).to_arrow_table()
-    LEDGER.write(project, rows.to_pandas())
+    LEDGER.write(scope, rows.to_pandas())
 
 
-def forget_converters(project: Project, after_run: int) -> None:
+def forget_converters(scope: Scope, after_run: int) -> None:
     """Strike those whom only later runs saw: a run may have been rolled back for its false conversions."""
-    if (rows := LEDGER.read(project)) is not None:
-        LEDGER.write(project, rows[rows["run"] <= after_run])
+    if (rows := LEDGER.read(scope)) is not None:
+        LEDGER.write(scope, rows[rows["run"] <= after_run])

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from conv_assets import tables
-from conv_assets.folder import Folder
+from conv_assets.store import Folder
 
 CONTROL = "control.parquet"
 CHANGES = "changes.parquet"

@@ -7,9 +7,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from conv_assets.errors import InputError
-from conv_assets.examples import example_label
-from conv_assets.project import Project
+from conv_assets.basics.errors import InputError
+from conv_assets.project import Scope
 
 
 @dataclass(frozen=True)
@@ -30,15 +29,15 @@ class Ledger:
     def empty(self) -> pd.DataFrame:
         return self.schema.empty_table().to_pandas()
 
-    def read(self, project: Project) -> pd.DataFrame | None:
+    def read(self, scope: Scope) -> pd.DataFrame | None:
         """The rows of the first copy that is sound. None if the ledger has never been written."""
-        home = project.store.ledger_root
+        home = scope.store.ledger_root
         for copy in self._copies:
             with suppress(OSError, ValueError):
                 content = pa.BufferReader(home.read_bytes(copy))
                 rows = pq.ParquetFile(content, page_checksum_verification=True).read()
                 example = (rows.schema.metadata or {}).get(b"example", b"").decode()
-                is_foreign = example and example_label(project.data) not in (None, example)
+                is_foreign = example and scope.example() not in (None, example)
                 return self.empty() if is_foreign else rows.to_pandas()
         if any(map(home.exists, self._copies)):
             raise InputError(
@@ -47,18 +46,18 @@ class Ledger:
             )
         return None
 
-    def mend(self, project: Project) -> None:
+    def mend(self, scope: Scope) -> None:
         """If one copy is damaged or behind, write both again."""
-        home = project.store.ledger_root
-        if len(set(map(home.digest, self._copies))) > 1 and (rows := self.read(project)) is not None:
-            self.write(project, rows)
+        home = scope.store.ledger_root
+        if len(set(map(home.digest, self._copies))) > 1 and (rows := self.read(scope)) is not None:
+            self.write(scope, rows)
 
-    def write(self, project: Project, rows: pd.DataFrame) -> None:
+    def write(self, scope: Scope, rows: pd.DataFrame) -> None:
         """Replace each copy that differs, one after the other."""
         table = pa.Table.from_pandas(rows, self.schema, preserve_index=False).combine_chunks()
-        table = table.replace_schema_metadata({"example": example_label(project.data) or ""})
+        table = table.replace_schema_metadata({"example": scope.example() or ""})
         pq.write_table(table, buffer := pa.BufferOutputStream(), write_page_checksum=True)
-        home, content = project.store.ledger_root, buffer.getvalue().to_pybytes()
+        home, content = scope.store.ledger_root, buffer.getvalue().to_pybytes()
         for copy in self._copies:
             if not home.exists(copy) or home.read_bytes(copy) != content:
                 home.replace_bytes(copy, content)

@@ -6,11 +6,11 @@ from conv_assets import tables
 from conv_assets.audiences.addresses import email_forms
 from conv_assets.audiences.contacts import LINKS, PLACEHOLDER_USERS, build_contacts
 from conv_assets.audiences.ids import among
-from conv_assets.project import Project
+from conv_assets.project import Scope
 
 
 def follow_links(
-    project: Project, ids: pd.DataFrame, contacts: pd.DataFrame
+    scope: Scope, ids: pd.DataFrame, contacts: pd.DataFrame
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Extend what is known of some people by what the stored `users` table says of them.
 
@@ -23,13 +23,13 @@ def follow_links(
     addresses = ids[ids["value"].str.contains("@", regex=False)]  # some lists name people by email
     addresses = addresses.assign(value=[email_forms(each)[0] for each in addresses["value"]]).dropna()
     contacts = pd.concat([contacts, addresses]).astype("str")
-    users = project.store.find("users")
+    users = scope.store.find("users")
     if users is None or (
         contacts.empty
-        and not among(ids["value"], tables.read_small(project, "users", ["user_id"])["user_id"]).any()
+        and not among(ids["value"], tables.read_small(scope, "users", ["user_id"])["user_id"]).any()
     ):
         return ids, contacts
-    listed = build_contacts(project).folder.read_frame(tables.ROWS, ["user_id", *LINKS])
+    listed = build_contacts(scope).folder.read_frame(tables.ROWS, ["user_id", *LINKS])
     pairs = listed.melt("user_id", value_name="contact")[["user_id", "contact"]].dropna()
     holders = pairs.groupby("contact")["user_id"].transform("size")
     useful = (

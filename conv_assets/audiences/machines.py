@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 
 from conv_assets import tables
-from conv_assets.days import day_date
+from conv_assets.basics.days import day_date
 from conv_assets.features.profiles import Profiles
-from conv_assets.project import Project
+from conv_assets.project import Scope
 from conv_assets.settings.audience import AudienceSettings
 
 _HEAVY_QUANTILE = 0.95
@@ -18,7 +18,7 @@ def _is_over(volumes: pd.DataFrame, daily: int, total: float) -> np.ndarray:
     return ((volumes["busiest_day_events"] > daily) | (volumes["events"] > total)).to_numpy()
 
 
-def _browsing(project: Project, profiles: Profiles, user_ids: pd.Series) -> pd.DataFrame:
+def _browsing(scope: Scope, profiles: Profiles, user_ids: pd.Series) -> pd.DataFrame:
     """These users' `events` and `busiest_day_events` in the profile window, without their purchases.
 
     A purchase is a row whose kind says so, or that has a value and no kind. Rows with an item but no kind
@@ -26,8 +26,8 @@ def _browsing(project: Project, profiles: Profiles, user_ids: pd.Series) -> pd.D
     """
     end = profiles.artifact.meta["as_of"]
     start = end - profiles.artifact.meta["profile_days"]
-    with project.sql() as sql:
-        tables.scan(sql, "activity", tables.event_slices(project, "activity"))
+    with scope.sql() as sql:
+        tables.scan(sql, "activity", tables.event_slices(scope, "activity"))
         sql.register("suspects", user_ids.astype("string").to_frame("user_id"))
         return sql.sql(f"""
             SELECT user_id, sum(events) AS events, max(events) AS busiest_day_events FROM (
@@ -44,7 +44,7 @@ def _browsing(project: Project, profiles: Profiles, user_ids: pd.Series) -> pd.D
 
 
 def find_machines(
-    project: Project, profiles: Profiles, users: pd.DataFrame, settings: AudienceSettings
+    scope: Scope, profiles: Profiles, users: pd.DataFrame, settings: AudienceSettings
 ) -> pd.Series:
     """The ids of those `users` who have too many events in a day, or far more than the network's heavy users.
 
@@ -57,5 +57,5 @@ def find_machines(
     suspects = users["user_id"][_is_over(users, *limits)]
     if suspects.empty:
         return suspects
-    volumes = _browsing(project, profiles, suspects)
+    volumes = _browsing(scope, profiles, suspects)
     return volumes["user_id"][_is_over(volumes, *limits)]

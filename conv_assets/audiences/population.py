@@ -9,17 +9,17 @@ import pandas as pd
 from conv_assets.audiences.ids import among
 from conv_assets.audiences.machines import find_machines
 from conv_assets.audiences.refusals import Refusals
+from conv_assets.basics.keys import uniform
 from conv_assets.features.profiles import Profiles
-from conv_assets.keys import uniform
-from conv_assets.project import Project
+from conv_assets.project import Scope
 from conv_assets.roster import read_roster
 from conv_assets.settings.audience import AudienceSettings
 from conv_assets.training.pooled import require_built_from
 
 
-def current_profiles(project: Project) -> Profiles:
+def current_profiles(scope: Scope) -> Profiles:
     """Refuses profiles of another as-of day than the run's."""
-    profiles, roster = Profiles.open(project), read_roster(project)
+    profiles, roster = Profiles.open(scope), read_roster(scope)
     if profiles.artifact.meta["as_of"] != roster.as_of:
         require_built_from(profiles.artifact, roster.artifact)
     return profiles
@@ -42,14 +42,14 @@ class Population:
     """Whether each user is machine-like, under each pair of limits that some campaign has."""
 
     @staticmethod
-    def read(project: Project, profiles: Profiles, settings: Iterable[AudienceSettings]) -> "Population":
+    def read(scope: Scope, profiles: Profiles, settings: Iterable[AudienceSettings]) -> "Population":
         shards = [profiles.users(shard) for shard in range(profiles.shards)]
-        users, refusals = pd.concat(shards, ignore_index=True), Refusals.read(project)
+        users, refusals = pd.concat(shards, ignore_index=True), Refusals.read(scope)
         users["opted_out"] = among(users["user_id"], refusals.opted_out)
         users["no_consent"] = refusals.lack_consent(users["user_id"])
         users["draw"] = np.concatenate([uniform(shard["user_id"], "rank") for shard in shards])
         machines = {
-            limits: among(users["user_id"], find_machines(project, profiles, users, each))
+            limits: among(users["user_id"], find_machines(scope, profiles, users, each))
             for limits, each in {_limits(each): each for each in settings}.items()
         }
         return Population(users, np.cumsum([0, *map(len, shards)]), refusals, machines)

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from conv_assets.audiences.population import Population
-from conv_assets.keys import uniform
+from conv_assets.basics.keys import uniform
 from conv_assets.roster import Campaign
 from conv_assets.settings.audience import DEFAULT_SHARE, AudienceSettings
 from conv_assets.training.encoder import Users

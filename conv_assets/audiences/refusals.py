@@ -5,7 +5,7 @@ contacts' digests and the ids linked to it, until `take_back`. It remembers a `c
 until the cell is one.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from tempfile import TemporaryDirectory
@@ -17,15 +17,15 @@ import pandas as pd
 import pyarrow as pa
 
 from conv_assets import tables
+from conv_assets.audiences.contacts import NAME as CONTACTS
 from conv_assets.audiences.ids import among
 from conv_assets.audiences.ledger import Ledger
 from conv_assets.audiences.links import follow_links
+from conv_assets.basics.errors import InputError
 from conv_assets.engine import SERIAL
-from conv_assets.errors import InputError
-from conv_assets.folder import Folder
-from conv_assets.ingest import ingest_table
-from conv_assets.project import Project
-from conv_assets.store import Artifact, Overlay, Store
+from conv_assets.ingest import read_table
+from conv_assets.project import Scope, StageScope, stage
+from conv_assets.store import Artifact, Folder, Overlay, Store
 
 NAME = "opt_outs"
 LEDGER = Ledger("refusals", pa.schema(dict.fromkeys(["kind", "source", "value"], pa.string())))
@@ -44,8 +44,8 @@ class Refusals:
     """If the input asks for a yes, those who gave it. Nobody else has."""
 
     @staticmethod
-    def read(project: Project) -> "Refusals":
-        folder = project.store.get(NAME).folder
+    def read(scope: Scope) -> "Refusals":
+        folder = scope.store.get(NAME).folder
         opted_out, declined, consenting = (
             folder.read_frame(file, ["user_id"])["user_id"] if folder.exists(file) else None
             for file in (tables.ROWS, _DECLINED, _CONSENTING)
@@ -81,7 +81,7 @@ class Refusals:
 class Reading:
     """Today's input and the ledger, taken together."""
 
-    project: Project
+    scope: Scope
     """Its store holds the resulting `opt_outs`, and the `users` that went into it."""
     ledger: pd.DataFrame
     """What the ledger should now hold."""
@@ -94,11 +94,11 @@ class Reading:
             raise self.faults[name]
 
 
-def _remembered(project: Project) -> pd.DataFrame:
+def _remembered(scope: Scope) -> pd.DataFrame:
     """The ledger. Where there is none yet, the stored lists start it, those of the kept runs included."""
-    if (rows := LEDGER.read(project)) is not None:
+    if (rows := LEDGER.read(scope)) is not None:
         return rows
-    home, lists = project.store.root / NAME, [LEDGER.empty()]
+    home, lists = scope.store.root / NAME, [LEDGER.empty()]
     for file in (file for file in home.files() if file.endswith(tables.ROWS)):
         with suppress(OSError, ValueError):
             user_ids = home.read_frame(file, ["user_id"])["user_id"]
@@ -106,20 +106,21 @@ def _remembered(project: Project) -> pd.DataFrame:
     return pd.concat(lists)
 
 
-def listed_store(project: Project) -> Store:
+def listed_store(scope: Scope) -> Store:
     """The part of the store in which the input's own list is ingested."""
-    return Store(project.store.root / "opt_outs_listed")
+    return Store(scope.store.root / "opt_outs_listed")
 
 
-def _read(project: Project, lists: Store, known: pd.DataFrame) -> Reading:
-    """Build `opt_outs` in the project's store, from the input and these rows of the ledger.
+def _read(scope: Scope, stores: Mapping[str, Store], known: pd.DataFrame) -> Reading:
+    """Build `opt_outs` in the scope's store, from the input and these rows of the ledger.
 
-    The input's own list is ingested into `lists`, since its artifact has the same name.
+    First each table of `stores` is read into its store. The input's own list needs one apart, since its artifact has
+    the same name.
     """
-    project, faults, found = replace(project, engine=SERIAL), {}, {}
-    for name, store in ((NAME, lists), ("users", project.store)):
+    scope, faults, found = replace(scope, engine=SERIAL), {}, {}
+    for name, store in stores.items():
         try:
-            found[name] = ingest_table(replace(project, store=store), name)
+            found[name] = read_table(replace(scope, store=store), name)
         except InputError as error:
             faults[name] = error
     ids, contacts, declined = (
@@ -128,10 +129,10 @@ def _read(project: Project, lists: Store, known: pd.DataFrame) -> Reading:
     if NAME in found:
         listed = found[NAME].folder.read_frame(tables.ROWS)["user_id"]
         ids = pd.concat([pd.DataFrame({"source": listed, "value": listed}), ids])
-    ids, contacts = follow_links(project, ids.drop_duplicates("value"), contacts)
-    users, consenting = project.store.find("users"), None
-    if users and tables.states_consent(project):
-        cells = tables.read_small(project, "users", ["user_id", tables.CONSENT])
+    ids, contacts = follow_links(scope, ids.drop_duplicates("value"), contacts)
+    users, consenting = scope.store.find("users"), None
+    if users and tables.states_consent(scope):
+        cells = tables.read_small(scope, "users", ["user_id", tables.CONSENT])
         yes, no = (cells["user_id"][cells[tables.CONSENT] == answer] for answer in (True, False))
         declined = pd.concat([declined, pd.DataFrame({"source": no, "value": no})])
         declined = declined[~among(declined["value"], yes)]
@@ -154,46 +155,54 @@ def _read(project: Project, lists: Store, known: pd.DataFrame) -> Reading:
 
     contents = [int(pd.util.hash_pandas_object(each, index=False).sum()) for each in (opted_out, without)]
     stated = users.id if users and consenting is not None else None
-    project.store.build(NAME, write, params=[facts, contents, stated])
-    return Reading(project, ledger, faults)
+    scope.store.build(NAME, write, params=[facts, contents, stated])
+    return Reading(scope, ledger, faults)
 
 
-def build_opt_outs(project: Project) -> Artifact:
-    """The `opt_outs` asset. Its rows are all who are opted out: listed now or earlier, or linked to such an id.
-
-    It also ingests `users`, which gives the links and the consent.
-    """
-    _read(project, listed_store(project), _remembered(project)).require(NAME)
-    return project.store.get(NAME)
+@stage(
+    NAME,
+    group="input",
+    inputs=["users"],
+    settings=["ingest", "features.taxonomy", "audience.phone_region"],
+    reads_files=True,
+    working=[CONTACTS],
+    kept=True,
+)
+def build_opt_outs(scope: StageScope) -> Artifact:
+    """One row per id kept from training and audiences: listed now or earlier, or linked to one that is."""
+    _read(scope, {NAME: listed_store(scope)}, _remembered(scope)).require(NAME)
+    return scope.store.get(NAME)
 
 
 @contextmanager
-def read_aside(project: Project, taken_back: Collection[str] = ()) -> Iterator[Reading]:
+def read_aside(scope: Scope, taken_back: Collection[str] = ()) -> Iterator[Reading]:
     """Today's refusals, less what the ledger holds on `taken_back`. The store is only read, so a run may go on."""
-    known, back = _remembered(project), pd.Series(list(taken_back), dtype="str")
+    known, back = _remembered(scope), pd.Series(list(taken_back), dtype="str")
     known = known[~(among(known["source"], back) | among(known["value"], back))]
     with TemporaryDirectory(prefix="conv-assets-") as scratch:
         aside = Folder.at(scratch)
+
+        def read(lists: Store, others: Store) -> Reading:
+            return _read(replace(scope, store=others), {NAME: lists, "users": others}, known)
+
         try:
-            lists = Overlay(aside / "lists", listed_store(project))
-            reading = _read(replace(project, store=Overlay(aside / "tables", project.store)), lists, known)
-            Refusals.read(reading.project)
-        except (
-            OSError,
-            ValueError,
-            duckdb.Error,
-        ):  # what the store offered is damaged, or a run has just replaced it
-            reading = _read(replace(project, store=Store(aside / "anew")), Store(aside / "new lists"), known)
+            reading = read(
+                Overlay(aside / "lists", listed_store(scope)), Overlay(aside / "tables", scope.store)
+            )
+            Refusals.read(reading.scope)
+        except (OSError, ValueError, duckdb.Error):
+            # What the store offered is damaged, or a run has just replaced it.
+            reading = read(Store(aside / "new lists"), Store(aside / "anew"))
         yield reading
 
 
-def take_back(project: Project, user_ids: Collection[str]) -> int:
+def take_back(scope: Scope, user_ids: Collection[str]) -> int:
     """Strike these users' refusals from the ledger, and return how many ids that frees, linked ones included.
 
     Nothing changes if the input would renew one of them. The caller holds the service lock.
     """
-    wanted, before = pd.Series(list(user_ids), dtype="str"), _remembered(project)
-    with read_aside(project, user_ids) as reading:
+    wanted, before = pd.Series(list(user_ids), dtype="str"), _remembered(scope)
+    with read_aside(scope, user_ids) as reading:
         reading.require(*reading.faults)
         rows = reading.ledger
     for kind, source, user_id in rows[among(rows["value"], wanted)].itertuples(index=False):
@@ -207,6 +216,6 @@ def take_back(project: Project, user_ids: Collection[str]) -> int:
         raise InputError(f"Nothing was changed. User {user_id!r} {cause}.")
     if len(unknown := wanted[~among(wanted, before["value"])]):
         raise InputError(f"Nothing was changed. No refusal of user {unknown.iloc[0]!r} is on record.")
-    LEDGER.write(project, rows)
+    LEDGER.write(scope, rows)
     freed = before.loc[before["kind"] != "contact", "value"].drop_duplicates()
     return int((~among(freed, rows["value"])).sum())

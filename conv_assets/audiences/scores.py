@@ -12,13 +12,13 @@ import pyarrow.parquet as pq
 from conv_assets.audiences.files import write_rows
 from conv_assets.audiences.population import current_profiles
 from conv_assets.audiences.refusals import Refusals
-from conv_assets.days import day_date
-from conv_assets.errors import InputError
+from conv_assets.basics.days import day_date
+from conv_assets.basics.errors import InputError
+from conv_assets.basics.progress import tracked
 from conv_assets.evaluation.campaign import SERVABLE
-from conv_assets.folder import drafting
-from conv_assets.progress import tracked
-from conv_assets.project import Project
+from conv_assets.project import Scope
 from conv_assets.roster import Campaign, read_roster
+from conv_assets.store.folder import drafting
 from conv_assets.training.pooled import Pooled
 from conv_assets.training.scoring import Model
 
@@ -42,24 +42,24 @@ def _parquet(path: Path) -> Iterator[Callable[[pa.Table], None]]:
 _WRITERS = {".csv": _csv, ".parquet": _parquet}
 
 
-def score_period(project: Project, campaign: Campaign) -> str:
+def score_period(scope: Scope, campaign: Campaign) -> str:
     """What completes "the probability of converting", for the stored model and not for today's settings."""
-    audience = project.store.find(f"audience/{campaign.key}")
+    audience = scope.store.find(f"audience/{campaign.key}")
     days = (
         audience.meta.get("horizon_days")
         if audience
-        else campaign.settings(project.settings.seeds).horizon_days
+        else campaign.settings(scope.settings.seeds).horizon_days
     )
-    as_of = day_date(read_roster(project).as_of if audience is None else audience.meta["as_of"])
+    as_of = day_date(read_roster(scope).as_of if audience is None else audience.meta["as_of"])
     return f"within {days} days of {as_of}" if days else "once shown the campaign"
 
 
-def _scores(project: Project, model: str | None) -> Iterator[pa.Table]:
+def _scores(scope: Scope, model: str | None) -> Iterator[pa.Table]:
     """One table for each shard and campaign."""
-    roster, profiles, refusals = read_roster(project), current_profiles(project), Refusals.read(project)
+    roster, profiles, refusals = read_roster(scope), current_profiles(scope), Refusals.read(scope)
     if model != BASELINE:
-        pooled = Pooled.open(project)
-        models = {each.key: Model.calibrated(project, pooled, each.key, model) for each in roster.active}
+        pooled = Pooled.open(scope)
+        models = {each.key: Model.calibrated(scope, pooled, each.key, model) for each in roster.active}
     for shard in tracked(range(profiles.shards), profiles.shards, "Scoring shards"):
         everyone, snapshot = profiles.users(shard)["user_id"], profiles.shard_at(shard, roster.as_of)
         user_ids, allowed = pa.array(everyone), ~refusals.cover(everyone)
@@ -71,7 +71,7 @@ def _scores(project: Project, model: str | None) -> Iterator[pa.Table]:
             yield rows.filter(allowed)
 
 
-def write_scores(project: Project, out: Path, model: str | None = None) -> None:
+def write_scores(scope: Scope, out: Path, model: str | None = None) -> None:
     """`user_id, campaign_id, score`, without opt-outs and users who lack consent. Converters stay.
 
     The score is the probability of converting within the campaign's `horizon_days`, by the named model or
@@ -81,11 +81,11 @@ def write_scores(project: Project, out: Path, model: str | None = None) -> None:
         raise InputError(f"There is no model {model!r}. Choose from {', '.join([*SERVABLE, BASELINE])}.")
     if (suffix := out.suffix.lower()) not in _WRITERS:
         raise InputError(f"{out}: the file's name must end in .parquet or .csv.")
-    if out.resolve().is_relative_to(project.input.url()):
+    if out.resolve().is_relative_to(scope.input.url()):
         raise InputError(f"{out} is inside the input folder. Write the scores somewhere else.")
     try:
         with drafting(out) as draft, _WRITERS[suffix](draft) as write:
-            for table in _scores(project, model):
+            for table in _scores(scope, model):
                 write(table)
     except OSError as error:
         raise InputError(f"{out} could not be written: {error}") from None

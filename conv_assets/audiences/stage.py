@@ -13,6 +13,7 @@ import pandas as pd
 
 from conv_assets import tables
 from conv_assets.audiences import last_week, uploads
+from conv_assets.audiences.contacts import NAME as CONTACTS
 from conv_assets.audiences.contacts import build_contacts
 from conv_assets.audiences.converters import read_converters
 from conv_assets.audiences.files import write_lists
@@ -20,19 +21,19 @@ from conv_assets.audiences.ids import among
 from conv_assets.audiences.overrides import audience_settings, check_overrides
 from conv_assets.audiences.population import Population, current_profiles
 from conv_assets.audiences.ranking import Ranking
+from conv_assets.basics.progress import log, tracked
 from conv_assets.features.profiles import Profiles
 from conv_assets.features.snapshot import Snapshot
-from conv_assets.folder import Folder
-from conv_assets.progress import log, tracked
-from conv_assets.project import Project
+from conv_assets.project import Scope, StageScope, stage
 from conv_assets.roster import Campaign, read_roster
 from conv_assets.settings.audience import AudienceSettings
 from conv_assets.settings.seeds import SeedSettings
-from conv_assets.store import Artifact
+from conv_assets.store import Artifact, Folder
+from conv_assets.training.campaign_models import MODEL_ASSETS
 from conv_assets.training.pooled import Pooled
 from conv_assets.training.scoring import Model
 
-Published = Callable[[Project, str, int], Artifact | None]
+Published = Callable[[str, int], Artifact | None]
 """A campaign's audience as published for the latest as-of day before the given one."""
 _FEWEST_BATCHES, _BATCH_SCORES = 8, 30_000_000
 
@@ -44,20 +45,15 @@ class _Order:
     campaign: Campaign
     settings: AudienceSettings
     seeds: SeedSettings
-    inputs: list[Artifact]
+    evaluation: Artifact
     previous: Artifact | None
     since: list[Artifact | None]
     """Those published after it: for this same week, or in runs that were rolled back."""
 
     @property
-    def recipe(self) -> dict[str, Any]:
-        baseline = self.previous and [self.previous.id, self.previous.meta["withdrawn"]]
-        settings = self.settings.model_dump(exclude={"explain_min_users"})
-        return {
-            "name": f"audience/{self.campaign.key}",
-            "inputs": self.inputs,
-            "params": [settings, baseline, self.seeds.repeat, self.seeds.horizon_days],
-        }
+    def baseline(self) -> tuple[str, int] | None:
+        """For the cache key: which version of last week's audience it is compared with."""
+        return (self.previous.id, self.previous.meta["withdrawn"]) if self.previous else None
 
 
 def _why_empty(ranking: Ranking) -> str:
@@ -74,22 +70,22 @@ def _why_empty(ranking: Ranking) -> str:
     return f"The audience of {ranking.campaign.id} is empty: {cause}."
 
 
-def _scorers(project: Project, campaigns: list[Campaign]) -> tuple[Callable[[Snapshot], Any], list[Model]]:
+def _scorers(scope: Scope, campaigns: list[Campaign]) -> tuple[Callable[[Snapshot], Any], list[Model]]:
     """What turns profiles into the rows that the models read, and each campaign's served model."""
-    pooled = Pooled.open(project)
-    return pooled.space.encoder.encode, [Model.calibrated(project, pooled, each.key) for each in campaigns]
+    pooled = Pooled.open(scope)
+    return pooled.space.encoder.encode, [Model.calibrated(scope, pooled, each.key) for each in campaigns]
 
 
 class _Run:
     """What all pieces of work share. Its size follows the users plus the campaigns, never their product."""
 
-    def __init__(self, project: Project, orders: list[_Order], contacts: Artifact | None) -> None:
-        self.project, self.orders, self.as_of = project, orders, read_roster(project).as_of
-        self.profiles, campaigns = Profiles.open(project), [order.campaign for order in orders]
-        self.encode, models = _scorers(project, campaigns)
-        self.population = Population.read(project, self.profiles, [order.settings for order in orders])
+    def __init__(self, scope: StageScope, orders: list[_Order], contacts: Artifact | None) -> None:
+        self.scope, self.orders, self.as_of = scope, orders, read_roster(scope).as_of
+        self.profiles, campaigns = Profiles.open(scope), [order.campaign for order in orders]
+        self.encode, models = _scorers(scope, campaigns)
+        self.population = Population.read(scope, self.profiles, [order.settings for order in orders])
         self.contacts = contacts.folder.read_frame(tables.ROWS) if contacts else pd.DataFrame()
-        converters = read_converters(project, self.population.users["user_id"], campaigns, self.as_of)
+        converters = read_converters(scope, self.population.users["user_id"], campaigns, self.as_of)
         self.rankings = [
             Ranking(order.campaign, order.settings, model, own, self.population, order.seeds.repeat)
             for order, model, own in zip(orders, models, converters, strict=True)
@@ -108,7 +104,7 @@ class _Run:
         for k in batch:
             if chosen := self.rankings[k].choose(np.concatenate([found[str(k)] for found in shards])):
                 write = partial(self._write, self.orders[k], self.rankings[k], *chosen)
-                self.project.store.build(write=write, **self.orders[k].recipe)
+                self.scope.build(write, self.orders[k].campaign, params=self.orders[k].baseline)
             else:
                 short.append(k)
         return short
@@ -132,7 +128,7 @@ class _Run:
             "horizon_days": order.seeds.horizon_days,
             "score_means": f"The probability of converting within {order.seeds.horizon_days} days.",
             "warning": _why_empty(ranking) if members.empty else None,
-            "model": order.inputs[0].meta["served"],
+            "model": order.evaluation.meta["served"],
             "eligible": ranking.eligible,
             "left_out": ranking.left_out,
             **self._upload(order, members["user_id"], barred, folder),
@@ -157,25 +153,25 @@ class _Run:
         return {"uploads": written, "skipped": {reason: count for reason, count in skipped.items() if count}}
 
 
-def _new_scratch(project: Project) -> Folder:
+def _new_scratch(scope: Scope) -> Folder:
     """Also clears what killed runs left there more than a day ago."""
-    home, today = project.store.root / "audience_scratch", int(time.time() // 86_400)
+    home, today = scope.store.root / "audience_scratch", int(time.time() // 86_400)
     for name in home.children():
         if not name.startswith((f"{today}-", f"{today - 1}-")):
             (home / name).remove()
     return home / f"{today}-{uuid.uuid4().hex[:12]}"
 
 
-def _build(project: Project, orders: list[_Order], contacts: Artifact | None) -> None:
-    engine, profiles = project.engine, current_profiles(project)
-    (run,) = engine.keep(partial(_Run, project, orders), [contacts])
+def _build(scope: StageScope, orders: list[_Order], contacts: Artifact | None) -> None:
+    engine, profiles = scope.engine, current_profiles(scope)
+    (run,) = engine.keep(partial(_Run, scope, orders), [contacts])
     size = max(
         min(len(orders) // _FEWEST_BATCHES, _BATCH_SCORES // max(profiles.artifact.meta["rows"], 1)), 1
     )
     waiting, keep_all = list(range(len(orders))), False
     while waiting:
         batches = [waiting[first : first + size] for first in range(0, len(waiting), size)]
-        scratch = _new_scratch(project)
+        scratch = _new_scratch(scope)
         try:
             score = partial(_Run.score, scratch=scratch, batches=batches, keep_all=keep_all)
             scored = engine.map(score, [run] * profiles.shards, range(profiles.shards))
@@ -187,32 +183,43 @@ def _build(project: Project, orders: list[_Order], contacts: Artifact | None) ->
         keep_all = True
 
 
+@stage(
+    "audience",
+    group="results",
+    inputs=[
+        *("evaluation", *MODEL_ASSETS, "pooled_fit", "user_profiles"),
+        *("activity", "ad_events", "users", "opt_outs", "campaign_roster"),
+    ],
+    settings=["audience", "seeds.repeat", "seeds.horizon_days"],
+    per_campaign=True,
+    working=[CONTACTS],
+    published=True,
+)
 def build_audiences(
-    project: Project,
+    scope: StageScope,
     campaigns: list[Campaign],
     published: Published = lambda *_: None,
     rolled_back: Iterable[Artifact] = (),
 ) -> list[Artifact]:
-    """`published` gives last week's audiences to compare with: `publishing.previous_audience` in a run.
+    """One row per user to target, best first, without converters and opt-outs; and the files to upload.
 
+    `published` gives last week's audiences to compare with: `publishing.previous_audience` in a run.
     Xandr is also told to remove the users of the `rolled_back` audiences, which may have been uploaded.
     """
-    roster = read_roster(project)
-    check_overrides(project, roster.active)
-    names = "pooled_fit", "user_profiles", "ad_events", "users", "opt_outs"
-    shared, orders = [roster.artifact, *map(project.store.get, names)], []
-    withdrawn = defaultdict(list)
+    roster = read_roster(scope)
+    check_overrides(scope, roster.active)
+    orders, withdrawn = [], defaultdict(list)
     for audience in rolled_back:
         withdrawn[audience.meta["key"]].append(audience)
     for campaign in campaigns:
-        inputs = [project.store.get(f"evaluation/{campaign.key}"), *shared]
-        previous, latest = (published(project, campaign.key, roster.as_of + days) for days in (0, 1))
-        settings = audience_settings(project, campaign), campaign.settings(project.settings.seeds)
-        orders.append(_Order(campaign, *settings, inputs, previous, [latest, *withdrawn[campaign.key]]))
-    if stale := [order for order in orders if not project.store.matching(**order.recipe)]:
+        evaluation = scope.store.get(f"evaluation/{campaign.key}")
+        previous, latest = (published(campaign.key, roster.as_of + days) for days in (0, 1))
+        settings = audience_settings(scope, campaign), campaign.settings(scope.settings.seeds)
+        orders.append(_Order(campaign, *settings, evaluation, previous, [latest, *withdrawn[campaign.key]]))
+    if stale := [order for order in orders if not scope.stored(order.campaign, params=order.baseline)]:
         by_contact = any(uploads.HEADERS.keys() & order.settings.destinations for order in stale)
-        _build(project, stale, build_contacts(project) if by_contact else None)
-    audiences = [project.store.get(order.recipe["name"]) for order in orders]
+        _build(scope, stale, build_contacts(scope) if by_contact else None)
+    audiences = [scope.store.get(f"audience/{campaign.key}") for campaign in campaigns]
     for warning in filter(None, (audience.meta["warning"] for audience in audiences)):
         log.warning("%s", warning)
     if any("phone_without_country_code" in audience.meta["skipped"] for audience in audiences):

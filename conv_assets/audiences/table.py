@@ -7,9 +7,8 @@ import pyarrow.parquet as pq
 
 from conv_assets import tables
 from conv_assets.audiences.files import CONTROL
-from conv_assets.days import day_date
-from conv_assets.folder import Folder
-from conv_assets.store import Artifact
+from conv_assets.basics.days import day_date
+from conv_assets.store import Artifact, Folder
 
 FILE = "audiences.parquet"
 SCHEMA = pa.schema(

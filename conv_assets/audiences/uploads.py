@@ -10,8 +10,7 @@ from conv_assets import tables
 from conv_assets.audiences.contacts import FAULTS, FORMS, PLACEHOLDER_USERS
 from conv_assets.audiences.files import output_of, write_exact
 from conv_assets.audiences.ids import among
-from conv_assets.folder import Folder
-from conv_assets.store import Artifact
+from conv_assets.store import Artifact, Folder
 
 HEADERS = {
     "google": {"google_email": "Email", "google_phone": "Phone"},

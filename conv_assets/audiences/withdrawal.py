@@ -10,17 +10,16 @@ from conv_assets.audiences import uploads
 from conv_assets.audiences.contacts import build_contacts
 from conv_assets.audiences.files import CHANGES, CONTROL, read_list, write_lists
 from conv_assets.audiences.ids import among
-from conv_assets.folder import Folder
-from conv_assets.project import Project
-from conv_assets.store import Artifact
+from conv_assets.project import Scope
+from conv_assets.store import Artifact, Folder
 
 
-def _contacts(project: Project, source: Artifact, gone: pd.Series) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _contacts(scope: Scope, source: Artifact, gone: pd.Series) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The uploaded contacts of those who stay, and all that is known of those who go."""
     uploaded = uploads.read_contacts(source)
     listed = pd.DataFrame(columns=uploaded.columns, dtype="str")
-    if project.store.find("users"):
-        listed = build_contacts(project).folder.read_frame(tables.ROWS, list(uploaded.columns))
+    if scope.store.find("users"):
+        listed = build_contacts(scope).folder.read_frame(tables.ROWS, list(uploaded.columns))
         listed = listed[among(listed["user_id"], pd.concat([uploaded["user_id"], gone]))]
     if "google" not in source.meta["uploads"]:  # never written, but it links the spellings of a Gmail address
         uploaded["google_email"] = uploaded[["user_id"]].merge(listed, how="left")["google_email"]
@@ -28,9 +27,7 @@ def _contacts(project: Project, source: Artifact, gone: pd.Series) -> tuple[pd.D
     return uploaded[~among(uploaded["user_id"], gone)], known[among(known["user_id"], gone)]
 
 
-def without_users(
-    project: Project, source: Artifact, target: Folder, user_ids: Iterable[str]
-) -> dict[str, Any]:
+def without_users(scope: Scope, source: Artifact, target: Folder, user_ids: Iterable[str]) -> dict[str, Any]:
     """Write to `target` a copy of the audience that reaches none of these users, and return its meta.
 
     Their contacts are those in the upload files and those now in `users`. Xandr is told to remove them.
@@ -47,7 +44,7 @@ def without_users(
     counts = write_lists(target, key, members, control, changes)
     written, skipped = {}, dict(source.meta["skipped"])
     if by_contact := [name for name in source.meta["uploads"] if name in uploads.HEADERS]:
-        kept, linked = uploads.apart_from(*_contacts(project, source, gone))
+        kept, linked = uploads.apart_from(*_contacts(scope, source, gone))
         written = {name: uploads.write_contacts(target, key, name, kept) for name in by_contact}
         if linked:
             skipped["shared_with_left_out_user"] = skipped.get("shared_with_left_out_user", 0) + linked

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 from scipy.stats import rankdata
 
-from conv_assets.days import day_date
+from conv_assets.basics.days import day_date
 from conv_assets.evaluation.auc import cross_validated_auc
 from conv_assets.evaluation.evidence import build_evidence
 from conv_assets.evaluation.lift import lift_table
 from conv_assets.evaluation.rules import rule_scores
 from conv_assets.features.profiles import Profiles
-from conv_assets.models.folds import Split
+from conv_assets.maths.folds import Split
 from conv_assets.project import Project
 from conv_assets.roster import Campaign, read_roster
 from conv_assets.seeds import cutoffs

@@ -6,16 +6,16 @@ from datetime import date
 import pandas as pd
 
 from conv_assets.backtest.outcomes import COLUMNS, outcomes
-from conv_assets.days import day_date, day_number
-from conv_assets.errors import InputError
-from conv_assets.folder import Folder
-from conv_assets.progress import log
+from conv_assets.basics.days import day_date, day_number
+from conv_assets.basics.errors import InputError
+from conv_assets.basics.progress import log
 from conv_assets.project import Project
 from conv_assets.report.backtest import render_backtest
 from conv_assets.seeds.campaign_logs import logs_begin
 from conv_assets.seeds.cutoffs import WEEK
-from conv_assets.spreadsheet import write_csv
 from conv_assets.stages import aside, read_input, train
+from conv_assets.store import Folder
+from conv_assets.store.spreadsheet import write_csv
 from conv_assets.tables.ends import logs_end
 
 PAGE, TABLE = "backtest.html", "backtest.csv"

@@ -3,18 +3,21 @@
 import html
 from collections.abc import Mapping
 from dataclasses import astuple, fields
-from typing import Any
 
 import pandas as pd
 
-from conv_assets import __version__
+from conv_assets.basics.code import code_version
 from conv_assets.crawl.extract import read_html
 from conv_assets.crawl.page import OK, Page
-from conv_assets.folder import Folder
-from conv_assets.store import Store
+from conv_assets.store import Facts, Folder, Store
 
-_NAME = "crawl_cache"
+_NAME, _READER = "crawl_cache", "conv_assets.crawl.crawler"
 _COLUMNS = ["key", *(field.name for field in fields(Page))]
+
+
+class _CacheFacts(Facts):
+    read_by: str | None = None
+    """The version of the code that turned the replies into pages."""
 
 
 def read_cache(store: Store) -> tuple[dict[str, Page], dict[str, Page]]:
@@ -26,9 +29,9 @@ def read_cache(store: Store) -> tuple[dict[str, Page], dict[str, Page]]:
         {key: Page(*values) for key, *values in cache.folder.read_frame(name).itertuples(index=False)}
         for name in ("replies.parquet", "good.parquet")
     )
-    if cache.meta["release"] == __version__:
+    if _CacheFacts.of(cache).read_by == code_version(_READER):
         return replies, good
-    # Another release may extract other text from an unchanged page, or have taken a gate for the page.
+    # Other code may extract other text from an unchanged page, or have taken a gate for the page.
     return {}, {url: page for url, page in good.items() if _still_passes(page)}
 
 
@@ -43,9 +46,9 @@ def write_cache(store: Store, replies: Mapping[str, Page], good: Mapping[str, Pa
         for name, pages in (("replies.parquet", replies), ("good.parquet", good))
     }
 
-    def write(folder: Folder) -> dict[str, Any]:
+    def write(folder: Folder) -> _CacheFacts:
         for name, rows in tables.items():
             folder.write_table(name, pd.DataFrame(rows, columns=_COLUMNS, dtype="str"))
-        return {"rows": len(good), "release": __version__}
+        return _CacheFacts(read_by=code_version(_READER))
 
-    store.build(_NAME, write, params=tables)
+    store.build(_NAME, write, params=tables, code=code_version(_READER))

@@ -4,27 +4,44 @@ import re
 from collections import Counter
 from dataclasses import replace
 from functools import partial
-from typing import Any
 from urllib.request import getproxies
 
 import pandas as pd
 
 from conv_assets import tables
+from conv_assets.basics.keys import fingerprint
+from conv_assets.basics.progress import log, tracked
 from conv_assets.crawl.page import OK, Page, Unusable
-from conv_assets.folder import Folder
-from conv_assets.keys import fingerprint
-from conv_assets.progress import log, tracked
-from conv_assets.project import Project
-from conv_assets.store import Artifact
+from conv_assets.project import Scope, StageScope, stage
+from conv_assets.store import Artifact, Facts, Folder
 
 COLUMNS = ["url", "status", "title", "text", "page"]
 _FORBIDDEN = {"robots_disallowed", "private_address"}
 
 
-def build_landing_pages(project: Project) -> Artifact:
-    """Crawls on every call. The artifact, and so all that is built from it, changes only if a row does."""
-    urls = sorted(set(tables.read_small(project, "creatives", ["landing_url"])["landing_url"].dropna()))
-    pages = _read_all(project, urls)
+class PageFacts(Facts):
+    rows: int
+    pages: int
+    statuses: dict[str, int]
+    last_good_text: int
+
+
+@stage(
+    "landing_pages",
+    group="features",
+    inputs=["creatives"],
+    settings=["crawl"],
+    facts=PageFacts,
+    reads_files=True,
+    working=["crawl_cache"],
+)
+def build_landing_pages(scope: StageScope) -> Artifact:
+    """One row per landing URL, with its status, title and main text.
+
+    Crawls on every call. The artifact, and so all that is built from it, changes only if a row does.
+    """
+    urls = sorted(set(tables.read_small(scope, "creatives", ["landing_url"])["landing_url"].dropna()))
+    pages = _read_all(scope, urls)
     # Addresses that give the same words are one page, whatever parameter or alias sets them apart.
     names: dict[tuple[str, str], str] = {}
     for page in sorted(set(pages.values()), key=lambda page: (len(page.url), page.url)):
@@ -40,26 +57,26 @@ def build_landing_pages(project: Project) -> Artifact:
         for url, page in sorted(pages.items())
     ]
 
-    def write(folder: Folder) -> dict[str, Any]:
+    def write(folder: Folder) -> PageFacts:
         folder.write_table(tables.ROWS, pd.DataFrame(rows, columns=COLUMNS, dtype="str"))
-        return {
-            "rows": len(rows),
-            "pages": len({row[-1] for row in rows}),
-            "statuses": dict(Counter(row[1] for row in rows).most_common()),
-            "last_good_text": sum(page.status != OK and page.text != "" for page in pages.values()),
-        }
+        return PageFacts(
+            rows=len(rows),
+            pages=len({row[-1] for row in rows}),
+            statuses=dict(Counter(row[1] for row in rows).most_common()),
+            last_good_text=sum(page.status != OK and page.text != "" for page in pages.values()),
+        )
 
     digests = {text: fingerprint(text) for _, text in names}
     content = [(url, status, title, digests[text], page) for url, status, title, text, page in rows]
-    return project.store.build("landing_pages", write, params=content)
+    return scope.store.build("landing_pages", write, params=content)
 
 
-def _read_all(project: Project, urls: list[str]) -> dict[str, Page]:
+def _read_all(scope: Scope, urls: list[str]) -> dict[str, Page]:
     # Imported here so that commands which crawl nothing start quickly.
     from conv_assets.crawl.saved import SavedPages, read_saved
     from conv_assets.crawl.urls import MAX_LENGTH, has_scheme, page_url, tidy
 
-    settings, saved = project.settings.crawl, SavedPages(project.input)
+    settings, saved = scope.settings.crawl, SavedPages(scope.input)
     pages, files, addresses = {}, {}, {}
     for url in urls:
         try:
@@ -74,19 +91,19 @@ def _read_all(project: Project, urls: list[str]) -> dict[str, Page]:
         except Unusable as fault:
             pages[url] = Page(fault.status)
     names = sorted(set(files.values()))
-    read = project.engine.map(partial(read_saved, project.input, settings.max_page_bytes), names)
+    read = scope.engine.map(partial(read_saved, scope.input, settings.max_page_bytes), names)
     by_name = dict(zip(names, tracked(read, len(names), "Saved pages"), strict=True))
     pages |= {url: replace(by_name[name], url=name) for url, name in files.items()}
-    return pages | (_crawl(project, addresses) if addresses else {})
+    return pages | (_crawl(scope, addresses) if addresses else {})
 
 
-def _crawl(project: Project, addresses: dict[str, tuple[str, str]]) -> dict[str, Page]:
+def _crawl(scope: Scope, addresses: dict[str, tuple[str, str]]) -> dict[str, Page]:
     """Each URL has an address, and another to try if that one has no working HTTPS."""
     from conv_assets.crawl.cache import read_cache, write_cache
     from conv_assets.crawl.crawler import Crawler
 
-    replies, good = read_cache(project.store)
-    crawler = Crawler(project.settings.crawl, replies)
+    replies, good = read_cache(scope.store)
+    crawler = Crawler(scope.settings.crawl, replies)
     # Unread pages first, so that a host that allows only a few a run is covered in time.
     found = crawler.crawl(sorted({first for first, _ in addresses.values()}, key=lambda a: (a in good, a)))
     insecure = {pair for pair in addresses.values() if found[pair[0]].status in ("unreachable", "tls_error")}
@@ -102,7 +119,7 @@ def _crawl(project: Project, addresses: dict[str, tuple[str, str]]) -> dict[str,
             page = replace(good[first], status=page.status)
         pages[url] = page
     kept = {page.url: replies[page.url] for page in still_good.values() if page.url in replies}
-    write_cache(project.store, kept | crawler.replies, still_good)
+    write_cache(scope.store, kept | crawler.replies, still_good)
     if all(page.status == "unreachable" for page in found.values()):
         advice = " Proxy variables are not used: set `proxy` under [crawl]." if getproxies() else ""
         log.warning(

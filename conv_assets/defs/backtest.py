@@ -6,7 +6,6 @@ from pydantic import Field
 from conv_assets.backtest import PAGE, ROUNDS, backtest_folder, run_backtest
 from conv_assets.defs.inputs import parse_day
 from conv_assets.defs.resources import OpenProject
-from conv_assets.examples import example_label
 from conv_assets.report.backtest import charts, summary
 from conv_assets.report.ui import markdown_images, markdown_table
 
@@ -22,7 +21,7 @@ class BacktestConfig(dg.Config):
 def backtest_results(context: dg.OpExecutionContext, config: BacktestConfig, project: OpenProject) -> None:
     """One row per earlier as-of day, campaign and model or rule: what was reported, and what was delivered."""
     days = [day for day in map(parse_day, config.as_of) if day]
-    rows = run_backtest(project, config.rounds, days, example_label(project.data))
+    rows = run_backtest(project, config.rounds, days, project.example())
     shown = {
         "page": dg.MetadataValue.path(backtest_folder(project).url(PAGE)),
         "summary": dg.MetadataValue.md(markdown_table(summary(rows))),

@@ -12,11 +12,11 @@ import dagster as dg
 from pydantic import Field
 
 from conv_assets import destinations
+from conv_assets.basics.errors import InputError
+from conv_assets.basics.progress import log
 from conv_assets.defs.building import campaign_asset
 from conv_assets.defs.partitions import campaign_partitions, range_tags, register
 from conv_assets.defs.resources import OpenProject
-from conv_assets.errors import InputError
-from conv_assets.progress import log
 from conv_assets.project import Project
 from conv_assets.publishing import History
 

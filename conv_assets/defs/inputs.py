@@ -8,15 +8,16 @@ from pydantic import Field
 
 from conv_assets import ingest, publishing, tables
 from conv_assets.audiences import build_opt_outs, check_overrides
-from conv_assets.days import day_date
+from conv_assets.basics.days import day_date
+from conv_assets.basics.errors import InputError
 from conv_assets.defs import metadata
 from conv_assets.defs.building import asset
 from conv_assets.defs.partitions import register
 from conv_assets.defs.resources import OpenProject
-from conv_assets.errors import InputError
 from conv_assets.project import Project
 from conv_assets.publishing.feed import input_findings
 from conv_assets.roster import build_roster, read_roster
+from conv_assets.stages.graph import STAGES
 from conv_assets.store import Artifact
 
 _DESCRIPTIONS = {
@@ -41,7 +42,7 @@ def _input_table(name: str) -> dg.AssetsDefinition:
     urgent = name == "opt_outs"  # read first and in this process, so that nothing can hold it up
     tags = {"dagster/priority": str(int(urgent))}
 
-    deps = {"ad_events": ["activity", "campaigns"], "creatives": ["campaigns"]}.get(name, [])
+    deps = list(STAGES[name].inputs)
 
     @asset(
         name=name,
@@ -52,7 +53,7 @@ def _input_table(name: str) -> dg.AssetsDefinition:
         op_tags=tags,
     )
     def input_table(project: OpenProject) -> dg.MaterializeResult:
-        artifact = _opt_outs(project) if urgent else ingest.ingest_table(project, name)
+        artifact = _opt_outs(project) if urgent else ingest.TABLE_STAGES[name](project)
         rows = tables.event_slices(project, name)[-1] if "slices" in artifact.meta else artifact
         file = next(file for file in rows.folder.files() if file.startswith("rows"))
         shown = metadata.table(rows, file)

@@ -5,9 +5,9 @@ from contextlib import suppress
 import dagster as dg
 
 from conv_assets import ingest, publishing, roster
+from conv_assets.basics.errors import InputError
 from conv_assets.defs.partitions import drop_placeholder, range_tags, register, scheduled_keys
 from conv_assets.defs.resources import OpenProject
-from conv_assets.errors import InputError
 from conv_assets.project import Project
 
 _AUDIENCES = dg.AssetSelection.assets("published_output").upstream()

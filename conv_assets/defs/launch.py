@@ -12,14 +12,14 @@ import dagster as dg
 from dagster._core.errors import DagsterExecutionInterruptedError
 
 from conv_assets import ingest, publishing
+from conv_assets.basics.errors import InputError
+from conv_assets.basics.keys import campaign_key
 from conv_assets.definitions import defs
 from conv_assets.defs.destinations import partition_keys
 from conv_assets.defs.instance import use_data_folder
 from conv_assets.defs.jobs import roster_config
 from conv_assets.defs.partitions import adjacent_runs, range_tags, register
 from conv_assets.defs.resources import input_fault
-from conv_assets.errors import InputError
-from conv_assets.keys import campaign_key
 from conv_assets.project import Project
 
 OnEvent = Callable[[dg.DagsterEvent], None]

@@ -7,7 +7,7 @@ import dagster as dg
 import pyarrow.parquet as pq
 
 from conv_assets import tables
-from conv_assets.days import day_date
+from conv_assets.basics.days import day_date
 from conv_assets.report.ui import markdown_table
 from conv_assets.store import Artifact
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import dagster as dg
 
-from conv_assets.keys import campaign_key
+from conv_assets.basics.keys import campaign_key
 
 campaign_partitions = dg.DynamicPartitionsDefinition(name="campaign")
 PLACEHOLDER = "(none)"

@@ -36,7 +36,7 @@ def _backfilled(context: dg.AssetExecutionContext) -> list[str] | None:
 
 @asset(
     group_name="results",
-    deps=["report", "audience", "withdrawn_opt_outs"],
+    deps=["report", "audience", "held_out", "withdrawn_opt_outs"],
     check_specs=[dg.AssetCheckSpec(guard, asset="published_output") for guard in publishing.GUARDS],
 )
 def published_output(

@@ -7,9 +7,9 @@ from contextlib import ExitStack, contextmanager
 import dagster as dg
 from threadpoolctl import threadpool_limits
 
+from conv_assets.basics.errors import InputError
+from conv_assets.basics.progress import log
 from conv_assets.defs.instance import as_lock_holder, forget_old_runs
-from conv_assets.errors import InputError
-from conv_assets.progress import log
 from conv_assets.project import Project
 from conv_assets.publishing import Blocked, Busy, exclusive, withdraw_opt_outs
 from conv_assets.publishing.contents import some

@@ -13,7 +13,6 @@ from conv_assets.evaluation.campaign import SERVABLE, build_evaluations
 from conv_assets.evaluation.checks import campaign_checks
 from conv_assets.evaluation.evidence import build_evidence
 from conv_assets.evaluation.rules import RULES
-from conv_assets.examples import example_label
 from conv_assets.project import Project
 from conv_assets.publishing import build_next_audiences
 from conv_assets.report import build_report
@@ -62,9 +61,7 @@ audience = from_campaign_stage(
 )
 
 
-@asset(group_name="results", deps=["audience", "evaluation", "landing_pages", "response_evaluation"])
+@asset(group_name="results", deps=list(build_report.inputs))
 def report(project: OpenProject) -> dg.MaterializeResult:
     """`report.html` and the tables behind it, for all campaigns."""
-    return dg.MaterializeResult(
-        metadata=metadata.facts(build_report(project, example_label(project.data)).meta)
-    )
+    return dg.MaterializeResult(metadata=metadata.facts(build_report(project).meta))

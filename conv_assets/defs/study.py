@@ -5,7 +5,6 @@ from pydantic import Field
 
 from conv_assets.defs.inputs import parse_day
 from conv_assets.defs.resources import OpenProject
-from conv_assets.examples import example_label
 from conv_assets.report.study import sections
 from conv_assets.report.ui import markdown_images, markdown_table
 from conv_assets.study import DRAWS, PAGE, run_study, study_folder
@@ -20,9 +19,7 @@ class StudyConfig(dg.Config):
 @dg.asset(group_name="study")
 def study_results(config: StudyConfig, project: OpenProject) -> dg.MaterializeResult:
     """One table and chart per experiment of the two papers, on today's input. No audience depends on it."""
-    results = run_study(
-        project, config.preset, config.draws, parse_day(config.as_of), example_label(project.data)
-    )
+    results = run_study(project, config.preset, config.draws, parse_day(config.as_of), project.example())
     shown = {}
     for section in sections(results):
         charts = markdown_images({f"{section.title}, {n}": svg for n, svg in enumerate(section.charts, 1)})

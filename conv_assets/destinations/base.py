@@ -15,12 +15,11 @@ from typing import Any, ClassVar, Literal, Protocol, get_args
 
 from pydantic import Field
 
-from conv_assets.errors import InputError
-from conv_assets.folder import Folder
+from conv_assets.basics.errors import InputError
 from conv_assets.project import Project
 from conv_assets.publishing import Run
 from conv_assets.settings.section import Section
-from conv_assets.store import OUTPUT
+from conv_assets.store import OUTPUT, Folder
 
 State = Literal["failed", "partial", "waiting", "planned", "delivered"]
 _CONTACT = re.compile(r"[0-9a-f]{64}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.I)

@@ -15,10 +15,10 @@ import pyarrow.parquet as pq
 from pydantic import Field
 
 from conv_assets.audiences import table
+from conv_assets.basics.errors import InputError
+from conv_assets.basics.keys import fingerprint
 from conv_assets.destinations.base import Destination, DestinationSettings, Published, State
-from conv_assets.errors import InputError
 from conv_assets.ingest import databases
-from conv_assets.keys import fingerprint
 from conv_assets.publishing import Run
 from conv_assets.settings import ingest
 

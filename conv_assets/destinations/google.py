@@ -27,6 +27,7 @@ from google.auth.exceptions import GoogleAuthError, TransportError
 from google.oauth2 import credentials, service_account
 from pydantic import Field
 
+from conv_assets.basics.errors import InputError
 from conv_assets.destinations.base import Busy, State
 from conv_assets.destinations.platform import (
     BATCH,
@@ -40,7 +41,6 @@ from conv_assets.destinations.platform import (
     RemoteList,
     Upload,
 )
-from conv_assets.errors import InputError
 
 _SCOPES = ["https://www.googleapis.com/auth/datamanager"]
 _SECONDS_BETWEEN_REQUESTS = 0.21

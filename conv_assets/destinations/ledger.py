@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 
 from conv_assets.destinations.base import Published
-from conv_assets.folder import Folder
+from conv_assets.store import Folder
 
 _FILE = "lines.parquet"
 

@@ -20,6 +20,7 @@ from facebook_business.api import FacebookAdsApi
 from facebook_business.exceptions import FacebookRequestError
 from facebook_business.session import FacebookSession
 
+from conv_assets.basics.errors import InputError
 from conv_assets.destinations.base import Busy, State
 from conv_assets.destinations.platform import (
     BATCH,
@@ -32,7 +33,6 @@ from conv_assets.destinations.platform import (
     RemoteList,
     Upload,
 )
-from conv_assets.errors import InputError
 
 _TIMEOUT_SECONDS = 120
 _SCHEMA = {"email": "EMAIL", "phone": "PHONE", "madid": "MADID"}

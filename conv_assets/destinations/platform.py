@@ -12,10 +12,10 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
+from conv_assets.basics.errors import InputError
+from conv_assets.basics.keys import campaign_key, fingerprint
 from conv_assets.destinations.base import Destination, DestinationSettings, Published, State
 from conv_assets.destinations.ledger import Lines, not_in
-from conv_assets.errors import InputError
-from conv_assets.keys import campaign_key, fingerprint
 from conv_assets.project import Project
 from conv_assets.publishing import Run
 from conv_assets.roster import read_roster

@@ -4,8 +4,8 @@ from pkgutil import resolve_name
 
 from pydantic import ValidationError
 
+from conv_assets.basics.errors import InputError
 from conv_assets.destinations.base import Destination
-from conv_assets.errors import InputError
 from conv_assets.project import Project
 from conv_assets.settings import describe_faults
 

@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
+from conv_assets.basics.errors import InputError
+from conv_assets.basics.keys import fingerprint
+from conv_assets.basics.progress import log, tracked
 from conv_assets.destinations.base import Busy, Destination, Outcome, State, Task, deliveries
 from conv_assets.destinations.registry import open_destination
-from conv_assets.errors import InputError
-from conv_assets.keys import fingerprint
-from conv_assets.progress import log, tracked
 from conv_assets.project import Project
 from conv_assets.publishing import History, Run, exclusive
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
-from conv_assets.models.folds import FOLDS, Split
+from conv_assets.maths.folds import FOLDS, Split
 
 FEWEST_CONVERTERS = 3
 

@@ -9,9 +9,9 @@ from functools import cached_property
 import numpy as np
 from scipy.special import expit
 
-from conv_assets.models.calibration import fit_intercept, fit_slope, standardiser
-from conv_assets.models.folds import EARLY, FINAL, FOLDS
-from conv_assets.models.pace import Pace
+from conv_assets.maths.calibration import fit_intercept, fit_slope, standardiser
+from conv_assets.maths.folds import EARLY, FINAL, FOLDS
+from conv_assets.maths.pace import Pace
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.training.pooled import Pooled
 from conv_assets.training.scoring import Model

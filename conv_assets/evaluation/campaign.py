@@ -13,29 +13,28 @@ import numpy as np
 import pandas as pd
 
 from conv_assets import tables
-from conv_assets.days import day_date
+from conv_assets.basics.days import day_date
 from conv_assets.evaluation.auc import cross_validated_auc
 from conv_assets.evaluation.calibrator import Calibrator, Scores
 from conv_assets.evaluation.choice import DEFAULT, served_model
 from conv_assets.evaluation.rules import RULES, rule_scores
-from conv_assets.folder import Folder
-from conv_assets.models.blending import blend
-from conv_assets.models.folds import FINAL
-from conv_assets.project import Project
+from conv_assets.maths.blending import blend
+from conv_assets.maths.folds import FINAL
+from conv_assets.project import Scope, StageScope, stage
 from conv_assets.roster import Campaign
 from conv_assets.seeds.likeness import trust_of
 from conv_assets.seeds.seed_set import SeedSet
-from conv_assets.store import Artifact
-from conv_assets.training.campaign_models import FILE, MODELS, each_campaign, model_artifact
+from conv_assets.store import Artifact, Folder
+from conv_assets.training.campaign_models import FILE, MODEL_ASSETS, MODELS, each_campaign, model_artifact
 from conv_assets.training.pooled import Pooled, require_built_from
 from conv_assets.training.scoring import BLEND, Model
 
 SERVABLE = (*MODELS, BLEND)
 
 
-def model_scores(project: Project, pooled: Pooled, key: str, seed_set: SeedSet) -> dict[str, Scores]:
+def model_scores(scope: Scope, pooled: Pooled, key: str, seed_set: SeedSet) -> dict[str, Scores]:
     """Of each of `SERVABLE`, and then of each local algorithm."""
-    arrays = {model: model_artifact(project, model, key).folder.read_arrays(FILE) for model in MODELS}
+    arrays = {model: model_artifact(scope, model, key).folder.read_arrays(FILE) for model in MODELS}
     logistic = pooled.settings.loss == "logistic"
     found = {
         model: Scores(each["scores"], each["later"], model == "trees" or (logistic and model != "local"))
@@ -47,25 +46,25 @@ def model_scores(project: Project, pooled: Pooled, key: str, seed_set: SeedSet) 
     found[BLEND] = Scores(
         blend(linear.training, trees.training, by_fit), blend(linear.later, trees.later, by_fold), logistic
     )
-    for algorithm in model_artifact(project, "local", key).meta["algorithms"]:
+    for algorithm in model_artifact(scope, "local", key).meta["algorithms"]:
         name = f"local_{algorithm}"
         found[name] = Scores(arrays["local"][f"{name} scores"], arrays["local"][f"{name} later"], False)
     return found
 
 
-def _served(project: Project, pooled: Pooled, key: str, seed_set: SeedSet) -> str:
-    served: str = project.settings.models.serve
+def _served(scope: Scope, pooled: Pooled, key: str, seed_set: SeedSet) -> str:
+    served: str = scope.settings.models.serve
     if served == "auto":
         linear = (model for model in MODELS if model != "trees")
         inner_auc = {
-            m: model_artifact(project, m, key).folder.read_arrays(FILE, ["inner_auc"])["inner_auc"]
+            m: model_artifact(scope, m, key).folder.read_arrays(FILE, ["inner_auc"])["inner_auc"]
             for m in linear
         }
         served = served_model(inner_auc, int((seed_set.split.tuning(FINAL) & seed_set.split.labels).sum()))
         if served == DEFAULT and pooled.tree_shares[FINAL] * seed_set.likeness_now().trust:
             served = BLEND
     untrained = {
-        "local": not model_artifact(project, "local", key).meta["nonzero_weights"],
+        "local": not model_artifact(scope, "local", key).meta["nonzero_weights"],
         "trees": not pooled.trees[FINAL].nodes["left"].any(),
     }
     return DEFAULT if untrained.get(served) else served
@@ -77,10 +76,10 @@ def _row(campaign: Campaign, name: str, examples: SeedSet, scores: np.ndarray) -
     return {"campaign_id": campaign.id, "model": name, **auc, **counts}
 
 
-def _tests(project: Project, campaign: Campaign, seed_set: SeedSet, scores: Scores) -> list[dict[str, Any]]:
+def _tests(scope: Scope, campaign: Campaign, seed_set: SeedSet, scores: Scores) -> list[dict[str, Any]]:
     """Global+local as a new campaign, on other users of the same days, and on later days."""
     arrays, later = (
-        model_artifact(project, DEFAULT, campaign.key).folder.read_arrays(FILE, ["cold_start"]),
+        model_artifact(scope, DEFAULT, campaign.key).folder.read_arrays(FILE, ["cold_start"]),
         seed_set.later,
     )
     tests = [
@@ -97,15 +96,15 @@ def _tests(project: Project, campaign: Campaign, seed_set: SeedSet, scores: Scor
 
 
 def _write(
-    project: Project, pooled: Pooled, campaign: Campaign, seed_set: SeedSet, folder: Folder
+    scope: Scope, pooled: Pooled, campaign: Campaign, seed_set: SeedSet, folder: Folder
 ) -> dict[str, Any]:
-    models, reported = model_scores(project, pooled, campaign.key, seed_set), seed_set.reported
-    served, forward = _served(project, pooled, campaign.key, seed_set), seed_set.tested_on == "later_days"
+    models, reported = model_scores(scope, pooled, campaign.key, seed_set), seed_set.reported
+    served, forward = _served(scope, pooled, campaign.key, seed_set), seed_set.tested_on == "later_days"
     scores = {name: each.later if forward else each.training for name, each in models.items()}
     scores |= rule_scores(reported.summary(), reported.likeness())
     rows = pd.DataFrame([_row(campaign, name, reported, each) for name, each in scores.items()])
     folder.write_table(tables.ROWS, rows.assign(served=rows["model"] == served, tested_on=seed_set.tested_on))
-    tests = _tests(project, campaign, seed_set, models[DEFAULT])
+    tests = _tests(scope, campaign, seed_set, models[DEFAULT])
     folder.write_table("tests.parquet", pd.DataFrame(tests))
     aucs = {
         row["model"]: None if np.isnan(row["auc"]) else row["auc"]
@@ -113,7 +112,7 @@ def _write(
     }
     rule = max(RULES, key=lambda name: aucs[name] or 0)
 
-    horizon = campaign.settings(project.settings.seeds).horizon_days
+    horizon = campaign.settings(scope.settings.seeds).horizon_days
     calibrator, examples = Calibrator(pooled, seed_set, horizon), reported.examples()
     held_out = examples[["label", "weight", "fold", "period", "draw"]]
     folder.write_table(
@@ -121,7 +120,7 @@ def _write(
         held_out.assign(probability=calibrator.held_out(models[served]), rule=scores[rule]),
     )
     lines = {
-        model: calibrator.line(models[model], Model.raw(project, pooled, campaign.key, model))
+        model: calibrator.line(models[model], Model.raw(scope, pooled, campaign.key, model))
         for model in SERVABLE
     }
     days = reported.periods()["days"].max() if seed_set.on_cutoff_days and len(examples) else None
@@ -139,20 +138,24 @@ def _write(
     }
 
 
-def _evaluate(project: Project, pooled: Pooled, campaign: Campaign) -> Artifact:
-    seed_set = SeedSet.open(project, campaign.key)
-    models = [model_artifact(project, model, campaign.key) for model in MODELS]
+def _evaluate(scope: StageScope, pooled: Pooled, campaign: Campaign) -> Artifact:
+    seed_set = SeedSet.open(scope, campaign.key)
+    models = [model_artifact(scope, model, campaign.key) for model in MODELS]
     for model in models:
         require_built_from(model, seed_set.artifact)
     for model in models[1:]:
         require_built_from(model, pooled.artifact)
-    return project.store.build(
-        f"evaluation/{campaign.key}",
-        partial(_write, project, pooled, campaign, seed_set),
-        inputs=[pooled.artifact, seed_set.artifact, *models],
-        params=project.settings.models.serve,
-    )
+    return scope.build(partial(_write, scope, pooled, campaign, seed_set), campaign)
 
 
-def build_evaluations(project: Project, campaigns: list[Campaign]) -> list[Artifact]:
-    return each_campaign(project, "Evaluations", partial(_evaluate, project, Pooled.open(project)), campaigns)
+@stage(
+    "evaluation",
+    group="results",
+    inputs=[*MODEL_ASSETS, "seed_set", "pooled_fit", "user_profiles"],
+    settings=["models.serve", "seeds.horizon_days"],
+    per_campaign=True,
+    kept=True,
+)
+def build_evaluations(scope: StageScope, campaigns: list[Campaign]) -> list[Artifact]:
+    """One row per model: its AUC on later days, with a 95% interval, beside those of simple rules."""
+    return each_campaign(scope, "Evaluations", partial(_evaluate, scope, Pooled.open(scope)), campaigns)

@@ -8,7 +8,7 @@ from conv_assets.evaluation.evidence import build_evidence
 from conv_assets.evaluation.leaks import LEAST_ODDS_RATIO
 from conv_assets.evaluation.lift import FEWEST_CONVERTERS
 from conv_assets.evaluation.rules import RULES
-from conv_assets.project import Project
+from conv_assets.project import Scope
 from conv_assets.roster import Campaign
 
 CHECKS = ENOUGH_CONVERSIONS, BEATS_MOST_ACTIVE, NO_LIKELY_LEAK = (
@@ -103,6 +103,6 @@ def judge(evidence: Mapping[str, Any]) -> list[Check]:
     return [check(evidence) for check in (_enough_conversions, _beats_the_rules, _no_likely_leak)]
 
 
-def campaign_checks(project: Project, campaigns: list[Campaign]) -> dict[str, list[Check]]:
+def campaign_checks(scope: Scope, campaigns: list[Campaign]) -> dict[str, list[Check]]:
     """By campaign key. Each campaign must have an evaluation."""
-    return {c.key: judge(e.meta) for c, e in zip(campaigns, build_evidence(project, campaigns), strict=True)}
+    return {c.key: judge(e.meta) for c, e in zip(campaigns, build_evidence(scope, campaigns), strict=True)}

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from conv_assets.models.folds import FOLDS
+from conv_assets.maths.folds import FOLDS
 
 DEFAULT = "global_local"
 _FEWEST_CONVERTERS = 50

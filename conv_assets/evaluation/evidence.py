@@ -12,17 +12,16 @@ from scipy.special import logit
 from scipy.stats import rankdata
 
 from conv_assets import tables
+from conv_assets.basics.progress import tracked
 from conv_assets.evaluation.leaks import LEAST_ODDS_RATIO, telling_features
 from conv_assets.evaluation.lift import FEWEST_CONVERTERS, calibration_table, lift_table
 from conv_assets.features.profiles import Profiles
-from conv_assets.folder import Folder
-from conv_assets.models.folds import FOLDS
-from conv_assets.models.ranking import Pairs
-from conv_assets.progress import tracked
-from conv_assets.project import Project
+from conv_assets.maths.folds import FOLDS
+from conv_assets.maths.ranking import Pairs
+from conv_assets.project import Scope, StageScope, stage
 from conv_assets.roster import Campaign
 from conv_assets.seeds.seed_set import SeedSet
-from conv_assets.store import Artifact
+from conv_assets.store import Artifact, Folder
 
 _FEATURES_NAMED = 5
 
@@ -51,9 +50,9 @@ def _varied(found: pd.DataFrame) -> pd.DataFrame:
 
 
 def _write(
-    project: Project, profiles: Profiles, evaluation: Artifact, key: str, min_users: int, _: Folder
+    scope: Scope, profiles: Profiles, evaluation: Artifact, key: str, min_users: int, _: Folder
 ) -> dict[str, Any]:
-    held_out, seed_set = evaluation.folder.read_frame("held_out.parquet"), SeedSet.open(project, key)
+    held_out, seed_set = evaluation.folder.read_frame("held_out.parquet"), SeedSet.open(scope, key)
     # Format version 1 knew one rule, and had one example for each user.
     held_out = held_out.rename(columns={"events": "rule"}).assign(draw=held_out.get("draw", held_out.index))
     labels, weights, periods, folds, users, probabilities, rule = (
@@ -78,6 +77,7 @@ def _write(
         }
     return {
         "served": evaluation.meta["served"],
+        "roster": seed_set.artifact.built_from["campaign_roster"],
         "best_rule": evaluation.meta.get("best_rule", "most_active"),
         "tested_on": evaluation.meta.get("tested_on", "user_folds"),
         **{
@@ -98,17 +98,21 @@ def _write(
     }
 
 
-def _evidence(project: Project, profiles: Profiles, campaign: Campaign) -> Artifact:
-    key, min_users = campaign.key, campaign.settings(project.settings.audience, "audience_").explain_min_users
-    evaluation = project.store.get(f"evaluation/{key}")
-    return project.store.build(
-        f"evidence/{key}",
-        partial(_write, project, profiles, evaluation, key, min_users),
-        inputs=[evaluation],
-        params=min_users,
-    )
+def _evidence(scope: StageScope, profiles: Profiles, campaign: Campaign) -> Artifact:
+    key, min_users = campaign.key, campaign.settings(scope.settings.audience, "audience_").explain_min_users
+    evaluation = scope.store.get(f"evaluation/{key}")
+    return scope.build(partial(_write, scope, profiles, evaluation, key, min_users), campaign)
 
 
-def build_evidence(project: Project, campaigns: list[Campaign]) -> list[Artifact]:
-    built = project.engine.map(partial(_evidence, project, Profiles.open(project)), campaigns)
+@stage(
+    "evidence",
+    group="results",
+    inputs=["evaluation", "seed_set", "user_profiles"],
+    settings=["audience.explain_min_users"],
+    per_campaign=True,
+    kept=True,
+)
+def build_evidence(scope: StageScope, campaigns: list[Campaign]) -> list[Artifact]:
+    """What the checks and the report say of the served model: lift, calibration and signs of a leak."""
+    built = scope.engine.map(partial(_evidence, scope, Profiles.open(scope)), campaigns)
     return list(tracked(built, len(campaigns), "Lift and checks"))

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from conv_assets.models.folds import FOLDS
+from conv_assets.maths.folds import FOLDS
 
 REACHES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
 FEWEST_CONVERTERS = 10

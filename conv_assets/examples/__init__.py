@@ -4,12 +4,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from conv_assets.errors import InputError
+from conv_assets.basics.errors import InputError
 from conv_assets.examples import complete_journey, online_retail
-from conv_assets.examples.install import example_label, install
+from conv_assets.examples.install import install
 from conv_assets.examples.network import SIZES, Network, Simulation
 
-__all__ = ["NAMES", "SIZES", "Network", "Simulation", "example_label", "write_example", "write_network"]
+__all__ = ["NAMES", "SIZES", "Network", "Simulation", "write_example", "write_network"]
 
 NAMES = ("simulated", "online-retail", "complete-journey")
 

@@ -4,39 +4,18 @@
 While one example replaces another it lists both, so whatever a kill leaves behind is still known.
 """
 
-import hashlib
 import shutil
 import tomllib
 from collections.abc import Callable
 from pathlib import Path
 
 from filelock import FileLock
-from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from conv_assets.errors import InputError
+from conv_assets.basics.errors import InputError
+from conv_assets.project.example import MARKER, RECORDS, Written, file_digest, read_marker
 
-_MARKER = "example.json"
 _STAGING = ".example-staging"
 _REMEDY = "Nothing was changed. Give the example a folder of its own with --data."
-
-
-class _Written(BaseModel):
-    label: str
-    settings: str
-    files: dict[str, str]
-
-
-_RECORDS = TypeAdapter(list[_Written])
-
-
-def example_label(data: Path) -> str | None:
-    """The description and credit of the example whose events are in `data`, or None for the user's own."""
-    for record in _read_marker(data):
-        for name, digest in record.files.items():
-            path = data / "input" / name
-            if name.startswith(("activity", "ad_events")) and path.is_file() and _digest(path) == digest:
-                return record.label
-    return None
 
 
 def install(data: Path, label: str, write: Callable[[Path], None], settings: str = "") -> None:
@@ -52,17 +31,17 @@ def install(data: Path, label: str, write: Callable[[Path], None], settings: str
             (staging / "input").mkdir(parents=True)
             try:
                 write(staging / "input")
-                _swap(data, _Written(label=label, settings=settings, files=_digests(staging / "input")))
+                _swap(data, Written(label=label, settings=settings, files=_digests(staging / "input")))
             finally:
                 shutil.rmtree(staging)
     except OSError as error:
         raise InputError(f"The example cannot be written to {data}: {error}") from None
 
 
-def _swap(data: Path, record: _Written) -> None:
+def _swap(data: Path, record: Written) -> None:
     # Writing took time, in which the user may have added something.
     settings = _check(data, record.settings)
-    _replace(data, _MARKER, _RECORDS.dump_json([record, *_read_marker(data)], indent=1))
+    _replace(data, MARKER, RECORDS.dump_json([record, *read_marker(data)], indent=1))
     if (data / "input").exists():
         (data / "input").rename(data / _STAGING / "previous")
     if settings == b"":
@@ -70,19 +49,19 @@ def _swap(data: Path, record: _Written) -> None:
     elif settings is not None:
         _replace(data, "settings.toml", settings)
     (data / _STAGING / "input").rename(data / "input")
-    _replace(data, _MARKER, _RECORDS.dump_json([record], indent=1))
+    _replace(data, MARKER, RECORDS.dump_json([record], indent=1))
 
 
 def _check(data: Path, settings: str) -> bytes | None:
     """Refuse a folder with the user's own input. Return its new `settings.toml`, or None to leave that be."""
-    records, folder = _read_marker(data), data / "input"
+    records, folder = read_marker(data), data / "input"
     if folder.is_symlink() or folder.is_file():
         raise InputError(f"{folder} is a link or file that no example wrote. {_REMEDY}")
     for path in _files(folder):
         known = {record.files.get(path.relative_to(folder).as_posix()) for record in records} - {None}
         if not known or path.is_symlink():
             raise InputError(f"{path} was not written by an example. {_REMEDY}")
-        if _digest(path) not in known:
+        if file_digest(path) not in known:
             raise InputError(f"{path} has been edited since the example wrote it. {_REMEDY}")
     return _new_settings(data / "settings.toml", settings, {record.settings for record in records} - {""})
 
@@ -131,16 +110,6 @@ def _values(path: Path, toml: bytes) -> dict[str, object]:
     return {f"{name}.{key}": value for name, table in sections.items() for key, value in table.items()}
 
 
-def _read_marker(data: Path) -> list[_Written]:
-    path = data / _MARKER
-    try:
-        return _RECORDS.validate_json(path.read_bytes()) if path.exists() else []
-    except ValidationError:
-        raise InputError(
-            f"{path} is not the record that `conv-assets demo` keeps there. Move it away."
-        ) from None
-
-
 def _replace(data: Path, name: str, content: bytes) -> None:
     draft = data / _STAGING / name
     draft.write_bytes(content)
@@ -152,9 +121,4 @@ def _files(folder: Path) -> list[Path]:
 
 
 def _digests(folder: Path) -> dict[str, str]:
-    return {path.relative_to(folder).as_posix(): _digest(path) for path in _files(folder)}
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return {path.relative_to(folder).as_posix(): file_digest(path) for path in _files(folder)}

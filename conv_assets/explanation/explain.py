@@ -10,13 +10,13 @@ from scipy.special import expit
 from conv_assets.audiences.overrides import audience_settings
 from conv_assets.audiences.refusals import Refusals
 from conv_assets.audiences.scores import score_period
-from conv_assets.errors import InputError
+from conv_assets.basics.errors import InputError
 from conv_assets.explanation.contributions import Holders
 from conv_assets.explanation.network import Network
 from conv_assets.explanation.parts import PARTS, SplitModel, split_model
 from conv_assets.features.profiles import Profiles
 from conv_assets.features.sorted_files import shard_of, user_hashes
-from conv_assets.project import Project
+from conv_assets.project import Scope
 from conv_assets.roster import Campaign, read_roster
 from conv_assets.training.encoder import SUMMARY_NAMES, Users
 from conv_assets.training.pooled import Pooled
@@ -89,11 +89,9 @@ def _borrowed(pooled: Pooled, lenders: pd.DataFrame, campaign: Campaign, split: 
     return found.assign(similarity=cosines[rows], words=pd.array(common, "str"))
 
 
-def explain_campaign(
-    project: Project, pooled: Pooled, campaign: Campaign, top: int = 15
-) -> CampaignExplanation:
+def explain_campaign(scope: Scope, pooled: Pooled, campaign: Campaign, top: int = 15) -> CampaignExplanation:
     """The features that do most to set real users apart, which a large weight on a rare one does not."""
-    network, split = Network.of(project, pooled), split_model(project, pooled, campaign)
+    network, split = Network.of(scope, pooled), split_model(scope, pooled, campaign)
     traits = pd.concat(
         [network.traits, pd.DataFrame({"label": _PAIRED, "users": network.users, "spread": 1.0})]
     )
@@ -101,7 +99,7 @@ def explain_campaign(
     standard = (
         (columns - columns.mean(axis=0)) / np.maximum(columns.std(axis=0), 1e-3) if len(columns) else columns
     )
-    shown = traits["users"].to_numpy() >= audience_settings(project, campaign).explain_min_users
+    shown = traits["users"].to_numpy() >= audience_settings(scope, campaign).explain_min_users
     weights = {part: np.zeros(len(spread)) for part in PARTS}
     for part, each in split.parts.items():
         summaries, features, _ = network.sample.split(each, split.model.reads_presence)
@@ -127,9 +125,9 @@ def explain_campaign(
 
 
 def _explain_score(
-    project: Project, pooled: Pooled, campaign: Campaign, user_id: str, user: Users, top: int
+    scope: Scope, pooled: Pooled, campaign: Campaign, user_id: str, user: Users, top: int
 ) -> UserExplanation:
-    network, split = Network.of(project, pooled), split_model(project, pooled, campaign)
+    network, split = Network.of(scope, pooled), split_model(scope, pooled, campaign)
     held = Holders.of(pooled.space.encoder, user)
     named = network.columns.iloc[[*range(len(SUMMARY_NAMES)), *(len(SUMMARY_NAMES) + held.columns)]]
     named = pd.concat([named, pd.DataFrame({"label": _PAIRED, "users": network.users})])
@@ -143,26 +141,26 @@ def _explain_score(
             np.concatenate([summaries * held.summaries[0], features]), effects[part][0]
         )
         base -= 0 if held.pull.any() else average
-    shown = named["users"].to_numpy() >= audience_settings(project, campaign).explain_min_users
+    shown = named["users"].to_numpy() >= audience_settings(scope, campaign).explain_min_users
     rows = _strongest(added.sum(axis=1).to_numpy(), shown, top)
     others = shown & ~np.isin(np.arange(len(named)), rows)
     rest = pd.DataFrame({OTHERS: added[others].sum(), RARE: added[~shown].sum(), BASE: 0.0}).T
     table = pd.concat([added.iloc[rows], rest])
     table["total"] = [*table.sum(axis=1)[:-1], base]
     score = float(expit(split.model.logits(user)[0]))
-    features, period = table.reset_index(names="label"), score_period(project, campaign)
+    features, period = table.reset_index(names="label"), score_period(scope, campaign)
     return UserExplanation(user_id, campaign.id, split.name, score, features, split.missing, period)
 
 
 def explain_user(
-    project: Project, user_id: str, campaign_id: str | None = None, top: int = 10, campaigns: int = 3
+    scope: Scope, user_id: str, campaign_id: str | None = None, top: int = 10, campaigns: int = 3
 ) -> list[UserExplanation]:
     """The user's score on the campaign; or else on the active `campaigns` where it is highest, best first."""
-    roster, profiles, pooled = read_roster(project), Profiles.open(project), Pooled.open(project)
+    roster, profiles, pooled = read_roster(scope), Profiles.open(scope), Pooled.open(scope)
     wanted = [campaign for campaign in roster.active if campaign_id in (None, campaign.id)]
     if not wanted and campaign_id is not None:
         raise InputError(f"No active campaign has the id {campaign_id!r}.")
-    if Refusals.read(project).cover(pd.Series([user_id]))[0]:
+    if Refusals.read(scope).cover(pd.Series([user_id]))[0]:
         raise InputError(
             f"User {user_id!r} has opted out or has not consented, so nothing of theirs is shown."
         )
@@ -170,5 +168,5 @@ def explain_user(
     if not (profiles.users(int(shard))["user_id"] == user_id).any():
         raise InputError(f"User {user_id!r} has no profile: neither activity nor demographics name that id.")
     user = pooled.space.encoder.encode(profiles.at([user_id], roster.as_of))
-    wanted.sort(key=lambda each: -Model.calibrated(project, pooled, each.key).logits(user)[0])
-    return [_explain_score(project, pooled, each, user_id, user, top) for each in wanted[:campaigns]]
+    wanted.sort(key=lambda each: -Model.calibrated(scope, pooled, each.key).logits(user)[0])
+    return [_explain_score(scope, pooled, each, user_id, user, top) for each in wanted[:campaigns]]

@@ -9,7 +9,7 @@ from scipy import sparse
 from conv_assets.explanation.contributions import Holders
 from conv_assets.features.profiles import Profiles
 from conv_assets.features.text import readable
-from conv_assets.project import Project
+from conv_assets.project import Scope
 from conv_assets.roster import read_roster
 from conv_assets.training.campaigns import CampaignSpace
 from conv_assets.training.encoder import SUMMARY_NAMES
@@ -33,10 +33,10 @@ class Network:
     users: int
 
     @staticmethod
-    def of(project: Project, pooled: Pooled) -> "Network":
+    def of(scope: Scope, pooled: Pooled) -> "Network":
         address = pooled.artifact.folder.url()
         if (network := _latest.get(address)) is None:
-            network = _survey(project, pooled)
+            network = _survey(scope, pooled)
             _latest.clear()
             _latest[address] = network
         return network
@@ -63,19 +63,20 @@ def _word_traits(space: CampaignSpace, sample: Holders) -> tuple[pd.DataFrame, s
     return traits[["label", "users"]].assign(spread=np.sqrt(share * (1 - share))), merge
 
 
-def _survey(project: Project, pooled: Pooled) -> Network:
-    space, everyone = pooled.space, Profiles.open(project).artifact.meta["rows"]
+def _survey(scope: Scope, pooled: Pooled) -> Network:
+    space, everyone = pooled.space, Profiles.open(scope).artifact.meta["rows"]
     sample = Holders.of(space.encoder, space.reference)
     values = sample.summaries if len(sample.summaries) else np.zeros((1, len(SUMMARY_NAMES)))
     # A summary is held by those who differ from its commonest value, as estimated from the sample.
     usual = np.array([np.unique(column, return_counts=True)[1].max() for column in values.T]) / len(values)
     summaries = pd.DataFrame({"label": SUMMARY_NAMES, "users": np.round(everyone * (1 - usual)).astype(int)})
     traits, merge = _word_traits(space, sample)
-    taught = set(pooled.artifact.meta["campaigns"]) & set(space.known.index)
+    meta = pooled.artifact.meta
+    taught = dict(zip(meta["campaigns"], meta.get("converters", ()), strict=False))
     lenders = [
-        (each.id, each.name, seed_set.meta["positives"])
-        for each in read_roster(project).campaigns.values()
-        if each.id in taught and (seed_set := project.store.find(f"seed_set/{each.key}"))
+        (each.id, each.name, taught[each.id])
+        for each in read_roster(scope).campaigns.values()
+        if each.id in taught and each.id in space.known.index
     ]
     return Network(
         pd.concat([summaries, space.features[["label", "users"]]], ignore_index=True),

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from conv_assets import tables
-from conv_assets.models.folds import FINAL
-from conv_assets.project import Project
+from conv_assets.maths.folds import FINAL
+from conv_assets.project import Scope
 from conv_assets.roster import Campaign
 from conv_assets.seeds.likeness import LIKENESS, OF_CONVERTERS
 from conv_assets.training.campaigns import CampaignView
@@ -62,19 +62,19 @@ class SplitModel:
         return columns, effects
 
 
-def _words(project: Project, pooled: Pooled, campaign: Campaign) -> pd.DataFrame:
-    vectors = project.store.get("campaign_vectors")
+def _words(scope: Scope, pooled: Pooled, campaign: Campaign) -> pd.DataFrame:
+    vectors = scope.store.get("campaign_vectors")
     if pooled.artifact.built_from[vectors.name] == vectors.id:
         return pooled.space.words_of(campaign.id)
-    words = tables.read_small(project, vectors.name)
+    words = tables.read_small(scope, vectors.name)
     return words[words["campaign_id"] == campaign.id]
 
 
-def split_model(project: Project, pooled: Pooled, campaign: Campaign) -> SplitModel:
+def split_model(scope: Scope, pooled: Pooled, campaign: Campaign) -> SplitModel:
     """A profile's match with the campaign's words counts as metadata, though its weight is shared."""
-    meta = project.store.get(f"evaluation/{campaign.key}").meta
-    name, words = meta["served"], _words(project, pooled, campaign)
-    model, view = Model.calibrated(project, pooled, campaign.key), pooled.space.view(campaign.id, words)
+    meta = scope.store.get(f"evaluation/{campaign.key}").meta
+    name, words = meta["served"], _words(scope, pooled, campaign)
+    model, view = Model.calibrated(scope, pooled, campaign.key), pooled.space.view(campaign.id, words)
     weights = np.pad(model.weights, (len(pooled.space.encoder.groups) - len(model.weights), 0))
     lacks = f"The served model, {name}, has no such part."
     if name == "local":

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
-from conv_assets.models.jit import kernel
+from conv_assets.maths.jit import kernel
 
 TEXT = pa.large_string()
 

@@ -3,22 +3,19 @@
 A campaign with a goal and no creative is described by the texts that its goal's items have in `activity`.
 """
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 from scipy import sparse
 
 from conv_assets import tables
-from conv_assets.days import day_date
+from conv_assets.basics.days import day_date
 from conv_assets.features.arrays import flags, texts_of
 from conv_assets.features.stop_words import STOP_WORDS
 from conv_assets.features.text import Tokeniser, matches
-from conv_assets.folder import Folder
-from conv_assets.project import Project
+from conv_assets.project import Scope, StageScope, stage
 from conv_assets.roster import read_roster
-from conv_assets.store import Artifact
+from conv_assets.store import Artifact, Facts, Folder
 from conv_assets.tables.goals import Goal, match_goals, read_goals
 
 NAME = "campaign_vectors"
@@ -29,42 +26,56 @@ _HEADLINE = 3
 _BOILERPLATE_SHARE, _BOILERPLATE_CAMPAIGNS = 0.8, 3
 
 
-def build_campaign_vectors(project: Project) -> Artifact:
-    """One row per campaign and word: `campaign_id, word, weight, selected`."""
-    settings = project.settings.features
-    inputs = [project.store.get(name) for name in ("creatives", "campaigns", "landing_pages")]
-    described = tables.read_small(project, "creatives").dropna(subset=["text", "landing_url"], how="all")
-    goals = read_goals(inputs[1].folder.read_table(tables.ROWS))
-    with_creative = set(described["campaign_id"])
-    goals = [goal for goal in goals if goal.campaign_id not in with_creative]
-    as_of = read_roster(project).as_of if goals else 0
-    inputs += [project.store.get("activity")] if goals else []
+class VectorFacts(Facts):
+    rows: int
+    campaigns: int
+    selected_words: int
 
-    def write(folder: Folder) -> dict[str, Any]:
-        creatives, campaigns, pages = (source.folder.read_frame(tables.ROWS) for source in inputs[:3])
-        if goals:
-            creatives = pd.concat([creatives, _goal_texts(project, goals, as_of)], ignore_index=True)
+
+@stage(
+    NAME,
+    group="features",
+    inputs=["landing_pages", "creatives", "campaigns", "activity", "campaign_roster"],
+    settings=["features.blocked_terms", "features.creative_weighting"],
+    facts=VectorFacts,
+    kept=True,
+)
+def build_campaign_vectors(scope: StageScope) -> Artifact:
+    """One row per campaign and word of its creatives and landing pages: `campaign_id, word, weight, selected`.
+
+    A campaign that has a goal and no creative is described by what its products are called in `activity`.
+    """
+    settings = scope.settings.features
+
+    def write(folder: Folder) -> VectorFacts:
+        creatives, campaigns, pages = (
+            tables.read_small(scope, name) for name in ("creatives", "campaigns", "landing_pages")
+        )
+        described = set(creatives.dropna(subset=["text", "landing_url"], how="all")["campaign_id"])
+        goals = read_goals(scope.store.get("campaigns").folder.read_table(tables.ROWS))
+        if goals := [goal for goal in goals if goal.campaign_id not in described]:
+            texts = _goal_texts(scope, goals, read_roster(scope).as_of)
+            creatives = pd.concat([creatives, texts], ignore_index=True)
         shared = settings.creative_weighting == "shared"
         rows = campaign_words(creatives, campaigns, pages, Tokeniser(settings.blocked_terms), shared)
         folder.write_table(tables.ROWS, rows)
-        return {
-            "rows": len(rows),
-            "campaigns": rows["campaign_id"].nunique(),
-            "selected_words": rows.loc[rows["selected"], "word"].nunique(),
-        }
+        return VectorFacts(
+            rows=len(rows),
+            campaigns=rows["campaign_id"].nunique(),
+            selected_words=rows.loc[rows["selected"], "word"].nunique(),
+        )
 
-    params = [settings.blocked_terms, settings.creative_weighting, as_of]
-    return project.store.build(NAME, write, inputs=inputs, params=params)
+    return scope.build(write)
 
 
-def _goal_texts(project: Project, goals: list[Goal], as_of: int) -> pd.DataFrame:
+def _goal_texts(scope: Scope, goals: list[Goal], as_of: int) -> pd.DataFrame:
     """Rows like those of `creatives`: for a goal's commonest items, the commonest text before the as-of day.
 
     Any kind of activity will do, so that a product that was viewed and not yet bought has a text too. An item
     without a text is described by its category.
     """
-    with project.sql() as sql:
-        tables.scan(sql, "log", tables.event_slices(project, "activity"))
+    with scope.sql() as sql:
+        tables.scan(sql, "log", tables.event_slices(scope, "activity"))
         sql.execute(f"CREATE VIEW activity AS FROM log WHERE timestamp < DATE '{day_date(as_of)}'")
         match_goals(sql, "activity", [goal.of_any_kind() for goal in goals])
         return sql.sql(f"""

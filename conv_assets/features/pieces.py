@@ -19,9 +19,8 @@ from conv_assets.features.sorted_files import by_user, read_span, write_sorted
 from conv_assets.features.taxonomy import Taxonomy
 from conv_assets.features.text import Tokeniser
 from conv_assets.features.windows import ALWAYS, EVENTS
-from conv_assets.folder import Folder
-from conv_assets.project import Project
-from conv_assets.store import Artifact
+from conv_assets.project import Scope
+from conv_assets.store import Artifact, Folder
 
 PREFIX = "profile_pieces"
 TALLY = "tally.parquet"
@@ -32,13 +31,13 @@ def piece_name(source: Artifact) -> str:
     return f"{PREFIX}/{source.id}"
 
 
-def shortlist_size(project: Project) -> int:
-    return max(3 * project.settings.features.max_features, 10_000)
+def shortlist_size(scope: Scope) -> int:
+    return max(3 * scope.settings.features.max_features, 10_000)
 
 
-def build_activity(project: Project, taxonomy: Taxonomy, as_of: int, week: Artifact) -> Artifact:
-    settings, until = project.settings.features, min(as_of, week.meta["last_day"] + 1)
-    limit = shortlist_size(project)
+def build_activity(scope: Scope, taxonomy: Taxonomy, as_of: int, week: Artifact) -> Artifact:
+    settings, until = scope.settings.features, min(as_of, week.meta["last_day"] + 1)
+    limit = shortlist_size(scope)
 
     def write(folder: Folder) -> dict[str, Any]:
         tokeniser = Tokeniser(settings.blocked_terms)
@@ -51,12 +50,12 @@ def build_activity(project: Project, taxonomy: Taxonomy, as_of: int, week: Artif
         )
 
     params = [until, limit, settings.blocked_terms, settings.own_domains, taxonomy.paths]
-    return project.store.build(piece_name(week), write, inputs=[week], params=params)
+    return scope.store.build(piece_name(week), write, inputs=[week], params=params)
 
 
-def build_demographics(project: Project, users: Artifact) -> Artifact:
+def build_demographics(scope: Scope, users: Artifact) -> Artifact:
     """Like a week of activity, with one event a user on the day `ALWAYS`."""
-    blocked, limit = project.settings.features.blocked_terms, shortlist_size(project)
+    blocked, limit = scope.settings.features.blocked_terms, shortlist_size(scope)
 
     def write(folder: Folder) -> dict[str, Any]:
         rows = demographics.describe(users.folder.read_table(tables.ROWS), Tokeniser(blocked))
@@ -64,10 +63,10 @@ def build_demographics(project: Project, users: Artifact) -> Artifact:
         rows = rows.append_column("value", pa.nulls(len(rows), pa.float64()))
         return _write_tokens(folder, [rows], demographics.tokenise, limit)
 
-    return project.store.build(piece_name(users), write, inputs=[users], params=[limit, blocked])
+    return scope.store.build(piece_name(users), write, inputs=[users], params=[limit, blocked])
 
 
-def build_ads(project: Project, as_of: int, week: Artifact) -> Artifact:
+def build_ads(scope: Scope, as_of: int, week: Artifact) -> Artifact:
     """Campaigns are positions in `meta["campaigns"]`."""
     until = min(as_of, week.meta["last_day"] + 1)
 
@@ -89,7 +88,7 @@ def build_ads(project: Project, as_of: int, week: Artifact) -> Artifact:
             size += 2 * len(rows)
         return {"parts": spans, "size": size, "campaigns": list(campaigns)}
 
-    return project.store.build(piece_name(week), write, inputs=[week], params=until)
+    return scope.store.build(piece_name(week), write, inputs=[week], params=until)
 
 
 def read_parts(piece: Artifact, first: int, last: int) -> Iterator[tuple[int, pa.Table]]:

@@ -4,7 +4,6 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,41 +11,64 @@ import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from conv_assets import tables
+from conv_assets.basics.progress import tracked
 from conv_assets.engine import Engine
 from conv_assets.features import pieces, terms, windows
 from conv_assets.features.arrays import integers, texts_of
+from conv_assets.features.profile_days import profile_days
 from conv_assets.features.shards import Plan, read_shard, write_shard
 from conv_assets.features.snapshot import Snapshot
 from conv_assets.features.sorted_files import shard_of, user_hashes
-from conv_assets.features.span import profile_days
 from conv_assets.features.taxonomy import Taxonomy, read_taxonomy
 from conv_assets.features.term_keys import index_keys
 from conv_assets.features.vocabulary import choose_features
-from conv_assets.folder import Folder
-from conv_assets.progress import tracked
-from conv_assets.project import Project
+from conv_assets.project import Scope, StageScope, stage
 from conv_assets.roster import read_roster
-from conv_assets.store import Artifact
+from conv_assets.store import Artifact, Day, Facts, Folder
 
 NAME = "user_profiles"
 FEATURES = "features.parquet"
 SHARD_TOKENS = 8_000_000
+SETTINGS = ("profile_days", "history_days", "max_features", "min_users", "blocked_terms", "own_domains")
+"""The keys of `[features]` whose change gives other profiles."""
 
 
-def build_user_profiles(project: Project) -> Artifact:
-    """One profile per user with activity before the as-of day, or with demographics."""
-    settings, roster = project.settings.features, read_roster(project)
-    taxonomy = read_taxonomy(project.input, settings.taxonomy)
-    campaigns = [c for c in roster.campaigns.values() if c.settings(project.settings.seeds).share_data]
+class ProfileFacts(Facts):
+    rows: int
+    features: int
+    features_by_source: dict[str, int]
+    shards: int
+    as_of: Day
+    profile_days: int
+    history_days: int
+    format_version: int = 1
+
+
+@stage(
+    NAME,
+    group="features",
+    inputs=["activity", "ad_events", "users", "opt_outs", "campaign_roster"],
+    settings=[*(f"features.{key}" for key in SETTINGS), "features.taxonomy", "seeds.share_data"],
+    facts=ProfileFacts,
+    reads_files=True,
+    working=[pieces.PREFIX],
+    in_backfill=False,
+    kept=True,
+)
+def build_user_profiles(scope: StageScope) -> Artifact:
+    """One profile per user with activity before the as-of day, or with demographics, readable as of any day."""
+    settings, roster = scope.settings.features, read_roster(scope)
+    taxonomy = read_taxonomy(scope.input, settings.taxonomy)
+    campaigns = [c for c in roster.campaigns.values() if c.settings(scope.settings.seeds).share_data]
     positions = {campaign.id: k for k, campaign in enumerate(campaigns)}
 
-    def write(folder: Folder) -> dict[str, Any]:
-        token_pieces, ad_pieces = _build_pieces(project, taxonomy, roster.as_of)
+    def write(folder: Folder) -> ProfileFacts:
+        token_pieces, ad_pieces = _build_pieces(scope, taxonomy, roster.as_of)
         tallies = [piece.folder.read_table(pieces.TALLY) for piece in token_pieces]
-        shortlist = terms.merge_tallies(tallies, pieces.shortlist_size(project))
+        shortlist = terms.merge_tallies(tallies, pieces.shortlist_size(scope))
         del tallies
         size = sum(piece.meta["size"] for piece in token_pieces + ad_pieces)
-        span = profile_days(project, roster.as_of)
+        span = profile_days(scope, roster.as_of)
         plan = Plan(
             folder=folder,
             shards=size // SHARD_TOKENS + 1,
@@ -54,49 +76,46 @@ def build_user_profiles(project: Project) -> Artifact:
             ad_pieces=ad_pieces,
             shortlist=index_keys(integers(shortlist["key"])),
             campaigns=positions,
-            opt_outs=user_hashes(project.store.get("opt_outs").folder.read_table(tables.ROWS)["user_id"]),
+            opt_outs=user_hashes(scope.store.get("opt_outs").folder.read_table(tables.ROWS)["user_id"]),
             window_start=roster.as_of - span,
         )
         users, holders = 0, np.zeros(plan.terms, np.int64)
-        written = project.engine.map(partial(write_shard, plan), range(plan.shards))
+        written = scope.engine.map(partial(write_shard, plan), range(plan.shards))
         for shard_users, shard_holders in tracked(written, plan.shards, "Profile shards"):
             users, holders = users + shard_users, holders + shard_holders
-        contacts = project.store.get("users").folder.read_table(tables.ROWS, ["phone", "device_id"])
+        contacts = scope.store.get("users").folder.read_table(tables.ROWS, ["phone", "device_id"])
         features, columns = choose_features(
             texts_of(shortlist["name"]), campaigns, holders, contacts, settings
         )
         folder.write_table(FEATURES, features)
         folder.write_arrays("columns.arrow", {"columns": columns})
-        return {
-            "rows": users,
-            "features": len(features),
-            "features_by_source": {
-                c["values"]: c["counts"] for c in features["source"].value_counts().to_pylist()
-            },
-            "format_version": 2,
-            "shards": plan.shards,
-            "as_of": roster.as_of,
-            "profile_days": span,
-            "history_days": settings.history_days,
-        }
+        sources = features["source"].value_counts().to_pylist()
+        return ProfileFacts(
+            rows=users,
+            features=len(features),
+            features_by_source={each["values"]: each["counts"] for each in sources},
+            shards=plan.shards,
+            as_of=roster.as_of,
+            profile_days=span,
+            history_days=settings.history_days,
+            format_version=2,
+        )
 
-    inputs = [roster.artifact, *map(project.store.get, ("activity", "ad_events", "users", "opt_outs"))]
-    params = [settings.model_dump(exclude={"creative_weighting", "taxonomy"}), taxonomy.paths, positions]
-    return project.store.build(NAME, write, inputs=inputs, params=params)
+    return scope.build(write, params=taxonomy.paths)
 
 
-def _build_pieces(project: Project, taxonomy: Taxonomy, as_of: int) -> tuple[list[Artifact], list[Artifact]]:
+def _build_pieces(scope: Scope, taxonomy: Taxonomy, as_of: int) -> tuple[list[Artifact], list[Artifact]]:
     """The pieces that hold tokens, and those that hold ad events."""
-    users = project.store.get("users")
-    activity, ads = (tables.event_slices(project, name) for name in ("activity", "ad_events"))
-    project.store.keep_only(pieces.PREFIX, map(pieces.piece_name, [users, *activity, *ads]))
+    users = scope.store.get("users")
+    activity, ads = (tables.event_slices(scope, name) for name in ("activity", "ad_events"))
+    scope.store.keep_only(pieces.PREFIX, map(pieces.piece_name, [users, *activity, *ads]))
     activity, ads = ([week for week in weeks if week.meta["first_day"] < as_of] for weeks in (activity, ads))
     jobs: list[Callable[[], Artifact]] = [
-        *(partial(pieces.build_activity, project, taxonomy, as_of, week) for week in activity),
-        partial(pieces.build_demographics, project, users),
-        *(partial(pieces.build_ads, project, as_of, week) for week in ads),
+        *(partial(pieces.build_activity, scope, taxonomy, as_of, week) for week in activity),
+        partial(pieces.build_demographics, scope, users),
+        *(partial(pieces.build_ads, scope, as_of, week) for week in ads),
     ]
-    built = list(tracked(project.engine.map(operator.call, jobs), len(jobs), "Profile weeks"))
+    built = list(tracked(scope.engine.map(operator.call, jobs), len(jobs), "Profile weeks"))
     return built[: len(activity) + 1], built[len(activity) + 1 :]
 
 
@@ -108,20 +127,24 @@ class Profiles:
     engine: Engine
 
     @staticmethod
-    def open(project: Project) -> "Profiles":
-        return Profiles(project.store.get(NAME), project.engine)
+    def open(scope: Scope) -> "Profiles":
+        return Profiles(scope.store.get(NAME), scope.engine)
 
     def __reduce__(self) -> tuple[type, tuple[Artifact, Engine]]:
         return Profiles, (self.artifact, self.engine)
 
+    @cached_property
+    def facts(self) -> ProfileFacts:
+        return ProfileFacts.of(self.artifact)
+
     @property
     def shards(self) -> int:
-        return self.artifact.meta["shards"]
+        return self.facts.shards
 
     @property
     def is_current_format(self) -> bool:
         """Those of format version 1 can be scored, but lack what seed sets are drawn from."""
-        return self.artifact.meta.get("format_version", 1) > 1
+        return self.facts.format_version > 1
 
     @cached_property
     def features(self) -> pd.DataFrame:
@@ -158,5 +181,5 @@ class Profiles:
     def _read(self, shard: int, users: np.ndarray, until: np.ndarray) -> Snapshot:
         first, last = (int(users.min()), int(users.max())) if len(users) else (0, 0)
         days, ads = read_shard(self.artifact.folder, shard, first, last)
-        spans = self.artifact.meta["profile_days"], self.artifact.meta["history_days"]
+        spans = self.facts.profile_days, self.facts.history_days
         return windows.snapshot(days, ads, self._columns, users, until, spans)

@@ -11,9 +11,8 @@ from conv_assets.features.arrays import TEXT, Lists, integers, offsets_of, run_o
 from conv_assets.features.sorted_files import read_span, span, write_sorted
 from conv_assets.features.term_keys import KeyIndex, find_terms
 from conv_assets.features.windows import ALWAYS, CLICK, CONVERSION, VIEW, Ads, Days
-from conv_assets.folder import Folder
-from conv_assets.models.jit import kernel
-from conv_assets.store import Artifact
+from conv_assets.maths.jit import kernel
+from conv_assets.store import Artifact, Folder
 
 _EVENTS = pa.schema([("user", pa.int64()), ("day", pa.int32()), ("spend", pa.float32()), ("user_id", TEXT)])
 _ADS = pa.schema([("user", pa.int64()), ("day", pa.int32()), ("event", pa.int8()), ("campaign", pa.int32())])

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from conv_assets.features.arrays import hashes, texts_of
-from conv_assets.folder import Folder
+from conv_assets.store import Folder
 
 _GROUP_ROWS = 1 << 15
 PART_BYTES = 150_000_000

@@ -12,7 +12,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from conv_assets.features.arrays import Lists
-from conv_assets.models.jit import kernel
+from conv_assets.maths.jit import kernel
 
 ROLES = ("gap", "kind", "word", "item", "url", "site", "category", "demographic")
 GAP, KIND, WORD, ITEM, URL, SITE, CATEGORY, DEMOGRAPHIC = range(8)

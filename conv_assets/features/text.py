@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from conv_assets.features.arrays import TEXT, Lists, distinct, flags, from_raw, raw, texts_of
-from conv_assets.models.jit import kernel
+from conv_assets.maths.jit import kernel
 
 _GAP = "|"
 """Stands where something was removed, so that its neighbours form no bigram."""

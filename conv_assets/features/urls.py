@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from conv_assets.features.arrays import from_raw, raw
-from conv_assets.models.jit import kernel
+from conv_assets.maths.jit import kernel
 
 NOISE = ("amp", "asp", "aspx", "cgi", "com", "htm", "html", "http", "https", "index", "jsp", "php", "www")
 _SEARCH = r"(?i)[?&](?:q|k|s|wd|query|search|search_?(?:query|term)|keywords?|term|text)=(?P<words>[^&#]*)"

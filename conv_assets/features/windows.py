@@ -6,7 +6,7 @@ import numpy as np
 from numba.cpython.unsafe import numbers
 
 from conv_assets.features.snapshot import SUMMARY, Snapshot
-from conv_assets.models.jit import kernel
+from conv_assets.maths.jit import kernel
 
 ALWAYS = -(2**30)
 """The day of demographics, which hold on every day."""

@@ -1,13 +1,14 @@
 """The six clean tables."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import duckdb
 import pyarrow as pa
 
 from conv_assets import tables
-from conv_assets.errors import InputError
-from conv_assets.folder import Folder
+from conv_assets.basics.errors import InputError
+from conv_assets.basics.progress import log
 from conv_assets.ingest import dated
 from conv_assets.ingest.batches import Input
 from conv_assets.ingest.drops import BAD, Drops, count, explain, refuse_too_many
@@ -16,28 +17,27 @@ from conv_assets.ingest.parts import FileReading, build_parts, map_with_sql, par
 from conv_assets.ingest.small import looked_up, merge, merge_users, read_campaigns, read_lookup
 from conv_assets.ingest.sources import list_table
 from conv_assets.ingest.weeks import build_weeks
-from conv_assets.progress import log
-from conv_assets.project import Project
-from conv_assets.store import Artifact
+from conv_assets.project import Scope, Stage, StageScope, stage
+from conv_assets.store import Artifact, Folder
 from conv_assets.tables.goals import Goal, read_goals
 
 
-def ingest_table(project: Project, name: str) -> Artifact:
+def read_table(scope: Scope, name: str) -> Artifact:
     """Read the table's new and changed files. A failure leaves the stored table and its slices as they were.
 
     `meta` has `rows`, `read`, `files`, `superseded_files`, `empty_files`, `dropped` (rows by reason) and
     `samples`; for a log also `first_day`, `last_day` and `slices`. Where campaigns have goals, `ad_events`
     also takes conversions from the stored `activity`, which must be ingested first.
     """
-    listing = list_table(project, name)
-    parts = build_parts(project, listing.files)
+    listing = list_table(scope, name)
+    parts = build_parts(scope, listing.files)
     facts = [part.meta for part in parts]
-    refuse_too_many(name, facts, project.settings.ingest)
+    refuse_too_many(name, facts, scope.settings.ingest)
     _refuse_dead_paths(facts)
-    campaigns = read_campaigns(project) if name in ("ad_events", "creatives") else None
+    campaigns = read_campaigns(scope) if name in ("ad_events", "creatives") else None
     goals = read_goals(campaigns) if campaigns is not None else []
     if not goals:
-        _refuse_empty(project, name, facts)
+        _refuse_empty(scope, name, facts)
     drops = Drops()
     for file in facts:
         drops.absorb(file)
@@ -53,17 +53,66 @@ def ingest_table(project: Project, name: str) -> Artifact:
     }
     if name in tables.LOGS:
         meta["blanked_values"] = sum(file["blanked_values"] for file in facts)
-        artifact = _build_log(project, name, parts, campaigns, goals, meta, drops)
-        project.store.keep_only(f"{name}_weeks", artifact.meta["slices"] + artifact.meta["empty_slices"])
+        artifact = _build_log(scope, name, parts, campaigns, goals, meta, drops)
+        scope.store.keep_only(f"{name}_weeks", artifact.meta["slices"] + artifact.meta["empty_slices"])
     else:
-        artifact = _build_small(project, name, list(zip(listing.files, parts, strict=True)), meta, drops)
-    project.store.keep_only(f"{name}_files", (part.name for part in parts))
+        artifact = _build_small(scope, name, list(zip(listing.files, parts, strict=True)), meta, drops)
+    scope.store.keep_only(f"{name}_files", (part.name for part in parts))
     for reason in (reason for reason in BAD if reason in drops.counts):
         first = next(file for file in facts if count(file, [reason]))
         log.warning(
             "%s: dropped %d bad rows like this one. %s", name, drops.counts[reason], explain(first, reason)
         )
     return artifact
+
+
+def _table_stage(
+    name: str, description: str, inputs: Sequence[str] = (), **flags: Any
+) -> Stage[[], Artifact]:
+    settings = ["ingest", "features.taxonomy", *["seeds"] * (name == "ad_events")]
+
+    @stage(
+        name,
+        group="input",
+        inputs=inputs,
+        settings=settings,
+        reads_files=True,
+        description=description,
+        **flags,
+    )
+    def table(scope: StageScope) -> Artifact:
+        return read_table(scope, name)
+
+    return table
+
+
+TABLE_STAGES = {
+    each.name: each
+    for each in (
+        _table_stage(
+            "users", "One row per user with demographics, or with contact data for export. Optional."
+        ),
+        _table_stage(
+            "campaigns",
+            "One row per campaign that has a name, a goal, a bid or settings of its own.",
+            kept=True,
+        ),
+        _table_stage(
+            "activity",
+            "One row per thing a user did: page views, searches, purchases. Clean, typed and without repeats.",
+            in_backfill=False,
+        ),
+        _table_stage(
+            "ad_events",
+            "One row per view, click or conversion, each with its campaign. Goals add conversions from activity.",
+            ["activity", "campaigns"],
+        ),
+        _table_stage(
+            "creatives", "One row per campaign and creative, with its text and landing URL.", ["campaigns"]
+        ),
+    )
+}
+"""All tables but `opt_outs`, whose stage adds those who have said no before. Their keys follow their content."""
 
 
 def _refuse_dead_paths(facts: list[dict[str, Any]]) -> None:
@@ -77,16 +126,16 @@ def _refuse_dead_paths(facts: list[dict[str, Any]]) -> None:
             )
 
 
-def _refuse_empty(project: Project, name: str, facts: list[dict[str, Any]]) -> None:
+def _refuse_empty(scope: Scope, name: str, facts: list[dict[str, Any]]) -> None:
     # Not every vendor's feed describes its creatives.
-    from_vendor = any(source.preset for source in project.settings.ingest.sources)
+    from_vendor = any(source.preset for source in scope.settings.ingest.sources)
     if any(file["rows"] for file in facts) or not (
         name in tables.LOGS or (name == "creatives" and not from_vendor)
     ):
         return
     if not facts:
         raise InputError(
-            f"{project.input.url()} has no table {name}. Add {name}.csv, {name}.parquet or a folder {name}/, "
+            f"{scope.input.url()} has no table {name}. Add {name}.csv, {name}.parquet or a folder {name}/, "
             "or name its files in settings.toml under [[ingest.sources]]."
             + " With only orders, give each campaign a goal_item in campaigns.csv."
             * (name != "activity")
@@ -96,7 +145,7 @@ def _refuse_empty(project: Project, name: str, facts: list[dict[str, Any]]) -> N
 
 
 def _build_log(
-    project: Project,
+    scope: Scope,
     name: str,
     parts: list[Artifact],
     campaigns: pa.Table | None,
@@ -104,7 +153,7 @@ def _build_log(
     meta: dict[str, Any],
     drops: Drops,
 ) -> Artifact:
-    settings, weeks = project.settings, [part.meta["weeks"] for part in parts]
+    settings, weeks = scope.settings, [part.meta["weeks"] for part in parts]
     params = [meta, drops.meta(), weeks, settings.ingest.max_weekly_events_per_user]
     if campaigns is not None and any(week["pending"] for file in weeks for week in file.values()):
         params += [campaigns.to_pylist(), settings.seeds.post_click_days, settings.seeds.post_view_days]
@@ -114,20 +163,20 @@ def _build_log(
         params += [goals, dated.zones(settings.ingest)]
 
     def write(folder: Folder) -> dict[str, Any]:
-        return meta | build_weeks(project, name, parts, campaigns, goals, drops) | drops.meta()
+        return meta | build_weeks(scope, name, parts, campaigns, goals, drops) | drops.meta()
 
-    return project.store.build(
-        name, write, inputs=[project.store.get("activity")] if goals else [], params=params
+    return scope.store.build(
+        name, write, inputs=[scope.store.get("activity")] if goals else [], params=params
     )
 
 
 def _build_small(
-    project: Project, name: str, parts: list[tuple[Input, Artifact]], meta: dict[str, Any], drops: Drops
+    scope: Scope, name: str, parts: list[tuple[Input, Artifact]], meta: dict[str, Any], drops: Drops
 ) -> Artifact:
     lookups: dict[str, dict[str, str]] = {}
     for feed in {file.feed.files: file.feed for file, _ in parts if file.feed.lookup}.values():
-        with project.sql() as sql:
-            lookups[feed.files] = read_lookup(project, sql, feed)
+        with scope.sql() as sql:
+            lookups[feed.files] = read_lookup(scope, sql, feed)
 
     def write(folder: Folder) -> dict[str, Any]:
         pieces = [
@@ -137,7 +186,7 @@ def _build_small(
         ]
         rows, facts = tables.SCHEMAS[name].empty_table(), dict[str, Any]()
         if pieces:
-            with project.sql() as sql:
+            with scope.sql() as sql:
                 if name == "users":
                     rows, facts = merge_users(sql, pieces, consent, drops)
                 else:
@@ -147,25 +196,25 @@ def _build_small(
         folder.write_table(tables.ROWS, rows)
         return {"rows": len(rows)} | facts | meta | drops.meta()
 
-    consent = project.settings.ingest.consent if name == "users" else {}
+    consent = scope.settings.ingest.consent if name == "users" else {}
     contents = [(part.meta["digest"], file.feed.preset) for file, part in parts]
-    return project.store.build(name, write, params=[meta, drops.meta(), contents, lookups, consent])
+    return scope.store.build(name, write, params=[meta, drops.meta(), contents, lookups, consent])
 
 
-def campaign_ids(project: Project) -> list[str]:
+def campaign_ids(scope: Scope) -> list[str]:
     """Every campaign that a table names. Opens only files not yet ingested, and writes nothing."""
     found: set[str] = set()
     new = []
     for name in ("ad_events", "creatives", "campaigns"):
-        for file in list_table(project, name).files:
-            if part := project.store.find(part_name(file)):
+        for file in list_table(scope, name).files:
+            if part := scope.store.find(part_name(file)):
                 found.update(part.meta["campaigns"])
             else:
                 new.append(file)
-    return sorted(found.union(*map_with_sql(project, _campaigns_in, new, "Finding campaigns")))
+    return sorted(found.union(*map_with_sql(scope, _campaigns_in, new, "Finding campaigns")))
 
 
-def _campaigns_in(project: Project, sql: duckdb.DuckDBPyConnection, file: Input) -> set[str]:
+def _campaigns_in(scope: Scope, sql: duckdb.DuckDBPyConnection, file: Input) -> set[str]:
     reading = FileReading(file)
     for _ in reading.kept(sql):
         pass

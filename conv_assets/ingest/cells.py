@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from conv_assets.errors import InputError
+from conv_assets.basics.errors import InputError
 from conv_assets.ingest import nested
 from conv_assets.ingest.batches import Batch, Input
 from conv_assets.ingest.columns import MAX_FIELD_BYTES, Layout, Place

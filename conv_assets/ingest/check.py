@@ -6,16 +6,15 @@ from datetime import date
 from typing import Any
 
 from conv_assets import tables
-from conv_assets.days import day_date
+from conv_assets.basics.days import day_date
+from conv_assets.basics.errors import InputError
 from conv_assets.engine import SERIAL
-from conv_assets.errors import InputError
-from conv_assets.folder import Folder
 from conv_assets.ingest import findings
-from conv_assets.ingest.build import ingest_table
+from conv_assets.ingest.build import read_table
 from conv_assets.ingest.findings import CampaignFacts, Finding
 from conv_assets.ingest.values import among
-from conv_assets.project import Project
-from conv_assets.store import Artifact, Store
+from conv_assets.project import Scope
+from conv_assets.store import Artifact, Folder, Store
 from conv_assets.tables.goals import read_goals
 
 CHECKS: dict[str, tuple[str, ...]] = {
@@ -56,15 +55,15 @@ class InputReport:
         return all(finding.passed or finding.severity == "warning" for finding in self.findings)
 
 
-def check_input(project: Project) -> InputReport:
+def check_input(scope: Scope) -> InputReport:
     """Ingest into a store that is thrown away. A table that fails gives the finding `is_readable`."""
     with tempfile.TemporaryDirectory(prefix="conv-assets-check-") as scratch:
         # Serial, since the workers of a cluster could not reach this folder.
-        trial = replace(project, store=Store(Folder.at(scratch)), engine=SERIAL)
+        trial = replace(scope, store=Store(Folder.at(scratch)), engine=SERIAL)
         read, faults = [], []
         for name in tables.SCHEMAS:
             try:
-                read.append(ingest_table(trial, name))
+                read.append(read_table(trial, name))
             except InputError as error:
                 faults.append(Finding("is_readable", name, False, "error", str(error)))
         # ad_events and creatives read campaigns, and goals read activity. Their faults are told once.
@@ -77,14 +76,14 @@ def check_input(project: Project) -> InputReport:
         )
 
 
-def check_tables(project: Project) -> InputReport:
+def check_tables(scope: Scope) -> InputReport:
     """The report on the six tables in the store."""
-    stored = {name: project.store.get(name) for name in tables.SCHEMAS}
+    stored = {name: scope.store.get(name) for name in tables.SCHEMAS}
     goals = read_goals(stored["campaigns"].folder.read_table(tables.ROWS))
-    files, harmless = findings.file_finding(project)
-    with project.sql() as sql:
+    files, harmless = findings.file_finding(scope)
+    with scope.sql() as sql:
         for name, table in stored.items():
-            tables.scan(sql, name, tables.event_slices(project, name) if name in tables.LOGS else [table])
+            tables.scan(sql, name, tables.event_slices(scope, name) if name in tables.LOGS else [table])
         sql.execute("CREATE TEMP TABLE active AS SELECT DISTINCT user_id FROM activity")
         rows = sql.sql(
             """SELECT campaign_id, count_if(event = 'view'), count_if(event = 'click'),
@@ -99,15 +98,15 @@ def check_tables(project: Project) -> InputReport:
         logged = findings.with_activity(sql, f"ad_events WHERE NOT ({from_goals})")
         found = [
             *(finding for table in stored.values() for finding in findings.own_findings(table)),
-            *(findings.date_finding(project, name) for name in tables.LOGS),
+            *(findings.date_finding(scope, name) for name in tables.LOGS),
             findings.overlap_finding("ad_events", *logged),
             findings.overlap_finding("users", *findings.with_activity(sql, "users")),
-            findings.opt_out_finding(sql, project.settings.ingest.literal_ids),
+            findings.opt_out_finding(sql, scope.settings.ingest.literal_ids),
             *findings.campaign_findings(campaigns, goals),
-            findings.column_finding(project, stored["campaigns"], sql.table("users").columns),
+            findings.column_finding(scope, stored["campaigns"], sql.table("users").columns),
             findings.goal_finding(sql, goals),
             findings.consent_finding(sql, stored["users"]),
-            findings.unread_consent_finding(project, stored),
+            findings.unread_consent_finding(scope, stored),
             files,
         ]
         ad_users = logged if logged[0] else findings.with_activity(sql, "ad_events")

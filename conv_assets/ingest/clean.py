@@ -8,7 +8,7 @@ import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from conv_assets.errors import InputError
+from conv_assets.basics.errors import InputError
 from conv_assets.ingest import dated, rules, spelling, values
 from conv_assets.ingest.batches import Input
 from conv_assets.ingest.cells import Cells

@@ -8,7 +8,7 @@ from functools import lru_cache
 import pyarrow as pa
 from pydantic import Field
 
-from conv_assets.errors import InputError
+from conv_assets.basics.errors import InputError
 from conv_assets.ingest.drops import masked
 from conv_assets.settings.ingest import Source, Texts
 from conv_assets.settings.section import Section

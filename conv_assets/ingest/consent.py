@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from conv_assets.errors import InputError
+from conv_assets.basics.errors import InputError
 from conv_assets.ingest.columns import squashed
 from conv_assets.settings.ingest import ConsentRole
 from conv_assets.tables import CONSENT, SCHEMAS

@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from conv_assets.errors import InputError
+from conv_assets.basics.errors import InputError
 from conv_assets.settings.ingest import Database
 
 _FILES = ("sqlite", "duckdb")
@@ -57,7 +57,7 @@ def connect(
 
 
 def _address(database: Database, login: str) -> str | dict[str, str]:
-    """BigQuery takes `project` or `project.dataset`, and signs in with Google's default credentials."""
+    """BigQuery takes `scope` or `scope.dataset`, and signs in with Google's default credentials."""
     if database.driver != "bigquery":
         return login
     keys = ("adbc.bigquery.sql.project_id", "adbc.bigquery.sql.dataset_id")

@@ -13,7 +13,7 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
-from conv_assets.errors import InputError
+from conv_assets.basics.errors import InputError
 from conv_assets.ingest.batches import BATCH_ROWS, Batch, Input, empty_file
 from conv_assets.ingest.columns import (
     HEADER_SEARCH_ROWS,

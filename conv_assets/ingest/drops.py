@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from conv_assets.errors import InputError
+from conv_assets.basics.errors import InputError
 from conv_assets.settings.ingest import IngestSettings
 
 SAMPLES_PER_REASON = 5

@@ -9,14 +9,14 @@ from typing import Literal
 import duckdb
 
 from conv_assets import tables
-from conv_assets.days import day_date
+from conv_assets.basics.days import day_date
 from conv_assets.ingest.attribution import UNKNOWN
 from conv_assets.ingest.campaign_columns import idle_columns
 from conv_assets.ingest.columns import plain_name, squashed
 from conv_assets.ingest.drops import BAD, count
 from conv_assets.ingest.files import NO_TABLE, Reason
 from conv_assets.ingest.sources import passed_over
-from conv_assets.project import Project
+from conv_assets.project import Scope
 from conv_assets.store import Artifact
 from conv_assets.tables.ends import find_end
 from conv_assets.tables.goals import ANY, Goal, match_goals
@@ -61,8 +61,8 @@ def own_findings(table: Artifact) -> Iterator[Finding]:
     yield Finding("rows_are_sound", table.name, not faults, "warning", message)
 
 
-def date_finding(project: Project, name: str) -> Finding:
-    end, meta = find_end(project, name), project.store.get(name).meta
+def date_finding(scope: Scope, name: str) -> Finding:
+    end, meta = find_end(scope, name), scope.store.get(name).meta
     message = f"Events run from {day_date(meta['first_day'])} to {day_date(meta['last_day'])}."
     if end.later_rows:
         message += (
@@ -107,10 +107,10 @@ def opt_out_finding(sql: duckdb.DuckDBPyConnection, literal_ids: bool) -> Findin
     return Finding("opt_outs_match_users", "opt_outs", not advice, "warning", f"{message}{advice}.")
 
 
-def file_finding(project: Project) -> tuple[Finding, list[str]]:
+def file_finding(scope: Scope) -> tuple[Finding, list[str]]:
     """Fails for files that are not read and may hold rows. Also returns a sentence on each harmless kind."""
     names: dict[Reason, list[str]] = {}
-    for name, reason in passed_over(project).items():
+    for name, reason in passed_over(scope).items():
         names.setdefault(reason, []).append(name)
     said = {reason: f"Not read ({reason.text}): {_some(some)}." for reason, some in names.items()}
     doubtful = [sentence for reason, sentence in said.items() if reason.may_lose_rows]
@@ -139,8 +139,8 @@ def campaign_findings(campaigns: list[CampaignFacts], goals: list[Goal]) -> Iter
     yield Finding("campaigns_have_creatives", "creatives", not bare, "warning", message)
 
 
-def column_finding(project: Project, campaigns: Artifact, user_columns: list[str]) -> Finding:
-    idle = idle_columns(campaigns.folder.read_table(tables.ROWS), user_columns, project.settings)
+def column_finding(scope: Scope, campaigns: Artifact, user_columns: list[str]) -> Finding:
+    idle = idle_columns(campaigns.folder.read_table(tables.ROWS), user_columns, scope.settings)
     named = "; ".join(f"{column} ({advice})" if advice else column for column, advice in idle.items())
     message = (
         f"These columns name no setting, and would do nothing: {named}. If they are only notes, say so under "
@@ -182,11 +182,11 @@ def goal_finding(sql: duckdb.DuckDBPyConnection, goals: list[Goal]) -> Finding:
     return Finding("goals_match_activity", "campaigns", not faults, "warning", message)
 
 
-def unread_consent_finding(project: Project, stored: dict[str, Artifact]) -> Finding:
+def unread_consent_finding(scope: Scope, stored: dict[str, Artifact]) -> Finding:
     """An export of orders often holds the buyer's consent, and only `users` is searched for it."""
-    ignored = {squashed(name) for name, role in project.settings.ingest.consent.items() if role == "ignore"}
+    ignored = {squashed(name) for name, role in scope.settings.ingest.consent.items() if role == "ignore"}
     columns = {column for table in stored.values() for column in table.meta.get("unread_consent", [])}
-    if tables.states_consent(project) or not (
+    if tables.states_consent(scope) or not (
         unread := sorted(c for c in columns if squashed(c) not in ignored)
     ):
         return Finding(

@@ -17,14 +17,14 @@ import pyarrow.parquet as pq
 from fsspec.compression import compr
 from w3lib.encoding import read_bom
 
-from conv_assets.errors import InputError
-from conv_assets.folder import Folder
+from conv_assets.basics.errors import InputError
 from conv_assets.ingest.batches import BATCH_ROWS, Batch, Input, empty_file, from_arrow
 from conv_assets.ingest.columns import HEADER_SEARCH_ROWS, MAX_ROW_CHARACTERS, Feed, find_header, too_wide
 from conv_assets.ingest.delimited import as_table, read_delimited
 from conv_assets.ingest.drops import masked
 from conv_assets.ingest.files import suffix, why_not_data
 from conv_assets.ingest.nested import as_texts, json_decoder, number_text
+from conv_assets.store import Folder
 
 _RECORD_ROWS, _SPREADSHEET_DIGITS = 20_000, 15
 _CODECS = {"gz": "gzip", "bz2": "bz2", "xz": "xz", "zst": "zstd"}

@@ -7,8 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from conv_assets.errors import InputError
-from conv_assets.folder import Folder
+from conv_assets.basics.errors import InputError
 from conv_assets.ingest.batches import read_batches
 from conv_assets.ingest.cells import flat_cells
 from conv_assets.ingest.clean import clean
@@ -17,7 +16,8 @@ from conv_assets.ingest.drops import BAD
 from conv_assets.ingest.feeds import own_feed
 from conv_assets.ingest.files import suffix
 from conv_assets.ingest.formats import file_input
-from conv_assets.project import Project
+from conv_assets.project import Scope
+from conv_assets.store import Folder
 
 
 @dataclass(frozen=True)
@@ -30,13 +30,13 @@ class Impressions:
     """The columns of `ad_events` and the context. What is absent, unreadable or a placeholder is null."""
 
 
-def read_impressions(project: Project, path: str | Path) -> Iterator[Impressions]:
+def read_impressions(scope: Scope, path: str | Path) -> Iterator[Impressions]:
     """Every row of the file, in batches that all have the same columns. The first may be empty."""
     located = Folder.at(str(path))
     parent, _, name = located.path.rpartition("/")
-    feed = own_feed(project.settings.ingest, "ad_events").model_copy(update={"partial_rows": True})
+    feed = own_feed(scope.settings.ingest, "ad_events").model_copy(update={"partial_rows": True})
     file = file_input(Folder(located.fs, parent), name, feed)
-    with project.sql() as sql:
+    with scope.sql() as sql:
         names: list[str] = []
         # Elsewhere, the batches of one file can differ in their columns.
         if suffix(name) not in ("csv", "parquet") or name.lower().endswith(".zip"):

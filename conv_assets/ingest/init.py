@@ -11,7 +11,7 @@ from typing import Any
 
 import pandas as pd
 
-from conv_assets.errors import InputError
+from conv_assets.basics.errors import InputError
 from conv_assets.ingest import files
 from conv_assets.ingest.batches import read_batches
 from conv_assets.ingest.cells import as_text

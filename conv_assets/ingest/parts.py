@@ -14,19 +14,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from conv_assets import __version__
-from conv_assets.errors import InputError
-from conv_assets.folder import Folder
+from conv_assets.basics.code import code_version
+from conv_assets.basics.errors import InputError
+from conv_assets.basics.keys import fingerprint
+from conv_assets.basics.progress import tracked
 from conv_assets.ingest.batches import Batch, Input, read_batches
 from conv_assets.ingest.cells import OrderFiller, flat_cells
 from conv_assets.ingest.clean import clean
 from conv_assets.ingest.columns import Layout
 from conv_assets.ingest.consent import plainly_states_consent
 from conv_assets.ingest.drops import BAD, SAMPLES_PER_REASON, Drops, explain, masked
-from conv_assets.keys import fingerprint
-from conv_assets.progress import tracked
-from conv_assets.project import Project
-from conv_assets.store import Artifact
+from conv_assets.project import Scope
+from conv_assets.store import Artifact, Folder
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -38,14 +37,14 @@ _NOTES = ["_hash", "_row", "_reason", "_value", "_blanked"]
 
 def part_name(file: Input) -> str:
     """Changed input gets a new name, so that a run that fails overwrites nothing."""
-    key = fingerprint([__version__, file.name, file.stamp, file.feed.model_dump()])
+    key = fingerprint([code_version(__name__), file.name, file.stamp, file.feed.model_dump()])
     return f"{file.feed.table}_files/{key}"
 
 
-def build_parts(project: Project, files: Sequence[Input]) -> list[Artifact]:
-    found = [project.store.find(part_name(file)) for file in files]
+def build_parts(scope: Scope, files: Sequence[Input]) -> list[Artifact]:
+    found = [scope.store.find(part_name(file)) for file in files]
     new = [file for file, part in zip(files, found, strict=True) if part is None]
-    built = iter(map_with_sql(project, _build_part, new, "Reading input files"))
+    built = iter(map_with_sql(scope, _build_part, new, "Reading input files"))
     return [part or next(built) for part in found]
 
 
@@ -59,8 +58,8 @@ S = TypeVar("S", bound=Sized)
 
 
 def map_with_sql(
-    project: Project,
-    work: Callable[[Project, duckdb.DuckDBPyConnection, S], R],
+    scope: Scope,
+    work: Callable[[Scope, duckdb.DuckDBPyConnection, S], R],
     items: Sequence[S],
     what: str,
 ) -> list[R]:
@@ -73,16 +72,16 @@ def map_with_sql(
             pieces.append([])
             room = PIECE_BYTES - size
         pieces[-1].append(item)
-    done = project.engine.map(partial(_run_piece, project, work), pieces)
+    done = scope.engine.map(partial(_run_piece, scope, work), pieces)
     return list(chain.from_iterable(tracked(done, len(pieces), what)))
 
 
-def _run_piece(project: Project, work: Callable[..., R], items: Sequence[T]) -> list[R]:
-    with project.sql() as sql:
-        return [work(project, sql, item) for item in items]
+def _run_piece(scope: Scope, work: Callable[..., R], items: Sequence[T]) -> list[R]:
+    with scope.sql() as sql:
+        return [work(scope, sql, item) for item in items]
 
 
-def _build_part(project: Project, sql: duckdb.DuckDBPyConnection, file: Input) -> Artifact:
+def _build_part(scope: Scope, sql: duckdb.DuckDBPyConnection, file: Input) -> Artifact:
     def write(folder: Folder) -> dict[str, Any]:
         reading, writers = FileReading(file), dict[tuple[str, ...], pq.ParquetWriter]()
         with ExitStack() as stack:
@@ -94,7 +93,7 @@ def _build_part(project: Project, sql: duckdb.DuckDBPyConnection, file: Input) -
                 writers[shape].write_table(rows)
         return reading.facts()
 
-    return project.store.build(part_name(file), write)
+    return scope.store.build(part_name(file), write)
 
 
 def _ahead(items: Iterator[T]) -> Iterator[T]:

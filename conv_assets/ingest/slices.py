@@ -8,14 +8,13 @@ import duckdb
 import pyarrow as pa
 
 from conv_assets import tables
-from conv_assets.days import day_date
-from conv_assets.errors import InputError
-from conv_assets.folder import Folder
+from conv_assets.basics.days import day_date
+from conv_assets.basics.errors import InputError
 from conv_assets.ingest import dated
 from conv_assets.ingest.drops import masked
 from conv_assets.ingest.values import literal
-from conv_assets.project import Project
-from conv_assets.store import Artifact
+from conv_assets.project import Scope
+from conv_assets.store import Artifact, Folder
 from conv_assets.tables.goals import Goal, match_goals
 
 _DAY = "timestamp::DATE - DATE '1970-01-01'"
@@ -55,7 +54,7 @@ class Stretch:
         return sum(week.size for week in self.weeks.values())
 
 
-def build_slices(project: Project, sql: duckdb.DuckDBPyConnection, stretch: Stretch) -> list[Artifact]:
+def build_slices(scope: Scope, sql: duckdb.DuckDBPyConnection, stretch: Stretch) -> list[Artifact]:
     """Each has `rows` and `from_goals` in its `meta` and, if it has any row, `first_day` and `last_day`."""
     weeks = list(stretch.weeks.values())
     query = _logged(sql, stretch.table, weeks)
@@ -64,7 +63,7 @@ def build_slices(project: Project, sql: duckdb.DuckDBPyConnection, stretch: Stre
         query = dated.after_exposure(sql, query)
         if activity := [week.activity for week in weeks if week.activity]:
             tables.scan(sql, "activity", activity)
-            from_goals = _find_conversions(project, sql, stretch.goals, query)
+            from_goals = _find_conversions(scope, sql, stretch.goals, query)
             query = f"FROM ({query}) UNION ALL BY NAME FROM from_goals"
     # A week that stands alone may be large, and streams to its file.
     if len(weeks) > 1:
@@ -72,9 +71,9 @@ def build_slices(project: Project, sql: duckdb.DuckDBPyConnection, stretch: Stre
         query = "FROM clean"
 
     def write(week: Week, folder: Folder) -> dict[str, Any]:
-        return _write(project, sql, query, week, folder) | {"from_goals": from_goals.get(week.monday, 0)}
+        return _write(scope, sql, query, week, folder) | {"from_goals": from_goals.get(week.monday, 0)}
 
-    return [project.store.build(name, partial(write, week)) for name, week in stretch.weeks.items()]
+    return [scope.store.build(name, partial(write, week)) for name, week in stretch.weeks.items()]
 
 
 def _logged(sql: duckdb.DuckDBPyConnection, table: str, weeks: list[Week]) -> str:
@@ -112,7 +111,7 @@ def _logged(sql: duckdb.DuckDBPyConnection, table: str, weeks: list[Week]) -> st
 
 
 def _find_conversions(
-    project: Project, sql: duckdb.DuckDBPyConnection, goals: list[Goal], logged: str
+    scope: Scope, sql: duckdb.DuckDBPyConnection, goals: list[Goal], logged: str
 ) -> dict[int, int]:
     """Create the table `from_goals`, and count its rows by Monday.
 
@@ -124,7 +123,7 @@ def _find_conversions(
         FROM goal_rows GROUP BY ALL"""
     sql.execute(f"""
         CREATE OR REPLACE TABLE from_goals AS
-        FROM ({dated.goals_after_exposure(project.settings.ingest, conversions, logged)})
+        FROM ({dated.goals_after_exposure(scope.settings.ingest, conversions, logged)})
         ANTI JOIN ({logged}) USING (user_id, timestamp, event, campaign_id)
     """)
     return dict(sql.sql(f"SELECT {_MONDAY}, count(*) FROM from_goals GROUP BY 1").fetchall())
@@ -135,7 +134,7 @@ def _within(start: int, end: int) -> str:
 
 
 def _write(
-    project: Project, sql: duckdb.DuckDBPyConnection, query: str, week: Week, folder: Folder
+    scope: Scope, sql: duckdb.DuckDBPyConnection, query: str, week: Week, folder: Folder
 ) -> dict[str, Any]:
     url = folder.url(tables.ROWS)
     sql.execute(
@@ -149,7 +148,7 @@ def _write(
     ).fetchall()
     if not rows:
         return {"rows": 0}
-    if week.parts and most > (limit := project.settings.ingest.max_weekly_events_per_user):
+    if week.parts and most > (limit := scope.settings.ingest.max_weekly_events_per_user):
         raise InputError(
             f"{week.parts[0].meta['url']}: user {masked(user)!r} has {most:,} events in the week of "
             f"{day_date(week.monday)}; the limit is {limit:,}. If that id is shared or a robot's, list it in "

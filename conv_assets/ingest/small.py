@@ -8,7 +8,7 @@ import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from conv_assets.errors import InputError
+from conv_assets.basics.errors import InputError
 from conv_assets.ingest.batches import Input
 from conv_assets.ingest.columns import Feed
 from conv_assets.ingest.consent import fold_consent
@@ -17,7 +17,7 @@ from conv_assets.ingest.files import matching, why_not_data
 from conv_assets.ingest.formats import file_input
 from conv_assets.ingest.parts import FileReading
 from conv_assets.ingest.sources import list_table
-from conv_assets.project import Project
+from conv_assets.project import Scope
 from conv_assets.settings.ingest import ConsentRole
 from conv_assets.tables import CONSENT, SCHEMAS
 
@@ -102,27 +102,27 @@ def _refuse_conflicts(
             )
 
 
-def read_campaigns(project: Project) -> pa.Table:
+def read_campaigns(scope: Scope) -> pa.Table:
     """Straight from the input, so that ad events need not wait for the stored table."""
-    if not (files := list_table(project, "campaigns").files):
+    if not (files := list_table(scope, "campaigns").files):
         return SCHEMAS["campaigns"].empty_table()
-    with project.sql() as sql:
+    with scope.sql() as sql:
         pieces = [(file, rows) for file in files for rows in FileReading(file).rows(sql)]
         return merge(sql, "campaigns", pieces, Drops())
 
 
-def read_lookup(project: Project, sql: duckdb.DuckDBPyConnection, feed: Feed) -> dict[str, str]:
+def read_lookup(scope: Scope, sql: duckdb.DuckDBPyConnection, feed: Feed) -> dict[str, str]:
     """What the feed's match tables say each key stands for. Later files win."""
     if not (lookup := feed.lookup):
         return {}
     # Read as a small table whose two required columns are the key and the value.
     columns = {"campaign_id": (lookup.key,), "creative_id": (lookup.value,)}
     reading = feed.model_copy(update={"table": "creatives", "columns": columns, "only": {}, "constants": {}})
-    stamps, _ = matching(project.input, feed.files)
+    stamps, _ = matching(scope.input, feed.files)
     names = sorted(name for name in stamps if re.search(lookup.names, name) and not why_not_data(name))
     found: dict[str, str] = {}
     for name in names:
-        for rows in FileReading(file_input(project.input, name, reading)).rows(sql):
+        for rows in FileReading(file_input(scope.input, name, reading)).rows(sql):
             found |= sorted(
                 zip(rows["campaign_id"].to_pylist(), rows["creative_id"].to_pylist(), strict=True)
             )

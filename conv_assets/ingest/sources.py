@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from conv_assets.errors import InputError
+from conv_assets.basics.errors import InputError
+from conv_assets.basics.keys import fingerprint
 from conv_assets.ingest import files
 from conv_assets.ingest.batches import Input
 from conv_assets.ingest.connectors import CONNECTORS, Offer
 from conv_assets.ingest.feeds import feeds_of, own_feed
 from conv_assets.ingest.files import Reason
-from conv_assets.keys import fingerprint
-from conv_assets.project import Project
+from conv_assets.project import Scope
 from conv_assets.tables import SCHEMAS
 
 
@@ -21,9 +21,9 @@ class Listing:
     passed_over: dict[str, Reason]
 
 
-def list_table(project: Project, table: str, databases: bool = True) -> Listing:
+def list_table(scope: Scope, table: str, databases: bool = True) -> Listing:
     """What the table is read from. No file is opened, but a database is asked what it holds unless told not to."""
-    offers = [offer for offer in _offers(project, table) if databases or not offer.feed.database]
+    offers = [offer for offer in _offers(scope, table) if databases or not offer.feed.database]
     for offer in offers:
         for take in CONNECTORS:
             take(offer)
@@ -31,21 +31,21 @@ def list_table(project: Project, table: str, databases: bool = True) -> Listing:
     return Listing(inputs, _strongest([offer.passed_over for offer in offers]))
 
 
-def _offers(project: Project, table: str) -> Iterator[Offer]:
+def _offers(scope: Scope, table: str) -> Iterator[Offer]:
     """Each feed of the table with its files: the sources', and then those that are named for the table."""
-    settings, claimed = project.settings.ingest, set[str]()
+    settings, claimed = scope.settings.ingest, set[str]()
     for source in settings.sources:
         every = feeds_of(settings, source)
         feeds = [feed for feed in every if feed.table == table]
-        stamps, nearby = files.matching(project.input, source.files) if source.files else ({}, {})
+        stamps, nearby = files.matching(scope.input, source.files) if source.files else ({}, {})
         if feeds and source.files and all(map(files.why_not_data, stamps)):
-            raise InputError(f"ingest.sources: no file in {project.input.url()} matches {source.files!r}.")
+            raise InputError(f"ingest.sources: no file in {scope.input.url()} matches {source.files!r}.")
         # A source for another table never takes a file away from the opt-outs.
         if feeds or table != "opt_outs":
             is_folder = not source.files.startswith("*")
             claimed |= {n for n in stamps if is_folder or any(re.search(feed.names, n) for feed in every)}
-        yield from (Offer(project.input, feed, dict(stamps), nearby) for feed in feeds)
-    named = files.walk(project.input, lambda entry: files.names_table(entry, table))
+        yield from (Offer(scope.input, feed, dict(stamps), nearby) for feed in feeds)
+    named = files.walk(scope.input, lambda entry: files.names_table(entry, table))
     # A source that takes some files of a Delta or Iceberg table takes the table.
     roots = {root for name in named if (root := files.table_root(name))}
     taken = tuple(f"{root}/" for root in roots if any(name.startswith(f"{root}/") for name in claimed))
@@ -54,7 +54,7 @@ def _offers(project: Project, table: str) -> Iterator[Offer]:
         for name, stamp in named.items()
         if name not in claimed and not name.startswith(taken) and not files.is_page_part(name)
     }
-    yield Offer(project.input, own_feed(settings, table), own, named)
+    yield Offer(scope.input, own_feed(settings, table), own, named)
 
 
 def _strongest(reasons: list[dict[str, Reason]]) -> dict[str, Reason]:
@@ -63,24 +63,22 @@ def _strongest(reasons: list[dict[str, Reason]]) -> dict[str, Reason]:
     return dict(sorted(given, key=lambda pair: (pair[1].may_lose_rows, pair[1] == files.SUPERSEDED)))
 
 
-def passed_over(project: Project) -> dict[str, Reason]:
+def passed_over(scope: Scope) -> dict[str, Reason]:
     """Every file under `input/` that no table reads, and why. Saved pages and the taxonomy are read elsewhere."""
-    listings = [list_table(project, table, databases=False) for table in SCHEMAS]
+    listings = [list_table(scope, table, databases=False) for table in SCHEMAS]
     reasons = _strongest([listing.passed_over for listing in listings])
-    read = {file.name for listing in listings for file in listing.files} | {
-        project.settings.features.taxonomy
-    }
+    read = {file.name for listing in listings for file in listing.files} | {scope.settings.features.taxonomy}
     read |= {name for name, reason in reasons.items() if reason == files.PART_OF_TABLE}
     return {
         name: reasons.get(name) or files.why_not_data(name) or files.NO_TABLE
-        for name in files.walk(project.input, bool)
+        for name in files.walk(scope.input, bool)
         if name not in read and (name in reasons or not files.is_read_elsewhere(name))
     }
 
 
-def input_signature(project: Project) -> str:
+def input_signature(scope: Scope) -> str:
     """A digest that changes when a table's files or the ingest settings do. No file is opened."""
-    settings = project.settings.ingest
-    named = files.walk(project.input, lambda entry: any(files.names_table(entry, table) for table in SCHEMAS))
-    sources = [files.matching(project.input, source.files)[1] for source in settings.sources if source.files]
+    settings = scope.settings.ingest
+    named = files.walk(scope.input, lambda entry: any(files.names_table(entry, table) for table in SCHEMAS))
+    sources = [files.matching(scope.input, source.files)[1] for source in settings.sources if source.files]
     return fingerprint([settings.model_dump(), named, sources])

@@ -5,22 +5,23 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from conv_assets import __version__, tables
-from conv_assets.days import day_date
-from conv_assets.errors import InputError
+from conv_assets import tables
+from conv_assets.basics.code import code_version
+from conv_assets.basics.days import day_date
+from conv_assets.basics.errors import InputError
+from conv_assets.basics.keys import fingerprint
 from conv_assets.ingest import dated
 from conv_assets.ingest.attribution import UNEXPOSED, UNKNOWN, attribute
 from conv_assets.ingest.drops import SAMPLES_PER_REASON, Drops, masked
 from conv_assets.ingest.parts import PIECE_BYTES, map_with_sql
 from conv_assets.ingest.slices import Stretch, Week, build_slices
-from conv_assets.keys import fingerprint
-from conv_assets.project import Project
+from conv_assets.project import Scope
 from conv_assets.store import Artifact
 from conv_assets.tables.goals import Goal
 
 
 def build_weeks(
-    project: Project,
+    scope: Scope,
     name: str,
     parts: list[Artifact],
     campaigns: pa.Table | None,
@@ -37,15 +38,15 @@ def build_weeks(
             week.digest += facts["digest"]
     lost = attributed = 0
     if campaigns is not None:
-        rows, lost = _attribute(project, parts, campaigns, drops)
+        rows, lost = _attribute(scope, parts, campaigns, drops)
         attributed = len(rows)
         mondays = pc.floor_temporal(rows["timestamp"], unit="week").cast(pa.date32()).cast(pa.int32())
         for monday in mondays.unique().to_pylist():
             weeks[monday].attributed = rows.filter(pc.equal(mondays, monday))
-    for piece in tables.event_slices(project, "activity") if goals else []:
+    for piece in tables.event_slices(scope, "activity") if goals else []:
         monday = (piece.meta["first_day"] + 3) // 7 * 7 - 3
         weeks.setdefault(monday, Week(monday)).activity = piece
-    built = _slices(project, name, [week for _, week in sorted(weeks.items())], goals)
+    built = _slices(scope, name, [week for _, week in sorted(weeks.items())], goals)
     if not (slices := [piece for piece in built if piece.meta["rows"]]):
         raise InputError(
             f"campaigns: no row of activity meets the goal of {goals[0].campaign_id!r} or of any other campaign. "
@@ -65,16 +66,16 @@ def build_weeks(
     } | ({"attributed": attributed, "from_goals": from_goals} if name == "ad_events" else {})
 
 
-def _slices(project: Project, table: str, weeks: list[Week], goals: list[Goal]) -> list[Artifact]:
+def _slices(scope: Scope, table: str, weeks: list[Week], goals: list[Goal]) -> list[Artifact]:
     """The slice of each week that may have rows: the stored one, or else a new one."""
-    settings = project.settings.ingest
+    settings = scope.settings.ingest
     goals_key = fingerprint([goals, dated.zones(settings)])
     slices: dict[str, Artifact | None] = {}
     stretches: list[Stretch] = []
     before, room = None, 0
     for week in (week for week in weeks if week.rows or week.attributed or week.activity):
         name = _slice_name(table, week, goals_key, settings.max_weekly_events_per_user)
-        slices[name] = project.store.find(name)
+        slices[name] = scope.store.find(name)
         if slices[name]:
             before = None
             continue
@@ -84,18 +85,18 @@ def _slices(project: Project, table: str, weeks: list[Week], goals: list[Goal]) 
             before, room = files, PIECE_BYTES
         stretches[-1].weeks[name] = week
         room -= week.size
-    written = map_with_sql(project, build_slices, stretches, f"Cutting {table} into weeks")
+    written = map_with_sql(scope, build_slices, stretches, f"Cutting {table} into weeks")
     new = {piece.name: piece for pieces in written for piece in pieces}
     return [stored or new[name] for name, stored in slices.items()]
 
 
 def _attribute(
-    project: Project, parts: list[Artifact], campaigns: pa.Table, drops: Drops
+    scope: Scope, parts: list[Artifact], campaigns: pa.Table, drops: Drops
 ) -> tuple[pa.Table, int]:
     """The conversions that found a campaign, and the number that did not."""
-    with project.sql() as sql:
+    with scope.sql() as sql:
         tables.scan(sql, "events", parts)
-        rows = attribute(sql, campaigns, project.settings.seeds)
+        rows = attribute(sql, campaigns, scope.settings.seeds)
     for reason in (UNKNOWN, UNEXPOSED):
         lost = rows.filter(pc.field("_reason") == reason)
         names = pc.coalesce(lost["advertiser_id"], lost["conversion_id"]).unique()[:SAMPLES_PER_REASON]
@@ -123,5 +124,5 @@ def _slice_name(table: str, week: Week, goals_key: str, limit: int) -> str:
         week.attributed.select(["campaign_id", "user_id", "timestamp"]).to_pydict() if week.attributed else {}
     )
     goals = [week.activity.name, goals_key] if week.activity else []
-    key = fingerprint([__version__, week.rows, week.digest % 2**64, given, goals, limit])
+    key = fingerprint([code_version(__name__), week.rows, week.digest % 2**64, given, goals, limit])
     return f"{table}_weeks/{day_date(week.monday)}-{key}"

@@ -6,12 +6,11 @@ from dataclasses import replace
 from tempfile import TemporaryDirectory
 
 from conv_assets.audiences import refusals
-from conv_assets.errors import InputError
-from conv_assets.folder import Folder
+from conv_assets.basics.errors import InputError
 from conv_assets.project import Project
 from conv_assets.publishing.candidate import GUARDS, Candidate, require_no_own_results
 from conv_assets.publishing.contents import Blocked, some
-from conv_assets.publishing.history import History, Run
+from conv_assets.publishing.history import History, Run, backfilling
 from conv_assets.publishing.lock import Busy, exclusive
 from conv_assets.publishing.repair import damaged_models
 from conv_assets.publishing.service import (
@@ -23,7 +22,7 @@ from conv_assets.publishing.service import (
     roll_back,
     withdraw_opt_outs,
 )
-from conv_assets.store import Store, Substitute
+from conv_assets.store import Folder, Store, Substitute
 
 __all__ = [
     "GUARDS",
@@ -32,6 +31,7 @@ __all__ = [
     "Candidate",
     "History",
     "Run",
+    "backfilling",
     "build_next_audiences",
     "exclusive",
     "in_service",
@@ -58,7 +58,7 @@ def in_service(project: Project) -> Iterator[Project]:
             raise InputError(f"{some(lost)}: damaged in the store. `conv-assets run` builds that again.")
         with refusals.read_aside(project) as today:
             today.require(*today.faults)
-            found = refusals.Refusals.read(today.project)
+            found = refusals.Refusals.read(today.scope)
         scratch = Store(Folder.at(stack.enter_context(TemporaryDirectory(prefix="conv-assets-"))))
         base = (run.seen_from(project) if run else project).store
         yield replace(project, store=Substitute(base.root, base, scratch.build(refusals.NAME, found.write)))

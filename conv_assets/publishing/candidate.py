@@ -3,16 +3,15 @@
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
-from functools import partial
 from typing import Any
 
-from conv_assets.examples import example_label
+from conv_assets.features import profiles
 from conv_assets.project import Project
 from conv_assets.publishing import feed
-from conv_assets.publishing.comparison import build_held_out, judge_models
-from conv_assets.publishing.contents import Blocked, gather, require_only, some
+from conv_assets.publishing.comparison import judge_models
+from conv_assets.publishing.contents import Blocked, gather, require_basis_in_service, some
 from conv_assets.publishing.feed import Verdict
-from conv_assets.publishing.history import History, Run
+from conv_assets.publishing.history import History, Run, backfilling
 from conv_assets.publishing.provenance import provenance
 from conv_assets.publishing.repair import damaged_models
 from conv_assets.roster import NAME as ROSTER
@@ -21,8 +20,6 @@ from conv_assets.settings.seeds import SeedSettings
 from conv_assets.store import Artifact
 
 GUARDS = ("input_has_no_error", "feed_is_fresh", "feed_is_whole", "models_hold_up")
-_NOT_IN_PROFILES = {"creative_weighting", "taxonomy"}
-"""Keys of `[features]` whose change may leave the profiles as they are."""
 
 
 def _sharing(project: Project, seeds: SeedSettings) -> dict[str, bool]:
@@ -33,7 +30,7 @@ def _require_applied(project: Project, found: dict[str, Artifact], served: Run) 
     """Refuse to record settings, such as blocked terms, that the profiles in service were not built with."""
     if found["user_profiles"].id != served.ids.get("user_profiles"):
         return
-    now = project.settings.features.model_dump(mode="json", exclude=_NOT_IN_PROFILES)
+    now = project.settings.features.model_dump(mode="json", include=set(profiles.SETTINGS))
     then = served.facts["settings"]
     changed = [f"features.{key}" for key, value in now.items() if then["features"].get(key, value) != value]
     if not served.artifacts[ROSTER].damaged_files():
@@ -65,13 +62,12 @@ class Candidate:
         if served and not feed.continues(project, served):
             require_no_own_results(project)
             served = None
-        found = gather(project, roster, roster.campaigns if backfill is None else backfill)
+        if backfill is not None:
+            require_basis_in_service(project.store, served.ids if served else {})
+            project = backfilling(project, backfill)
+        found = gather(project.store, roster, roster.campaigns if backfill is None else backfill)
         if served:
             _require_applied(project, found, served)
-        if backfill is not None:
-            require_only(backfill, found, served.ids if served else {})
-        campaigns = [campaign for campaign in roster.active if f"audience/{campaign.key}" in found]
-        found |= {each.name: each for each in project.engine.map(partial(build_held_out, project), campaigns)}
         now = feed.describe_feed(project, roster.as_of)
         compared = [Verdict(True, "Nothing is in service to compare with.")] * (len(GUARDS) - 1)
         if served:
@@ -114,7 +110,7 @@ def require_no_own_results(project: Project) -> None:
     """An example starts the history afresh, so it must not come where the user's own data was published."""
     runs = History.read(project).runs
     is_own = any(run.facts["feed"]["example"] is None for run in runs)
-    if is_own or (not runs and project.output.exists("manifest.json") and not example_label(project.data)):
+    if is_own or (not runs and project.output.exists("manifest.json") and not project.example()):
         raise Blocked(
             f"{project.output.url()} holds results of your own data, which an example would replace. "
             "Give the example a folder of its own with --data."

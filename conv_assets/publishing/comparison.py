@@ -7,28 +7,24 @@ the profiles: that would drag both models down alike on the newer rows.
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse, stats
 
 from conv_assets import __version__, tables
-from conv_assets.days import day_date
-from conv_assets.evaluation.campaign import model_scores
+from conv_assets.basics.days import day_date
+from conv_assets.evaluation.held_out import HeldOutFacts
 from conv_assets.features.profiles import Profiles
 from conv_assets.features.snapshot import Snapshot
-from conv_assets.folder import Folder
-from conv_assets.keys import fingerprint, uniform
-from conv_assets.models.ranking import Pairs
+from conv_assets.maths.ranking import Pairs
 from conv_assets.project import Project
 from conv_assets.publishing.contents import some
 from conv_assets.publishing.feed import Verdict
 from conv_assets.publishing.history import Run
-from conv_assets.roster import Campaign
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.store import Artifact
-from conv_assets.training.pooled import Pooled, require_built_from
+from conv_assets.training.pooled import Pooled
 from conv_assets.training.scoring import Model
 
 _FALSE_ALARMS = 0.01
@@ -68,30 +64,6 @@ def clearly_lost(duels: dict[str, Duel], margin: float) -> dict[str, Duel]:
     }
 
 
-def _row_keys(examples: pd.DataFrame) -> np.ndarray:
-    return uniform(examples["user_id"] + " " + examples["day"].astype(str), "held out")
-
-
-def build_held_out(project: Project, campaign: Campaign) -> Artifact:
-    """The served model's held-out score for each row of the seed set, which is too large to keep."""
-    evaluation, settings = project.store.get(f"evaluation/{campaign.key}"), project.settings
-
-    def write(folder: Folder) -> dict[str, Any]:
-        seed_set = SeedSet.open(project, campaign.key)
-        require_built_from(evaluation, seed_set.artifact)
-        served = model_scores(project, Pooled(project.store.get("pooled_fit")), campaign.key, seed_set)[
-            evaluation.meta["served"]
-        ]
-        scores = seed_set.split.held_out(served.training)
-        folder.write_table(
-            tables.ROWS, pd.DataFrame({"row": _row_keys(seed_set.examples()), "score": scores})
-        )
-        method = [__version__, settings.features, settings.models, campaign.settings(settings.seeds)]
-        return {"method": fingerprint(method)}
-
-    return project.store.build(f"held_out/{campaign.key}", write, inputs=[evaluation])
-
-
 def in_columns(snapshot: Snapshot, columns: np.ndarray, width: int) -> Snapshot:
     """The same profiles with feature i in column `columns[i]`, or left out where that is -1."""
     cells = snapshot.counts.tocoo()
@@ -117,7 +89,7 @@ def _duels(
         model, theirs = Model.calibrated(served.seen_from(project), pooled, key), np.zeros(len(scores))
         theirs[newer] = model.logits(pooled.space.encoder.encode(profiles))
         since = Duel.of(split.pairs(newer), theirs, scores)
-    if old.meta["method"] == new.meta["method"]:
+    if HeldOutFacts.of(old) == HeldOutFacts.of(new):
         theirs = old.folder.read_frame(tables.ROWS).set_index("row")["score"].reindex(rows["row"]).to_numpy()
         common = Duel.of(split.pairs(~np.isnan(theirs)), theirs, scores)
     return since, common

@@ -2,18 +2,18 @@
 
 from collections.abc import Collection, Iterable, Mapping
 
-from conv_assets.errors import InputError
-from conv_assets.project import Project
+from conv_assets.basics.errors import InputError
+from conv_assets.features.profiles import ProfileFacts
 from conv_assets.roster import NAME as ROSTER
 from conv_assets.roster import Roster
-from conv_assets.store import Artifact
-from conv_assets.training.campaign_models import MODELS
+from conv_assets.stages.graph import STAGES
+from conv_assets.store import Artifact, Store
 
-_RESPONSE = ("id_churn", "click_model", "conversion_model", "response_evaluation")
-_BASIS = ("user_profiles", "pooled_fit", *_RESPONSE)
-"""What a backfill leaves alone."""
-SHARED = (*_BASIS, ROSTER, "campaigns", "campaign_vectors", "opt_outs", "report")
-PER_CAMPAIGN = ("audience", "evaluation", "held_out", *(f"{model}_model" for model in MODELS))
+_KEPT = [stage for stage in STAGES.values() if stage.kept]
+SHARED = [stage.name for stage in _KEPT if not stage.per_campaign]
+PER_CAMPAIGN = [stage.name for stage in _KEPT if stage.per_campaign]
+BASIS = [stage.name for stage in STAGES.values() if not stage.in_backfill and stage.inputs]
+"""What is built from the tables and left alone by a backfill."""
 _NAMED = 5
 
 
@@ -32,50 +32,48 @@ def some(names: list[str]) -> str:
     return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED} more" if len(names) > _NAMED else "")
 
 
-def gather(project: Project, roster: Roster, wanted: Collection[str]) -> dict[str, Artifact]:
-    """The stored results of the active campaigns, if they are of one week and the `wanted` ones are there."""
-    store, keys = project.store, [campaign.key for campaign in roster.active]
-    audiences = {key: audience for key in keys if (audience := store.find(f"audience/{key}"))}
-    if missing := [key for key in keys if key in wanted and key not in audiences]:
-        raise Blocked(f"There is no audience yet for {some(missing)}. Do `conv-assets run`.")
-    prefixes = (prefix for prefix in PER_CAMPAIGN if prefix not in ("audience", "held_out"))
-    found = {name: store.get(name) for name in (*SHARED, *campaign_names(prefixes, audiences))}
-    found |= {audience.name: audience for audience in audiences.values()}
+def _stale(store: Store, found: dict[str, Artifact], roster: Roster) -> list[str]:
+    """Those of the `found` that were built on another version of something than the one they would go out with.
 
-    # A backfill reads the small tables and ad events anew, so what it leaves alone may be older than those.
-    moving = {ROSTER, "campaigns", "campaign_vectors", "opt_outs"}
-    ids = {name: each.id for name, each in found.items() if name not in moving}
-    labelled, report = store.get("labelled_impressions"), found["report"]
-    ids[labelled.name], week = labelled.id, found["user_profiles"].built_from[ROSTER]
+    A backfill reads the small tables and the ad events anew, so what it leaves alone may rest on older versions of
+    those. All that it leaves alone must still rest on the same roster, and the report on today's.
+    """
+    basis = {name: store.get(name) for name in BASIS}
+    ids = {name: each.id for name, each in (found | basis).items() if "/" in name or name in basis}
     stale = [
         name
-        for name, each in found.items()
-        if any(ids.get(s, id_) != id_ for s, id_ in each.built_from.items())
+        for name, each in (found | basis).items()
+        if any(ids.get(source, id_) != id_ for source, id_ in each.built_from.items())
     ]
-    stale += [each.name for each in (labelled, found["id_churn"]) if each.built_from[ROSTER] != week]
-    if found["user_profiles"].meta["as_of"] != roster.as_of:
-        stale.append("user_profiles")
-    reported = {*_RESPONSE, *campaign_names(["audience"], audiences)} <= report.built_from.keys()
-    if not reported or report.built_from[ROSTER] != roster.artifact.id:
+    profiles, report = found["user_profiles"], found["report"]
+    week = profiles.built_from[ROSTER]
+    stale += [name for name, each in basis.items() if each.built_from.get(ROSTER, week) != week]
+    if ProfileFacts.of(profiles).as_of != roster.as_of:
+        stale.append(profiles.name)
+    reported = {name for name in found if name.partition("/")[0] in STAGES[report.name].inputs}
+    if not reported <= report.built_from.keys() or report.built_from[ROSTER] != roster.artifact.id:
         stale.append(report.name)
-    if stale:
+    return sorted(set(stale))
+
+
+def gather(store: Store, roster: Roster, wanted: Collection[str]) -> dict[str, Artifact]:
+    """The stored results of the active campaigns, if they are of one week and the `wanted` ones are there."""
+    keys = [campaign.key for campaign in roster.active]
+    listed = [key for key in keys if store.find(f"audience/{key}")]
+    if missing := sorted(set(keys).intersection(wanted).difference(listed)):
+        raise Blocked(f"There is no audience yet for {some(missing)}. Do `conv-assets run`.")
+    found = {name: store.get(name) for name in (*SHARED, *campaign_names(PER_CAMPAIGN, listed))}
+    if stale := _stale(store, found, roster):
         raise Blocked(
-            f"{some(sorted(set(stale)))}: built on older data than the rest, and weeks must not be mixed. "
-            "Do `conv-assets run`."
+            f"{some(stale)}: built on older data than the rest, and weeks must not be mixed. Do `conv-assets run`."
         )
     return found
 
 
-def require_only(keys: Collection[str], found: Mapping[str, Artifact], served: Mapping[str, str]) -> None:
-    """Refuse a backfill of these campaigns if anything else differs from the ids in service."""
-    changed = [name for name, artifact in found.items() if served.get(name) != artifact.id]
-    if basis := [name for name in changed if name in _BASIS]:
+def require_basis_in_service(store: Store, served: Mapping[str, str]) -> None:
+    """Refuse a backfill if what it is fitted against differs from the ids in service."""
+    if changed := [name for name in BASIS if name in SHARED and served.get(name) != store.get(name).id]:
         raise Blocked(
-            f"The backfill stands on results ({some(basis)}) of a run that is not in service: one that was "
+            f"The backfill stands on results ({some(changed)}) of a run that is not in service: one that was "
             "blocked, rolled back or not finished. Do `conv-assets run` for all campaigns."
-        )
-    if others := sorted({name.partition("/")[2] for name in changed if "/" in name}.difference(keys)):
-        raise Blocked(
-            f"Other campaigns have stored results that are not in service: {some(others)}. "
-            "Do `conv-assets run` for all campaigns."
         )

@@ -7,8 +7,7 @@ from math import sqrt
 from typing import Any
 
 from conv_assets import ingest, tables
-from conv_assets.days import day_date, day_number
-from conv_assets.examples import example_label
+from conv_assets.basics.days import day_date, day_number
 from conv_assets.project import Project
 from conv_assets.publishing.history import Run
 from conv_assets.roster import read_roster
@@ -88,7 +87,7 @@ def describe_feed(project: Project, as_of: int) -> Feed:
         "newest": newest,
         "rows": {name: project.store.get(name).meta["rows"] for name in ("opt_outs", "users")},
         "slices": project.store.get("ad_events").meta["slices"],
-        "example": example_label(project.data),
+        "example": project.example(),
     }
 
 
@@ -97,7 +96,7 @@ def continues(project: Project, run: Run) -> bool:
     feed = run.facts["feed"]
     if set(feed["slices"]) & set(project.store.get("ad_events").meta["slices"]):
         return True
-    if (example := example_label(project.data)) == feed["example"]:
+    if (example := project.example()) == feed["example"]:
         return True
     known = read_roster(project).campaigns
     return example is None and any(audience.meta["key"] in known for audience in run.audiences)

@@ -7,18 +7,18 @@ Each record has a spare copy, and a lost index is made again from the records an
 
 import json
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
+from conv_assets.basics.errors import InputError
 from conv_assets.engine import Threads
-from conv_assets.errors import InputError
-from conv_assets.folder import Folder
 from conv_assets.project import Project
 from conv_assets.publishing.contents import PER_CAMPAIGN, SHARED, campaign_names
-from conv_assets.store import Artifact, Store
+from conv_assets.stages.graph import STAGES
+from conv_assets.store import Artifact, Folder, Store
 
 _HOME, _INDEX = "history", "index.json"
 _SPARE = ".spare"
@@ -79,6 +79,28 @@ class _RunStore(Store):
         if name not in self.run.artifacts:
             raise InputError(f"The run in service, {self.run.number}, has no {name}. Do `conv-assets run`.")
         return self.run.artifacts[name]
+
+
+@dataclass(frozen=True)
+class _BackfillStore(Store):
+    base: Store
+    run: Run
+    keys: frozenset[str]
+
+    def find(self, name: str) -> Artifact | None:
+        stage, _, key = name.partition("/")
+        is_other = stage in PER_CAMPAIGN and key and key not in self.keys
+        return self.run.artifacts.get(name) if is_other else self.base.find(name)
+
+
+def backfilling(project: Project, keys: Iterable[str]) -> Project:
+    """The project as a backfill of these campaigns sees it: all others are as they are in service.
+
+    Whatever has been built for those since, and not published, thus neither goes out with it nor holds it up.
+    """
+    if (run := History.read(project).in_service) is None:
+        return project
+    return replace(project, store=_BackfillStore(project.store.root, project.store, run, frozenset(keys)))
 
 
 def listed(output: Folder) -> dict:
@@ -220,7 +242,7 @@ def sweep(project: Project, active_keys: list[str] | None = None) -> None:
         for child in set((store.root / home).children()) - kept:
             (store.root / home / child).remove()
     if active_keys is not None:
-        for prefix in (*PER_CAMPAIGN, "seed_set", "evidence", "reasons"):
+        for prefix in (name for name, stage in STAGES.items() if stage.per_campaign):
             store.keep_only(prefix, campaign_names([prefix], active_keys))
     names = [
         *SHARED,

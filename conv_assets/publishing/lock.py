@@ -13,11 +13,11 @@ from contextlib import contextmanager, suppress
 
 from filelock import FileLock, Timeout
 
-from conv_assets.errors import InputError
-from conv_assets.folder import Folder
-from conv_assets.progress import log
+from conv_assets.basics.errors import InputError
+from conv_assets.basics.progress import log
 from conv_assets.project import Project
 from conv_assets.publishing.history import History
+from conv_assets.store import Folder
 
 RUN, SERVICE = "run", "service"
 _FREE = b"free"

@@ -10,14 +10,14 @@ from conv_assets.audiences import uploads, without_users
 from conv_assets.audiences.contacts import build_contacts
 from conv_assets.audiences.files import CHANGES, CONTROL, read_list
 from conv_assets.audiences.refusals import Refusals
+from conv_assets.basics.keys import fingerprint
 from conv_assets.engine import Threads
-from conv_assets.keys import fingerprint
-from conv_assets.project import Project
+from conv_assets.project import Project, Scope
 from conv_assets.publishing.history import Run, amended
 from conv_assets.store import Artifact
 
 
-def screened(project: Project, run: Run, today: Project) -> Run:
+def screened(project: Project, run: Run, today: Scope) -> Run:
     """The run without anyone whom the `opt_outs` in the store of `today` leaves out.
 
     The work stays in this process, lest it wait on a cluster.

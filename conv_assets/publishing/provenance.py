@@ -7,7 +7,8 @@ from typing import Any
 
 from conv_assets import __version__, tables
 from conv_assets.audiences import refusals
-from conv_assets.project import URL_LOGIN, Project
+from conv_assets.project import Project
+from conv_assets.project.data_folder import URL_LOGIN
 
 _LIBRARIES = ("dagster", "duckdb", "numba", "numpy", "pandas", "pyarrow", "scikit-learn", "scipy")
 

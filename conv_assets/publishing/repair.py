@@ -5,8 +5,8 @@ from dataclasses import replace
 from functools import partial
 
 from conv_assets.audiences.files import restore_list
+from conv_assets.basics.progress import log
 from conv_assets.engine import Threads
-from conv_assets.progress import log
 from conv_assets.project import Project
 from conv_assets.publishing.history import Run
 from conv_assets.store import OUTPUT, Artifact

@@ -13,10 +13,9 @@ from typing import Any
 
 from conv_assets.audiences import build_audiences, converters, refusals
 from conv_assets.audiences.table import write_audience_table
-from conv_assets.errors import InputError
-from conv_assets.folder import Folder
-from conv_assets.keys import fingerprint
-from conv_assets.progress import log
+from conv_assets.basics.errors import InputError
+from conv_assets.basics.keys import fingerprint
+from conv_assets.basics.progress import log
 from conv_assets.project import Project
 from conv_assets.publishing import feed
 from conv_assets.publishing.candidate import Candidate
@@ -27,7 +26,7 @@ from conv_assets.publishing.lock import SERVICE, Busy, exclusive, require_lock
 from conv_assets.publishing.opt_outs import screened
 from conv_assets.publishing.repair import beyond_repair, mend, without_damage
 from conv_assets.roster import Campaign, read_roster
-from conv_assets.store import OUTPUT, Artifact
+from conv_assets.store import OUTPUT, Artifact, Folder
 
 _OVERRIDE = "To publish all the same, do `conv-assets run --force`."
 
@@ -55,7 +54,7 @@ def _serve(project: Project, history: History, run: Run, today: refusals.Reading
     require_lock(project)
     refusals.LEDGER.write(project, today.ledger)
     converters.LEDGER.mend(project)
-    run = _with_table(project, screened(project, run, today.project))
+    run = _with_table(project, screened(project, run, today.scope))
     wanted = history.serve(run).pruned(project.settings.publishing.keep_runs, run.as_of)
     with delivering(project.output, run):
         require_lock(project)
@@ -175,4 +174,6 @@ def build_next_audiences(project: Project, campaigns: list[Campaign]) -> list[Ar
     """The campaigns' audiences, as successors to those that have been published."""
     runs = [run for run in History.read(project).runs if run.rolled_back and feed.continues(project, run)]
     uploaded = (each for run in runs for each in run.audiences if "xandr" in each.meta["uploads"])
-    return build_audiences(project, campaigns, previous_audience, filter(partial(mend, project), uploaded))
+    return build_audiences(
+        project, campaigns, partial(previous_audience, project), filter(partial(mend, project), uploaded)
+    )

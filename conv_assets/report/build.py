@@ -5,18 +5,15 @@ from typing import Any
 import pandas as pd
 
 from conv_assets import tables
-from conv_assets.days import day_date
-from conv_assets.evaluation.evidence import build_evidence
+from conv_assets.basics.days import day_date
 from conv_assets.evaluation.lift import CALIBRATION_COLUMNS, LIFT_COLUMNS, with_interval
-from conv_assets.folder import Folder
-from conv_assets.project import Project
+from conv_assets.project import StageScope, stage
 from conv_assets.report.page import render_page
-from conv_assets.report.reasons import build_reasons
-from conv_assets.report.response import response_artifacts, response_section
+from conv_assets.report.response import RESPONSE, response_section
 from conv_assets.report.results import Result
 from conv_assets.roster import Roster, read_roster
-from conv_assets.spreadsheet import write_csv
-from conv_assets.store import Artifact
+from conv_assets.store import Artifact, Folder
+from conv_assets.store.spreadsheet import write_csv
 
 NAME = "report"
 _AUC_COLUMNS = [*with_interval("auc"), "positives", "negatives"]
@@ -42,28 +39,34 @@ def _write_tables(folder: Folder, results: list[Result]) -> None:
     write("checks.csv", checks, ["name", "passed", "message"])
 
 
-def _is_stale(project: Project, roster: Roster, evaluation: Artifact, audience: Artifact | None) -> bool:
+def _is_stale(roster: Roster, evidence: Artifact, audience: Artifact | None) -> bool:
     """Whether the data has moved on since the evaluation, or the evaluation since the audience."""
-    seed_set = project.store.get(evaluation.name.replace("evaluation/", "seed_set/", 1))
-    steps = [(seed_set, roster.artifact), (evaluation, seed_set), (audience, evaluation)]
-    return any(made and made.built_from.get(source.name) != source.id for made, source in steps)
+    evaluation = evidence.name.replace("evidence/", "evaluation/", 1)
+    is_behind = audience is not None and audience.built_from[evaluation] != evidence.built_from[evaluation]
+    return is_behind or evidence.meta.get("roster") != roster.artifact.id
 
 
-def build_report(project: Project, label: str | None = None) -> Artifact:
-    """Covers every active campaign, with whatever is stored for it. `label` describes example data."""
-    store, roster = project.store, read_roster(project)
-    evaluations = {c.key: found for c in roster.active if (found := store.find(f"evaluation/{c.key}"))}
-    campaigns = [roster.campaigns[key] for key in evaluations]
-    evidence = build_evidence(project, campaigns)
-    reasons = build_reasons(project, campaigns, list(evaluations.values()))
-    audiences = [store.find(f"audience/{key}") for key in evaluations]
-    stale = [_is_stale(project, roster, *each) for each in zip(evaluations.values(), audiences, strict=True)]
+@stage(
+    NAME,
+    group="results",
+    inputs=["evidence", "audience", "reasons", "landing_pages", "campaign_roster", *RESPONSE],
+    published=True,
+)
+def build_report(scope: StageScope) -> Artifact:
+    """`report.html` and the tables behind it, for all active campaigns, with whatever is stored for each."""
+    store, roster, label = scope.store, read_roster(scope), scope.example()
+    measured = {c.key: found for c in roster.active if (found := store.find(f"evidence/{c.key}"))}
+    campaigns, evidence = [roster.campaigns[key] for key in measured], list(measured.values())
+    audiences, reasons = (
+        [store.find(f"{name}/{key}") for key in measured] for name in ("audience", "reasons")
+    )
+    stale = [_is_stale(roster, *each) for each in zip(evidence, audiences, strict=True)]
     pages = store.get("landing_pages")
 
     def write(folder: Folder) -> dict[str, Any]:
         metas = ([each and each.meta for each in part] for part in (evidence, audiences, reasons))
         results = [Result(*each) for each in zip(campaigns, *metas, stale, strict=True)]
-        waiting = [campaign for campaign in roster.active if campaign.key not in evaluations]
+        waiting = [campaign for campaign in roster.active if campaign.key not in measured]
         page_rows = pages.folder.read_frame(tables.ROWS, ["url", "status", "title", "text"])
         html = render_page(
             results,
@@ -71,14 +74,11 @@ def build_report(project: Project, label: str | None = None) -> Artifact:
             label=label,
             last_day=day_date(roster.as_of - 1),
             pages=page_rows["status"].value_counts().to_dict(),
-            response=response_section(project),
+            response=response_section(scope),
         ).encode()
         folder.write_bytes("output/report.html", html)
         _write_tables(folder / "output", results)
         write_csv(folder / "output", "landing_pages.csv", page_rows)
         return {"rows": len(results), "without_results": len(waiting), "bytes": len(html)}
 
-    inputs = filter(
-        None, [roster.artifact, pages, *evidence, *audiences, *reasons, *response_artifacts(project)]
-    )
-    return store.build(NAME, write, inputs=inputs, params=[label, stale])
+    return scope.build(write, over=campaigns, params=label)

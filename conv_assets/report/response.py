@@ -8,21 +8,21 @@ import pandas as pd
 from markupsafe import Markup
 
 from conv_assets import tables
-from conv_assets.days import day_date, day_number
-from conv_assets.project import Project
+from conv_assets.basics.days import day_date, day_number
+from conv_assets.project import Scope
 from conv_assets.report.charts import Series, dot_chart, line_chart, percent
 from conv_assets.report.page import TEMPLATES
 from conv_assets.roster import read_roster
 from conv_assets.store import Artifact
 
-_NAMES = ("click_model", "conversion_model", "response_evaluation", "id_churn")
+RESPONSE = ("click_model", "conversion_model", "response_evaluation", "id_churn")
 _FEATURES_SHOWN, _CAMPAIGNS_SHOWN = 14, 50
 _LOSS = "Normalised log loss (lower is better)"
 
 
-def response_artifacts(project: Project) -> list[Artifact]:
+def response_artifacts(scope: Scope) -> list[Artifact]:
     """What `response_section` reads, as far as it is built."""
-    return [artifact for name in _NAMES if (artifact := project.store.find(name))]
+    return [artifact for name in RESPONSE if (artifact := scope.store.find(name))]
 
 
 def ranking_chart(model: Artifact) -> dict[str, Markup]:
@@ -108,9 +108,9 @@ def study_charts(results: Mapping[str, pd.DataFrame]) -> dict[str, Markup]:
     }
 
 
-def response_section(project: Project) -> Markup:
+def response_section(scope: Scope) -> Markup:
     """Empty until the response assets are built."""
-    if len(artifacts := response_artifacts(project)) < len(_NAMES):
+    if len(artifacts := response_artifacts(scope)) < len(RESPONSE):
         return Markup()
     click, conversion, evaluation, churn = artifacts
     rows = evaluation.folder.read_frame(tables.ROWS)
@@ -124,7 +124,7 @@ def response_section(project: Project) -> Markup:
             models={"click": click.meta, "conversion": conversion.meta},
             rows=shown.astype(object).where(shown.notna(), None).to_dict("records"),
             shortened=len(shown) < len(rows),
-            names={campaign.id: campaign.name for campaign in read_roster(project).campaigns.values()},
+            names={campaign.id: campaign.name for campaign in read_roster(scope).campaigns.values()},
             churn=churn.folder.read_table(tables.ROWS).to_pylist(),
             charts=charts.values(),
         )

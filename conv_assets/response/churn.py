@@ -1,16 +1,13 @@
 """How fast creative, campaign and conversion ids come and go, which is why a model goes stale."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
 from conv_assets import tables
-from conv_assets.folder import Folder
-from conv_assets.project import Project
+from conv_assets.project import StageScope, stage
 from conv_assets.roster import read_roster
-from conv_assets.spreadsheet import write_csv
-from conv_assets.store import Artifact
+from conv_assets.store import Artifact, Facts, Folder
+from conv_assets.store.spreadsheet import write_csv
 
 NAME = "id_churn"
 LEVELS = ("creative_id", "campaign_id", "conversion_id")
@@ -39,13 +36,29 @@ def _level(spans: pd.DataFrame, first: int, last: int) -> tuple[dict[str, float]
     }, curve
 
 
-def build_id_churn(project: Project) -> Artifact:
-    """`rows.parquet` has a row per kind of id; `survival.parquet`, the share of new ids alive by age."""
-    roster = read_roster(project)
+class ChurnFacts(Facts):
+    status: str
+    rows: int
 
-    def write(folder: Folder) -> dict[str, Any]:
-        with project.sql() as sql:
-            tables.scan(sql, "ad_events", tables.event_slices(project, "ad_events"))
+
+@stage(
+    NAME,
+    group="response",
+    inputs=["ad_events", "campaign_roster"],
+    facts=ChurnFacts,
+    in_backfill=False,
+    published=True,
+)
+def build_id_churn(scope: StageScope) -> Artifact:
+    """One row per kind of id: how fast creative, campaign and conversion ids appear, and how long they live.
+
+    `survival.parquet` has the share of new ids alive by age.
+    """
+    roster = read_roster(scope)
+
+    def write(folder: Folder) -> ChurnFacts:
+        with scope.sql() as sql:
+            tables.scan(sql, "ad_events", tables.event_slices(scope, "ad_events"))
             spans = sql.sql(f"""
                 SELECT level, min(day) AS first, max(day) AS last FROM (
                     SELECT DISTINCT {", ".join(LEVELS)}, (timestamp::DATE - DATE '1970-01-01')::BIGINT AS day
@@ -59,6 +72,6 @@ def build_id_churn(project: Project) -> Artifact:
         folder.write_table(tables.ROWS, rows)
         folder.write_table("survival.parquet", pd.DataFrame(alive, columns=["level", "days", "alive"]))
         write_csv(folder, "output/response/id_churn.csv", rows)
-        return {"status": "ok" if last > first else "The logs hold only one day.", "rows": len(rows)}
+        return ChurnFacts(status="ok" if last > first else "The logs hold only one day.", rows=len(rows))
 
-    return project.store.build(NAME, write, inputs=[roster.artifact])
+    return scope.build(write)

@@ -8,14 +8,13 @@ import numpy as np
 import pandas as pd
 
 from conv_assets import tables
-from conv_assets.days import day_date
-from conv_assets.folder import Folder
-from conv_assets.project import Project
+from conv_assets.basics.days import day_date
+from conv_assets.project import Scope, StageScope, stage
 from conv_assets.response.metrics import METRICS, calibration_bins, measure
 from conv_assets.response.training import TARGETS, Trained, read_sample
 from conv_assets.roster import read_roster
-from conv_assets.spreadsheet import write_csv
-from conv_assets.store import Artifact
+from conv_assets.store import Artifact, Folder
+from conv_assets.store.spreadsheet import write_csv
 
 NAME = "response_evaluation"
 _COUNTS = ["rows", "positives", "predicted"]
@@ -26,9 +25,9 @@ _COLUMNS = {
 }
 
 
-def _evaluate(project: Project, target: str, trained: Trained) -> Iterator[tuple[str, list[dict[Any, Any]]]]:
+def _evaluate(scope: Scope, target: str, trained: Trained) -> Iterator[tuple[str, list[dict[Any, Any]]]]:
     """Rows for each of the tables."""
-    rows, campaigns = read_sample(project, target), list(read_roster(project).campaigns.values())
+    rows, campaigns = read_sample(scope, target), list(read_roster(scope).campaigns.values())
     served_by = np.array([trained.group_of(campaign.key) for campaign in campaigns])
     scores = np.full(len(rows), np.nan)
     for group in trained.groups:
@@ -44,15 +43,31 @@ def _evaluate(project: Project, target: str, trained: Trained) -> Iterator[tuple
     yield "calibration", calibration_bins(scores, rows).to_dict("records")
 
 
-def build_response_evaluation(project: Project) -> Artifact:
-    """`rows.parquet` has a row per model and campaign, and one with no campaign for all of them together."""
-    models = {target: project.store.get(f"{target}_model") for target in TARGETS}
+@stage(
+    NAME,
+    group="response",
+    inputs=[
+        "click_model",
+        "conversion_model",
+        "labelled_impressions",
+        "conversion_delays",
+        "campaign_roster",
+    ],
+    in_backfill=False,
+    published=True,
+)
+def build_response_evaluation(scope: StageScope) -> Artifact:
+    """One row per model and campaign: auROC, auPRC, log loss and calibration, on later days than it learned from.
+
+    The row with no campaign is for all of them together.
+    """
+    models = {target: scope.store.get(f"{target}_model") for target in TARGETS}
 
     def write(folder: Folder) -> dict[str, Any]:
         found: dict[str, list[dict[str, Any]]] = {name: [] for name in _COLUMNS}
         for target, artifact in models.items():
             if artifact.meta["groups"]:
-                for name, rows in _evaluate(project, target, Trained(artifact)):
+                for name, rows in _evaluate(scope, target, Trained(artifact)):
                     found[name] += [{"model": target, **row} for row in rows]
         frames = {name: pd.DataFrame(found[name], columns=columns) for name, columns in _COLUMNS.items()}
         for name, frame in frames.items():
@@ -71,4 +86,4 @@ def build_response_evaluation(project: Project) -> Artifact:
         status = "ok" if found["rows"] else models["click"].meta["status"]
         return {"status": status, "rows": len(found["rows"]), **overall}
 
-    return project.store.build(NAME, write, inputs=models.values())
+    return scope.build(write)

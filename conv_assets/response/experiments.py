@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from conv_assets.progress import tracked
-from conv_assets.project import Project
+from conv_assets.basics.progress import tracked
+from conv_assets.project import Scope
 from conv_assets.response.hashing import Feature, feature_keys
 from conv_assets.response.metrics import METRICS, measure
 from conv_assets.response.model import Model
@@ -83,23 +83,23 @@ def _summary(results: list[Result], by: list[str], means: list[str]) -> pd.DataF
     return table.reset_index()
 
 
-def study(project: Project, draws: int = 5) -> dict[str, pd.DataFrame]:
+def study(scope: Scope, draws: int = 5) -> dict[str, pd.DataFrame]:
     """`response_hashing` and `response_sampling`, or nothing without a click model.
 
     Each draw takes other training rows and another hash function. All are scored on the same later days, so
     the 95% intervals show what the draw changes, and not what other test days would.
     """
-    trained = Trained(project.store.get("click_model"))
+    trained = Trained(scope.store.get("click_model"))
     if not trained.groups:
         return {}
-    group, rows = trained.groups[0], read_sample(project, "click")
+    group, rows = trained.groups[0], read_sample(scope, "click")
     rows = rows[
-        np.array([trained.group_of(key) == group for key in read_roster(project).campaigns])[rows.campaign]
+        np.array([trained.group_of(key) == group for key in read_roster(scope).campaigns])[rows.campaign]
     ]
     day = trained.record(group)["schedule"]["test"]
     test = rows.days(day)
     draw = partial(_draw, trained.model(group), rows.days(end=day), test[:: 1 + len(test) // _MOST_ROWS])
-    done = list(tracked(project.engine.map(draw, range(draws)), draws, "Response experiments"))
+    done = list(tracked(scope.engine.map(draw, range(draws)), draws, "Response experiments"))
     hashing, sampling = ([row for rows in each for row in rows] for each in zip(*done, strict=True))
     return {
         "response_hashing": _summary(hashing, ["method", "model_bytes"], []),

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from conv_assets.features.arrays import hashes, mix, raw, texts_of
-from conv_assets.models.jit import kernel
+from conv_assets.maths.jit import kernel
 
 Feature = tuple[str, ...]
 """A field, or the fields of a conjunction."""

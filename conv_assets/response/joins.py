@@ -3,8 +3,8 @@
 import duckdb
 
 from conv_assets import tables
-from conv_assets.days import day_date
-from conv_assets.project import Project
+from conv_assets.basics.days import day_date
+from conv_assets.project import Scope
 from conv_assets.response.fields import choose_fields
 
 _NOT_FIELDS = {"timestamp", "event", "impression_id", "conversion_id", "value"}
@@ -84,15 +84,15 @@ _UNLESS_SLOT = "CASE WHEN impression_id NOT IN (FROM slots) THEN impression_id E
 _BY_USER = """OR hash(campaign_id, user_id) IN (SELECT hash(campaign_id, user_id) FROM clicks WHERE {})"""
 
 
-def join(sql: duckdb.DuckDBPyConnection, project: Project, start: int, end: int) -> list[str]:
+def join(sql: duckdb.DuckDBPyConnection, scope: Scope, start: int, end: int) -> list[str]:
     """Create the tables above for the days from `start` up to `end`, given each campaign's `rules`.
 
     Returns the columns that may be features.
     """
-    settings, slices = project.settings.response, tables.event_slices(project, "ad_events")
+    settings, slices = scope.settings.response, tables.event_slices(scope, "ad_events")
     current = [piece for piece in slices if piece.meta["last_day"] >= start and piece.meta["first_day"] < end]
     tables.scan(sql, "ad_events", current or slices[:1])
-    tables.scan(sql, "opt_outs", [project.store.get("opt_outs")])
+    tables.scan(sql, "opt_outs", [scope.store.get("opt_outs")])
     columns = sorted(set(sql.table("ad_events").columns) - _NOT_FIELDS)
     period = f"timestamp >= '{day_date(start)}' AND timestamp < '{day_date(end)}'"
     listed = ", ".join(f'"{name}"' for name in columns)

@@ -10,51 +10,69 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from conv_assets import tables
-from conv_assets.days import day_date
-from conv_assets.folder import Folder
-from conv_assets.project import Project
+from conv_assets.basics.days import day_date
+from conv_assets.project import StageScope, stage
 from conv_assets.response.joins import join
 from conv_assets.response.learning import TEST_DAYS, period_start
 from conv_assets.response.sample import TIME_FIELDS, Sample, hash_fields
 from conv_assets.roster import Roster, read_roster
 from conv_assets.seeds.attribution import DAY
 from conv_assets.seeds.delays import HOURS, Delays
-from conv_assets.store import Artifact
+from conv_assets.settings.response import ResponseSettings
+from conv_assets.store import Artifact, Facts, Folder
 
 NAME = "labelled_impressions"
 _CLICKS_MISSED = 20
 """A day on which this many clicks were due and none came has lost its click log."""
 _MATURE = 0.99
+_SETTINGS = ResponseSettings.model_fields.keys() - {"hash_bits", "max_conjunctions", "exploration"}
 
 
-def build_labelled_impressions(project: Project) -> Artifact:
-    """`views.parquet`: the clicked impressions and a sample of the rest. `clicks.parquet`: the clicked ones
+class LabelFacts(Facts):
+    status: str
+    rows: int
+    days_without_click_log: int
+    impressions: int
+    clicks: int
+    clicks_without_impression: int
+    converted_clicks: int
+    conversions: int
+
+
+@stage(
+    NAME,
+    group="response",
+    inputs=["ad_events", "opt_outs", "campaign_roster"],
+    settings=[*(f"response.{key}" for key in sorted(_SETTINGS)), "seeds.post_click_days"],
+    facts=LabelFacts,
+    in_backfill=False,
+)
+def build_labelled_impressions(scope: StageScope) -> Artifact:
+    """One row per impression, with its click and the conversions that followed.
+
+    `views.parquet`: the clicked impressions and a sample of the rest. `clicks.parquet`: the clicked ones
     with their conversions. `rows.parquet`: counts by campaign.
     """
-    roster, settings = read_roster(project), project.settings.response
-    end = min(roster.as_of, project.store.get("ad_events").meta["last_day"] + 1)
+    roster, settings = read_roster(scope), scope.settings.response
+    end = min(roster.as_of, scope.store.get("ad_events").meta["last_day"] + 1)
     # The start moves only when a refit is due anyway.
     start = period_start(end - TEST_DAYS) - settings.history_days
-    windows = [c.settings(project.settings.seeds).post_click_days for c in roster.campaigns.values()]
+    windows = [c.settings(scope.settings.seeds).post_click_days for c in roster.campaigns.values()]
 
-    def write(folder: Folder) -> dict[str, Any]:
+    def write(folder: Folder) -> LabelFacts:
         rules = {
             "campaign_id": [campaign.id for campaign in roster.campaigns.values()],
             "_campaign": np.arange(len(windows), dtype=np.int32),
             "_post_click": np.array(windows) * DAY,
         }
-        with project.sql() as sql:
+        with scope.sql() as sql:
             sql.register("rules", pa.table(rules))
-            names = join(sql, project, start, end)
-            meta = _write(sql, folder, names)
-        return {
-            "status": "ok" if meta["clicks"] else f"The logs hold no clicks since {day_date(start)}.",
-            **meta,
-        }
+            names = join(sql, scope, start, end)
+            counts = _write(sql, folder, names)
+        status = "ok" if counts["clicks"] else f"The logs hold no clicks since {day_date(start)}."
+        return LabelFacts(status=status, **counts)
 
-    inputs = [roster.artifact, project.store.get("opt_outs")]
-    params = [settings.model_dump(exclude={"hash_bits", "max_conjunctions", "exploration"}), windows]
-    return project.store.build(NAME, write, inputs=inputs, params=params)
+    return scope.build(write)
 
 
 def _write(sql: duckdb.DuckDBPyConnection, folder: Folder, names: list[str]) -> dict[str, Any]:

@@ -8,10 +8,10 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import expit
 
-from conv_assets.models.design import Design, Rows
-from conv_assets.models.objective import Objective
-from conv_assets.models.prior import Prior
-from conv_assets.models.solvers import fit_l2
+from conv_assets.maths.design import Design, Rows
+from conv_assets.maths.objective import Objective
+from conv_assets.maths.prior import Prior
+from conv_assets.maths.solvers import fit_l2
 from conv_assets.response.hashing import Feature, feature_columns
 from conv_assets.response.sample import Sample
 

@@ -13,13 +13,13 @@ import pyarrow.parquet as pq
 from pyarrow import csv
 from scipy.special import expit
 
-from conv_assets.errors import InputError
-from conv_assets.folder import drafting
+from conv_assets.basics.errors import InputError
+from conv_assets.basics.keys import campaign_key
 from conv_assets.ingest import read_impressions
-from conv_assets.keys import campaign_key
-from conv_assets.project import Project
+from conv_assets.project import Scope
 from conv_assets.response.sample import hash_fields
 from conv_assets.response.training import TARGETS, Trained
+from conv_assets.store.folder import drafting
 from conv_assets.tables import read_small
 
 COLUMNS = ["p_click", "p_conversion", "ecpm"]
@@ -50,19 +50,19 @@ class _Rate:
 
 
 def _predictions(
-    project: Project, source: Path, thompson: bool, seed: int | None
+    scope: Scope, source: Path, thompson: bool, seed: int | None
 ) -> Iterator[tuple[pa.Table, dict[str, np.ndarray]]]:
     """Batches of the file's own cells, each with its `COLUMNS`."""
-    models = [Trained(project.store.get(f"{target}_model")) for target in TARGETS]
+    models = [Trained(scope.store.get(f"{target}_model")) for target in TARGETS]
     if not any(model.groups for model in models):
         raise InputError(f"There is no model to predict with. {models[0].artifact.meta['status']}")
     if seed is not None and seed < 0:
         raise InputError(f"The seed must be 0 or more, not {seed}.")
-    exploration = project.settings.response.exploration if thompson else 0.0
+    exploration = scope.settings.response.exploration if thompson else 0.0
     streams = np.random.default_rng(seed).spawn(len(models))
     rates = [_Rate(model, random, exploration) for model, random in zip(models, streams, strict=True)]
-    prices = read_small(project, "campaigns", ["campaign_id", "pricing", "bid"]).set_index("campaign_id")
-    for batch in read_impressions(project, source):
+    prices = read_small(scope, "campaigns", ["campaign_id", "pricing", "bid"]).set_index("campaign_id")
+    for batch in read_impressions(scope, source):
         campaign, ids = pd.factorize(batch.clean["campaign_id"].fill_null("").to_pandas())
         keys, price = [campaign_key(each) for each in ids], prices.reindex(ids)
         p_click, p_conversion = (rate(batch.clean, campaign, keys) for rate in rates)
@@ -72,7 +72,7 @@ def _predictions(
 
 
 def predict(
-    project: Project, frame: pd.DataFrame, thompson: bool = False, seed: int | None = None
+    scope: Scope, frame: pd.DataFrame, thompson: bool = False, seed: int | None = None
 ) -> pd.DataFrame:
     """`frame` with `p_click`, `p_conversion` and `ecpm`. Its cells are read exactly as a file's would be.
 
@@ -84,12 +84,12 @@ def predict(
     with tempfile.TemporaryDirectory(prefix="conv-assets-") as scratch:
         source = Path(scratch) / "frame.parquet"
         frame.astype(dict.fromkeys(mixed, "str")).rename(columns=str).to_parquet(source, index=False)
-        batches = [results for _, results in _predictions(project, source, thompson, seed)]
+        batches = [results for _, results in _predictions(scope, source, thompson, seed)]
     return frame.assign(**{name: np.concatenate([batch[name] for batch in batches]) for name in COLUMNS})
 
 
 def predict_file(
-    project: Project, source: Path, out: Path, thompson: bool = False, seed: int | None = None
+    scope: Scope, source: Path, out: Path, thompson: bool = False, seed: int | None = None
 ) -> int:
     """Write the rows of `source` with predictions to `out`, whole or not at all. Returns their number."""
     suffix = out.suffix.lower()
@@ -100,7 +100,7 @@ def predict_file(
     written, writer = 0, None
     try:
         with drafting(out) as draft, ExitStack() as stack:
-            for cells, results in _predictions(project, source, thompson, seed):
+            for cells, results in _predictions(scope, source, thompson, seed):
                 table = cells.select([i for i, n in enumerate(cells.column_names) if n not in COLUMNS])
                 for name, values in results.items():
                     table = table.append_column(name, pa.array(values, from_pandas=True))

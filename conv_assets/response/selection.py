@@ -10,7 +10,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from conv_assets.models.jit import kernel
+from conv_assets.maths.jit import kernel
 from conv_assets.response.hashing import Feature
 from conv_assets.response.metrics import sample_loss
 from conv_assets.response.model import Model, derivatives

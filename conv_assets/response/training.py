@@ -13,22 +13,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from conv_assets import __version__, tables
-from conv_assets.days import day_date
-from conv_assets.folder import Folder
-from conv_assets.keys import fingerprint
-from conv_assets.progress import tracked
-from conv_assets.project import Project
+from conv_assets import tables
+from conv_assets.basics.code import code_version
+from conv_assets.basics.days import day_date
+from conv_assets.basics.keys import fingerprint
+from conv_assets.basics.progress import tracked
+from conv_assets.project import Scope, StageScope, stage
 from conv_assets.response import labels
 from conv_assets.response.hashing import collision_rate, feature_keys
 from conv_assets.response.learning import FEWEST_DAYS, FEWEST_POSITIVES, Schedule, learn, usable_fields
 from conv_assets.response.metrics import measure
 from conv_assets.response.model import Model
 from conv_assets.response.sample import Sample
-from conv_assets.roster import Roster, read_roster
+from conv_assets.roster import read_roster
 from conv_assets.seeds.delays import Delays
 from conv_assets.settings.response import ResponseSettings
-from conv_assets.store import Artifact
+from conv_assets.store import Artifact, Folder
 
 TARGETS = ("click", "conversion")
 SHARED = "all campaigns"
@@ -72,11 +72,11 @@ class Trained:
         return _load(self.artifact.folder / "groups" / group, self.record(group)["states"][before])
 
 
-def read_sample(project: Project, target: str) -> Sample:
-    labelled = project.store.get(labels.NAME)
+def read_sample(scope: Scope, target: str) -> Sample:
+    labelled = scope.store.get(labels.NAME)
     if target == "click":
         return labels.read_views(labelled)
-    return labels.read_clicks(labelled, read_roster(project), Delays.open(project))
+    return labels.read_clicks(labelled, read_roster(scope), Delays.open(scope))
 
 
 def _train(
@@ -87,7 +87,11 @@ def _train(
         return None
     old, new, past = old / group, new / group, rows.days(end=schedule.refit)
     names, choices = usable_fields(past), [settings.hash_bits, settings.max_conjunctions]
-    states = {schedule.refit: fingerprint([__version__, choices, names, past.digest(names), schedule.refit])}
+    states = {
+        schedule.refit: fingerprint(
+            [code_version(__name__), choices, names, past.digest(names), schedule.refit]
+        )
+    }
     for day in range(schedule.refit, schedule.end):
         states[day + 1] = fingerprint([states[day], rows.days(day, day + 1).digest(names)])
     stored = {day for day, state in states.items() if old.exists(f"{state}.arrow")}
@@ -156,18 +160,18 @@ def _ranking(folder: Folder, groups: list[str]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["trained_on", "rank", "feature", "verdict", "gain"])
 
 
-def _build(project: Project, target: str, roster: Roster, inputs: list[Artifact]) -> Artifact:
-    name, settings, labelled = f"{target}_model", project.settings.response, project.store.get(labels.NAME)
-    campaigns = roster.campaigns.values()
-    owners = np.array([SHARED if c.settings(project.settings.seeds).share_data else c.key for c in campaigns])
+def _build(scope: StageScope, target: str) -> Artifact:
+    name, settings, labelled = f"{target}_model", scope.settings.response, scope.store.get(labels.NAME)
+    campaigns = read_roster(scope).campaigns.values()
+    owners = np.array([SHARED if c.settings(scope.settings.seeds).share_data else c.key for c in campaigns])
 
     def write(folder: Folder) -> dict[str, Any]:
-        rows, previous = read_sample(project, target), project.store.find(name)
+        rows, previous = read_sample(scope, target), scope.store.find(name)
         groups = sorted(set(owners.tolist()), key=lambda group: (group != SHARED, group))
         samples = (rows[(owners == group)[rows.campaign]] if groups[1:] else rows for group in groups)
         old = (previous.folder if previous else folder) / "groups"
         train: Callable[..., dict[str, Any] | None] = partial(_train, settings, old, folder / "groups")
-        results = zip(groups, project.engine.map(train, groups, samples), strict=True)
+        results = zip(groups, scope.engine.map(train, groups, samples), strict=True)
         facts = {group: result for group, result in results if result}
         ranking = _ranking(folder / "groups", list(facts))
         folder.write_table(tables.ROWS, ranking)
@@ -179,15 +183,28 @@ def _build(project: Project, target: str, roster: Roster, inputs: list[Artifact]
             **next(iter(facts.values()), {}),
         }
 
-    params = [settings.hash_bits, settings.max_conjunctions, owners.tolist()]
-    return project.store.build(name, write, inputs=[labelled, *inputs], params=params)
+    return scope.build(write)
 
 
-def build_click_model(project: Project) -> Artifact:
-    """`rows.parquet` ranks the candidate features. `meta` describes the model of the first group."""
-    return _build(project, "click", read_roster(project), [])
+_model_stage = partial(
+    stage,
+    group="response",
+    settings=["response.hash_bits", "response.max_conjunctions", "seeds.share_data"],
+    in_backfill=False,
+    kept=True,
+)
 
 
-def build_conversion_model(project: Project) -> Artifact:
-    """Like the click model, for the chance that a click leads to at least one conversion."""
-    return _build(project, "conversion", read_roster(project), [Delays.open(project).artifact])
+@_model_stage("click_model", inputs=[labels.NAME, "campaign_roster"])
+def build_click_model(scope: StageScope) -> Artifact:
+    """The probability of a click on an impression, updated from each new day.
+
+    `rows.parquet` ranks the candidate features. The facts describe the model of the first group.
+    """
+    return _build(scope, "click")
+
+
+@_model_stage("conversion_model", inputs=[labels.NAME, "conversion_delays", "campaign_roster"])
+def build_conversion_model(scope: StageScope) -> Artifact:
+    """The probability that a click leads to at least one conversion, allowing for those still to come."""
+    return _build(scope, "conversion")

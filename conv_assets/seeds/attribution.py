@@ -4,14 +4,14 @@ import duckdb
 import pandas as pd
 
 from conv_assets import tables
-from conv_assets.project import Project
+from conv_assets.project import Scope
 from conv_assets.roster import Campaign, Roster
 
 DAY = 86_400.0
 
 
 def attribute(
-    sql: duckdb.DuckDBPyConnection, project: Project, roster: Roster, campaigns: list[Campaign]
+    sql: duckdb.DuckDBPyConnection, scope: Scope, roster: Roster, campaigns: list[Campaign]
 ) -> None:
     """Create, for these campaigns, with times in seconds since 1970:
 
@@ -20,7 +20,7 @@ def attribute(
     - `conversions`: campaign_id, user_id, t, and `after` and `exposed`: the kind and time of the last click
       inside its window, else of the last view inside its window, else null.
     """
-    settings = [campaign.settings(project.settings.seeds) for campaign in campaigns]
+    settings = [campaign.settings(scope.settings.seeds) for campaign in campaigns]
     rules = {
         "campaign_id": pd.array([campaign.id for campaign in campaigns], "string"),
         "start": [(roster.as_of - each.window_days) * DAY for each in settings],
@@ -28,7 +28,7 @@ def attribute(
         "post_view": [each.post_view_days * DAY for each in settings],
     }
     sql.register("rules", pd.DataFrame(rules))
-    tables.scan(sql, "ad_events", tables.event_slices(project, "ad_events"))
+    tables.scan(sql, "ad_events", tables.event_slices(scope, "ad_events"))
     sql.execute(f"""
         CREATE VIEW events AS
         SELECT campaign_id, user_id, event, epoch(timestamp) AS t

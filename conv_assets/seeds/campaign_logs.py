@@ -5,9 +5,9 @@ import pandas as pd
 import pyarrow as pa
 
 from conv_assets import tables
-from conv_assets.days import day_date
+from conv_assets.basics.days import day_date
 from conv_assets.features.profiles import Profiles
-from conv_assets.project import Project
+from conv_assets.project import Scope
 from conv_assets.roster import Campaign, read_roster
 from conv_assets.seeds.cutoffs import Calendar, CampaignLog, Candidates
 from conv_assets.tables.ends import logs_end
@@ -16,29 +16,29 @@ CHECKOUT_HOURS = 3
 """How long a checkout may take. Its pages give the conversion away, and no audience could be in time for it."""
 
 
-def logs_begin(project: Project) -> int:
+def logs_begin(scope: Scope) -> int:
     """The first day with both activity before it and ad events from it on."""
-    activity, ads = (project.store.get(name).meta for name in tables.LOGS)
+    activity, ads = (scope.store.get(name).meta for name in tables.LOGS)
     return max(activity["first_day"] + 1, ads["first_day"])
 
 
-def read_calendar(project: Project) -> Calendar:
-    as_of = read_roster(project).as_of
-    return Calendar(as_of, logs_begin(project), min(logs_end(project), as_of))
+def read_calendar(scope: Scope) -> Calendar:
+    as_of = read_roster(scope).as_of
+    return Calendar(as_of, logs_begin(scope), min(logs_end(scope), as_of))
 
 
-def read_candidates(project: Project, profiles: Profiles) -> Candidates:
+def read_candidates(scope: Scope, profiles: Profiles) -> Candidates:
     """The profiled users, without opt-outs."""
     users = pd.concat(profiles.users(shard)[["user_id", "known_from"]] for shard in range(profiles.shards))
-    users = users[~users["user_id"].isin(tables.read_small(project, "opt_outs")["user_id"])]
+    users = users[~users["user_id"].isin(tables.read_small(scope, "opt_outs")["user_id"])]
     return Candidates.of(users["user_id"], users["known_from"].to_numpy())
 
 
 def read_logs(
-    project: Project, candidates: Candidates, campaigns: list[Campaign], end: int, as_of: int
+    scope: Scope, candidates: Candidates, campaigns: list[Campaign], end: int, as_of: int
 ) -> list[CampaignLog]:
     """Before the day `end`: all their conversions, and the exposures that can bear on the window of `as_of`."""
-    settings = [campaign.settings(project.settings.seeds) for campaign in campaigns]
+    settings = [campaign.settings(scope.settings.seeds) for campaign in campaigns]
     rules = {
         "campaign_id": pa.array([campaign.id for campaign in campaigns], pa.string()),
         "number": np.arange(len(campaigns), dtype=np.int32),
@@ -47,8 +47,8 @@ def read_logs(
         "post_view": [int(np.ceil(each.post_view_days)) for each in settings],
     }
     people = {"user_id": pa.array(candidates.ids), "position": np.arange(len(candidates.ids), dtype=np.int32)}
-    with project.sql() as sql:
-        tables.scan(sql, "ad_events", tables.event_slices(project, "ad_events"))
+    with scope.sql() as sql:
+        tables.scan(sql, "ad_events", tables.event_slices(scope, "ad_events"))
         sql.register("rules", pa.table(rules))
         sql.register("candidates", pa.table(people))
         # A time of exactly midnight is a date, and says nothing of the hour.

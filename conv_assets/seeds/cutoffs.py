@@ -14,7 +14,7 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from conv_assets.keys import uniform
+from conv_assets.basics.keys import uniform
 from conv_assets.settings.seeds import SeedSettings
 
 WEEK = 7

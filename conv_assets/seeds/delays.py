@@ -7,11 +7,10 @@ import numpy as np
 import pandas as pd
 
 from conv_assets import tables
-from conv_assets.folder import Folder
-from conv_assets.project import Project
+from conv_assets.project import Scope, StageScope, stage
 from conv_assets.roster import read_roster
 from conv_assets.seeds.attribution import DAY, attribute
-from conv_assets.store import Artifact
+from conv_assets.store import Artifact, Facts, Folder
 
 NAME = "conversion_delays"
 HOURS = np.concatenate([[0], 24 * 2.0 ** (np.arange(-42, 36) / 4)])
@@ -36,6 +35,12 @@ def delay_curve(delays: np.ndarray, observable: np.ndarray) -> np.ndarray:
     return np.append(np.cumprod(earlier[:0:-1])[::-1], 1.0)
 
 
+class DelayFacts(Facts):
+    rows: int
+    conversions: int
+    horizon: float
+
+
 @dataclass(frozen=True)
 class Delays:
     """Curves by campaign id (None for all campaigns) and by what came before: "click", or "any" exposure."""
@@ -44,15 +49,15 @@ class Delays:
     curves: dict[tuple[str | None, str], np.ndarray]
 
     @staticmethod
-    def open(project: Project) -> "Delays":
-        artifact = project.store.get(NAME)
+    def open(scope: Scope) -> "Delays":
+        artifact = scope.store.get(NAME)
         rows = artifact.folder.read_table(tables.ROWS).to_pylist()
         return Delays(artifact, {(row["campaign_id"], row["after"]): np.array(row["shares"]) for row in rows})
 
     @property
     def horizon(self) -> float:
         """When the log ends, in seconds since 1970: the as-of day, or earlier if the feed lags."""
-        return self.artifact.meta["horizon"]
+        return DelayFacts.of(self.artifact).horizon
 
     def curve(self, campaign_id: str | None, after: str = "any") -> np.ndarray:
         return self.curves.get((campaign_id, after), self.curves[None, after])
@@ -84,13 +89,23 @@ def _curves(conversions: pd.DataFrame, after: str) -> list[dict[str, Any]]:
     return rows
 
 
-def build_conversion_delays(project: Project) -> Artifact:
-    """From the first conversion that follows each exposure of the training window."""
-    roster = read_roster(project)
+@stage(
+    NAME,
+    group="seeds",
+    inputs=["ad_events", "campaign_roster"],
+    settings=["seeds.window_days", "seeds.post_click_days", "seeds.post_view_days"],
+    facts=DelayFacts,
+)
+def build_conversion_delays(scope: StageScope) -> Artifact:
+    """One row per campaign and kind of exposure: the share of conversions that come within each delay.
 
-    def write(folder: Folder) -> dict[str, Any]:
-        with project.sql() as sql:
-            attribute(sql, project, roster, list(roster.campaigns.values()))
+    It is measured from the first conversion that follows each exposure of the training window.
+    """
+    roster = read_roster(scope)
+
+    def write(folder: Folder) -> DelayFacts:
+        with scope.sql() as sql:
+            attribute(sql, scope, roster, list(roster.campaigns.values()))
             horizon = DAY * (sql.sql("SELECT max(t) FROM events").fetchall()[0][0] // DAY + 1)
             conversions = sql.sql(f"""
                 SELECT campaign_id, after, (min(t) - exposed) / 3600 AS delay,
@@ -100,6 +115,6 @@ def build_conversion_delays(project: Project) -> Artifact:
             """).df()
         rows = _curves(conversions, "any") + _curves(conversions[conversions["after"] == "click"], "click")
         folder.write_table(tables.ROWS, pd.DataFrame(rows))
-        return {"rows": len(rows), "conversions": len(conversions), "horizon": horizon}
+        return DelayFacts(rows=len(rows), conversions=len(conversions), horizon=horizon)
 
-    return project.store.build(NAME, write, inputs=[roster.artifact], params=project.settings.seeds)
+    return scope.build(write)

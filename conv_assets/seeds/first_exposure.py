@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from conv_assets import tables
-from conv_assets.keys import uniform
-from conv_assets.project import Project
+from conv_assets.basics.keys import uniform
+from conv_assets.project import Scope
 from conv_assets.roster import Campaign, Roster, read_roster
 from conv_assets.seeds.attribution import DAY, attribute
 from conv_assets.seeds.campaign_logs import CHECKOUT_HOURS
@@ -34,14 +34,14 @@ class Labelled:
     """Set instead of the examples when the campaign has no exposures: user_id, t of the first conversion."""
 
 
-def draw_examples(project: Project, candidates: Candidates, campaigns: list[Campaign]) -> dict[str, Examples]:
+def draw_examples(scope: Scope, candidates: Candidates, campaigns: list[Campaign]) -> dict[str, Examples]:
     """By campaign id. The paper has no rule for a campaign without exposures, which `label_lookalikes` supplies."""
-    roster, drawn = read_roster(project), {}
+    roster, drawn = read_roster(scope), {}
     first_days = pd.Series(candidates.known_from - 1, candidates.ids)
     for campaign, found in zip(
-        campaigns, label_exposures(project, roster, Delays.open(project), campaigns), strict=True
+        campaigns, label_exposures(scope, roster, Delays.open(scope), campaigns), strict=True
     ):
-        settings, reached = campaign.settings(project.settings.seeds), found.converters is None
+        settings, reached = campaign.settings(scope.settings.seeds), found.converters is None
         if found.converters is not None:
             start = roster.as_of - settings.window_days
             found = label_lookalikes(campaign.id, found.converters, first_days, start, settings.max_negatives)
@@ -66,13 +66,13 @@ def periods(days: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 def label_exposures(
-    project: Project, roster: Roster, delays: Delays, campaigns: list[Campaign]
+    scope: Scope, roster: Roster, delays: Delays, campaigns: list[Campaign]
 ) -> list[Labelled]:
     """Users exposed in the window, anchored at their first exposure in it.
 
     Left out, whatever their label: opt-outs, users who had converted already, and those exposed too recently.
     """
-    settings = [campaign.settings(project.settings.seeds) for campaign in campaigns]
+    settings = [campaign.settings(scope.settings.seeds) for campaign in campaigns]
     waits = [
         delays.hours_until(_SHARE_WAITED_FOR, campaign.id) / 24
         if each.waiting_days is None
@@ -84,10 +84,10 @@ def label_exposures(
         "latest": [delays.horizon - wait * DAY for wait in waits],
         "max_negatives": [each.max_negatives for each in settings],
     }
-    with project.sql() as sql:
-        attribute(sql, project, roster, campaigns)
+    with scope.sql() as sql:
+        attribute(sql, scope, roster, campaigns)
         sql.register("limits", pd.DataFrame(limits))
-        tables.scan(sql, "opt_outs", [project.store.get("opt_outs")])
+        tables.scan(sql, "opt_outs", [scope.store.get("opt_outs")])
         sql.execute("""
             CREATE TABLE firsts AS
             SELECT campaign_id, user_id, min(t) AS t, min(t) FILTER (exposed >= start) AS credited

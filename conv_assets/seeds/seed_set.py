@@ -9,8 +9,8 @@ import pandas as pd
 
 from conv_assets import tables
 from conv_assets.features.snapshot import Snapshot
-from conv_assets.models.folds import Split
-from conv_assets.project import Project
+from conv_assets.maths.folds import Split
+from conv_assets.project import Scope
 from conv_assets.seeds.likeness import Likeness
 from conv_assets.store import Artifact
 
@@ -26,8 +26,8 @@ class SeedSet:
     part: str = ""
 
     @staticmethod
-    def open(project: Project, key: str) -> "SeedSet":
-        return SeedSet(project.store.get(f"seed_set/{key}"))
+    def open(scope: Scope, key: str) -> "SeedSet":
+        return SeedSet(scope.store.get(f"seed_set/{key}"))
 
     @property
     def teaches(self) -> bool:

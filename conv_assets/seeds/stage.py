@@ -9,20 +9,19 @@ import numpy as np
 import pandas as pd
 
 from conv_assets import tables
-from conv_assets.errors import InputError
+from conv_assets.basics.errors import InputError
+from conv_assets.basics.keys import uniform
+from conv_assets.basics.progress import tracked
 from conv_assets.features.profiles import Profiles
-from conv_assets.folder import Folder
-from conv_assets.keys import uniform
-from conv_assets.models.folds import FOLDS
-from conv_assets.progress import tracked
-from conv_assets.project import Project
+from conv_assets.maths.folds import FOLDS
+from conv_assets.project import Scope, StageScope, stage
 from conv_assets.roster import Campaign
 from conv_assets.seeds import cutoffs, first_exposure
 from conv_assets.seeds.campaign_logs import read_calendar, read_candidates, read_logs
 from conv_assets.seeds.cutoffs import CampaignLog, Examples
 from conv_assets.seeds.lookup import Lookup, Request
-from conv_assets.seeds.seed_set import LATER, NOW, PERIODS, PROFILES
-from conv_assets.store import Artifact
+from conv_assets.seeds.seed_set import LATER, NOW, PERIODS, PROFILES, SeedSet
+from conv_assets.store import Artifact, Folder
 
 _CAMPAIGNS_PER_QUERY = 200
 _ROWS_PER_LOOKUP = 100_000
@@ -33,7 +32,7 @@ _FEWEST_LATER_CONVERTERS = 5
 class _Draft:
     """A seed set without its profiles. The parts are the training examples under "", and `LATER`."""
 
-    recipe: dict[str, Any]
+    campaign: Campaign
     rows: dict[str, pd.DataFrame]
     periods: dict[str, pd.DataFrame]
     request: Request
@@ -60,26 +59,24 @@ def labelled_rows(campaign_id: str, examples: Examples) -> pd.DataFrame:
 
 
 class _Drafter:
-    def __init__(self, project: Project, profiles: Profiles) -> None:
-        self.project, self.calendar = project, read_calendar(project)
+    def __init__(self, scope: Scope, profiles: Profiles) -> None:
+        self.scope, self.calendar = scope, read_calendar(scope)
         self.candidates, self.test_day = (
-            read_candidates(project, profiles),
-            self.calendar.test_day(project.settings.seeds),
+            read_candidates(scope, profiles),
+            self.calendar.test_day(scope.settings.seeds),
         )
 
     def drafts(self, campaigns: list[Campaign]) -> Iterator[_Draft]:
         for first in range(0, len(campaigns), _CAMPAIGNS_PER_QUERY):
             some = campaigns[first : first + _CAMPAIGNS_PER_QUERY]
-            anchored = [
-                c for c in some if c.settings(self.project.settings.seeds).examples == "first_exposure"
-            ]
-            papers = first_exposure.draw_examples(self.project, self.candidates, anchored) if anchored else {}
-            logs = read_logs(self.project, self.candidates, some, self.calendar.as_of, self.calendar.as_of)
+            anchored = [c for c in some if c.settings(self.scope.settings.seeds).examples == "first_exposure"]
+            papers = first_exposure.draw_examples(self.scope, self.candidates, anchored) if anchored else {}
+            logs = read_logs(self.scope, self.candidates, some, self.calendar.as_of, self.calendar.as_of)
             for campaign, log in zip(some, logs, strict=True):
                 yield self._draft(campaign, log, papers.get(campaign.id))
 
     def _draft(self, campaign: Campaign, log: CampaignLog, papers: Examples | None) -> _Draft:
-        settings, calendar, day = campaign.settings(self.project.settings.seeds), self.calendar, self.test_day
+        settings, calendar, day = campaign.settings(self.scope.settings.seeds), self.calendar, self.test_day
         count = partial(cutoffs.count_periods, self.candidates, log, calendar.logs_end, settings.repeat)
         draw = partial(cutoffs.draw_examples, self.candidates, log, settings)
         weekly = cutoffs.enough_periods(count(calendar.periods(settings.training_days, log.start)), settings)
@@ -107,24 +104,17 @@ class _Drafter:
         # The paper's rows fall on any day, and are compared with the converters of the cut-off before.
         request = Request.of(self.candidates, log, list(rows.values()), [*weekly["day"], calendar.as_of])
         barred = self.candidates.draws[np.unique(log.converter)][: 0 if settings.repeat else None]
-        return _Draft(
-            _recipe(self.project, campaign), rows, {"": weekly, LATER: later}, request, barred, meta
-        )
+        return _Draft(campaign, rows, {"": weekly, LATER: later}, request, barred, meta)
 
 
-def _recipe(project: Project, campaign: Campaign) -> dict[str, Any]:
-    settings, shared = campaign.settings(project.settings.seeds), project.settings.seeds
-    names = "campaign_roster", "user_profiles", "conversion_delays", "opt_outs"
-    return {
-        "name": f"seed_set/{campaign.key}",
-        "inputs": [project.store.get(name) for name in names],
-        "params": [settings, settings.training_days, shared.training_days, shared.horizon_days],
-    }
+def _spans(scope: Scope) -> int:
+    """For the cache key: it follows from whether `window_days` is set, which the values alone do not show."""
+    return scope.settings.seeds.training_days
 
 
-def _store(project: Project, crowds: dict[int, np.ndarray], drafts: list[_Draft]) -> None:
+def _store(scope: StageScope, crowds: dict[int, np.ndarray], drafts: list[_Draft]) -> None:
     """Several campaigns' profiles are looked up together, since each look-up reads every shard."""
-    lookup = Lookup(Profiles.open(project), [draft.request for draft in drafts], crowds)
+    lookup = Lookup(Profiles.open(scope), [draft.request for draft in drafts], crowds)
 
     def write(number: int, draft: _Draft, folder: Folder) -> dict[str, Any]:
         for (part, rows), (snapshot, likeness) in zip(
@@ -137,20 +127,34 @@ def _store(project: Project, crowds: dict[int, np.ndarray], drafts: list[_Draft]
         return draft.meta
 
     for number, draft in enumerate(drafts):
-        project.store.build(write=partial(write, number, draft), **draft.recipe)
+        scope.build(partial(write, number, draft), draft.campaign, params=_spans(scope))
 
 
-def build_seed_sets(project: Project, campaigns: list[Campaign]) -> list[Artifact]:
-    recipes, profiles = [_recipe(project, campaign) for campaign in campaigns], Profiles.open(project)
-    if stale := [
-        c for c, recipe in zip(campaigns, recipes, strict=True) if not project.store.matching(**recipe)
-    ]:
+@stage(
+    "seed_set",
+    group="seeds",
+    inputs=[
+        "user_profiles",
+        "activity",
+        "ad_events",
+        "campaigns",
+        "conversion_delays",
+        "opt_outs",
+        "campaign_roster",
+    ],
+    settings=["seeds"],
+    per_campaign=True,
+)
+def build_seed_sets(scope: StageScope, campaigns: list[Campaign]) -> list[Artifact]:
+    """One row per converter or sampled non-converter, and weekly cut-off day, with their profile from before it."""
+    profiles = Profiles.open(scope)
+    if stale := [each for each in campaigns if not scope.stored(each, params=_spans(scope))]:
         if not profiles.is_current_format:
             raise InputError(
                 "The stored profiles were built by an earlier release, and no campaign can be trained against them. "
                 "Do `conv-assets run` once for all campaigns."
             )
-        drafter = _Drafter(project, profiles)
+        drafter = _Drafter(scope, profiles)
         batches: list[list[_Draft]] = [[]]
         for draft in drafter.drafts(stale):
             if sum(each.meta["rows"] for each in batches[-1]) >= _ROWS_PER_LOOKUP:
@@ -158,6 +162,6 @@ def build_seed_sets(project: Project, campaigns: list[Campaign]) -> list[Artifac
             batches[-1].append(draft)
         days = [{day for draft in batch for day in draft.request.converters} for batch in batches]
         crowds = [{day: drafter.candidates.crowd(day) for day in each} for each in days]
-        stored = project.engine.map(partial(_store, project), crowds, batches)
+        stored = scope.engine.map(partial(_store, scope), crowds, batches)
         list(tracked(stored, len(batches), "Seed sets, in batches"))
-    return [project.store.get(recipe["name"]) for recipe in recipes]
+    return [SeedSet.open(scope, campaign.key).artifact for campaign in campaigns]

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import Field, ValidationError, model_validator
 
-from conv_assets.errors import InputError
+from conv_assets.basics.errors import InputError
 from conv_assets.settings.audience import AudienceSettings
 from conv_assets.settings.crawl import CrawlSettings
 from conv_assets.settings.features import FeatureSettings

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import stats
 
-from conv_assets.models.folds import FOLDS, Split
-from conv_assets.models.ranking import Pairs
+from conv_assets.maths.folds import FOLDS, Split
+from conv_assets.maths.ranking import Pairs
 
 BUCKETS = 256
 """Users are summed by a hash of their id, so one who is in several campaigns is one source of error."""

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from conv_assets.models.family import Family
-from conv_assets.models.folds import FOLDS
-from conv_assets.models.local import GRIDS
-from conv_assets.progress import tracked
+from conv_assets.basics.progress import tracked
+from conv_assets.maths.family import Family
+from conv_assets.maths.folds import FOLDS
+from conv_assets.maths.local import GRIDS
 from conv_assets.project import Project
 from conv_assets.study.cohorts import ALL, GROUPS, LENDS, MEASURED, Cohort, campaign_table, load_cohorts
 from conv_assets.study.estimates import BUCKETS, estimate

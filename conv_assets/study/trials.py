@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from conv_assets.models.bayes import presence
-from conv_assets.models.design import Design, Rows
-from conv_assets.models.family import OWN, PARTS, Family, Scales
-from conv_assets.models.folds import Split, inner_folds
-from conv_assets.models.local import best_constant, fit_grid, reads_presence
-from conv_assets.models.pooled import OwnPart
-from conv_assets.models.tuning import Sample, tune
+from conv_assets.maths.bayes import presence
+from conv_assets.maths.design import Design, Rows
+from conv_assets.maths.family import OWN, PARTS, Family, Scales
+from conv_assets.maths.folds import Split, inner_folds
+from conv_assets.maths.local import best_constant, fit_grid, reads_presence
+from conv_assets.maths.pooled import OwnPart
+from conv_assets.maths.tuning import Sample, tune
 from conv_assets.study.cohorts import ALL, Cohort
 
 YOUNG = 30

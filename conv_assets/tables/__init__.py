@@ -15,7 +15,7 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
-from conv_assets.project import Project
+from conv_assets.project import Scope
 from conv_assets.store import Artifact
 
 ROWS = "rows.parquet"
@@ -59,31 +59,31 @@ SCHEMAS: dict[str, pa.Schema] = {
 }
 
 
-def read_small(project: Project, name: str, columns: list[str] | None = None) -> pd.DataFrame:
-    return project.store.get(name).folder.read_frame(ROWS, columns)
+def read_small(scope: Scope, name: str, columns: list[str] | None = None) -> pd.DataFrame:
+    return scope.store.get(name).folder.read_frame(ROWS, columns)
 
 
-def event_slices(project: Project, name: str) -> list[Artifact]:
+def event_slices(scope: Scope, name: str) -> list[Artifact]:
     """Oldest first. Each has `first_day`, `last_day` (day numbers) and `rows` in its `meta`."""
-    return [project.store.get(piece) for piece in project.store.get(name).meta["slices"]]
+    return [scope.store.get(piece) for piece in scope.store.get(name).meta["slices"]]
 
 
-def states_consent(project: Project) -> bool:
+def states_consent(scope: Scope) -> bool:
     """Whether any column of the input's `users` grants or refuses consent."""
-    return bool(project.store.get("users").meta.get("consent"))
+    return bool(scope.store.get("users").meta.get("consent"))
 
 
-def may_be_listed(project: Project, user_ids: ArrayLike) -> np.ndarray:
+def may_be_listed(scope: Scope, user_ids: ArrayLike) -> np.ndarray:
     """For each id, whether consent lets that user be in an audience. Opt-outs are not looked at.
 
     Where `users` asks for a yes, someone who is not in it has not given one. Where it only records refusals,
     as in a column `do_not_contact`, they have not refused.
     """
     ids = pd.Index(np.asarray(user_ids, object))
-    if not states_consent(project):
+    if not states_consent(scope):
         return np.ones(len(ids), bool)
-    users = read_small(project, "users", ["user_id", CONSENT])
-    if project.store.get("users").meta["consent"] == "required":
+    users = read_small(scope, "users", ["user_id", CONSENT])
+    if scope.store.get("users").meta["consent"] == "required":
         return ids.isin(users.loc[users[CONSENT], "user_id"])
     return ~ids.isin(users.loc[~users[CONSENT], "user_id"])
 

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 import numpy as np
 
 from conv_assets import tables
-from conv_assets.days import day_number
-from conv_assets.project import Project
+from conv_assets.basics.days import day_number
+from conv_assets.project import Scope
 from conv_assets.tables.goals import read_goals
 
 _PACE_DAYS = 28
@@ -22,16 +22,16 @@ class End:
     """How many rows are dated after it all the same."""
 
 
-def logs_end(project: Project) -> int:
+def logs_end(scope: Scope) -> int:
     """The first day of which the logs cannot say who converted. With goals, a day of activity says so too."""
-    has_goals = bool(read_goals(project.store.get("campaigns").folder.read_table(tables.ROWS)))
-    return max(find_end(project, log).last_day for log in tables.LOGS if has_goals or log == "ad_events") + 1
+    has_goals = bool(read_goals(scope.store.get("campaigns").folder.read_table(tables.ROWS)))
+    return max(find_end(scope, log).last_day for log in tables.LOGS if has_goals or log == "ad_events") + 1
 
 
-def find_end(project: Project, log: str) -> End:
+def find_end(scope: Scope, log: str) -> End:
     """Of the stored `activity` or `ad_events`. If all its rows lie in the future, it ends today."""
-    with project.sql() as sql:
-        tables.scan(sql, "log", tables.event_slices(project, log))
+    with scope.sql() as sql:
+        tables.scan(sql, "log", tables.event_slices(scope, log))
         query = "SELECT timestamp::DATE - DATE '1970-01-01', count(*) FROM log GROUP BY 1 ORDER BY 1"
         days, rows = np.array(sql.sql(query).fetchall()).T
     today = day_number(datetime.now(UTC).date())

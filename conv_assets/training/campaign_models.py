@@ -13,20 +13,19 @@ import numpy as np
 import pandas as pd
 
 from conv_assets import tables
+from conv_assets.basics.progress import tracked
 from conv_assets.features.profiles import Profiles
 from conv_assets.features.weighting import Weighting
-from conv_assets.folder import Folder
-from conv_assets.models.bayes import presence
-from conv_assets.models.design import Rows
-from conv_assets.models.family import OWN
-from conv_assets.models.folds import EARLY, FINAL, FITS, FOLDS
-from conv_assets.models.local import best_of, fit_local, reads_presence
-from conv_assets.models.pooled import OwnPart
-from conv_assets.progress import tracked
-from conv_assets.project import Project
+from conv_assets.maths.bayes import presence
+from conv_assets.maths.design import Rows
+from conv_assets.maths.family import OWN
+from conv_assets.maths.folds import EARLY, FINAL, FITS, FOLDS
+from conv_assets.maths.local import best_of, fit_local, reads_presence
+from conv_assets.maths.pooled import OwnPart
+from conv_assets.project import Scope, Stage, StageScope, stage
 from conv_assets.roster import Campaign
 from conv_assets.seeds.seed_set import SeedSet
-from conv_assets.store import Artifact
+from conv_assets.store import Artifact, Folder
 from conv_assets.training.corpus import family
 from conv_assets.training.pooled import Pooled, require_built_from
 from conv_assets.training.tree_columns import tree_columns
@@ -35,18 +34,18 @@ MODELS = ("local", "merge", "interaction", "global_local", "trees")
 FILE, PAIRING_FILE, LIKENESS_FILE = "model.arrow", "pairing.arrow", "likeness.arrow"
 
 
-def model_artifact(project: Project, model: str, key: str) -> Artifact:
-    return project.store.get(f"{model}_model/{key}")
+def model_artifact(scope: Scope, model: str, key: str) -> Artifact:
+    return scope.store.get(f"{model}_model/{key}")
 
 
 def each_campaign(
-    project: Project, what: str, build: Callable[[Campaign], Artifact], campaigns: list[Campaign]
+    scope: Scope, what: str, build: Callable[[Campaign], Artifact], campaigns: list[Campaign]
 ) -> list[Artifact]:
-    return list(tracked(project.engine.map(build, campaigns), len(campaigns), what))
+    return list(tracked(scope.engine.map(build, campaigns), len(campaigns), what))
 
 
-def _local(project: Project, profiles: Artifact, weighting: Weighting, campaign: Campaign) -> Artifact:
-    seed_set, settings = SeedSet.open(project, campaign.key), project.settings.models
+def _local(scope: StageScope, profiles: Artifact, weighting: Weighting, campaign: Campaign) -> Artifact:
+    seed_set, settings = SeedSet.open(scope, campaign.key), scope.settings.models
     require_built_from(seed_set.artifact, profiles)
 
     def write(folder: Folder) -> dict[str, Any]:
@@ -69,17 +68,22 @@ def _local(project: Project, profiles: Artifact, weighting: Weighting, campaign:
             "nonzero_weights": int(np.count_nonzero(best.weights)),
         }
 
-    return project.store.build(
-        f"local_model/{campaign.key}", write, inputs=[seed_set.artifact], params=settings
-    )
+    return scope.build(write, campaign)
 
 
-def build_local_models(project: Project, campaigns: list[Campaign]) -> list[Artifact]:
-    profiles = Profiles.open(project)
-    build = partial(
-        _local, project, profiles.artifact, Weighting.of(profiles.features, project.settings.models)
-    )
-    return each_campaign(project, "Local models", build, campaigns)
+@stage(
+    "local_model",
+    group="models",
+    inputs=["seed_set", "user_profiles"],
+    settings=["models"],
+    per_campaign=True,
+    kept=True,
+)
+def build_local_models(scope: StageScope, campaigns: list[Campaign]) -> list[Artifact]:
+    """Weights from the campaign's own seed set alone."""
+    profiles = Profiles.open(scope)
+    build = partial(_local, scope, profiles.artifact, Weighting.of(profiles.features, scope.settings.models))
+    return each_campaign(scope, "Local models", build, campaigns)
 
 
 class _AgainstPool:
@@ -138,10 +142,10 @@ class _AgainstPool:
 
 
 def _pooled_model(
-    project: Project, pooled: Pooled, words: pd.DataFrame, model: str, campaign: Campaign
+    scope: StageScope, pooled: Pooled, words: pd.DataFrame, model: str, campaign: Campaign
 ) -> Artifact:
-    seed_set = SeedSet.open(project, campaign.key)
-    require_built_from(seed_set.artifact, project.store.get("user_profiles"))
+    seed_set = SeedSet.open(scope, campaign.key)
+    require_built_from(seed_set.artifact, scope.store.get("user_profiles"))
     own_words = words[words["campaign_id"] == campaign.id]
 
     def write(folder: Folder) -> dict[str, Any]:
@@ -156,13 +160,37 @@ def _pooled_model(
             "nonzero_weights": int(np.count_nonzero(arrays["weights"])),
         }
 
-    inputs = [pooled.artifact, seed_set.artifact, project.store.get("campaign_vectors")]
-    return project.store.build(f"{model}_model/{campaign.key}", write, inputs=inputs)
+    return scope.build(write, campaign)
 
 
-def build_pooled_models(project: Project, campaigns: list[Campaign], model: str) -> list[Artifact]:
-    """`model` is any of `MODELS` but local."""
-    build = partial(
-        _pooled_model, project, Pooled.open(project), tables.read_small(project, "campaign_vectors"), model
+def _pooled_stage(model: str, description: str) -> Stage:
+    inputs = ["pooled_fit", "seed_set", "campaign_vectors", "user_profiles"]
+
+    @stage(
+        f"{model}_model", group="models", inputs=inputs, per_campaign=True, kept=True, description=description
     )
-    return each_campaign(project, f"{model} models", build, campaigns)
+    def build(scope: StageScope, campaigns: list[Campaign]) -> list[Artifact]:
+        words = tables.read_small(scope, "campaign_vectors")
+        fit = partial(_pooled_model, scope, Pooled.open(scope), words, model)
+        return each_campaign(scope, f"{model} models", fit, campaigns)
+
+    return build
+
+
+MODEL_STAGES: list[Stage] = [
+    build_local_models,
+    _pooled_stage("merge", "The weights that all campaigns share: who converts at all."),
+    _pooled_stage(
+        "interaction",
+        "The shared weights plus those that follow from the campaign's creatives and landing pages.",
+    ),
+    _pooled_stage(
+        "global_local",
+        "The shared and metadata weights plus the campaign's own. Without converters, the first two.",
+    ),
+    _pooled_stage(
+        "trees",
+        "Gradient-boosted trees, shared by all campaigns, on users' habits and likeness to its converters.",
+    ),
+]
+MODEL_ASSETS = [each.name for each in MODEL_STAGES]

@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.utils.extmath import randomized_svd
 
 from conv_assets.features.weighting import FACT_VALUE
-from conv_assets.models.design import Rows
+from conv_assets.maths.design import Rows
 from conv_assets.seeds.cutoffs import REACHED
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.settings.models import ModelSettings

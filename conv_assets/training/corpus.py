@@ -9,12 +9,12 @@ import pandas as pd
 from conv_assets import tables
 from conv_assets.features.profiles import Profiles
 from conv_assets.features.snapshot import Snapshot
-from conv_assets.models.design import Rows
-from conv_assets.models.family import OWN, Family
-from conv_assets.models.folds import Split
-from conv_assets.models.losses import LOSSES
-from conv_assets.models.pooled import Pool
-from conv_assets.project import Project
+from conv_assets.maths.design import Rows
+from conv_assets.maths.family import OWN, Family
+from conv_assets.maths.folds import Split
+from conv_assets.maths.losses import LOSSES
+from conv_assets.maths.pooled import Pool
+from conv_assets.project import Scope
 from conv_assets.roster import Campaign, read_roster
 from conv_assets.seeds.campaign_logs import read_calendar, read_candidates
 from conv_assets.seeds.cutoffs import Candidates
@@ -99,30 +99,28 @@ class Corpus:
     """The `Candidates.draws` of the users in `space.reference`."""
 
     @staticmethod
-    def learn(project: Project) -> "Corpus":
-        """From the stored seed sets, under the project's `[models]` settings."""
-        everyone = {
-            campaign.key: SeedSet.open(project, campaign.key) for campaign in read_roster(project).active
-        }
+    def learn(scope: Scope) -> "Corpus":
+        """From the stored seed sets, under the scope's `[models]` settings."""
+        everyone = {campaign.key: SeedSet.open(scope, campaign.key) for campaign in read_roster(scope).active}
         campaigns = [
             campaign
-            for campaign in read_roster(project).active
-            if campaign.settings(project.settings.seeds).share_data and everyone[campaign.key].teaches
+            for campaign in read_roster(scope).active
+            if campaign.settings(scope.settings.seeds).share_data and everyone[campaign.key].teaches
         ]
         seed_sets = [everyone[campaign.key] for campaign in campaigns]
-        profiles, calendar = Profiles.open(project), read_calendar(project)
-        features, candidates = profiles.features, read_candidates(project, profiles)
+        profiles, calendar = Profiles.open(scope), read_calendar(scope)
+        features, candidates = profiles.features, read_candidates(scope, profiles)
         sample = sample_profiles(
             profiles, candidates.ids[:_SAMPLE_USERS], list(everyone.values()), calendar.as_of
         )
-        encoder = Encoder.learn(features, sample, project.settings.models)
+        encoder = Encoder.learn(features, sample, scope.settings.models)
         ids = candidates.crowd(calendar.as_of, _REFERENCE_USERS)
         reference, words = (
             encoder.encode(profiles.at(ids, calendar.as_of)),
-            tables.read_small(project, "campaign_vectors"),
+            tables.read_small(scope, "campaign_vectors"),
         )
-        space = CampaignSpace(encoder, features, reference, project.settings.models, words).with_basis()
-        if (settings := project.settings.seeds).examples == "cutoff_days":
+        space = CampaignSpace(encoder, features, reference, scope.settings.models, words).with_basis()
+        if (settings := scope.settings.seeds).examples == "cutoff_days":
             days = [day for day, _ in calendar.periods(settings.training_days, 0)]
             space = replace(space, drift=_drift(profiles, encoder, candidates, [*days, calendar.as_of]))
         return Corpus(campaigns, seed_sets, space, candidates.draws[candidates.ids.get_indexer(ids)])
@@ -140,7 +138,7 @@ class Corpus:
         metadata = [self.space.metadata(self.space.words_of(campaign.id)) for campaign in self.campaigns]
         return family(self.space, np.array(metadata))
 
-    def pool(self, project: Project, splits: list[Split] | None = None) -> Pool:
+    def pool(self, scope: Scope, splits: list[Split] | None = None) -> Pool:
         return Pool(
-            self.family, self.rows, splits or [seed_set.split for seed_set in self.seed_sets], project.engine
+            self.family, self.rows, splits or [seed_set.split for seed_set in self.seed_sets], scope.engine
         )

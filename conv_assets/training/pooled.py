@@ -5,14 +5,14 @@ from functools import cached_property
 
 import numpy as np
 
-from conv_assets.errors import InputError
+from conv_assets.basics.errors import InputError
 from conv_assets.features.snapshot import Snapshot
-from conv_assets.models.family import Scales
-from conv_assets.models.folds import FITS, FOLDS
-from conv_assets.models.pooled import PooledFit, left_out_groups
-from conv_assets.models.prior import GlobalPart
-from conv_assets.models.trees import Trees
-from conv_assets.project import Project
+from conv_assets.maths.family import Scales
+from conv_assets.maths.folds import FITS, FOLDS
+from conv_assets.maths.pooled import PooledFit, left_out_groups
+from conv_assets.maths.prior import GlobalPart
+from conv_assets.maths.trees import Trees
+from conv_assets.project import Scope
 from conv_assets.settings.models import ModelSettings
 from conv_assets.store import Artifact
 from conv_assets.training import format_1
@@ -35,10 +35,10 @@ class Pooled:
     _files: dict[str, dict[str, np.ndarray]] = field(default_factory=dict, repr=False, compare=False)
 
     @staticmethod
-    def open(project: Project) -> "Pooled":
+    def open(scope: Scope) -> "Pooled":
         """Refuses a fit that was built on other profiles than the stored ones."""
-        artifact = project.store.get(NAME)
-        require_built_from(artifact, project.store.get("user_profiles"))
+        artifact = scope.store.get(NAME)
+        require_built_from(artifact, scope.store.get("user_profiles"))
         return Pooled(artifact)
 
     @cached_property

@@ -7,24 +7,23 @@ import numpy as np
 import pandas as pd
 
 from conv_assets.features.profiles import Profiles
-from conv_assets.folder import Folder
-from conv_assets.models.blending import Votes, tree_shares
-from conv_assets.models.family import PARTS, Scales
-from conv_assets.models.folds import EARLY, FITS
-from conv_assets.models.objective import Objective
-from conv_assets.models.pace import Pace
-from conv_assets.models.pooled import PooledFit, Start
-from conv_assets.models.prior import GlobalPart
-from conv_assets.models.trees import Trees
-from conv_assets.project import Project
+from conv_assets.maths.blending import Votes, tree_shares
+from conv_assets.maths.family import PARTS, Scales
+from conv_assets.maths.folds import EARLY, FITS
+from conv_assets.maths.objective import Objective
+from conv_assets.maths.pace import Pace
+from conv_assets.maths.pooled import PooledFit, Start
+from conv_assets.maths.prior import GlobalPart
+from conv_assets.maths.trees import Trees
+from conv_assets.project import Scope, StageScope, stage
 from conv_assets.roster import read_roster
 from conv_assets.seeds.likeness import trust_of
-from conv_assets.seeds.stage import build_seed_sets
-from conv_assets.store import Artifact
+from conv_assets.seeds.seed_set import SeedSet
+from conv_assets.store import Artifact, Folder
 from conv_assets.training.campaigns import CampaignSpace
 from conv_assets.training.corpus import Corpus
 from conv_assets.training.encoder import PAIR_COLUMNS, PAIRS
-from conv_assets.training.pooled import NAME, Pooled, global_model
+from conv_assets.training.pooled import NAME, Pooled, global_model, require_built_from
 from conv_assets.training.tree_columns import fit_trees, tree_columns
 
 _UNTRAINED_WEIGHT = 0.2
@@ -40,19 +39,19 @@ def _untrained(corpus: Corpus) -> PooledFit:
     return PooledFit(part, Scales(corpus.family.typical, np.zeros(0)), np.zeros(0))
 
 
-def _warm_start(project: Project, space: CampaignSpace) -> Start | None:
+def _warm_start(scope: Scope, space: CampaignSpace) -> Start | None:
     """Begin each fit from the stored one's shared weights, matched by feature name.
 
     The latent directions and the campaigns' basis are learned anew, so their weights start from zero.
     """
-    stored = project.store.find(NAME)
+    stored = scope.store.find(NAME)
     if (
         stored is None
         or not (previous := Pooled(stored)).is_current_format
         or previous.settings != space.settings
     ):
         return None
-    if stored.meta["as_of"] > read_roster(project).as_of:  # it has seen what this fit must not
+    if stored.meta["as_of"] > read_roster(scope).as_of:  # it has seen what this fit must not
         return None
     encoder, fixed = previous.space.encoder, np.arange(space.encoder.latent.start)
     found = pd.Index(previous.space.features["feature"]).get_indexer(space.features["feature"])
@@ -89,13 +88,13 @@ def _write_space(folder: Folder, corpus: Corpus) -> None:
     folder.write_table("words.parquet", space.words)
 
 
-def _write(project: Project, folder: Folder) -> dict[str, Any]:
-    corpus, base = Corpus.learn(project), global_model(project.settings.models)
+def _write(scope: Scope, folder: Folder) -> dict[str, Any]:
+    corpus, base = Corpus.learn(scope), global_model(scope.settings.models)
     models = [model for model in PARTS if model != "global_local" or model == base]
     _write_space(folder, corpus)
-    start, pace = _warm_start(project, corpus.space), _UNTRAINED_PACE
+    start, pace = _warm_start(scope, corpus.space), _UNTRAINED_PACE
     if corpus.campaigns:
-        pool = corpus.pool(project)
+        pool = corpus.pool(scope)
         fits = pool.fit(models, start)
         for fold, parts in enumerate(pool.without_campaigns(base, fits[base])):
             for group, part in enumerate(parts):
@@ -111,27 +110,41 @@ def _write(project: Project, folder: Folder) -> dict[str, Any]:
         for fit, fitted in enumerate(each):
             arrays = vars(fitted.part) | vars(fitted.scales) | {"inner_auc": fitted.inner_auc}
             folder.write_arrays(f"{model}/{fit}.arrow", arrays)
-    trees = fit_trees(corpus, project.engine)
+    trees = fit_trees(corpus, scope.engine)
     folder.write_arrays("trees.arrow", {str(fit): each.nodes for fit, each in enumerate(trees)})
     # Only a logistic model's scores are log-odds, as the trees' are.
     tested = [k for k, seed_set in enumerate(corpus.seed_sets) if seed_set.tested_on == "later_days"]
-    tested = tested if project.settings.models.loss == "logistic" else []
-    votes = project.engine.map(partial(_votes, corpus, fits[base][EARLY], trees[EARLY]), tested)
+    tested = tested if scope.settings.models.loss == "logistic" else []
+    votes = scope.engine.map(partial(_votes, corpus, fits[base][EARLY], trees[EARLY]), tested)
     return {
         "format_version": 2,
-        "as_of": read_roster(project).as_of,
+        "as_of": read_roster(scope).as_of,
         "campaigns": [campaign.id for campaign in corpus.campaigns],
+        "converters": [seed_set.artifact.meta["positives"] for seed_set in corpus.seed_sets],
         "rows": sum(seed_set.artifact.meta["rows"] for seed_set in corpus.seed_sets),
         "features": len(corpus.space.features),
         "warm_start": start is not None,
         "tree_shares": tree_shares(list(votes)),
         "typical_pace": pace,
-        "settings": project.settings.models.model_dump(),
+        "settings": scope.settings.models.model_dump(),
     }
 
 
-def build_pooled_fit(project: Project) -> Artifact:
-    """Brings every active campaign's seed set up to date first, whichever partitions the run covers."""
-    seed_sets = build_seed_sets(project, read_roster(project).active)
-    inputs = [Profiles.open(project).artifact, project.store.get("campaign_vectors"), *seed_sets]
-    return project.store.build(NAME, partial(_write, project), inputs=inputs, params=project.settings.models)
+@stage(
+    NAME,
+    group="models",
+    inputs=[
+        *("seed_set", "user_profiles", "campaign_vectors", "campaign_roster"),
+        *("activity", "ad_events", "campaigns", "opt_outs"),
+    ],
+    settings=["models", "seeds"],
+    in_backfill=False,
+    kept=True,
+)
+def build_pooled_fit(scope: StageScope) -> Artifact:
+    """What campaigns share, learned for each test and once on all data. Backfills are fitted against it."""
+    roster, profiles = read_roster(scope), Profiles.open(scope)
+    for campaign in roster.active:
+        for source in (roster.artifact, profiles.artifact):
+            require_built_from(SeedSet.open(scope, campaign.key).artifact, source)
+    return scope.build(partial(_write, scope), over=roster.active)

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import expit
 
-from conv_assets.errors import InputError
-from conv_assets.models.bayes import presence
-from conv_assets.models.folds import FINAL
-from conv_assets.models.trees import Trees
-from conv_assets.project import Project
+from conv_assets.basics.errors import InputError
+from conv_assets.maths.bayes import presence
+from conv_assets.maths.folds import FINAL
+from conv_assets.maths.trees import Trees
+from conv_assets.project import Scope
 from conv_assets.seeds.likeness import Likeness
 from conv_assets.training import format_1
 from conv_assets.training.campaign_models import FILE, LIKENESS_FILE, PAIRING_FILE, model_artifact
@@ -49,14 +49,14 @@ class Model:
     boosted: Boosted | None = None
 
     @staticmethod
-    def raw(project: Project, pooled: Pooled, key: str, model: str) -> "Model":
+    def raw(scope: Scope, pooled: Pooled, key: str, model: str) -> "Model":
         """As it was fitted: its scores rank, but are no probabilities."""
         if model == BLEND:
-            linear, trees = (Model.raw(project, pooled, key, each) for each in _BLENDED)
+            linear, trees = (Model.raw(scope, pooled, key, each) for each in _BLENDED)
             assert trees.boosted
             share = pooled.tree_shares[FINAL] * trees.boosted.likeness.trust
             return replace(linear.times(1 - share), boosted=trees.times(share).boosted)
-        artifact = model_artifact(project, model, key)
+        artifact = model_artifact(scope, model, key)
         weights = artifact.folder.read_arrays(FILE, ["weights"])["weights"]
         if model == "local":
             return Model(weights, reads_presence=artifact.meta["reads_presence"])
@@ -69,9 +69,9 @@ class Model:
         return replace(linear, boosted=Boosted(pooled.trees[FINAL], likeness))
 
     @staticmethod
-    def calibrated(project: Project, pooled: Pooled, key: str, model: str | None = None) -> "Model":
+    def calibrated(scope: Scope, pooled: Pooled, key: str, model: str | None = None) -> "Model":
         """The named model, or the served one, giving the probability of converting within `horizon_days`."""
-        evaluation = project.store.get(f"evaluation/{key}")
+        evaluation = scope.store.get(f"evaluation/{key}")
         model = model or evaluation.meta["served"]
         if model not in evaluation.meta["calibration"]:
             raise InputError(
@@ -79,9 +79,9 @@ class Model:
             )
         require_built_from(evaluation, pooled.artifact)
         for source in _BLENDED if model == BLEND else [model]:
-            require_built_from(evaluation, model_artifact(project, source, key))
+            require_built_from(evaluation, model_artifact(scope, source, key))
         slope, intercept = evaluation.meta["calibration"][model]
-        return replace(Model.raw(project, pooled, key, model).times(slope), intercept=intercept)
+        return replace(Model.raw(scope, pooled, key, model).times(slope), intercept=intercept)
 
     def times(self, factor: float) -> "Model":
         boosted = self.boosted and replace(self.boosted, weight=self.boosted.weight * factor)

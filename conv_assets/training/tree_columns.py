@@ -9,8 +9,8 @@ from functools import partial
 import numpy as np
 
 from conv_assets.engine import Engine
-from conv_assets.models.folds import FITS
-from conv_assets.models.trees import Trees
+from conv_assets.maths.folds import FITS
+from conv_assets.maths.trees import Trees
 from conv_assets.seeds.likeness import LIKENESS, OF_CONVERTERS
 from conv_assets.training.corpus import Corpus
 from conv_assets.training.encoder import MATCHES, PAIR_NAMES, PAIRS, SUMMARY_NAMES

@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 
 from conv_assets.audiences import build_audiences
-from conv_assets.folder import Folder
-from conv_assets.ingest import ingest_table
+from conv_assets.ingest import read_table
 from conv_assets.roster import build_roster, read_roster
 from conv_assets.settings.audience import AudienceSettings
+from conv_assets.store import Folder
 
 
 class Desk:
@@ -31,7 +31,7 @@ class Desk:
         for path in (self.project.data / "input").glob(f"{table}.*"):
             path.unlink()
         pd.DataFrame(rows).to_csv(self.project.data / "input" / f"{table}.csv", index=False)
-        ingest_table(self.project, table)
+        read_table(self.project, table)
         if table == "campaigns":
             build_roster(self.project)
             self.campaigns = read_roster(self.project).active

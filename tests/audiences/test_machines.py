@@ -3,7 +3,7 @@ import pandas as pd
 from conv_assets import tables
 from conv_assets.audiences.machines import find_machines
 from conv_assets.features.profiles import Profiles, build_user_profiles
-from conv_assets.ingest import ingest_table
+from conv_assets.ingest import read_table
 from conv_assets.roster import build_roster
 from conv_assets.settings.audience import AudienceSettings
 from tests.logs import START, write_logs
@@ -28,7 +28,7 @@ def test_machines_are_found_by_daily_and_relative_volume_but_not_by_what_they_bu
     ]
     pd.concat(activity).to_csv(tmp_path / "input/activity.csv", index=False)
     for name in tables.SCHEMAS:
-        ingest_table(project, name)
+        read_table(project, name)
     build_roster(project)
     build_user_profiles(project)
     profiles = Profiles.open(project)

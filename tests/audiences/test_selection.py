@@ -6,12 +6,12 @@ import pandas as pd
 import pytest
 
 from conv_assets.audiences import build_audiences, ranking, write_scores
-from conv_assets.days import day_date
+from conv_assets.basics.days import day_date
+from conv_assets.basics.errors import InputError
+from conv_assets.basics.keys import uniform
 from conv_assets.engine import Threads
-from conv_assets.errors import InputError
 from conv_assets.features import profiles
-from conv_assets.ingest import ingest_table
-from conv_assets.keys import uniform
+from conv_assets.ingest import read_table
 from conv_assets.training.scoring import Model
 
 
@@ -186,7 +186,7 @@ def test_repeat_keeps_converters_and_an_audience_without_it_says_why_it_is_empty
     pd.concat([bought[:1].assign(user_id=user) for user in everyone]).to_parquet(
         desk.project.data / "input/ad_events/more.parquet"
     )
-    ingest_table(desk.project, "ad_events")
+    read_table(desk.project, "ad_events")
     empty = desk.build(share=1)
     assert empty.meta["rows"] == 0
     assert "set repeat = true" in empty.meta["warning"] in caplog.text

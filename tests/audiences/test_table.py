@@ -5,8 +5,7 @@ import pyarrow.parquet as pq
 
 from conv_assets.audiences.files import write_lists
 from conv_assets.audiences.table import write_audience_table
-from conv_assets.folder import Folder
-from conv_assets.store import Artifact
+from conv_assets.store import Artifact, Folder
 
 
 def test_members_and_control_groups_of_all_campaigns_are_one_table(tmp_path):

@@ -8,7 +8,7 @@ import pytest
 from conv_assets.audiences import without_users
 from conv_assets.audiences.files import write_exact
 from conv_assets.audiences.uploads import xandr_lines
-from conv_assets.folder import Folder
+from conv_assets.store import Folder
 
 ALL = ["google", "meta", "xandr"]
 DEVICE = "6D92078A-8246-4BA4-AE5B-76104861E7DC"

@@ -6,12 +6,12 @@ import pytest
 
 from conv_assets.audiences import without_users
 from conv_assets.audiences.last_week import rate_ratio
-from conv_assets.days import day_date
-from conv_assets.errors import InputError
-from conv_assets.folder import Folder
+from conv_assets.basics.days import day_date
+from conv_assets.basics.errors import InputError
 from conv_assets.project import Project
 from conv_assets.roster import build_roster, read_roster
 from conv_assets.stages import train
+from conv_assets.store import Folder
 
 SETTINGS = {"share": 0.3, "control_share": 0.3, "destinations": ["xandr"]}
 

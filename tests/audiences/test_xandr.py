@@ -1,8 +1,7 @@
 import pandas as pd
 
 from conv_assets.audiences import uploads
-from conv_assets.folder import Folder
-from conv_assets.store import Artifact
+from conv_assets.store import Artifact, Folder
 
 
 def test_a_list_that_is_too_long_for_one_file_goes_on_in_the_next(tmp_path, monkeypatch):

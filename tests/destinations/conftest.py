@@ -7,10 +7,9 @@ import pytest
 
 from conv_assets import destinations
 from conv_assets.destinations import platform, rounds
-from conv_assets.folder import Folder
 from conv_assets.project import Project
 from conv_assets.settings import Settings
-from conv_assets.store import Artifact
+from conv_assets.store import Artifact, Folder
 from tests.destinations.platforms import platforms  # noqa: F401
 
 

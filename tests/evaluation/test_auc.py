@@ -6,8 +6,8 @@ from sklearn.metrics import roc_auc_score
 
 from conv_assets.evaluation.auc import cross_validated_auc
 from conv_assets.evaluation.choice import served_model
-from conv_assets.models.calibration import fit_intercept, fit_slope
-from conv_assets.models.folds import Split
+from conv_assets.maths.calibration import fit_intercept, fit_slope
+from conv_assets.maths.folds import Split
 
 
 def split_of(labels, periods=0):

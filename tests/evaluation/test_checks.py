@@ -6,7 +6,7 @@ from sklearn.metrics import roc_auc_score
 from conv_assets.evaluation.checks import CHECKS, campaign_checks, judge
 from conv_assets.evaluation.evidence import auc_lead, build_evidence
 from conv_assets.evaluation.leaks import LEAST_ODDS_RATIO, telling_features
-from conv_assets.models.ranking import Pairs
+from conv_assets.maths.ranking import Pairs
 from conv_assets.roster import read_roster
 
 

@@ -4,9 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from conv_assets.errors import InputError
-from conv_assets.examples import example_label, write_example
+from conv_assets.basics.errors import InputError
+from conv_assets.examples import write_example
 from conv_assets.examples.install import install
+from conv_assets.project.example import example_label
 from conv_assets.settings import read_settings
 
 YEAR = "[seeds]\nwindow_days = 400\n"

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pandas as pd
 import pytest
 
-from conv_assets.errors import InputError
+from conv_assets.basics.errors import InputError
 from conv_assets.examples import write_example
 from conv_assets.settings import read_settings
 

@@ -6,7 +6,7 @@ import pytest
 from scipy.special import logit
 
 from conv_assets.audiences import write_scores
-from conv_assets.errors import InputError
+from conv_assets.basics.errors import InputError
 from conv_assets.evaluation.campaign import build_evaluations
 from conv_assets.explanation import PARTS, explain_campaign, explain_user
 from conv_assets.explanation.explain import RARE

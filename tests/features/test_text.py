@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from conv_assets.errors import InputError
+from conv_assets.basics.errors import InputError
 from conv_assets.features.text import Tokeniser
 from conv_assets.settings.features import FeatureSettings
 

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from conv_assets import tables
-from conv_assets.ingest import ingest_table
+from conv_assets.ingest import read_table
 from conv_assets.project import Project
 
 
@@ -35,7 +35,7 @@ class Data:
         return Project.open(self.path)
 
     def ingest(self, name):
-        return ingest_table(self.project, name)
+        return read_table(self.project, name)
 
     def stored(self, name, *columns):
         """Sorted tuples of the named columns, or of all. Times are ISO text."""

@@ -1,6 +1,6 @@
 import pytest
 
-from conv_assets.errors import InputError
+from conv_assets.basics.errors import InputError
 from conv_assets.ingest.attribution import UNEXPOSED, UNKNOWN
 
 HEAD = "user_id,timestamp,event,campaign_id,advertiser_id,conversion_id\n"

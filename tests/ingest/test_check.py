@@ -1,7 +1,7 @@
 import pyarrow as pa
 import pytest
 
-from conv_assets.errors import InputError
+from conv_assets.basics.errors import InputError
 from conv_assets.ingest import CHECKS, check_input, read_impressions
 
 

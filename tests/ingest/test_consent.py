@@ -3,7 +3,7 @@
 import pytest
 
 from conv_assets import tables
-from conv_assets.errors import InputError
+from conv_assets.basics.errors import InputError
 from conv_assets.ingest import check_input
 
 EVERYONE = ["a", "b", "c", "unlisted"]

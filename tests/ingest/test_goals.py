@@ -5,9 +5,9 @@ from datetime import date
 import pytest
 
 from conv_assets import tables
+from conv_assets.basics.days import day_date
+from conv_assets.basics.errors import InputError
 from conv_assets.crawl import build_landing_pages
-from conv_assets.days import day_date
-from conv_assets.errors import InputError
 from conv_assets.features.campaigns import build_campaign_vectors
 from conv_assets.ingest import check_input
 from conv_assets.roster import build_roster

@@ -4,7 +4,7 @@ import tomllib
 
 import pytest
 
-from conv_assets.errors import InputError
+from conv_assets.basics.errors import InputError
 from conv_assets.ingest import check_input, init_settings
 
 ORDERS = """\

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from conv_assets import tables
-from conv_assets.days import day_date
-from conv_assets.errors import InputError
+from conv_assets.basics.days import day_date
+from conv_assets.basics.errors import InputError
 from conv_assets.ingest import check_input
 from conv_assets.roster import build_roster
 from conv_assets.tables.ends import last_sound_day

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 from conv_assets import tables
-from conv_assets.errors import InputError
+from conv_assets.basics.errors import InputError
 from conv_assets.features.profiles import build_user_profiles
 from conv_assets.project import Project
 from conv_assets.roster import build_roster, read_roster

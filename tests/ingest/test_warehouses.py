@@ -9,7 +9,7 @@ import duckdb
 import pyarrow as pa
 import pytest
 
-from conv_assets.errors import InputError
+from conv_assets.basics.errors import InputError
 from conv_assets.ingest import parts
 from conv_assets.ingest.sources import passed_over
 

@@ -9,9 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from conv_assets.folder import Folder
-from conv_assets.ingest import campaign_ids, ingest_table, input_signature, parts
-from conv_assets.store import Store
+from conv_assets.ingest import campaign_ids, input_signature, parts, read_table
+from conv_assets.store import Folder, Store
 
 COLUMNS = ("user_id", "timestamp", "event", "campaign_id", "advertiser_id", "site")
 TIMES = st.integers(0, 20).map(lambda n: (datetime(2025, 1, 1) + timedelta(hours=20 * n)).isoformat())
@@ -103,7 +102,7 @@ def test_input_and_store_on_another_file_system(data, tmp_path):
     project.input.write_bytes(
         "activity/a.csv", b"user_id,timestamp\nu,2025-01-01\nu,2025-01-01\nv,2025-01-09\n"
     )
-    meta = ingest_table(pickle.loads(pickle.dumps(project)), "activity").meta
+    meta = read_table(pickle.loads(pickle.dumps(project)), "activity").meta
     assert (meta["rows"], len(meta["slices"])) == (2, 2)
     root.remove()
 

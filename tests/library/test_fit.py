@@ -8,7 +8,7 @@ import pytest
 
 import conv_assets
 from conv_assets.audiences import write_scores
-from conv_assets.errors import InputError
+from conv_assets.basics.errors import InputError
 from conv_assets.project import Project
 from conv_assets.stages import train
 

@@ -12,7 +12,7 @@ from conv_assets.project import Project
 
 _CHANGES = {"os.rename", "os.remove", "os.mkdir", "os.rmdir", "os.link"}
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["conv_assets.defs.launch", "conv_assets.terminal", "conv_assets.cli"])
+_context.set_forkserver_preload(["conv_assets.defs.launch", "conv_assets.cli.terminal", "conv_assets.cli"])
 
 
 def publish(data):

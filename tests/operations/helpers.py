@@ -7,14 +7,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from conv_assets import response
-from conv_assets.examples import example_label
-from conv_assets.ingest import ingest_table
+from conv_assets.ingest import read_table
 from conv_assets.project import Project
 from conv_assets.publishing import build_next_audiences
-from conv_assets.report import build_report
 from conv_assets.roster import read_roster
-from conv_assets.stages import train
+from conv_assets.stages import build
+from conv_assets.stages.graph import STAGES
 
 SETTINGS = '[audience]\ndestinations = ["google", "xandr"]\n'
 KEY = "camping-01"
@@ -22,19 +20,19 @@ KEY = "camping-01"
 
 def build_all(project, as_of=None):
     """Everything short of publishing, without Dagster."""
-    train(project, as_of)
-    response.build_labelled_impressions(project)
-    response.build_id_churn(project)
-    response.build_click_model(project)
-    response.build_conversion_model(project)
-    response.build_response_evaluation(project)
+    build(project, ["evaluation", "response_evaluation", "id_churn"], as_of)
     build_results(project)
 
 
 def build_results(project, keys=None):
+    """The stages from the evaluations to the report."""
     campaigns = [each for each in read_roster(project).active if keys is None or each.key in keys]
-    build_next_audiences(project, campaigns)
-    build_report(project, example_label(project.data))
+    after = {"evaluation"}
+    for stage in STAGES.values():
+        if after.intersection(stage.inputs):
+            after.add(stage.name)
+            run = build_next_audiences if stage.name == "audience" else stage
+            run(project, *[campaigns] * stage.per_campaign)
 
 
 def copy_of(folder, target):
@@ -67,11 +65,11 @@ def members(data, key=KEY):
 def opt_out(project, user_ids):
     path = project.data / "input/opt_outs.parquet"
     pd.DataFrame({"user_id": [*pd.read_parquet(path)["user_id"], *user_ids]}).to_parquet(path)
-    ingest_table(project, "opt_outs")
+    read_table(project, "opt_outs")
 
 
 def replace_table(project, name, **columns):
     for path in (project.data / "input").glob(f"{name}.*"):
         path.unlink()
     pd.DataFrame(columns).to_csv(project.data / f"input/{name}.csv", index=False)
-    ingest_table(project, name)
+    read_table(project, name)

@@ -14,12 +14,12 @@ import dagster as dg
 import numpy as np
 import pytest
 
-from conv_assets.errors import InputError
-from conv_assets.folder import Folder
+from conv_assets.basics.errors import InputError
 from conv_assets.project import Project
 from conv_assets.publishing import exclusive, roll_back, withdraw_opt_outs
 from conv_assets.publishing.lock import Lease, require_lock
 from conv_assets.settings import Settings
+from conv_assets.store import Folder
 from tests.operations import servers
 from tests.operations.helpers import KEY, SETTINGS, digests, shown
 
@@ -182,7 +182,7 @@ def test_a_live_holder_is_waited_for_and_a_silent_one_replaced(bucket, tmp_path,
 
 
 def test_the_engine_keeps_its_promises(tmp_path):
-    from conv_assets.cluster import Cluster
+    from conv_assets.engine.cluster import Cluster
 
     def refuse(_):
         raise InputError("no")

@@ -6,10 +6,10 @@ import threading
 import pandas as pd
 import pytest
 
+from conv_assets.basics.errors import InputError
 from conv_assets.defs import launch
 from conv_assets.defs.jobs import roster_config
 from conv_assets.defs.partitions import register
-from conv_assets.errors import InputError
 from conv_assets.publishing import GUARDS, History, exclusive
 from conv_assets.roster import read_roster
 from tests.operations.helpers import KEY, members, shown, with_settings

@@ -14,10 +14,10 @@ import pytest
 from typer.testing import CliRunner
 
 from conv_assets import destinations
+from conv_assets.basics.errors import InputError
 from conv_assets.cli import app
 from conv_assets.definitions import defs
 from conv_assets.defs.destinations import deliver_changes
-from conv_assets.errors import InputError
 from conv_assets.project import Project
 from conv_assets.publishing import publish, roll_back, withdraw_opt_outs
 from tests.destinations.platforms import platforms, settings_for  # noqa: F401

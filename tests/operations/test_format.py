@@ -8,13 +8,13 @@ import pytest
 from scipy.special import expit
 
 from conv_assets.audiences import write_scores
-from conv_assets.errors import InputError
+from conv_assets.basics.errors import InputError
 from conv_assets.examples import Simulation
 from conv_assets.explanation import explain_user
-from conv_assets.folder import FORMAT_VERSION
-from conv_assets.ingest import ingest_table
+from conv_assets.ingest import read_table
 from conv_assets.project import Project
 from conv_assets.publishing import History, in_service, publish, roll_back, withdraw_opt_outs
+from conv_assets.store.folder import FORMAT_VERSION
 from tests.operations.helpers import build_all, members
 from tests.operations.write_sample import NETWORK, SAMPLE
 
@@ -41,7 +41,7 @@ def test_a_folder_of_each_format_version_still_serves(tmp_path, version):
 
     before = members(tmp_path)
     project.input.write_bytes("opt_outs.csv", f"user_id\n{before[0]}\n".encode())
-    ingest_table(project, "opt_outs")
+    read_table(project, "opt_outs")
     withdraw_opt_outs(project)
     assert members(tmp_path) == before[1:]
 

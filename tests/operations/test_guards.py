@@ -8,11 +8,11 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from conv_assets import tables
-from conv_assets.days import day_number
-from conv_assets.errors import InputError
+from conv_assets.basics.days import day_number
+from conv_assets.basics.errors import InputError
 from conv_assets.features.profiles import Profiles
-from conv_assets.ingest import ingest_table
-from conv_assets.models.ranking import Pairs
+from conv_assets.ingest import read_table
+from conv_assets.maths.ranking import Pairs
 from conv_assets.project import Project
 from conv_assets.publishing import Blocked, Candidate, History, feed, publish, roll_back
 from conv_assets.publishing.comparison import Duel, clearly_lost, in_columns
@@ -26,7 +26,7 @@ MONDAY = day_number(date(2025, 3, 3))
 
 def feed_verdicts(project, as_of=MONDAY):
     for name in ("activity", "ad_events", "opt_outs", "users"):
-        ingest_table(project, name)
+        read_table(project, name)
     now, served = feed.describe_feed(project, as_of), History.read(project).in_service
     return feed.judge_age(project, now, as_of, served, None), feed.judge_volume(project, now, as_of, served)
 
@@ -161,7 +161,7 @@ def test_an_error_in_the_input_blocks_even_the_first_run(ready):
     for folder in ("store/history", "output"):
         shutil.rmtree(ready.data / folder)
     edit(ready, "activity", slice(None), lambda rows: rows.assign(user_id="web-" + rows["user_id"]))
-    ingest_table(ready, "activity")
+    read_table(ready, "activity")
     with pytest.raises(Blocked, match=r"fails `conv-assets check`.* have any activity"):
         publish(ready)
     assert not (ready.data / "output").exists()

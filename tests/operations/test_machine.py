@@ -11,13 +11,13 @@ import dagster as dg
 import pytest
 from numba.core import caching
 
+from conv_assets.basics.errors import InputError
 from conv_assets.definitions import defs
 from conv_assets.defs import launch
 from conv_assets.defs.instance import use_data_folder
-from conv_assets.errors import InputError
-from conv_assets.folder import Folder
 from conv_assets.project import Project
 from conv_assets.settings import Settings
+from conv_assets.store import Folder
 from tests.operations.helpers import shown
 
 
@@ -52,7 +52,7 @@ def test_a_kernel_runs_where_no_cache_can_be_written(tmp_path, monkeypatch):
         raise PermissionError
 
     monkeypatch.setattr(caching._CacheLocator, "ensure_cache_path", refuse)
-    source = "from conv_assets.models.jit import kernel\n@kernel\ndef twice(x):\n    return 2 * x\n"
+    source = "from conv_assets.maths.jit import kernel\n@kernel\ndef twice(x):\n    return 2 * x\n"
     (path := tmp_path / "kernels.py").write_text(source)
     spec = importlib.util.spec_from_file_location("kernels", path)
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))

@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 
 from conv_assets.audiences import write_scores
-from conv_assets.days import day_number
-from conv_assets.errors import InputError
+from conv_assets.basics.days import day_number
+from conv_assets.basics.errors import InputError
 from conv_assets.examples import write_example
-from conv_assets.ingest import ingest_table
+from conv_assets.ingest import read_table
 from conv_assets.project import Project
 from conv_assets.publishing import (
     Blocked,
@@ -192,7 +192,7 @@ def test_an_ended_campaign_leaves_the_output_and_can_be_rolled_back_to(published
     path = published.data / "input/campaigns.csv"
     table = pd.read_csv(path)
     table.assign(end_date=table["campaign_id"].map({"cards-04": "2025-02-01"})).to_csv(path, index=False)
-    ingest_table(published, "campaigns")
+    read_table(published, "campaigns")
     build_roster(published)
     build_results(published, [])
     publish(published, backfill=[KEY])

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from conv_assets.audiences import build_audiences
-from conv_assets.ingest import ingest_table
+from conv_assets.ingest import read_table
 from conv_assets.publishing import Blocked, exclusive, publish, roll_back, withdraw_opt_outs
 from conv_assets.roster import build_roster, read_roster
 from tests.operations.helpers import KEY, build_results, members, replace_table, with_settings
@@ -122,7 +122,7 @@ def test_converters_stay_out_when_their_files_age_out_unless_they_were_corrected
     rows = pd.read_parquet(newest)
     rows.loc[(rows["user_id"] == mistaken) & (rows["event"] == "conversion"), "event"] = "click"
     rows.to_parquet(newest)
-    ingest_table(project, "ad_events")
+    read_table(project, "ad_events")
     build_roster(project)
     (audience,) = build_audiences(project, [campaign])
     assert set(audience.folder.read_frame("rows.parquet")["user_id"]) == eligible | {mistaken}

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from conv_assets.errors import InputError
-from conv_assets.ingest import ingest_table
+from conv_assets.basics.errors import InputError
+from conv_assets.ingest import read_table
 from conv_assets.publishing import History, publish, roll_back, withdraw_opt_outs
 from tests.operations.helpers import KEY, build_results, members, opt_out, shown
 
@@ -86,7 +86,7 @@ def test_whatever_a_commit_names_is_on_the_disk_before_it(ready, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda handle: synced.add(os.fstat(handle).st_ino))
     monkeypatch.setattr(Path, "replace", commit)
     (ready.data / "store/campaigns/current.json").unlink()
-    table = Path(ingest_table(ready, "campaigns").folder.path)
+    table = Path(read_table(ready, "campaigns").folder.path)
     publish(ready)
     for record, folder in (
         (table.parent / "current.json", table),

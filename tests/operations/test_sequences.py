@@ -23,11 +23,11 @@ import pytest
 
 from conv_assets import engine, publishing, tables
 from conv_assets.audiences import build_opt_outs, stage
-from conv_assets.days import day_date
-from conv_assets.errors import InputError
+from conv_assets.basics.days import day_date
+from conv_assets.basics.errors import InputError
 from conv_assets.features.profiles import build_user_profiles
-from conv_assets.ingest import ingest_table
-from conv_assets.project import Project
+from conv_assets.ingest import read_table
+from conv_assets.project import Project, Scope
 from conv_assets.publishing import History, candidate, contents
 from conv_assets.publishing.feed import Verdict
 from conv_assets.roster import build_roster, read_roster
@@ -79,9 +79,6 @@ def random_models(monkeypatch):
         return len, [model(campaign) for campaign in campaigns]
 
     monkeypatch.setattr(stage, "_scorers", scorers)
-    monkeypatch.setattr(
-        candidate, "build_held_out", lambda project, c: project.store.get(f"held_out/{c.key}")
-    )
     monkeypatch.setattr(candidate, "judge_models", lambda *_: Verdict(True, ""))
     monkeypatch.setattr(engine, "cores", lambda: 1)
 
@@ -101,7 +98,7 @@ def one_database(monkeypatch):
 
     with duckdb.connect(config={"threads": 1, "preserve_insertion_order": False}) as database:
         database.execute("SET GLOBAL TimeZone = 'UTC'")
-        monkeypatch.setattr(Project, "sql", sql)
+        monkeypatch.setattr(Scope, "sql", sql)
         yield
 
 
@@ -118,11 +115,12 @@ def run(project, backfill=None):
         return store.build(name, write, inputs=inputs)
 
     store.drop_damaged()
+    read_table(project, "users")
     build_opt_outs(project)
     publishing.withdraw_opt_outs(project)
     for name in tables.SCHEMAS:
         if name != "opt_outs" and not (backfill and name == "activity"):
-            ingest_table(project, name)
+            read_table(project, name)
     roster = build_roster(project, backfill and day_date(store.get("user_profiles").meta["as_of"]))
     build("campaign_vectors", [])
     stand_ins = {*contents.SHARED, "labelled_impressions"} - {roster.name, *tables.SCHEMAS}
@@ -132,10 +130,13 @@ def run(project, backfill=None):
         for name in sorted(stand_ins):
             build(name, [roster])
     campaigns = [each for each in read_roster(project).active if each.key in (backfill or CAMPAIGNS)]
-    for name in contents.campaign_names(contents.PER_CAMPAIGN[1:], backfill or CAMPAIGNS):
+    for name in contents.campaign_names(set(contents.PER_CAMPAIGN) - {"audience"}, backfill or CAMPAIGNS):
         build(name, [roster])
     publishing.build_next_audiences(project, campaigns)
-    reported = map(store.get, [roster.name, *sorted(stand_ins), *(f"audience/{key}" for key in CAMPAIGNS)])
+    reported = map(
+        store.get,
+        [roster.name, *sorted(stand_ins), *contents.campaign_names(contents.PER_CAMPAIGN, CAMPAIGNS)],
+    )
     build("report", reported, {"output/report.html": str(day_date(roster.meta["as_of"]))})
     publishing.publish(project, backfill, force=True)
 

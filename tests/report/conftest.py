@@ -4,11 +4,9 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 
-from conv_assets.audiences import build_audiences
 from conv_assets.examples import SIZES, write_network
 from conv_assets.project import Project
-from conv_assets.report import build_report
-from conv_assets.stages import train
+from conv_assets.stages import build
 from tests.report.hostile import FORMULA, MARKUP
 
 
@@ -29,14 +27,13 @@ def leaky_folder(tmp_path_factory):
     searches.to_parquet(data / "input/activity/searches.parquet")
     (data / "settings.toml").write_text('[audience]\ndestinations = ["google"]\ncontrol_share = 0.1\n')
     project = Project.open(data)
-    build_audiences(project, train(project))
-    build_report(project, MARKUP)
+    build(replace(project, example=lambda: MARKUP), ["report"])
     return data
 
 
 @pytest.fixture
 def leaky(leaky_folder, tmp_path):
-    return Project.open(shutil.copytree(leaky_folder, tmp_path / "data"))
+    return replace(Project.open(shutil.copytree(leaky_folder, tmp_path / "data")), example=lambda: MARKUP)
 
 
 @pytest.fixture(scope="module")

@@ -8,18 +8,18 @@ import pandas as pd
 import pytest
 
 from conv_assets.audiences import build_audiences
-from conv_assets.days import day_date
+from conv_assets.basics.days import day_date
 from conv_assets.evaluation.checks import campaign_checks
 from conv_assets.evaluation.rules import RULES
 from conv_assets.project import Project
 from conv_assets.report import build_report
 from conv_assets.roster import read_roster
 from conv_assets.stages import prepare
-from tests.report.hostile import FORMULA, MARKUP
+from tests.report.hostile import FORMULA
 
 
 def output(project, name="report.html"):
-    return build_report(project, MARKUP).folder.read_bytes(f"output/{name}").decode()
+    return build_report(project).folder.read_bytes(f"output/{name}").decode()
 
 
 def rows_of(project, name):
@@ -59,9 +59,7 @@ def test_evaluation_csv_follows_the_interface(leaky):
 
 
 def test_no_cell_of_any_table_is_a_formula(leaky):
-    names = [
-        name for name in (build_report(leaky, MARKUP).folder / "output").files() if name.endswith(".csv")
-    ]
+    names = [name for name in (build_report(leaky).folder / "output").files() if name.endswith(".csv")]
     cells = {cell for name in names for row in rows_of(leaky, name) for cell in row.values()}
     assert len(names) == 6 and not any(cell.startswith("=") for cell in cells)
     pages = {row["url"]: row for row in rows_of(leaky, "landing_pages.csv")}
@@ -76,8 +74,8 @@ def test_the_report_names_no_user_or_contact(leaky):
 
 
 def test_it_is_rebuilt_only_on_change_and_then_the_same(leaky):
-    first, html = build_report(leaky, MARKUP), output(leaky)
-    assert build_report(leaky, MARKUP).folder == first.folder
+    first, html = build_report(leaky), output(leaky)
+    assert build_report(leaky).folder == first.folder
     for name in ("report", "evidence", "reasons"):
         (leaky.store.root / name).remove()
     assert output(leaky) == html

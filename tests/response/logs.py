@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from conv_assets import response
-from conv_assets.ingest import ingest_table
+from conv_assets.ingest import read_table
 from conv_assets.project import Project
 from conv_assets.roster import build_roster
 from conv_assets.seeds.delays import build_conversion_delays
@@ -52,7 +52,7 @@ def write(data, files, prices=PRICES, opt_outs=()):
 def label(data, as_of=None, **settings):
     project = Project.open(data, Settings.model_validate({"response": settings}))
     for name in ("ad_events", "creatives", "campaigns", "opt_outs"):
-        ingest_table(project, name)
+        read_table(project, name)
     build_roster(project, as_of)
     build_conversion_delays(project)
     response.build_labelled_impressions(project)

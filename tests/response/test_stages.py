@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from conv_assets import response
-from conv_assets.errors import InputError
+from conv_assets.basics.errors import InputError
 from conv_assets.report.response import response_section, study_charts
 from tests.response.logs import MONDAY, run, week, write
 

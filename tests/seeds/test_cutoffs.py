@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from conv_assets.features.profiles import Profiles
-from conv_assets.models.folds import EARLY, FITS
+from conv_assets.maths.folds import EARLY, FITS
 from conv_assets.seeds.cutoffs import REACHED, REACHED_BEFORE, UNREACHED, Calendar
 from conv_assets.seeds.likeness import CO_PURCHASE
 from conv_assets.seeds.seed_set import SeedSet

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from conv_assets.features.profiles import Profiles
-from conv_assets.models.folds import FINAL
+from conv_assets.maths.folds import FINAL
 from conv_assets.seeds.delays import HOURS, delay_curve
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.stages import prepare

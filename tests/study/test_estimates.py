@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 from sklearn.metrics import roc_auc_score
 
-from conv_assets.models.folds import Split
+from conv_assets.maths.folds import Split
 from conv_assets.study.cohorts import LENDS, MEASURED, assign_roles, size_groups
 from conv_assets.study.estimates import BUCKETS, Judge, estimate
 

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
+from conv_assets.basics.errors import InputError
 from conv_assets.cli import app
-from conv_assets.errors import InputError
 from conv_assets.examples import write_example
 from conv_assets.project import Project
 from conv_assets.report.study import TOPICS

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from conv_assets.models.design import Rows
-from conv_assets.models.family import Family
-from conv_assets.models.folds import Split
+from conv_assets.maths.design import Rows
+from conv_assets.maths.family import Family
+from conv_assets.maths.folds import Split
 from conv_assets.study.cohorts import ALL, Cohort
 from conv_assets.study.estimates import BUCKETS
 from conv_assets.study.trials import YOUNG, local_trials, pooled_trials

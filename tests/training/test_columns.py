@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from conv_assets.days import day_date
+from conv_assets.basics.days import day_date
 from conv_assets.features.memory import Memory
 from conv_assets.features.profiles import Profiles
 from conv_assets.project import Project

@@ -6,14 +6,14 @@ import pytest
 from scipy.stats import spearmanr
 
 from conv_assets import tables
-from conv_assets.errors import InputError
+from conv_assets.basics.errors import InputError
 from conv_assets.examples import SIZES, Simulation
 from conv_assets.features.profiles import Profiles, build_user_profiles
 from conv_assets.project import Project
 from conv_assets.roster import read_roster
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.stages import train
-from conv_assets.training.campaign_models import build_pooled_models
+from conv_assets.stages.graph import STAGES
 from conv_assets.training.pooled import Pooled
 from conv_assets.training.scoring import Model
 from tests.logs import write_logs
@@ -80,7 +80,7 @@ def test_a_pooled_fit_is_never_used_on_other_profiles(trained):
     project = with_settings(trained, "[features]\nprofile_days = 7")
     build_user_profiles(project)
     with pytest.raises(InputError, match="pooled_fit was built on an earlier user_profiles"):
-        build_pooled_models(project, read_roster(project).active, "merge")
+        STAGES["merge_model"](project, read_roster(project).active)
 
 
 def gardeners(campaigns):

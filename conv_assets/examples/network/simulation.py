@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from conv_assets.basics.progress import tracked
 from conv_assets.examples.network import logs
 from conv_assets.examples.network.activity import browse
 from conv_assets.examples.network.ads import serve, unprompted
@@ -17,7 +18,6 @@ from conv_assets.examples.network.creatives import write_descriptions
 from conv_assets.examples.network.parameters import START, Network
 from conv_assets.examples.network.people import People, draw_people, opt_outs_table, users_table
 from conv_assets.examples.network.spells import Spells, draw_spells
-from conv_assets.progress import tracked
 
 _BLOCK_USERS = 100_000
 _BLOCK_WEEKLY_ROWS = 500_000

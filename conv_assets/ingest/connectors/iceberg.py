@@ -8,11 +8,11 @@ from typing import IO, Any
 
 import duckdb
 
-from conv_assets.errors import InputError
-from conv_assets.folder import Folder
+from conv_assets.basics.errors import InputError
+from conv_assets.basics.keys import fingerprint
 from conv_assets.ingest.batches import Batch, Input, from_arrow
 from conv_assets.ingest.connectors.offer import Offer, reading_with
-from conv_assets.keys import fingerprint
+from conv_assets.store import Folder
 
 _METADATA = r"metadata/v?(\d+)[^/]*\.metadata\.json"
 

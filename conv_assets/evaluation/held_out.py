@@ -1,0 +1,57 @@
+"""`held_out/KEY`: what a published run keeps of a seed set, so that the next run's model can be set against it."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from conv_assets import __version__, tables
+from conv_assets.basics.keys import fingerprint, uniform
+from conv_assets.evaluation.campaign import model_scores
+from conv_assets.project import StageScope, stage
+from conv_assets.roster import Campaign
+from conv_assets.seeds.seed_set import SeedSet
+from conv_assets.store import Artifact, Facts, Folder
+from conv_assets.training.campaign_models import MODEL_ASSETS, each_campaign
+from conv_assets.training.pooled import Pooled, require_built_from
+
+
+class HeldOutFacts(Facts):
+    method: str
+    """Stands for the release and the settings. Two runs' scores of one row are comparable only if it is equal."""
+
+
+def _row_keys(examples: pd.DataFrame) -> np.ndarray:
+    return uniform(examples["user_id"] + " " + examples["day"].astype(str), "held out")
+
+
+def _held_out(scope: StageScope, pooled: Pooled, campaign: Campaign) -> Artifact:
+    def write(folder: Folder) -> HeldOutFacts:
+        evaluation, seed_set = (
+            scope.store.get(f"evaluation/{campaign.key}"),
+            SeedSet.open(scope, campaign.key),
+        )
+        require_built_from(evaluation, seed_set.artifact)
+        served = model_scores(scope, pooled, campaign.key, seed_set)[evaluation.meta["served"]]
+        rows = {"row": _row_keys(seed_set.examples()), "score": seed_set.split.held_out(served.training)}
+        folder.write_table(tables.ROWS, pd.DataFrame(rows))
+        settings = scope.settings
+        method = [__version__, settings.features, settings.models, campaign.settings(settings.seeds)]
+        return HeldOutFacts(method=fingerprint(method))
+
+    return scope.build(write, campaign)
+
+
+@stage(
+    "held_out",
+    group="results",
+    inputs=["evaluation", "seed_set", "pooled_fit", *MODEL_ASSETS],
+    settings=["features", "models", "seeds"],
+    facts=HeldOutFacts,
+    per_campaign=True,
+    kept=True,
+)
+def build_held_out(scope: StageScope, campaigns: list[Campaign]) -> list[Artifact]:
+    """One row per example of the seed set: its held-out score by the served model, for the next run to beat."""
+    build = partial(_held_out, scope, Pooled(scope.store.get("pooled_fit")))
+    return each_campaign(scope, "Held-out scores", build, campaigns)

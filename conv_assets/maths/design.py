@@ -1,0 +1,156 @@
+"""The training rows of many campaigns, laid out for the pooled solvers.
+
+Each campaign numbers only the features it has seen. One such (campaign, feature) pair is a *slot*, and all
+per-campaign weights are vectors over slots, so the cost follows the stored values and not campaigns × features.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+from scipy import sparse
+
+from conv_assets.engine import SERIAL, Engine
+from conv_assets.maths.jit import kernel
+
+_ROWS_PER_PIECE = 8_000
+_MOST_PIECES = 32
+
+
+@dataclass(frozen=True)
+class Rows:
+    """One campaign's examples. The features are the dense columns followed by the sparse ones."""
+
+    sparse: sparse.csr_array
+    dense: np.ndarray
+    labels: np.ndarray
+    weights: np.ndarray | None = None
+    """How much each example counts in a fit. None is 1 for all."""
+
+    @staticmethod
+    def of(matrix: sparse.csr_array, labels: np.ndarray) -> "Rows":
+        return Rows(matrix, np.zeros((len(labels), 0), np.float32), labels)
+
+    def take(self, rows: np.ndarray) -> "Rows":
+        weights = None if self.weights is None else self.weights[rows]
+        return Rows(self.sparse[rows], self.dense[rows], self.labels[rows], weights)
+
+    def scores(self, weights: np.ndarray) -> np.ndarray:
+        """`weights` is (features,) or (features, models)."""
+        width = self.dense.shape[1]
+        return self.dense @ weights[:width] + self.sparse @ weights[width:]
+
+
+@kernel
+def renumber(indices: np.ndarray, width: int, reserved: int, out: np.ndarray) -> np.ndarray:
+    """Number the columns in use from `reserved` up, into `out`. Returns each new number's shifted column."""
+    number = np.zeros(reserved + width, np.uint32)
+    shifted = number[reserved:]
+    number[:reserved] = 1
+    for t in range(len(indices)):
+        shifted[np.uint32(indices[t])] = 1
+    columns = np.flatnonzero(number).astype(np.uint32)
+    for slot in range(len(columns)):
+        number[columns[slot]] = slot
+    for t in range(len(indices)):
+        out[t] = shifted[np.uint32(indices[t])]
+    return columns
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Some adjacent campaigns, the unit of parallel work. Indices are unsigned so that kernels skip checks."""
+
+    campaigns: slice
+    features: int
+    row_start: np.ndarray
+    slot_start: np.ndarray
+    columns: np.ndarray
+    indptr: np.ndarray
+    indices: np.ndarray
+    values: np.ndarray
+    dense: np.ndarray
+    sign: np.ndarray
+    weights: np.ndarray
+
+    @property
+    def matrix(self) -> tuple[np.ndarray, ...]:
+        return self.row_start, self.slot_start, self.indptr, self.indices, self.values, self.dense
+
+
+def _starts(sizes: Sequence[int] | np.ndarray) -> np.ndarray:
+    return np.concatenate([[0], np.cumsum(sizes)]).astype(np.int64)
+
+
+def _joined(arrays: list[np.ndarray]) -> np.ndarray:
+    return np.ascontiguousarray(arrays[0] if len(arrays) == 1 else np.concatenate(arrays), np.float32)
+
+
+def _piece(load: Callable[[int], Rows], campaigns: slice) -> Piece:
+    parts = [load(campaign) for campaign in range(campaigns.start, campaigns.stop)]
+    reserved, width = parts[0].dense.shape[1], parts[0].sparse.shape[1]
+    value_start = _starts([part.sparse.nnz for part in parts])
+    indices = np.empty(value_start[-1], np.uint32)
+    columns = [
+        renumber(part.sparse.indices, width, reserved, indices[first:last])
+        for part, (first, last) in zip(parts, pairwise(value_start), strict=True)
+    ]
+    return Piece(
+        campaigns=campaigns,
+        features=reserved + width,
+        row_start=_starts([len(part.labels) for part in parts]),
+        slot_start=_starts([len(seen) for seen in columns]),
+        columns=np.concatenate(columns),
+        indptr=_starts(np.concatenate([np.diff(part.sparse.indptr) for part in parts])).astype(np.uint64),
+        indices=indices,
+        values=_joined([part.sparse.data for part in parts]),
+        dense=_joined([part.dense for part in parts]),
+        sign=_joined([np.where(part.labels, 1.0, -1.0) for part in parts]),
+        weights=_joined(
+            [np.ones(len(part.labels)) if part.weights is None else part.weights for part in parts]
+        ),
+    )
+
+
+def _outline(piece: Piece) -> tuple[int, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    return piece.features, np.diff(piece.slot_start), piece.columns, piece.sign > 0, piece.weights
+
+
+class Design:
+    """Rows of all campaigns, one campaign after another. The pieces stay with the engine between passes.
+
+    How campaigns are cut into pieces depends on their sizes alone, so results do not depend on the engine.
+    """
+
+    def __init__(self, load: Callable[[int], Rows], sizes: Sequence[int], engine: Engine = SERIAL) -> None:
+        self.engine = engine
+        self.campaigns = len(sizes)
+        self.row_start = _starts(sizes)
+        wanted = int(np.clip(self.row_start[-1] // _ROWS_PER_PIECE, 1, _MOST_PIECES))
+        middles = (self.row_start[:-1] + self.row_start[1:]) / 2
+        owner = (middles * wanted / (self.row_start[-1] + 1)).astype(int)
+        cuts = [0, *(np.flatnonzero(np.diff(owner)) + 1), self.campaigns]
+        self.spans = [slice(first, last) for first, last in pairwise(cuts)]
+        self.pieces = engine.keep(partial(_piece, load), self.spans)
+        features, slots, columns, labels, weights = zip(*engine.map(_outline, self.pieces), strict=True)
+        self.features: int = features[0]
+        self.slot_start = _starts(np.concatenate(slots))
+        self.columns = np.concatenate(columns)
+        self.labels, self.weights = np.concatenate(labels), np.concatenate(weights)
+        self.row_campaign = np.repeat(np.arange(self.campaigns), sizes)
+
+    @staticmethod
+    def of(campaigns: Sequence[Rows], engine: Engine = SERIAL) -> "Design":
+        return Design(campaigns.__getitem__, [len(rows.labels) for rows in campaigns], engine)
+
+    def split_rows(self, vector: np.ndarray) -> list[np.ndarray]:
+        return [vector[self.row_start[span.start] : self.row_start[span.stop]] for span in self.spans]
+
+    def split_slots(self, vector: np.ndarray) -> list[np.ndarray]:
+        return [vector[self.slot_start[span.start] : self.slot_start[span.stop]] for span in self.spans]
+
+    def class_totals(self, weight: np.ndarray) -> np.ndarray:
+        """(campaigns, 2): the weight of each campaign's negatives and positives."""
+        return np.bincount(2 * self.row_campaign + self.labels, weight, 2 * self.campaigns).reshape(-1, 2)

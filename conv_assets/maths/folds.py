@@ -1,0 +1,86 @@
+"""Which of a campaign's examples each fit may learn from, and which it is judged on.
+
+There are five fits. Fits 0 to 2 leave out that fold of users, and are tuned between the other two. `FINAL` learns
+from everything and is served. `EARLY` learns from what was known on the test day, and is judged on the days after.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from conv_assets.maths.ranking import Pairs
+
+FOLDS = 3
+FINAL, EARLY = FOLDS, FOLDS + 1
+FITS = range(FOLDS + 2)
+_HALF_LIFE_DAYS, _LEAST_WEIGHT = 42, 0.15
+
+
+def inner_folds(fit: int) -> list[tuple[int, int]]:
+    """The (training, validation) folds on which a fit is tuned."""
+    a, b = (fold for fold in range(FOLDS) if fold != fit)
+    return [(a, b), (b, a)]
+
+
+@dataclass(frozen=True)
+class Split:
+    """One value per example. `draws` are uniform, one for each user, and fix the order of sampling."""
+
+    labels: np.ndarray
+    folds: np.ndarray
+    periods: np.ndarray
+    draws: np.ndarray
+    days: np.ndarray
+    known_days: np.ndarray
+    """The day by whose end the label was known."""
+    max_positives: int | None = None
+    test_day: int | None = None
+    withheld: bool = False
+    """Whether the campaign is reported on the days from `test_day` on, which tuning then must not see."""
+
+    def capped(self, max_positives: int | None) -> "Split":
+        return replace(self, max_positives=max_positives)
+
+    def take(self, rows: np.ndarray) -> "Split":
+        columns = self.labels, self.folds, self.periods, self.draws, self.days, self.known_days
+        labels, folds, periods, draws, days, known_days = (column[rows] for column in columns)
+        return Split(
+            labels, folds, periods, draws, days, known_days, self.max_positives, self.test_day, self.withheld
+        )
+
+    def sample(self, among: np.ndarray, most: int | None) -> np.ndarray:
+        rows = np.flatnonzero(among)
+        chosen = np.zeros_like(among)
+        chosen[rows[np.argsort(self.draws[rows], kind="stable")[:most]]] = True
+        return chosen
+
+    @property
+    def early(self) -> np.ndarray:
+        return self.known_days < (self.test_day or 0)
+
+    def training(self, fit: int) -> np.ndarray:
+        inside = self.early if fit == EARLY else self.folds != fit
+        return inside & ~self.labels | self.sample(inside & self.labels, self.max_positives)
+
+    def tuning(self, fit: int) -> np.ndarray:
+        """The fit's training rows, without those of the days that are reported on."""
+        return self.training(fit) & self.early if self.withheld else self.training(fit)
+
+    def recency(self) -> np.ndarray:
+        """Row weights that halve every six weeks back from the latest example, but never forget."""
+        return np.maximum(np.exp2((self.days - self.days.max(initial=0)) / _HALF_LIFE_DAYS), _LEAST_WEIGHT)
+
+    def offsets(self) -> np.ndarray:
+        """The log-odds of each row's period in the sample: what is known of a label before any profile is read."""
+        converters, others = (
+            np.bincount(self.periods, side)[self.periods] for side in (self.labels, ~self.labels)
+        )
+        return np.log((converters + 0.1) / (others + 0.1))
+
+    def pairs(self, wanted: np.ndarray | None = None) -> Pairs:
+        """Users are compared within one fold and one period, so neither dates nor exposure can earn AUC."""
+        return Pairs(self.labels, self.periods * FOLDS + self.folds, wanted, self.draws)
+
+    def held_out(self, scores: np.ndarray) -> np.ndarray:
+        """From (examples, fits), each example's score by the fit that never saw it."""
+        return scores[np.arange(len(scores)), self.folds]

@@ -1,0 +1,50 @@
+"""The smooth losses of a margin m = y·score, y = ±1, and the intercept that minimises them."""
+
+import math
+
+import numpy as np
+
+from conv_assets.maths.jit import kernel
+
+LOGISTIC, SQUARED_HINGE, HINGE = range(3)
+LOSSES = {"logistic": LOGISTIC, "squared_hinge": SQUARED_HINGE, "hinge": HINGE}
+
+
+@kernel
+def loss_value(loss: int, margin: float) -> float:
+    if loss == LOGISTIC:
+        return max(-margin, 0.0) + math.log(1.0 + math.exp(-abs(margin)))
+    return max(1.0 - margin, 0.0) ** 2
+
+
+@kernel
+def loss_slopes(loss: int, margin: float) -> tuple[float, float]:
+    """The first and second derivative in the margin."""
+    if loss == LOGISTIC:
+        wrong = 1.0 / (1.0 + math.exp(margin))
+        return -wrong, wrong * (1.0 - wrong)
+    return (-2.0 * (1.0 - margin), 2.0) if margin < 1.0 else (0.0, 0.0)
+
+
+@kernel
+def best_intercept(
+    loss: int, scores: np.ndarray, sign: np.ndarray, weight: np.ndarray, start: float
+) -> float:
+    """Newton's method, kept inside a bracket. Both classes must have weight."""
+    intercept, low, high, reach = start, -np.inf, np.inf, 2.0
+    for _ in range(100):
+        slope, curvature = 0.0, 1e-12
+        for i in range(len(scores)):
+            if weight[i] > 0:
+                first, second = loss_slopes(loss, sign[i] * (scores[i] + intercept))
+                slope += weight[i] * sign[i] * first
+                curvature += weight[i] * second
+        low, high = (low, intercept) if slope > 0 else (intercept, high)
+        step = min(max(-slope / curvature, -reach), reach)
+        intercept += step
+        if abs(step) < (1e-3 if loss == LOGISTIC else 1e-7):  # what is left is about step²
+            break
+        if not low < intercept < high:
+            intercept = 0.5 * (low + high)
+        reach *= 1.5
+    return intercept

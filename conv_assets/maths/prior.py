@@ -1,0 +1,109 @@
+"""The one prior behind the merge, interaction and global+local models.
+
+Campaign c's weights are w_c = β + D z_c + β_c. The solvers work on θ = (β, D, β_c), each weight divided by its
+prior standard deviation, so that the L2 penalty is ½‖θ‖². A deviation of 0 switches a weight off.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from conv_assets.maths import pooled_kernels
+from conv_assets.maths.design import Piece
+
+
+@dataclass(frozen=True)
+class GlobalPart:
+    """What campaigns share: β, and D (rank, filtered features) with the features it covers."""
+
+    shared: np.ndarray
+    interaction: np.ndarray
+    filtered: np.ndarray
+
+    def from_metadata(self, metadata: np.ndarray) -> np.ndarray:
+        """D z, over all features."""
+        weights = np.zeros_like(self.shared)
+        weights[self.filtered] = metadata @ self.interaction
+        return weights
+
+    def weights(self, metadata: np.ndarray) -> np.ndarray:
+        return self.shared + self.from_metadata(metadata)
+
+
+@dataclass(frozen=True)
+class Prior:
+    """Standard deviations, all float32. β_c's is `own` (features) times `campaign` (campaigns)."""
+
+    shared: np.ndarray
+    interaction: np.ndarray
+    own: np.ndarray
+    campaign: np.ndarray
+    filtered: np.ndarray
+    metadata: np.ndarray
+
+    @staticmethod
+    def of(
+        features: int,
+        metadata: np.ndarray,
+        *,
+        shared: float | np.ndarray = 0.0,
+        interaction: float | np.ndarray = 0.0,
+        own: float | np.ndarray = 0.0,
+        campaign: float | np.ndarray = 1.0,
+        filtered: np.ndarray | None = None,
+    ) -> "Prior":
+        """From variances, each a number or one per feature. `metadata` is (campaigns, rank)."""
+
+        def deviations(variance: float | np.ndarray, size: int) -> np.ndarray:
+            return np.sqrt(np.broadcast_to(variance, size), dtype=np.float32)
+
+        covered = np.zeros(0, np.int64) if filtered is None else filtered
+        return Prior(
+            deviations(shared, features),
+            deviations(interaction, features)[covered],
+            deviations(own, features),
+            deviations(campaign, len(metadata)),
+            covered,
+            metadata.astype(np.float32),
+        )
+
+    @cached_property
+    def has_own(self) -> bool:
+        return bool(self.own.any())
+
+    @cached_property
+    def global_sd(self) -> np.ndarray:
+        """The deviations of β and of D, flattened as in θ."""
+        return np.concatenate([self.shared, np.tile(self.interaction, self.metadata.shape[1])])
+
+    @cached_property
+    def _position(self) -> np.ndarray:
+        """Each feature's column of D. Those outside the filter share a spare one."""
+        position = np.full(len(self.shared), len(self.filtered), np.uint32)
+        position[self.filtered] = np.arange(len(self.filtered))
+        return position
+
+    def unflatten(self, flat: np.ndarray) -> GlobalPart:
+        shape = self.metadata.shape[1], len(self.filtered)
+        return GlobalPart(flat[: len(self.shared)], flat[len(self.shared) :].reshape(shape), self.filtered)
+
+    def own_sd(self, piece: Piece) -> np.ndarray:
+        return self.own[piece.columns] * np.repeat(self.campaign[piece.campaigns], np.diff(piece.slot_start))
+
+    def expand(self, piece: Piece, flat: np.ndarray) -> np.ndarray:
+        """β + D z_c on the piece's slots."""
+        part, metadata = self.unflatten(flat), self.metadata[piece.campaigns]
+        by_campaign = np.zeros((len(metadata), len(self.filtered) + 1), np.float32)
+        by_campaign[:, :-1] = np.dot(metadata, part.interaction)
+        return pooled_kernels.expand(
+            piece.slot_start, piece.columns, self._position, part.shared, by_campaign
+        )
+
+    def collapse(self, piece: Piece, vector: np.ndarray, power: int = 1) -> np.ndarray:
+        """The transpose of `expand`; with power 2, of its elementwise square."""
+        shared, by_campaign = pooled_kernels.collapse(
+            piece.slot_start, piece.columns, self._position, len(self.filtered) + 1, vector
+        )
+        interaction = np.dot(self.metadata[piece.campaigns].T ** power, by_campaign[:, :-1])
+        return np.concatenate([shared, interaction.ravel()])

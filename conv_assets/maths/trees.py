@@ -1,0 +1,104 @@
+"""Gradient-boosted trees on dense columns. LightGBM grows them, and they are kept and applied as plain arrays."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import lightgbm
+import numpy as np
+
+from conv_assets.maths.jit import kernel
+
+_ROUNDS, _LEAVES = 150, 8
+_OPTIONS = {
+    "objective": "binary",
+    "learning_rate": 0.06,
+    "num_leaves": _LEAVES,
+    "min_data_in_leaf": 100,
+    "feature_fraction": 0.4,
+    "lambda_l2": 20,
+    "max_bin": 63,
+    "use_missing": False,
+    "num_threads": 1,
+    "deterministic": True,
+    "force_col_wise": True,
+    "verbose": -1,
+}
+_NODE = np.dtype([("column", np.int32), ("left", np.int32), ("threshold", np.float64), ("value", np.float64)])
+
+
+@dataclass(frozen=True)
+class Trees:
+    nodes: np.ndarray
+    """(trees, nodes) records, each tree's root first. A row goes to the node `left` if its `column` is at most
+    `threshold`, else to the node after that. A leaf's `left` is 0. `value` is the node's log-odds."""
+
+    @staticmethod
+    def fit(
+        columns: np.ndarray, labels: np.ndarray, weights: np.ndarray, offsets: np.ndarray, rising: np.ndarray
+    ) -> "Trees":
+        """Boosts the log-odds `offsets`, which scores leave out. A score never falls with a column marked `rising`."""
+        if not 0 < labels.sum() < len(labels) or not np.ptp(columns, axis=0).any():
+            return Trees.none()
+        options = _OPTIONS | {
+            "monotone_constraints": rising.astype(int).tolist(),
+            "feature_pre_filter": False,
+        }
+        booster = lightgbm.train(
+            options, lightgbm.Dataset(columns, labels, weight=weights, init_score=offsets), _ROUNDS
+        )
+        return Trees.of(booster)
+
+    @staticmethod
+    def none() -> "Trees":
+        return Trees(np.zeros((0, 1), _NODE))
+
+    @staticmethod
+    def of(booster: lightgbm.Booster) -> "Trees":
+        grown = booster.dump_model()["tree_info"]
+        nodes = np.zeros((len(grown), 2 * max(tree["num_leaves"] for tree in grown) - 1), _NODE)
+        for own, tree in zip(nodes, grown, strict=True):
+            queue: list[dict[str, Any]] = [tree["tree_structure"]]
+            for place, node in enumerate(queue):
+                if "leaf_value" in node:
+                    own[place] = 0, 0, 0, node["leaf_value"]
+                else:
+                    own[place] = node["split_feature"], len(queue), node["threshold"], node["internal_value"]
+                    queue += node["left_child"], node["right_child"]
+        return Trees(nodes)
+
+    def scores(self, columns: np.ndarray) -> np.ndarray:
+        return _scores(self.nodes, np.ascontiguousarray(columns, np.float32))
+
+    def contributions(self, columns: np.ndarray) -> np.ndarray:
+        """What each column adds to each row's score, beyond `base`: every split's step is put down to its column."""
+        return _contributions(self.nodes, np.ascontiguousarray(columns, np.float32))
+
+    @property
+    def base(self) -> float:
+        return float(self.nodes["value"][:, 0].sum())
+
+
+@kernel
+def _scores(nodes: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    scores = np.zeros(len(columns))
+    for first in range(0, len(columns), 256):  # a block of rows stays in the cache for all trees
+        for tree in nodes:
+            for row in range(first, min(first + 256, len(columns))):
+                node = tree[0]
+                while node.left:
+                    node = tree[node.left + (columns[row, node.column] > node.threshold)]
+                scores[row] += node.value
+    return scores
+
+
+@kernel
+def _contributions(nodes: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    added = np.zeros(columns.shape)
+    for row in range(len(columns)):
+        for tree in nodes:
+            node = tree[0]
+            while node.left:
+                child = tree[node.left + (columns[row, node.column] > node.threshold)]
+                added[row, node.column] += child.value - node.value
+                node = child
+    return added

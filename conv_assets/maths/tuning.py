@@ -1,0 +1,162 @@
+"""Choosing the prior's scales from validation rows.
+
+One extra linear solve gives the validation loss's derivative in every scale at once: with v = H⁻¹·∇L_valid,
+it is Σ v_i·θ_i over the weights that the scale governs. So some thirty scales, and one more for each campaign,
+cost a few fits and not a grid. A weak pull toward typical values keeps a few converters from deciding.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from conv_assets.maths.design import Design, Rows
+from conv_assets.maths.family import INTERACTION, OWN, PARTS, SHARED, Family, Scales
+from conv_assets.maths.folds import Split, inner_folds
+from conv_assets.maths.objective import Objective, Point
+from conv_assets.maths.solvers import inverse_hessian
+
+_STEPS = (1.2, 1.2, 0.9, 0.5)
+_GROUP_SPREAD, _CAMPAIGN_SPREAD = 1.5, 0.7
+"""Standard deviations of a log scale around its typical value."""
+_CAMPAIGN_GROUPS = 4
+_TOLERANCE = 1e-4
+_SINGLE_GRID = np.log(4) * np.arange(-3.0, 3.0)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The training rows of one fit, with fewer negatives. Prior scales hardly depend on their number."""
+
+    fit: int
+    design: Design
+    splits: list[Split]
+
+    @staticmethod
+    def rows_of(split: Split, fit: int) -> np.ndarray:
+        training = split.tuning(fit)
+        positives = split.sample(training & split.labels, 1500)
+        negatives = split.sample(training & ~split.labels, 300 + min(3 * positives.sum(), 2000))
+        return np.flatnonzero(positives | negatives)
+
+    @staticmethod
+    def of(fit: int, campaigns: list[tuple[Rows, Split]]) -> "Sample":
+        return Sample(fit, Design.of([rows for rows, _ in campaigns]), [split for _, split in campaigns])
+
+    def in_fold(self, fold: int) -> np.ndarray:
+        return np.concatenate([split.folds == fold for split in self.splits])
+
+    def campaign_groups(self, most: int) -> np.ndarray:
+        """A group for each campaign, dealt in order of size so that the groups are alike."""
+        positives = np.array([split.labels.sum() for split in self.splits])
+        return np.argsort(np.argsort(-positives, kind="stable")) % most
+
+
+class Trial:
+    """One training and validation set, refitted from its last solution as the scales move."""
+
+    def __init__(
+        self, family: Family, model: str, design: Design, training: np.ndarray, validation: np.ndarray
+    ):
+        self.family, self.model, self.design = family, model, design
+        self.training, self.validation = training, validation
+        self.filtered = family.filtered(model, design, training)
+        self.theta: np.ndarray | None = None
+
+    def _objective(self, scales: Scales, rows: np.ndarray) -> Objective:
+        return self.family.objective(self.model, self.design, scales, rows, self.filtered)
+
+    def fit(self, scales: Scales) -> Point:
+        point = self.family.solve(self._objective(scales, self.training), self.theta, _TOLERANCE)
+        self.theta = point.theta
+        return point
+
+    def slopes(self, scales: Scales) -> Scales:
+        """The validation loss's derivative in each log scale."""
+        point, design, groups = self.fit(scales), self.design, self.family.groups
+        validation = Point(self._objective(scales, self.validation), point.theta)
+        terms = inverse_hessian(point, validation.gradient, accuracy=0.1) * point.theta
+        shared, own = (
+            point.objective.prior.unflatten(terms[: point.objective.global_size]),
+            terms[point.objective.global_size :],
+        )
+        by_group, by_campaign = np.zeros_like(scales.by_group), np.zeros(design.campaigns)
+        count = by_group.shape[1]
+        by_group[SHARED] = np.bincount(groups, shared.shared, count)
+        by_group[INTERACTION] = np.bincount(groups[self.filtered], shared.interaction.sum(axis=0), count)
+        if len(own):
+            by_group[OWN] = np.bincount(groups[design.columns], own, count)
+            by_campaign = np.diff(np.concatenate([[0], np.cumsum(own, dtype=float)])[design.slot_start])
+        return Scales(by_group, by_campaign)
+
+    def aucs(self, scales: Scales, splits: list[Split]) -> np.ndarray:
+        point, cuts = self.fit(scales), self.design.row_start[1:-1]
+        scores, wanted = np.split(point.objective.scores(point.theta), cuts), np.split(self.validation, cuts)
+        return np.nan_to_num(
+            [split.pairs(w).auc(s) for split, s, w in zip(splits, scores, wanted, strict=True)], nan=0.5
+        )
+
+
+def _cold_trials(family: Family, model: str, sample: Sample) -> list[Trial]:
+    """Each leaves some campaigns out whole, and is judged on those."""
+    groups = sample.campaign_groups(_CAMPAIGN_GROUPS)[sample.design.row_campaign]
+    trials = []
+    for group in np.unique(groups):
+        training, validation = (sample.in_fold(fold) for fold in inner_folds(sample.fit)[group % 2])
+        trials.append(
+            Trial(family, model, sample.design, training & (groups != group), validation & (groups == group))
+        )
+    return trials
+
+
+def _descend(family: Family, warm: list[Trial], cold: list[Trial]) -> Scales:
+    """Each scale steps by its slope over the slope's recent size, so steep and gentle ones move alike."""
+    shape = family.typical.shape
+    spread = np.repeat([_GROUP_SPREAD, _CAMPAIGN_SPREAD], [family.typical.size, len(family.metadata)])
+    moved, recent = np.zeros(len(spread)), np.zeros(len(spread))
+
+    def scales() -> Scales:
+        return Scales(
+            family.typical + moved[: family.typical.size].reshape(shape), moved[family.typical.size :]
+        )
+
+    for turn, step in enumerate(_STEPS):
+        slopes = [trial.slopes(scales()) for trial in warm]
+        by_group = np.sum([slope.by_group for slope in slopes], axis=0)
+        if cold:  # within a campaign, D z_c cannot be told from β_c: only unseen campaigns can judge it
+            some = cold[turn % 2 * len(cold) // 2 :][: (len(cold) + 1) // 2]
+            judged = [trial.slopes(scales()).by_group[INTERACTION] for trial in some]
+            by_group[INTERACTION] = 2 * len(cold) * np.mean(judged, axis=0)
+        slope = (
+            np.concatenate([by_group.ravel(), sum(slope.by_campaign for slope in slopes)]) + moved / spread**2
+        )
+        recent = np.maximum(slope**2, 0.5 * (recent + slope**2))
+        moved = moved - step * slope / np.sqrt(recent + 1 / spread**4)
+    return scales()
+
+
+def _single_scale(family: Family, trials: list[Trial], splits: list[Split]) -> Scales:
+    """The paper's way: one penalty for all weights. Weaker ones are tried until the AUC falls."""
+    tried: list[tuple[float, Scales]] = []
+    for shift in _SINGLE_GRID:
+        scales = Scales(family.typical + shift, np.zeros(len(splits)))
+        tried.append((float(np.mean([trial.aucs(scales, splits) for trial in trials])), scales))
+        if len(tried) > 2 and tried[-1][0] < tried[-2][0]:
+            break
+    return max(tried, key=lambda each: each[0])[1]
+
+
+def tune(
+    family: Family, model: str, sample: Sample, scales: Scales | None = None
+) -> tuple[Scales, np.ndarray]:
+    """The model's scales, unless they are given, and the AUC that they gave each campaign in validation."""
+    warm = [
+        Trial(family, model, sample.design, sample.in_fold(a), sample.in_fold(b))
+        for a, b in inner_folds(sample.fit)
+    ]
+    if scales is None and family.single_scale:
+        scales = _single_scale(family, warm, sample.splits)
+    elif scales is None:
+        scales = _descend(
+            family, warm, _cold_trials(family, model, sample) if INTERACTION in PARTS[model] else []
+        )
+    return scales, np.mean([trial.aucs(scales, sample.splits) for trial in warm], axis=0)

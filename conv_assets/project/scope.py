@@ -1,0 +1,52 @@
+"""What the code below the stages reads and builds with."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import duckdb
+
+from conv_assets.basics.errors import Undeclared
+from conv_assets.engine import Engine
+from conv_assets.settings import Settings
+from conv_assets.store import Folder, Store
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Settings, a store and an engine. It pickles, so it can be handed to the pieces that the engine runs.
+
+    A `Project` is a scope that holds everything. Inside a stage, a scope holds only what that stage declares.
+    """
+
+    settings: Settings
+    store: Store
+    engine: Engine
+    files: Folder | None
+    """The input folder, if it may be read."""
+    example: Callable[[], str | None]
+    """Gives the description and credit of the example that the input holds, or None for the user's own data."""
+
+    @property
+    def input(self) -> Folder:
+        if self.files is None:
+            raise Undeclared("This stage reads the input folder, but is not declared with `reads_files`.")
+        return self.files
+
+    @contextmanager
+    def sql(self) -> Iterator[duckdb.DuckDBPyConnection]:
+        """A DuckDB connection in UTC that spills to disk, downloads nothing and reads `Folder.url`s."""
+        with tempfile.TemporaryDirectory(prefix="conv-assets-") as spill:
+            config: dict[str, str | bool | int | float | list[str]] = {
+                "autoinstall_known_extensions": False,
+                "autoload_known_extensions": False,
+                "memory_limit": f"{self.settings.compute.query_memory_mb}MB",
+                "preserve_insertion_order": False,
+                "temp_directory": spill,
+            }
+            with duckdb.connect(config=config) as connection:
+                connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+                for fs in {each.fs for each in (self.files, self.store.root) if each and not each.is_local}:
+                    connection.register_filesystem(fs)
+                yield connection

@@ -1,0 +1,210 @@
+"""A stage: one step of the graph, declared once.
+
+The asset, its lineage, its cache key, the notebook's order and what a published run keeps all follow from the
+declaration. The stage's function is given a `StageScope`, which raises `Undeclared` for anything else.
+
+    @stage("conversion_delays", group="seeds", inputs=["ad_events", "campaign_roster"], settings=["seeds"])
+    def build_conversion_delays(scope: StageScope) -> Artifact:
+        '''One row per campaign: ... The first paragraph is the asset's description.'''
+        return scope.build(write)
+"""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar
+
+from conv_assets.basics.code import code_version
+from conv_assets.basics.errors import Undeclared
+from conv_assets.project.scope import Scope
+from conv_assets.store import Artifact, Facts, Folder, Store
+from conv_assets.store.artifacts import Writer
+from conv_assets.store.facts import RowFacts
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Partition(Protocol):
+    """A campaign, as far as its artifacts' names and keys go."""
+
+    @property
+    def key(self) -> str: ...
+
+    @property
+    def columns(self) -> Mapping[str, Any]: ...
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """All that is said of a stage but its function. See `stage` for the fields."""
+
+    name: str
+    group: str
+    description: str
+    code_version: str
+    inputs: Sequence[str]
+    settings: Sequence[str]
+    facts: type[Facts]
+    per_campaign: bool
+    reads_files: bool
+    working: Sequence[str]
+    in_backfill: bool
+    kept: bool
+    published: bool
+
+    def owns(self, artifact: str) -> bool:
+        return _owner(artifact) in (self.name, *self.working)
+
+
+def _owner(artifact: str) -> str:
+    """`NAME/KEY`, and a table's `NAME_files/...` and `NAME_weeks/...`, belong to the stage `NAME`."""
+    return artifact.partition("/")[0].removesuffix("_files").removesuffix("_weeks")
+
+
+@dataclass(frozen=True)
+class _Declared(Store):
+    """The store as one stage sees it: its inputs to read, and its own artifacts to read and write."""
+
+    base: Store
+    stage: Declaration
+    shared: Mapping[str, Artifact] = field(compare=False)
+    """Those of its inputs that serve all campaigns, as they were when the stage began."""
+
+    @property
+    def ledger_root(self) -> Folder:
+        return self.base.ledger_root
+
+    def find(self, name: str) -> Artifact | None:
+        if not (self.stage.owns(name) or _owner(name) in self.stage.inputs):
+            raise Undeclared(f"{self.stage.name} reads {name}, which is not among its declared inputs.")
+        return self.shared.get(name) or self.base.find(name)
+
+    def get(self, name: str) -> Artifact:
+        return self.find(name) or self.base.get(name)
+
+    def new_version(self, name: str) -> Folder:
+        if not self.stage.owns(name):
+            raise Undeclared(f"{self.stage.name} builds {name}, which is not its own.")
+        return super().new_version(name)
+
+
+@dataclass(frozen=True)
+class StageScope(Scope):
+    """What a stage is given. Its `build` makes the cache key from the declaration."""
+
+    stage: Declaration
+
+    @staticmethod
+    def within(scope: Scope, stage: Declaration) -> "StageScope":
+        if isinstance(scope, StageScope):
+            raise Undeclared(f"{scope.stage.name} runs the stage {stage.name}. It may only read its result.")
+        shared = {name: found for name in stage.inputs if (found := scope.store.find(name))}
+        return StageScope(
+            settings=scope.settings.narrowed([*stage.settings, "compute"]),
+            store=_Declared(scope.store.root, scope.store, stage, shared),
+            engine=scope.engine,
+            files=scope.files if stage.reads_files else None,
+            example=scope.example,
+            stage=stage,
+        )
+
+    def _recipe(
+        self, campaign: Partition | None, over: Iterable[Partition], params: object
+    ) -> dict[str, Any]:
+        inputs, keys = list[Artifact | None](), [each.key for each in ([campaign] if campaign else over)]
+        for name in self.stage.inputs:
+            shared = self.store.find(name)
+            inputs += [shared] if shared else (self.store.find(f"{name}/{key}") for key in keys)
+        return {
+            "name": f"{self.stage.name}/{campaign.key}" if campaign else self.stage.name,
+            "inputs": list(filter(None, inputs)),
+            "params": [self.settings.narrowed(self.stage.settings), campaign and campaign.columns, params],
+            "code": self.stage.code_version,
+        }
+
+    def stored(
+        self, campaign: Partition | None = None, *, over: Iterable[Partition] = (), params: object = None
+    ) -> Artifact | None:
+        """The artifact that `build` would keep, if there is one."""
+        return self.store.matching(**self._recipe(campaign, over, params))
+
+    def build(
+        self,
+        write: Writer,
+        campaign: Partition | None = None,
+        *,
+        over: Iterable[Partition] = (),
+        params: object = None,
+    ) -> Artifact:
+        """The stage's artifact, or one campaign's. `write` is called only if something that it rests on has changed.
+
+        That is the stage's code, inputs or settings, the campaign's row, or `params`: whatever else `write` uses. A
+        stage for all campaigns names in `over` those whose artifacts it reads.
+        """
+        return self.store.build(write=write, **self._recipe(campaign, over, params))
+
+
+@dataclass(frozen=True)
+class Stage(Declaration, Generic[P, R]):
+    """Called with a project, it runs its function on the declared part of it, and returns what that returns."""
+
+    function: Callable[Concatenate[StageScope, P], R]
+
+    def __call__(self, project: Scope, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        declaration = Declaration(**{each.name: getattr(self, each.name) for each in fields(Declaration)})
+        return self.function(StageScope.within(project, declaration), *args, **kwargs)
+
+
+def stage(
+    name: str,
+    *,
+    group: str,
+    inputs: Sequence[str] = (),
+    settings: Sequence[str] = (),
+    facts: type[Facts] = RowFacts,
+    per_campaign: bool = False,
+    reads_files: bool = False,
+    working: Sequence[str] = (),
+    in_backfill: bool = True,
+    kept: bool = False,
+    published: bool = False,
+    description: str | None = None,
+) -> Callable[[Callable[Concatenate[StageScope, P], R]], Stage[P, R]]:
+    """Declare a stage. It joins the graph by one line in `stages/graph.py`.
+
+    Args:
+        name: Of the asset, and of the artifact: `NAME`, or `NAME/KEY` for each campaign.
+        group: The asset's group in the UI.
+        inputs: The stages whose artifacts it reads.
+        settings: The tables (`"seeds"`) and keys (`"models.serve"`) of `settings.toml` that it reads.
+        facts: The record that its artifacts keep, and that the UI shows.
+        per_campaign: The function also takes a list of campaigns, and returns an artifact for each.
+        reads_files: It may read the input folder. What it finds there must go into its cache key.
+        working: The names of further artifacts that it keeps for itself, such as a cache.
+        in_backfill: False if a backfill leaves it as the last full run built it.
+        kept: A published run keeps it, to score, explain, compare or report with.
+        published: It has files for the output folder. That implies `kept`.
+        description: In place of the first paragraph of the function's docstring.
+    """
+
+    def declare(function: Callable[Concatenate[StageScope, P], R]) -> Stage[P, R]:
+        summary = description or " ".join((inspect.getdoc(function) or "").partition("\n\n")[0].split())
+        return Stage(
+            name=name,
+            group=group,
+            description=summary,
+            code_version=code_version(function.__module__),
+            inputs=tuple(inputs),
+            settings=tuple(settings),
+            facts=facts,
+            per_campaign=per_campaign,
+            reads_files=reads_files,
+            working=tuple(working),
+            in_backfill=in_backfill,
+            kept=kept or published,
+            published=published,
+            function=function,
+        )
+
+    return declare

@@ -1,0 +1,57 @@
+"""The stages called in order, without Dagster. Nothing is locked or published."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import date
+
+from threadpoolctl import threadpool_limits
+
+from conv_assets import tables
+from conv_assets.evaluation.campaign import build_evaluations
+from conv_assets.features.campaigns import build_campaign_vectors
+from conv_assets.project import Project
+from conv_assets.roster import Campaign, build_roster, read_roster
+from conv_assets.seeds.stage import build_seed_sets
+from conv_assets.stages.graph import leading_to
+from conv_assets.store import Overlay
+
+
+@contextmanager
+def aside(project: Project, name: str) -> Iterator[Project]:
+    """The project, building in a folder of the store that is removed when the block ends. What `run` stored stays."""
+    scratch = project.store.root / name
+    scratch.remove()
+    try:
+        yield replace(project, store=Overlay(scratch, project.store))
+    finally:
+        scratch.remove()
+
+
+def build(project: Project, names: Iterable[str], as_of: date | None = None) -> None:
+    """Bring the named stages up to date for every active campaign, and first all that they rest on."""
+    project.store.drop_damaged()
+    with threadpool_limits(1):  # as in a run, since BLAS rounds differently on several threads
+        for stage in leading_to(names):
+            if stage is build_roster:
+                stage(project, as_of)
+            elif stage.per_campaign:
+                stage(project, read_roster(project).active)
+            else:
+                stage(project)
+
+
+def read_input(project: Project) -> None:
+    build(project, tables.SCHEMAS)
+
+
+def prepare(project: Project, as_of: date | None = None) -> list[Campaign]:
+    """Up to the seed sets and the campaigns' words. Returns the active campaigns."""
+    build(project, [build_seed_sets.name, build_campaign_vectors.name], as_of)
+    return read_roster(project).active
+
+
+def train(project: Project, as_of: date | None = None) -> list[Campaign]:
+    """Up to the evaluations. Returns the active campaigns."""
+    build(project, [build_evaluations.name], as_of)
+    return read_roster(project).active
