@@ -49,7 +49,7 @@ class Calibrator:
     @cached_property
     def rate(self) -> float:
         """The forecast share of the users who may be listed that convert within the horizon."""
-        return self._pace.rate(self.horizon_days, self.pooled.typical_pace, self._overlap)
+        return self._pace.rate(self.horizon_days, self.pooled.facts.typical_pace, self._overlap)
 
     @cached_property
     def _listed(self) -> np.ndarray:
@@ -108,7 +108,10 @@ class Calibrator:
             rate = (split.labels[~inside].sum() + 0.5) / (weights[~inside].sum() + 1)
             if reported is not self.seed_set:
                 day, days = reported.periods().iloc[0][["day", "days"]]
-                fit, rate = EARLY, self._pace.before(day).rate(days, self.pooled.typical_pace, self._overlap)
+                fit, rate = (
+                    EARLY,
+                    self._pace.before(day).rate(days, self.pooled.facts.typical_pace, self._overlap),
+                )
             slope = fit_slope(
                 held_out[~inside], split.labels[~inside], self._expected_slope(scores, deviations[fit])
             )

@@ -14,7 +14,7 @@ import pandas as pd
 
 from conv_assets import tables
 from conv_assets.basics.days import day_date
-from conv_assets.evaluation.auc import cross_validated_auc
+from conv_assets.evaluation.auc import FEWEST_CONVERTERS, cross_validated_auc
 from conv_assets.evaluation.calibrator import Calibrator, Scores
 from conv_assets.evaluation.choice import DEFAULT, served_model
 from conv_assets.evaluation.rules import RULES, rule_scores
@@ -25,7 +25,15 @@ from conv_assets.roster import Campaign
 from conv_assets.seeds.likeness import trust_of
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.store import Artifact, Folder
-from conv_assets.training.campaign_models import FILE, MODEL_ASSETS, MODELS, each_campaign, model_artifact
+from conv_assets.training.campaign_models import (
+    FILE,
+    MODEL_ASSETS,
+    MODELS,
+    LocalFacts,
+    each_campaign,
+    model_artifact,
+)
+from conv_assets.training.evaluation_facts import EvaluationFacts
 from conv_assets.training.pooled import Pooled, require_built_from
 from conv_assets.training.scoring import BLEND, Model
 
@@ -40,13 +48,13 @@ def model_scores(scope: Scope, pooled: Pooled, key: str, seed_set: SeedSet) -> d
         model: Scores(each["scores"], each["later"], model == "trees" or (logistic and model != "local"))
         for model, each in arrays.items()
     }
-    linear, trees, shares = found[DEFAULT], found["trees"], np.array(pooled.tree_shares)
+    linear, trees, shares = found[DEFAULT], found["trees"], np.array(pooled.facts.tree_shares)
     by_fit = trust_of(seed_set.likeness())[:, None] * np.append(shares, shares[FINAL])
     by_fold = trust_of(seed_set.later.likeness()) * shares[seed_set.later.split.folds]
     found[BLEND] = Scores(
         blend(linear.training, trees.training, by_fit), blend(linear.later, trees.later, by_fold), logistic
     )
-    for algorithm in model_artifact(scope, "local", key).meta["algorithms"]:
+    for algorithm in LocalFacts.of(model_artifact(scope, "local", key)).algorithms:
         name = f"local_{algorithm}"
         found[name] = Scores(arrays["local"][f"{name} scores"], arrays["local"][f"{name} later"], False)
     return found
@@ -61,10 +69,10 @@ def _served(scope: Scope, pooled: Pooled, key: str, seed_set: SeedSet) -> str:
             for m in linear
         }
         served = served_model(inner_auc, int((seed_set.split.tuning(FINAL) & seed_set.split.labels).sum()))
-        if served == DEFAULT and pooled.tree_shares[FINAL] * seed_set.likeness_now().trust:
+        if served == DEFAULT and pooled.facts.tree_shares[FINAL] * seed_set.likeness_now().trust:
             served = BLEND
     untrained = {
-        "local": not model_artifact(scope, "local", key).meta["nonzero_weights"],
+        "local": not LocalFacts.of(model_artifact(scope, "local", key)).nonzero_weights,
         "trees": not pooled.trees[FINAL].nodes["left"].any(),
     }
     return DEFAULT if untrained.get(served) else served
@@ -95,9 +103,20 @@ def _tests(scope: Scope, campaign: Campaign, seed_set: SeedSet, scores: Scores) 
     return tests
 
 
+def _no_auc_because(reported: SeedSet) -> str:
+    converters, compared = int(reported.split.labels.sum()), reported.split.pairs().positives
+    needs = f"An AUC needs {FEWEST_CONVERTERS} converters to test on"
+    if converters < FEWEST_CONVERTERS:
+        return f"{needs}, and the campaign has {converters or 'none'} in its seed set."
+    return (
+        f"{needs}, and {compared or 'none'} of the campaign's {converters} can be set against non-converters "
+        "whom its ads reached alike."
+    )
+
+
 def _write(
     scope: Scope, pooled: Pooled, campaign: Campaign, seed_set: SeedSet, folder: Folder
-) -> dict[str, Any]:
+) -> EvaluationFacts:
     models, reported = model_scores(scope, pooled, campaign.key, seed_set), seed_set.reported
     served, forward = _served(scope, pooled, campaign.key, seed_set), seed_set.tested_on == "later_days"
     scores = {name: each.later if forward else each.training for name, each in models.items()}
@@ -124,18 +143,19 @@ def _write(
         for model in SERVABLE
     }
     days = reported.periods()["days"].max() if seed_set.on_cutoff_days and len(examples) else None
-    return {
-        "rows": len(rows),
-        "served": served,
-        "auc": aucs,
-        "best_rule": rule,
-        "tested_on": seed_set.tested_on,
-        "tested_from": str(day_date(examples["day"].min())) if len(examples) else None,
-        "tested_days": None if days is None else int(days),
-        "horizon_days": horizon,
-        "forecast_rate": calibrator.rate,
-        "calibration": lines,
-    }
+    return EvaluationFacts(
+        rows=len(rows),
+        no_auc_because=_no_auc_because(reported) if aucs[served] is None else None,
+        served=served,
+        auc=aucs,
+        best_rule=rule,
+        tested_on=seed_set.tested_on,
+        tested_from=day_date(examples["day"].min()) if len(examples) else None,
+        tested_days=None if days is None else int(days),
+        horizon_days=horizon,
+        forecast_rate=calibrator.rate,
+        calibration=lines,
+    )
 
 
 def _evaluate(scope: StageScope, pooled: Pooled, campaign: Campaign) -> Artifact:
@@ -153,6 +173,7 @@ def _evaluate(scope: StageScope, pooled: Pooled, campaign: Campaign) -> Artifact
     group="results",
     inputs=[*MODEL_ASSETS, "seed_set", "pooled_fit", "user_profiles"],
     settings=["models.serve", "seeds.horizon_days"],
+    facts=EvaluationFacts,
     per_campaign=True,
     kept=True,
 )

@@ -13,6 +13,7 @@ from conv_assets.roster import Campaign
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.store import Artifact, Facts, Folder
 from conv_assets.training.campaign_models import MODEL_ASSETS, each_campaign
+from conv_assets.training.evaluation_facts import EvaluationFacts
 from conv_assets.training.pooled import Pooled, require_built_from
 
 
@@ -32,7 +33,7 @@ def _held_out(scope: StageScope, pooled: Pooled, campaign: Campaign) -> Artifact
             SeedSet.open(scope, campaign.key),
         )
         require_built_from(evaluation, seed_set.artifact)
-        served = model_scores(scope, pooled, campaign.key, seed_set)[evaluation.meta["served"]]
+        served = model_scores(scope, pooled, campaign.key, seed_set)[EvaluationFacts.of(evaluation).served]
         rows = {"row": _row_keys(seed_set.examples()), "score": seed_set.split.held_out(served.training)}
         folder.write_table(tables.ROWS, pd.DataFrame(rows))
         settings = scope.settings

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import sparse
 
 from conv_assets.explanation.contributions import Holders
-from conv_assets.features.profiles import Profiles
+from conv_assets.features.profiles import ProfileFacts, Profiles
 from conv_assets.features.text import readable
 from conv_assets.project import Scope
 from conv_assets.roster import read_roster
@@ -64,15 +64,14 @@ def _word_traits(space: CampaignSpace, sample: Holders) -> tuple[pd.DataFrame, s
 
 
 def _survey(scope: Scope, pooled: Pooled) -> Network:
-    space, everyone = pooled.space, Profiles.open(scope).artifact.meta["rows"]
+    space, everyone = pooled.space, ProfileFacts.of(Profiles.open(scope).artifact).rows
     sample = Holders.of(space.encoder, space.reference)
     values = sample.summaries if len(sample.summaries) else np.zeros((1, len(SUMMARY_NAMES)))
     # A summary is held by those who differ from its commonest value, as estimated from the sample.
     usual = np.array([np.unique(column, return_counts=True)[1].max() for column in values.T]) / len(values)
     summaries = pd.DataFrame({"label": SUMMARY_NAMES, "users": np.round(everyone * (1 - usual)).astype(int)})
     traits, merge = _word_traits(space, sample)
-    meta = pooled.artifact.meta
-    taught = dict(zip(meta["campaigns"], meta.get("converters", ()), strict=False))
+    taught = dict(zip(pooled.facts.campaigns, pooled.facts.converters, strict=False))
     lenders = [
         (each.id, each.name, taught[each.id])
         for each in read_roster(scope).campaigns.values()

@@ -12,6 +12,7 @@ from conv_assets.roster import Campaign
 from conv_assets.seeds.likeness import LIKENESS, OF_CONVERTERS
 from conv_assets.training.campaigns import CampaignView
 from conv_assets.training.encoder import MATCHES, PAIR_NAMES, PAIRS, Users
+from conv_assets.training.evaluation_facts import EvaluationFacts
 from conv_assets.training.pooled import Pooled
 from conv_assets.training.scoring import BLEND, Model
 from conv_assets.training.tree_columns import TREE_NAMES
@@ -72,8 +73,8 @@ def _words(scope: Scope, pooled: Pooled, campaign: Campaign) -> pd.DataFrame:
 
 def split_model(scope: Scope, pooled: Pooled, campaign: Campaign) -> SplitModel:
     """A profile's match with the campaign's words counts as metadata, though its weight is shared."""
-    meta = scope.store.get(f"evaluation/{campaign.key}").meta
-    name, words = meta["served"], _words(scope, pooled, campaign)
+    facts = EvaluationFacts.of(scope.store.get(f"evaluation/{campaign.key}"))
+    name, words = facts.served, _words(scope, pooled, campaign)
     model, view = Model.calibrated(scope, pooled, campaign.key), pooled.space.view(campaign.id, words)
     weights = np.pad(model.weights, (len(pooled.space.encoder.groups) - len(model.weights), 0))
     lacks = f"The served model, {name}, has no such part."
@@ -83,7 +84,7 @@ def split_model(scope: Scope, pooled: Pooled, campaign: Campaign) -> SplitModel:
     if name == "trees":
         return SplitModel(name, model, dict.fromkeys(PARTS, weights), {}, words, view)
 
-    linear, slope = "global_local" if name == BLEND else name, meta["calibration"][name][0]
+    linear, slope = "global_local" if name == BLEND else name, facts.calibration[name][0]
     part, slope = (
         pooled.fit(linear, FINAL).part,
         np.float32(slope - (model.boosted.weight if model.boosted else 0)),

@@ -38,7 +38,7 @@ def attribute(
         CREATE TABLE conversions AS
         WITH converted AS MATERIALIZED (SELECT DISTINCT campaign_id, user_id, t FROM events WHERE event = 'conversion'),
         seen AS MATERIALIZED (
-            SELECT * FROM events SEMI JOIN converted USING (campaign_id, user_id) WHERE event <> 'conversion'
+            SELECT * FROM events SEMI JOIN converted USING (campaign_id, user_id) WHERE event IN ('view', 'click')
         )
         SELECT c.campaign_id, c.user_id, c.t,
             CASE WHEN c.t - click.t <= post_click THEN 'click' WHEN c.t - view.t <= post_view THEN 'view' END AS after,

@@ -96,7 +96,7 @@ def label_exposures(
         examples = sql.sql(f"""
             WITH anchors AS (
                 SELECT campaign_id, user_id, min(t) AS anchor FROM events JOIN rules USING (campaign_id)
-                ANTI JOIN opt_outs USING (user_id) WHERE event <> 'conversion' AND t >= start GROUP BY ALL
+                ANTI JOIN opt_outs USING (user_id) WHERE event IN ('view', 'click') AND t >= start GROUP BY ALL
             )
             SELECT campaign_id, user_id, floor(anchor / {DAY})::INT AS day, credited IS NOT NULL AS label,
                 floor(coalesce(credited, anchor) / {DAY})::INT AS known_day,
@@ -109,7 +109,7 @@ def label_exposures(
         """).df()
         unexposed = sql.sql("""
             SELECT campaign_id, user_id, t FROM firsts
-            ANTI JOIN (SELECT DISTINCT campaign_id FROM events WHERE event <> 'conversion') USING (campaign_id)
+            ANTI JOIN (FROM events WHERE event IN ('view', 'click')) USING (campaign_id)
         """).df()
     by_campaign, converters = (
         dict(list(examples.groupby("campaign_id"))),

@@ -12,10 +12,27 @@ from conv_assets.features.snapshot import Snapshot
 from conv_assets.maths.folds import Split
 from conv_assets.project import Scope
 from conv_assets.seeds.likeness import Likeness
-from conv_assets.store import Artifact
+from conv_assets.store import Artifact, Facts
+from conv_assets.store.facts import Day
 
 PROFILES, PERIODS, NOW, LATER = "profiles.arrow", "periods.parquet", "now.arrow", "later/"
 TestedOn = Literal["later_days", "user_folds"]
+
+
+class SeedSetFacts(Facts):
+    """Of the training examples."""
+
+    rows: int
+    positives: int
+    negatives: int
+    sampling_rate: float
+    """The share of the non-converters that was drawn."""
+    cutoff_days: int | None = None
+    """How many there are. None for the paper's examples."""
+    waiting_days: float
+    max_positives: int | None
+    test_day: Day | None = None
+    tested_on: TestedOn = "user_folds"
 
 
 @dataclass(frozen=True)
@@ -29,33 +46,35 @@ class SeedSet:
     def open(scope: Scope, key: str) -> "SeedSet":
         return SeedSet(scope.store.get(f"seed_set/{key}"))
 
+    @cached_property
+    def facts(self) -> SeedSetFacts:
+        return SeedSetFacts.of(self.artifact)
+
     @property
     def teaches(self) -> bool:
-        meta = self.artifact.meta
-        return meta["positives"] > 0 and meta["negatives"] > 0 and meta["max_positives"] != 0
+        return self.facts.positives > 0 and self.facts.negatives > 0 and self.facts.max_positives != 0
 
     @property
     def users(self) -> float:
         """How many users the training examples stand for. A user counts on each cut-off day."""
-        meta = self.artifact.meta
-        return meta["positives"] + meta["negatives"] / meta["sampling_rate"]
+        return self.facts.positives + self.facts.negatives / self.facts.sampling_rate
 
     @property
     def conversion_rate(self) -> float:
-        return self.artifact.meta["positives"] / max(self.users, 1)
+        return self.facts.positives / max(self.users, 1)
 
     @property
     def on_cutoff_days(self) -> bool:
         """False for the paper's examples."""
-        return self.artifact.meta.get("cutoff_days") is not None
+        return self.facts.cutoff_days is not None
 
     @property
     def test_day(self) -> int | None:
-        return self.artifact.meta.get("test_day")
+        return self.facts.test_day
 
     @property
     def tested_on(self) -> TestedOn:
-        return self.artifact.meta.get("tested_on", "user_folds")
+        return self.facts.tested_on
 
     @cached_property
     def later(self) -> "SeedSet":
@@ -106,7 +125,7 @@ class SeedSet:
             draws,
             days,
             known_days,
-            self.artifact.meta["max_positives"],
+            self.facts.max_positives,
             test_day,
             withheld,
         )

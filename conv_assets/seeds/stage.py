@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,7 +19,7 @@ from conv_assets.seeds import cutoffs, first_exposure
 from conv_assets.seeds.campaign_logs import read_calendar, read_candidates, read_logs
 from conv_assets.seeds.cutoffs import CampaignLog, Examples
 from conv_assets.seeds.lookup import Lookup, Request
-from conv_assets.seeds.seed_set import LATER, NOW, PERIODS, PROFILES, SeedSet
+from conv_assets.seeds.seed_set import LATER, NOW, PERIODS, PROFILES, SeedSet, SeedSetFacts
 from conv_assets.store import Artifact, Folder
 
 _CAMPAIGNS_PER_QUERY = 200
@@ -37,7 +36,7 @@ class _Draft:
     periods: dict[str, pd.DataFrame]
     request: Request
     barred: np.ndarray
-    meta: dict[str, Any]
+    facts: SeedSetFacts
 
 
 def labelled_rows(campaign_id: str, examples: Examples) -> pd.DataFrame:
@@ -90,21 +89,21 @@ class _Drafter:
         labels, negatives = rows[""]["label"], int((~rows[""]["label"]).sum())
         forward = papers is None and rows[LATER]["label"].sum() >= _FEWEST_LATER_CONVERTERS
         forward = forward and (labels & (rows[""]["day"] < day)).any()
-        meta = {
-            "rows": len(labels),
-            "positives": len(labels) - negatives,
-            "negatives": negatives,
-            "sampling_rate": negatives / parts[""].all_negatives if negatives else 1.0,
-            "cutoff_days": len(weekly) if papers is None else None,
-            "waiting_days": round(parts[""].waiting_days, 2),
-            "max_positives": settings.max_positives,
-            "test_day": day,
-            "tested_on": "later_days" if forward else "user_folds",
-        }
+        facts = SeedSetFacts(
+            rows=len(labels),
+            positives=len(labels) - negatives,
+            negatives=negatives,
+            sampling_rate=negatives / parts[""].all_negatives if negatives else 1.0,
+            cutoff_days=len(weekly) if papers is None else None,
+            waiting_days=round(parts[""].waiting_days, 2),
+            max_positives=settings.max_positives,
+            test_day=day,
+            tested_on="later_days" if forward else "user_folds",
+        )
         # The paper's rows fall on any day, and are compared with the converters of the cut-off before.
         request = Request.of(self.candidates, log, list(rows.values()), [*weekly["day"], calendar.as_of])
         barred = self.candidates.draws[np.unique(log.converter)][: 0 if settings.repeat else None]
-        return _Draft(campaign, rows, {"": weekly, LATER: later}, request, barred, meta)
+        return _Draft(campaign, rows, {"": weekly, LATER: later}, request, barred, facts)
 
 
 def _spans(scope: Scope) -> int:
@@ -116,7 +115,7 @@ def _store(scope: StageScope, crowds: dict[int, np.ndarray], drafts: list[_Draft
     """Several campaigns' profiles are looked up together, since each look-up reads every shard."""
     lookup = Lookup(Profiles.open(scope), [draft.request for draft in drafts], crowds)
 
-    def write(number: int, draft: _Draft, folder: Folder) -> dict[str, Any]:
+    def write(number: int, draft: _Draft, folder: Folder) -> SeedSetFacts:
         for (part, rows), (snapshot, likeness) in zip(
             draft.rows.items(), lookup.examples(number), strict=True
         ):
@@ -124,7 +123,7 @@ def _store(scope: StageScope, crowds: dict[int, np.ndarray], drafts: list[_Draft
             folder.write_table(part + PERIODS, draft.periods[part])
             folder.write_arrays(part + PROFILES, snapshot.to_arrays() | {"likeness": likeness})
         folder.write_arrays(NOW, lookup.latest[number].to_arrays() | {"barred": draft.barred})
-        return draft.meta
+        return draft.facts
 
     for number, draft in enumerate(drafts):
         scope.build(partial(write, number, draft), draft.campaign, params=_spans(scope))
@@ -143,6 +142,7 @@ def _store(scope: StageScope, crowds: dict[int, np.ndarray], drafts: list[_Draft
         "campaign_roster",
     ],
     settings=["seeds"],
+    facts=SeedSetFacts,
     per_campaign=True,
 )
 def build_seed_sets(scope: StageScope, campaigns: list[Campaign]) -> list[Artifact]:
@@ -157,7 +157,7 @@ def build_seed_sets(scope: StageScope, campaigns: list[Campaign]) -> list[Artifa
         drafter = _Drafter(scope, profiles)
         batches: list[list[_Draft]] = [[]]
         for draft in drafter.drafts(stale):
-            if sum(each.meta["rows"] for each in batches[-1]) >= _ROWS_PER_LOOKUP:
+            if sum(each.facts.rows for each in batches[-1]) >= _ROWS_PER_LOOKUP:
                 batches.append([])
             batches[-1].append(draft)
         days = [{day for draft in batch for day in draft.request.converters} for batch in batches]

@@ -7,7 +7,6 @@ models also hold the campaign's `Pairing`, and the trees its `Likeness` on the a
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,13 +24,28 @@ from conv_assets.maths.pooled import OwnPart
 from conv_assets.project import Scope, Stage, StageScope, stage
 from conv_assets.roster import Campaign
 from conv_assets.seeds.seed_set import SeedSet
-from conv_assets.store import Artifact, Folder
+from conv_assets.store import Artifact, Facts, Folder
 from conv_assets.training.corpus import family
 from conv_assets.training.pooled import Pooled, require_built_from
 from conv_assets.training.tree_columns import tree_columns
 
 MODELS = ("local", "merge", "interaction", "global_local", "trees")
 FILE, PAIRING_FILE, LIKENESS_FILE = "model.arrow", "pairing.arrow", "likeness.arrow"
+
+
+class LocalFacts(Facts):
+    algorithm: str
+    """The best in validation of `algorithms`."""
+    algorithms: tuple[str, ...] = ()
+    constant: float
+    reads_presence: bool
+    nonzero_weights: int
+
+
+class PooledModelFacts(Facts):
+    in_pooled_fit: bool
+    """False for a campaign that the pooled fit did not learn from."""
+    nonzero_weights: int
 
 
 def model_artifact(scope: Scope, model: str, key: str) -> Artifact:
@@ -48,7 +62,7 @@ def _local(scope: StageScope, profiles: Artifact, weighting: Weighting, campaign
     seed_set, settings = SeedSet.open(scope, campaign.key), scope.settings.models
     require_built_from(seed_set.artifact, profiles)
 
-    def write(folder: Folder) -> dict[str, Any]:
+    def write(folder: Folder) -> LocalFacts:
         matrix, split = weighting.matrix(seed_set.snapshot()), seed_set.split
         fits = [fit_local(algorithm, matrix, split) for algorithm in settings.local_algorithms]
         best, later = (
@@ -60,13 +74,13 @@ def _local(scope: StageScope, profiles: Artifact, weighting: Weighting, campaign
             read = presence(later) if reads_presence(fit.algorithm) else later
             arrays |= {f"{prefix}scores": fit.scores, f"{prefix}later": read @ fit.early_weights}
         folder.write_arrays(FILE, arrays)
-        return {
-            "algorithm": best.algorithm,
-            "algorithms": list(settings.local_algorithms),
-            "constant": best.constant,
-            "reads_presence": reads_presence(best.algorithm),
-            "nonzero_weights": int(np.count_nonzero(best.weights)),
-        }
+        return LocalFacts(
+            algorithm=best.algorithm,
+            algorithms=settings.local_algorithms,
+            constant=best.constant,
+            reads_presence=reads_presence(best.algorithm),
+            nonzero_weights=int(np.count_nonzero(best.weights)),
+        )
 
     return scope.build(write, campaign)
 
@@ -76,6 +90,7 @@ def _local(scope: StageScope, profiles: Artifact, weighting: Weighting, campaign
     group="models",
     inputs=["seed_set", "user_profiles"],
     settings=["models"],
+    facts=LocalFacts,
     per_campaign=True,
     kept=True,
 )
@@ -148,17 +163,16 @@ def _pooled_model(
     require_built_from(seed_set.artifact, scope.store.get("user_profiles"))
     own_words = words[words["campaign_id"] == campaign.id]
 
-    def write(folder: Folder) -> dict[str, Any]:
+    def write(folder: Folder) -> PooledModelFacts:
         fits = _AgainstPool(pooled, campaign, own_words, seed_set)
         own = {"global_local": fits.global_local, "trees": fits.trees}
         folder.write_arrays(FILE, arrays := own.get(model, partial(fits.global_only, model))())
         folder.write_arrays(PAIRING_FILE, vars(fits.view.pairing))
         if model == "trees":
             folder.write_arrays(LIKENESS_FILE, seed_set.likeness_now().to_arrays())
-        return {
-            "in_pooled_fit": fits.position is not None,
-            "nonzero_weights": int(np.count_nonzero(arrays["weights"])),
-        }
+        return PooledModelFacts(
+            in_pooled_fit=fits.position is not None, nonzero_weights=int(np.count_nonzero(arrays["weights"]))
+        )
 
     return scope.build(write, campaign)
 
@@ -167,7 +181,13 @@ def _pooled_stage(model: str, description: str) -> Stage:
     inputs = ["pooled_fit", "seed_set", "campaign_vectors", "user_profiles"]
 
     @stage(
-        f"{model}_model", group="models", inputs=inputs, per_campaign=True, kept=True, description=description
+        f"{model}_model",
+        group="models",
+        inputs=inputs,
+        facts=PooledModelFacts,
+        per_campaign=True,
+        kept=True,
+        description=description,
     )
     def build(scope: StageScope, campaigns: list[Campaign]) -> list[Artifact]:
         words = tables.read_small(scope, "campaign_vectors")

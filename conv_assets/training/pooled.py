@@ -1,5 +1,6 @@
 """The stored pooled fit: all that campaigns share, so that any one of them can be fitted against it later."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -14,12 +15,30 @@ from conv_assets.maths.prior import GlobalPart
 from conv_assets.maths.trees import Trees
 from conv_assets.project import Scope
 from conv_assets.settings.models import ModelSettings
-from conv_assets.store import Artifact
+from conv_assets.store import Artifact, Facts
+from conv_assets.store.facts import Day
 from conv_assets.training import format_1
 from conv_assets.training.campaigns import CampaignSpace
 from conv_assets.training.encoder import Encoder
 
 NAME = "pooled_fit"
+
+
+class PooledFacts(Facts):
+    format_version: int = 1
+    as_of: Day | None = None
+    campaigns: list[str]
+    """The ids of those that it learned from."""
+    converters: Sequence[int] = ()
+    """Of each of `campaigns`."""
+    rows: int
+    features: int
+    warm_start: bool
+    tree_shares: Sequence[float] = ()
+    """See `blending.tree_shares`."""
+    typical_pace: float = 0.0
+    """The median campaign's conversions per user and day."""
+    settings: ModelSettings
 
 
 def global_model(settings: ModelSettings) -> str:
@@ -42,8 +61,12 @@ class Pooled:
         return Pooled(artifact)
 
     @cached_property
+    def facts(self) -> PooledFacts:
+        return PooledFacts.of(self.artifact)
+
+    @property
     def settings(self) -> ModelSettings:
-        return ModelSettings.model_validate(self.artifact.meta["settings"])
+        return self.facts.settings
 
     @cached_property
     def space(self) -> CampaignSpace:
@@ -61,30 +84,20 @@ class Pooled:
     @property
     def is_current_format(self) -> bool:
         """One of format version 1 can be scored and explained, but no campaign can be fitted against it."""
-        return self.artifact.meta.get("format_version", 1) > 1
+        return self.facts.format_version > 1
 
     @property
     def reference_draws(self) -> np.ndarray:
         return self._arrays("reference")["draws"]
 
     @property
-    def typical_pace(self) -> float:
-        """The median campaign's conversions per user and day."""
-        return self.artifact.meta["typical_pace"]
-
-    @property
     def trees(self) -> list[Trees]:
         """By fit."""
         return [Trees(self._arrays("trees")[str(fit)]) for fit in FITS]
 
-    @property
-    def tree_shares(self) -> list[float]:
-        """See `blending.tree_shares`."""
-        return self.artifact.meta["tree_shares"]
-
     def position(self, campaign_id: str) -> int | None:
         """The campaign's place among those that the fit learned from, if it was one."""
-        campaigns = self.artifact.meta["campaigns"]
+        campaigns = self.facts.campaigns
         return campaigns.index(campaign_id) if campaign_id in campaigns else None
 
     def _arrays(self, name: str) -> dict[str, np.ndarray]:
@@ -109,7 +122,7 @@ class Pooled:
         position = self.position(campaign_id)
         if position is None:
             return [self.fit("global_local", fold).part for fold in range(FOLDS)]
-        group = left_out_groups(len(self.artifact.meta["campaigns"]))[position]
+        group = left_out_groups(len(self.facts.campaigns))[position]
         return [self._part(f"left_out/{fold}-{group}") for fold in range(FOLDS)]
 
 

@@ -1,7 +1,6 @@
 """The `pooled_fit` asset: learns all that campaigns share, in the form that `pooled.Pooled` reads."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -23,7 +22,7 @@ from conv_assets.store import Artifact, Folder
 from conv_assets.training.campaigns import CampaignSpace
 from conv_assets.training.corpus import Corpus
 from conv_assets.training.encoder import PAIR_COLUMNS, PAIRS
-from conv_assets.training.pooled import NAME, Pooled, global_model, require_built_from
+from conv_assets.training.pooled import NAME, Pooled, PooledFacts, global_model, require_built_from
 from conv_assets.training.tree_columns import fit_trees, tree_columns
 
 _UNTRAINED_WEIGHT = 0.2
@@ -51,7 +50,7 @@ def _warm_start(scope: Scope, space: CampaignSpace) -> Start | None:
         or previous.settings != space.settings
     ):
         return None
-    if stored.meta["as_of"] > read_roster(scope).as_of:  # it has seen what this fit must not
+    if (previous.facts.as_of or 0) > read_roster(scope).as_of:  # it has seen what this fit must not
         return None
     encoder, fixed = previous.space.encoder, np.arange(space.encoder.latent.start)
     found = pd.Index(previous.space.features["feature"]).get_indexer(space.features["feature"])
@@ -88,7 +87,7 @@ def _write_space(folder: Folder, corpus: Corpus) -> None:
     folder.write_table("words.parquet", space.words)
 
 
-def _write(scope: Scope, folder: Folder) -> dict[str, Any]:
+def _write(scope: Scope, folder: Folder) -> PooledFacts:
     corpus, base = Corpus.learn(scope), global_model(scope.settings.models)
     models = [model for model in PARTS if model != "global_local" or model == base]
     _write_space(folder, corpus)
@@ -116,18 +115,18 @@ def _write(scope: Scope, folder: Folder) -> dict[str, Any]:
     tested = [k for k, seed_set in enumerate(corpus.seed_sets) if seed_set.tested_on == "later_days"]
     tested = tested if scope.settings.models.loss == "logistic" else []
     votes = scope.engine.map(partial(_votes, corpus, fits[base][EARLY], trees[EARLY]), tested)
-    return {
-        "format_version": 2,
-        "as_of": read_roster(scope).as_of,
-        "campaigns": [campaign.id for campaign in corpus.campaigns],
-        "converters": [seed_set.artifact.meta["positives"] for seed_set in corpus.seed_sets],
-        "rows": sum(seed_set.artifact.meta["rows"] for seed_set in corpus.seed_sets),
-        "features": len(corpus.space.features),
-        "warm_start": start is not None,
-        "tree_shares": tree_shares(list(votes)),
-        "typical_pace": pace,
-        "settings": scope.settings.models.model_dump(),
-    }
+    return PooledFacts(
+        format_version=2,
+        as_of=read_roster(scope).as_of,
+        campaigns=[campaign.id for campaign in corpus.campaigns],
+        converters=[seed_set.facts.positives for seed_set in corpus.seed_sets],
+        rows=sum(seed_set.facts.rows for seed_set in corpus.seed_sets),
+        features=len(corpus.space.features),
+        warm_start=start is not None,
+        tree_shares=tree_shares(list(votes)),
+        typical_pace=pace,
+        settings=scope.settings.models,
+    )
 
 
 @stage(
@@ -138,6 +137,7 @@ def _write(scope: Scope, folder: Folder) -> dict[str, Any]:
         *("activity", "ad_events", "campaigns", "opt_outs"),
     ],
     settings=["models", "seeds"],
+    facts=PooledFacts,
     in_backfill=False,
     kept=True,
 )

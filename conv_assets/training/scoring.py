@@ -12,8 +12,9 @@ from conv_assets.maths.trees import Trees
 from conv_assets.project import Scope
 from conv_assets.seeds.likeness import Likeness
 from conv_assets.training import format_1
-from conv_assets.training.campaign_models import FILE, LIKENESS_FILE, PAIRING_FILE, model_artifact
+from conv_assets.training.campaign_models import FILE, LIKENESS_FILE, PAIRING_FILE, LocalFacts, model_artifact
 from conv_assets.training.encoder import PAIRS, Users
+from conv_assets.training.evaluation_facts import EvaluationFacts
 from conv_assets.training.pairing import Pairing
 from conv_assets.training.pooled import Pooled, require_built_from
 from conv_assets.training.tree_columns import tree_columns
@@ -54,12 +55,12 @@ class Model:
         if model == BLEND:
             linear, trees = (Model.raw(scope, pooled, key, each) for each in _BLENDED)
             assert trees.boosted
-            share = pooled.tree_shares[FINAL] * trees.boosted.likeness.trust
+            share = pooled.facts.tree_shares[FINAL] * trees.boosted.likeness.trust
             return replace(linear.times(1 - share), boosted=trees.times(share).boosted)
         artifact = model_artifact(scope, model, key)
         weights = artifact.folder.read_arrays(FILE, ["weights"])["weights"]
         if model == "local":
-            return Model(weights, reads_presence=artifact.meta["reads_presence"])
+            return Model(weights, reads_presence=LocalFacts.of(artifact).reads_presence)
         if not pooled.is_current_format:
             return Model(format_1.weights(weights))
         linear = Model(weights, pairing=Pairing(**artifact.folder.read_arrays(PAIRING_FILE)))
@@ -72,15 +73,16 @@ class Model:
     def calibrated(scope: Scope, pooled: Pooled, key: str, model: str | None = None) -> "Model":
         """The named model, or the served one, giving the probability of converting within `horizon_days`."""
         evaluation = scope.store.get(f"evaluation/{key}")
-        model = model or evaluation.meta["served"]
-        if model not in evaluation.meta["calibration"]:
+        facts = EvaluationFacts.of(evaluation)
+        model = model or facts.served
+        if model not in facts.calibration:
             raise InputError(
                 f"The stored models are of an earlier release, which had no {model}. Do `conv-assets run`."
             )
         require_built_from(evaluation, pooled.artifact)
         for source in _BLENDED if model == BLEND else [model]:
             require_built_from(evaluation, model_artifact(scope, source, key))
-        slope, intercept = evaluation.meta["calibration"][model]
+        slope, intercept = facts.calibration[model]
         return replace(Model.raw(scope, pooled, key, model).times(slope), intercept=intercept)
 
     def times(self, factor: float) -> "Model":
