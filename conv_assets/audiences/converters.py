@@ -6,8 +6,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from conv_assets import tables
-from conv_assets.audiences.ledger import Ledger
 from conv_assets.project import Scope
+from conv_assets.project.ledger import Ledger
 from conv_assets.roster import Campaign
 
 LEDGER = Ledger(

@@ -8,9 +8,9 @@ from scipy import stats
 
 from conv_assets import tables
 from conv_assets.audiences.files import CONTROL, read_list
-from conv_assets.audiences.ids import among
 from conv_assets.audiences.ranking import Ranking
 from conv_assets.audiences.refusals import Refusals
+from conv_assets.basics.ids import among
 from conv_assets.store import Artifact
 
 Group = dict[str, int]

@@ -5,7 +5,7 @@ import pandas as pd
 from conv_assets import tables
 from conv_assets.audiences.addresses import email_forms
 from conv_assets.audiences.contacts import LINKS, PLACEHOLDER_USERS, build_contacts
-from conv_assets.audiences.ids import among
+from conv_assets.basics.ids import among
 from conv_assets.project import Scope
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from conv_assets.audiences.ids import among
 from conv_assets.audiences.machines import find_machines
 from conv_assets.audiences.refusals import Refusals
+from conv_assets.basics.ids import among
 from conv_assets.basics.keys import uniform
 from conv_assets.features.profiles import Profiles
 from conv_assets.project import Scope

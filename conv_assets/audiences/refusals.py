@@ -9,28 +9,40 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import duckdb
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from pydantic import ConfigDict
 
 from conv_assets import tables
 from conv_assets.audiences.contacts import NAME as CONTACTS
-from conv_assets.audiences.ids import among
-from conv_assets.audiences.ledger import Ledger
 from conv_assets.audiences.links import follow_links
 from conv_assets.basics.errors import InputError
+from conv_assets.basics.ids import among
 from conv_assets.engine import SERIAL
 from conv_assets.ingest import read_table
 from conv_assets.project import Scope, StageScope, stage
-from conv_assets.store import Artifact, Folder, Overlay, Store
+from conv_assets.project.ledger import Ledger
+from conv_assets.store import Artifact, Facts, Folder, Overlay, Store
 
 NAME = "opt_outs"
 LEDGER = Ledger("refusals", pa.schema(dict.fromkeys(["kind", "source", "value"], pa.string())))
 """`kind` is `id` or `contact`, as in `follow_links`, or `declined` for the id of a user without consent."""
 _DECLINED, _CONSENTING = "declined.parquet", "consenting.parquet"
+
+
+class RefusalFacts(Facts):
+    """Beside these, it has the facts of the input's own table `opt_outs`, if that could be read."""
+
+    model_config = ConfigDict(extra="allow")
+
+    rows: int
+    """The ids that are kept from training and from every output."""
+    linked_ids: int = 0
+    """Those of them that were never listed, but share a contact with one that was."""
+    without_consent: int = 0
 
 
 @dataclass(frozen=True)
@@ -54,13 +66,13 @@ class Refusals:
             raise FileNotFoundError(folder.url(tables.ROWS))
         return Refusals(opted_out, opted_out[:0] if declined is None else declined, consenting)
 
-    def write(self, folder: Folder) -> dict[str, Any]:
+    def write(self, folder: Folder) -> RefusalFacts:
         """Fill an artifact's folder, and return its facts."""
         lists = {tables.ROWS: self.opted_out, _DECLINED: self.declined, _CONSENTING: self.consenting}
         for file, user_ids in lists.items():
             if user_ids is not None:
                 folder.write_table(file, pa.table({"user_id": pa.array(user_ids, pa.string())}))
-        return {"rows": len(self.opted_out)}
+        return RefusalFacts(rows=len(self.opted_out), without_consent=len(self.declined))
 
     @property
     def named(self) -> pd.Series:
@@ -143,19 +155,19 @@ def _read(scope: Scope, stores: Mapping[str, Store], known: pd.DataFrame) -> Rea
         ledger.astype("str").drop_duplicates().sort_values(["kind", "value", "source"], ignore_index=True)
     )
     opted_out, without = (ledger.loc[ledger["kind"] == kind, "value"] for kind in ("id", "declined"))
-    facts = (found[NAME].meta if NAME in found else {}) | {
-        "rows": len(opted_out),
-        "linked_ids": int((ids["source"] != ids["value"]).sum()),
-        "without_consent": len(without),
-    }
+    facts = (RefusalFacts.of(found[NAME]) if NAME in found else RefusalFacts(rows=0)).but(
+        rows=len(opted_out),
+        linked_ids=int((ids["source"] != ids["value"]).sum()),
+        without_consent=len(without),
+    )
 
-    def write(folder: Folder) -> dict[str, Any]:
+    def write(folder: Folder) -> RefusalFacts:
         Refusals(opted_out, without, consenting).write(folder)
         return facts
 
     contents = [int(pd.util.hash_pandas_object(each, index=False).sum()) for each in (opted_out, without)]
     stated = users.id if users and consenting is not None else None
-    scope.store.build(NAME, write, params=[facts, contents, stated])
+    scope.store.build(NAME, write, params=[facts.model_dump(), contents, stated])
     return Reading(scope, ledger, faults)
 
 
@@ -164,6 +176,7 @@ def _read(scope: Scope, stores: Mapping[str, Store], known: pd.DataFrame) -> Rea
     group="input",
     inputs=["users"],
     settings=["ingest", "features.taxonomy", "audience.phone_region"],
+    facts=RefusalFacts,
     reads_files=True,
     working=[CONTACTS],
     kept=True,

@@ -16,11 +16,12 @@ from conv_assets.audiences import last_week, uploads
 from conv_assets.audiences.contacts import NAME as CONTACTS
 from conv_assets.audiences.contacts import build_contacts
 from conv_assets.audiences.converters import read_converters
+from conv_assets.audiences.facts import AudienceFacts
 from conv_assets.audiences.files import write_lists
-from conv_assets.audiences.ids import among
 from conv_assets.audiences.overrides import audience_settings, check_overrides
 from conv_assets.audiences.population import Population, current_profiles
 from conv_assets.audiences.ranking import Ranking
+from conv_assets.basics.ids import among
 from conv_assets.basics.progress import log, tracked
 from conv_assets.features.profiles import Profiles
 from conv_assets.features.snapshot import Snapshot
@@ -111,7 +112,7 @@ class _Run:
 
     def _write(
         self, order: _Order, ranking: Ranking, members: pd.DataFrame, control: pd.DataFrame, folder: Folder
-    ) -> dict[str, Any]:
+    ) -> AudienceFacts:
         key, previous, refusals = order.campaign.key, order.previous, self.population.refusals
         changes, unnamed = (
             last_week.changes(members["user_id"], previous, refusals) if previous else (None, 0)
@@ -120,7 +121,7 @@ class _Run:
         if unnamed:
             counts["removed"] += unnamed
         barred = pd.concat([refusals.named, ranking.spent["user_id"], control["user_id"]])
-        return {
+        facts = {
             **counts,
             "key": key,
             "campaign_id": order.campaign.id,
@@ -135,6 +136,7 @@ class _Run:
             "withdrawn": 0,
             "last_week": previous and last_week.result(ranking, previous, self.as_of),
         }
+        return AudienceFacts.model_validate(facts)
 
     def _upload(self, order: _Order, members: pd.Series, barred: pd.Series, folder: Folder) -> dict[str, Any]:
         settings, key, written, skipped = order.settings, order.campaign.key, {}, {}
@@ -191,6 +193,7 @@ def _build(scope: StageScope, orders: list[_Order], contacts: Artifact | None) -
         *("activity", "ad_events", "users", "opt_outs", "campaign_roster"),
     ],
     settings=["audience", "seeds.repeat", "seeds.horizon_days"],
+    facts=AudienceFacts,
     per_campaign=True,
     working=[CONTACTS],
     published=True,

@@ -9,7 +9,7 @@ import pandas as pd
 from conv_assets import tables
 from conv_assets.audiences.contacts import FAULTS, FORMS, PLACEHOLDER_USERS
 from conv_assets.audiences.files import output_of, write_exact
-from conv_assets.audiences.ids import among
+from conv_assets.basics.ids import among
 from conv_assets.store import Artifact, Folder
 
 HEADERS = {

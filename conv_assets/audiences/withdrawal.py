@@ -9,7 +9,7 @@ from conv_assets import tables
 from conv_assets.audiences import uploads
 from conv_assets.audiences.contacts import build_contacts
 from conv_assets.audiences.files import CHANGES, CONTROL, read_list, write_lists
-from conv_assets.audiences.ids import among
+from conv_assets.basics.ids import among
 from conv_assets.project import Scope
 from conv_assets.store import Artifact, Folder
 

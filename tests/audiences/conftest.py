@@ -40,7 +40,7 @@ class Desk:
         """The first campaign's audience, given the audiences published so far, oldest first."""
         self.configure(**settings)
 
-        def latest(project, key, before):
+        def latest(key, before):
             return next((each for each in reversed(published) if each.meta["as_of"] < before), None)
 
         return build_audiences(self.project, self.campaigns[:1], latest)[0]

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from conv_assets.audiences import without_users
+from conv_assets.audiences.facts import AudienceFacts, Upload
 from conv_assets.audiences.files import write_exact
 from conv_assets.audiences.uploads import xandr_lines
 from conv_assets.store import Folder
@@ -58,7 +59,7 @@ def test_each_destination_gets_its_own_form_and_nothing_else_holds_contacts(desk
     assert files["xandr.txt"].split() == [f"{user},{desk.key}:1440" for user in (a, b, c, d, e)]
     faults = ["bad_email", "phone_without_country_code", "bad_device_id", "no_contact"]
     assert audience.meta["skipped"] == dict.fromkeys(faults, 1)
-    assert audience.meta["uploads"]["google"] == {"rows": 2, "users": 3, "too_small": True}
+    assert AudienceFacts.of(audience).uploads["google"] == Upload(rows=2, users=3, too_small=True)
     assert "phone_region" in caplog.text
     stored = [
         audience.folder.read_frame(name).to_csv()

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from conv_assets.basics.errors import InputError
-from conv_assets.project import Scope
+from conv_assets.project.scope import Scope
 
 
 @dataclass(frozen=True)

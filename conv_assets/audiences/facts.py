@@ -1,0 +1,144 @@
+"""What is recorded of each audience, of the holdout and of the overlap. Nothing here names a user."""
+
+from pydantic import Field
+
+from conv_assets.store import Day, Facts
+
+
+class Upload(Facts):
+    """One list in one upload format."""
+
+    rows: int
+    """The lines written."""
+    users: int
+    """The listed users whom they reach."""
+    too_small: bool = False
+    """Whether the platform is likely to refuse so few."""
+    removals: int = 0
+    files: int = 1
+
+
+class Group(Facts):
+    users: int
+    converters: int
+
+
+class Ratio(Facts):
+    """A ratio of two conversion rates, with its 95% interval. None is unbounded."""
+
+    ratio: float | None
+    low: float | None
+    high: float | None
+
+
+class LastWeek(Facts):
+    """Who has converted since the audience before this one was drawn."""
+
+    as_of: Day
+    days: int
+    audience: Group
+    control: Group | None
+    """Its control group and its holdout group together."""
+    others: Group
+    """Those who could have been chosen on that day, and were not."""
+    versus_others: Ratio | None
+    versus_control: Ratio | None
+
+
+class MostProfitable(Facts):
+    """The size of audience with the greatest expected profit over the horizon, before any `max_per_user`."""
+
+    users: int
+    profit: float
+    share: float
+    """Of the eligible users."""
+    cost_per_user: float
+    margin: float
+    counts_added_only: bool
+    """If false, every conversion of a member is credited to the ads, so size and profit are upper bounds."""
+    taken: bool
+    """Whether `most_profitable` is set, so that the audience follows this size from week to week."""
+    setting: str = "audience_most_profitable = true"
+    """The column of `campaigns`, and the value in the campaign's row, that takes this size."""
+
+
+class ListFacts(Facts):
+    """Of any artifact that lists users, and from which a user can therefore be withdrawn."""
+
+    as_of: Day
+    rows: int
+    exclusions: dict[str, Upload] = Field(default_factory=dict)
+    """By upload format, the list of those to keep the ads from."""
+    withdrawn: int = 0
+    """How many of the `rows` first published have been taken out since, for saying no."""
+
+
+class AudienceFacts(ListFacts):
+    """`rows` counts the members."""
+
+    key: str
+    campaign_id: str | None = None
+    """None in format version 1."""
+    model: str
+    objective: str = "conversions"
+    horizon_days: int | None = None
+    """The days from `as_of` that scores and expectations are for. None in format version 1."""
+    score_means: str = "The probability of converting once shown the campaign."
+    mean_score: float | None
+    lowest_score: float | None
+    expected_revenue: float | None = None
+    """From the members, with or without ads. None if no conversion has a value."""
+    expected_added_conversions: float | None = None
+    """What the ads should add among the members. Only an objective that models it gives this."""
+    most_profitable: MostProfitable | None = None
+    """None unless the campaign has a `cost_per_user` and a `margin`."""
+
+    eligible: int
+    left_out: dict[str, int]
+    """The profiled users who are not eligible, each under the first reason that holds."""
+    only: str | None = None
+    """The campaign's `audience_only`, as it was understood."""
+    max_per_user: int | None = None
+    short_by: int = 0
+    """How many members it lacks because the users went to other campaigns under `max_per_user`."""
+    control: int
+    control_share: float | None = None
+    """None in format version 1."""
+    holdout: int = 0
+    """The users kept from all campaigns who would otherwise have been listed for this one."""
+    holdout_share: float = 0
+
+    added: int | None
+    removed: int | None
+    last_week: LastWeek | None
+    uploads: dict[str, Upload]
+    skipped: dict[str, int]
+    """By reason, the members' contacts and ids that no upload file could take."""
+    warning: str | None = None
+
+    @property
+    def share(self) -> float:
+        """The members, as a share of the eligible users."""
+        return self.rows / max(self.eligible, 1)
+
+    @property
+    def expected_conversions(self) -> float:
+        """How many members should convert within `horizon_days`, with or without ads."""
+        return self.rows * (self.mean_score or 0)
+
+
+class HoldoutFacts(ListFacts):
+    """`rows` counts the users who are kept from all campaigns."""
+
+    holdout_share: float
+
+
+class OverlapFacts(Facts):
+    places: int
+    """The members of all audiences, added up."""
+    users: int
+    """How many different users fill them."""
+    users_by_audiences: dict[int, int]
+    """How many users are in one audience, in two, and so on."""
+    most_per_user: int
+    max_per_user: int | None
