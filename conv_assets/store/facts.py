@@ -3,11 +3,21 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Protocol, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, PlainSerializer, SerializationInfo
 
-IS_DAY = "day"
-Day = Annotated[int, IS_DAY]
-"""A number of days since 1970-01-01. The UI shows it as a date."""
+from conv_assets.basics.days import day_date
+
+_FOR_PEOPLE = "for people"
+
+
+def _spell_day(day: int, info: SerializationInfo) -> int | str:
+    return str(day_date(day)) if info.context == _FOR_PEOPLE else day
+
+
+Day = Annotated[int, PlainSerializer(_spell_day)]
+"""A number of days since 1970-01-01. People are shown a date."""
+HIDDEN = "hidden"
+"""`Annotated[X, HIDDEN]` marks a field that is not for people, or that may say something about a user."""
 
 
 class _Recorded(Protocol):
@@ -26,6 +36,11 @@ class Facts(BaseModel):
     @classmethod
     def of(cls, artifact: _Recorded) -> Self:
         return cls.model_validate(artifact.meta)
+
+    def for_people(self) -> dict[str, Any]:
+        """The fields that the UI shows, as JSON would hold them."""
+        hidden = {name for name, field in type(self).model_fields.items() if HIDDEN in field.metadata}
+        return self.model_dump(mode="json", exclude=hidden, context=_FOR_PEOPLE)
 
     def but(self, **changes: object) -> Self:
         """A copy with other values for some fields."""
