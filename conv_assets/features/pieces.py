@@ -1,11 +1,10 @@
 """The costly half of profiles, kept in the store: each week of events, and `users`, sorted and tokenised.
 
 A piece depends on neither the vocabulary nor the other pieces, so a new week leaves the rest alone.
-It is one or more parts, each a span of users; `meta["parts"]` lists the spans.
+It has one numbered file for each of its spans of users.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,11 +19,20 @@ from conv_assets.features.taxonomy import Taxonomy
 from conv_assets.features.text import Tokeniser
 from conv_assets.features.windows import ALWAYS, EVENTS
 from conv_assets.project import Scope
-from conv_assets.store import Artifact, Folder
+from conv_assets.store import Artifact, Facts, Folder
+from conv_assets.tables.facts import SliceFacts
 
 PREFIX = "profile_pieces"
 TALLY = "tally.parquet"
 _BATCH_ROWS = 1 << 17
+
+
+class PieceFacts(Facts):
+    spans: list[tuple[int, int]]
+    """The first and last user hash of each file."""
+    size: int
+    """Roughly, in tokens."""
+    campaigns: tuple[str, ...] = ()
 
 
 def piece_name(source: Artifact) -> str:
@@ -36,10 +44,10 @@ def shortlist_size(scope: Scope) -> int:
 
 
 def build_activity(scope: Scope, taxonomy: Taxonomy, as_of: int, week: Artifact) -> Artifact:
-    settings, until = scope.settings.features, min(as_of, week.meta["last_day"] + 1)
+    settings, until = scope.settings.features, min(as_of, SliceFacts.of(week).last_day + 1)
     limit = shortlist_size(scope)
 
-    def write(folder: Folder) -> dict[str, Any]:
+    def write(folder: Folder) -> PieceFacts:
         tokeniser = Tokeniser(settings.blocked_terms)
         batches = (
             activity.without_domains(b, settings.own_domains)
@@ -57,7 +65,7 @@ def build_demographics(scope: Scope, users: Artifact) -> Artifact:
     """Like a week of activity, with one event a user on the day `ALWAYS`."""
     blocked, limit = scope.settings.features.blocked_terms, shortlist_size(scope)
 
-    def write(folder: Folder) -> dict[str, Any]:
+    def write(folder: Folder) -> PieceFacts:
         rows = demographics.describe(users.folder.read_table(tables.ROWS), Tokeniser(blocked))
         rows = rows.append_column("day", [np.full(len(rows), ALWAYS, np.int32)])
         rows = rows.append_column("value", pa.nulls(len(rows), pa.float64()))
@@ -67,39 +75,39 @@ def build_demographics(scope: Scope, users: Artifact) -> Artifact:
 
 
 def build_ads(scope: Scope, as_of: int, week: Artifact) -> Artifact:
-    """Campaigns are positions in `meta["campaigns"]`."""
-    until = min(as_of, week.meta["last_day"] + 1)
+    """Views, clicks and conversions, but no holdouts. Campaigns are positions in the `campaigns` of its facts."""
+    until = min(as_of, SliceFacts.of(week).last_day + 1)
 
-    def write(folder: Folder) -> dict[str, Any]:
+    def write(folder: Folder) -> PieceFacts:
         spans: list[tuple[int, int]] = []
         campaigns: dict[str, None] = {}
         size = 0
         for span, rows in by_user(_read(week, ["event", "campaign_id"], until)):
             ids = texts_of(rows["campaign_id"])
             campaigns |= dict.fromkeys(sorted(ids.unique().to_pylist()))
-            part = {
+            columns = {
                 "user": rows["user"],
                 "day": rows["day"],
                 "event": pc.index_in(rows["event"], pa.array(EVENTS)).cast(pa.int8()),
                 "campaign": pc.index_in(ids, texts_of(list(campaigns))),
             }
-            write_sorted(folder, f"{len(spans)}.parquet", pa.table(part).drop_null().sort_by("user"))
+            write_sorted(folder, f"{len(spans)}.parquet", pa.table(columns).drop_null().sort_by("user"))
             spans.append(span)
             size += 2 * len(rows)
-        return {"parts": spans, "size": size, "campaigns": list(campaigns)}
+        return PieceFacts(spans=spans, size=size, campaigns=tuple(campaigns))
 
     return scope.store.build(piece_name(week), write, inputs=[week], params=until)
 
 
-def read_parts(piece: Artifact, first: int, last: int) -> Iterator[tuple[int, pa.Table]]:
-    """The piece's rows for a span of users, with the number of the part that they are from."""
-    for number, (low, high) in enumerate(piece.meta["parts"]):
+def read_rows(piece: Artifact, first: int, last: int) -> Iterator[tuple[int, pa.Table]]:
+    """The piece's rows for a span of users, with the number of the file that they are from."""
+    for number, (low, high) in enumerate(PieceFacts.of(piece).spans):
         if low <= last and high >= first:
             yield number, read_span(piece.folder, f"{number}.parquet", first, last)
 
 
-def read_token_keys(piece: Artifact, part: int) -> np.ndarray:
-    return piece.folder.read_arrays(f"{part}.arrow")["keys"]
+def read_token_keys(piece: Artifact, number: int) -> np.ndarray:
+    return piece.folder.read_arrays(f"{number}.arrow")["keys"]
 
 
 def _read(week: Artifact, columns: list[str], until: int) -> Iterator[pa.Table]:
@@ -118,7 +126,7 @@ def _read(week: Artifact, columns: list[str], until: int) -> Iterator[pa.Table]:
 
 def _write_tokens(
     folder: Folder, batches: Iterable[pa.Table], tokenise: Callable[[pa.Table], terms.Tokens], limit: int
-) -> dict[str, Any]:
+) -> PieceFacts:
     spans: list[tuple[int, int]] = []
     tallies, size = [], 0
     for span, rows in by_user(batches):
@@ -128,17 +136,17 @@ def _write_tokens(
         tokens, keys, texts = tokenise(rows).finish(order)
         repeated = np.ones(len(users), bool)
         repeated[run_offsets(users)[:-1]] = False
-        part = {
+        columns = {
             "user": users,
             "day": integers(rows["day"], np.int32)[order],
             "spend": rows["value"].fill_null(0).to_numpy()[order].clip(-1e30, 1e30).astype(np.float32),
             "tokens": tokens.pack(),
             "user_id": rows["user_id"].take(pa.array(order, mask=repeated)).cast(pa.large_string()),
         }
-        write_sorted(folder, f"{len(spans)}.parquet", pa.table(part))
+        write_sorted(folder, f"{len(spans)}.parquet", pa.table(columns))
         folder.write_arrays(f"{len(spans)}.arrow", {"keys": keys})
         tallies.append(terms.tally(tokens, keys, texts, users, limit))
         spans.append(span)
         size += len(tokens.values) + 2 * len(rows)
     write_sorted(folder, TALLY, terms.merge_tallies(tallies, limit))
-    return {"parts": spans, "size": size}
+    return PieceFacts(spans=spans, size=size)

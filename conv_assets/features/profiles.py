@@ -25,6 +25,7 @@ from conv_assets.features.vocabulary import choose_features
 from conv_assets.project import Scope, StageScope, stage
 from conv_assets.roster import read_roster
 from conv_assets.store import Artifact, Day, Facts, Folder
+from conv_assets.tables.facts import SliceFacts
 
 NAME = "user_profiles"
 FEATURES = "features.parquet"
@@ -67,8 +68,8 @@ def build_user_profiles(scope: StageScope) -> Artifact:
         tallies = [piece.folder.read_table(pieces.TALLY) for piece in token_pieces]
         shortlist = terms.merge_tallies(tallies, pieces.shortlist_size(scope))
         del tallies
-        size = sum(piece.meta["size"] for piece in token_pieces + ad_pieces)
-        span = profile_days(scope, roster.as_of)
+        size = sum(pieces.PieceFacts.of(piece).size for piece in token_pieces + ad_pieces)
+        covered = profile_days(scope, roster.as_of)
         plan = Plan(
             folder=folder,
             shards=size // SHARD_TOKENS + 1,
@@ -77,7 +78,7 @@ def build_user_profiles(scope: StageScope) -> Artifact:
             shortlist=index_keys(integers(shortlist["key"])),
             campaigns=positions,
             opt_outs=user_hashes(scope.store.get("opt_outs").folder.read_table(tables.ROWS)["user_id"]),
-            window_start=roster.as_of - span,
+            window_start=roster.as_of - covered,
         )
         users, holders = 0, np.zeros(plan.terms, np.int64)
         written = scope.engine.map(partial(write_shard, plan), range(plan.shards))
@@ -96,7 +97,7 @@ def build_user_profiles(scope: StageScope) -> Artifact:
             features_by_source={each["values"]: each["counts"] for each in sources},
             shards=plan.shards,
             as_of=roster.as_of,
-            profile_days=span,
+            profile_days=covered,
             history_days=settings.history_days,
             format_version=2,
         )
@@ -109,7 +110,9 @@ def _build_pieces(scope: Scope, taxonomy: Taxonomy, as_of: int) -> tuple[list[Ar
     users = scope.store.get("users")
     activity, ads = (tables.event_slices(scope, name) for name in ("activity", "ad_events"))
     scope.store.keep_only(pieces.PREFIX, map(pieces.piece_name, [users, *activity, *ads]))
-    activity, ads = ([week for week in weeks if week.meta["first_day"] < as_of] for weeks in (activity, ads))
+    activity, ads = (
+        [week for week in weeks if SliceFacts.of(week).first_day < as_of] for weeks in (activity, ads)
+    )
     jobs: list[Callable[[], Artifact]] = [
         *(partial(pieces.build_activity, scope, taxonomy, as_of, week) for week in activity),
         partial(pieces.build_demographics, scope, users),
@@ -168,10 +171,10 @@ class Profiles:
         groups = np.split(order, starts[1:])
         if len(shards) <= 1:
             return self._read(int(shards.sum()), users, until.copy())
-        parts = self.engine.map(
+        snapshots = self.engine.map(
             self._read, shards.tolist(), [users[g] for g in groups], [until[g] for g in groups]
         )
-        return Snapshot.stack(list(parts)).take(np.argsort(order))
+        return Snapshot.stack(list(snapshots)).take(np.argsort(order))
 
     def shard_at(self, shard: int, day: int) -> Snapshot:
         """The profiles of `users(shard)`, in that order."""
@@ -181,5 +184,5 @@ class Profiles:
     def _read(self, shard: int, users: np.ndarray, until: np.ndarray) -> Snapshot:
         first, last = (int(users.min()), int(users.max())) if len(users) else (0, 0)
         days, ads = read_shard(self.artifact.folder, shard, first, last)
-        spans = self.facts.profile_days, self.facts.history_days
-        return windows.snapshot(days, ads, self._columns, users, until, spans)
+        lengths = self.facts.profile_days, self.facts.history_days
+        return windows.snapshot(days, ads, self._columns, users, until, lengths)

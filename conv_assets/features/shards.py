@@ -77,13 +77,13 @@ def _in_order(user: np.ndarray, day: np.ndarray) -> np.ndarray:
 
 
 def _gather_days(plan: Plan, shard: int) -> tuple[Days, pa.ChunkedArray]:
-    parts, found = [_EVENTS.empty_table()], []
+    gathered, found = [_EVENTS.empty_table()], []
     for piece in plan.token_pieces:
-        for number, part in pieces.read_parts(piece, *span(shard, plan.shards)):
+        for number, rows in pieces.read_rows(piece, *span(shard, plan.shards)):
             keys = pieces.read_token_keys(piece, number)
-            found.append(find_terms(Lists.unpack(part["tokens"]), keys, plan.shortlist))
-            parts.append(part.select(_EVENTS.names))
-    events = pa.concat_tables(parts)
+            found.append(find_terms(Lists.unpack(rows["tokens"]), keys, plan.shortlist))
+            gathered.append(rows.select(_EVENTS.names))
+    events = pa.concat_tables(gathered)
     user, day = integers(events["user"]), integers(events["day"], np.int32)
     order = _in_order(user, day)
     held, runs = Lists.concatenate(found).take(order), run_offsets(user[order], day[order])
@@ -97,14 +97,14 @@ def _gather_days(plan: Plan, shard: int) -> tuple[Days, pa.ChunkedArray]:
 
 
 def _gather_ads(plan: Plan, shard: int) -> Ads:
-    parts = [_ADS.empty_table()]
+    gathered = [_ADS.empty_table()]
     for piece in plan.ad_pieces:
         positions = pa.array(
-            [plan.campaigns.get(campaign) for campaign in piece.meta["campaigns"]], pa.int32()
+            [plan.campaigns.get(campaign) for campaign in pieces.PieceFacts.of(piece).campaigns], pa.int32()
         )
-        for _, part in pieces.read_parts(piece, *span(shard, plan.shards)):
-            parts.append(part.set_column(3, "campaign", positions.take(part["campaign"])).drop_null())
-    columns = [np.array(column) for column in pa.concat_tables(parts).columns]
+        for _, rows in pieces.read_rows(piece, *span(shard, plan.shards)):
+            gathered.append(rows.set_column(3, "campaign", positions.take(rows["campaign"])).drop_null())
+    columns = [np.array(column) for column in pa.concat_tables(gathered).columns]
     order = _in_order(*columns[:2])
     user, day, event, campaign = (column[order] for column in columns)
     term = len(plan.shortlist.keys) + 2 * campaign + (event - CLICK)

@@ -4,6 +4,9 @@ Its candidates are the campaigns that list the tag in `campaigns`; else the adve
 those that other events pair with the tag; else all, if the data holds one advertiser or one campaign. It goes
 to the user's last click on a candidate within the window, else the last view, else the last exposure of any
 age, else the only candidate. Whether it then counts as a success is for the seed sets to decide.
+
+A holdout takes no conversion from a real ad. But where it would have won had it been a view, its campaign gets the
+conversion too. Otherwise held-out users would seem to convert less than the shown ones, and the ads to work better.
 """
 
 import duckdb
@@ -46,17 +49,22 @@ WITH pending AS MATERIALIZED (
     SELECT _id, c.campaign_id, ad.timestamp, ad.event, epoch(c.timestamp - ad.timestamp) / 86400 AS days
     FROM events AS ad JOIN candidates AS c USING (user_id, campaign_id)
     WHERE ad.event <> 'conversion' AND ad.timestamp <= c.timestamp
-), last AS (
-    SELECT _id, max((
+), claims AS (
+    SELECT _id, campaign_id, event = 'holdout' AS is_holdout, max((
         CASE WHEN event = 'click' AND days <= {post_click_days} THEN 2
-            WHEN event = 'view' AND days <= {post_view_days} THEN 1 ELSE 0 END,
+            WHEN event <> 'click' AND days <= {post_view_days} THEN 1 ELSE 0 END,
         timestamp, campaign_id
-    ))[3] AS _touched
-    FROM touches LEFT JOIN campaigns USING (campaign_id) GROUP BY _id
+    )) AS claim
+    FROM touches LEFT JOIN campaigns USING (campaign_id) GROUP BY ALL
+), last AS (
+    SELECT _id, campaign_id AS _touched, row_number() OVER (PARTITION BY _id ORDER BY min(claim)) > 1 AS _is_copy
+    FROM (FROM claims QUALIFY coalesce(claim >= max(claim) FILTER (NOT is_holdout) OVER (PARTITION BY _id), true))
+    GROUP BY _id, campaign_id
 ), sole AS (
     SELECT _id, count(*) AS _choices, min(campaign_id) AS _first FROM candidates GROUP BY _id
 )
-SELECT pending.* EXCLUDE (_id) REPLACE (coalesce(_touched, if(_choices = 1, _first, NULL)) AS campaign_id),
+SELECT pending.* EXCLUDE (_id) REPLACE (coalesce(_touched, if(_choices = 1, _first, NULL)) AS campaign_id {key}),
+    coalesce(_is_copy, false) AS _is_copy,
     CASE WHEN _choices IS NULL THEN {unknown}
         WHEN _touched IS NULL AND _choices > 1 THEN {unexposed} END AS _reason
 FROM pending LEFT JOIN last USING (_id) LEFT JOIN sole USING (_id)
@@ -65,7 +73,10 @@ ORDER BY ALL
 
 
 def attribute(sql: duckdb.DuckDBPyConnection, campaigns: pa.Table, seeds: SeedSettings) -> pa.Table:
-    """The distinct rows of the view `events` that had no campaign. Each has one now, or a `_reason`."""
+    """The distinct rows of the view `events` that had no campaign. Each has one now, or a `_reason`.
+
+    `_is_copy` marks the further rows of a conversion that goes to several campaigns.
+    """
     windows = ("post_click_days", "post_view_days")
     columns = {
         name: campaigns[name] if name in campaigns.column_names else pa.nulls(len(campaigns), pa.string())
@@ -73,6 +84,8 @@ def attribute(sql: duckdb.DuckDBPyConnection, campaigns: pa.Table, seeds: SeedSe
     }
     sql.register("campaigns", pa.table(columns))
     days = {name: f"coalesce(try_cast({name} AS DOUBLE), {getattr(seeds, name)})" for name in windows}
+    # A copy must not be taken for a repeat of the same `unique_by`.
+    key = ", if(_is_copy, _key || '@' || _touched, _key) AS _key" * ("_key" in sql.table("events").columns)
     return sql.sql(
-        _QUERY.format(unknown=literal(UNKNOWN), unexposed=literal(UNEXPOSED), **days)
+        _QUERY.format(unknown=literal(UNKNOWN), unexposed=literal(UNEXPOSED), key=key, **days)
     ).to_arrow_table()

@@ -11,10 +11,11 @@ from conv_assets.basics.errors import InputError
 from conv_assets.engine import SERIAL
 from conv_assets.ingest import findings
 from conv_assets.ingest.build import read_table
-from conv_assets.ingest.findings import CampaignFacts, Finding
+from conv_assets.ingest.findings import CampaignCounts, Finding
 from conv_assets.ingest.values import among
 from conv_assets.project import Scope
 from conv_assets.store import Artifact, Folder, Store
+from conv_assets.tables.facts import LogFacts, TableFacts
 from conv_assets.tables.goals import read_goals
 
 CHECKS: dict[str, tuple[str, ...]] = {
@@ -29,7 +30,7 @@ CHECKS: dict[str, tuple[str, ...]] = {
 
 
 @dataclass(frozen=True)
-class TableFacts:
+class TableSummary:
     name: str
     files: int
     rows: int
@@ -42,9 +43,9 @@ class TableFacts:
 
 @dataclass(frozen=True)
 class InputReport:
-    tables: list[TableFacts]
+    tables: list[TableSummary]
     findings: list[Finding]
-    campaigns: list[CampaignFacts] = field(default_factory=list)
+    campaigns: list[CampaignCounts] = field(default_factory=list)
     ad_users: int = 0
     ad_users_with_activity: int = 0
     passed_over: list[str] = field(default_factory=list)
@@ -72,7 +73,7 @@ def check_input(scope: Scope) -> InputReport:
         if not faults:
             return check_tables(trial)
         return InputReport(
-            list(map(_facts, read)), [*faults, *(f for table in read for f in findings.own_findings(table))]
+            list(map(_summary, read)), [*faults, *(f for table in read for f in findings.own_findings(table))]
         )
 
 
@@ -92,7 +93,7 @@ def check_tables(scope: Scope) -> InputReport:
                 UNION ALL SELECT campaign_id, 'creative' FROM creatives GROUP BY campaign_id, creative_id)
             GROUP BY 1 ORDER BY 1"""
         ).fetchall()
-        campaigns = [CampaignFacts(*row) for row in rows]
+        campaigns = [CampaignCounts(*row) for row in rows]
         # A goal's converters always have activity, and would hide an ad log with ids of its own.
         from_goals = f"event = 'conversion' AND {among('campaign_id', [goal.campaign_id for goal in goals])}"
         logged = findings.with_activity(sql, f"ad_events WHERE NOT ({from_goals})")
@@ -110,10 +111,13 @@ def check_tables(scope: Scope) -> InputReport:
             files,
         ]
         ad_users = logged if logged[0] else findings.with_activity(sql, "ad_events")
-    return InputReport(list(map(_facts, stored.values())), found, campaigns, *ad_users, harmless)
+    return InputReport(list(map(_summary, stored.values())), found, campaigns, *ad_users, harmless)
 
 
-def _facts(table: Artifact) -> TableFacts:
-    meta = table.meta
-    first, last = (day_date(meta[key]) if key in meta else None for key in ("first_day", "last_day"))
-    return TableFacts(table.name, meta["files"], meta["rows"], first, last, meta["dropped"], meta["samples"])
+def _summary(table: Artifact) -> TableSummary:
+    facts, first, last = TableFacts.of(table), None, None
+    if table.name in tables.LOGS:
+        log = LogFacts.of(table)
+        first, last = day_date(log.first_day), day_date(log.last_day)
+    samples = [sample.model_dump(exclude_none=True) for sample in facts.samples]
+    return TableSummary(table.name, facts.files, facts.rows, first, last, facts.dropped, samples)

@@ -22,6 +22,7 @@ _EVENTS = {
     **dict.fromkeys(("view", "views", "impression", "impressions", "imp"), "view"),
     **dict.fromkeys(("click", "clicks"), "click"),
     **dict.fromkeys(("conversion", "conversions", "conv"), "conversion"),
+    **dict.fromkeys(("holdout", "holdouts", "hold-out", "hold_out", "hold out"), "holdout"),
 }
 _NO_IDS = ("NULL", "null", r"\N", "NaN", "nan", "(not set)")
 _AD_IDS = ("campaign_id", "creative_id", "advertiser_id", "conversion_id", "impression_id", "item_id")

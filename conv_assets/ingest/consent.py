@@ -16,6 +16,7 @@ from conv_assets.basics.errors import InputError
 from conv_assets.ingest.columns import squashed
 from conv_assets.settings.ingest import ConsentRole
 from conv_assets.tables import CONSENT, SCHEMAS
+from conv_assets.tables.facts import ConsentRule
 
 _YES = (
     *("yes", "y", "true", "t", "1", "x", "on", "✓", "✔", "granted", "given", "accepted", "agreed", "allowed"),
@@ -61,8 +62,8 @@ def plainly_states_consent(column: str) -> bool:
 
 
 def fold_consent(
-    pieces: Sequence[tuple[str, pa.Table]], settled: Mapping[str, ConsentRole]
-) -> tuple[list[pa.Table], str | None]:
+    files: Sequence[tuple[str, pa.Table]], settled: Mapping[str, ConsentRole]
+) -> tuple[list[pa.Table], ConsentRule | None]:
     """Rows of `users`, each with its file's address, with `consent` in place of the columns that state it.
 
     `consent` is false where any column says no, true where one says yes, and null where none speaks. The second
@@ -70,7 +71,7 @@ def fold_consent(
     """
     given = {squashed(name): role for name, role in settled.items()}
     folded, seen = [], set[str]()
-    for url, rows in pieces:
+    for url, rows in files:
         roles = _roles(url, rows, given)
         yes = [_among(rows[name], _YES) for name, role in roles.items() if role == "grants"]
         silent = [_among(rows[name], (*_NO, *_BLANK)) for name, role in roles.items() if role == "refuses"]

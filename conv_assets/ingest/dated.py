@@ -3,7 +3,8 @@
 Read as midnight, such a conversion would come before the ads of its own day, and no ad could take credit for
 it. So it is placed at the user's last view or click of that campaign on that day. With none, it stays at
 midnight, where the ads of earlier days reach it best. A conversion at exactly midnight is taken to be one of
-these, since tools write a bare date that way.
+these, since tools write a bare date that way. A holdout places it as a view does, so that held-out and shown
+users are counted alike.
 
 It takes two steps. Cleaning moves the conversion to the last microsecond of its day, which puts it in the same
 week as the day's ads and lets it find its campaign. Writing the week then moves it back.
@@ -43,7 +44,7 @@ def _placed(conversions: str, events: str) -> str:
         FROM ({conversions}) AS c ASOF LEFT JOIN (
             SELECT user_id, campaign_id, timestamp FROM ({events})
             SEMI JOIN (FROM ({conversions}) WHERE _earliest < timestamp) USING (user_id, campaign_id)
-            WHERE event IN ('view', 'click')
+            WHERE event <> 'conversion'
         ) AS ad ON c.user_id = ad.user_id AND c.campaign_id = ad.campaign_id AND c.timestamp >= ad.timestamp"""
 
 

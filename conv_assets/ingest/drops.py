@@ -2,12 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from conv_assets.basics.errors import InputError
 from conv_assets.settings.ingest import IngestSettings
+from conv_assets.tables.facts import DroppedRow, FileFacts, ReadFacts
 
 SAMPLES_PER_REASON = 5
 _BROKEN_FILE_ROWS = 20
@@ -27,7 +28,7 @@ BAD = {
     "no timestamp": "Fill the column timestamp.",
     "unreadable timestamp": "Set ingest.time_format or ingest.time_unit for the column timestamp.",
     "timestamp out of range": "Set ingest.time_format or ingest.time_unit for the column timestamp.",
-    "unknown event": "Map the names in the column event to view, click, conversion or skip in ingest.events.",
+    "unknown event": "Map the names in the column event to view, click, conversion, holdout or skip in ingest.events.",
     "no campaign_id": "Fill the column campaign_id.",
     "no creative_id": "Fill the column creative_id.",
 }
@@ -47,58 +48,60 @@ def masked(value: str) -> str:
 
 @dataclass
 class Drops:
-    counts: Counter[str] = field(default_factory=Counter)
-    samples: list[dict[str, Any]] = field(default_factory=list)
+    """Counts dropped rows by reason, and keeps the first few of each."""
 
-    def add(self, reason: str, count: int, samples: Iterable[dict[str, Any]] = ()) -> None:
+    counts: Counter[str] = field(default_factory=Counter)
+    samples: list[DroppedRow] = field(default_factory=list)
+
+    def add(self, reason: str, count: int, samples: Iterable[DroppedRow] = ()) -> None:
         if count:
             self.counts[reason] += count
-            room = SAMPLES_PER_REASON - sum(sample["reason"] == reason for sample in self.samples)
-            self.samples += [{"reason": reason} | sample for sample in list(samples)[:room]]
+            room = SAMPLES_PER_REASON - sum(sample.reason == reason for sample in self.samples)
+            self.samples += list(samples)[:room]
 
-    def absorb(self, meta: Mapping[str, Any]) -> None:
-        for reason, count in meta["dropped"].items():
-            self.add(reason, count, (sample for sample in meta["samples"] if sample["reason"] == reason))
+    def absorb(self, facts: ReadFacts) -> None:
+        for reason, count in facts.dropped.items():
+            self.add(reason, count, (sample for sample in facts.samples if sample.reason == reason))
 
-    def meta(self) -> dict[str, Any]:
+    def fields(self) -> dict[str, Any]:
+        """As `ReadFacts` names them."""
         return {"dropped": dict(sorted(self.counts.items())), "samples": self.samples}
 
 
-def count(meta: Mapping[str, Any], reasons: Iterable[str]) -> int:
-    return sum(meta["dropped"].get(reason, 0) for reason in reasons)
+def count(facts: ReadFacts, reasons: Iterable[str]) -> int:
+    return sum(facts.dropped.get(reason, 0) for reason in reasons)
 
 
-def explain(meta: Mapping[str, Any], reason: str) -> str:
+def explain(file: FileFacts, reason: str) -> str:
     """Where a file's first row with this fault is, and what to do."""
-    sample = next(sample for sample in meta["samples"] if sample["reason"] == reason)
-    value = f" ({sample['value']!r})" if sample.get("value") else ""
-    return f"{meta['url']}, row {sample['row']}: {reason}{value}. {BAD.get(reason, '')}".strip()
+    sample = next(sample for sample in file.samples if sample.reason == reason)
+    value = f" ({sample.value!r})" if sample.value else ""
+    return f"{file.url}, row {sample.row}: {reason}{value}. {BAD.get(reason, '')}".strip()
 
 
-def refuse_too_many(table: str, parts: Sequence[Mapping[str, Any]], settings: IngestSettings) -> None:
-    """`parts` holds the facts of each file."""
-    sizes = [part["read"] - count(part, NOT_DATA) for part in parts]
+def refuse_too_many(table: str, files: Sequence[FileFacts], settings: IngestSettings) -> None:
+    sizes = [file.read - count(file, NOT_DATA) for file in files]
     for reasons, kind, key in (
         (BAD, "bad", "max_bad_share"),
         (ANONYMOUS, "anonymous", "max_anonymous_share"),
     ):
-        limit, counts = getattr(settings, key), [count(part, reasons) for part in parts]
-        groups = [(table, parts, sum(counts), sum(sizes), limit)]
+        limit, counts = getattr(settings, key), [count(file, reasons) for file in files]
+        groups = [(table, files, sum(counts), sum(sizes), limit)]
         if kind == "bad":
             # One broken file, such as the conversions, can be a tiny share of its table.
             groups += [
-                (part["file"], [part], n, size, max(limit, 0.5))
-                for part, n, size in zip(parts, counts, sizes, strict=True)
+                (file.file, [file], n, size, max(limit, 0.5))
+                for file, n, size in zip(files, counts, sizes, strict=True)
                 if n >= _BROKEN_FILE_ROWS
             ]
         for name, members, n, size, most in groups:
             if n > most * size:
-                worst = max(members, key=lambda part: count(part, reasons))
+                worst = max(members, key=lambda file: count(file, reasons))
                 reason = max(reasons, key=lambda reason: count(worst, [reason]))
                 raise InputError(
                     f"{explain(worst, reason)} In {name}, {n:,} of {size:,} rows are {kind}; "
                     f"ingest.{key} allows {limit:.0%}."
                 )
-    unknown = [part for part in parts if "unknown event" in part["dropped"]]
-    if unknown and not any(part["conversions"] for part in parts):
+    unknown = [file for file in files if "unknown event" in file.dropped]
+    if unknown and not any(file.conversions for file in files):
         raise InputError(f"{table} has no conversion. {explain(unknown[0], 'unknown event')}")

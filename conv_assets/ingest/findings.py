@@ -19,6 +19,7 @@ from conv_assets.ingest.sources import passed_over
 from conv_assets.project import Scope
 from conv_assets.store import Artifact
 from conv_assets.tables.ends import find_end
+from conv_assets.tables.facts import LogFacts, TableFacts, UserFacts
 from conv_assets.tables.goals import ANY, Goal, match_goals
 
 _LOW_OVERLAP = 0.2
@@ -35,7 +36,7 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class CampaignFacts:
+class CampaignCounts:
     campaign_id: str
     views: int
     clicks: int
@@ -48,22 +49,20 @@ def _some(names: list[str]) -> str:
 
 
 def own_findings(table: Artifact) -> Iterator[Finding]:
-    meta = table.meta
-    faults = [f"{reason} ({n:,} dropped)" for reason in (*BAD, UNKNOWN) if (n := count(meta, [reason]))]
-    if blanked := meta.get("blanked_values"):
+    facts = TableFacts.of(table)
+    faults = [f"{reason} ({n:,} dropped)" for reason in (*BAD, UNKNOWN) if (n := count(facts, [reason]))]
+    if blanked := facts.blanked_values:
         faults.append(f"unreadable value ({blanked:,} left blank)")
     faults += (
-        [f"no rows in {_some(meta['empty_files'])}"]
-        if meta["empty_files"] and table.name in tables.LOGS
-        else []
+        [f"no rows in {_some(facts.empty_files)}"] if facts.empty_files and table.name in tables.LOGS else []
     )
-    message = f"Of {meta['read']:,} rows, {meta['rows']:,} are kept; faults: {'; '.join(faults) or 'none'}."
+    message = f"Of {facts.read:,} rows, {facts.rows:,} are kept; faults: {'; '.join(faults) or 'none'}."
     yield Finding("rows_are_sound", table.name, not faults, "warning", message)
 
 
 def date_finding(scope: Scope, name: str) -> Finding:
-    end, meta = find_end(scope, name), scope.store.get(name).meta
-    message = f"Events run from {day_date(meta['first_day'])} to {day_date(meta['last_day'])}."
+    end, facts = find_end(scope, name), LogFacts.of(scope.store.get(name))
+    message = f"Events run from {day_date(facts.first_day)} to {day_date(facts.last_day)}."
     if end.later_rows:
         message += (
             f" {end.later_rows:,} of them lie in the future or long after the rest, and are taken to be misdated:"
@@ -125,7 +124,7 @@ def file_finding(scope: Scope) -> tuple[Finding, list[str]]:
     ), harmless
 
 
-def campaign_findings(campaigns: list[CampaignFacts], goals: list[Goal]) -> Iterator[Finding]:
+def campaign_findings(campaigns: list[CampaignCounts], goals: list[Goal]) -> Iterator[Finding]:
     converting = sum(campaign.conversions > 0 for campaign in campaigns)
     message = f"{converting:,} of {len(campaigns):,} campaigns have conversions."
     yield Finding("has_conversions", "ad_events", converting > 0, "error", message)
@@ -185,7 +184,7 @@ def goal_finding(sql: duckdb.DuckDBPyConnection, goals: list[Goal]) -> Finding:
 def unread_consent_finding(scope: Scope, stored: dict[str, Artifact]) -> Finding:
     """An export of orders often holds the buyer's consent, and only `users` is searched for it."""
     ignored = {squashed(name) for name, role in scope.settings.ingest.consent.items() if role == "ignore"}
-    columns = {column for table in stored.values() for column in table.meta.get("unread_consent", [])}
+    columns = {column for table in stored.values() for column in TableFacts.of(table).unread_consent}
     if tables.states_consent(scope) or not (
         unread := sorted(c for c in columns if squashed(c) not in ignored)
     ):
@@ -201,7 +200,7 @@ def unread_consent_finding(scope: Scope, stored: dict[str, Artifact]) -> Finding
 
 
 def consent_finding(sql: duckdb.DuckDBPyConnection, users: Artifact) -> Finding:
-    if users.meta.get("consent") != "required":
+    if UserFacts.of(users).consent != "required":
         return Finding("someone_consents", "users", True, "error", "No column of users asks for a yes.")
     [(total, yes)] = sql.sql(
         "SELECT count(*), count(*) FILTER (consent) FROM active LEFT JOIN users USING (user_id)"

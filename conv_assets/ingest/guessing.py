@@ -50,6 +50,7 @@ _EVENT_WORDS = {
     "view": "imp|view|served|shown",
     "click": "cli?c?k",
     "conversion": "conv|sale|purchase|order|sign|lead",
+    "holdout": "h[oe]ld.?out|control|ghost",
 }
 
 
@@ -150,7 +151,7 @@ def _ad_events(stem: str, roles: dict[str, str], rows: pd.DataFrame) -> Guess:
     if "event" in roles:
         names = rows[roles["event"]].value_counts().index[:20]
         events = {name: event_of(name) or "skip" for name in names if name.lower() not in _EVENT_WORDS}
-        guess.set("events", events, "Each is a view, a click, a conversion, or to skip.")
+        guess.set("events", events, "Each is a view, a click, a conversion, a holdout, or to skip.")
     else:
         guess.set(
             "constants",

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -15,6 +14,7 @@ from conv_assets.ingest.drops import masked
 from conv_assets.ingest.values import literal
 from conv_assets.project import Scope
 from conv_assets.store import Artifact, Folder
+from conv_assets.tables.facts import FileFacts, SliceFacts
 from conv_assets.tables.goals import Goal, match_goals
 
 _DAY = "timestamp::DATE - DATE '1970-01-01'"
@@ -26,7 +26,7 @@ class Week:
     """What one slice is made from."""
 
     monday: int
-    parts: list[Artifact] = field(default_factory=list)
+    files: list[Artifact] = field(default_factory=list)
     """The cleaned files that have rows in the week."""
     rows: int = 0
     digest: int = 0
@@ -38,7 +38,7 @@ class Week:
     @property
     def size(self) -> int:
         """Roughly, in bytes."""
-        return 50 * (self.rows + (self.activity.meta["rows"] if self.activity else 0))
+        return 50 * (self.rows + (SliceFacts.of(self.activity).rows if self.activity else 0))
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,6 @@ class Stretch:
 
 
 def build_slices(scope: Scope, sql: duckdb.DuckDBPyConnection, stretch: Stretch) -> list[Artifact]:
-    """Each has `rows` and `from_goals` in its `meta` and, if it has any row, `first_day` and `last_day`."""
     weeks = list(stretch.weeks.values())
     query = _logged(sql, stretch.table, weeks)
     from_goals: dict[int, int] = {}
@@ -70,8 +69,8 @@ def build_slices(scope: Scope, sql: duckdb.DuckDBPyConnection, stretch: Stretch)
         sql.execute(f"CREATE OR REPLACE TABLE clean AS {query}")
         query = "FROM clean"
 
-    def write(week: Week, folder: Folder) -> dict[str, Any]:
-        return _write(scope, sql, query, week, folder) | {"from_goals": from_goals.get(week.monday, 0)}
+    def write(week: Week, folder: Folder) -> SliceFacts:
+        return _write(scope, sql, query, week, folder).but(from_goals=from_goals.get(week.monday, 0))
 
     return [scope.store.build(name, partial(write, week)) for name, week in stretch.weeks.items()]
 
@@ -79,14 +78,14 @@ def build_slices(scope: Scope, sql: duckdb.DuckDBPyConnection, stretch: Stretch)
 def _logged(sql: duckdb.DuckDBPyConnection, table: str, weeks: list[Week]) -> str:
     """A query for the distinct rows that the files have in these weeks."""
     schema = tables.SCHEMAS[table]
-    if not weeks[0].parts:
+    if not weeks[0].files:
         sql.register("no_rows", schema.empty_table())
         return "FROM no_rows"
-    tables.scan(sql, "parts", weeks[0].parts)
-    present = sql.table("parts").columns
+    tables.scan(sql, "files", weeks[0].files)
+    present = sql.table("files").columns
     extra = sorted(name for name in present if name not in schema.names and name != "_key")
     columns = ", ".join(f'"{name}"' for name in (*schema.names, *extra))
-    source = f"FROM parts WHERE {_within(weeks[0].monday, weeks[-1].monday + 7)}"
+    source = f"FROM files WHERE {_within(weeks[0].monday, weeks[-1].monday + 7)}"
     if table == "ad_events":
         source += " AND campaign_id NOT NULL"
     if attributed := [week.attributed.select(present) for week in weeks if week.attributed]:
@@ -135,23 +134,23 @@ def _within(start: int, end: int) -> str:
 
 def _write(
     scope: Scope, sql: duckdb.DuckDBPyConnection, query: str, week: Week, folder: Folder
-) -> dict[str, Any]:
+) -> SliceFacts:
     url = folder.url(tables.ROWS)
     sql.execute(
         f"COPY (FROM ({query}) WHERE {_within(week.monday, week.monday + 7)}) TO {literal(url)} "
         "(FORMAT parquet, DICTIONARY_SIZE_LIMIT 1000, WRITE_BLOOM_FILTER false)"
     )
-    [(rows, first_day, last_day, most, user)] = sql.execute(
-        f"""SELECT sum(n), min(first), max(last), max(n), arg_max(user_id, n) FROM (
-            SELECT user_id, count(*) AS n, min({_DAY}) AS first, max({_DAY}) AS last
-            FROM read_parquet({literal(tables.exact(url))}, hive_partitioning = false) GROUP BY 1)"""
+    written = f"read_parquet({literal(tables.exact(url))}, hive_partitioning = false)"
+    [(days, most, user)] = sql.execute(
+        f"""SELECT (SELECT histogram({_DAY}) FROM {written}), max(n), arg_max(user_id, n)
+        FROM (SELECT user_id, count(*) AS n FROM {written} GROUP BY 1)"""
     ).fetchall()
-    if not rows:
-        return {"rows": 0}
-    if week.parts and most > (limit := scope.settings.ingest.max_weekly_events_per_user):
+    if not days:
+        return SliceFacts(rows=0)
+    if week.files and most > (limit := scope.settings.ingest.max_weekly_events_per_user):
         raise InputError(
-            f"{week.parts[0].meta['url']}: user {masked(user)!r} has {most:,} events in the week of "
+            f"{FileFacts.of(week.files[0]).url}: user {masked(user)!r} has {most:,} events in the week of "
             f"{day_date(week.monday)}; the limit is {limit:,}. If that id is shared or a robot's, list it in "
             "ingest.placeholder_ids. Otherwise raise ingest.max_weekly_events_per_user."
         )
-    return {"rows": rows, "first_day": first_day, "last_day": last_day}
+    return SliceFacts(rows=sum(days.values()), first_day=min(days), last_day=max(days), rows_by_day=days)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -10,29 +9,30 @@ import pyarrow.compute as pc
 
 from conv_assets.basics.errors import InputError
 from conv_assets.ingest.batches import Input
+from conv_assets.ingest.cleaned import FileReading
 from conv_assets.ingest.columns import Feed
 from conv_assets.ingest.consent import fold_consent
 from conv_assets.ingest.drops import Drops
 from conv_assets.ingest.files import matching, why_not_data
 from conv_assets.ingest.formats import file_input
-from conv_assets.ingest.parts import FileReading
 from conv_assets.ingest.sources import list_table
 from conv_assets.project import Scope
 from conv_assets.settings.ingest import ConsentRole
 from conv_assets.tables import CONSENT, SCHEMAS
+from conv_assets.tables.facts import UserFacts
 
 
 def merge(
-    sql: duckdb.DuckDBPyConnection, name: str, pieces: Sequence[tuple[Input, pa.Table]], drops: Drops
+    sql: duckdb.DuckDBPyConnection, name: str, files: Sequence[tuple[Input, pa.Table]], drops: Drops
 ) -> pa.Table:
     """Rows of one id fill each other's blanks, and the user's own files win over a vendor's.
 
     Where they disagree, a user gets the value that sorts first, and a campaign stops the run.
     """
     schema = SCHEMAS[name]
-    if not pieces:
+    if not files:
         return schema.empty_table()
-    marked = [rows.append_column("_own", pa.repeat(not file.feed.preset, len(rows))) for file, rows in pieces]
+    marked = [rows.append_column("_own", pa.repeat(not file.feed.preset, len(rows))) for file, rows in files]
     given = pa.concat_tables(marked, promote_options="default")
     extra = sorted(column for column in given.column_names if column not in schema.names and column[0] != "_")
     key, *others = columns = [f'"{column}"' for column in (*schema.names, *extra)]
@@ -43,7 +43,7 @@ def merge(
     different = len(sql.table("different"))
     drops.add("repeated row", len(given) - different)
     if name == "campaigns":
-        _refuse_conflicts(sql, others, pieces)
+        _refuse_conflicts(sql, others, files)
     if name == "creatives":
         query = "SELECT DISTINCT * EXCLUDE (_own) FROM different ORDER BY ALL"
     else:
@@ -72,30 +72,26 @@ def merge(
 
 def merge_users(
     sql: duckdb.DuckDBPyConnection,
-    pieces: Sequence[tuple[Input, pa.Table]],
+    files: Sequence[tuple[Input, pa.Table]],
     settled: Mapping[str, ConsentRole],
     drops: Drops,
-) -> tuple[pa.Table, dict[str, Any]]:
-    """The table `users` with its column `consent`, and the facts about consent for its `meta`.
-
-    Those are `consent` ("required" if only a yes counts, "refusable" if only a no does, else None) and the
-    number of users `without_consent`.
-    """
-    folded, rule = fold_consent([(file.url, rows) for file, rows in pieces], settled)
-    rows = merge(sql, "users", [(file, part) for (file, _), part in zip(pieces, folded, strict=True)], drops)
+) -> tuple[pa.Table, UserFacts]:
+    """The table `users` with its column `consent`, and those of its facts that are about consent."""
+    folded, rule = fold_consent([(file.url, rows) for file, rows in files], settled)
+    rows = merge(sql, "users", [(file, each) for (file, _), each in zip(files, folded, strict=True)], drops)
     consent = rows[CONSENT].fill_null(rule == "refusable")
     rows = rows.drop_columns(CONSENT).append_column(CONSENT, consent)
-    return rows, {"consent": rule, "without_consent": pc.sum(pc.invert(consent)).as_py() if rule else 0}
+    return rows, UserFacts(consent=rule, without_consent=pc.sum(pc.invert(consent)).as_py() if rule else 0)
 
 
 def _refuse_conflicts(
-    sql: duckdb.DuckDBPyConnection, columns: list[str], pieces: Sequence[tuple[Input, pa.Table]]
+    sql: duckdb.DuckDBPyConnection, columns: list[str], files: Sequence[tuple[Input, pa.Table]]
 ) -> None:
     differ = ", ".join(f"count(DISTINCT {column}) > 1" for column in columns)
     query = f"SELECT campaign_id, [{differ}] FROM different GROUP BY campaign_id, _own ORDER BY 1"
     for campaign, flags in sql.execute(query).fetchall():
         if any(flags):
-            urls = {file.url for file, rows in pieces if campaign in rows["campaign_id"].to_pylist()}
+            urls = {file.url for file, rows in files if campaign in rows["campaign_id"].to_pylist()}
             raise InputError(
                 f"{' and '.join(sorted(urls))}: campaign {campaign!r} has rows that disagree in the column "
                 f"{columns[flags.index(True)]}. Keep one row for each campaign."
@@ -107,8 +103,8 @@ def read_campaigns(scope: Scope) -> pa.Table:
     if not (files := list_table(scope, "campaigns").files):
         return SCHEMAS["campaigns"].empty_table()
     with scope.sql() as sql:
-        pieces = [(file, rows) for file in files for rows in FileReading(file).rows(sql)]
-        return merge(sql, "campaigns", pieces, Drops())
+        files = [(file, rows) for file in files for rows in FileReading(file).rows(sql)]
+        return merge(sql, "campaigns", files, Drops())
 
 
 def read_lookup(scope: Scope, sql: duckdb.DuckDBPyConnection, feed: Feed) -> dict[str, str]:

@@ -20,18 +20,18 @@ def survival(days: np.ndarray, ended: np.ndarray) -> np.ndarray:
     return np.cumprod(1 - np.bincount(days, ended) / at_risk)
 
 
-def _level(spans: pd.DataFrame, first: int, last: int) -> tuple[dict[str, float], np.ndarray]:
+def _level(lives: pd.DataFrame, first: int, last: int) -> tuple[dict[str, float], np.ndarray]:
     """An id seen in the log's first days may be older than the log, and one seen in its last may live on."""
     quiet = max(1, min(_QUIET_DAYS, (last - first + 1) // 4))
-    new, watched = spans[spans["first"] >= first + quiet], last - first + 1 - quiet
+    new, watched = lives[lives["first"] >= first + quiet], last - first + 1 - quiet
     curve = survival((new["last"] - new["first"] + 1).to_numpy(), (new["last"] <= last - quiet).to_numpy())
-    live_days = (spans["last"] - spans["first"].clip(lower=first + quiet) + 1).clip(lower=0).sum()
+    live_days = (lives["last"] - lives["first"].clip(lower=first + quiet) + 1).clip(lower=0).sum()
     return {
-        "ids": len(spans),
+        "ids": len(lives),
         "new_ids": len(new),
         "new_per_day": len(new) / watched if watched else np.nan,
         "daily_new_share": len(new) / live_days if live_days else np.nan,
-        "mean_days_seen": (spans["last"] - spans["first"] + 1).mean(),
+        "mean_days_seen": (lives["last"] - lives["first"] + 1).mean(),
         "median_lifetime_days": np.argmax(curve <= 0.5) if (curve <= 0.5).any() else np.nan,
     }, curve
 
@@ -59,14 +59,14 @@ def build_id_churn(scope: StageScope) -> Artifact:
     def write(folder: Folder) -> ChurnFacts:
         with scope.sql() as sql:
             tables.scan(sql, "ad_events", tables.event_slices(scope, "ad_events"))
-            spans = sql.sql(f"""
+            lives = sql.sql(f"""
                 SELECT level, min(day) AS first, max(day) AS last FROM (
                     SELECT DISTINCT {", ".join(LEVELS)}, (timestamp::DATE - DATE '1970-01-01')::BIGINT AS day
-                    FROM ad_events WHERE day < {roster.as_of}
+                    FROM ad_events WHERE day < {roster.as_of} AND event <> '{tables.HOLDOUT}'
                 ) UNPIVOT (id FOR level IN ({", ".join(LEVELS)})) GROUP BY level, id
             """).df()
-        first, last = spans["first"].min(), spans["last"].max()
-        levels = {level: _level(own, first, last) for level, own in spans.groupby("level")}
+        first, last = lives["first"].min(), lives["last"].max()
+        levels = {level: _level(own, first, last) for level, own in lives.groupby("level")}
         rows = pd.DataFrame([{"level": level, **facts} for level, (facts, _) in levels.items()])
         alive = [(level, *point) for level, (_, curve) in levels.items() for point in enumerate(curve)]
         folder.write_table(tables.ROWS, rows)

@@ -13,7 +13,7 @@ from conv_assets.project import Scope, StageScope, stage
 from conv_assets.response.metrics import METRICS, calibration_bins, measure
 from conv_assets.response.training import TARGETS, Trained, read_sample
 from conv_assets.roster import read_roster
-from conv_assets.store import Artifact, Folder
+from conv_assets.store import Artifact, Facts, Folder
 from conv_assets.store.spreadsheet import write_csv
 
 NAME = "response_evaluation"
@@ -23,6 +23,23 @@ _COLUMNS = {
     "calibration": ["model", "rows", "positives", "predicted", "observed"],
     "decay": ["model", "trained_on", "day", "version", *_COUNTS, *METRICS],
 }
+
+
+class ResponseFacts(Facts):
+    """The figures are for all campaigns together, and absent where there is no model."""
+
+    status: str
+    rows: int
+    click_auroc: float | None = None
+    click_auprc: float | None = None
+    click_log_loss: float | None = None
+    click_normalised_log_loss: float | None = None
+    click_calibration: float | None = None
+    conversion_auroc: float | None = None
+    conversion_auprc: float | None = None
+    conversion_log_loss: float | None = None
+    conversion_normalised_log_loss: float | None = None
+    conversion_calibration: float | None = None
 
 
 def _evaluate(scope: Scope, target: str, trained: Trained) -> Iterator[tuple[str, list[dict[Any, Any]]]]:
@@ -36,8 +53,8 @@ def _evaluate(scope: Scope, target: str, trained: Trained) -> Iterator[tuple[str
         scores[tested] = trained.model(group, "test").scores(rows[tested].fields)
         yield "decay", [{"trained_on": group, **row} for day in record["days"].values() for row in day]
     rows, scores = replace(rows, fields={})[~np.isnan(scores)], scores[~np.isnan(scores)]
-    parts = pd.Series(rows.campaign).groupby(rows.campaign).indices
-    for campaign_id, at in [(None, slice(None)), *((campaigns[c].id, at) for c, at in parts.items())]:
+    by_campaign = pd.Series(rows.campaign).groupby(rows.campaign).indices
+    for campaign_id, at in [(None, slice(None)), *((campaigns[c].id, at) for c, at in by_campaign.items())]:
         first_day = str(day_date(rows.day[at][0]))
         yield "rows", [{"campaign_id": campaign_id, "first_day": first_day, **measure(scores[at], rows[at])}]
     yield "calibration", calibration_bins(scores, rows).to_dict("records")
@@ -53,6 +70,7 @@ def _evaluate(scope: Scope, target: str, trained: Trained) -> Iterator[tuple[str
         "conversion_delays",
         "campaign_roster",
     ],
+    facts=ResponseFacts,
     in_backfill=False,
     published=True,
 )
@@ -63,10 +81,10 @@ def build_response_evaluation(scope: StageScope) -> Artifact:
     """
     models = {target: scope.store.get(f"{target}_model") for target in TARGETS}
 
-    def write(folder: Folder) -> dict[str, Any]:
+    def write(folder: Folder) -> ResponseFacts:
         found: dict[str, list[dict[str, Any]]] = {name: [] for name in _COLUMNS}
         for target, artifact in models.items():
-            if artifact.meta["groups"]:
+            if Trained(artifact).groups:
                 for name, rows in _evaluate(scope, target, Trained(artifact)):
                     found[name] += [{"model": target, **row} for row in rows]
         frames = {name: pd.DataFrame(found[name], columns=columns) for name, columns in _COLUMNS.items()}
@@ -83,7 +101,7 @@ def build_response_evaluation(scope: StageScope) -> Artifact:
             for metric in METRICS
             if row["campaign_id"] is None and not np.isnan(row[metric])
         }
-        status = "ok" if found["rows"] else models["click"].meta["status"]
-        return {"status": status, "rows": len(found["rows"]), **overall}
+        status = "ok" if found["rows"] else Trained(models["click"]).facts.status
+        return ResponseFacts(status=status, rows=len(found["rows"]), **overall)
 
     return scope.build(write)

@@ -89,14 +89,13 @@ def join(sql: duckdb.DuckDBPyConnection, scope: Scope, start: int, end: int) -> 
 
     Returns the columns that may be features.
     """
-    settings, slices = scope.settings.response, tables.event_slices(scope, "ad_events")
-    current = [piece for piece in slices if piece.meta["last_day"] >= start and piece.meta["first_day"] < end]
-    tables.scan(sql, "ad_events", current or slices[:1])
+    settings, slices = scope.settings.response, tables.event_slices(scope, "ad_events", start, end)
+    tables.scan(sql, "ad_events", slices or tables.event_slices(scope, "ad_events")[:1])
     tables.scan(sql, "opt_outs", [scope.store.get("opt_outs")])
     columns = sorted(set(sql.table("ad_events").columns) - _NOT_FIELDS)
     period = f"timestamp >= '{day_date(start)}' AND timestamp < '{day_date(end)}'"
     listed = ", ".join(f'"{name}"' for name in columns)
-    sql.execute(f"CREATE VIEW recent AS FROM ad_events WHERE {period}")
+    sql.execute(f"CREATE VIEW recent AS FROM ad_events WHERE {period} AND event <> '{tables.HOLDOUT}'")
     sql.execute(_RESPONSES.format(columns=listed, impression_id="impression_id"))
     sql.execute(f"""
         CREATE TABLE slots AS SELECT DISTINCT impression_id AS slot FROM responses

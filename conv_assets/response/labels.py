@@ -20,6 +20,7 @@ from conv_assets.seeds.attribution import DAY
 from conv_assets.seeds.delays import HOURS, Delays
 from conv_assets.settings.response import ResponseSettings
 from conv_assets.store import Artifact, Facts, Folder
+from conv_assets.tables.facts import LogFacts
 
 NAME = "labelled_impressions"
 _CLICKS_MISSED = 20
@@ -54,7 +55,7 @@ def build_labelled_impressions(scope: StageScope) -> Artifact:
     with their conversions. `rows.parquet`: counts by campaign.
     """
     roster, settings = read_roster(scope), scope.settings.response
-    end = min(roster.as_of, scope.store.get("ad_events").meta["last_day"] + 1)
+    end = min(roster.as_of, LogFacts.of(scope.store.get("ad_events")).last_day + 1)
     # The start moves only when a refit is due anyway.
     start = period_start(end - TEST_DAYS) - settings.history_days
     windows = [c.settings(scope.settings.seeds).post_click_days for c in roster.campaigns.values()]

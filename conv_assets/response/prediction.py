@@ -55,7 +55,7 @@ def _predictions(
     """Batches of the file's own cells, each with its `COLUMNS`."""
     models = [Trained(scope.store.get(f"{target}_model")) for target in TARGETS]
     if not any(model.groups for model in models):
-        raise InputError(f"There is no model to predict with. {models[0].artifact.meta['status']}")
+        raise InputError(f"There is no model to predict with. {models[0].facts.status}")
     if seed is not None and seed < 0:
         raise InputError(f"The seed must be 0 or more, not {seed}.")
     exploration = scope.settings.response.exploration if thompson else 0.0

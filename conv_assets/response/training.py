@@ -7,7 +7,7 @@ whose name still holds, so new days cost only their updates, and the result is t
 import json
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -28,12 +28,32 @@ from conv_assets.response.sample import Sample
 from conv_assets.roster import read_roster
 from conv_assets.seeds.delays import Delays
 from conv_assets.settings.response import ResponseSettings
-from conv_assets.store import Artifact, Folder
+from conv_assets.store import Artifact, Facts, Folder
 
 TARGETS = ("click", "conversion")
 SHARED = "all campaigns"
 """The group of the campaigns that share their data. Each of the others is a group named by its key."""
 _RECORD = "record.json"
+
+
+class ResponseModelFacts(Facts):
+    """Of `click_model` or `conversion_model`. From `features` on, they describe the first group's model, if any."""
+
+    status: str
+    rows: int
+    groups: list[str]
+    """Those that have enough data for a model."""
+    features: tuple[str, ...] = ()
+    weights: int = 0
+    collision_rate: float | None = None
+    examples: int = 0
+    positives: int = 0
+    negative_rate: float | None = None
+    drifting: tuple[str, ...] = ()
+    refitted_before: str | None = None
+    updated_before: str | None = None
+    refitted: bool = False
+    days_updated: int = 0
 
 
 def _save(folder: Folder, state: str, model: Model) -> None:
@@ -57,9 +77,13 @@ class Trained:
 
     artifact: Artifact
 
+    @cached_property
+    def facts(self) -> ResponseModelFacts:
+        return ResponseModelFacts.of(self.artifact)
+
     @property
     def groups(self) -> list[str]:
-        return self.artifact.meta["groups"]
+        return self.facts.groups
 
     def group_of(self, campaign_key: str) -> str | None:
         return next((group for group in (campaign_key, SHARED) if group in self.groups), None)
@@ -141,12 +165,12 @@ def _train(
 
 
 def _status(target: str, labelled: Artifact, trained: bool) -> str:
-    counts = labelled.meta
-    if trained or not counts["clicks"]:
-        return counts["status"]
-    if target == "click" and counts["clicks"] == counts["clicks_without_impression"]:
+    counts = labels.LabelFacts.of(labelled)
+    if trained or not counts.clicks:
+        return counts.status
+    if target == "click" and counts.clicks == counts.clicks_without_impression:
         return "No click belongs to a logged impression."
-    if target == "conversion" and not counts["conversions"]:
+    if target == "conversion" and not counts.conversions:
         return "The logs hold no conversions after a click."
     return f"Too few {target}s: a model needs {FEWEST_POSITIVES}, on {FEWEST_DAYS} or more days."
 
@@ -165,7 +189,7 @@ def _build(scope: StageScope, target: str) -> Artifact:
     campaigns = read_roster(scope).campaigns.values()
     owners = np.array([SHARED if c.settings(scope.settings.seeds).share_data else c.key for c in campaigns])
 
-    def write(folder: Folder) -> dict[str, Any]:
+    def write(folder: Folder) -> ResponseModelFacts:
         rows, previous = read_sample(scope, target), scope.store.find(name)
         groups = sorted(set(owners.tolist()), key=lambda group: (group != SHARED, group))
         samples = (rows[(owners == group)[rows.campaign]] if groups[1:] else rows for group in groups)
@@ -176,12 +200,9 @@ def _build(scope: StageScope, target: str) -> Artifact:
         ranking = _ranking(folder / "groups", list(facts))
         folder.write_table(tables.ROWS, ranking)
         status = _status(target, labelled, bool(facts))
-        return {
-            "status": status,
-            "rows": len(ranking),
-            "groups": list(facts),
-            **next(iter(facts.values()), {}),
-        }
+        return ResponseModelFacts(
+            status=status, rows=len(ranking), groups=list(facts), **next(iter(facts.values()), {})
+        )
 
     return scope.build(write)
 
@@ -190,6 +211,7 @@ _model_stage = partial(
     stage,
     group="response",
     settings=["response.hash_bits", "response.max_conjunctions", "seeds.share_data"],
+    facts=ResponseModelFacts,
     in_backfill=False,
     kept=True,
 )

@@ -38,7 +38,7 @@ class Reading(Section):
     literal_ids: bool = False
     placeholder_ids: Texts = ()
     real_ids: Texts = ()
-    events: dict[str, Literal["view", "click", "conversion", "skip"]] = Field(default={})
+    events: dict[str, Literal["view", "click", "conversion", "holdout", "skip"]] = Field(default={})
 
     @field_validator("encoding")
     @classmethod

@@ -2,7 +2,7 @@
 
 A small table is the artifact of its name, with `rows.parquet`; an absent optional table has no rows.
 An event table is cut by UTC week into slices, each an artifact of its own without repeated rows, so that
-a new week leaves the others' ids alone. The artifact of the table's name lists them in `meta["slices"]`.
+a new week leaves the others' ids alone. The artifact of the table's name lists them in its facts.
 Every table has all the columns below, null where the input has none, and then its extra columns as text.
 `users` also has the boolean `consent`, which is true only for a user whom the input lets be listed.
 """
@@ -17,10 +17,13 @@ from numpy.typing import ArrayLike
 
 from conv_assets.project import Scope
 from conv_assets.store import Artifact
+from conv_assets.tables.facts import LogFacts, SliceFacts, UserFacts
 
 ROWS = "rows.parquet"
 LOGS = ("activity", "ad_events")
 CONSENT = "consent"
+HOLDOUT = "holdout"
+"""The `event` of a user who would have been shown the campaign, and was kept from it. It is no exposure."""
 _TEXT = pa.string()
 _UTC_TIME = pa.timestamp("us")
 
@@ -63,14 +66,19 @@ def read_small(scope: Scope, name: str, columns: list[str] | None = None) -> pd.
     return scope.store.get(name).folder.read_frame(ROWS, columns)
 
 
-def event_slices(scope: Scope, name: str) -> list[Artifact]:
-    """Oldest first. Each has `first_day`, `last_day` (day numbers) and `rows` in its `meta`."""
-    return [scope.store.get(piece) for piece in scope.store.get(name).meta["slices"]]
+def event_slices(scope: Scope, name: str, start: int | None = None, end: int | None = None) -> list[Artifact]:
+    """A log's slices, oldest first: all, or those that reach into the days `start <= day < end`."""
+    stored = map(scope.store.get, LogFacts.of(scope.store.get(name)).slices)
+    return [
+        week
+        for week, facts in ((week, SliceFacts.of(week)) for week in stored)
+        if (start is None or facts.last_day >= start) and (end is None or facts.first_day < end)
+    ]
 
 
 def states_consent(scope: Scope) -> bool:
     """Whether any column of the input's `users` grants or refuses consent."""
-    return bool(scope.store.get("users").meta.get("consent"))
+    return UserFacts.of(scope.store.get("users")).consent is not None
 
 
 def may_be_listed(scope: Scope, user_ids: ArrayLike) -> np.ndarray:
@@ -83,7 +91,7 @@ def may_be_listed(scope: Scope, user_ids: ArrayLike) -> np.ndarray:
     if not states_consent(scope):
         return np.ones(len(ids), bool)
     users = read_small(scope, "users", ["user_id", CONSENT])
-    if scope.store.get("users").meta["consent"] == "required":
+    if UserFacts.of(scope.store.get("users")).consent == "required":
         return ids.isin(users.loc[users[CONSENT], "user_id"])
     return ~ids.isin(users.loc[~users[CONSENT], "user_id"])
 

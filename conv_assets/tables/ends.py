@@ -8,6 +8,7 @@ import numpy as np
 from conv_assets import tables
 from conv_assets.basics.days import day_number
 from conv_assets.project import Scope
+from conv_assets.tables.facts import SliceFacts
 from conv_assets.tables.goals import read_goals
 
 _PACE_DAYS = 28
@@ -30,10 +31,9 @@ def logs_end(scope: Scope) -> int:
 
 def find_end(scope: Scope, log: str) -> End:
     """Of the stored `activity` or `ad_events`. If all its rows lie in the future, it ends today."""
-    with scope.sql() as sql:
-        tables.scan(sql, "log", tables.event_slices(scope, log))
-        query = "SELECT timestamp::DATE - DATE '1970-01-01', count(*) FROM log GROUP BY 1 ORDER BY 1"
-        days, rows = np.array(sql.sql(query).fetchall()).T
+    weeks = map(SliceFacts.of, tables.event_slices(scope, log))
+    counts = [each for week in weeks for each in (week.rows_by_day or {week.last_day: week.rows}).items()]
+    days, rows = np.array(counts).T
     today = day_number(datetime.now(UTC).date())
     past = days <= today
     last = last_sound_day(days[past], rows[past]) if past.any() else today

@@ -11,6 +11,7 @@ from conv_assets.features.profiles import Profiles, build_user_profiles
 from conv_assets.project import Project
 from conv_assets.roster import build_roster
 from conv_assets.settings import Settings
+from conv_assets.tables.facts import LogFacts
 
 AS_OF = 20_000
 
@@ -36,7 +37,9 @@ def store_events(project, name, rows):
         days = [row["day"] for row in some]
         span = {"first_day": min(days), "last_day": max(days)}
         slices.append(store_rows(project, f"{name}_weeks/{week}", tables.SCHEMAS[name], some, **span))
-    project.store.build(name, lambda _: {"slices": [piece.name for piece in slices]}, inputs=slices)
+    days = [row["day"] for row in rows] or [0]
+    facts = LogFacts(slices=[week.name for week in slices], first_day=min(days), last_day=max(days))
+    project.store.build(name, lambda _: facts, inputs=slices)
 
 
 @pytest.fixture

@@ -268,3 +268,14 @@ def test_snapshots_are_taken_stacked_and_stored(make_profiles):
 def test_the_default_span_grows_until_the_median_user_has_a_profile(make_profiles, gap, events, span):
     activity = [{"user_id": "u", "day": 19_999 - int(gap * k), "text": "word"} for k in range(events)]
     assert make_profiles(activity=activity, profile_days=None).artifact.meta["profile_days"] == span
+
+
+def test_a_holdout_is_no_exposure_and_no_feature(make_profiles):
+    given = {
+        "users": [{"user_id": "u", "age": "30"}],
+        "activity": [{"user_id": "u", "day": AS_OF - 2, "text": "tent"}],
+    }
+    holdout = {"user_id": "u", "day": AS_OF - 9, "event": "holdout", "campaign_id": "c0"}
+    plain, held = make_profiles(**given), make_profiles(folder="held", ad_events=[holdout], **given)
+    assert plain.users(0).equals(held.users(0)) and plain.features.equals(held.features)
+    assert pickle.dumps(plain.at(["u"], AS_OF)) == pickle.dumps(held.at(["u"], AS_OF))

@@ -9,6 +9,7 @@ import pytest
 from conv_assets import tables
 from conv_assets.ingest import read_table
 from conv_assets.project import Project
+from conv_assets.tables.facts import LogFacts, TableFacts
 
 
 class Data:
@@ -37,11 +38,14 @@ class Data:
     def ingest(self, name):
         return read_table(self.project, name)
 
+    def facts(self, name):
+        return (LogFacts if name in tables.LOGS else TableFacts).of(self.ingest(name))
+
     def stored(self, name, *columns):
         """Sorted tuples of the named columns, or of all. Times are ISO text."""
         project = self.project
         table = project.store.get(name)
-        pieces = tables.event_slices(project, name) if "slices" in table.meta else [table]
+        pieces = tables.event_slices(project, name) if name in tables.LOGS else [table]
         rows = [row for piece in pieces for row in piece.folder.read_table(tables.ROWS).to_pylist()]
         for row in rows:
             if "timestamp" in row:
@@ -49,8 +53,9 @@ class Data:
         return sorted((tuple(row.get(column) for column in columns or row) for row in rows), key=repr)
 
     def rows(self, name, *columns):
-        meta = self.ingest(name).meta
-        assert meta["read"] == meta["rows"] + sum(meta["dropped"].values())
+        facts = self.facts(name)
+        assert facts.read == facts.rows + sum(facts.dropped.values())
+        assert all(count > 0 for count in facts.dropped.values())
         return self.stored(name, *columns)
 
     def forget(self):

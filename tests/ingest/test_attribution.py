@@ -33,7 +33,7 @@ def test_last_click_then_last_view_of_the_same_advertiser(data):
     )
     expected = {"clicker": "a", "viewer": "b", "stale": "b", "old": "a", "x": "other"}
     assert conversions(data) == expected
-    assert data.ingest("ad_events").meta["dropped"] == {UNEXPOSED: 1, UNKNOWN: 1}
+    assert data.facts("ad_events").dropped == {UNEXPOSED: 1, UNKNOWN: 1}
     data.put("ad_events/late.csv", HEAD + "viewer,2025-02-20,click,a,acme,\n")
     assert conversions(data) == expected | {"viewer": "a"}
     data.put("campaigns.csv", "campaign_id,post_click_days\na,2\n")
@@ -59,3 +59,26 @@ def test_a_campaign_that_lists_its_tags_takes_no_other(data):
     data.put("ad_events.csv", HEAD + ADS + "clicker,2025-03-10,conversion,,acme,newsletter\n")
     data.put("campaigns.csv", "campaign_id,conversion_id\na,sale\n")
     assert conversions(data) == {"clicker": "b"}
+
+
+@pytest.mark.parametrize("keyed", [False, True])
+def test_a_holdout_gets_what_a_view_would_have_and_takes_nothing_from_a_real_ad(data, keyed):
+    touches = {
+        "kept": ["09,holdout,b"],
+        "later": ["09 01:00,view,a", "09 02:00,Hold-out,b"],
+        "earlier": ["09 01:00,holdout,b", "09 02:00,view,a"],
+        "clicked": ["08,click,a", "09,holdout,b"],
+    }
+    lines = [f"{user},2025-03-{touch},acme," for user, own in touches.items() for touch in own]
+    lines += [f"{user},2025-03-09 12:00,conversion,,acme," for user in touches]
+    data.put("log.csv", "id," + HEAD + "".join(f"{n},{line}\n" for n, line in enumerate(lines)))
+    data.settings('[[ingest.sources]]\nfiles = "log.csv"\ntable = "ad_events"\n' + 'unique_by = "id"' * keyed)
+    rows = data.rows("ad_events", "event", "user_id", "campaign_id")
+    credited = {(user, campaign) for event, user, campaign in rows if event == "conversion"}
+    assert credited == {("kept", "b"), ("later", "a"), ("later", "b"), ("earlier", "a"), ("clicked", "a")}
+    assert sum(event == "holdout" for event, *_ in rows) == 4
+
+
+def test_a_conversion_dated_by_day_does_not_come_before_that_days_holdout(data):
+    data.put("ad_events.csv", HEAD + "u,2025-03-09 15:00,holdout,a,,\nu,2025-03-09,conversion,a,,\n")
+    assert data.rows("ad_events", "timestamp") == [("2025-03-09T15:00:00",)] * 2

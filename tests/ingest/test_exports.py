@@ -56,7 +56,7 @@ def test_a_placeholder_gives_way_to_the_next_column(data):
     rows = "".join(f"{customer},c{k},\\N,1 Jan 2025\n" for k, customer in enumerate(ids))
     data.put("feed/a.csv", f"customer_id,cookie,paid,made\n{rows}0,unknown,2025-01-01,\n")
     assert data.rows("activity", "user_id") == [("7",), ("c0",), ("c1",), ("c2",), ("c3",)]
-    assert data.ingest("activity").meta["dropped"] == {"placeholder user_id": 1}
+    assert data.facts("activity").dropped == {"placeholder user_id": 1}
 
 
 def test_an_encoding_is_only_for_files_that_are_not_utf8(data):
@@ -236,4 +236,4 @@ def test_json_without_line_ends(data):
     first, *rest = map(json.dumps, objects("m"))
     data.put("activity/mixed.jsonl", f'{first}\n{{"user_id": "cut", "timestamp":\n{"".join(rest)}\n')
     assert len(data.rows("activity")) == 90
-    assert data.ingest("activity").meta["dropped"] == {"malformed row": 1}
+    assert data.facts("activity").dropped == {"malformed row": 1}

@@ -107,7 +107,7 @@ def test_opt_outs_are_found_under_other_names(data):
     for i, name in enumerate(["Opt-Outs.csv", "optouts (1).txt", "opt_outs/_manual.csv", "2025_opt_out.tsv"]):
         data.put(name, f"Do not contact\n\nUser ID\n u{i} \n\n")
     data.put("opt_outs.csv", "user_id,asked\n12.0,today\n")
-    assert data.ingest("opt_outs").meta["files"] == 5
+    assert data.facts("opt_outs").files == 5
     assert data.stored("opt_outs") == [("12",), ("12.0",), ("u0",), ("u1",), ("u2",), ("u3",)]
 
 

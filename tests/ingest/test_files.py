@@ -113,7 +113,7 @@ def test_numbers(data):
     body = "".join(f"u{cell};2025-01-01;conversion;c;{cell}\n" for cell in cells)
     data.put("ad_events.csv", "user_id;timestamp;event;campaign_id;value\n" + body)
     assert {user[1:]: value for user, value in data.rows("ad_events", "user_id", "value")} == cells
-    assert data.ingest("ad_events").meta["blanked_values"] == 2
+    assert data.facts("ad_events").blanked_values == 2
 
 
 def test_ids_stay_text_and_placeholders_go(data):
@@ -122,7 +122,7 @@ def test_ids_stay_text_and_placeholders_go(data):
     data.put("activity.csv", "user_id,timestamp\n" + "".join(f"{user},2025-01-01\n" for user in ids))
     data.settings('[ingest]\nplaceholder_ids = ["test"]\nreal_ids = [-1]')
     assert {user for (user,) in data.rows("activity", "user_id")} == {*ids[:1], *ids[2:7]}
-    assert data.ingest("activity").meta["dropped"] == {"no user_id": 1, "placeholder user_id": 22}
+    assert data.facts("activity").dropped == {"no user_id": 1, "placeholder user_id": 22}
 
 
 def test_typed_ids(data):

@@ -50,12 +50,12 @@ def test_goals_join_logged_events_and_weeks_stay_as_they_are(data):
     shop(data, "c,A_1,,purchase\n")
     logged = "bob,2025-01-07,view,c,news\nann,2025-01-06 10:00,conversion,c,\n"
     data.put("ad_events.csv", "user_id,timestamp,event,campaign_id,site\n" + logged)
-    before = data.ingest("ad_events").meta["slices"]
+    before = data.facts("ad_events").slices
     data.put("activity/february.csv", HEAD + "dee,2025-02-03 09:00,purchase,A_1,,,8\n")
     data.ingest("activity")
     rows = data.rows("ad_events", "user_id", "event", "site")
     assert rows == [("ann", "conversion", None), ("bob", "view", "news"), ("dee", "conversion", None)]
-    assert data.ingest("ad_events").meta["slices"][:-1] == before
+    assert data.facts("ad_events").slices[:-1] == before
 
 
 def test_orders_alone_pass_the_check_and_an_unmet_goal_is_named(data):

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from conv_assets.ingest import campaign_ids, input_signature, parts, read_table
+from conv_assets.ingest import campaign_ids, cleaned, input_signature, read_table
 from conv_assets.store import Folder, Store
 
 COLUMNS = ("user_id", "timestamp", "event", "campaign_id", "advertiser_id", "site")
@@ -56,8 +56,8 @@ def test_order_repeats_and_splitting_change_nothing(new_data, events, random):
 
 @pytest.fixture
 def opened(monkeypatch):
-    names, read = [], parts.read_batches
-    monkeypatch.setattr(parts, "read_batches", lambda file, sql: names.append(file.name) or read(file, sql))
+    names, read = [], cleaned.read_batches
+    monkeypatch.setattr(cleaned, "read_batches", lambda file, sql: names.append(file.name) or read(file, sql))
     return names
 
 
@@ -98,7 +98,7 @@ def test_new_late_changed_and_withdrawn_files(data, opened):
 
 def test_input_and_store_on_another_file_system(data, tmp_path):
     root = Folder.at(f"memory://{tmp_path.name}")
-    project = replace(data.project, input=root / "input", store=Store(root / "store"))
+    project = replace(data.project, files=root / "input", store=Store(root / "store"))
     project.input.write_bytes(
         "activity/a.csv", b"user_id,timestamp\nu,2025-01-01\nu,2025-01-01\nv,2025-01-09\n"
     )

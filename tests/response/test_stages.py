@@ -8,7 +8,7 @@ import pytest
 from conv_assets import response
 from conv_assets.basics.errors import InputError
 from conv_assets.report.response import response_section, study_charts
-from tests.response.logs import MONDAY, run, week, write
+from tests.response.logs import MONDAY, label, run, week, write
 
 PROBE = week(9, 200)
 WEEKS = {n: week(n) for n in (-2, -1, 0)}
@@ -51,6 +51,17 @@ def test_a_changed_past_gives_the_model_of_a_fresh_run(three_weeks, tmp_path, fi
     project = run(write(shutil.copytree(three_weeks.data, tmp_path / "kept"), files), **options)
     assert_same(project, run(write(tmp_path / "fresh", files), **options))
     assert not outcome(project)[0].equals(outcome(three_weeks)[0])
+
+
+def test_holdouts_are_no_impressions(tmp_path):
+    events = week(0, 300)
+    holdouts = week(0, 200).assign(event="holdout", creative_id="unseen", impression_id=None)
+    found = []
+    for name, files in {"without": {"ads": events}, "with": {"ads": events, "control": holdouts}}.items():
+        project = label(write(tmp_path / name, files))
+        labelled, churn = project.store.get("labelled_impressions"), response.build_id_churn(project)
+        found.append([each.folder.read_table("rows.parquet").to_pylist() for each in (labelled, churn)])
+    assert repr(found[0]) == repr(found[1])
 
 
 def test_opting_out_is_as_if_the_user_had_never_been_logged(three_weeks, tmp_path):

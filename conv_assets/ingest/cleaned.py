@@ -26,6 +26,7 @@ from conv_assets.ingest.consent import plainly_states_consent
 from conv_assets.ingest.drops import BAD, SAMPLES_PER_REASON, Drops, explain, masked
 from conv_assets.project import Scope
 from conv_assets.store import Artifact, Folder
+from conv_assets.tables.facts import DroppedRow, FileFacts, WeekOfFile
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -35,17 +36,17 @@ _PARQUET = {"write_statistics": ["timestamp"], "dictionary_pagesize_limit": 1 <<
 _NOTES = ["_hash", "_row", "_reason", "_value", "_blanked"]
 
 
-def part_name(file: Input) -> str:
+def cleaned_name(file: Input) -> str:
     """Changed input gets a new name, so that a run that fails overwrites nothing."""
     key = fingerprint([code_version(__name__), file.name, file.stamp, file.feed.model_dump()])
     return f"{file.feed.table}_files/{key}"
 
 
-def build_parts(scope: Scope, files: Sequence[Input]) -> list[Artifact]:
-    found = [scope.store.find(part_name(file)) for file in files]
-    new = [file for file, part in zip(files, found, strict=True) if part is None]
-    built = iter(map_with_sql(scope, _build_part, new, "Reading input files"))
-    return [part or next(built) for part in found]
+def clean_files(scope: Scope, files: Sequence[Input]) -> list[Artifact]:
+    found = [scope.store.find(cleaned_name(file)) for file in files]
+    new = [file for file, stored in zip(files, found, strict=True) if stored is None]
+    built = iter(map_with_sql(scope, _clean_file, new, "Reading input files"))
+    return [stored or next(built) for stored in found]
 
 
 class Sized(Protocol):
@@ -81,8 +82,8 @@ def _run_piece(scope: Scope, work: Callable[..., R], items: Sequence[T]) -> list
         return [work(scope, sql, item) for item in items]
 
 
-def _build_part(scope: Scope, sql: duckdb.DuckDBPyConnection, file: Input) -> Artifact:
-    def write(folder: Folder) -> dict[str, Any]:
+def _clean_file(scope: Scope, sql: duckdb.DuckDBPyConnection, file: Input) -> Artifact:
+    def write(folder: Folder) -> FileFacts:
         reading, writers = FileReading(file), dict[tuple[str, ...], pq.ParquetWriter]()
         with ExitStack() as stack:
             for rows in reading.rows(sql):
@@ -93,7 +94,7 @@ def _build_part(scope: Scope, sql: duckdb.DuckDBPyConnection, file: Input) -> Ar
                 writers[shape].write_table(rows)
         return reading.facts()
 
-    return scope.store.build(part_name(file), write)
+    return scope.store.build(cleaned_name(file), write)
 
 
 def _ahead(items: Iterator[T]) -> Iterator[T]:
@@ -111,7 +112,7 @@ class FileReading:
     def __init__(self, file: Input) -> None:
         self.file, self.drops = file, Drops()
         self.totals: Counter[str] = Counter()
-        self.weeks: dict[str, Counter[str]] = {}
+        self.weeks: dict[int, Counter[str]] = {}
         self.campaigns: set[str] = set()
         self.found: dict[str, bool] = {}
         """Whether each of the user's nested paths has led to any value."""
@@ -132,17 +133,15 @@ class FileReading:
                 f"{explain(self.facts(), faults[0])} No row of {self.file.feed.table} may be lost."
             )
 
-    def facts(self) -> dict[str, Any]:
-        return {
-            "file": self.file.name,
-            "url": self.file.url,
-            **{key: self.totals[key] for key in ("read", "rows", "conversions", "blanked_values", "digest")},
-            "weeks": self.weeks,
-            "campaigns": sorted(self.campaigns),
-            "paths_found": self.found,
-            "unread_consent": sorted(self.unread_consent),
-            **self.drops.meta(),
-        }
+    def facts(self) -> FileFacts:
+        return FileFacts(
+            file=self.file.name,
+            url=self.file.url,
+            weeks={monday: WeekOfFile(**counts) for monday, counts in self.weeks.items()},
+            campaigns=sorted(self.campaigns),
+            paths_found=self.found,
+            unread_consent=sorted(self.unread_consent),
+        ).but(**self.totals, **self.drops.fields())
 
     def kept(self, sql: duckdb.DuckDBPyConnection) -> Iterator[pa.Table]:
         for batch in _ahead(read_batches(self.file, sql.cursor())):
@@ -185,7 +184,9 @@ class FileReading:
 
     def _drop(self, reason: str, count: int, rows: list[dict[str, Any]]) -> None:
         samples = [
-            {"file": self.file.name, "row": row["_row"], "value": masked(row.get("_value") or "")}
+            DroppedRow(
+                reason=reason, file=self.file.name, row=row["_row"], value=masked(row.get("_value") or "")
+            )
             for row in rows
         ]
         self.drops.add(reason, count, samples)
@@ -203,7 +204,7 @@ class FileReading:
             week = rows.slice(start, count)
             pending = week["campaign_id"].null_count if self.file.feed.table == "ad_events" else 0
             facts = {"rows": len(week), "digest": _digest(week), "pending": pending}
-            self.weeks.setdefault(str(monday), Counter()).update(facts)
+            self.weeks.setdefault(int(monday), Counter()).update(facts)
             yield week.drop_columns("_hash")
 
 

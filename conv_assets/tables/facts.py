@@ -1,0 +1,101 @@
+"""What is recorded of each stored table, of a log's weekly slices, and of the cleaned files that they come from."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from conv_assets.store import Day, Facts
+
+ConsentRule = Literal["required", "refusable"]
+
+
+class DroppedRow(Facts):
+    """One example of the rows that were dropped for a reason."""
+
+    reason: str
+    file: str | None = None
+    row: int | None = None
+    value: str = ""
+    """The cell at fault. One that could identify someone is masked, and the UI shows none."""
+
+
+class ReadFacts(Facts):
+    """Of rows that were read from the input."""
+
+    rows: int = 0
+    """How many are kept."""
+    read: int = 0
+    dropped: dict[str, int] = Field(default={})
+    """The number of rows, by reason."""
+    samples: list[DroppedRow] = Field(default=[])
+    blanked_values: int = 0
+    """Rows that are kept without their `value`, which could not be read."""
+    unread_consent: list[str] = Field(default=[])
+    """Columns that seem to state consent, and that the table does not read."""
+
+
+class WeekOfFile(Facts):
+    """The rows that one file has in one week."""
+
+    rows: int
+    digest: int
+    pending: int
+    """Conversions that do not name their campaign."""
+
+
+class FileFacts(ReadFacts):
+    """Of a cleaned file, the artifact `TABLE_files/KEY`."""
+
+    file: str
+    """Its name in the input folder."""
+    url: str
+    conversions: int = 0
+    digest: int = 0
+    """Of a small table's rows, in any order."""
+    weeks: dict[int, WeekOfFile] = Field(default={})
+    """Of a log, by the day number of the Monday."""
+    campaigns: list[str] = Field(default=[])
+    paths_found: dict[str, bool] = Field(default={})
+    """Whether each of the user's nested paths has led to any value."""
+
+
+class TableFacts(ReadFacts):
+    """Of any of the six tables."""
+
+    files: int = 0
+    superseded_files: int = 0
+    empty_files: list[str] = Field(default=[])
+
+
+class UserFacts(TableFacts):
+    consent: ConsentRule | None = None
+    """Whether only a yes lets a user be listed, only a no forbids it, or no column states consent."""
+    without_consent: int = 0
+
+
+class LogFacts(TableFacts):
+    """Of `activity` or `ad_events`."""
+
+    first_day: Day
+    last_day: Day
+    slices: list[str]
+    """The names of its slices that have rows, oldest first."""
+    empty_slices: list[str] = Field(default=[])
+
+
+class AdEventFacts(LogFacts):
+    attributed: int = 0
+    """Conversions that came without a campaign."""
+    from_goals: int = 0
+    """Conversions that goals found in `activity`."""
+
+
+class SliceFacts(Facts):
+    """Of one UTC week of a log, the artifact `TABLE_weeks/MONDAY-KEY`. Its days mean nothing if it has no rows."""
+
+    rows: int
+    first_day: Day = 0
+    last_day: Day = 0
+    rows_by_day: dict[int, int] = Field(default={})
+    """By day number, ascending. Format version 1 did not record them."""
+    from_goals: int = 0
