@@ -92,7 +92,7 @@ def convert(source: Mapping[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
     }
 
 
-def _joined(parts: pd.DataFrame, separator: str) -> pd.Series:
+def _joined(levels: pd.DataFrame, separator: str) -> pd.Series:
     """Each row's filled cells as one text."""
-    rows = parts.fillna("").to_numpy()
-    return pd.Series([separator.join(filter(None, row)) or None for row in rows], parts.index, dtype="str")
+    rows = levels.fillna("").to_numpy()
+    return pd.Series([separator.join(filter(None, row)) or None for row in rows], levels.index, dtype="str")

@@ -19,7 +19,13 @@ from conv_assets.roster import read_roster
 from conv_assets.settings.seeds import SeedSettings
 from conv_assets.store import Artifact
 
-GUARDS = ("input_has_no_error", "feed_is_fresh", "feed_is_whole", "models_hold_up")
+GUARDS = {
+    "input_has_no_error": "`conv-assets check` finds no error in the input.",
+    "feed_is_fresh": "The logs reach the day of the run, which is no earlier than that of the run in service.",
+    "feed_is_whole": "No table has shrunk much, or lost its opt-outs or consent, since the run in service.",
+    "models_hold_up": "No model is clearly worse than the one in service, on rows that neither learned from.",
+}
+"""What must hold for a run to be published, by the name of its asset check."""
 
 
 def _sharing(project: Project, seeds: SeedSettings) -> dict[str, bool]:
@@ -88,7 +94,7 @@ class Candidate:
         return {name: artifact.id for name, artifact in self.artifacts.items()}
 
     def as_run(self, project: Project, number: int, overridden: list[str]) -> Run:
-        """The record of a new run. A backfill's keeps what is said of the parts that it did not build."""
+        """The record of a new run. A backfill's keeps what is said of whatever it did not build."""
         facts = self.facts | provenance(project)
         if self.served and facts["backfill"]:
             facts["inputs"]["activity"] = self.served.facts["inputs"]["activity"]

@@ -14,6 +14,7 @@ SHARED = [stage.name for stage in _KEPT if not stage.per_campaign]
 PER_CAMPAIGN = [stage.name for stage in _KEPT if stage.per_campaign]
 BASIS = [stage.name for stage in STAGES.values() if not stage.in_backfill and stage.inputs]
 """What is built from the tables and left alone by a backfill."""
+_REBUILT = [stage.name for stage in _KEPT if stage.published and stage.in_backfill and not stage.per_campaign]
 _NAMED = 5
 
 
@@ -36,7 +37,8 @@ def _stale(store: Store, found: dict[str, Artifact], roster: Roster) -> list[str
     """Those of the `found` that were built on another version of something than the one they would go out with.
 
     A backfill reads the small tables and the ad events anew, so what it leaves alone may rest on older versions of
-    those. All that it leaves alone must still rest on the same roster, and the report on today's.
+    those. All that it leaves alone must still rest on the profiles or on their roster. What it publishes anew for all
+    campaigns, such as the report, must rest on today's.
     """
     basis = {name: store.get(name) for name in BASIS}
     ids = {name: each.id for name, each in (found | basis).items() if "/" in name or name in basis}
@@ -47,11 +49,14 @@ def _stale(store: Store, found: dict[str, Artifact], roster: Roster) -> list[str
     ]
     profiles, report = found["user_profiles"], found["report"]
     week = profiles.built_from[ROSTER]
-    stale += [name for name, each in basis.items() if each.built_from.get(ROSTER, week) != week]
+    beside = {name: each for name, each in basis.items() if profiles.name not in each.built_from}
+    stale += [name for name, each in beside.items() if each.built_from.get(ROSTER, week) != week]
+    today = roster.artifact.id
+    stale += [name for name in _REBUILT if found[name].built_from.get(ROSTER, today) != today]
     if ProfileFacts.of(profiles).as_of != roster.as_of:
         stale.append(profiles.name)
     reported = {name for name in found if name.partition("/")[0] in STAGES[report.name].inputs}
-    if not reported <= report.built_from.keys() or report.built_from[ROSTER] != roster.artifact.id:
+    if not reported <= report.built_from.keys():
         stale.append(report.name)
     return sorted(set(stale))
 

@@ -20,7 +20,7 @@ from conv_assets.store.folder import Folder, sync
 
 _POINTER, _VERSIONS = "current.json", "versions"
 _AUDIENCE_FILE = re.compile(
-    r"audiences/[^/]+/((audience|changes|control|google|meta)\.csv|xandr(-\d+)?\.txt)"
+    r"(audiences/[^/]+|holdout)/(exclude_)?((audience|changes|control|holdout|google|meta)\.csv|xandr(-\d+)?\.txt)"
 )
 _AT_FDCWD, _SWAP = -100, 2
 

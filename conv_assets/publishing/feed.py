@@ -1,16 +1,19 @@
 """What a run's input looked like, and the guards against a feed that is stale or has shrunk."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from math import sqrt
 from typing import Any
 
 from conv_assets import ingest, tables
+from conv_assets.audiences.facts import AudienceFacts
 from conv_assets.basics.days import day_date, day_number
 from conv_assets.project import Project
 from conv_assets.publishing.history import Run
 from conv_assets.roster import read_roster
+from conv_assets.store import Facts
+from conv_assets.tables.facts import LogFacts, TableFacts
 from conv_assets.tables.goals import read_goals
 
 _DAYS, _WEEK = 28, 7
@@ -30,11 +33,15 @@ class Verdict:
     message: str
 
 
+class _Findings(Facts):
+    findings: list[ingest.Finding]
+
+
 def _matched(project: Project, as_of: int) -> list[int]:
     """Of the users with an ad event in the week before the as-of day: how many have activity, and how many."""
     start = as_of - _WEEK
-    activity, ads = (tables.event_slices(project, name) for name in ("activity", "ad_events"))
-    if not (activity and (ads := [each for each in ads if each.meta["last_day"] >= start])):
+    activity, ads = tables.event_slices(project, "activity"), tables.event_slices(project, "ad_events", start)
+    if not (activity and ads):
         return [0, 0]
     with project.sql() as sql:
         tables.scan(sql, "activity", activity)
@@ -52,20 +59,21 @@ def _matched(project: Project, as_of: int) -> list[int]:
 def _daily_rows(project: Project, name: str, as_of: int) -> dict[int, tuple[int, int]]:
     """The log's rows, and the conversions among them, on each day of its last weeks before the as-of day.
 
-    Conversions that goals find in `activity` come and go with the campaigns, so they are not counted.
+    Conversions that goals find in `activity` come and go with the campaigns, so they are not counted. Nor are
+    holdouts, which come and go with experiments.
     """
-    if not (
-        slices := [each for each in tables.event_slices(project, name) if each.meta["first_day"] < as_of]
-    ):
+    if not (slices := tables.event_slices(project, name, end=as_of)):
         return {}
     goals = read_goals(project.store.get("campaigns").folder.read_table(tables.ROWS))
-    kinds = "event = 'conversion', campaign_id" if name == "ad_events" else "false, ''"
+    kinds = "event, campaign_id" if name == "ad_events" else "'', ''"
     with project.sql() as sql:
         tables.scan(sql, "log", slices[-(_DAYS // _WEEK + 1) :])
         query = f"""
-            SELECT day, count(*), count_if(converts)
-            FROM (SELECT timestamp::DATE - DATE '1970-01-01', {kinds} FROM log) AS _(day, converts, campaign)
-            WHERE day < {as_of} AND NOT (converts AND list_contains($1::VARCHAR[], campaign)) GROUP BY day
+            SELECT day, count(*), count_if(event = 'conversion')
+            FROM (SELECT timestamp::DATE - DATE '1970-01-01', {kinds} FROM log) AS _(day, event, campaign)
+            WHERE day < {as_of} AND event <> '{tables.HOLDOUT}'
+                AND NOT (event = 'conversion' AND list_contains($1::VARCHAR[], campaign))
+            GROUP BY day
         """
         days = sql.execute(query, [[goal.campaign_id for goal in goals]]).fetchall()
     return {day: (rows, conversions) for day, rows, conversions in days}
@@ -73,20 +81,20 @@ def _daily_rows(project: Project, name: str, as_of: int) -> dict[int, tuple[int,
 
 def describe_feed(project: Project, as_of: int) -> Feed:
     daily, newest = {}, {}
-    for name in (name for name in tables.LOGS if project.store.get(name).meta["files"]):
+    stored = {name: TableFacts.of(project.store.get(name)) for name in tables.SCHEMAS}
+    for name in (name for name in tables.LOGS if stored[name].files):
         days = _daily_rows(project, name, as_of)
         newest[name] = max(days, default=0)
         for column, series in enumerate([name, "conversions"] if name == "ad_events" else [name]):
             daily[series] = [days.get(day, (0, 0))[column] for day in range(as_of - _DAYS, as_of)]
-    opt_outs = project.store.get("opt_outs").meta
     return {
         "matched": _matched(project, as_of),
-        "has_opt_outs": opt_outs["files"] > 0,
+        "has_opt_outs": stored["opt_outs"].files > 0,
         "states_consent": tables.states_consent(project),
         "daily": daily,
         "newest": newest,
-        "rows": {name: project.store.get(name).meta["rows"] for name in ("opt_outs", "users")},
-        "slices": project.store.get("ad_events").meta["slices"],
+        "rows": {name: stored[name].rows for name in ("opt_outs", "users")},
+        "slices": LogFacts.of(project.store.get("ad_events")).slices,
         "example": project.example(),
     }
 
@@ -94,23 +102,23 @@ def describe_feed(project: Project, as_of: int) -> Feed:
 def continues(project: Project, run: Run) -> bool:
     """False when an example has taken the place of the run's input, or the user's own data an example's."""
     feed = run.facts["feed"]
-    if set(feed["slices"]) & set(project.store.get("ad_events").meta["slices"]):
+    if set(feed["slices"]) & set(LogFacts.of(project.store.get("ad_events")).slices):
         return True
     if (example := project.example()) == feed["example"]:
         return True
     known = read_roster(project).campaigns
-    return example is None and any(audience.meta["key"] in known for audience in run.audiences)
+    return example is None and any(AudienceFacts.of(audience).key in known for audience in run.audiences)
 
 
 def input_findings(project: Project) -> list[ingest.Finding]:
     """What `conv-assets check` finds in the stored tables. It is kept until the input or the date changes."""
     stored = project.store.build(
         "input_findings",
-        lambda _: {"findings": [asdict(finding) for finding in ingest.check_tables(project).findings]},
+        lambda _: _Findings(findings=ingest.check_tables(project).findings),
         inputs=map(project.store.get, tables.SCHEMAS),
         params=[ingest.input_signature(project), project.input.children(), datetime.now(UTC).date()],
     )
-    return [ingest.Finding(**finding) for finding in stored.meta["findings"]]
+    return _Findings.of(stored).findings
 
 
 def judge_input(project: Project) -> Verdict:
@@ -167,7 +175,7 @@ def judge_volume(project: Project, feed: Feed, as_of: int, served: Run) -> Verdi
             f"only {matched / exposed:.0%} of the newest users in ad_events have activity, against "
             f"{usual_share:.0%} before, as if the user ids had changed"
         )
-    by_contact = any(audience.meta["uploads"].keys() - {"xandr"} for audience in served.audiences)
+    by_contact = any(AudienceFacts.of(audience).uploads.keys() - {"xandr"} for audience in served.audiences)
     rows, had = feed["rows"]["users"], before["rows"]["users"]
     if (by_contact or feed["states_consent"]) and rows < share * had and (rows == 0 or had >= _LONG_LIST):
         faults.append(f"users has {rows:,} rows, where it had {had:,}")

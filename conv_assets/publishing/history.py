@@ -7,11 +7,13 @@ Each record has a spare copy, and a lost index is made again from the records an
 
 import json
 import uuid
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
+
+from pydantic_core import to_jsonable_python
 
 from conv_assets.basics.errors import InputError
 from conv_assets.engine import Threads
@@ -19,6 +21,7 @@ from conv_assets.project import Project
 from conv_assets.publishing.contents import PER_CAMPAIGN, SHARED, campaign_names
 from conv_assets.stages.graph import STAGES
 from conv_assets.store import Artifact, Folder, Store
+from conv_assets.store.artifacts import Writer
 
 _HOME, _INDEX = "history", "index.json"
 _SPARE = ".spare"
@@ -111,10 +114,10 @@ def listed(output: Folder) -> dict:
     return {"files": {}}
 
 
-def amended(project: Project, artifact: Artifact, write: Callable[[Folder], dict[str, Any]]) -> Artifact:
-    """A version of the artifact for a published run, with the files and the `meta` that `write` gives."""
+def amended(project: Project, artifact: Artifact, write: Writer) -> Artifact:
+    """A version of the artifact for a published run, with the files and the facts that `write` gives."""
     folder = project.store.new_version(_AMENDED)
-    return replace(artifact, folder=folder, meta=write(folder)).sealed()
+    return replace(artifact, folder=folder, meta=to_jsonable_python(write(folder))).sealed()
 
 
 def _is_amended(root: Folder, artifact: Artifact) -> bool:

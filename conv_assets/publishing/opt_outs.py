@@ -8,6 +8,7 @@ import pandas as pd
 from conv_assets import tables
 from conv_assets.audiences import uploads, without_users
 from conv_assets.audiences.contacts import build_contacts
+from conv_assets.audiences.facts import AudienceFacts
 from conv_assets.audiences.files import CHANGES, CONTROL, read_list
 from conv_assets.audiences.refusals import Refusals
 from conv_assets.basics.keys import fingerprint
@@ -30,7 +31,7 @@ def screened(project: Project, run: Run, today: Scope) -> Run:
     by_contact = {
         each.name
         for each in run.audiences
-        if uploads.HEADERS.keys() & each.meta["uploads"].keys()
+        if uploads.HEADERS.keys() & AudienceFacts.of(each).uploads.keys()
         and not sources.items() <= each.built_from.items()
     }
     if by_contact and "users" in sources:

@@ -9,6 +9,7 @@ from conv_assets import __version__, tables
 from conv_assets.audiences import refusals
 from conv_assets.project import Project
 from conv_assets.project.data_folder import URL_LOGIN
+from conv_assets.tables.facts import FileFacts, TableFacts
 
 _LIBRARIES = ("dagster", "duckdb", "numba", "numpy", "pandas", "pyarrow", "scikit-learn", "scipy")
 
@@ -16,10 +17,10 @@ _LIBRARIES = ("dagster", "duckdb", "numba", "numpy", "pandas", "pyarrow", "sciki
 def _table(project: Project, name: str) -> dict[str, Any]:
     table, prefix = project.store.get(name), f"{name}_files"
     store = refusals.listed_store(project) if name == refusals.NAME else project.store
-    parts = (store.find(f"{prefix}/{child}") for child in (store.root / prefix).children())
-    files = sorted([part.meta[key] for key in ("file", "read", "digest")] for part in parts if part)
+    cleaned = (store.find(f"{prefix}/{child}") for child in (store.root / prefix).children())
+    files = sorted((each.file, each.read, each.digest) for each in map(FileFacts.of, filter(None, cleaned)))
     described = [dict(zip(("name", "rows", "digest"), file, strict=True)) for file in files]
-    return {"id": table.id, "rows": table.meta["rows"], "files": described}
+    return {"id": table.id, "rows": TableFacts.of(table).rows, "files": described}
 
 
 def provenance(project: Project) -> dict[str, Any]:

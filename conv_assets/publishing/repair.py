@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+from conv_assets.audiences.facts import AudienceFacts
 from conv_assets.audiences.files import restore_list
 from conv_assets.basics.progress import log
 from conv_assets.engine import Threads
@@ -25,7 +26,7 @@ def mend(project: Project, artifact: Artifact) -> bool:
     if artifact.name.startswith("audience/"):
         for file in artifact.damaged_files():
             with suppress(OSError, ValueError):  # the other form is damaged too
-                restore_list(artifact.folder, artifact.meta["key"], file)
+                restore_list(artifact.folder, AudienceFacts.of(artifact).key, file)
     return not artifact.damaged_files()
 
 

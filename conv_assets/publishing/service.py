@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any
 
 from conv_assets.audiences import build_audiences, converters, refusals
+from conv_assets.audiences.facts import AudienceFacts
 from conv_assets.audiences.table import write_audience_table
 from conv_assets.basics.errors import InputError
 from conv_assets.basics.keys import fingerprint
@@ -27,6 +28,7 @@ from conv_assets.publishing.opt_outs import screened
 from conv_assets.publishing.repair import beyond_repair, mend, without_damage
 from conv_assets.roster import Campaign, read_roster
 from conv_assets.store import OUTPUT, Artifact, Folder
+from conv_assets.store.facts import RowFacts
 
 _OVERRIDE = "To publish all the same, do `conv-assets run --force`."
 
@@ -37,13 +39,13 @@ def _with_table(project: Project, run: Run) -> Run:
     if TABLE in run.artifacts and run.artifacts[TABLE].id == wanted:
         return run
 
-    def write(folder: Folder) -> dict[str, Any]:
-        ids: dict[str, Any] = {each.meta["key"]: each.meta.get("campaign_id") for each in run.audiences}
+    def write(folder: Folder) -> RowFacts:
+        ids: dict[str, Any] = {each.key: each.campaign_id for each in map(AudienceFacts.of, run.audiences)}
         if None in ids.values():  # format version 1
             ids = {
                 key: campaign.id for key, campaign in read_roster(run.seen_from(project)).campaigns.items()
             }
-        return {"rows": write_audience_table(folder / OUTPUT, run.audiences, ids)}
+        return RowFacts(rows=write_audience_table(folder / OUTPUT, run.audiences, ids))
 
     table = amended(project, Artifact(TABLE, wanted, project.store.root), write)
     return replace(run, artifacts={**run.artifacts, TABLE: table}, file=None)
@@ -112,7 +114,10 @@ def withdraw_opt_outs(project: Project) -> dict[str, Any]:
             refusals.LEDGER.write(project, today.ledger)
         else:
             run = _serve(project, history, without_damage(project, history.in_service), today)
-            facts = {"run": run.number, "withdrawn": sum(each.meta["withdrawn"] for each in run.audiences)}
+            facts = {
+                "run": run.number,
+                "withdrawn": sum(AudienceFacts.of(each).withdrawn for each in run.audiences),
+            }
             # A run that is under way may be reading the files that were replaced. It clears them away itself.
             with suppress(Busy), exclusive(project, wait=False):
                 sweep(project)
@@ -173,7 +178,7 @@ def previous_audience(project: Project, key: str, before_day: int) -> Artifact |
 def build_next_audiences(project: Project, campaigns: list[Campaign]) -> list[Artifact]:
     """The campaigns' audiences, as successors to those that have been published."""
     runs = [run for run in History.read(project).runs if run.rolled_back and feed.continues(project, run)]
-    uploaded = (each for run in runs for each in run.audiences if "xandr" in each.meta["uploads"])
+    uploaded = (each for run in runs for each in run.audiences if "xandr" in AudienceFacts.of(each).uploads)
     return build_audiences(
         project, campaigns, partial(previous_audience, project), filter(partial(mend, project), uploaded)
     )

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from conv_assets.audiences import write_scores
+from conv_assets.audiences.facts import AudienceFacts
 from conv_assets.basics.days import day_number
 from conv_assets.basics.errors import InputError
 from conv_assets.examples import write_example
@@ -24,6 +25,7 @@ from conv_assets.publishing import (
 )
 from conv_assets.roster import build_roster
 from conv_assets.settings import Settings
+from conv_assets.stages.graph import STAGES
 from tests.operations.helpers import (
     KEY,
     build_all,
@@ -47,12 +49,9 @@ def scores(project, path):
 
 
 def test_the_output_is_what_the_artifacts_hold(published):
-    names = [
-        "report",
-        "id_churn",
-        "response_evaluation",
-        *(f"audience/{k}" for k in (published.output / "audiences").children()),
-    ]
+    keys = (published.output / "audiences").children()
+    stages = [stage for stage in STAGES.values() if stage.published]
+    names = {f"{stage.name}/{key}" if stage.per_campaign else stage.name for stage in stages for key in keys}
     expected = {}
     for name in names:
         expected |= digests(published.data / published.store.get(name).folder.url("output"))
@@ -102,7 +101,7 @@ def test_last_week_is_the_published_one(published, first_week):
     removed = set(changes.loc[changes["change"] == "removed", "user_id"])
     assert removed == set(members(first_week)) - set(members(published.data)) != set()
     roll_back(published)
-    assert previous_audience(published, KEY, 10**6).meta["as_of"] == day_number(date(2025, 2, 24))
+    assert AudienceFacts.of(previous_audience(published, KEY, 10**6)).as_of == day_number(date(2025, 2, 24))
 
 
 def test_a_run_records_its_inputs_settings_and_versions_but_no_secret(ready):
@@ -144,13 +143,15 @@ def test_old_runs_go_with_their_files_but_last_week_stays(published):
 
 
 def test_a_backfill_changes_only_its_campaigns(published, second_week):
-    project = with_settings(published, "share = 0.1\n")
+    build_results(project := with_settings(published, "share = 0.1\n"))  # the others' stay unpublished
     build_results(project, [KEY])
     publish(project, backfill=[KEY])
     changed = {name for name, _ in shown(project.data).items() ^ shown(second_week).items()}
     assert {name.split("/")[1] for name in changed if name.startswith("audiences/")} == {KEY}
     build_results(project)
-    with pytest.raises(Blocked, match=r"Other campaigns.*cards-04"):
+    with pytest.raises(
+        Blocked, match="report: built on older data"
+    ):  # it describes audiences that would not go out
         publish(project, backfill=[KEY], force=True)
 
 

@@ -23,14 +23,15 @@ import pytest
 
 from conv_assets import engine, publishing, tables
 from conv_assets.audiences import build_opt_outs, stage
+from conv_assets.audiences.facts import AudienceFacts
 from conv_assets.basics.days import day_date
 from conv_assets.basics.errors import InputError
-from conv_assets.features.profiles import build_user_profiles
+from conv_assets.features.profiles import ProfileFacts, build_user_profiles
 from conv_assets.ingest import read_table
 from conv_assets.project import Project, Scope
 from conv_assets.publishing import History, candidate, contents
 from conv_assets.publishing.feed import Verdict
-from conv_assets.roster import build_roster, read_roster
+from conv_assets.roster import RosterFacts, build_roster, read_roster
 from tests.operations.helpers import shown
 
 STEPS, STEPS_PER_FOLDER = int(os.environ.get("CONV_ASSETS_TEST_STEPS", 14)), 50
@@ -121,7 +122,7 @@ def run(project, backfill=None):
     for name in tables.SCHEMAS:
         if name != "opt_outs" and not (backfill and name == "activity"):
             read_table(project, name)
-    roster = build_roster(project, backfill and day_date(store.get("user_profiles").meta["as_of"]))
+    roster = build_roster(project, backfill and day_date(ProfileFacts.of(store.get("user_profiles")).as_of))
     build("campaign_vectors", [])
     stand_ins = {*contents.SHARED, "labelled_impressions"} - {roster.name, *tables.SCHEMAS}
     stand_ins -= {"user_profiles", "campaign_vectors", "report"}
@@ -137,7 +138,7 @@ def run(project, backfill=None):
         store.get,
         [roster.name, *sorted(stand_ins), *contents.campaign_names(contents.PER_CAMPAIGN, CAMPAIGNS)],
     )
-    build("report", reported, {"output/report.html": str(day_date(roster.meta["as_of"]))})
+    build("report", reported, {"output/report.html": str(day_date(RosterFacts.of(roster).as_of))})
     publishing.publish(project, backfill, force=True)
 
 
@@ -270,14 +271,10 @@ class World:
             self.published_conversions[served.number] = set().union(*self.conversions.values())
             converted = set().union(*self.published_conversions.values())
             assert not [pair for pair in converted if pair[1] in members[pair[0]]]
-            for audience in served.audiences:  # and nobody else is kept out
-                barred = refused | {user for key, user in converted if key == audience.meta["key"]}
-                assert (
-                    len(USERS) - len(refused)
-                    >= audience.meta["eligible"]
-                    >= len(USERS) - len(barred) - self.weeks
-                )
-                assert audience.meta["left_out"]["opted_out"] == len(self.ids_of(self.opted_out))
+            for audience in map(AudienceFacts.of, served.audiences):  # and nobody else is kept out
+                barred = refused | {user for key, user in converted if key == audience.key}
+                assert len(USERS) - len(refused) >= audience.eligible >= len(USERS) - len(barred) - self.weeks
+                assert audience.left_out["opted_out"] == len(self.ids_of(self.opted_out))
             assert all(members[key] for key in CAMPAIGNS)
 
 

@@ -14,9 +14,9 @@ def pick(values: Sequence[str] | pa.Array, index: np.ndarray, keep: np.ndarray |
     return pa.array(values, pa.string()).take(pa.array(index, mask=None if keep is None else ~keep))
 
 
-def join(*parts: pa.Array | str) -> pa.Array:
-    """Null where any part is null."""
-    return pc.binary_join_element_wise(*parts, "")
+def join(*texts: pa.Array | str) -> pa.Array:
+    """Null where any of them is null."""
+    return pc.binary_join_element_wise(*texts, "")
 
 
 def numbered(prefix: str, numbers: np.ndarray, width: int = 0) -> pa.Array:

@@ -58,7 +58,7 @@ class Network:
                 raise ValueError(f"there is no campaign at position {position}")
 
     def random(self, stream: str, *numbers: int) -> np.random.Generator:
-        """A generator of its own for each purpose, so that changing one part leaves the others alone."""
+        """A generator of its own for each purpose, so that changing one of them leaves the others alone."""
         return np.random.default_rng([self.seed, int.from_bytes(stream.encode()), *numbers])
 
 

@@ -87,8 +87,8 @@ _ENDINGS = ["lix", "ra", "von", "dex", "mo", "tia", "nor", "ly", "sen", "quo", "
 def invent_names(random: np.random.Generator, count: int) -> list[str]:
     """Distinct names that can be pronounced, such as `kavolix`."""
     shape = (len(_SYLLABLES), len(_SYLLABLES), len(_ENDINGS))
-    parts = np.unravel_index(random.choice(np.prod(shape), count, replace=False), shape)
-    return [_SYLLABLES[a] + _SYLLABLES[b] + _ENDINGS[c] for a, b, c in zip(*parts, strict=True)]
+    places = np.unravel_index(random.choice(np.prod(shape), count, replace=False), shape)
+    return [_SYLLABLES[a] + _SYLLABLES[b] + _ENDINGS[c] for a, b, c in zip(*places, strict=True)]
 
 
 def zipf(random: np.random.Generator, ranks: int, count: int) -> np.ndarray:
