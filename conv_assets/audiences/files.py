@@ -12,6 +12,8 @@ from conv_assets.store import Folder
 
 CONTROL = "control.parquet"
 CHANGES = "changes.parquet"
+HOLDOUT = "holdout.parquet"
+GROUPS = {"audience": tables.ROWS, "control": CONTROL, "holdout": HOLDOUT}
 _PUBLISHED = {tables.ROWS: "audience.csv", CONTROL: "control.csv", CHANGES: "changes.csv"}
 
 
