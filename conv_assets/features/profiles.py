@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ from conv_assets.features.arrays import integers, texts_of
 from conv_assets.features.profile_days import profile_days
 from conv_assets.features.shards import Plan, read_shard, write_shard
 from conv_assets.features.snapshot import Snapshot
-from conv_assets.features.sorted_files import shard_of, user_hashes
+from conv_assets.features.sorted_files import shard_of, span, user_hashes
 from conv_assets.features.taxonomy import Taxonomy, read_taxonomy
 from conv_assets.features.term_keys import index_keys
 from conv_assets.features.vocabulary import choose_features
@@ -30,6 +30,7 @@ from conv_assets.tables.facts import SliceFacts
 NAME = "user_profiles"
 FEATURES = "features.parquet"
 SHARD_TOKENS = 8_000_000
+_HELD_SHARDS = 4
 SETTINGS = ("profile_days", "history_days", "max_features", "min_users", "blocked_terms", "own_domains")
 """The keys of `[features]` whose change gives other profiles."""
 
@@ -122,6 +123,12 @@ def _build_pieces(scope: Scope, taxonomy: Taxonomy, as_of: int) -> tuple[list[Ar
     return built[: len(activity) + 1], built[len(activity) + 1 :]
 
 
+@lru_cache(_HELD_SHARDS)
+def _whole_shard(folder: Folder, shard: int) -> tuple[windows.Days, windows.Ads]:
+    """An artifact's folder never changes, so what is read from it can be kept."""
+    return read_shard(folder, shard, *span(0, 1))
+
+
 @dataclass(frozen=True)
 class Profiles:
     """Reads `user_profiles`, a shard at a time."""
@@ -143,6 +150,11 @@ class Profiles:
     @property
     def shards(self) -> int:
         return self.facts.shards
+
+    @property
+    def fits_in_memory(self) -> bool:
+        """Whether each process keeps all shards once it has read them, so that a look-up reads no file."""
+        return self.shards <= _HELD_SHARDS
 
     @property
     def is_current_format(self) -> bool:
@@ -183,6 +195,9 @@ class Profiles:
 
     def _read(self, shard: int, users: np.ndarray, until: np.ndarray) -> Snapshot:
         first, last = (int(users.min()), int(users.max())) if len(users) else (0, 0)
-        days, ads = read_shard(self.artifact.folder, shard, first, last)
+        folder = self.artifact.folder
+        days, ads = (
+            _whole_shard(folder, shard) if self.fits_in_memory else read_shard(folder, shard, first, last)
+        )
         lengths = self.facts.profile_days, self.facts.history_days
         return windows.snapshot(days, ads, self._columns, users, until, lengths)

@@ -13,7 +13,7 @@ from conv_assets.features.arrays import hashes, texts_of
 from conv_assets.store import Folder
 
 _GROUP_ROWS = 1 << 15
-PART_BYTES = 150_000_000
+SPAN_BYTES = 150_000_000
 
 
 def user_hashes(user_ids: pa.Array | pa.ChunkedArray) -> np.ndarray:
@@ -52,7 +52,7 @@ def _within(table: pa.Table, first: int, last: int) -> pa.Table:
 
 
 def by_user(batches: Iterable[pa.Table]) -> Iterator[tuple[tuple[int, int], pa.Table]]:
-    """The rows again, with `user`, in parts that fit in memory and each hold a span of whole users."""
+    """The rows again, with `user`, a span of whole users at a time, so that each fits in memory."""
     with tempfile.TemporaryDirectory(prefix="conv-assets-") as spill:
         files: list[str] = []
         size = 0
@@ -64,9 +64,9 @@ def by_user(batches: Iterable[pa.Table]) -> Iterator[tuple[tuple[int, int], pa.T
             files.append(str(Path(spill, str(len(files)))))
             with pa.ipc.new_file(files[-1], batch.schema) as writer:
                 writer.write(batch)
-        parts = -(-size // PART_BYTES)
-        for part in range(parts):
-            hashed = span(part, parts)
+        spans = -(-size // SPAN_BYTES)
+        for number in range(spans):
+            hashed = span(number, spans)
             rows = pa.concat_tables(
                 _within(pa.ipc.open_file(pa.memory_map(f)).read_all(), *hashed) for f in files
             )

@@ -41,23 +41,23 @@ class Ads(NamedTuple):
 
 
 def snapshot(
-    days: Days, ads: Ads, columns: np.ndarray, users: np.ndarray, until: np.ndarray, spans: tuple[int, int]
+    days: Days, ads: Ads, columns: np.ndarray, users: np.ndarray, until: np.ndarray, lengths: tuple[int, int]
 ) -> Snapshot:
-    """`columns` gives each term's feature, or -1. `spans` are the profile's and the history's days."""
+    """`columns` gives each term's feature, or -1. `lengths` are the profile's and the history's days."""
     width = int(columns.max(initial=-1)) + 1
     bounds = np.column_stack(
         [np.searchsorted(table.user, users, side) for table in (days, ads) for side in ("left", "right")]
     )
-    offsets, room = np.zeros(len(users) + 1, np.int64), _room(days, bounds, until, spans[0], width)
+    offsets, room = np.zeros(len(users) + 1, np.int64), _room(days, bounds, until, lengths[0], width)
     cells = np.empty(room, np.int32), np.empty(room, np.float32), np.empty(room, np.float32)
     # Terms that are no feature fall into one spare column, which spares the inner loop a branch.
-    _count(days, ads, np.where(columns < 0, width, columns), width, bounds, until, *spans, offsets, *cells)
+    _count(days, ads, np.where(columns < 0, width, columns), width, bounds, until, *lengths, offsets, *cells)
     arrays = {
         name: cell[: offsets[-1]] for name, cell in zip(("indices", "data", "ages"), cells, strict=True)
     }
     summary = np.zeros((len(users), len(SUMMARY)), np.float32)
     lines = summary.view(_SUMMARY_LINE)[:, 0]
-    _summarise(days, ads, np.full(ads.campaign.max(initial=0) + 1, -1), bounds, until, *spans, lines)
+    _summarise(days, ads, np.full(ads.campaign.max(initial=0) + 1, -1), bounds, until, *lengths, lines)
     return Snapshot.from_arrays(arrays | {"indptr": offsets, "summary": summary, "width": np.array(width)})
 
 

@@ -12,8 +12,8 @@ conversion too. Otherwise held-out users would seem to convert less than the sho
 import duckdb
 import pyarrow as pa
 
-from conv_assets.ingest.values import literal
 from conv_assets.settings.seeds import SeedSettings
+from conv_assets.tables.sql import literal
 
 UNKNOWN = "conversion of an unknown advertiser or tag"
 UNEXPOSED = "conversion with no ad before it"

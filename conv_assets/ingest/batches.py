@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 
-from conv_assets.basics.errors import InputError
 from conv_assets.ingest.columns import Feed, Layout
 
 BATCH_ROWS = 200_000
@@ -24,6 +23,8 @@ class Batch:
     """All the input's columns, also those that `cells` leaves out because nothing needs them."""
     skipped: dict[str, list[int]] = field(default_factory=dict)
     """The numbers of the rows left out, by reason."""
+    objects: dict[int, list[Any]] = field(default_factory=dict)
+    """Nested columns that are already decoded, by position."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Input:
     url: str
     """What messages call it."""
     feed: Feed
-    reader: Callable[["Input", duckdb.DuckDBPyConnection], Iterator[Batch]]
+    reader: Callable[["Input"], Iterator[Batch]]
     """Must pickle, so that a cluster can run it."""
     stamp: str = ""
     """Changes whenever the rows may have."""
@@ -48,10 +49,10 @@ class Input:
         return list(range(len(header))) if self.feed.partial_rows or layout.missing else layout.used
 
 
-def read_batches(source: Input, sql: duckdb.DuckDBPyConnection) -> Iterator[Batch]:
+def read_batches(source: Input) -> Iterator[Batch]:
     """The input's batches. It is refused at the end if none had a column that its table needs."""
     names: dict[str, None] = {}
-    for batch in source.reader(source, sql):
+    for batch in source.reader(source):
         names |= dict.fromkeys(batch.header)
         yield batch
     if names:
@@ -71,7 +72,3 @@ def from_arrow(
             joined, waiting = pa.Table.from_batches(waiting).rename_columns(names), []
             yield Batch(joined, np.arange(len(joined)) + done + 1, header)
             done += len(joined)
-
-
-def empty_file(where: str) -> InputError:
-    return InputError(f"{where} is empty. Export it again, give it a header row, or delete it.")

@@ -3,6 +3,7 @@
 import uuid
 from dataclasses import dataclass
 from decimal import Decimal
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -38,25 +39,31 @@ class Cells:
 def flat_cells(batch: Batch, layout: Layout, source: Input) -> Cells:
     decoder, places = nested.json_decoder(source.feed), layout.every_place
     roots = {
-        i: [nested.unpacked(value, decoder) for value in batch.cells[i].to_pylist()]
+        i: batch.objects.get(i) or [nested.unpacked(value, decoder) for value in batch.cells[i].to_pylist()]
         for i in {i for i, path in places if path}
     }
-    found = {
-        (i, path): [nested.dig(value, path, decoder) for value in roots[i]] for i, path in places if path
+    lists = {
+        (i, path): [nested.dig(value, path, decoder) for value in roots[i]]
+        for i, path in places
+        if nested.EACH in path
     }
     counts = np.ones(len(batch.rows), int)
-    for lists in found.values():
-        counts = np.maximum(counts, list(map(len, lists)))
+    for found in lists.values():
+        counts = np.maximum(counts, list(map(len, found)))
     owner = np.repeat(np.arange(len(counts)), counts)
     element = np.arange(len(owner)) - (np.cumsum(counts) - counts)[owner]
     columns = {}
     for i, path in places:
-        if path:
-            at = zip(owner.tolist(), (element * (nested.EACH in path)).tolist(), strict=True)
-            values = [found[i, path][row][k] if k < len(found[i, path][row]) else None for row, k in at]
-            column = pa.chunked_array([nested.as_texts(values, source.feed)])
-        else:
-            column = batch.cells[i].take(owner) if len(owner) > len(counts) else batch.cells[i]
+        column = batch.cells[i]
+        if (i, path) in lists:
+            values = chain(
+                *(each + [None] * (n - len(each)) for each, n in zip(lists[i, path], counts, strict=True))
+            )
+            column = pa.chunked_array([nested.as_texts(list(values), source.feed)])
+        elif path:
+            firsts = [nested.dig(value, path, decoder)[0] for value in roots[i]]
+            column = pa.chunked_array([nested.as_texts(firsts, source.feed)])
+        column = column.take(owner) if len(column) < len(owner) else column
         where = f"column {masked(batch.cells.column_names[i])}"
         columns[i, path] = _trimmed(_simple(column, source, where), batch.rows[owner], source, where)
     return Cells(columns, batch.rows[owner], element)

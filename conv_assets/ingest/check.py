@@ -12,21 +12,37 @@ from conv_assets.engine import SERIAL
 from conv_assets.ingest import findings
 from conv_assets.ingest.build import read_table
 from conv_assets.ingest.findings import CampaignCounts, Finding
-from conv_assets.ingest.values import among
 from conv_assets.project import Scope
 from conv_assets.store import Artifact, Folder, Store
 from conv_assets.tables.facts import LogFacts, TableFacts
 from conv_assets.tables.goals import read_goals
+from conv_assets.tables.sql import among
 
-CHECKS: dict[str, tuple[str, ...]] = {
-    "activity": ("rows_are_sound", "dates_are_past", "all_files_are_read"),
-    "ad_events": ("rows_are_sound", "dates_are_past", "has_conversions", "users_have_activity"),
-    "creatives": ("rows_are_sound", "campaigns_have_creatives"),
-    "campaigns": ("rows_are_sound", "goals_match_activity", "columns_name_settings"),
-    "users": ("rows_are_sound", "users_have_activity", "someone_consents", "consent_is_read"),
-    "opt_outs": ("rows_are_sound", "opt_outs_match_users"),
+_DESCRIPTIONS = {
+    "rows_are_sound": "No row was dropped for a fault, no value was unreadable, and no log file is empty.",
+    "dates_are_past": "No event is dated in the future, or long after the rest.",
+    "all_files_are_read": "Every file in the input folder that may hold rows is read by some table.",
+    "has_conversions": "At least one campaign has a conversion.",
+    "users_have_activity": "At least a fifth of this table's users are in activity, so both use the same ids.",
+    "campaigns_have_creatives": "Every campaign has a creative or a goal that describes it.",
+    "goals_match_activity": "Every value of a goal matches rows of activity, and rows of one kind only.",
+    "columns_name_settings": "Every column of campaigns is a known one, a setting or a declared note.",
+    "someone_consents": "Where a yes is required, at least one user with activity has given it.",
+    "consent_is_read": "No column that states consent is left unread.",
+    "opt_outs_match_users": "The opt-outs name known users, and none misses its user only by spelling.",
 }
-"""The findings that `check_tables` always gives, by table."""
+CHECKS: dict[str, dict[str, str]] = {
+    table: {name: _DESCRIPTIONS[name] for name in ("rows_are_sound", *names)}
+    for table, names in {
+        "activity": ("dates_are_past", "all_files_are_read"),
+        "ad_events": ("dates_are_past", "has_conversions", "users_have_activity"),
+        "creatives": ("campaigns_have_creatives",),
+        "campaigns": ("goals_match_activity", "columns_name_settings"),
+        "users": ("users_have_activity", "someone_consents", "consent_is_read"),
+        "opt_outs": ("opt_outs_match_users",),
+    }.items()
+}
+"""The findings that `check_tables` always gives, by table, each with what it means to pass."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """One batch of a file in the table's own columns and types, with the reason for each row that must go."""
 
+import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
@@ -15,8 +16,8 @@ from conv_assets.ingest.cells import Cells
 from conv_assets.ingest.columns import Layout, Place, plain_name
 from conv_assets.ingest.drops import masked
 from conv_assets.ingest.rules import plain, raw
-from conv_assets.ingest.values import among, like, literal
 from conv_assets.tables import goals
+from conv_assets.tables.sql import among, like, literal
 
 _EVENTS = {
     **dict.fromkeys(("view", "views", "impression", "impressions", "imp"), "view"),
@@ -27,6 +28,8 @@ _EVENTS = {
 _NO_IDS = ("NULL", "null", r"\N", "NaN", "nan", "(not set)")
 _AD_IDS = ("campaign_id", "creative_id", "advertiser_id", "conversion_id", "impression_id", "item_id")
 _IDS = (*_AD_IDS, *rules.JOINED_IDS, *goals.COLUMNS, "category")
+_LABELS = ("kind", "goal_kind", "event", "pricing")
+"""Words from a short list, which are the same in full-width letters or with a non-breaking space."""
 _SQL_TYPES = {pa.timestamp("us"): "TIMESTAMP", pa.date32(): "DATE", pa.float64(): "DOUBLE"}
 
 
@@ -93,6 +96,7 @@ class _Query:
 
     def _cell(self, name: str, columns: list[pa.ChunkedArray], respelt: list[str] | None = None) -> str:
         """The first of the columns that holds more than a placeholder, or its spelling in `respelt`."""
+        columns = list(map(_one_form, columns)) if name in _LABELS else columns
         cells = [self._text(column, name in rules.JOINED_IDS) for column in columns]
         # An opt-out keeps its spelling, and gains the other when the table is merged.
         if name in _IDS and not self.feed.literal_ids and self.feed.table != "opt_outs":
@@ -155,7 +159,7 @@ class _Query:
 
     def _event(self, cell: str) -> str:
         """By its name, or else by the first of the feed's flag columns that is set."""
-        names = _EVENTS | {key.strip().lower(): event for key, event in self.feed.events.items()}
+        names = _EVENTS | {_label(key): event for key, event in self.feed.events.items()}
         patterns = sorted(names, key=lambda key: ("*" in key, -len(key)))
         flags = [
             (f"{self._cell('flag', self._at(places))} IN ('1', 'true')", literal(self.feed.flags[flag]))
@@ -197,7 +201,7 @@ class _Query:
         for name, places in self.layout.filters.items():
             cell = self._cell(name, self._at(places))
             cell = self._event(cell) if name == "event" and self.feed.flags else f"lower({cell})"
-            listed = [value.lower() for value in self.feed.only[name]]
+            listed = [_label(value) if name in _LABELS else value.lower() for value in self.feed.only[name]]
             wanted = [like(cell, value) for value in listed if not value.startswith("!")]
             unwanted = [like(cell, value[1:]) for value in listed if value.startswith("!")]
             tests += [f"({' OR '.join(wanted) or 'false'})"] if wanted or not unwanted else []
@@ -241,6 +245,15 @@ class _Query:
                 {shown} AS _value, {blanked} AS _blanked,
                 CASE WHEN coalesce(_reason, '') NOT IN ('not selected', 'footer') THEN {stop} END AS _stop
             FROM judged"""
+
+
+def _label(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).strip().lower()
+
+
+def _one_form(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    is_wide = column.type == pa.string() and pc.all(pc.string_is_ascii(column)).as_py() is False
+    return pc.utf8_normalize(column, "NFKC") if is_wide else column
 
 
 def _says_null(cell: str) -> str:

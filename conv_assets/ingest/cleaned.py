@@ -144,7 +144,7 @@ class FileReading:
         ).but(**self.totals, **self.drops.fields())
 
     def kept(self, sql: duckdb.DuckDBPyConnection) -> Iterator[pa.Table]:
-        for batch in _ahead(read_batches(self.file, sql.cursor())):
+        for batch in _ahead(read_batches(self.file)):
             for reason, numbers in batch.skipped.items():
                 self._drop(reason, len(numbers), [{"_row": n} for n in numbers[:SAMPLES_PER_REASON]])
             self.totals["read"] += sum(map(len, batch.skipped.values()))

@@ -213,25 +213,25 @@ class Layout:
 
 
 def find_header(
-    splits: Sequence[Sequence[tuple[int, list[str]]]], feed: Feed, where: str
+    splits: Sequence[Sequence[list[str]]], feed: Feed, where: str
 ) -> tuple[int, int, list[str], list[int]]:
-    """Of a file's first numbered rows, split in several ways, the first that names the most of the table's columns.
+    """Of a file's first rows, split in several ways, the first that names the most of the table's columns.
 
     Returns which split that is, the header's row number, the header, and the numbers of the titles above it.
     """
     if feed.header:
-        choice = min(range(len(splits)), key=lambda k: abs(len(splits[k][0][1]) - len(feed.header)))
+        choice = min(range(len(splits)), key=lambda k: abs(len(splits[k][0]) - len(feed.header)))
         return choice, 0, list(feed.header), []
     rows = [
         (k, n, Layout(row, feed))
         for k, split in enumerate(splits)
-        for n, row in split
+        for n, row in enumerate(split, 1)
         if "".join(row).strip()
     ]
     choice, at, layout = max(rows, key=lambda row: (len(row[2].known), -row[1], len(row[2].header), -row[0]))
     layout.check_names(where)
     layout.check_complete(where)
-    titles = {n: row for n, row in splits[choice] if n < at and "".join(row).strip()}
+    titles = {n: row for n, row in enumerate(splits[choice][: at - 1], 1) if "".join(row).strip()}
     # What stands above the header is skipped, so it must not be an opt-out.
     if feed.table == "opt_outs":
         i = layout.known["user_id"][0][0]

@@ -12,8 +12,8 @@ week as the day's ads and lets it find its campaign. Writing the week then moves
 
 import duckdb
 
-from conv_assets.ingest.values import literal
 from conv_assets.settings.ingest import IngestSettings
+from conv_assets.tables.sql import literal
 
 _REST_OF_DAY = "INTERVAL '23:59:59.999999'"
 _QUARTER_HOUR = 900_000_000

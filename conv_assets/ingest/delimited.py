@@ -1,152 +1,92 @@
-"""CSV and TSV, read by DuckDB from a clean UTF-8 copy. What is ours is to find the header and number the rows."""
+"""CSV and TSV, read by Python's `csv`, and the rows of text that they share with a workbook's sheets.
+
+DuckDB and Arrow are faster, but reject or garble hand-made rows such as `a,  "b, c"` and `"Big" tent`.
+"""
 
 import csv
+import io
 import re
-import tempfile
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
-from itertools import islice
-from pathlib import Path
-from typing import IO
+from itertools import chain, compress, count, islice, tee
+from typing import IO, Any
 
-import duckdb
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from conv_assets.basics.errors import InputError
-from conv_assets.ingest.batches import BATCH_ROWS, Batch, Input, empty_file
-from conv_assets.ingest.columns import (
-    HEADER_SEARCH_ROWS,
-    MAX_FIELD_BYTES,
-    MAX_ROW_CHARACTERS,
-    Feed,
-    find_header,
-    too_wide,
-)
-from conv_assets.tables import exact
+from conv_assets.ingest.batches import BATCH_ROWS, Batch, Input
+from conv_assets.ingest.columns import HEADER_SEARCH_ROWS, MAX_ROW_CHARACTERS, find_header, too_wide
 
-_BLANK, _END = "\x1e", "\x1e\x1e"
-"""Marks on lines of their own. DuckDB would skip a blank line, and say nothing of a quote that is never closed."""
-_SPARK_FIELD = re.compile(r'(?<![^,;|\t\n])"[^"\\]*+(?:\\[^"][^"\\]*+)*+\\"(?:[^"\\]|\\.)*+"[,;|\t\n]')
-_SEPARATORS = ",\t;|"
-_LONGEST_REJECT = 10_000
-"""DuckDB keeps no more of a rejected row."""
-_READ = r"""
-CREATE OR REPLACE TEMP TABLE lines AS
-SELECT row_number() OVER () AS n, c0 = '{end}' AS is_end,
-    {second} IS NULL AND regexp_full_match(c0, '[\s\x1e`]*') AS blank,
-    CASE WHEN {last} IS NULL THEN regexp_matches(concat({every}), '[^\s\x1e`]') ELSE false END AS short, {cells}
-FROM read_csv($path, columns = $columns, delim = $separator, quote = $quote, escape = $escape, header = false,
-    auto_detect = false, null_padding = true, nullstr = chr(31), parallel = false, store_rejects = true,
-    max_line_size = 4100000, hive_partitioning = false)"""
+ROWS = pa.list_(pa.string())
+_BATCH_CHARACTERS = 8_000_000
+_SPARK_FIELD = re.compile(r'(?<![^,;|\t\n])"[^"\\]*+(?:\\[^"][^"\\]*+)*+\\"(?:[^"\\]|\\.)*+"(?=[,;|\t\n])')
+csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
 
 
-def read_delimited(text: IO[str], source: Input, sql: duckdb.DuckDBPyConnection) -> Iterator[Batch]:
-    feed = source.feed
-    head = [
-        line.lstrip("\ufeff") for line in islice(iter(partial(_line, text, source), ""), HEADER_SEARCH_ROWS)
-    ]
+def read_delimited(text: IO[str], source: Input) -> Iterator[Batch]:
+    """The separator is the one that makes a header of the table's columns. Sniffers are misled by commas in text."""
+    lines = chain.from_iterable(map(io.StringIO, _chunks(text, source)))
+    head = [line.lstrip("\ufeff") for line in islice(lines, HEADER_SEARCH_ROWS)]
     if not "".join(head).strip():
-        if feed.is_log or feed.header:
-            return
-        raise empty_file(source.url)
-    splits = [list(enumerate((_split(line, each, feed) for line in head), 1)) for each in _SEPARATORS]
-    choice, at, header, titles = find_header(splits, feed, source.url)
-    separator, used = _SEPARATORS[choice], source.needed(header)
-    # A log's short row may have been cut off. A small table's was typed without its last blank cells.
-    last = (
-        max(i for i, name in enumerate(header) if name.strip())
-        if feed.is_log and not feed.partial_rows
-        else 0
-    )
-    columns = [f"c{i}" for i in range(len(header))]
-    cells = ", ".join(f"replace(c{i}, '{_BLANK}', '')" for i in used)
-    query = _READ.format(
-        end=_END, second=[*columns, "NULL"][1], last=f"c{last}", every=",".join(columns), cells=cells
-    )
-    with tempfile.TemporaryDirectory(prefix="conv-assets-") as scratch:
-        escape = _copy("".join(head[at:]), text, path := Path(scratch, "rows.csv"), source)
-        dialect = {"separator": separator, "quote": '"' * feed.quotes, "escape": escape * feed.quotes}
-        sql.execute("DROP TABLE IF EXISTS reject_errors; DROP TABLE IF EXISTS reject_scans")
-        sql.execute(
-            query, {"path": exact(str(path)), "columns": dict.fromkeys(columns, "VARCHAR"), **dialect}
-        )
-    rejects = _rejects(sql, source, separator, at)
-    mended = {
-        n: row for n, row in rejects.items() if len(row) > last and not "".join(row[len(header) :]).strip()
-    }
-    malformed, names = sorted(rejects.keys() - mended.keys()), [header[i] for i in used]
-    gaps = np.array(list(rejects), int) - at - np.arange(len(rejects))
-    for start in range(0, len(sql.table("lines")), BATCH_ROWS):
-        lines = sql.sql(
-            f"FROM lines WHERE n > {start} AND n <= {start + BATCH_ROWS} ORDER BY n"
-        ).to_arrow_table()
-        n, _, blank, short = (column.to_numpy() for column in lines.columns[:4])
-        numbers, kept = at + n + np.searchsorted(gaps, n, "right"), ~(blank | short)
-        skipped = {
-            "above the header": titles,
-            "malformed row": sorted([*malformed, *numbers[short].tolist()]),
-        }
-        extra = {number: mended.pop(number) for number in list(mended) if number < numbers[-1]}
-        rows = pa.concat_tables(
-            [pa.table(lines.filter(kept).columns[4:], names), as_table(extra.values(), used, names)]
-        )
-        numbers, titles, malformed = np.array([*numbers[kept], *extra]) if extra else numbers[kept], [], []
-        yield Batch(rows.take(np.argsort(numbers)) if extra else rows, np.sort(numbers), header, skipped)
+        return
+    split = partial(csv.reader, quotechar='"' if source.feed.quotes else None, skipinitialspace=True)
+    readers = [partial(split, delimiter=each) for each in ",\t;|"]
+    splits = [[next(reader([line[:-1]])) for line in head] for reader in readers]
+    choice, done, header, titles = find_header(splits, source.feed, source.url)
+    yield replace(from_rows(pa.array([], ROWS), done, header, source), skipped={"above the header": titles})
+    size = min(BATCH_ROWS, _BATCH_CHARACTERS // max(map(len, head)))
+    for rows in _rows(readers[choice], chain(head[done:], lines), size, done, source.url):
+        yield from_rows(rows, done, header, source)
+        done += len(rows)
 
 
-def _rejects(
-    sql: duckdb.DuckDBPyConnection, source: Input, separator: str, above: int
-) -> dict[int, list[str]]:
-    """The cells of each rejected row, by number. It may only end in spare separators, or have text after a quote.
+def _chunks(text: IO[str], source: Input) -> Iterator[str]:
+    r"""Whole lines, in which Spark's `\"` has become the standard's doubled quote."""
+    while chunk := text.read(MAX_ROW_CHARACTERS // 8):
+        if len(rest := text.readline(MAX_ROW_CHARACTERS + 2)) > MAX_ROW_CHARACTERS + 1:
+            raise too_wide(source.url)
+        chunk = (chunk + rest).removesuffix("\n") + "\n"
+        if source.feed.quotes and '\\"' in chunk:
+            chunk = _SPARK_FIELD.sub(lambda field: re.sub(r'\\(\\)|\\(")', r"\1\2\2", field[0]), chunk)
+        yield chunk
 
-    A stray quote is refused, since the rows that it swallows would be counted as one.
-    """
-    rejects = sql.sql(
-        "SELECT line, min(csv_line), bool_or(error_type <> 'TOO MANY COLUMNS') FROM reject_errors GROUP BY 1 ORDER BY 1"
-    ).fetchall()
-    [(count, is_closed)] = sql.sql("SELECT count(*), bool_or(is_end) FROM lines").fetchall()
-    unclosed = [
-        n
-        for n, line, is_misquoted in rejects
-        if is_misquoted and ("\n" in line.strip() or len(line) >= _LONGEST_REJECT)
-    ]
-    if unclosed or not is_closed:
+
+def _rows(reader: Any, lines: Iterator[str], size: int, done: int, url: str) -> Iterator[pa.ListArray]:
+    """A row of several lines must also pass strict quoting, or a stray quote could swallow the rows after it."""
+    (lines, again), numbers = tee(lines), count(done + 1)
+    rows, suspect = compress(reader(lines), numbers), None
+    try:
+        while cells := pa.array(islice(rows, size), ROWS):
+            heights = pc.count_substring(pc.binary_join(cells, ""), "\n").to_numpy() + 1
+            taken, ends = list(islice(again, heights.sum())), heights.cumsum()
+            for k in np.flatnonzero(heights > 1):
+                suspect = done + k + 1
+                next(reader(taken[ends[k] - heights[k] : ends[k]], strict=True))
+            yield cells
+            done, suspect = done + len(cells), None
+    except csv.Error:
         raise InputError(
-            f"{source.url}, row {above + [*unclosed, count + len(rejects)][0]}: a quote is opened and not closed. "
-            "Mend the row, or set ingest.quotes = false if the file does not quote its fields."
-        )
-    return {
-        above + n: _split(line, separator, source.feed) if len(line) < _LONGEST_REJECT else []
-        for n, line, _ in rejects
-    }
+            f"{url}, row {suspect or next(numbers)}: a quote is opened and not closed. Mend the row, "
+            "or set ingest.quotes = false if the file does not quote its fields."
+        ) from None
 
 
-def as_table(rows: Collection[Sequence[str]], positions: Sequence[int], names: list[str]) -> pa.Table:
-    """Some columns of rows that may end early."""
-    return pa.table(
-        [pa.array(["".join(row[i : i + 1]) for row in rows], pa.string()) for i in positions], names
-    )
+def from_rows(rows: pa.ListArray, done: int, header: list[str], source: Input) -> Batch:
+    """A log's short row may have been cut off. A small table's was typed without its last blank cells."""
+    widths, numbers = rows.value_lengths().to_numpy(), np.arange(len(rows)) + done + 1
+    named = max(i for i, name in enumerate(header, 1) if name.strip())
+    fewest, filled = named if source.feed.is_log and not source.feed.partial_rows else 0, _has_text(rows)
+    is_malformed = (filled & (widths < fewest)) | _has_text(pc.list_slice(rows, len(header)))
+    kept, used = ~is_malformed & ((widths > 1) | filled), source.needed(header)
+    starts, widths = rows.offsets.to_numpy()[:-1][kept], widths[kept]
+    columns = [rows.values.take(pa.array(starts + i, mask=widths <= i)) for i in used]
+    skipped = {"malformed row": numbers[is_malformed].tolist()}
+    return Batch(pa.table(columns, [header[i] for i in used]), numbers[kept], header, skipped)
 
 
-def _line(text: IO[str], source: Input) -> str:
-    if len(line := text.readline(MAX_ROW_CHARACTERS + 2)) > MAX_ROW_CHARACTERS + 1:
-        raise too_wide(source.url)
-    return line
-
-
-def _copy(start: str, text: IO[str], path: Path, source: Input) -> str:
-    """Write the rows with their marks. Returns what escapes a quote: another quote or, as in Spark, a backslash."""
-    escape = '"'
-    with path.open("w", encoding="utf-8", newline="") as copy:
-        while chunk := start + text.read(MAX_ROW_CHARACTERS // 2) + _line(text, source):
-            escape = "\\" if '\\"' in chunk and _SPARK_FIELD.search(f"{chunk}\n") else escape
-            copy.write(re.sub(r"\n(?=\n)", f"\n{_BLANK}", f"\n{chunk.removesuffix(chr(10))}\n")[1:])
-            start = ""
-        copy.write(f"{_END}\n")
-    return escape
-
-
-def _split(line: str, separator: str, feed: Feed) -> list[str]:
-    text, quote = line[:MAX_FIELD_BYTES].strip("\n"), '"' if feed.quotes else None
-    return next(csv.reader([text], delimiter=separator, skipinitialspace=True, quotechar=quote), [])
+def _has_text(rows: pa.ListArray) -> np.ndarray:
+    """A line of backticks, as around a table pasted from a chat, has none."""
+    return np.asarray(pc.match_substring_regex(pc.binary_join(rows, ""), r"[^\s`]"))

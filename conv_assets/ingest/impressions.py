@@ -41,10 +41,10 @@ def read_impressions(scope: Scope, path: str | Path) -> Iterator[Impressions]:
         # Elsewhere, the batches of one file can differ in their columns.
         if suffix(name) not in ("csv", "parquet") or name.lower().endswith(".zip"):
             names = list(
-                {column: None for batch in read_batches(file, sql) for column in batch.cells.column_names}
+                {column: None for batch in read_batches(file) for column in batch.cells.column_names}
             )
         known = False
-        for batch in read_batches(file, sql):
+        for batch in read_batches(file):
             if malformed := batch.skipped.get("malformed row"):
                 raise InputError(f"{file.url}, row {malformed[0]}: malformed row. {BAD['malformed row']}")
             if names:

@@ -23,7 +23,7 @@ from conv_assets.ingest.guessing import NAMES, Guess, guess_sources
 from conv_assets.project import Project
 from conv_assets.tables import SCHEMAS
 
-_SAMPLE_BATCHES = 3
+_SAMPLE_BATCHES = 4
 _PREAMBLE = """\
 # Written by `conv-assets init` from the first rows of the files in input/. Every line is a guess.
 # Confirm or mend them, then run `conv-assets check`. In `columns`, our name is on the left and yours on the right.
@@ -116,15 +116,10 @@ def _sample(project: Project, pattern: str, encoding: str = "utf-8") -> _Sample:
     for take in CONNECTORS:
         take(offer)
     try:
-        with project.sql() as sql:
-            for source in offer.inputs:
-                if batches := [
-                    batch for batch in islice(read_batches(source, sql), _SAMPLE_BATCHES) if batch.header
-                ]:
-                    return _Sample(
-                        pd.concat([as_text(batch.cells, source) for batch in batches], ignore_index=True),
-                        encoding,
-                    )
+        for source in offer.inputs:
+            batches = islice(read_batches(source), _SAMPLE_BATCHES)
+            if frames := [as_text(batch.cells, source) for batch in batches if batch.cells.num_columns]:
+                return _Sample(pd.concat(frames, ignore_index=True), encoding)
     except EncodingError:
         if encoding != "utf-8":
             raise

@@ -17,16 +17,17 @@ EACH = "[*]"
 _ELEMENT = re.compile(r"\[(\*|-?\d+)\](.*)", re.S)
 
 
-def number_text(digits: str, feed: Feed) -> str:
+def number_text(feed: Feed, digits: str) -> str:
     """A typed number as text. 12.0 is 12, and where text has decimal commas, 1.234 must not read as 1,234."""
-    if feed.decimal == "," and re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}(?<!000)", digits):
-        return f"{digits}0"
-    return re.sub(r"^(-?\d{1,15})\.0+$", r"\1", digits)
+    whole, _, fraction = digits.partition(".")
+    if len(whole) <= 15 and not fraction.strip("0"):
+        return whole
+    return f"{digits}0" if feed.decimal == "," and re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", digits) else digits
 
 
 def json_decoder(feed: Feed) -> json.JSONDecoder:
     """Numbers stay text, since an id such as 1234.1736935200 would lose digits as a float."""
-    return json.JSONDecoder(parse_int=str, parse_float=partial(number_text, feed=feed))
+    return json.JSONDecoder(parse_int=str, parse_float=partial(number_text, feed))
 
 
 def as_texts(values: Sequence[Any], feed: Feed) -> pa.Array:
@@ -41,10 +42,9 @@ def _as_text(value: Any, feed: Feed) -> str | None:
     if isinstance(value, dict | list | bool):
         return json.dumps(value, default=str, separators=(",", ":"))
     if isinstance(value, float | Decimal):
-        return number_text(f"{value:f}" if isinstance(value, Decimal) else repr(value), feed)
-    return (value if isinstance(value, bytes) else str(value).encode(errors="replace")).decode(
-        errors="replace"
-    )
+        return number_text(feed, f"{value:f}" if isinstance(value, Decimal) else repr(value))
+    encoded = value if isinstance(value, bytes) else str(value).encode(errors="replace")
+    return encoded.decode(errors="replace")
 
 
 def unpacked(value: Any, decoder: json.JSONDecoder) -> Any:
@@ -59,6 +59,8 @@ def dig(value: Any, path: str, decoder: json.JSONDecoder) -> list[Any]:
     """The values at the path: one, which may be None, or with `[*]` one for each element."""
     if not path or value is None:
         return [value]
+    if type(value) is dict and path[0] == "." and path[1:] in value:
+        return [value[path[1:]]]
     value = unpacked(value, decoder)
     if isinstance(value, list) and (element := _ELEMENT.fullmatch(path)):
         chosen = value if element[1] == "*" else value[int(element[1]) :][:1]

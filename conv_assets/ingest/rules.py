@@ -2,7 +2,7 @@
 
 from conv_assets.ingest import values
 from conv_assets.ingest.columns import REQUIRED, Feed, Layout
-from conv_assets.ingest.values import among, literal
+from conv_assets.tables.sql import among, literal
 
 PLACEHOLDERS = (
     *("0", "-1", "-", "null", "(null)", "none", "nan", "n/a", "#n/a", "<na>", r"\n", "undefined"),

@@ -11,11 +11,11 @@ from conv_assets.basics.days import day_date
 from conv_assets.basics.errors import InputError
 from conv_assets.ingest import dated
 from conv_assets.ingest.drops import masked
-from conv_assets.ingest.values import literal
 from conv_assets.project import Scope
 from conv_assets.store import Artifact, Folder
 from conv_assets.tables.facts import FileFacts, SliceFacts
 from conv_assets.tables.goals import Goal, match_goals
+from conv_assets.tables.sql import literal
 
 _DAY = "timestamp::DATE - DATE '1970-01-01'"
 _MONDAY = "date_trunc('week', timestamp)::DATE - DATE '1970-01-01'"

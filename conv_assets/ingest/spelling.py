@@ -8,7 +8,7 @@ ways becomes `?` and a key of `rules.STOPS`.
 import re
 import unicodedata
 from collections.abc import Callable
-from datetime import datetime, tzinfo
+from datetime import datetime
 from decimal import Decimal
 from functools import lru_cache
 from zoneinfo import ZoneInfo
@@ -25,6 +25,7 @@ PLAIN_NUMBER = r"-?(\d+|\d*\.(\d\d?|\d{4,})|[\d.]+[eE][+-]?\d+)"
 NUMERIC_SETTING = r"[\pN\s\pZ.,'’%．，]*([\s\pZ,'’%０-９]|\.\d{3})[\pN\s\pZ.,'’%．，]*"  # noqa: RUF001
 NUMERIC_TRAIT = r"[1-9]\d{0,2}([\pZ.,'’]\d{3})+([.,]\d+)?|\d(\.\d+)?[eE]\+\d\d?|[０-９．]+"  # noqa: RUF001
 _CLOCK = re.compile(r"(\d)(:\d\d(?::\d\d(?:[.,]\d+)?)?)")
+_AMOUNT = re.compile(r"(?=[.,]?\d)([1-9]\d{0,2}([.,])(\d{2,3}\2)*\d{3}|\d*)((?!\2)(?P<point>[.,])\d+)?(?!\d)")
 _DAY_OR_MONTH = re.compile(r"(?:[A-Z]+,? )?(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d\d+)")
 
 
@@ -39,7 +40,7 @@ def respell(
 
 def time(cell: str, order: str | None, zone: str) -> str:
     """Minutes and seconds are set aside while the rest is parsed, so that a log has few distinct texts."""
-    clock = _CLOCK.search(cell)
+    clock = _CLOCK.search(cell := " ".join(cell.upper().split()))
     hour = _hour(f"{cell[: clock.end(1)]}:00{cell[clock.end() :]}" if clock else cell, order, zone)
     if not clock or hour.startswith(UNREADABLE):
         return hour
@@ -49,69 +50,42 @@ def time(cell: str, order: str | None, zone: str) -> str:
 @lru_cache(maxsize=1 << 17)
 def _hour(cell: str, order: str | None, zone: str) -> str:
     # dateutil takes GMT+2 to be west of Greenwich, and does not know a zone's name after its offset.
-    text = re.sub(
-        r"(UTC|GMT)(?=[+-]\d)|(?<=\d{4}) ?\([A-Z ]+\)$|\[.*\]$|[()]", "", " ".join(cell.upper().split())
-    )
-    if not (numeric := _DAY_OR_MONTH.match(text)):
-        return _parse(text, False, zone)
-    if not order and numeric[2] == "-" and len(numeric[4]) == 2:
-        return "?day"
-    readings = set()
-    for each in [order] if order else ["dmy", "mdy"]:
-        day, month = (numeric[1], numeric[3]) if each == "dmy" else (numeric[3], numeric[1])
-        if (read := _parse(text, each == "dmy", zone))[5:10] == f"{month:0>2}-{day:0>2}" or read == "?zone":
-            readings.add(read)
-    return "?day" if len(readings) > 1 else readings.pop() if readings else UNREADABLE
-
-
-def _parse(text: str, day_first: bool, zone: str) -> str:
-    """Parsed against two defaults, so that a text that leaves out the year, month or day is found out."""
-    names: list[str] = []
-
-    def offset_of(name: str | None, offset: int | None) -> tzinfo | None:
-        names.extend([name] if name and offset is None else [])
-        return None if offset is None else tz.tzoffset(None, offset)
-
+    text = re.sub(r"(UTC|GMT)(?=[+-]\d)|(?<=\d{4}) ?\([A-Z ]+\)$|\[.*\]$|[()]", "", cell)
+    if numeric := _DAY_OR_MONTH.match(text):
+        first, mark, second, year = numeric.groups()
+        ways = {"dmy": (int(second), int(first)), "mdy": (int(first), int(second))}
+        fit = {(m, d) for way, (m, d) in ways.items() if order in (None, way) and 0 < m <= 12 and d <= 31}
+        if len(fit) > 1 or (not order and mark == "-" and len(year) == 2):
+            return "?day"
+        text = "".join(f"{m}/{d}/{year}{text[numeric.end() :]}" for m, d in fit)
     try:
-        one, other = (
-            parser.parse(text, default=default, dayfirst=day_first, tzinfos=offset_of)
-            for default in (datetime(2000, 1, 1), datetime(2004, 3, 3))
+        # Parsed against two defaults, so that a text that leaves out the year, month or day is found out.
+        local = parser.parse(text, default=datetime(2000, 1, 1), ignoretz=True)
+        # An abbreviation means what it means in the zone: CST is Chicago's, or Shanghai's.
+        seasons = (datetime(local.year, month, 1, tzinfo=ZoneInfo(zone)) for month in (1, 7, local.month))
+        known = {each.tzname(): tz.tzoffset(None, each.utcoffset()) for each in seasons} | {None: None}
+        read = parser.parse(
+            text,
+            default=datetime(2004, 3, 3),
+            tzinfos=lambda name, east: known[name] if east is None else east,
         )
-        if names:
-            # An abbreviation means what it means in the zone: CST is Chicago's, or Shanghai's.
-            seasons = (one.replace(month=month, day=1, tzinfo=ZoneInfo(zone)) for month in (1, 7, one.month))
-            if not (known := [each.utcoffset() for each in seasons if each.tzname() == names[0]]):
-                return "?zone"
-            return (
-                one.replace(tzinfo=tz.tzoffset(None, known[-1])).isoformat(" ")
-                if one == other
-                else UNREADABLE
-            )
-        return one.isoformat(" ") if one == other else UNREADABLE
-    except (ValueError, ArithmeticError):
-        return UNREADABLE
+        return read.isoformat(" ") if read.date() == local.date() else UNREADABLE
+    except (KeyError, ValueError, ArithmeticError) as error:
+        return "?zone" if isinstance(error, KeyError) else UNREADABLE
 
 
 def number(cell: str, decimal: str | None) -> str:
     """Currencies and thousands separators are dropped. A lone point is a decimal point unless `decimal` is ","."""
     text = re.sub(r"(?<=\d)[\s'’_](?=\d)|(?<=\d[.,])[-–]+", "", cell)  # noqa: RUF001
-    if not (found := re.search(r"[.,]?\d([\d.,]*\d)?", text)):
+    if not (found := _AMOUNT.search(text)):
         return UNREADABLE
-    digits, rest = found[0], text.replace(found[0], " ", 1)
-    if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", digits):
-        if "," in digits and not decimal:
+    rest, point = text.replace(found[0], " ", 1), found["point"] or ("," if "." in found[0] else ".")
+    if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", found[0]):
+        if "," in found[0] and not decimal:
             return "?comma"
         point = decimal or "."
-    else:
-        marks = re.findall("[.,]", digits) or ["."]
-        point = marks[-1] if marks.count(marks[-1]) == 1 else ".,".replace(marks[-1], "")
-    price = Price.fromstring(f"0{digits} {rest}", decimal_separator=point)
-    is_grouped = re.fullmatch(r"\d*|\d{1,3}([.,]\d{2,3})*[.,]\d{3}", digits.partition(point)[0])
-    if (
-        price.amount is None
-        or not is_grouped
-        or re.search(r"[\w%]", rest.replace(price.currency or "", "", 1))
-    ):
+    price = Price.fromstring(f"0{found[0]} {rest}", decimal_separator=point)
+    if price.amount is None or re.search(r"[\w%]", rest.replace(price.currency or "", "", 1)):
         return UNREADABLE
     return f"{-price.amount if re.search(r'[-−(]', rest) else price.amount:f}"
 

@@ -1,33 +1,15 @@
 """SQL that turns a cell into text, an id or a time."""
 
-import re
-from collections.abc import Collection
-
 import pyarrow as pa
 
 from conv_assets.ingest.columns import Feed
 from conv_assets.ingest.spelling import ISO
+from conv_assets.tables.sql import among, literal
 
 ROUNDED = r"-?(\d([.,]\d+)?[eE]\+\d\d?|\d[.,]\d+[eE]\d\d?|\d{16,}[.,]0+)"
 """An id in the notation of a float that may have been too short for its digits."""
 _MICROSECONDS = {"s": "1000000", "ms": "1000", "us": "1"}
 _NO_NUMBER = ("nan", "na", "n/a", "#n/a", "null", "none", "-", r"\n")
-
-
-def literal(text: str) -> str:
-    return "'" + text.replace("'", "''").replace("\0", "") + "'"
-
-
-def among(value: str, options: Collection[str]) -> str:
-    return f"{value} IN ({', '.join(map(literal, sorted(options)))})" if options else "false"
-
-
-def like(cell: str, pattern: str) -> str:
-    """Only `*` is special in a pattern."""
-    if "*" not in pattern:
-        return f"{cell} = {literal(pattern)}"
-    escaped = re.sub(r"[%_\\]", r"\\\g<0>", pattern).replace("*", "%")
-    return rf"{cell} LIKE {literal(escaped)} ESCAPE '\'"
 
 
 def text(column: str, kind: pa.DataType, is_id: bool = False) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 from conv_assets import tables
 from conv_assets.basics.days import day_date
@@ -19,7 +20,7 @@ from conv_assets.store.spreadsheet import write_csv
 NAME = "response_evaluation"
 _COUNTS = ["rows", "positives", "predicted"]
 _COLUMNS = {
-    "rows": ["model", "campaign_id", "first_day", *_COUNTS, *METRICS],
+    "rows": ["model", "campaign_id", "first_day", *_COUNTS, *METRICS, "rate"],
     "calibration": ["model", "rows", "positives", "predicted", "observed"],
     "decay": ["model", "trained_on", "day", "version", *_COUNTS, *METRICS],
 }
@@ -56,7 +57,10 @@ def _evaluate(scope: Scope, target: str, trained: Trained) -> Iterator[tuple[str
     by_campaign = pd.Series(rows.campaign).groupby(rows.campaign).indices
     for campaign_id, at in [(None, slice(None)), *((campaigns[c].id, at) for c, at in by_campaign.items())]:
         first_day = str(day_date(rows.day[at][0]))
-        yield "rows", [{"campaign_id": campaign_id, "first_day": first_day, **measure(scores[at], rows[at])}]
+        # Unlike `predicted`, this counts the conversions that young clicks have yet to bring.
+        rate = float(np.average(expit(scores[at]), weights=rows[at].weight))
+        about = {"campaign_id": campaign_id, "first_day": first_day, "rate": rate}
+        yield "rows", [about | measure(scores[at], rows[at])]
     yield "calibration", calibration_bins(scores, rows).to_dict("records")
 
 

@@ -1,10 +1,11 @@
 """What is recorded of each stored table, of a log's weekly slices, and of the cleaned files that they come from."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from conv_assets.store import Day, Facts
+from conv_assets.store.facts import HIDDEN
 
 ConsentRule = Literal["required", "refusable"]
 
@@ -27,7 +28,7 @@ class ReadFacts(Facts):
     read: int = 0
     dropped: dict[str, int] = Field(default={})
     """The number of rows, by reason."""
-    samples: list[DroppedRow] = Field(default=[])
+    samples: Annotated[list[DroppedRow], HIDDEN] = Field(default=[])
     blanked_values: int = 0
     """Rows that are kept without their `value`, which could not be read."""
     unread_consent: list[str] = Field(default=[])
@@ -78,9 +79,9 @@ class LogFacts(TableFacts):
 
     first_day: Day
     last_day: Day
-    slices: list[str]
+    slices: Annotated[list[str], HIDDEN]
     """The names of its slices that have rows, oldest first."""
-    empty_slices: list[str] = Field(default=[])
+    empty_slices: Annotated[list[str], HIDDEN] = Field(default=[])
 
 
 class AdEventFacts(LogFacts):

@@ -14,6 +14,8 @@ from itertools import product
 import duckdb
 import pyarrow as pa
 
+from conv_assets.tables.sql import like_pattern
+
 COLUMNS = ("goal_item", "goal_category", "goal_kind")
 ANY = ("*",)
 
@@ -74,16 +76,17 @@ def match_goals(sql: duckdb.DuckDBPyConnection, activity: str, goals: Sequence[G
     A refund, which is a row with a negative `value`, meets no goal.
     """
     rules = [
-        {"campaign_id": goal.campaign_id, "item": item, "category": _category(category), "kind": _like(kind)}
+        {
+            "campaign_id": goal.campaign_id,
+            "item": item,
+            "category": _category(category),
+            "kind": like_pattern(kind.lower()),
+        }
         for goal in goals
         for item, category, kind in product(goal.items, goal.categories, goal.kinds)
     ]
     sql.register("goal_rules", pa.Table.from_pylist(rules))
     sql.execute(_MATCH.format(activity=activity))
-
-
-def _like(kind: str) -> str:
-    return re.sub(r"[%_\\]", r"\\\g<0>", kind.lower()).replace("*", "%")
 
 
 def _category(value: str) -> str:

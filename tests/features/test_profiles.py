@@ -119,7 +119,7 @@ def assert_same(first, second):
 def small_pieces(monkeypatch):
     """Several batches, parts, row groups and shards, even from a small log."""
     monkeypatch.setattr(pieces, "_BATCH_ROWS", 50)
-    monkeypatch.setattr(sorted_files, "PART_BYTES", 6_000)
+    monkeypatch.setattr(sorted_files, "SPAN_BYTES", 6_000)
     monkeypatch.setattr(sorted_files, "_GROUP_ROWS", 16)
     monkeypatch.setattr(profiles_module, "SHARD_TOKENS", 4_000)
 

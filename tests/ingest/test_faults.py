@@ -24,6 +24,12 @@ REFUSED = {
     "one small broken file": ("x.csv", HEAD + "u,1,a\n" * 20, "20 of 20 rows are bad"),
     "all anonymous": ("x.csv", HEAD + "0,2025-01-01,a\n" * 20_000, "max_anonymous_share"),
     "open quote": ("x.csv", HEAD + 'u,2025-01-01,"a\nv,2025-01-01,b\nw,2025-01-01,"c" d\n', "row 2: a quote"),
+    "quote open to the end": ("x.csv", HEAD + 'u,2025-01-01,a\nv,2025-01-01,"b', "row 3: a quote"),
+    "quote open for long": (
+        "x.csv",
+        HEAD + 'u,2025-01-01,"a\n' + "v,2025-01-01,b\n" * 70_000,
+        "row 2: a quote",
+    ),
     "long field": ("x.csv", f"{HEAD}u,2025-01-01,{'a' * 100_001}\n", "row 2.*100,000 bytes"),
     "long row": ("x.csv", HEAD + "a" * 3_000_000, "1,000,000 characters"),
     "many columns": ("x.csv", HEAD[:-1] + "".join(f",c{i}" for i in range(1000)), "limit is 1,000"),

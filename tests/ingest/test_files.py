@@ -34,6 +34,8 @@ SAVED = {
         "Weekly export\nBy,Ann\n\n" + CLEAN.replace("\n7", "\n,,,\n \n7"),
     ),
     "spaces": ("activity.csv", CLEAN.replace(",", ", ").replace(",  café", ", café").replace("buy", "Buy ")),
+    "two spaces before a quote": ("activity.csv", CLEAN.replace(',"', ',  "')),
+    "full-width kind": ("activity.csv", CLEAN.replace("buy", "\uff42\uff55\uff59")),
     "trailing separator": ("activity.csv", CLEAN.replace("\n", ",\n")),
     "pasted from a chat": ("activity.csv", f"```csv\n{CLEAN}```\n"),
     "concatenated": ("activity.csv", CLEAN + "\ufeff" + CLEAN),

@@ -57,7 +57,7 @@ def test_order_repeats_and_splitting_change_nothing(new_data, events, random):
 @pytest.fixture
 def opened(monkeypatch):
     names, read = [], cleaned.read_batches
-    monkeypatch.setattr(cleaned, "read_batches", lambda file, sql: names.append(file.name) or read(file, sql))
+    monkeypatch.setattr(cleaned, "read_batches", lambda file: names.append(file.name) or read(file))
     return names
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-import duckdb
 import pyarrow as pa
 
 from conv_assets.basics.keys import fingerprint
@@ -17,7 +16,7 @@ def take(offer: Offer) -> None:
         offer.inputs.append(Input(root, offer.folder.url(root), offer.feed, _read, fingerprint(log), size))
 
 
-def _read(source: Input, sql: duckdb.DuckDBPyConnection) -> Iterator[Batch]:
+def _read(source: Input) -> Iterator[Batch]:
     with reading_with("delta", source.url):
         from deltalake import DeltaTable
 

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import IO, Any
 
-import duckdb
-
 from conv_assets.basics.errors import InputError
 from conv_assets.basics.keys import fingerprint
 from conv_assets.ingest.batches import Batch, Input, from_arrow
@@ -62,7 +60,7 @@ class _Files:
         return self.folder.open(self.location)
 
 
-def _read(folder: Folder, current: str, source: Input, sql: duckdb.DuckDBPyConnection) -> Iterator[Batch]:
+def _read(folder: Folder, current: str, source: Input) -> Iterator[Batch]:
     with reading_with("iceberg", source.url):
         from pyiceberg.serializers import FromInputFile
         from pyiceberg.table import DataScan

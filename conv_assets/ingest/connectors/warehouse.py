@@ -16,7 +16,6 @@ from decimal import Decimal
 from functools import partial
 from typing import Any
 
-import duckdb
 import pyarrow as pa
 
 from conv_assets.basics.days import day_date, day_number
@@ -135,9 +134,7 @@ def _monday(value: object) -> int | None:
     return None
 
 
-def _read(
-    database: Database, condition: str, source: Input, sql: duckdb.DuckDBPyConnection
-) -> Iterator[Batch]:
+def _read(database: Database, condition: str, source: Input) -> Iterator[Batch]:
     relation = _relation(database, source.feed)
     with connect(database, read_only=True) as connection, connection.cursor() as cursor:
         schema = _ask(connection, f"SELECT * FROM {relation} WHERE 1 = 0").schema
