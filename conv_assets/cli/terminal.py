@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 
 from rich import box
@@ -11,22 +12,27 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from conv_assets import backtest, study, tables
+from conv_assets import backtest, study
 from conv_assets.audiences import score_period
+from conv_assets.audiences.facts import AudienceFacts
 from conv_assets.basics.days import day_date
 from conv_assets.basics.progress import log
-from conv_assets.evaluation.rules import RULES
 from conv_assets.explanation import PARTS, UserExplanation
 from conv_assets.ingest import InputReport
 from conv_assets.project import Project
 from conv_assets.publishing import History
 from conv_assets.publishing.contents import some
+from conv_assets.report.advice import Recommendation, Status, recommend
 from conv_assets.report.backtest import summary
+from conv_assets.report.results import Result, read_results
 from conv_assets.report.study import TOPICS
+from conv_assets.report.study_claims import judge_claims
 from conv_assets.report.study_tables import headlines
+from conv_assets.report.words import about, times
 from conv_assets.roster import read_roster
 
-_MOST_ROWS = 60
+_MOST_ROWS, _MOST_SENTENCES = 60, 20
+_STYLES = {Status.SPEND: "green", Status.HOLD: "red"}
 console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 if not console.is_terminal:
     console.width = 160
@@ -99,39 +105,44 @@ def show_periods(project: Project) -> None:
         console.print(plain(f"{subject} is the probability of converting {period}."))
 
 
+def _result_row(result: Result, advice: Recommendation) -> list[object]:
+    evidence, lift, expected = result.evidence, result.own_lift, result.expected_conversions
+    mark = "*" * (evidence.tested_on == "user_folds")
+    if result.lift and result.is_likeliest:
+        shown = f"{times(result.lift.lift)} ({result.lift.lift_low:.1f}-{result.lift.lift_high:.1f}){mark}"
+    else:
+        shown = "-" if lift is None else f"{times(lift)} forecast"
+    auc = evidence.auc(evidence.served).auc
+    return [
+        result.campaign.id,
+        advice.status,
+        result.audience.rows if result.audience else None,
+        shown,
+        "-" if expected is None else about(expected),
+        "-" if auc is None else _auc(auc) + mark,
+        _auc(evidence.auc(evidence.best_rule).auc),
+    ]
+
+
 def show_results(project: Project, only: Sequence[str]) -> None:
-    roster, rows = read_roster(project), []
-    for campaign in roster.active:
-        if only and not {campaign.id, campaign.key} & set(only):
-            continue
-        models = (
-            project.store.get(f"evaluation/{campaign.key}").folder.read_frame(tables.ROWS).set_index("model")
-        )
-        served = models[models["served"]].iloc[0]
-        interval = (
-            "" if _auc(served["auc"]) == "-" else f" ({served['auc_low']:.2f}-{served['auc_high']:.2f})"
-        )
-        others = [_auc(models.at[model, "auc"]) for model in ("local", "merge")]
-        others.append(_auc(models.loc[list(RULES), "auc"].max()))
-        interval += "*" * bool(interval and served["tested_on"] == "user_folds")
-        size = project.store.get(f"audience/{campaign.key}").meta["rows"]
-        rows.append(
-            [
-                campaign.id,
-                served.name,
-                int(served["positives"]),
-                _auc(served["auc"]) + interval,
-                *others,
-                size,
-            ]
-        )
-    show_table(
-        ["Campaign", "Served", "Conv.", "AUC (95%)", "Local", "Merge", "Best\nrule", "Users"], rows, left=2
-    )
+    roster = read_roster(project)
+    campaigns = [each for each in roster.active if not only or {each.id, each.key} & set(only)]
+    advised = [(result, recommend(result)) for result in read_results(project, campaigns)]
+    headers = ["Campaign", "Advice", "Users", "Lift (95%)", "Should\nconvert", "AUC", "Best\nrule"]
+    show_table(headers, (_result_row(*each) for each in advised), left=2)
+    gravest_first = sorted(advised, key=lambda each: -list(Status).index(each[1].status))
+    for result, advice in gravest_first[:_MOST_SENTENCES]:
+        line = plain(f"{result.campaign.id}: {advice.text}")
+        line.stylize(_STYLES.get(advice.status, "yellow"), 0, len(result.campaign.id))
+        console.print(line)
+    if len(advised) > _MOST_SENTENCES:
+        console.print(f"The advice on {len(advised) - _MOST_SENTENCES:,} more is in recommendations.csv.")
     folds = " *: on other users of the same days, which may flatter." * any(
-        str(row[3]).endswith("*") for row in rows
+        result.evidence.tested_on == "user_folds"
+        and result.evidence.auc(result.evidence.served).auc is not None
+        for result, _ in advised
     )
-    console.print(plain(f"AUC is measured on later days than the fit learned from.{folds}"))
+    console.print(f"\nLift and AUC are measured on later days than the fit learned from.{folds}")
     show_periods(project)
     console.print(f"As of {day_date(roster.as_of)}. Report: {project.output.url('report.html')}")
 
@@ -143,7 +154,7 @@ def show_history(history: History) -> None:
             "in service" if run.number == history.serving else "rolled back" if run.rolled_back else "kept"
         )
         kind = ("backfill" if run.facts["backfill"] else "full") + ", forced" * bool(run.facts["overridden"])
-        users = sum(audience.meta["rows"] for audience in run.audiences)
+        users = sum(AudienceFacts.of(audience).rows for audience in run.audiences)
         when = day_date(run.as_of), run.facts["published_at"]
         rows.append([run.number, state, kind, *when, len(run.audiences), users])
     show_table(["Run", "State", "Kind", "As of", "Published", "Audiences", "Users"], rows, left=5)
@@ -153,6 +164,8 @@ def show_study(project: Project) -> None:
     results = study.read_results(project)
     for table in headlines(results):
         show_table(list(table), table.itertuples(index=False))
+    for each in chain.from_iterable(judge_claims(results).values()):
+        console.print(plain(f"{each.verdict:<12} {each.claim}. {each.here}"))
     for name, (title, _, reason) in TOPICS.items():
         if name not in results:
             console.print(f"{title}: not measured. {reason}")

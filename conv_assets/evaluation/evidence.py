@@ -1,4 +1,4 @@
-"""`evidence/KEY`: what people are shown of a campaign's evaluation, all of it in the artifact's `meta`.
+"""`evidence/KEY`: what people are shown of a campaign's evaluation. `measured.py` has its records.
 
 It is made once for each evaluation, so it outlives the profiles that it names features from.
 """
@@ -14,31 +14,40 @@ from scipy.stats import rankdata
 from conv_assets import tables
 from conv_assets.basics.progress import tracked
 from conv_assets.evaluation.leaks import LEAST_ODDS_RATIO, telling_features
-from conv_assets.evaluation.lift import FEWEST_CONVERTERS, calibration_table, lift_table
+from conv_assets.evaluation.lift import (
+    FEWEST_CONVERTERS,
+    FINE_REACHES,
+    REACHES,
+    calibration_table,
+    lift_table,
+)
+from conv_assets.evaluation.measured import FILE, Evidence, EvidenceFacts, Lead, LiftCurve, Telling, Tracking
+from conv_assets.evaluation.tracking import read_tracking
 from conv_assets.features.profiles import Profiles
 from conv_assets.maths.folds import FOLDS
 from conv_assets.maths.ranking import Pairs
-from conv_assets.project import Scope, StageScope, stage
+from conv_assets.project import StageScope, stage
 from conv_assets.roster import Campaign
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.store import Artifact, Folder
+from conv_assets.training.evaluation_facts import EvaluationFacts
 
 _FEATURES_NAMED = 5
 
 
-def _records(frame: pd.DataFrame) -> list[dict[str, Any]]:
+def _records(frame: pd.DataFrame) -> list[Any]:
     return [
         {key: None if pd.isna(cell) else cell for key, cell in row.items()}
         for row in frame.to_dict("records")
     ]
 
 
-def auc_lead(pairs: Pairs, scores: np.ndarray, rival: np.ndarray) -> dict[str, float] | None:
+def auc_lead(pairs: Pairs, scores: np.ndarray, rival: np.ndarray) -> Lead | None:
     """By how much `scores` beat `rival` in AUC on the same users, with the paired standard error."""
     if pairs.positives < FEWEST_CONVERTERS or not np.isfinite(scores).all():
         return None
     lead, variance = pairs.mean_and_variance(scores, rival)
-    return {"lead": lead, "error": variance**0.5}
+    return Lead(lead=lead, error=variance**0.5)
 
 
 def _varied(found: pd.DataFrame) -> pd.DataFrame:
@@ -49,10 +58,20 @@ def _varied(found: pd.DataFrame) -> pd.DataFrame:
     return turns.sort_values(["innocent", "turn"])[:_FEATURES_NAMED]
 
 
-def _write(
-    scope: Scope, profiles: Profiles, evaluation: Artifact, key: str, min_users: int, _: Folder
-) -> dict[str, Any]:
-    held_out, seed_set = evaluation.folder.read_frame("held_out.parquet"), SeedSet.open(scope, key)
+def _telling(profiles: Profiles, evaluation: Artifact, seed_set: SeedSet, min_users: int) -> Telling | None:
+    """None unless the seed set and the profiles are still those that were evaluated."""
+    chain = (evaluation, seed_set.artifact), (seed_set.artifact, profiles.artifact)
+    if any(built.built_from[source.name] != source.id for built, source in chain):
+        return None
+    found = telling_features(seed_set.snapshot().counts, seed_set.split.labels, seed_set.split.periods)
+    found = found.join(profiles.features[["label", "source", "users"]], on="column")
+    named = _varied(found[found["users"] >= min_users])
+    return Telling(suspects=(found["odds_ratio"] >= LEAST_ODDS_RATIO).sum(), features=_records(named))
+
+
+def _measure(scope: StageScope, profiles: Profiles, campaign: Campaign, tracking: Tracking) -> Evidence:
+    evaluation, seed_set = scope.store.get(f"evaluation/{campaign.key}"), SeedSet.open(scope, campaign.key)
+    facts, held_out = EvaluationFacts.of(evaluation), evaluation.folder.read_frame("held_out.parquet")
     # Format version 1 knew one rule, and had one example for each user.
     held_out = held_out.rename(columns={"events": "rule"}).assign(draw=held_out.get("draw", held_out.index))
     labels, weights, periods, folds, users, probabilities, rule = (
@@ -60,59 +79,61 @@ def _write(
         for name in ("label", "weight", "period", "fold", "draw", "probability", "rule")
     )
     scores = logit(probabilities.clip(1e-15, 1 - 1e-15))
-    telling = None
-    if (
-        evaluation.built_from[seed_set.artifact.name],
-        seed_set.artifact.built_from[profiles.artifact.name],
-    ) == (
-        seed_set.artifact.id,
-        profiles.artifact.id,
-    ):
-        found = telling_features(seed_set.snapshot().counts, seed_set.split.labels, seed_set.split.periods)
-        found = found.join(profiles.features[["label", "source", "users"]], on="column")
-        named = _varied(found[found["users"] >= min_users])
-        telling = {
-            "suspects": int((found["odds_ratio"] >= LEAST_ODDS_RATIO).sum()),
-            "features": _records(named[["label", "converters", "others", "odds_ratio"]]),
-        }
-    return {
-        "served": evaluation.meta["served"],
-        "roster": seed_set.artifact.built_from["campaign_roster"],
-        "best_rule": evaluation.meta.get("best_rule", "most_active"),
-        "tested_on": evaluation.meta.get("tested_on", "user_folds"),
-        **{
-            name: evaluation.meta.get(name)
-            for name in ("tested_from", "tested_days", "horizon_days", "forecast_rate")
-        },
-        "has_views": bool(np.any(seed_set.examples().get("reached"))),
-        "converters": seed_set.artifact.meta["positives"],
-        "tested_converters": int(labels.sum()),
-        "users": round(weights.sum()),
-        "aucs": _records(evaluation.folder.read_frame(tables.ROWS)),
-        "tests": _records(evaluation.folder.read_frame("tests.parquet")),
-        "lift": _records(lift_table(labels, scores, weights, periods, folds, users)),
-        "rule_lift": _records(lift_table(labels, rankdata(rule), weights, periods, folds, users)),
-        "calibration": _records(calibration_table(labels, probabilities, weights)),
-        "over_rule": auc_lead(Pairs(labels, periods * FOLDS + folds, users=users), scores, rule),
-        "telling": telling,
-    }
+    ours, theirs = (
+        lift_table(labels, each, weights, periods, folds, users, FINE_REACHES)
+        for each in (scores, rankdata(rule))
+    )
+    min_users = campaign.settings(scope.settings.audience, "audience_").explain_min_users
+    return Evidence(
+        served=facts.served,
+        best_rule=facts.best_rule,
+        converters=seed_set.facts.positives,
+        tested_on=facts.tested_on,
+        tested_from=facts.tested_from,
+        tested_days=facts.tested_days,
+        tested_converters=labels.sum(),
+        tested_users=round(weights.sum()),
+        horizon_days=facts.horizon_days,
+        forecast_rate=facts.forecast_rate,
+        roster=seed_set.artifact.built_from["campaign_roster"],
+        has_views=bool(np.any(seed_set.examples().get("reached"))),
+        tracking=tracking,
+        aucs=_records(evaluation.folder.read_frame(tables.ROWS)),
+        tests=_records(evaluation.folder.read_frame("tests.parquet")),
+        lift=_records(ours[ours["reach"].isin(REACHES)]),
+        rule_lift=_records(theirs[theirs["reach"].isin(REACHES)]),
+        curve=LiftCurve.model_validate(ours.to_dict("list")),
+        rule_curve=LiftCurve.model_validate(theirs.to_dict("list")),
+        calibration=_records(calibration_table(labels, probabilities, weights)),
+        over_rule=auc_lead(Pairs(labels, periods * FOLDS + folds, users=users), scores, rule),
+        telling=_telling(profiles, evaluation, seed_set, min_users),
+    )
 
 
-def _evidence(scope: StageScope, profiles: Profiles, campaign: Campaign) -> Artifact:
-    key, min_users = campaign.key, campaign.settings(scope.settings.audience, "audience_").explain_min_users
-    evaluation = scope.store.get(f"evaluation/{key}")
-    return scope.build(partial(_write, scope, profiles, evaluation, key, min_users), campaign)
+def _evidence(scope: StageScope, profiles: Profiles, campaign: Campaign, tracking: Tracking) -> Artifact:
+    def write(folder: Folder) -> EvidenceFacts:
+        evidence = _measure(scope, profiles, campaign, tracking)
+        folder.write_bytes(FILE, evidence.model_dump_json().encode())
+        return evidence.but(curve=LiftCurve(), rule_curve=LiftCurve())
+
+    return scope.build(write, campaign)
 
 
 @stage(
     "evidence",
     group="results",
-    inputs=["evaluation", "seed_set", "user_profiles"],
+    inputs=["evaluation", "seed_set", "user_profiles", "ad_events"],
     settings=["audience.explain_min_users"],
+    facts=EvidenceFacts,
     per_campaign=True,
     kept=True,
 )
 def build_evidence(scope: StageScope, campaigns: list[Campaign]) -> list[Artifact]:
     """What the checks and the report say of the served model: lift, calibration and signs of a leak."""
-    built = scope.engine.map(partial(_evidence, scope, Profiles.open(scope)), campaigns)
-    return list(tracked(built, len(campaigns), "Lift and checks"))
+    if stale := [campaign for campaign in campaigns if not scope.stored(campaign)]:
+        profiles = Profiles.open(scope)
+        logged = read_tracking(scope, profiles.facts.as_of)
+        trackings = [logged.get(campaign.id, Tracking()) for campaign in stale]
+        built = scope.engine.map(partial(_evidence, scope, profiles), stale, trackings)
+        list(tracked(built, len(stale), "Lift and checks"))
+    return [scope.store.get(f"evidence/{campaign.key}") for campaign in campaigns]

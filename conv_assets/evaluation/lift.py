@@ -3,6 +3,8 @@
 `weights` are the users that each example stands for: 1 for a converter, and one common value for the rest.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -10,6 +12,8 @@ from numpy.typing import ArrayLike
 from conv_assets.maths.folds import FOLDS
 
 REACHES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
+FINE_REACHES = (0.001, 0.002, 0.005, *(k / 200 for k in range(2, 20)), *(k / 100 for k in range(10, 101)))
+"""These hold `REACHES`, and lie close enough to interpolate between."""
 FEWEST_CONVERTERS = 10
 _Z = 1.96
 _CONVERTERS_PER_BIN, _MOST_BINS = 20, 8
@@ -57,8 +61,9 @@ def lift_table(
     periods: np.ndarray,
     folds: np.ndarray,
     users: np.ndarray | None = None,
+    reaches: Sequence[float] = REACHES,
 ) -> pd.DataFrame:
-    """A row for each of `REACHES`, or none with too few converters. Tied users are reached in equal part.
+    """A row for each of `reaches`, or none with too few converters. Tied users are reached in equal part.
 
     As with AUC, periods and folds can earn nothing, since the classes are matched on both. Ranking each
     period apart would not do: most are too small to have a top 1%. One of `users` who converts in several periods
@@ -70,7 +75,7 @@ def lift_table(
         return pd.DataFrame(columns=LIFT_COLUMNS, dtype=float)
     if users is not None:
         count = count**2 / np.square(np.unique(users[positive > 0], return_counts=True)[1]).sum()
-    rate, reach = labels.sum() / weights.sum(), np.array(REACHES)
+    rate, reach = labels.sum() / weights.sum(), np.array(reaches)
     place = np.unique(-_centred(scores, periods, folds).round(9), return_inverse=True)[1] + 1
     found = np.bincount(place, positive).cumsum()
     reached = rate * found + (1 - rate) * np.bincount(place, negative).cumsum()

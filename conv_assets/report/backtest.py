@@ -5,8 +5,9 @@ from markupsafe import Markup
 
 from conv_assets.evaluation.lift import FEWEST_CONVERTERS
 from conv_assets.report.charts import Series, dot_chart, line_chart
-from conv_assets.report.figures import MODEL_NAMES, times
-from conv_assets.report.page import TEMPLATES
+from conv_assets.report.figures import MODEL_NAMES
+from conv_assets.report.templating import TEMPLATES
+from conv_assets.report.words import times
 
 _OURS = "The served model"
 

@@ -1,84 +1,116 @@
 """The `report` artifact: `report.html` and the tables behind it."""
 
+from collections import Counter
 from typing import Any
 
 import pandas as pd
+from pydantic import Field
 
 from conv_assets import tables
 from conv_assets.basics.days import day_date
 from conv_assets.evaluation.lift import CALIBRATION_COLUMNS, LIFT_COLUMNS, with_interval
 from conv_assets.project import StageScope, stage
+from conv_assets.report.advice import recommend
 from conv_assets.report.page import render_page
 from conv_assets.report.response import RESPONSE, response_section
-from conv_assets.report.results import Result
-from conv_assets.roster import Roster, read_roster
-from conv_assets.store import Artifact, Folder
+from conv_assets.report.results import Result, read_results, titles
+from conv_assets.roster import read_roster
+from conv_assets.store import Artifact, Facts, Folder
 from conv_assets.store.spreadsheet import write_csv
 
 NAME = "report"
 _AUC_COLUMNS = [*with_interval("auc"), "positives", "negatives"]
-_TABLES = {
-    "evaluation.csv": ("aucs", ["model", *_AUC_COLUMNS, "served", "tested_on"]),
-    "tests.csv": ("tests", ["model", *_AUC_COLUMNS]),
-    "lift.csv": ("lift", LIFT_COLUMNS),
-    "calibration.csv": ("calibration", CALIBRATION_COLUMNS),
+_COLUMNS = {
+    "recommendations.csv": [
+        *("status", "recommendation", "users", "share", *with_interval("lift")),
+        *("horizon_days", "expected_conversions", "suggested_users", "setting"),
+    ],
+    "evaluation.csv": ["model", *_AUC_COLUMNS, "served", "tested_on"],
+    "tests.csv": ["model", *_AUC_COLUMNS],
+    "lift.csv": LIFT_COLUMNS,
+    "calibration.csv": CALIBRATION_COLUMNS,
+    "checks.csv": ["check", "passed", "message"],
 }
 
 
+class ReportFacts(Facts):
+    rows: int
+    """The campaigns with results."""
+    without_results: int = 0
+    campaigns_by_recommendation: dict[str, int] = Field(default={})
+    bytes: int = 0
+
+
+def _recommendation_row(result: Result) -> dict[str, Any]:
+    advice, audience = recommend(result), result.audience
+    row: dict[str, Any] = {"status": advice.status.value, "recommendation": advice.sentence}
+    if audience:
+        row |= {"users": audience.rows, "share": audience.share, "horizon_days": audience.horizon_days}
+    if advice.suggestion:
+        row |= {"suggested_users": advice.suggestion.users, "setting": advice.suggestion.setting}
+    row |= dict(result.lift) if result.lift and result.is_likeliest else {"lift": result.own_lift}
+    return row | {"expected_conversions": result.expected_conversions}
+
+
+def _rows(result: Result) -> dict[str, list[dict[str, Any]]]:
+    """One campaign's rows of each table."""
+    evidence = result.evidence
+    return {
+        "recommendations.csv": [_recommendation_row(result)],
+        "evaluation.csv": [
+            dict(row, served=row.model == evidence.served, tested_on=evidence.tested_on)
+            for row in evidence.aucs
+        ],
+        "tests.csv": [dict(row) for row in evidence.tests],
+        "lift.csv": [dict(row) for row in evidence.lift],
+        "calibration.csv": [dict(row) for row in evidence.calibration],
+        "checks.csv": [dict(vars(check), check=check.name) for check in result.checks],
+    }
+
+
 def _write_tables(folder: Folder, results: list[Result]) -> None:
-    def write(name: str, rows: list[dict[str, Any]], columns: list[str]) -> None:
+    by_campaign = {result.campaign.id: _rows(result) for result in results}
+    for name, columns in _COLUMNS.items():
+        rows = [row | {"campaign_id": id_} for id_, own in by_campaign.items() for row in own[name]]
         frame = pd.DataFrame(rows, columns=["campaign_id", *columns])
         flags = {c: frame[c].map({True: "true", False: "false"}) for c in frame.select_dtypes(bool)}
-        write_csv(folder, name, frame.assign(**flags).rename(columns={"name": "check"}))
-
-    for name, (part, columns) in _TABLES.items():
-        write(
-            name, [row | {"campaign_id": r.campaign.id} for r in results for row in r.evidence[part]], columns
-        )
-    checks = [vars(check) | {"campaign_id": r.campaign.id} for r in results for check in r.checks]
-    write("checks.csv", checks, ["name", "passed", "message"])
-
-
-def _is_stale(roster: Roster, evidence: Artifact, audience: Artifact | None) -> bool:
-    """Whether the data has moved on since the evaluation, or the evaluation since the audience."""
-    evaluation = evidence.name.replace("evidence/", "evaluation/", 1)
-    is_behind = audience is not None and audience.built_from[evaluation] != evidence.built_from[evaluation]
-    return is_behind or evidence.meta.get("roster") != roster.artifact.id
+        counts = {c: frame[c].astype("Int64") for c in columns if c.endswith(("users", "days"))}
+        write_csv(folder, name, frame.assign(**flags, **counts))
 
 
 @stage(
     NAME,
     group="results",
     inputs=["evidence", "audience", "reasons", "landing_pages", "campaign_roster", *RESPONSE],
+    facts=ReportFacts,
     published=True,
 )
 def build_report(scope: StageScope) -> Artifact:
     """`report.html` and the tables behind it, for all active campaigns, with whatever is stored for each."""
-    store, roster, label = scope.store, read_roster(scope), scope.example()
-    measured = {c.key: found for c in roster.active if (found := store.find(f"evidence/{c.key}"))}
-    campaigns, evidence = [roster.campaigns[key] for key in measured], list(measured.values())
-    audiences, reasons = (
-        [store.find(f"{name}/{key}") for key in measured] for name in ("audience", "reasons")
-    )
-    stale = [_is_stale(roster, *each) for each in zip(evidence, audiences, strict=True)]
-    pages = store.get("landing_pages")
+    roster, label = read_roster(scope), scope.example()
 
-    def write(folder: Folder) -> dict[str, Any]:
-        metas = ([each and each.meta for each in part] for part in (evidence, audiences, reasons))
-        results = [Result(*each) for each in zip(campaigns, *metas, stale, strict=True)]
+    def write(folder: Folder) -> ReportFacts:
+        results, names = read_results(scope, roster.active), titles(roster.campaigns.values())
+        measured = {result.campaign.key for result in results}
         waiting = [campaign for campaign in roster.active if campaign.key not in measured]
-        page_rows = pages.folder.read_frame(tables.ROWS, ["url", "status", "title", "text"])
+        pages = tables.read_small(scope, "landing_pages", ["url", "status", "title", "text"])
         html = render_page(
             results,
+            titles=names,
             waiting=waiting,
             label=label,
             last_day=day_date(roster.as_of - 1),
-            pages=page_rows["status"].value_counts().to_dict(),
-            response=response_section(scope),
+            pages=dict(Counter(pages["status"])),
+            response=response_section(scope, results),
         ).encode()
         folder.write_bytes("output/report.html", html)
         _write_tables(folder / "output", results)
-        write_csv(folder / "output", "landing_pages.csv", page_rows)
-        return {"rows": len(results), "without_results": len(waiting), "bytes": len(html)}
+        write_csv(folder / "output", "landing_pages.csv", pages)
+        return ReportFacts(
+            rows=len(results),
+            without_results=len(waiting),
+            campaigns_by_recommendation=Counter(recommend(result).status.value for result in results),
+            bytes=len(html),
+        )
 
-    return scope.build(write, over=campaigns, params=label)
+    return scope.build(write, over=roster.active, params=label)

@@ -1,14 +1,17 @@
-"""A campaign's charts, from the `meta` of its `evidence/KEY` artifact."""
+"""A campaign's charts, from its evidence."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from markupsafe import Markup
+from pydantic import BaseModel
 
+from conv_assets.evaluation.measured import AucRow, Evidence
 from conv_assets.evaluation.rules import RULES
 from conv_assets.report.charts import Series, dot_chart, line_chart, percent
+from conv_assets.report.words import within
 
-Evidence = Mapping[str, Any]
+WIDTH = 380
+"""So narrow that the labels can still be read on a phone, and with two charts side by side on paper."""
 MODEL_NAMES = {
     "local": "Local",
     "merge": "Merge",
@@ -29,88 +32,83 @@ _TEST_NAMES = {
 }
 
 
-def times(lift: float) -> str:
-    return f"{lift:.1f}×" if lift < 10 else f"{lift:.0f}×"
-
-
-def within(evidence: Evidence) -> str:
-    """The period of the measured conversion rates, to follow those words."""
-    days = evidence["tested_days"]
-    return f" within {days} day{'s' * (days > 1)}" if days else ""
-
-
-def _series(name: str, rows: Sequence[Mapping[str, Any]], x: str, y: str, baseline: bool = False) -> Series:
-    xs, ys, lows, highs = ([row[key] for row in rows] for key in (x, y, f"{y}_low", f"{y}_high"))
+def _series(
+    name: str, rows: Sequence[BaseModel], xs: Sequence[object], y: str, baseline: bool = False
+) -> Series:
+    ys, lows, highs = ([getattr(row, column) for row in rows] for column in (y, f"{y}_low", f"{y}_high"))
     return Series(name, xs, ys, lows, highs, baseline)
 
 
 def _lift_chart(evidence: Evidence) -> Markup:
     """Leaves out reaches too narrow to expect a converter in, whose intervals would dwarf the rest."""
     ours, theirs = (
-        [row for row in evidence[name] if row["reach"] * evidence["tested_converters"] >= 0.5]
-        for name in ("lift", "rule_lift")
+        [row for row in rows if row.reach * evidence.tested_converters >= 0.5]
+        for rows in (evidence.lift, evidence.rule_lift)
     )
+    reaches, rule = [row.reach for row in ours], f"Best rule: {MODEL_NAMES[evidence.best_rule]}"
     return line_chart(
-        [
-            _series("This model", ours, "reach", "lift"),
-            _series(MODEL_NAMES[evidence["best_rule"]], theirs, "reach", "lift", baseline=True),
-        ],
-        title="How much better than showing ads to anyone",
-        x_title="Reach: share of users, best first",
+        [_series("This model", ours, reaches, "lift"), _series(rule, theirs, reaches, "lift", baseline=True)],
+        title="Lift by size of audience",
+        x_title="Share of users, best first",
         y_title="Lift (1× is anyone)",
         log_x=True,
-        x_ticks=[row["reach"] for row in ours],
+        x_ticks=reaches,
         x_format=percent,
         y_format="{:g}×".format,
         reference=1,
+        width=WIDTH,
+        height=260,
     )
 
 
 def _calibration_chart(evidence: Evidence) -> Markup:
     return line_chart(
-        [_series("", evidence["calibration"], "predicted", "observed")],
-        title="Calibration: right forecasts lie on the dashed line",
-        x_title=f"Predicted conversion rate{within(evidence)}",
+        [_series("", evidence.calibration, [row.predicted for row in evidence.calibration], "observed")],
+        title="Right forecasts lie on the dashed line",
+        x_title=f"Predicted conversion rate{within(evidence.tested_days)}",
         y_title="Observed conversion rate",
         x_format=percent,
         y_format=percent,
         diagonal=True,
         joined=False,
+        width=WIDTH,
+        height=260,
     )
 
 
-def _auc_chart(title: str, groups: Mapping[str, Sequence[Mapping[str, Any]]]) -> Markup:
-    series = [_series(name, rows, "label", "auc", name == "Baseline") for name, rows in groups.items()]
-    return dot_chart(series, title=title, value_title="AUC (0.5 is chance, 1 is perfect)", reference=0.5)
+def _auc_chart(title: str, groups: Mapping[str, Sequence[AucRow]], names: Mapping[str, str]) -> Markup:
+    series = [
+        _series(name, rows, [names[row.model] for row in rows], "auc", name == "Baseline")
+        for name, rows in groups.items()
+    ]
+    return dot_chart(
+        series, title=title, value_title="AUC (0.5 is chance, 1 is perfect)", reference=0.5, width=WIDTH
+    )
 
 
 def campaign_charts(evidence: Evidence) -> dict[str, Markup]:
     """SVG by name. A chart with nothing measured is left out."""
     charts = {}
-    if evidence["lift"]:
+    if evidence.lift:
         charts["Lift"] = _lift_chart(evidence)
-    if evidence["calibration"]:
+    if evidence.calibration:
         charts["Calibration"] = _calibration_chart(evidence)
     models, tests = (
-        [
-            row | {"label": names[row["model"]]}
-            for row in rows
-            if row["model"] in names and row["auc"] is not None
-        ]
-        for rows, names in ((evidence["aucs"], MODEL_NAMES), (evidence["tests"], _TEST_NAMES))
+        [row for row in rows if row.model in names and row.auc is not None]
+        for rows, names in ((evidence.aucs, MODEL_NAMES), (evidence.tests, _TEST_NAMES))
     )
     if models:
         groups = {
-            "Served": [row for row in models if row["served"]],
-            "Other models": [row for row in models if not row["served"] and row["model"] not in RULES],
-            "Baseline": [row for row in models if row["model"] in RULES],
+            "Served": [row for row in models if row.model == evidence.served],
+            "Other models": [row for row in models if row.model not in (evidence.served, *RULES)],
+            "Baseline": [row for row in models if row.model in RULES],
         }
-        unseen = "on later days" if evidence["tested_on"] == "later_days" else "users it has not seen"
-        charts["AUC"] = _auc_chart(f"How well each model ranks {unseen}", groups)
+        unseen = "on later days" if evidence.tested_on == "later_days" else "users it has not seen"
+        charts["AUC"] = _auc_chart(f"How well each model ranks {unseen}", groups, MODEL_NAMES)
     if tests:
         groups = {
-            "Global+local": [row for row in tests if not row["model"].endswith("most_active")],
-            "Baseline": [row for row in tests if row["model"].endswith("most_active")],
+            "Global+local": [row for row in tests if not row.model.endswith("most_active")],
+            "Baseline": [row for row in tests if row.model.endswith("most_active")],
         }
-        charts["Other tests"] = _auc_chart("Global+local in other tests, and the most active", groups)
+        charts["Other tests"] = _auc_chart("Other tests, beside the most active users", groups, _TEST_NAMES)
     return charts

@@ -4,58 +4,90 @@ import base64
 import gzip
 import hashlib
 import json
-import math
-from collections.abc import Sequence
-from functools import partial
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from datetime import date
+from itertools import pairwise
 from statistics import median
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from conv_assets import __version__
-from conv_assets.report.charts import percent
-from conv_assets.report.figures import MODEL_NAMES, campaign_charts, times, within
+from conv_assets.evaluation.rules import RULES
+from conv_assets.report.advice import NO_RESULTS, Recommendation, Status, recommend
+from conv_assets.report.figures import MODEL_NAMES, campaign_charts
 from conv_assets.report.results import Result
+from conv_assets.report.sizing import added_lift
+from conv_assets.report.templating import TEMPLATES
+from conv_assets.roster import Campaign
 
 OPEN_SECTIONS = 50
 """Further campaigns' sections are stored compressed, and join the page when they are asked for."""
+_TONES = {Status.SPEND: "good", Status.HOLD: "bad"}
 
 
-def _odds(weight: float) -> str:
-    """A change of log-odds, as a change of odds."""
-    change = math.expm1(min(weight, 20))
-    return ("+" if change >= 0 else "−") + percent(abs(change))
+def _sizes(result: Result) -> list[dict[str, Any]]:
+    """The rows of the table of sizes: those of `lift.csv` and, in its place among them, the audience's own."""
+    own = result.lift if result.is_likeliest else None
+    lifts = [row for row in result.evidence.lift if not own or abs(row.reach / own.reach - 1) > 0.05]
+    rows = sorted([*lifts, *([own] if own else [])], key=lambda row: row.reach)
+    return [
+        dict(row) | {"is_own": row is own, "added_lift": added_lift(result.evidence, narrow, wide)}
+        for row, (narrow, wide) in zip(rows, pairwise([0, *(row.reach for row in rows)]), strict=True)
+    ]
 
 
-TEMPLATES = Environment(
-    loader=PackageLoader("conv_assets.report"),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-TEMPLATES.filters |= {"percent": percent, "times": times, "within": within, "thousands": "{:,.0f}".format}
-TEMPLATES.filters["odds"] = _odds
-TEMPLATES.globals |= {"model_names": MODEL_NAMES, "version": __version__}
+def _section(result: Result, advice: Recommendation, shared: Mapping[str, Any]) -> str:
+    return TEMPLATES.get_template("campaign.html").render(
+        shared, r=result, advice=advice, sizes=_sizes(result), charts=campaign_charts(result.evidence)
+    )
 
 
-def render_page(results: Sequence[Result], **facts: Any) -> str:
-    """`facts` are the other variables of `report.html`."""
-    results = sorted(results, key=lambda result: -result.evidence["converters"])
-    cold = [t["auc"] for r in results for t in r.evidence["tests"] if t["model"] == "cold_start" and t["auc"]]
-    render = partial(TEMPLATES.get_template("campaign.html").render, cold_start=cold and median(cold))
-    sections = [(r.campaign.key, render(r=r, charts=campaign_charts(r.evidence))) for r in results]
+def render_page(
+    results: Sequence[Result],
+    *,
+    titles: Mapping[str, str],
+    last_day: date,
+    waiting: Sequence[Campaign] = (),
+    label: str | None = None,
+    pages: Mapping[str, int] | None = None,
+    response: str = "",
+) -> str:
+    """The whole page.
+
+    Args:
+        titles: What to call each campaign, by id.
+        waiting: The active campaigns that have no results.
+        label: A notice for the top, such as that the data is simulated.
+        pages: The landing pages' count by status.
+        response: The section on what an impression is worth.
+    """
+    results = sorted(results, key=lambda result: -result.evidence.converters)
+    advised = [(result, recommend(result)) for result in results]
+    cold = [t.auc for r in results for t in r.evidence.tests if t.model == "cold_start" and t.auc]
+    shared = {
+        "titles": titles,
+        "tones": _TONES,
+        "model_names": MODEL_NAMES,
+        "rules": RULES,
+        "cold_start": cold and median(cold),
+    }
+    sections = [(result.campaign.key, _section(result, advice, shared)) for result, advice in advised]
     packed = gzip.compress(json.dumps(dict(sections[OPEN_SECTIONS:])).encode(), 6, mtime=0)
-    script = TEMPLATES.get_template("report.js").render()
-    lifts = [r.headline["lift"] for r in results if r.headline and r.verdict != "Possible leak"]
+    script = TEMPLATES.get_template("report.js").render(open_sections=OPEN_SECTIONS)
+    counts = Counter([*(advice.status for _, advice in advised), *(NO_RESULTS.status for _ in waiting)])
     return TEMPLATES.get_template("report.html").render(
-        results=results,
-        lifts=lifts,
-        median_lift=median(lifts) if lifts else None,
+        shared,
+        advised=advised,
+        statuses={status: counts[status] for status in Status if counts[status]},
+        waiting=waiting,
+        no_results=NO_RESULTS,
+        last_day=last_day,
+        label=label,
+        pages=pages or {},
+        response=response,
         sections=[Markup(html) for _, html in sections[:OPEN_SECTIONS]],
         packed=base64.b64encode(packed).decode(),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        **facts,
     )

@@ -1,48 +1,110 @@
-"""`reasons/KEY`: the part of a campaign's explanation that the report shows, in the artifact's `meta`."""
+"""`reasons/KEY`: who is in a campaign's audience, beside everyone else, and which campaigns it learned from."""
 
 from functools import partial
-from typing import Any
 
+import numpy as np
+import pandas as pd
+from pydantic import BaseModel
+
+from conv_assets import tables
+from conv_assets.audiences.overrides import audience_settings
+from conv_assets.basics.keys import uniform
+from conv_assets.basics.progress import tracked
 from conv_assets.explanation import explain_campaign
+from conv_assets.features.profiles import Profiles
 from conv_assets.project import StageScope, stage
+from conv_assets.report.traits import Habit, Trait, Traits, compare_habits
 from conv_assets.roster import Campaign
-from conv_assets.store import Artifact, Folder
-from conv_assets.training.campaign_models import MODEL_ASSETS, each_campaign
+from conv_assets.store import Artifact, Facts, Folder
+from conv_assets.training.campaign_models import MODEL_ASSETS
 from conv_assets.training.pooled import Pooled
 
-_FEATURES, _LENDERS = 4, 3
+_FILE = "reasons.json"
+_MEMBERS, _EVERYONE = 2_000, 10_000
+"""The most users that are looked at, of each audience and of all users. That gives shares to within 2 points."""
+_CAMPAIGNS_PER_LOOKUP = 25
+_LENDERS = 3
 
 
-def _reasons(scope: StageScope, pooled: Pooled, campaign: Campaign) -> Artifact:
-    def write(_: Folder) -> dict[str, Any]:
-        explanation = explain_campaign(scope, pooled, campaign, _FEATURES)
-        return {
-            "parts": {
-                part: features[["label", "weight"]].to_dict("records")
-                for part, features in explanation.parts.items()
-                if len(features)
-            },
-            "borrowed": explanation.borrowed[["name", "words"]][:_LENDERS].to_dict("records"),
-        }
+class Lender(BaseModel):
+    """A campaign like this one, whose conversions it learned from, and the words that their pages share."""
 
-    return scope.build(write, campaign)
+    campaign_id: str
+    name: str
+    words: str
+
+
+class ReasonsFacts(Facts):
+    members_compared: int = 0
+    """0 if the audience, or the rest, has too few users to be described without telling of single ones."""
+    others_compared: int = 0
+
+
+class Reasons(ReasonsFacts):
+    habits: tuple[Habit, ...] = ()
+    traits: tuple[Trait, ...] = ()
+    lenders: tuple[Lender, ...] = ()
+
+    @staticmethod
+    def read(artifact: Artifact) -> "Reasons | None":
+        """None for format version 1, which held a model's weights."""
+        folder = artifact.folder
+        return Reasons.model_validate_json(folder.read_bytes(_FILE)) if folder.exists(_FILE) else None
+
+
+def _sample(user_ids: pd.Series, most: int) -> pd.Series:
+    """The same users are drawn first from any list, so audiences that overlap need few look-ups."""
+    return user_ids.iloc[np.argsort(uniform(user_ids, "reasons"), kind="stable")[:most]]
+
+
+def _describe(scope: StageScope, pooled: Pooled, everyone: pd.Series, campaigns: list[Campaign]) -> None:
+    """Several campaigns' profiles are looked up together, since each look-up reads every shard."""
+    profiles, groups = Profiles.open(scope), []
+    for campaign in campaigns:
+        audience = scope.store.get(f"audience/{campaign.key}")
+        members = audience.folder.read_frame(tables.ROWS, ["user_id"])["user_id"]
+        groups.append((_sample(members, _MEMBERS), everyone[~everyone.isin(members)]))
+    users = pd.Index(pd.concat([everyone, *(members for members, _ in groups)]).unique())
+    snapshot, traits = profiles.at(users.to_numpy(), profiles.facts.as_of), Traits(profiles.features)
+    held = traits.held(snapshot)
+
+    def write(campaign: Campaign, members: np.ndarray, others: np.ndarray, folder: Folder) -> ReasonsFacts:
+        lenders = explain_campaign(scope, pooled, campaign, 0).borrowed[:_LENDERS]
+        reasons = Reasons.model_validate({"lenders": lenders.to_dict("records")})
+        min_users = audience_settings(scope, campaign).explain_min_users
+        if min(len(members), len(others)) >= min_users:
+            days = profiles.facts.profile_days
+            reasons = reasons.but(
+                members_compared=len(members),
+                others_compared=len(others),
+                habits=compare_habits(snapshot.take(members), snapshot.take(others), days),
+                traits=traits.compare(held[members], held[others], min_users),
+            )
+        folder.write_bytes(_FILE, reasons.model_dump_json().encode())
+        return ReasonsFacts.model_validate(dict(reasons))
+
+    for campaign, (members, others) in zip(campaigns, groups, strict=True):
+        scope.build(partial(write, campaign, users.get_indexer(members), users.get_indexer(others)), campaign)
 
 
 @stage(
     "reasons",
     group="results",
     inputs=[
-        "evaluation",
-        *MODEL_ASSETS,
-        "pooled_fit",
-        "user_profiles",
-        "campaign_vectors",
-        "campaign_roster",
+        *("audience", "user_profiles", "evaluation", *MODEL_ASSETS),
+        *("pooled_fit", "campaign_vectors", "campaign_roster"),
     ],
     settings=["audience"],
+    facts=ReasonsFacts,
     per_campaign=True,
     kept=True,
 )
 def build_reasons(scope: StageScope, campaigns: list[Campaign]) -> list[Artifact]:
-    """Why these people: what the report says of the campaign's audience."""
-    return each_campaign(scope, "Explanations", partial(_reasons, scope, Pooled.open(scope)), campaigns)
+    """Why these people: how the members of the campaign's audience differ from everyone else."""
+    if stale := [campaign for campaign in campaigns if not scope.stored(campaign)]:
+        profiles = Profiles.open(scope)
+        drawn = (_sample(profiles.users(shard)["user_id"], _EVERYONE) for shard in range(profiles.shards))
+        describe = partial(_describe, scope, Pooled.open(scope), _sample(pd.concat(drawn), _EVERYONE))
+        batches = [stale[k : k + _CAMPAIGNS_PER_LOOKUP] for k in range(0, len(stale), _CAMPAIGNS_PER_LOOKUP)]
+        list(tracked(scope.engine.map(describe, batches), len(batches), "Explanations, in batches"))
+    return [scope.store.get(f"reasons/{campaign.key}") for campaign in campaigns]

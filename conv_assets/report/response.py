@@ -1,6 +1,6 @@
 """The report's section on click and conversion rates, and its charts."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import date
 from typing import Any
 
@@ -11,12 +11,15 @@ from conv_assets import tables
 from conv_assets.basics.days import day_date, day_number
 from conv_assets.project import Scope
 from conv_assets.report.charts import Series, dot_chart, line_chart, percent
-from conv_assets.report.page import TEMPLATES
+from conv_assets.report.results import Result, titles
+from conv_assets.report.templating import TEMPLATES
+from conv_assets.report.worth import impression_worth
+from conv_assets.response import ResponseModelFacts
 from conv_assets.roster import read_roster
 from conv_assets.store import Artifact
 
 RESPONSE = ("click_model", "conversion_model", "response_evaluation", "id_churn")
-_FEATURES_SHOWN, _CAMPAIGNS_SHOWN = 14, 50
+_FEATURES_SHOWN = 14
 _LOSS = "Normalised log loss (lower is better)"
 
 
@@ -26,10 +29,10 @@ def response_artifacts(scope: Scope) -> list[Artifact]:
 
 
 def ranking_chart(model: Artifact) -> dict[str, Markup]:
-    if not model.meta["groups"]:
+    if not (groups := ResponseModelFacts.of(model).groups):
         return {}
     rows, title = model.folder.read_frame(tables.ROWS), f"What the {model.name.replace('_', ' ')} uses"
-    rows = rows[(rows["trained_on"] == model.meta["groups"][0]) & (rows["verdict"] != "gives the label away")]
+    rows = rows[(rows["trained_on"] == groups[0]) & (rows["verdict"] != "gives the label away")]
     rows = rows.head(_FEATURES_SHOWN)
     series = [
         Series(str(verdict), r["feature"], 1000 * r["gain"])
@@ -108,24 +111,29 @@ def study_charts(results: Mapping[str, pd.DataFrame]) -> dict[str, Markup]:
     }
 
 
-def response_section(scope: Scope) -> Markup:
-    """Empty until the response assets are built."""
+def _records(frame: pd.DataFrame) -> list[dict[Any, Any]]:
+    return frame.astype(object).where(frame.notna(), None).to_dict("records")
+
+
+def response_section(scope: Scope, results: Iterable[Result] = ()) -> Markup:
+    """Empty until the response assets are built. The `results` give the values of their campaigns' conversions."""
     if len(artifacts := response_artifacts(scope)) < len(RESPONSE):
         return Markup()
     click, conversion, evaluation, churn = artifacts
-    rows = evaluation.folder.read_frame(tables.ROWS)
-    own = rows.dropna(subset="campaign_id").sort_values("rows", ascending=False, kind="stable")
-    shown = pd.concat([rows[rows["campaign_id"].isna()], own.groupby("model").head(_CAMPAIGNS_SHOWN)])
+    campaigns = {campaign.id: campaign for campaign in read_roster(scope).campaigns.values()}
+    rows = evaluation.folder.read_frame(tables.ROWS).sort_values("rows", ascending=False, kind="stable")
+    rows = rows[rows["campaign_id"].isna() | rows["campaign_id"].isin(campaigns)]
+    values = {result.campaign.id: result.evidence.tracking.median_value for result in results}
     charts = (
         evaluation_charts(evaluation) | ranking_chart(click) | ranking_chart(conversion) | churn_chart(churn)
     )
     return Markup(
         TEMPLATES.get_template("response.html").render(
-            models={"click": click.meta, "conversion": conversion.meta},
-            rows=shown.astype(object).where(shown.notna(), None).to_dict("records"),
-            shortened=len(shown) < len(rows),
-            names={campaign.id: campaign.name for campaign in read_roster(scope).campaigns.values()},
-            churn=churn.folder.read_table(tables.ROWS).to_pylist(),
+            models={"click": ResponseModelFacts.of(click), "conversion": ResponseModelFacts.of(conversion)},
+            worth=_records(impression_worth(rows, campaigns, values).reset_index()),
+            rows=_records(rows),
+            titles=titles(campaigns.values()),
+            churn=_records(churn.folder.read_frame(tables.ROWS)),
             charts=charts.values(),
         )
     )

@@ -1,78 +1,90 @@
-"""What the report says of one campaign."""
+"""All that is stored of one campaign, as the report, the terminal and the Dagster UI read it."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
-from conv_assets.evaluation.checks import BEATS_MOST_ACTIVE, ENOUGH_CONVERSIONS, NO_LIKELY_LEAK, Check, judge
-from conv_assets.evaluation.lift import wilson
-from conv_assets.roster import Campaign
-
-Row = Mapping[str, Any]
-_DEFAULT_REACH = 0.05
-_VERDICTS = {
-    NO_LIKELY_LEAK: "Possible leak",
-    ENOUGH_CONVERSIONS: "Too few conversions",
-    BEATS_MOST_ACTIVE: "No clear gain",
-}
+from conv_assets.audiences.facts import AudienceFacts
+from conv_assets.evaluation.checks import Check, judge
+from conv_assets.evaluation.measured import Evidence, Lift
+from conv_assets.project import Scope
+from conv_assets.report.reasons import Reasons
+from conv_assets.roster import Campaign, read_roster
 
 
 @dataclass(frozen=True)
 class Result:
     campaign: Campaign
-    evidence: Row
-    audience: Row | None
-    explanation: Row | None
-    stale: bool
-    """Whether it was trained on an earlier run's data."""
+    evidence: Evidence
+    audience: AudienceFacts | None = None
+    reasons: Reasons | None = None
+    stale: bool = False
+    """Whether the data has moved on since the evaluation, or the evaluation since the audience."""
 
     @cached_property
     def checks(self) -> list[Check]:
         return judge(self.evidence)
 
     @cached_property
-    def verdict(self) -> str:
-        """The gravest failed check, in a few words."""
-        if self.evidence["telling"] is None:
-            return "Not checked for leaks"
-        failed = {check.name for check in self.checks if not check.passed}
-        return next((words for name, words in _VERDICTS.items() if name in failed), "Checks passed")
+    def lift(self) -> Lift | None:
+        """What was measured of the likeliest converters, as many of them as the audience has members."""
+        return self.evidence.curve.at(self.audience.share) if self.audience and self.audience.rows else None
 
     @property
-    def served(self) -> Row:
-        return next(row for row in self.evidence["aucs"] if row["served"])
+    def rule_lift(self) -> Lift | None:
+        return self.lift and self.evidence.rule_curve.at(self.lift.reach)
 
     @property
-    def rate(self) -> float:
-        return self.evidence["tested_converters"] / max(self.evidence["users"], 1)
+    def is_likeliest(self) -> bool:
+        """Whether the members are simply the likeliest converters, so that `lift` is their own."""
+        return bool(
+            self.audience and self.audience.objective == "conversions" and not self.audience.max_per_user
+        )
 
     @property
-    def reach(self) -> float:
-        return self.audience["rows"] / max(self.audience["eligible"], 1) if self.audience else _DEFAULT_REACH
-
-    @cached_property
-    def headline(self) -> Row | None:
-        """The lift at the narrowest measured reach that holds the audience, give or take rounding."""
-        return next((row for row in self.evidence["lift"] if row["reach"] >= 0.98 * self.reach), None)
-
-    @cached_property
-    def steps(self) -> list[Row]:
-        """The lift table, with the lift of only those users that each row adds to the one before."""
-        steps, reach, recall = [], 0.0, 0.0
-        for row in self.evidence["lift"]:
-            width, found = row["reach"] - reach, row["recall"] - recall
-            surely = (
-                float(wilson(found, self.evidence["tested_converters"])[0]) > width and row["lift_low"] > 1
-            )
-            steps.append(row | {"added_lift": found / width, "adds_better": surely})
-            reach, recall = row["reach"], row["recall"]
-        return steps
-
-    @property
-    def widest(self) -> Row | None:
-        """The widest reach whose added users clearly beat the average, if the model beats chance at all."""
-        if (self.served["auc_low"] or 0) <= 0.5:
+    def own_lift(self) -> float | None:
+        """`lift` or, for members who were chosen otherwise, the forecast from their scores, up to that."""
+        if not (self.lift and self.audience):
             return None
-        growing = [row for row in self.steps if row["adds_better"]]
-        return growing[-1] if growing else next((row for row in self.steps if row["lift_low"] > 1), None)
+        if self.is_likeliest or not self.evidence.forecast_rate:
+            return self.lift.lift
+        return min(self.lift.lift, (self.audience.mean_score or 0) / self.evidence.forecast_rate)
+
+    @property
+    def expected_conversions(self) -> float | None:
+        """Within the audience's horizon. None for an audience that is empty or has no horizon."""
+        audience = self.audience
+        return audience.expected_conversions if audience and audience.rows and audience.horizon_days else None
+
+
+def read_results(scope: Scope, campaigns: Iterable[Campaign]) -> list[Result]:
+    """Of those of the campaigns that have evidence in the store. Nothing is built."""
+    roster, results = read_roster(scope), []
+    for campaign in campaigns:
+        stored, audience, reasons = (
+            scope.store.find(f"{name}/{campaign.key}") for name in ("evidence", "audience", "reasons")
+        )
+        if stored and Evidence.is_in(stored):
+            evidence, source = Evidence.read(stored), f"evaluation/{campaign.key}"
+            is_behind = audience is not None and audience.built_from[source] != stored.built_from[source]
+            is_described = reasons and audience and reasons.built_from.get(audience.name) == audience.id
+            results.append(
+                Result(
+                    campaign,
+                    evidence,
+                    AudienceFacts.of(audience) if audience else None,
+                    Reasons.read(reasons) if reasons and is_described else None,
+                    stale=is_behind or evidence.roster != roster.artifact.id,
+                )
+            )
+    return results
+
+
+def titles(campaigns: Iterable[Campaign]) -> dict[str, str]:
+    """By id, each campaign's name, and after it the id if another's name reads the same."""
+    read = {
+        campaign.id: (campaign.name, " ".join(campaign.name.casefold().split())) for campaign in campaigns
+    }
+    uses = Counter(plain for _, plain in read.values())
+    return {id_: f"{name} ({id_})" if uses[plain] > 1 else name for id_, (name, plain) in read.items()}

@@ -6,10 +6,11 @@ from typing import Any
 import pandas as pd
 from markupsafe import Markup
 
-from conv_assets.report.page import TEMPLATES
 from conv_assets.report.response import study_charts
 from conv_assets.report.study_charts import CHARTS
+from conv_assets.report.study_claims import Judgement, judge_claims
 from conv_assets.report.study_tables import Results, text_table
+from conv_assets.report.templating import TEMPLATES
 
 _THIN = "No campaign that shares its data has enough converters to measure."
 _ALONE = "This needs a campaign with enough converters to measure, and another to borrow from."
@@ -69,15 +70,16 @@ class Section:
     why_missing: str
     table: pd.DataFrame | None
     charts: list[Markup]
+    judgements: list[Judgement]
+    """Whether this data agrees with each part of the claim."""
 
 
 def sections(results: Results) -> list[Section]:
     charts = {name: [chart] for name, chart in study_charts(results).items()}
     charts |= {name: list(draw(results[name])) for name, draw in CHARTS.items() if name in results}
+    texts, judged = {name: text_table(name, frame) for name, frame in results.items()}, judge_claims(results)
     return [
-        Section(
-            name, *topic, text_table(name, results[name]) if name in results else None, charts.get(name, [])
-        )
+        Section(name, *topic, texts.get(name), charts.get(name, []), judged.get(name, []))
         for name, topic in TOPICS.items()
     ]
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 import pandas as pd
 
+from conv_assets.evaluation.measured import Evidence
 from conv_assets.project import Scope
 from conv_assets.report.charts import number
 from conv_assets.report.figures import campaign_charts
@@ -52,5 +53,5 @@ def markdown_images(charts: Mapping[str, str]) -> str:
 
 def campaign_markdown(scope: Scope, key: str) -> str:
     """The campaign's charts. `campaign_checks` or `build_evidence` must have run."""
-    charts = campaign_charts(scope.store.get(f"evidence/{key}").meta)
+    charts = campaign_charts(Evidence.read(scope.store.get(f"evidence/{key}")))
     return markdown_images(charts) or "Too few converters to measure anything yet."

@@ -3,11 +3,12 @@ import pytest
 from scipy import sparse
 from sklearn.metrics import roc_auc_score
 
-from conv_assets.evaluation.checks import CHECKS, campaign_checks, judge
+from conv_assets.evaluation.checks import CHECKS, campaign_checks, judge, stored_checks
 from conv_assets.evaluation.evidence import auc_lead, build_evidence
 from conv_assets.evaluation.leaks import LEAST_ODDS_RATIO, telling_features
 from conv_assets.maths.ranking import Pairs
 from conv_assets.roster import read_roster
+from tests.evaluation.made import evidence
 
 
 def suspects(held, labels, periods):
@@ -41,24 +42,9 @@ def test_the_lead_and_its_error_match_repeated_draws():
         rival = random.normal(size=600) + 0.3 * labels
         scores = rival + random.normal(size=600) + 0.6 * labels
         leads.append(auc_lead(Pairs(labels, np.zeros(600, int)), scores, rival))
-    assert leads[-1]["lead"] == pytest.approx(roc_auc_score(labels, scores) - roc_auc_score(labels, rival))
-    spread = np.std([each["lead"] for each in leads])
-    assert np.mean([each["error"] for each in leads]) == pytest.approx(spread, rel=0.15)
-
-
-def evidence(converters=100, auc=0.7, baseline=0.55, **changes):
-    return {
-        "converters": converters,
-        "served": "merge",
-        "aucs": [
-            {"model": "merge", "auc": auc, "auc_low": auc - 0.03, "served": True},
-            {"model": "most_active", "auc": 0.4, "served": False},
-            {"model": "co_purchase", "auc": baseline, "served": False},
-        ],
-        "best_rule": "co_purchase",
-        "over_rule": {"lead": auc - baseline, "error": 0.02},
-        "telling": {"suspects": 0, "features": []},
-    } | changes
+    assert leads[-1].lead == pytest.approx(roc_auc_score(labels, scores) - roc_auc_score(labels, rival))
+    spread = np.std([each.lead for each in leads])
+    assert np.mean([each.error for each in leads]) == pytest.approx(spread, rel=0.15)
 
 
 @pytest.mark.parametrize(
@@ -73,6 +59,8 @@ def evidence(converters=100, auc=0.7, baseline=0.55, **changes):
         (evidence(auc=0.99), ["no_likely_leak"]),
         (evidence(telling={"suspects": 2, "features": []}), ["no_likely_leak"]),
         (evidence(telling=None), ["no_likely_leak"]),
+        (evidence(tracking={"silent_users": 1710, "missing_converters": 4}), []),
+        (evidence(tracking={"silent_users": 1710, "missing_converters": 6}), ["conversions_arrive"]),
     ],
 )
 def test_each_check_fails_for_its_own_cause(given, failed):
@@ -82,8 +70,25 @@ def test_each_check_fails_for_its_own_cause(given, failed):
 def test_the_honest_simulation_has_no_leak_and_is_checked_once(trained):
     campaigns = read_roster(trained).active
     checks = campaign_checks(trained, campaigns)
-    assert {tuple(check.name for check in own) for own in checks.values()} == {CHECKS}
-    assert all(own[2].passed for own in checks.values())
+    assert {tuple(check.name for check in own) for own in checks.values()} == {tuple(CHECKS)}
+    assert all(own[2].passed and own[3].passed for own in checks.values())
     assert checks["camping-01"][0].passed and checks["camping-01"][2].facts["tested"]
     assert not checks["flights-05"][0].passed
+    assert stored_checks(trained, "cards-04") == checks["cards-04"]
     assert build_evidence(trained, campaigns) == build_evidence(trained, campaigns)
+
+
+def test_every_check_describes_itself():
+    assert all(check.description.endswith(".") and "\n" not in check.description for check in CHECKS.values())
+
+
+@pytest.mark.parametrize(
+    ("tracking", "said"),
+    [
+        ({}, "not been shown to anyone yet"),
+        ({"shown_users": 40}, "shown to 40 users, and none has converted yet"),
+        ({"shown_users": 40, "converted_users": 3}, "None of the 3 users who converted can be learned from"),
+    ],
+)
+def test_a_campaign_without_converters_is_told_why(tracking, said):
+    assert said in judge(evidence(converters=0, tracking=tracking))[0].message

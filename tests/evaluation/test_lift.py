@@ -8,6 +8,7 @@ from scipy.special import expit
 
 from conv_assets.evaluation.evidence import build_evidence
 from conv_assets.evaluation.lift import REACHES, calibration_table, lift_table, wilson
+from conv_assets.evaluation.measured import Evidence
 from conv_assets.examples import SIZES, Simulation
 from conv_assets.roster import read_roster
 from tests.training.test_training import probabilities
@@ -121,15 +122,17 @@ def test_reported_lift_and_calibration_are_what_the_next_four_weeks_bring(traine
         .unique()
     )
     campaigns, lifts = read_roster(trained).active, []
-    for campaign, evidence in zip(campaigns, build_evidence(trained, campaigns), strict=True):
-        if evidence.meta["tested_converters"] >= 50:
+    for campaign, evidence in zip(
+        campaigns, map(Evidence.read, build_evidence(trained, campaigns)), strict=True
+    ):
+        if evidence.tested_converters >= 50:
             later = first[campaign.id] >= "2025-03-03"
             reached = scores[campaign.id][scores.index.isin(shown[campaign.id])].drop(
                 later.index[~later], errors="ignore"
             )
-            labels, table = reached.index.isin(later.index), pd.DataFrame(evidence.meta["lift"])[2:]
+            labels, table = reached.index.isin(later.index), pd.DataFrame(map(dict, evidence.lift))[2:]
             lifts += [*within(table, "lift", true_lift(reached.to_numpy(), labels)[2:])]
-            groups = pd.DataFrame(evidence.meta["calibration"])
+            groups = pd.DataFrame(map(dict, evidence.calibration))
             assert groups["predicted"] @ groups["users"] == pytest.approx(groups["converters"].sum(), rel=0.4)
-            assert (evidence.meta["tested_on"], evidence.meta["tested_days"]) == ("later_days", 28)
+            assert (evidence.tested_on, evidence.tested_days) == ("later_days", 28)
     assert len(lifts) >= 8 and np.mean(lifts) >= 0.7

@@ -1,0 +1,159 @@
+"""The records of an `evidence/KEY` artifact: what was measured of a campaign's served model.
+
+`EvidenceFacts` are the few figures that the UI shows. `Evidence` adds the tables, and is kept in a file.
+"""
+
+from datetime import date
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel
+
+from conv_assets.store import Artifact, Day, Facts
+
+FILE = "evidence.json"
+
+
+class AucRow(BaseModel):
+    """A row of `evaluation.csv` or `tests.csv`. An AUC that cannot be measured is None, and so is its interval."""
+
+    model: str
+    auc: float | None = None
+    auc_low: float | None = None
+    auc_high: float | None = None
+    positives: int = 0
+    negatives: int = 0
+
+
+class Lift(BaseModel):
+    """How many times as often the best `reach` of users converted as all users did, with its 95% interval."""
+
+    reach: float
+    lift: float
+    lift_low: float
+    lift_high: float
+
+
+class LiftRow(Lift):
+    """A row of `lift.csv`."""
+
+    precision: float
+    precision_low: float
+    precision_high: float
+    recall: float
+    recall_low: float
+    recall_high: float
+
+
+class LiftCurve(BaseModel):
+    """The columns of `Lift` at many reaches, so that an audience of any size has its own. Empty if unmeasured."""
+
+    reach: list[float] = []
+    lift: list[float] = []
+    lift_low: list[float] = []
+    lift_high: list[float] = []
+
+    def at(self, reach: float) -> Lift | None:
+        if not self.reach:
+            return None
+        columns = {name: values for name, values in self if name != "reach"}
+        return Lift(
+            reach=reach, **{name: np.interp(reach, self.reach, each) for name, each in columns.items()}
+        )
+
+
+class CalibrationRow(BaseModel):
+    """A row of `calibration.csv`."""
+
+    predicted: float
+    observed: float
+    observed_low: float
+    observed_high: float
+    users: int
+    converters: int
+
+
+class Lead(BaseModel):
+    """By how much one ranking beats another in AUC on the same users, and the standard error of that."""
+
+    lead: float
+    error: float
+
+
+class TellingFeature(BaseModel):
+    """The shares of converters and of other users that hold a feature, and a lower bound of its odds ratio."""
+
+    label: str
+    converters: float
+    others: float
+    odds_ratio: float
+
+
+class Telling(BaseModel):
+    suspects: int
+    """How many features all but give converters away, those too rare to be named included."""
+    features: list[TellingFeature]
+
+
+class Tracking(BaseModel):
+    """What `ad_events` holds of a campaign, whether or not its users have a profile."""
+
+    shown_users: int = 0
+    converted_users: int = 0
+    last_conversion: Day | None = None
+    median_value: float | None = None
+    """Of its conversions that have one."""
+    silent_users: int = 0
+    """Those first shown the ad after its last conversion, if it had one, who have had time to convert."""
+    missing_converters: float = 0
+    """How many of those would have converted at its earlier rate or, if it has none, at other campaigns'."""
+
+
+class EvidenceFacts(Facts):
+    served: str
+    best_rule: str
+    converters: int
+    """In the seed set."""
+    tested_on: Literal["later_days", "user_folds"]
+    tested_from: date | None = None
+    tested_days: int | None = None
+    tested_converters: int
+    tested_users: int
+    horizon_days: int | None = None
+    forecast_rate: float | None = None
+    """The share of the users who may be listed that is expected to convert within the horizon."""
+
+
+class Evidence(EvidenceFacts):
+    roster: str
+    """The id of the roster that the campaign was trained on."""
+    has_views: bool
+    """Whether converters were compared with users whom the ads reached as much."""
+    tracking: Tracking
+    aucs: list[AucRow]
+    tests: list[AucRow]
+    lift: list[LiftRow]
+    rule_lift: list[LiftRow]
+    curve: LiftCurve
+    rule_curve: LiftCurve
+    calibration: list[CalibrationRow]
+    over_rule: Lead | None
+    telling: Telling | None
+    """None if the profiles that the campaign was trained on were gone before they could be looked at."""
+
+    @staticmethod
+    def is_in(artifact: Artifact) -> bool:
+        """False for format version 1, whose evidence is built again from its evaluation when it is asked for."""
+        return artifact.folder.exists(FILE)
+
+    @staticmethod
+    def read(artifact: Artifact) -> "Evidence":
+        return Evidence.model_validate_json(artifact.folder.read_bytes(FILE))
+
+    def auc(self, model: str) -> AucRow:
+        return next(row for row in self.aucs if row.model == model)
+
+    @property
+    def tested_rate(self) -> float:
+        """The share of the tested users who converted."""
+        return self.tested_converters / max(self.tested_users, 1)

@@ -1,0 +1,46 @@
+"""Counts who was shown each campaign and who converted, to tell a broken conversion tag from a slow start."""
+
+import pandas as pd
+
+from conv_assets import tables
+from conv_assets.evaluation.lift import wilson
+from conv_assets.evaluation.measured import Tracking
+from conv_assets.project import Scope
+
+_DAYS_TO_CONVERT = 3
+"""Users first shown the ad more recently than this are not yet expected to have converted."""
+_COUNTS = """
+    WITH events AS (
+        SELECT campaign_id, user_id, event, value, timestamp::DATE - DATE '1970-01-01' AS day
+        FROM ad_events WHERE day < $as_of
+    ), users AS (
+        SELECT campaign_id, min(day) FILTER (event IN ('view', 'click')) AS shown,
+            max(day) FILTER (event = 'conversion') AS converted
+        FROM events GROUP BY campaign_id, user_id
+    ), campaigns AS (
+        SELECT campaign_id, max(day) AS last_conversion, median(value) FILTER (value > 0) AS median_value
+        FROM events WHERE event = 'conversion' GROUP BY campaign_id
+    )
+    SELECT campaign_id, last_conversion, median_value,
+        count(shown) AS shown_users, count(converted) AS converted_users,
+        count(*) FILTER (shown > coalesce(last_conversion, 0) AND shown < $as_of - $waiting) AS silent_users,
+        count(*) FILTER (shown <= last_conversion) AS shown_before,
+        count(*) FILTER (shown <= converted) AS converted_after
+    FROM users LEFT JOIN campaigns USING (campaign_id) GROUP BY campaign_id, last_conversion, median_value
+"""
+
+
+def read_tracking(scope: Scope, as_of: int) -> dict[str, Tracking]:
+    """By campaign id, for each that has an event before the day `as_of`.
+
+    A campaign's rate is the least that its shown users' conversions make likely. One that never had a conversion
+    is expected to do as well as the median of the others.
+    """
+    with scope.sql() as sql:
+        tables.scan(sql, "ad_events", tables.event_slices(scope, "ad_events"))
+        counts = sql.execute(_COUNTS, {"as_of": as_of, "waiting": _DAYS_TO_CONVERT}).df()
+    shown = counts["shown_before"].where(counts["shown_before"] > 0)
+    rates = pd.Series(wilson(counts["converted_after"] / shown, shown)[0])
+    counts["missing_converters"] = (counts["silent_users"] * rates.fillna(rates.median())).fillna(0)
+    rows = counts.astype(object).where(counts.notna(), None).to_dict("records")
+    return {row["campaign_id"]: Tracking.model_validate(row) for row in rows}

@@ -1,0 +1,102 @@
+"""How an audience's members differ from everyone else: in their habits, and in what they have done or are."""
+
+import numpy as np
+import pandas as pd
+from pydantic import BaseModel
+from scipy import sparse
+
+from conv_assets.features.snapshot import Snapshot
+from conv_assets.features.text import readable
+
+_HABITS = {
+    "days_since_active": "Days since last active",
+    "active_days": "Active days in the last {days} days",
+    "events": "Events in the last {days} days",
+    "spend_last_quarter": "Money spent in the last 91 days",
+}
+"""By column of a profile's summary."""
+_MOST_TRAITS = 6
+_LEAST_RATIO, _LEAST_Z = 1.25, 4.0
+"""A trait is named if members hold it this many times as often, by this many standard errors. All are tried."""
+_CONSIDERED, _SAME_HOLDERS = 60, 0.8
+"""Among the strongest traits, one is left out if its holders overlap this much with those of a stronger one."""
+
+
+class Habit(BaseModel):
+    """The median of a number, among members and among the others. The label gives its unit."""
+
+    label: str
+    members: float
+    others: float
+
+
+class Trait(BaseModel):
+    """The shares of members and of the others who hold a feature."""
+
+    label: str
+    members: float
+    others: float
+    campaign_id: str | None = None
+    """The campaign that the label names, if any."""
+
+
+def compare_habits(members: Snapshot, others: Snapshot, profile_days: int) -> list[Habit]:
+    """Without those that are zero on both sides, as spend is where the logs hold none."""
+    habits = (
+        Habit(
+            label=label.format(days=profile_days),
+            members=float(np.median(members.column(name))),
+            others=float(np.median(others.column(name))),
+        )
+        for name, label in _HABITS.items()
+    )
+    return [habit for habit in habits if habit.members or habit.others]
+
+
+class Traits:
+    """The features, with all uses of one word as one trait: searched for, in a URL, and so on."""
+
+    def __init__(self, features: pd.DataFrame) -> None:
+        names = ("word " + features["term"]).where(features["term"] != "", features["feature"])
+        self._trait, distinct = pd.factorize(names)
+        self._features, self._count = features, len(distinct)
+
+    def held(self, profiles: Snapshot) -> sparse.csr_array:
+        """(users, traits), 1 where the user holds it."""
+        counts = profiles.counts
+        cells = np.ones(len(counts.data), np.int32), self._trait[counts.indices], counts.indptr.copy()
+        held = sparse.csr_array(cells, shape=(len(profiles), self._count))
+        held.sum_duplicates()
+        held.data[:] = 1
+        return held
+
+    def _named(self, trait: int, members: float, others: float) -> Trait:
+        uses = self._features[self._trait == trait]
+        label, term, campaign_id = uses.iloc[0][["label", "term", "campaign_id"]]
+        return Trait(
+            label=label if len(uses) == 1 else f'had "{readable(term)}" in their activity',
+            members=members,
+            others=others,
+            campaign_id=None if pd.isna(campaign_id) else campaign_id,
+        )
+
+    def compare(self, members: sparse.csr_array, others: sparse.csr_array, min_users: int) -> list[Trait]:
+        """From rows of `held`: what most sets the members apart, first. At least `min_users` of them hold each.
+
+        A trait's strength is p log(p / q), for a share p of members and q of the others. So neither what nearly all
+        active users do comes first, nor what a handful of members do.
+        """
+        (ours, size), (theirs, rest) = ((held.sum(axis=0), held.shape[0]) for held in (members, others))
+        p, q, pooled = ours / size, (theirs + 0.5) / (rest + 1), (ours + theirs) / (size + rest)
+        error = np.sqrt(pooled * (1 - pooled) * (1 / size + 1 / rest))
+        clear = np.flatnonzero((ours >= min_users) & (p >= _LEAST_RATIO * q) & (p - q >= _LEAST_Z * error))
+        strength = p[clear] * np.log(p[clear] / q[clear])
+        best = clear[np.argsort(-strength, kind="stable")[:_CONSIDERED]]
+        holders = sparse.vstack([members[:, best], others[:, best]])
+        both = (holders.T @ holders).toarray()
+        alike = both >= _SAME_HOLDERS * (np.add.outer(both.diagonal(), both.diagonal()) - both)
+        kept: list[int] = []
+        for place in range(len(best)):
+            if not alike[place, kept].any():
+                kept.append(place)
+        return [self._named(trait, p[trait], theirs[trait] / rest) for trait in best[kept[:_MOST_TRAITS]]]

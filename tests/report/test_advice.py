@@ -1,0 +1,77 @@
+from dataclasses import replace
+
+import pytest
+
+from conv_assets.evaluation.checks import CHECKS, Spend
+from conv_assets.evaluation.checks.check import Finding, check
+from conv_assets.report.advice import recommend
+from tests.evaluation.made import curve
+from tests.report.made import result
+
+
+def costs(users, **changes):
+    best = {"users": users, "share": users / 10_000, "profit": 120.0, "cost_per_user": 0.1, "margin": 9}
+    return {"most_profitable": best | {"counts_added_only": False, "taken": False} | changes}
+
+
+@pytest.mark.parametrize(
+    ("given", "status", "said", "setting"),
+    [
+        (result(0.2), "Spend", "converted 2.7× (", None),
+        (result(0.05), "Spend", "widen it to the best 20% (2,000 users)", "audience_share = 0.2"),
+        (result(0.5), "Cut back", "cut back from 5,000 users to the best 20%", "audience_share = 0.2"),
+        (result(1), "Cut back", "to the best 20%", "audience_share = 0.2"),
+        (result(0.2, baseline=0.75), "Spend", "2.7×", None),
+        (result(0.05, **curve({0.05: 1, 0.2: 3})), "Trial only", "You can widen it", "audience_share = 0.2"),
+        (result(0.05, auc=0.51, **curve({0.05: 1, 0.2: 1.5})), "Trial only", "not clearly beat", None),
+        (result(0.5, **curve({0.5: 1})), "Trial only", "does not clearly beat picking at random", None),
+        (result(converters=29), "Trial only", "too few converters (29", None),
+        (result(curve={}), "Trial only", "cannot be measured yet", None),
+        (result(auc=0.99), "Do not spend", "Likely leak", None),
+        (result(0, {"warning": "Nobody consented."}), "Do not spend", "Nobody consented.", None),
+        (
+            result(0.2, costs(500)),
+            "Cut back",
+            "greatest expected profit, 120",
+            "audience_most_profitable = true",
+        ),
+        (result(0.05, costs(900)), "Spend", "credited with every", "audience_most_profitable = true"),
+        (result(0.05, costs(510)), "Spend", "5.0×", None),
+        (result(0.2, costs(0)), "Do not spend", "no size of audience is expected to pay", None),
+        (result(0.05, {"objective": "value"}), "Spend", "forecast to convert 3.0×", None),
+        (result(0.05, {"objective": "uplift"}), "Trial only", "control group", None),
+        (result(0.2, {"max_per_user": 1, "mean_score": 0.01}), "Trial only", "went to other campaigns", None),
+        (replace(result(), audience=None), "No results yet", "conv-assets run", None),
+    ],
+)
+def test_the_status_and_the_sentence_agree(given, status, said, setting):
+    advice = recommend(given)
+    assert (advice.status, advice.suggestion and advice.suggestion.setting) == (status, setting)
+    assert said in advice.sentence and (setting is None or setting in advice.text)
+    for words, own in {
+        "Do not spend": "Do not spend",
+        "to a trial": "Trial only",
+        "cut back": "Cut back",
+    }.items():
+        assert (words in advice.sentence) == (status == own)
+
+
+@pytest.mark.parametrize(
+    ("share", "lift"), [(0.03, 5), (0.07, 0.29 / 0.07), (0.25, 0.59 / 0.25), (0.333, 1.97)]
+)
+def test_an_audience_has_the_lift_of_its_own_size(share, lift):
+    assert result(share).own_lift == pytest.approx(lift, rel=0.02)
+
+
+def test_an_empty_audience_has_no_lift_and_no_conversions():
+    assert (result(0).own_lift, result(0).expected_conversions) == (None, None)
+
+
+def test_one_more_registered_check_limits_spending(monkeypatch):
+    @check(failure_allows=Spend.TRIAL)
+    def big_enough(evidence):
+        """The test had 100,000 users."""
+        return Finding(evidence.tested_users >= 100_000, "The test was small.")
+
+    monkeypatch.setitem(CHECKS, big_enough.name, big_enough)
+    assert recommend(result()).sentence == "Keep the spend to a trial. The test was small."
