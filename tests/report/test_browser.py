@@ -90,8 +90,8 @@ def test_print_is_legible_and_for_one_advertiser_tells_of_no_other(page):
     assert "cards-04" in page.inner_text("#response") and "All, from" not in page.inner_text("#response")
 
 
-def walk_back(page, folder):
-    """Filter, open a packed section, leave, and come back step by step."""
+def test_after_back_the_filter_and_the_rows_agree(many, show, tmp_path):
+    page = show(many)
 
     def state():
         return (
@@ -106,17 +106,13 @@ def walk_back(page, folder):
     assert state() == ("tents 5", "8 of 53 shown", 8, 8)
     page.click("[data-id=n52] a")
     page.fill("#search", "n52")
-    (folder / "other.html").write_text("<!doctype html><title>Other</title>")
-    page.goto((folder / "other.html").as_uri())
+    (tmp_path / "other.html").write_text("<!doctype html><title>Other</title>")
+    page.goto((tmp_path / "other.html").as_uri())
     for expected in (("n52", "1 of 53 shown", 1, 1), ("tents 5", "8 of 53 shown", 8, 8)):
         page.evaluate("setTimeout(() => history.back())")
         page.locator("#shown", has_text=expected[1]).wait_for()
         page.wait_for_selector("#c-n52")
         assert state() == expected
-
-
-def test_after_back_the_filter_and_the_rows_agree(many, show, tmp_path):
-    walk_back(show(many), tmp_path)
 
 
 def test_packed_sections_open_on_demand_with_the_focus(many, show):
