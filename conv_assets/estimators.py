@@ -24,7 +24,7 @@ from conv_assets.maths.design import Design, Rows
 from conv_assets.maths.family import PARTS, Family
 from conv_assets.maths.folds import FINAL, FOLDS, Split
 from conv_assets.maths.local import GRIDS, fit_local, reads_presence
-from conv_assets.maths.losses import LOSSES
+from conv_assets.maths.losses import LOSSES, VARIANCE_FACTOR
 from conv_assets.maths.pooled import Pool
 
 _TYPICAL_VARIANCE = np.array([[2.0], [0.5], [0.5]])
@@ -141,7 +141,7 @@ class GlobalLocalClassifier(_Binary):
     ----------
     model : "global_local", "interaction" or "merge"
         The second has no β_c, and the third only β. Both weigh every campaign the same.
-    loss : "logistic" or "squared_hinge"
+    loss : "logistic", "squared_hinge" or "hinge"
         Only the first has `predict_proba`.
     metadata : mapping or DataFrame, optional
         Each campaign's vector of numbers, by its label. One that is missing counts as the average campaign.
@@ -204,7 +204,7 @@ class GlobalLocalClassifier(_Binary):
     def fit(self, X: Any, y: ArrayLike, campaigns: ArrayLike | None = None) -> Self:
         """`X` is (rows, features), sparse or dense, and `y` has two classes."""
         _one_of("model", self.model, PARTS)
-        _one_of("loss", self.loss, ["logistic", "squared_hinge"])
+        _one_of("loss", self.loss, LOSSES)
         matrix, labels = self._training(X, y)
         matrix, owners = self._apart(matrix, campaigns)
         self._by_argument = campaigns is not None
@@ -214,7 +214,7 @@ class GlobalLocalClassifier(_Binary):
         spread = (
             matrix.power(2).sum(dtype=float) / len(labels) - np.square(matrix.mean(axis=0, dtype=float)).sum()
         )
-        variance = _TYPICAL_VARIANCE / max(spread, 1e-6) * (1 if self.loss == "logistic" else 0.02)
+        variance = _TYPICAL_VARIANCE / max(spread, 1e-6) * VARIANCE_FACTOR[self.loss]
         metadata, groups = self._described(self.campaigns_), np.zeros(matrix.shape[1], int)
         family = Family(
             groups, 0, np.log(variance), metadata, LOSSES[self.loss], filter_size=self.filter_features

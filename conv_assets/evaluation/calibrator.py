@@ -13,23 +13,13 @@ from conv_assets.maths.calibration import fit_intercept, fit_slope, standardiser
 from conv_assets.maths.folds import EARLY, FINAL, FOLDS
 from conv_assets.maths.pace import Pace
 from conv_assets.seeds.seed_set import SeedSet
+from conv_assets.training.kind import Scores
 from conv_assets.training.pooled import Pooled
 from conv_assets.training.scoring import Model
 
 _FEWEST_NEGATIVES = 10
 _PLAIN_SLOPE = 0.5
 """The slope expected of standardised scores that are not log-odds."""
-
-
-@dataclass(frozen=True)
-class Scores:
-    """One model's."""
-
-    training: np.ndarray
-    """(training examples, fits)"""
-    later: np.ndarray
-    """Of the later examples, by the early fit."""
-    are_log_odds: bool
 
 
 @dataclass(frozen=True)

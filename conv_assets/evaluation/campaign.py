@@ -15,67 +15,33 @@ import pandas as pd
 from conv_assets import tables
 from conv_assets.basics.days import day_date
 from conv_assets.evaluation.auc import FEWEST_CONVERTERS, cross_validated_auc
-from conv_assets.evaluation.calibrator import Calibrator, Scores
+from conv_assets.evaluation.calibrator import Calibrator
 from conv_assets.evaluation.choice import DEFAULT, served_model
 from conv_assets.evaluation.rules import RULES, rule_scores
-from conv_assets.maths.blending import blend
 from conv_assets.maths.folds import FINAL
 from conv_assets.project import Scope, StageScope, stage
 from conv_assets.roster import Campaign
-from conv_assets.seeds.likeness import trust_of
 from conv_assets.seeds.seed_set import SeedSet
+from conv_assets.settings.models import MODELS
 from conv_assets.store import Artifact, Folder
-from conv_assets.training.campaign_models import (
-    FILE,
-    MODEL_ASSETS,
-    MODELS,
-    LocalFacts,
-    each_campaign,
-    model_artifact,
-)
+from conv_assets.training.campaign_models import MODEL_ASSETS, each_campaign
 from conv_assets.training.evaluation_facts import EvaluationFacts
+from conv_assets.training.kind import Scores
 from conv_assets.training.pooled import Pooled, require_built_from
-from conv_assets.training.scoring import BLEND, Model
+from conv_assets.training.pooled_models import GlobalLocal
+from conv_assets.training.registry import Stored, kind_of
 
-SERVABLE = (*MODELS, BLEND)
-
-
-def model_scores(scope: Scope, pooled: Pooled, key: str, seed_set: SeedSet) -> dict[str, Scores]:
-    """Of each of `SERVABLE`, and then of each local algorithm."""
-    arrays = {model: model_artifact(scope, model, key).folder.read_arrays(FILE) for model in MODELS}
-    logistic = pooled.settings.loss == "logistic"
-    found = {
-        model: Scores(each["scores"], each["later"], model == "trees" or (logistic and model != "local"))
-        for model, each in arrays.items()
-    }
-    linear, trees, shares = found[DEFAULT], found["trees"], np.array(pooled.facts.tree_shares)
-    by_fit = trust_of(seed_set.likeness())[:, None] * np.append(shares, shares[FINAL])
-    by_fold = trust_of(seed_set.later.likeness()) * shares[seed_set.later.split.folds]
-    found[BLEND] = Scores(
-        blend(linear.training, trees.training, by_fit), blend(linear.later, trees.later, by_fold), logistic
-    )
-    for algorithm in LocalFacts.of(model_artifact(scope, "local", key)).algorithms:
-        name = f"local_{algorithm}"
-        found[name] = Scores(arrays["local"][f"{name} scores"], arrays["local"][f"{name} later"], False)
-    return found
+SERVABLE = tuple(MODELS)
 
 
-def _served(scope: Scope, pooled: Pooled, key: str, seed_set: SeedSet) -> str:
-    served: str = scope.settings.models.serve
+def _served(stored: Stored, seed_set: SeedSet, scores: dict[str, Scores]) -> str:
+    served = stored.scope.settings.models.serve
     if served == "auto":
-        linear = (model for model in MODELS if model != "trees")
-        inner_auc = {
-            m: model_artifact(scope, m, key).folder.read_arrays(FILE, ["inner_auc"])["inner_auc"]
-            for m in linear
-        }
+        inner_auc = {name: each.inner_auc for name, each in scores.items() if each.inner_auc is not None}
         served = served_model(inner_auc, int((seed_set.split.tuning(FINAL) & seed_set.split.labels).sum()))
-        if served == DEFAULT and pooled.facts.tree_shares[FINAL] * seed_set.likeness_now().trust:
-            served = BLEND
-    untrained = {
-        "local": not LocalFacts.of(model_artifact(scope, "local", key)).nonzero_weights,
-        "trees": not pooled.trees[FINAL].nodes["left"].any(),
-    }
-    return DEFAULT if untrained.get(served) else served
+        if served == DEFAULT and stored.pooled.facts.tree_shares[FINAL] * seed_set.likeness_now().trust:
+            served = "blend"
+    return served if kind_of(served).is_trained(stored) else DEFAULT
 
 
 def _row(campaign: Campaign, name: str, examples: SeedSet, scores: np.ndarray) -> dict[str, Any]:
@@ -84,12 +50,9 @@ def _row(campaign: Campaign, name: str, examples: SeedSet, scores: np.ndarray) -
     return {"campaign_id": campaign.id, "model": name, **auc, **counts}
 
 
-def _tests(scope: Scope, campaign: Campaign, seed_set: SeedSet, scores: Scores) -> list[dict[str, Any]]:
+def _tests(stored: Stored, campaign: Campaign, seed_set: SeedSet, scores: Scores) -> list[dict[str, Any]]:
     """Global+local as a new campaign, on other users of the same days, and on later days."""
-    arrays, later = (
-        model_artifact(scope, DEFAULT, campaign.key).folder.read_arrays(FILE, ["cold_start"]),
-        seed_set.later,
-    )
+    arrays, later = GlobalLocal(DEFAULT).arrays(stored, ["cold_start"]), seed_set.later
     tests = [
         _row(campaign, "cold_start", seed_set.reported, arrays["cold_start"]),
         _row(campaign, "user_folds", seed_set, scores.training),
@@ -117,13 +80,17 @@ def _no_auc_because(reported: SeedSet) -> str:
 def _write(
     scope: Scope, pooled: Pooled, campaign: Campaign, seed_set: SeedSet, folder: Folder
 ) -> EvaluationFacts:
-    models, reported = model_scores(scope, pooled, campaign.key, seed_set), seed_set.reported
-    served, forward = _served(scope, pooled, campaign.key, seed_set), seed_set.tested_on == "later_days"
+    stored, reported = Stored(scope, pooled, campaign.key), seed_set.reported
+    found = {
+        name: each for model in SERVABLE for name, each in kind_of(model).scores(stored, seed_set).items()
+    }
+    models = {name: found[name] for name in SERVABLE} | found
+    served, forward = _served(stored, seed_set, models), seed_set.tested_on == "later_days"
     scores = {name: each.later if forward else each.training for name, each in models.items()}
     scores |= rule_scores(reported.summary(), reported.likeness())
     rows = pd.DataFrame([_row(campaign, name, reported, each) for name, each in scores.items()])
     folder.write_table(tables.ROWS, rows.assign(served=rows["model"] == served, tested_on=seed_set.tested_on))
-    tests = _tests(scope, campaign, seed_set, models[DEFAULT])
+    tests = _tests(stored, campaign, seed_set, models[DEFAULT])
     folder.write_table("tests.parquet", pd.DataFrame(tests))
     aucs = {
         row["model"]: None if np.isnan(row["auc"]) else row["auc"]
@@ -138,10 +105,7 @@ def _write(
         "held_out.parquet",
         held_out.assign(probability=calibrator.held_out(models[served]), rule=scores[rule]),
     )
-    lines = {
-        model: calibrator.line(models[model], Model.raw(scope, pooled, campaign.key, model))
-        for model in SERVABLE
-    }
+    lines = {model: calibrator.line(models[model], kind_of(model).model(stored)) for model in SERVABLE}
     days = reported.periods()["days"].max() if seed_set.on_cutoff_days and len(examples) else None
     return EvaluationFacts(
         rows=len(rows),
@@ -160,11 +124,10 @@ def _write(
 
 def _evaluate(scope: StageScope, pooled: Pooled, campaign: Campaign) -> Artifact:
     seed_set = SeedSet.open(scope, campaign.key)
-    models = [model_artifact(scope, model, campaign.key) for model in MODELS]
-    for model in models:
+    for model in (scope.store.get(f"{asset}/{campaign.key}") for asset in MODEL_ASSETS):
         require_built_from(model, seed_set.artifact)
-    for model in models[1:]:
-        require_built_from(model, pooled.artifact)
+        if pooled.artifact.name in model.built_from:
+            require_built_from(model, pooled.artifact)
     return scope.build(partial(_write, scope, pooled, campaign, seed_set), campaign)
 
 

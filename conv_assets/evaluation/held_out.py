@@ -1,24 +1,26 @@
 """`held_out/KEY`: what a published run keeps of a seed set, so that the next run's model can be set against it."""
 
 from functools import partial
+from typing import Annotated
 
 import numpy as np
 import pandas as pd
 
 from conv_assets import __version__, tables
 from conv_assets.basics.keys import fingerprint, uniform
-from conv_assets.evaluation.campaign import model_scores
 from conv_assets.project import StageScope, stage
 from conv_assets.roster import Campaign
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.store import Artifact, Facts, Folder
+from conv_assets.store.facts import HIDDEN
 from conv_assets.training.campaign_models import MODEL_ASSETS, each_campaign
 from conv_assets.training.evaluation_facts import EvaluationFacts
 from conv_assets.training.pooled import Pooled, require_built_from
+from conv_assets.training.registry import Stored, kind_of
 
 
 class HeldOutFacts(Facts):
-    method: str
+    method: Annotated[str, HIDDEN]
     """Stands for the release and the settings. Two runs' scores of one row are comparable only if it is equal."""
 
 
@@ -33,7 +35,8 @@ def _held_out(scope: StageScope, pooled: Pooled, campaign: Campaign) -> Artifact
             SeedSet.open(scope, campaign.key),
         )
         require_built_from(evaluation, seed_set.artifact)
-        served = model_scores(scope, pooled, campaign.key, seed_set)[EvaluationFacts.of(evaluation).served]
+        name = EvaluationFacts.of(evaluation).served
+        served = kind_of(name).scores(Stored(scope, pooled, campaign.key), seed_set)[name]
         rows = {"row": _row_keys(seed_set.examples()), "score": seed_set.split.held_out(served.training)}
         folder.write_table(tables.ROWS, pd.DataFrame(rows))
         settings = scope.settings

@@ -16,10 +16,13 @@ from conv_assets.explanation.network import Network
 from conv_assets.explanation.parts import PARTS, SplitModel, split_model
 from conv_assets.features.profiles import Profiles
 from conv_assets.features.sorted_files import shard_of, user_hashes
+from conv_assets.maths.family import INTERACTION
+from conv_assets.maths.family import PARTS as SUMMANDS
 from conv_assets.project import Scope
 from conv_assets.roster import Campaign, read_roster
 from conv_assets.training.encoder import SUMMARY_NAMES, Users
 from conv_assets.training.pooled import Pooled
+from conv_assets.training.registry import kind_of
 from conv_assets.training.scoring import Model
 from conv_assets.training.tree_columns import TREE_NAMES
 
@@ -78,7 +81,8 @@ def _borrowed(pooled: Pooled, lenders: pd.DataFrame, campaign: Campaign, split: 
     theirs, own = pooled.space.known.loc[lenders["campaign_id"]].to_numpy(), split.view.metadata
     cosines = theirs @ own / np.maximum(np.linalg.norm(theirs, axis=1) * np.linalg.norm(own), 1e-12)
     alike = (cosines > 0) & (lenders["campaign_id"] != campaign.id).to_numpy()
-    rows = _strongest(cosines, alike & (split.name in ("interaction", "global_local", "blend")), _LENDERS)
+    borrows = INTERACTION in SUMMANDS.get(kind_of(split.name).builds_on or "", ())
+    rows = _strongest(cosines, alike & borrows, _LENDERS)
 
     def selected(words: pd.DataFrame) -> list[str]:
         return words["word"].to_numpy()[words["selected"].to_numpy()].tolist()
@@ -145,9 +149,13 @@ def _explain_score(
     rows = _strongest(added.sum(axis=1).to_numpy(), shown, top)
     others = shown & ~np.isin(np.arange(len(named)), rows)
     rest = pd.DataFrame({OTHERS: added[others].sum(), RARE: added[~shown].sum(), BASE: 0.0}).T
+    logit = split.model.logits(user)[0]
+    if split.model.learned:  # what the nearest linear model misses
+        base = float(split.model.logits(pooled.space.reference).mean())
+        rest.at[OTHERS, "own"] += logit - base - added.to_numpy().sum()
     table = pd.concat([added.iloc[rows], rest])
     table["total"] = [*table.sum(axis=1)[:-1], base]
-    score = float(expit(split.model.logits(user)[0]))
+    score = float(expit(logit))
     features, period = table.reset_index(names="label"), score_period(scope, campaign)
     return UserExplanation(user_id, campaign.id, split.name, score, features, split.missing, period)
 

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from conv_assets import tables
+from conv_assets.explanation.surrogate import nearest_linear
 from conv_assets.maths.folds import FINAL
 from conv_assets.project import Scope
 from conv_assets.roster import Campaign
@@ -14,7 +15,8 @@ from conv_assets.training.campaigns import CampaignView
 from conv_assets.training.encoder import MATCHES, PAIR_NAMES, PAIRS, Users
 from conv_assets.training.evaluation_facts import EvaluationFacts
 from conv_assets.training.pooled import Pooled
-from conv_assets.training.scoring import BLEND, Model
+from conv_assets.training.registry import kind_of
+from conv_assets.training.scoring import Model
 from conv_assets.training.tree_columns import TREE_NAMES
 
 PARTS = {
@@ -77,14 +79,17 @@ def split_model(scope: Scope, pooled: Pooled, campaign: Campaign) -> SplitModel:
     name, words = facts.served, _words(scope, pooled, campaign)
     model, view = Model.calibrated(scope, pooled, campaign.key), pooled.space.view(campaign.id, words)
     weights = np.pad(model.weights, (len(pooled.space.encoder.groups) - len(model.weights), 0))
-    lacks = f"The served model, {name}, has no such part."
-    if name == "local":
-        return SplitModel(name, model, {"own": weights}, {"shared": lacks, "metadata": lacks}, words, view)
+    kind, lacks = kind_of(name), f"The served model, {name}, has no such part."
+    missing = {each: lacks for each in PARTS if each not in kind.parts}
+    if model.learned:
+        weights = nearest_linear(model, pooled.space.reference)
+        missing = dict.fromkeys(
+            missing, f"The served model, {name}, is shown by the linear model nearest to it."
+        )
+    if kind.builds_on is None:
+        return SplitModel(name, model, dict.fromkeys(kind.parts, weights), missing, words, view)
 
-    if name == "trees":
-        return SplitModel(name, model, dict.fromkeys(PARTS, weights), {}, words, view)
-
-    linear, slope = "global_local" if name == BLEND else name, facts.calibration[name][0]
+    linear, slope = kind.builds_on, facts.calibration[name][0]
     part, slope = (
         pooled.fit(linear, FINAL).part,
         np.float32(slope - (model.boosted.weight if model.boosted else 0)),
@@ -92,10 +97,12 @@ def split_model(scope: Scope, pooled: Pooled, campaign: Campaign) -> SplitModel:
     unmatched = part.shared.copy()
     unmatched[PAIRS][:MATCHES] = 0
     shared, borrowed = (view.fold_in(each) * slope for each in (unmatched, part.weights(view.metadata)))
-    parts, missing = {"shared": shared, "metadata": borrowed - shared, "own": weights - borrowed}, {}
-    if linear != "global_local":
-        missing["own"] = lacks
-    elif np.abs(parts["own"]).max() <= 1e-6 * np.abs(weights).max() and not model.boosted:
+    parts = {"shared": shared, "metadata": borrowed - shared, "own": weights - borrowed}
+    if (
+        "own" in kind.parts
+        and np.abs(parts["own"]).max() <= 1e-6 * np.abs(weights).max()
+        and not model.boosted
+    ):
         missing["own"] = "The campaign has no conversions of its own to learn from yet."
     if not parts["metadata"].any() and (words.empty or not model.boosted):
         cause = "has no creative or landing page text" if words.empty else "has text, but it moves no weight"

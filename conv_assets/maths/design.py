@@ -89,27 +89,27 @@ def _joined(arrays: list[np.ndarray]) -> np.ndarray:
 
 
 def _piece(load: Callable[[int], Rows], campaigns: slice) -> Piece:
-    parts = [load(campaign) for campaign in range(campaigns.start, campaigns.stop)]
-    reserved, width = parts[0].dense.shape[1], parts[0].sparse.shape[1]
-    value_start = _starts([part.sparse.nnz for part in parts])
+    loaded = [load(campaign) for campaign in range(campaigns.start, campaigns.stop)]
+    reserved, width = loaded[0].dense.shape[1], loaded[0].sparse.shape[1]
+    value_start = _starts([rows.sparse.nnz for rows in loaded])
     indices = np.empty(value_start[-1], np.uint32)
     columns = [
-        renumber(part.sparse.indices, width, reserved, indices[first:last])
-        for part, (first, last) in zip(parts, pairwise(value_start), strict=True)
+        renumber(rows.sparse.indices, width, reserved, indices[first:last])
+        for rows, (first, last) in zip(loaded, pairwise(value_start), strict=True)
     ]
     return Piece(
         campaigns=campaigns,
         features=reserved + width,
-        row_start=_starts([len(part.labels) for part in parts]),
+        row_start=_starts([len(rows.labels) for rows in loaded]),
         slot_start=_starts([len(seen) for seen in columns]),
         columns=np.concatenate(columns),
-        indptr=_starts(np.concatenate([np.diff(part.sparse.indptr) for part in parts])).astype(np.uint64),
+        indptr=_starts(np.concatenate([np.diff(rows.sparse.indptr) for rows in loaded])).astype(np.uint64),
         indices=indices,
-        values=_joined([part.sparse.data for part in parts]),
-        dense=_joined([part.dense for part in parts]),
-        sign=_joined([np.where(part.labels, 1.0, -1.0) for part in parts]),
+        values=_joined([rows.sparse.data for rows in loaded]),
+        dense=_joined([rows.dense for rows in loaded]),
+        sign=_joined([np.where(rows.labels, 1.0, -1.0) for rows in loaded]),
         weights=_joined(
-            [np.ones(len(part.labels)) if part.weights is None else part.weights for part in parts]
+            [np.ones(len(rows.labels)) if rows.weights is None else rows.weights for rows in loaded]
         ),
     )
 
@@ -132,8 +132,8 @@ class Design:
         middles = (self.row_start[:-1] + self.row_start[1:]) / 2
         owner = (middles * wanted / (self.row_start[-1] + 1)).astype(int)
         cuts = [0, *(np.flatnonzero(np.diff(owner)) + 1), self.campaigns]
-        self.spans = [slice(first, last) for first, last in pairwise(cuts)]
-        self.pieces = engine.keep(partial(_piece, load), self.spans)
+        self._campaigns = [slice(first, last) for first, last in pairwise(cuts)]
+        self.pieces = engine.keep(partial(_piece, load), self._campaigns)
         features, slots, columns, labels, weights = zip(*engine.map(_outline, self.pieces), strict=True)
         self.features: int = features[0]
         self.slot_start = _starts(np.concatenate(slots))
@@ -146,10 +146,10 @@ class Design:
         return Design(campaigns.__getitem__, [len(rows.labels) for rows in campaigns], engine)
 
     def split_rows(self, vector: np.ndarray) -> list[np.ndarray]:
-        return [vector[self.row_start[span.start] : self.row_start[span.stop]] for span in self.spans]
+        return [vector[self.row_start[each.start] : self.row_start[each.stop]] for each in self._campaigns]
 
     def split_slots(self, vector: np.ndarray) -> list[np.ndarray]:
-        return [vector[self.slot_start[span.start] : self.slot_start[span.stop]] for span in self.spans]
+        return [vector[self.slot_start[each.start] : self.slot_start[each.stop]] for each in self._campaigns]
 
     def class_totals(self, weight: np.ndarray) -> np.ndarray:
         """(campaigns, 2): the weight of each campaign's negatives and positives."""

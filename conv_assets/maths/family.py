@@ -6,7 +6,8 @@ import numpy as np
 
 from conv_assets.maths.design import Design
 from conv_assets.maths.filtering import filter_features
-from conv_assets.maths.losses import LOGISTIC
+from conv_assets.maths.hinge import fit_hinge
+from conv_assets.maths.losses import HINGE, LOGISTIC
 from conv_assets.maths.objective import Objective, Point
 from conv_assets.maths.prior import Prior
 from conv_assets.maths.solvers import TOLERANCE, fit_l1, fit_l2
@@ -78,9 +79,10 @@ class Family:
     def solve(
         self, objective: Objective, start: np.ndarray | None = None, tolerance: float = TOLERANCE
     ) -> Point:
-        return (
-            fit_l1(objective, start, max(tolerance, 1e-5)) if self.l1 else fit_l2(objective, start, tolerance)
-        )
+        solve, tolerance = (fit_l1, max(tolerance, 1e-5)) if self.l1 else (fit_l2, tolerance)
+        if self.loss == HINGE:
+            return fit_hinge(solve, objective, start, tolerance)
+        return solve(objective, start, tolerance)
 
 
 def balanced(design: Design, rows: np.ndarray) -> np.ndarray:

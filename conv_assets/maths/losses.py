@@ -1,4 +1,8 @@
-"""The smooth losses of a margin m = y·score, y = ±1, and the intercept that minimises them."""
+"""The losses of a margin m = y·score, y = ±1, and the intercept that minimises them.
+
+Newton's method needs curvature, so here the hinge's corner is rounded: it is quadratic where m falls short of 1 by less
+than `ROUNDED`. `hinge.fit_hinge` reaches the plain hinge's optimum through a series of such problems.
+"""
 
 import math
 
@@ -8,13 +12,19 @@ from conv_assets.maths.jit import kernel
 
 LOGISTIC, SQUARED_HINGE, HINGE = range(3)
 LOSSES = {"logistic": LOGISTIC, "squared_hinge": SQUARED_HINGE, "hinge": HINGE}
+ROUNDED = 0.5
+VARIANCE_FACTOR = {"logistic": 1.0, "squared_hinge": 0.02, "hinge": 0.04}
+"""The prior variances that suit each loss, over those that suit log-odds."""
 
 
 @kernel
 def loss_value(loss: int, margin: float) -> float:
     if loss == LOGISTIC:
         return max(-margin, 0.0) + math.log(1.0 + math.exp(-abs(margin)))
-    return max(1.0 - margin, 0.0) ** 2
+    slack = max(1.0 - margin, 0.0)
+    if loss == SQUARED_HINGE:
+        return slack * slack
+    return slack - 0.5 * ROUNDED if slack > ROUNDED else 0.5 * slack * slack / ROUNDED
 
 
 @kernel
@@ -23,7 +33,12 @@ def loss_slopes(loss: int, margin: float) -> tuple[float, float]:
     if loss == LOGISTIC:
         wrong = 1.0 / (1.0 + math.exp(margin))
         return -wrong, wrong * (1.0 - wrong)
-    return (-2.0 * (1.0 - margin), 2.0) if margin < 1.0 else (0.0, 0.0)
+    slack = 1.0 - margin
+    if slack <= 0.0:
+        return 0.0, 0.0
+    if loss == SQUARED_HINGE:
+        return -2.0 * slack, 2.0
+    return (-1.0, 0.0) if slack > ROUNDED else (-slack / ROUNDED, 1.0 / ROUNDED)
 
 
 @kernel

@@ -126,8 +126,9 @@ class Objective:
         self.design, self.prior, self.loss = design, prior, loss
         self.global_size = len(prior.global_sd)
         self.size = self.global_size + (len(design.columns) if prior.has_own else 0)
-        offset = np.zeros(len(weight)) if offset is None else offset
-        per_row = (design.split_rows(vector.astype(np.float32)) for vector in (weight, offset))
+        self.weight = weight.astype(np.float32)
+        self.offset = np.zeros_like(self.weight) if offset is None else offset.astype(np.float32)
+        per_row = map(design.split_rows, (self.weight, self.offset))
         self.setups = design.engine.keep(partial(_setup, prior), design.pieces, *per_row)
 
     def flat_global(self, theta: Array) -> Array:
@@ -138,14 +139,6 @@ class Objective:
 
     def global_part(self, theta: Array) -> GlobalPart:
         return self.prior.unflatten(self.flat_global(theta))
-
-    def own_weights(self, theta: Array, campaign: int) -> Array:
-        """β_c, over all features."""
-        weights = np.zeros(self.design.features, np.float32)
-        if self.prior.has_own:
-            slots = slice(*self.design.slot_start[campaign : campaign + 2])
-            weights[self.design.columns[slots]] = theta[self.global_size :][slots]
-        return weights * self.prior.own * self.prior.campaign[campaign]
 
     def own_matrix(self, theta: Array) -> sparse.csr_array:
         """Every campaign's β_c, as (campaigns, features)."""

@@ -6,7 +6,6 @@ from functools import cached_property, partial
 from itertools import product
 
 import numpy as np
-from scipy import sparse
 
 from conv_assets.basics.progress import tracked
 from conv_assets.engine import SERIAL, Engine
@@ -33,8 +32,6 @@ class PooledFit:
     scales: Scales
     inner_auc: np.ndarray
     """For each campaign, the AUC that tuning saw."""
-    own: sparse.csr_array | None = None
-    """(campaigns, features): β_c. Only the early fit keeps it, and only until it is stored."""
 
 
 def left_out_groups(campaigns: int) -> np.ndarray:
@@ -102,8 +99,7 @@ class Pool:
             theta = self.family.solve(
                 objective, start(model, fit, objective) if start else None, tolerance
             ).theta
-            own = objective.own_matrix(theta) if fit == EARLY else None
-            fits[model].append(PooledFit(objective.global_part(theta), *tuned[model, fit], own))
+            fits[model].append(PooledFit(objective.global_part(theta), *tuned[model, fit]))
         return fits
 
     def without_campaigns(self, model: str, fits: list[PooledFit]) -> list[list[GlobalPart]]:
@@ -134,7 +130,7 @@ class OwnPart:
             self.family.loss,
             self.rows.scores(global_weights),
         )
-        return objective.own_weights(self.family.solve(objective).theta, 0)
+        return objective.own_matrix(self.family.solve(objective).theta).toarray()[0]
 
     def tune(self, global_weights: np.ndarray, own_scale: np.ndarray, fit: int) -> tuple[float, float]:
         """The shift of `own_scale` that does best between the fit's training folds, and its AUC there."""

@@ -1,4 +1,4 @@
-"""The hot loops of the pooled solvers: single passes over one piece's rows or slots."""
+"""The hot loops of the pooled solvers. Each goes once over one piece's rows or slots."""
 
 import math
 

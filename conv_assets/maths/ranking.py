@@ -1,6 +1,7 @@
 """AUC within strata: a converter is compared only with non-converters of the same stratum."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from conv_assets.maths.jit import kernel
 
@@ -26,6 +27,15 @@ def _placements(scores: np.ndarray, bounds: np.ndarray) -> np.ndarray:
     return out
 
 
+def delong_variance(influence: np.ndarray, converters: ArrayLike) -> float:
+    """Of the mean of some campaigns' AUCs, from each source of error's influence on it and each campaign's converters.
+
+    One converter's worth of the variance of chance is mixed in, so that a few lucky ones cannot make it vanish.
+    """
+    counts = np.asarray(converters, float)
+    return float(np.square(influence).sum() + np.mean(counts**-2) / len(counts) / 12)
+
+
 class Pairs:
     """The comparable pairs of some rows. Strata that lack either class take no part."""
 
@@ -47,7 +57,7 @@ class Pairs:
         self._counts = counts[complete]
         self._bounds = np.concatenate([[0], np.cumsum(self._counts)])
         self._positive = labels[self._rows]
-        self._users = self._rows if users is None else users[self._rows]
+        self._users = np.arange(len(labels)) if users is None else np.unique(users, return_inverse=True)[1]
         self.positives = int(self._positive.sum())
 
     def placements(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -57,20 +67,22 @@ class Pairs:
         effects = placed[~self._positive]
         return placed[self._positive], effects - (np.bincount(stratum, effects) / self._counts[:, 0])[stratum]
 
-    def mean_and_variance(self, scores: np.ndarray, rival: np.ndarray | None = None) -> tuple[float, float]:
-        """The AUC, less the rival's if one is given, with DeLong's variance summed by user.
+    def tally(self, scores: np.ndarray, sources: np.ndarray, count: int = 0) -> np.ndarray:
+        """(2, sources of error): each one's term in the sum of the converters' AUCs, and its converters.
 
-        One converter's worth of the variance of chance is mixed in, so that a few lucky ones cannot make it vanish.
+        `sources` numbers each row's. Tallies of different rows add up.
         """
-        won, effects = self.placements(scores)
+        sources, terms = sources[self._rows], np.zeros(len(self._rows))
+        terms[self._positive], terms[~self._positive] = self.placements(scores)
+        return np.array([np.bincount(sources, each, count) for each in (terms, self._positive)])
+
+    def mean_and_variance(self, scores: np.ndarray, rival: np.ndarray | None = None) -> tuple[float, float]:
+        """The AUC, less the rival's if one is given, and its variance with each user as one source of error."""
+        won, converters = self.tally(scores, self._users)
         if rival is not None:
-            won, effects = (
-                ours - theirs for ours, theirs in zip((won, effects), self.placements(rival), strict=True)
-            )
-        influence = np.zeros(len(self._rows))
-        influence[self._positive], influence[~self._positive] = won - won.mean(), effects
-        by_user = np.bincount(np.unique(self._users, return_inverse=True)[1], influence)
-        return float(won.mean()), float(np.square(by_user).sum() + 1 / 12) / len(won) ** 2
+            won = won - self.tally(rival, self._users)[0]
+        mean = won.sum() / self.positives
+        return float(mean), delong_variance((won - mean * converters) / self.positives, [self.positives])
 
     def auc(self, scores: np.ndarray) -> float:
         """NaN when there is no pair."""

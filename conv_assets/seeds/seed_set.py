@@ -112,6 +112,10 @@ class SeedSet:
         """The `Candidates.draws` of those who cannot be listed on the as-of day because they have converted."""
         return self.artifact.folder.read_arrays(NOW, ["barred"])["barred"]
 
+    @property
+    def reached(self) -> np.ndarray:
+        return self.artifact.folder.read_table(self.part + tables.ROWS, ["reached"])["reached"].to_numpy()
+
     @cached_property
     def split(self) -> Split:
         names = ["label", "fold", "period", "draw", "day", "known_day"]

@@ -2,12 +2,22 @@
 
 from typing import Any, Literal, get_args
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from conv_assets.settings.section import Section
 
 Extra = Literal["history", "summary", "latent", "match"]
 Algorithm = Literal["logistic", "squared_hinge", "hinge", "l1_logistic", "naive_bayes"]
+
+MODELS = {
+    "local": "conv_assets.training.local_model:Local",
+    "merge": "conv_assets.training.pooled_models:Merge",
+    "interaction": "conv_assets.training.pooled_models:Interaction",
+    "global_local": "conv_assets.training.pooled_models:GlobalLocal",
+    "trees": "conv_assets.training.pooled_models:BoostedTrees",
+    "blend": "conv_assets.training.pooled_models:Blend",
+}
+"""Every model, by name. To add one, write a `training.learner.Learner` in a file of its own and name it here."""
 
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "paper": {
@@ -34,10 +44,17 @@ class ModelSettings(Section):
     weighting: Literal["frequency", "intensity", "binary"] = "frequency"
     extras: tuple[Extra, ...] = ("history", "summary", "latent", "match")
     local_algorithms: tuple[Algorithm, ...] = Field(default=("logistic",), min_length=1)
-    loss: Literal["logistic", "squared_hinge"] = "logistic"
+    loss: Literal["logistic", "squared_hinge", "hinge"] = "logistic"
     penalty: Literal["l2", "l1"] = "l2"
     scales: Literal["separate", "single"] = "separate"
     fit: Literal["joint", "offset"] = "joint"
     filter: Literal["deviance", "kl"] = "deviance"
     filter_features: int = Field(default=3000, ge=0)
-    serve: Literal["auto", "local", "merge", "interaction", "global_local", "trees", "blend"] = "auto"
+    serve: str = "auto"
+
+    @field_validator("serve")
+    @classmethod
+    def _is_registered(cls, name: str) -> str:
+        if name not in ("auto", *MODELS):
+            raise ValueError(f"there is no model {name!r}. Choose from auto, {', '.join(MODELS)}")
+        return name

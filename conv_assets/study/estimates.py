@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import stats
 
-from conv_assets.maths.folds import FOLDS, Split
-from conv_assets.maths.ranking import Pairs
+from conv_assets.maths.folds import Split
+from conv_assets.maths.ranking import delong_variance
 
 BUCKETS = 256
 """Users are summed by a hash of their id, so one who is in several campaigns is one source of error."""
@@ -14,24 +14,19 @@ _SHARED_TRAINING = 2.0
 """Each fold's labels also train the other folds' models. At worst, that doubles the variance."""
 
 
-class Judge(Pairs):
-    """The held-out users of one campaign. Tallies of different folds add up."""
+class Judge:
+    """The held-out users of one campaign."""
 
     def __init__(self, split: Split, buckets: np.ndarray) -> None:
-        super().__init__(split.labels, split.periods * FOLDS + split.folds)
-        self._converters, self._others = (
-            buckets[self._rows[side]] for side in (self._positive, ~self._positive)
-        )
+        self._pairs, self._buckets = split.pairs(), buckets
 
     def tally(self, scores: np.ndarray) -> np.ndarray:
-        """(2, BUCKETS): each bucket's part in the sum of the converters' AUCs, and its converters."""
-        won, effects = self.placements(scores)
-        part = np.bincount(self._converters, won, BUCKETS) + np.bincount(self._others, effects, BUCKETS)
-        return np.array([part, np.bincount(self._converters, minlength=BUCKETS)])
+        """(2, BUCKETS): see `Pairs.tally`."""
+        return self._pairs.tally(scores, self._buckets, BUCKETS)
 
 
 def _linearised(tallies: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """Each fold's part in the campaigns' mean AUC, (folds, draws), and each bucket's influence on it."""
+    """Each fold's term in the campaigns' mean AUC, (folds, draws), and each bucket's influence on it."""
     won, converters = np.moveaxis(np.array(tallies), 3, 0)
     count = converters.sum(axis=(1, 3), keepdims=True)
     aucs = won.sum(axis=(1, 3), keepdims=True) / count
@@ -48,17 +43,16 @@ def estimate(
     variance is DeLong's for the test users plus that of each fold's own draws; the degrees of freedom are
     Satterthwaite's.
     """
-    parts, influence = _linearised(tallies)
+    terms, influence = _linearised(tallies)
     if baseline is not None:
         other = _linearised(baseline)
-        parts, influence = parts - other[0], influence - other[1]
-    counts, mean = np.array([tally[:, 0, 1].sum() for tally in tallies]), float(parts.sum(axis=0).mean())
+        terms, influence = terms - other[0], influence - other[1]
+    counts, mean = np.array([tally[:, 0, 1].sum() for tally in tallies]), float(terms.sum(axis=0).mean())
     if abs(mean - 0.5 * (baseline is None)) < 1e-9 and np.allclose(influence, 0):
         return mean, mean, mean  # a constant score, or a model against itself
-    chance = np.mean(counts**-2.0) / len(counts) / 12  # so that a few lucky converters cannot make it vanish
-    users = _SHARED_TRAINING * (np.square(influence).sum() + chance)
-    converters, draws = min(len(counts) ** 2 / np.sum(1 / counts), BUCKETS), parts.shape[1]
-    drawn = parts.var(axis=1, ddof=1) / draws
+    users = _SHARED_TRAINING * delong_variance(influence, counts)
+    converters, draws = min(len(counts) ** 2 / np.sum(1 / counts), BUCKETS), terms.shape[1]
+    drawn = terms.var(axis=1, ddof=1) / draws
     variance = users + drawn.sum()
     freedom = variance**2 / (users**2 / (converters - 1) + np.square(drawn).sum() / (draws - 1))
     reach = float(stats.t.ppf(0.975, freedom) * np.sqrt(variance))

@@ -49,8 +49,8 @@ def _measure(project: Project, plan: Plan, cohorts: Any, measured: list[int]) ->
     tasks = list(product(batches, range(FOLDS)))
     done = project.engine.map(partial(_run, plan), [cohorts] * len(tasks), *zip(*tasks, strict=True))
     tallies: dict[Key, np.ndarray] = {}
-    for (_, fold), part in zip(tasks, tracked(done, len(tasks), "Audience experiments"), strict=True):
-        for key, tally in part.items():
+    for (_, fold), found in zip(tasks, tracked(done, len(tasks), "Audience experiments"), strict=True):
+        for key, tally in found.items():
             tallies.setdefault(key, np.zeros((FOLDS, *tally.shape)))[fold] = tally
     return tallies
 

@@ -114,7 +114,7 @@ def pooled_trials(family: Family, draws: int, cohorts: list[Cohort], batch: list
                     start = theta if model == "merge" else None  # the filter moves the others' columns
                 for c in batch:
                     base = objective.global_part(theta).weights(family.metadata[c])
-                    yield judged(c, model, x, draw, base + objective.own_weights(theta, c))
+                    yield judged(c, model, x, draw, base + objective.own_matrix(theta)[[c]].toarray()[0])
                     if model == "interaction" and x == YOUNG:
                         weights = _offset(family, scales[model], base, rows[c], capped[c], fold)
                         yield judged(c, "offset", x, draw, weights)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -39,29 +40,30 @@ class CampaignView:
     metadata: np.ndarray
     pairing: Pairing
 
+    ARRAYS: ClassVar = ["metadata", *Pairing.ARRAYS]
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        return {"metadata": self.metadata} | self.pairing.to_arrays()
+
+    @staticmethod
+    def from_arrays(encoder: Encoder, arrays: dict[str, np.ndarray]) -> "CampaignView":
+        return CampaignView(encoder, arrays["metadata"], Pairing.from_arrays(arrays))
+
     @property
     def own_history(self) -> np.ndarray:
         """The sparse features for clicks and conversions on this very campaign, which pair columns stand in for."""
         return self.pairing.own[self.pairing.own >= 0]
 
-    def served(self, users: Users, labels: np.ndarray) -> Rows:
-        """The users as a model sees them when it scores: without strata."""
-        dense, matrix = users.dense.copy(), users.sparse
-        dense[:, PAIRS] = self.pairing.columns(users)
-        values = np.where(np.equal.outer(self.pairing.own, matrix.indices).any(axis=0), 0, matrix.data)
-        matrix = sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
-        return Rows(matrix, dense, labels)
-
     def rows(self, users: Users, seed_set: SeedSet) -> Rows:
         """Training rows. Two columns absorb what an example's period and exposure say of its label."""
-        split, examples = seed_set.split, seed_set.examples()
-        rows = self.served(users, split.labels)
+        split = seed_set.split
+        rows = self.pairing.rows(users, split.labels)
         if not len(users):
             return rows
         if seed_set.on_cutoff_days:
             offsets = split.offsets()
             rows.dense[:, : PAIRS.start] = np.column_stack(
-                [_STRATUM_SCALE * (offsets - offsets.mean()), examples["reached"] == REACHED]
+                [_STRATUM_SCALE * (offsets - offsets.mean()), seed_set.reached == REACHED]
             )
             return replace(rows, weights=split.recency())
         left = np.log(split.days.max() + 2.0 - split.days)  # earlier anchors had longer to convert

@@ -12,7 +12,7 @@ from conv_assets.features.snapshot import Snapshot
 from conv_assets.maths.design import Rows
 from conv_assets.maths.family import OWN, Family
 from conv_assets.maths.folds import Split
-from conv_assets.maths.losses import LOSSES
+from conv_assets.maths.losses import LOSSES, VARIANCE_FACTOR
 from conv_assets.maths.pooled import Pool
 from conv_assets.project import Scope
 from conv_assets.roster import Campaign, read_roster
@@ -31,7 +31,6 @@ _TYPICAL_VARIANCE = np.array(
     ]
 )
 """Logit variances for columns on the encoder's scale. Validation moves each by up to a factor of 100."""
-_SQUARED_HINGE_SHRINK = 0.02
 
 
 def family(space: CampaignSpace, metadata: np.ndarray) -> Family:
@@ -44,8 +43,8 @@ def family(space: CampaignSpace, metadata: np.ndarray) -> Family:
         variance[:] = variance[OWN, ACTIVITY]
     if settings.penalty == "l1":  # so λ is about 5 on rows of unit length, and 10 on binary ones
         variance[:] = 0.04 if settings.weighting == "frequency" else 0.01
-    elif settings.loss == "squared_hinge":
-        variance *= _SQUARED_HINGE_SHRINK
+    else:
+        variance *= VARIANCE_FACTOR[settings.loss]
     if not settings.extras and space.drift.empty:
         variance[:, STRATUM] = 0
     with np.errstate(divide="ignore"):

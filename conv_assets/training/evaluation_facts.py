@@ -1,9 +1,11 @@
 """What an evaluation keeps beside its tables. Scoring reads from it the served model and its calibration."""
 
 from datetime import date
+from typing import Annotated
 
 from conv_assets.seeds.seed_set import TestedOn
 from conv_assets.store import Facts
+from conv_assets.store.facts import HIDDEN
 
 
 class EvaluationFacts(Facts):
@@ -22,7 +24,7 @@ class EvaluationFacts(Facts):
     horizon_days: int | None = None
     forecast_rate: float | None = None
     """The share of the users who may be listed that is expected to convert within the horizon."""
-    calibration: dict[str, tuple[float, float]]
+    calibration: Annotated[dict[str, tuple[float, float]], HIDDEN]
     """By model, the slope and intercept that turn its scores into log-odds."""
 
     @property

@@ -1,10 +1,13 @@
 """The columns that depend on both the user and the campaign. Training and serving fill them by this one code."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
+from scipy import sparse
 
-from conv_assets.training.encoder import PAIR_NAMES, Users
+from conv_assets.maths.design import Rows
+from conv_assets.training.encoder import PAIR_NAMES, PAIRS, Users
 
 _LEAST_SPREAD = np.array([0.01, 0.05, np.inf, 0.05, 0.05, 0.05])
 """Of each match, so that words that hardly anyone uses do not make outliers. The third keeps its own scale."""
@@ -25,6 +28,18 @@ class Pairing:
     own: np.ndarray
     """The features for clicks and for conversions on this very campaign; -1 where there is none."""
     scale: np.ndarray
+
+    ARRAYS: ClassVar = [
+        f"pairing {name}"
+        for name in ("words", "word_values", "position", "history", "history_values", "own", "scale")
+    ]
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        return dict(zip(self.ARRAYS, vars(self).values(), strict=True))
+
+    @staticmethod
+    def from_arrays(arrays: dict[str, np.ndarray]) -> "Pairing":
+        return Pairing(*(arrays[name] for name in Pairing.ARRAYS))
 
     def vectors(self, width: int) -> np.ndarray:
         """(width, 2): the words and the history over all sparse features."""
@@ -49,6 +64,13 @@ class Pairing:
         )
         raw = np.column_stack([words, long, history, np.sqrt(words), np.sqrt(recent_words), short, *own])
         return (raw * self.scale).astype(np.float32)
+
+    def rows(self, users: Users, labels: np.ndarray) -> Rows:
+        """The users as a model of this campaign sees them when it scores. Pair columns stand in for `own`."""
+        dense, matrix = users.dense.copy(), users.sparse
+        dense[:, PAIRS] = self.columns(users)
+        values = np.where(np.equal.outer(self.own, matrix.indices).any(axis=0), 0, matrix.data)
+        return Rows(sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape), dense, labels)
 
 
 def match_scales(unscaled: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Annotated
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from conv_assets.maths.trees import Trees
 from conv_assets.project import Scope
 from conv_assets.settings.models import ModelSettings
 from conv_assets.store import Artifact, Facts
-from conv_assets.store.facts import Day
+from conv_assets.store.facts import HIDDEN, Day
 from conv_assets.training import format_1
 from conv_assets.training.campaigns import CampaignSpace
 from conv_assets.training.encoder import Encoder
@@ -25,20 +26,25 @@ NAME = "pooled_fit"
 
 
 class PooledFacts(Facts):
-    format_version: int = 1
+    format_version: Annotated[int, HIDDEN] = 1
     as_of: Day | None = None
     campaigns: list[str]
     """The ids of those that it learned from."""
-    converters: Sequence[int] = ()
+    converters: Annotated[Sequence[int], HIDDEN] = ()
     """Of each of `campaigns`."""
     rows: int
     features: int
     warm_start: bool
-    tree_shares: Sequence[float] = ()
+    tree_shares: Annotated[Sequence[float], HIDDEN] = ()
     """See `blending.tree_shares`."""
     typical_pace: float = 0.0
     """The median campaign's conversions per user and day."""
     settings: ModelSettings
+
+
+def results_file(key: str) -> str:
+    """Where the fit keeps a campaign's `against_pool` results."""
+    return f"campaigns/{key}.arrow"
 
 
 def global_model(settings: ModelSettings) -> str:

@@ -5,25 +5,33 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from conv_assets.basics.progress import tracked
 from conv_assets.features.profiles import Profiles
 from conv_assets.maths.blending import Votes, tree_shares
 from conv_assets.maths.family import PARTS, Scales
-from conv_assets.maths.folds import EARLY, FITS
+from conv_assets.maths.folds import FITS
 from conv_assets.maths.objective import Objective
 from conv_assets.maths.pace import Pace
 from conv_assets.maths.pooled import PooledFit, Start
 from conv_assets.maths.prior import GlobalPart
-from conv_assets.maths.trees import Trees
 from conv_assets.project import Scope, StageScope, stage
-from conv_assets.roster import read_roster
+from conv_assets.roster import Campaign, read_roster
 from conv_assets.seeds.likeness import trust_of
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.store import Artifact, Folder
+from conv_assets.training.against_pool import POOLED_MODELS, AgainstPool
 from conv_assets.training.campaigns import CampaignSpace
 from conv_assets.training.corpus import Corpus
 from conv_assets.training.encoder import PAIR_COLUMNS, PAIRS
-from conv_assets.training.pooled import NAME, Pooled, PooledFacts, global_model, require_built_from
-from conv_assets.training.tree_columns import fit_trees, tree_columns
+from conv_assets.training.pooled import (
+    NAME,
+    Pooled,
+    PooledFacts,
+    global_model,
+    require_built_from,
+    results_file,
+)
+from conv_assets.training.tree_columns import fit_trees
 
 _UNTRAINED_WEIGHT = 0.2
 _UNTRAINED_PACE = 0.001 / 28
@@ -65,15 +73,21 @@ def _warm_start(scope: Scope, space: CampaignSpace) -> Start | None:
     return start
 
 
-def _votes(corpus: Corpus, linear: PooledFit, trees: Trees, position: int) -> Votes:
-    """How the early fits, and blends of them, ranked one campaign's converters of the later days."""
-    later, view = corpus.seed_sets[position].later, corpus.view(position)
-    rows, likeness = view.served(corpus.space.encode(later), later.split.labels), later.likeness()
-    weights = linear.part.weights(view.metadata)
-    if linear.own is not None:
-        weights = weights + linear.own[[position]].toarray()[0]
-    scores = trees.scores(tree_columns(rows.dense, likeness))
-    return Votes.of(later.split, rows.scores(weights), scores, float(trust_of(likeness)[0]))
+def _write_results(scope: Scope, pooled: Pooled, campaign: Campaign) -> Votes | None:
+    """Returns how the early fits, and blends of them, ranked its converters of the later days, if that counts."""
+    seed_set, space = SeedSet.open(scope, campaign.key), pooled.space
+    view = space.view(campaign.id, space.words_of(campaign.id))
+    results = AgainstPool(pooled, campaign.id, view, seed_set).results(POOLED_MODELS)
+    pooled.artifact.folder.write_arrays(results_file(campaign.key), results)
+    # Only a logistic model's scores are log-odds, as the trees' are.
+    if (
+        seed_set.tested_on != "later_days"
+        or pooled.position(campaign.id) is None
+        or pooled.settings.loss != "logistic"
+    ):
+        return None
+    trust = float(trust_of(seed_set.later.likeness())[0])
+    return Votes.of(seed_set.later.split, results["global_local later"], results["trees later"], trust)
 
 
 def _write_space(folder: Folder, corpus: Corpus) -> None:
@@ -111,11 +125,7 @@ def _write(scope: Scope, folder: Folder) -> PooledFacts:
             folder.write_arrays(f"{model}/{fit}.arrow", arrays)
     trees = fit_trees(corpus, scope.engine)
     folder.write_arrays("trees.arrow", {str(fit): each.nodes for fit, each in enumerate(trees)})
-    # Only a logistic model's scores are log-odds, as the trees' are.
-    tested = [k for k, seed_set in enumerate(corpus.seed_sets) if seed_set.tested_on == "later_days"]
-    tested = tested if scope.settings.models.loss == "logistic" else []
-    votes = scope.engine.map(partial(_votes, corpus, fits[base][EARLY], trees[EARLY]), tested)
-    return PooledFacts(
+    facts = PooledFacts(
         format_version=2,
         as_of=read_roster(scope).as_of,
         campaigns=[campaign.id for campaign in corpus.campaigns],
@@ -123,9 +133,15 @@ def _write(scope: Scope, folder: Folder) -> PooledFacts:
         rows=sum(seed_set.facts.rows for seed_set in corpus.seed_sets),
         features=len(corpus.space.features),
         warm_start=start is not None,
-        tree_shares=tree_shares(list(votes)),
         typical_pace=pace,
         settings=scope.settings.models,
+    )
+    pooled, active = Pooled(Artifact(NAME, "", folder, meta=facts.model_dump())), read_roster(scope).active
+    votes = scope.engine.map(partial(_write_results, scope, pooled), active)
+    return facts.but(
+        tree_shares=tree_shares(
+            list(filter(None, tracked(votes, len(active), "Each campaign's own weights")))
+        )
     )
 
 

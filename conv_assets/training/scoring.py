@@ -1,5 +1,6 @@
 """A campaign's stored model, ready to score users."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,25 +8,29 @@ from scipy.special import expit
 
 from conv_assets.basics.errors import InputError
 from conv_assets.maths.bayes import presence
-from conv_assets.maths.folds import FINAL
+from conv_assets.maths.design import Rows
 from conv_assets.maths.trees import Trees
 from conv_assets.project import Scope
 from conv_assets.seeds.likeness import Likeness
-from conv_assets.training import format_1
-from conv_assets.training.campaign_models import FILE, LIKENESS_FILE, PAIRING_FILE, LocalFacts, model_artifact
 from conv_assets.training.encoder import PAIRS, Users
 from conv_assets.training.evaluation_facts import EvaluationFacts
 from conv_assets.training.pairing import Pairing
 from conv_assets.training.pooled import Pooled, require_built_from
+from conv_assets.training.registry import Stored, kind_of
 from conv_assets.training.tree_columns import tree_columns
 
-BLEND = "blend"
-_BLENDED = ("global_local", "trees")
+
+@dataclass(frozen=True)
+class Learned:
+    """A `Learner`'s term in a model. Nothing is known of its form."""
+
+    score: Callable[[Rows], np.ndarray]
+    weight: float = 1.0
 
 
 @dataclass(frozen=True)
 class Boosted:
-    """The trees' part in a model."""
+    """The trees' term in a model."""
 
     trees: Trees
     likeness: Likeness
@@ -48,26 +53,7 @@ class Model:
     pairing: Pairing | None = None
     """None if no pair column has a weight."""
     boosted: Boosted | None = None
-
-    @staticmethod
-    def raw(scope: Scope, pooled: Pooled, key: str, model: str) -> "Model":
-        """As it was fitted: its scores rank, but are no probabilities."""
-        if model == BLEND:
-            linear, trees = (Model.raw(scope, pooled, key, each) for each in _BLENDED)
-            assert trees.boosted
-            share = pooled.facts.tree_shares[FINAL] * trees.boosted.likeness.trust
-            return replace(linear.times(1 - share), boosted=trees.times(share).boosted)
-        artifact = model_artifact(scope, model, key)
-        weights = artifact.folder.read_arrays(FILE, ["weights"])["weights"]
-        if model == "local":
-            return Model(weights, reads_presence=LocalFacts.of(artifact).reads_presence)
-        if not pooled.is_current_format:
-            return Model(format_1.weights(weights))
-        linear = Model(weights, pairing=Pairing(**artifact.folder.read_arrays(PAIRING_FILE)))
-        if model != "trees":
-            return linear
-        likeness = Likeness.from_arrays(artifact.folder.read_arrays(LIKENESS_FILE))
-        return replace(linear, boosted=Boosted(pooled.trees[FINAL], likeness))
+    learned: Learned | None = None
 
     @staticmethod
     def calibrated(scope: Scope, pooled: Pooled, key: str, model: str | None = None) -> "Model":
@@ -79,15 +65,16 @@ class Model:
             raise InputError(
                 f"The stored models are of an earlier release, which had no {model}. Do `conv-assets run`."
             )
-        require_built_from(evaluation, pooled.artifact)
-        for source in _BLENDED if model == BLEND else [model]:
-            require_built_from(evaluation, model_artifact(scope, source, key))
+        kind, stored = kind_of(model), Stored(scope, pooled, key)
+        for source in (pooled.artifact, *map(stored.artifact, kind.sources)):
+            require_built_from(evaluation, source)
         slope, intercept = facts.calibration[model]
-        return replace(Model.raw(scope, pooled, key, model).times(slope), intercept=intercept)
+        return replace(kind.model(stored).times(slope), intercept=intercept)
 
     def times(self, factor: float) -> "Model":
         boosted = self.boosted and replace(self.boosted, weight=self.boosted.weight * factor)
-        return replace(self, weights=self.weights * np.float32(factor), boosted=boosted)
+        learned = self.learned and replace(self.learned, weight=self.learned.weight * factor)
+        return replace(self, weights=self.weights * np.float32(factor), boosted=boosted, learned=learned)
 
     def logits(self, users: Users) -> np.ndarray:
         dense = len(self.weights) - users.sparse.shape[1]
@@ -100,6 +87,9 @@ class Model:
             logits += np.einsum("ij,j->i", pairs, self.weights[PAIRS])
             if self.boosted and self.boosted.weight:
                 logits += self.boosted.weight * self.boosted.trees.scores(self.boosted.columns(users, pairs))
+            if self.learned:
+                rows = self.pairing.rows(users, np.zeros(len(users), bool))
+                logits += self.learned.weight * self.learned.score(rows)
         return logits
 
     def probabilities(self, users: Users) -> np.ndarray:

@@ -12,6 +12,7 @@ from conv_assets.explanation import PARTS, explain_campaign, explain_user
 from conv_assets.explanation.explain import RARE
 from conv_assets.features.profiles import Profiles
 from conv_assets.roster import read_roster
+from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.training.encoder import SUMMARY_NAMES
 from conv_assets.training.pooled import Pooled
 from conv_assets.training.scoring import Model
@@ -60,7 +61,7 @@ def test_a_users_parts_add_up_to_the_score(trained, model, missing):
 def test_a_campaign_borrows_from_its_like(trained):
     first = explained(trained)["camping-01"].borrowed.iloc[0]
     assert (first["campaign_id"], first["name"]) == ("camping-03", "Namutel camping")
-    assert first["converters"] == trained.store.get("seed_set/camping-03").meta["positives"]
+    assert first["converters"] == SeedSet.open(trained, "camping-03").facts.positives
     assert "camping" in first["words"]
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.optimize import linprog
 from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import BernoulliNB
 from sklearn.svm import SVC, LinearSVC
@@ -10,6 +11,7 @@ from conv_assets.engine import Threads
 from conv_assets.maths.bayes import fit_bayes, presence
 from conv_assets.maths.design import Design
 from conv_assets.maths.dual import fit_dual
+from conv_assets.maths.family import Family
 from conv_assets.maths.lasso import fit_lasso, smallest_cost
 from conv_assets.maths.losses import LOSSES
 from conv_assets.maths.objective import Objective
@@ -61,6 +63,32 @@ def test_pooled_fit_reaches_the_optimum_of_expanded_features(model, loss, penalt
     assert ours[weight > 0] == pytest.approx(scores[weight > 0], abs=0.01 if penalty == "l2" else 0.1)
 
 
+@pytest.mark.parametrize("model", VARIANCES)
+@pytest.mark.parametrize("l1", [False, True])
+def test_pooled_hinge_reaches_the_optimum_of_an_independent_solver(model, l1):
+    """LIBSVM under L2, and a linear programme under L1."""
+    campaigns, metadata = random_campaigns(sizes=(60, 40, 80))
+    design, prior = Design.of(campaigns), Prior.of(43, metadata, **VARIANCES[model])
+    weight = np.random.default_rng(1).choice([0, 0.5, 2], len(design.labels))
+    objective = Objective(design, prior, weight, LOSSES["hinge"])
+    point = Family(np.zeros(43), 3, np.zeros(3), metadata, LOSSES["hinge"], l1).solve(objective)
+
+    x, own, sign = expanded(campaigns, prior), np.eye(3)[design.row_campaign], 2.0 * design.labels - 1
+
+    def value(theta, scores):
+        return weight @ losses("hinge", sign * scores) + (np.abs(theta).sum() if l1 else theta @ theta / 2)
+
+    if l1:
+        margins = np.hstack([sign[:, None] * np.hstack([x, -x, own, -own]), np.eye(len(x))])
+        best = linprog(np.r_[np.ones(2 * x.shape[1]), np.zeros(6), weight], -margins, -np.ones(len(x))).fun
+    else:
+        wide, used = np.hstack([x, 10 * own]), weight > 0
+        peer = SVC(kernel="linear", tol=1e-5).fit(wide[used], design.labels[used], weight[used])
+        best = value(peer.coef_[0, :-3], peer.decision_function(wide))
+    ours = value(point.theta, objective.scores(point.theta) + own @ point.intercepts)
+    assert ours == pytest.approx(best, rel=4e-3 if l1 else 3e-4)
+
+
 def test_a_campaign_refitted_against_the_global_part_gets_its_joint_weights():
     campaigns, metadata = random_campaigns()
     variances = VARIANCES["global_local"]
@@ -69,7 +97,8 @@ def test_a_campaign_refitted_against_the_global_part_gets_its_joint_weights():
     offset = campaigns[2].scores(joint.global_part(theta).weights(metadata[2]))
     prior = Prior.of(43, metadata[2:], own=variances["own"], campaign=2)
     alone = Objective(Design.of(campaigns[2:]), prior, np.ones(200), offset=offset)
-    assert alone.own_weights(fit_l2(alone).theta, 0) == pytest.approx(joint.own_weights(theta, 2), abs=2e-3)
+    own = alone.own_matrix(fit_l2(alone).theta).toarray()[0]
+    assert own == pytest.approx(joint.own_matrix(theta).toarray()[2], abs=2e-3)
 
 
 def test_threads_do_not_change_the_fit():

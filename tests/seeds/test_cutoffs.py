@@ -68,7 +68,7 @@ def test_no_pattern_of_views_discards_a_converter(tmp_path, views):
     ads = [(f"u{i}", 2.5 + i % 54, "conversion", "a") for i in range(198)]
     project = write_logs(tmp_path, [(f"u{i}", 0, "word") for i in range(400)], ads + views)
     prepare(project)
-    assert SeedSet.open(project, "a").artifact.meta["positives"] == 198
+    assert SeedSet.open(project, "a").facts.positives == 198
 
 
 def test_the_later_examples_ask_the_horizons_question_and_neither_the_early_fit_nor_tuning_sees_those_days(

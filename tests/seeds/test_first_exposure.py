@@ -85,8 +85,8 @@ def test_the_waiting_time_follows_each_campaigns_delays(tmp_path):
     project = write_logs(tmp_path, [("u1", 1, "word")], [row for row in ads if row[1] < 30], PAPER)
     prepare(project)
     quick, slow = (SeedSet.open(project, key) for key in ("quick", "slow"))
-    assert quick.artifact.meta["waiting_days"] < 0.05
-    assert slow.artifact.meta["waiting_days"] == pytest.approx(2 * np.log(10), rel=0.25)
+    assert quick.facts.waiting_days < 0.05
+    assert slow.facts.waiting_days == pytest.approx(2 * np.log(10), rel=0.25)
     assert slow.examples()["day"].max() - DAY_ZERO <= 26 < quick.examples()["day"].max() - DAY_ZERO
 
 

@@ -11,11 +11,11 @@ from conv_assets.roster import read_roster
 from conv_assets.seeds.likeness import LIKENESS, OF_CONVERTERS
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.stages import prepare
-from conv_assets.training.campaign_models import FILE, MODELS, model_artifact
+from conv_assets.training.campaign_models import MODELS
 from conv_assets.training.corpus import Corpus
 from conv_assets.training.encoder import PAIRS
 from conv_assets.training.pooled import Pooled
-from conv_assets.training.scoring import Model
+from conv_assets.training.registry import Stored, kind_of
 from conv_assets.training.tree_columns import tree_columns
 from tests.logs import write_logs
 
@@ -26,8 +26,9 @@ KEY = "camping-01"
 def test_a_served_model_scores_a_training_example_as_its_fit_did(trained_folder, model):
     project = Project.open(trained_folder)
     pooled, seed_set = Pooled.open(project), SeedSet.open(project, KEY)
-    users, raw = pooled.space.encode(seed_set), Model.raw(project, pooled, KEY, model)
-    fitted = model_artifact(project, model, KEY).folder.read_arrays(FILE)["scores"][:, 3]
+    kind, stored = kind_of(model), Stored(project, pooled, KEY)
+    users, raw = pooled.space.encode(seed_set), kind.model(stored)
+    fitted = kind.scores(stored, seed_set)[model].training[:, 3]
     if raw.boosted:  # whose likeness is that of the as-of day
         columns = raw.boosted.columns(users, raw.pairing.columns(users))
         served = raw.boosted.trees.scores(
@@ -92,7 +93,7 @@ def test_no_column_drifts_between_the_cutoff_days_and_the_as_of_day(tmp_path):
     training = np.hstack([rows.dense, seed_set.likeness()[:, :OF_CONVERTERS]])[:, PAIRS.start :]
     listed = ~np.isin(corpus.reference_draws, seed_set.barred())
     likeness = seed_set.likeness_now().columns(space.reference.memories)[:, :OF_CONVERTERS]
-    serving = np.hstack([view.served(space.reference, listed).dense, likeness])[listed, PAIRS.start :]
+    serving = np.hstack([view.pairing.rows(space.reference, listed).dense, likeness])[listed, PAIRS.start :]
     recent = ~split.labels & (split.days >= read_roster(project).as_of - 28)
     assert np.abs(training[recent].mean(axis=0) - serving.mean(axis=0)).max() < 0.45
     assert space.drift.abs().to_numpy().max() > 2  # what they would have differed by

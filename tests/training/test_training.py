@@ -37,7 +37,7 @@ def test_served_scores_follow_the_truth_also_for_a_new_campaign_and_add_up_to_wh
 ):
     ours = probabilities(trained)
     truth = Simulation(SIZES["tiny"]).conversion_probabilities().loc[ours.index]
-    assert 0 in [SeedSet.open(trained, campaign).artifact.meta["positives"] for campaign in ours]
+    assert 0 in [SeedSet.open(trained, campaign).facts.positives for campaign in ours]
     assert all(spearmanr(ours[campaign], truth[campaign]).statistic > 0.2 for campaign in ours)
     Simulation(replace(SIZES["tiny"], weeks=12)).write(tmp_path / "whole")
     events = pd.read_parquet(tmp_path / "whole/ad_events").query("event == 'conversion'")
@@ -52,7 +52,7 @@ def test_served_scores_follow_the_truth_also_for_a_new_campaign_and_add_up_to_wh
     [
         'preset = "paper"',
         'preset = "paper"\nloss = "logistic"\npenalty = "l1"',
-        'fit = "offset"\nweighting = "intensity"',
+        'fit = "offset"\nweighting = "intensity"\nloss = "hinge"',
     ],
 )
 def test_other_set_ups_learn_too(trained, models):
@@ -70,9 +70,9 @@ def test_other_set_ups_learn_too(trained, models):
 def test_a_warm_start_ends_where_a_fresh_one_does(trained):
     fresh = probabilities(trained)
     project = with_settings(trained, "[seeds]\nmax_negatives = 29999")  # rebuilds everything, changes no row
-    before = project.store.get("pooled_fit")
+    before = Pooled.open(project).facts
     train(project)
-    assert project.store.get("pooled_fit").meta["warm_start"] and not before.meta["warm_start"]
+    assert Pooled.open(project).facts.warm_start and not before.warm_start
     assert probabilities(project).to_numpy() == pytest.approx(fresh.to_numpy(), rel=0.02)
 
 

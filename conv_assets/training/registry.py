@@ -1,0 +1,41 @@
+"""The models that `settings.models.MODELS` registers, by name, and where a campaign's are stored."""
+
+from dataclasses import dataclass
+from functools import cache
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
+
+from conv_assets.basics.errors import InputError
+from conv_assets.project import Scope
+from conv_assets.settings.models import MODELS
+from conv_assets.store import Artifact
+from conv_assets.training.pooled import Pooled
+
+if TYPE_CHECKING:
+    from conv_assets.training.kind import Kind
+
+
+@dataclass(frozen=True)
+class Stored:
+    """One campaign, once its models are fitted."""
+
+    scope: Scope
+    pooled: Pooled
+    key: str
+
+    def artifact(self, model: str) -> Artifact:
+        return self.scope.store.get(f"{model}_model/{self.key}")
+
+
+@cache
+def kind_of(name: str) -> "Kind":
+    if name not in MODELS:
+        raise InputError(
+            f"The stored models include {name}, which is no longer registered. Do `conv-assets run`."
+        )
+    return resolve_name(MODELS[name])(name)
+
+
+def model_title(name: str) -> str:
+    """What people call a model, such as "Global+local". A name that is no model's is returned as it is."""
+    return kind_of(name).title if name in MODELS else name
