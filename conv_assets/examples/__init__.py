@@ -8,6 +8,7 @@ from conv_assets.basics.errors import InputError
 from conv_assets.examples import complete_journey, online_retail
 from conv_assets.examples.install import install
 from conv_assets.examples.network import SIZES, Network, Simulation
+from conv_assets.examples.network.reach import Lists
 
 __all__ = ["NAMES", "SIZES", "Network", "Simulation", "write_example", "write_network"]
 
@@ -42,11 +43,14 @@ def write_example(
     return online_retail.LABEL
 
 
-def write_network(network: Network, data: Path) -> str:
-    """The simulated example, with any parameters. `Simulation(network)` knows the truth behind it."""
+def write_network(network: Network, data: Path, lists: Lists | None = None) -> str:
+    """The simulated example, with any parameters. `Simulation(network, lists)` knows the truth behind it.
+
+    The label leaves out the weeks, so that more of them continue the same example, with its history and its ledgers.
+    """
     label = (
         f"Simulated data: an ad network of {network.users:,} invented users and {network.campaigns:,} "
-        f"campaigns over {network.weeks} weeks (seed {network.seed})."
+        f"campaigns (seed {network.seed})."
     )
-    install(data, label, Simulation(network).write)
+    install(data, label, Simulation(network, lists).write)
     return label

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit, ndtri
 
-from conv_assets.examples.network.campaigns import CEILING, Campaign
+from conv_assets.examples.network.campaigns import Campaign
 from conv_assets.examples.network.parameters import Network
-from conv_assets.examples.network.people import DEVICES, REGIONS, People, waking_hours
-from conv_assets.examples.network.spells import Spells
+from conv_assets.examples.network.people import DEVICES, NEEDS_THE_AD, REGIONS, People, waking_hours
+from conv_assets.examples.network.reach import Reach
 from conv_assets.examples.network.words import zipf
 
 PUBLISHERS = 60
@@ -32,65 +32,42 @@ _CREATIVE_TURN_DAYS = 5
 _BURST_DAYS = 2
 
 
-def serve(
-    network: Network, campaigns: list[Campaign], people: People, spells: Spells
-) -> Iterator[pd.DataFrame]:
+def serve(campaigns: list[Campaign], reach: Reach) -> Iterator[pd.DataFrame]:
     """One row per impression, a frame for each week's exposures.
 
-    `user` and `campaign` are positions. `conversion_day` is empty unless a conversion follows, however late.
+    `user` and `campaign` are positions. `conversion_day` is empty unless a conversion follows, however late. A row that
+    is `held` was never shown, and has neither a click nor a conversion.
     """
-    exposures = pd.concat([_exposures(network, campaign, people, spells) for campaign in campaigns])
+    network, people = reach.network, reach.people
+    exposures = pd.concat([_exposures(campaign, reach) for campaign in campaigns])
     for week in range(network.weeks):
         random = network.random("ads", people.block, week)
         rows = _impressions(network, random, people, exposures[exposures["day"] // 7 == week])
         rows["p_click"] = _click_probability(network, campaigns, rows)
-        rows["clicked"] = random.random(len(rows)) < rows["p_click"]
+        rows["clicked"] = (random.random(len(rows)) < rows["p_click"]) & ~rows["held"]
         _add_conversions(network, random, rows)
+        is_moved = (people.kind[rows["user"]] == NEEDS_THE_AD) & ~rows["held"]
+        rows["p_conversion"] *= is_moved
+        rows["conversion_day"] = rows["conversion_day"].where(is_moved)
         rows["number"] = (people.block * 100 + week) * 10**8 + np.arange(len(rows))
         yield rows
 
 
-def _weekly_draws(
-    network: Network, stream: str, campaign: Campaign, people: People, chance: np.ndarray | float
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Users drawn with this chance in each week of the campaign's flight, each with a time and a uniform number."""
-    weeks = []
-    for week in range(network.weeks):
-        random = network.random(stream, people.block, campaign.position, week)
-        user = np.flatnonzero(random.random(len(people), np.float32) < chance)
-        weeks.append((user, 7 * (week + random.random(len(user))), random.random(len(user))))
-    user, day, luck = map(np.concatenate, zip(*weeks, strict=True))
-    running = (campaign.first_day <= day) & (day < campaign.last_day)
-    return user[running], day[running], luck[running]
-
-
-def unprompted(network: Network, campaigns: list[Campaign], people: People, spells: Spells) -> pd.DataFrame:
+def unprompted(campaigns: list[Campaign], reach: Reach) -> pd.DataFrame:
     """The conversions that no ad caused: `user, campaign, conversion_day, value`."""
-    frames = []
-    for campaign in campaigns:
-        user, day, luck = _weekly_draws(network, "organic", campaign, people, network.organic_share * CEILING)
-        share = luck * CEILING / campaign.probability(people, spells, user, day)
-        rows = {"user": user, "campaign": campaign.position, "conversion_day": waking_hours(day)}
-        # Among those who convert, `share` is uniform again.
-        value = np.exp(4 + 0.6 * ndtri(share.clip(1e-6, 1 - 1e-6))).round(2)
-        frames.append(pd.DataFrame(rows | {"value": value})[share < 1])
-    return pd.concat(frames, ignore_index=True)
+    rows = pd.concat(map(reach.unprompted, campaigns), ignore_index=True)
+    value = np.exp(4 + 0.6 * ndtri(rows["luck"].clip(1e-6, 1 - 1e-6))).round(2)
+    return rows[["user", "campaign"]].assign(conversion_day=waking_hours(rows["day"].to_numpy()), value=value)
 
 
-def _exposures(network: Network, campaign: Campaign, people: People, spells: Spells) -> pd.DataFrame:
-    """One row for each user and week in which the campaign reaches them."""
-    user, day, _ = _weekly_draws(network, "reach", campaign, people, campaign.reach(network, people))
-    return pd.DataFrame(
-        {
-            "user": user,
-            "campaign": campaign.position,
-            "day": day,
-            "p_user": campaign.probability(people, spells, user, day),
-            "interest": people.interests[user, campaign.topic],
-            "creatives": campaign.creatives,
-            "first_day": campaign.first_day,
-            "delay_days": campaign.delay_days,
-        }
+def _exposures(campaign: Campaign, reach: Reach) -> pd.DataFrame:
+    rows = reach.exposures(campaign)
+    return rows.drop(columns="luck").assign(
+        p_user=reach.probability(campaign, rows),
+        interest=reach.people.interests[rows["user"], campaign.topic],
+        creatives=campaign.creatives,
+        first_day=campaign.first_day,
+        delay_days=campaign.delay_days,
     )
 
 

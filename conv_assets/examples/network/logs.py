@@ -29,7 +29,7 @@ def views(network: Network, campaigns: list[Campaign], people: People, rows: pd.
         {
             "user_id": people.ids.take(rows["user"].to_numpy()),
             "timestamp": timestamps(rows["day"].to_numpy()),
-            "event": pa.repeat("view", len(rows)),
+            "event": pa.array(np.where(rows["held"], "holdout", "view"), pa.string()),
             "campaign_id": pick([c.id for c in campaigns], campaign),
             "creative_id": pick(creatives, campaign * len(slots) + rows["creative"].to_numpy() - slots.start),
             "advertiser_id": pick([c.advertiser for c in campaigns], campaign),

@@ -46,6 +46,14 @@ class Network:
     """Position of a campaign on which all users are equally likely to convert."""
     leak_campaign: int | None = None
     """Position of a campaign whose converters visit one page in the days before they convert."""
+    buy_anyway: float = 0.0
+    """The share of users whom no ad moves, and who often convert without one. They tend to be keen shoppers."""
+    put_off: float = 0.0
+    """The share who convert as often, but not in a week in which the campaign reaches them. They tend to be older."""
+    own_accord: float = 0.5
+    """What `organic_share` is for those who need the ad, this is for the other two kinds."""
+    holdout_share: float = 0.0
+    """The share of users whom each campaign's own ads pass over at random, logging a `holdout` in place of the view."""
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -53,6 +61,8 @@ class Network:
             raise ValueError("weeks must be at least 1")
         if not 0 <= self.new_campaigns < self.campaigns:
             raise ValueError("new_campaigns must be fewer than campaigns")
+        if min(self.buy_anyway, self.put_off) < 0 or self.buy_anyway + self.put_off > 1:
+            raise ValueError("buy_anyway and put_off are shares of the users, and must not exceed 1 together")
         for position in (self.chance_campaign, self.leak_campaign):
             if position is not None and position not in range(self.campaigns):
                 raise ValueError(f"there is no campaign at position {position}")

@@ -14,6 +14,8 @@ AGES = ["18-24", "25-34", "35-44", "45-54", "55-64", "65+"]
 GENDERS = ["female", "male"]
 REGIONS = ["northeast", "southeast", "midwest", "southwest", "mountain", "pacific"]
 DEVICES = ["phone", "desktop", "tablet"]
+KINDS = ["needs_the_ad", "buys_anyway", "put_off"]
+NEEDS_THE_AD, BUYS_ANYWAY, PUT_OFF = range(len(KINDS))
 _AREA_CODES = [202, 206, 212, 213, 214, 215, 303, 305, 312, 313, 404, 415, 503, 512, 602, 612, 617, 702]
 # 555-0100 to 555-0199 are set aside for fiction.
 _PHONES = [f"+1{area}55501{line:02}" for line in range(100) for area in _AREA_CODES]
@@ -41,6 +43,8 @@ class People:
     gender: np.ndarray
     region: np.ndarray
     device: np.ndarray
+    kind: np.ndarray
+    """What an ad does to the user: a position in `KINDS`."""
 
     def __len__(self) -> int:
         return len(self.number)
@@ -49,6 +53,15 @@ class People:
         """A topic for each of these positions, drawn by the user's lasting interests."""
         # Each user's interests sum to 1, so user u owns the stretch from u to u + 1 of their running total.
         return np.searchsorted(self.interests.cumsum(), user + random.random(len(user))) % len(TOPICS)
+
+
+def _kinds(network: Network, block: int, shopping: np.ndarray, age: np.ndarray) -> np.ndarray:
+    """The keenest shoppers buy anyway, and the oldest of the rest are put off, both by a measure that is blurred."""
+    blur, kind = network.random("kinds", block).normal(0, 0.5, (2, len(age))), np.full(len(age), NEEDS_THE_AD)
+    kind[np.argsort(-shopping - blur[0])[: round(network.buy_anyway * len(age))]] = BUYS_ANYWAY
+    by_age = np.argsort(-age / np.arange(len(AGES)).std() - blur[1])
+    kind[by_age[kind[by_age] == NEEDS_THE_AD][: round(network.put_off * len(age))]] = PUT_OFF
+    return kind
 
 
 def draw_people(network: Network, block: int, number: np.ndarray) -> People:
@@ -62,6 +75,7 @@ def draw_people(network: Network, block: int, number: np.ndarray) -> People:
     machine = number % _MACHINE_EVERY == _MACHINE_EVERY - 1
     interests[machine] = 1 / len(TOPICS)
     activity = np.where(machine, _MACHINE_ACTIVITY, random.lognormal(-0.405, 0.9, count))
+    shopping = random.standard_normal(count)
     return People(
         block=block,
         number=number,
@@ -69,11 +83,12 @@ def draw_people(network: Network, block: int, number: np.ndarray) -> People:
         activity=activity / activity.mean(),
         machine=machine,
         interests=interests,
-        shopping=random.standard_normal(count),
+        shopping=shopping,
         age=age,
         gender=gender,
         region=random.integers(len(REGIONS), size=count),
         device=random.choice(len(DEVICES), count, p=[0.5, 0.35, 0.15]),
+        kind=_kinds(network, block, shopping, age),
     )
 
 

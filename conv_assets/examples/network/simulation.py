@@ -16,18 +16,22 @@ from conv_assets.examples.network.ads import serve, unprompted
 from conv_assets.examples.network.campaigns import draw_campaigns
 from conv_assets.examples.network.creatives import write_descriptions
 from conv_assets.examples.network.parameters import START, Network
-from conv_assets.examples.network.people import People, draw_people, opt_outs_table, users_table
-from conv_assets.examples.network.spells import Spells, draw_spells
+from conv_assets.examples.network.people import KINDS, NEEDS_THE_AD, draw_people, opt_outs_table, users_table
+from conv_assets.examples.network.reach import Lists, Reach
+from conv_assets.examples.network.spells import draw_spells
 
 _BLOCK_USERS = 100_000
 _BLOCK_WEEKLY_ROWS = 500_000
 
 
 class Simulation:
-    """Everything follows from the parameters, so the truth is drawn again on demand and never stored."""
+    """Everything follows from the parameters, so the truth is drawn again on demand and never stored.
 
-    def __init__(self, network: Network) -> None:
-        self.network = network
+    Beside those whom it chooses itself, a campaign reaches everyone on its `lists` for the week.
+    """
+
+    def __init__(self, network: Network, lists: Lists | None = None) -> None:
+        self.network, self.lists = network, lists or {}
         self.campaigns = draw_campaigns(network)
 
     def write(self, folder: Path) -> None:
@@ -45,18 +49,34 @@ class Simulation:
                 writers[name].write_table(table)
 
     def conversion_probabilities(self, campaign_ids: Sequence[str] | None = None) -> pd.DataFrame:
-        """Each user's probability of converting if exposed as the logs end, with the intent that they have then.
+        """Each user's probability that an ad makes them convert, if shown as the logs end, with their intent then.
 
         There is a row per `user_id` and a column per campaign.
         """
         by_id, frames = {campaign.id: campaign for campaign in self.campaigns}, []
-        for people, spells in self._blocks():
-            everyone, now = np.arange(len(people)), np.full(len(people), 7.0 * self.network.weeks)
-            truth = {
-                id_: by_id[id_].probability(people, spells, everyone, now) for id_ in campaign_ids or by_id
-            }
+        for reach in self._blocks():
+            people = reach.people
+            now = pd.DataFrame({"user": np.arange(len(people)), "day": 7.0 * self.network.weeks})
+            moved = people.kind == NEEDS_THE_AD
+            truth = {id_: reach.probability(by_id[id_], now) * moved for id_ in campaign_ids or by_id}
             frames.append(pd.DataFrame(truth, pd.Index(people.ids.to_pandas(), name="user_id")))
         return pd.concat(frames)
+
+    def weekly_conversions(self, week: int | None = None) -> pd.DataFrame:
+        """What an ad changes: `user_id, campaign_id, kind`, and the expected conversions `without_ad` and `with_ad`.
+
+        They are for one week, counted from 0 and at the latest the one after the logs, which is the default. The second
+        conversion that follows some clicks is not counted.
+        """
+        week, frames = self.network.weeks if week is None else week, []
+        for reach in self._blocks():
+            users = pd.DataFrame(
+                {"user_id": reach.people.ids.to_pandas(), "kind": np.take(KINDS, reach.people.kind)}
+            )
+            for campaign in self.campaigns:
+                without, shown = reach.weekly_conversions(campaign, week)
+                frames.append(users.assign(campaign_id=campaign.id, without_ad=without, with_ad=shown))
+        return pd.concat(frames, ignore_index=True)
 
     def impressions(self) -> pd.DataFrame:
         """One row per logged view, with `p_click`, `p_conversion` (after a click) and what came of it.
@@ -64,32 +84,33 @@ class Simulation:
         `converted` says that a conversion follows the click, even if only after the logs end.
         """
         frames = []
-        for people, spells in self._blocks():
-            for rows in serve(self.network, self.campaigns, people, spells):
-                seen = logs.views(self.network, self.campaigns, people, rows)
+        for reach in self._blocks():
+            for rows in serve(self.campaigns, reach):
+                seen = logs.views(self.network, self.campaigns, reach.people, rows)
                 frame = seen.select(["impression_id", "user_id", "campaign_id", "timestamp"]).to_pandas()
                 frame = frame.join(rows[["p_click", "p_conversion", "clicked"]])
                 frame["converted"] = rows["clicked"] & rows["conversion_day"].notna()
-                frames.append(frame[rows["day"] < 7 * self.network.weeks])
+                frames.append(frame[(rows["day"] < 7 * self.network.weeks) & ~rows["held"]])
         return pd.concat(frames, ignore_index=True)
 
-    def _blocks(self) -> Iterator[tuple[People, Spells]]:
+    def _blocks(self) -> Iterator[Reach]:
         network = self.network
         rows = max(network.weekly_events, network.weekly_impressions)
         count = max(-(-network.users // _BLOCK_USERS), -(-rows // _BLOCK_WEEKLY_ROWS))
         blocks = np.array_split(np.arange(network.users), min(count, network.users))
         for block, numbers in enumerate(tracked(blocks, len(blocks), "Simulating blocks of users")):
             people = draw_people(network, block, numbers)
-            yield people, draw_spells(network, people)
+            yield Reach(network, people, draw_spells(network, people), self.lists)
 
     def _tables(self) -> Iterator[tuple[str, pa.Table]]:
         """Rows to add, with the name of their file."""
         network = self.network
-        for people, spells in self._blocks():
+        for reach in self._blocks():
+            people, spells = reach.people, reach.spells
             yield "users", users_table(network, people)
             yield "opt_outs", opt_outs_table(people)
-            organic = unprompted(network, self.campaigns, people, spells)
-            for week, rows in enumerate(serve(network, self.campaigns, people, spells)):
+            organic = unprompted(self.campaigns, reach)
+            for week, rows in enumerate(serve(self.campaigns, reach)):
                 yield from self._by_week("activity", browse(network, people, spells, week))
                 random = network.random("logs", people.block, week)
                 seen, own = (
