@@ -17,7 +17,7 @@ from conv_assets.ingest.columns import MAX_FIELD_BYTES, Layout, Place
 from conv_assets.ingest.drops import masked
 
 _BLANKS = " \t\r\n\0"
-_NO_BREAK, _WIDE_BLANKS = "\u00a0", "\u200b\ufeff\u3000"
+_WIDE_BLANKS = "\u00a0\u200b\ufeff\u3000"
 _AS_THEY_ARE = (
     pa.types.is_integer,
     pa.types.is_boolean,
@@ -115,10 +115,8 @@ def _simple(column: pa.ChunkedArray, source: Input, where: str) -> pa.ChunkedArr
 def _trimmed(column: pa.ChunkedArray, rows: np.ndarray, source: Input, where: str) -> pa.ChunkedArray:
     if column.type != pa.string():
         return column
-    if pc.all(pc.string_is_ascii(column)).as_py():
-        column = pc.ascii_trim(column, _BLANKS)
-    else:
-        column = pc.utf8_trim(pc.replace_substring(column, _NO_BREAK, " "), _BLANKS + _WIDE_BLANKS)
+    is_ascii = pc.all(pc.string_is_ascii(column)).as_py()
+    column = pc.ascii_trim(column, _BLANKS) if is_ascii else pc.utf8_trim(column, _BLANKS + _WIDE_BLANKS)
     sizes = pc.binary_length(column)
     if (longest := pc.max(sizes).as_py() or 0) > MAX_FIELD_BYTES:
         row = rows[pc.index(sizes, longest).as_py()]

@@ -21,6 +21,8 @@ class Ledger:
 
     name: str
     schema: pa.Schema
+    loss: str = "whoever has left the input since may return to the audiences"
+    """What follows if both copies are removed."""
 
     @property
     def _copies(self) -> list[str]:
@@ -42,9 +44,13 @@ class Ledger:
         if any(map(home.exists, self._copies)):
             raise InputError(
                 f"{home.url(self._copies[0])} and its spare cannot be read. Restore one from a backup. "
-                "If you remove both, whoever has left the input since may return to the audiences."
+                f"If you remove both, {self.loss}."
             )
         return None
+
+    def rows(self, scope: Scope) -> pd.DataFrame:
+        """As `read`, but with no rows if the ledger has never been written."""
+        return self.empty() if (rows := self.read(scope)) is None else rows
 
     def mend(self, scope: Scope) -> None:
         """If one copy is damaged or behind, write both again."""

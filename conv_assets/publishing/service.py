@@ -17,8 +17,10 @@ from conv_assets.audiences.table import write_audience_table
 from conv_assets.basics.errors import InputError
 from conv_assets.basics.keys import fingerprint
 from conv_assets.basics.progress import log
+from conv_assets.incrementality.keeping import forget_outcomes, record_outcomes
 from conv_assets.project import Project
 from conv_assets.publishing import feed
+from conv_assets.publishing.assignments import record_service
 from conv_assets.publishing.candidate import Candidate
 from conv_assets.publishing.contents import Blocked, some
 from conv_assets.publishing.delivery import delivering
@@ -29,6 +31,7 @@ from conv_assets.publishing.repair import beyond_repair, mend, without_damage
 from conv_assets.roster import Campaign, read_roster
 from conv_assets.store import OUTPUT, Artifact, Folder
 from conv_assets.store.facts import RowFacts
+from conv_assets.tables.ends import logs_end
 
 _OVERRIDE = "To publish all the same, do `conv-assets run --force`."
 
@@ -51,17 +54,23 @@ def _with_table(project: Project, run: Run) -> Run:
     return replace(run, artifacts={**run.artifacts, TABLE: table}, file=None)
 
 
+def _kept(project: Project, history: History, run: Run) -> History:
+    """The history once this run is in service."""
+    return history.serve(run).pruned(project.settings.publishing.keep_runs, run.as_of)
+
+
 def _serve(project: Project, history: History, run: Run, today: refusals.Reading) -> Run:
     """Nothing is shown until the files are written aside. After a kill beyond that, the next run finishes."""
     require_lock(project)
     refusals.LEDGER.write(project, today.ledger)
     converters.LEDGER.mend(project)
     run = _with_table(project, screened(project, run, today.scope))
-    wanted = history.serve(run).pruned(project.settings.publishing.keep_runs, run.as_of)
+    wanted = _kept(project, history, run)
     with delivering(project.output, run):
         require_lock(project)
         if wanted != History.read(project) or not all(each.file for each in wanted.runs):
             wanted.write(project)
+    record_service(project, history.serve(run), refusals.Refusals.read(today.scope).opted_out)
     return run
 
 
@@ -86,8 +95,11 @@ def put_in_service(project: Project, candidate: Candidate, force: bool = False) 
         if lost := beyond_repair(project, run):
             raise Blocked(f"{some(lost)}: damaged in the store. `conv-assets run` builds that again.")
         converters.remember_converters(project, run.number)
-        run = _serve(project, history if candidate.served else History(), run, today)
-        sweep(project, [campaign.key for campaign in read_roster(project).active])
+        history, roster = history if candidate.served else History(), read_roster(project)
+        sure_day = min(logs_end(project), *(each.as_of for each in _kept(project, history, run).runs))
+        record_outcomes(project, run.number, sure_day, [each.id for each in roster.campaigns.values()])
+        run = _serve(project, history, run, today)
+        sweep(project, [campaign.key for campaign in roster.active])
     counts = {"audiences": len(run.audiences), "files": sum(map(len, run.checksums.values()))}
     return {"run": run.number, "is_new": is_new, "as_of": run.as_of, **counts}
 
@@ -164,6 +176,7 @@ def roll_back(project: Project, number: int | None = None) -> Run:
                 log.warning("%s The table as it was last read counts instead.", fault)
             run = _serve(project, history, run, today)
         converters.forget_converters(project, after_run=run.number)
+        forget_outcomes(project, after_run=run.number)
         sweep(project)
     return run
 

@@ -1,7 +1,6 @@
 """Seeded sequences of everything that may happen to a data folder, checked after each step.
 
 A step changes the input or damages a file, may start a command that is killed, and then gives a command.
-Ingest, profiles, audiences and publishing are real. The models are random draws, which keeps a step short.
 `CONV_ASSETS_TEST_STEPS=1000` runs more of it.
 """
 
@@ -12,27 +11,19 @@ import random
 import shutil
 import sys
 from collections import Counter
-from contextlib import contextmanager, suppress
-from itertools import count
-from types import SimpleNamespace
+from contextlib import suppress
 
-import duckdb
-import numpy as np
 import pandas as pd
 import pytest
 
-from conv_assets import engine, publishing, tables
-from conv_assets.audiences import build_opt_outs, stage
+from conv_assets import publishing, tables
 from conv_assets.audiences.facts import AudienceFacts
-from conv_assets.basics.days import day_date
 from conv_assets.basics.errors import InputError
-from conv_assets.features.profiles import ProfileFacts, build_user_profiles
-from conv_assets.ingest import read_table
-from conv_assets.project import Project, Scope
-from conv_assets.publishing import History, candidate, contents
-from conv_assets.publishing.feed import Verdict
-from conv_assets.roster import RosterFacts, build_roster, read_roster
+from conv_assets.incrementality.record import LISTS, assignments_ledger
+from conv_assets.project import Project
+from conv_assets.publishing import History
 from tests.operations.helpers import shown
+from tests.operations.stand_ins import CAMPAIGNS, CREATIVES, one_database, random_models, run  # noqa: F401
 
 STEPS, STEPS_PER_FOLDER = int(os.environ.get("CONV_ASSETS_TEST_STEPS", 14)), 50
 USERS = [f"u{number:02}" for number in range(80)]
@@ -41,7 +32,8 @@ EMAILS = {
     for number, user in enumerate(USERS)
 }
 """Half of the ids come in pairs."""
-CAMPAIGNS, MONDAY = ["boots", "tents"], pd.Timestamp("2020-01-06")
+MONDAY = pd.Timestamp("2020-01-06")
+pytestmark = pytest.mark.usefixtures("random_models", "one_database")
 
 
 class Killed(BaseException):
@@ -70,78 +62,6 @@ def killer():
     return hook
 
 
-@pytest.fixture(autouse=True)
-def random_models(monkeypatch):
-    def scorers(project, campaigns):
-        def model(campaign):
-            seed = [read_roster(project).as_of, CAMPAIGNS.index(campaign.key)]
-            return SimpleNamespace(probabilities=lambda users: np.random.default_rng(seed).random(users))
-
-        return len, [model(campaign) for campaign in campaigns]
-
-    monkeypatch.setattr(stage, "_scorers", scorers)
-    monkeypatch.setattr(candidate, "judge_models", lambda *_: Verdict(True, ""))
-    monkeypatch.setattr(engine, "cores", lambda: 1)
-
-
-@pytest.fixture(autouse=True)
-def one_database(monkeypatch):
-    """Starting DuckDB costs more than these queries do, so each connection is an empty schema of one."""
-    names = map("schema_{}".format, count())
-
-    @contextmanager
-    def sql(project):
-        with database.cursor() as connection:
-            name = next(names)
-            connection.execute(f"CREATE SCHEMA {name}; USE {name}")
-            yield connection
-        database.execute(f"DROP SCHEMA {name} CASCADE")
-
-    with duckdb.connect(config={"threads": 1, "preserve_insertion_order": False}) as database:
-        database.execute("SET GLOBAL TimeZone = 'UTC'")
-        monkeypatch.setattr(Scope, "sql", sql)
-        yield
-
-
-def run(project, backfill=None):
-    """The steps of the job, in its order."""
-    store = project.store
-
-    def build(name, inputs, files=None):
-        def write(folder):
-            for file, text in (files or {"weights": "0"}).items():
-                folder.write_bytes(file, text.encode())
-            return {"served": "local"}
-
-        return store.build(name, write, inputs=inputs)
-
-    store.drop_damaged()
-    read_table(project, "users")
-    build_opt_outs(project)
-    publishing.withdraw_opt_outs(project)
-    for name in tables.SCHEMAS:
-        if name != "opt_outs" and not (backfill and name == "activity"):
-            read_table(project, name)
-    roster = build_roster(project, backfill and day_date(ProfileFacts.of(store.get("user_profiles")).as_of))
-    build("campaign_vectors", [])
-    stand_ins = {*contents.SHARED, "labelled_impressions"} - {roster.name, *tables.SCHEMAS}
-    stand_ins -= {"user_profiles", "campaign_vectors", "report"}
-    if not backfill:
-        build_user_profiles(project)
-        for name in sorted(stand_ins):
-            build(name, [roster])
-    campaigns = [each for each in read_roster(project).active if each.key in (backfill or CAMPAIGNS)]
-    for name in contents.campaign_names(set(contents.PER_CAMPAIGN) - {"audience"}, backfill or CAMPAIGNS):
-        build(name, [roster])
-    publishing.build_next_audiences(project, campaigns)
-    reported = map(
-        store.get,
-        [roster.name, *sorted(stand_ins), *contents.campaign_names(contents.PER_CAMPAIGN, CAMPAIGNS)],
-    )
-    build("report", reported, {"output/report.html": str(day_date(RosterFacts.of(roster).as_of))})
-    publishing.publish(project, backfill, force=True)
-
-
 class World:
     """A data folder, beside a plain account of who has said no and who has converted."""
 
@@ -149,11 +69,10 @@ class World:
         self.data, self.random, self.weeks = data, random.Random(seed), 0
         self.listed, self.opted_out, self.declined = [], set(), set()
         self.conversions, self.published_conversions = {}, {}
+        self.assigned = set()
         for log in tables.LOGS:
             (data / "input" / log).mkdir(parents=True)
-        (data / "input/creatives.csv").write_text(
-            "campaign_id,creative_id,text\nboots,b,Boots\ntents,t,Tents\n"
-        )
+        (data / "input/creatives.csv").write_text(CREATIVES)
         (data / "settings.toml").write_text(
             '[audience]\nshare = 0.5\ncontrol_share = 0.2\ndestinations = ["meta", "xandr"]\n'
         )
@@ -254,7 +173,24 @@ class World:
         ].agg(list).to_dict()
         return members
 
+    def check_record(self):
+        """It holds every assignment that the output has ever shown, but none of an opt-out."""
+        rows, gone = pd.read_parquet(self.data / "output/audiences.parquet"), self.ids_of(self.opted_out)
+        self.assigned |= set(rows[["campaign_id", "user_id", "group"]].itertuples(index=False, name=None))
+        self.assigned = {each for each in self.assigned if each[1] not in gone}
+        lists, recorded = LISTS.rows(self.project), set()
+        for key in CAMPAIGNS:
+            own = (
+                assignments_ledger(key)
+                .rows(self.project)
+                .merge(lists[lists["campaign_id"] == key], on="list")
+            )
+            recorded |= set(own[["campaign_id", "user_id", "group"]].itertuples(index=False, name=None))
+        assert self.assigned <= recorded
+        assert gone.isdisjoint(user for _, user, _ in recorded)
+
     def check(self, outcome):
+        self.check_record()
         members, served = self.check_whole(), History.read(self.project).in_service
         assert shown(self.data) == served.files
         refused = self.ids_of(self.opted_out) | self.declined

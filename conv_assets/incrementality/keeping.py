@@ -1,0 +1,117 @@
+"""Writing the record. The caller holds the service lock.
+
+`LISTS` is the last to name new users and the first to settle a list, and rows that it does not name count for nothing.
+So whatever a kill interrupts, the next call finishes.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import pandas as pd
+
+from conv_assets.basics.ids import among
+from conv_assets.basics.keys import campaign_key
+from conv_assets.incrementality.conversions import CONVERSIONS, read_conversions
+from conv_assets.incrementality.promises import kept_promises
+from conv_assets.incrementality.record import (
+    HOME,
+    LISTS,
+    Record,
+    assignments_ledger,
+    of_this_input,
+    read_assignments,
+)
+from conv_assets.project import Scope
+
+_LATE_DAYS = 14
+"""How long after its horizon a list waits for conversions that reach the log late."""
+_WEEK = ["campaign_id", "as_of"]
+_OUTCOME = ["users", "promised", "delivered"]
+
+
+@dataclass(frozen=True)
+class Served:
+    """A list that has been in service. The fields but the last are columns of `LISTS`."""
+
+    audience: str
+    campaign_id: str
+    as_of: int
+    horizon_days: int
+    is_forecast: bool
+    control_share: float
+    holdout_share: float
+    example: str
+    users: Callable[[], pd.DataFrame]
+    """Gives `user_id, group, score, draw`."""
+
+
+def _lasting(record: Record, campaign_id: str) -> pd.DataFrame:
+    """The campaign's ledger, less the rows of settled lists that start nothing."""
+    rows, lists = record.assignments(campaign_id).reset_index(drop=True), record.lists
+    starts = rows[["control_share", "holdout_share"]].gt(0).assign(user_id=rows["user_id"])
+    return rows[~starts.duplicated() | rows["list"].isin(lists.loc[lists["delivered"].isna(), "list"])]
+
+
+def record_lists(scope: Scope, new: Sequence[Served], serving: Collection[str], opted_out: pd.Series) -> None:
+    """Add these lists, oldest first, and erase the opt-outs. `serving` has the ids of the audiences in service."""
+    before, mark = LISTS.rows(scope), str(pd.util.hash_pandas_object(opted_out, index=False).sum())
+    numbered = dict(enumerate(new, int(before["list"].to_numpy().max(initial=0)) + 1))
+    added = [
+        vars(each) | {"list": number, "is_final": True, "users": None} for number, each in numbered.items()
+    ]
+    lists = pd.concat([before, pd.DataFrame(added)], ignore_index=True).astype(before.dtypes)
+    latest = lists.assign(serving=lists["audience"].isin(serving)).sort_values(
+        ["serving", "is_final", "list"]
+    )
+    lists["is_final"] = ~latest.duplicated(_WEEK, keep="last")
+
+    def read(campaign_id: str) -> pd.DataFrame:
+        stored = assignments_ledger(campaign_id).rows(scope)
+        own = (each.users().assign(list=k) for k, each in numbered.items() if each.campaign_id == campaign_id)
+        rows = pd.concat([stored[~stored["list"].isin(numbered)], *own])
+        return rows[~among(rows["user_id"], opted_out)]
+
+    record, unscreened = Record(lists, read), set(lists.loc[lists["screened"] != mark, "campaign_id"])
+    for campaign_id in sorted(unscreened):
+        assignments_ledger(campaign_id).write(scope, _lasting(record, campaign_id))
+    if (before["screened"] != mark).any() and (conversions := CONVERSIONS.read(scope)) is not None:
+        CONVERSIONS.write(scope, conversions[~among(conversions["user_id"], opted_out)])
+    if len(lists):
+        LISTS.write(scope, lists.assign(screened=mark))
+
+
+def record_outcomes(scope: Scope, run: int, sure_day: int, campaign_ids: Collection[str]) -> None:
+    """As a run is published: remember the stored log's conversions, settle old lists, and mend the ledgers.
+
+    Args:
+        scope: Its store holds the run's `ad_events`.
+        run: Its number.
+        sure_day: An as-of day that no rollback can go behind.
+        campaign_ids: All that the run knows. The lists of an example that its input has replaced are dropped.
+    """
+    lists = of_this_input(LISTS.rows(scope), scope.example(), campaign_ids).copy()
+    is_open, is_randomised = lists["delivered"].isna(), lists["control_share"] + lists["holdout_share"] > 0
+    conversions = read_conversions(
+        scope, lists.loc[is_open | is_randomised, "as_of"].to_numpy().min(initial=sure_day)
+    )
+    CONVERSIONS.write(scope, conversions.fillna({"run": run}))
+    due = lists[is_open & (lists["as_of"] + lists["horizon_days"] + _LATE_DAYS <= sure_day)]
+    record = Record(due, partial(read_assignments, scope, pd.Series([], dtype="str")))
+    for campaign_id in record.campaign_ids:
+        own = conversions[conversions["campaign_id"] == campaign_id]
+        settled = kept_promises(record.lists_of(campaign_id), record.read(campaign_id), own, sure_day)
+        # Without a mark, the campaign's ledger is written again, and so loses what it no longer needs.
+        lists.loc[settled.index, [*_OUTCOME, "screened"]] = settled[_OUTCOME].assign(screened="")
+    LISTS.write(scope, lists)
+    home, keys = scope.store.ledger_root / HOME, {campaign_key(each): each for each in lists["campaign_id"]}
+    for file in (file for file in home.children() if file.partition(".")[0] not in keys):
+        (home / file).remove()
+    for campaign_id in keys.values():
+        assignments_ledger(campaign_id).mend(scope)
+
+
+def forget_outcomes(scope: Scope, after_run: int) -> None:
+    """Strike the conversions that only later runs saw: a run may have been rolled back for its false ones."""
+    if (rows := CONVERSIONS.read(scope)) is not None:
+        CONVERSIONS.write(scope, rows[rows["run"] <= after_run])

@@ -1,0 +1,101 @@
+"""A run that takes a moment. Ingest, profiles, audiences and publishing are real, and the models are random draws."""
+
+from contextlib import contextmanager
+from itertools import count
+from types import SimpleNamespace
+
+import duckdb
+import numpy as np
+import pytest
+
+from conv_assets import engine, publishing, tables
+from conv_assets.audiences import build_opt_outs, stage
+from conv_assets.basics.days import day_date
+from conv_assets.features.profiles import ProfileFacts, build_user_profiles
+from conv_assets.incrementality import build_incrementality
+from conv_assets.ingest import read_table
+from conv_assets.project import Scope
+from conv_assets.publishing import candidate, contents
+from conv_assets.publishing.feed import Verdict
+from conv_assets.roster import RosterFacts, build_roster, read_roster
+
+CAMPAIGNS = ["boots", "tents"]
+CREATIVES = "campaign_id,creative_id,text\nboots,b,Boots\ntents,t,Tents\n"
+
+
+@pytest.fixture
+def random_models(monkeypatch):
+    def scorers(project, campaigns):
+        def model(campaign):
+            seed = [read_roster(project).as_of, CAMPAIGNS.index(campaign.key)]
+            return SimpleNamespace(probabilities=lambda users: np.random.default_rng(seed).random(users))
+
+        return len, [model(campaign) for campaign in campaigns]
+
+    monkeypatch.setattr(stage, "_scorers", scorers)
+    monkeypatch.setattr(candidate, "judge_models", lambda *_: Verdict(True, ""))
+    monkeypatch.setattr(engine, "cores", lambda: 1)
+
+
+@pytest.fixture
+def one_database(monkeypatch):
+    """Starting DuckDB costs more than these queries do, so each connection is an empty schema of one."""
+    names = map("schema_{}".format, count())
+
+    @contextmanager
+    def sql(project):
+        with database.cursor() as connection:
+            name = next(names)
+            connection.execute(f"CREATE SCHEMA {name}; USE {name}")
+            yield connection
+        database.execute(f"DROP SCHEMA {name} CASCADE")
+
+    with duckdb.connect(config={"threads": 1, "preserve_insertion_order": False}) as database:
+        database.execute("SET GLOBAL TimeZone = 'UTC'")
+        monkeypatch.setattr(Scope, "sql", sql)
+        yield
+
+
+def run(project, backfill=None):
+    """The steps of the job, in its order."""
+    store = project.store
+
+    def build(name, inputs, files=None):
+        def write(folder):
+            for file, text in (files or {"weights": "0"}).items():
+                folder.write_bytes(file, text.encode())
+            return {"served": "local"}
+
+        return store.build(name, write, inputs=inputs)
+
+    store.drop_damaged()
+    read_table(project, "users")
+    build_opt_outs(project)
+    publishing.withdraw_opt_outs(project)
+    for name in tables.SCHEMAS:
+        if name != "opt_outs" and not (backfill and name == "activity"):
+            read_table(project, name)
+    roster = build_roster(project, backfill and day_date(ProfileFacts.of(store.get("user_profiles")).as_of))
+    build("campaign_vectors", [])
+    stand_ins = {*contents.SHARED, "labelled_impressions"} - {roster.name, *tables.SCHEMAS}
+    stand_ins -= {"user_profiles", "campaign_vectors", "report", "incrementality"}
+    if not backfill:
+        build_user_profiles(project)
+        for name in sorted(stand_ins):
+            build(name, [roster])
+    campaigns = [each for each in read_roster(project).active if each.key in (backfill or CAMPAIGNS)]
+    for name in contents.campaign_names(set(contents.PER_CAMPAIGN) - {"audience"}, backfill or CAMPAIGNS):
+        build(name, [roster])
+    publishing.build_next_audiences(project, campaigns)
+    incrementality = build_incrementality(project)
+    reported = map(
+        store.get,
+        [
+            roster.name,
+            incrementality.name,
+            *sorted(stand_ins),
+            *contents.campaign_names(contents.PER_CAMPAIGN, CAMPAIGNS),
+        ],
+    )
+    build("report", reported, {"output/report.html": str(day_date(RosterFacts.of(roster).as_of))})
+    publishing.publish(project, backfill, force=True)
