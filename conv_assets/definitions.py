@@ -1,33 +1,11 @@
-"""Everything that Dagster loads."""
+"""conv-assets as a Dagster project of its own: what `conv-assets ui`, `dagster dev` and `dg dev` load."""
 
 import dagster as dg
 
-from conv_assets.defs import (
-    backtest,
-    destinations,
-    inputs,
-    jobs,
-    modelling,
-    publishing,
-    resources,
-    results,
-    study,
-)
+from conv_assets.defs import ConvAssetsResource, build_defs
 
-defs = dg.Definitions(
-    assets=dg.load_assets_from_modules([inputs, modelling, results, publishing, destinations, study]),
-    asset_checks=[inputs.input_checks],
-    jobs=[
-        jobs.retrain,
-        jobs.backfill_campaigns,
-        jobs.follow_input,
-        destinations.job,
-        study.job,
-        backtest.backtest,
-    ],
-    schedules=[jobs.weekly_retraining],
-    sensors=[jobs.register_campaigns, destinations.deliver_changes],
-    resources={"project": resources.project, "shared_project": resources.shared_project},
-    # Steps share one process: the engine spreads the work inside each.
-    executor=dg.in_process_executor,
+defs = dg.Definitions.merge(
+    build_defs(ConvAssetsResource(owns_instance=True)),
+    # For the runs that the lineage page starts. The jobs have this executor anyway.
+    dg.Definitions(executor=dg.in_process_executor),
 )

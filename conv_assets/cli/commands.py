@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from conv_assets.basics.errors import InputError
+from conv_assets.basics.errors import InputError, for_folder
 
 if TYPE_CHECKING:
     from conv_assets.project import Project
@@ -37,9 +37,14 @@ AsOf = Annotated[
 Out = Annotated[Path, typer.Option(help="The file to write: .parquet or .csv.", metavar="FILE")]
 
 
-def _open(data: Path | None) -> "Project":
-    from conv_assets.project import Project
+_opened: list[Path] = []
+"""The data folder of this command, for the remedies in its error message."""
 
+
+def _open(data: Path | None) -> "Project":
+    from conv_assets.project.data_folder import Project, data_folder
+
+    _opened[:] = [data_folder(data)]
     return Project.open(data)
 
 
@@ -149,7 +154,9 @@ def deliver(
     from conv_assets.defs import launch
 
     with terminal.steps() as on_event:
-        launch.deliver(project, on_event, wait)
+        launch.execute(
+            project, "deliver", on_event, {"ops": {"delivered_audience": {"config": {"wait_minutes": wait}}}}
+        )
 
 
 @app.command()
@@ -335,7 +342,7 @@ def main() -> None:
     try:
         app()
     except (InputError, OSError) as error:
-        sys.exit(f"conv-assets: {error}")
+        sys.exit(f"conv-assets: {for_folder(str(error), *_opened) if _opened else error}")
     except SystemExit as end:
         if end.code == _INTERRUPTED:
             print("conv-assets: Interrupted. The audiences in service are whole.", file=sys.stderr)

@@ -1,9 +1,7 @@
-"""Dagster: assets, checks, jobs, schedule and sensor. Each is a few lines that call a stage."""
+"""Dagster. `build_defs` turns the declared stages into assets, and adds the checks, jobs, schedule and sensors."""
 
-import warnings
+from conv_assets.defs.build import build_defs
+from conv_assets.defs.component import ConvAssetsComponent
+from conv_assets.defs.resource import ConvAssetsResource
 
-# Single-run backfills and partitioned checks are marked as such in the Dagster releases that we allow.
-# Dagster itself passes `owners` when it copies a sensor.
-warnings.filterwarnings(
-    "ignore", "Parameter `(backfill_policy|owners)`|Specifying a partitions_def on an AssetCheckSpec"
-)
+__all__ = ["ConvAssetsComponent", "ConvAssetsResource", "build_defs"]

@@ -1,71 +1,176 @@
-"""The two kinds of asset here: one for all campaigns, and one with a partition per campaign."""
+"""Building stages inside a run, and telling Dagster of everything that was built."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import dagster as dg
 
-from conv_assets import tables
-from conv_assets.defs.metadata import describe
-from conv_assets.defs.partitions import campaign_partitions, scheduled_for
-from conv_assets.defs.resources import OpenProject
-from conv_assets.project import Project
-from conv_assets.roster import Campaign, read_roster
+from conv_assets import publishing
+from conv_assets.audiences import build_audiences, build_opt_outs, check_overrides
+from conv_assets.basics.days import day_date
+from conv_assets.basics.errors import InputError
+from conv_assets.basics.progress import log
+from conv_assets.defs import checks, events, metadata
+from conv_assets.defs.names import Names
+from conv_assets.defs.partitions import Partitions
+from conv_assets.defs.plan import Plan
+from conv_assets.defs.resource import RunState
+from conv_assets.defs.step import resource_of
+from conv_assets.evaluation.campaign import build_evaluations
+from conv_assets.evaluation.evidence import build_evidence
+from conv_assets.features.profiles import Profiles
+from conv_assets.project import Project, Stage
+from conv_assets.publishing.contents import some
+from conv_assets.report import build_report
+from conv_assets.report.advice import recommendations
+from conv_assets.roster import Campaign, build_roster, read_roster
+from conv_assets.stages.graph import STAGES, leading_to
 from conv_assets.store import Artifact
+from conv_assets.training.pooled_fit import build_pooled_fit
 
-# Every asset needs this policy for one run to cover the whole graph.
-asset = partial(dg.asset, backfill_policy=dg.BackfillPolicy.single_run())
-campaign_asset = partial(asset, partitions_def=campaign_partitions)
-BuildEach = Callable[[Project, list[Campaign]], list[Artifact]]
-
-
-def from_stage(
-    name: str,
-    group: str,
-    deps: list[str],
-    build: Callable[[Project], Artifact],
-    description: str,
-    file: str = tables.ROWS,
-) -> dg.AssetsDefinition:
-    @asset(name=name, group_name=group, deps=deps, description=description)
-    def stage(project: OpenProject) -> dg.MaterializeResult:
-        return dg.MaterializeResult(metadata=describe(build(project), file))
-
-    return stage
+URGENT = {stage.name for stage in leading_to([build_opt_outs.name])}
+"""What opt-outs wait for. It runs first, so that nothing else can hold it up."""
+_UNPUBLISHED = (
+    "This run does not publish. What it built reaches output/ only when report and published_output are "
+    "materialized, as the job {job} does."
+)
 
 
-def build_partitions(
-    context: dg.AssetExecutionContext,
-    project: Project,
-    build: BuildEach,
-    show: Callable[[Artifact], dict[str, Any]] = describe,
-) -> list[Campaign]:
-    """Build the run's campaigns, and return them. Those that have ended are passed over, not failed.
+@dataclass(frozen=True)
+class Builder:
+    """One step's means of building. Whatever it builds is reported, also a stage that has no step in the run."""
 
-    The schedule fixes a run's range without reading the input, so its run also builds the campaigns beyond.
-    """
-    active = {campaign.key: campaign for campaign in read_roster(project).active}
-    keys = list(context.partition_keys)
-    beyond = sorted(active.keys() - set(keys)) if scheduled_for(context.run) else []
-    campaigns = [active[key] for key in keys + beyond if key in active]
-    shown = {
-        campaign.key: {"campaign": campaign.name, **show(artifact)}
-        for campaign, artifact in zip(campaigns, build(project, campaigns), strict=True)
-    }
-    for key in beyond:
-        context.log_event(dg.AssetMaterialization(context.asset_key, partition=key, metadata=shown[key]))
-    for key in keys:
-        ended = {"status": "This campaign has ended or left the input. It is not trained or published."}
-        context.add_asset_metadata(shown.get(key, ended), partition_key=key)
-    return campaigns
+    context: dg.OpExecutionContext
+    names: Names
+    specs: Mapping[str, dg.AssetSpec]
+    project: Project
 
+    @property
+    def _state(self) -> RunState:
+        return resource_of(self.context, self.names).state(self.context, self.names)
 
-def from_campaign_stage(
-    name: str, group: str, deps: list[str], build: BuildEach, description: str
-) -> dg.AssetsDefinition:
-    @campaign_asset(name=name, group_name=group, deps=deps, description=description)
-    def stage(context: dg.AssetExecutionContext, project: OpenProject) -> None:
-        build_partitions(context, project, build)
+    @property
+    def plan(self) -> Plan:
+        return self._state.plan
 
-    return stage
+    def campaigns(self) -> list[Campaign]:
+        """Those that this run builds. One that has ended is passed over, and gets no materialization."""
+        active, keys = read_roster(self.project).active, set(self.plan.keys)
+        if not self.plan.is_backfill:
+            return active
+        if chosen := [campaign for campaign in active if campaign.key in keys]:
+            return chosen
+        raise InputError(
+            f"Nothing was built: {some(self.plan.keys)} has ended, or no table names it any more. A campaign ends "
+            "with its end_date in campaigns, or when only events before the training window name it."
+        )
+
+    def prepare(self, inputs: Iterable[str]) -> None:
+        """Bring up to date what a step reads, in the three cases where no step of this run would have.
+
+        A re-execution skips the steps that succeeded, although the user has mended the input since. A new campaign
+        has a partition before the roster knows it. And the pooled fit needs every campaign's seed set.
+        """
+        plan, upstream = self.plan, {each.name for each in leading_to(inputs)}
+        due = upstream & plan.wanted
+        if plan.keys and build_roster.name not in plan.wanted and self._has_newcomer():
+            # Also for the later steps, to which the campaign will no longer be new.
+            due.update(each.name for each in leading_to(plan.wanted) if self._can_go_first(each))
+        if plan.covers_all:
+            due.update(
+                name for name in upstream.intersection(build_pooled_fit.inputs) if STAGES[name].per_campaign
+            )
+        for name, stage in STAGES.items():
+            if name in due - plan.own - self._state.built:
+                self.build(stage, only_changes=True)
+
+    def _can_go_first(self, stage: Stage) -> bool:
+        """Whether a backfill builds it, and it waits for no campaign's artifact and no step of this run."""
+        before = leading_to([stage.name])
+        return stage.in_backfill and not any(
+            each.per_campaign or each.name in self.plan.own for each in before
+        )
+
+    def _has_newcomer(self) -> bool:
+        roster = read_roster(self.project)
+        return not roster.campaigns.keys() >= set(self.plan.keys) or not any(
+            roster.campaigns[key].active for key in self.plan.keys
+        )
+
+    def build(self, stage: Stage, only_changes: bool = False) -> None:
+        """Build the stage for this run's campaigns, and report it. With `only_changes`, only what is new."""
+        campaigns = self.campaigns() if stage.per_campaign else []
+        slots = [f"{stage.name}/{each.key}" for each in campaigns] if stage.per_campaign else [stage.name]
+        before = {each.id for each in map(self.project.store.find, slots) if each} if only_changes else set()
+        project = (
+            publishing.backfilling(self.project, self.plan.keys) if self.plan.is_backfill else self.project
+        )
+        artifacts = self._run(project, stage, campaigns)
+        self._state.built.add(stage.name)
+        owners = campaigns if stage.per_campaign else [None]
+        new = [(each, owner) for each, owner in zip(artifacts, owners, strict=True) if each.id not in before]
+        if stage is build_evaluations:  # it is shown with its charts and checks
+            build_evidence(project, campaigns)
+        self._report(project, stage, new)
+        if stage is build_evaluations:
+            checks.report_campaigns(self.context, self.names, project, [owner for _, owner in new if owner])
+            if build_evidence.name not in self.plan.own:
+                self.build(build_evidence)
+        if stage is build_report and new:
+            self._recommend(project)
+
+    def _recommend(self, project: Project) -> None:
+        """Put the report's advice beside the audience that it is about."""
+        for key, advice in recommendations(project, self.campaigns()).items():
+            shown = {"recommendation": str(advice.status), "because": advice.text}
+            self.context.log_event(
+                dg.AssetObservation(self.names.key(build_audiences.name), partition=key, metadata=shown)
+            )
+
+    def _run(self, project: Project, stage: Stage, campaigns: list[Campaign]) -> list[Artifact]:
+        if stage is build_roster:
+            return [self._roster()]
+        if stage is build_audiences:
+            return publishing.build_next_audiences(project, campaigns)
+        try:
+            return stage(project, campaigns) if stage.per_campaign else [stage(project)]
+        except InputError:
+            if stage.name in URGENT:  # the step that withdraws opt-outs will not run
+                publishing.withdraw_opt_outs(self.project)
+            raise
+
+    def _roster(self) -> Artifact:
+        as_of = self.plan.as_of
+        if self.plan.keeps_day:
+            stored = day_date(Profiles.open(self.project).facts.as_of)
+            if as_of not in (None, stored):
+                raise InputError(
+                    f"A backfill uses the stored pooled fit, which is as of {stored}. For {as_of}, run all campaigns."
+                )
+            as_of = stored
+        artifact = build_roster(self.project, as_of, self.plan.scheduled_for)
+        active = read_roster(self.project).active
+        check_overrides(self.project, active)
+        Partitions(self.context.instance, self.names).register(campaign.key for campaign in active)
+        return artifact
+
+    def _report(
+        self, project: Project, stage: Stage, built: Iterable[tuple[Artifact, Campaign | None]]
+    ) -> None:
+        note: dict[str, Any] = {}
+        if stage.published and not self.plan.publishes:
+            note["not_published"] = _UNPUBLISHED.format(job=self.names.of("backfill_campaigns"))
+            log.warning("%s", note["not_published"])
+        events.materialize(
+            self.context,
+            self.specs[stage.name],
+            (
+                events.Built(
+                    artifact.id,
+                    note | metadata.describe(project, stage, artifact, campaign),
+                    campaign.key if campaign else None,
+                )
+                for artifact, campaign in built
+            ),
+        )

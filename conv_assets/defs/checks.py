@@ -1,32 +1,95 @@
-"""Each campaign's asset checks."""
+"""The asset checks of the input tables, and of each campaign's evaluation."""
 
 from collections.abc import Iterator
 
 import dagster as dg
 
-from conv_assets.defs.partitions import campaign_partitions
-from conv_assets.evaluation.checks import CHECKS, Check
+from conv_assets import ingest, tables
+from conv_assets.defs import events
+from conv_assets.defs.faults import explained
+from conv_assets.defs.names import Names
+from conv_assets.defs.step import opened
+from conv_assets.evaluation.campaign import build_evaluations
+from conv_assets.evaluation.checks import CHECKS, stored_checks
+from conv_assets.project import Project
+from conv_assets.publishing.contents import some
+from conv_assets.publishing.feed import input_findings
+from conv_assets.roster import Campaign
 
-_NAMED = 5
-specs = [dg.AssetCheckSpec(name, asset="evaluation", partitions_def=campaign_partitions) for name in CHECKS]
+_SEVERITY = {"error": dg.AssetCheckSeverity.ERROR, "warning": dg.AssetCheckSeverity.WARN}
 
 
-def results(
-    by_key: dict[str, list[Check]], one_partition: bool
-) -> Iterator[dg.AssetCheckEvaluation | dg.AssetCheckResult]:
-    """A run over a range puts its result on no partition, so each gets an evaluation, and the run a summary."""
-    warn = dg.AssetCheckSeverity.WARN
-    for position, name in enumerate(CHECKS):
-        checks = {key: own[position] for key, own in by_key.items()}
-        failed = [key for key, check in checks.items() if not check.passed]
-        finding = f"{len(failed)} of {len(checks)} campaigns fail: {', '.join(failed[:_NAMED])}"
-        finding = (finding + ", ..." * (len(failed) > _NAMED)) if failed else "Every campaign passes."
-        for key, check in checks.items():
-            if one_partition:
-                finding = check.message
-            else:
-                asset, shown = dg.AssetKey("evaluation"), {"finding": check.message}
-                yield dg.AssetCheckEvaluation(asset, name, check.passed, shown, severity=warn, partition=key)
-        yield dg.AssetCheckResult(
-            check_name=name, passed=not failed, severity=warn, metadata={"finding": finding}
+def input_checks(names: Names) -> dg.AssetChecksDefinition:
+    """What `conv-assets check` finds. Several checks compare tables, so each waits for all six."""
+    specs = [
+        dg.AssetCheckSpec(
+            check,
+            asset=names.key(table),
+            description=description,
+            additional_deps=[names.key(other) for other in tables.SCHEMAS if other != table],
         )
+        for table, checks in ingest.CHECKS.items()
+        for check, description in checks.items()
+    ]
+
+    @dg.multi_asset_check(
+        name=names.step("input_checks"), specs=specs, can_subset=True, required_resource_keys={names.resource}
+    )
+    def check(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
+        with opened(context.op_execution_context, names) as project:
+            findings = input_findings(project)
+        for finding in findings:
+            if dg.AssetCheckKey(names.key(finding.table), finding.name) in context.selected_asset_check_keys:
+                yield dg.AssetCheckResult(
+                    asset_key=names.key(finding.table),
+                    check_name=finding.name,
+                    passed=finding.passed,
+                    severity=_SEVERITY[finding.severity],
+                    metadata={"finding": explained(finding.message, names, project.data)},
+                )
+
+    return check
+
+
+def campaign_specs(names: Names) -> list[dg.AssetCheckSpec]:
+    asset = names.key(build_evaluations.name)
+    return [
+        dg.AssetCheckSpec(name, asset=asset, description=check.description, partitions_def=names.partitions)
+        for name, check in CHECKS.items()
+    ]
+
+
+def report_campaigns(
+    context: dg.OpExecutionContext, names: Names, project: Project, campaigns: list[Campaign]
+) -> None:
+    """Put each campaign's results on its own partition."""
+    results = (
+        (campaign.key, check.name, check.passed, check.message)
+        for campaign in campaigns
+        for check in stored_checks(project, campaign.key)
+    )
+    events.check_partitions(context, names.key(build_evaluations.name), results)
+
+
+def summaries(project: Project, campaigns: list[Campaign]) -> list[dg.AssetCheckResult]:
+    """The one result of each check that Dagster asks of a step."""
+    found, results = {each.key: stored_checks(project, each.key) for each in campaigns}, []
+    for position, name in enumerate(CHECKS):
+        checks = {key: own[position] for key, own in found.items()}
+        failed = [key for key, check in checks.items() if not check.passed]
+        finding = (
+            f"{len(failed)} of {len(checks)} campaigns fail: {some(failed)}"
+            if failed
+            else "Every campaign passes."
+        )
+        if len(checks) == 1:
+            [finding] = (check.message for check in checks.values())
+        results.append(
+            dg.AssetCheckResult(
+                check_name=name,
+                passed=not failed,
+                severity=_SEVERITY["warning"],
+                metadata={"finding": finding},
+            )
+        )
+    return results

@@ -36,8 +36,8 @@ retention:
     purge_after_days: 365
 """
 _HOLDS = ".dagster/conv_assets_lock"
-_RELEASED = {_HOLDS: "released"}
-"""Also marks a run as ours, in an instance that other projects share."""
+_OURS = {_HOLDS: "released"}
+"""Marks a run as ours, in an instance that other projects share."""
 
 
 @cache
@@ -70,20 +70,20 @@ def use_data_folder(data: Path) -> Path:
 
 
 @contextmanager
-def as_lock_holder(context: dg.InitResourceContext, project: Project) -> Iterator[None]:
+def as_lock_holder(instance: dg.DagsterInstance, run: dg.DagsterRun, project: Project) -> Iterator[None]:
     """Mark this run as the holder of the store's lock. Any other that is still so marked was killed."""
-    instance, run, mark = context.instance, context.run, {_HOLDS: fingerprint(project.store.root.url())}
-    if instance is None or run is None:
-        yield
-        return
-    for killed in instance.get_runs(dg.RunsFilter(statuses=[dg.DagsterRunStatus.STARTED], tags=mark)):
-        instance.report_run_failed(killed, "The run's process ended before it did.")
-        instance.add_run_tags(killed.run_id, _RELEASED)
-    instance.add_run_tags(run.run_id, mark)
+    tag = f"{_HOLDS}_{fingerprint(project.store.root.url())}"
+    for killed in instance.get_runs(
+        dg.RunsFilter(statuses=[dg.DagsterRunStatus.STARTED], tags={tag: "held"})
+    ):
+        if killed.run_id != run.run_id:  # else it was a step of this run, in a process of its own
+            instance.report_run_failed(killed, "The run's process ended before it did.")
+            instance.add_run_tags(killed.run_id, {tag: "released"})
+    instance.add_run_tags(run.run_id, {tag: "held"})
     try:
         yield
     finally:
-        instance.add_run_tags(run.run_id, _RELEASED)
+        instance.add_run_tags(run.run_id, {tag: "released"})
 
 
 def _forget(instance: dg.DagsterInstance, run_id: str) -> None:
@@ -103,12 +103,10 @@ def _forget(instance: dg.DagsterInstance, run_id: str) -> None:
         (home / leftover).remove()
 
 
-def forget_old_runs(context: dg.InitResourceContext, project: Project) -> None:
+def forget_old_runs(instance: dg.DagsterInstance, run: dg.DagsterRun, project: Project) -> None:
     """Keep Dagster's records of only the last `keep_dagster_runs` runs of this job, this one included."""
-    instance, run = context.instance, context.run
-    if instance is not None and run is not None:
-        instance.add_run_tags(run.run_id, _RELEASED)
-        ours = instance.get_runs(dg.RunsFilter(job_name=run.job_name, tags=_RELEASED))
-        for old in ours[project.settings.publishing.keep_dagster_runs :]:
-            if old.is_finished:
-                _forget(instance, old.run_id)
+    instance.add_run_tags(run.run_id, _OURS)
+    ours = instance.get_runs(dg.RunsFilter(job_name=run.job_name, tags=_OURS))
+    for old in ours[project.settings.publishing.keep_dagster_runs :]:
+        if old.is_finished:
+            _forget(instance, old.run_id)

@@ -1,87 +1,88 @@
-"""The jobs, the weekly schedule, and the sensor that registers campaigns."""
+"""The jobs that train and publish, and what starts them."""
 
-from contextlib import suppress
+from collections.abc import Mapping
 
 import dagster as dg
 
-from conv_assets import ingest, publishing, roster
-from conv_assets.basics.errors import InputError
-from conv_assets.defs.partitions import drop_placeholder, range_tags, register, scheduled_keys
-from conv_assets.defs.resources import OpenProject
-from conv_assets.project import Project
+from conv_assets import tables
+from conv_assets.basics.keys import fingerprint
+from conv_assets.defs.names import Names
+from conv_assets.defs.partitions import Partitions
+from conv_assets.defs.plan import roster_config
+from conv_assets.stages.graph import STAGES
 
-_AUDIENCES = dg.AssetSelection.assets("published_output").upstream()
-
-retrain = dg.define_asset_job(
-    "retrain", _AUDIENCES, description="Everything, from the input files to the published audiences."
-)
-
-backfill_campaigns = dg.define_asset_job(
-    "backfill_campaigns",
-    dg.AssetSelection.groups("input", "seeds", "models", "results").without_checks()
-    - dg.AssetSelection.assets("activity", "pooled_fit")
-    | dg.AssetSelection.assets("landing_pages", "campaign_vectors", "evaluation", "published_output"),
-    description="Some campaigns, against the stored profiles and pooled fit. Other campaigns stay as they are.",
-)
+_AUTOMATED = "dagster/auto_materialize"
 
 
-def roster_config(**values: str | None) -> dict:
-    return {"ops": {"campaign_roster": {"config": values}}}
-
-
-@dg.schedule(
-    job=retrain,
-    cron_schedule="0 6 * * 1",
-    execution_timezone="UTC",
-    default_status=dg.DefaultScheduleStatus.RUNNING,
-)
-def weekly_retraining(context: dg.ScheduleEvaluationContext) -> dg.RunRequest:
-    """Mondays at 06:00 UTC: every campaign, new ones too, on the events up to that day."""
-    # A tick has a minute, so it reads no input. The run finds the new campaigns, and builds them too.
-    day, tags = (
-        context.scheduled_execution_time.date().isoformat(),
-        range_tags(scheduled_keys(context.instance)),
+def _job(
+    names: Names, name: str, selection: dg.AssetSelection, description: str
+) -> "dg.UnresolvedAssetJobDefinition":
+    # Steps share one process: the engine spreads the work inside each.
+    return dg.define_asset_job(
+        names.of(name), selection, description=description, executor_def=dg.in_process_executor
     )
-    return dg.RunRequest(run_key=day, tags=tags, run_config=roster_config(scheduled_for=day))
 
 
-@dg.op(tags={"dagster/priority": "1"})
-def withdraw(shared_project: OpenProject) -> None:
-    """Takes those who have said no out of the audiences in service."""
-    if faults := publishing.withdraw_opt_outs(shared_project).get("faults"):
-        raise InputError(faults)
+def training(names: Names, specs: Mapping[str, dg.AssetSpec], schedule: str | None) -> dg.Definitions:
+    everything = dg.AssetSelection.assets(*(spec.key for spec in specs.values()))
+    left_alone = dg.AssetSelection.assets(
+        *(names.key(name) for name, each in STAGES.items() if not each.in_backfill)
+    )
+    input_checks = dg.AssetSelection.checks_for_assets(*map(names.key, tables.SCHEMAS))
+    retrain = _job(
+        names, "retrain", everything, "Everything, from the input files to the published audiences."
+    )
+    backfill = _job(
+        names,
+        "backfill_campaigns",
+        everything - left_alone - input_checks,
+        "Some campaigns, against the stored profiles and pooled fit. Other campaigns stay as they are.",
+    )
+    automated = [spec.key for spec in specs.values() if spec.automation_condition]
+    return dg.Definitions(
+        jobs=[retrain, backfill],
+        schedules=[_weekly(names, retrain, schedule)] if schedule else None,
+        sensors=[_on_change(names, retrain, automated)] if automated else None,
+    )
 
 
-@dg.op
-def find_campaigns(context: dg.OpExecutionContext, shared_project: OpenProject) -> None:
-    """Gives each new campaign a partition."""
-    register(context.instance, ingest.campaign_ids(shared_project))
+def _weekly(names: Names, retrain: "dg.UnresolvedAssetJobDefinition", cron: str) -> dg.ScheduleDefinition:
+    @dg.schedule(
+        name=names.of("weekly_retraining"),
+        job=retrain,
+        cron_schedule=cron,
+        execution_timezone="UTC",
+        default_status=dg.DefaultScheduleStatus.RUNNING,
+    )
+    def weekly_retraining(context: dg.ScheduleEvaluationContext) -> dg.RunRequest:
+        """Every campaign, new ones too, on the events up to the scheduled day."""
+        # A tick has a minute, so it reads no input. The run finds the new campaigns, and builds them too.
+        tick = context.scheduled_execution_time
+        return dg.RunRequest(
+            run_key=tick.isoformat(),
+            tags=Partitions(context.instance, names).everything(),
+            run_config=roster_config(names, scheduled_for=tick.date().isoformat()),
+        )
+
+    return weekly_retraining
 
 
-@dg.job(
-    description="Withdraws new opt-outs and registers new campaigns. It waits for no run, and trains nothing."
-)
-def follow_input() -> None:
-    withdraw()
-    find_campaigns()
+def _on_change(
+    names: Names, retrain: "dg.UnresolvedAssetJobDefinition", automated: list[dg.AssetKey]
+) -> dg.SensorDefinition:
+    @dg.sensor(name=names.of("retrain_on_change"), job=retrain, default_status=dg.DefaultSensorStatus.RUNNING)
+    def retrain_on_change(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+        """Retrains once the automation condition has read tables again, if their content has changed.
 
+        Dagster's automation would cut the rest of the graph into several runs, between which weeks could mix.
+        """
+        instance = context.instance
+        latest = [each for each in instance.get_latest_materialization_events(automated).values() if each]
+        runs = instance.get_runs(dg.RunsFilter(run_ids=[each.run_id for each in latest])) if latest else []
+        if not any(_AUTOMATED in run.tags for run in runs) or not all(run.is_finished for run in runs):
+            return dg.SkipReason("No table is waiting to be trained on.")
+        events = filter(None, (each.asset_materialization for each in latest))
+        versions = sorted((event.tags or {}).get("dagster/data_version", "") for event in events)
+        return dg.RunRequest(run_key=fingerprint(versions), tags=Partitions(instance, names).everything())
 
-@dg.sensor(job=follow_input, minimum_interval_seconds=15, default_status=dg.DefaultSensorStatus.RUNNING)
-def register_campaigns(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-    """Starts `follow_input` once changed input files have stayed the same for two ticks. It opens no file."""
-    try:
-        project = Project.open()
-        signature = ingest.input_signature(project)
-    except InputError as error:
-        return dg.SkipReason(str(error))
-    drop_placeholder(context.instance)
-    if context.cursor == f"{signature} followed":
-        return dg.SkipReason("The input has not changed.")
-    if context.cursor == signature:
-        context.update_cursor(f"{signature} followed")
-        return dg.RunRequest()
-    if project.store.find(roster.NAME):
-        with suppress(OSError, ValueError):  # a run is replacing it, and registers them itself
-            register(context.instance, (each.id for each in roster.read_roster(project).campaigns.values()))
-    context.update_cursor(signature)
-    return dg.SkipReason("The input has changed, and may still be being written.")
+    return retrain_on_change

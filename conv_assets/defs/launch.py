@@ -15,11 +15,12 @@ from conv_assets import ingest, publishing
 from conv_assets.basics.errors import InputError
 from conv_assets.basics.keys import campaign_key
 from conv_assets.definitions import defs
-from conv_assets.defs.destinations import partition_keys
+from conv_assets.defs.event_log import reusing_engines
+from conv_assets.defs.faults import input_fault
 from conv_assets.defs.instance import use_data_folder
-from conv_assets.defs.jobs import roster_config
-from conv_assets.defs.partitions import adjacent_runs, range_tags, register
-from conv_assets.defs.resources import input_fault
+from conv_assets.defs.names import PUBLISHED, Names
+from conv_assets.defs.partitions import Partitions, adjacent_runs, ended_keys, range_tags
+from conv_assets.defs.plan import roster_config
 from conv_assets.project import Project
 
 OnEvent = Callable[[dg.DagsterEvent], None]
@@ -38,15 +39,15 @@ class _Events(logging.Handler):
 
 
 def execute(
-    project: Project, job: str, on_event: OnEvent, config: dict[str, Any], keys: list[str] | None = None
+    project: Project, job: str, on_event: OnEvent, config: dict[str, Any], tags: dict[str, str] | None = None
 ) -> None:
     """One run, recorded where the UI finds it. A fault in the input is raised as the `InputError` that it was."""
     logger = logging.Logger(job)
     logger.addHandler(_Events(on_event))
     quiet = defs.resolve_job_def(job).with_logger_defs({"console": dg.LoggerDefinition(lambda _: logger)})
-    tags = {".dagster/repository": "__repository__@conv_assets", **(range_tags(keys) if keys else {})}
+    tags = {".dagster/repository": "__repository__@conv_assets", **(tags or {})}
     try:
-        with _instance(project) as instance:
+        with _instance(project) as instance, reusing_engines(instance):
             result = quiet.execute_in_process(
                 config | {"loggers": {"console": {}}}, instance, tags=tags, raise_on_error=False
             )
@@ -55,6 +56,7 @@ def execute(
     failures: list[Any] = [e for e in result.all_events if getattr(e.event_specific_data, "error", None)]
     if any(_INTERRUPTED.search(event.event_specific_data.error.to_string()) for event in failures):
         raise KeyboardInterrupt
+    failures = [event for event in failures if event.is_step_failure] or failures
     if bugs := [event for event in failures if not input_fault(event)]:
         raise RuntimeError(bugs[0].event_specific_data.error.to_string())
     if failures:
@@ -65,16 +67,6 @@ def execute(
 
 def _instance(project: Project) -> dg.DagsterInstance:
     return dg.DagsterInstance.from_config(str(use_data_folder(project.data)))
-
-
-def deliver(project: Project, on_event: OnEvent, wait_minutes: float | None = None) -> None:
-    """Bring the destinations in line with the audiences in service."""
-    with _instance(project) as instance:
-        keys = partition_keys(instance, project)
-    if not keys:
-        raise InputError("Nothing has been published yet. Do `conv-assets run`.")
-    config = {"ops": {"delivered_audience": {"config": {"wait_minutes": wait_minutes}}}}
-    execute(project, "deliver", on_event, config, keys)
 
 
 def _campaign_ids(project: Project) -> list[str]:
@@ -117,12 +109,15 @@ def run(
         raise InputError(
             f"No input table names the campaign {unknown[0]!r}. `conv-assets check` lists those that are."
         )
-    config = roster_config(as_of=as_of.isoformat() if as_of else None)
-    config["ops"]["published_output"] = {"config": {"force": force}}
+    config = roster_config(Names(), as_of=as_of.isoformat() if as_of else None)
+    config["ops"][PUBLISHED] = {"config": {"force": force}}
+    wanted = {key_of[each] for each in backfill}
     with _naming_a_full_disk(project):
         with _instance(project) as instance:
-            keys = register(instance, ids)
-        if not backfill:
-            execute(project, "retrain", on_event, config, keys)
-        for some in adjacent_runs(keys, {key_of[each] for each in backfill}):
-            execute(project, "backfill_campaigns", on_event, config, some)
+            partitions, ended = Partitions(instance, Names()), ended_keys(project) - wanted
+            partitions.register(set(key_of.values()) - ended)
+            ranges = list(map(range_tags, adjacent_runs(partitions.known(), wanted))) or [
+                partitions.everything(ended)
+            ]
+        for tags in ranges:
+            execute(project, "backfill_campaigns" if wanted else "retrain", on_event, config, tags)

@@ -7,47 +7,46 @@ import dagster as dg
 import pyarrow.parquet as pq
 
 from conv_assets import tables
-from conv_assets.basics.days import day_date
-from conv_assets.report.ui import markdown_table
+from conv_assets.evaluation.campaign import build_evaluations
+from conv_assets.project import Project, Stage
+from conv_assets.report.ui import campaign_markdown, markdown_table
+from conv_assets.roster import Campaign
 from conv_assets.store import Artifact
+from conv_assets.training.evaluation_facts import EvaluationFacts
 
 _PREVIEW_ROWS, _PREVIEW_CHARACTERS, _LONGEST_LIST = 10, 80, 50
 _PREVIEWED = {
     *("creatives", "campaigns", "campaign_roster", "landing_pages", "campaign_vectors"),
     *("conversion_delays", "evaluation", "id_churn", "response_evaluation"),
 }
-"""The assets whose rows describe campaigns. Any other may hold what users did or are, so it shows no row."""
+"""The stages whose rows describe campaigns. Any other may hold what users did or are, so it shows no row."""
 
 
-def facts(meta: Mapping[str, Any]) -> dict[str, Any]:
+def values(facts: Mapping[str, Any]) -> dict[str, Any]:
+    """As Dagster takes them. A figure that is missing is left out, and a long list is only counted."""
     shown: dict[str, Any] = {}
-    for name, value in meta.items():
-        if name == "rows":
-            shown["dagster/row_count"] = value
-        elif name == "samples":  # of dropped rows: where they are, but not what they hold
-            places = [{key: each.get(key) for key in ("reason", "file", "row")} for each in value]
-            shown[name] = dg.MetadataValue.json(places)
-        elif isinstance(value, int) and (name == "as_of" or name.endswith("_day")):
-            shown[name] = str(day_date(value))
-        elif isinstance(value, list):
-            shown[name] = dg.MetadataValue.json(value) if len(value) <= _LONGEST_LIST else len(value)
-        elif isinstance(value, dict):
+    for name, value in facts.items():
+        if isinstance(value, list) and len(value) > _LONGEST_LIST:
+            shown[name] = len(value)
+        elif isinstance(value, list | dict):
             shown[name] = dg.MetadataValue.json(value)
         elif value is not None:
-            shown[name] = value
+            shown["dagster/row_count" if name == "rows" else name] = value
     return shown
 
 
-def table(artifact: Artifact, file: str = tables.ROWS) -> dict[str, Any]:
-    """The schema of one of the artifact's tables and, if it is about campaigns, its first rows."""
-    if not artifact.folder.exists(file):
+def _table(project: Project, stage: Stage, artifact: Artifact) -> dict[str, Any]:
+    """The schema of the artifact's first table and, if it is about campaigns, its first rows."""
+    if stage.name in tables.LOGS:
+        artifact = tables.event_slices(project, stage.name)[-1]
+    files = [name for name in artifact.sizes if name.endswith(".parquet") and "/" not in name]
+    if not files:
         return {}
-    with artifact.folder.open(file) as source:
+    with artifact.folder.open(min(files, key=lambda name: not name.startswith("rows"))) as source:
         parquet = pq.ParquetFile(source)
         columns = [dg.TableColumn(field.name, str(field.type)) for field in parquet.schema_arrow]
         shown: dict[str, Any] = {"dagster/column_schema": dg.TableSchema(columns)}
-        is_previewed = artifact.name.partition("/")[0] in _PREVIEWED
-        if is_previewed and (batch := next(parquet.iter_batches(_PREVIEW_ROWS), None)):
+        if stage.name in _PREVIEWED and (batch := next(parquet.iter_batches(_PREVIEW_ROWS), None)):
             rows = batch.to_pandas().map(
                 lambda cell: cell[:_PREVIEW_CHARACTERS] if isinstance(cell, str) else cell
             )
@@ -55,5 +54,16 @@ def table(artifact: Artifact, file: str = tables.ROWS) -> dict[str, Any]:
     return shown
 
 
-def describe(artifact: Artifact, file: str = tables.ROWS) -> dict[str, Any]:
-    return facts(artifact.meta) | table(artifact, file)
+def _evaluation(project: Project, artifact: Artifact, campaign: Campaign) -> dict[str, Any]:
+    """Each AUC as a figure of its own, which the UI can plot over time, and the campaign's charts."""
+    facts = EvaluationFacts.of(artifact)
+    figures = {"auc": facts.served_auc} | {f"auc_{model}": auc for model, auc in facts.auc.items()}
+    return values(figures) | {"charts": dg.MetadataValue.md(campaign_markdown(project, campaign.key))}
+
+
+def describe(project: Project, stage: Stage, artifact: Artifact, campaign: Campaign | None) -> dict[str, Any]:
+    shown = ({"campaign": campaign.name} if campaign else {}) | values(stage.facts.of(artifact).for_people())
+    if stage is build_evaluations and campaign:
+        shown.pop("auc", None)
+        shown |= _evaluation(project, artifact, campaign)
+    return shown | _table(project, stage, artifact)

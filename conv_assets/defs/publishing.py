@@ -1,53 +1,74 @@
-"""The steps that change the output folder."""
+"""The two assets that change the output folder."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import dagster as dg
 from pydantic import Field
 
 from conv_assets import publishing
-from conv_assets.defs import metadata
-from conv_assets.defs.building import asset
-from conv_assets.defs.partitions import campaign_partitions, scheduled_for
-from conv_assets.defs.resources import OpenProject
-
-
-@asset(group_name="input", deps=["opt_outs"], op_tags={"dagster/priority": "1"})
-def withdrawn_opt_outs(project: OpenProject) -> dg.MaterializeResult:
-    """The audiences in service, less those who have said no since, whatever becomes of this run."""
-    return dg.MaterializeResult(metadata=metadata.facts(publishing.withdraw_opt_outs(project)))
+from conv_assets.basics.keys import fingerprint
+from conv_assets.defs import events, metadata
+from conv_assets.defs.building import Builder
+from conv_assets.defs.faults import explained
+from conv_assets.defs.names import PUBLISHED, WITHDRAWN, Names
+from conv_assets.defs.step import opened, step_asset
+from conv_assets.project import Project
+from conv_assets.stages.graph import STAGES
 
 
 class PublishConfig(dg.Config):
     force: bool = Field(default=False, description="Publish even if a guard fails.")
 
 
-def _backfilled(context: dg.AssetExecutionContext) -> list[str] | None:
-    """The run's campaigns, if it builds audiences without a pooled fit and resumes no retraining."""
-    planned = {key.to_user_string() for key in context.job_def.asset_layer.selected_asset_keys}
-    if "audience" not in planned or "pooled_fit" in planned or context.job_name == "retrain":
-        return None
-    if context.has_partition_key:
-        return [context.partition_key]
-    first, last = (context.run.tags[f"dagster/asset_partition_range_{end}"] for end in ("start", "end"))
-    keys = context.instance.get_dynamic_partitions(str(campaign_partitions.name))
-    return list(keys[keys.index(first) : keys.index(last) + 1])
+def _in_service(project: Project, facts: Mapping[str, Any]) -> list[events.Built]:
+    run = publishing.History.read(project).in_service
+    return [events.Built(fingerprint(run and run.files), metadata.values(facts))]
 
 
-@asset(
-    group_name="results",
-    deps=["report", "audience", "held_out", "withdrawn_opt_outs"],
-    check_specs=[dg.AssetCheckSpec(guard, asset="published_output") for guard in publishing.GUARDS],
-)
-def published_output(
-    context: dg.AssetExecutionContext, config: PublishConfig, project: OpenProject
-) -> Iterator[dg.AssetCheckResult | dg.MaterializeResult]:
-    """The `output/` folder: audiences, tables and the report, replaced together or not at all."""
-    candidate = publishing.Candidate.review(project, _backfilled(context), scheduled_for(context.run))
-    severity = dg.AssetCheckSeverity.WARN if config.force else dg.AssetCheckSeverity.ERROR
-    for guard, verdict in candidate.verdicts.items():
-        shown = {"finding": verdict.message}
-        yield dg.AssetCheckResult(check_name=guard, passed=verdict.passed, severity=severity, metadata=shown)
-    yield dg.MaterializeResult(
-        metadata=metadata.facts(publishing.put_in_service(project, candidate, config.force))
-    )
+def withdrawn_opt_outs(names: Names, specs: Mapping[str, dg.AssetSpec]) -> dg.AssetsDefinition:
+    @step_asset(names, specs[WITHDRAWN], op_tags={"dagster/priority": "1"})
+    def withdraw(context: dg.AssetExecutionContext) -> Iterator[dg.Output]:
+        with opened(step := context.op_execution_context, names) as project:
+            events.materialize(
+                step, specs[WITHDRAWN], _in_service(project, publishing.withdraw_opt_outs(project))
+            )
+        yield events.reported(specs[WITHDRAWN])
+
+    return withdraw
+
+
+def published_output(names: Names, specs: Mapping[str, dg.AssetSpec]) -> dg.AssetsDefinition:
+    guards = [
+        dg.AssetCheckSpec(guard, asset=names.key(PUBLISHED), description=description)
+        for guard, description in publishing.GUARDS.items()
+    ]
+
+    @step_asset(names, specs[PUBLISHED], check_specs=guards)
+    def publish(context: dg.AssetExecutionContext, config: PublishConfig) -> Iterator[Any]:
+        severity = dg.AssetCheckSeverity.WARN if config.force else dg.AssetCheckSeverity.ERROR
+        with opened(step := context.op_execution_context, names) as project:
+            (builder := Builder(step, names, specs, project)).prepare(STAGES)
+            plan = builder.plan
+            candidate = publishing.Candidate.review(
+                project, plan.keys if plan.is_backfill else None, plan.scheduled_for
+            )
+            results = [
+                dg.AssetCheckResult(
+                    check_name=guard,
+                    passed=verdict.passed,
+                    severity=severity,
+                    metadata={"finding": explained(verdict.message, names, project.data)},
+                )
+                for guard, verdict in candidate.verdicts.items()
+            ]
+            try:
+                facts = publishing.put_in_service(project, candidate, config.force)
+            except publishing.Blocked:
+                yield from results
+                raise
+            events.materialize(step, specs[PUBLISHED], _in_service(project, facts))
+        yield events.reported(specs[PUBLISHED])
+        yield from results
+
+    return publish

@@ -166,7 +166,7 @@ class Folder:
         if isinstance(table, pd.DataFrame):
             table = pa.Table.from_pandas(table, preserve_index=False)
         with self.open(name, "wb") as file:
-            pq.write_table(table, file)
+            pq.write_table(table, file, compression="zstd")
 
     def read_table(self, name: str, columns: list[str] | None = None) -> pa.Table:
         with self.open(name) as file:
@@ -183,12 +183,14 @@ class Folder:
         """
         layout = {key: [dtype_to_descr(array.dtype), array.shape] for key, array in arrays.items()}
         schema = pa.schema({"bytes": pa.uint8()}, metadata={"layout": json.dumps(layout)})
-        with self.open(name, "wb") as file, pa.ipc.new_file(file, schema) as writer:
+        options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+        with self.open(name, "wb") as file, pa.ipc.new_file(file, schema, options=options) as writer:
             for array in arrays.values():
                 writer.write(pa.record_batch([array.ravel().view(np.uint8)], schema))
 
     def read_arrays(self, name: str, only: list[str] | None = None) -> dict[str, np.ndarray]:
-        with self.open(name) as file, pa.ipc.open_file(file) as reader:
+        options = pa.ipc.IpcReadOptions(use_threads=False)
+        with self.open(name) as file, pa.ipc.open_file(file, options=options) as reader:
             layout = json.loads(reader.schema.metadata[b"layout"])
             return {
                 key: np.array(reader.get_batch(k)[0]).view(descr_to_dtype(dtype)).reshape(shape)

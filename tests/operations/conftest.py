@@ -20,33 +20,33 @@ def own_dagster_home(monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def first_week(tmp_path_factory):
+def first_week(made_once):
     """Seven weeks are published as run 1. The eighth week's files have arrived since."""
-    data, late = tmp_path_factory.mktemp("first_week"), tmp_path_factory.mktemp("late")
-    write_example("simulated", data, size="tiny")
-    (data / "settings.toml").write_text(SETTINGS)
-    newest = {log: max((data / "input" / log).iterdir()) for log in ("activity", "ad_events")}
-    for log, path in newest.items():
-        path.rename(late / log)
-    build_all(project := Project.open(data))
-    publish(project)
-    for log, path in newest.items():
-        (late / log).rename(path)
-    return data
+
+    def make(data):
+        write_example("simulated", data, size="tiny")
+        (data / "settings.toml").write_text(SETTINGS)
+        newest = {log: max((data / "input" / log).iterdir()) for log in ("activity", "ad_events")}
+        for log, path in newest.items():
+            path.rename(data / log)
+        build_all(project := Project.open(data))
+        publish(project)
+        for log, path in newest.items():
+            (data / log).rename(path)
+
+    return made_once("first_week", make)
 
 
 @pytest.fixture(scope="session")
-def unpublished_week(first_week, tmp_path_factory):
+def unpublished_week(first_week, made_once):
     """The eighth week is built, and run 1 is still in service."""
-    build_all(project := copy_of(first_week, tmp_path_factory.mktemp("unpublished") / "data"))
-    return project.data
+    return made_once("unpublished_week", lambda data: build_all(copy_of(first_week, data)))
 
 
 @pytest.fixture(scope="session")
-def second_week(unpublished_week, tmp_path_factory):
+def second_week(unpublished_week, made_once):
     """The eighth week is in service as run 2."""
-    publish(project := copy_of(unpublished_week, tmp_path_factory.mktemp("second_week") / "data"))
-    return project.data
+    return made_once("second_week", lambda data: publish(copy_of(unpublished_week, data)))
 
 
 @pytest.fixture

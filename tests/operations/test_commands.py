@@ -6,27 +6,8 @@ import threading
 import pandas as pd
 import pytest
 
-from conv_assets.basics.errors import InputError
-from conv_assets.defs import launch
-from conv_assets.defs.jobs import roster_config
-from conv_assets.defs.partitions import register
-from conv_assets.publishing import GUARDS, History, exclusive
-from conv_assets.roster import read_roster
+from conv_assets.publishing import History, exclusive
 from tests.operations.helpers import KEY, members, shown, with_settings
-
-
-def test_a_stale_scheduled_run_fails_its_check(ready, first_week):
-    events = []
-    with launch._instance(ready) as instance:
-        keys = register(instance, read_roster(ready).campaigns)
-    with pytest.raises(InputError, match=r"Nothing was published.*stale"):
-        launch.execute(ready, "retrain", events.append, roster_config(scheduled_for="2025-03-17"), keys)
-    checks = [e.event_specific_data for e in events if e.event_type_value == "ASSET_CHECK_EVALUATION"]
-    guards = {
-        check.check_name: check.passed for check in checks if check.asset_key.path == ["published_output"]
-    }
-    assert guards == dict.fromkeys(GUARDS, True) | {"feed_is_fresh": False}
-    assert shown(ready.data) == shown(first_week)
 
 
 def test_after_a_rollback_commands_answer_from_the_run_in_service(

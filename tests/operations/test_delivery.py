@@ -17,7 +17,6 @@ from conv_assets import destinations
 from conv_assets.basics.errors import InputError
 from conv_assets.cli import app
 from conv_assets.definitions import defs
-from conv_assets.defs.destinations import deliver_changes
 from conv_assets.project import Project
 from conv_assets.publishing import publish, roll_back, withdraw_opt_outs
 from tests.destinations.platforms import platforms, settings_for  # noqa: F401
@@ -57,7 +56,7 @@ def table_is_true(project):
 
 def tick(project, instance):
     os.environ["CONV_ASSETS_DATA"] = str(project.data)  # the folder's fixture restores it
-    return deliver_changes(dg.build_sensor_context(instance=instance))
+    return defs.resolve_sensor_def("deliver_changes")(dg.build_sensor_context(instance))
 
 
 def test_a_failed_runs_opt_outs_and_a_rollback_reach_the_platform(published, google):
@@ -100,8 +99,10 @@ def test_each_partition_shows_its_own_verdict(published, google):
     assert f"google, {KEY}: failed" in str(command(published, "deliver").exception)
     with dg.DagsterInstance.from_config(str(published.data / "dagster")) as instance:
         records = instance.fetch_materializations(dg.AssetKey("delivered_audience"), limit=100).records
+        [refused] = instance.fetch_observations(dg.AssetKey("delivered_audience"), limit=100).records
     shown = {each.partition_key: each.asset_materialization.metadata["google"].value for each in records}
-    assert "did not make" in shown.pop(KEY)
+    assert refused.partition_key == KEY and KEY not in shown
+    assert "did not make" in refused.asset_observation.metadata["google"].value
     assert shown and all(
         text.startswith("delivered") and "match rate 61 to 70" in text for text in shown.values()
     )

@@ -27,44 +27,16 @@ from dagster._core.scheduler.instigation import InstigatorState, InstigatorStatu
 from dagster._core.types.loadable_target_origin import LoadableTargetOrigin
 
 import conv_assets
-from conv_assets import cli
 from conv_assets.basics.keys import campaign_key
 from conv_assets.definitions import defs
-from conv_assets.defs.jobs import register_campaigns, weekly_retraining
-from conv_assets.ingest import parts
+from conv_assets.ingest import cleaned
 from conv_assets.project import Project
 from conv_assets.roster import read_roster
+from tests.defs.runs import NEW, add_campaign, command
 
-NEW = "Été, 50% | [b]off/now"
+register_campaigns = defs.resolve_sensor_def("register_campaigns")
+weekly_retraining = defs.resolve_schedule_def("weekly_retraining")
 LARGE_WEEK = int(os.environ.get("CONV_ASSETS_TEST_WEEK_ROWS", 100_000))
-
-
-def command(*args):
-    """The exit status, or the message that stands for a failure."""
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as stop:
-        patch.setattr(sys, "argv", ["conv-assets", *map(str, args)])
-        patch.setenv("DAGSTER_HOME", "")
-        patch.setenv("CONV_ASSETS_DATA", "")
-        cli.main()
-    return stop.value.code
-
-
-@pytest.fixture(scope="module")
-def published(trained_folder, tmp_path_factory):
-    data = shutil.copytree(trained_folder, tmp_path_factory.mktemp("published") / "data")
-    assert command("run", "--data", data) == 0
-    return data
-
-
-@pytest.fixture
-def data(published, tmp_path):
-    return shutil.copytree(published, tmp_path / "data", symlinks=True)
-
-
-def add_campaign(data):
-    path = data / "input" / "creatives.csv"
-    new = pd.DataFrame({"campaign_id": [NEW], "creative_id": ["new"], "text": ["Tents and sleeping bags"]})
-    pd.concat([pd.read_csv(path), new]).to_csv(path, index=False)
 
 
 def scores(data):
@@ -72,28 +44,30 @@ def scores(data):
     return pd.read_parquet(data / "scores.parquet").sort_values(["campaign_id", "user_id"], ignore_index=True)
 
 
-def test_definitions_load_and_every_asset_is_described():
+def test_definitions_load_and_every_asset_and_check_is_described():
     dg.Definitions.validate_loadable(defs)
     specs = defs.resolve_all_asset_specs()
     assert [spec.key for spec in specs if not spec.description or spec.group_name == "default"] == []
+    graph = defs.resolve_asset_graph()
+    assert [key for key in graph.asset_check_keys if not graph.get_check_spec(key).description] == []
     package = Path(conv_assets.__file__).parent
     assert filecmp.cmp(
-        package / "defs" / "workspace.yaml", Path(__file__).parent.parent / "workspace.yaml", False
+        package / "defs" / "workspace.yaml", Path(__file__).parents[2] / "workspace.yaml", False
     )
 
 
-def test_a_run_writes_the_interfaces_files_and_shows_each_partitions_auc(published):
-    evaluation = pd.read_csv(published / "output" / "evaluation.csv")
+def test_a_run_writes_the_interfaces_files_and_shows_each_partitions_auc(published_folder):
+    evaluation = pd.read_csv(published_folder / "output" / "evaluation.csv")
     assert (
         " ".join(evaluation) == "campaign_id model auc auc_low auc_high positives negatives served tested_on"
     )
     assert {"local", "merge", "interaction", "global_local", "most_active"} <= set(evaluation["model"])
     served = evaluation[evaluation["served"]].set_index("campaign_id")["auc"]
     assert served.index.is_unique
-    assert {path.parent.name for path in published.glob("output/audiences/*/audience.csv")} == set(
+    assert {path.parent.name for path in published_folder.glob("output/audiences/*/audience.csv")} == set(
         served.index
     )
-    with dg.DagsterInstance.from_config(str(published / "dagster")) as instance:
+    with dg.DagsterInstance.from_config(str(published_folder / "dagster")) as instance:
         records = instance.fetch_materializations(dg.AssetKey("evaluation"), limit=99).records
     shown = {r.partition_key: r.asset_materialization.metadata.get("auc") for r in records}
     assert {key: auc.value for key, auc in shown.items() if auc} == pytest.approx(
@@ -123,17 +97,19 @@ def test_a_new_campaign_can_be_backfilled_against_the_stored_pooled_fit(data):
     pd.testing.assert_frame_equal(after[after["campaign_id"] != NEW].reset_index(drop=True), before)
 
 
-def test_dagsters_database_holds_nothing_about_any_user(published):
-    stored = b"".join(path.read_bytes() for path in (published / "dagster").rglob("*") if path.is_file())
+def test_dagsters_database_holds_nothing_about_any_user(published_folder):
+    stored = b"".join(
+        path.read_bytes() for path in (published_folder / "dagster").rglob("*") if path.is_file()
+    )
     words = set(re.findall(r"[\w.@+-]+", stored.decode(errors="ignore")))
-    users = pd.read_parquet(published / "input/users.parquet")
+    users = pd.read_parquet(published_folder / "input/users.parquet")
     assert "camping-01" in words
     assert words.isdisjoint(users[["user_id", "email", "phone", "device_id"]].stack().dropna())
 
 
 def test_ticks_open_no_input_file(data, monkeypatch):
     monkeypatch.setenv("CONV_ASSETS_DATA", str(data))
-    monkeypatch.setattr(parts, "read_batches", None)
+    monkeypatch.setattr(cleaned, "read_batches", None)
     (data / "input/ad_events/new.csv").write_text("user_id,timestamp,event,campaign_id\n")
     with dg.instance_for_test() as instance:
         context = dg.build_sensor_context(instance)
@@ -144,7 +120,7 @@ def test_ticks_open_no_input_file(data, monkeypatch):
         monday = datetime(2025, 3, 10, 6, tzinfo=UTC)
         context = dg.build_schedule_context(instance, monday, repository_def=defs.get_repository_def())
         (request,) = weekly_retraining.evaluate_tick(context).run_requests
-    assert {keys[0], keys[-1], "2025-03-10"} <= {*request.tags.values(), request.run_key}
+    assert {keys[0], keys[-1]} <= {*request.tags.values()} and "2025-03-10" in str(request.run_config)
 
 
 def test_following_the_input_withdraws_opt_outs_and_registers_campaigns(data, monkeypatch):
@@ -219,8 +195,10 @@ def test_the_daemon_trains_a_campaign_that_only_a_large_new_week_names(trained_f
         ("notes.txt", "", ["--campaign", "nobody"], "'nobody'"),
     ],
 )
-def test_a_fault_is_a_message_and_leaves_the_outputs_alone(data, published, file, content, options, message):
+def test_a_fault_is_a_message_and_leaves_the_outputs_alone(
+    data, published_folder, file, content, options, message
+):
     (data / file).write_text(content)
     assert re.search(message, command("run", "--data", data, *options))
     files = ["evaluation.csv", "report.html"]
-    assert filecmp.cmpfiles(data / "output", published / "output", files, shallow=False)[0] == files
+    assert filecmp.cmpfiles(data / "output", published_folder / "output", files, shallow=False)[0] == files

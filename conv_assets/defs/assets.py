@@ -1,0 +1,37 @@
+"""An asset for each declared stage."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import dagster as dg
+
+from conv_assets.defs import checks, events
+from conv_assets.defs.building import URGENT, Builder
+from conv_assets.defs.names import Names
+from conv_assets.defs.plan import RosterConfig
+from conv_assets.defs.step import opened, step_asset
+from conv_assets.evaluation.campaign import build_evaluations
+from conv_assets.project import Stage
+from conv_assets.roster import build_roster
+
+
+def stage_asset(stage: Stage, names: Names, specs: Mapping[str, dg.AssetSpec]) -> dg.AssetsDefinition:
+    is_checked = stage is build_evaluations
+
+    @step_asset(
+        names,
+        specs[stage.name],
+        check_specs=checks.campaign_specs(names) if is_checked else None,
+        config_schema=RosterConfig.to_fields_dict() if stage is build_roster else None,
+        op_tags={"dagster/priority": str(int(stage.name in URGENT))},
+    )
+    def build(context: dg.AssetExecutionContext) -> Iterator[Any]:
+        with opened(context.op_execution_context, names) as project:
+            builder = Builder(context.op_execution_context, names, specs, project)
+            builder.prepare(stage.inputs)
+            builder.build(stage)
+            summaries = checks.summaries(project, builder.campaigns()) if is_checked else []
+        yield events.reported(specs[stage.name])
+        yield from summaries
+
+    return build

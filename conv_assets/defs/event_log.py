@@ -1,0 +1,47 @@
+"""Quicker writes to Dagster's SQLite event log, which gets several events for each campaign and asset.
+
+Dagster makes a new SQLAlchemy engine for every query, so that each statement is compiled again and each database
+opened again. That is most of what a partition costs.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import dagster as dg
+import sqlalchemy
+from dagster._core.storage.event_log.sqlite.sqlite_event_log import (
+    INDEX_SHARD_NAME,
+    SQLITE_BUSY_TIMEOUT_SECONDS,
+    SqliteEventLogStorage,
+)
+
+
+@contextmanager
+def reusing_engines(instance: dg.DagsterInstance) -> Iterator[None]:
+    """Within the block, each of the log's databases has one engine. Other kinds of storage are left alone."""
+    storage: Any = instance.event_log_storage
+    if type(storage) is not SqliteEventLogStorage or "_connect" in vars(storage):
+        yield
+        return
+    afresh, engines = storage._connect, dict[str, sqlalchemy.Engine]()
+
+    @contextmanager
+    def connect(shard: str) -> Iterator[sqlalchemy.Connection]:
+        if shard not in engines:
+            with afresh(shard):  # creates its tables
+                pass
+            # The UI follows a run by changes to its database's file, which closing the connection makes.
+            pool = sqlalchemy.QueuePool if shard == INDEX_SHARD_NAME else sqlalchemy.NullPool
+            address, waiting = storage.conn_string_for_shard(shard), {"timeout": SQLITE_BUSY_TIMEOUT_SECONDS}
+            engines[shard] = sqlalchemy.create_engine(address, poolclass=pool, connect_args=waiting)
+        with storage._db_lock, engines[shard].begin() as connection:
+            yield connection
+
+    vars(storage)["_connect"] = connect
+    try:
+        yield
+    finally:
+        del vars(storage)["_connect"]
+        for engine in engines.values():
+            engine.dispose()

@@ -1,0 +1,79 @@
+"""The data folder as a resource."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import dagster as dg
+from pydantic import Field, PrivateAttr
+
+from conv_assets.basics.progress import log
+from conv_assets.defs.event_log import reusing_engines
+from conv_assets.defs.instance import as_lock_holder, forget_old_runs
+from conv_assets.defs.names import Names
+from conv_assets.defs.plan import Plan
+from conv_assets.project import Project
+from conv_assets.publishing import Busy, exclusive, withdraw_opt_outs
+from conv_assets.publishing.contents import some
+
+
+@dataclass
+class RunState:
+    """What a run's steps share, as far as they share a process."""
+
+    project: Project
+    """Opened once, so that all of them have the same settings."""
+    first_step: dg.OpExecutionContext
+    names: Names
+    held: ExitStack = field(default_factory=ExitStack)
+    """What is let go when the last of them has ended."""
+    has_turn: bool = False
+    built: set[str] = field(default_factory=set)
+    """The stages that they have brought up to date."""
+
+    @cached_property
+    def plan(self) -> Plan:
+        return Plan.of(self.first_step, self.names)
+
+    def take_turn(self) -> None:
+        """Hold the store's run lock from now on. If that means waiting, opt-outs leave the audiences first."""
+        if self.has_turn:
+            return
+        try:
+            self.held.enter_context(exclusive(self.project, wait=False))
+        except Busy:
+            withdraw_opt_outs(self.project)
+            self.held.enter_context(exclusive(self.project))
+        self.held.enter_context(as_lock_holder(self.first_step.instance, self.first_step.run, self.project))
+        self.has_turn = True
+        if damaged := self.project.store.drop_damaged():
+            log.warning("Damaged in the store, and built again when needed: %s", some(damaged))
+
+
+class ConvAssetsResource(dg.ConfigurableResource):
+    """A conv-assets data folder: its `settings.toml`, input, store and output."""
+
+    data: str | None = Field(default=None, description="The folder. Default: $CONV_ASSETS_DATA, else ./data.")
+    owns_instance: bool = Field(
+        default=False,
+        description="Whether the Dagster instance serves conv-assets alone. If so, only the last "
+        "publishing.keep_dagster_runs runs of each job are kept.",
+    )
+    _state: RunState | None = PrivateAttr(default=None)
+
+    def open(self) -> Project:
+        """The folder as it is now, for a tick or for your own assets. It takes no lock."""
+        return Project.open(self.data.get_value() if isinstance(self.data, dg.EnvVar) else self.data)
+
+    def state(self, context: dg.OpExecutionContext, names: Names) -> RunState:
+        """Nothing is opened or locked until a step asks, so a host's own steps never wait for our runs."""
+        if self._state is None:
+            self._state = RunState(self.open(), context, names)
+            if self.owns_instance:
+                forget_old_runs(context.instance, context.run, self._state.project)
+                self._state.held.enter_context(reusing_engines(context.instance))
+        return self._state
+
+    def teardown_after_execution(self, context: dg.InitResourceContext) -> None:
+        if self._state is not None:
+            self._state.held.close()

@@ -1,0 +1,133 @@
+"""What the Dagster UI shows must be true."""
+
+import json
+import re
+
+import dagster as dg
+import pandas as pd
+
+from conv_assets.basics.keys import campaign_key
+from conv_assets.definitions import defs
+from conv_assets.defs.names import Names
+from conv_assets.defs.plan import roster_config
+from conv_assets.project import Project
+from conv_assets.stages.graph import STAGES
+from tests.defs.runs import NEW, add_campaign, command, failure_of, ui_of
+
+KEY, OTHER = "camping-01", "cards-04"
+
+
+def members(data, key):
+    return pd.read_csv(data / f"output/audiences/{key}/audience.csv")["user_id"].tolist()
+
+
+def test_after_a_full_run_all_is_in_sync_and_each_check_is_on_its_partition(published_folder):
+    checks = pd.read_csv(published_folder / "output/checks.csv")
+    with ui_of(published_folder) as ui:
+        assert ui.unsynced() == set()
+        for name, rows in checks.groupby("check"):
+            expected = rows.groupby(rows["passed"].map({True: "SUCCEEDED", False: "FAILED"}))["campaign_id"]
+            assert ui.check_tab(name) == expected.agg(set).to_dict()
+        assert not checks["passed"].all()
+        advised = ui.instance.fetch_observations(dg.AssetKey("audience"), limit=99).records
+    shown = {each.partition_key: each.asset_observation.metadata["recommendation"].value for each in advised}
+    advice = pd.read_csv(published_folder / "output/recommendations.csv", index_col="campaign_id")
+    assert shown == advice["status"].to_dict()
+
+
+def test_days_are_dates_and_an_empty_auc_has_a_reason(published_folder):
+    with ui_of(published_folder) as ui:
+        for name, stage in STAGES.items():
+            shown = ui.metadata(name, KEY if stage.per_campaign else None)
+            days = {
+                key: each for key, each in shown.items() if re.search("as_of|(first|last|test)_day$", key)
+            }
+            assert all(re.fullmatch(r"\d{4}-\d\d-\d\d", day) for day in days.values()), name
+        assert ui.metadata("campaign_roster")["as_of"] == "2025-03-03"
+        new = ui.metadata("evaluation", "flights-05")
+    assert "auc" not in new and "convert" in new["no_auc_because"]
+
+
+def test_materialize_all_starts_no_study_backtest_or_delivery():
+    started = {key.to_user_string() for key in defs.resolve_asset_graph().materializable_asset_keys}
+    assert started == {*STAGES, "withdrawn_opt_outs", "published_output"}
+
+
+def test_a_new_campaign_gets_its_audience_from_the_lineage(ui, data):
+    add_campaign(data)
+    assert ui.launch("follow_input").success
+    key, selection = (
+        campaign_key(NEW),
+        " or ".join(f"key:{name}" for name in ("seed_set", "evaluation", "audience")),
+    )
+    assert ui.materialize(f'{selection} or key:"*_model" and group:models', key).success
+    store = Project.open(data).store
+    assert len(store.get(f"audience/{key}").folder.read_frame("rows.parquet")) > 50
+    assert "tents" in set(
+        store.get("campaign_vectors").folder.read_frame("rows.parquet").query("campaign_id == @NEW")["word"]
+    )
+    assert key in ui.green("audience") and ui.metadata("campaign_roster")["active"] == 6
+    assert key in ui.check_tab("enough_conversions")["FAILED"]
+
+
+def test_an_ended_campaign_is_never_green_and_loses_its_partition(ui, data):
+    ended = pd.DataFrame({"campaign_id": ["camping-02"], "end_date": ["2025-01-01"]})
+    pd.concat([pd.read_csv(path := data / "input/campaigns.csv"), ended]).to_csv(path, index=False)
+    assert ui.launch("follow_input").success and "camping-02" in ui.partitions.known()
+    assert (
+        "has ended" in failure_of(ui.materialize("key:seed_set", "camping-02")).user_failure_data.description
+    )
+    both = dict(zip(ui.partitions.everything(), ui.partitions.known()[-2:], strict=True))
+    assert ui.launch("backfill_campaigns", tags=both, asset_selection=[dg.AssetKey("seed_set")]).success
+    assert "camping-02" not in ui.green("seed_set")
+    defs.resolve_sensor_def("register_campaigns")(dg.build_sensor_context(ui.instance))
+    assert ui.partitions.known() == sorted(ui.green("seed_set"))
+
+
+def test_an_audience_alone_says_that_it_is_not_published_and_blocks_no_backfill(ui, data):
+    before = {key: members(data, key) for key in (KEY, OTHER)}
+    (data / "settings.toml").write_text("[audience]\ncount = 7\n")
+    assert ui.materialize("key:audience", KEY).success
+    shown = ui.metadata("audience", KEY)
+    assert shown["dagster/row_count"] == 7 and "published_output" in shown["not_published"]
+    assert {"report", "published_output"} <= (unsynced := ui.unsynced())
+    assert not any(OTHER in name for name in unsynced)
+    assert command("run", "--data", data, "--campaign", OTHER) == 0
+    assert (members(data, KEY), members(data, OTHER)) == (before[KEY], before[OTHER][:7])
+
+
+def test_a_stale_feed_says_what_to_do_and_a_re_execution_reads_the_added_files(ui, data):
+    options = {
+        "tags": ui.partitions.everything(),
+        "run_config": roster_config(Names(), scheduled_for="2025-03-10"),
+    }
+    failure = failure_of(first := ui.launch("retrain", **options))
+    message = failure.user_failure_data.description
+    assert "The feed is stale" in message and f"`conv-assets run --force --data {data}`" in message
+    assert (
+        "in the UI, open the job retrain" in message and failure.error.cause is failure.error.context is None
+    )
+    guards = {
+        each.check_name: each.passed
+        for each in first.get_asset_check_evaluations()
+        if each.asset_key.path == ["published_output"]
+    }
+    assert [name for name, passed in guards.items() if not passed] == ["feed_is_fresh"]
+
+    for table in ("activity", "ad_events"):
+        old = pd.read_parquet(max((data / "input" / table).iterdir()))
+        week = old.assign(timestamp=old["timestamp"] + pd.Timedelta(days=7))
+        week.drop(columns="impression_id", errors="ignore").to_parquet(
+            data / "input" / table / "next.parquet"
+        )
+    job = dg.build_reconstructable_job("tests.defs.test_ui", "retrain_job")
+    again = dg.execute_job(
+        job, ui.instance, reexecution_options=dg.ReexecutionOptions.from_failure(first.run_id, ui.instance)
+    )
+    assert again.success and len(again.get_step_success_events()) == 1
+    assert json.loads((data / "output/manifest.json").read_text())["as_of"] == "2025-03-10"
+    assert ui.metadata("user_profiles")["as_of"] == "2025-03-10" and ui.unsynced() == set()
+
+
+def retrain_job():
+    return defs.resolve_job_def("retrain")
