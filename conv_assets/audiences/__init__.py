@@ -1,5 +1,7 @@
 """From each campaign's served model to the files that are uploaded."""
 
+from conv_assets.audiences.holdout import build_holdout
+from conv_assets.audiences.overlap import build_overlap
 from conv_assets.audiences.overrides import check_overrides
 from conv_assets.audiences.refusals import build_opt_outs
 from conv_assets.audiences.scores import score_period, write_scores
@@ -8,7 +10,9 @@ from conv_assets.audiences.withdrawal import without_users
 
 __all__ = [
     "build_audiences",
+    "build_holdout",
     "build_opt_outs",
+    "build_overlap",
     "check_overrides",
     "score_period",
     "without_users",

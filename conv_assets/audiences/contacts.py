@@ -1,24 +1,30 @@
 """Emails, phones and device ids, in the forms that the destinations ask for."""
 
 import hashlib
+from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from conv_assets import tables
 from conv_assets.audiences.addresses import device_forms, email_forms, phone_forms
+from conv_assets.audiences.scratch import batches, fetch, write_batches
 from conv_assets.basics.progress import tracked
 from conv_assets.project import Scope
 from conv_assets.store import Artifact, Folder
+from conv_assets.store.facts import RowFacts
 
 NAME = "audience_contacts"
+SHARED = "shared.parquet"
 FORMS = ["google_email", "google_phone", "meta_email", "meta_phone", "meta_madid"]
 FAULTS = ["email_fault", "phone_fault", "madid_fault"]
 LINKS = ["google_email", "google_phone", "meta_madid", "national_phone"]
 """Users who agree in one of these are taken for one person."""
 PLACEHOLDER_USERS = 50
 """A contact that more users hold, such as `none@shop.example`, is nobody's."""
+_SCHEMA = pa.schema(dict.fromkeys(["user_id", *FORMS, *FAULTS, "national_phone"], pa.string()))
 _FEWEST_DIGITS = 7
 _USERS_PER_PIECE = 50_000
 
@@ -41,19 +47,47 @@ def contact_forms(region: str | None, users: pd.DataFrame) -> pd.DataFrame:
         else None
         for number, fault in zip(digits, columns["phone_fault"], strict=True)
     ]
-    return pd.DataFrame(columns, dtype="str")[["user_id", *FORMS, *FAULTS, "national_phone"]]
+    return pd.DataFrame(columns, dtype="str")[_SCHEMA.names]
+
+
+def _forms(scope: Scope) -> Iterator[pa.Table]:
+    read = partial(contact_forms, scope.settings.audience.phone_region)
+    for rows in batches(
+        scope.store.get("users").folder, tables.ROWS, ["user_id", "email", "phone", "device_id"]
+    ):
+        users = rows.to_pandas().dropna(thresh=2)
+        pieces = [users[k : k + _USERS_PER_PIECE] for k in range(0, len(users), _USERS_PER_PIECE)]
+        for forms in tracked(scope.engine.map(read, pieces), len(pieces), "Contacts"):
+            yield pa.Table.from_pandas(forms, preserve_index=False)
 
 
 def build_contacts(scope: Scope) -> Artifact:
-    """One row per user with any contact. It is kept until `users` changes."""
-    region = scope.settings.audience.phone_region
+    """One row per user with any contact, and in `SHARED` those who have one in common with another user.
 
-    def write(folder: Folder) -> dict[str, Any]:
-        users = tables.read_small(scope, "users", ["user_id", "email", "phone", "device_id"])
-        users = users.dropna(thresh=2)
-        pieces = [users[k : k + _USERS_PER_PIECE] for k in range(0, len(users) or 1, _USERS_PER_PIECE)]
-        forms = scope.engine.map(partial(contact_forms, region), pieces)
-        folder.write_table(tables.ROWS, pd.concat(tracked(forms, len(pieces), "Contacts")))
-        return {"rows": len(users)}
+    It is kept until `users` changes.
+    """
 
-    return scope.store.build(NAME, write, inputs=[scope.store.get("users")], params=region)
+    def write(folder: Folder) -> RowFacts:
+        write_batches(folder, tables.ROWS, _SCHEMA, _forms(scope))
+        with scope.sql() as sql:
+            contacts = sql.read_parquet(tables.exact(folder.url(tables.ROWS)), hive_partitioning=False)
+            contacts.create_view("contacts")
+            twice = (
+                f"{form} IN (SELECT {form} FROM contacts GROUP BY 1 HAVING count(*) > 1)" for form in FORMS
+            )
+            write_batches(
+                folder, SHARED, _SCHEMA, fetch(sql.sql(f"FROM contacts WHERE {' OR '.join(twice)}"))
+            )
+            return RowFacts(rows=len(contacts))
+
+    return scope.store.build(
+        NAME, write, inputs=[scope.store.get("users")], params=scope.settings.audience.phone_region
+    )
+
+
+def contacts_of(contacts: Artifact | None, user_ids: pd.Series) -> pd.DataFrame:
+    """The rows of these users, without holding those of all others."""
+    wanted = pa.array(user_ids.astype("str"), pa.string())
+    found = batches(contacts.folder, tables.ROWS) if contacts else ()
+    rows = (each.filter(pc.is_in(each["user_id"], wanted)) for each in found)
+    return pa.concat_tables([_SCHEMA.empty_table(), *rows]).to_pandas()

@@ -1,11 +1,12 @@
 """Who has converted on each campaign, including those whose conversion has since aged out of the input."""
 
+from collections.abc import Iterator
+
 import duckdb
-import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from conv_assets import tables
+from conv_assets.audiences.scratch import fetch
 from conv_assets.project import Scope
 from conv_assets.project.ledger import Ledger
 from conv_assets.roster import Campaign
@@ -43,25 +44,20 @@ def _register(scope: Scope, sql: duckdb.DuckDBPyConnection) -> None:
     """)
 
 
-def read_converters(
-    scope: Scope, user_ids: pd.Series, campaigns: list[Campaign], as_of: int
-) -> list[pd.DataFrame]:
-    """For each campaign, those who converted before the as-of day.
+def read_converters(scope: Scope, campaigns: list[Campaign], as_of: int) -> Iterator[pa.Table]:
+    """Those who converted on each campaign before the as-of day, some rows at a time.
 
-    The columns are `user_id`, the `day` of the first conversion, the `last_day`, and the `position` among
-    `user_ids` (-1 if none).
+    The columns are `campaign`, its place in the list, `user_id`, the `day` of the first conversion and the `last_day`.
     """
     with scope.sql() as sql:
         _register(scope, sql)
-        sql.register("wanted", pd.DataFrame({"campaign_id": pd.array([c.id for c in campaigns], "string")}))
+        ids = pa.array([campaign.id for campaign in campaigns], pa.string())
+        sql.register("wanted", pa.table({"campaign_id": ids, "campaign": range(len(ids))}))
         rows = sql.sql(f"""
-            SELECT campaign_id, user_id, min(day) AS day, max(day) AS last_day
-            FROM conversions SEMI JOIN wanted USING (campaign_id) WHERE day < {as_of} GROUP BY ALL
-        """).to_arrow_table()
-    found = pc.index_in(rows["user_id"], pa.array(user_ids, pa.large_string())).fill_null(-1)
-    frame = rows.append_column("position", found).to_pandas()
-    by_campaign = dict(list(frame.groupby("campaign_id")))
-    return [by_campaign.get(campaign.id, frame[:0]) for campaign in campaigns]
+            SELECT campaign, user_id, min(day) AS day, max(day) AS last_day
+            FROM conversions JOIN wanted USING (campaign_id) WHERE day < {as_of} GROUP BY ALL
+        """)
+        yield from fetch(rows)
 
 
 def remember_converters(scope: Scope, run: int) -> None:

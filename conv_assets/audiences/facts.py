@@ -86,12 +86,16 @@ class AudienceFacts(ListFacts):
     score_means: str = "The probability of converting once shown the campaign."
     mean_score: float | None
     lowest_score: float | None
+    eligible_mean_score: float | None = None
+    """Of all eligible users. None in format version 1."""
     expected_revenue: float | None = None
     """From the members, with or without ads. None if no conversion has a value."""
     expected_added_conversions: float | None = None
     """What the ads should add among the members. Only an objective that models it gives this."""
     most_profitable: MostProfitable | None = None
     """None unless the campaign has a `cost_per_user` and a `margin`."""
+    expected_profit: float | None = None
+    """Of this audience, reckoned as in `most_profitable`."""
 
     eligible: int
     left_out: dict[str, int]
@@ -125,6 +129,11 @@ class AudienceFacts(ListFacts):
     def expected_conversions(self) -> float:
         """How many members should convert within `horizon_days`, with or without ads."""
         return self.rows * (self.mean_score or 0)
+
+    @property
+    def is_best_by_probability(self) -> bool:
+        """Whether it is simply the top of the ranking that the evaluation tested, so that its lift holds for it."""
+        return self.objective == "conversions" and self.only is None and self.max_per_user is None
 
 
 class HoldoutFacts(ListFacts):

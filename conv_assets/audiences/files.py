@@ -1,5 +1,6 @@
-"""The lists of an audience artifact. Ids and hashes are written exactly."""
+"""The lists of an artifact that names users. Ids and hashes are written exactly."""
 
+from collections.abc import Mapping
 from typing import IO, Any
 
 import pandas as pd
@@ -8,17 +9,18 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from conv_assets import tables
-from conv_assets.store import Folder
+from conv_assets.store import OUTPUT, Artifact, Folder
 
-CONTROL = "control.parquet"
-CHANGES = "changes.parquet"
-HOLDOUT = "holdout.parquet"
+CONTROL, HOLDOUT, CHANGES = "control.parquet", "holdout.parquet", "changes.parquet"
 GROUPS = {"audience": tables.ROWS, "control": CONTROL, "holdout": HOLDOUT}
-_PUBLISHED = {tables.ROWS: "audience.csv", CONTROL: "control.csv", CHANGES: "changes.csv"}
+"""The files of those whom a campaign chose: its members, its control group, and those kept from all campaigns."""
+LISTS = {tables.ROWS: "audience.csv", CONTROL: "control.csv", HOLDOUT: "holdout.csv", CHANGES: "changes.csv"}
+"""Each list as it is stored, and as it is published."""
 
 
-def output_of(folder: Folder, key: str) -> Folder:
-    return folder / f"output/audiences/{key}"
+def output_of(folder: Folder, name: str) -> Folder:
+    """Where the artifact of this name, `audience/KEY` or `holdout`, has its files to publish."""
+    return folder / OUTPUT / name.replace("audience/", "audiences/", 1)
 
 
 def write_rows(file: IO[bytes], rows: pa.Table) -> None:
@@ -36,45 +38,51 @@ def write_exact(folder: Folder, name: str, frame: pd.DataFrame) -> None:
         write_rows(file, pa.Table.from_pandas(frame, preserve_index=False))
 
 
-def write_lists(
-    folder: Folder,
-    key: str,
-    members: pd.DataFrame,
-    control: pd.DataFrame | None,
-    changes: pd.DataFrame | None,
-) -> dict[str, Any]:
-    """There is no `control` unless one was asked for, and no `changes` in the first week."""
-    for (stored, published), rows in zip(_PUBLISHED.items(), (members, control, changes), strict=True):
-        if rows is not None:
-            folder.write_table(stored, rows)
-            write_exact(output_of(folder, key), published, rows)
-    counts = {
-        change: None if changes is None else int((changes["change"] == change).sum())
-        for change in ("added", "removed")
-    }
-    return {
-        "rows": len(members),
-        "control": 0 if control is None else len(control),
-        "mean_score": float(members["score"].mean()) if len(members) else None,
-        "lowest_score": float(members["score"].min()) if len(members) else None,
-        **counts,
-    }
+def write_lists(folder: Folder, name: str, lists: Mapping[str, pd.DataFrame]) -> None:
+    """Store and publish some of the `LISTS`, as the artifact of this name."""
+    for stored, rows in lists.items():
+        folder.write_table(stored, rows)
+        write_exact(output_of(folder, name), LISTS[stored], rows)
 
 
-def restore_list(folder: Folder, key: str, file: str) -> None:
-    """If this file of the artifact is a list's Parquet or CSV form, write it anew from the other."""
-    output = output_of(folder, key)
-    for stored, published in _PUBLISHED.items():
-        if file == stored:
-            with output.open(published) as text:
-                ids_as_text = pyarrow.csv.ConvertOptions(
-                    column_types={"user_id": pa.string(), "score": pa.float64()}
-                )
-                rows = pyarrow.csv.read_csv(text, convert_options=ids_as_text).to_pandas()
-            folder.write_table(stored, rows)
-        elif folder.url(file) == output.url(published):
-            write_exact(output, published, folder.read_frame(stored))
+def read_lists(folder: Folder) -> dict[str, pd.DataFrame]:
+    return {stored: folder.read_frame(stored) for stored in LISTS if folder.exists(stored)}
 
 
 def read_list(folder: Folder, name: str) -> pd.DataFrame | None:
+    """There is no control or holdout group unless one was asked for, and there are no changes in the first week."""
     return folder.read_frame(name) if folder.exists(name) else None
+
+
+def describe_lists(lists: Mapping[str, pd.DataFrame]) -> dict[str, Any]:
+    """The fields of `AudienceFacts` that follow from a campaign's lists."""
+    scores, changes = lists[tables.ROWS]["score"], lists.get(CHANGES)
+    return {
+        "rows": len(scores),
+        "control": len(lists.get(CONTROL, ())),
+        "holdout": len(lists.get(HOLDOUT, ())),
+        "mean_score": float(scores.mean()) if len(scores) else None,
+        "lowest_score": float(scores.min()) if len(scores) else None,
+        **{
+            change: None if changes is None else int((changes["change"] == change).sum())
+            for change in ("added", "removed")
+        },
+    }
+
+
+def restore_list(artifact: Artifact, file: str) -> None:
+    """If this file of the artifact is a list's Parquet or CSV form, write it anew from the other."""
+    folder, output = artifact.folder, output_of(artifact.folder, artifact.name)
+    for stored, published in LISTS.items():
+        if file == stored:
+            with output.open(published) as text:
+                names = text.readline().decode().strip().split(",")
+                types = dict.fromkeys(names, pa.float64())
+                types |= {"user_id": pa.string(), "change": pa.string(), "rank": pa.int64()}
+                text.seek(0)
+                rows = pyarrow.csv.read_csv(
+                    text, convert_options=pyarrow.csv.ConvertOptions(column_types=types)
+                )
+            folder.write_table(stored, rows.to_pandas())
+        elif folder.url(file) == output.url(published):
+            write_exact(output, published, folder.read_frame(stored))

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from conv_assets.basics.keys import uniform
+from conv_assets.settings.audience import AudienceSettings
 
 MEMBER, CONTROL, HELD_OUT = range(3)
 """What becomes of a user who is chosen for a campaign, in the order of `files.GROUPS`."""
@@ -21,3 +22,8 @@ def control_draws(user_ids: ArrayLike, campaign_id: str) -> np.ndarray:
 
 def is_held_out(user_ids: ArrayLike, share: float) -> np.ndarray:
     return holdout_draws(user_ids) < share
+
+
+def member_share(settings: AudienceSettings) -> float:
+    """The chance that a chosen user escapes both draws."""
+    return (1 - settings.holdout_share) * (1 - settings.control_share)

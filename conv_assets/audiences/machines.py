@@ -1,5 +1,7 @@
 """Users whose volume of activity marks them as robots. What they buy does not count towards it."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
@@ -24,8 +26,8 @@ def _browsing(scope: Scope, profiles: Profiles, user_ids: pd.Series) -> pd.DataF
     A purchase is a row whose kind says so, or that has a value and no kind. Rows with an item but no kind
     or URL may be the lines of an order, so those of one moment count as one event.
     """
-    end = profiles.artifact.meta["as_of"]
-    start = end - profiles.artifact.meta["profile_days"]
+    end = profiles.facts.as_of
+    start = end - profiles.facts.profile_days
     with scope.sql() as sql:
         tables.scan(sql, "activity", tables.event_slices(scope, "activity"))
         sql.register("suspects", user_ids.astype("string").to_frame("user_id"))
@@ -43,18 +45,28 @@ def _browsing(scope: Scope, profiles: Profiles, user_ids: pd.Series) -> pd.DataF
         """).df()
 
 
-def find_machines(
-    scope: Scope, profiles: Profiles, users: pd.DataFrame, settings: AudienceSettings
-) -> pd.Series:
-    """The ids of those `users` who have too many events in a day, or far more than the network's heavy users.
+def _event_counts(profiles: Profiles, shard: int) -> pd.Series:
+    """How many of the shard's active users have each number of events."""
+    events = profiles.users(shard)["events"]
+    return events[events > 0].value_counts()
 
-    `users` has the columns of `Profiles.users`, which count all events. The log is read only for those whom
-    these counts put over a limit.
+
+def _suspects(profiles: Profiles, limits: tuple[int, float], shard: int) -> pd.Series:
+    users = profiles.users(shard)
+    return users["user_id"][_is_over(users, *limits)]
+
+
+def find_machines(scope: Scope, profiles: Profiles, settings: AudienceSettings) -> pd.Series:
+    """The ids of those who have too many events in a day, or far more than the network's heavy users.
+
+    The profiles count all events. The log is read only for those whom these counts put over a limit.
     """
-    events = users["events"].to_numpy()
-    heavy = np.quantile(events[events > 0], _HEAVY_QUANTILE, method="lower") if events.any() else 0
+    shards = range(profiles.shards)
+    holders = pd.concat(scope.engine.map(partial(_event_counts, profiles), shards)).groupby(level=0).sum()
+    place = np.searchsorted(holders.cumsum(), int(_HEAVY_QUANTILE * (holders.sum() - 1)), "right")
+    heavy = holders.index[place] if len(holders) else 0
     limits = settings.max_daily_events, max(settings.max_volume_ratio * heavy, _ALWAYS_HUMAN_EVENTS)
-    suspects = users["user_id"][_is_over(users, *limits)]
+    suspects = pd.concat(scope.engine.map(partial(_suspects, profiles, limits), shards))
     if suspects.empty:
         return suspects
     volumes = _browsing(scope, profiles, suspects)

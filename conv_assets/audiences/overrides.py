@@ -1,32 +1,80 @@
-"""Each campaign's audience settings."""
+"""Each campaign's audience settings, and whether they make sense together."""
 
+from conv_assets.audiences.only import Only, read_only
 from conv_assets.basics.errors import InputError
 from conv_assets.project import Scope
 from conv_assets.roster import Campaign
-from conv_assets.settings.audience import SIZES, AudienceSettings
+from conv_assets.settings.audience import SAME_FOR_ALL, SIZES, AudienceSettings
 
 _PREFIX = "audience_"
+_UNSIZED = {size: AudienceSettings.model_fields[size].default for size in SIZES}
+
+
+def is_sized(settings: AudienceSettings) -> bool:
+    return any(getattr(settings, size) is not unset for size, unset in _UNSIZED.items())
 
 
 def audience_settings(scope: Scope, campaign: Campaign) -> AudienceSettings:
     """A campaign that states any size sets aside all the sizes in `settings.toml`."""
     section = scope.settings.audience
-    if any(_PREFIX + size in campaign.columns for size in SIZES):
-        section = section.model_copy(update=dict.fromkeys(SIZES))
-    settings = campaign.settings(section, prefix=_PREFIX)
-    if settings.phone_region != section.phone_region:
-        raise InputError(f"campaigns: {_PREFIX}phone_region is the same for all. Set it in settings.toml.")
-    return settings.model_copy(update={"xandr_segment": settings.xandr_segment.format(key=campaign.key)})
+    settings = campaign.settings(section.model_copy(update=_UNSIZED), prefix=_PREFIX)
+    if not is_sized(settings):
+        settings = campaign.settings(section, prefix=_PREFIX)
+    for key in SAME_FOR_ALL:
+        if getattr(settings, key) != getattr(section, key):
+            raise InputError(f"campaigns: {_PREFIX}{key} is the same for all. Set it in settings.toml.")
+    segments = ("xandr_segment", "xandr_control_segment")
+    return settings.model_copy(
+        update={key: getattr(settings, key).format(key=campaign.key) for key in segments}
+    )
+
+
+def read_filters(scope: Scope, campaigns: list[Campaign]) -> list[Only]:
+    """Each campaign's `audience_only`. Raises if one names a column or a value that the stored `users` lacks."""
+    texts, places = [audience_settings(scope, campaign).only for campaign in campaigns], dict[str, str]()
+    for campaign, text in zip(campaigns, texts, strict=True):
+        if text:
+            own = f"campaigns, campaign {campaign.id!r}: {_PREFIX}only"
+            places.setdefault(
+                text, own if f"{_PREFIX}only" in campaign.columns else "settings.toml: audience.only"
+            )
+    found = read_only(scope, places)
+    return [found[text] if text else () for text in texts]
+
+
+def _check_segments(scope: Scope, settings: dict[str, AudienceSettings]) -> None:
+    general = scope.settings.audience
+    owners = {general.xandr_holdout_segment: "the holdout"} if general.holdout_share else {}
+    for campaign_id, own in settings.items():
+        lists = {"xandr_segment": "audience"} | (
+            {"xandr_control_segment": "control group"} if own.control_share else {}
+        )
+        for key, kind in lists.items() if "xandr" in own.destinations else ():
+            segment, owner = getattr(own, key), f"the {kind} of campaign {campaign_id!r}"
+            if owners.setdefault(segment, owner) != owner:
+                raise InputError(
+                    f"campaigns: {owners[segment]} and {owner} share the Xandr segment {segment}, so "
+                    f"each would remove the other's users. Give each its own {_PREFIX}{key} in campaigns."
+                )
 
 
 def check_overrides(scope: Scope, campaigns: list[Campaign]) -> None:
-    """Raise on a bad cell or a shared Xandr segment."""
-    owners: dict[str, str] = {}
-    for campaign in campaigns:
-        settings = audience_settings(scope, campaign)
-        segment = settings.xandr_segment
-        if "xandr" in settings.destinations and owners.setdefault(segment, campaign.id) != campaign.id:
+    """Raise on a bad cell, or on settings that contradict each other or `users`, if that is stored."""
+    settings = {campaign.id: audience_settings(scope, campaign) for campaign in campaigns}
+    _check_segments(scope, settings)
+    for campaign_id, own in settings.items():
+        if own.most_profitable and (
+            lacking := [key for key in ("cost_per_user", "margin") if not getattr(own, key)]
+        ):
             raise InputError(
-                f"Campaigns {owners[segment]!r} and {campaign.id!r} share the Xandr segment {segment}, so "
-                f"each would remove the other's users. Give each its own {_PREFIX}xandr_segment in campaigns."
+                f"Campaign {campaign_id!r} is to take its most profitable size, but has no {lacking[0]}. "
+                f"Set it under [audience], or in the column {_PREFIX}{lacking[0]} of campaigns."
             )
+    objectives = sorted({own.objective for own in settings.values()})
+    if scope.settings.audience.max_per_user and len(objectives) > 1:
+        raise InputError(
+            f"audience.max_per_user shares users for the greatest total, but the campaigns' objectives "
+            f"({', '.join(objectives)}) cannot be added up. Give all campaigns the same objective."
+        )
+    if scope.store.find("users"):
+        read_filters(scope, campaigns)

@@ -1,73 +1,220 @@
-"""The profiled users, and which of them each campaign may reach."""
+"""The profiled users, and which of them each campaign may reach, a shard at a time.
 
-from collections.abc import Iterable
+All that bears on a user, from their consent to last week's lists, is first cut up as the profiles are. So no
+process holds a row for every user.
+"""
+
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
+from conv_assets import tables
+from conv_assets.audiences import groups, refusals
+from conv_assets.audiences.contacts import SHARED
+from conv_assets.audiences.converters import read_converters
+from conv_assets.audiences.files import GROUPS
 from conv_assets.audiences.machines import find_machines
-from conv_assets.audiences.refusals import Refusals
-from conv_assets.basics.ids import among
+from conv_assets.audiences.only import Condition, columns_of
+from conv_assets.audiences.orders import Order
+from conv_assets.audiences.scratch import Sharded, batches
 from conv_assets.basics.keys import uniform
 from conv_assets.features.profiles import Profiles
 from conv_assets.project import Scope
 from conv_assets.roster import read_roster
 from conv_assets.settings.audience import AudienceSettings
+from conv_assets.store import Artifact, Folder
 from conv_assets.training.pooled import require_built_from
+
+_REFUSALS = {"opted_out": tables.ROWS, "declined": refusals.DECLINED, "consenting": refusals.CONSENTING}
+_MAY_LACK_PROFILES = ("converters", "previous", "sharing")
 
 
 def current_profiles(scope: Scope) -> Profiles:
     """Refuses profiles of another as-of day than the run's."""
     profiles, roster = Profiles.open(scope), read_roster(scope)
-    if profiles.artifact.meta["as_of"] != roster.as_of:
+    if profiles.facts.as_of != roster.as_of:
         require_built_from(profiles.artifact, roster.artifact)
     return profiles
 
 
-def _limits(settings: AudienceSettings) -> tuple[int, float]:
-    return settings.max_daily_events, settings.max_volume_ratio
+def _machines_name(settings: AudienceSettings) -> str:
+    return f"machines-{settings.max_daily_events}-{settings.max_volume_ratio}"
+
+
+def listed_in(audiences: Iterable[Artifact | None]) -> Iterator[pa.Table]:
+    """`user_id`, `group`, and `campaign`: the audience's place in the list."""
+    for k, audience in enumerate(audiences):
+        for group, file in enumerate(GROUPS.values()):
+            if audience and audience.folder.exists(file):
+                ids = audience.folder.read_table(file, ["user_id"])["user_id"].cast(pa.string())
+                same = {"campaign": np.int32(k), "group": np.int8(group)}
+                yield pa.table({"user_id": ids} | {name: np.full(len(ids), x) for name, x in same.items()})
 
 
 @dataclass(frozen=True)
 class Population:
-    """A user's position counts through all shards."""
+    """Campaigns are numbered by their place in `orders`."""
 
-    users: pd.DataFrame
-    """The columns of `Profiles.users`, `opted_out`, `no_consent`, and `draw`, which breaks ties."""
-    starts: np.ndarray
-    """Each shard's first position, then the number of users."""
-    refusals: Refusals
-    machines: dict[tuple[int, float], np.ndarray]
-    """Whether each user is machine-like, under each pair of limits that some campaign has."""
+    profiles: Profiles
+    orders: list[Order]
+    cut: Sharded
+    asks_consent: bool
 
     @staticmethod
-    def read(scope: Scope, profiles: Profiles, settings: Iterable[AudienceSettings]) -> "Population":
-        shards = [profiles.users(shard) for shard in range(profiles.shards)]
-        users, refusals = pd.concat(shards, ignore_index=True), Refusals.read(scope)
-        users["opted_out"] = among(users["user_id"], refusals.opted_out)
-        users["no_consent"] = refusals.lack_consent(users["user_id"])
-        users["draw"] = np.concatenate([uniform(shard["user_id"], "rank") for shard in shards])
-        machines = {
-            limits: among(users["user_id"], find_machines(scope, profiles, users, each))
-            for limits, each in {_limits(each): each for each in settings}.items()
-        }
-        return Population(users, np.cumsum([0, *map(len, shards)]), refusals, machines)
+    def prepare(
+        scope: Scope,
+        orders: list[Order],
+        settled: list[Artifact],
+        contacts: Artifact | None,
+        values: Artifact,
+        scratch: Folder,
+    ) -> "Population":
+        """`settled` are other campaigns' audiences, whose places count against `max_per_user`."""
+        profiles, refused = current_profiles(scope), scope.store.get(refusals.NAME).folder
+        cut = Sharded(scratch / "users", profiles.shards)
+        for name, file in _REFUSALS.items():
+            if name == "opted_out" or refused.exists(file):
+                cut.write(name, batches(refused, file, ["user_id"]))
+        for name, settings in {_machines_name(each.settings): each.settings for each in orders}.items():
+            cut.write(name, [pa.table({"user_id": find_machines(scope, profiles, settings).astype("str")})])
+        if columns := columns_of(order.only for order in orders):
+            cut.write("traits", batches(scope.store.get("users").folder, tables.ROWS, ["user_id", *columns]))
+        if contacts:
+            cut.write("sharing", batches(contacts.folder, SHARED, ["user_id"]))
+        cut.write("values", batches(values.folder, tables.ROWS))
+        cut.write(
+            "converters", read_converters(scope, [each.campaign for each in orders], profiles.facts.as_of)
+        )
+        cut.write("previous", listed_in(order.previous for order in orders))
+        cut.write("settled", listed_in(settled))
+        return Population(profiles, orders, cut, refused.exists(refusals.CONSENTING))
 
-    def reasons(
-        self, settings: AudienceSettings, converters: np.ndarray, span: slice = slice(None)
-    ) -> dict[str, np.ndarray]:
-        """Who is left out among the positions in `span`, each under the first reason that holds."""
-        start, stop, _ = span.indices(len(self.users))
-        converted, earlier = np.zeros((2, stop - start), bool)
-        converted[converters[(start <= converters) & (converters < stop)] - start] = True
-        reasons = {name: self.users[name].to_numpy()[span] for name in ("opted_out", "no_consent")}
-        reasons |= {"converted": converted, "machine_like": self.machines[_limits(settings)][span]}
+
+class Shard:
+    """One shard's users, as arrays. The first `profiled` are those of `Profiles.users`, in that order.
+
+    The others have no profile, and are here because they converted, were listed last week or share a contact.
+    """
+
+    def __init__(self, population: Population, number: int) -> None:
+        self.population, self.number, self.orders = population, number, population.orders
+        users = population.profiles.users(number)
+        self.profiled, self.first_days = len(users), users["first_day"].to_numpy()
+        named = [population.cut.read(name, number) for name in _MAY_LACK_PROFILES]
+        ids = [pa.chunked_array(users["user_id"]), *(rows["user_id"] for rows in named if rows)]
+        self._ids = pa.chunked_array([each.cast(pa.large_string()).combine_chunks() for each in ids]).unique()
+        self.user_ids = self._ids.to_pandas()
+        self._masks: dict[str | Condition, np.ndarray] = {}
+        self._by_campaign: dict[str, dict[object, pd.DataFrame]] = {}
+
+    def __len__(self) -> int:
+        return len(self.user_ids)
+
+    def _rows(self, name: str) -> pd.DataFrame | None:
+        """A table's rows for these users, with `_row` in place of `user_id`."""
+        if (rows := self.population.cut.read(name, self.number)) is None:
+            return None
+        found = pc.index_in(rows["user_id"].cast(pa.large_string()), self._ids)
+        return rows.drop_columns("user_id").append_column("_row", found).filter(found.is_valid()).to_pandas()
+
+    def mask(self, rows: pd.DataFrame | None) -> np.ndarray:
+        marked = np.zeros(len(self), bool)
+        if rows is not None:
+            marked[rows["_row"]] = True
+        return marked
+
+    def among(self, name: str) -> np.ndarray:
+        """Whether the table of this name lists each user."""
+        if name not in self._masks:
+            self._masks[name] = self.mask(self._rows(name))
+        return self._masks[name]
+
+    def of_campaign(self, name: str, k: int, column: str, least: float, below: float) -> np.ndarray:
+        """Whether each user has a row of this campaign in the table, with `least <= column < below`."""
+        if name not in self._by_campaign:
+            rows = self._rows(name)
+            self._by_campaign[name] = {} if rows is None else dict(list(rows.groupby("campaign")))
+        own = self._by_campaign[name].get(k)
+        return self.mask(None if own is None else own[own[column].between(least, below, "left")])
+
+    def _meets(self, condition: Condition) -> np.ndarray:
+        if condition not in self._masks:
+            rows = self._traits
+            self._masks[condition] = self.mask(
+                None if rows is None else rows[condition.holds(rows[condition.column])]
+            )
+        return self._masks[condition]
+
+    @cached_property
+    def _traits(self) -> pd.DataFrame | None:
+        return self._rows("traits")
+
+    @cached_property
+    def _lack_consent(self) -> np.ndarray:
+        return ~self.among("consenting") if self.population.asks_consent else self.among("declined")
+
+    @cached_property
+    def refusing(self) -> np.ndarray:
+        return self.among("opted_out") | self._lack_consent
+
+    @cached_property
+    def draws(self) -> np.ndarray:
+        """They break ties."""
+        return uniform(self.user_ids, "rank")
+
+    @cached_property
+    def held_out(self) -> np.ndarray:
+        share = self.orders[0].settings.holdout_share
+        return groups.is_held_out(self.user_ids, share) if share else np.zeros(len(self), bool)
+
+    @cached_property
+    def places(self) -> np.ndarray:
+        """In how many of the settled audiences each user is, or would have been."""
+        rows = self._rows("settled")
+        return np.bincount([] if rows is None else rows["_row"], minlength=len(self))
+
+    @cached_property
+    def value_factors(self) -> np.ndarray:
+        factors = np.ones(len(self))
+        if (rows := self._rows("values")) is not None:
+            factors[rows["_row"]] = rows["factor"]
+        return factors
+
+    def spent(self, k: int, before: float = np.inf) -> np.ndarray:
+        """Those who are left out for having converted before this day."""
+        return self.of_campaign(
+            "converters", k, "day", -np.inf, -np.inf if self.orders[k].seeds.repeat else before
+        )
+
+    def reasons(self, k: int, before: float = np.inf) -> dict[str, np.ndarray]:
+        """Which profiled users the campaign leaves out, each under the first reason that holds."""
+        order, earlier = self.orders[k], np.zeros(self.profiled, bool)
+        reasons = {"opted_out": self.among("opted_out"), "no_consent": self._lack_consent}
+        if order.only:
+            reasons["not_in_audience_only"] = ~np.all(list(map(self._meets, order.only)), axis=0)
+        reasons |= {
+            "converted": self.spent(k, before),
+            "machine_like": self.among(_machines_name(order.settings)),
+        }
         for name, holds in reasons.items():
-            reasons[name], earlier = holds & ~earlier, earlier | holds
+            reasons[name], earlier = holds[: self.profiled] & ~earlier, earlier | holds[: self.profiled]
         return reasons
 
-    def eligible(
-        self, settings: AudienceSettings, converters: np.ndarray, span: slice = slice(None)
-    ) -> np.ndarray:
-        return ~np.any(list(self.reasons(settings, converters, span).values()), axis=0)
+    def eligible(self, k: int, before: float = np.inf) -> np.ndarray:
+        """Of the profiled users."""
+        return ~np.any(list(self.reasons(k, before).values()), axis=0)
+
+    def groups(self, k: int, rows: np.ndarray) -> np.ndarray:
+        """The group that each of these users joins if the campaign chooses them."""
+        order, joined = self.orders[k], np.full(len(rows), groups.MEMBER, np.int8)
+        if share := order.settings.control_share:
+            joined[groups.control_draws(self.user_ids.array.take(rows), order.campaign.id) < share] = (
+                groups.CONTROL
+            )
+        joined[self.held_out[rows]] = groups.HELD_OUT
+        return joined

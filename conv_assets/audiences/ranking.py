@@ -4,87 +4,89 @@ Shards are random samples of the users, so each one keeps a little more than its
 last user that a shard keeps is marked. If no marked user makes the audience, nobody behind one could.
 """
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
-import pandas as pd
 
-from conv_assets.audiences.population import Population
-from conv_assets.basics.keys import uniform
-from conv_assets.roster import Campaign
-from conv_assets.settings.audience import DEFAULT_SHARE, AudienceSettings
-from conv_assets.training.encoder import Users
-from conv_assets.training.scoring import Model
+from conv_assets.audiences.groups import MEMBER
+from conv_assets.audiences.scoring import CANDIDATE, Appraisal, Scorer, best_first
+from conv_assets.store import Folder
 
-CANDIDATE = np.dtype([("position", np.int32), ("score", np.float64), ("last", bool)])
 _MARGIN_DEVIATIONS = 6.0
 
 
-def audience_size(settings: AudienceSettings, eligible: int) -> int:
-    """The most users that the share and the count allow."""
-    unsized = settings.count is None and settings.min_probability is None
-    share = settings.share or (DEFAULT_SHARE if unsized else 1)
-    return min(max(round(share * eligible), 1), settings.count or eligible, eligible)
+@dataclass(frozen=True)
+class Target:
+    """What one campaign is looking for."""
+
+    size: int
+    eligible: int
+    member_share: float
+    """The chance that a chosen user becomes a member, and joins no control group."""
+    least_score: float
+    least_worth: float
+
+    def qualified(self, seen: Appraisal) -> np.ndarray:
+        passing = (seen.scores >= self.least_score) & (seen.worths >= self.least_worth) & (seen.worths > 0)
+        return seen.eligible & passing
+
+    def share_of(self, seen: Appraisal) -> float:
+        """How many of those to be chosen, control users included, should be in this block."""
+        return self.size / self.member_share * seen.eligible.sum() / max(self.eligible, 1)
+
+    def tally(self, seen: Appraisal) -> tuple[float, int]:
+        """The sum of the eligible users' scores, and how many of them qualify."""
+        return seen.scores[seen.eligible].sum(), self.qualified(seen).sum()
+
+    def choose(self, candidates: np.ndarray) -> np.ndarray | None:
+        """The members, best first, and the control users who rank among them. None if a shard kept too few."""
+        ranked = best_first(candidates)
+        end = np.searchsorted(np.cumsum(ranked["group"] == MEMBER), self.size) + 1 if self.size else 0
+        return None if ranked["last"][:end].any() else ranked[:end]
 
 
 @dataclass(frozen=True)
-class Ranking:
-    campaign: Campaign
-    settings: AudienceSettings
-    model: Model
-    converters: pd.DataFrame
-    population: Population
-    repeat: bool
-    """Whether those who have converted may be chosen again."""
+class Shortlists:
+    """Files of candidates. Any piece of work may add one for each batch of campaigns, and a batch is read whole."""
 
-    @property
-    def spent(self) -> pd.DataFrame:
-        """The converters who are left out for having converted."""
-        return self.converters[:0] if self.repeat else self.converters
+    folder: Folder
+    batches: list[list[int]]
 
-    @cached_property
-    def left_out(self) -> dict[str, int]:
-        """Users by reason. Consent is named only where somebody lacks it."""
-        reasons = self.population.reasons(self.settings, self.spent["position"].to_numpy())
-        counts = {reason: int(np.count_nonzero(users)) for reason, users in reasons.items()}
-        return {reason: count for reason, count in counts.items() if count or reason != "no_consent"}
+    def write(self, name: str, batch: list[int], found: Mapping[int, Iterable[np.ndarray]]) -> None:
+        arrays = {str(k): np.concatenate([np.zeros(0, CANDIDATE), *found.get(k, ())]) for k in batch}
+        self.folder.write_arrays(f"{batch[0]}/{name}", arrays)
 
-    @property
-    def eligible(self) -> int:
-        return len(self.population.users) - sum(self.left_out.values())
+    def read(self, batch: list[int]) -> dict[int, np.ndarray]:
+        home = self.folder / str(batch[0])
+        files = [home.read_arrays(name) for name in home.children()]
+        return {k: np.concatenate([np.zeros(0, CANDIDATE), *(each[str(k)] for each in files)]) for k in batch}
 
-    def candidates(self, shard: int, users: Users, keep_all: bool) -> np.ndarray:
-        span = slice(*self.population.starts[shard : shard + 2])
-        scores = self.model.probabilities(users)
-        eligible = self.population.eligible(self.settings, self.spent["position"].to_numpy(), span)
-        rows = np.flatnonzero(eligible & (scores >= (self.settings.min_probability or 0)))
-        wanted = audience_size(self.settings, self.eligible) / (1 - self.settings.control_share)
-        expected = wanted * eligible.sum() / max(self.eligible, 1)
-        quota = int(expected + _MARGIN_DEVIATIONS * (expected**0.5 + 2)) + 1
-        is_cut = quota < len(rows) and not keep_all
-        if is_cut:
-            rows = rows[scores[rows] >= np.partition(scores[rows], -quota)[-quota]]
-            rows = rows[self._order(span.start + rows, scores[rows])[:quota]]
-        kept = np.zeros(len(rows), CANDIDATE)
-        kept["position"], kept["score"], kept["last"][-1:] = span.start + rows, scores[rows], is_cut
-        return kept
 
-    def _order(self, positions: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        return np.lexsort([self.population.users["draw"].to_numpy()[positions], -scores])
+def _best(seen: Appraisal, target: Target, keep_all: bool) -> np.ndarray:
+    shard, share = seen.block.shard, target.share_of(seen)
+    has_room = shard.places[seen.block.rows] < (shard.orders[seen.k].settings.max_per_user or np.inf)
+    rows = np.flatnonzero(target.qualified(seen) & has_room)
+    quota = int(share + _MARGIN_DEVIATIONS * (share**0.5 + 2)) + 1
+    if keep_all or quota >= len(rows):
+        return seen.candidates(rows)
+    kept = best_first(
+        seen.candidates(rows[seen.worths[rows] >= np.partition(seen.worths[rows], -quota)[-quota]])
+    )
+    kept["last"][quota - 1] = True
+    return kept[:quota].copy()
 
-    def choose(self, candidates: np.ndarray) -> tuple[pd.DataFrame, pd.DataFrame] | None:
-        """The audience, and the control users who rank among it. None if a shard kept too few."""
-        ranked = candidates[self._order(candidates["position"], candidates["score"])]
-        user_ids = self.population.users["user_id"].array.take(ranked["position"])
-        users, held = (
-            pd.DataFrame({"user_id": user_ids, "score": ranked["score"]}),
-            np.zeros(len(ranked), bool),
-        )
-        if self.settings.control_share:
-            held = uniform(users["user_id"], f"control {self.campaign.id}") < self.settings.control_share
-        end = np.searchsorted(np.cumsum(~held), audience_size(self.settings, self.eligible)) + 1
-        if ranked["last"][:end].any():
-            return None
-        members, control = (users[:end][rows[:end]].reset_index(drop=True) for rows in (~held, held))
-        return members.assign(rank=np.arange(1, len(members) + 1)), control
+
+def shortlist_shard(
+    scorer: Scorer, number: int, targets: list[Target], lists: Shortlists, keep_all: bool
+) -> np.ndarray:
+    """Write one shard's candidates for the campaigns of `lists`, and return each campaign's `Target.tally`."""
+    tallies = np.zeros((len(targets), 2))
+    for block in scorer.blocks(number):
+        for batch in lists.batches:
+            found = {}
+            for k in batch:
+                seen = scorer.appraise(block, k)
+                found[k], tallies[k] = [_best(seen, targets[k], keep_all)], targets[k].tally(seen)
+            lists.write(str(number), batch, found)
+    return tallies

@@ -14,7 +14,6 @@ import duckdb
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pydantic import ConfigDict
 
 from conv_assets import tables
 from conv_assets.audiences.contacts import NAME as CONTACTS
@@ -25,21 +24,18 @@ from conv_assets.engine import SERIAL
 from conv_assets.ingest import read_table
 from conv_assets.project import Scope, StageScope, stage
 from conv_assets.project.ledger import Ledger
-from conv_assets.store import Artifact, Facts, Folder, Overlay, Store
+from conv_assets.store import Artifact, Folder, Overlay, Store
+from conv_assets.tables.facts import TableFacts, UserFacts
 
 NAME = "opt_outs"
 LEDGER = Ledger("refusals", pa.schema(dict.fromkeys(["kind", "source", "value"], pa.string())))
 """`kind` is `id` or `contact`, as in `follow_links`, or `declined` for the id of a user without consent."""
-_DECLINED, _CONSENTING = "declined.parquet", "consenting.parquet"
+DECLINED, CONSENTING = "declined.parquet", "consenting.parquet"
 
 
-class RefusalFacts(Facts):
-    """Beside these, it has the facts of the input's own table `opt_outs`, if that could be read."""
+class RefusalFacts(TableFacts):
+    """`rows` counts the ids that are kept from training and from every output, whether listed today or not."""
 
-    model_config = ConfigDict(extra="allow")
-
-    rows: int
-    """The ids that are kept from training and from every output."""
     linked_ids: int = 0
     """Those of them that were never listed, but share a contact with one that was."""
     without_consent: int = 0
@@ -60,7 +56,7 @@ class Refusals:
         folder = scope.store.get(NAME).folder
         opted_out, declined, consenting = (
             folder.read_frame(file, ["user_id"])["user_id"] if folder.exists(file) else None
-            for file in (tables.ROWS, _DECLINED, _CONSENTING)
+            for file in (tables.ROWS, DECLINED, CONSENTING)
         )
         if opted_out is None:
             raise FileNotFoundError(folder.url(tables.ROWS))
@@ -68,7 +64,7 @@ class Refusals:
 
     def write(self, folder: Folder) -> RefusalFacts:
         """Fill an artifact's folder, and return its facts."""
-        lists = {tables.ROWS: self.opted_out, _DECLINED: self.declined, _CONSENTING: self.consenting}
+        lists = {tables.ROWS: self.opted_out, DECLINED: self.declined, CONSENTING: self.consenting}
         for file, user_ids in lists.items():
             if user_ids is not None:
                 folder.write_table(file, pa.table({"user_id": pa.array(user_ids, pa.string())}))
@@ -148,7 +144,7 @@ def _read(scope: Scope, stores: Mapping[str, Store], known: pd.DataFrame) -> Rea
         yes, no = (cells["user_id"][cells[tables.CONSENT] == answer] for answer in (True, False))
         declined = pd.concat([declined, pd.DataFrame({"source": no, "value": no})])
         declined = declined[~among(declined["value"], yes)]
-        consenting = yes if users.meta["consent"] == "required" else None
+        consenting = yes if UserFacts.of(users).consent == "required" else None
     parts = {"id": ids, "contact": contacts, "declined": declined}
     ledger = pd.concat([rows.assign(kind=kind) for kind, rows in parts.items()])[LEDGER.schema.names]
     ledger = (

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from conv_assets.audiences.facts import AudienceFacts
 from conv_assets.audiences.files import write_rows
 from conv_assets.audiences.population import current_profiles
 from conv_assets.audiences.refusals import Refusals
@@ -44,13 +45,11 @@ _WRITERS = {".csv": _csv, ".parquet": _parquet}
 
 def score_period(scope: Scope, campaign: Campaign) -> str:
     """What completes "the probability of converting", for the stored model and not for today's settings."""
-    audience = scope.store.find(f"audience/{campaign.key}")
-    days = (
-        audience.meta.get("horizon_days")
-        if audience
-        else campaign.settings(scope.settings.seeds).horizon_days
-    )
-    as_of = day_date(read_roster(scope).as_of if audience is None else audience.meta["as_of"])
+    if audience := scope.store.find(f"audience/{campaign.key}"):
+        facts = AudienceFacts.of(audience)
+        days, as_of = facts.horizon_days, day_date(facts.as_of)
+    else:
+        days, as_of = campaign.settings(scope.settings.seeds).horizon_days, day_date(read_roster(scope).as_of)
     return f"within {days} days of {as_of}" if days else "once shown the campaign"
 
 

@@ -1,12 +1,12 @@
-"""`output/audiences.parquet`: every campaign's audience and control group as one table."""
+"""`output/audiences.parquet`: every campaign's audience and control groups as one table."""
 
 from collections.abc import Iterable, Mapping
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from conv_assets import tables
-from conv_assets.audiences.files import CONTROL
+from conv_assets.audiences.facts import AudienceFacts
+from conv_assets.audiences.files import GROUPS
 from conv_assets.basics.days import day_date
 from conv_assets.store import Artifact, Folder
 
@@ -21,7 +21,6 @@ SCHEMA = pa.schema(
         "group": pa.string(),
     }
 )
-_GROUPS = {"audience": tables.ROWS, "control": CONTROL}
 
 
 def write_audience_table(
@@ -29,18 +28,19 @@ def write_audience_table(
 ) -> int:
     """Write the table into `output`, and return its number of rows. `campaign_ids` is by campaign key.
 
-    Campaigns come in order of key, each with its members best first and then its control group, which has
-    no rank. Only one list is in memory at a time, and the same audiences give the same bytes.
+    Campaigns come in order of key, each with its members best first and then its control and holdout groups,
+    which have no rank. Only one list is in memory at a time, and the same audiences give the same bytes.
     """
     written = 0
     with output.open(FILE, "wb") as file, pq.ParquetWriter(file, SCHEMA) as writer:
         for audience in sorted(audiences, key=lambda each: each.name):
-            for group, name in _GROUPS.items():
+            facts = AudienceFacts.of(audience)
+            for group, name in GROUPS.items():
                 if not audience.folder.exists(name) or not len(users := audience.folder.read_table(name)):
                     continue
                 same_for_all = {
-                    "as_of": day_date(audience.meta["as_of"]),
-                    "campaign_id": campaign_ids[audience.meta["key"]],
+                    "as_of": day_date(facts.as_of),
+                    "campaign_id": campaign_ids[facts.key],
                     "group": group,
                 }
                 columns = [

@@ -5,11 +5,8 @@ from functools import partial
 
 import pandas as pd
 
-from conv_assets import tables
-from conv_assets.audiences import uploads, without_users
+from conv_assets.audiences import withdrawal
 from conv_assets.audiences.contacts import build_contacts
-from conv_assets.audiences.facts import AudienceFacts
-from conv_assets.audiences.files import CHANGES, CONTROL, read_list
 from conv_assets.audiences.refusals import Refusals
 from conv_assets.basics.keys import fingerprint
 from conv_assets.engine import Threads
@@ -26,29 +23,26 @@ def screened(project: Project, run: Run, today: Scope) -> Run:
     sources = {each.name: each.id for each in map(today.store.find, ("opt_outs", "users")) if each}
     if run.screened == (mark := fingerprint(sources)):
         return run
-    refusals = Refusals.read(today)
-    # An upload file may reach someone through a member's shared address, which no list of ids shows.
+    refusals, lists = Refusals.read(today), list(filter(withdrawal.lists_users, run.artifacts.values()))
     by_contact = {
         each.name
-        for each in run.audiences
-        if uploads.HEADERS.keys() & AudienceFacts.of(each).uploads.keys()
-        and not sources.items() <= each.built_from.items()
+        for each in lists
+        if withdrawal.holds_contacts(each) and not sources.items() <= each.built_from.items()
     }
     if by_contact and "users" in sources:
         build_contacts(today)
 
-    def screen(audience: Artifact) -> Artifact:
-        lists = (read_list(audience.folder, name) for name in (tables.ROWS, CONTROL, CHANGES))
-        listed = pd.concat(rows["user_id"] for rows in lists if rows is not None)
+    def screen(artifact: Artifact) -> Artifact:
+        listed = withdrawal.listed_users(artifact)
         refused = listed[refusals.cover(listed)]
-        if refused.empty and audience.name not in by_contact:
-            return audience
+        if refused.empty and artifact.name not in by_contact:
+            return artifact
         gone = pd.concat([refusals.named, refused])
-        copy = amended(project, audience, partial(without_users, today, audience, user_ids=gone))
-        if copy.digests != audience.digests:
+        copy = amended(project, artifact, partial(withdrawal.without_users, today, artifact, user_ids=gone))
+        if copy.digests != artifact.digests:
             return copy
         copy.folder.remove()
-        return audience
+        return artifact
 
-    audiences = {each.name: each for each in Threads().map(screen, run.audiences)}
-    return replace(run, artifacts={**run.artifacts, **audiences}, screened=mark, file=None)
+    changed = {each.name: each for each in Threads().map(screen, lists)}
+    return replace(run, artifacts={**run.artifacts, **changed}, screened=mark, file=None)

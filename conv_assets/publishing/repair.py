@@ -4,8 +4,8 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from conv_assets.audiences.facts import AudienceFacts
 from conv_assets.audiences.files import restore_list
+from conv_assets.audiences.withdrawal import lists_users
 from conv_assets.basics.progress import log
 from conv_assets.engine import Threads
 from conv_assets.project import Project
@@ -16,17 +16,17 @@ from conv_assets.store import OUTPUT, Artifact
 def mend(project: Project, artifact: Artifact) -> bool:
     """Restore what can be restored of the artifact, and say whether it is now as it was built.
 
-    A file to publish comes back from the output folder, and an audience's list from its other form.
+    A file to publish comes back from the output folder, and a list of users from its other form.
     """
     if not (damaged := artifact.damaged_files()):
         return True
     for name, digest in artifact.digests.items():
         if f"{OUTPUT}/{name}" in damaged and project.output.digest(name) == digest:
             artifact.folder.replace_bytes(f"{OUTPUT}/{name}", project.output.read_bytes(name))
-    if artifact.name.startswith("audience/"):
+    if lists_users(artifact):
         for file in artifact.damaged_files():
             with suppress(OSError, ValueError):  # the other form is damaged too
-                restore_list(artifact.folder, AudienceFacts.of(artifact).key, file)
+                restore_list(artifact, file)
     return not artifact.damaged_files()
 
 

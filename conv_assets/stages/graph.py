@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from conv_assets import response
-from conv_assets.audiences import build_audiences, build_opt_outs
+from conv_assets.audiences import build_audiences, build_holdout, build_opt_outs, build_overlap
 from conv_assets.crawl import build_landing_pages
 from conv_assets.evaluation.campaign import build_evaluations
 from conv_assets.evaluation.evidence import build_evidence
@@ -35,6 +35,8 @@ _DECLARED: list[Stage] = [
     build_evidence,
     build_held_out,
     build_audiences,
+    build_holdout,
+    build_overlap,
     build_reasons,
     response.build_labelled_impressions,
     response.build_id_churn,

@@ -4,7 +4,10 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 
-from conv_assets.audiences import build_audiences
+from conv_assets.audiences import build_audiences, without_users, write_scores
+from conv_assets.audiences.facts import AudienceFacts
+from conv_assets.audiences.files import output_of
+from conv_assets.features import profiles
 from conv_assets.ingest import read_table
 from conv_assets.roster import build_roster, read_roster
 from conv_assets.settings.audience import AudienceSettings
@@ -41,9 +44,39 @@ class Desk:
         self.configure(**settings)
 
         def latest(key, before):
-            return next((each for each in reversed(published) if each.meta["as_of"] < before), None)
+            return next((each for each in reversed(published) if self.facts(each).as_of < before), None)
 
         return build_audiences(self.project, self.campaigns[:1], latest)[0]
+
+    def build_all(self, **settings):
+        self.configure(**settings)
+        return build_audiences(self.project, self.campaigns)
+
+    def set_cells(self, **columns):
+        """Cells of `campaigns`, from the first campaign on."""
+        cells = {name: pd.Series(values, dtype=object) for name, values in columns.items()}
+        self.replace("campaigns", {"campaign_id": pd.Series([each.id for each in self.campaigns]), **cells})
+
+    def scores(self, model=None, name="scores.parquet"):
+        write_scores(self.project, path := self.project.data / name, model)
+        return pd.read_csv(path) if name.endswith(".csv") else pd.read_parquet(path)
+
+    def cut_into_shards(self, monkeypatch):
+        monkeypatch.setattr(profiles, "SHARD_TOKENS", 50_000)
+        (self.project.store.root / profiles.NAME).remove()
+        assert profiles.ProfileFacts.of(profiles.build_user_profiles(self.project)).shards > 2
+
+    def withdraw(self, audience, user_ids):
+        target = Folder.at(str(self.project.data / "amended" / audience.name))
+        target.remove()
+        facts = without_users(self.project, audience, target, user_ids)
+        return replace(audience, folder=target, meta=facts.model_dump())
+
+    def a_week_old(self, audience):
+        facts = self.facts(audience)
+        return replace(audience, meta=facts.but(as_of=facts.as_of - 7).model_dump())
+
+    facts = staticmethod(AudienceFacts.of)
 
     def keep(self, audience, name):
         """A copy that outlives the next build."""
@@ -52,12 +85,12 @@ class Desk:
 
     @staticmethod
     def files(audience):
-        folder = audience.folder / f"output/audiences/{audience.meta['key']}"
+        folder = output_of(audience.folder, audience.name)
         return {name: folder.read_bytes(name).decode() for name in folder.files()}
 
     @staticmethod
     def table(audience, name="audience.csv"):
-        path = audience.folder.url(f"output/audiences/{audience.meta['key']}/{name}")
+        path = output_of(audience.folder, audience.name).url(name)
         return pd.read_csv(path, dtype={"user_id": str}, keep_default_na=False)
 
     def ids(self, audience, name="audience.csv"):

@@ -34,7 +34,7 @@ def test_machines_are_found_by_daily_and_relative_volume_but_not_by_what_they_bu
     profiles = Profiles.open(project)
 
     def machines(**limits):
-        return set(find_machines(project, profiles, profiles.users(0), AudienceSettings(**limits)))
+        return set(find_machines(project, profiles, AudienceSettings(**limits)))
 
     assert machines() == {"crawler", "scraper"}
     assert machines(max_daily_events=49) == {"crawler", "scraper", "burst"}

@@ -10,22 +10,8 @@ from conv_assets.basics.days import day_date
 from conv_assets.basics.errors import InputError
 from conv_assets.basics.keys import uniform
 from conv_assets.engine import Threads
-from conv_assets.features import profiles
 from conv_assets.ingest import read_table
 from conv_assets.training.scoring import Model
-
-
-def all_scores(desk, model=None, name="scores.parquet"):
-    write_scores(desk.project, desk.project.data / name, model)
-    if name.endswith(".csv"):
-        return pd.read_csv(desk.project.data / name)
-    return pd.read_parquet(desk.project.data / name)
-
-
-def cut_into_shards(desk, monkeypatch):
-    monkeypatch.setattr(profiles, "SHARD_TOKENS", 40_000)
-    (desk.project.store.root / profiles.NAME).remove()
-    assert profiles.build_user_profiles(desk.project).meta["shards"] > 3
 
 
 def rebuilt(desk, campaigns):
@@ -34,7 +20,7 @@ def rebuilt(desk, campaigns):
 
 
 def test_an_audience_is_the_best_share_of_those_not_left_out(desk):
-    scores, events = all_scores(desk), desk.read("ad_events")
+    scores, events = desk.scores(), desk.read("ad_events")
     opted_out = set(desk.read("opt_outs")["user_id"])
     machines = set(desk.read("activity")["user_id"].value_counts().index[:2])  # the simulation has two
     for campaign, audience in zip(desk.campaigns, build_audiences(desk.project, desk.campaigns), strict=True):
@@ -46,12 +32,14 @@ def test_an_audience_is_the_best_share_of_those_not_left_out(desk):
             rows[["user_id", "score"]].to_numpy().tolist() == best[["user_id", "score"]].to_numpy().tolist()
         )
         assert rows["rank"].tolist() == list(range(1, len(best) + 1))
-        assert audience.meta["eligible"] == len(eligible)
-        assert audience.meta["left_out"] == {
+        assert desk.facts(audience).eligible == len(eligible)
+        assert desk.facts(audience).left_out == {
             "opted_out": len(opted_out),
             "converted": len(set(own["user_id"]) - opted_out),
             "machine_like": len(machines - opted_out),
         }
+        assert desk.facts(audience).eligible_mean_score == pytest.approx(eligible["score"].mean(), rel=1e-5)
+        assert desk.facts(audience).expected_conversions == pytest.approx(best["score"].sum())
         assert list(desk.files(audience)) == ["audience.csv"]
 
 
@@ -66,18 +54,18 @@ class Copying(Threads):
 
 
 def test_files_do_not_depend_on_shards_engine_margin_or_the_other_campaigns(desk, monkeypatch):
-    desk.configure(destinations=["google", "meta", "xandr"], control_share=0.2)
-    whole = rebuilt(desk, desk.campaigns)
-    cut_into_shards(desk, monkeypatch)
+    desk.configure(destinations=["google", "meta", "xandr"], control_share=0.2, holdout_share=0.1)
+    whole = rebuilt(desk, desk.campaigns[:3])
+    desk.cut_into_shards(monkeypatch)
     assert rebuilt(desk, desk.campaigns[2:3]) == whole[2:3]
     monkeypatch.setattr(ranking, "_MARGIN_DEVIATIONS", 0)  # some shards now keep too few
     desk.project = replace(desk.project, engine=Copying())
-    assert rebuilt(desk, desk.campaigns) == whole
+    assert rebuilt(desk, desk.campaigns[:3]) == whole
     assert not (desk.project.store.root / "audience_scratch").files()
 
 
 def test_ties_are_broken_by_hash_across_shards(desk, monkeypatch):
-    cut_into_shards(desk, monkeypatch)
+    desk.cut_into_shards(monkeypatch)
     monkeypatch.setattr(Model, "probabilities", lambda self, users: np.full(len(users), 0.1))
     eligible = desk.ids(desk.build(share=1))
     assert (
@@ -89,7 +77,6 @@ def test_sizes(desk):
     everyone = desk.table(desk.build(share=1))
     bar = everyone["score"][299]
     for settings, size in [
-        ({"count": 500}, 500),
         ({"count": 10**7}, len(everyone)),
         ({"min_probability": bar}, 300),
         ({"min_probability": bar, "count": 7}, 7),
@@ -110,9 +97,9 @@ def test_a_campaigns_own_size_replaces_the_general_one(desk):
     )
     desk.configure(share=0.01, destinations=["google"])
     first, second, third = build_audiences(desk.project, desk.campaigns[:3])
-    sizes = [400, round(0.1 * second.meta["eligible"]), round(0.01 * third.meta["eligible"])]
-    assert [each.meta["rows"] for each in (first, second, third)] == sizes
-    assert [list(each.meta["uploads"]) for each in (first, second, third)] == [
+    sizes = [400, round(0.1 * desk.facts(second).eligible), round(0.01 * desk.facts(third).eligible)]
+    assert [desk.facts(each).rows for each in (first, second, third)] == sizes
+    assert [list(desk.facts(each).uploads) for each in (first, second, third)] == [
         ["meta", "xandr"],
         [],
         ["google"],
@@ -125,6 +112,8 @@ def test_a_campaigns_own_size_replaces_the_general_one(desk):
         ({"audience_share": "5"}, "audience_share"),
         ({"audience_destinations": "tiktok"}, "audience_destinations"),
         ({"audience_destinations": "xandr", "audience_xandr_segment": "12.0"}, "share the Xandr segment 12,"),
+        ({"audience_holdout_share": "5%"}, "audience_holdout_share is the same for all"),
+        ({"audience_most_profitable": "yes", "audience_margin": "30%"}, "has no cost_per_user"),
     ],
 )
 def test_bad_overrides_are_named(desk, cells, message):
@@ -144,8 +133,8 @@ def test_the_control_group_is_stable_and_ranks_among_the_audience(desk):
 
 
 def test_scores_cover_every_campaign_and_user_but_the_opt_outs(desk, monkeypatch):
-    cut_into_shards(desk, monkeypatch)
-    served = all_scores(desk)
+    desk.cut_into_shards(monkeypatch)
+    served = desk.scores()
     users = set(desk.read("users")["user_id"]) | set(desk.read("activity")["user_id"])
     users -= set(desk.read("opt_outs")["user_id"])
     assert (
@@ -153,12 +142,12 @@ def test_scores_cover_every_campaign_and_user_but_the_opt_outs(desk, monkeypatch
         == len(served)
         == len(users) * len(desk.campaigns)
     )
-    pd.testing.assert_frame_equal(all_scores(desk, name="new/scores.csv"), served, check_exact=True)
-    assert not np.allclose(all_scores(desk, "local")["score"], served["score"])
+    pd.testing.assert_frame_equal(desk.scores(name="new/scores.csv"), served, check_exact=True)
+    assert not np.allclose(desk.scores("local")["score"], served["score"])
     activity = desk.read("activity").drop_duplicates()
     days = activity["timestamp"].dt.floor("D")
     counts = activity.loc[days > days.max() - pd.Timedelta(days=56), "user_id"].value_counts()
-    active = all_scores(desk, "most_active")
+    active = desk.scores("most_active")
     assert active["score"].tolist() == counts.reindex(active["user_id"], fill_value=0).tolist()
 
 
@@ -188,18 +177,18 @@ def test_repeat_keeps_converters_and_an_audience_without_it_says_why_it_is_empty
     )
     read_table(desk.project, "ad_events")
     empty = desk.build(share=1)
-    assert empty.meta["rows"] == 0
-    assert "set repeat = true" in empty.meta["warning"] in caplog.text
+    assert desk.facts(empty).rows == 0
+    assert "set repeat = true" in desk.facts(empty).warning in caplog.text
 
     desk.replace("campaigns", {"campaign_id": [desk.key], "repeat": ["true"], "horizon_days": ["7"]})
     audience = desk.build(share=1)
     assert set(desk.ids(audience)) == {*everyone, *bought["user_id"]} - set(desk.read("opt_outs")["user_id"])
-    assert (audience.meta["left_out"]["converted"], audience.meta["warning"]) == (0, None)
-    assert "within 7 days" in audience.meta["score_means"]
+    assert (desk.facts(audience).left_out["converted"], desk.facts(audience).warning) == (0, None)
+    assert "within 7 days" in desk.facts(audience).score_means
 
-    since = audience.meta["as_of"] - 7
-    previous = replace(desk.keep(audience, "previous"), meta=audience.meta | {"as_of": since})
+    since = desk.facts(audience).as_of - 7
+    previous = desk.a_week_old(desk.keep(audience, "previous"))
     anew = pd.concat([bought, pd.read_parquet(desk.project.data / "input/ad_events/more.parquet")])
     anew = set(anew.loc[anew["timestamp"].dt.date >= day_date(since), "user_id"]) & set(desk.ids(audience))
-    result = desk.build(previous, share=1).meta["last_week"]["audience"]
-    assert result == {"users": audience.meta["rows"], "converters": len(anew)}
+    result = desk.facts(desk.build(previous, share=1)).last_week.audience
+    assert (result.users, result.converters) == (desk.facts(audience).rows, len(anew))

@@ -1,14 +1,13 @@
 import hashlib
-import json
-from dataclasses import replace
 
 import pandas as pd
 import pytest
 
-from conv_assets.audiences import without_users
 from conv_assets.audiences.facts import AudienceFacts, Upload
 from conv_assets.audiences.files import write_exact
-from conv_assets.audiences.uploads import xandr_lines
+from conv_assets.audiences.uploads import FORMATS
+from conv_assets.audiences.uploads.base import Place
+from conv_assets.settings.audience import AudienceSettings
 from conv_assets.store import Folder
 
 ALL = ["google", "meta", "xandr"]
@@ -28,18 +27,17 @@ def list_contacts(desk, *rows):
     )
 
 
-def withdraw(desk, audience, user_ids):
-    target = Folder.at(str(desk.project.data / "amended"))
-    return replace(audience, folder=target, meta=without_users(desk.project, audience, target, user_ids))
-
-
 def test_ids_stay_exact(tmp_path):
     ids = pd.Series(
         ["007", "5727816213491965430", "-5", "NA", "=1+1", 'a,"b"', "x\ny", "1,9:0"], name="user_id"
     )
     write_exact(Folder.at(str(tmp_path)), "ids.csv", ids.to_frame())
     assert pd.read_csv(tmp_path / "ids.csv", dtype=str, keep_default_na=False)["user_id"].equals(ids)
-    assert xandr_lines(ids, "1", "60")["user_id"].tolist() == ids[:4].tolist()
+    place = Place(Folder.at(str(tmp_path)), "audience/a", "audience")
+    assert FORMATS["xandr"].write(place, ids.to_frame(), AudienceSettings(), [])[1] == {"bad_xandr_id": 4}
+    assert [line.partition(",")[0] for line in place.output.read_bytes("xandr.txt").decode().split()] == list(
+        ids[:4]
+    )
 
 
 def test_each_destination_gets_its_own_form_and_nothing_else_holds_contacts(desk, caplog):
@@ -58,7 +56,7 @@ def test_each_destination_gets_its_own_form_and_nothing_else_holds_contacts(desk
     assert files["meta.csv"] == f"email,phone,madid\n{first}\n{shared},,\n"
     assert files["xandr.txt"].split() == [f"{user},{desk.key}:1440" for user in (a, b, c, d, e)]
     faults = ["bad_email", "phone_without_country_code", "bad_device_id", "no_contact"]
-    assert audience.meta["skipped"] == dict.fromkeys(faults, 1)
+    assert desk.facts(audience).skipped == dict.fromkeys(faults, 1)
     assert AudienceFacts.of(audience).uploads["google"] == Upload(rows=2, users=3, too_small=True)
     assert "phone_region" in caplog.text
     stored = [
@@ -66,7 +64,7 @@ def test_each_destination_gets_its_own_form_and_nothing_else_holds_contacts(desk
         for name in audience.folder.files()
         if name.endswith("parquet")
     ]
-    elsewhere = "".join([*stored, json.dumps(audience.meta), caplog.text]).lower()
+    elsewhere = "".join([*stored, desk.facts(audience).model_dump_json(), caplog.text]).lower()
     assert not [
         text for text in ("gmail", "4155550101", "not-an", shared, DEVICE.lower()) if text in elsewhere
     ]
@@ -91,7 +89,7 @@ def test_nobody_left_out_is_reached_through_another_id(desk):
     rows = desk.table(audience, "meta.csv")
     assert rows["email"].tolist() == [sha("d@shop.example")] + [""] * len(others)
     assert rows["phone"].tolist() == ["", *(sha(f"121255501{k:02}") for k in range(len(others)))]
-    assert audience.meta["skipped"] == {"shared_with_left_out_user": 3}
+    assert desk.facts(audience).skipped == {"shared_with_left_out_user": 3}
 
 
 @pytest.mark.parametrize("destinations", [ALL, ["meta", "xandr"]])
@@ -101,10 +99,10 @@ def test_withdrawn_users_are_in_no_file_even_once_their_contacts_are_erased(desk
     staying = [(twin, "twin@shop.example", "+14155550100"), (c, "c.c@gmail.com"), (d, "d@shop.example")]
     list_contacts(desk, (a, "a@shop.example", "+14155550100", DEVICE), *staying)
     audience = desk.build(count=30, control_share=0.3, destinations=destinations)
-    assert desk.files(withdraw(desk, audience, ["stranger"])) == desk.files(audience)
+    assert desk.files(desk.withdraw(audience, ["stranger"])) == desk.files(audience)
 
     list_contacts(desk, ("outsider", "cc@gmail.com"), *staying)
-    amended = withdraw(desk, audience, {a, held, "outsider"})
+    amended = desk.withdraw(audience, {a, held, "outsider"})
     files = desk.files(amended)
     assert desk.ids(amended) == desk.ids(audience)[1:]
     assert desk.table(amended)["rank"].tolist() == list(range(1, 30))
@@ -112,14 +110,17 @@ def test_withdrawn_users_are_in_no_file_even_once_their_contacts_are_erased(desk
     if "google" in destinations:
         assert files["google.csv"] == f"Email,Phone\n{sha('d@shop.example')},\n"
     assert [line for line in files.pop("xandr.txt").split() if a in line] == [f"{a},{desk.key}:-1"]
+    assert [line for line in files.pop("exclude_xandr.txt").split() if held in line] == [
+        f"{held},{desk.key}-control:-1"
+    ]
     stored = [
         amended.folder.read_frame(name).to_csv()
         for name in amended.folder.files()
         if name.endswith("parquet")
     ]
     assert not [text for text in [*files.values(), *stored] if a in text or held in text]
-    assert (amended.meta["rows"], amended.meta["withdrawn"]) == (29, 1)
+    assert (desk.facts(amended).rows, desk.facts(amended).withdrawn) == (29, 1)
 
-    next_week = replace(amended, meta=amended.meta | {"as_of": amended.meta["as_of"] - 7})
+    next_week = desk.a_week_old(amended)
     desk.replace("opt_outs", {"user_id": [a]})
     assert f"{a},{desk.key}:-1" in desk.files(desk.build(next_week, destinations=["xandr"]))["xandr.txt"]

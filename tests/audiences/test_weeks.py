@@ -1,19 +1,16 @@
-import shutil
-from dataclasses import replace
-
+import numpy as np
 import pandas as pd
 import pytest
 
-from conv_assets.audiences import without_users
+from conv_assets.audiences.facts import Group
 from conv_assets.audiences.last_week import rate_ratio
+from conv_assets.audiences.population import Shard
 from conv_assets.basics.days import day_date
 from conv_assets.basics.errors import InputError
-from conv_assets.project import Project
 from conv_assets.roster import build_roster, read_roster
-from conv_assets.stages import train
-from conv_assets.store import Folder
+from conv_assets.training.scoring import Model
 
-SETTINGS = {"share": 0.3, "control_share": 0.3, "destinations": ["xandr"]}
+SETTINGS = {"share": 0.3, "control_share": 0.2, "holdout_share": 0.1, "destinations": ["xandr"]}
 
 
 def removals(desk, audience):
@@ -21,14 +18,23 @@ def removals(desk, audience):
     return {line.removesuffix(":-1") for line in lines if line.endswith(":-1")}
 
 
-def test_this_week_beside_the_last(desk, tmp_path):
+def test_this_week_beside_the_last(desk, monkeypatch):
     since = day_date(read_roster(desk.project).as_of - 7)
-    earlier = Project.open(shutil.copytree(desk.project.data, tmp_path / "earlier"))
-    train(earlier, since)
-    could_be_chosen = set(type(desk)(earlier).ids(type(desk)(earlier).build(share=1)))
-    previous = type(desk)(earlier).build(**SETTINGS)
-    before, held = set(desk.ids(previous)), set(desk.ids(previous, "control.csv"))
-    assert (previous.meta["added"], previous.meta["last_week"]) == (None, None)
+    events = desk.read("ad_events").query("event == 'conversion' and campaign_id == @desk.key")
+    is_recent = events["timestamp"].dt.date >= since
+    spent, converted = set(events["user_id"][~is_recent]), set(events["user_id"][is_recent])
+    with (
+        monkeypatch.context() as patch
+    ):  # last week's list: other scores, and this week's converters still in
+        patch.setattr(Model, "probabilities", lambda self, users: np.full(len(users), 0.1))
+        patch.setattr(Shard, "spent", lambda self, k, before=0: self.user_ids.isin(spent).to_numpy())
+        could_be_chosen = set(desk.ids(desk.build(share=1)))
+        previous = desk.a_week_old(desk.keep(desk.build(**SETTINGS), "last week"))
+    before, held = (
+        set(desk.ids(previous)),
+        set(desk.ids(previous, "control.csv") + desk.ids(previous, "holdout.csv")),
+    )
+    assert (desk.facts(previous).added, desk.facts(previous).last_week) == (None, None)
     leaver = min(before)
     desk.replace("opt_outs", {"user_id": [*desk.read("opt_outs")["user_id"], leaver]})
 
@@ -40,12 +46,13 @@ def test_this_week_beside_the_last(desk, tmp_path):
         "added": now - before,
         "removed": before - now - {leaver},
     }
-    assert (audience.meta["added"], audience.meta["removed"]) == (len(now - before), len(before - now))
+    assert (desk.facts(audience).added, desk.facts(audience).removed) == (
+        len(now - before),
+        len(before - now),
+    )
     assert removals(desk, audience) == {f"{user},{desk.key}" for user in before - now}
 
-    events = desk.read("ad_events").query("event == 'conversion' and campaign_id == @desk.key")
-    converted = set(events.loc[events["timestamp"].dt.date >= since, "user_id"])
-    result = audience.meta["last_week"]
+    result = desk.facts(audience).last_week.model_dump()
     for name, users in ("audience", before - {leaver}), ("control", held):
         assert result[name] == {"users": len(users), "converters": len(users & converted)}
     others = could_be_chosen - before - held
@@ -55,11 +62,11 @@ def test_this_week_beside_the_last(desk, tmp_path):
 
     (desk.project.store.root / "audience").remove()
     again = desk.build(previous, audience, **SETTINGS)
-    assert (desk.files(again), again.meta) == (desk.files(audience), audience.meta)
+    assert (desk.files(again), desk.facts(again)) == (desk.files(audience), desk.facts(audience))
 
     gone = [min(now - before), min(now & before)]
-    meta = without_users(desk.project, audience, Folder.at(str(tmp_path / "amended")), gone)
-    assert (meta["added"], meta["removed"]) == (len(now - before) - 1, len(before - now) + 1)
+    facts = desk.facts(desk.withdraw(audience, gone))
+    assert (facts.added, facts.removed) == (len(now - before) - 1, len(before - now) + 1)
 
 
 def test_xandr_removes_whom_the_same_week_added_and_empties_an_old_segment(desk):
@@ -67,9 +74,9 @@ def test_xandr_removes_whom_the_same_week_added_and_empties_an_old_segment(desk)
     first = desk.keep(desk.build(count=3, destinations=["xandr"]), "first")
     a, b, c = desk.ids(first)
     second = desk.build(first, count=2, destinations=["xandr"])
-    assert (removals(desk, second), second.meta["removed"]) == ({f"{c},11"}, None)
+    assert (removals(desk, second), desk.facts(second).removed) == ({f"{c},11"}, None)
     desk.replace("campaigns", pd.DataFrame({"campaign_id": [desk.key], "audience_xandr_segment": ["12"]}))
-    last_week = replace(first, meta=first.meta | {"as_of": first.meta["as_of"] - 7})
+    last_week = desk.a_week_old(first)
     moved = desk.build(last_week, count=2, destinations=["xandr"])
     assert desk.files(moved)["changes.csv"] == f"user_id,change\n{c},removed\n"
     assert removals(desk, moved) == {f"{user},11" for user in (a, b, c)}
@@ -82,8 +89,12 @@ def test_profiles_of_another_day_are_refused(desk):
 
 
 def test_rate_ratio_matches_the_closed_forms():
-    none, ten = {"users": 100, "converters": 0}, {"users": 200, "converters": 10}
+    none, ten = Group(users=100, converters=0), Group(users=200, converters=10)
     assert rate_ratio(none, none) is None
     edge = 0.025 ** (1 / 10)
-    assert rate_ratio(ten, none) == {"ratio": None, "low": pytest.approx(edge / (1 - edge) / 2), "high": None}
-    assert rate_ratio({"users": 50, "converters": 5}, ten)["ratio"] == pytest.approx(2)
+    assert dict(rate_ratio(ten, none)) == {
+        "ratio": None,
+        "low": pytest.approx(edge / (1 - edge) / 2),
+        "high": None,
+    }
+    assert rate_ratio(Group(users=50, converters=5), ten).ratio == pytest.approx(2)

@@ -1,18 +1,24 @@
+from dataclasses import replace
+
 import pandas as pd
 
-from conv_assets.audiences import uploads
-from conv_assets.store import Artifact, Folder
+from conv_assets.audiences.uploads import xandr
+from conv_assets.audiences.uploads.base import Place
+from conv_assets.settings.audience import AudienceSettings
+from conv_assets.store import Folder
 
 
 def test_a_list_that_is_too_long_for_one_file_goes_on_in_the_next(tmp_path, monkeypatch):
-    monkeypatch.setattr(uploads, "_XANDR_FILE_BYTES", 20)
-    new, old = (
-        uploads.xandr_lines(pd.Series(ids), "5", "60") for ids in (["100", "200", "300"], ["100", "9"])
-    )
-    facts = uploads.write_xandr(folder := Folder.at(str(tmp_path)), "boots", new, old)
-    assert {path.name: path.read_text() for path in tmp_path.rglob("*.txt")} == {
-        "xandr.txt": "100,5:60\n200,5:60\n",
-        "xandr-2.txt": "300,5:60\n9,5:-1\n",
+    monkeypatch.setattr(xandr, "_FILE_BYTES", 24)
+
+    def write(name, ids, *earlier):
+        place = Place(Folder.at(str(tmp_path / name)), "audience/boots", "audience")
+        settings = AudienceSettings(xandr_segment="5", xandr_days=1)
+        written, _ = xandr.FORMAT.write(place, pd.DataFrame({"user_id": ids}), settings, earlier)
+        return replace(place, written={"xandr": written})
+
+    write("new", ["100", "200", "300"], write("old", ["100", "200", "9"]))
+    assert {path.name: path.read_text() for path in (tmp_path / "new").rglob("*.txt")} == {
+        "xandr.txt": "100,5:1440\n200,5:1440\n",
+        "xandr-2.txt": "300,5:1440\n9,5:-1\n",
     }
-    audience = Artifact("audience/boots", "", folder, meta={"key": "boots", "uploads": {"xandr": facts}})
-    assert uploads.read_xandr(audience)["user_id"].tolist() == ["100", "200", "300", "9"]

@@ -1,0 +1,68 @@
+"""The `holdout` asset: everyone who is kept from all campaigns, as an exclusion list."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from conv_assets import tables
+from conv_assets.audiences import contacts, uploads
+from conv_assets.audiences.facts import HoldoutFacts
+from conv_assets.audiences.files import HOLDOUT, write_lists
+from conv_assets.audiences.groups import is_held_out
+from conv_assets.audiences.overrides import audience_settings
+from conv_assets.audiences.population import current_profiles
+from conv_assets.audiences.refusals import Refusals
+from conv_assets.audiences.scratch import batches
+from conv_assets.audiences.uploads.base import Place
+from conv_assets.basics.code import code_version
+from conv_assets.project import Scope, StageScope, stage
+from conv_assets.roster import read_roster
+from conv_assets.store import Artifact, Folder
+
+NAME = "holdout"
+
+
+def _known_users(scope: Scope) -> Iterator[pd.Series]:
+    """Some at a time. Those without a profile are in no audience, but a platform may find them by itself."""
+    profiles = current_profiles(scope)
+    for shard in range(profiles.shards):
+        yield profiles.users(shard)["user_id"]
+    for rows in batches(scope.store.get("users").folder, tables.ROWS, ["user_id"]):
+        yield rows["user_id"].to_pandas()
+
+
+def _write(scope: Scope, folder: Folder) -> HoldoutFacts:
+    roster, settings = read_roster(scope), scope.settings.audience
+    facts = HoldoutFacts(as_of=roster.as_of, rows=0, holdout_share=settings.holdout_share)
+    if not settings.holdout_share:
+        return facts
+    held = pd.concat(ids[is_held_out(ids, settings.holdout_share)] for ids in _known_users(scope))
+    refusals = Refusals.read(scope)
+    held = held[~refusals.cover(held)].drop_duplicates().sort_values(ignore_index=True).rename("user_id")
+    write_lists(folder, NAME, {HOLDOUT: held.to_frame()})
+    formats = {name for each in roster.active for name in audience_settings(scope, each).destinations}
+    table = contacts.build_contacts(scope) if uploads.by_contact(formats) else None
+    own = contacts.contacts_of(table, held)
+    sharing = table.folder.read_frame(contacts.SHARED) if table else own
+    settings, barred = (
+        settings.overridden({"destinations": list(formats)}),
+        sharing[refusals.cover(sharing["user_id"])],
+    )
+    written, _ = uploads.write_uploads(Place(folder, NAME, "holdout"), settings, held, own, barred)
+    return facts.but(rows=len(held), exclusions=written)
+
+
+@stage(
+    NAME,
+    group="results",
+    inputs=["user_profiles", "users", "opt_outs", "campaign_roster"],
+    settings=["audience"],
+    facts=HoldoutFacts,
+    working=[contacts.NAME],
+    published=True,
+)
+def build_holdout(scope: StageScope) -> Artifact:
+    """One row per user whom `holdout_share` keeps from all campaigns, and the files that exclude them on a platform."""
+    return scope.build(
+        lambda folder: _write(scope, folder), params=list(map(code_version, uploads.MODULES.values()))
+    )

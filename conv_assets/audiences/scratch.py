@@ -1,0 +1,84 @@
+"""Working files of one build, by which a table with a row for each user is read a shard at a time."""
+
+import time
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from conv_assets.features.sorted_files import shard_of, user_hashes
+from conv_assets.project import Scope
+from conv_assets.store import Folder
+
+BATCH_ROWS = 400_000
+
+
+@contextmanager
+def scratch_folder(scope: Scope) -> Iterator[Folder]:
+    """In the store, where a cluster's workers find it. What killed runs left there goes after a day."""
+    home, today = scope.store.root / "audience_scratch", int(time.time() // 86_400)
+    for name in home.children():
+        if not name.startswith((f"{today}-", f"{today - 1}-")):
+            (home / name).remove()
+    folder = home / f"{today}-{uuid.uuid4().hex[:12]}"
+    try:
+        yield folder
+    finally:
+        folder.remove()
+
+
+def batches(folder: Folder, name: str, columns: list[str] | None = None) -> Iterator[pa.Table]:
+    """The rows of a Parquet file, some at a time."""
+    with folder.open(name) as file:
+        for batch in pq.ParquetFile(file).iter_batches(BATCH_ROWS, columns=columns):
+            yield pa.Table.from_batches([batch])
+
+
+def fetch(query: duckdb.DuckDBPyRelation) -> Iterator[pa.Table]:
+    """The rows of a query, some at a time."""
+    for batch in query.to_arrow_reader(BATCH_ROWS):
+        yield pa.Table.from_batches([batch])
+
+
+def write_batches(folder: Folder, name: str, schema: pa.Schema, rows: Iterable[pa.Table]) -> None:
+    with folder.open(name, "wb") as file, pq.ParquetWriter(file, schema) as writer:
+        for batch in rows:
+            writer.write_table(batch.cast(schema))
+
+
+def _joined(small: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    waiting: list[pa.Table] = []
+    for table in filter(len, small):
+        waiting.append(table)
+        if sum(map(len, waiting)) >= BATCH_ROWS:
+            yield pa.concat_tables(waiting, promote_options="permissive")
+            waiting = []
+    if waiting:
+        yield pa.concat_tables(waiting, promote_options="permissive")
+
+
+@dataclass(frozen=True)
+class Sharded:
+    """Tables with a column `user_id`, each cut up as the profiles are."""
+
+    folder: Folder
+    shards: int
+
+    def write(self, name: str, rows: Iterable[pa.Table]) -> None:
+        for number, table in enumerate(_joined(rows)):
+            shards = shard_of(user_hashes(table["user_id"]), self.shards)
+            table, counts = table.take(np.argsort(shards, kind="stable")), np.bincount(shards)
+            for shard, end in enumerate(counts.cumsum()):
+                if counts[shard]:
+                    self.folder.write_table(f"{shard}/{name}/{number}", table[end - counts[shard] : end])
+
+    def read(self, name: str, shard: int) -> pa.Table | None:
+        """None if the shard has no rows."""
+        home = self.folder / f"{shard}/{name}"
+        found = [home.read_table(file) for file in home.children()]
+        return pa.concat_tables(found, promote_options="permissive") if found else None

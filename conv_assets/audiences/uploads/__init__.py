@@ -1,0 +1,79 @@
+"""A list of users in the formats that ad platforms take, such that it reaches nobody who must be left out.
+
+To add a format, write a module here that defines `FORMAT`, and put its name in `settings.audience.Destination`.
+"""
+
+from collections.abc import Iterable, Sequence
+from importlib import import_module
+from typing import get_args
+
+import numpy as np
+import pandas as pd
+
+from conv_assets.audiences.contacts import FORMS, PLACEHOLDER_USERS
+from conv_assets.audiences.facts import AudienceFacts, ListFacts, Upload
+from conv_assets.audiences.uploads.base import Format, Place
+from conv_assets.basics.ids import among
+from conv_assets.settings.audience import AudienceSettings, Destination
+from conv_assets.store import Artifact
+
+MODULES = {name: f"{__name__}.{name}" for name in get_args(Destination)}
+FORMATS: dict[str, Format] = {name: import_module(module).FORMAT for name, module in MODULES.items()}
+SHARED_CONTACT = "shared_with_left_out_user"
+
+
+def by_contact(formats: Iterable[str]) -> bool:
+    return any(FORMATS[name].by_contact for name in formats)
+
+
+def places_of(artifact: Artifact, as_of: int | None = None) -> dict[str, Place]:
+    """By group, the upload files of a campaign's audience or of the holdout, as seen from this as-of day."""
+    facts = ListFacts.of(artifact)
+    written = {"holdout": facts.exclusions}
+    if artifact.name.startswith("audience/"):
+        written = {"audience": AudienceFacts.of(artifact).uploads, "control": facts.exclusions}
+    may_be_unsent = facts.as_of == as_of or facts.withdrawn > 0
+    return {
+        group: Place(artifact.folder, artifact.name, group, each, may_be_unsent)
+        for group, each in written.items()
+    }
+
+
+def apart_from(contacts: pd.DataFrame, barred: pd.DataFrame) -> tuple[pd.DataFrame, int]:
+    """The contacts through which no barred user can be reached, and how many users that costs.
+
+    Two ids with one address are taken for one person, so all their contacts go. An address that very many
+    users hold is a placeholder and links nobody: only it goes.
+    """
+    kept, linked = contacts.copy(), np.zeros(len(contacts), bool)
+    for form in FORMS:
+        shared = among(contacts[form], barred[form])
+        holders = contacts.loc[shared].groupby(form)["user_id"].transform("size").to_numpy()
+        linked[shared] |= holders <= PLACEHOLDER_USERS
+        for same in (other for other in FORMS if other.endswith(form.partition("_")[2])):
+            kept.loc[shared, same] = None
+    return kept[~linked], int(linked.sum())
+
+
+def write_uploads(
+    place: Place,
+    settings: AudienceSettings,
+    user_ids: pd.Series,
+    contacts: pd.DataFrame,
+    barred: pd.DataFrame,
+    earlier: Sequence[Place] = (),
+) -> tuple[dict[str, Upload], dict[str, int]]:
+    """Write a list in each format of `settings.destinations`. Also returns what was skipped, by reason.
+
+    `contacts` includes those of the listed users, and `barred` those through which nobody may be reached.
+    """
+    people, written, skipped = user_ids.to_frame(), dict[str, Upload](), {}
+    if by_contact(settings.destinations):
+        own = people.merge(contacts[among(contacts["user_id"], user_ids)])
+        reachable, skipped[SHARED_CONTACT] = apart_from(own, barred)
+        skipped["no_contact"] = len(people) - len(own)
+    for name in settings.destinations:
+        rows = reachable if FORMATS[name].by_contact else people
+        written[name], faults = FORMATS[name].write(place, rows, settings, earlier)
+        skipped |= faults
+    return written, {reason: count for reason, count in skipped.items() if count}

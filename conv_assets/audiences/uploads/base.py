@@ -1,0 +1,96 @@
+"""What an upload format is, and the kind that takes a CSV file of contacts."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from conv_assets.audiences.contacts import FAULTS
+from conv_assets.audiences.facts import Upload
+from conv_assets.audiences.files import output_of, write_exact
+from conv_assets.settings.audience import AudienceSettings
+from conv_assets.store import Folder
+
+FEWEST_USERS = 100
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where the upload files of one list lie."""
+
+    folder: Folder
+    artifact: str
+    """The name of the artifact whose folder that is."""
+    group: str
+    """`audience`, or an exclusion list: `control` or `holdout`."""
+    written: Mapping[str, Upload] = field(default_factory=dict)
+    """The formats that are there already."""
+    may_be_unsent: bool = False
+    """Whether the files there are of this same week, or were amended, so that they may never have been uploaded."""
+
+    @property
+    def output(self) -> Folder:
+        return output_of(self.folder, self.artifact)
+
+    def file(self, name: str) -> str:
+        return name if self.group == "audience" else f"exclude_{name}"
+
+
+class Format(ABC):
+    """Writes a list as one platform takes it.
+
+    `people` has `user_id`, best first. For a format that goes by contacts, it holds only those who may be reached
+    so, with the columns of `contacts.contact_forms`.
+    """
+
+    by_contact = False
+
+    @abstractmethod
+    def write(
+        self, place: Place, people: pd.DataFrame, settings: AudienceSettings, earlier: Sequence[Place]
+    ) -> tuple[Upload, dict[str, int]]:
+        """Also returns what had to be skipped, by reason. `earlier` are published versions of the same list."""
+
+    @abstractmethod
+    def rewrite(self, source: Place, target: Place, people: pd.DataFrame) -> Upload:
+        """A copy of the source's files that reaches only these of its people."""
+
+    def contacts(self, source: Place) -> pd.DataFrame:
+        """`user_id`, and the forms of their contacts that the files hold."""
+        return pd.DataFrame({"user_id": []}, dtype="str")
+
+
+@dataclass(frozen=True)
+class ContactFile(Format):
+    """`NAME.csv`, with each distinct line once. Beside it is stored which line is whose, but no contact."""
+
+    name: str
+    headers: Mapping[str, str]
+    """By form in `contacts.FORMS`."""
+    by_contact = True
+
+    def write(
+        self, place: Place, people: pd.DataFrame, settings: AudienceSettings, earlier: Sequence[Place]
+    ) -> tuple[Upload, dict[str, int]]:
+        kinds = {f"{form.partition('_')[2]}_fault" for form in self.headers}
+        faults = pd.concat(people[column] for column in FAULTS if column in kinds).value_counts().sort_index()
+        return self.rewrite(place, place, people), {str(fault): int(count) for fault, count in faults.items()}
+
+    def rewrite(self, source: Place, target: Place, people: pd.DataFrame) -> Upload:
+        forms = list(self.headers)
+        reached = people.dropna(subset=forms, how="all")
+        lines = reached.groupby(forms, dropna=False, sort=False).ngroup().to_numpy()
+        distinct = reached[forms].iloc[np.unique(lines, return_index=True)[1]]
+        write_exact(target.output, target.file(f"{self.name}.csv"), distinct.rename(columns=self.headers))
+        target.folder.write_table(
+            target.file(f"{self.name}_lines.parquet"), reached[["user_id"]].assign(line=lines)
+        )
+        return Upload(rows=len(distinct), users=len(reached), too_small=len(distinct) < FEWEST_USERS)
+
+    def contacts(self, source: Place) -> pd.DataFrame:
+        with source.output.open(source.file(f"{self.name}.csv")) as file:
+            lines = pd.read_csv(file, dtype="str", header=0, names=list(self.headers))
+        owners = source.folder.read_frame(source.file(f"{self.name}_lines.parquet"))
+        return owners.join(lines, on="line").drop(columns="line")
