@@ -28,8 +28,9 @@ _EVENTS = {
 _NO_IDS = ("NULL", "null", r"\N", "NaN", "nan", "(not set)")
 _AD_IDS = ("campaign_id", "creative_id", "advertiser_id", "conversion_id", "impression_id", "item_id")
 _IDS = (*_AD_IDS, *rules.JOINED_IDS, *goals.COLUMNS, "category")
+_VERBATIM = ("user_id", "timestamp", "url", "landing_url")
 _LABELS = ("kind", "goal_kind", "event", "pricing")
-"""Words from a short list, which are the same in full-width letters or with a non-breaking space."""
+"""Words from a short list, which are the same in full-width letters."""
 _SQL_TYPES = {pa.timestamp("us"): "TIMESTAMP", pa.date32(): "DATE", pa.float64(): "DOUBLE"}
 
 
@@ -96,7 +97,7 @@ class _Query:
 
     def _cell(self, name: str, columns: list[pa.ChunkedArray], respelt: list[str] | None = None) -> str:
         """The first of the columns that holds more than a placeholder, or its spelling in `respelt`."""
-        columns = list(map(_one_form, columns)) if name in _LABELS else columns
+        columns = columns if name in _VERBATIM else [_one_form(each, name in _LABELS) for each in columns]
         cells = [self._text(column, name in rules.JOINED_IDS) for column in columns]
         # An opt-out keeps its spelling, and gains the other when the table is merged.
         if name in _IDS and not self.feed.literal_ids and self.feed.table != "opt_outs":
@@ -115,7 +116,7 @@ class _Query:
         cell = f"coalesce({', '.join(results)})" if cells else "NULL::VARCHAR"
         if name == "user_id" and self.feed.email_ids:
             return f"lower({cell})"
-        return cell if name in ("user_id", "timestamp", "url", "landing_url") else f"nfc_normalize({cell})"
+        return cell if name in _VERBATIM else f"nfc_normalize({cell})"
 
     def _kind(self, name: str) -> str | None:
         """The SQL type of a column, if it is not text."""
@@ -201,7 +202,10 @@ class _Query:
         for name, places in self.layout.filters.items():
             cell = self._cell(name, self._at(places))
             cell = self._event(cell) if name == "event" and self.feed.flags else f"lower({cell})"
-            listed = [_label(value) if name in _LABELS else value.lower() for value in self.feed.only[name]]
+            listed = [
+                _label(value) if name in _LABELS else value.lower().replace("\u00a0", " ")
+                for value in self.feed.only[name]
+            ]
             wanted = [like(cell, value) for value in listed if not value.startswith("!")]
             unwanted = [like(cell, value[1:]) for value in listed if value.startswith("!")]
             tests += [f"({' OR '.join(wanted) or 'false'})"] if wanted or not unwanted else []
@@ -251,9 +255,10 @@ def _label(text: str) -> str:
     return unicodedata.normalize("NFKC", text).strip().lower()
 
 
-def _one_form(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    is_wide = column.type == pa.string() and pc.all(pc.string_is_ascii(column)).as_py() is False
-    return pc.utf8_normalize(column, "NFKC") if is_wide else column
+def _one_form(column: pa.ChunkedArray, is_label: bool) -> pa.ChunkedArray:
+    if column.type != pa.string() or pc.all(pc.string_is_ascii(column)).as_py():
+        return column
+    return pc.utf8_normalize(column, "NFKC") if is_label else pc.replace_substring(column, "\u00a0", " ")
 
 
 def _says_null(cell: str) -> str:
