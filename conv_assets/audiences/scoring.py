@@ -1,6 +1,6 @@
 """What each user is worth to each campaign."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +11,9 @@ from conv_assets.audiences.orders import Order
 from conv_assets.audiences.population import Population, Shard
 from conv_assets.audiences.values import Levels
 from conv_assets.basics.errors import InputError
+from conv_assets.features.snapshot import Snapshot
 from conv_assets.project import Scope
+from conv_assets.roster import Campaign
 from conv_assets.training.encoder import Users
 from conv_assets.training.pooled import Pooled
 from conv_assets.training.scoring import Model
@@ -89,13 +91,18 @@ def _values(block: Block, k: int, level: float) -> np.ndarray:
     return level * block.shard.value_factors[block.rows]
 
 
+def served_models(scope: Scope, campaigns: list[Campaign]) -> tuple[Callable[[Snapshot], Users], list[Model]]:
+    """What turns profiles into the rows that the models read, and each campaign's served model."""
+    pooled = Pooled.open(scope)
+    return pooled.space.encoder.encode, [Model.calibrated(scope, pooled, each.key) for each in campaigns]
+
+
 class Scorer:
     """Each campaign's served model and objective. Its size follows the campaigns, never the users."""
 
     def __init__(self, scope: Scope, levels: list[float], population: Population) -> None:
-        pooled, orders = Pooled.open(scope), population.orders
-        self.population, self.levels, self.encoder = population, levels, pooled.space.encoder
-        self.models = [Model.calibrated(scope, pooled, each.campaign.key) for each in orders]
+        self.population, self.levels, orders = population, levels, population.orders
+        self.encode, self.models = served_models(scope, [each.campaign for each in orders])
         self.rankers = [OBJECTIVES[each.settings.objective].ranker(scope, each.campaign) for each in orders]
 
     def blocks(self, number: int, most_users: float = np.inf) -> Iterator[Block]:
@@ -106,7 +113,7 @@ class Scorer:
         )
         for first in range(min(count, shard.profiled)):
             rows = np.arange(first, shard.profiled, count)
-            yield Block(shard, rows, self.encoder.encode(snapshot if count == 1 else snapshot.take(rows)))
+            yield Block(shard, rows, self.encode(snapshot if count == 1 else snapshot.take(rows)))
 
     def appraise(self, block: Block, k: int) -> Appraisal:
         scores = self.models[k].probabilities(block.users)

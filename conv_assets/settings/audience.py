@@ -11,7 +11,7 @@ from conv_assets.settings.section import Section
 
 Destination = Literal["google", "meta", "xandr"]
 """The upload formats. Each is the module of its name in `audiences/uploads/`."""
-ObjectiveName = Literal["conversions", "value"]
+ObjectiveName = Literal["conversions", "value", "uplift"]
 """Each is the module of its name in `audiences/objectives/`."""
 DEFAULT_SHARE = 0.05
 SIZES = ("share", "count", "min_probability", "most_profitable")

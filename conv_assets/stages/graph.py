@@ -19,11 +19,13 @@ from conv_assets.seeds.delays import build_conversion_delays
 from conv_assets.seeds.stage import build_seed_sets
 from conv_assets.training.campaign_models import MODEL_STAGES
 from conv_assets.training.pooled_fit import build_pooled_fit
+from conv_assets.uplift import build_experiments, build_uplift_model
 
 _DECLARED: list[Stage] = [
     *TABLE_STAGES.values(),
     build_opt_outs,
     build_roster,
+    build_experiments,
     build_landing_pages,
     build_campaign_vectors,
     build_user_profiles,
@@ -34,6 +36,7 @@ _DECLARED: list[Stage] = [
     build_evaluations,
     build_evidence,
     build_held_out,
+    build_uplift_model,
     build_audiences,
     build_holdout,
     build_overlap,

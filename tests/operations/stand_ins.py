@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from conv_assets import engine, publishing, tables
-from conv_assets.audiences import build_opt_outs, stage
+from conv_assets.audiences import build_holdout, build_opt_outs, build_overlap, scoring
 from conv_assets.basics.days import day_date
 from conv_assets.features.profiles import ProfileFacts, build_user_profiles
 from conv_assets.incrementality import build_incrementality
@@ -32,7 +32,7 @@ def random_models(monkeypatch):
 
         return len, [model(campaign) for campaign in campaigns]
 
-    monkeypatch.setattr(stage, "_scorers", scorers)
+    monkeypatch.setattr(scoring, "served_models", scorers)
     monkeypatch.setattr(candidate, "judge_models", lambda *_: Verdict(True, ""))
     monkeypatch.setattr(engine, "cores", lambda: 1)
 
@@ -64,7 +64,7 @@ def run(project, backfill=None):
         def write(folder):
             for file, text in (files or {"weights": "0"}).items():
                 folder.write_bytes(file, text.encode())
-            return {"served": "local"}
+            return {"served": "local", "rows": 0, "auc": {}, "calibration": {}}
 
         return store.build(name, write, inputs=inputs)
 
@@ -78,7 +78,7 @@ def run(project, backfill=None):
     roster = build_roster(project, backfill and day_date(ProfileFacts.of(store.get("user_profiles")).as_of))
     build("campaign_vectors", [])
     stand_ins = {*contents.SHARED, "labelled_impressions"} - {roster.name, *tables.SCHEMAS}
-    stand_ins -= {"user_profiles", "campaign_vectors", "report", "incrementality"}
+    stand_ins -= {"user_profiles", "campaign_vectors", "report", "incrementality", "holdout", "audience_overlap"}
     if not backfill:
         build_user_profiles(project)
         for name in sorted(stand_ins):
@@ -87,12 +87,12 @@ def run(project, backfill=None):
     for name in contents.campaign_names(set(contents.PER_CAMPAIGN) - {"audience"}, backfill or CAMPAIGNS):
         build(name, [roster])
     publishing.build_next_audiences(project, campaigns)
-    incrementality = build_incrementality(project)
+    shared = [stage(project) for stage in (build_holdout, build_overlap, build_incrementality)]
     reported = map(
         store.get,
         [
             roster.name,
-            incrementality.name,
+            *(each.name for each in shared),
             *sorted(stand_ins),
             *contents.campaign_names(contents.PER_CAMPAIGN, CAMPAIGNS),
         ],

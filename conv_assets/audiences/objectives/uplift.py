@@ -1,0 +1,21 @@
+"""Rank by the conversions that the ad adds. Those whom it is expected to put off are not listed."""
+
+from functools import partial
+
+import numpy as np
+
+from conv_assets.audiences.objectives.base import Objective, Ranker, Scored
+from conv_assets.project import Scope
+from conv_assets.roster import Campaign
+from conv_assets.uplift import Uplift, build_uplift_model
+
+
+def _added(model: Uplift, scored: Scored) -> np.ndarray:
+    return model.added(scored.users, scored.probabilities)
+
+
+def _ranker(scope: Scope, campaign: Campaign) -> Ranker:
+    return partial(_added, Uplift.open(scope, campaign))
+
+
+OBJECTIVE = Objective(_ranker, "uplift", inputs=(build_uplift_model.name,), counts_added_conversions=True)
