@@ -18,6 +18,7 @@ import pandas as pd
 from benchmarks._measure import timed
 from conv_assets import tables
 from conv_assets.crawl import build_landing_pages
+from conv_assets.crawl.stage import PageFacts
 from conv_assets.project import Project
 from conv_assets.settings import Settings
 from conv_assets.settings.crawl import CrawlSettings
@@ -93,7 +94,7 @@ def _crawl(data: str, urls: list[str], connections: int, pipe: Connection) -> di
     artifact, seconds = timed(build_landing_pages, project)
     times = {"seconds": round(seconds, 1), "cpu_seconds": round(time.process_time() - cpu, 1)}
     pipe.send(True)
-    return {**times, **pipe.recv(), "ok": artifact.meta["statuses"].get("ok", 0), "id": artifact.id}
+    return {**times, **pipe.recv(), "ok": PageFacts.of(artifact).statuses.get("ok", 0), "id": artifact.id}
 
 
 def main(creatives: int = 15_000, pages: int = 1000, hosts: int = 20, reply_ms: int = 100) -> dict[str, Any]:

@@ -93,7 +93,7 @@ def prepare(data: Path, users: int, events: int) -> dict[str, Any]:
 
 
 def _shard_totals(profiles: Profiles, shard: int) -> np.ndarray:
-    counts = profiles.shard_at(shard, profiles.artifact.meta["as_of"]).counts
+    counts = profiles.shard_at(shard, profiles.facts.as_of).counts
     return np.ones(counts.shape[0], np.float32) @ counts
 
 

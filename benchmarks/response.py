@@ -95,9 +95,9 @@ def ours(data: Path, settings: ResponseSettings) -> dict[str, Any]:
         "prepare_seconds": round(joining, 2),
         "cpu_seconds": round(cpu, 2),
         **quality(expit(fitted.scores(fields)), test["clicked"].to_numpy()),
-        "impressions": rows.meta["impressions"],
-        "negative_rate": round(model.meta["negative_rate"], 4),
-        "features": model.meta["features"],
+        "impressions": response.LabelFacts.of(rows).impressions,
+        "negative_rate": round(response.ResponseModelFacts.of(model).negative_rate, 4),
+        "features": response.ResponseModelFacts.of(model).features,
     }
 
 

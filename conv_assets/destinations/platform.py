@@ -121,7 +121,7 @@ class Platform(Destination, Generic[U]):
             for account in self.home.children()
             for key in (self.home / account).children()
         }
-        keys = [audience.meta["key"] for audience in run.audiences]
+        keys = [audience.name.removeprefix("audience/") for audience in run.audiences]
         known = read_roster(run.seen_from(self.project)).campaigns if accounts else {}
         for campaign in (each for each in settings.accounts if campaign_key(each) not in known):
             # A misspelt id would send that campaign's list to another advertiser's account.

@@ -34,7 +34,7 @@ class Office:
             number=self._runs,
             artifacts={"all": run},
             checksums={"all": {path: hashlib.sha256(each).hexdigest() for path, each in files.items()}},
-            audiences=[SimpleNamespace(meta={"key": key}) for key in sorted(keys)],
+            audiences=[SimpleNamespace(name=f"audience/{key}") for key in sorted(keys)],
             seen_from=lambda _: SimpleNamespace(campaigns=keys),
         )
 

@@ -267,7 +267,7 @@ def test_snapshots_are_taken_stacked_and_stored(make_profiles):
 )
 def test_the_default_span_grows_until_the_median_user_has_a_profile(make_profiles, gap, events, span):
     activity = [{"user_id": "u", "day": 19_999 - int(gap * k), "text": "word"} for k in range(events)]
-    assert make_profiles(activity=activity, profile_days=None).artifact.meta["profile_days"] == span
+    assert make_profiles(activity=activity, profile_days=None).facts.profile_days == span
 
 
 def test_a_holdout_is_no_exposure_and_no_feature(make_profiles):

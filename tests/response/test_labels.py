@@ -2,6 +2,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from conv_assets import response
 from conv_assets.response.hashing import hash_texts
 from conv_assets.response.labels import read_views
 from tests.response.logs import MONDAY, label, week, write
@@ -68,5 +69,5 @@ def test_a_day_whose_click_log_is_lost_teaches_nothing(tmp_path):
     events = week(0, 3000)
     events = events[(events["event"] == "view") | (events["timestamp"].dt.day != 23)]
     labelled = label(write(tmp_path, {"log": events})).store.get("labelled_impressions")
-    assert labelled.meta["days_without_click_log"] == 1
+    assert response.LabelFacts.of(labelled).days_without_click_log == 1
     assert len(set(read_views(labelled).day)) == 6

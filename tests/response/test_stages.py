@@ -30,8 +30,8 @@ def test_a_new_week_costs_only_its_updates_and_equals_a_fresh_run(tmp_path):
     files[1] = week(1, 700)
     files[1].to_csv(kept / "input/ad_events/new.csv", index=False)
     project = run(kept)
-    facts = project.store.get("click_model").meta
-    assert not facts["refitted"] and 7 <= facts["days_updated"] <= 8
+    facts = response.ResponseModelFacts.of(project.store.get("click_model"))
+    assert not facts.refitted and 7 <= facts.days_updated <= 8
     shuffled = pd.concat(files.values()).sample(frac=1, random_state=0)
     assert_same(project, run(write(tmp_path / "fresh", {"all": shuffled})))
     assert run(kept).store.get("click_model") == project.store.get("click_model")
@@ -89,8 +89,10 @@ def test_evaluation_uses_a_model_that_has_not_seen_the_test_days(tmp_path):
     last = week(1)
     last["site"] = "new" + last["site"]
     project = run(write(tmp_path, WEEKS | {1: last}))
-    assert project.store.get("response_evaluation").meta["click_auroc"] < 0.56
-    assert project.store.get("response_evaluation").meta["click_normalised_log_loss"] > 0.995
+    assert response.ResponseFacts.of(project.store.get("response_evaluation")).click_auroc < 0.56
+    assert (
+        response.ResponseFacts.of(project.store.get("response_evaluation")).click_normalised_log_loss > 0.995
+    )
 
 
 @pytest.mark.parametrize(
@@ -105,7 +107,10 @@ def test_evaluation_uses_a_model_that_has_not_seen_the_test_days(tmp_path):
 )
 def test_stages_step_aside_with_a_reason(tmp_path, keep, click, conversion):
     project = run(write(tmp_path, {"log": week(0).query(keep)}))
-    statuses = [project.store.get(f"{name}_model").meta["status"] for name in ("click", "conversion")]
+    statuses = [
+        response.ResponseModelFacts.of(project.store.get(f"{name}_model")).status
+        for name in ("click", "conversion")
+    ]
     assert click in statuses[0] and conversion in statuses[1]
     assert all(status in response_section(project) for status in statuses if status != "ok")
     if "ok" in statuses:
