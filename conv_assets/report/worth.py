@@ -37,6 +37,6 @@ def impression_worth(
         impressions=clicks["rows"],
         clicks=1000 * p_click,
         conversions=conversions,
-        revenue=conversions * pd.Series(values, dtype=float),
+        revenue=conversions * pd.Series(values, dtype=float).reindex(clicks.index),
         ecpm=ecpm(pricing, bid, p_click.to_numpy(), p_conversion.to_numpy()),
     )
