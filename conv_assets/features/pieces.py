@@ -1,4 +1,4 @@
-"""The costly half of profiles, kept in the store: each week of events, and `users`, sorted and tokenised.
+"""The costly half of profiles, kept in the store: each slice of a log, and `users`, sorted and tokenised.
 
 A piece depends on neither the vocabulary nor the other pieces, so a new week leaves the rest alone.
 It has one numbered file for each of its spans of users.

@@ -25,15 +25,10 @@ def profile_days(scope: Scope, as_of: int) -> int:
     counts = [
         f"count_if(timestamp >= DATE '{day_date(as_of - length)}') AS last_{length}" for length in lengths
     ]
+    period = f"timestamp >= DATE '{day_date(as_of - LENGTHS[-1])}' AND timestamp < DATE '{day_date(as_of)}'"
     with scope.sql() as sql:
-        tables.scan(
-            sql,
-            "activity",
-            [week for week in slices if SliceFacts.of(week).last_day >= as_of - LENGTHS[-1]] or slices,
-        )
+        tables.scan(sql, "activity", slices)
         (medians,) = sql.sql(f"""
-            SELECT median(COLUMNS(*)) FROM (
-                SELECT {", ".join(counts)} FROM activity WHERE timestamp < DATE '{day_date(as_of)}' GROUP BY user_id
-            )
+            SELECT median(COLUMNS(*)) FROM (SELECT {", ".join(counts)} FROM activity WHERE {period} GROUP BY user_id)
         """).fetchall()
     return LENGTHS[sum((median or 0) < _ENOUGH_EVENTS for median in medians)]

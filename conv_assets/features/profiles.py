@@ -119,7 +119,7 @@ def _build_pieces(scope: Scope, taxonomy: Taxonomy, as_of: int) -> tuple[list[Ar
         partial(pieces.build_demographics, scope, users),
         *(partial(pieces.build_ads, scope, as_of, week) for week in ads),
     ]
-    built = list(tracked(scope.engine.map(operator.call, jobs), len(jobs), "Profile weeks"))
+    built = list(tracked(scope.engine.map(operator.call, jobs), len(jobs), "Tokenising the logs"))
     return built[: len(activity) + 1], built[len(activity) + 1 :]
 
 

@@ -33,7 +33,7 @@ def shard_of(users: np.ndarray, shards: int) -> np.ndarray:
 def write_sorted(folder: Folder, name: str, table: pa.Table) -> None:
     with folder.open(name, "wb") as file:
         pq.write_table(
-            table, file, _GROUP_ROWS, use_dictionary=False, compression="none", write_statistics=["user"]
+            table, file, _GROUP_ROWS, use_dictionary=False, compression="zstd", write_statistics=["user"]
         )
 
 

@@ -11,7 +11,7 @@ from conv_assets.basics.errors import InputError
 from conv_assets.basics.progress import log
 from conv_assets.ingest import dated
 from conv_assets.ingest.batches import Input
-from conv_assets.ingest.cleaned import FileReading, clean_files, cleaned_name, map_with_sql
+from conv_assets.ingest.cleaned import FileReading, clean_files, cleaned_name, let_go_of_rows, map_with_sql
 from conv_assets.ingest.drops import BAD, Drops, count, explain, refuse_too_many
 from conv_assets.ingest.files import SUPERSEDED
 from conv_assets.ingest.small import looked_up, merge, merge_users, read_campaigns, read_lookup
@@ -19,7 +19,7 @@ from conv_assets.ingest.sources import list_table
 from conv_assets.ingest.weeks import build_weeks
 from conv_assets.project import Scope, Stage, StageScope, stage
 from conv_assets.store import Artifact, Folder
-from conv_assets.tables.facts import AdEventFacts, FileFacts, LogFacts, TableFacts, UserFacts
+from conv_assets.tables.facts import AdEventFacts, FileFacts, LogFacts, SliceFacts, TableFacts, UserFacts
 from conv_assets.tables.goals import Goal, read_goals
 
 
@@ -51,9 +51,7 @@ def read_table(scope: Scope, name: str) -> Artifact:
         **drops.fields(),
     )
     if name in tables.LOGS:
-        artifact = _build_log(scope, name, cleaned, campaigns, goals, facts)
-        stored = LogFacts.of(artifact)
-        scope.store.keep_only(f"{name}_weeks", stored.slices + stored.empty_slices)
+        artifact = _build_log(scope, name, listing.files, files, campaigns, goals, facts)
     else:
         artifact = _build_small(scope, name, list(zip(listing.files, cleaned, strict=True)), facts)
     scope.store.keep_only(f"{name}_files", (each.name for each in cleaned))
@@ -147,12 +145,13 @@ def _refuse_empty(scope: Scope, name: str, files: list[FileFacts]) -> None:
 def _build_log(
     scope: Scope,
     name: str,
-    cleaned: list[Artifact],
+    inputs: list[Input],
+    files: list[FileFacts],
     campaigns: pa.Table | None,
     goals: list[Goal],
     facts: TableFacts,
 ) -> Artifact:
-    settings, weeks = scope.settings, [FileFacts.of(each).weeks for each in cleaned]
+    settings, weeks = scope.settings, [file.weeks for file in files]
     params = [facts, weeks, settings.ingest.max_weekly_events_per_user]
     if campaigns is not None and any(week.pending for file in weeks for week in file.values()):
         params += [campaigns.to_pylist(), settings.seeds.post_click_days, settings.seeds.post_view_days]
@@ -160,12 +159,18 @@ def _build_log(
         campaigns = None
     if goals:
         params += [goals, dated.zones(settings.ingest)]
-    return scope.store.build(
+    artifact = scope.store.build(
         name,
-        lambda _: build_weeks(scope, name, cleaned, campaigns, goals, facts),
+        lambda _: build_weeks(scope, name, inputs, files, campaigns, goals, facts),
         inputs=[scope.store.get("activity")] if goals else [],
         params=params,
     )
+    stored = LogFacts.of(artifact)
+    scope.store.keep_only(f"{name}_weeks", stored.slices + stored.empty_slices)
+    # A change of goals or of attribution writes every slice anew, and the next rows will often go to the last one.
+    if campaigns is None and not goals:
+        let_go_of_rows(scope, inputs, SliceFacts.of(scope.store.get(stored.slices[-1])).first_day - 6)
+    return artifact
 
 
 def _build_small(

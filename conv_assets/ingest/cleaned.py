@@ -1,4 +1,8 @@
-"""Each input file, cleaned, is an artifact of its own, so that it is read once however many runs use it."""
+"""Each input file, cleaned, is an artifact of its own, so that later runs need not read it again.
+
+Once a log's slices hold a large file's rows, the cleaned file keeps only its facts. They are enough to tell that a
+slice is unchanged. If the slice must be written anew, as for a late row, the file is read again.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -31,8 +35,9 @@ from conv_assets.tables.facts import DroppedRow, FileFacts, WeekOfFile
 T = TypeVar("T")
 R = TypeVar("R")
 
-PIECE_BYTES = 8_000_000
-_PARQUET = {"write_statistics": ["timestamp"], "dictionary_pagesize_limit": 1 << 15}
+PIECE_BYTES, WORTH_FREEING_BYTES = 8_000_000, 100_000
+_PARQUET = {"write_statistics": ["timestamp"], "dictionary_pagesize_limit": 1 << 15, "compression": "zstd"}
+_GROUP_ROWS = 10_000
 _NOTES = ["_hash", "_row", "_reason", "_value", "_blanked"]
 
 
@@ -47,6 +52,27 @@ def clean_files(scope: Scope, files: Sequence[Input]) -> list[Artifact]:
     new = [file for file, stored in zip(files, found, strict=True) if stored is None]
     built = iter(map_with_sql(scope, _clean_file, new, "Reading input files"))
     return [stored or next(built) for stored in found]
+
+
+def with_rows(scope: Scope, files: Sequence[Input]) -> list[Artifact]:
+    """The cleaned files, of which those that have let go of their rows are read again."""
+    stored = [scope.store.get(cleaned_name(file)) for file in files]
+    bare = [
+        file for file, each in zip(files, stored, strict=True) if not each.sizes and FileFacts.of(each).rows
+    ]
+    map_with_sql(scope, _clean_file, bare, "Reading input files again")
+    return [scope.store.get(each.name) for each in stored]
+
+
+def let_go_of_rows(scope: Scope, files: Sequence[Input], before: int) -> None:
+    """Of the files whose last week begins before this day. A database may not give the same rows twice, so its stay."""
+    for cleaned in (scope.store.get(cleaned_name(file)) for file in files if not file.feed.database):
+        if sum(cleaned.sizes.values()) > WORTH_FREEING_BYTES and max(FileFacts.of(cleaned).weeks) < before:
+            scope.store.build(cleaned.name, partial(_only_facts, FileFacts.of(cleaned)), params="only facts")
+
+
+def _only_facts(facts: FileFacts, _: Folder) -> FileFacts:
+    return facts
 
 
 class Sized(Protocol):
@@ -120,7 +146,7 @@ class FileReading:
         self._orders = OrderFiller()
 
     def rows(self, sql: duckdb.DuckDBPyConnection) -> Iterator[pa.Table]:
-        """Each table of a log lies within one week, so that a week's row groups can be read alone."""
+        """A log's tables are cut between weeks, so that a week can be read without most of the others."""
         for rows in _ahead(self.kept(sql)):
             if self.file.feed.is_log:
                 yield from self._by_week(rows)
@@ -198,6 +224,7 @@ class FileReading:
         if (np.diff(mondays) < 0).any():
             order = np.argsort(mondays, kind="stable")
             rows, mondays = rows.take(order), mondays[order]
+        done = 0
         for monday, start, count in zip(
             *np.unique(mondays, return_index=True, return_counts=True), strict=True
         ):
@@ -205,7 +232,9 @@ class FileReading:
             pending = week["campaign_id"].null_count if self.file.feed.table == "ad_events" else 0
             facts = {"rows": len(week), "digest": _digest(week), "pending": pending}
             self.weeks.setdefault(int(monday), Counter()).update(facts)
-            yield week.drop_columns("_hash")
+            if (end := start + count) - done >= _GROUP_ROWS or end == len(rows):
+                yield rows[done:end].drop_columns("_hash")
+                done = end
 
 
 def _digest(rows: pa.Table) -> int:

@@ -1,7 +1,7 @@
-"""Writing the weekly slices of an event table: the files' rows without repeats, and the goals' conversions."""
+"""Writing one slice of a log: the files' rows without repeats, and the goals' conversions."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
 
 import duckdb
 import pyarrow as pa
@@ -10,82 +10,87 @@ from conv_assets import tables
 from conv_assets.basics.days import day_date
 from conv_assets.basics.errors import InputError
 from conv_assets.ingest import dated
+from conv_assets.ingest.batches import Input
 from conv_assets.ingest.drops import masked
 from conv_assets.project import Scope
 from conv_assets.store import Artifact, Folder
-from conv_assets.tables.facts import FileFacts, SliceFacts
+from conv_assets.tables.facts import SliceFacts
 from conv_assets.tables.goals import Goal, match_goals
 from conv_assets.tables.sql import literal
 
+_PARQUET = "FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, DICTIONARY_SIZE_LIMIT 1000, WRITE_BLOOM_FILTER false"
 _DAY = "timestamp::DATE - DATE '1970-01-01'"
 _MONDAY = "date_trunc('week', timestamp)::DATE - DATE '1970-01-01'"
 
 
 @dataclass
 class Week:
-    """What one slice is made from."""
+    """What a log has in one UTC week, before repeats are dropped."""
 
     monday: int
-    files: list[Artifact] = field(default_factory=list)
-    """The cleaned files that have rows in the week."""
+    files: list[Input] = field(default_factory=list)
+    """Those that have rows in the week."""
     rows: int = 0
     digest: int = 0
     attributed: pa.Table | None = None
     """Conversions that came without a campaign, and have been given one."""
     activity: Artifact | None = None
-    """The week's slice of `activity`, where campaigns have goals."""
-
-    @property
-    def size(self) -> int:
-        """Roughly, in bytes."""
-        return 50 * (self.rows + (SliceFacts.of(self.activity).rows if self.activity else 0))
+    """The slice of `activity` that holds the week, where campaigns have goals."""
+    activity_rows: int = 0
 
 
 @dataclass(frozen=True)
 class Stretch:
-    """Weeks of the same files, by the name of their slice. Small ones are cleaned in one query."""
+    """The weeks that make one slice."""
 
     table: str
-    weeks: dict[str, Week]
+    name: str
+    weeks: list[Week]
     goals: list[Goal]
+    cleaned: Sequence[Artifact] = ()
+    """Its `files`, with their rows."""
+
+    @property
+    def files(self) -> list[Input]:
+        return list({id(file): file for week in self.weeks for file in week.files}.values())
 
     @property
     def size(self) -> int:
-        return sum(week.size for week in self.weeks.values())
+        """Roughly, in bytes."""
+        return 50 * sum(week.rows + week.activity_rows for week in self.weeks)
+
+    @property
+    def period(self) -> str:
+        start, end = day_date(self.weeks[0].monday), day_date(self.weeks[-1].monday + 7)
+        return f"timestamp >= '{start}' AND timestamp < '{end}'"
 
 
-def build_slices(scope: Scope, sql: duckdb.DuckDBPyConnection, stretch: Stretch) -> list[Artifact]:
-    weeks = list(stretch.weeks.values())
-    query = _logged(sql, stretch.table, weeks)
-    from_goals: dict[int, int] = {}
-    if stretch.table == "ad_events":
-        query = dated.after_exposure(sql, query)
-        if activity := [week.activity for week in weeks if week.activity]:
-            tables.scan(sql, "activity", activity)
-            from_goals = _find_conversions(scope, sql, stretch.goals, query)
-            query = f"FROM ({query}) UNION ALL BY NAME FROM from_goals"
-    # A week that stands alone may be large, and streams to its file.
-    if len(weeks) > 1:
-        sql.execute(f"CREATE OR REPLACE TABLE clean AS {query}")
-        query = "FROM clean"
+def build_slice(scope: Scope, sql: duckdb.DuckDBPyConnection, stretch: Stretch) -> Artifact:
+    def write(folder: Folder) -> SliceFacts:
+        query, from_goals = _logged(sql, stretch), 0
+        if stretch.table == "ad_events":
+            query = dated.after_exposure(sql, query)
+            if activity := {week.activity.name: week.activity for week in stretch.weeks if week.activity}:
+                tables.scan(sql, "all_activity", list(activity.values()))
+                sql.execute(f"CREATE OR REPLACE VIEW activity AS FROM all_activity WHERE {stretch.period}")
+                from_goals = _find_conversions(scope, sql, stretch.goals, query)
+                query = f"FROM ({query}) UNION ALL BY NAME FROM from_goals"
+        return _write(scope, sql, query, stretch, folder).but(from_goals=from_goals)
 
-    def write(week: Week, folder: Folder) -> SliceFacts:
-        return _write(scope, sql, query, week, folder).but(from_goals=from_goals.get(week.monday, 0))
-
-    return [scope.store.build(name, partial(write, week)) for name, week in stretch.weeks.items()]
+    return scope.store.build(stretch.name, write)
 
 
-def _logged(sql: duckdb.DuckDBPyConnection, table: str, weeks: list[Week]) -> str:
+def _logged(sql: duckdb.DuckDBPyConnection, stretch: Stretch) -> str:
     """A query for the distinct rows that the files have in these weeks."""
-    schema = tables.SCHEMAS[table]
-    if not weeks[0].files:
+    table, weeks, schema = stretch.table, stretch.weeks, tables.SCHEMAS[stretch.table]
+    if not stretch.cleaned:
         sql.register("no_rows", schema.empty_table())
         return "FROM no_rows"
-    tables.scan(sql, "files", weeks[0].files)
+    tables.scan(sql, "files", list(stretch.cleaned))
     present = sql.table("files").columns
     extra = sorted(name for name in present if name not in schema.names and name != "_key")
     columns = ", ".join(f'"{name}"' for name in (*schema.names, *extra))
-    source = f"FROM files WHERE {_within(weeks[0].monday, weeks[-1].monday + 7)}"
+    source = f"FROM files WHERE {stretch.period}"
     if table == "ad_events":
         source += " AND campaign_id NOT NULL"
     if attributed := [week.attributed.select(present) for week in weeks if week.attributed]:
@@ -100,19 +105,17 @@ def _logged(sql: duckdb.DuckDBPyConnection, table: str, weeks: list[Week]) -> st
         source = "FROM earliest"
     # Only rows that share a user and a time can be repeats. The others stream past.
     sql.execute(f"""
-        CREATE OR REPLACE VIEW week AS SELECT *, hash(user_id, timestamp) AS _moment FROM ({source});
-        CREATE OR REPLACE TABLE shared AS SELECT _moment FROM week GROUP BY 1 HAVING count(*) > 1
+        CREATE OR REPLACE VIEW moments AS SELECT *, hash(user_id, timestamp) AS _moment FROM ({source});
+        CREATE OR REPLACE TABLE shared AS SELECT _moment FROM moments GROUP BY 1 HAVING count(*) > 1
     """)
     return (
-        f"SELECT {columns} FROM week ANTI JOIN shared USING (_moment) UNION ALL "
-        f"SELECT DISTINCT {columns} FROM week SEMI JOIN shared USING (_moment)"
+        f"SELECT {columns} FROM moments ANTI JOIN shared USING (_moment) UNION ALL "
+        f"SELECT DISTINCT {columns} FROM moments SEMI JOIN shared USING (_moment)"
     )
 
 
-def _find_conversions(
-    scope: Scope, sql: duckdb.DuckDBPyConnection, goals: list[Goal], logged: str
-) -> dict[int, int]:
-    """Create the table `from_goals`, and count its rows by Monday.
+def _find_conversions(scope: Scope, sql: duckdb.DuckDBPyConnection, goals: list[Goal], logged: str) -> int:
+    """Create the table `from_goals`, and count its rows.
 
     The lines of one order are one conversion, worth their sum. One that is also logged is not added again.
     """
@@ -125,32 +128,27 @@ def _find_conversions(
         FROM ({dated.goals_after_exposure(scope.settings.ingest, conversions, logged)})
         ANTI JOIN ({logged}) USING (user_id, timestamp, event, campaign_id)
     """)
-    return dict(sql.sql(f"SELECT {_MONDAY}, count(*) FROM from_goals GROUP BY 1").fetchall())
-
-
-def _within(start: int, end: int) -> str:
-    return f"timestamp >= '{day_date(start)}' AND timestamp < '{day_date(end)}'"
+    return len(sql.table("from_goals"))
 
 
 def _write(
-    scope: Scope, sql: duckdb.DuckDBPyConnection, query: str, week: Week, folder: Folder
+    scope: Scope, sql: duckdb.DuckDBPyConnection, query: str, stretch: Stretch, folder: Folder
 ) -> SliceFacts:
     url = folder.url(tables.ROWS)
-    sql.execute(
-        f"COPY (FROM ({query}) WHERE {_within(week.monday, week.monday + 7)}) TO {literal(url)} "
-        "(FORMAT parquet, DICTIONARY_SIZE_LIMIT 1000, WRITE_BLOOM_FILTER false)"
-    )
+    sql.execute(f"COPY ({query}) TO {literal(url)} ({_PARQUET})")
     written = f"read_parquet({literal(tables.exact(url))}, hive_partitioning = false)"
-    [(days, most, user)] = sql.execute(
-        f"""SELECT (SELECT histogram({_DAY}) FROM {written}), max(n), arg_max(user_id, n)
-        FROM (SELECT user_id, count(*) AS n FROM {written} GROUP BY 1)"""
-    ).fetchall()
+    [(days,)] = sql.execute(f"SELECT histogram({_DAY}) FROM {written}").fetchall()
     if not days:
         return SliceFacts(rows=0)
-    if week.files and most > (limit := scope.settings.ingest.max_weekly_events_per_user):
-        raise InputError(
-            f"{FileFacts.of(week.files[0]).url}: user {masked(user)!r} has {most:,} events in the week of "
-            f"{day_date(week.monday)}; the limit is {limit:,}. If that id is shared or a robot's, list it in "
-            "ingest.placeholder_ids. Otherwise raise ingest.max_weekly_events_per_user."
-        )
+    limit = scope.settings.ingest.max_weekly_events_per_user
+    for week in (week for week in stretch.weeks if week.rows + len(week.attributed or ()) > limit):
+        too_busy = f"""
+            SELECT count(*), user_id FROM {written} WHERE {_DAY} - {week.monday} BETWEEN 0 AND 6
+            GROUP BY user_id HAVING count(*) > {limit} ORDER BY ALL DESC"""
+        for most, user in sql.execute(too_busy).fetchall():
+            raise InputError(
+                f"{week.files[0].url}: user {masked(user)!r} has {most:,} events in the week of "
+                f"{day_date(week.monday)}; the limit is {limit:,}. If that id is shared or a robot's, list it in "
+                "ingest.placeholder_ids. Otherwise raise ingest.max_weekly_events_per_user."
+            )
     return SliceFacts(rows=sum(days.values()), first_day=min(days), last_day=max(days), rows_by_day=days)

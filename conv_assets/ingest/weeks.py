@@ -1,4 +1,8 @@
-"""The event tables: which weekly slices they are made of, and which of those must be written anew."""
+"""The event tables: which slices they are made of, and which of those must be written anew."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import groupby
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,19 +14,24 @@ from conv_assets.basics.errors import InputError
 from conv_assets.basics.keys import fingerprint
 from conv_assets.ingest import dated
 from conv_assets.ingest.attribution import UNEXPOSED, UNKNOWN, attribute
-from conv_assets.ingest.cleaned import PIECE_BYTES, map_with_sql
+from conv_assets.ingest.batches import Input
+from conv_assets.ingest.cleaned import map_with_sql, with_rows
 from conv_assets.ingest.drops import SAMPLES_PER_REASON, Drops, masked
-from conv_assets.ingest.slices import Stretch, Week, build_slices
+from conv_assets.ingest.slices import Stretch, Week, build_slice
 from conv_assets.project import Scope
 from conv_assets.store import Artifact
 from conv_assets.tables.facts import AdEventFacts, DroppedRow, FileFacts, LogFacts, SliceFacts, TableFacts
 from conv_assets.tables.goals import Goal
 
+SLICE_ROWS = 150_000
+"""Weeks share a slice while they have no more rows than this together, since each slice has a fixed cost."""
+
 
 def build_weeks(
     scope: Scope,
     name: str,
-    cleaned: list[Artifact],
+    inputs: list[Input],
+    files: list[FileFacts],
     campaigns: pa.Table | None,
     goals: list[Goal],
     read: TableFacts,
@@ -32,24 +41,25 @@ def build_weeks(
     `campaigns` is given when some conversions lack one.
     """
     weeks: dict[int, Week] = {}
-    files, drops = list(map(FileFacts.of, cleaned)), Drops()
+    drops = Drops()
     drops.absorb(read)
-    for artifact, file in zip(cleaned, files, strict=True):
+    for source, file in zip(inputs, files, strict=True):
         for monday, share in file.weeks.items():
             week = weeks.setdefault(monday, Week(monday))
-            week.files.append(artifact)
+            week.files.append(source)
             week.rows += share.rows - share.pending
             week.digest += share.digest
     lost = attributed = copies = 0
     if campaigns is not None:
-        rows, lost, copies = _attribute(scope, cleaned, campaigns, drops)
+        rows, lost, copies = _attribute(scope, with_rows(scope, inputs), campaigns, drops)
         attributed = len(rows)
         mondays = pc.floor_temporal(rows["timestamp"], unit="week").cast(pa.date32()).cast(pa.int32())
         for monday in mondays.unique().to_pylist():
             weeks[monday].attributed = rows.filter(pc.equal(mondays, monday))
     for activity in tables.event_slices(scope, "activity") if goals else []:
-        monday = (SliceFacts.of(activity).first_day + 3) // 7 * 7 - 3
-        weeks.setdefault(monday, Week(monday)).activity = activity
+        for day, count in SliceFacts.of(activity).daily.items():
+            week = weeks.setdefault(monday := (day + 3) // 7 * 7 - 3, Week(monday))
+            week.activity, week.activity_rows = activity, week.activity_rows + count
     built = _slices(scope, name, [week for _, week in sorted(weeks.items())], goals)
     if not (slices := {each.name: facts for each in built if (facts := SliceFacts.of(each)).rows}):
         raise InputError(
@@ -76,27 +86,31 @@ def build_weeks(
 
 
 def _slices(scope: Scope, table: str, weeks: list[Week], goals: list[Goal]) -> list[Artifact]:
-    """The slice of each week that may have rows: the stored one, or else a new one."""
+    """The slices of the weeks that may have rows: the stored ones, or else new ones."""
     settings = scope.settings.ingest
-    goals_key = fingerprint([goals, dated.zones(settings)])
-    slices: dict[str, Artifact | None] = {}
-    stretches: list[Stretch] = []
-    before, room = None, 0
-    for week in (week for week in weeks if week.rows or week.attributed or week.activity):
-        name = _slice_name(table, week, goals_key, settings.max_weekly_events_per_user)
-        slices[name] = scope.store.find(name)
-        if slices[name]:
-            before = None
-            continue
-        files = [file.name for file in week.files]
-        if files != before or week.size > room:
-            stretches.append(Stretch(table, {}, goals))
-            before, room = files, PIECE_BYTES
-        stretches[-1].weeks[name] = week
-        room -= week.size
-    written = map_with_sql(scope, build_slices, stretches, f"Cutting {table} into weeks")
-    new = {each.name: each for stretch in written for each in stretch}
-    return [stored or new[name] for name, stored in slices.items()]
+    rules = fingerprint([goals and [goals, dated.zones(settings)], settings.max_weekly_events_per_user])
+    filled = [week for week in weeks if week.rows or week.attributed or week.activity]
+    stretches = [Stretch(table, _slice_name(table, each, rules), each, goals) for each in _grouped(filled)]
+    stored = [scope.store.find(each.name) for each in stretches]
+    missing = [each for each, found in zip(stretches, stored, strict=True) if found is None]
+    needed = {id(file): file for each in missing for file in each.files}
+    cleaned = dict(zip(needed, with_rows(scope, list(needed.values())), strict=True))
+    missing = [replace(each, cleaned=[cleaned[id(file)] for file in each.files]) for each in missing]
+    built = iter(map_with_sql(scope, build_slice, missing, f"Sorting {table} by week"))
+    return [found or next(built) for found in stored]
+
+
+def _grouped(weeks: list[Week], level: int = 8) -> Iterator[list[Week]]:
+    """Cut the calendar into blocks of `2 ** level` weeks, and halve each block until it is small or one week.
+
+    The cuts are at fixed dates, so they depend on the rows alone, and a new week changes only its own block.
+    """
+    for _, block in groupby(weeks, lambda week: week.monday // 7 >> level):
+        some = list(block)
+        if level == 0 or sum(week.rows + week.activity_rows for week in some) <= SLICE_ROWS:
+            yield some
+        else:
+            yield from _grouped(some, level - 1)
 
 
 def _attribute(
@@ -127,11 +141,18 @@ def _attribute(
     )
 
 
-def _slice_name(table: str, week: Week, goals_key: str, limit: int) -> str:
+def _slice_name(table: str, weeks: list[Week], rules: str) -> str:
     """Named for its content, so that the table in force keeps its slices until a new table is whole."""
-    given = (
-        week.attributed.select(["campaign_id", "user_id", "timestamp"]).to_pydict() if week.attributed else {}
+    contents = [
+        [
+            week.monday,
+            week.rows,
+            week.digest % 2**64,
+            week.attributed and week.attributed.select(["campaign_id", "user_id", "timestamp"]).to_pydict(),
+            week.activity and week.activity.name,
+        ]
+        for week in weeks
+    ]
+    return (
+        f"{table}_weeks/{day_date(weeks[0].monday)}-{fingerprint([code_version(__name__), contents, rules])}"
     )
-    goals = [week.activity.name, goals_key] if week.activity else []
-    key = fingerprint([code_version(__name__), week.rows, week.digest % 2**64, given, goals, limit])
-    return f"{table}_weeks/{day_date(week.monday)}-{key}"

@@ -1,8 +1,9 @@
 """The clean tables that ingest writes, and how later stages read them.
 
 A small table is the artifact of its name, with `rows.parquet`; an absent optional table has no rows.
-An event table is cut by UTC week into slices, each an artifact of its own without repeated rows, so that
-a new week leaves the others' ids alone. The artifact of the table's name lists them in its facts.
+An event table is cut into slices: a busy UTC week, or several quiet ones. Each is an artifact of its own without
+repeated rows, so that a new week leaves the others' ids alone.
+The artifact of the table's name lists them in its facts.
 Every table has all the columns below, null where the input has none, and then its extra columns as text.
 `users` also has the boolean `consent`, which is true only for a user whom the input lets be listed.
 """

@@ -32,7 +32,7 @@ def logs_end(scope: Scope) -> int:
 def find_end(scope: Scope, log: str) -> End:
     """Of the stored `activity` or `ad_events`. If all its rows lie in the future, it ends today."""
     weeks = map(SliceFacts.of, tables.event_slices(scope, log))
-    counts = [each for week in weeks for each in (week.rows_by_day or {week.last_day: week.rows}).items()]
+    counts = [each for week in weeks for each in week.daily.items()]
     days, rows = np.array(counts).T
     today = day_number(datetime.now(UTC).date())
     past = days <= today

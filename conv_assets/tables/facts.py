@@ -1,4 +1,4 @@
-"""What is recorded of each stored table, of a log's weekly slices, and of the cleaned files that they come from."""
+"""What is recorded of each stored table, of a log's slices, and of the cleaned files that they come from."""
 
 from typing import Annotated, Literal
 
@@ -92,11 +92,15 @@ class AdEventFacts(LogFacts):
 
 
 class SliceFacts(Facts):
-    """Of one UTC week of a log, the artifact `TABLE_weeks/MONDAY-KEY`. Its days mean nothing if it has no rows."""
+    """Of one or more UTC weeks of a log, the artifact `TABLE_weeks/MONDAY-KEY`. Without rows, its days mean nothing."""
 
     rows: int
     first_day: Day = 0
     last_day: Day = 0
     rows_by_day: dict[int, int] = Field(default={})
-    """By day number, ascending. Format version 1 did not record them."""
     from_goals: int = 0
+
+    @property
+    def daily(self) -> dict[int, int]:
+        """The rows by day number, ascending. Format version 1 has one count for a week, which goes to its last day."""
+        return self.rows_by_day or {self.last_day: self.rows}

@@ -46,7 +46,8 @@ def test_matching_rows_are_conversions(data):
     ]
 
 
-def test_goals_join_logged_events_and_weeks_stay_as_they_are(data):
+def test_goals_join_logged_events_and_weeks_stay_as_they_are(data, monkeypatch):
+    monkeypatch.setattr("conv_assets.ingest.weeks.SLICE_ROWS", 0)
     shop(data, "c,A_1,,purchase\n")
     logged = "bob,2025-01-07,view,c,news\nann,2025-01-06 10:00,conversion,c,\n"
     data.put("ad_events.csv", "user_id,timestamp,event,campaign_id,site\n" + logged)

@@ -10,8 +10,9 @@ import pyarrow as pa
 import pytest
 
 from conv_assets.basics.errors import InputError
-from conv_assets.ingest import parts
+from conv_assets.ingest import cleaned
 from conv_assets.ingest.sources import passed_over
+from conv_assets.tables.facts import TableFacts
 
 START = datetime(2025, 1, 6, 12)
 ROWS = {"user_id": ["a", "b", "c"], "timestamp": [START] * 3, "kind": ["view", "view", "buy"]}
@@ -28,8 +29,10 @@ ROWS = {"user_id": ["a", "b", "c"], "timestamp": [START] * 3, "kind": ["view", "
 def test_later_runs_read_recent_and_changed_weeks_only(data, monkeypatch, driver, kind, spell):
     pytest.importorskip("adbc_driver_sqlite")
     monkeypatch.setenv("SHOP_DB", path := str(data.path / "shop.db"))
-    read, opened = parts.read_batches, []
-    monkeypatch.setattr(parts, "read_batches", lambda source, sql: opened.append(source) or read(source, sql))
+    read, opened = cleaned.read_batches, []
+    monkeypatch.setattr(
+        cleaned, "read_batches", lambda source: opened.append(source) or read(source)
+    )
 
     def run(statement, *rows):
         with closing((duckdb if driver == "duckdb" else sqlite3).connect(path)) as connection:
@@ -68,7 +71,7 @@ def test_later_runs_read_recent_and_changed_weeks_only(data, monkeypatch, driver
     assert data.stored("activity", "user_id") == [
         (user,) for user in ("late", "mended", "u0", "u1", "u2", "u4")
     ]
-    assert table.meta["dropped"] == {"no timestamp": 1}
+    assert TableFacts.of(table).dropped == {"no timestamp": 1}
     data.forget()
     assert data.ingest("activity").id == table.id
 

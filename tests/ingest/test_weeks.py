@@ -3,14 +3,15 @@
 import json
 import pickle
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from conv_assets.ingest import campaign_ids, cleaned, input_signature, read_table
+from conv_assets.ingest import campaign_ids, cleaned, input_signature, read_table, weeks
 from conv_assets.store import Folder, Store
+from conv_assets.tables.facts import LogFacts
 
 COLUMNS = ("user_id", "timestamp", "event", "campaign_id", "advertiser_id", "site")
 TIMES = st.integers(0, 20).map(lambda n: (datetime(2025, 1, 1) + timedelta(hours=20 * n)).isoformat())
@@ -61,7 +62,9 @@ def opened(monkeypatch):
     return names
 
 
-def test_new_late_changed_and_withdrawn_files(data, opened):
+def test_new_late_changed_and_withdrawn_files(data, opened, monkeypatch):
+    monkeypatch.setattr(weeks, "SLICE_ROWS", 0)
+
     def put(name, *days):
         return data.put(
             f"activity/{name}.csv", "user_id,timestamp\n" + "".join(f"{name},{d}\n" for d in days)
@@ -71,10 +74,10 @@ def test_new_late_changed_and_withdrawn_files(data, opened):
         """The files read, and the Mondays of the slices that are new."""
         before = set((data.project.store.root / "activity_weeks").children())
         opened.clear()
-        meta = data.ingest("activity").meta
+        facts = data.facts("activity")
         after = (data.project.store.root / "activity_weeks").children()
-        assert [f"activity_weeks/{name}" for name in after] == meta["slices"]
-        assert len((data.project.store.root / "activity_files").children()) == meta["files"]
+        assert [f"activity_weeks/{name}" for name in after] == facts.slices
+        assert len((data.project.store.root / "activity_files").children()) == facts.files
         return sorted(opened), [name[:10] for name in after if name not in before]
 
     put("one", "2025-01-06", "2025-01-12 23:59:59")
@@ -96,14 +99,50 @@ def test_new_late_changed_and_withdrawn_files(data, opened):
     assert (data.rows("activity"), data.ingest("activity").id) == (rows, table.id)
 
 
+def test_old_events_are_stored_once_and_read_again_for_a_late_row(data, opened, monkeypatch):
+    monkeypatch.setattr(weeks, "SLICE_ROWS", 0)
+    monkeypatch.setattr(cleaned, "WORTH_FREEING_BYTES", 0)
+    head = "user_id,timestamp,event,campaign_id,advertiser_id\n"
+    for name, day in {"old": "06", "middle": "13", "new": "22"}.items():
+        data.put(f"ad_events/{name}.csv", f"{head}{name},2025-01-{day},view,{name},acme\n")
+    data.ingest("ad_events")
+    assert len(list(data.path.glob("store/ad_events_files/*/*/*.parquet"))) == 1
+    opened.clear()
+    data.put("ad_events/late.csv", f"{head}late,2025-01-07,view,old,acme\nlate,2025-01-23,view,new,acme\n")
+    assert data.rows("ad_events", "user_id") == [("late",), ("late",), ("middle",), ("new",), ("old",)]
+    assert opened == ["ad_events/late.csv", "ad_events/old.csv"]
+    data.put("ad_events/sales.csv", f"{head}middle,2025-01-24 10:00,conversion,,acme\n")
+    assert ("conversion", "middle") in data.rows("ad_events", "event", "campaign_id")
+
+
+def test_quiet_weeks_share_a_slice_and_change_no_row(data, monkeypatch):
+    days = [date(2024, 1, 1) + timedelta(5 * k) for k in range(40)]
+    lines = [f"u{k % 7},{day} 10:00,item{k % 2}\n" for k, day in enumerate(days)]
+    data.put("campaigns.csv", "campaign_id,goal_item\nc,item1\n")
+    data.put("ad_events.csv", "user_id,timestamp,event,campaign_id\n" + "u1,2024-03-05,view,c\n" * 2)
+
+    def run(most, count):
+        monkeypatch.setattr(weeks, "SLICE_ROWS", most)
+        data.put("activity.csv", "user_id,timestamp,item_id\n" + "".join(lines[:count]))
+        return data.facts("activity").slices, data.rows("activity"), data.rows("ad_events")
+
+    before, after = run(12, 39), run(12, 40)
+    assert 3 < len(after[0]) < 9 and len(set(after[0]) - set(before[0])) == 1
+    data.forget()
+    assert run(12, 40) == after
+    data.forget()
+    weekly = run(0, 40)
+    assert len(weekly[0]) == 28 and weekly[1:] == after[1:] and len(after[2]) == 21
+
+
 def test_input_and_store_on_another_file_system(data, tmp_path):
     root = Folder.at(f"memory://{tmp_path.name}")
     project = replace(data.project, files=root / "input", store=Store(root / "store"))
     project.input.write_bytes(
         "activity/a.csv", b"user_id,timestamp\nu,2025-01-01\nu,2025-01-01\nv,2025-01-09\n"
     )
-    meta = read_table(pickle.loads(pickle.dumps(project)), "activity").meta
-    assert (meta["rows"], len(meta["slices"])) == (2, 2)
+    facts = LogFacts.of(read_table(pickle.loads(pickle.dumps(project)), "activity"))
+    assert (facts.rows, facts.last_day - facts.first_day) == (2, 8)
     root.remove()
 
 
