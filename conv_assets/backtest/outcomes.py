@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 from scipy.stats import rankdata
 
+from conv_assets.backtest import revenue
 from conv_assets.basics.days import day_date
 from conv_assets.evaluation.auc import cross_validated_auc
 from conv_assets.evaluation.evidence import build_evidence
 from conv_assets.evaluation.lift import lift_table
+from conv_assets.evaluation.measured import Evidence
 from conv_assets.evaluation.rules import rule_scores
 from conv_assets.features.profiles import Profiles
 from conv_assets.maths.folds import Split
@@ -29,50 +32,44 @@ REACH = 0.05
 COLUMNS = [
     *("as_of", "horizon_days", "campaign_id", "model", "served"),
     *("reported_auc", "auc", "auc_low", "auc_high", "reported_lift", "lift", "lift_low", "lift_high"),
-    *("predicted_converters", "converters", "users"),
+    *("predicted_converters", "converters", "users", *revenue.COLUMNS),
 ]
 _NEGATIVES_PER_CONVERTER = 100
-
-
-def _at_reach(rows: list[dict[Any, Any]]) -> dict[str, float]:
-    return next(
-        (
-            {name: row[name] for name in COLUMNS if name.startswith("lift")}
-            for row in rows
-            if row["reach"] == REACH
-        ),
-        {},
-    )
 
 
 def _judge(
     project: Project, pooled: Pooled, as_of: int, campaign: Campaign, evidence: Artifact, rows: pd.DataFrame
 ) -> list[dict[str, Any]]:
     """`rows` are the horizon's converters and a sample of the others, as a seed set would hold them."""
-    users, meta = (
-        pooled.space.encoder.encode(Profiles.open(project).at(rows["user_id"].to_numpy(), as_of)),
-        evidence.meta,
-    )
+    users = pooled.space.encoder.encode(Profiles.open(project).at(rows["user_id"].to_numpy(), as_of))
+    then = Evidence.read(evidence)
     likeness = SeedSet.open(project, campaign.key).likeness_now().columns(users.memories)
-    scores = {meta["served"]: Model.calibrated(project, pooled, campaign.key).logits(users)}
+    scores = {then.served: Model.calibrated(project, pooled, campaign.key).logits(users)}
     scores |= {rule: rankdata(each) for rule, each in rule_scores(users.snapshot.summary, likeness).items()}
     labels, periods, draws, days, weights = (
         rows[name].to_numpy() for name in ("label", "period", "draw", "day", "weight")
     )
     split = Split(labels, np.zeros(len(rows), int), periods, draws, days, days)
-    reported = {row["model"]: row["auc"] for row in meta["aucs"]}
-    lifts = {meta["served"]: meta["lift"], meta["best_rule"]: meta["rule_lift"]}
-    shared = {"as_of": str(day_date(as_of)), "horizon_days": meta["horizon_days"], "campaign_id": campaign.id}
+    lifts = {then.served: then.lift, then.best_rule: then.rule_lift}
+    shared = {"as_of": str(day_date(as_of)), "horizon_days": then.horizon_days, "campaign_id": campaign.id}
     shared |= {"converters": int(labels.sum()), "users": round(weights.sum())}
-    return [
-        shared
-        | {"model": name, "served": name == meta["served"], "reported_auc": reported[name]}
-        | {"reported_lift": _at_reach(lifts.get(name, [])).get("lift")}
-        | {"predicted_converters": meta["forecast_rate"] * weights.sum() if name == meta["served"] else None}
-        | asdict(cross_validated_auc(split, each))
-        | _at_reach(lift_table(labels, each, weights, periods, split.folds).to_dict("records"))
-        for name, each in scores.items()
-    ]
+    of_served = revenue.revenue_found(rows, expit(scores[then.served]), REACH)
+    of_served["predicted_converters"] = (then.forecast_rate or 0) * weights.sum()
+
+    def judged(name: str) -> dict[str, Any]:
+        table = lift_table(labels, scores[name], weights, periods, split.folds)
+        return {
+            **shared,
+            "model": name,
+            "served": name == then.served,
+            "reported_auc": then.auc(name).auc,
+            "reported_lift": next((row.lift for row in lifts.get(name, ()) if row.reach == REACH), None),
+            **asdict(cross_validated_auc(split, scores[name])),
+            **next(iter(table[table["reach"] == REACH].to_dict("records")), {}),
+            **(of_served if name == then.served else {}),
+        }
+
+    return list(map(judged, scores))
 
 
 def outcomes(project: Project, logs_end: int) -> pd.DataFrame:
@@ -93,6 +90,9 @@ def outcomes(project: Project, logs_end: int) -> pd.DataFrame:
         partial(_judge, project, Pooled.open(project), roster.as_of),
     )
     judged = project.engine.map(
-        judge, campaigns, build_evidence(project, campaigns), [rows for _, rows in due]
+        judge,
+        campaigns,
+        build_evidence(project, campaigns),
+        revenue.with_values(project, roster.as_of, logs_end, due),
     )
     return pd.DataFrame([row for rows in judged for row in rows], columns=COLUMNS)

@@ -10,7 +10,8 @@ from conv_assets.backtest import run_backtest
 from conv_assets.backtest.stage import replay_days
 from conv_assets.basics.errors import InputError
 from conv_assets.project import Project
-from conv_assets.stages import train
+from conv_assets.stages import read_input, train
+from conv_assets.training.evaluation_facts import EvaluationFacts
 from tests.logs import START, write_logs
 from tests.operations.helpers import digests
 from tests.training.test_training import probabilities
@@ -29,7 +30,12 @@ def test_a_replay_equals_a_run_on_the_logs_of_that_day_judged_by_hand(tmp_path):
         (f"u{u}", int(day) + 0.5, "conversion", NAME) for u, day in zip(users, days, strict=True) if day < 70
     ]
     project = write_logs(tmp_path / "whole", activity, [*ads, ("u0", 69.9, "conversion", NAME)])
-    train(project)
+    for log in ("activity", "ad_events"):
+        rows = pd.read_csv(path := project.data / f"input/{log}.csv")
+        rows.assign(value=np.where(rows["user_id"].str[1:].astype(int) % 2, 100, 10)).to_csv(
+            path, index=False
+        )
+    read_input(project)
     stored = digests(project.data / "store")
     rows = run_backtest(project, days=[DAY]).set_index("model")
     assert digests(project.data / "store") == stored and not (project.data / "output").exists()
@@ -39,14 +45,21 @@ def test_a_replay_equals_a_run_on_the_logs_of_that_day_judged_by_hand(tmp_path):
         pd.read_csv(cut / log).query("timestamp < '2025-04-12'").to_csv(cut / log, index=False)
     then, day = Project.open(tmp_path / "cut"), (pd.Timestamp(DAY) - START).days
     (campaign,) = train(then, DAY)
-    scores, reported = probabilities(then)[NAME], then.store.get(f"evaluation/{campaign.key}").meta
+    scores, reported = (
+        probabilities(then)[NAME],
+        EvaluationFacts.of(then.store.get(f"evaluation/{campaign.key}")),
+    )
     converts_on = days[scores.index.str[1:].astype(int)]
     scores, labels = scores[converts_on >= day], converts_on[converts_on >= day] < day + 28
-    served = rows.loc[reported["served"]]
+    served = rows.loc[reported.served]
     assert served["served"] and served["converters"] == labels.sum() and served["users"] == len(labels)
     assert served["auc"] == pytest.approx(roc_auc_score(labels, scores), abs=0.002)
-    assert served["reported_auc"] == pytest.approx(reported["auc"][reported["served"]], abs=0.002)
+    assert served["reported_auc"] == pytest.approx(reported.served_auc, abs=0.002)
     assert served["predicted_converters"] == pytest.approx(scores.sum(), rel=0.02)
+    values = pd.Series(np.where(scores.index.str[1:].astype(int) % 2, 100, 10), scores.index)
+    assert served["revenue"] == (spent := values * labels).sum()
+    for objective, worths in ("conversions", scores), ("value", scores * values):
+        assert served[f"revenue_by_{objective}"] == spent[worths.nlargest(len(scores) // 20).index].sum()
     assert served["auc"] > 0.6 > rows.loc[["most_active", "most_recent", "rfm", "co_purchase"], "auc"].max()
     page, table = (
         (project.data / "backtest" / name).read_text() for name in ("backtest.html", "backtest.csv")
