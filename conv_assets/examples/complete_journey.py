@@ -1,4 +1,9 @@
-"""Complete Journey as input: a coupon mailing is a view, and a redemption is a conversion."""
+"""Complete Journey as input: a coupon mailing is a view, and a redemption is a conversion.
+
+A purchase has its value, the product's id, and its department, category and type as a path. Each coupon is a creative,
+with the categories and types of its products. A campaign's `post_view_days` is its length. 801 households have
+demographics.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path

@@ -1,4 +1,8 @@
-"""UCI Online Retail as input: products are campaigns, and a first purchase is a conversion."""
+"""UCI Online Retail as input: products are campaigns, and a first purchase is a conversion.
+
+The campaigns are at evenly spaced ranks of popularity, among the products with enough buyers. A creative is the
+product's commonest description, and a user's country is that of their first order. The settings cover the whole year.
+"""
 
 from pathlib import Path
 from zipfile import BadZipFile

@@ -10,6 +10,7 @@ from conv_assets.evaluation.evidence import build_evidence
 from conv_assets.evaluation.held_out import build_held_out
 from conv_assets.features.campaigns import build_campaign_vectors
 from conv_assets.features.profiles import build_user_profiles
+from conv_assets.incrementality import build_incrementality
 from conv_assets.ingest import TABLE_STAGES
 from conv_assets.project import Stage
 from conv_assets.report import build_report
@@ -46,6 +47,7 @@ _DECLARED: list[Stage] = [
     response.build_click_model,
     response.build_conversion_model,
     response.build_response_evaluation,
+    build_incrementality,
     build_report,
 ]
 STAGES = {stage.name: stage for stage in _DECLARED}

@@ -12,7 +12,7 @@ from sklearn.model_selection import cross_val_score
 from conv_assets import tables
 from conv_assets.examples.network import CONJUNCTION, LEAK_PATH, SIZES, Network, Simulation, simulation
 
-TINY = SIZES["tiny"]
+TINY = replace(SIZES["tiny"], weekly_events=500)
 DAY = pd.Timedelta(days=1)
 
 
@@ -62,9 +62,9 @@ def world(tmp_path_factory):
 
 
 def assert_calibrated(p, outcome):
-    for part in np.array_split(np.argsort(p.to_numpy()), 4):
-        expected = p.iloc[part].sum()
-        assert abs(outcome.iloc[part].sum() - expected) < 4 * np.sqrt(expected) + 1
+    for quarter in np.array_split(np.argsort(p.to_numpy()), 4):
+        expected = p.iloc[quarter].sum()
+        assert abs(outcome.iloc[quarter].sum() - expected) < 4 * np.sqrt(expected) + 1
 
 
 def contents(network, folder):
@@ -82,7 +82,7 @@ def test_a_ninth_week_only_adds_files_and_launches_the_new_campaign(tmp_path):
 
 
 def test_the_seed_changes_the_logs(tmp_path):
-    first, second = (contents(replace(TINY, seed=seed), tmp_path / str(seed)) for seed in (0, 1))
+    first, second = (contents(replace(TINY, seed=seed, weeks=1), tmp_path / str(seed)) for seed in (0, 1))
     assert first["activity/week-01.parquet"] != second["activity/week-01.parquet"]
 
 
@@ -211,3 +211,33 @@ def test_blocks_of_users_join_up_even_when_some_see_no_ad(tmp_path, monkeypatch)
     users = pd.read_parquet(tmp_path / "users.parquet")["user_id"]
     assert users.is_unique and list(users) == list(sparse.truth.conversion_probabilities().index)
     assert sorted(sparse.truth.impressions()["impression_id"]) == sorted(sparse.views["impression_id"])
+
+
+def test_each_kind_of_user_answers_a_list_as_the_truth_says(tmp_path):
+    network = replace(
+        TINY, users=12_000, campaigns=1, new_campaigns=0, weeks=2, weekly_impressions=20, click_rate=0.001
+    )
+    network = replace(
+        network, conversion_rates=(0.3,) * 3, delay_days=0.01, buy_anyway=0.3, put_off=0.2, holdout_share=0.2
+    )
+    truth = Simulation(network).weekly_conversions(1)
+    lists = {1: truth.assign(group=np.where(truth.index % 3, "audience", "control"))}
+    Simulation(network, lists).write(tmp_path)
+    events = pd.read_parquet(tmp_path / "ad_events/week-02.parquet")
+    shown, held = (
+        truth["user_id"].isin(events.loc[events["event"] == each, "user_id"]) for each in ("view", "holdout")
+    )
+    assert ((shown | held) == (truth.index % 3 > 0)).mean() > 0.99
+    assert not (shown & held).any() and held.sum() == pytest.approx(1600, rel=0.1)
+    converters = events.loc[events["event"] == "conversion", "user_id"]
+    truth["bought"] = truth["user_id"].map(converters.value_counts()).fillna(0)
+    truth["expected"] = truth["with_ad"].where(shown, truth["without_ad"])
+    means = truth.groupby(["kind", shown])[["bought", "expected"]].mean()
+    assert means["bought"].to_numpy() == pytest.approx(means["expected"].to_numpy(), abs=0.03)
+    change = means["bought"].unstack().diff(axis=1)[True]
+    assert change["needs_the_ad"] > 0.2 and abs(change["buys_anyway"]) < 0.04 and change["put_off"] < -0.1
+    assert truth["kind"].value_counts().to_dict() == {
+        "needs_the_ad": 6000,
+        "buys_anyway": 3600,
+        "put_off": 2400,
+    }

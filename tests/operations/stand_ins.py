@@ -78,7 +78,14 @@ def run(project, backfill=None):
     roster = build_roster(project, backfill and day_date(ProfileFacts.of(store.get("user_profiles")).as_of))
     build("campaign_vectors", [])
     stand_ins = {*contents.SHARED, "labelled_impressions"} - {roster.name, *tables.SCHEMAS}
-    stand_ins -= {"user_profiles", "campaign_vectors", "report", "incrementality", "holdout", "audience_overlap"}
+    stand_ins -= {
+        "user_profiles",
+        "campaign_vectors",
+        "report",
+        "incrementality",
+        "holdout",
+        "audience_overlap",
+    }
     if not backfill:
         build_user_profiles(project)
         for name in sorted(stand_ins):

@@ -67,10 +67,9 @@ def test_one_log_falling_behind_is_stale_unless_it_always_was(ready):
     ).passed
 
 
-@pytest.mark.parametrize("days", [1, 7, 20])
-def test_an_earlier_as_of_day_is_stale_but_has_not_shrunk(published, days):
-    age, volume = feed_verdicts(published, MONDAY - days)
-    assert (age.passed, volume.passed) == (False, True)
+def test_an_earlier_as_of_day_is_stale_but_has_not_shrunk(published):
+    for days in (1, 7, 20):
+        assert [verdict.passed for verdict in feed_verdicts(published, MONDAY - days)] == [False, True]
 
 
 @pytest.mark.parametrize(
@@ -139,20 +138,24 @@ def test_features_are_matched_to_the_old_columns(published):
     assert np.array_equal(moved.counts.toarray(), snapshot.counts.toarray()[:, source])
 
 
-def duel(random, converters, old, new):
-    """Two noisy views of the users, in which converters stand out by `old` and `new` deviations."""
+def views(random, converters, old, new):
+    """Labels and two noisy views of the users, in which converters stand out by `old` and `new` deviations."""
     labels = np.arange(converters + 300) < converters
-    scores = [strength * labels + random.normal(size=len(labels)) for strength in (old, new)]
-    return Duel.of(Pairs(labels, np.zeros(len(labels))), *scores), [roc_auc_score(labels, s) for s in scores]
+    return labels, *(strength * labels + random.normal(size=len(labels)) for strength in (old, new))
+
+
+def duel(labels, old, new):
+    return Duel.of(Pairs(labels, np.zeros(len(labels))), old, new)
 
 
 def test_chance_does_not_block_a_thousand_campaigns_and_one_real_loss_does():
     random = np.random.default_rng(0)
-    duels = {str(k): duel(random, random.integers(10, 80), 1, 1)[0] for k in range(1000)}
+    duels = {str(k): duel(*views(random, random.integers(10, 80), 1, 1)) for k in range(1000)}
     assert sum(each.old - each.new > 0.05 for each in duels.values()) > 100
     errors = [(each.old - each.new) / each.variance**0.5 for each in duels.values()]
     assert np.std(errors) == pytest.approx(1, abs=0.1)
-    duels["broken"], aucs = duel(random, 150, 1, 0)
+    labels, *scores = views(random, 150, 1, 0)
+    duels["broken"], aucs = duel(labels, *scores), [roc_auc_score(labels, each) for each in scores]
     assert [duels["broken"].old, duels["broken"].new] == pytest.approx(aucs)
     assert list(clearly_lost(duels, 0.02)) == ["broken"]
 

@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 from datetime import date
 from unittest.mock import ANY
 
@@ -10,7 +11,8 @@ from conv_assets.audiences import write_scores
 from conv_assets.audiences.facts import AudienceFacts
 from conv_assets.basics.days import day_number
 from conv_assets.basics.errors import InputError
-from conv_assets.examples import write_example
+from conv_assets.examples import write_network
+from conv_assets.incrementality.record import LISTS
 from conv_assets.ingest import read_table
 from conv_assets.project import Project
 from conv_assets.publishing import (
@@ -36,6 +38,7 @@ from tests.operations.helpers import (
     shown,
     with_settings,
 )
+from tests.operations.write_sample import NETWORK
 
 
 def numbers(project):
@@ -162,7 +165,7 @@ def test_a_backfill_does_not_publish_an_unpublished_week(ready, first_week):
 
 
 @pytest.mark.parametrize(
-    "name", [f"audience/{KEY}", f"merge_model/{KEY}", "report", "click_model", "id_churn"]
+    "name", [f"audience/{KEY}", f"merge_model/{KEY}", "report", "click_model", "id_churn", "incrementality"]
 )
 def test_weeks_are_never_mixed(ready, first_week, name):
     shutil.copy(first_week / "store" / name / "current.json", ready.data / "store" / name)
@@ -206,10 +209,11 @@ def test_an_ended_campaign_leaves_the_output_and_can_be_rolled_back_to(published
 
 def test_another_example_starts_afresh(tmp_path, published):
     project = Project.open(published.data)
-    write_example("simulated", project.data, size="tiny", seed=1)
+    write_network(replace(NETWORK, seed=1), project.data)
     build_all(project)
     publish(project, scheduled_for=date(2030, 1, 7))
     assert numbers(project) == [3]
+    assert LISTS.rows(project)["example"].tolist() == [project.example()] * NETWORK.campaigns
     assert not any(name.endswith("changes.csv") for name in shown(project.data))
     assert (project.store.root / "evaluation").children() == (project.output / "audiences").children()
 
