@@ -115,7 +115,7 @@ def _difference(ours: np.ndarray, theirs: np.ndarray) -> list[float]:
     return np.round([gaps.mean(), gaps.mean() - margin, gaps.mean() + margin], 3).tolist()
 
 
-def main(folder: Path, splits: int = 10, outcome: str = "visit") -> dict[str, Any]:
+def main(folder: Path, splits: int = 8, outcome: str = "visit") -> dict[str, Any]:
     """FOLDER holds hillstrom.parquet. The outcome is `visit` or `conversion`."""
     logging.getLogger("causalml").setLevel(logging.ERROR)
     warnings.simplefilter("ignore")

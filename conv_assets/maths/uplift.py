@@ -46,15 +46,19 @@ class Ratio:
 
     weights: np.ndarray
     intercept: float
+    level: float
+    """log r at the campaign's average converter."""
 
     def added(self, columns: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-        """How much of each probability of converting is owed to the ad. Negative where the ad puts the user off.
+        """What the ad adds to each probability of converting. Negative where it puts the user off.
 
-        The probabilities are taken to be those with the ad. If they are in truth lower, so is the result.
+        A conversion model learns from users with the ad and without, so its probability p lies between the two chances.
+        Users are compared as if it lay halfway, where the difference is 2p (r − 1) / (r + 1). The scale is cautious:
+        the average converter gets p (1 − 1/r), as if p already held all of the ad's effect, and nobody more than p.
         """
         # Not BLAS, whose rounding depends on a row's place in the batch: equal profiles must tie exactly.
         log_ratios = np.einsum("ij,j->i", columns, self.weights) + self.intercept
-        return np.maximum(-np.expm1(-log_ratios) * probabilities, probabilities - 1)
+        return probabilities * np.minimum(np.tanh(log_ratios / 2) * (1 + np.exp(-max(self.level, 0))), 1)
 
 
 @dataclass(frozen=True)
@@ -139,5 +143,6 @@ def fit_ratios(data: Sequence[Converters], groups: np.ndarray) -> list[Ratio]:
     ratios = []
     for design, own, variance in zip(designs, weights, found.level_variances, strict=True):
         level = float((design @ own).mean() if len(design) else own[0])
-        ratios.append(Ratio(own[1:], own[0] - centre @ own[1:] + _hopeful(level, variance**0.5) - level))
+        hoped = _hopeful(level, variance**0.5)
+        ratios.append(Ratio(own[1:], own[0] - centre @ own[1:] + hoped - level, hoped))
     return ratios

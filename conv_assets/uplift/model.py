@@ -75,11 +75,16 @@ class Uplift:
     @staticmethod
     def open(scope: Scope, campaign: Campaign) -> "Uplift":
         arrays = scope.store.get(NAME).folder.read_arrays(f"{campaign.key}.arrow")
-        columns, (intercept, typical) = _Columns(arrays["demographics"], arrays["terms"]), arrays["levels"]
-        return Uplift(columns, Ratio(arrays["weights"], intercept), typical)
+        typical, *levels = arrays["levels"]
+        return Uplift(
+            _Columns(arrays["demographics"], arrays["terms"]), Ratio(arrays["weights"], *levels), typical
+        )
 
     def write(self, folder: Folder, campaign: Campaign) -> None:
-        own = {"weights": self.ratio.weights, "levels": np.array([self.ratio.intercept, self.typical])}
+        own = {
+            "weights": self.ratio.weights,
+            "levels": np.array([self.typical, self.ratio.intercept, self.ratio.level]),
+        }
         folder.write_arrays(f"{campaign.key}.arrow", vars(self.columns) | own)
 
     def added(self, users: Users, probabilities: np.ndarray) -> np.ndarray:

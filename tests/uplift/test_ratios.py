@@ -50,4 +50,6 @@ def test_thin_evidence_ranks_as_the_conversion_model_does(users):
 def test_ads_that_clearly_put_people_off_add_less_than_nothing():
     columns, chances, data = campaign(np.random.default_rng(0), 50_000, lambda x: -0.5)
     added = fit_ratios([data], GROUPS)[0].added(columns, chances.clip(0, 1))
-    assert added.sum() == pytest.approx((chances * (1 - np.exp(0.5))).sum(), rel=0.25)
+    assert added.sum() == pytest.approx(
+        (chances * 2 * (np.exp(-0.5) - 1) / (np.exp(-0.5) + 1)).sum(), rel=0.25
+    )
