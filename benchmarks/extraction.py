@@ -1,4 +1,9 @@
-"""Main-text extraction beside trafilatura's, on the Web Content Extraction Benchmark and Zyte's pages."""
+"""Main-text extraction beside trafilatura's, on the Web Content Extraction Benchmark and Zyte's pages.
+
+The first is Murrough Foley's (CC BY 4.0), and gives word F1. The second is Zyte's product extraction benchmark (MIT),
+and gives statuses. Each folder holds `*.html.gz`. The first also holds `reference.jsonl.gz`, with `file` and
+`main_content` on each line.
+"""
 
 import gzip
 import json

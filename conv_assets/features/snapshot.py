@@ -30,7 +30,13 @@ SUMMARY = (
     "spend_last_quarter",
     "spend_ever",
 )
-"""A month is 28 days, a quarter 91, and "ever" `features.history_days`. Stored models rely on the order: append."""
+"""Stored models rely on the order: append.
+
+`events` and `active_days` cover `features.profile_days`. A month is 28 days and a quarter 91. "Ever", and the counts of
+ads, conversions and campaigns viewed or clicked, cover `features.history_days`. Spend is the sum of `activity.value`.
+`days_since_...` and `days_known`, which counts from the first activity, are capped at `history_days`. For the former
+that also means never.
+"""
 
 
 @dataclass(frozen=True)

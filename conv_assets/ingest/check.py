@@ -1,6 +1,7 @@
 """What the input holds and what is wrong with it, for `conv-assets check` and for asset checks."""
 
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import date
 from typing import Any
@@ -72,8 +73,11 @@ class InputReport:
         return all(finding.passed or finding.severity == "warning" for finding in self.findings)
 
 
-def check_input(scope: Scope) -> InputReport:
-    """Ingest into a store that is thrown away. A table that fails gives the finding `is_readable`."""
+def check_input(scope: Scope, also: Callable[[Scope], object] = lambda _: None) -> InputReport:
+    """Ingest into a store that is thrown away. A table that fails gives the finding `is_readable`.
+
+    If no finding is an error, `also` is called on that store. What it refuses gives the finding `settings_are_sound`.
+    """
     with tempfile.TemporaryDirectory(prefix="conv-assets-check-") as scratch:
         # Serial, since the workers of a cluster could not reach this folder.
         trial = replace(scope, store=Store(Folder.at(scratch)), engine=SERIAL)
@@ -87,7 +91,13 @@ def check_input(scope: Scope) -> InputReport:
         own = {fault.message: fault for fault in faults if scratch not in fault.message}
         faults = list(own.values()) or faults
         if not faults:
-            return check_tables(trial)
+            report = check_tables(trial)
+            try:
+                if report.passed:
+                    also(trial)
+            except InputError as error:
+                report.findings.append(Finding("settings_are_sound", "campaigns", False, "error", str(error)))
+            return report
         return InputReport(
             list(map(_summary, read)), [*faults, *(f for table in read for f in findings.own_findings(table))]
         )

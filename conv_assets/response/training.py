@@ -2,6 +2,11 @@
 
 Every state of a model is named by a digest of all that went into it. A run takes up the latest stored state
 whose name still holds, so new days cost only their updates, and the result is that of a run from scratch.
+
+The click model keeps a share r of each campaign's unclicked views of a day, and corrects each row by log r. A click of
+age e shows its conversion with probability p * F(e), where F is the campaign's curve in `conversion_delays`. Between
+days each weight's variance grows by its feature's measured drift, so moving weights follow and steady ones keep their
+history.
 """
 
 import json

@@ -1,6 +1,7 @@
 import pyarrow as pa
 import pytest
 
+from conv_assets import tables
 from conv_assets.basics.errors import InputError
 from conv_assets.ingest import CHECKS, check_input, read_impressions
 
@@ -98,3 +99,13 @@ def test_impressions_that_cannot_be_read(data):
     ):
         with pytest.raises(InputError, match=message):
             list(read_impressions(data.project, path))
+
+
+def test_a_later_layer_can_refuse_what_was_read(data):
+    def refuse(trial):
+        raise InputError(f"No audience for {tables.read_small(trial, 'campaigns')['campaign_id'][0]}.")
+
+    data.put("activity.csv", "user_id,timestamp,item_id\nu,2025-01-06,tent\n")
+    data.put("campaigns.csv", "campaign_id,goal_item\ncamping,tent\n")
+    report = check_input(data.project, refuse)
+    assert not report.passed and report.findings[-1].message == "No audience for camping."

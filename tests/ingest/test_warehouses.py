@@ -30,9 +30,7 @@ def test_later_runs_read_recent_and_changed_weeks_only(data, monkeypatch, driver
     pytest.importorskip("adbc_driver_sqlite")
     monkeypatch.setenv("SHOP_DB", path := str(data.path / "shop.db"))
     read, opened = cleaned.read_batches, []
-    monkeypatch.setattr(
-        cleaned, "read_batches", lambda source: opened.append(source) or read(source)
-    )
+    monkeypatch.setattr(cleaned, "read_batches", lambda source: opened.append(source) or read(source))
 
     def run(statement, *rows):
         with closing((duckdb if driver == "duckdb" else sqlite3).connect(path)) as connection:
