@@ -4,11 +4,11 @@ The slope comes from examples that the fit did not learn from. The level comes f
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy.special import expit
 
+from conv_assets.basics.lazy import lazy
 from conv_assets.maths.calibration import fit_intercept, fit_slope, standardiser
 from conv_assets.maths.folds import EARLY, FINAL, FOLDS
 from conv_assets.maths.pace import Pace
@@ -28,26 +28,26 @@ class Calibrator:
     seed_set: SeedSet
     horizon_days: int
 
-    @cached_property
+    @lazy
     def _pace(self) -> Pace:
         return Pace(self.seed_set.periods())
 
-    @cached_property
+    @lazy
     def _overlap(self) -> float:
         return self._pace.overlap(self.seed_set.later.periods())
 
-    @cached_property
+    @lazy
     def rate(self) -> float:
         """The forecast share of the users who may be listed that convert within the horizon."""
         return self._pace.rate(self.horizon_days, self.pooled.facts.typical_pace, self._overlap)
 
-    @cached_property
+    @lazy
     def _listed(self) -> np.ndarray:
         """Which of the reference users may be listed. All count if none may."""
         listed = ~np.isin(self.pooled.reference_draws, self.seed_set.barred())
         return listed | ~listed.any()
 
-    @cached_property
+    @lazy
     def _usable(self) -> bool:
         split = self.seed_set.reported.split
         return all(
@@ -82,6 +82,10 @@ class Calibrator:
         slope = float(slope / deviation) if deviation > 1e-6 else 1.0
         return slope, fit_intercept(slope * reference, np.ones(len(reference)), self.rate)
 
+    def _forecast_on_test_day(self) -> float:
+        day, days = (self.seed_set.later.periods()[name].iloc[0] for name in ("day", "days"))
+        return self._pace.before(day).rate(days, self.pooled.facts.typical_pace, self._overlap)
+
     def held_out(self, scores: Scores) -> np.ndarray:
         """The reported examples' probabilities. Each fold's slope comes from the other folds.
 
@@ -93,15 +97,12 @@ class Calibrator:
         if not self._usable:
             return probabilities
         held_out, deviations = self._held_out(scores)
+        forecast = None if reported is self.seed_set else self._forecast_on_test_day()
         for fold in range(FOLDS):
             inside, fit = split.folds == fold, fold
             rate = (split.labels[~inside].sum() + 0.5) / (weights[~inside].sum() + 1)
-            if reported is not self.seed_set:
-                day, days = reported.periods().iloc[0][["day", "days"]]
-                fit, rate = (
-                    EARLY,
-                    self._pace.before(day).rate(days, self.pooled.facts.typical_pace, self._overlap),
-                )
+            if forecast is not None:
+                fit, rate = EARLY, forecast
             slope = fit_slope(
                 held_out[~inside], split.labels[~inside], self._expected_slope(scores, deviations[fit])
             )

@@ -7,9 +7,12 @@ import pandas as pd
 from scipy import sparse
 
 from conv_assets.features.snapshot import Snapshot
-from conv_assets.features.weighting import Weighting, row_lengths
+from conv_assets.features.weighting import Weighting, row_lengths, whole_numbers
+from conv_assets.maths.jit import kernel
+from conv_assets.maths.products import cells
 from conv_assets.settings.models import ModelSettings
 
+Array = np.ndarray
 _SHORT_HALF_LIFE, _ITEM_HALF_LIFE = 7, 14
 _SHORT_DAYS = 42
 
@@ -28,34 +31,60 @@ class Memory:
 
     def short(self, snapshot: Snapshot) -> sparse.csr_array:
         """See `Memories.short`."""
-        counts = snapshot.counts
-        cells = np.flatnonzero((snapshot.ages <= _SHORT_DAYS) & self.weighting.activity[counts.indices])
-        values = self.weighting.scale[counts.indices[cells]] * np.exp2(
-            -snapshot.ages[cells] / _SHORT_HALF_LIFE
+        ages, by_count = (
+            whole_numbers(snapshot.ages),
+            np.sqrt(1 + np.log(whole_numbers(snapshot.counts.data).clip(1))),
         )
-        short = _subset(counts, cells, values * np.sqrt(1 + np.log(counts.data[cells])))
+        by_age = np.exp2(-ages / _SHORT_HALF_LIFE) * (ages <= _SHORT_DAYS)
+        short = _weighted(snapshot, self.weighting.scale * self.weighting.activity, by_count, by_age)
         short.data /= np.repeat(np.sqrt(row_lengths(short, short.data)), np.diff(short.indptr))
         return short
 
     def item_counts(self, snapshot: Snapshot) -> np.ndarray:
-        return np.diff(
-            np.searchsorted(np.flatnonzero(self.is_item[snapshot.counts.indices]), snapshot.counts.indptr)
+        return np.diff(self._recent_items(snapshot).indptr)
+
+    def _recent_items(self, snapshot: Snapshot) -> sparse.csr_array:
+        by_age = np.exp2(-whole_numbers(snapshot.ages) / _ITEM_HALF_LIFE).clip(1e-30)
+        return _weighted(
+            snapshot, self.is_item.astype(np.float32), whole_numbers(snapshot.counts.data) ** 0, by_age
         )
 
     def recall(self, snapshot: Snapshot) -> "Memories":
-        counts, long = snapshot.counts, self.weighting.matrix(snapshot)
-        long.data *= self.weighting.activity[counts.indices]
-        items = np.flatnonzero(self.is_item[counts.indices])
-        held, recent = np.ones(len(items), np.float32), np.exp2(-snapshot.ages[items] / _ITEM_HALF_LIFE)
-        return Memories(
-            long, self.short(snapshot), _subset(counts, items, held), _subset(counts, items, recent)
-        )
+        weighting, recent = self.weighting, self._recent_items(snapshot)
+        long = weighting.with_zeros(snapshot, weighting.scale * weighting.activity)
+        items = sparse.csr_array((np.ones_like(recent.data), recent.indices, recent.indptr), recent.shape)
+        return Memories(long, self.short(snapshot), items, recent)
 
 
-def _subset(matrix: sparse.csr_array, cells: np.ndarray, values: np.ndarray) -> sparse.csr_array:
-    """Only these of the matrix's stored cells, with other values."""
-    starts = np.searchsorted(cells, matrix.indptr).astype(matrix.indptr.dtype)
-    return sparse.csr_array((values, matrix.indices[cells], starts), matrix.shape)
+def _weighted(snapshot: Snapshot, by_feature: Array, by_count: Array, by_age: Array) -> sparse.csr_array:
+    """The product of three factors for each cell, without the cells where it is zero."""
+    counts = snapshot.counts
+    starts, columns = np.zeros_like(counts.indptr), np.empty(counts.nnz + 1, np.int32)
+    values = np.empty(len(columns), np.float32)
+    _multiply(*cells(counts), snapshot.ages, by_feature, by_count, by_age, starts, columns, values)
+    return sparse.csr_array((values[: starts[-1]], columns[: starts[-1]], starts), counts.shape)
+
+
+@kernel
+def _multiply(
+    indptr: Array,
+    indices: Array,
+    counts: Array,
+    ages: Array,
+    by_feature: Array,
+    by_count: Array,
+    by_age: Array,
+    starts: Array,
+    columns: Array,
+    values: Array,
+) -> None:
+    size = np.uint64(0)
+    for i in range(len(indptr) - 1):
+        for t in range(indptr[i], indptr[i + 1]):
+            value = by_feature[indices[t]] * by_count[np.uint32(counts[t])] * by_age[np.uint32(ages[t])]
+            columns[size], values[size] = indices[t], value
+            size += np.uint64(value != 0)  # a branch here would be mispredicted half of the time
+        starts[i + 1] = size
 
 
 @dataclass(frozen=True)
@@ -74,6 +103,3 @@ class Memories:
 
     def __len__(self) -> int:
         return self.long.shape[0]
-
-    def take(self, rows: np.ndarray) -> "Memories":
-        return Memories(*(matrix[rows] for matrix in vars(self).values()))

@@ -7,14 +7,22 @@ import pandas as pd
 from scipy import sparse
 
 from conv_assets.features.snapshot import Snapshot
+from conv_assets.maths.jit import kernel
+from conv_assets.maths.products import cells
 from conv_assets.settings.models import ModelSettings
 
+Array = np.ndarray
 FACT_VALUE = 0.25
 """Demographics and ad history stay outside a row's unit length, at about the size of one of its words."""
 
 
 def is_activity(features: pd.DataFrame) -> np.ndarray:
     return ~features["source"].isin(["history", "demographic"]).to_numpy()
+
+
+def whole_numbers(values: np.ndarray) -> np.ndarray:
+    """From 0 to the largest of these counts or ages. A function of them is quicker looked up than worked out."""
+    return np.arange(values.max(initial=0) + 1, dtype=np.float32)
 
 
 def row_lengths(matrix: sparse.csr_array, values: np.ndarray) -> np.ndarray:
@@ -41,18 +49,45 @@ class Weighting:
             scale[features["source"] == "history"] = 0
         return Weighting(settings.weighting, scale.astype(np.float32), activity)
 
+    def with_zeros(self, snapshot: Snapshot, scale: np.ndarray) -> sparse.csr_array:
+        """With this scale for each feature. Every cell of the snapshot is kept, and shares its place with it."""
+        counts, frequency = snapshot.counts, self.method == "frequency"
+        by_count, by_age = whole_numbers(counts.data), whole_numbers(snapshot.ages)
+        by_count = 1 + np.log(by_count.clip(1)) * (self.method != "binary")
+        by_age, values = (1 + by_age / 7) ** -0.25, np.empty(counts.nnz, np.float32)
+        _weigh(*cells(counts), snapshot.ages, scale, self.activity & frequency, by_count, by_age, values)
+        return sparse.csr_array((values, counts.indices, counts.indptr), counts.shape)
+
     def matrix(self, snapshot: Snapshot) -> sparse.csr_array:
-        counts = snapshot.counts
-        values = self.scale[counts.indices]
-        if self.method != "binary":
-            values *= 1 + np.log(counts.data)
-        if self.method == "frequency":
-            activity = self.activity[counts.indices]
-            values *= np.where(activity, 1 / np.sqrt(np.sqrt(1 + snapshot.ages / 7)), np.float32(1))
-            lengths = np.repeat(row_lengths(counts, values * activity), np.diff(counts.indptr))
-            np.divide(values, lengths, out=values, where=activity)
-        matrix = sparse.csr_array((values, counts.indices, counts.indptr), counts.shape)
+        matrix = self.with_zeros(snapshot, self.scale)
         if not self.scale.all():
             matrix = matrix.copy()
             matrix.eliminate_zeros()
         return matrix
+
+
+@kernel
+def _weigh(
+    indptr: Array,
+    indices: Array,
+    counts: Array,
+    ages: Array,
+    scale: Array,
+    fades: Array,
+    by_count: Array,
+    by_age: Array,
+    out: Array,
+) -> None:
+    """The features marked in `fades` count less with age, and are brought to unit length in each row."""
+    one = np.float32(1)
+    for i in range(len(indptr) - 1):
+        square = np.float32(1e-30)
+        for t in range(indptr[i], indptr[i + 1]):
+            value = scale[indices[t]] * by_count[np.uint32(counts[t])]
+            if fades[indices[t]]:
+                value *= by_age[np.uint32(ages[t])]
+                square += value * value
+            out[t] = value
+        factor = one / np.sqrt(square)
+        for t in range(indptr[i], indptr[i + 1]):
+            out[t] *= factor if fades[indices[t]] else one

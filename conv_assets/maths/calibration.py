@@ -2,9 +2,7 @@
 
 import numpy as np
 from scipy import optimize
-from scipy.special import expit, logit
-
-from conv_assets.maths.losses import LOGISTIC, best_intercept
+from scipy.special import expit, log_expit, logit
 
 
 def standardiser(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -20,22 +18,31 @@ def fit_slope(scores: np.ndarray, labels: np.ndarray, expected: float) -> float:
     """
     if not 0 < labels.sum() < len(labels):
         return expected
-    sign, spread = np.where(labels, 1, -1).astype(np.float32), max(0.4 * expected, 0.1)
-    start, ones = float(logit(labels.mean())), np.ones_like(sign)
+    columns, pull = np.array([scores, np.ones(len(scores))]), np.diag([max(0.4 * expected, 0.1) ** -2, 1e-9])
+    sign, centre = np.where(labels, 1, -1), np.array([expected, logit(labels.mean())])
 
-    def cost(slope: float) -> float:
-        scaled = (slope * scores).astype(np.float32)
-        margins = sign * (scaled + np.float64(best_intercept(LOGISTIC, scaled, sign, ones, start)))
-        return np.logaddexp(0, -margins).sum() + 0.5 * ((slope - expected) / spread) ** 2
+    def cost(line: np.ndarray) -> float:
+        return -log_expit(sign * (line @ columns)).sum() + 0.5 * (line - centre) @ pull @ (line - centre)
 
-    return float(optimize.minimize_scalar(cost, bounds=(0.02, 3 * expected + 3), options={"xatol": 1e-3}).x)
+    line = centre * [0, 1]
+    value = cost(line)
+    for _ in range(50):  # Newton's method, with its steps halved until they gain
+        chance = expit(line @ columns)
+        gradient = columns @ (chance - labels) + pull @ (line - centre)
+        step = np.linalg.solve((columns * (chance * (1 - chance))) @ columns.T + pull, gradient)
+        while (reached := cost(line - step)) > value and np.abs(step).max() > 1e-6:
+            step /= 2
+        line, value = line - step, reached
+        if np.abs(step).max() < 1e-3:
+            break
+    return float(np.clip(line[0], 0.02, 3 * expected + 3))
 
 
 def fit_intercept(logits: np.ndarray, weights: np.ndarray, rate: float) -> float:
     """The shift that makes the weighted mean probability equal `rate`."""
-    reach = float(np.abs(logits).max()) + 1
+    reach, shares = float(np.abs(logits).max()) + 1, weights / weights.sum()
 
     def excess(shift: float) -> float:
-        return float(np.average(expit(logits + shift), weights=weights)) - rate
+        return float(np.log(max(expit(logits + shift) @ shares, 1e-300) / rate))
 
-    return optimize.brentq(excess, logit(rate) - reach, logit(rate) + reach)
+    return optimize.brentq(excess, logit(rate) - reach, logit(rate) + reach, xtol=1e-9)

@@ -5,7 +5,7 @@ per-campaign weights are vectors over slots, so the cost follows the stored valu
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 
@@ -14,8 +14,9 @@ from scipy import sparse
 
 from conv_assets.engine import SERIAL, Engine
 from conv_assets.maths.jit import kernel
+from conv_assets.maths.products import times
 
-_ROWS_PER_PIECE = 8_000
+_ROWS_PER_PIECE = 5_000
 _MOST_PIECES = 32
 
 
@@ -37,10 +38,20 @@ class Rows:
         weights = None if self.weights is None else self.weights[rows]
         return Rows(self.sparse[rows], self.dense[rows], self.labels[rows], weights)
 
+    def compact(self) -> tuple["Rows", np.ndarray]:
+        """Without the sparse features that no row holds; and the features that are left, dense ones included."""
+        matrix, slots = self.sparse, np.empty(self.sparse.nnz, np.uint32)
+        seen, width = renumber(matrix.indices, matrix.shape[1], 0, slots), self.dense.shape[1]
+        narrow = sparse.csr_array(
+            (matrix.data, slots.view(np.int32), matrix.indptr), (matrix.shape[0], len(seen))
+        )
+        return replace(self, sparse=narrow), np.concatenate([np.arange(width), width + seen])
+
     def scores(self, weights: np.ndarray) -> np.ndarray:
         """`weights` is (features,) or (features, models)."""
         width = self.dense.shape[1]
-        return self.dense @ weights[:width] + self.sparse @ weights[width:]
+        rest = self.sparse @ weights[width:] if weights.ndim == 1 else times(self.sparse, weights[width:])
+        return self.dense @ weights[:width] + rest
 
 
 @kernel
@@ -48,15 +59,16 @@ def renumber(indices: np.ndarray, width: int, reserved: int, out: np.ndarray) ->
     """Number the columns in use from `reserved` up, into `out`. Returns each new number's shifted column."""
     number = np.zeros(reserved + width, np.uint32)
     shifted = number[reserved:]
-    number[:reserved] = 1
     for t in range(len(indices)):
         shifted[np.uint32(indices[t])] = 1
-    columns = np.flatnonzero(number).astype(np.uint32)
-    for slot in range(len(columns)):
-        number[columns[slot]] = slot
+    columns, slots = np.zeros(len(number), np.uint32), 0
+    for column in range(len(number)):
+        if column < reserved or number[column]:
+            columns[slots], number[column] = column, slots
+            slots += 1
     for t in range(len(indices)):
         out[t] = shifted[np.uint32(indices[t])]
-    return columns
+    return columns[:slots]
 
 
 @dataclass(frozen=True)
@@ -128,7 +140,7 @@ class Design:
         self.engine = engine
         self.campaigns = len(sizes)
         self.row_start = _starts(sizes)
-        wanted = int(np.clip(self.row_start[-1] // _ROWS_PER_PIECE, 1, _MOST_PIECES))
+        wanted = 2 ** int(np.log2(np.clip(self.row_start[-1] // _ROWS_PER_PIECE, 1, _MOST_PIECES)))
         middles = (self.row_start[:-1] + self.row_start[1:]) / 2
         owner = (middles * wanted / (self.row_start[-1] + 1)).astype(int)
         cuts = [0, *(np.flatnonzero(np.diff(owner)) + 1), self.campaigns]

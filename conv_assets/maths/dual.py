@@ -12,6 +12,7 @@ from scipy import sparse
 from conv_assets.maths.convergence import warn_unfinished
 from conv_assets.maths.jit import kernel
 from conv_assets.maths.losses import LOGISTIC, SQUARED_HINGE
+from conv_assets.maths.products import cells
 from conv_assets.maths.simd import LANES, larger, load, smaller, spread, store
 
 Array = np.ndarray
@@ -90,6 +91,11 @@ def _squared_norms(indptr: Array, values: Array) -> Array:
     return norms
 
 
+def squared_norms(matrix: sparse.csr_array) -> Array:
+    indptr, _, values = cells(matrix)
+    return _squared_norms(indptr, values)
+
+
 def _aligned_zeros(rows: int) -> Array:
     """No row straddles two cache lines."""
     raw = np.zeros((rows + 1) * LANES, np.float32)
@@ -104,10 +110,7 @@ def fit_dual(
 
     Stops when every lane's duality gap is below `tolerance` times the loss of a constant model.
     """
-    indptr = matrix.indptr.astype(np.uint64)
-    indices = matrix.indices.astype(np.int32, copy=False).view(np.uint32)
-    values = matrix.data.astype(np.float32, copy=False)
-    norms = _squared_norms(indptr, values)
+    (indptr, indices, values), norms = cells(matrix), squared_norms(matrix)
     sign = np.where(labels, 1, -1).astype(np.float32)
     rate = labels[rows].mean()
     if loss == LOGISTIC:

@@ -79,7 +79,7 @@ class Family:
     def solve(
         self, objective: Objective, start: np.ndarray | None = None, tolerance: float = TOLERANCE
     ) -> Point:
-        solve, tolerance = (fit_l1, max(tolerance, 1e-5)) if self.l1 else (fit_l2, tolerance)
+        solve, tolerance = (fit_l1, max(tolerance / 10, 1e-5)) if self.l1 else (fit_l2, tolerance)
         if self.loss == HINGE:
             return fit_hinge(solve, objective, start, tolerance)
         return solve(objective, start, tolerance)

@@ -8,12 +8,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from conv_assets.basics.lazy import lazy
 from conv_assets.maths.ranking import Pairs
 
 FOLDS = 3
 FINAL, EARLY = FOLDS, FOLDS + 1
 FITS = range(FOLDS + 2)
 _HALF_LIFE_DAYS, _LEAST_WEIGHT = 42, 0.15
+_OTHERS, _FEWEST_OTHERS = 6, 600
 
 
 def inner_folds(fit: int) -> list[tuple[int, int]]:
@@ -49,7 +51,10 @@ class Split:
         )
 
     def sample(self, among: np.ndarray, most: int | None) -> np.ndarray:
+        """The first `most` of the marked rows, in the order of the draws."""
         rows = np.flatnonzero(among)
+        if most is None or most >= len(rows):
+            return among
         chosen = np.zeros_like(among)
         chosen[rows[np.argsort(self.draws[rows], kind="stable")[:most]]] = True
         return chosen
@@ -59,8 +64,15 @@ class Split:
         return self.known_days < (self.test_day or 0)
 
     def training(self, fit: int) -> np.ndarray:
+        """The fit's rows. Where later days are reported on, the folds' fits are only a check, and are `thinned`."""
         inside = self.early if fit == EARLY else self.folds != fit
+        inside = inside & self.thinned if self.withheld and fit < FOLDS else inside
         return inside & ~self.labels | self.sample(inside & self.labels, self.max_positives)
+
+    @lazy
+    def thinned(self) -> np.ndarray:
+        """The converters, and enough of the others: with six for each, more would add little to a fit."""
+        return self.labels | self.sample(~self.labels, max(_OTHERS * self.labels.sum(), _FEWEST_OTHERS))
 
     def tuning(self, fit: int) -> np.ndarray:
         """The fit's training rows, without those of the days that are reported on."""

@@ -6,11 +6,12 @@ import numpy as np
 from scipy import sparse
 
 from conv_assets.maths.bayes import fit_bayes, presence
-from conv_assets.maths.design import renumber
-from conv_assets.maths.dual import fit_dual
+from conv_assets.maths.design import Rows
+from conv_assets.maths.dual import fit_dual, squared_norms
 from conv_assets.maths.folds import EARLY, FINAL, FITS, FOLDS, Split, inner_folds
 from conv_assets.maths.lasso import fit_lasso, smallest_cost
 from conv_assets.maths.losses import LOSSES
+from conv_assets.maths.products import times
 from conv_assets.maths.simd import LANES
 
 GRIDS = {
@@ -32,12 +33,12 @@ def fit_grid(
     grid, rows = GRIDS[algorithm], np.flatnonzero(training)
     if not 0 < labels[rows].sum() < len(rows) or not matrix.nnz:
         return np.zeros((matrix.shape[1], LANES), np.float32)
-    part = matrix[rows]
     if algorithm == "naive_bayes":
-        return fit_bayes(part, labels[rows], grid)[0]
+        return fit_bayes(matrix[rows], labels[rows], grid)[0]
     if algorithm == "l1_logistic":
-        return fit_lasso(part, labels[rows], grid * smallest_cost(part, labels[rows]))[0]
-    length = max(float(np.square(part.data).sum()) / len(rows), 1e-3)
+        some = matrix[rows]
+        return fit_lasso(some, labels[rows], grid * smallest_cost(some, labels[rows]))[0]
+    length = max(float(squared_norms(matrix)[rows].mean()), 1e-3)
     return fit_dual(matrix, labels, rows, LOSSES[algorithm], grid / length)[0]
 
 
@@ -72,18 +73,15 @@ def _mean(aucs: list[np.ndarray]) -> np.ndarray:
 
 
 def fit_local(algorithm: str, matrix: sparse.csr_array, split: Split) -> LocalFit:
-    slots = np.empty(matrix.nnz, np.uint32)
-    seen = renumber(matrix.indices, matrix.shape[1], 0, slots)
-    compact = sparse.csr_array(
-        (matrix.data, slots.view(np.int32), matrix.indptr), (matrix.shape[0], len(seen))
-    )
+    rows, seen = Rows.of(matrix, split.labels).compact()
+    compact = rows.sparse
     scored = presence(compact) if reads_presence(algorithm) else compact
     cache: dict[bytes, tuple[np.ndarray, np.ndarray]] = {}
 
     def fitted(training: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if training.tobytes() not in cache:
             weights = fit_grid(algorithm, compact, split.labels, training)
-            cache[training.tobytes()] = weights, scored @ weights
+            cache[training.tobytes()] = weights, times(scored, weights)
         return cache[training.tobytes()]
 
     def aucs(training: np.ndarray, validation: np.ndarray) -> np.ndarray:
@@ -98,9 +96,7 @@ def fit_local(algorithm: str, matrix: sparse.csr_array, split: Split) -> LocalFi
                 [aucs(usable & (split.folds == a), usable & (split.folds == b)) for a, b in inner_folds(fit)]
             )
         )
-    usable = split.tuning(FINAL)
-    curves.append(_mean([aucs(split.tuning(fold), usable & (split.folds == fold)) for fold in range(FOLDS)]))
-    curves.append(curves[FINAL])
+    curves += [_mean(curves)] * (len(FITS) - FOLDS)
     best = [best_constant(curve) for curve in curves]
     weights, early = np.zeros((2, matrix.shape[1]), np.float32)
     weights[seen], early[seen] = (fitted(split.training(fit))[0][:, best[fit]] for fit in (FINAL, EARLY))

@@ -1,8 +1,8 @@
 """What campaigns share, learned once for each of `folds.FITS`; and one campaign's own part on top."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import product
 
 import numpy as np
@@ -15,13 +15,13 @@ from conv_assets.maths.folds import EARLY, FINAL, FITS, FOLDS, Split, inner_fold
 from conv_assets.maths.local import best_constant
 from conv_assets.maths.objective import Objective
 from conv_assets.maths.prior import GlobalPart
-from conv_assets.maths.solvers import TOLERANCE
-from conv_assets.maths.tuning import Sample, tune
+from conv_assets.maths.tuning import Sample, tune, validation_aucs
 
-_CHECK_TOLERANCE = 1e-5
+_SERVED_TOLERANCE, _CHECK_TOLERANCE = 1e-7, 5e-4
+_ONE_TUNING_CONVERTERS = 300
 _OWN_GRID = np.log(4) * np.arange(-4, 4)
-Start = Callable[[str, int, Objective], np.ndarray]
-"""The θ from which to begin a model's fit."""
+Start = Callable[[str, Objective], np.ndarray]
+"""The θ from which to begin a model's final fit."""
 
 
 @dataclass(frozen=True)
@@ -34,25 +34,14 @@ class PooledFit:
     """For each campaign, the AUC that tuning saw."""
 
 
+def _tolerance(served: bool) -> float:
+    """A fit that only gives an AUC need not be as close to its optimum as one whose scores are published."""
+    return _SERVED_TOLERANCE if served else _CHECK_TOLERANCE
+
+
 def left_out_groups(campaigns: int) -> np.ndarray:
     """A group for each campaign. Each group costs a fit, and the more campaigns remain, the less one is missed."""
     return np.arange(campaigns) % max(100 // campaigns, 4)
-
-
-def _sample_rows(load: Callable[[int], Rows], campaign: int, split: Split) -> list[tuple[Rows, Split]]:
-    rows = load(campaign)
-    return [
-        (rows.take(chosen), split.take(chosen))
-        for chosen in (Sample.rows_of(split, fit) for fit in range(FOLDS))
-    ]
-
-
-def _without_campaigns(
-    family: Family, model: str, groups: np.ndarray, sample: Sample, scales: Scales
-) -> list[GlobalPart]:
-    masks = (groups[sample.design.row_campaign] != group for group in range(groups.max() + 1))
-    objectives = (family.objective(model, sample.design, scales, rows) for rows in masks)
-    return [each.global_part(family.solve(each, tolerance=_CHECK_TOLERANCE).theta) for each in objectives]
 
 
 @dataclass(frozen=True)
@@ -65,9 +54,25 @@ class Pool:
     engine: Engine = SERIAL
 
     @cached_property
-    def _samples(self) -> list[Sample]:
-        chosen = self.engine.map(partial(_sample_rows, self.load), range(len(self.splits)), self.splits)
-        return list(self.engine.keep(Sample.of, range(FOLDS), map(list, zip(*chosen, strict=True))))
+    def design(self) -> Design:
+        return Design(self.load, [len(split.labels) for split in self.splits], self.engine)
+
+    def _sample(self, fit: int) -> Sample:
+        return Sample.within(fit, self.design, self.splits)
+
+    def _tunings(self) -> list[tuple[Sample, Sample, list[int]]]:
+        """For each tuning: its rows, those on which its scales are then validated, and the folds' fits that it serves.
+
+        Each fold's fit is tuned without that fold. But campaigns that are reported on later days keep those days out
+        of tuning anyway, so if they have converters enough, one tuning on them alone serves all fits.
+        """
+        whole = self._sample(FINAL)
+        rows = whole.rows & np.array([split.withheld for split in self.splits])[self.design.row_campaign]
+        if self.design.labels[rows].sum() >= max(
+            _ONE_TUNING_CONVERTERS, self.design.labels[whole.rows].sum() / 2
+        ):
+            return [(replace(whole, rows=rows), whole, list(range(FOLDS)))]
+        return [(sample, sample, [sample.fit]) for sample in map(self._sample, range(FOLDS))]
 
     def tune(self, models: list[str]) -> dict[tuple[str, int], tuple[Scales, np.ndarray]]:
         """By model and fit, the scales and each campaign's AUC in tuning. Final and early fits take the folds' mean.
@@ -75,37 +80,45 @@ class Pool:
         The last of `models` contains the others, and lends them its scales unless there is only a single one.
         """
         tuned: dict[tuple[str, int], tuple[Scales, np.ndarray]] = {}
-        for model in tracked(models[::-1], len(models), "Tuning pooled models"):
-            lent = [
-                None if self.family.single_scale or not tuned else tuned[models[-1], fit][0]
-                for fit in range(FOLDS)
-            ]
-            results = self.engine.map(partial(tune, self.family, model), self._samples, lent)
-            tuned |= {(model, fit): result for fit, result in enumerate(results)}
+        steps = list(product(self._tunings(), models[::-1]))
+        for (sample, validated, fits), model in tracked(steps, len(steps), "Tuning pooled models"):
+            if self.family.single_scale or model == models[-1]:
+                scales = tune(self.family, model, sample)
+            aucs = validation_aucs(self.family, model, validated, scales)
+            for fit in fits:
+                inner = np.nan_to_num([aucs[a, :, b] for a, b in inner_folds(fit)], nan=0.5)
+                tuned[model, fit] = scales, inner.mean(axis=0)
         for model in models:
-            scales, aucs = zip(*(tuned[model, fit] for fit in range(FOLDS)), strict=True)
-            tuned[model, FINAL] = tuned[model, EARLY] = Scales.mean(list(scales)), np.mean(aucs, axis=0)
+            by_fold, inner = zip(*(tuned[model, fit] for fit in range(FOLDS)), strict=True)
+            tuned[model, FINAL] = tuned[model, EARLY] = Scales.mean(list(by_fold)), np.mean(inner, axis=0)
         return tuned
 
     def fit(self, models: list[str], start: Start | None = None) -> dict[str, list[PooledFit]]:
-        """Each model's fits, tuned."""
+        """Each model's fits, tuned. Only the final ones take `start`: the others stop too early to forget it."""
         tuned = self.tune(models)
-        design = Design(self.load, [len(split.labels) for split in self.splits], self.engine)
         fits: dict[str, list[PooledFit]] = {model: [] for model in models}
+        training = [np.concatenate([split.training(fit) for split in self.splits]) for fit in FITS]
         for model, fit in tracked(product(models, FITS), len(models) * len(FITS), "Fitting pooled models"):
-            training = np.concatenate([split.training(fit) for split in self.splits])
-            objective = self.family.objective(model, design, tuned[model, fit][0], training)
-            tolerance = TOLERANCE if fit == FINAL else _CHECK_TOLERANCE
-            theta = self.family.solve(
-                objective, start(model, fit, objective) if start else None, tolerance
-            ).theta
+            objective = self.family.objective(model, self.design, tuned[model, fit][0], training[fit])
+            first = start(model, objective) if start and fit == FINAL else None
+            theta = self.family.solve(objective, first, _tolerance(fit == FINAL)).theta
             fits[model].append(PooledFit(objective.global_part(theta), *tuned[model, fit]))
         return fits
 
-    def without_campaigns(self, model: str, fits: list[PooledFit]) -> list[list[GlobalPart]]:
+    def without_campaigns(self, model: str, fits: list[PooledFit]) -> Iterator[tuple[int, int, GlobalPart]]:
         """For each fold and each of `left_out_groups`, the global part learned without both."""
-        refit = partial(_without_campaigns, self.family, model, left_out_groups(len(self.splits)))
-        return list(self.engine.map(refit, self._samples, [fit.scales for fit in fits[:FOLDS]]))
+        groups = left_out_groups(len(self.splits))[self.design.row_campaign]
+        for fold in range(FOLDS):
+            rows = self._sample(fold).rows
+            for group in range(groups.max() + 1):
+                objective = self.family.objective(
+                    model, self.design, fits[fold].scales, rows & (groups != group)
+                )
+                yield (
+                    fold,
+                    group,
+                    objective.global_part(self.family.solve(objective, None, _CHECK_TOLERANCE).theta),
+                )
 
 
 class OwnPart:
@@ -115,24 +128,25 @@ class OwnPart:
     """
 
     def __init__(self, family: Family, rows: Rows, split: Split) -> None:
-        self.family = replace(family, metadata=np.zeros((1, 0)))
-        self.rows, self.split, self.design = rows, split, Design.of([rows])
+        narrow, self._features = rows.compact()
+        self.family = replace(family, metadata=np.zeros((1, 0)), groups=family.groups[self._features])
+        self.rows, self.split, self.design = rows, split, Design.of([narrow])
 
-    def fit(self, global_weights: np.ndarray, own_scale: np.ndarray, training: np.ndarray) -> np.ndarray:
-        """`own_scale` is β_c's log variance in each group of features."""
+    def fit(
+        self, offset: np.ndarray, own_scale: np.ndarray, training: np.ndarray, served: bool = False
+    ) -> np.ndarray:
+        """`offset` has the rows' scores by the global part, and `own_scale` β_c's log variance in each group."""
         by_group = np.full((3, len(own_scale)), -np.inf)
         by_group[OWN] = own_scale
         prior = self.family.prior("global_local", Scales(by_group, np.zeros(1)), np.zeros(0, np.int64))
-        objective = Objective(
-            self.design,
-            prior,
-            training * self.design.weights,
-            self.family.loss,
-            self.rows.scores(global_weights),
-        )
-        return objective.own_matrix(self.family.solve(objective).theta).toarray()[0]
+        objective = Objective(self.design, prior, training * self.design.weights, self.family.loss, offset)
+        weights = np.zeros(self.rows.dense.shape[1] + self.rows.sparse.shape[1], np.float32)
+        weights[self._features] = objective.own_matrix(
+            self.family.solve(objective, None, _tolerance(served)).theta
+        ).data
+        return weights
 
-    def tune(self, global_weights: np.ndarray, own_scale: np.ndarray, fit: int) -> tuple[float, float]:
+    def tune(self, offset: np.ndarray, own_scale: np.ndarray, fit: int) -> tuple[float, float]:
         """The shift of `own_scale` that does best between the fit's training folds, and its AUC there."""
         usable, aucs = self.split.tuning(fit), np.zeros(len(_OWN_GRID))
         for a, b in inner_folds(fit):
@@ -140,10 +154,10 @@ class OwnPart:
                 usable & (self.split.folds == a),
                 self.split.pairs(usable & (self.split.folds == b)),
             )
-            owns = (self.fit(global_weights, own_scale + shift, training) for shift in _OWN_GRID)
-            aucs += (
-                np.nan_to_num([pairs.auc(self.rows.scores(global_weights + own)) for own in owns], nan=0.5)
-                / 2
-            )
+            if not (pairs.positives and self.split.labels[training].any()):  # no scale can make a difference
+                aucs += np.nan_to_num(pairs.auc(offset), nan=0.5) / 2
+                continue
+            owns = np.column_stack([self.fit(offset, own_scale + shift, training) for shift in _OWN_GRID])
+            aucs += np.array([pairs.auc(offset + each) for each in self.rows.scores(owns).T]) / 2
         best = best_constant(aucs)
         return _OWN_GRID[best], aucs[best]

@@ -9,6 +9,7 @@ import numpy as np
 from conv_assets.maths.jit import kernel
 
 _ROUNDS, _LEAVES = 150, 8
+_BLOCK = 256
 _OPTIONS = {
     "objective": "binary",
     "learning_rate": 0.06,
@@ -67,7 +68,8 @@ class Trees:
         return Trees(nodes)
 
     def scores(self, columns: np.ndarray) -> np.ndarray:
-        return _scores(self.nodes, np.ascontiguousarray(columns, np.float32))
+        _scores(self.nodes, np.ascontiguousarray(columns, np.float32), scores := np.zeros(len(columns)))
+        return scores
 
     def contributions(self, columns: np.ndarray) -> np.ndarray:
         """What each column adds to each row's score, beyond `base`: every split's step is put down to its column."""
@@ -79,16 +81,33 @@ class Trees:
 
 
 @kernel
-def _scores(nodes: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    scores = np.zeros(len(columns))
-    for first in range(0, len(columns), 256):  # a block of rows stays in the cache for all trees
-        for tree in nodes:
-            for row in range(first, min(first + 256, len(columns))):
-                node = tree[0]
-                while node.left:
-                    node = tree[node.left + (columns[row, node.column] > node.threshold)]
-                scores[row] += node.value
-    return scores
+def _scores(nodes: np.ndarray, columns: np.ndarray, scores: np.ndarray) -> None:
+    """Each node's value for a block of rows is chosen from its children's, leaves first. That needs no branch."""
+    block, values = (
+        np.empty((columns.shape[1], _BLOCK), np.float32),
+        np.empty((nodes.shape[1], _BLOCK), np.float32),
+    )
+    for first in range(0, len(columns), _BLOCK):
+        size = min(_BLOCK, len(columns) - first)
+        for row in range(size):
+            for column in range(columns.shape[1]):
+                block[column, row] = columns[first + row, column]
+        total = scores[first : first + size]
+        for tree in range(len(nodes)):
+            for place in range(nodes.shape[1] - 1, -1, -1):
+                node, own = nodes[tree, place], values[place]
+                if node.left:
+                    read, low, high = block[node.column], values[node.left], values[node.left + 1]
+                    threshold = node.threshold
+                    for row in range(size):
+                        below, above = low[row], high[row]
+                        own[row] = above if read[row] > threshold else below
+                else:
+                    value = np.float32(node.value)
+                    for row in range(size):
+                        own[row] = value
+            for row in range(size):
+                total[row] += values[0, row]
 
 
 @kernel

@@ -11,7 +11,7 @@ import numpy as np
 
 from conv_assets.maths.design import Design, Rows
 from conv_assets.maths.family import INTERACTION, OWN, PARTS, SHARED, Family, Scales
-from conv_assets.maths.folds import Split, inner_folds
+from conv_assets.maths.folds import FOLDS, Split
 from conv_assets.maths.objective import Objective, Point
 from conv_assets.maths.solvers import inverse_hessian
 
@@ -19,35 +19,46 @@ _STEPS = (1.2, 1.2, 0.9, 0.5)
 _GROUP_SPREAD, _CAMPAIGN_SPREAD = 1.5, 0.7
 """Standard deviations of a log scale around its typical value."""
 _CAMPAIGN_GROUPS = 4
-_TOLERANCE = 1e-4
+_TOLERANCE = 5e-4
 _SINGLE_GRID = np.log(4) * np.arange(-3.0, 3.0)
 
 
 @dataclass(frozen=True)
 class Sample:
-    """The training rows of one fit, with fewer negatives. Prior scales hardly depend on their number."""
+    """The rows on which one fit is tuned, with fewer negatives. Prior scales hardly depend on their number."""
 
     fit: int
     design: Design
     splits: list[Split]
+    rows: np.ndarray
 
     @staticmethod
     def rows_of(split: Split, fit: int) -> np.ndarray:
         training = split.tuning(fit)
         positives = split.sample(training & split.labels, 1500)
-        negatives = split.sample(training & ~split.labels, 300 + min(3 * positives.sum(), 2000))
-        return np.flatnonzero(positives | negatives)
+        return positives | split.sample(training & ~split.labels, 200 + min(3 * positives.sum(), 2000))
+
+    @staticmethod
+    def within(fit: int, design: Design, splits: list[Split]) -> "Sample":
+        return Sample(fit, design, splits, np.concatenate([Sample.rows_of(split, fit) for split in splits]))
 
     @staticmethod
     def of(fit: int, campaigns: list[tuple[Rows, Split]]) -> "Sample":
-        return Sample(fit, Design.of([rows for rows, _ in campaigns]), [split for _, split in campaigns])
+        return Sample.within(
+            fit, Design.of([rows for rows, _ in campaigns]), [split for _, split in campaigns]
+        )
 
     def in_fold(self, fold: int) -> np.ndarray:
-        return np.concatenate([split.folds == fold for split in self.splits])
+        return self.rows & np.concatenate([split.folds == fold for split in self.splits])
+
+    def turns(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Each of its folds in turn as training rows, with the rest as validation rows."""
+        folds = [self.in_fold(fold) for fold in range(FOLDS) if fold != self.fit]
+        return [(fold, self.rows & ~fold) for fold in folds]
 
     def campaign_groups(self, most: int) -> np.ndarray:
         """A group for each campaign, dealt in order of size so that the groups are alike."""
-        positives = np.array([split.labels.sum() for split in self.splits])
+        positives = self.design.class_totals(self.rows)[:, 1]
         return np.argsort(np.argsort(-positives, kind="stable")) % most
 
 
@@ -89,19 +100,24 @@ class Trial:
         return Scales(by_group, by_campaign)
 
     def aucs(self, scales: Scales, splits: list[Split]) -> np.ndarray:
+        """(campaigns, folds): on each fold's validation rows. NaN for a fold without any."""
         point, cuts = self.fit(scales), self.design.row_start[1:-1]
         scores, wanted = np.split(point.objective.scores(point.theta), cuts), np.split(self.validation, cuts)
-        return np.nan_to_num(
-            [split.pairs(w).auc(s) for split, s, w in zip(splits, scores, wanted, strict=True)], nan=0.5
-        )
+        aucs = np.full((len(splits), FOLDS), np.nan)
+        for fold in np.unique(np.concatenate([split.folds for split in splits])[self.validation]):
+            pairs = (split.pairs(w & (split.folds == fold)) for split, w in zip(splits, wanted, strict=True))
+            aucs[:, fold] = np.nan_to_num(
+                [each.auc(s) for each, s in zip(pairs, scores, strict=True)], nan=0.5
+            )
+        return aucs
 
 
 def _cold_trials(family: Family, model: str, sample: Sample) -> list[Trial]:
     """Each leaves some campaigns out whole, and is judged on those."""
     groups = sample.campaign_groups(_CAMPAIGN_GROUPS)[sample.design.row_campaign]
-    trials = []
+    trials, turns = [], sample.turns()
     for group in np.unique(groups):
-        training, validation = (sample.in_fold(fold) for fold in inner_folds(sample.fit)[group % 2])
+        training, validation = turns[group % len(turns)]
         trials.append(
             Trial(family, model, sample.design, training & (groups != group), validation & (groups == group))
         )
@@ -110,7 +126,7 @@ def _cold_trials(family: Family, model: str, sample: Sample) -> list[Trial]:
 
 def _descend(family: Family, warm: list[Trial], cold: list[Trial]) -> Scales:
     """Each scale steps by its slope over the slope's recent size, so steep and gentle ones move alike."""
-    shape = family.typical.shape
+    shape, once = family.typical.shape, 1 / (len(warm) - 1)  # a row validates every trial but its own
     spread = np.repeat([_GROUP_SPREAD, _CAMPAIGN_SPREAD], [family.typical.size, len(family.metadata)])
     moved, recent = np.zeros(len(spread)), np.zeros(len(spread))
 
@@ -121,13 +137,14 @@ def _descend(family: Family, warm: list[Trial], cold: list[Trial]) -> Scales:
 
     for turn, step in enumerate(_STEPS):
         slopes = [trial.slopes(scales()) for trial in warm]
-        by_group = np.sum([slope.by_group for slope in slopes], axis=0)
+        by_group = once * np.sum([slope.by_group for slope in slopes], axis=0)
         if cold:  # within a campaign, D z_c cannot be told from β_c: only unseen campaigns can judge it
             some = cold[turn % 2 * len(cold) // 2 :][: (len(cold) + 1) // 2]
             judged = [trial.slopes(scales()).by_group[INTERACTION] for trial in some]
-            by_group[INTERACTION] = 2 * len(cold) * np.mean(judged, axis=0)
+            by_group[INTERACTION] = once * len(warm) * len(cold) * np.mean(judged, axis=0)
         slope = (
-            np.concatenate([by_group.ravel(), sum(slope.by_campaign for slope in slopes)]) + moved / spread**2
+            np.concatenate([by_group.ravel(), once * sum(slope.by_campaign for slope in slopes)])
+            + moved / spread**2
         )
         recent = np.maximum(slope**2, 0.5 * (recent + slope**2))
         moved = moved - step * slope / np.sqrt(recent + 1 / spread**4)
@@ -139,24 +156,29 @@ def _single_scale(family: Family, trials: list[Trial], splits: list[Split]) -> S
     tried: list[tuple[float, Scales]] = []
     for shift in _SINGLE_GRID:
         scales = Scales(family.typical + shift, np.zeros(len(splits)))
-        tried.append((float(np.mean([trial.aucs(scales, splits) for trial in trials])), scales))
+        tried.append(
+            (float(np.nanmean(np.append([trial.aucs(scales, splits) for trial in trials], 0.5))), scales)
+        )
         if len(tried) > 2 and tried[-1][0] < tried[-2][0]:
             break
     return max(tried, key=lambda each: each[0])[1]
 
 
-def tune(
-    family: Family, model: str, sample: Sample, scales: Scales | None = None
-) -> tuple[Scales, np.ndarray]:
-    """The model's scales, unless they are given, and the AUC that they gave each campaign in validation."""
-    warm = [
-        Trial(family, model, sample.design, sample.in_fold(a), sample.in_fold(b))
-        for a, b in inner_folds(sample.fit)
+def _trials(family: Family, model: str, sample: Sample) -> list[Trial]:
+    return [Trial(family, model, sample.design, *turn) for turn in sample.turns()]
+
+
+def tune(family: Family, model: str, sample: Sample) -> Scales:
+    warm = _trials(family, model, sample)
+    if family.single_scale:
+        return _single_scale(family, warm, sample.splits)
+    return _descend(family, warm, _cold_trials(family, model, sample) if INTERACTION in PARTS[model] else [])
+
+
+def validation_aucs(family: Family, model: str, sample: Sample, scales: Scales) -> np.ndarray:
+    """(training folds, campaigns, validation folds): see `Trial.aucs`. NaN for a fold that the sample leaves out."""
+    aucs = np.full((FOLDS, len(sample.splits), FOLDS), np.nan)
+    aucs[np.arange(FOLDS) != sample.fit] = [
+        trial.aucs(scales, sample.splits) for trial in _trials(family, model, sample)
     ]
-    if scales is None and family.single_scale:
-        scales = _single_scale(family, warm, sample.splits)
-    elif scales is None:
-        scales = _descend(
-            family, warm, _cold_trials(family, model, sample) if INTERACTION in PARTS[model] else []
-        )
-    return scales, np.mean([trial.aucs(scales, sample.splits) for trial in warm], axis=0)
+    return aucs

@@ -26,6 +26,7 @@ TRAINING_NEGATIVES, TEST_NEGATIVES = 6, 25
 _FEWEST_NEGATIVES = 2500
 _ALWAYS_WEEKS, _ENOUGH_CONVERTERS = 12, 300
 _CROWD = 1000
+PERIOD_COLUMNS = ["day", "end", "days", "users", "converters"]
 
 
 @dataclass(frozen=True)
@@ -153,7 +154,7 @@ def count_periods(
     (days, ends), (converters, others) = (np.array(each, int).reshape(-1, 2).T for each in (periods, sizes))
     observed = np.clip(np.minimum(ends, logs_end) - days, 0, None)
     return pd.DataFrame(
-        {"day": days, "end": ends, "days": observed, "users": converters + others, "converters": converters}
+        np.column_stack([days, ends, observed, converters + others, converters]), columns=PERIOD_COLUMNS
     )
 
 

@@ -4,13 +4,16 @@ An example's likeness comes from the converters before its own cut-off day, neve
 measured against a sample of all users on that day, so it means the same on every cut-off and on the as-of day.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
-from scipy import sparse
 
 from conv_assets.features.memory import Memories
+from conv_assets.maths.jit import kernel
+from conv_assets.maths.products import cells, times
+from conv_assets.maths.simd import LANES
 
+Array = np.ndarray
 LIKENESS = (
     "items in common with its converters",
     "share of items in common with its converters",
@@ -39,11 +42,43 @@ def trust_of(columns: np.ndarray) -> np.ndarray:
     return converters / (converters + _HALF_TRUST)
 
 
-def _strongest(vector: np.ndarray) -> sparse.csr_array:
-    held = np.flatnonzero(vector)
-    if len(held) > _FEATURES_KEPT:
-        held = np.sort(held[np.argpartition(-np.abs(vector[held]), _FEATURES_KEPT)[:_FEATURES_KEPT]])
-    return sparse.csr_array((vector[held].astype(np.float32), held, [0, len(held)]), (1, len(vector)))
+def _strongest(vector: Array) -> Array:
+    """With only its largest values, so that a campaign's likeness is small to store."""
+    if np.count_nonzero(vector) <= _FEATURES_KEPT:
+        return vector
+    sizes = np.abs(vector)
+    return vector * (sizes >= np.partition(sizes[sizes > 0], -_FEATURES_KEPT)[-_FEATURES_KEPT])
+
+
+@kernel
+def _mark(indptr: Array, indices: Array, rows: Array, marked: Array) -> None:
+    for row in rows:
+        for t in range(indptr[row], indptr[row + 1]):
+            marked[indices[t]] = True
+
+
+@kernel
+def _add_rows(
+    indptr: Array, indices: Array, values: Array, rows: Array, weights: Array, places: Array, out: Array
+) -> None:
+    for k in range(len(rows)):
+        for t in range(indptr[rows[k]], indptr[rows[k] + 1]):
+            place = places[indices[t]]
+            out[0, place] += values[t]
+            out[1, place] += weights[k] * values[t]
+            out[2, place] += values[t] > 0
+
+
+def _sums(users: Memories, rows: Array, weights: Array, features: Array) -> Array:
+    """(items, short and long memory; 3; features): these rows' sum, their weighted sum, and the holders among them.
+
+    `features` must include all that the rows hold.
+    """
+    places, sums = np.empty(users.long.shape[1], np.uint32), np.zeros((3, 3, len(features)), np.float32)
+    places[features] = np.arange(len(features))
+    for matrix, out in zip((users.items, users.short, users.long), sums, strict=True):
+        _add_rows(*cells(matrix), rows, weights, places, out)
+    return sums
 
 
 @dataclass(frozen=True)
@@ -51,52 +86,72 @@ class Crowd:
     """A sample of the users known on a day, and what all campaigns need of it."""
 
     users: Memories
-    long: np.ndarray
-    short: np.ndarray
-    holders: np.ndarray
+    rows: Array
+    """The sample's places in `users`, which may hold others too."""
+    means: Array
+    """(2, features): of the short and of the long memory."""
+    strongest: Array
+    common: Array
+    """Marks the features of `strongest`."""
+    holders: Array
     """Of each feature of activity, among all users; 0 for other features."""
+    all_holders: float
 
     @staticmethod
-    def of(users: Memories, holders: np.ndarray) -> "Crowd":
-        mean = np.full(len(users), 1 / max(len(users), 1), np.float32)
-        return Crowd(users, mean @ users.long, mean @ users.short, holders)
+    def of(users: Memories, rows: Array, holders: Array) -> "Crowd":
+        share = np.full(len(rows), 1 / max(len(rows), 1), np.float32)
+        means = _sums(users, rows, share, np.arange(len(holders)))[1:, 1]
+        strongest = np.array(list(map(_strongest, means)))
+        return Crowd(
+            users, rows, means, strongest, strongest.any(axis=0), holders.astype(np.float32), holders.sum()
+        )
 
 
 @dataclass(frozen=True)
 class Likeness:
     """One campaign's converters as of one day."""
 
-    vectors: sparse.csr_array
-    """(8, features): two over items, two over the short memory and four over the long one. See `_raw`."""
-    centre: np.ndarray
-    scale: np.ndarray
-    counts: np.ndarray
+    features: Array
+    vectors: Array
+    """(`features`, 8): two columns over items, two over the short memory and four over the long one."""
+    centre: Array
+    scale: Array
+    counts: Array
     """The converters ever, in the last 28 days, and in the last 7."""
 
     @staticmethod
-    def of(converters: Memories, days_since: np.ndarray, crowd: Crowd) -> "Likeness":
-        """`converters` are the first of those whose days since converting are given, the latest first."""
-        holders, count = crowd.holders.clip(1), max(len(converters), 1)
-        each = np.ones(len(converters), np.float32)
-        recent = np.exp2((days_since[:1] - days_since[: len(each)]) / _HALF_LIFE_DAYS).astype(np.float32)
-        total = max(recent.sum(), 1)
-        held = np.bincount(converters.long.indices, converters.long.data > 0, len(holders))
-        expected = crowd.holders * held.sum() / max(crowd.holders.sum(), 1)
-        vectors = [
-            each @ converters.items / np.sqrt(holders * count),
-            recent @ converters.items / np.sqrt(holders * total),
-            recent @ converters.short / total - crowd.short,
-            crowd.short,
-            each @ converters.long / count - crowd.long,
-            recent @ converters.long / total - crowd.long,
-            np.log((held + 1) / (expected + 1)).clip(0),
-            crowd.long,
+    def of(converters: Array, days_since: Array, crowd: Crowd) -> "Likeness":
+        """`converters` are places in `crowd.users`: the first of those whose days since converting are given, the
+        latest first."""
+        users, count, marked = crowd.users, max(len(converters), 1), crowd.common.copy()
+        _mark(*cells(users.long)[:2], converters, marked)
+        features = np.flatnonzero(marked)  # no other can be among the strongest
+        recent = np.exp2((days_since[:1] - days_since[: len(converters)]) / _HALF_LIFE_DAYS).astype(
+            np.float32
+        )
+        total, holders = max(float(recent.sum()), 1), crowd.holders[features]
+        items, short, long = _sums(users, converters, recent, features)
+        usual_short, usual_long = crowd.means.take(features, axis=1)
+        rarity, expected = (
+            1 / np.sqrt(holders.clip(1)),
+            holders * float(long[2].sum() / max(crowd.all_holders, 1)),
+        )
+        own = [
+            items[0] * rarity / count**0.5,
+            items[1] * rarity / total**0.5,
+            short[1] / total - usual_short,
+            long[0] / count - usual_long,
+            long[1] / total - usual_long,
+            np.log(np.maximum((long[2] + 1) / (expected + 1), 1)),
         ]
+        own, usual = list(map(_strongest, own)), crowd.strongest.take(features, axis=1)
+        vectors = np.array([*own[:3], usual[0], *own[3:], usual[1]])
+        kept = np.flatnonzero(vectors.any(axis=0))
         counts = np.array([len(days_since), (days_since <= 28).sum(), (days_since <= 7).sum()])
         unscaled = Likeness(
-            sparse.vstack(list(map(_strongest, vectors)), "csr"), np.zeros(0), np.zeros(0), counts
+            features[kept].astype(np.int32), vectors.T.take(kept, axis=0), np.zeros(0), np.zeros(0), counts
         )
-        typical = unscaled._raw(crowd.users) if len(crowd.users) else np.zeros((1, len(LIKENESS) - 2))
+        typical = unscaled._raw(users, crowd.rows) if len(crowd.rows) else np.zeros((1, len(LIKENESS) - 2))
         spread = typical.std(axis=0, dtype=float)
         scale = 1 / np.where(spread > 1e-6, spread, np.inf)
         scale[:OF_CONVERTERS] *= unscaled.trust
@@ -107,29 +162,26 @@ class Likeness:
         """From 0 without converters towards 1 with many."""
         return float(self.counts[0] / (self.counts[0] + _HALF_TRUST))
 
-    def _raw(self, users: Memories) -> np.ndarray:
-        vectors, items = self.vectors.toarray(), np.diff(users.items.indptr)
-        together, lately = users.items @ vectors[0], users.recent_items @ vectors[1]
-        short, trendy = (users.short @ vectors[2:4].T).T
-        long, recent, telling, typical = (users.long @ vectors[4:].T).T
+    def _raw(self, users: Memories, rows: Array) -> Array:
+        table = np.zeros((users.long.shape[1], LANES), np.float32)
+        table[self.features] = self.vectors
+        together, lately = times(users.items, table, rows)[:, 0], times(users.recent_items, table, rows)[:, 1]
+        short, trendy = times(users.short, table, rows).T[2:4]
+        long, recent, telling, typical = times(users.long, table, rows).T[4:]
+        items = users.items.indptr[rows + 1] - users.items.indptr[rows]
         common = np.sqrt([together, together / (items + 1), lately])
-        return np.column_stack([*common, long, recent, short, np.sqrt(telling), typical, trendy])
+        return np.array([*common, long, recent, short, np.sqrt(telling), typical, trendy]).T
 
-    def columns(self, users: Memories) -> np.ndarray:
-        """(users, `LIKENESS`). The last two are the same for all users."""
+    def columns(self, users: Memories, rows: Array | None = None) -> Array:
+        """(rows, `LIKENESS`), of all the users or of some. The last two columns are the same for all."""
+        rows = np.arange(len(users)) if rows is None else rows
         ever, month, week = self.counts
-        pace = np.broadcast_to([np.log1p(ever), np.log1p(week) - np.log1p(month / 4)], (len(users), 2))
-        return np.hstack([(self._raw(users) - self.centre) * self.scale, pace], dtype=np.float32)
+        pace = np.broadcast_to([np.log1p(ever), np.log1p(week) - np.log1p(month / 4)], (len(rows), 2))
+        return np.hstack([(self._raw(users, rows) - self.centre) * self.scale, pace], dtype=np.float32)
 
-    def to_arrays(self) -> dict[str, np.ndarray]:
-        vectors = {
-            name: np.asarray(getattr(self.vectors, name)) for name in ("data", "indices", "indptr", "shape")
-        }
-        return vectors | {"centre": self.centre, "scale": self.scale, "counts": self.counts}
+    def to_arrays(self) -> dict[str, Array]:
+        return dict(vars(self))
 
     @staticmethod
-    def from_arrays(arrays: dict[str, np.ndarray]) -> "Likeness":
-        vectors = sparse.csr_array(
-            (arrays["data"], arrays["indices"], arrays["indptr"]), tuple(arrays["shape"])
-        )
-        return Likeness(vectors, arrays["centre"], arrays["scale"], arrays["counts"])
+    def from_arrays(arrays: dict[str, Array]) -> "Likeness":
+        return Likeness(*(arrays[each.name] for each in fields(Likeness)))

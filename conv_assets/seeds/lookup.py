@@ -1,6 +1,6 @@
 """The profiles of several campaigns' examples, and each one's likeness to the campaign's converters so far."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,9 +8,9 @@ import pandas as pd
 
 from conv_assets.features.memory import Memory
 from conv_assets.features.profiles import Profiles
-from conv_assets.features.snapshot import Snapshot
 from conv_assets.seeds.cutoffs import CampaignLog, Candidates
 from conv_assets.seeds.likeness import LIKENESS, Crowd, Likeness
+from conv_assets.seeds.packing import pack_likeness, pack_profiles
 
 _MOST_CONVERTERS = 1000
 
@@ -19,8 +19,8 @@ _MOST_CONVERTERS = 1000
 class Request:
     """What one campaign needs."""
 
-    examples: list[pd.DataFrame]
-    """Tables of `user_id` and `day`."""
+    examples: list[tuple[np.ndarray, np.ndarray]]
+    """For each table of examples, its users' ids and its days."""
     converters: dict[int, tuple[np.ndarray, np.ndarray]]
     """By ascending day: the ids of the latest converters before it, and the days since each converter converted."""
 
@@ -30,10 +30,10 @@ class Request:
     ) -> "Request":
         earlier = {int(day): log.earlier_converters(day) for day in days}
         named = {
-            day: (candidates.ids[who[:_MOST_CONVERTERS]].to_numpy(), since)
+            day: (candidates.ids.array[who[:_MOST_CONVERTERS]].to_numpy(), since)
             for day, (who, since) in earlier.items()
         }
-        return Request([rows[["user_id", "day"]] for rows in examples], named)
+        return Request([(rows["user_id"].to_numpy(), rows["day"].to_numpy()) for rows in examples], named)
 
 
 class Lookup:
@@ -43,9 +43,7 @@ class Lookup:
         wanted: dict[tuple, tuple] = {("crowd", day): (ids, day) for day, ids in crowds.items()}
         for k, request in enumerate(requests):
             wanted |= {("converters", k, day): (ids, day) for day, (ids, _) in request.converters.items()}
-            wanted |= {
-                ("examples", k, n): (rows["user_id"], rows["day"]) for n, rows in enumerate(request.examples)
-            }
+            wanted |= {("examples", k, n): each for n, each in enumerate(request.examples)}
         users, ids = pd.factorize(np.concatenate([np.asarray(who, object) for who, _ in wanted.values()]))
         days = np.concatenate([np.broadcast_to(day, len(who)) for who, day in wanted.values()]).astype(
             np.int64
@@ -56,7 +54,7 @@ class Lookup:
             zip(wanted, np.split(places, np.cumsum([len(who) for who, _ in wanted.values()])), strict=False)
         )
         self._likeness = [
-            [np.zeros((len(rows), len(LIKENESS)), np.float32) for rows in each.examples] for each in requests
+            [np.zeros((len(ids), len(LIKENESS)), np.float32) for ids, _ in each.examples] for each in requests
         ]
         self.latest: dict[int, Likeness] = {}
         """By request, the likeness of its last day."""
@@ -71,7 +69,7 @@ class Lookup:
         for k, request in enumerate(self._requests):
             if day in request.converters:
                 end = min((later for later in request.converters if later > day), default=np.inf)
-                due[k] = [rows["day"].between(day, end, "left").to_numpy() for rows in request.examples]
+                due[k] = [(day <= days) & (days < end) for _, days in request.examples]
         places: dict[tuple, np.ndarray] = {("crowd",): self._places["crowd", day]} | {
             ("converters", k): self._places["converters", k, day] for k in due
         }
@@ -83,15 +81,19 @@ class Lookup:
         needed = np.unique(np.concatenate(list(places.values())))
         memories = memory.recall(self._snapshot.take(needed))
         rows = {key: np.searchsorted(needed, each) for key, each in places.items()}
-        crowd = Crowd.of(memories.take(rows["crowd",]), holders)
+        crowd = Crowd.of(memories, rows["crowd",], holders)
         for k, masks in due.items():
-            converters = memories.take(rows["converters", k])
-            self.latest[k] = likeness = Likeness.of(converters, self._requests[k].converters[day][1], crowd)
+            self.latest[k] = likeness = Likeness.of(
+                rows["converters", k], self._requests[k].converters[day][1], crowd
+            )
             for n, mask in enumerate(masks):
                 if mask.any():
-                    self._likeness[k][n][mask] = likeness.columns(memories.take(rows["examples", k, n]))
+                    self._likeness[k][n][mask] = likeness.columns(memories, rows["examples", k, n])
 
-    def examples(self, request: int) -> Iterator[tuple[Snapshot, np.ndarray]]:
-        """For each of the request's tables: the profiles, and the (rows, `LIKENESS`) columns."""
-        for n, likeness in enumerate(self._likeness[request]):
-            yield self._snapshot.take(self._places["examples", request, n]), likeness
+    def columns(self, request: int, table: int) -> dict[str, np.ndarray]:
+        """The summary and likeness of one of a request's tables, to store."""
+        summary = self._snapshot.summary[self._places["examples", request, table]]
+        return {"summary": summary} | pack_likeness(self._likeness[request][table])
+
+    def profiles(self, request: int, table: int) -> dict[str, np.ndarray]:
+        return pack_profiles(self._snapshot.take(self._places["examples", request, table]))

@@ -1,21 +1,27 @@
 """A campaign's stored seed set: labelled users, each with their profile from before the example's day."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from conv_assets import tables
+from conv_assets.basics.lazy import lazy
+from conv_assets.features.profiles import Profiles
 from conv_assets.features.snapshot import Snapshot
 from conv_assets.maths.folds import Split
 from conv_assets.project import Scope
+from conv_assets.seeds.cutoffs import PERIOD_COLUMNS
 from conv_assets.seeds.likeness import Likeness
+from conv_assets.seeds.packing import unpack_likeness, unpack_profiles
 from conv_assets.store import Artifact, Facts
 from conv_assets.store.facts import Day
+from conv_assets.store.lineage import require_built_from
 
-PROFILES, PERIODS, NOW, LATER = "profiles.arrow", "periods.parquet", "now.arrow", "later/"
+PROFILES, COLUMNS, NOW, LATER = "profiles.arrow", "columns.arrow", "now.arrow", "later/"
+ALL = slice(None)
 TestedOn = Literal["later_days", "user_folds"]
 
 
@@ -40,13 +46,15 @@ class SeedSet:
     """The examples that models learn from or, as `later`, those that ask the as-of day's question on the test day."""
 
     artifact: Artifact
-    part: str = ""
+    scope: Scope = field(repr=False, compare=False)
+    prefix: str = ""
+    """Of the names of its files."""
 
     @staticmethod
     def open(scope: Scope, key: str) -> "SeedSet":
-        return SeedSet(scope.store.get(f"seed_set/{key}"))
+        return SeedSet(scope.store.get(f"seed_set/{key}"), scope)
 
-    @cached_property
+    @lazy
     def facts(self) -> SeedSetFacts:
         return SeedSetFacts.of(self.artifact)
 
@@ -76,34 +84,58 @@ class SeedSet:
     def tested_on(self) -> TestedOn:
         return self.facts.tested_on
 
-    @cached_property
+    @lazy
     def later(self) -> "SeedSet":
         """No model learns from these. There are none if the log or the campaign is too young."""
-        return replace(self, part=LATER)
+        return replace(self, prefix=LATER)
 
     @property
     def reported(self) -> "SeedSet":
         """The examples that the campaign's AUC, lift and calibration are measured on."""
         return self.later if self.tested_on == "later_days" else self
 
+    @lazy
+    def _table(self) -> pa.Table:
+        return self.artifact.folder.read_table(self.prefix + tables.ROWS)
+
     def examples(self) -> pd.DataFrame:
         """user_id, day, label, known_day, reached, fold, period, draw, and weight: the users that it stands for."""
-        return self.artifact.folder.read_frame(self.part + tables.ROWS)
+        return self._table.to_pandas()
 
-    def snapshot(self) -> Snapshot:
-        return Snapshot.from_arrays(self.artifact.folder.read_arrays(self.part + PROFILES))
+    def snapshot(self, rows: np.ndarray | slice = ALL) -> Snapshot:
+        """The examples' profiles, each from before its day.
+
+        They are stored with the seed set only if `user_profiles` is too large to hold in memory. Otherwise they are
+        looked up there, so a stage that calls this must have it among its inputs.
+        """
+        folder = self.artifact.folder
+        if folder.exists(self.prefix + PROFILES):
+            stored = unpack_profiles(folder.read_arrays(self.prefix + PROFILES))
+            return stored if rows is ALL else stored.take(rows)
+        profiles = Profiles.open(self.scope)
+        require_built_from(self.artifact, profiles.artifact)
+        table = self._table if rows is ALL else self._table.take(np.arange(len(self._table))[rows])
+        return profiles.at(table["user_id"].combine_chunks(), table["day"].to_numpy())
 
     def summary(self) -> np.ndarray:
         """(examples, `SUMMARY`), without reading the whole snapshot."""
-        return self.artifact.folder.read_arrays(self.part + PROFILES, ["summary"])["summary"]
+        return self._arrays["summary"]
 
     def likeness(self) -> np.ndarray:
         """(examples, `LIKENESS`)"""
-        return self.artifact.folder.read_arrays(self.part + PROFILES, ["likeness"])["likeness"]
+        return unpack_likeness(self._arrays)
 
     def periods(self) -> pd.DataFrame:
         """The campaign's pace: see `cutoffs.count_periods`."""
-        return self.artifact.folder.read_frame(self.part + PERIODS)
+        return self._periods.copy(deep=False)
+
+    @lazy
+    def _periods(self) -> pd.DataFrame:
+        return pd.DataFrame(self._arrays["periods"], columns=PERIOD_COLUMNS)
+
+    @lazy
+    def _arrays(self) -> dict[str, np.ndarray]:
+        return self.artifact.folder.read_arrays(self.prefix + COLUMNS)
 
     def likeness_now(self) -> Likeness:
         return Likeness.from_arrays(self.artifact.folder.read_arrays(NOW))
@@ -114,13 +146,12 @@ class SeedSet:
 
     @property
     def reached(self) -> np.ndarray:
-        return self.artifact.folder.read_table(self.part + tables.ROWS, ["reached"])["reached"].to_numpy()
+        return self._table["reached"].to_numpy()
 
-    @cached_property
+    @lazy
     def split(self) -> Split:
         names = ["label", "fold", "period", "draw", "day", "known_day"]
-        table = self.artifact.folder.read_table(self.part + tables.ROWS, names)
-        labels, folds, periods, draws, days, known_days = (column.to_numpy() for column in table.columns)
+        labels, folds, periods, draws, days, known_days = (self._table[name].to_numpy() for name in names)
         test_day, withheld = self.test_day, self.tested_on == "later_days"
         return Split(
             labels,

@@ -19,7 +19,7 @@ from conv_assets.seeds import cutoffs, first_exposure
 from conv_assets.seeds.campaign_logs import read_calendar, read_candidates, read_logs
 from conv_assets.seeds.cutoffs import CampaignLog, Examples
 from conv_assets.seeds.lookup import Lookup, Request
-from conv_assets.seeds.seed_set import LATER, NOW, PERIODS, PROFILES, SeedSet, SeedSetFacts
+from conv_assets.seeds.seed_set import COLUMNS, LATER, NOW, PROFILES, SeedSet, SeedSetFacts
 from conv_assets.store import Artifact, Folder
 
 _CAMPAIGNS_PER_QUERY = 200
@@ -29,7 +29,7 @@ _FEWEST_LATER_CONVERTERS = 5
 
 @dataclass(frozen=True)
 class _Draft:
-    """A seed set without its profiles. The parts are the training examples under "", and `LATER`."""
+    """A seed set without its profiles. The training examples are under "", and the later ones under `LATER`."""
 
     campaign: Campaign
     rows: dict[str, pd.DataFrame]
@@ -82,10 +82,10 @@ class _Drafter:
         tested = day is not None and log.start < day
         later = count([(day, min(day + settings.horizon_days, calendar.as_of))] if day and tested else [])
         if papers is None:
-            parts = {"": draw(weekly, cutoffs.TRAINING_NEGATIVES), LATER: draw(later, cutoffs.TEST_NEGATIVES)}
+            drawn = {"": draw(weekly, cutoffs.TRAINING_NEGATIVES), LATER: draw(later, cutoffs.TEST_NEGATIVES)}
         else:
-            parts = {"": papers, LATER: papers.since(day or calendar.as_of)}
-        rows = {part: labelled_rows(campaign.id, examples) for part, examples in parts.items()}
+            drawn = {"": papers, LATER: papers.since(day or calendar.as_of)}
+        rows = {prefix: labelled_rows(campaign.id, examples) for prefix, examples in drawn.items()}
         labels, negatives = rows[""]["label"], int((~rows[""]["label"]).sum())
         forward = papers is None and rows[LATER]["label"].sum() >= _FEWEST_LATER_CONVERTERS
         forward = forward and (labels & (rows[""]["day"] < day)).any()
@@ -93,9 +93,9 @@ class _Drafter:
             rows=len(labels),
             positives=len(labels) - negatives,
             negatives=negatives,
-            sampling_rate=negatives / parts[""].all_negatives if negatives else 1.0,
+            sampling_rate=negatives / drawn[""].all_negatives if negatives else 1.0,
             cutoff_days=len(weekly) if papers is None else None,
-            waiting_days=round(parts[""].waiting_days, 2),
+            waiting_days=round(drawn[""].waiting_days, 2),
             max_positives=settings.max_positives,
             test_day=day,
             tested_on="later_days" if forward else "user_folds",
@@ -106,27 +106,28 @@ class _Drafter:
         return _Draft(campaign, rows, {"": weekly, LATER: later}, request, barred, facts)
 
 
-def _spans(scope: Scope) -> int:
+def _training_days(scope: Scope) -> int:
     """For the cache key: it follows from whether `window_days` is set, which the values alone do not show."""
     return scope.settings.seeds.training_days
 
 
 def _store(scope: StageScope, crowds: dict[int, np.ndarray], drafts: list[_Draft]) -> None:
     """Several campaigns' profiles are looked up together, since each look-up reads every shard."""
-    lookup = Lookup(Profiles.open(scope), [draft.request for draft in drafts], crowds)
+    profiles = Profiles.open(scope)
+    lookup = Lookup(profiles, [draft.request for draft in drafts], crowds)
 
     def write(number: int, draft: _Draft, folder: Folder) -> SeedSetFacts:
-        for (part, rows), (snapshot, likeness) in zip(
-            draft.rows.items(), lookup.examples(number), strict=True
-        ):
-            folder.write_table(part + tables.ROWS, rows)
-            folder.write_table(part + PERIODS, draft.periods[part])
-            folder.write_arrays(part + PROFILES, snapshot.to_arrays() | {"likeness": likeness})
+        for table, (prefix, rows) in enumerate(draft.rows.items()):
+            folder.write_table(prefix + tables.ROWS, rows)
+            periods = {"periods": draft.periods[prefix].to_numpy()}
+            folder.write_arrays(prefix + COLUMNS, lookup.columns(number, table) | periods)
+            if not profiles.fits_in_memory:
+                folder.write_arrays(prefix + PROFILES, lookup.profiles(number, table))
         folder.write_arrays(NOW, lookup.latest[number].to_arrays() | {"barred": draft.barred})
         return draft.facts
 
     for number, draft in enumerate(drafts):
-        scope.build(partial(write, number, draft), draft.campaign, params=_spans(scope))
+        scope.build(partial(write, number, draft), draft.campaign, params=_training_days(scope))
 
 
 @stage(
@@ -148,7 +149,7 @@ def _store(scope: StageScope, crowds: dict[int, np.ndarray], drafts: list[_Draft
 def build_seed_sets(scope: StageScope, campaigns: list[Campaign]) -> list[Artifact]:
     """One row per converter or sampled non-converter, and weekly cut-off day, with their profile from before it."""
     profiles = Profiles.open(scope)
-    if stale := [each for each in campaigns if not scope.stored(each, params=_spans(scope))]:
+    if stale := [each for each in campaigns if not scope.stored(each, params=_training_days(scope))]:
         if not profiles.is_current_format:
             raise InputError(
                 "The stored profiles were built by an earlier release, and no campaign can be trained against them. "

@@ -69,11 +69,11 @@ def local_trials(algorithms: Sequence[str], main: str, draws: int, cohort: Cohor
 def _scales_without(family: Family, cohorts: list[Cohort], batch: list[int], fold: int) -> dict[str, Scales]:
     """Tuned on the other campaigns alone, and so fair at every x. The batch gets the typical own scale."""
     others = [c for c in range(len(cohorts)) if c not in batch]
-    chosen = [(cohorts[c], Sample.rows_of(cohorts[c].split, fold)) for c in others]
+    chosen = [(cohorts[c], np.flatnonzero(Sample.rows_of(cohorts[c].split, fold))) for c in others]
     sample = Sample.of(fold, [(cohort.rows.take(rows), cohort.split.take(rows)) for cohort, rows in chosen])
     scales = {}
     for model in PARTS:
-        tuned = tune(replace(family, metadata=family.metadata[others]), model, sample)[0]
+        tuned = tune(replace(family, metadata=family.metadata[others]), model, sample)
         by_campaign = np.zeros(len(cohorts))
         by_campaign[others] = tuned.by_campaign
         scales[model] = replace(tuned, by_campaign=by_campaign)
@@ -83,8 +83,8 @@ def _scales_without(family: Family, cohorts: list[Cohort], batch: list[int], fol
 def _offset(
     family: Family, scales: Scales, base: np.ndarray, rows: Rows, split: Split, fold: int
 ) -> np.ndarray:
-    own, scale = OwnPart(family, rows, split), scales.by_group[OWN]
-    return base + own.fit(base, scale + own.tune(base, scale, fold)[0], split.training(fold))
+    own, scale, offset = OwnPart(family, rows, split), scales.by_group[OWN], rows.scores(base)
+    return base + own.fit(offset, scale + own.tune(offset, scale, fold)[0], split.training(fold))
 
 
 def pooled_trials(family: Family, draws: int, cohorts: list[Cohort], batch: list[int], fold: int) -> Tallies:

@@ -68,13 +68,14 @@ class AgainstPool:
         own = OwnPart(family(self.pooled.space, metadata[None]), self.rows, split)
         fits = [self.pooled.fit("global_local", fit) for fit in FITS]
         bases = [fit.part.weights(metadata) for fit in fits]
+        offsets = self.rows.scores(np.column_stack(bases)).T
         if self.position is not None and self.pooled.settings.fit == "joint":
             tuned = [(fit.scales.by_campaign[self.position], fit.inner_auc[self.position]) for fit in fits]
         else:
-            tuned = [own.tune(bases[fit], fits[fit].scales.by_group[OWN], fit) for fit in range(FOLDS)]
+            tuned = [own.tune(offsets[fit], fits[fit].scales.by_group[OWN], fit) for fit in range(FOLDS)]
             tuned += [tuple(np.mean(tuned, axis=0))] * (len(FITS) - FOLDS)
         scales = [fit.scales.by_group[OWN] + shift for fit, (shift, _) in zip(fits, tuned, strict=True)]
-        owns = [own.fit(bases[fit], scales[fit], split.training(fit)) for fit in FITS]
+        owns = [own.fit(offsets[fit], scales[fit], split.training(fit), fit == FINAL) for fit in FITS]
         weights = [base + each for base, each in zip(bases, owns, strict=True)]
         reported = self.later if self.seed_set.tested_on == "later_days" else self.rows
         strangers = [part.weights(metadata) for part in self.pooled.left_out(self.campaign_id)]

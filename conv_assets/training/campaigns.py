@@ -12,7 +12,7 @@ from sklearn.utils.extmath import randomized_svd
 from conv_assets.features.weighting import FACT_VALUE
 from conv_assets.maths.design import Rows
 from conv_assets.seeds.cutoffs import REACHED
-from conv_assets.seeds.seed_set import SeedSet
+from conv_assets.seeds.seed_set import ALL, SeedSet
 from conv_assets.settings.models import ModelSettings
 from conv_assets.training.encoder import FOLDED, MATCHES, PAIR_NAMES, PAIRS, Encoder, Users
 from conv_assets.training.pairing import Pairing, match_scales
@@ -54,20 +54,21 @@ class CampaignView:
         """The sparse features for clicks and conversions on this very campaign, which pair columns stand in for."""
         return self.pairing.own[self.pairing.own >= 0]
 
-    def rows(self, users: Users, seed_set: SeedSet) -> Rows:
-        """Training rows. Two columns absorb what an example's period and exposure say of its label."""
+    def rows(self, users: Users, seed_set: SeedSet, chosen: np.ndarray | slice = ALL) -> Rows:
+        """Training rows, of the chosen examples. Two columns absorb what period and exposure say of a label."""
         split = seed_set.split
-        rows = self.pairing.rows(users, split.labels)
+        rows = self.pairing.rows(users, split.labels[chosen])
         if not len(users):
             return rows
         if seed_set.on_cutoff_days:
             offsets = split.offsets()
-            rows.dense[:, : PAIRS.start] = np.column_stack(
+            strata = np.column_stack(
                 [_STRATUM_SCALE * (offsets - offsets.mean()), seed_set.reached == REACHED]
             )
-            return replace(rows, weights=split.recency())
+            rows.dense[:, : PAIRS.start] = strata[chosen]
+            return replace(rows, weights=split.recency()[chosen])
         left = np.log(split.days.max() + 2.0 - split.days)  # earlier anchors had longer to convert
-        rows.dense[:, 0] = left - left.mean()
+        rows.dense[:, 0] = (left - left.mean())[chosen]
         return rows
 
     def without_strata(self, weights: np.ndarray) -> np.ndarray:
@@ -78,7 +79,9 @@ class CampaignView:
         """The same model for `Users` as they are encoded, with the linear matches moved to the users' own columns."""
         folded, encoder, pairing = self.without_strata(weights), self.encoder, self.pairing
         words, subject, history = weights[PAIRS][:FOLDED] * pairing.scale[:FOLDED]
-        folded[encoder.dense :] += pairing.vectors(len(encoder.sparse_groups)) @ np.array([words, history])
+        folded[encoder.dense :] += pairing.vectors(len(encoder.sparse_groups))[:, :2] @ np.array(
+            [words, history]
+        )
         folded[encoder.latent] += subject * pairing.position
         folded[PAIRS][:FOLDED] = folded[encoder.dense + self.own_history] = 0
         return folded
@@ -100,14 +103,20 @@ class CampaignSpace:
     drift: pd.DataFrame = field(default_factory=pd.DataFrame)
     """By earlier day: how far the average user's own dense columns then lay from those on the as-of day."""
 
-    def encode(self, seed_set: SeedSet) -> Users:
+    def encode(self, seed_set: SeedSet, rows: np.ndarray | slice = ALL) -> Users:
         """Its examples, each measured against the users of its own day. In a young log, everyone's counts grow."""
-        users = self.encoder.encode(seed_set.snapshot())
-        for column in self.drift:
-            users.dense[:, int(column)] -= np.interp(
-                seed_set.split.days, self.drift.index, self.drift[column]
-            )
+        users, days = self.encoder.encode(seed_set.snapshot(rows)), seed_set.split.days[rows]
+        if not self.drift.empty:
+            first, by_day = self._drift_by_day
+            users.dense[:, PAIRS.stop :] -= by_day[np.clip(days - first, 0, len(by_day) - 1)]
         return users
+
+    @cached_property
+    def _drift_by_day(self) -> tuple[int, np.ndarray]:
+        """The first day, and the drift on every day from it on."""
+        days = np.arange(self.drift.index[0], self.drift.index[-1] + 1)
+        columns = [np.interp(days, self.drift.index, column) for column in self.drift.to_numpy().T]
+        return days[0], np.array(columns, np.float32).T.copy()
 
     @cached_property
     def _by_campaign(self) -> dict[str, pd.DataFrame]:

@@ -11,18 +11,18 @@ from conv_assets.features.profiles import Profiles
 from conv_assets.features.snapshot import Snapshot
 from conv_assets.maths.design import Rows
 from conv_assets.maths.family import OWN, Family
-from conv_assets.maths.folds import Split
 from conv_assets.maths.losses import LOSSES, VARIANCE_FACTOR
 from conv_assets.maths.pooled import Pool
 from conv_assets.project import Scope
 from conv_assets.roster import Campaign, read_roster
 from conv_assets.seeds.campaign_logs import read_calendar, read_candidates
 from conv_assets.seeds.cutoffs import Candidates
-from conv_assets.seeds.seed_set import SeedSet
+from conv_assets.seeds.seed_set import ALL, SeedSet
 from conv_assets.training.campaigns import CampaignSpace, CampaignView
 from conv_assets.training.encoder import ACTIVITY, PAIR_COLUMNS, STRATUM, Encoder
 
 _SAMPLE_USERS, _REFERENCE_USERS = 50_000, 3_000
+_MOST_ROWS = 400_000
 _TYPICAL_VARIANCE = np.array(
     [  # stratum, match, summary, major, minor, activity, demographic, history, own history
         [0.50, 0.05, 0.02, 0.05, 0.02, 0.05, 0.10, 0.03, 0.50],  # shared
@@ -74,6 +74,12 @@ def sample_profiles(profiles: Profiles, user_ids: pd.Index, seed_sets: list[Seed
         position = user_ids.get_indexer(examples["user_id"])
         np.minimum.at(days, position[position >= 0], examples["day"].to_numpy()[position >= 0])
     return profiles.at(user_ids.to_numpy(), days)
+
+
+def _fair_share(sizes: np.ndarray, total: int) -> int:
+    """The highest cap on each size under which they add up to no more than `total`."""
+    ordered = np.sort(sizes)
+    return int(np.max((total - np.cumsum(ordered) + ordered) // np.arange(len(sizes), 0, -1)))
 
 
 def _drift(profiles: Profiles, encoder: Encoder, candidates: Candidates, days: list[int]) -> pd.DataFrame:
@@ -128,16 +134,37 @@ class Corpus:
         campaign_id = self.campaigns[position].id
         return self.space.view(campaign_id, self.space.words_of(campaign_id))
 
-    def rows(self, position: int) -> Rows:
+    def rows(self, position: int, chosen: np.ndarray | slice = ALL) -> Rows:
         seed_set = self.seed_sets[position]
-        return self.view(position).rows(self.space.encode(seed_set), seed_set)
+        return self.view(position).rows(self.space.encode(seed_set, chosen), seed_set, chosen)
 
     @cached_property
     def family(self) -> Family:
         metadata = [self.space.metadata(self.space.words_of(campaign.id)) for campaign in self.campaigns]
         return family(self.space, np.array(metadata))
 
-    def pool(self, scope: Scope, splits: list[Split] | None = None) -> Pool:
-        return Pool(
-            self.family, self.rows, splits or [seed_set.split for seed_set in self.seed_sets], scope.engine
-        )
+    @cached_property
+    def shared_examples(self) -> list[np.ndarray]:
+        """For each campaign, the places of the examples from which the shared weights and the trees learn.
+
+        They are `Split.thinned`. Beyond `_MOST_ROWS` in all, the largest campaigns give a sample, which bounds memory.
+        """
+        splits = [seed_set.split for seed_set in self.seed_sets]
+        thinned = [split.thinned for split in splits]
+        most, chosen = _fair_share(np.array([each.sum() for each in thinned]), _MOST_ROWS), []
+        for split, rows in zip(splits, thinned, strict=True):
+            converters = split.sample(
+                rows & split.labels, max(most // 3, most - (rows & ~split.labels).sum())
+            )
+            others = split.sample(rows & ~split.labels, most - converters.sum())
+            chosen.append(np.flatnonzero(converters | others))
+        return chosen
+
+    def _shared_rows(self, position: int) -> Rows:
+        return self.rows(position, self.shared_examples[position])
+
+    def pool(self, scope: Scope) -> Pool:
+        splits = [
+            each.split.take(rows) for each, rows in zip(self.seed_sets, self.shared_examples, strict=True)
+        ]
+        return Pool(self.family, self._shared_rows, splits, scope.engine)

@@ -8,9 +8,11 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils.extmath import randomized_svd
 
+from conv_assets.basics.lazy import lazy
 from conv_assets.features.memory import Memories, Memory
 from conv_assets.features.snapshot import SUMMARY, Snapshot
 from conv_assets.features.weighting import Weighting, row_lengths
+from conv_assets.maths.products import times
 from conv_assets.settings.models import ModelSettings
 
 STRATUM, MATCH, SUMMARIES, MAJOR, MINOR, ACTIVITY, DEMOGRAPHIC, HISTORY, OWN_HISTORY = range(9)
@@ -68,7 +70,7 @@ _AD_HISTORY = np.array(["click" in name or "conversion" in name for name in _SUM
 
 
 def _unit_rows(matrix: np.ndarray) -> np.ndarray:
-    return matrix / np.maximum(np.linalg.norm(matrix, axis=-1, keepdims=True), 1e-12)
+    return matrix / np.maximum(np.sqrt(np.einsum("ij,ij->i", matrix, matrix))[:, None], 1e-12)
 
 
 def _summary_columns(snapshot: Snapshot, memory: Memory) -> np.ndarray:
@@ -116,7 +118,7 @@ class Encoder:
         weighting, memory = Weighting.of(features, settings), Memory.of(features)
         matrix = weighting.matrix(sample)
         projection = _projection(matrix if "latent" in settings.extras else matrix[:0], weighting)
-        summaries, latent = _summary_columns(sample, memory), _unit_rows(matrix @ projection)
+        summaries, latent = _summary_columns(sample, memory), _unit_rows(times(matrix, projection))
         columns = (
             np.hstack([summaries, latent]) if len(latent) else np.zeros((1, summaries.shape[1]), np.float32)
         )
@@ -157,8 +159,8 @@ class Encoder:
         pairs = np.where(np.arange(len(PAIR_NAMES)) < MATCHES, MATCH, OWN_HISTORY)
         return np.concatenate([np.full(PAIRS.start, STRATUM), pairs, summaries, latent, self.sparse_groups])
 
-    def embed(self, matrix: sparse.csr_array | np.ndarray) -> np.ndarray:
-        return _unit_rows(matrix @ self.projection)
+    def embed(self, matrix: sparse.csr_array) -> np.ndarray:
+        return _unit_rows(times(matrix, self.projection))
 
     def encode(self, snapshot: Snapshot) -> "Users":
         """Unlabelled rows, with the pair columns at zero."""
@@ -200,15 +202,15 @@ class Users:
     def latent(self) -> np.ndarray:
         return self.dense[:, self.encoder.latent]
 
-    @cached_property
+    @lazy
     def memories(self) -> Memories:
         return self.encoder.memory.recall(self.snapshot)
 
-    @cached_property
+    @lazy
     def short(self) -> sparse.csr_array:
         return self.encoder.memory.short(self.snapshot)
 
-    @cached_property
+    @lazy
     def recent_latent(self) -> np.ndarray:
         """The short memory's latent position, as long as that memory is."""
         return self.encoder.embed(self.short) * row_lengths(self.short, self.short.data)[:, None]

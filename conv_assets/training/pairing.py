@@ -7,6 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from conv_assets.maths.design import Rows
+from conv_assets.maths.products import times
+from conv_assets.maths.simd import LANES
 from conv_assets.training.encoder import PAIR_NAMES, PAIRS, Users
 
 _LEAST_SPREAD = np.array([0.01, 0.05, np.inf, 0.05, 0.05, 0.05])
@@ -42,20 +44,20 @@ class Pairing:
         return Pairing(*(arrays[name] for name in Pairing.ARRAYS))
 
     def vectors(self, width: int) -> np.ndarray:
-        """(width, 2): the words and the history over all sparse features."""
-        vectors = np.zeros((width, 2), np.float32)
+        """(width, `LANES`): the words and the history over all sparse features, and then zeros."""
+        vectors = np.zeros((width, LANES), np.float32)
         vectors[self.words, 0], vectors[self.history, 1] = self.word_values, self.history_values
         return vectors
 
     def columns(self, users: Users) -> np.ndarray:
         """(users, `PAIR_NAMES`). The first `FOLDED` are linear in the user's own columns."""
         vectors = self.vectors(users.sparse.shape[1])
-        words, history = (users.sparse @ vectors).T
+        words, history = times(users.sparse, vectors).T[:2]
         # Not BLAS, whose rounding depends on a row's place in the batch: equal profiles must tie exactly.
         long, short = (
             np.einsum("ij,j->i", each, self.position) for each in (users.latent, users.recent_latent)
         )
-        recent_words = users.short @ vectors[:, 0]
+        recent_words = times(users.short, vectors)[:, 0]
         (clicks, _), (conversions, since) = (users.snapshot.feature(column) for column in self.own)
         own = (
             np.log1p(clicks),
@@ -69,7 +71,9 @@ class Pairing:
         """The users as a model of this campaign sees them when it scores. Pair columns stand in for `own`."""
         dense, matrix = users.dense.copy(), users.sparse
         dense[:, PAIRS] = self.columns(users)
-        values = np.where(np.equal.outer(self.own, matrix.indices).any(axis=0), 0, matrix.data)
+        values = matrix.data.copy()
+        for column in self.own[self.own >= 0]:
+            values[matrix.indices == column] = 0
         return Rows(sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape), dense, labels)
 
 

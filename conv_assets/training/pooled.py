@@ -7,17 +7,17 @@ from typing import Annotated
 
 import numpy as np
 
-from conv_assets.basics.errors import InputError
-from conv_assets.features.snapshot import Snapshot
 from conv_assets.maths.family import Scales
 from conv_assets.maths.folds import FITS, FOLDS
 from conv_assets.maths.pooled import PooledFit, left_out_groups
 from conv_assets.maths.prior import GlobalPart
 from conv_assets.maths.trees import Trees
 from conv_assets.project import Scope
+from conv_assets.seeds.packing import unpack_profiles
 from conv_assets.settings.models import ModelSettings
 from conv_assets.store import Artifact, Facts
 from conv_assets.store.facts import HIDDEN, Day
+from conv_assets.store.lineage import require_built_from
 from conv_assets.training import format_1
 from conv_assets.training.campaigns import CampaignSpace
 from conv_assets.training.encoder import Encoder
@@ -79,7 +79,7 @@ class Pooled:
         folder, arrays = self.artifact.folder, self._arrays("encoder")
         features, words = folder.read_frame("features.parquet"), folder.read_frame("words.parquet")
         encoder = Encoder.from_arrays(arrays, features)
-        reference = encoder.encode(Snapshot.from_arrays(self._arrays("reference")))
+        reference = encoder.encode(unpack_profiles(self._arrays("reference")))
         space = CampaignSpace(encoder, features, reference, self.settings, words, arrays["basis"])
         return (
             replace(space, drift=folder.read_frame("drift.parquet").set_index("day"))
@@ -130,11 +130,3 @@ class Pooled:
             return [self.fit("global_local", fold).part for fold in range(FOLDS)]
         group = left_out_groups(len(self.facts.campaigns))[position]
         return [self._part(f"left_out/{fold}-{group}") for fold in range(FOLDS)]
-
-
-def require_built_from(artifact: Artifact, source: Artifact) -> None:
-    if artifact.built_from[source.name] != source.id:
-        raise InputError(
-            f"{artifact.name} was built on an earlier {source.name} than the stored one, and the two must not be "
-            f"mixed. Materialize {artifact.name} again, or do everything with `conv-assets run`."
-        )

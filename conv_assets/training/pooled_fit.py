@@ -9,14 +9,16 @@ from conv_assets.basics.progress import tracked
 from conv_assets.features.profiles import Profiles
 from conv_assets.maths.blending import Votes, tree_shares
 from conv_assets.maths.family import PARTS, Scales
-from conv_assets.maths.folds import FITS
+from conv_assets.maths.folds import FINAL, FITS
 from conv_assets.maths.objective import Objective
 from conv_assets.maths.pace import Pace
 from conv_assets.maths.pooled import PooledFit, Start
 from conv_assets.maths.prior import GlobalPart
+from conv_assets.maths.trees import Trees
 from conv_assets.project import Scope, StageScope, stage
 from conv_assets.roster import Campaign, read_roster
 from conv_assets.seeds.likeness import trust_of
+from conv_assets.seeds.packing import pack_profiles
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.store import Artifact, Folder
 from conv_assets.training.against_pool import POOLED_MODELS, AgainstPool
@@ -47,7 +49,7 @@ def _untrained(corpus: Corpus) -> PooledFit:
 
 
 def _warm_start(scope: Scope, space: CampaignSpace) -> Start | None:
-    """Begin each fit from the stored one's shared weights, matched by feature name.
+    """Begin each final fit from the stored one's shared weights, matched by feature name.
 
     The latent directions and the campaigns' basis are learned anew, so their weights start from zero.
     """
@@ -65,9 +67,9 @@ def _warm_start(scope: Scope, space: CampaignSpace) -> Start | None:
     source = np.concatenate([fixed, encoder.dense + found[found >= 0]])
     target = np.concatenate([fixed, space.encoder.dense + np.flatnonzero(found >= 0)])
 
-    def start(model: str, fit: int, objective: Objective) -> np.ndarray:
+    def start(model: str, objective: Objective) -> np.ndarray:
         theta, sd = np.zeros(objective.size, np.float32), objective.prior.shared[target]
-        theta[target] = previous.fit(model, fit).part.shared[source] / np.where(sd > 0, sd, np.inf)
+        theta[target] = previous.fit(model, FINAL).part.shared[source] / np.where(sd > 0, sd, np.inf)
         return theta
 
     return start
@@ -94,7 +96,7 @@ def _write_space(folder: Folder, corpus: Corpus) -> None:
     space = corpus.space
     folder.write_arrays("encoder.arrow", space.encoder.to_arrays() | {"basis": space.basis})
     folder.write_arrays(
-        "reference.arrow", space.reference.snapshot.to_arrays() | {"draws": corpus.reference_draws}
+        "reference.arrow", pack_profiles(space.reference.snapshot) | {"draws": corpus.reference_draws}
     )
     folder.write_table("drift.parquet", space.drift.reset_index(names="day"))
     folder.write_table("features.parquet", space.features)
@@ -109,9 +111,9 @@ def _write(scope: Scope, folder: Folder) -> PooledFacts:
     if corpus.campaigns:
         pool = corpus.pool(scope)
         fits = pool.fit(models, start)
-        for fold, parts in enumerate(pool.without_campaigns(base, fits[base])):
-            for group, part in enumerate(parts):
-                folder.write_arrays(f"left_out/{fold}-{group}.arrow", vars(part))
+        for fold, group, part in pool.without_campaigns(base, fits[base]):
+            folder.write_arrays(f"left_out/{fold}-{group}.arrow", vars(part))
+        trees = fit_trees(corpus, pool.design)
         del pool
         paces = [Pace(seed_set.periods()).while_converting() for seed_set in corpus.seed_sets]
         pace = float(
@@ -119,11 +121,11 @@ def _write(scope: Scope, folder: Folder) -> PooledFacts:
         )
     else:
         fits = {model: [_untrained(corpus)] * len(FITS) for model in models}
+        trees = [Trees.none()] * len(FITS)
     for model, each in fits.items():
         for fit, fitted in enumerate(each):
             arrays = vars(fitted.part) | vars(fitted.scales) | {"inner_auc": fitted.inner_auc}
             folder.write_arrays(f"{model}/{fit}.arrow", arrays)
-    trees = fit_trees(corpus, scope.engine)
     folder.write_arrays("trees.arrow", {str(fit): each.nodes for fit, each in enumerate(trees)})
     facts = PooledFacts(
         format_version=2,

@@ -8,29 +8,36 @@ from functools import partial
 
 import numpy as np
 
-from conv_assets.engine import Engine
+from conv_assets.maths.design import Design, Piece
 from conv_assets.maths.folds import FITS
 from conv_assets.maths.trees import Trees
 from conv_assets.seeds.likeness import LIKENESS, OF_CONVERTERS
+from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.training.corpus import Corpus
 from conv_assets.training.encoder import MATCHES, PAIR_NAMES, PAIRS, SUMMARY_NAMES
 
 TREE_NAMES = (*PAIR_NAMES, *SUMMARY_NAMES, *LIKENESS)
 _RISING = np.isin(TREE_NAMES, [*PAIR_NAMES[:MATCHES], *LIKENESS[:OF_CONVERTERS]])
-_MOST_ROWS = 300_000
+_DENSE = slice(PAIRS.start, PAIRS.stop + len(SUMMARY_NAMES))
 
 
 def tree_columns(dense: np.ndarray, likeness: np.ndarray) -> np.ndarray:
     """(rows, `TREE_NAMES`), from the encoder's dense columns with the pair columns filled."""
-    return np.hstack([dense[:, PAIRS.start : PAIRS.stop + len(SUMMARY_NAMES)], likeness])
+    return np.hstack([dense[:, _DENSE], likeness])
 
 
-def _examples(corpus: Corpus, share: float, position: int) -> tuple[np.ndarray, ...]:
-    seed_set, split = corpus.seed_sets[position], corpus.seed_sets[position].split
-    columns = tree_columns(corpus.rows(position).dense, seed_set.likeness())
-    fits = np.column_stack([split.training(fit) for fit in FITS])
-    kept = split.draws < share
-    return tuple(each[kept] for each in (columns, split.labels, split.recency(), split.offsets(), fits))
+def _piece_columns(piece: Piece) -> np.ndarray:
+    return piece.dense[:, _DENSE]
+
+
+def _examples(seed_set: SeedSet, chosen: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The likeness columns, the log-odds to boost, and for each fit whether it may learn from the example."""
+    split = seed_set.split.take(chosen)
+    return (
+        seed_set.likeness()[chosen],
+        split.offsets(),
+        np.column_stack([split.training(fit) for fit in FITS]),
+    )
 
 
 def _fit(examples: tuple[np.ndarray, ...], fit: int) -> Trees:
@@ -38,11 +45,10 @@ def _fit(examples: tuple[np.ndarray, ...], fit: int) -> Trees:
     return Trees.fit(columns, labels, weights, offsets, _RISING)
 
 
-def fit_trees(corpus: Corpus, engine: Engine) -> list[Trees]:
-    """One model for all campaigns in each of `FITS`. Beyond `_MOST_ROWS` examples, it learns from a sample of users."""
-    if not corpus.campaigns:
-        return [Trees.none()] * len(FITS)
-    share = _MOST_ROWS / sum(len(seed_set.split.labels) for seed_set in corpus.seed_sets)
-    parts = engine.map(partial(_examples, corpus, share), range(len(corpus.campaigns)))
-    examples = tuple(map(np.concatenate, zip(*parts, strict=True)))
-    return list(engine.map(partial(_fit, examples), FITS))
+def fit_trees(corpus: Corpus, design: Design) -> list[Trees]:
+    """One model for all campaigns in each of `FITS`. `design` holds the corpus's `shared_examples`."""
+    engine = design.engine
+    found = engine.map(_examples, corpus.seed_sets, corpus.shared_examples)
+    likeness, offsets, fits = map(np.concatenate, zip(*found, strict=True))
+    columns = np.hstack([np.vstack(list(engine.map(_piece_columns, design.pieces))), likeness])
+    return list(engine.map(partial(_fit, (columns, design.labels, design.weights, offsets, fits)), FITS))

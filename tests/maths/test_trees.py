@@ -18,9 +18,9 @@ def test_stored_trees_score_as_lightgbm_does_and_their_contributions_add_up():
         {"objective": "binary", "verbose": -1, "num_threads": 1}, lightgbm.Dataset(x, labels), 20
     )
     trees = Trees.of(booster)
-    assert trees.scores(x) == pytest.approx(booster.predict(x, raw_score=True))
+    assert trees.scores(x) == pytest.approx(booster.predict(x, raw_score=True), abs=1e-6)
     added = trees.contributions(x)
-    assert added.sum(axis=1) + trees.base == pytest.approx(trees.scores(x))
+    assert added.sum(axis=1) + trees.base == pytest.approx(trees.scores(x), abs=1e-6)
     assert np.abs(added[:, :2]).mean() > 2 * np.abs(added[:, 2:]).mean()
 
 

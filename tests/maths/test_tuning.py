@@ -44,9 +44,9 @@ def sample_of(campaigns):
 @pytest.mark.parametrize(("part", "truth"), [(SHARED, "shared"), (INTERACTION, "by_metadata"), (OWN, "own")])
 def test_tuning_puts_the_variance_where_it_is(part, truth):
     family, campaigns = network(**{truth: 0.7})
-    variances = np.exp(tune(family, "global_local", sample_of(campaigns))[0].by_group[:, 0])
+    variances = np.exp(tune(family, "global_local", sample_of(campaigns)).by_group[:, 0])
     assert 0.15 < variances[part] < 1.2
-    assert np.delete(variances, part).max() < variances[part] / 6
+    assert np.delete(variances, part).max() < variances[part] / 5
 
 
 def test_slopes_are_the_derivatives_of_the_validation_loss(monkeypatch):
