@@ -1,0 +1,123 @@
+"""A stage gets what it declares and nothing else, and its cache key follows from the same declaration."""
+
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+import conv_assets
+from conv_assets.basics.code import code_version
+from conv_assets.basics.errors import Undeclared
+from conv_assets.project import Project, stage
+from conv_assets.roster import build_roster, read_roster
+from conv_assets.settings import Settings
+from conv_assets.stages.graph import STAGES
+from conv_assets.store.facts import RowFacts
+
+
+def reaching(stage, action):
+    return replace(stage, function=action)
+
+
+def keys_of(settings):
+    return [f"{table}.{key}" for table, keys in settings.model_dump().items() for key in keys]
+
+
+@pytest.mark.parametrize("name", STAGES)
+def test_no_stage_can_read_or_write_what_it_did_not_declare(name, published_folder):
+    declared, project = STAGES[name], Project.open(published_folder)
+    [scope] = reaching(declared, lambda scope: [scope])(project)
+    for other in STAGES.values():
+        artifact = f"{other.name}/camping-01" if other.per_campaign else other.name
+        if other.name in (name, *declared.inputs):
+            assert scope.store.get(artifact) == project.store.get(artifact)
+        else:
+            with pytest.raises(Undeclared, match=f"{name} reads {artifact}"):
+                scope.store.find(artifact)
+        if other is not declared:
+            with pytest.raises(Undeclared):
+                scope.store.build(artifact, lambda _: RowFacts())
+    for path in keys_of(project.settings):
+        table, key = path.split(".")
+        if {table, path} & {*declared.settings, "compute"}:
+            assert getattr(getattr(scope.settings, table), key) == getattr(
+                getattr(project.settings, table), key
+            )
+        else:
+            with pytest.raises(Undeclared):
+                getattr(getattr(scope.settings, table), key)
+    if not declared.reads_files:
+        with pytest.raises(Undeclared):
+            scope.input.files()
+    with pytest.raises(Undeclared, match="runs the stage"):
+        build_roster(scope)
+    assert not hasattr(scope, "output") and not hasattr(scope, "data")
+
+
+def test_every_input_is_an_earlier_stage_and_every_setting_exists():
+    known, earlier = {*keys_of(Settings()), *Settings.model_fields}, set()
+    for name, declared in STAGES.items():
+        assert set(declared.inputs) <= earlier and set(declared.settings) <= known, name
+        earlier.add(name)
+
+
+def test_a_campaigns_own_settings_open_no_other_key(trained_folder):
+    project = Project.open(trained_folder)
+    campaign = replace(read_roster(project).active[0], columns={"horizon_days": "7", "repeat": "true"})
+    own = campaign.settings(project.settings.narrowed(["seeds.horizon_days"]).seeds)
+    assert own.horizon_days == 7
+    with pytest.raises(Undeclared):
+        own.repeat  # noqa: B018
+
+
+def test_a_stage_is_built_again_for_just_what_it_declares(tmp_path):
+    builds = []
+
+    def declare(name, **declaration):
+        return stage(name, group="", **declaration)(
+            lambda scope: scope.build(lambda _: builds.append(name) or RowFacts())
+        )
+
+    first, second = declare("first", settings=["seeds.repeat"]), declare("second", inputs=["first"])
+
+    def built(settings, stages=(first, second)):
+        builds.clear()
+        for each in stages:
+            each(Project.open(tmp_path, Settings.model_validate(settings)))
+        return builds
+
+    assert built({}) == ["first", "second"]
+    assert built({"seeds": {"horizon_days": 3}, "compute": {"threads": 1}}) == []
+    assert built({}, [first, replace(second, code_version="new")]) == ["second"]
+    assert built({"seeds": {"repeat": True}}) == ["first", "second"]
+
+
+def test_changed_code_changes_the_versions_of_the_stages_that_use_it(tmp_path):
+    package = shutil.copytree(
+        Path(conv_assets.__file__).parent,
+        tmp_path / "conv_assets",
+        ignore=shutil.ignore_patterns("__pycache__"),
+    )
+
+    def changed_by(file):
+        original = (package / file).read_text()
+        (package / file).write_text(f"{original}\n")
+        script = (
+            "import sys; from conv_assets.basics.code import code_version as v; print(*map(v, sys.argv[1:]))"
+        )
+        modules = [each.function.__module__ for each in STAGES.values()]
+        versions = subprocess.check_output(
+            [sys.executable, "-c", script, *modules], cwd=tmp_path, text=True
+        ).split()
+        (package / file).write_text(original)
+        pairs = zip(STAGES, modules, versions, strict=True)
+        return {name for name, module, version in pairs if version != code_version(module)}
+
+    assert changed_by("cli/commands.py") == set()
+    assert changed_by("report/templates/report.css") >= {"report"}
+    solvers = changed_by("maths/solvers.py")
+    assert {"pooled_fit", "global_local_model"} <= solvers and not solvers & {"activity", "user_profiles"}
+    assert "activity" in changed_by("ingest/presets.toml")
