@@ -13,6 +13,7 @@ from conv_assets.defs.step import opened, step_asset
 from conv_assets.evaluation.campaign import build_evaluations
 from conv_assets.project import Stage
 from conv_assets.roster import build_roster
+from conv_assets.stages.graph import STAGES
 
 
 def stage_asset(stage: Stage, names: Names, specs: Mapping[str, dg.AssetSpec]) -> dg.AssetsDefinition:
@@ -23,7 +24,8 @@ def stage_asset(stage: Stage, names: Names, specs: Mapping[str, dg.AssetSpec]) -
         specs[stage.name],
         check_specs=checks.campaign_specs(names) if is_checked else None,
         config_schema=RosterConfig.to_fields_dict() if stage is build_roster else None,
-        op_tags={"dagster/priority": str(int(stage.name in URGENT))},
+        # In the order of the list, so that a stage which may refuse the run comes before the costly ones.
+        op_tags={"dagster/priority": str(1 if stage.name in URGENT else -list(STAGES).index(stage.name))},
     )
     def build(context: dg.AssetExecutionContext) -> Iterator[Any]:
         with opened(context.op_execution_context, names) as project:

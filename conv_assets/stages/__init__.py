@@ -8,9 +8,10 @@ from datetime import date
 from threadpoolctl import threadpool_limits
 
 from conv_assets import tables
+from conv_assets.audiences import check_overrides
 from conv_assets.evaluation.campaign import build_evaluations
 from conv_assets.features.campaigns import build_campaign_vectors
-from conv_assets.project import Project
+from conv_assets.project import Project, Scope
 from conv_assets.roster import Campaign, build_roster, read_roster
 from conv_assets.seeds.stage import build_seed_sets
 from conv_assets.stages.graph import leading_to
@@ -43,6 +44,15 @@ def build(project: Project, names: Iterable[str], as_of: date | None = None) -> 
 
 def read_input(project: Project) -> None:
     build(project, tables.SCHEMAS)
+
+
+def check_settings(scope: Scope, as_of: date | None = None) -> None:
+    """Raise at once what a campaign's own settings would raise after training. The tables must be stored."""
+    build_roster(scope, as_of)
+    campaigns = read_roster(scope).active
+    for campaign in campaigns:
+        campaign.settings(scope.settings.seeds)
+    check_overrides(scope, campaigns)
 
 
 def prepare(project: Project, as_of: date | None = None) -> list[Campaign]:

@@ -18,9 +18,9 @@ from conv_assets.audiences.table import FILE, write_audience_table
 from conv_assets.basics.errors import InputError
 from conv_assets.ingest import check_tables
 from conv_assets.project import Project
-from conv_assets.roster import Campaign
+from conv_assets.roster import Campaign, read_roster
 from conv_assets.settings import Settings, describe_faults
-from conv_assets.stages import read_input, train
+from conv_assets.stages import build, check_settings, read_input
 from conv_assets.store import Folder
 
 Table = Any
@@ -116,7 +116,9 @@ def fit(
         findings = check_tables(project).findings
         if errors := [each.message for each in findings if not each.passed and each.severity == "error"]:
             raise InputError(" ".join(errors))
-        return Result(project, train(project, day), folder)
+        check_settings(project, day)
+        build(project, build_audiences.inputs, day)
+        return Result(project, read_roster(project).active, folder)
     except BaseException:
         folder.cleanup()
         raise
