@@ -275,10 +275,10 @@ def init(data: Data = None) -> None:
 @app.command()
 def check(data: Data = None) -> None:
     """Read the input, train nothing, and say what was found and what is wrong."""
-    from conv_assets import ingest
+    from conv_assets import ingest, stages
     from conv_assets.cli import terminal
 
-    found = ingest.check_input(_open(data))
+    found = ingest.check_input(_open(data), stages.check_settings)
     terminal.show_input(found)
     raise typer.Exit(0 if found.passed else 1)
 

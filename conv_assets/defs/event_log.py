@@ -6,6 +6,7 @@ opened again. That is most of what a partition costs.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import dagster as dg
@@ -38,10 +39,10 @@ def reusing_engines(instance: dg.DagsterInstance) -> Iterator[None]:
         with storage._db_lock, engines[shard].begin() as connection:
             yield connection
 
-    vars(storage)["_connect"] = connect
+    vars(storage).update(_connect=connect, has_table=cache(storage.has_table))
     try:
         yield
     finally:
-        del vars(storage)["_connect"]
+        del vars(storage)["_connect"], vars(storage)["has_table"]
         for engine in engines.values():
             engine.dispose()

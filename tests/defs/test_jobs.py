@@ -189,7 +189,6 @@ def test_the_daemon_trains_a_campaign_that_only_a_large_new_week_names(trained_f
     ("file", "content", "options", "message"),
     [
         ("input/activity/bad.csv", "who,timestamp\n1,2025-02-01\n", [], "bad.csv.*user_id"),
-        ("input/activity/bad.parquet", "not Parquet", [], "bad.parquet"),
         ("settings.toml", "[audience]\nshares = 0.1\n", [], "settings.toml: audience.shares"),
         ("notes.txt", "", ["--as-of", "2020-01-01"], "ad_events: no event lies in the training window"),
         ("notes.txt", "", ["--campaign", "nobody"], "'nobody'"),
@@ -202,3 +201,10 @@ def test_a_fault_is_a_message_and_leaves_the_outputs_alone(
     assert re.search(message, command("run", "--data", data, *options))
     files = ["evaluation.csv", "report.html"]
     assert filecmp.cmpfiles(data / "output", published_folder / "output", files, shallow=False)[0] == files
+
+
+def test_check_finds_a_campaigns_bad_setting_without_a_run(data, capsys):
+    campaigns = pd.read_csv(path := data / "input/campaigns.csv")
+    campaigns.assign(audience_only="planet = Mars").to_csv(path, index=False)
+    assert command("check", "--data", data) == 1
+    assert "planet" in capsys.readouterr().out

@@ -38,7 +38,11 @@ def run(data):
 def _child(work, data, pattern, nth, fault, seen):
     def watch(event, arguments):
         writes = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
-        if (writes or event in _CHANGES) and re.search(pattern, f"{event} {arguments[0]}"):
+        if not (writes or event in _CHANGES):
+            return
+        # Caches and spills elsewhere come and go from one run to the next. `rmtree` gives bare names.
+        is_ours = str(arguments[0]).startswith(str(data)) or "/" not in str(arguments[0])
+        if is_ours and re.search(pattern, f"{event} {arguments[0]}"):
             with seen.get_lock():
                 seen.value += 1
                 is_due = seen.value > nth
