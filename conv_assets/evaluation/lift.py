@@ -1,6 +1,8 @@
 """Lift, precision and recall against reach, and calibration, from held-out scores and with 95% intervals.
 
 `weights` are the users that each example stands for: 1 for a converter, and one common value for the rest.
+The intervals are Wilson's, widened for the uncertainty of the cut-off. They hold for the models that were fitted:
+unlike the AUC's, they are not widened for refitting.
 """
 
 from collections.abc import Sequence
@@ -94,7 +96,7 @@ def lift_table(
 
 
 def calibration_table(labels: np.ndarray, probabilities: np.ndarray, weights: np.ndarray) -> pd.DataFrame:
-    """Predicted and observed conversion rates, in groups that each expect as many converters."""
+    """Predicted and observed conversion rates, in 2 to 8 groups by probability that each expect as many converters."""
     if labels.sum() < FEWEST_CONVERTERS or labels.all() or not np.isfinite(probabilities).all():
         return pd.DataFrame(columns=CALIBRATION_COLUMNS, dtype=float)
     bins = int(np.clip(labels.sum() // _CONVERTERS_PER_BIN, 2, _MOST_BINS))
