@@ -24,6 +24,7 @@ from conv_assets.publishing import History
 from conv_assets.publishing.contents import some
 from conv_assets.report.advice import Recommendation, Status, recommend
 from conv_assets.report.backtest import summary
+from conv_assets.report.outcomes import read_outcomes
 from conv_assets.report.results import Result, read_results
 from conv_assets.report.study import TOPICS
 from conv_assets.report.study_claims import judge_claims
@@ -143,6 +144,14 @@ def show_results(project: Project, only: Sequence[str]) -> None:
         for result, _ in advised
     )
     console.print(f"\nLift and AUC are measured on later days than the fit learned from.{folds}")
+    together = read_outcomes(project)
+    if (overlap := together.overlap) and overlap.most_per_user > 1:
+        console.print(
+            f"The audiences' {overlap.places:,} places go to {overlap.users:,} users, "
+            f"and one user is in as many as {overlap.most_per_user}."
+        )
+    if together.added:
+        console.print(plain(f"All campaigns: {together.added.summary}"))
     show_periods(project)
     console.print(f"As of {day_date(roster.as_of)}. Report: {project.output.url('report.html')}")
 

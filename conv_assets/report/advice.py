@@ -7,12 +7,14 @@ from enum import StrEnum
 from conv_assets.audiences.facts import AudienceFacts
 from conv_assets.evaluation.checks import Spend
 from conv_assets.evaluation.lift import FEWEST_CONVERTERS
+from conv_assets.incrementality.verdicts import ADDS, HARMS, LITTLE
 from conv_assets.project import Scope
 from conv_assets.report.results import Result, read_results
 from conv_assets.report.sizing import Suggestion, beats_anyone, suggest_size
-from conv_assets.report.words import counted, lift_with_interval, times
+from conv_assets.report.words import about, counted, lift_with_interval, long_date, times
 from conv_assets.roster import Campaign
 
+_TRIAL = "Keep the spend to a trial."
 _LEAST_FORECAST = 1.1
 """The lift that members must be forecast to have, where theirs cannot be measured."""
 
@@ -50,8 +52,15 @@ def _failures(result: Result, allowed: Spend) -> Iterator[str]:
     return (check.message for check in result.checks if check.allows == allowed)
 
 
+def _experiment(result: Result, verdict: str) -> list[str]:
+    """What its control group showed, if that is the verdict."""
+    added = result.outcome.added
+    return [added.summary] if added and added.verdict == verdict else []
+
+
 def _reasons_to_hold(result: Result, audience: AudienceFacts) -> Iterator[str]:
     yield from _failures(result, Spend.NOTHING)
+    yield from _experiment(result, HARMS)
     if audience.most_profitable and not audience.most_profitable.users:
         yield "At its cost per user and its margin, no size of audience is expected to pay."
     elif not audience.rows:
@@ -60,21 +69,50 @@ def _reasons_to_hold(result: Result, audience: AudienceFacts) -> Iterator[str]:
 
 def _reasons_for_a_trial(result: Result, audience: AudienceFacts) -> Iterator[str]:
     yield from _failures(result, Spend.TRIAL)
-    if not result.lift:
-        yield f"Its lift cannot be measured yet: that takes {FEWEST_CONVERTERS} converters in the days of the test."
+    if (last := result.outcome.latest_promise) and last.is_broken:
+        yield (
+            f"Its audience of {long_date(last.as_of)} has delivered {counted(last.delivered, 'converter')}, "
+            f"where {about(last.promised_so_far)} were due."
+        )
+    yield from _experiment(result, LITTLE)
     if audience.objective == "uplift":
-        yield "Its members are chosen for what the ads should add, which its control group has yet to confirm."
-    is_shared_out = audience.objective == "conversions" and not result.is_likeliest
-    if is_shared_out and result.lift and (result.own_lift or 0) < _LEAST_FORECAST <= result.lift.lift:
-        yield "Its best users went to other campaigns, and those left are hardly likelier to convert than anyone."
+        if not _experiment(result, ADDS):
+            yield "Its members are chosen for what the ads should add, which no control group has confirmed yet."
+    elif not result.lift:
+        yield f"Its lift cannot be measured yet: that takes {FEWEST_CONVERTERS} converters in the days of the test."
+    elif audience.objective == "conversions" and (result.own_lift or 0) < _LEAST_FORECAST <= result.lift.lift:
+        yield "Of the users whom it may have, its members are forecast to be hardly better than any others."
 
 
-def _support(result: Result) -> str:
-    """Why an audience that beats picking at random is worth spending on."""
-    assert result.lift and result.own_lift is not None
-    if result.is_likeliest:
-        return f"An audience of this size converted {lift_with_interval(result.lift)} as often as anyone."
-    return f"Its members are forecast to convert {times(result.own_lift)} as often as anyone."
+def _support(result: Result, audience: AudienceFacts) -> list[str]:
+    """The sentences that speak for spending."""
+    said = _experiment(result, ADDS)
+    if result.lift and result.is_likeliest:
+        said.append(
+            f"An audience of this size converted {lift_with_interval(result.lift)} as often as anyone."
+        )
+    elif result.own_lift is not None and audience.objective != "uplift":
+        said.append(f"Its members are forecast to convert {times(result.own_lift)} as often as anyone.")
+    return said
+
+
+def _at_what_size(result: Result, audience: AudienceFacts) -> Recommendation:
+    """For an audience that nothing else speaks against. One chosen by uplift has been proven by its control group."""
+
+    def is_proven(share: float) -> bool:
+        return audience.objective == "uplift" or beats_anyone(result.evidence, share)
+
+    other = suggest_size(result.evidence, audience)
+    if other and other.users < audience.rows and (is_proven(other.share) or is_proven(audience.share)):
+        change = f"from {counted(audience.rows, 'user')} to {other.size}"
+        return Recommendation(Status.CUT_BACK, f"Spend, but cut back {change}: {other.why}.", other)
+    wider = other if other and other.users > audience.rows and is_proven(other.share) else None
+    widen = [f"You can widen it to {wider.size}: {wider.why}."] if wider else []
+    if result.lift and not is_proven(audience.share):
+        doubt = f"The lift at this size, {lift_with_interval(result.lift)}, does not clearly beat picking at random."
+        return Recommendation(Status.TRIAL, " ".join([_TRIAL, doubt, *widen]), wider)
+    said = ["Spend on this audience.", *_support(result, audience), *widen]
+    return Recommendation(Status.SPEND, " ".join(said), wider)
 
 
 def recommend(result: Result) -> Recommendation:
@@ -84,24 +122,8 @@ def recommend(result: Result) -> Recommendation:
     if reasons := " ".join(_reasons_to_hold(result, audience)):
         return Recommendation(Status.HOLD, f"Do not spend on this audience as it is. {reasons}")
     if reason := next(_reasons_for_a_trial(result, audience), None):
-        return Recommendation(Status.TRIAL, f"Keep the spend to a trial. {reason}")
-    assert result.lift
-    other = suggest_size(result.evidence, audience)
-    if other and other.users < audience.rows and beats_anyone(result.evidence, other.share):
-        now = counted(audience.rows, "user")
-        return Recommendation(
-            Status.CUT_BACK, f"Spend, but cut back from {now} to {other.size}: {other.why}.", other
-        )
-    other = (
-        other
-        if other and other.users > audience.rows and beats_anyone(result.evidence, other.share)
-        else None
-    )
-    widen = f" You can widen it to {other.size}: {other.why}." if other else ""
-    if not beats_anyone(result.evidence, audience.share):
-        chance = f"At this size its lift, {lift_with_interval(result.lift)}, does not clearly beat picking at random."
-        return Recommendation(Status.TRIAL, f"Keep the spend to a trial. {chance}{widen}", other)
-    return Recommendation(Status.SPEND, f"Spend on this audience. {_support(result)}{widen}", other)
+        return Recommendation(Status.TRIAL, f"{_TRIAL} {reason}")
+    return _at_what_size(result, audience)
 
 
 def recommendations(scope: Scope, campaigns: list[Campaign]) -> dict[str, Recommendation]:

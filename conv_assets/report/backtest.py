@@ -6,6 +6,7 @@ from markupsafe import Markup
 from conv_assets.evaluation.lift import FEWEST_CONVERTERS
 from conv_assets.report.charts import Series, dot_chart, line_chart
 from conv_assets.report.figures import MODEL_NAMES
+from conv_assets.report.outcomes import records
 from conv_assets.report.templating import TEMPLATES
 from conv_assets.report.words import times
 
@@ -92,7 +93,7 @@ def render_backtest(rows: pd.DataFrame, label: str | None) -> str:
     return TEMPLATES.get_template("backtest.html").render(
         summary=summary(rows),
         charts=charts(rows),
-        campaigns=served.astype(object).where(served.notna(), None).to_dict("records"),
+        campaigns=records(served),
         horizons=sorted(set(rows["horizon_days"])),
         fewest=FEWEST_CONVERTERS,
         label=label,

@@ -11,6 +11,7 @@ from conv_assets.basics.days import day_date
 from conv_assets.evaluation.lift import CALIBRATION_COLUMNS, LIFT_COLUMNS, with_interval
 from conv_assets.project import StageScope, stage
 from conv_assets.report.advice import recommend
+from conv_assets.report.outcomes import OUTCOMES, read_outcomes
 from conv_assets.report.page import render_page
 from conv_assets.report.response import RESPONSE, response_section
 from conv_assets.report.results import Result, read_results, titles
@@ -81,7 +82,7 @@ def _write_tables(folder: Folder, results: list[Result]) -> None:
 @stage(
     NAME,
     group="results",
-    inputs=["evidence", "audience", "reasons", "landing_pages", "campaign_roster", *RESPONSE],
+    inputs=["evidence", "audience", "reasons", "landing_pages", "campaign_roster", *OUTCOMES, *RESPONSE],
     facts=ReportFacts,
     published=True,
 )
@@ -101,6 +102,7 @@ def build_report(scope: StageScope) -> Artifact:
             label=label,
             last_day=day_date(roster.as_of - 1),
             pages=dict(Counter(pages["status"])),
+            outcomes=read_outcomes(scope),
             response=response_section(scope, results),
         ).encode()
         folder.write_bytes("output/report.html", html)

@@ -16,6 +16,7 @@ from markupsafe import Markup
 from conv_assets.evaluation.rules import RULES
 from conv_assets.report.advice import NO_RESULTS, Recommendation, Status, recommend
 from conv_assets.report.figures import MODEL_NAMES, campaign_charts
+from conv_assets.report.outcomes import Outcomes
 from conv_assets.report.results import Result
 from conv_assets.report.sizing import added_lift
 from conv_assets.report.templating import TEMPLATES
@@ -23,6 +24,7 @@ from conv_assets.roster import Campaign
 
 OPEN_SECTIONS = 50
 """Further campaigns' sections are stored compressed, and join the page when they are asked for."""
+_WEEKS_SHOWN = 13
 _TONES = {Status.SPEND: "good", Status.HOLD: "bad"}
 
 
@@ -51,6 +53,7 @@ def render_page(
     waiting: Sequence[Campaign] = (),
     label: str | None = None,
     pages: Mapping[str, int] | None = None,
+    outcomes: Outcomes | None = None,
     response: str = "",
 ) -> str:
     """The whole page.
@@ -60,6 +63,7 @@ def render_page(
         waiting: The active campaigns that have no results.
         label: A notice for the top, such as that the data is simulated.
         pages: The landing pages' count by status.
+        outcomes: What the campaigns came to together.
         response: The section on what an impression is worth.
     """
     results = sorted(results, key=lambda result: -result.evidence.converters)
@@ -70,6 +74,7 @@ def render_page(
         "tones": _TONES,
         "model_names": MODEL_NAMES,
         "rules": RULES,
+        "weeks_shown": _WEEKS_SHOWN,
         "cold_start": cold and median(cold),
     }
     sections = [(result.campaign.key, _section(result, advice, shared)) for result, advice in advised]
@@ -85,6 +90,8 @@ def render_page(
         last_day=last_day,
         label=label,
         pages=pages or {},
+        outcomes=outcomes or Outcomes(),
+        holds_back=any(r.audience and r.audience.control + r.audience.holdout for r in results),
         response=response,
         sections=[Markup(html) for _, html in sections[:OPEN_SECTIONS]],
         packed=base64.b64encode(packed).decode(),

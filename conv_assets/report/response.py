@@ -11,6 +11,7 @@ from conv_assets import tables
 from conv_assets.basics.days import day_date, day_number
 from conv_assets.project import Scope
 from conv_assets.report.charts import Series, dot_chart, line_chart, percent
+from conv_assets.report.outcomes import records
 from conv_assets.report.results import Result, titles
 from conv_assets.report.templating import TEMPLATES
 from conv_assets.report.worth import impression_worth
@@ -111,10 +112,6 @@ def study_charts(results: Mapping[str, pd.DataFrame]) -> dict[str, Markup]:
     }
 
 
-def _records(frame: pd.DataFrame) -> list[dict[Any, Any]]:
-    return frame.astype(object).where(frame.notna(), None).to_dict("records")
-
-
 def response_section(scope: Scope, results: Iterable[Result] = ()) -> Markup:
     """Empty until the response assets are built. The `results` give the values of their campaigns' conversions."""
     if len(artifacts := response_artifacts(scope)) < len(RESPONSE):
@@ -130,10 +127,10 @@ def response_section(scope: Scope, results: Iterable[Result] = ()) -> Markup:
     return Markup(
         TEMPLATES.get_template("response.html").render(
             models={"click": ResponseModelFacts.of(click), "conversion": ResponseModelFacts.of(conversion)},
-            worth=_records(impression_worth(rows, campaigns, values).reset_index()),
-            rows=_records(rows),
+            worth=records(impression_worth(rows, campaigns, values).reset_index()),
+            rows=records(rows),
             titles=titles(campaigns.values()),
-            churn=_records(churn.folder.read_frame(tables.ROWS)),
+            churn=records(churn.folder.read_frame(tables.ROWS)),
             charts=charts.values(),
         )
     )

@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from conv_assets.audiences.facts import AudienceFacts
 from conv_assets.evaluation.checks import Check, judge
 from conv_assets.evaluation.measured import Evidence, Lift
 from conv_assets.project import Scope
+from conv_assets.report.outcomes import Outcome, read_outcomes
 from conv_assets.report.reasons import Reasons
 from conv_assets.roster import Campaign, read_roster
 
@@ -19,6 +20,7 @@ class Result:
     evidence: Evidence
     audience: AudienceFacts | None = None
     reasons: Reasons | None = None
+    outcome: Outcome = field(default_factory=Outcome)
     stale: bool = False
     """Whether the data has moved on since the evaluation, or the evaluation since the audience."""
 
@@ -38,18 +40,16 @@ class Result:
     @property
     def is_likeliest(self) -> bool:
         """Whether the members are simply the likeliest converters, so that `lift` is their own."""
-        return bool(
-            self.audience and self.audience.objective == "conversions" and not self.audience.max_per_user
-        )
+        return bool(self.audience and self.audience.is_best_by_probability)
 
     @property
     def own_lift(self) -> float | None:
         """`lift` or, for members who were chosen otherwise, the forecast from their scores, up to that."""
         if not (self.lift and self.audience):
             return None
-        if self.is_likeliest or not self.evidence.forecast_rate:
+        if self.is_likeliest or not self.audience.eligible_mean_score:
             return self.lift.lift
-        return min(self.lift.lift, (self.audience.mean_score or 0) / self.evidence.forecast_rate)
+        return min(self.lift.lift, (self.audience.mean_score or 0) / self.audience.eligible_mean_score)
 
     @property
     def expected_conversions(self) -> float | None:
@@ -60,7 +60,7 @@ class Result:
 
 def read_results(scope: Scope, campaigns: Iterable[Campaign]) -> list[Result]:
     """Of those of the campaigns that have evidence in the store. Nothing is built."""
-    roster, results = read_roster(scope), []
+    roster, outcomes, results = read_roster(scope), read_outcomes(scope), []
     for campaign in campaigns:
         stored, audience, reasons = (
             scope.store.find(f"{name}/{campaign.key}") for name in ("evidence", "audience", "reasons")
@@ -75,6 +75,7 @@ def read_results(scope: Scope, campaigns: Iterable[Campaign]) -> list[Result]:
                     evidence,
                     AudienceFacts.of(audience) if audience else None,
                     Reasons.read(reasons) if reasons and is_described else None,
+                    outcomes.campaigns[campaign.id],
                     stale=is_behind or evidence.roster != roster.artifact.id,
                 )
             )

@@ -1,0 +1,98 @@
+"""What the report reads from the stages for all campaigns: what the ads added, kept promises, and the overlap."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from datetime import date
+from typing import Any
+
+import pandas as pd
+from pydantic import BaseModel
+from scipy import stats
+
+from conv_assets.audiences.facts import OverlapFacts
+from conv_assets.audiences.overlap import build_overlap, read_overlap
+from conv_assets.incrementality import build_incrementality, read_added, read_promised
+from conv_assets.project import Scope
+
+OUTCOMES = (build_overlap.name, build_incrementality.name)
+"""The stages that `read_outcomes` reads."""
+_PARTNERS = 3
+
+
+class Added(BaseModel):
+    """A row of `incrementality.csv`."""
+
+    verdict: str
+    summary: str
+    since: date | None = None
+    users: int | None = None
+    control_users: int | None = None
+    added_revenue: float | None = None
+    added_revenue_low: float | None = None
+    added_revenue_high: float | None = None
+
+
+class Promise(BaseModel):
+    """A row of `promised.csv`: one week's audience, after `days` of its horizon."""
+
+    as_of: date
+    users: int
+    horizon_days: int
+    days: int
+    promised: float
+    promised_so_far: float
+    delivered: int
+
+    @property
+    def is_broken(self) -> bool:
+        """Whether it clearly delivered under half of what was due, in a one-sided test at 5%."""
+        return bool(stats.poisson.cdf(self.delivered, self.promised_so_far / 2) < 0.05)
+
+
+@dataclass
+class Outcome:
+    """One campaign's."""
+
+    added: Added | None = None
+    promises: list[Promise] = field(default_factory=list)
+    """Oldest first."""
+    shared_users: int | None = None
+    """Its members who are in another audience too."""
+    partners: dict[str, float] = field(default_factory=dict)
+    """By id, the campaigns that hold most of its members, and the share that each holds."""
+
+    @property
+    def latest_promise(self) -> Promise | None:
+        """The latest of those that have had the most of their horizon."""
+        return max(reversed(self.promises), key=lambda each: each.days / each.horizon_days, default=None)
+
+
+@dataclass
+class Outcomes:
+    """Of all campaigns together, and of each by id. What has not been built is left empty."""
+
+    added: Added | None = None
+    overlap: OverlapFacts | None = None
+    campaigns: defaultdict[str, Outcome] = field(default_factory=lambda: defaultdict(Outcome))
+
+
+def records(frame: pd.DataFrame) -> list[dict[Any, Any]]:
+    """The rows, with None in their empty cells."""
+    return frame.astype(object).where(frame.notna(), None).to_dict("records")
+
+
+def read_outcomes(scope: Scope) -> Outcomes:
+    found = Outcomes()
+    if scope.store.find(build_incrementality.name):
+        for row in records(read_added(scope)):
+            owner = found if row["campaign_id"] is None else found.campaigns[row["campaign_id"]]
+            owner.added = Added.model_validate(row)
+        for row in records(read_promised(scope).query("days > 0")):
+            found.campaigns[row["campaign_id"]].promises.append(Promise.model_validate(row))
+    if overlap := scope.store.find(build_overlap.name):
+        found.overlap, (campaigns, pairs) = OverlapFacts.of(overlap), read_overlap(overlap)
+        for row in records(campaigns):
+            found.campaigns[row["campaign_id"]].shared_users = row["shared"]
+        for row in records(pairs.groupby("campaign_id").head(_PARTNERS)):
+            found.campaigns[row["campaign_id"]].partners[row["other_campaign_id"]] = row["share"]
+    return found
