@@ -5,20 +5,16 @@ from collections.abc import Mapping, Sequence
 from markupsafe import Markup
 from pydantic import BaseModel
 
+from conv_assets.evaluation.campaign import SERVABLE
 from conv_assets.evaluation.measured import AucRow, Evidence
 from conv_assets.evaluation.rules import RULES
 from conv_assets.report.charts import Series, dot_chart, line_chart, percent
 from conv_assets.report.words import within
+from conv_assets.training.registry import model_title
 
 WIDTH = 380
 """So narrow that the labels can still be read on a phone, and with two charts side by side on paper."""
-MODEL_NAMES = {
-    "local": "Local",
-    "merge": "Merge",
-    "interaction": "Interaction",
-    "global_local": "Global+local",
-    "trees": "Trees",
-    "blend": "Blend",
+MODEL_NAMES = {name: model_title(name) for name in SERVABLE} | {
     "most_active": "Most active users",
     "most_recent": "Most recent users",
     "rfm": "RFM",

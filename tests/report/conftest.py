@@ -15,13 +15,11 @@ from tests.report.hostile import FORMULA, MARKUP
 from tests.report.made import result
 
 
-@pytest.fixture(scope="session")
-def leaky_folder(tmp_path_factory):
+def make_leaky(data):
     """The tiny simulation with hostile text throughout, five campaigns of one name, and each kind of trouble.
 
     camping-01 has a leak, camping-03 a broken tag, cards-04 nearly everyone, and `FORMULA` nobody.
     """
-    data = tmp_path_factory.mktemp("leaky")
     write_network(replace(SIZES["tiny"], leak_campaign=0), data)
     campaigns = pd.read_csv(data / "input/campaigns.csv").assign(name=MARKUP)
     campaigns.loc[len(campaigns)] = {"campaign_id": FORMULA, "name": FORMULA}
@@ -43,7 +41,11 @@ def leaky_folder(tmp_path_factory):
     (data / "settings.toml").write_text('[audience]\ndestinations = ["google"]\ncontrol_share = 0.1\n')
     project = Project.open(data)
     build(replace(project, example=lambda: MARKUP), ["report"])
-    return data
+
+
+@pytest.fixture(scope="session")
+def leaky_folder(made_once):
+    return made_once("leaky", make_leaky)
 
 
 @pytest.fixture

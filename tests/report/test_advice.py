@@ -5,6 +5,7 @@ import pytest
 from conv_assets.evaluation.checks import CHECKS, Spend
 from conv_assets.evaluation.checks.check import Finding, check
 from conv_assets.report.advice import recommend
+from conv_assets.report.outcomes import Added, Promise
 from tests.evaluation.made import curve
 from tests.report.made import result
 
@@ -12,6 +13,27 @@ from tests.report.made import result
 def costs(users, **changes):
     best = {"users": users, "share": users / 10_000, "profit": 120.0, "cost_per_user": 0.1, "margin": 9}
     return {"most_profitable": best | {"counts_added_only": False, "taken": False} | changes}
+
+
+def experiment(verdict):
+    return {"added": Added(verdict=verdict, summary=f"The verdict is {verdict}.")}
+
+
+def weeks(*delivered):
+    """Three whole horizons that each promised 40, and one week of a fourth."""
+    promise = {"users": 2000, "horizon_days": 28, "promised": 40}
+    return {
+        "promises": [
+            Promise(
+                as_of=f"2025-01-{7 * k + 6:02}",
+                days=days,
+                promised_so_far=40 * days / 28,
+                delivered=n,
+                **promise,
+            )
+            for k, (days, n) in enumerate(zip((28, 28, 28, 7), delivered, strict=True))
+        ]
+    }
 
 
 @pytest.mark.parametrize(
@@ -40,7 +62,18 @@ def costs(users, **changes):
         (result(0.2, costs(0)), "Do not spend", "no size of audience is expected to pay", None),
         (result(0.05, {"objective": "value"}), "Spend", "forecast to convert 3.0×", None),
         (result(0.05, {"objective": "uplift"}), "Trial only", "control group", None),
-        (result(0.2, {"max_per_user": 1, "mean_score": 0.01}), "Trial only", "went to other campaigns", None),
+        (
+            result(0.2, {"max_per_user": 1, "mean_score": 0.01}),
+            "Trial only",
+            "hardly better than any others",
+            None,
+        ),
+        (result(0.05, {"objective": "uplift"}, outcome=experiment("adds")), "Spend", "verdict is adds", None),
+        (result(outcome=experiment("too_early")), "Spend", "2.7×", None),
+        (result(outcome=experiment("little_or_none")), "Trial only", "little_or_none", None),
+        (result(outcome=experiment("harms")), "Do not spend", "verdict is harms", None),
+        (result(outcome=weeks(3, 3, 30, 6)), "Spend", "2.7×", None),
+        (result(outcome=weeks(40, 40, 9, 6)), "Trial only", "20 January 2025 has delivered 9", None),
         (replace(result(), audience=None), "No results yet", "conv-assets run", None),
     ],
 )

@@ -121,6 +121,19 @@ def test_an_impression_is_worth_what_its_rates_and_the_bid_give(built):
     assert shown == pytest.approx(1000 * own["predicted"] / own["rows"] * terms["bid"], abs=0.02)
 
 
+def test_the_overlap_is_that_of_the_lists(built):
+    lists = {each.key: set(members(built, each.key)["user_id"]) for each in read_roster(built).active}
+    places, users, own = (
+        sum(map(len, lists.values())),
+        set().union(*lists.values()),
+        lists.pop("insurance-02"),
+    )
+    assert f"Their {places:,} places go to {len(users):,} users" in Markup(output(built)).striptags()
+    shared, most = own & set().union(*lists.values()), len(own & lists["cards-04"]) / len(own)
+    assert f"{len(shared)} of its members" in section(built, "insurance-02")
+    assert f"too: {most:.0%} in that of {MARKUP} (cards-04)" in section(built, "insurance-02")
+
+
 def test_a_planted_leak_is_named_on_its_campaign_alone(built):
     checks = leak_checks(built)
     assert [key for key, check in checks.items() if not check.passed] == ["camping-01"]
@@ -202,6 +215,6 @@ def test_last_weeks_result_is_told():
     week = {"last_week": last | {"control": None, "versus_control": None}, "added": 9, "removed": 8}
     html = render_page([result(audience=week)], titles={"n0": "Tents"}, last_day=day_date(20_149))
     assert (
-        "In the 7 days since it was made, 6 of 100 members converted, against 38 of 1,900 other users: "
+        "In the 7 days since the last one was made, 6 of 100 members converted, against 38 of 1,900 other users: "
         "3.0× their rate (1.0× to 7.2×). Since then 9 users were added and 8 removed."
     ) in Markup(html).striptags()
