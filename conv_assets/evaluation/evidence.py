@@ -69,6 +69,12 @@ def _telling(profiles: Profiles, evaluation: Artifact, seed_set: SeedSet, min_us
     return Telling(suspects=(found["odds_ratio"] >= LEAST_ODDS_RATIO).sum(), features=_records(named))
 
 
+def _later_converters(seed_set: SeedSet) -> int | None:
+    if seed_set.on_cutoff_days and len(period := seed_set.later.periods()):
+        return int(period["converters"].sum())
+    return None
+
+
 def _measure(scope: StageScope, profiles: Profiles, campaign: Campaign, tracking: Tracking) -> Evidence:
     evaluation, seed_set = scope.store.get(f"evaluation/{campaign.key}"), SeedSet.open(scope, campaign.key)
     facts, held_out = EvaluationFacts.of(evaluation), evaluation.folder.read_frame("held_out.parquet")
@@ -97,6 +103,7 @@ def _measure(scope: StageScope, profiles: Profiles, campaign: Campaign, tracking
         forecast_rate=facts.forecast_rate,
         roster=seed_set.artifact.built_from["campaign_roster"],
         has_views=bool(np.any(seed_set.examples().get("reached"))),
+        later_converters=_later_converters(seed_set),
         tracking=tracking,
         aucs=_records(evaluation.folder.read_frame(tables.ROWS)),
         tests=_records(evaluation.folder.read_frame("tests.parquet")),

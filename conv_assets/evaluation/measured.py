@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel
 
+from conv_assets.evaluation.lift import FEWEST_CONVERTERS
 from conv_assets.store import Artifact, Day, Facts
 
 FILE = "evidence.json"
@@ -129,6 +130,8 @@ class Evidence(EvidenceFacts):
     """The id of the roster that the campaign was trained on."""
     has_views: bool
     """Whether converters were compared with users whom the ads reached as much."""
+    later_converters: int | None = None
+    """Since the test day, even if too few to test on. None if the campaign or the log is younger than that day."""
     tracking: Tracking
     aucs: list[AucRow]
     tests: list[AucRow]
@@ -152,6 +155,15 @@ class Evidence(EvidenceFacts):
 
     def auc(self, model: str) -> AucRow:
         return next(row for row in self.aucs if row.model == model)
+
+    @property
+    def has_gone_quiet(self) -> bool:
+        """Whether it was tested on the days it learned from because too few have converted since."""
+        return (
+            self.tested_on == "user_folds"
+            and self.later_converters is not None
+            and self.later_converters < FEWEST_CONVERTERS
+        )
 
     @property
     def tested_rate(self) -> float:

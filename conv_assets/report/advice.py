@@ -78,8 +78,11 @@ def _reasons_for_a_trial(result: Result, audience: AudienceFacts) -> Iterator[st
     if audience.objective == "uplift":
         if not _experiment(result, ADDS):
             yield "Its members are chosen for what the ads should add, which no control group has confirmed yet."
+    elif result.evidence.has_gone_quiet:
+        yield f"Too few have converted lately ({result.evidence.later_converters}) to test it on later days."
     elif not result.lift:
-        yield f"Its lift cannot be measured yet: that takes {FEWEST_CONVERTERS} converters in the days of the test."
+        count = result.evidence.tested_converters
+        yield f"Its lift cannot be measured yet: the test had {count} converters, and it takes {FEWEST_CONVERTERS}."
     elif audience.objective == "conversions" and (result.own_lift or 0) < _LEAST_FORECAST <= result.lift.lift:
         yield "Of the users whom it may have, its members are forecast to be hardly better than any others."
 
@@ -93,6 +96,8 @@ def _support(result: Result, audience: AudienceFacts) -> list[str]:
         )
     elif result.own_lift is not None and audience.objective != "uplift":
         said.append(f"Its members are forecast to convert {times(result.own_lift)} as often as anyone.")
+    if result.evidence.tested_on == "user_folds":
+        said.append("It has not been tested on later days, so that may flatter.")
     return said
 
 

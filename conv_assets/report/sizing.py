@@ -13,6 +13,8 @@ _WORTH_A_CHANGE = 1.5
 """Measured sizes within this factor of the audience's are not suggested."""
 _SAME_SIZE = 1.1
 """Nor is a most profitable size within this factor."""
+_FEWEST_DUE = 3
+"""A tail in which average users would give fewer converters than this is too small to be found wanting."""
 _Z_TO_WIDEN, _Z_TO_KEEP = 1.96, 1.0
 """By how many standard errors users must beat the average. The gap keeps advice from swinging with chance."""
 
@@ -80,7 +82,7 @@ def _by_lift(evidence: Evidence, audience: AudienceFacts) -> Suggestion | None:
         if _beat_the_average(evidence, reach, kept, _Z_TO_KEEP) and beats_anyone(evidence, kept):
             break
         kept = reach
-    if kept < own and beats_anyone(evidence, kept):
+    if (own - kept) * evidence.tested_converters >= _FEWEST_DUE and beats_anyone(evidence, kept):
         lift = times(added_lift(evidence, kept, own))
         return suggest(kept, f"the rest did not clearly convert more often than anyone ({lift})")
     return None
