@@ -121,7 +121,7 @@ def _evidence(scope: StageScope, profiles: Profiles, campaign: Campaign, trackin
     def write(folder: Folder) -> EvidenceFacts:
         evidence = _measure(scope, profiles, campaign, tracking)
         folder.write_bytes(FILE, evidence.model_dump_json().encode())
-        return evidence.but(curve=LiftCurve(), rule_curve=LiftCurve())
+        return EvidenceFacts.model_validate(dict(evidence))
 
     return scope.build(write, campaign)
 
