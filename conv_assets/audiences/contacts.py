@@ -91,3 +91,8 @@ def contacts_of(contacts: Artifact | None, user_ids: pd.Series) -> pd.DataFrame:
     found = batches(contacts.folder, tables.ROWS) if contacts else ()
     rows = (each.filter(pc.is_in(each["user_id"], wanted)) for each in found)
     return pa.concat_tables([_SCHEMA.empty_table(), *rows]).to_pandas()
+
+
+def read_sharing(contacts: Artifact | None) -> pd.DataFrame:
+    """The rows of all who have a contact in common with another user."""
+    return (contacts.folder.read_table(SHARED) if contacts else _SCHEMA.empty_table()).to_pandas()

@@ -42,13 +42,11 @@ def _write(scope: Scope, folder: Folder) -> HoldoutFacts:
     write_lists(folder, NAME, {HOLDOUT: held.to_frame()})
     formats = {name for each in roster.active for name in audience_settings(scope, each).destinations}
     table = contacts.build_contacts(scope) if uploads.by_contact(formats) else None
-    own = contacts.contacts_of(table, held)
-    sharing = table.folder.read_frame(contacts.SHARED) if table else own
-    settings, barred = (
-        settings.overridden({"destinations": list(formats)}),
-        sharing[refusals.cover(sharing["user_id"])],
+    own, sharing = contacts.contacts_of(table, held), contacts.read_sharing(table)
+    settings, place = settings.overridden({"destinations": list(formats)}), Place(folder, NAME, "holdout")
+    written, _ = uploads.write_uploads(
+        place, settings, held, own, sharing, refusals.cover(sharing["user_id"])
     )
-    written, _ = uploads.write_uploads(Place(folder, NAME, "holdout"), settings, held, own, barred)
     return facts.but(rows=len(held), exclusions=written)
 
 

@@ -48,7 +48,12 @@ _HOLDERS_TO_NAME, _VALUES_NAMED = 5, 8
 def _plain(texts: pd.Series) -> pd.Series:
     """One spelling for what people take to be one value. A column with blanks turns 1 into 1.0 in many tools."""
     plain = (
-        texts.astype("str").str.normalize("NFKC").str.lower().str.replace(r"\s+", " ", regex=True).str.strip()
+        texts.astype("str")
+        .str.normalize("NFKC")
+        .str.lower()
+        .str.replace(r"\s+", " ", regex=True)
+        .str.strip()
+        .str.rstrip(".")
     )
     return plain.str.replace(r"^(-?\d+)\.0+$", r"\1", regex=True).replace(_ANSWERS)
 

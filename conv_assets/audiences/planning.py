@@ -10,7 +10,7 @@ import pandas as pd
 
 from conv_assets.audiences import uploads
 from conv_assets.audiences.census import Census, take_census
-from conv_assets.audiences.contacts import SHARED, build_contacts, contacts_of
+from conv_assets.audiences.contacts import build_contacts, contacts_of, read_sharing
 from conv_assets.audiences.groups import member_share
 from conv_assets.audiences.orders import Order
 from conv_assets.audiences.population import Population
@@ -70,7 +70,7 @@ class _Writer:
             profiles = self.population.profiles
             user_ids = _user_ids(profiles, chosen.values())
             contacts = contacts_of(self.contacts, user_ids)
-            sharing = self.contacts.folder.read_frame(SHARED) if self.contacts else contacts
+            sharing = read_sharing(self.contacts)
             for k, users in chosen.items():
                 order, own, user_ids = (
                     self.population.orders[k],

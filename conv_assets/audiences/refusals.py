@@ -115,7 +115,7 @@ def _remembered(scope: Scope) -> pd.DataFrame:
 
 
 def listed_store(scope: Scope) -> Store:
-    """The part of the store in which the input's own list is ingested."""
+    """The folder of the store in which the input's own list is ingested."""
     return Store(scope.store.root / "opt_outs_listed")
 
 
@@ -145,8 +145,8 @@ def _read(scope: Scope, stores: Mapping[str, Store], known: pd.DataFrame) -> Rea
         declined = pd.concat([declined, pd.DataFrame({"source": no, "value": no})])
         declined = declined[~among(declined["value"], yes)]
         consenting = yes if UserFacts.of(users).consent == "required" else None
-    parts = {"id": ids, "contact": contacts, "declined": declined}
-    ledger = pd.concat([rows.assign(kind=kind) for kind, rows in parts.items()])[LEDGER.schema.names]
+    kinds = {"id": ids, "contact": contacts, "declined": declined}
+    ledger = pd.concat([rows.assign(kind=kind) for kind, rows in kinds.items()])[LEDGER.schema.names]
     ledger = (
         ledger.astype("str").drop_duplicates().sort_values(["kind", "value", "source"], ignore_index=True)
     )

@@ -36,9 +36,11 @@ _PURCHASES = """
 CREATE MACRO exact(x) AS least(greatest(x, -1e15), 1e15)::DECIMAL(30, 9);
 CREATE MACRO total(x) AS sum(exact(x))::DOUBLE;
 CREATE MACRO less_refunds(name) AS TABLE
-    WITH numbered AS (
+    WITH refunded AS (
+        SELECT DISTINCT user_id, thing FROM query_table(name) WHERE value < 0
+    ), numbered AS (
         SELECT *, row_number() OVER (PARTITION BY user_id, thing, value ORDER BY timestamp DESC) AS nth
-        FROM query_table(name)
+        FROM query_table(name) SEMI JOIN refunded USING (user_id, thing)
     ), matched AS (
         SELECT *, count(*) OVER (PARTITION BY user_id, thing, abs(value), nth) = 2 AS is_undone FROM numbered
     ), sums AS (
@@ -46,7 +48,9 @@ CREATE MACRO less_refunds(name) AS TABLE
         FROM matched WHERE NOT is_undone GROUP BY ALL
     )
     SELECT user_id, timestamp, thing, value, if(is_undone OR net <= 0, 0, net / gross) AS share
-    FROM matched LEFT JOIN sums USING (user_id, thing) WHERE value > 0;
+    FROM matched LEFT JOIN sums USING (user_id, thing) WHERE value > 0
+    UNION ALL
+    SELECT user_id, timestamp, thing, value, 1 FROM query_table(name) ANTI JOIN refunded USING (user_id, thing);
 CREATE VIEW signed_lines AS
     SELECT user_id, timestamp, coalesce(item_id, category, '') AS thing,
         if(regexp_matches(coalesce(kind, ''), '(?i)refund|return|cancel'), -abs(value), value) AS value

@@ -7,7 +7,7 @@ import pandas as pd
 
 from conv_assets import tables
 from conv_assets.audiences import uploads
-from conv_assets.audiences.contacts import FORMS, build_contacts, contacts_of
+from conv_assets.audiences.contacts import FORMS, build_contacts, contacts_of, read_sharing
 from conv_assets.audiences.facts import AudienceFacts, HoldoutFacts, ListFacts, Upload
 from conv_assets.audiences.files import (
     CHANGES,
@@ -45,10 +45,8 @@ def holds_contacts(artifact: Artifact) -> bool:
     return any(uploads.by_contact(place.written) for place in uploads.places_of(artifact).values())
 
 
-def _contacts(
-    scope: Scope, source: Place, staying: pd.Series, gone: pd.Series
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The uploaded contacts of those who stay, and all that is known of those who go."""
+def _reachable(scope: Scope, source: Place, staying: pd.Series, gone: pd.Series) -> tuple[pd.DataFrame, int]:
+    """The uploaded contacts of those who stay, apart from all that is known of those who go."""
     columns = ["user_id", *FORMS]
     held = pd.concat(uploads.FORMATS[name].contacts(source) for name in source.written)
     uploaded = held.reindex(columns=columns).astype("str").groupby("user_id", as_index=False).first()
@@ -57,7 +55,8 @@ def _contacts(
     if "google_email" not in held:  # never written, but it links the spellings of a Gmail address
         uploaded["google_email"] = uploaded[["user_id"]].merge(listed, how="left")["google_email"]
     known = pd.concat([uploaded, listed])
-    return staying.to_frame().merge(uploaded), known[among(known["user_id"], gone)]
+    barred = known[among(known["user_id"], gone)]
+    return uploads.apart_from(staying.to_frame().merge(uploaded), barred, read_sharing(table))
 
 
 def _rewrite(
@@ -66,7 +65,7 @@ def _rewrite(
     """One list's upload files, and how many of those who stay share a contact with one who goes."""
     people, linked = {False: staying.to_frame()}, 0
     if uploads.by_contact(source.written):
-        people[True], linked = uploads.apart_from(*_contacts(scope, source, staying, gone))
+        people[True], linked = _reachable(scope, source, staying, gone)
     formats, place = {name: uploads.FORMATS[name] for name in source.written}, replace(source, folder=target)
     return {
         name: each.rewrite(source, place, people[each.by_contact]) for name, each in formats.items()

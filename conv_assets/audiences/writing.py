@@ -126,7 +126,7 @@ class Draft:
             place, earlier = Place(folder, name, group), [each[group] for each in published]
             listed = lists[GROUPS[group]]["user_id"]
             return uploads.write_uploads(
-                place, order.settings, listed, contacts, sharing[barred[group]], earlier
+                place, order.settings, listed, contacts, sharing, barred[group], earlier
             )
 
         written, skipped = write("audience")

@@ -4,11 +4,12 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 
-from conv_assets.audiences import build_audiences, without_users, write_scores
+from conv_assets.audiences import build_audiences, build_holdout, without_users, write_scores
 from conv_assets.audiences.facts import AudienceFacts
 from conv_assets.audiences.files import output_of
 from conv_assets.features import profiles
 from conv_assets.ingest import read_table
+from conv_assets.project import Project
 from conv_assets.roster import build_roster, read_roster
 from conv_assets.settings.audience import AudienceSettings
 from conv_assets.store import Folder
@@ -100,3 +101,25 @@ class Desk:
 @pytest.fixture
 def desk(trained):
     return Desk(trained)
+
+
+@pytest.fixture(scope="session")
+def rankings(trained_folder, tmp_path_factory):
+    """For each campaign, the rows of all its eligible users, best first."""
+    desk = Desk(Project.open(shutil.copytree(trained_folder, tmp_path_factory.mktemp("rankings") / "data")))
+    return [desk.table(each) for each in desk.build_all(share=1)]
+
+
+@pytest.fixture
+def ranked(rankings):
+    """The ids of the first campaign's."""
+    return rankings[0]["user_id"].tolist()
+
+
+@pytest.fixture(scope="session")
+def groups(trained_folder, tmp_path_factory):
+    """The first campaign's ids by group, for `count=30, control_share=0.2, holdout_share=0.2`."""
+    desk = Desk(Project.open(shutil.copytree(trained_folder, tmp_path_factory.mktemp("groups") / "data")))
+    audience = desk.build(count=30, control_share=0.2, holdout_share=0.2)
+    lists = {group: desk.ids(audience, f"{group}.csv") for group in ("audience", "control", "holdout")}
+    return lists | {"all held out": desk.ids(build_holdout(desk.project), "holdout.csv")}

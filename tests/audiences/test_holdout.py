@@ -12,8 +12,8 @@ def sha(text):
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def test_the_same_users_are_kept_from_all_campaigns_and_those_who_would_be_listed_are_named(desk):
-    rankings = [desk.ids(each) for each in desk.build_all(share=1)]
+def test_the_same_users_are_kept_from_all_campaigns_and_those_who_would_be_listed_are_named(desk, rankings):
+    rankings = [each["user_id"].tolist() for each in rankings]
     audiences = desk.build_all(count=100, holdout_share=0.2, control_share=0.25)
     held = set(desk.ids(build_holdout(desk.project), "holdout.csv"))
     assert len(held & set(rankings[0])) / len(rankings[0]) == pytest.approx(0.2, abs=0.03)
@@ -35,15 +35,12 @@ def test_the_same_users_are_kept_from_all_campaigns_and_those_who_would_be_liste
     assert desk.files(build_holdout(desk.project)) == {}
 
 
-def test_exclusion_lists_hold_the_control_users_and_lose_those_who_say_no(desk):
-    settings = {"count": 40, "holdout_share": 0.2, "control_share": 0.2}
-    plain = desk.build(**settings)
+def test_exclusion_lists_hold_the_control_users_and_lose_those_who_say_no(desk, groups):
+    settings = {"count": 30, "holdout_share": 0.2, "control_share": 0.2}
     (twin, member), (control, leaver), (held, gone) = (
-        desk.ids(plain, f"{each}.csv")[:2] for each in ("audience", "control", "holdout")
+        groups[each][:2] for each in ("audience", "control", "holdout")
     )
-    unlisted = min(
-        set(desk.ids(build_holdout(desk.project), "holdout.csv")) - set(desk.ids(plain, "holdout.csv"))
-    )
+    unlisted = min(set(groups["all held out"]) - set(groups["holdout"]))
     emails = {user: f"{user}@shop.example" for user in (member, control, leaver, held, gone, unlisted)}
     desk.replace(
         "users", pd.DataFrame([*emails.items(), (twin, emails[unlisted])], columns=["user_id", "email"])

@@ -59,11 +59,10 @@ def test_what_is_unclear_is_refused(text):
         parse(text)
 
 
-def test_only_matching_users_are_listed_and_a_slip_is_named(desk):
-    ranked = desk.ids(desk.build(share=1))
+def test_only_matching_users_are_listed_and_a_slip_is_named(desk, ranked):
     users = pd.DataFrame({"user_id": ranked[:1200], "Country": ["DE", "at ", "US", None] * 300})
     desk.replace("users", users.assign(age=[17.0, 18.0, 40.0] * 400))
-    desk.set_cells(audience_only=["country = de, AT; AGE >= 18", "country != US", "age = 18"])
+    desk.set_cells(audience_only=["country = de, AT; AGE >= 18", "country != US", "age = 18."])
     first, second, third, fourth, *_ = desk.build_all(share=0.5)
     wanted = [user for k, user in enumerate(ranked[:1200]) if k % 4 < 2 and k % 3]
     assert desk.ids(first) == wanted[: len(wanted) // 2]

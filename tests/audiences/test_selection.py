@@ -64,17 +64,14 @@ def test_files_do_not_depend_on_shards_engine_margin_or_the_other_campaigns(desk
     assert not (desk.project.store.root / "audience_scratch").files()
 
 
-def test_ties_are_broken_by_hash_across_shards(desk, monkeypatch):
+def test_ties_are_broken_by_hash_across_shards(desk, ranked, monkeypatch):
     desk.cut_into_shards(monkeypatch)
     monkeypatch.setattr(Model, "probabilities", lambda self, users: np.full(len(users), 0.1))
-    eligible = desk.ids(desk.build(share=1))
-    assert (
-        desk.ids(desk.build(count=40)) == sorted(eligible, key=lambda user: uniform([user], "rank")[0])[:40]
-    )
+    assert desk.ids(desk.build(count=40)) == sorted(ranked, key=lambda user: uniform([user], "rank")[0])[:40]
 
 
-def test_sizes(desk):
-    everyone = desk.table(desk.build(share=1))
+def test_sizes(desk, rankings):
+    everyone = rankings[0]
     bar = everyone["score"][299]
     for settings, size in [
         ({"count": 10**7}, len(everyone)),
@@ -122,8 +119,7 @@ def test_bad_overrides_are_named(desk, cells, message):
         desk.build()
 
 
-def test_the_control_group_is_stable_and_ranks_among_the_audience(desk):
-    ranked = desk.ids(desk.build(share=1))
+def test_the_control_group_is_stable_and_ranks_among_the_audience(desk, ranked):
     held = set(desk.ids(desk.build(share=1, control_share=0.2), "control.csv"))
     assert len(held) / len(ranked) == pytest.approx(0.2, abs=0.03)
     audience = desk.build(count=100, control_share=0.2)
@@ -168,11 +164,10 @@ def test_a_failed_score_file_leaves_the_old_one(desk):
     assert [path.read_text() for path in out.parent.iterdir()] == ["old"]
 
 
-def test_repeat_keeps_converters_and_an_audience_without_it_says_why_it_is_empty(desk, caplog):
-    everyone = desk.ids(desk.build(share=1))
+def test_repeat_keeps_converters_and_an_audience_without_it_says_why_it_is_empty(desk, ranked, caplog):
     events = desk.read("ad_events")
     bought = events.query("event == 'conversion' and campaign_id == @desk.key")
-    pd.concat([bought[:1].assign(user_id=user) for user in everyone]).to_parquet(
+    pd.concat([bought[:1].assign(user_id=user) for user in ranked]).to_parquet(
         desk.project.data / "input/ad_events/more.parquet"
     )
     read_table(desk.project, "ad_events")
@@ -182,7 +177,7 @@ def test_repeat_keeps_converters_and_an_audience_without_it_says_why_it_is_empty
 
     desk.replace("campaigns", {"campaign_id": [desk.key], "repeat": ["true"], "horizon_days": ["7"]})
     audience = desk.build(share=1)
-    assert set(desk.ids(audience)) == {*everyone, *bought["user_id"]} - set(desk.read("opt_outs")["user_id"])
+    assert set(desk.ids(audience)) == {*ranked, *bought["user_id"]} - set(desk.read("opt_outs")["user_id"])
     assert (desk.facts(audience).left_out["converted"], desk.facts(audience).warning) == (0, None)
     assert "within 7 days" in desk.facts(audience).score_means
 

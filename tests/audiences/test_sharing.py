@@ -17,8 +17,10 @@ def places(desk, audiences, *names):
     )
 
 
-def test_a_capped_plan_is_within_one_percent_of_the_linear_program_however_it_is_cut_up(desk, monkeypatch):
-    everyone = [desk.table(each).set_index("user_id")["score"] for each in desk.build_all(share=1)]
+def test_a_capped_plan_is_within_one_percent_of_the_linear_program_however_it_is_cut_up(
+    desk, rankings, monkeypatch
+):
+    everyone = [each.set_index("user_id")["score"] for each in rankings]
     scores, count = pd.concat(everyone, axis=1).fillna(0).to_numpy(), len(everyone)
 
     def check(cap, size):
@@ -40,8 +42,7 @@ def test_a_capped_plan_is_within_one_percent_of_the_linear_program_however_it_is
     assert not any(each.short_by for each in check(3, len(scores) // 5))
 
 
-def test_control_users_use_up_places_and_a_backfill_takes_only_the_room_that_is_left(desk):
-    ranked = desk.ids(desk.build(share=1))
+def test_control_users_use_up_places_and_a_backfill_takes_only_the_room_that_is_left(desk, ranked):
     groups, settings = (
         ("audience.csv", "control.csv", "holdout.csv"),
         {"control_share": 0.2, "holdout_share": 0.2},

@@ -40,8 +40,8 @@ def test_ids_stay_exact(tmp_path):
     )
 
 
-def test_each_destination_gets_its_own_form_and_nothing_else_holds_contacts(desk, caplog):
-    a, b, c, d, e = desk.ids(desk.build(count=5))
+def test_each_destination_gets_its_own_form_and_nothing_else_holds_contacts(desk, ranked, caplog):
+    a, b, c, d, e = ranked[:5]
     list_contacts(
         desk,
         (a, " Ab.Cd+shop@Gmail.com", "+1 415 555 0100", DEVICE),
@@ -71,9 +71,9 @@ def test_each_destination_gets_its_own_form_and_nothing_else_holds_contacts(desk
     assert list(desk.files(desk.build(count=5, destinations=["meta"]))) == ["audience.csv", "meta.csv"]
 
 
-def test_nobody_left_out_is_reached_through_another_id(desk):
-    plain = desk.build(count=80, control_share=0.2)
-    (a, b, c, d, *others), held = desk.ids(plain), desk.ids(plain, "control.csv")[0]
+def test_nobody_left_out_is_reached_through_another_id(desk, groups):
+    (a, b, c, d, *others), held = groups["audience"], groups["control"][0]
+    strangers = [f"stranger{k}" for k in range(30)]
     events = desk.read("ad_events")
     converter = events.query("event == 'conversion' and campaign_id == @desk.key")["user_id"].iloc[0]
     desk.replace("opt_outs", {"user_id": [*desk.read("opt_outs")["user_id"], "no-profile", "other"]})
@@ -83,9 +83,12 @@ def test_nobody_left_out_is_reached_through_another_id(desk):
         *[(b, "b@shop.example", "+14155550101"), (converter, None, "+1 415-555-0101")],
         *[(c, "c@shop.example", None, DEVICE), (held, None, None, DEVICE.lower())],
         (d, "d@shop.example"),
-        *[(user, "none@shop.example", f"+121255501{k:02}") for k, user in enumerate([*others, "other"])],
+        *[
+            (user, "none@shop.example", f"+121255501{k:02}")
+            for k, user in enumerate([*others, "other", *strangers])
+        ],
     )
-    audience = desk.build(count=80, control_share=0.2, destinations=["meta"])
+    audience = desk.build(count=30, control_share=0.2, holdout_share=0.2, destinations=["meta"])
     rows = desk.table(audience, "meta.csv")
     assert rows["email"].tolist() == [sha("d@shop.example")] + [""] * len(others)
     assert rows["phone"].tolist() == ["", *(sha(f"121255501{k:02}") for k in range(len(others)))]
@@ -93,12 +96,11 @@ def test_nobody_left_out_is_reached_through_another_id(desk):
 
 
 @pytest.mark.parametrize("destinations", [ALL, ["meta", "xandr"]])
-def test_withdrawn_users_are_in_no_file_even_once_their_contacts_are_erased(desk, destinations):
-    plain = desk.build(count=30, control_share=0.3)
-    (a, twin, c, d, *_), held = desk.ids(plain), desk.ids(plain, "control.csv")[0]
+def test_withdrawn_users_are_in_no_file_even_once_their_contacts_are_erased(desk, groups, destinations):
+    (a, twin, c, d, *_), held = groups["audience"], groups["control"][0]
     staying = [(twin, "twin@shop.example", "+14155550100"), (c, "c.c@gmail.com"), (d, "d@shop.example")]
     list_contacts(desk, (a, "a@shop.example", "+14155550100", DEVICE), *staying)
-    audience = desk.build(count=30, control_share=0.3, destinations=destinations)
+    audience = desk.build(count=30, control_share=0.2, holdout_share=0.2, destinations=destinations)
     assert desk.files(desk.withdraw(audience, ["stranger"])) == desk.files(audience)
 
     list_contacts(desk, ("outsider", "cc@gmail.com"), *staying)

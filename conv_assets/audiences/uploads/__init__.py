@@ -39,17 +39,23 @@ def places_of(artifact: Artifact, as_of: int | None = None) -> dict[str, Place]:
     }
 
 
-def apart_from(contacts: pd.DataFrame, barred: pd.DataFrame) -> tuple[pd.DataFrame, int]:
+def apart_from(
+    contacts: pd.DataFrame, barred: pd.DataFrame, sharing: pd.DataFrame
+) -> tuple[pd.DataFrame, int]:
     """The contacts through which no barred user can be reached, and how many users that costs.
 
     Two ids with one address are taken for one person, so all their contacts go. An address that very many
-    users hold is a placeholder and links nobody: only it goes.
+    users hold, here or in `sharing`, is a placeholder and links nobody: only it goes.
     """
     kept, linked = contacts.copy(), np.zeros(len(contacts), bool)
     for form in FORMS:
-        shared = among(contacts[form], barred[form])
-        holders = contacts.loc[shared].groupby(form)["user_id"].transform("size").to_numpy()
-        linked[shared] |= holders <= PLACEHOLDER_USERS
+        if not (shared := among(contacts[form], barred[form])).any():
+            continue
+        held = contacts.loc[shared, ["user_id", form]]
+        holders = pd.concat(
+            [held, sharing.loc[among(sharing[form], held[form]), held.columns]]
+        ).drop_duplicates()
+        linked[shared] |= held[form].map(holders[form].value_counts()).to_numpy() <= PLACEHOLDER_USERS
         for same in (other for other in FORMS if other.endswith(form.partition("_")[2])):
             kept.loc[shared, same] = None
     return kept[~linked], int(linked.sum())
@@ -60,17 +66,18 @@ def write_uploads(
     settings: AudienceSettings,
     user_ids: pd.Series,
     contacts: pd.DataFrame,
-    barred: pd.DataFrame,
+    sharing: pd.DataFrame,
+    barred: np.ndarray,
     earlier: Sequence[Place] = (),
 ) -> tuple[dict[str, Upload], dict[str, int]]:
     """Write a list in each format of `settings.destinations`. Also returns what was skipped, by reason.
 
-    `contacts` includes those of the listed users, and `barred` those through which nobody may be reached.
+    `contacts` includes those of the listed users. `barred` marks the users in `sharing` who must not be reached.
     """
     people, written, skipped = user_ids.to_frame(), dict[str, Upload](), {}
     if by_contact(settings.destinations):
         own = people.merge(contacts[among(contacts["user_id"], user_ids)])
-        reachable, skipped[SHARED_CONTACT] = apart_from(own, barred)
+        reachable, skipped[SHARED_CONTACT] = apart_from(own, sharing[barred], sharing)
         skipped["no_contact"] = len(people) - len(own)
     for name in settings.destinations:
         rows = reachable if FORMATS[name].by_contact else people
