@@ -9,8 +9,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from conv_assets.examples import SIZES, Simulation, complete_journey, online_retail
-
 DAY = pd.Timedelta(days=1)
 HORIZON = 28 * DAY
 DAYS = {
@@ -109,6 +107,9 @@ def products(activity: pd.DataFrame, as_of: pd.Timestamp) -> Case:
 
 def cases(name: str, shared: Path) -> Iterator[Case]:
     """One for each of the data set's `DAYS`. `shared` holds the public files."""
+    # Imported here, so that the script's time does not include conv-assets.
+    from conv_assets.examples import SIZES, Simulation, complete_journey, online_retail
+
     days = pd.to_datetime(DAYS[name])
     if name == "simulated":
         for seed, day in enumerate(days, 1):

@@ -1,10 +1,14 @@
 """What a data scientist would write in our place: rules, and models trained on weekly cut-off days.
 
 It shares no code with conv-assets. Each model's options are chosen by replaying the four weeks before the as-of day.
+`python -m benchmarks._script DIR DAY` goes from files to audiences with fixed options.
 """
 
+import os
+import sys
 from functools import cache
 from itertools import product
+from pathlib import Path
 
 import lightgbm
 import numpy as np
@@ -25,7 +29,8 @@ _ROUNDS = (50, 100, 200, 400)
 class Script:
     """Days count back from the as-of day, which is 0. Scores are (users, campaigns)."""
 
-    def __init__(self, case: Case) -> None:
+    def __init__(self, case: Case, threads: int = 1, rounds: tuple[int, ...] = _ROUNDS) -> None:
+        self.threads, self.rounds = threads, rounds
         activity, events = case.known()
         self.case, self.users = case, pd.Index(activity["user_id"].unique()).sort_values()
         self.user, self.day = self.users.get_indexer(activity["user_id"]), self._days(activity)
@@ -168,9 +173,15 @@ class Script:
             "num_leaves": int(option),
             "min_data_in_leaf": 100,
         }
-        options |= {"feature_fraction": 0.6, "lambda_l2": 20, "max_bin": 63, "num_threads": 1, "verbose": -1}
-        booster = lightgbm.train(options, lightgbm.Dataset(x, rows["label"]), _ROUNDS[-1])
-        steps = zip((0, *_ROUNDS), np.diff([0, *_ROUNDS]), strict=False)
+        options |= {
+            "feature_fraction": 0.6,
+            "lambda_l2": 20,
+            "max_bin": 63,
+            "num_threads": self.threads,
+            "verbose": -1,
+        }
+        booster = lightgbm.train(options, lightgbm.Dataset(x, rows["label"]), self.rounds[-1])
+        steps = zip((0, *self.rounds), np.diff([0, *self.rounds]), strict=False)
         return list(
             np.cumsum(
                 [booster.predict(asked, first, int(more), raw_score=True) for first, more in steps], axis=0
@@ -191,6 +202,10 @@ class Script:
                 aucs = [roc_auc_score(each["label"], scores[each.index]) for each in groups]
                 tried[days, option, stage] = np.dot(aucs, [min(each["label"].sum(), 20) for each in groups])
         days, option, stage = max(tried, key=tried.__getitem__)
+        return self.today(model, days, option, stage)
+
+    def today(self, model: str, days: int, option: float, stage: int = 0) -> np.ndarray:
+        """Every user's scores, from labels of so many `days`."""
         shape = len(self.users), len(self.case.campaigns)
         everyone = pd.DataFrame(
             dict(zip(("user", "campaign"), np.indices(shape).reshape(2, -1), strict=True))
@@ -213,3 +228,23 @@ class Script:
             n: pd.DataFrame(np.broadcast_to(each, shape), self.users, self.case.campaigns)
             for n, each in found.items()
         }
+
+
+def _deliver(data: Path, as_of: pd.Timestamp) -> None:
+    """Writes `scores.parquet`, and for each campaign the best 5% of those who have not converted."""
+    case = Case(
+        as_of,
+        *(pd.read_parquet(data / f"input/{name}.parquet") for name in ("activity", "ad_events", "creatives")),
+    )
+    script = Script(case, threads=os.cpu_count() or 1, rounds=(200,))
+    logits = script.today("lightgbm", 7, 6) + script.today("local_logistic", 7, 1)
+    scores = pd.DataFrame(
+        logits / 2, script.users.rename("user_id"), pd.Index(case.campaigns, name="campaign_id")
+    )
+    scores.stack().rename("score").reset_index().to_parquet(data / "scores.parquet")
+    for number, (_, own) in enumerate(scores.mask(script.at(0)[0]["past_orders"] > 0).items()):
+        own.nlargest(len(own) // 20).to_csv(data / f"audience-{number}.csv")
+
+
+if __name__ == "__main__":
+    _deliver(Path(sys.argv[1]), pd.Timestamp(sys.argv[2]))

@@ -20,9 +20,10 @@ import pandas as pd
 from scipy.stats import rankdata
 
 from benchmarks._cases import DAYS, Case, cases
+from benchmarks._runs import release_code
 from benchmarks._script import Script
 
-RELEASE, _FEWEST, _TOP = "1a1a43c", 5, 0.05
+_FEWEST, _TOP = 5, 0.05
 _HERE = Path(__file__).parent
 _PAIR = ["day", "campaign"]
 _YOUNG = ("online-retail", "simulated")
@@ -81,13 +82,7 @@ def _product(case: Case, code: Path) -> pd.DataFrame:
 
 def _contenders(case: Case, part: str, keep: Path) -> dict[str, Callable[[], pd.DataFrame]]:
     def release() -> pd.DataFrame:
-        if not (code := keep / RELEASE).exists():
-            code.mkdir()
-            archive = subprocess.run(
-                ["git", "archive", RELEASE], cwd=_HERE.parent, check=True, capture_output=True
-            )
-            subprocess.run(["tar", "-x", "-C", code], input=archive.stdout, check=True)
-        return _product(case, code).assign(contender="release")
+        return _product(case, release_code(keep)).assign(contender="release")
 
     def peers() -> pd.DataFrame:
         found = Script(case).scores(models=part != "repeat")
@@ -122,7 +117,7 @@ def _results(
                     yield pd.read_parquet(file).assign(part=part)
 
 
-def _mean(rows: pd.DataFrame, figure: str) -> float:
+def mean_of(rows: pd.DataFrame, figure: str) -> float:
     return round(float(rows.groupby(_PAIR)[figure].mean().mean()), 4)
 
 
@@ -147,11 +142,11 @@ def summarise(rows: pd.DataFrame) -> dict[str, Any]:
             *(["auc_among_all", "lift_among_all"] * (rows["auc"] != rows["auc_among_all"]).any().item()),
         ]
         found["campaign_days"] = next(iter(main.values())).groupby(_PAIR).ngroups
-        found |= {name: {figure: _mean(each, figure) for figure in figures} for name, each in main.items()}
+        found |= {name: {figure: mean_of(each, figure) for figure in figures} for name, each in main.items()}
         for name in main.keys() & {"ours", "release"}:
             measured = main[name].dropna(subset="reported")
             found[name]["reported_less_delivered"] = round(
-                _mean(measured, "reported") - _mean(measured, "auc"), 4
+                mean_of(measured, "reported") - mean_of(measured, "auc"), 4
             )
             found[name]["predicted_over_real"] = round(float(main[name]["predicted"].mean()), 3)
         if "ours" in main and (peers := main.keys() - {"ours", "release"}):

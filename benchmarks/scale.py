@@ -1,28 +1,24 @@
-"""How a run grows with users and events, what one more week costs, and 1,000 campaigns. The data is simulated."""
+"""Whole runs on simulated data: at the paper's scale, at ten times that, one week later, and with 1,000 campaigns.
 
-import json
+The first and the last are set beside release 0.1.0, on the same files.
+"""
+
 import os
-import re
-import shutil
-import subprocess
-import sys
 import tempfile
-import time
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
-from benchmarks._measure import alone, timed
+from benchmarks._measure import alone
+from benchmarks._runs import OURS, beside_release, release_code, warm_up, whole_run
 from conv_assets import tables
 from conv_assets.examples import SIZES, Network, write_network
-from conv_assets.features.profiles import build_user_profiles
-from conv_assets.ingest import read_table
 from conv_assets.project import Project
-from conv_assets.roster import build_roster
+from conv_assets.store.facts import RowFacts
 
-_STEP = re.compile(r"^(\w+) +([\d.]+) s$", re.MULTILINE)
 _MANY_CAMPAIGNS = Network(
     users=100_000, campaigns=1000, new_campaigns=50, weekly_events=300_000, weekly_impressions=300_000
 )
@@ -47,76 +43,59 @@ def _linked(source: Path, data: Path, without: set[Path]) -> None:
             os.link(path, target)
 
 
-def _gb(folder: Path) -> float:
-    return round(sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) / 1e9, 3)
-
-
-def _whole_run(network: Network, home: Path) -> dict[str, Any]:
+def _run(network: Network, home: Path, code: Path) -> dict[str, Any]:
     with tempfile.TemporaryDirectory(dir=home) as name:
         _linked(_input(network, home), data := Path(name), set())
-        command, before = [sys.executable, "-m", "benchmarks._observed", "run", "--data", name], os.times()
-        printed, seconds = timed(lambda: subprocess.check_output(command, text=True))
+        figures = whole_run(code, data)
+        if code != OURS:
+            return figures
         store = Project.open(data).store
-        return {
-            "users": store.get("user_profiles").meta["rows"],
-            **{log: store.get(log).meta["rows"] for log in tables.LOGS},
-            "seed_rows": store.get("pooled_fit").meta["rows"],
-            "campaigns": network.campaigns,
-            "seconds": round(seconds, 1),
-            "cpu_seconds": round(sum(os.times()[2:4]) - sum(before[2:4]), 1),
-            **json.loads(printed.splitlines()[-1]),
-            "store_gb": _gb(data / "store"),
-            "steps": {step: float(taken) for step, taken in _STEP.findall(printed)},
-        }
+        counted = {"users": "user_profiles", "seed_rows": "pooled_fit"} | {log: log for log in tables.LOGS}
+        return {what: RowFacts.of(store.get(asset)).rows for what, asset in counted.items()} | figures
 
 
-def _growth(network: Network, factor: int, home: Path) -> dict[str, Any]:
+def _compared(network: Network, home: Path, release: bool) -> dict[str, Any]:
+    ours = _run(network, home, OURS)
+    return {"ours": ours} | (beside_release(ours, _run(network, home, release_code(home))) if release else {})
+
+
+def _growth(network: Network, factor: int, home: Path, base: dict[str, Any]) -> dict[str, Any]:
     volumes = {
         name: getattr(network, name) * factor for name in ("users", "weekly_events", "weekly_impressions")
     }
-    _whole_run(SIZES["tiny"], home)  # compiles the kernels, which would flatter the ratio
-    small, large = (_whole_run(each, home) for each in (network, replace(network, **volumes)))
-    return {"base": small, "larger": large, "time_ratio": round(large["seconds"] / small["seconds"], 2)}
-
-
-def _profile(data: Path) -> dict[str, Any]:
-    project, cpu = Project.open(data), time.process_time()
-    _, ingest = timed(lambda: [read_table(project, name) for name in tables.SCHEMAS])
-    _, profiles = timed(lambda: (build_roster(project), build_user_profiles(project)))
-    figures = {
-        "ingest": ingest,
-        "profiles": profiles,
-        "seconds": ingest + profiles,
-        "cpu_seconds": time.process_time() - cpu,
-    }
-    return {name: round(seconds, 2) for name, seconds in figures.items()}
+    large = _run(replace(network, **volumes), home, OURS)
+    ratios = {"time_ratio": "seconds", "memory_ratio": "peak_gb"}
+    return {"ours": large} | {name: round(large[figure] / base[figure], 2) for name, figure in ratios.items()}
 
 
 def _one_more_week(network: Network, home: Path) -> dict[str, Any]:
-    source = _input(replace(network, weeks=network.weeks + 1), home)
+    longer = replace(network, weeks=network.weeks + 1)
+    source = _input(longer, home)
     with tempfile.TemporaryDirectory(dir=home) as name:
         _linked(source, data := Path(name), {max((source / log).iterdir()) for log in tables.LOGS})
-        alone(_profile, data)
+        whole_run(OURS, data)
         _linked(source, data, set())
-        added = alone(_profile, data)
-        shutil.rmtree(data / "store")
-        fresh = alone(_profile, data)
+        added = whole_run(OURS, data)
+    fresh = _run(longer, home, OURS)
     return {"added": added, "fresh": fresh, "share": round(added["seconds"] / fresh["seconds"], 2)}
 
 
 def main(
     size: Annotated[Literal["tiny", "demo", "paper"], typer.Option(help="The smaller network.")] = "paper",
     factor: Annotated[int, typer.Option(min=2, help="The larger one's multiple of users and events.")] = 10,
-    only: Annotated[
-        Literal["growth", "week", "campaigns"] | None, typer.Option(help="One part alone.")
-    ] = None,
+    only: Annotated[str, typer.Option(help="Which of these to measure.")] = "base,growth,week,campaigns",
+    release: Annotated[bool, typer.Option(help="Also run release 0.1.0 on base and campaigns.")] = True,
     keep: Annotated[Path | None, typer.Option(help="Keep the generated input here, and reuse it.")] = None,
 ) -> dict[str, Any]:
     with tempfile.TemporaryDirectory(prefix="conv-assets-") as scratch:
-        (home := keep or Path(scratch)).mkdir(parents=True, exist_ok=True)
-        parts = {
-            "growth": lambda: _growth(SIZES[size], factor, home),
+        (home := (keep or Path(scratch)).resolve()).mkdir(parents=True, exist_ok=True)
+        for code in [OURS, release_code(home)] if release else [OURS]:
+            warm_up(code)
+        base = cache(lambda: _compared(SIZES[size], home, release))
+        measures = {
+            "base": base,
+            "growth": lambda: _growth(SIZES[size], factor, home, base()["ours"]),
             "week": lambda: _one_more_week(SIZES[size], home),
-            "campaigns": lambda: _whole_run(_MANY_CAMPAIGNS, home),
+            "campaigns": lambda: _compared(_MANY_CAMPAIGNS, home, release),
         }
-        return {name: measure() for name, measure in parts.items() if only in (None, name)}
+        return {name: measures[name]() for name in only.split(",")}

@@ -24,10 +24,7 @@ class Votes:
     @staticmethod
     def of(split: Split, linear: np.ndarray, trees: np.ndarray, trust: float) -> "Votes":
         folds = [split.pairs(split.folds == fold) for fold in range(FOLDS)]
-        won = [
-            [pairs.placements(blend(linear, trees, share * trust))[0].sum() for share in SHARES]
-            for pairs in folds
-        ]
+        won = [[pairs.won(blend(linear, trees, share * trust)).sum() for share in SHARES] for pairs in folds]
         return Votes(np.array(won), np.array([pairs.positives for pairs in folds]))
 
 

@@ -3,28 +3,24 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from conv_assets.maths.jit import kernel
+from conv_assets.basics.lazy import lazy
+
+_STRATUM_BITS = 16
 
 
-@kernel
-def _placements(scores: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-    out = np.zeros(len(scores))
-    for first in range(0, len(bounds) - 1, 2):
-        start, middle, end = bounds[first], bounds[first + 1], bounds[first + 2]
-        ordered = np.sort(scores[middle:end])
-        beaten = np.zeros(len(ordered) + 1)
-        for i in range(start, middle):
-            above = np.searchsorted(ordered, scores[i])
-            ties = 0
-            if above < len(ordered) and ordered[above] == scores[i]:
-                ties = np.searchsorted(ordered, scores[i], side="right") - above
-            beaten[above] += 0.5
-            beaten[above + ties] += 0.5
-            out[i] = (len(ordered) - above - 0.5 * ties) / (middle - start)
-        beaten = np.cumsum(beaten)
-        for i in range(middle, end):
-            out[i] = beaten[np.searchsorted(ordered, scores[i])] / (middle - start)
-    return out
+def _keys(scores: np.ndarray, strata: np.ndarray) -> np.ndarray:
+    """Integers in the order of stratum and then score, so that one sort serves all. Scores keep ten digits."""
+    bits = (scores.astype(np.float64) + 0.0).view(np.int64)  # adding zero turns -0 into 0
+    ordered = bits ^ (bits >> 63 & np.iinfo(np.int64).max)
+    return (strata.astype(np.uint64) << (64 - _STRATUM_BITS)) + (
+        (ordered >> _STRATUM_BITS) + 2 ** (63 - _STRATUM_BITS)
+    ).view(np.uint64)
+
+
+def _below(keys: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """How many of the others lie below each key. A tie counts half."""
+    others = np.sort(others)
+    return (np.searchsorted(others, keys, "left") + np.searchsorted(others, keys, "right")) / 2
 
 
 def delong_variance(influence: np.ndarray, converters: ArrayLike) -> float:
@@ -48,24 +44,41 @@ class Pairs:
     ) -> None:
         """Rows with the same value in `users` are one source of error. Without it, each row is."""
         rows = np.arange(len(labels)) if wanted is None else np.flatnonzero(wanted)
-        codes = np.unique(strata[rows], return_inverse=True)[1]
-        cells = 2 * codes + labels[rows]
-        counts = np.bincount(cells, minlength=2 * (codes.max(initial=0) + 1)).reshape(-1, 2)
-        complete = counts.min(axis=1) > 0
-        order = np.argsort(cells, kind="stable")
-        self._rows = rows[order[complete[codes[order]]]]
-        self._counts = counts[complete]
-        self._bounds = np.concatenate([[0], np.cumsum(self._counts)])
-        self._positive = labels[self._rows]
-        self._users = np.arange(len(labels)) if users is None else np.unique(users, return_inverse=True)[1]
+        distinct, codes = np.unique(strata[rows], return_inverse=True)
+        if len(distinct) > 2**_STRATUM_BITS:
+            raise ValueError(f"An AUC can have up to {2**_STRATUM_BITS:,} strata, not {len(distinct):,}.")
+        counts = np.bincount(2 * codes + labels[rows], minlength=2 * len(distinct)).reshape(-1, 2)
+        self._counts = counts * (counts.min(axis=1, keepdims=True) > 0)
+        """(strata, 2): the non-converters and the converters that take part."""
+        compared = self._counts[codes, 0] > 0
+        self._rows, self._strata = rows[compared], codes[compared]
+        self._positive, self._user_values = (
+            labels[self._rows],
+            np.arange(len(labels)) if users is None else users,
+        )
         self.positives = int(self._positive.sum())
 
+    @lazy
+    def _users(self) -> np.ndarray:
+        return np.unique(self._user_values, return_inverse=True)[1]
+
+    def won(self, scores: np.ndarray) -> np.ndarray:
+        """Each converter's share of pairs won."""
+        keys, others, strata = (
+            _keys(scores[self._rows], self._strata),
+            self._counts[:, 0],
+            self._strata[self._positive],
+        )
+        return (
+            _below(keys[self._positive], keys[~self._positive]) - (np.cumsum(others) - others)[strata]
+        ) / others[strata]
+
     def placements(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each converter's share of pairs won, and each non-converter's effect on their sum, centred."""
-        placed = _placements(scores[self._rows].astype(np.float64), self._bounds)
-        stratum = np.repeat(np.arange(len(self._counts)), self._counts[:, 0])
-        effects = placed[~self._positive]
-        return placed[self._positive], effects - (np.bincount(stratum, effects) / self._counts[:, 0])[stratum]
+        """`won`, and each non-converter's effect on their sum, centred."""
+        keys, strata = _keys(scores[self._rows], self._strata), self._strata[~self._positive]
+        others = self._counts[strata, 0]
+        beaten = _below(keys[~self._positive], keys[self._positive])
+        return self.won(scores), (np.bincount(strata, beaten)[strata] / others - beaten) / others
 
     def tally(self, scores: np.ndarray, sources: np.ndarray, count: int = 0) -> np.ndarray:
         """(2, sources of error): each one's term in the sum of the converters' AUCs, and its converters.
@@ -86,6 +99,4 @@ class Pairs:
 
     def auc(self, scores: np.ndarray) -> float:
         """NaN when there is no pair."""
-        if not self.positives:
-            return np.nan
-        return float(_placements(scores[self._rows].astype(np.float64), self._bounds)[self._positive].mean())
+        return float(self.won(scores).mean()) if self.positives else np.nan

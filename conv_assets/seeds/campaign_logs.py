@@ -1,5 +1,7 @@
 """Reads from the store what `cutoffs` works on: the run's calendar, the candidates, and each campaign's events."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -9,17 +11,21 @@ from conv_assets.basics.days import day_date
 from conv_assets.features.profiles import Profiles
 from conv_assets.project import Scope
 from conv_assets.roster import Campaign, read_roster
-from conv_assets.seeds.cutoffs import Calendar, CampaignLog, Candidates
+from conv_assets.seeds.candidates import Candidates, draws_of
+from conv_assets.seeds.cutoffs import Calendar, CampaignLog
 from conv_assets.tables.ends import logs_end
+from conv_assets.tables.facts import LogFacts
 
+MOST_USERS = 400_000
+"""Beyond these, `Candidates` are a sample."""
 CHECKOUT_HOURS = 3
 """How long a checkout may take. Its pages give the conversion away, and no audience could be in time for it."""
 
 
 def logs_begin(scope: Scope) -> int:
     """The first day with both activity before it and ad events from it on."""
-    activity, ads = (scope.store.get(name).meta for name in tables.LOGS)
-    return max(activity["first_day"] + 1, ads["first_day"])
+    activity, ads = (LogFacts.of(scope.store.get(name)).first_day or 0 for name in tables.LOGS)
+    return max(activity + 1, ads)
 
 
 def read_calendar(scope: Scope) -> Calendar:
@@ -27,11 +33,62 @@ def read_calendar(scope: Scope) -> Calendar:
     return Calendar(as_of, logs_begin(scope), min(logs_end(scope), as_of))
 
 
-def read_candidates(scope: Scope, profiles: Profiles) -> Candidates:
-    """The profiled users, without opt-outs."""
-    users = pd.concat(profiles.users(shard)[["user_id", "known_from"]] for shard in range(profiles.shards))
-    users = users[~users["user_id"].isin(tables.read_small(scope, "opt_outs")["user_id"])]
-    return Candidates.of(users["user_id"], users["known_from"].to_numpy())
+def _needed(scope: Scope, campaigns: list[Campaign], share: float) -> tuple[pd.Series, dict[str, float]]:
+    """The ids to add to the sample for these campaigns, and their `Candidates.reached_shares`."""
+    with scope.sql() as sql:
+        tables.scan(sql, "ad_events", tables.event_slices(scope, "ad_events"))
+        sql.register("wanted", pa.table({"campaign_id": [campaign.id for campaign in campaigns]}))
+        sql.execute("""
+            CREATE TABLE users AS
+            SELECT campaign_id, user_id, bool_or(event = 'conversion') AS converted
+            FROM ad_events SEMI JOIN wanted USING (campaign_id)
+            WHERE user_id IS NOT NULL AND event IN ('view', 'click', 'conversion') GROUP BY ALL
+        """)
+        reached = dict(sql.sql("SELECT campaign_id, count(*) FROM users GROUP BY ALL").fetchall())
+        shares = {
+            each.id: float(
+                np.clip(each.settings(scope.settings.seeds).max_negatives / reached.get(each.id, 1), share, 1)
+            )
+            for each in campaigns
+        }
+        needed = [pd.Series([], dtype="str")]
+        for batch in sql.sql("FROM users").to_arrow_reader(100_000):
+            rows = batch.to_pandas()
+            needed.append(
+                rows["user_id"][
+                    rows["converted"] | (draws_of(rows["user_id"]) < rows["campaign_id"].map(shares))
+                ]
+            )
+    return pd.concat(needed).drop_duplicates(), shares
+
+
+def _of_shard(
+    profiles: Profiles, share: float, needed: pd.Series, opt_outs: pd.Series, shard: int
+) -> tuple[pd.DataFrame, pd.Series]:
+    users = profiles.users(shard)[["user_id", "known_from"]]
+    users = users[~users["user_id"].isin(opt_outs)]
+    users = users.assign(draw=draws_of(users["user_id"]))
+    kept = (users["draw"] < share) | users["user_id"].isin(needed)
+    return users[kept], users.loc[~kept, "known_from"].value_counts()
+
+
+def read_candidates(scope: Scope, profiles: Profiles, campaigns: list[Campaign] | None = None) -> Candidates:
+    """The profiled users without opt-outs: all of them or, given campaigns, enough to draw their examples."""
+    share = 1.0 if campaigns is None else min(MOST_USERS / max(profiles.facts.rows, 1), 1.0)
+    needed, shares = (
+        _needed(scope, campaigns, share) if campaigns and share < 1 else (pd.Series([], dtype="str"), {})
+    )
+    read = partial(_of_shard, profiles, share, needed, tables.read_small(scope, "opt_outs")["user_id"])
+    kept, others = zip(*scope.engine.map(read, range(profiles.shards)), strict=True)
+    users = pd.concat(kept).sort_values("draw", kind="stable")
+    return Candidates(
+        pd.Index(users["user_id"].array),
+        users["draw"].to_numpy(),
+        users["known_from"].to_numpy(),
+        share,
+        pd.concat(others).groupby(level=0).sum(),
+        shares,
+    )
 
 
 def read_logs(

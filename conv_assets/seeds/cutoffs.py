@@ -14,7 +14,7 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from conv_assets.basics.keys import uniform
+from conv_assets.seeds.candidates import Candidates
 from conv_assets.settings.seeds import SeedSettings
 
 WEEK = 7
@@ -25,7 +25,6 @@ TRAINING_NEGATIVES, TEST_NEGATIVES = 6, 25
 """Non-converters drawn for each converter. The lift of a narrow audience needs more of them than a fit does."""
 _FEWEST_NEGATIVES = 2500
 _ALWAYS_WEEKS, _ENOUGH_CONVERTERS = 12, 300
-_CROWD = 1000
 PERIOD_COLUMNS = ["day", "end", "days", "users", "converters"]
 
 
@@ -55,38 +54,6 @@ class Calendar:
         """Each cut-off with the next: weekly back from the as-of day, and the day on which the campaign starts."""
         first = max(self.first(window_days), start)
         return list(pairwise([first, *range(self.as_of, first, -WEEK)[::-1]]))
-
-
-@dataclass(frozen=True)
-class Candidates:
-    """Every user who may be an example, in the order of a stable hash. Others refer to them by position."""
-
-    ids: pd.Index
-    draws: np.ndarray
-    known_from: np.ndarray
-
-    @staticmethod
-    def of(ids: pd.Series, known_from: np.ndarray) -> "Candidates":
-        draws = uniform(ids, "candidate")
-        order = np.argsort(draws, kind="stable")
-        return Candidates(pd.Index(ids.array[order]), draws[order], known_from[order])
-
-    def marked(self, positions: np.ndarray) -> np.ndarray:
-        mask = np.zeros(len(self.draws), bool)
-        mask[positions] = True
-        return mask
-
-    def sample(self, among: np.ndarray, count: int, purpose: str) -> np.ndarray:
-        """Up to `count` of the marked users: neighbours in the hash, so next week's run draws much the same ones."""
-        positions = np.flatnonzero(among)
-        first = np.searchsorted(
-            positions, np.searchsorted(self.draws, uniform([purpose], "first candidate")[0])
-        )
-        return positions.take(first + np.arange(min(count, len(positions))), mode="wrap")
-
-    def crowd(self, day: int, count: int = _CROWD) -> np.ndarray:
-        """The ids of a sample of the users known on this day."""
-        return self.ids[np.flatnonzero(self.known_from <= day)[:count]].to_numpy()
 
 
 @dataclass(frozen=True)
@@ -152,6 +119,7 @@ def count_periods(
     have been listed, and the `converters` among them."""
     sizes = [[mask.sum() for mask in _classes(candidates, log, *period, repeat)] for period in periods]
     (days, ends), (converters, others) = (np.array(each, int).reshape(-1, 2).T for each in (periods, sizes))
+    others = others + candidates.left_out(days)
     observed = np.clip(np.minimum(ends, logs_end) - days, 0, None)
     return pd.DataFrame(
         np.column_stack([days, ends, observed, converters + others, converters]), columns=PERIOD_COLUMNS
@@ -182,7 +150,8 @@ def draw_examples(
         for was_reached in np.unique(reach[positive]):
             stratum = reach == was_reached
             count = wanted * (positive & stratum).sum() // converters
-            drawn = candidates.sample(negative & stratum, count, f"{log.id} {day} {end}")
+            share = candidates.share if was_reached == UNREACHED else candidates.share_reached_by(log.id)
+            drawn = candidates.sample(negative & stratum, count, f"{log.id} {day} {end}", share)
             users = np.concatenate([np.flatnonzero(positive & stratum), drawn])
             cells = users, day, positive[users], end - 1, was_reached, len(columns) - 1
             columns.append(np.array(np.broadcast_arrays(*cells)))

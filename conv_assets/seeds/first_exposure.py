@@ -4,7 +4,7 @@ Both classes get their anchor days by one rule. Otherwise any word that belongs 
 apart, and so would the pages that surround a conversion.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,8 @@ from conv_assets.project import Scope
 from conv_assets.roster import Campaign, Roster, read_roster
 from conv_assets.seeds.attribution import DAY, attribute
 from conv_assets.seeds.campaign_logs import CHECKOUT_HOURS
-from conv_assets.seeds.cutoffs import REACHED, UNREACHED, Candidates, Examples
+from conv_assets.seeds.candidates import Candidates
+from conv_assets.seeds.cutoffs import REACHED, UNREACHED, Examples
 from conv_assets.seeds.delays import Delays
 
 _SHARE_WAITED_FOR = 0.9
@@ -44,7 +45,11 @@ def draw_examples(scope: Scope, candidates: Candidates, campaigns: list[Campaign
         settings, reached = campaign.settings(scope.settings.seeds), found.converters is None
         if found.converters is not None:
             start = roster.as_of - settings.window_days
-            found = label_lookalikes(campaign.id, found.converters, first_days, start, settings.max_negatives)
+            sampled = (candidates.draws < candidates.share) | candidates.ids.isin(found.converters["user_id"])
+            found = label_lookalikes(
+                campaign.id, found.converters, first_days[sampled], start, settings.max_negatives
+            )
+            found = replace(found, all_negatives=round(found.all_negatives / candidates.share))
         rows = found.examples.astype({"label": bool})
         rows = rows.assign(
             reached=REACHED if reached else UNREACHED,

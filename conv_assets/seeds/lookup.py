@@ -8,7 +8,8 @@ import pandas as pd
 
 from conv_assets.features.memory import Memory
 from conv_assets.features.profiles import Profiles
-from conv_assets.seeds.cutoffs import CampaignLog, Candidates
+from conv_assets.seeds.candidates import Candidates
+from conv_assets.seeds.cutoffs import CampaignLog
 from conv_assets.seeds.likeness import LIKENESS, Crowd, Likeness
 from conv_assets.seeds.packing import pack_likeness, pack_profiles
 

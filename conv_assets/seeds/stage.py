@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -58,21 +58,28 @@ def labelled_rows(campaign_id: str, examples: Examples) -> pd.DataFrame:
 
 
 class _Drafter:
-    def __init__(self, scope: Scope, profiles: Profiles) -> None:
-        self.scope, self.calendar = scope, read_calendar(scope)
-        self.candidates, self.test_day = (
-            read_candidates(scope, profiles),
-            self.calendar.test_day(scope.settings.seeds),
-        )
+    """Draws the examples of some campaigns, whose events are read together."""
 
-    def drafts(self, campaigns: list[Campaign]) -> Iterator[_Draft]:
-        for first in range(0, len(campaigns), _CAMPAIGNS_PER_QUERY):
-            some = campaigns[first : first + _CAMPAIGNS_PER_QUERY]
-            anchored = [c for c in some if c.settings(self.scope.settings.seeds).examples == "first_exposure"]
-            papers = first_exposure.draw_examples(self.scope, self.candidates, anchored) if anchored else {}
-            logs = read_logs(self.scope, self.candidates, some, self.calendar.as_of, self.calendar.as_of)
-            for campaign, log in zip(some, logs, strict=True):
-                yield self._draft(campaign, log, papers.get(campaign.id))
+    def __init__(self, scope: Scope, profiles: Profiles, campaigns: list[Campaign]) -> None:
+        self.scope, self.campaigns, self.calendar = scope, campaigns, read_calendar(scope)
+        self.candidates = read_candidates(scope, profiles, campaigns)
+        self.test_day = self.calendar.test_day(scope.settings.seeds)
+
+    def batches(self) -> list[list[_Draft]]:
+        """The campaigns' drafts, in groups whose profiles are looked up together."""
+        scope, as_of, batches = self.scope, self.calendar.as_of, [list[_Draft]()]
+        anchored = [
+            each
+            for each in self.campaigns
+            if each.settings(scope.settings.seeds).examples == "first_exposure"
+        ]
+        papers = first_exposure.draw_examples(scope, self.candidates, anchored) if anchored else {}
+        logs = read_logs(scope, self.candidates, self.campaigns, as_of, as_of)
+        for campaign, log in zip(self.campaigns, logs, strict=True):
+            if sum(each.facts.rows for each in batches[-1]) >= _ROWS_PER_LOOKUP:
+                batches.append([])
+            batches[-1].append(self._draft(campaign, log, papers.get(campaign.id)))
+        return batches
 
     def _draft(self, campaign: Campaign, log: CampaignLog, papers: Examples | None) -> _Draft:
         settings, calendar, day = campaign.settings(self.scope.settings.seeds), self.calendar, self.test_day
@@ -130,6 +137,18 @@ def _store(scope: StageScope, crowds: dict[int, np.ndarray], drafts: list[_Draft
         scope.build(partial(write, number, draft), draft.campaign, params=_training_days(scope))
 
 
+def _stored(scope: StageScope, profiles: Profiles, campaigns: list[Campaign]) -> Iterator[str]:
+    """Builds their seed sets, and yields each one's id when it is done."""
+    for first in range(0, len(campaigns), _CAMPAIGNS_PER_QUERY):
+        drafter = _Drafter(scope, profiles, campaigns[first : first + _CAMPAIGNS_PER_QUERY])
+        batches = drafter.batches()
+        days = [{day for draft in batch for day in draft.request.converters} for batch in batches]
+        crowd = cache(drafter.candidates.crowd)
+        crowds = [{day: crowd(day) for day in each} for each in days]
+        for batch, _ in zip(batches, scope.engine.map(partial(_store, scope), crowds, batches), strict=True):
+            yield from (draft.campaign.id for draft in batch)
+
+
 @stage(
     "seed_set",
     group="seeds",
@@ -155,14 +174,5 @@ def build_seed_sets(scope: StageScope, campaigns: list[Campaign]) -> list[Artifa
                 "The stored profiles were built by an earlier release, and no campaign can be trained against them. "
                 "Do `conv-assets run` once for all campaigns."
             )
-        drafter = _Drafter(scope, profiles)
-        batches: list[list[_Draft]] = [[]]
-        for draft in drafter.drafts(stale):
-            if sum(each.facts.rows for each in batches[-1]) >= _ROWS_PER_LOOKUP:
-                batches.append([])
-            batches[-1].append(draft)
-        days = [{day for draft in batch for day in draft.request.converters} for batch in batches]
-        crowds = [{day: drafter.candidates.crowd(day) for day in each} for each in days]
-        stored = scope.engine.map(partial(_store, scope), crowds, batches)
-        list(tracked(stored, len(batches), "Seed sets, in batches"))
+        list(tracked(_stored(scope, profiles, stale), len(stale), "Seed sets"))
     return [SeedSet.open(scope, campaign.key).artifact for campaign in campaigns]

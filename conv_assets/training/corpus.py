@@ -16,7 +16,7 @@ from conv_assets.maths.pooled import Pool
 from conv_assets.project import Scope
 from conv_assets.roster import Campaign, read_roster
 from conv_assets.seeds.campaign_logs import read_calendar, read_candidates
-from conv_assets.seeds.cutoffs import Candidates
+from conv_assets.seeds.candidates import Candidates
 from conv_assets.seeds.seed_set import ALL, SeedSet
 from conv_assets.training.campaigns import CampaignSpace, CampaignView
 from conv_assets.training.encoder import ACTIVITY, PAIR_COLUMNS, STRATUM, Encoder
@@ -114,7 +114,7 @@ class Corpus:
         ]
         seed_sets = [everyone[campaign.key] for campaign in campaigns]
         profiles, calendar = Profiles.open(scope), read_calendar(scope)
-        features, candidates = profiles.features, read_candidates(scope, profiles)
+        features, candidates = profiles.features, read_candidates(scope, profiles, [])
         sample = sample_profiles(
             profiles, candidates.ids[:_SAMPLE_USERS], list(everyone.values()), calendar.as_of
         )

@@ -116,3 +116,23 @@ def test_co_purchase_is_the_cosine_with_the_converters_before_each_cutoff(tmp_pa
         on_day = (rows["day"] == DAY_ZERO + day).to_numpy()
         theirs = np.sqrt(expected[rows.loc[on_day, "user_id"].astype(int)])
         assert np.corrcoef(seed_set.likeness()[on_day, CO_PURCHASE], theirs)[0, 1] > 0.9999
+
+
+def test_a_sample_of_the_users_keeps_every_converter_and_the_counts_and_favours_nobody(tmp_path, monkeypatch):
+    """Campaign `a` is shown to a tenth of the users. The converters of `b` must not crowd into its non-converters."""
+    activity = [(f"u{i}", i % 20, "word") for i in range(3000)]
+    ads = [(f"u{i}", day + 0.4, "view", "a") for i in range(0, 3000, 10) for day in (21, 28)]
+    ads += [(f"u{i}", 21.5 + i % 13, "conversion", "a") for i in range(0, 400, 5)]
+    ads += [(f"u{i}", 3.5 + i % 31, "conversion", "b") for i in range(2000, 3000)]
+    found = []
+    for most in (3000, 300):
+        monkeypatch.setattr("conv_assets.seeds.campaign_logs.MOST_USERS", most)
+        prepare(project := write_logs(tmp_path / str(most), activity, ads))
+        found.append(SeedSet.open(project, "a"))
+    whole, sampled = found
+    pd.testing.assert_frame_equal(whole.periods(), sampled.periods())
+    assert (sampled.facts.positives, sampled.users) == (80, pytest.approx(whole.users))
+    others = sampled.examples().query("not label").drop_duplicates("user_id")
+    unreached = others.loc[others["reached"] == UNREACHED, "user_id"].str[1:].astype(int)
+    assert 200 < len(unreached) < 330 and (unreached >= 2000).mean() == pytest.approx(0.35, abs=0.1)
+    assert (others["reached"] == REACHED).sum() >= 260

@@ -1,0 +1,64 @@
+"""The users from whom examples are drawn.
+
+A seed set needs every converter, but only some thousands of the others. So where users are many, the candidates are a
+sample by a stable hash, to which the converters are added, and more of those whom a small campaign has reached. The
+users who are left out are only counted, and memory does not grow with them.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from conv_assets.basics.keys import uniform
+
+_CROWD = 1000
+
+
+def draws_of(ids: pd.Series) -> np.ndarray:
+    return uniform(ids, "candidate")
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """Users in the order of their draws, which are uniform. Others refer to them by position."""
+
+    ids: pd.Index
+    draws: np.ndarray
+    known_from: np.ndarray
+    share: float
+    """Every user with a lower draw is here."""
+    others: pd.Series
+    """How many of those who are not here became known on each day."""
+    reached_shares: Mapping[str, float] = field(default_factory=dict)
+
+    def share_reached_by(self, campaign_id: str) -> float:
+        """As `share`, among the users who were shown this campaign."""
+        return self.reached_shares.get(campaign_id, self.share)
+
+    def left_out(self, days: np.ndarray) -> np.ndarray:
+        """For each day, how many of the users known on it are not here."""
+        return (self.others.index.to_numpy() <= days[:, None]) @ self.others.to_numpy()
+
+    def marked(self, positions: np.ndarray) -> np.ndarray:
+        mask = np.zeros(len(self.draws), bool)
+        mask[positions] = True
+        return mask
+
+    def sample(self, among: np.ndarray, count: int, purpose: str, share: float) -> np.ndarray:
+        """Up to `count` of the marked users whose draws are below `share`.
+
+        They are neighbours in the hash, so next week's run draws much the same ones.
+        """
+        start, end = np.searchsorted(self.draws, [share * uniform([purpose], "first candidate")[0], share])
+        positions = np.flatnonzero(among[:end])
+        return positions.take(
+            np.searchsorted(positions, start) + np.arange(min(count, len(positions))), mode="wrap"
+        )
+
+    def crowd(self, day: int, count: int = _CROWD) -> np.ndarray:
+        """The ids of a sample of the users known on this day."""
+        return self.ids[
+            np.flatnonzero((self.known_from <= day) & (self.draws < self.share))[:count]
+        ].to_numpy()
