@@ -61,12 +61,12 @@ class _Line:
 
     in_main: bool
     doubtful: bool
-    pieces: list[str] = field(default_factory=list)
+    fragments: list[str] = field(default_factory=list)
     linked: int = 0
 
     @cached_property
     def text(self) -> str:
-        return " ".join("".join(self.pieces).replace("\ufeff", "").split())
+        return " ".join("".join(self.fragments).replace("\ufeff", "").split())
 
 
 class _Layout:
@@ -130,7 +130,7 @@ def _lines(soup: BeautifulSoup) -> list[_Line]:
         if node is None:
             lines.append(_Line(in_main, doubtful))
         elif type(node) is NavigableString:
-            lines[-1].pieces.append(node)
+            lines[-1].fragments.append(node)
             lines[-1].linked += len(node.strip()) * in_link
         elif isinstance(node, Tag) and not _is_furniture(node, names := _names(node), layout):
             inside = in_main or node.name == "main" or node.get("role") == "main"
@@ -140,7 +140,7 @@ def _lines(soup: BeautifulSoup) -> list[_Line]:
                 lines.append(_Line(inside, suspect))
             elif node.name in ("a", "span") and isinstance(node.previous_sibling, Tag):
                 # Style sheets set neighbours apart, unless they are the letters of one word.
-                lines[-1].pieces.append(" " * (len(node.string or "  ") > 1))
+                lines[-1].fragments.append(" " * (len(node.string or "  ") > 1))
             stack += [(child, inside, suspect, in_link or node.name == "a") for child in node.contents[::-1]]
     return lines
 
@@ -154,7 +154,7 @@ def main_text(soup: BeautifulSoup) -> str:
     lines = [
         line
         for line in _lines(soup)
-        if line.pieces
+        if line.fragments
         and (text := line.text)
         and not (len(text) < _LONGEST_NOTICE and "cookie" in text.lower() and _ABOUT_COOKIES.search(text))
         and (line.linked < 0.8 * len(text) or (len(text) > _LONGEST_MENU_ENTRY and not line.doubtful))

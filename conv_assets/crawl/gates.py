@@ -165,7 +165,7 @@ def _squeezed(text: str) -> str:
 
 
 def _prompt(control: Tag, longest: int) -> list[str]:
-    """The pieces of text, without spaces, in the smallest element that holds the control and says something."""
+    """The fragments of text, without spaces, in the smallest element that holds the control and says something."""
     for outer in islice(control.parents, 8):
         text = _text(outer)
         if outer.name in ("body", "html", "[document]") or len(text) > longest or _PRICE.search(text):
@@ -176,9 +176,9 @@ def _prompt(control: Tag, longest: int) -> list[str]:
     return []
 
 
-def _is_part(line: str, pieces: list[str]) -> bool:
-    """Whether the line comes from these pieces. A short one must be a whole piece, or it would by chance."""
-    return _squeezed(line) in ("".join(pieces) if len(line) >= _SHORTEST_PROMPT else pieces)
+def _comes_from(line: str, fragments: list[str]) -> bool:
+    """Whether the line comes from these fragments. A short one must be a whole fragment, or it would by chance."""
+    return _squeezed(line) in ("".join(fragments) if len(line) >= _SHORTEST_PROMPT else fragments)
 
 
 def _said(soup: BeautifulSoup) -> str:
@@ -208,8 +208,8 @@ def behind_gates(soup: BeautifulSoup, body: str) -> tuple[str, str | None]:
     controls, said = [(tag, _label(tag).rstrip(".!")) for tag in pressed], _said(soup) if is_short else ""
     for gate in _GATES:
         own = [tag for tag, label in controls if re.fullmatch(gate.control, label, re.I)]
-        prompts = [piece for tag in own[:5] for piece in _prompt(tag, gate.longest)]
-        rest = [line for line in lines if not _is_part(line, prompts)]
+        prompts = [fragment for tag in own[:5] for fragment in _prompt(tag, gate.longest)]
+        rest = [line for line in lines if not _comes_from(line, prompts)]
         is_bare = rest != lines and sum(len(line) for line in rest if not _COURTESY.search(line)) < _LOGO
         is_there = is_short and (prompts or re.search(gate.says, f"{body}\n{said}", re.I | re.M))
         if is_bare or (is_there and _is_all_there_is(gate, rest)):

@@ -111,8 +111,8 @@ class Network:
 
     def _connect(self, url: str) -> socket.socket:
         """If many hosts keep us waiting and none has answered, there is no network: stop trying."""
-        parts = urlsplit(url)
-        host, port = parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
+        parsed = urlsplit(url)
+        host, port = parsed.hostname or "", parsed.port or (443 if parsed.scheme == "https" else 80)
         remote, start = not self._allowed(host), time.monotonic()
         given_up = host in self._silent or len(self._silent) >= _SILENT_HOSTS_WHEN_OFFLINE
         if remote and given_up and not self._online:

@@ -1,4 +1,4 @@
-"""Putting together a page that was sent in pieces, as a browser would, without running its scripts.
+"""Putting together a page that was sent in fragments, as a browser would, without running its scripts.
 
 A server that streams sends a placeholder such as "Loading..." first. The real markup follows at the end of
 the document, hidden, with a script that moves it into the placeholder's spot.
@@ -26,7 +26,7 @@ def _stand_ins(spot: Tag) -> list[PageElement]:
 
 
 def assemble(soup: BeautifulSoup) -> None:
-    """Move the pieces that React and Solid stream to their spots, and open declarative shadow roots."""
+    """Move the fragments that React and Solid stream to their spots, and open declarative shadow roots."""
     tags = soup.find_all(True)
     templates = [tag for tag in tags if tag.name == "template"]
     spots = {str(tag["id"]): tag for tag in templates if tag.has_attr("id")}
@@ -35,23 +35,23 @@ def assemble(soup: BeautifulSoup) -> None:
         for one, other in _REACT_MOVE.findall(script.string or ""):
             moves |= {one: other, other: one}
 
-    for piece in (tag for tag in tags if "id" in tag.attrs):
-        name = str(piece["id"])
+    for fragment in (tag for tag in tags if "id" in tag.attrs):
+        name = str(fragment["id"])
         if react := _REACT_PIECE.fullmatch(name):
             names = [moves.get(name, ""), *(f"{react[1]}{kind}:{react[2]}" for kind in "BP")]
-            piece.attrs.pop("hidden", None)
-        elif piece.name == "template":
+            fragment.attrs.pop("hidden", None)
+        elif fragment.name == "template":
             names = [f"pl-{name}"]
         else:
             continue
         spot = next((spots.pop(each) for each in names if each in spots), None)
-        if spot is None or spot.parent is None or any(outer is piece for outer in spot.parents):
+        if spot is None or spot.parent is None or any(outer is fragment for outer in spot.parents):
             continue
         # React's `P:` marks a gap in finished markup, so what follows it is real.
         for node in [] if re.search(r"P:\w+$", str(spot["id"])) else _stand_ins(spot):
             node.extract()
-        piece.name, piece.attrs = "div", {}
-        spot.replace_with(piece.extract())
+        fragment.name, fragment.attrs = "div", {}
+        spot.replace_with(fragment.extract())
 
     for tag in templates:
         if tag.has_attr("shadowrootmode") or tag.has_attr("shadowroot"):

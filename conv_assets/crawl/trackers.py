@@ -43,10 +43,10 @@ def _is_tracker(host: str, own_hosts: tuple[str, ...]) -> bool:
 
 def target_of(url: str, own_hosts: tuple[str, ...]) -> str | None:
     """What a tracker wraps, which is empty if it holds no target. None if `url` is no tracker."""
-    parts = urlsplit(url)
-    host = parts.hostname or ""
-    known = _is_tracker(host, own_hosts) or bool(_TRACKER_PATH.match(unquote(parts.path)))
-    likely = known or bool(_REDIRECTOR.search(host + parts.path))
+    parsed = urlsplit(url)
+    host = parsed.hostname or ""
+    known = _is_tracker(host, own_hosts) or bool(_TRACKER_PATH.match(unquote(parsed.path)))
+    likely = known or bool(_REDIRECTOR.search(host + parsed.path))
     patterns = {_SURE_TARGET: True, _LIKELY_TARGET: likely, _BARE_TARGET: known}
     starts = [
         found.end() for pattern, applies in patterns.items() if applies and (found := pattern.search(url))

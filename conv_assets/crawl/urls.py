@@ -61,15 +61,15 @@ def _origin(scheme: str, authority: str) -> str:
     request = PreparedRequest()
     try:
         request.prepare_url(f"{scheme}://{unquote(authority.rpartition('@')[2]).replace('。', '.')}", None)
-        parts = urlsplit(request.url or "")
-        host, port = (parts.hostname or "").rstrip("."), parts.port
+        parsed = urlsplit(request.url or "")
+        host, port = (parsed.hostname or "").rstrip("."), parsed.port
     except (RequestException, ValueError):
         raise Unusable("invalid_url") from None
     if not re.fullmatch(r"[\w-]{1,63}(\.[\w-]{1,63})*|[0-9a-f:.]+:[0-9a-f:.]*", host, re.A):
         raise Unusable("invalid_url")
     host = f"[{host}]" if ":" in host else host
-    suffix = "" if port in (None, {"http": 80, "https": 443}[parts.scheme]) else f":{port}"
-    return f"{parts.scheme}://{host}{suffix}"
+    suffix = "" if port in (None, {"http": 80, "https": 443}[parsed.scheme]) else f":{port}"
+    return f"{parsed.scheme}://{host}{suffix}"
 
 
 @lru_cache(maxsize=4096)

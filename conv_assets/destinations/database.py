@@ -78,8 +78,8 @@ class _Tables:
         self.version = fingerprint([self._settings.model_dump(), [file.checksum for file in files.values()]])
 
     def _sql_name(self, name: str) -> str:
-        parts = filter(None, [self._settings.db_schema, name])
-        return ".".join(databases.quoted(self._settings, part) for part in parts)
+        names = filter(None, [self._settings.db_schema, name])
+        return ".".join(databases.quoted(self._settings, each) for each in names)
 
     def _is_there(self, cursor: Any) -> bool:
         """Whether this version was written, and nobody has dropped or emptied a table since."""

@@ -38,9 +38,9 @@ def _digits(typed: object) -> str:
 
 
 def _private_line(url: str) -> str:
-    parts = urlsplit(url)
+    parsed = urlsplit(url)
     with suppress(ValueError):
-        if parts.scheme == "https" or ipaddress.ip_address(parts.hostname or "").is_loopback:
+        if parsed.scheme == "https" or ipaddress.ip_address(parsed.hostname or "").is_loopback:
             return url.rstrip("/")
     raise ValueError("logins and contacts are sent there, so it must start with https://")
 

@@ -100,10 +100,10 @@ class Lists:
         return Lists(offsets_of([len(one) for one in lists]), np.fromiter(chain(*lists), np.int32))
 
     @staticmethod
-    def concatenate(parts: Sequence["Lists"]) -> "Lists":
-        parts = [Lists.of([]), *parts]
-        sizes = np.concatenate([np.diff(part.offsets) for part in parts])
-        return Lists(offsets_of(sizes), np.concatenate([part.values for part in parts]))
+    def concatenate(several: Sequence["Lists"]) -> "Lists":
+        several = [Lists.of([]), *several]
+        sizes = np.concatenate([np.diff(each.offsets) for each in several])
+        return Lists(offsets_of(sizes), np.concatenate([each.values for each in several]))
 
     def take(self, rows: np.ndarray) -> "Lists":
         return self.join(rows.reshape(-1, 1))

@@ -76,12 +76,13 @@ class Snapshot:
 
     @staticmethod
     def stack(snapshots: Sequence["Snapshot"]) -> "Snapshot":
-        parts = [snapshot.to_arrays() for snapshot in snapshots]
+        stacked = [snapshot.to_arrays() for snapshot in snapshots]
         joined = {
-            name: np.concatenate([p[name] for p in parts]) for name in ("indices", "data", "ages", "summary")
+            name: np.concatenate([p[name] for p in stacked])
+            for name in ("indices", "data", "ages", "summary")
         }
-        offsets = offsets_of(np.concatenate([np.diff(part["indptr"]) for part in parts]))
-        return Snapshot.from_arrays(joined | {"indptr": offsets, "width": parts[0]["width"]})
+        offsets = offsets_of(np.concatenate([np.diff(each["indptr"]) for each in stacked]))
+        return Snapshot.from_arrays(joined | {"indptr": offsets, "width": stacked[0]["width"]})
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         return {

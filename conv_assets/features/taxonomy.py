@@ -36,8 +36,8 @@ def _singular(words: pa.Array) -> pa.Array:
 
 def _phrases(name: str) -> list[str]:
     """Two topics in "Bars & Restaurants", but in "Auto Buying and Selling" the last word is none."""
-    parts = [part.strip() for part in re.split(r",|&|/|\band\b", name) if part.strip()]
-    return [part for part in parts if " " in part] or parts
+    topics = [topic.strip() for topic in re.split(r",|&|/|\band\b", name) if topic.strip()]
+    return [topic for topic in topics if " " in topic] or topics
 
 
 @dataclass(frozen=True)

@@ -44,15 +44,18 @@ def count_users(tokens: Lists, token_keys: np.ndarray, users: np.ndarray) -> tup
         np.empty((most, 2), np.int32),
         np.empty((most, 2), np.int32),
     )
-    step = _room_for_a_step(tokens)
-    count = _count(tokens.offsets, tokens.values, token_keys, step, users, keys, slots, holders, places)
+    step, values = _room_for_a_step(tokens), tokens.values.view()
+    values.flags.writeable = False  # as stored tokens are, or `_step` would be compiled twice
+    count = _count(tokens.offsets, values, token_keys, step, users, keys, slots, holders, places)
     return keys[:count], holders[:count, 0], places[:count]
 
 
 def find_terms(tokens: Lists, token_keys: np.ndarray, index: KeyIndex) -> Lists:
     """Each event's distinct terms that are in the index, as positions in it."""
     offsets, found = np.zeros_like(tokens.offsets), np.empty(2 * len(tokens.values), np.int32)
-    _find(tokens.offsets, tokens.values, token_keys, _room_for_a_step(tokens), *index, offsets, found)
+    step, seen_in = _room_for_a_step(tokens), np.full(len(index.keys) + 1, -1, np.int32)
+    _find(tokens.offsets, tokens.values, token_keys, step, *index, seen_in, offsets, found)
+    offsets = np.maximum.accumulate(offsets)
     return Lists(offsets, found[: offsets[-1]])
 
 
@@ -162,10 +165,11 @@ def _find(
     terms: np.ndarray,
     keys: np.ndarray,
     slots: np.ndarray,
+    seen_in: np.ndarray,
     ends: np.ndarray,
     found: np.ndarray,
 ) -> None:
-    count, mask, seen_in = 0, len(slots) - 1, np.full(len(keys) + 1, -1, np.int32)
+    count, mask = 0, len(slots) - 1
     for start in range(0, len(offsets) - 1, _STEP):
         size = _step(offsets, tokens, token_keys, terms, slots, start)
         for k in range(size):
@@ -182,5 +186,3 @@ def _find(
             count += (term > 0) & (seen_in[np.uint64(term)] != event)
             seen_in[np.uint64(term)] = event
             ends[np.uint64(event + 1)] = count
-    for event in range(len(offsets) - 1):
-        ends[event + 1] = max(ends[event], ends[event + 1])

@@ -18,8 +18,8 @@ _HOST = re.compile(r"[^\x00-,/:-@\[-^`{-\x7f]+")
 def split_urls(urls: pa.Array) -> tuple[pa.Array, pa.Array]:
     """Each URL's authority, and its path followed by any search text. The rest of a query is tracking."""
     offsets, content = raw(pc.ascii_trim_whitespace(urls))
-    pieces = from_raw(_cuts(offsets, content), content)
-    authority, path, query = (pieces.take(np.arange(k, len(pieces), 4)) for k in (1, 2, 3))
+    sections = from_raw(_cuts(offsets, content), content)
+    authority, path, query = (sections.take(np.arange(k, len(sections), 4)) for k in (1, 2, 3))
     searched = pc.match_substring_regex(query, _SEARCH)
     if searched.true_count:
         words = pc.extract_regex(query.filter(searched), _SEARCH).field("words")
@@ -45,7 +45,7 @@ def domains(host: str) -> list[str]:
 
 @kernel
 def _cuts(offsets: np.ndarray, content: np.ndarray) -> np.ndarray:
-    """Four pieces a URL: scheme and login, authority, path (with a `#/route`), and the rest."""
+    """Four sections a URL: scheme and login, authority, path (with a `#/route`), and the rest."""
     cuts = np.empty(4 * len(offsets) - 3, np.int64)
     for row in range(len(offsets) - 1):
         start, end = offsets[row], offsets[row + 1]

@@ -46,7 +46,8 @@ class CellSql:
 
     def cell(self, name: str, columns: list[pa.ChunkedArray], respelt: list[str] | None = None) -> str:
         """The first of the columns that holds more than a placeholder, or its spelling in `respelt`."""
-        columns = columns if name in _VERBATIM else [_one_form(each, name in LABELS) for each in columns]
+        is_verbatim = name in _VERBATIM or all(map(_is_ascii, columns))
+        columns = columns if is_verbatim else [_one_form(each, name in LABELS) for each in columns]
         cells = [self._text(column, name in rules.JOINED_IDS) for column in columns]
         # An opt-out keeps its spelling, and gains the other when the table is merged.
         if name in IDS and not self.feed.literal_ids and self.feed.table != "opt_outs":
@@ -65,7 +66,7 @@ class CellSql:
         cell = f"coalesce({', '.join(results)})" if cells else "NULL::VARCHAR"
         if name == "user_id" and self.feed.email_ids:
             return f"lower({cell})"
-        return cell if name in _VERBATIM else f"nfc_normalize({cell})"
+        return cell if is_verbatim else f"nfc_normalize({cell})"
 
     def kind(self, name: str) -> str | None:
         """The SQL type of a column, if it is not text."""
@@ -112,8 +113,12 @@ def label(text: str) -> str:
     return unicodedata.normalize("NFKC", text).strip().lower()
 
 
+def _is_ascii(column: pa.ChunkedArray) -> bool:
+    return column.type != pa.string() or pc.all(pc.string_is_ascii(column), min_count=0).as_py()
+
+
 def _one_form(column: pa.ChunkedArray, is_label: bool) -> pa.ChunkedArray:
-    if column.type != pa.string() or pc.all(pc.string_is_ascii(column)).as_py():
+    if column.type != pa.string():
         return column
     return pc.utf8_normalize(column, "NFKC") if is_label else pc.replace_substring(column, "\u00a0", " ")
 

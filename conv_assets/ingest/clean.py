@@ -125,7 +125,8 @@ class _Query:
     def text(self) -> str:
         feed, layout = self.feed, self.layout
         cells = {
-            raw(name): self.raw.cell(name, self.given.get(name, [])) for name in (*self.names, *self.given)
+            raw(name): self.raw.cell(name, self.given.get(name, []))
+            for name in dict.fromkeys([*self.names, *self.given])
         }
         if self.clock:
             cells[raw("timestamp")] = "clock"

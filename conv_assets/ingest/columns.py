@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import chain
 
 import pyarrow as pa
 from pydantic import Field
@@ -107,11 +108,11 @@ class Layout:
         self._exact = {name.strip(): i for i, name in reversed(list(enumerate(header)))}
         mapping = {plain_name(name): specs for name, specs in feed.columns.items()}
         own = [] if feed.preset else feed.schema.names
-        wanted = {name: (name, *_ALIASES.get(name, ())) for name in own} | mapping
+        self.wanted = {name: (name, *_ALIASES.get(name, ())) for name in own} | mapping
         foreign = {name for schema in SCHEMAS.values() for name in schema.names} - set(feed.schema.names)
         self.known = {
             name: places
-            for name, specs in wanted.items()
+            for name, specs in self.wanted.items()
             if (places := self.find(specs)) and not (feed.preset and name in foreign)
         }
         self.absent = (
@@ -222,11 +223,22 @@ def find_header(
     if feed.header:
         choice = min(range(len(splits)), key=lambda k: abs(len(splits[k][0]) - len(feed.header)))
         return choice, 0, list(feed.header), []
-    rows = [
-        (k, n, Layout(row, feed))
+    filled = [
+        (k, n, row)
         for k, split in enumerate(splits)
         for n, row in enumerate(split, 1)
         if "".join(row).strip()
+    ]
+    # Matching a row is slow, so only the first is tried, and those with a cell that starts like a wanted name.
+    specs = chain.from_iterable(Layout([], feed).wanted.values())
+    starts, first = (
+        tuple(squashed(re.split(r"[.\[]", spec)[0]) for spec in specs),
+        min(n for _, n, _ in filled),
+    )
+    rows = [
+        (k, n, Layout(row, feed))
+        for k, n, row in filled
+        if n == first or any(squashed(cell).startswith(starts) for cell in row)
     ]
     choice, at, layout = max(rows, key=lambda row: (len(row[2].known), -row[1], len(row[2].header), -row[0]))
     layout.check_names(where)

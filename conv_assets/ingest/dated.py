@@ -66,5 +66,5 @@ def goals_after_exposure(settings: IngestSettings, conversions: str, events: str
     """
     dated = _is_midnight("timestamp", zones(settings))
     latest = f"CASE WHEN {dated} THEN date_trunc('day', timestamp) + {_REST_OF_DAY} ELSE timestamp END"
-    spans = f"SELECT * REPLACE ({latest} AS timestamp), timestamp AS _earliest FROM ({conversions})"
-    return _placed(spans, events)
+    periods = f"SELECT * REPLACE ({latest} AS timestamp), timestamp AS _earliest FROM ({conversions})"
+    return _placed(periods, events)

@@ -75,7 +75,7 @@ def table_root(name: str) -> str | None:
     return found[1] if found else None
 
 
-def is_page_part(name: str) -> bool:
+def is_page_file(name: str) -> bool:
     """The creatives' folder may also hold saved pages, with their images and scripts."""
     return (
         "/" in name
@@ -87,7 +87,7 @@ def is_page_part(name: str) -> bool:
 def is_read_elsewhere(name: str) -> bool:
     """Saved pages with what they load, and the taxonomy."""
     page = r"(?i)\.html?(\.gz)?$|\.(png|jpe?g|gif|webp|svg|ico|css|js|woff2?)$|^[^/]*taxonomy[^/]*$"
-    return is_page_part(name) or bool(re.search(page, name))
+    return is_page_file(name) or bool(re.search(page, name))
 
 
 def may_be_table(name: str) -> bool:

@@ -52,7 +52,7 @@ def _offers(scope: Scope, table: str) -> Iterator[Offer]:
     own = {
         name: stamp
         for name, stamp in named.items()
-        if name not in claimed and not name.startswith(taken) and not files.is_page_part(name)
+        if name not in claimed and not name.startswith(taken) and not files.is_page_file(name)
     }
     yield Offer(scope.input, own_feed(settings, table), own, named)
 

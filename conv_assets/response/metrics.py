@@ -56,12 +56,12 @@ def calibration_bins(scores: Array, rows: Sample, bins: int = 10) -> pd.DataFram
     order = np.argsort(scores, kind="stable")
     rows = replace(rows, fields={})[order]
     weight, mature = rows.weight, rows.weight * rows.maturity
-    parts = {
+    columns = {
         "rows": weight,
         "positives": rows.label,
         "mature": mature,
         "expected": mature * expit(scores[order]),
     }
-    sums = pd.DataFrame(parts).groupby(((weight.cumsum() - weight) * bins / weight.sum()).astype(int)).sum()
+    sums = pd.DataFrame(columns).groupby(((weight.cumsum() - weight) * bins / weight.sum()).astype(int)).sum()
     rates = {"predicted": sums["expected"] / sums["mature"], "observed": sums["positives"] / sums["mature"]}
     return sums[["rows", "positives"]].round().astype(int).assign(**rates).reset_index(drop=True)

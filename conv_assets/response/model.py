@@ -66,7 +66,7 @@ class Model:
         return Model(list(variances), spread, bits, *intercept).updated(rows)
 
     def _look_up(self, fields: Mapping[str, Array]) -> tuple[Array, "Model"]:
-        """The part of the model that these rows use, and their (features, rows) positions in it."""
+        """The subset of the model that these rows use, and their (features, rows) positions in it."""
         hashed = feature_columns(fields, self.features, self.bits)
         slots, used = pd.factorize(hashed.ravel())
         slots, used = slots.reshape(hashed.shape), np.append(used, self.columns[-1])
@@ -87,9 +87,9 @@ class Model:
 
     def scores(self, fields: Mapping[str, Array], noise: Array | None = None) -> Array:
         """True logits. With a normal draw per row, each row has weights of its own from the posterior."""
-        slots, part = self._look_up(fields)
-        scores = _totals(part.mean, slots)
-        return scores if noise is None else scores + noise * np.sqrt(_totals(part.variance, slots))
+        slots, subset = self._look_up(fields)
+        scores = _totals(subset.mean, slots)
+        return scores if noise is None else scores + noise * np.sqrt(_totals(subset.variance, slots))
 
     def likely_variances(self, rows: Sample, guess: float) -> dict[Feature, float]:
         """A step of MacKay's evidence method for each feature's prior variance, on the rows of this fit.
@@ -114,14 +114,14 @@ class Model:
         """Minimise ½Σ(w − mean)²/variance + loss, then add the loss's curvature to each precision."""
         if not len(rows):
             return self
-        slots, part = self._look_up(rows.fields)
-        step, scores = _posterior_step(slots, part.variance, _totals(part.mean, slots), rows)
+        slots, subset = self._look_up(rows.fields)
+        step, scores = _posterior_step(slots, subset.variance, _totals(subset.mean, slots), rows)
         _, curvature = derivatives(scores, rows)
         gained = np.append(np.bincount(slots.ravel(), np.tile(curvature, len(slots))), curvature.sum())
-        part = replace(part, mean=part.mean + step, variance=1 / (1 / part.variance + gained))
-        _, first = np.unique(np.concatenate([part.columns, self.columns]), return_index=True)
+        subset = replace(subset, mean=subset.mean + step, variance=1 / (1 / subset.variance + gained))
+        _, first = np.unique(np.concatenate([subset.columns, self.columns]), return_index=True)
         merged = {
-            name: np.concatenate([getattr(part, name), getattr(self, name)])[first] for name in _PER_WEIGHT
+            name: np.concatenate([getattr(subset, name), getattr(self, name)])[first] for name in _PER_WEIGHT
         }
         return Model(self.features, self.feature_variance, self.bits, **merged)
 

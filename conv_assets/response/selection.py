@@ -45,21 +45,24 @@ def _joint(first: Array, second: Array, second_size: int, cells: int) -> Array:
     return out
 
 
-@kernel
 def _corrections(codes: Array, cells: int, split: int, slopes: Array) -> tuple[float, float, Array]:
     """At the best penalty: the gain to second order, the penalty, and each value's two earlier sums."""
-    sums = np.zeros((cells, 2, 2), np.float32)
+    sums, gains = np.zeros((cells, 2, 2), np.float32), np.zeros(len(_PENALTIES))
+    _add_gains(codes, split, slopes, sums, gains)
+    return float(gains.max()), float(_PENALTIES[gains.argmax()]), sums[:, 0]
+
+
+@kernel
+def _add_gains(codes: Array, split: int, slopes: Array, sums: Array, gains: Array) -> None:
     for i in range(len(codes)):
-        part = np.uint32(i >= split)
-        sums[codes[i], part, 0] += slopes[i, 0]
-        sums[codes[i], part, 1] += slopes[i, 1]
-    gains = np.zeros(len(_PENALTIES))
-    for cell in range(cells):
+        is_later = np.uint32(i >= split)
+        sums[codes[i], is_later, 0] += slopes[i, 0]
+        sums[codes[i], is_later, 1] += slopes[i, 1]
+    for cell in range(len(sums)):
         if sums[cell, 0, 1] > 0 and sums[cell, 1, 1] > 0:
             for k in range(len(gains)):
                 step = min(max(sums[cell, 0, 0] / (_PENALTIES[k] + sums[cell, 0, 1]), -2.0), 2.0)
                 gains[k] += step * sums[cell, 1, 0] - 0.5 * step**2 * sums[cell, 1, 1]
-    return gains.max(), _PENALTIES[gains.argmax()], sums[:, 0]
 
 
 class _Search:
@@ -75,8 +78,8 @@ class _Search:
     def freeze(self, scores: Array) -> None:
         slopes = derivatives(scores, self.rows)
         # A rate that moved for everyone is no candidate's merit.
-        for part in (slice(self.split), slice(self.split, None)):
-            slopes[0][part] -= slopes[1][part] * slopes[0][part].sum() / slopes[1][part].sum()
+        for period in (slice(self.split), slice(self.split, None)):
+            slopes[0][period] -= slopes[1][period] * slopes[0][period].sum() / slopes[1][period].sum()
         self.scores, self.slopes = scores, np.stack(slopes, axis=1, dtype=np.float32)
 
     def refit(self, variances: dict[Feature, float]) -> None:
@@ -152,8 +155,8 @@ def select(
         search.refit(search.chosen)
         if not (left := search.best(left, least)):
             break
-        for part in [(name,) for name in left[0] if (name,) not in search.chosen]:
-            search.choose(part)
+        for single in [(name,) for name in left[0] if (name,) not in search.chosen]:
+            search.choose(single)
         search.choose(left[0])
         left += [tuple(sorted([*left[0], name])) for name in paired if name not in left[0]]
     loss, variances = search.tuned(list(search.chosen))

@@ -223,8 +223,8 @@ def test_quoting(data):
 def test_a_bad_row_has_the_number_that_a_spreadsheet_shows(data):
     data.settings("[ingest]\nmax_bad_share = 1")
     data.put("activity.csv", "Title\nuser_id,timestamp\n\na,1,2\n\n\nb,soon\ncut\nc,2025-01-01,,\nd,later\n")
-    samples = data.ingest("activity").meta["samples"]
-    assert sorted(sample["row"] for sample in samples) == [1, 4, 7, 8, 10]
+    samples = data.facts("activity").samples
+    assert sorted(sample.row for sample in samples) == [1, 4, 7, 8, 10]
 
 
 def test_json_without_line_ends(data):

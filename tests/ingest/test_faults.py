@@ -71,12 +71,12 @@ def test_dropped_rows_are_counted_and_sampled_without_contact_data(data, caplog)
     data.put(
         "activity.csv", GOOD + "".join(f"{x},{x},a\n{x},a,b,c\n" for x in private) + "u,,a\nu,2025-02-31,a\n"
     )
-    meta = data.ingest("activity").meta
-    assert meta["dropped"] == {"malformed row": 3, "no timestamp": 1, "unreadable timestamp": 4}
+    facts = data.facts("activity").model_dump()
+    assert facts["dropped"] == {"malformed row": 3, "no timestamp": 1, "unreadable timestamp": 4}
     sample = {"reason": "unreadable timestamp", "file": "activity.csv", "row": 1009, "value": "2025-02-31"}
-    assert sample in meta["samples"]
+    assert sample in facts["samples"]
     assert "activity.csv, row 1002" in caplog.text
-    assert not any(x in json.dumps(meta) + caplog.text for x in private)
+    assert not any(x in json.dumps(facts) + caplog.text for x in private)
 
 
 def test_unknown_events_stop_the_run_when_they_may_be_the_conversions(data):

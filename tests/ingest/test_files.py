@@ -162,9 +162,7 @@ def test_rows_and_their_numbers_survive_chunk_borders(data, monkeypatch):
     body = "".join(f'u{i},2025-01-01,"{text}"\n' for i, text in enumerate(texts))
     data.put("activity.csv", f"user_id,timestamp,text\n{body}cut,2025-01-0")
     assert dict(data.rows("activity", "user_id", "text")) == {f"u{i}": text for i, text in enumerate(texts)}
-    assert [(s["reason"], s["row"]) for s in data.ingest("activity").meta["samples"]] == [
-        ("malformed row", 92)
-    ]
+    assert [(s.reason, s.row) for s in data.facts("activity").samples] == [("malformed row", 92)]
 
 
 def test_links_are_followed(data, tmp_path):

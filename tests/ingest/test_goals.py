@@ -10,7 +10,7 @@ from conv_assets.basics.errors import InputError
 from conv_assets.crawl import build_landing_pages
 from conv_assets.features.campaigns import build_campaign_vectors
 from conv_assets.ingest import check_input
-from conv_assets.roster import build_roster
+from conv_assets.roster import build_roster, read_roster
 
 HEAD = "user_id,timestamp,kind,item_id,category,text,value\n"
 ORDERS = """\
@@ -89,7 +89,8 @@ def test_the_as_of_day_and_the_words_come_from_activity(data):
         rows = build_campaign_vectors(project).folder.read_frame(tables.ROWS)
         return rows.groupby("campaign_id")["word"].agg(set).to_dict()
 
-    assert day_date(build_roster(project).meta["as_of"]) == date(2025, 1, 23)
+    build_roster(project)
+    assert day_date(read_roster(project).as_of) == date(2025, 1, 23)
     known = {"kettle": {"copper", "kettle"}, "towel": {"soft", "cotton"}}
     assert words() == known | {"swing": {"swing"}}
     build_roster(project, date(2025, 1, 22))

@@ -9,7 +9,7 @@ from conv_assets import tables
 from conv_assets.basics.days import day_date
 from conv_assets.basics.errors import InputError
 from conv_assets.ingest import check_input
-from conv_assets.roster import build_roster
+from conv_assets.roster import build_roster, read_roster
 from conv_assets.tables.ends import last_sound_day
 
 EVENTS = "user_id,timestamp,event,campaign_id\n"
@@ -90,7 +90,8 @@ def test_a_misdated_event_does_not_move_the_as_of_day(data):
     data.put("creatives.csv", "campaign_id,creative_id\nc,1\n")
     for name in ("ad_events", "creatives", "campaigns"):
         data.ingest(name)
-    assert day_date(build_roster(data.project).meta["as_of"]) == date(2025, 1, 21)
+    build_roster(data.project)
+    assert day_date(read_roster(data.project).as_of) == date(2025, 1, 21)
     assert "the log ends on 2025-01-20" in findings(data)[1]["dates_are_past"].message
 
 

@@ -46,7 +46,7 @@ def take(offer: Offer) -> None:
         return
     name = feed.from_table or f"query {fingerprint(feed.query)[:6]}"
     url = f"{name} in the {database.driver} database"
-    for condition, stamp, rows in _pieces(database, feed) if feed.is_log else [("1 = 1", None, 0)]:
+    for condition, stamp, rows in _periods(database, feed) if feed.is_log else [("1 = 1", None, 0)]:
         digest = fingerprint([condition, stamp or uuid.uuid4()])
         offer.inputs.append(
             Input(name, url, feed, partial(_read, database, condition), digest, rows * _BYTES_PER_ROW)
@@ -57,11 +57,11 @@ def _relation(database: Database, feed: Feed) -> str:
     if feed.query:
         return f"(\n{feed.query.strip().rstrip(';')}\n) AS src"
     # Snowflake keeps a name that was given without quotes in capitals.
-    parts = [
+    names = [
         p.upper() if database.driver == "snowflake" and p.islower() else p
         for p in str(feed.from_table).split(".")
     ]
-    return ".".join(quoted(database, part) for part in parts) + " AS src"
+    return ".".join(quoted(database, name) for name in names) + " AS src"
 
 
 def _ask(connection: Any, query: str) -> pa.Table:
@@ -70,7 +70,7 @@ def _ask(connection: Any, query: str) -> pa.Table:
         return cursor.fetch_arrow_table()
 
 
-def _pieces(database: Database, feed: Feed) -> list[tuple[str, object, int]]:
+def _periods(database: Database, feed: Feed) -> list[tuple[str, object, int]]:
     """For each week: its SQL condition, its counts (None if it is to be read anyway) and its rows.
 
     The conditions meet end to end and are open at both ends, so every row is in exactly one, whatever it holds.
@@ -90,17 +90,17 @@ def _pieces(database: Database, feed: Feed) -> list[tuple[str, object, int]]:
     mondays = sorted(monday for monday in weeks if monday is not None)
     today = day_number(datetime.now(UTC).date())
     recent = max((monday for monday in mondays if monday <= today), default=today) - feed.late_days
-    pieces: list[tuple[str, object, int]] = []
+    periods: list[tuple[str, object, int]] = []
     for k, monday in enumerate(mondays):
         bounds = [f"{calendar.column} >= {calendar.start(monday)}"] if k else []
         bounds += [f"{calendar.column} < {calendar.start(following)}" for following in mondays[k + 1 : k + 2]]
         condition = (" AND ".join(bounds) or "1 = 1") + ("" if k else f" OR {calendar.column} IS NULL")
         # A row without a time is in the first week. One with an unreadable time may be in any.
         stamp = [sorted(weeks[monday]), [each for each in undated if not k or each[0] != "None"]]
-        pieces.append(
+        periods.append(
             (condition, stamp if monday + 7 <= recent else None, sum(n for _, n, _ in weeks[monday]))
         )
-    return pieces or [("1 = 1", None, 0)]
+    return periods or [("1 = 1", None, 0)]
 
 
 def _calendar(connection: Any, database: Database, feed: Feed, relation: str) -> _Calendar | None:
