@@ -102,7 +102,7 @@ def test_a_gate_over_the_page_leaves_the_pages_own_words(gate):
 def test_a_gate_that_an_earlier_release_kept_as_good_text_is_forgotten(tmp_path, monkeypatch):
     store, real = Store(Folder.at(str(tmp_path))), Page("ok", text="\n".join(STORY))
     with monkeypatch.context() as patch:
-        patch.setattr(cache, "__version__", "0.0.1")
+        patch.setattr(cache, "code_version", lambda _: "earlier")
         cache.write_cache(store, {}, {"gate": Page("ok", text="Are you over 18?"), "real": real})
     assert cache.read_cache(store) == ({}, {"real": real})
 
