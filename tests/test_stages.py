@@ -116,7 +116,7 @@ def test_changed_code_changes_the_versions_of_the_stages_that_use_it(tmp_path):
         pairs = zip(STAGES, modules, versions, strict=True)
         return {name for name, module, version in pairs if version != code_version(module)}
 
-    assert changed_by("cli/commands.py") == set()
+    assert changed_by("cli/options.py") == set()
     assert changed_by("report/templates/report.css") >= {"report"}
     solvers = changed_by("maths/solvers.py")
     assert {"pooled_fit", "global_local_model"} <= solvers and not solvers & {"activity", "user_profiles"}

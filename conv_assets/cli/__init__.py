@@ -1,5 +1,49 @@
-"""The `conv-assets` command: `commands` has what each does, and `terminal` what they print."""
+"""The `conv-assets` command. Each command imports the heavy modules that it needs, to keep the others quick."""
 
-from conv_assets.cli.commands import app, main
+import sys
 
-__all__ = ["app", "main"]
+import typer
+
+from conv_assets.basics.errors import InputError, for_folder
+from conv_assets.cli.asking import explain, predict, score
+from conv_assets.cli.examining import backtest, check, init, study
+from conv_assets.cli.operating import deliver, demo, opt_in, rollback, run, ui, withdraw
+from conv_assets.cli.options import opened
+
+_INTERRUPTED = 130
+"""The status with which Typer ends on Ctrl-C."""
+
+app = typer.Typer(
+    help="Find the users most likely to convert on each advertising campaign.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+for command in (
+    demo,
+    init,
+    check,
+    run,
+    ui,
+    score,
+    explain,
+    predict,
+    backtest,
+    study,
+    withdraw,
+    opt_in,
+    rollback,
+    deliver,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app()
+    except (InputError, OSError) as error:
+        sys.exit(f"conv-assets: {for_folder(str(error), *opened) if opened else error}")
+    except SystemExit as end:
+        if end.code == _INTERRUPTED:
+            print("conv-assets: Interrupted. The audiences in service are whole.", file=sys.stderr)
+        raise

@@ -24,7 +24,7 @@ from conv_assets.store.folder import Folder
 _POINTER, _HELD = "current.json", ".held"
 OUTPUT = "output"
 """The folder of an artifact whose files are published."""
-Writer = Callable[[Folder], Facts | dict[str, Any]]
+Writer = Callable[[Folder], Facts]
 """Fills an empty folder, and returns the facts to keep with it."""
 
 
