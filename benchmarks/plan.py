@@ -1,6 +1,8 @@
 """Time and memory of the `audience` stage under `max_per_user`, beside the same stage without a cap.
 
-The network is simulated. Its models are trained on few examples, since only their use is measured.
+The network is simulated. Ten campaigns have ad events, and the others are new ones whose texts mix theirs, so
+training is short and many campaigns want the same users. The served model is linear: it is the quickest to score,
+which makes the cap's extra time look its worst.
 """
 
 import tempfile
@@ -8,6 +10,8 @@ import time
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
+import pandas as pd
 import typer
 from threadpoolctl import threadpool_limits
 
@@ -22,16 +26,26 @@ from conv_assets.roster import read_roster
 from conv_assets.settings import Settings
 from conv_assets.stages import train
 
+_RUNNING = 10
+
 
 def _open(data: Path, **audience: object) -> Project:
-    return Project.open(
-        data, Settings.model_validate({"seeds": {"max_negatives": 200}, "audience": audience})
-    )
+    settings = {"seeds": {"max_negatives": 2000}, "models": {"serve": "global_local"}, "audience": audience}
+    return Project.open(data, Settings.model_validate(settings))
 
 
 def _train(data: Path, users: int, campaigns: int) -> dict[str, Any]:
-    volumes = {"weekly_events": users // 2, "weekly_impressions": 250 * campaigns}
-    write_network(Network(users=users, campaigns=campaigns, new_campaigns=0, weeks=4, **volumes), data)
+    volumes = {"weekly_events": users // 3, "weekly_impressions": users // 20}
+    write_network(Network(users=users, campaigns=_RUNNING, new_campaigns=0, weeks=3, **volumes), data)
+    (
+        data / "input/opt_outs.parquet"
+    ).unlink()  # following them through a million contacts is another stage's work
+    creatives = pd.read_csv(path := data / "input/creatives.csv")
+    texts = np.random.default_rng(0).choice(creatives["text"].dropna(), (campaigns - _RUNNING, 2))
+    new = [
+        {"campaign_id": f"new-{k}", "creative_id": k, "text": " ".join(each)} for k, each in enumerate(texts)
+    ]
+    pd.concat([creatives, pd.DataFrame(new)]).to_csv(path, index=False)
     train(project := _open(data))
     build_values(project)
     (data / "trained").touch()
