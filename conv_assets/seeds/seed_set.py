@@ -94,13 +94,12 @@ class SeedSet:
         """The examples that the campaign's AUC, lift and calibration are measured on."""
         return self.later if self.tested_on == "later_days" else self
 
-    @lazy
-    def _table(self) -> pa.Table:
-        return self.artifact.folder.read_table(self.prefix + tables.ROWS)
+    def _table(self, columns: list[str] | None = None) -> pa.Table:
+        return self.artifact.folder.read_table(self.prefix + tables.ROWS, columns)
 
     def examples(self) -> pd.DataFrame:
         """user_id, day, label, known_day, reached, fold, period, draw, and weight: the users that it stands for."""
-        return self._table.to_pandas()
+        return self._table().to_pandas()
 
     def snapshot(self, rows: np.ndarray | slice = ALL) -> Snapshot:
         """The examples' profiles, each from before its day.
@@ -114,16 +113,17 @@ class SeedSet:
             return stored if rows is ALL else stored.take(rows)
         profiles = Profiles.open(self.scope)
         require_built_from(self.artifact, profiles.artifact)
-        table = self._table if rows is ALL else self._table.take(np.arange(len(self._table))[rows])
+        table = self._table(["user_id", "day"])
+        table = table if rows is ALL else table.take(np.arange(len(table))[rows])
         return profiles.at(table["user_id"].combine_chunks(), table["day"].to_numpy())
 
     def summary(self) -> np.ndarray:
         """(examples, `SUMMARY`), without reading the whole snapshot."""
-        return self._arrays["summary"]
+        return self._arrays("summary")["summary"]
 
     def likeness(self) -> np.ndarray:
         """(examples, `LIKENESS`)"""
-        return unpack_likeness(self._arrays)
+        return unpack_likeness(self._arrays("likeness", "pace"))
 
     def periods(self) -> pd.DataFrame:
         """The campaign's pace: see `cutoffs.count_periods`."""
@@ -131,11 +131,10 @@ class SeedSet:
 
     @lazy
     def _periods(self) -> pd.DataFrame:
-        return pd.DataFrame(self._arrays["periods"], columns=PERIOD_COLUMNS)
+        return pd.DataFrame(self._arrays("periods")["periods"], columns=PERIOD_COLUMNS)
 
-    @lazy
-    def _arrays(self) -> dict[str, np.ndarray]:
-        return self.artifact.folder.read_arrays(self.prefix + COLUMNS)
+    def _arrays(self, *names: str) -> dict[str, np.ndarray]:
+        return self.artifact.folder.read_arrays(self.prefix + COLUMNS, list(names))
 
     def likeness_now(self) -> Likeness:
         return Likeness.from_arrays(self.artifact.folder.read_arrays(NOW))
@@ -146,12 +145,14 @@ class SeedSet:
 
     @property
     def reached(self) -> np.ndarray:
-        return self._table["reached"].to_numpy()
+        return self._table(["reached"])["reached"].to_numpy()
 
     @lazy
     def split(self) -> Split:
         names = ["label", "fold", "period", "draw", "day", "known_day"]
-        labels, folds, periods, draws, days, known_days = (self._table[name].to_numpy() for name in names)
+        labels, folds, periods, draws, days, known_days = (
+            each.to_numpy() for each in self._table(names).columns
+        )
         test_day, withheld = self.test_day, self.tested_on == "later_days"
         return Split(
             labels,

@@ -54,3 +54,10 @@ def test_a_column_of_campaigns_is_no_feature():
     by_argument = GlobalLocalClassifier().fit(X, Y, CAMPAIGN).predict_proba(X, CAMPAIGN)
     assert by_column == pytest.approx(by_argument, abs=1e-3)
     assert np.abs(by_column[:, 1] - TRUTH).mean() < 0.06
+
+
+def test_the_hinge_loss_ranks_about_as_well_and_gives_no_probabilities():
+    model = GlobalLocalClassifier(loss="hinge").fit(X[::2], Y[::2], CAMPAIGN[::2])
+    scores = model.decision_function(X[1::2], CAMPAIGN[1::2])
+    assert roc_auc_score(Y[1::2], scores) > roc_auc_score(Y[1::2], TRUTH[1::2]) - 0.06
+    assert not hasattr(model, "predict_proba")

@@ -126,3 +126,23 @@ def test_the_default_filter_is_a_g_test_that_ignores_base_rates():
     )
     rates, overall = (np.array([20, 82]) + 2 * 0.255) / 202, 0.255
     assert kl[0] == pytest.approx((rates * np.log(rates / overall)).sum(), rel=1e-4)
+
+
+def test_one_tuning_for_all_fits_sees_no_row_that_is_reported_on():
+    """Eleven campaigns are reported on their last third of rows, and the first on folds of its users."""
+    family, campaigns = network(0.5, 0.5, 0.5)
+    days = np.arange(ROWS) // 200
+
+    def scales(flipped):
+        changed = [replace(rows, labels=rows.labels ^ flipped(c)) for c, rows in enumerate(campaigns)]
+        splits = [
+            replace(split_of(rows.labels), days=days, known_days=days, test_day=2, withheld=c > 0)
+            for c, rows in enumerate(changed)
+        ]
+        tuned = Pool(family, changed.__getitem__, splits).tune(["global_local"])
+        return np.array([tuned["global_local", fit][0].by_group for fit in range(5)])
+
+    plain = scales(lambda c: False)
+    assert np.allclose(plain, plain[0]) and not np.allclose(plain[0], family.typical, atol=0.5)
+    assert scales(lambda c: (days == 2) | (c == 0)) == pytest.approx(plain, abs=1e-3)
+    assert scales(lambda c: days == 1) != pytest.approx(plain, abs=0.1)

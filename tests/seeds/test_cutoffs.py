@@ -6,7 +6,7 @@ from conv_assets.features.profiles import Profiles
 from conv_assets.maths.folds import EARLY, FITS
 from conv_assets.seeds.cutoffs import REACHED, REACHED_BEFORE, UNREACHED, Calendar
 from conv_assets.seeds.likeness import CO_PURCHASE
-from conv_assets.seeds.seed_set import SeedSet
+from conv_assets.seeds.seed_set import PROFILES, SeedSet
 from conv_assets.settings.seeds import SeedSettings
 from conv_assets.stages import prepare
 from tests.logs import DAY_ZERO, START, write_logs
@@ -136,3 +136,23 @@ def test_a_sample_of_the_users_keeps_every_converter_and_the_counts_and_favours_
     unreached = others.loc[others["reached"] == UNREACHED, "user_id"].str[1:].astype(int)
     assert 200 < len(unreached) < 330 and (unreached >= 2000).mean() == pytest.approx(0.35, abs=0.1)
     assert (others["reached"] == REACHED).sum() >= 260
+
+
+def test_profiles_that_are_stored_equal_those_that_are_looked_up(tmp_path, monkeypatch):
+    looked_up = examples(tmp_path / "small")[1]
+    monkeypatch.setattr(Profiles, "fits_in_memory", False)
+    stored = examples(tmp_path / "large")[1]
+    assert [PROFILES in each.artifact.sizes for each in (looked_up, stored)] == [False, True]
+    for rows in (slice(None), stored.split.labels):
+        one, other = (each.snapshot(rows).to_arrays() for each in (looked_up, stored))
+        assert len(one["data"]) and all(np.array_equal(one[name], other[name]) for name in one)
+
+
+@pytest.mark.parametrize("kind", ["cutoff_days", "first_exposure"])
+def test_a_holdout_is_no_exposure(tmp_path, kind):
+    ads = [(f"u{i}", 8.2, "view" if i < 30 else "holdout", "a") for i in range(60)]
+    ads += [(f"u{i}", 8.3, "conversion", "a") for i in range(0, 60, 3)]
+    settings = f'[seeds]\nexamples = "{kind}"\nwaiting_days = 0'
+    prepare(project := write_logs(tmp_path, [(f"u{i}", 1, "word") for i in range(90)], ads, settings))
+    rows = SeedSet.open(project, "a").examples()
+    assert set(rows.loc[rows["reached"] != UNREACHED, "user_id"]) == {f"u{i}" for i in range(30)}

@@ -14,7 +14,11 @@ from conv_assets.roster import read_roster
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.stages import train
 from conv_assets.stages.graph import STAGES
+from conv_assets.training.campaign_models import MODEL_ASSETS
+from conv_assets.training.corpus import Corpus
+from conv_assets.training.evaluation_facts import EvaluationFacts
 from conv_assets.training.pooled import Pooled
+from conv_assets.training.pooled_models import PooledModelFacts
 from conv_assets.training.scoring import Model
 from tests.logs import write_logs
 
@@ -76,6 +80,28 @@ def test_a_warm_start_ends_where_a_fresh_one_does(trained):
     assert probabilities(project).to_numpy() == pytest.approx(fresh.to_numpy(), rel=0.02)
 
 
+def test_a_campaign_fitted_alone_against_the_pool_gets_the_scores_of_a_full_run(trained):
+    whole, campaigns = probabilities(trained), read_roster(trained).active[:1]
+    project = with_settings(trained, "[seeds]\nmax_negatives = 29999")
+    for name in ("seed_set", *MODEL_ASSETS, "evaluation"):
+        STAGES[name](project, campaigns)
+    assert PooledModelFacts.of(project.store.get(f"global_local_model/{campaigns[0].key}")).fitted_alone
+    assert probabilities(project).to_numpy() == pytest.approx(whole.to_numpy(), rel=1e-5)
+
+
+def test_beyond_its_bound_the_pool_samples_the_largest_campaigns_and_keeps_both_classes(
+    trained_folder, monkeypatch
+):
+    corpus = Corpus.learn(Project.open(trained_folder))
+    sizes = np.array([len(rows) for rows in corpus.shared_examples])
+    monkeypatch.setattr("conv_assets.training.corpus._MOST_ROWS", most := sizes.min() * len(sizes) + 50)
+    bounded = replace(corpus).shared_examples
+    assert most - len(sizes) <= sum(map(len, bounded)) <= most < sizes.sum()
+    assert len(bounded[sizes.argmin()]) == sizes.min()
+    for seed_set, rows in zip(corpus.seed_sets, bounded, strict=True):
+        assert min(seed_set.facts.positives, len(rows) // 3) <= seed_set.split.labels[rows].sum() < len(rows)
+
+
 def test_a_pooled_fit_is_never_used_on_other_profiles(trained):
     project = with_settings(trained, "[features]\nprofile_days = 7")
     build_user_profiles(project)
@@ -115,3 +141,4 @@ def test_with_no_conversion_anywhere_users_are_ranked_by_the_creatives_words(tmp
     train(project)
     assert set(probabilities(project)["a"].nlargest(100).index) == {f"u{i}" for i in range(0, 300, 3)}
     assert np.isnan(project.store.get("evaluation/a").folder.read_frame(tables.ROWS)["auc"]).all()
+    assert "has none in its seed set" in EvaluationFacts.of(project.store.get("evaluation/a")).no_auc_because
