@@ -89,11 +89,8 @@ def split_model(scope: Scope, pooled: Pooled, campaign: Campaign) -> SplitModel:
     if kind.builds_on is None:
         return SplitModel(name, model, dict.fromkeys(kind.parts, weights), missing, words, view)
 
-    linear, slope = kind.builds_on, facts.calibration[name][0]
-    part, slope = (
-        pooled.fit(linear, FINAL).part,
-        np.float32(slope - (model.boosted.weight if model.boosted else 0)),
-    )
+    part = pooled.fit(kind.builds_on, FINAL).part
+    slope = np.float32(facts.calibration[name][0] - (model.boosted.weight if model.boosted else 0))
     unmatched = part.shared.copy()
     unmatched[PAIRS][:MATCHES] = 0
     shared, borrowed = (view.fold_in(each) * slope for each in (unmatched, part.weights(view.metadata)))

@@ -103,7 +103,13 @@ class Crowd:
         means = _sums(users, rows, share, np.arange(len(holders)))[1:, 1]
         strongest = np.array(list(map(_strongest, means)))
         return Crowd(
-            users, rows, means, strongest, strongest.any(axis=0), holders.astype(np.float32), holders.sum()
+            users,
+            rows,
+            means,
+            strongest,
+            np.abs(strongest).sum(axis=0) > 0,
+            holders.astype(np.float32),
+            holders.sum(),
         )
 
 
