@@ -33,6 +33,7 @@ from conv_assets.report.words import about, times
 from conv_assets.roster import read_roster
 
 _MOST_ROWS, _MOST_SENTENCES = 60, 14
+_URGENCY = (Status.HOLD, Status.CUT_BACK, Status.SPEND, Status.TRIAL, Status.WAITING)
 _STYLES = {Status.SPEND: "green", Status.HOLD: "red"}
 console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 if not console.is_terminal:
@@ -131,7 +132,7 @@ def show_results(project: Project, only: Sequence[str]) -> None:
     advised = [(result, recommend(result)) for result in read_results(project, campaigns)]
     headers = ["Campaign", "Advice", "Users", "Lift (95%)", "Should\nconvert", "AUC", "Best\nrule"]
     show_table(headers, (_result_row(*each) for each in advised), left=2)
-    urgent_first = sorted(advised, key=lambda each: (each[1].status != Status.HOLD, not each[1].suggestion))
+    urgent_first = sorted(advised, key=lambda each: _URGENCY.index(each[1].status))
     for result, advice in urgent_first[:_MOST_SENTENCES]:
         line = plain(f"{result.campaign.id}: {advice.text}")
         line.stylize(_STYLES.get(advice.status, "yellow"), 0, len(result.campaign.id))

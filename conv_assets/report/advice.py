@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from conv_assets.audiences.facts import AudienceFacts
+from conv_assets.basics.days import day_date
 from conv_assets.evaluation.checks import Spend
 from conv_assets.evaluation.lift import FEWEST_CONVERTERS
 from conv_assets.incrementality.verdicts import ADDS, HARMS, LITTLE
@@ -68,6 +69,12 @@ def _reasons_to_hold(result: Result, audience: AudienceFacts) -> Iterator[str]:
 
 
 def _reasons_for_a_trial(result: Result, audience: AudienceFacts) -> Iterator[str]:
+    evidence = result.evidence
+    if evidence.has_gone_quiet and (latest := evidence.tracking.last_conversion):
+        yield (
+            f"Too few have converted lately ({evidence.later_converters}) to test it on later days. The latest did "
+            f"on {long_date(day_date(latest))}. If the campaign is over, give it an end_date."
+        )
     yield from _failures(result, Spend.TRIAL)
     if (last := result.outcome.latest_promise) and last.is_broken:
         yield (
@@ -78,10 +85,8 @@ def _reasons_for_a_trial(result: Result, audience: AudienceFacts) -> Iterator[st
     if audience.objective == "uplift":
         if not _experiment(result, ADDS):
             yield "Its members are chosen for what the ads should add, which no control group has confirmed yet."
-    elif result.evidence.has_gone_quiet:
-        yield f"Too few have converted lately ({result.evidence.later_converters}) to test it on later days."
     elif not result.lift:
-        count = result.evidence.tested_converters
+        count = evidence.tested_converters
         yield f"Its lift cannot be measured yet: the test had {count} converters, and it takes {FEWEST_CONVERTERS}."
     elif audience.objective == "conversions" and (result.own_lift or 0) < _LEAST_FORECAST <= result.lift.lift:
         yield "Of the users whom it may have, its members are forecast to be hardly better than any others."
@@ -112,11 +117,16 @@ def _at_what_size(result: Result, audience: AudienceFacts) -> Recommendation:
         change = f"from {counted(audience.rows, 'user')} to {other.size}"
         return Recommendation(Status.CUT_BACK, f"Spend, but cut back {change}: {other.why}.", other)
     wider = other if other and other.users > audience.rows and is_proven(other.share) else None
-    widen = [f"You can widen it to {wider.size}: {wider.why}."] if wider else []
     if result.lift and not is_proven(audience.share):
-        doubt = f"The lift at this size, {lift_with_interval(result.lift)}, does not clearly beat picking at random."
-        return Recommendation(Status.TRIAL, " ".join([_TRIAL, doubt, *widen]), wider)
-    said = ["Spend on this audience.", *_support(result, audience), *widen]
+        said = [_TRIAL, f"The lift at this size, {lift_with_interval(result.lift)}, could be chance."]
+        said += (
+            [f"To spend more, first widen it to {wider.size}, which clearly beat picking at random."]
+            if wider
+            else []
+        )
+        return Recommendation(Status.TRIAL, " ".join(said), wider)
+    said = ["Spend on this audience.", *_support(result, audience)]
+    said += [f"You can widen it to {wider.size}: {wider.why}."] if wider else []
     return Recommendation(Status.SPEND, " ".join(said), wider)
 
 

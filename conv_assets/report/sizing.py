@@ -75,8 +75,7 @@ def _by_lift(evidence: Evidence, audience: AudienceFacts) -> Suggestion | None:
     wider = [] if audience.short_by else [reach for reach in REACHES if reach >= own * _WORTH_A_CHANGE]
     for narrow, wide in reversed(list(pairwise([own, *wider]))):
         if all(_beat_the_average(evidence, start, wide, _Z_TO_WIDEN) for start in (0, own, narrow)):
-            lift = times(added_lift(evidence, own, wide))
-            return suggest(wide, f"the users that this adds still converted {lift} as often as anyone")
+            return suggest(wide, "the users that this adds still clearly converted more often than anyone")
     kept = own
     for reach in reversed([reach for reach in REACHES if reach <= own / _WORTH_A_CHANGE]):
         if _beat_the_average(evidence, reach, kept, _Z_TO_KEEP) and beats_anyone(evidence, kept):

@@ -8,11 +8,11 @@ ENOUGH_CONVERTERS = 30
 
 @check(failure_allows=Spend.TRIAL)
 def enough_conversions(evidence: Evidence) -> Finding:
-    """The campaign has at least 30 converters to learn from and to test on."""
+    """The campaign has at least 30 converters to learn from."""
     count, logged = evidence.converters, evidence.tracking
     untested = "Its audience rests on what other campaigns have learned, and is untested."
     if count >= ENOUGH_CONVERTERS:
-        message = f"{count:,} converters are enough to learn from and to test on."
+        message = f"{count:,} converters are enough to learn from."
     elif count:
         message = (
             f"It has too few converters ({count}, under {ENOUGH_CONVERTERS}) for its results to be relied on."
