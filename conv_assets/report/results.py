@@ -52,6 +52,16 @@ class Result:
         return min(self.lift.lift, (self.audience.mean_score or 0) / self.audience.eligible_mean_score)
 
     @property
+    def missed_forecast(self) -> float | None:
+        """The converters that were forecast for the test, over all users, if that was off by half and not by chance."""
+        forecast, came = (
+            sum(row.predicted * row.users for row in self.evidence.calibration),
+            self.evidence.tested_converters,
+        )
+        is_far = max(forecast, came) > 1.5 * min(forecast, came) and abs(forecast - came) > 2 * forecast**0.5
+        return forecast if self.evidence.calibration and is_far else None
+
+    @property
     def expected_conversions(self) -> float | None:
         """Within the audience's horizon. None for an audience that is empty or has no horizon."""
         audience = self.audience

@@ -1,11 +1,14 @@
 from dataclasses import replace
+from datetime import date
 
 import pytest
+from markupsafe import Markup
 
 from conv_assets.evaluation.checks import CHECKS, Spend
 from conv_assets.evaluation.checks.check import Finding, check
 from conv_assets.report.advice import recommend
 from conv_assets.report.outcomes import Added, Promise
+from conv_assets.report.page import render_page
 from tests.evaluation.made import curve
 from tests.report.made import result
 
@@ -89,6 +92,8 @@ def test_the_status_and_the_sentence_agree(given, status, said, setting):
     advice = recommend(given)
     assert (advice.status, advice.suggestion and advice.suggestion.setting) == (status, setting)
     assert said in advice.sentence and (setting is None or setting in advice.text)
+    html = render_page([given], titles={"n0": "Tents"}, last_day=date(2025, 3, 2))
+    assert advice.sentence.replace("`", "") in Markup(html).striptags()
     for words, own in {
         "Do not spend": "Do not spend",
         "to a trial": "Trial only",
@@ -102,6 +107,13 @@ def test_the_status_and_the_sentence_agree(given, status, said, setting):
 )
 def test_an_audience_has_the_lift_of_its_own_size(share, lift):
     assert result(share).own_lift == pytest.approx(lift, rel=0.02)
+
+
+@pytest.mark.parametrize(("predicted", "missed"), [(0.012, None), (0.03, 1200), (0.004, 160)])
+def test_a_forecast_that_missed_in_the_test_is_told(predicted, missed):
+    observed = dict.fromkeys(["observed", "observed_low", "observed_high"], 0.01)
+    group = {"predicted": predicted, "users": 40_000, "converters": 400, **observed}
+    assert result(calibration=[group]).missed_forecast == missed
 
 
 def test_an_empty_audience_has_no_lift_and_no_conversions():
