@@ -14,7 +14,7 @@ from conv_assets.report.charts import percent
 
 def _with_commands(message: str) -> Markup:
     """Messages name commands in backticks."""
-    return Markup(re.sub(r"`(conv-assets [a-z -]+)`", r"<code>\1</code>", escape(message)))
+    return Markup(re.sub(r"`(conv-assets [a-z -]+)`", r"<code>\1</code>", str(escape(message))))
 
 
 TEMPLATES = Environment(
