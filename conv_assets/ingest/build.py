@@ -22,6 +22,8 @@ from conv_assets.store import Artifact, Folder
 from conv_assets.tables.facts import AdEventFacts, FileFacts, LogFacts, SliceFacts, TableFacts, UserFacts
 from conv_assets.tables.goals import Goal, read_goals
 
+_FACTS: dict[str, type[TableFacts]] = {"users": UserFacts, "activity": LogFacts, "ad_events": AdEventFacts}
+
 
 def read_table(scope: Scope, name: str) -> Artifact:
     """Read the table's new and changed files. A failure leaves the stored table and its slices as they were.
@@ -73,7 +75,7 @@ def _table_stage(
         group="input",
         inputs=inputs,
         settings=settings,
-        facts={"users": UserFacts, "activity": LogFacts, "ad_events": AdEventFacts}.get(name, TableFacts),
+        facts=_FACTS.get(name, TableFacts),
         reads_files=True,
         description=description,
         **flags,

@@ -95,6 +95,7 @@ class CellSql:
             pattern, spell = spelling.NUMERIC_SETTING, partial(spelling.setting, decimal=feed.decimal)
         else:
             pattern, spell = spelling.NUMERIC_TRAIT, partial(spelling.trait, decimal=feed.decimal)
+        column = column if kind else _one_form(column, is_label=False)
         return self._text(spelling.respell(column, spell, pattern, matching=not kind))
 
     def _as_told(self, column: pa.ChunkedArray, time_format: str) -> pa.ChunkedArray:

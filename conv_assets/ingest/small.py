@@ -103,8 +103,8 @@ def read_campaigns(scope: Scope) -> pa.Table:
     if not (files := list_table(scope, "campaigns").files):
         return SCHEMAS["campaigns"].empty_table()
     with scope.sql() as sql:
-        files = [(file, rows) for file in files for rows in FileReading(file).rows(sql)]
-        return merge(sql, "campaigns", files, Drops())
+        given = [(file, rows) for file in files for rows in FileReading(file).rows(sql)]
+        return merge(sql, "campaigns", given, Drops())
 
 
 def read_lookup(scope: Scope, sql: duckdb.DuckDBPyConnection, feed: Feed) -> dict[str, str]:

@@ -23,7 +23,7 @@ ISO = r"\d{4}-\d\d?-\d\d?([ T][\d:.]+)?"
 PLAIN_TIME = rf"{ISO}(Z| UTC|[+-][\d:]+| \w+/[\w/]+)?|-?\d+(\.\d+)?"
 PLAIN_NUMBER = r"-?(\d+|\d*\.(\d\d?|\d{4,})|[\d.]+[eE][+-]?\d+)"
 NUMERIC_SETTING = r"[\pN\s\pZ.,'’%．，]*([\s\pZ,'’%０-９]|\.\d{3})[\pN\s\pZ.,'’%．，]*"  # noqa: RUF001
-NUMERIC_TRAIT = r"[1-9]\d{0,2}([\pZ.,'’]\d{3})+([.,]\d+)?|\d(\.\d+)?[eE]\+\d\d?|[０-９．]+"  # noqa: RUF001
+NUMERIC_TRAIT = r"[1-9]\d{0,2}([\pZ.,'’]\d{3})+([.,]\d+)?|\d+,\d\d?|\d(\.\d+)?[eE]\+\d\d?|[０-９．]+"  # noqa: RUF001
 _CLOCK = re.compile(r"(\d)(:\d\d(?::\d\d(?:[.,]\d+)?)?)")
 _AMOUNT = re.compile(r"(?=[.,]?\d)([1-9]\d{0,2}([.,])(\d{2,3}\2)*\d{3}|\d*)((?!\2)(?P<point>[.,])\d+)?(?!\d)")
 _DAY_OR_MONTH = re.compile(r"(?:[A-Z]+,? )?(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d\d+)")
@@ -101,4 +101,4 @@ def setting(cell: str, decimal: str | None) -> str:
 
 def trait(cell: str, decimal: str | None) -> str:
     """A number in `users`, where 45,000 is an amount unless `decimal` says otherwise."""
-    return f"{Decimal(cell):f}" if "+" in cell else setting(cell, decimal or ("." if "," in cell else None))
+    return f"{Decimal(cell):f}" if "+" in cell else setting(cell, decimal or ".")

@@ -32,8 +32,8 @@ def test_numbers_in_every_numeric_cell(data):
         ("20000", 1250, "1.5"),
         ("20000", 2.5, "7"),
     ]
-    data.put("users.csv", "user_id;income\nu;45.000\nv;45\u00a0000\nw;4.5E+04\n")
-    assert data.rows("users", "income") == [("45000",)] * 3
+    data.put("users.csv", "user_id;income\nu;45.000\nv;45\u00a0000\nw;4.5E+04\nx;45000,00\n")
+    assert data.rows("users", "income") == [("45000",)] * 4
     cells = {
         "EUR 1.234": 1234,
         "(12,50)": -12.5,
@@ -237,3 +237,8 @@ def test_json_without_line_ends(data):
     data.put("activity/mixed.jsonl", f'{first}\n{{"user_id": "cut", "timestamp":\n{"".join(rest)}\n')
     assert len(data.rows("activity")) == 90
     assert data.facts("activity").dropped == {"malformed row": 1}
+
+
+def test_a_demographic_is_the_same_with_a_non_breaking_space_or_three_decimals(data):
+    data.put("users.csv", "user_id,country,score\nu,United\u00a0States,12.000\nv,United States,12\n")
+    assert data.rows("users", "country", "score") == [("United States", "12")] * 2

@@ -36,6 +36,7 @@ SAVED = {
     "spaces": ("activity.csv", CLEAN.replace(",", ", ").replace(",  café", ", café").replace("buy", "Buy ")),
     "two spaces before a quote": ("activity.csv", CLEAN.replace(',"', ',  "')),
     "full-width kind": ("activity.csv", CLEAN.replace("buy", "\uff42\uff55\uff59")),
+    "non-breaking space": ("activity.csv", CLEAN.replace("red, ", "red,\u00a0")),
     "trailing separator": ("activity.csv", CLEAN.replace("\n", ",\n")),
     "pasted from a chat": ("activity.csv", f"```csv\n{CLEAN}```\n"),
     "concatenated": ("activity.csv", CLEAN + "\ufeff" + CLEAN),
