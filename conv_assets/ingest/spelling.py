@@ -101,4 +101,4 @@ def setting(cell: str, decimal: str | None) -> str:
 
 def trait(cell: str, decimal: str | None) -> str:
     """A number in `users`, where 45,000 is an amount unless `decimal` says otherwise."""
-    return f"{Decimal(cell):f}" if "+" in cell else setting(cell, decimal or ".")
+    return f"{Decimal(cell):f}" if "+" in cell else setting(cell, decimal or ("." if "," in cell else None))

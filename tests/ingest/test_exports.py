@@ -239,6 +239,9 @@ def test_json_without_line_ends(data):
     assert data.facts("activity").dropped == {"malformed row": 1}
 
 
-def test_a_demographic_is_the_same_with_a_non_breaking_space_or_three_decimals(data):
+def test_a_demographic_with_a_non_breaking_space_or_three_zeros(data):
     data.put("users.csv", "user_id,country,score\nu,United\u00a0States,12.000\nv,United States,12\n")
+    with pytest.raises(InputError, match=r"row 2, column score.*ingest\.decimal"):
+        data.ingest("users")
+    data.settings('[ingest]\ndecimal = "."')
     assert data.rows("users", "country", "score") == [("United States", "12")] * 2
