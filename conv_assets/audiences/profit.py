@@ -17,7 +17,7 @@ from conv_assets.audiences.facts import MostProfitable
 from conv_assets.audiences.groups import member_share
 from conv_assets.audiences.objectives import OBJECTIVES
 from conv_assets.audiences.population import Population
-from conv_assets.audiences.scoring import Scorer
+from conv_assets.audiences.scoring import Appraisal, Scorer
 from conv_assets.basics.progress import tracked
 from conv_assets.engine import Engine
 from conv_assets.settings.audience import AudienceSettings
@@ -41,17 +41,17 @@ def gains(
     return (settings.margin or 0) * conversions * values - (settings.cost_per_user or 0)
 
 
+def _step(seen: Appraisal) -> pd.DataFrame:
+    gain = gains(seen.block.shard.orders[seen.k].settings, seen.scores, seen.worths, seen.values)
+    rows = seen.eligible & (seen.worths > 0)
+    steps = seen.worths[rows].astype(np.float64).view(np.int64) >> _BITS_DROPPED
+    return pd.DataFrame({"users": 1, "gain": gain[rows]}).groupby(steps).sum()
+
+
 def _steps(scorer: Scorer, number: int, campaigns: list[int]) -> dict[int, pd.DataFrame]:
     """For each campaign, the shard's `users` and `gain` by step of worth."""
-    found = {}
-    for block in scorer.blocks(number):
-        for k in campaigns:
-            seen = scorer.appraise(block, k)
-            gain = gains(block.shard.orders[k].settings, seen.scores, seen.worths, seen.values)
-            rows = seen.eligible & (seen.worths > 0)
-            steps = seen.worths[rows].astype(np.float64).view(np.int64) >> _BITS_DROPPED
-            found[k] = pd.DataFrame({"users": 1, "gain": gain[rows]}).groupby(steps).sum()
-    return found
+    blocks = ({k: _step(scorer.appraise(block, k)) for k in campaigns} for block in scorer.blocks(number))
+    return reduce(_added, blocks, {})
 
 
 def _added(one: dict[int, pd.DataFrame], other: dict[int, pd.DataFrame]) -> dict[int, pd.DataFrame]:

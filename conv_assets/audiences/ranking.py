@@ -87,6 +87,7 @@ def shortlist_shard(
             found = {}
             for k in batch:
                 seen = scorer.appraise(block, k)
-                found[k], tallies[k] = [_best(seen, targets[k], keep_all)], targets[k].tally(seen)
-            lists.write(str(number), batch, found)
+                found[k] = [_best(seen, targets[k], keep_all)]
+                tallies[k] += targets[k].tally(seen)
+            lists.write(f"{number}-{block.rows[0]}", batch, found)
     return tallies

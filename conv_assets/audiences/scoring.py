@@ -18,6 +18,7 @@ from conv_assets.training.encoder import Users
 from conv_assets.training.pooled import Pooled
 from conv_assets.training.scoring import Model
 
+_BLOCK_USERS = 100_000
 CANDIDATE = np.dtype(
     [
         *((name, np.int32) for name in ("shard", "row")),
@@ -106,6 +107,8 @@ class Scorer:
         self.rankers = [OBJECTIVES[each.settings.objective].ranker(scope, each.campaign) for each in orders]
 
     def blocks(self, number: int, most_users: float = np.inf) -> Iterator[Block]:
+        """A shard of short profiles has very many users, whose encoded rows would not fit in memory together."""
+        most_users = min(most_users, _BLOCK_USERS)
         shard, profiles = Shard(self.population, number), self.population.profiles
         snapshot, count = (
             profiles.shard_at(number, profiles.facts.as_of),

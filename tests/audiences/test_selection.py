@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from conv_assets.audiences import build_audiences, ranking, write_scores
+from conv_assets.audiences import build_audiences, ranking, scoring, write_scores
 from conv_assets.basics.days import day_date
 from conv_assets.basics.errors import InputError
 from conv_assets.basics.keys import uniform
@@ -59,6 +59,7 @@ def test_files_do_not_depend_on_shards_engine_margin_or_the_other_campaigns(desk
     desk.cut_into_shards(monkeypatch)
     assert rebuilt(desk, desk.campaigns[2:3]) == whole[2:3]
     monkeypatch.setattr(ranking, "_MARGIN_DEVIATIONS", 0)  # some shards now keep too few
+    monkeypatch.setattr(scoring, "_BLOCK_USERS", 400)
     desk.project = replace(desk.project, engine=Copying())
     assert rebuilt(desk, desk.campaigns[:3]) == whole
     assert not (desk.project.store.root / "audience_scratch").files()

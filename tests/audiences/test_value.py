@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from conv_assets import tables
-from conv_assets.audiences import build_opt_outs, planning
+from conv_assets.audiences import build_opt_outs, planning, scoring
 from conv_assets.audiences.values import Levels, build_values
 from conv_assets.basics.errors import InputError
 from conv_assets.ingest import read_table
@@ -62,6 +62,7 @@ def test_value_ranks_by_expected_revenue_and_the_most_profitable_size_is_taken_o
     cost = 0.3 * everyone["expected_value"][200]
     costs = {"cost_per_user": cost, "margin": "30%"}
 
+    monkeypatch.setattr(scoring, "_BLOCK_USERS", 1500)
     plain = desk.build(share=1, **costs)
     revenue = everyone.set_index("user_id").loc[desk.ids(plain)]
     assert revenue["score"].tolist() == desk.table(plain)["score"].tolist()
