@@ -1,4 +1,4 @@
-"""The parts of an SVG chart: scales, text, the legend and the frame."""
+"""The makings of an SVG chart: scales, text, the legend and the frame."""
 
 import math
 import re
@@ -92,21 +92,21 @@ class Scale:
 
 def heading(title: str, legend: Sequence[tuple[str, str]], width: int) -> tuple[list[str], int]:
     """The title and a legend of (name, colour), and the height that they take."""
-    parts = [text(8, 18, shorten(title, int(width / 7)), "start", ' font-size="13" font-weight="bold"')]
+    shapes = [text(8, 18, shorten(title, int(width / 7)), "start", ' font-size="13" font-weight="bold"')]
     x, y = 14.0, 38
     for number, (name, colour) in enumerate(legend):
         if name := shorten(name, int(width / LETTER) - 6):
             if x + 10 + len(name) * LETTER > width:
                 x, y = 14, y + 17
-            parts += [markers([(x, y - 4)], number, colour), text(x + 9, y, name, "start")]
+            shapes += [markers([(x, y - 4)], number, colour), text(x + 9, y, name, "start")]
             x += 28 + len(name) * LETTER
-    return parts, y + 16 if len(parts) > 1 else y - 4
+    return shapes, y + 16 if len(shapes) > 1 else y - 4
 
 
-def svg(parts: Iterable[str], title: str, width: int, height: int) -> Markup:
+def svg(shapes: Iterable[str], title: str, width: int, height: int) -> Markup:
     return Markup(
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
         f'viewBox="0 0 {width} {height}" role="img" aria-label="{safe(title)}" fill="#1d2939" '
         f'font-family="Helvetica,Arial,sans-serif" font-size="12">'
-        f'<rect width="{width}" height="{height}" fill="#fff"/>{"".join(parts)}</svg>'
+        f'<rect width="{width}" height="{height}" fill="#fff"/>{"".join(shapes)}</svg>'
     )

@@ -78,7 +78,7 @@ def line_chart(
     ys += [] if reference is None else [reference]
     across = Scale.over(xs + ys * diagonal, log_x, x_ticks)
     up = across if diagonal else Scale.over(ys, log_y)
-    parts, top = canvas.heading(title, legend, width)
+    shapes, top = canvas.heading(title, legend, width)
     left = 34 + round(LETTER * max(len(y_format(tick)) for tick in up.ticks))
     right, bottom = width - 24, height - 44
 
@@ -89,23 +89,27 @@ def line_chart(
         return round(bottom - (bottom - top) * up(value))
 
     grid = [f"M{left} {y_at(tick)}H{right}" for tick in up.ticks]
-    parts.append(stroke("".join(grid + [f"M{x_at(tick)} {top}V{bottom + 4}" for tick in across.ticks]), GRID))
-    parts += [text(left - 7, y_at(tick) + 4, y_format(tick), "end") for tick in up.ticks]
-    parts += [text(x_at(tick), bottom + 17, x_format(tick)) for tick in across.ticks]
-    parts.append(text((left + right) / 2, height - 8, x_title))
-    parts.append(text(-(top + bottom) / 2, 17, y_title, more=' transform="rotate(-90)"'))
-    parts.append(stroke(f"M{left} {bottom}L{right} {top}" * diagonal, GREY, dashed=True))
-    parts.append("" if reference is None else stroke(f"M{left} {y_at(reference)}H{right}", "#1d2939"))
+    shapes.append(
+        stroke("".join(grid + [f"M{x_at(tick)} {top}V{bottom + 4}" for tick in across.ticks]), GRID)
+    )
+    shapes += [text(left - 7, y_at(tick) + 4, y_format(tick), "end") for tick in up.ticks]
+    shapes += [text(x_at(tick), bottom + 17, x_format(tick)) for tick in across.ticks]
+    shapes.append(text((left + right) / 2, height - 8, x_title))
+    shapes.append(text(-(top + bottom) / 2, 17, y_title, more=' transform="rotate(-90)"'))
+    shapes.append(stroke(f"M{left} {bottom}L{right} {top}" * diagonal, GREY, dashed=True))
+    shapes.append("" if reference is None else stroke(f"M{left} {y_at(reference)}H{right}", "#1d2939"))
     for index, (each, line, (_, colour)) in enumerate(zip(series, lines, legend, strict=True)):
         drawn = [(x_at(x), *map(y_at, values)) for x, *values in line]
         if joined and len(drawn) > 1:
             edge = [f"{x} {low}" for x, _, low, _ in drawn] + [f"{x} {high}" for x, *_, high in drawn[::-1]]
-            parts.append(f'<path d="M{" ".join(edge)}z" fill="{colour}" opacity=".15"/>')
-            parts.append(stroke("M" + " ".join(f"{x} {y}" for x, y, *_ in drawn), colour, 2, each.baseline))
+            shapes.append(f'<path d="M{" ".join(edge)}z" fill="{colour}" opacity=".15"/>')
+            shapes.append(stroke("M" + " ".join(f"{x} {y}" for x, y, *_ in drawn), colour, 2, each.baseline))
         else:
-            parts.append(stroke("".join(f"M{x} {low}V{high}" for x, _, low, high in drawn), colour, 1.5))
-        parts.append(markers([(x, y) for x, y, *_ in drawn if len(drawn) <= 30 or not joined], index, colour))
-    return canvas.svg(parts, title, width, height)
+            shapes.append(stroke("".join(f"M{x} {low}V{high}" for x, _, low, high in drawn), colour, 1.5))
+        shapes.append(
+            markers([(x, y) for x, y, *_ in drawn if len(drawn) <= 30 or not joined], index, colour)
+        )
+    return canvas.svg(shapes, title, width, height)
 
 
 def dot_chart(
@@ -126,7 +130,7 @@ def dot_chart(
     values = [value for group in groups for point in group for value in point[1:]]
     scale = Scale.over(values + [0.0] * bars + ([] if reference is None else [reference]), log)
     labels = [canvas.shorten(str(row), int(width * 0.42 / LETTER)) for row in rows]
-    parts, top = canvas.heading(title, legend, width)
+    shapes, top = canvas.heading(title, legend, width)
     pitch = 12 + 11 * max(map(len, sharing.values()), default=1)
     left, right = 18 + round(LETTER * max(map(len, labels), default=0)), width - 24
     bottom = top + pitch * len(rows)
@@ -135,12 +139,14 @@ def dot_chart(
     def x_at(value: float) -> int:
         return round(left + (right - left) * scale(value))
 
-    parts.append(stroke("".join(f"M{x_at(tick)} {top}V{bottom + 4}" for tick in scale.ticks), GRID))
-    parts.append(stroke("".join(f"M8 {top + pitch * k}H{right}" for k in range(len(rows) + 1)), "#f2f4f7"))
-    parts += [text(x_at(tick), bottom + 17, value_format(tick)) for tick in scale.ticks]
-    parts += [text(left - 8, middles[row] + 4, label, "end") for row, label in zip(rows, labels, strict=True)]
-    parts.append(text((left + right) / 2, bottom + 36, value_title))
-    parts.append("" if reference is None else stroke(f"M{x_at(reference)} {top}V{bottom}", "#1d2939"))
+    shapes.append(stroke("".join(f"M{x_at(tick)} {top}V{bottom + 4}" for tick in scale.ticks), GRID))
+    shapes.append(stroke("".join(f"M8 {top + pitch * k}H{right}" for k in range(len(rows) + 1)), "#f2f4f7"))
+    shapes += [text(x_at(tick), bottom + 17, value_format(tick)) for tick in scale.ticks]
+    shapes += [
+        text(left - 8, middles[row] + 4, label, "end") for row, label in zip(rows, labels, strict=True)
+    ]
+    shapes.append(text((left + right) / 2, bottom + 36, value_title))
+    shapes.append("" if reference is None else stroke(f"M{x_at(reference)} {top}V{bottom}", "#1d2939"))
     for index, (group, (_, colour)) in enumerate(zip(groups, legend, strict=True)):
         drawn = [
             (
@@ -151,8 +157,8 @@ def dot_chart(
         ]
         whiskers = "".join(f"M{low} {y}H{high}" for y, _, low, high in drawn)
         if bars:
-            parts.append(stroke("".join(f"M{x_at(0)} {y}H{x}" for y, x, *_ in drawn), colour, 10))
-            parts.append(stroke(whiskers, "#1d2939", 1.5))
+            shapes.append(stroke("".join(f"M{x_at(0)} {y}H{x}" for y, x, *_ in drawn), colour, 10))
+            shapes.append(stroke(whiskers, "#1d2939", 1.5))
         else:
-            parts += [stroke(whiskers, colour, 1.5), markers([(x, y) for y, x, *_ in drawn], index, colour)]
-    return canvas.svg(parts, title, width, bottom + 44)
+            shapes += [stroke(whiskers, colour, 1.5), markers([(x, y) for y, x, *_ in drawn], index, colour)]
+    return canvas.svg(shapes, title, width, bottom + 44)

@@ -71,7 +71,7 @@ class Section:
     table: pd.DataFrame | None
     charts: list[Markup]
     judgements: list[Judgement]
-    """Whether this data agrees with each part of the claim."""
+    """Whether this data agrees with each point of the claim."""
 
 
 def sections(results: Results) -> list[Section]:

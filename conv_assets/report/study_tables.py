@@ -104,8 +104,8 @@ _AUDIENCE = {
 }
 
 
-def _finished(parts: list[pd.DataFrame], heading: str) -> pd.DataFrame:
-    return pd.concat(parts).fillna("").rename_axis(heading).reset_index()
+def _finished(blocks: list[pd.DataFrame], heading: str) -> pd.DataFrame:
+    return pd.concat(blocks).fillna("").rename_axis(heading).reset_index()
 
 
 def text_table(name: str, frame: pd.DataFrame) -> pd.DataFrame:
@@ -124,8 +124,8 @@ def text_table(name: str, frame: pd.DataFrame) -> pd.DataFrame:
 
 def headlines(results: Results) -> list[pd.DataFrame]:
     """The figures that bear on the papers' claims: a table on audiences, and one per response experiment."""
-    parts = [
-        part for name, rows in _AUDIENCE.items() if name in results for part in rows(results[name], True)
+    blocks = [
+        block for name, rows in _AUDIENCE.items() if name in results for block in rows(results[name], True)
     ]
-    audience = [_finished(parts, "Campaigns")] if "algorithms" in results else []
+    audience = [_finished(blocks, "Campaigns")] if "algorithms" in results else []
     return audience + [text_table(name, frame) for name, frame in results.items() if name not in _AUDIENCE]

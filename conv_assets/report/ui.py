@@ -28,7 +28,7 @@ def markdown_text(value: object) -> str:
         return f"{fence} {match[0]} {fence}"
 
     line = " ".join(str(value).split())
-    return "\\|".join(re.sub(r"\S+", word, part) for part in line.split("|"))
+    return "\\|".join(re.sub(r"\S+", word, cell) for cell in line.split("|"))
 
 
 def _cell(value: object) -> str:

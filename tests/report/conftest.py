@@ -57,7 +57,13 @@ def leaky(leaky_folder, tmp_path):
 def many():
     """A page of three more campaigns than are open at first. Those three are one advertiser's."""
     results = [
-        result(name=f"Tents {k}", number=k, advertiser="acme" if k < OPEN_SECTIONS else "zenith")
+        result(
+            name=f"Tents {k}",
+            number=k,
+            advertiser="acme" if k < OPEN_SECTIONS else "zenith",
+            curve={},
+            lift=[],
+        )
         for k in range(OPEN_SECTIONS + 3)
     ]
     return render_page(results, titles=titles(each.campaign for each in results), last_day=date(2025, 3, 2))
