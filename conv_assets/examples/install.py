@@ -15,7 +15,7 @@ from conv_assets.basics.errors import InputError
 from conv_assets.project.example import MARKER, RECORDS, Written, file_digest, read_marker
 
 _STAGING = ".example-staging"
-_REMEDY = "Nothing was changed. Give the example a folder of its own with --data."
+_REMEDY = "Nothing was changed. Give the example a folder of its own with `--data`."
 
 
 def install(data: Path, label: str, write: Callable[[Path], None], settings: str = "") -> None:

@@ -8,6 +8,8 @@ from conv_assets.basics.days import day_date
 from conv_assets.incrementality.record import LOSS
 from conv_assets.project import Scope
 from conv_assets.project.ledger import Ledger
+from conv_assets.roster import read_roster
+from conv_assets.tables import goals
 
 _MANY_CONVERTERS = 20
 CONVERSIONS = Ledger(
@@ -62,8 +64,11 @@ def logged_only_after_ads(scope: Scope, since: int) -> set[str]:
     """The campaigns of whose many converters since this day every one has a view, click or holdout of theirs.
 
     Ad servers often log only the conversions that they can credit to an ad. A control group then seems to buy nothing,
-    and the ads to cause everything.
+    and the ads to cause everything. A campaign with a goal has its conversions from `activity`, and is never named.
     """
+    with_goal = {
+        each.id for each in read_roster(scope).campaigns.values() if each.columns.keys() & goals.COLUMNS
+    }
     with scope.sql() as sql:
         tables.scan(sql, "ad_events", tables.event_slices(scope, "ad_events"))
         campaigns = sql.sql(f"""
@@ -77,4 +82,4 @@ def logged_only_after_ads(scope: Scope, since: int) -> set[str]:
             SELECT campaign_id FROM converters LEFT JOIN reached USING (campaign_id, user_id)
             GROUP BY ALL HAVING count(is_reached) = count(*) AND count(*) >= {_MANY_CONVERTERS}
         """)
-        return {campaign_id for (campaign_id,) in campaigns.fetchall()}
+        return {campaign_id for (campaign_id,) in campaigns.fetchall()} - with_goal

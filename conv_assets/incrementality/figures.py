@@ -27,7 +27,7 @@ class _Measure:
         self.squares += terms @ terms
 
     def total(self) -> Effect:
-        return Effect.total(self.effects, self.terms @ self.terms - self.squares)
+        return Effect.total(self.effects, float(self.terms @ self.terms - self.squares))
 
 
 @dataclass

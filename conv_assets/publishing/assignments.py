@@ -72,9 +72,11 @@ def record_service(project: Project, history: History, opted_out: pd.Series) -> 
     """Record every list of these runs that is not on record yet, and erase the opt-outs.
 
     That is as a rule the run in service. It is more after a kill, or in a folder that an earlier release wrote.
+    The runs of an example that another has replaced are passed over.
     """
-    known, new = set(LISTS.rows(project)["audience"]), list[Served]()
-    for run in sorted(history.runs, key=lambda run: (not run.rolled_back, run.number)):
+    known, new, example = set(LISTS.rows(project)["audience"]), list[Served](), project.example()
+    runs = (run for run in history.runs if example is None or run.facts["feed"]["example"] in (None, example))
+    for run in sorted(runs, key=lambda run: (not run.rolled_back, run.number)):
         for audience in run.audiences:
             if audience.id not in known and (served := _served(project, run, audience)):
                 known.add(audience.id)

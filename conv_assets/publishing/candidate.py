@@ -119,5 +119,5 @@ def require_no_own_results(project: Project) -> None:
     if is_own or (not runs and project.output.exists("manifest.json") and not project.example()):
         raise Blocked(
             f"{project.output.url()} holds results of your own data, which an example would replace. "
-            "Give the example a folder of its own with --data."
+            "Give the example a folder of its own with `--data`."
         )

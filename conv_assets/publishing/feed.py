@@ -7,6 +7,7 @@ from math import sqrt
 from typing import Any
 
 from conv_assets import ingest, tables
+from conv_assets.audiences import uploads
 from conv_assets.audiences.facts import AudienceFacts
 from conv_assets.basics.days import day_date, day_number
 from conv_assets.project import Project
@@ -175,7 +176,7 @@ def judge_volume(project: Project, feed: Feed, as_of: int, served: Run) -> Verdi
             f"only {matched / exposed:.0%} of the newest users in ad_events have activity, against "
             f"{usual_share:.0%} before, as if the user ids had changed"
         )
-    by_contact = any(AudienceFacts.of(audience).uploads.keys() - {"xandr"} for audience in served.audiences)
+    by_contact = any(uploads.by_contact(AudienceFacts.of(audience).uploads) for audience in served.audiences)
     rows, had = feed["rows"]["users"], before["rows"]["users"]
     if (by_contact or feed["states_consent"]) and rows < share * had and (rows == 0 or had >= _LONG_LIST):
         faults.append(f"users has {rows:,} rows, where it had {had:,}")
