@@ -85,7 +85,7 @@ def _duels(
     split, scores, since, common = seed_set.split, rows["score"].to_numpy(), None, None
     newer = split.days >= served.as_of
     if columns is not None and (newer & split.labels).any():
-        profiles = in_columns(seed_set.snapshot().take(newer), columns, len(pooled.space.features))
+        profiles = in_columns(seed_set.snapshot(newer), columns, len(pooled.space.features))
         model, theirs = Model.calibrated(served.seen_from(project), pooled, key), np.zeros(len(scores))
         theirs[newer] = model.logits(pooled.space.encoder.encode(profiles))
         since = Duel.of(split.pairs(newer), theirs, scores)
