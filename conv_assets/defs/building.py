@@ -32,8 +32,8 @@ from conv_assets.training.pooled_fit import build_pooled_fit
 URGENT = {stage.name for stage in leading_to([build_opt_outs.name])}
 """What opt-outs wait for. It runs first, so that nothing else can hold it up."""
 _UNPUBLISHED = (
-    "This run does not publish. What it built reaches output/ only when report and published_output are "
-    "materialized, as the job {job} does."
+    "Not by this run. These figures reach output/ only when published_output is materialized, with what leads "
+    "to it, as the job {job} does."
 )
 
 
@@ -120,6 +120,17 @@ class Builder:
         if stage is build_report and new:
             self._recommend(project)
 
+    def note_published(self, number: int) -> None:
+        """Take back the note on what was built by a run that did not publish, and has now gone out."""
+        for stage in (
+            each for each in STAGES.values() if each.published and each.name not in self.plan.wanted
+        ):
+            for key in [each.key for each in self.campaigns()] if stage.per_campaign else [None]:
+                shown = {"published": f"In service as run {number}."}
+                self.context.log_event(
+                    dg.AssetObservation(self.names.key(stage.name), partition=key, metadata=shown)
+                )
+
     def _recommend(self, project: Project) -> None:
         """Put the report's advice beside the audience that it is about."""
         for key, advice in recommendations(project, self.campaigns()).items():
@@ -160,8 +171,8 @@ class Builder:
     ) -> None:
         note: dict[str, Any] = {}
         if stage.published and not self.plan.publishes:
-            note["not_published"] = _UNPUBLISHED.format(job=self.names.of("backfill_campaigns"))
-            log.warning("%s", note["not_published"])
+            note["published"] = _UNPUBLISHED.format(job=self.names.of("backfill_campaigns"))
+            log.warning("Is %s published? %s", stage.name, note["published"])
         events.materialize(
             self.context,
             self.specs[stage.name],

@@ -23,13 +23,17 @@ _PREVIEWED = {
 
 
 def values(facts: Mapping[str, Any]) -> dict[str, Any]:
-    """As Dagster takes them. A figure that is missing is left out, and a long list is only counted."""
+    """As Dagster takes them. What is missing or empty is left out, and a long list is only counted."""
     shown: dict[str, Any] = {}
     for name, value in facts.items():
+        if isinstance(value, list | dict) and not value:
+            continue
         if isinstance(value, list) and len(value) > _LONGEST_LIST:
             shown[name] = len(value)
         elif isinstance(value, list | dict):
             shown[name] = dg.MetadataValue.json(value)
+        elif isinstance(value, float):
+            shown[name] = float(f"{value:.5g}")
         elif value is not None:
             shown["dagster/row_count" if name == "rows" else name] = value
     return shown
@@ -58,12 +62,17 @@ def _evaluation(project: Project, artifact: Artifact, campaign: Campaign) -> dic
     """Each AUC as a figure of its own, which the UI can plot over time, and the campaign's charts."""
     facts = EvaluationFacts.of(artifact)
     figures = {"auc": facts.served_auc} | {f"auc_{model}": auc for model, auc in facts.auc.items()}
-    return values(figures) | {"charts": dg.MetadataValue.md(campaign_markdown(project, campaign.key))}
+    first = {"auc": figures.pop("auc"), "no_auc_because": facts.no_auc_because}
+    return (
+        values(first)
+        | {"charts": dg.MetadataValue.md(campaign_markdown(project, campaign.key))}
+        | values(figures)
+    )
 
 
 def describe(project: Project, stage: Stage, artifact: Artifact, campaign: Campaign | None) -> dict[str, Any]:
     shown = ({"campaign": campaign.name} if campaign else {}) | values(stage.facts.of(artifact).for_people())
     if stage is build_evaluations and campaign:
         shown.pop("auc", None)
-        shown |= _evaluation(project, artifact, campaign)
+        shown = _evaluation(project, artifact, campaign) | shown
     return shown | _table(project, stage, artifact)

@@ -7,6 +7,7 @@ import dagster as dg
 from pydantic import Field
 
 from conv_assets import publishing
+from conv_assets.basics.days import day_date
 from conv_assets.basics.keys import fingerprint
 from conv_assets.defs import events, metadata
 from conv_assets.defs.building import Builder
@@ -23,7 +24,12 @@ class PublishConfig(dg.Config):
 
 def _in_service(project: Project, facts: Mapping[str, Any]) -> list[events.Built]:
     run = publishing.History.read(project).in_service
-    return [events.Built(fingerprint(run and run.files), metadata.values(facts))]
+    return [
+        events.Built(
+            fingerprint(run and run.files),
+            metadata.values({**facts, "as_of": run and str(day_date(run.as_of))}),
+        )
+    ]
 
 
 def withdrawn_opt_outs(names: Names, specs: Mapping[str, dg.AssetSpec]) -> dg.AssetsDefinition:
@@ -68,6 +74,7 @@ def published_output(names: Names, specs: Mapping[str, dg.AssetSpec]) -> dg.Asse
                 yield from results
                 raise
             events.materialize(step, specs[PUBLISHED], _in_service(project, facts))
+            builder.note_published(facts["run"])
         yield events.reported(specs[PUBLISHED])
         yield from results
 

@@ -43,7 +43,9 @@ def test_days_are_dates_and_an_empty_auc_has_a_reason(published_folder):
                 key: each for key, each in shown.items() if re.search("as_of|(first|last|test)_day$", key)
             }
             assert all(re.fullmatch(r"\d{4}-\d\d-\d\d", day) for day in days.values()), name
-        assert ui.metadata("campaign_roster")["as_of"] == "2025-03-03"
+        assert {ui.metadata(name)["as_of"] for name in ("campaign_roster", "published_output")} == {
+            "2025-03-03"
+        }
         new = ui.metadata("evaluation", "flights-05")
     assert "auc" not in new and "convert" in new["no_auc_because"]
 
@@ -89,11 +91,18 @@ def test_an_audience_alone_says_that_it_is_not_published_and_blocks_no_backfill(
     (data / "settings.toml").write_text("[audience]\ncount = 7\n")
     assert ui.materialize("key:audience", KEY).success
     shown = ui.metadata("audience", KEY)
-    assert shown["dagster/row_count"] == 7 and "published_output" in shown["not_published"]
+    assert shown["dagster/row_count"] == 7 and "published_output" in shown["published"]
     assert {"report", "published_output"} <= (unsynced := ui.unsynced())
     assert not any(OTHER in name for name in unsynced)
     assert command("run", "--data", data, "--campaign", OTHER) == 0
     assert (members(data, KEY), members(data, OTHER)) == (before[KEY], before[OTHER][:7])
+    assert ui.materialize('key:"audience"+ and not key:"audience"', KEY).success
+    assert members(data, KEY) == before[KEY][:7]
+    [noted] = ui.instance.fetch_observations(dg.AssetKey("audience"), limit=1).records
+    assert (noted.partition_key, noted.asset_observation.metadata["published"].value) == (
+        KEY,
+        "In service as run 3.",
+    )
 
 
 def test_a_stale_feed_says_what_to_do_and_a_re_execution_reads_the_added_files(ui, data):
