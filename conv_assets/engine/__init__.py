@@ -37,7 +37,7 @@ class Threads:
         return Threads, (1,)
 
     def map(self, function: Callable[..., T], *columns: Iterable[Any]) -> Iterator[T]:
-        # A piece that maps again runs its parts itself: waiting on the same pool could deadlock.
+        # A piece that maps again does that work itself: waiting on the same pool could deadlock.
         if self.workers == 1 or getattr(_worker, "busy", False):
             return map(function, *columns)
         return self._pool.map(function, *columns)

@@ -54,18 +54,20 @@ def _load(pickled: bytes) -> _Kept:
     return _Kept(pickle.loads(pickled), len(pickled))
 
 
-def _call(*parts: bytes | _Kept) -> Any:
+def _call(*arguments: bytes | _Kept) -> Any:
     _one_blas_thread()
-    function, *items = (part.value if isinstance(part, _Kept) else pickle.loads(part) for part in parts)
+    function, *items = (
+        argument.value if isinstance(argument, _Kept) else pickle.loads(argument) for argument in arguments
+    )
     return function(*items)
 
 
-def _send(*parts: bytes | _Kept) -> bytes:
-    return cloudpickle.dumps(_call(*parts))
+def _send(*arguments: bytes | _Kept) -> bytes:
+    return cloudpickle.dumps(_call(*arguments))
 
 
-def _keep(*parts: bytes | _Kept) -> _Kept:
-    value, arrays = _call(*parts), list[pickle.PickleBuffer]()
+def _keep(*arguments: bytes | _Kept) -> _Kept:
+    value, arrays = _call(*arguments), list[pickle.PickleBuffer]()
     rest = cloudpickle.dumps(value, protocol=5, buffer_callback=arrays.append)
     return _Kept(value, len(rest) + sum(memoryview(array).nbytes for array in arrays))
 
@@ -87,7 +89,7 @@ def _connect(address: str) -> Client:
 
 
 class Cluster:
-    """Connects at its first use. On a worker, a piece that maps again runs its parts itself."""
+    """Connects at its first use. On a worker, a piece that maps again does that work itself."""
 
     def __init__(self, address: str, store_url: str) -> None:
         self._address, self._scope = address, fingerprint(store_url)
@@ -121,20 +123,20 @@ class Cluster:
     ) -> list[Future]:
         """Items travel pickled, lest Dask look inside them. A large one that all share is sent once."""
         rows = [(function, *items) for items in zip(*columns, strict=False)]
-        uses, packed = Counter(id(part) for row in rows for part in row), dict[int, bytes | Future]()
+        uses, packed = Counter(id(argument) for row in rows for argument in row), dict[int, bytes | Future]()
 
-        def pack(part: Any) -> bytes | Future:
-            if isinstance(part, Future):
-                return part
-            if id(part) not in packed:
-                packed[id(part)] = pickled = cloudpickle.dumps(part)
-                if uses[id(part)] > 1 and len(pickled) > _INLINE_BYTES:
-                    packed[id(part)] = self._client.submit(_load, pickled, key=self._key("shared"))
-            return packed[id(part)]
+        def pack(argument: Any) -> bytes | Future:
+            if isinstance(argument, Future):
+                return argument
+            if id(argument) not in packed:
+                packed[id(argument)] = pickled = cloudpickle.dumps(argument)
+                if uses[id(argument)] > 1 and len(pickled) > _INLINE_BYTES:
+                    packed[id(argument)] = self._client.submit(_load, pickled, key=self._key("shared"))
+            return packed[id(argument)]
 
         name = getattr(getattr(function, "func", function), "__name__", "piece")
-        parts = ([pack(part) for part in column] for column in zip(*rows, strict=True))
-        return self._client.map(task, *parts, key=[self._key(name) for _ in rows]) if rows else []
+        arguments = ([pack(argument) for argument in column] for column in zip(*rows, strict=True))
+        return self._client.map(task, *arguments, key=[self._key(name) for _ in rows]) if rows else []
 
     def _results(self, futures: deque[Future]) -> Iterator[Any]:
         try:
