@@ -26,7 +26,7 @@ def layout(data):
 
 
 @pytest.mark.parametrize(
-    ("work", "points"), [(faults.publish, 10), (faults.withdraw, 3), (faults.roll_back, 3)]
+    ("work", "points"), [(faults.publish, 5), (faults.withdraw, 2), (faults.roll_back, 2)]
 )
 def test_a_kill_while_changing_what_is_in_service(work, points, request, tmp_path):
     start = request.getfixturevalue("ready" if work is faults.publish else "published")

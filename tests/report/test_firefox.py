@@ -1,6 +1,8 @@
 """Playwright drives only its own build of Firefox, so the system's is driven through WebDriver BiDi."""
 
 import json
+import os
+import signal
 import subprocess
 import time
 
@@ -57,14 +59,17 @@ def tab(tmp_path):
     (profile := tmp_path / "profile").mkdir()
     options = ["--headless", "--offline", "--no-remote", "--profile", profile, "--remote-debugging-port", "0"]
     with subprocess.Popen(
-        [program("firefox", "firefox-esr"), *options], stderr=subprocess.PIPE, text=True
+        [program("firefox", "firefox-esr"), *options],
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
     ) as firefox:
         try:
             address = next(line.split()[-1] for line in firefox.stderr if "BiDi listening on" in line)
             with connect(f"{address}/session", proxy=None, close_timeout=0) as socket:
                 yield Tab(socket)
         finally:
-            firefox.terminate()
+            os.killpg(firefox.pid, signal.SIGKILL)  # asked politely, it sometimes never ends
 
 
 def test_a_packed_section_opens_with_the_focus_and_after_back_the_filter_and_the_rows_agree(
