@@ -32,7 +32,7 @@ def stage_asset(stage: Stage, names: Names, specs: Mapping[str, dg.AssetSpec]) -
             builder = Builder(context.op_execution_context, names, specs, project)
             builder.prepare(stage.inputs)
             builder.build(stage)
-            summaries = checks.summaries(project, builder.campaigns()) if is_checked else []
+            summaries = checks.summaries(context, project, builder.campaigns()) if is_checked else []
         yield events.reported(specs[stage.name])
         yield from summaries
 

@@ -71,8 +71,15 @@ def report_campaigns(
     events.check_partitions(context, names.key(build_evaluations.name), results)
 
 
-def summaries(project: Project, campaigns: list[Campaign]) -> list[dg.AssetCheckResult]:
-    """The one result of each check that Dagster asks of a step."""
+def summaries(
+    context: dg.AssetExecutionContext, project: Project, campaigns: list[Campaign]
+) -> list[dg.AssetCheckResult]:
+    """The one result of each check that Dagster asks of a step.
+
+    In a run launched for one partition it lands on that partition, and so speaks of that campaign alone.
+    """
+    if context.has_partition_key:
+        campaigns = [each for each in campaigns if each.key == context.partition_key] or campaigns
     found, results = {each.key: stored_checks(project, each.key) for each in campaigns}, []
     for position, name in enumerate(CHECKS):
         checks = {key: own[position] for key, own in found.items()}

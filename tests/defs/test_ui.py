@@ -58,11 +58,14 @@ def test_materialize_all_starts_no_study_backtest_or_delivery():
 def test_a_new_campaign_gets_its_audience_from_the_lineage(ui, data):
     add_campaign(data)
     assert ui.launch("follow_input").success
-    key, selection = (
-        campaign_key(NEW),
-        " or ".join(f"key:{name}" for name in ("seed_set", "evaluation", "audience")),
-    )
-    assert ui.materialize(f'{selection} or key:"*_model" and group:models', key).success
+    result = ui.materialize('key:"seed_set"+ and +key:"audience"', key := campaign_key(NEW))
+    assert result.success
+    findings = [
+        each.metadata["finding"].value
+        for each in result.get_asset_check_evaluations()
+        if each.partition == key
+    ]
+    assert findings and not any("campaign passes" in each or "campaigns fail" in each for each in findings)
     store = Project.open(data).store
     assert len(store.get(f"audience/{key}").folder.read_frame("rows.parquet")) > 50
     assert "tents" in set(
