@@ -25,6 +25,7 @@ def layout(data):
     return {top.name: len(list(top.rglob("*"))) for top in [*data.iterdir(), *(data / "store").iterdir()]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("work", "points"), [(faults.publish, 5), (faults.withdraw, 2), (faults.roll_back, 2)]
 )
