@@ -26,8 +26,7 @@ def _register(scope: Scope, sql: duckdb.DuckDBPyConnection) -> None:
 
     If a remembered conversion is gone although its day has lost no rows, it was corrected, and is forgotten.
     """
-    remembered = LEDGER.read(scope)
-    rows = LEDGER.empty() if remembered is None else remembered
+    rows = LEDGER.rows(scope)
     sql.register("remembered", pa.Table.from_pandas(rows, LEDGER.schema, preserve_index=False))
     tables.scan(sql, "ad_events", tables.event_slices(scope, "ad_events"))
     sql.execute("""

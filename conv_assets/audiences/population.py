@@ -28,7 +28,7 @@ from conv_assets.project import Scope
 from conv_assets.roster import read_roster
 from conv_assets.settings.audience import AudienceSettings
 from conv_assets.store import Artifact, Folder
-from conv_assets.training.pooled import require_built_from
+from conv_assets.store.lineage import require_built_from
 
 _REFUSALS = {"opted_out": tables.ROWS, "declined": refusals.DECLINED, "consenting": refusals.CONSENTING}
 _MAY_LACK_PROFILES = ("converters", "previous", "sharing")

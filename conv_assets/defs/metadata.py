@@ -61,13 +61,9 @@ def _table(project: Project, stage: Stage, artifact: Artifact) -> dict[str, Any]
 def _evaluation(project: Project, artifact: Artifact, campaign: Campaign) -> dict[str, Any]:
     """Each AUC as a figure of its own, which the UI can plot over time, and the campaign's charts."""
     facts = EvaluationFacts.of(artifact)
-    figures = {"auc": facts.served_auc} | {f"auc_{model}": auc for model, auc in facts.auc.items()}
-    first = {"auc": figures.pop("auc"), "no_auc_because": facts.no_auc_because}
-    return (
-        values(first)
-        | {"charts": dg.MetadataValue.md(campaign_markdown(project, campaign.key))}
-        | values(figures)
-    )
+    first = {"auc": facts.served_auc, "no_auc_because": facts.no_auc_because}
+    charts = {"charts": dg.MetadataValue.md(campaign_markdown(project, campaign.key))}
+    return values(first) | charts | values({f"auc_{model}": auc for model, auc in facts.auc.items()})
 
 
 def describe(project: Project, stage: Stage, artifact: Artifact, campaign: Campaign | None) -> dict[str, Any]:

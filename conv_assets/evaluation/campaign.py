@@ -24,10 +24,11 @@ from conv_assets.roster import Campaign
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.settings.models import MODELS
 from conv_assets.store import Artifact, Folder
+from conv_assets.store.lineage import require_built_from
 from conv_assets.training.campaign_models import MODEL_ASSETS, each_campaign
 from conv_assets.training.evaluation_facts import EvaluationFacts
 from conv_assets.training.kind import Scores
-from conv_assets.training.pooled import Pooled, require_built_from
+from conv_assets.training.pooled import Pooled
 from conv_assets.training.pooled_models import GlobalLocal
 from conv_assets.training.registry import Stored, kind_of
 

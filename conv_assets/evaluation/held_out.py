@@ -13,9 +13,10 @@ from conv_assets.roster import Campaign
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.store import Artifact, Facts, Folder
 from conv_assets.store.facts import HIDDEN
+from conv_assets.store.lineage import require_built_from
 from conv_assets.training.campaign_models import MODEL_ASSETS, each_campaign
 from conv_assets.training.evaluation_facts import EvaluationFacts
-from conv_assets.training.pooled import Pooled, require_built_from
+from conv_assets.training.pooled import Pooled
 from conv_assets.training.registry import Stored, kind_of
 
 

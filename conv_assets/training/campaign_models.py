@@ -13,8 +13,8 @@ from conv_assets.roster import Campaign
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.settings import models
 from conv_assets.store import Artifact
+from conv_assets.store.lineage import require_built_from
 from conv_assets.training.kind import Fitted, Shared, Task
-from conv_assets.training.pooled import require_built_from
 from conv_assets.training.registry import kind_of
 
 

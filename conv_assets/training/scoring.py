@@ -12,10 +12,11 @@ from conv_assets.maths.design import Rows
 from conv_assets.maths.trees import Trees
 from conv_assets.project import Scope
 from conv_assets.seeds.likeness import Likeness
+from conv_assets.store.lineage import require_built_from
 from conv_assets.training.encoder import PAIRS, Users
 from conv_assets.training.evaluation_facts import EvaluationFacts
 from conv_assets.training.pairing import Pairing
-from conv_assets.training.pooled import Pooled, require_built_from
+from conv_assets.training.pooled import Pooled
 from conv_assets.training.registry import Stored, kind_of
 from conv_assets.training.tree_columns import tree_columns
 
