@@ -9,7 +9,6 @@ from functools import partial
 from itertools import chain, compress, islice
 from typing import IO, Any, cast
 
-import fastavro
 import filetype
 import numpy as np
 import pyarrow as pa
@@ -143,6 +142,12 @@ def _objects(text: IO[str], source: Input) -> Iterator[Any]:
             yield record
 
 
+def _avro(stream: IO[bytes], source: Input) -> Iterator[Batch]:
+    import fastavro
+
+    return _records(fastavro.reader(stream), source)
+
+
 def _workbook(stream: IO[bytes], source: Input) -> Iterator[Batch]:
     """Every sheet that has the table's columns is read, and the rows of the others are counted."""
     import openpyxl
@@ -182,7 +187,7 @@ def _cell_text(cell: Any, feed: Feed) -> str:
 _READERS: dict[str, Callable[[IO[bytes], Input], Iterator[Batch]]] = {
     "csv": lambda stream, source: read_delimited(_text(stream, source.feed), source),
     "json": lambda stream, source: _records(_objects(_text(stream, source.feed), source), source),
-    "avro": lambda stream, source: _records(fastavro.reader(stream), source),
+    "avro": _avro,
     "parquet": _parquet,
     "xlsx": _workbook,
 }

@@ -16,7 +16,6 @@ from zoneinfo import ZoneInfo
 import pyarrow as pa
 import pyarrow.compute as pc
 from dateutil import parser, tz
-from price_parser import Price
 
 UNREADABLE = "?"
 ISO = r"\d{4}-\d\d?-\d\d?([ T][\d:.]+)?"
@@ -76,6 +75,8 @@ def _hour(cell: str, order: str | None, zone: str) -> str:
 
 def number(cell: str, decimal: str | None) -> str:
     """Currencies and thousands separators are dropped. A lone point is a decimal point unless `decimal` is ","."""
+    from price_parser import Price
+
     text = re.sub(r"(?<=\d)[\s'’_](?=\d)|(?<=\d[.,])[-–]+", "", cell)  # noqa: RUF001
     if not (found := _AMOUNT.search(text)):
         return UNREADABLE

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy.special import rel_entr, stdtrit
 
 from conv_assets.basics.progress import tracked
 from conv_assets.project import Scope
@@ -39,8 +39,8 @@ def _hashing(model: Model, train: Sample, test: Sample, random: np.random.Genera
     known, new = (feature_keys(rows.fields, model.features) ^ salt for rows in (train, test))
     values, inverse, counts = np.unique(known, return_inverse=True, return_counts=True)
     hits = np.bincount(inverse.ravel(), np.tile(train.label, len(known)))
-    informative = stats.binom.logpmf(hits, counts, hits / counts)
-    informative -= stats.binom.logpmf(hits, counts, train.label.mean())
+    base = train.label.mean()
+    informative = rel_entr(hits, counts * base) + rel_entr(counts - hits, counts * (1 - base))
     informative = np.where(counts >= _RARE, informative, counts - _RARE)
     ranked = {"dictionary by count": counts, "dictionary by information": informative}
     for bits in np.unique(np.linspace(5, min(np.log2(8 * len(values)), 24), 6).round().astype(int)).tolist():
@@ -78,7 +78,7 @@ def _summary(results: list[Result], by: list[str], means: list[str]) -> pd.DataF
     groups = pd.DataFrame(results).groupby(by)
     table = groups[means].mean().assign(draws=groups.size())
     for metric in METRICS:
-        mean, reach = groups[metric].mean(), groups[metric].sem() * stats.t.ppf(0.975, table["draws"] - 1)
+        mean, reach = groups[metric].mean(), groups[metric].sem() * stdtrit(table["draws"] - 1, 0.975)
         table[metric], table[f"{metric}_low"], table[f"{metric}_high"] = mean, mean - reach, mean + reach
     return table.reset_index()
 

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import minimize_scalar
 from scipy.special import expit
 
 from conv_assets.evaluation.auc import FEWEST_CONVERTERS
@@ -26,10 +25,14 @@ def _loss(chance: Array, label: Array, weight: Array) -> float:
 
 
 def _best_constant_loss(rows: Sample) -> float:
+    """The rate p solves positives / p = Σ F / (1 − pF) over the negatives, whose maturity is F."""
     label, weight = rows.label, rows.weight
-    if (rows.maturity == 1).all():
-        return _loss(np.full(len(rows), label.sum() / weight.sum()), label, weight)
-    return minimize_scalar(lambda s: _loss(expit(s) * rows.maturity, label, weight), bounds=(-20, 20)).fun
+    positives, waiting, mature = label.sum(), weight[~label], rows.maturity[~label]
+    rate, before = positives / weight.sum(), 0.0
+    while abs(rate - before) > 1e-7 * rate and rate < 1 - 1e-9:
+        negatives = (1 - rate) * (waiting @ (mature / (1 - rate * mature)))
+        rate, before = positives / (positives + negatives), rate
+    return _loss(rate * rows.maturity, label, weight)
 
 
 def measure(scores: Array, rows: Sample) -> dict[str, float]:
