@@ -7,9 +7,10 @@ import unicodedata
 import uuid
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
-import phonenumbers
-from phonenumbers import NumberParseException, PhoneNumber
+if TYPE_CHECKING:  # it is slow to load, and most runs meet no phone number
+    import phonenumbers
 
 Forms = tuple[str | None, str | None, str | None]
 """Google's form, Meta's form, and what is wrong if there is neither."""
@@ -74,22 +75,24 @@ def email_forms(given: str) -> Forms:
     return _hashed(f"{name}@{domain}"), _hashed(email), None
 
 
-def _readings(text: str, region: str | None) -> Iterator[PhoneNumber]:
+def _readings(text: str, region: str | None) -> Iterator["phonenumbers.PhoneNumber"]:
     """The numbers that the text may stand for, likeliest first.
 
     It is read as dialled in the region, then with `00` or `011` for `+`. Last, if there is a region, digits
     that are too many for it may be a number in use abroad whose `+` a spreadsheet has dropped.
     """
+    import phonenumbers
+
     digits = re.sub(r"\D", "", text)
     bare = f"+{digits}" if region and "+" not in text and len(digits) >= _FEWEST_DIGITS_ABROAD else ""
     # In much of the world 011 begins a national number, so it stands for `+` only beside a known region.
     dialled = _EXIT_CODE.sub("+", text) if region or not digits.startswith("011") else text
     for spelling in dict.fromkeys([text, dialled, bare]):
-        with suppress(NumberParseException):
+        with suppress(phonenumbers.NumberParseException):
             number = phonenumbers.parse(spelling, region)
             national = phonenumbers.national_significant_number(number)
             if number.country_code == _MEXICO and (old := _OLD_MEXICAN_MOBILE.fullmatch(national)):
-                number = PhoneNumber(_MEXICO, int(old[1]))
+                number = phonenumbers.PhoneNumber(_MEXICO, int(old[1]))
             length = phonenumbers.is_possible_number_with_reason(number)
             if length == phonenumbers.ValidationResult.IS_POSSIBLE and (
                 spelling != bare or phonenumbers.is_valid_number(number)
@@ -102,6 +105,8 @@ def phone_forms(given: str, region: str | None) -> Forms:
 
     `region` is the country of numbers that name none. Without it, only `+` or `00` shows a country's code.
     """
+    import phonenumbers
+
     if forms := _given_digest(text := _tidy(given), "bad_phone"):
         return forms
     text = re.sub(r"^(\+?\d+)[.,]00?$", r"\1", text)

@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy.special import betaincinv
 
 from conv_assets import tables
 from conv_assets.audiences import groups
@@ -26,11 +26,14 @@ def changes(members: pd.Series, previous: Artifact, refused: pd.Series) -> tuple
 
 def rate_ratio(group: Group, base: Group) -> Ratio | None:
     """The ratio of two conversion rates, with the exact Poisson 95% interval."""
-    converters = group.converters + base.converters
-    if not (converters and group.users and base.users):
+    own, other = group.converters, base.converters
+    if not (own + other and group.users and base.users):
         return None
-    test = stats.binomtest(group.converters, converters)
-    shares = dict(zip(("ratio", "low", "high"), (test.statistic, *test.proportion_ci()), strict=True))
+    shares = {  # the group's share of all converters, with Clopper and Pearson's interval
+        "ratio": own / (own + other),
+        "low": betaincinv(own, other + 1, 0.025) if own else 0,
+        "high": betaincinv(own + 1, other, 0.975) if other else 1,
+    }
     scale = base.users / group.users
     return Ratio(**{name: float(p / (1 - p) * scale) if p < 1 else None for name, p in shares.items()})
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.special import expit
-from scipy.stats import rankdata
 
 from conv_assets.backtest import revenue
 from conv_assets.basics.days import day_date
@@ -45,7 +44,8 @@ def _judge(
     then = Evidence.read(evidence)
     likeness = SeedSet.open(project, campaign.key).likeness_now().columns(users.memories)
     scores = {then.served: Model.calibrated(project, pooled, campaign.key).logits(users)}
-    scores |= {rule: rankdata(each) for rule, each in rule_scores(users.snapshot.summary, likeness).items()}
+    rules = rule_scores(users.snapshot.summary, likeness)
+    scores |= {rule: pd.Series(each).rank().to_numpy() for rule, each in rules.items()}
     labels, periods, draws, days, weights = (
         rows[name].to_numpy() for name in ("label", "period", "draw", "day", "weight")
     )

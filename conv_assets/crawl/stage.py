@@ -41,7 +41,7 @@ def build_landing_pages(scope: StageScope) -> Artifact:
     Crawls on every call. The artifact, and so all that is built from it, changes only if a row does.
     """
     urls = sorted(set(tables.read_small(scope, "creatives", ["landing_url"])["landing_url"].dropna()))
-    pages = _read_all(scope, urls)
+    pages = _read_all(scope, urls) if urls else {}
     # Addresses that give the same words are one page, whatever parameter or alias sets them apart.
     names: dict[tuple[str, str], str] = {}
     for page in sorted(set(pages.values()), key=lambda page: (len(page.url), page.url)):

@@ -10,7 +10,6 @@ DuaLip. It is minimised by L-BFGS for ever smaller τ, and the result is rounded
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize
 
 from conv_assets.maths.jit import kernel
 
@@ -93,6 +92,8 @@ def _respond(
 
 def find_prices(offers: Offers, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The price of each campaign and of each user. A pair belongs to the optimum if it is worth more than both."""
+    from scipy.optimize import minimize  # slow to import, and only a run with a cap comes here
+
     prices, arrays = np.zeros(len(sizes)), (offers.starts, offers.campaigns, offers.worths, offers.room)
     counts = np.bincount(offers.campaigns, minlength=len(sizes))
     if not counts.any():

@@ -17,7 +17,6 @@ from dataclasses import astuple, dataclass, replace
 from math import log, sqrt
 
 import numpy as np
-from scipy.optimize import brentq
 
 ERROR_RATE = 0.05
 _MIXTURE_EVENTS = 5.0
@@ -113,6 +112,7 @@ class Effect:
 
     def growth_to_show(self, added: float) -> float:
         """How many times today's data it takes until an effect of this size today, kept up, is told from none."""
+        from scipy.optimize import brentq  # slow to import, and only a run with an experiment comes here
 
         def gap(log_growth: float) -> float:
             growth = np.exp(log_growth)

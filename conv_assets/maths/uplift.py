@@ -16,8 +16,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit
-from scipy.stats import truncnorm
+from scipy.special import erfcx, expit
 
 _LEVEL_VARIANCES = (1.0, 0.1)
 """Of the intercept: in the shared part, and in a campaign's own."""
@@ -113,11 +112,10 @@ def _hopeful(level: float, deviation: float) -> float:
 
     Otherwise noise would now and then make a ratio fall below 1, and turn the ranking upside down.
     """
-    return (
-        level
-        if level < -_CLEARLY * deviation
-        else float(truncnorm.mean(-level / deviation, np.inf, level, deviation))
-    )
+    if level < -_CLEARLY * deviation:
+        return level
+    # The mean of a normal distribution that is cut off below zero.
+    return float(level + deviation * np.sqrt(2 / np.pi) / erfcx(-level / deviation / np.sqrt(2)))
 
 
 def fit_ratios(data: Sequence[Converters], groups: np.ndarray) -> list[Ratio]:

@@ -10,7 +10,8 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, stats
+from scipy import sparse
+from scipy.special import stdtrit
 
 from conv_assets import __version__, tables
 from conv_assets.basics.days import day_date
@@ -60,7 +61,7 @@ def clearly_lost(duels: dict[str, Duel], margin: float) -> dict[str, Duel]:
         name: duel
         for name, duel in fair.items()
         if duel.old - duel.new - margin
-        > stats.t.isf(_FALSE_ALARMS / len(fair), duel.converters - 1) * duel.variance**0.5
+        > stdtrit(duel.converters - 1, 1 - _FALSE_ALARMS / len(fair)) * duel.variance**0.5
     }
 
 

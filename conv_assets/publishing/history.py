@@ -242,7 +242,7 @@ def sweep(project: Project, active_keys: list[str] | None = None) -> None:
     records = {f"{run.file}{ending}" for run in runs for ending in ("", _SPARE)}
     versions = {each.folder.name for run in runs for each in run.artifacts.values()}
     for home, kept in ((_HOME, {_INDEX, *records}), (_AMENDED, versions)):
-        for child in set((store.root / home).children()) - kept:
+        for child in sorted(set((store.root / home).children()) - kept):
             (store.root / home / child).remove()
     if active_keys is not None:
         for prefix in (name for name, stage in STAGES.items() if stage.per_campaign):

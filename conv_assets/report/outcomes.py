@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 from pydantic import BaseModel
-from scipy import stats
+from scipy.special import pdtr
 
 from conv_assets.audiences.facts import OverlapFacts
 from conv_assets.audiences.overlap import build_overlap, read_overlap
@@ -46,7 +46,7 @@ class Promise(BaseModel):
     @property
     def is_broken(self) -> bool:
         """Whether it clearly delivered under half of what was due, in a one-sided test at 5%."""
-        return bool(stats.poisson.cdf(self.delivered, self.promised_so_far / 2) < 0.05)
+        return bool(pdtr(self.delivered, self.promised_so_far / 2) < 0.05)
 
 
 @dataclass

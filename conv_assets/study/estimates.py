@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import stats
+from scipy.special import stdtrit
 
 from conv_assets.maths.folds import Split
 from conv_assets.maths.ranking import delong_variance
@@ -55,5 +55,5 @@ def estimate(
     drawn = terms.var(axis=1, ddof=1) / draws
     variance = users + drawn.sum()
     freedom = variance**2 / (users**2 / (converters - 1) + np.square(drawn).sum() / (draws - 1))
-    reach = float(stats.t.ppf(0.975, freedom) * np.sqrt(variance))
+    reach = float(stdtrit(freedom, 0.975) * np.sqrt(variance))
     return mean, max(mean - reach, 0.0 if baseline is None else -1.0), min(mean + reach, 1.0)
