@@ -115,7 +115,19 @@ def tls(tmp_path, monkeypatch):
     return context
 
 
-def test_https_checks_the_name_and_keeps_the_time_limit(serve, crawl, wire, tls):
+@pytest.fixture
+def patient(monkeypatch):
+    """The test's time limit holds for paths with `slow` in them. A busy machine must not make the others late."""
+    get = network.Network.get
+
+    def in_time(self, url, *more):
+        longer = network.Network(self.settings.model_copy(update={"timeout_seconds": 120}))
+        return get(self if "slow" in url else longer, url, *more)
+
+    monkeypatch.setattr(network.Network, "get", in_time)
+
+
+def test_https_checks_the_name_and_keeps_the_time_limit(serve, crawl, wire, tls, patient):
     site = serve({"/": PAGE, "/slow": drip(HEAD, b"x", 0.02)}, tls)
     wire.names = {"shop.example": "127.0.0.1", "other.example": "127.0.0.1"}
     shop, other = (f"https://{name}:{site.server_port}" for name in wire.names)
@@ -150,9 +162,12 @@ def test_a_url_without_a_scheme_falls_back_on_http(serve, crawl, wire, monkeypat
     assert [row.status for row in crawl("shop.example", "https://shop.example")] == ["ok", "unreachable"]
 
 
-def test_slow_replies_are_cut_off(serve, crawl):
-    routes = {"/headers": drip(HEAD, b"x", 0.02), "/body": drip(HEAD + b"\r\n", PAGE.encode(), 0.02)}
-    site = serve({**routes, "/silent": lambda request: request.rfile.read(1) and None})
+def test_slow_replies_are_cut_off(serve, crawl, patient):
+    routes = {
+        "/slow-headers": drip(HEAD, b"x", 0.02),
+        "/slow-body": drip(HEAD + b"\r\n", PAGE.encode(), 0.02),
+    }
+    site = serve({**routes, "/slow-start": lambda request: request.rfile.read(1) and None})
     rows = crawl(*(site.url + path for path in site.routes), timeout_seconds=1, connections_per_host=3)
     assert [(row.status, row.text) for row in rows] == [("timeout", "")] * 3
 

@@ -6,6 +6,8 @@ import os
 import re
 import signal
 import sys
+import threading
+from pathlib import Path
 
 from conv_assets import cli, publishing
 from conv_assets.project import Project
@@ -36,15 +38,30 @@ def run(data):
 
 
 def _child(work, data, pattern, nth, fault, seen):
+    """Every run of the same work counts the same number of changes, in whatever order its threads make them."""
+    made, removing = set(), threading.local()
+
+    def is_counted(event, path):
+        """A folder counts once: how often `makedirs` tries a parent depends on which thread gets there first."""
+        if event != "os.mkdir":
+            return True
+        is_new = path not in made and not Path(path).exists()
+        made.add(path)
+        return is_new
+
     def watch(event, arguments):
+        if event == "shutil.rmtree":
+            removing.folder = arguments[0]
         writes = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
         if not (writes or event in _CHANGES):
             return
-        # Caches and spills elsewhere come and go from one run to the next. `rmtree` gives bare names.
-        is_ours = str(arguments[0]).startswith(str(data)) or "/" not in str(arguments[0])
-        if is_ours and re.search(pattern, f"{event} {arguments[0]}"):
+        path = str(arguments[0])
+        if event in ("os.remove", "os.rmdir") and arguments[1] != -1:  # `rmtree` gives bare names
+            path = f"{removing.folder}/{path}"
+        # Caches and scratch files elsewhere come and go from one run to the next.
+        if path.startswith(str(data)) and re.search(pattern, f"{event} {path}"):
             with seen.get_lock():
-                seen.value += 1
+                seen.value += is_counted(event, path)
                 is_due = seen.value > nth
             if is_due and fault == "kill":
                 os.kill(os.getpid(), signal.SIGKILL)

@@ -91,7 +91,8 @@ def run(project, backfill=None):
         for name in sorted(stand_ins):
             build(name, [roster])
     campaigns = [each for each in read_roster(project).active if each.key in (backfill or CAMPAIGNS)]
-    for name in contents.campaign_names(set(contents.PER_CAMPAIGN) - {"audience"}, backfill or CAMPAIGNS):
+    others = sorted(set(contents.PER_CAMPAIGN) - {"audience"})
+    for name in contents.campaign_names(others, backfill or CAMPAIGNS):
         build(name, [roster])
     publishing.build_next_audiences(project, campaigns)
     shared = [stage(project) for stage in (build_holdout, build_overlap, build_incrementality)]

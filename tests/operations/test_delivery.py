@@ -113,8 +113,8 @@ def test_a_killed_process_is_followed_by_one_that_ends_well(published, google):
         "import sys; from tests.destinations.platforms import confine; confine({int(sys.argv[2])}, []);"
         "from conv_assets import destinations, project; destinations.deliver(project.Project.open(sys.argv[1]))"
     )
+    google.faults = lambda number, path: len(google.jobs) == 1 and "ingest" in path and process.kill
     with subprocess.Popen([sys.executable, "-c", script, published.data, str(google.server_port)]) as process:
-        google.faults = lambda number, path: len(google.jobs) == 1 and "ingest" in path and process.kill
         assert process.wait() == -signal.SIGKILL
     google.faults = lambda number, path: None
     assert {each.state for each in destinations.deliver(Project.open(published.data))} == {"delivered"}

@@ -1,9 +1,7 @@
 """The machine around a run: odd folder names, Ctrl-C, a read-only install, and Dagster's own state."""
 
 import importlib.util
-import os
 import shutil
-import signal
 import subprocess
 import sys
 
@@ -73,15 +71,23 @@ def test_dagster_keeps_only_the_last_runs_of_a_job(tmp_path):
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
 def test_ctrl_c_ends_a_run_with_one_line(first_week, tmp_path):
     data = shutil.copytree(first_week, tmp_path / "data")
-    script = [sys.executable, "-u", "-m", "conv_assets", "run", "--data", data]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(
-        script, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL), **pipes
-    ) as run:
-        next(line for line in run.stdout if line.startswith("campaign_roster"))
-        os.kill(run.pid, signal.SIGINT)
-        _, said = run.communicate()
-    assert (run.returncode, said) == (130, "conv-assets: Interrupted. The audiences in service are whole.\n")
+    script = """if True:
+        import signal, sys
+        from conv_assets import cli
+
+        def press(event, arguments):
+            if event == "os.rename" and "store/campaign_roster/" in str(arguments[0]):
+                signal.raise_signal(signal.SIGINT)
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background ignores it
+        sys.addaudithook(press)
+        cli.main()
+    """
+    run = subprocess.run(
+        [sys.executable, "-c", script, "run", "--data", data], capture_output=True, text=True
+    )
+    assert run.stderr == "conv-assets: Interrupted. The audiences in service are whole.\n"
+    assert run.returncode == 130
     assert shown(data) == shown(first_week)
 
 

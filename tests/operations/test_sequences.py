@@ -8,6 +8,7 @@ import hashlib
 import json
 import os
 import random
+import re
 import shutil
 import sys
 from collections import Counter
@@ -60,6 +61,11 @@ class Killer:
 def killer():
     sys.addaudithook(hook := Killer())
     return hook
+
+
+def without_chance(path):
+    """An order for files that the random names of versions and records have no part in."""
+    return re.sub("[0-9a-f]{12,}", "", str(path)), path.stat().st_mtime_ns
 
 
 class World:
@@ -134,9 +140,7 @@ class World:
             rebuilt = ["output", "store/activity_weeks", "store/ad_events_files", "store/users"]
             shutil.rmtree(self.data / self.random.choice(rebuilt), ignore_errors=True)
         elif files:
-            path = self.random.choice(
-                sorted(files, key=lambda each: (each.name[-8:], each.stat().st_mtime_ns))
-            )
+            path = self.random.choice(sorted(files, key=without_chance))
             if (size := self.random.choice([None, 0, path.stat().st_size // 2])) is None:
                 path.unlink()
             else:
