@@ -85,25 +85,25 @@ def build_roster(scope: StageScope, as_of: date | None = None, today: date | Non
     A campaign has ended once its `end_date` is past, or when only events before the window name it.
     """
     window = scope.settings.seeds.window_days
-    with scope.sql() as sql:
-        tables.scan(sql, "ad_events", tables.event_slices(scope, "ad_events"))
-        days = sql.sql(
-            "SELECT DISTINCT campaign_id, timestamp::DATE - DATE '1970-01-01' AS day FROM ad_events"
-        ).df()
     if as_of:
         day = day_number(as_of)
     else:
         day = logs_end(scope)
         day = min(day, day_number(today)) if today else day
-    current = days[days["day"] >= day - window]
-    if not (current["day"] < day).any():
-        raise InputError(
-            f"ad_events: no event lies in the training window, the {window} days "
-            f"before {day_date(day)}. The events run from {day_date(days['day'].min())} to "
-            f"{day_date(days['day'].max())}. Change --as-of or seeds.window_days."
-        )
 
     def write(folder: Folder) -> RosterFacts:
+        with scope.sql() as sql:
+            tables.scan(sql, "ad_events", tables.event_slices(scope, "ad_events"))
+            days = sql.sql(
+                "SELECT DISTINCT campaign_id, timestamp::DATE - DATE '1970-01-01' AS day FROM ad_events"
+            ).df()
+        current = days[days["day"] >= day - window]
+        if not (current["day"] < day).any():
+            raise InputError(
+                f"ad_events: no event lies in the training window, the {window} days "
+                f"before {day_date(day)}. The events run from {day_date(days['day'].min())} to "
+                f"{day_date(days['day'].max())}. Change --as-of or seeds.window_days."
+            )
         described = tables.read_small(scope, "campaigns")
         listed = {*described["campaign_id"], *tables.read_small(scope, "creatives")["campaign_id"]}
         ended = described.loc[pd.to_datetime(described["end_date"]) < pd.Timestamp(day_date(day))]

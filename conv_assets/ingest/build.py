@@ -7,18 +7,21 @@ import duckdb
 import pyarrow as pa
 
 from conv_assets import tables
+from conv_assets.basics.days import day_date
 from conv_assets.basics.errors import InputError
 from conv_assets.basics.progress import log
 from conv_assets.ingest import dated
 from conv_assets.ingest.batches import Input
-from conv_assets.ingest.cleaned import FileReading, clean_files, cleaned_name, let_go_of_rows, map_with_sql
+from conv_assets.ingest.cleaned import clean_files, cleaned_name, let_go_of_rows
 from conv_assets.ingest.drops import BAD, Drops, count, explain, refuse_too_many
 from conv_assets.ingest.files import SUPERSEDED
-from conv_assets.ingest.small import looked_up, merge, merge_users, read_campaigns, read_lookup
+from conv_assets.ingest.reading import FileReading
+from conv_assets.ingest.small import build_small, read_campaigns
 from conv_assets.ingest.sources import list_table
-from conv_assets.ingest.weeks import build_weeks
+from conv_assets.ingest.sql_pieces import map_with_sql
+from conv_assets.ingest.weeks import SLICE_ROWS, build_weeks
 from conv_assets.project import Scope, Stage, StageScope, stage
-from conv_assets.store import Artifact, Folder
+from conv_assets.store import Artifact
 from conv_assets.tables.facts import AdEventFacts, FileFacts, LogFacts, SliceFacts, TableFacts, UserFacts
 from conv_assets.tables.goals import Goal, read_goals
 
@@ -55,7 +58,7 @@ def read_table(scope: Scope, name: str) -> Artifact:
     if name in tables.LOGS:
         artifact = _build_log(scope, name, listing.files, files, campaigns, goals, facts)
     else:
-        artifact = _build_small(scope, name, list(zip(listing.files, cleaned, strict=True)), facts)
+        artifact = build_small(scope, name, list(zip(listing.files, cleaned, strict=True)), facts)
     scope.store.keep_only(f"{name}_files", (each.name for each in cleaned))
     for reason in (reason for reason in BAD if reason in drops.counts):
         first = next(file for file in files if count(file, [reason]))
@@ -169,60 +172,32 @@ def _build_log(
     )
     stored = LogFacts.of(artifact)
     scope.store.keep_only(f"{name}_weeks", stored.slices + stored.empty_slices)
-    # A change of goals or of attribution writes every slice anew, and the next rows will often go to the last one.
+    # A change of goals or of attribution writes every slice anew, and the next rows often go to the last one,
+    # unless that is a busy week which has ended.
     if campaigns is None and not goals:
-        let_go_of_rows(scope, inputs, SliceFacts.of(scope.store.get(stored.slices[-1])).first_day - 6)
+        last = SliceFacts.of(scope.store.get(stored.slices[-1]))
+        is_full = last.rows > SLICE_ROWS and day_date(last.last_day).isoweekday() == 7
+        let_go_of_rows(scope, inputs, last.last_day if is_full else last.first_day - 6)
     return artifact
 
 
-def _build_small(
-    scope: Scope, name: str, cleaned: list[tuple[Input, Artifact]], facts: TableFacts
-) -> Artifact:
-    lookups: dict[str, dict[str, str]] = {}
-    for feed in {file.feed.files: file.feed for file, _ in cleaned if file.feed.lookup}.values():
-        with scope.sql() as sql:
-            lookups[feed.files] = read_lookup(scope, sql, feed)
+def campaign_ids(scope: Scope, keep: bool = False) -> list[str]:
+    """Every campaign that a table names. Opens only files not yet ingested.
 
-    def write(folder: Folder) -> TableFacts:
-        given = [
-            (file, looked_up(each.folder.read_table(stored), file.feed, lookups.get(file.feed.files, {})))
-            for file, each in cleaned
-            for stored in each.folder.files()
-        ]
-        rows, drops, found = tables.SCHEMAS[name].empty_table(), Drops(), facts
-        drops.absorb(facts)
-        if given:
-            with scope.sql() as sql:
-                if name == "users":
-                    rows, stated = merge_users(sql, given, consent, drops)
-                    found = stated.but(**dict(facts))
-                else:
-                    rows = merge(sql, name, given, drops)
-        elif name == "users":
-            rows = rows.append_column(tables.CONSENT, pa.array([], pa.bool_()))
-        folder.write_table(tables.ROWS, rows)
-        return found.but(rows=len(rows), **drops.fields())
-
-    consent = scope.settings.ingest.consent if name == "users" else {}
-    contents = [(FileFacts.of(each).digest, file.feed.preset) for file, each in cleaned]
-    return scope.store.build(name, write, params=[facts, contents, lookups, consent])
-
-
-def campaign_ids(scope: Scope) -> list[str]:
-    """Every campaign that a table names. Opens only files not yet ingested, and writes nothing."""
-    found: set[str] = set()
-    new = []
-    for name in ("ad_events", "creatives", "campaigns"):
-        for file in list_table(scope, name).files:
-            if stored := scope.store.find(cleaned_name(file)):
-                found.update(FileFacts.of(stored).campaigns)
-            else:
-                new.append(file)
-    return sorted(found.union(*map_with_sql(scope, _campaigns_in, new, "Finding campaigns")))
+    With `keep`, which needs the store's lock, they are stored cleaned, and the run need not read them again.
+    Otherwise nothing is written.
+    """
+    files = [
+        file for name in ("ad_events", "creatives", "campaigns") for file in list_table(scope, name).files
+    ]
+    stored = clean_files(scope, files) if keep else [scope.store.find(cleaned_name(file)) for file in files]
+    new = [file for file, cleaned in zip(files, stored, strict=True) if cleaned is None]
+    known = (FileFacts.of(cleaned).campaigns for cleaned in stored if cleaned)
+    return sorted(set[str]().union(*known, *map_with_sql(scope, _campaigns_in, new, "Finding campaigns")))
 
 
 def _campaigns_in(scope: Scope, sql: duckdb.DuckDBPyConnection, file: Input) -> set[str]:
     reading = FileReading(file)
-    for _ in reading.kept(sql):
+    for _ in reading.rows(sql):
         pass
     return reading.campaigns

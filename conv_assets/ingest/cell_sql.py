@@ -6,10 +6,12 @@ from contextlib import suppress
 from functools import partial
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from conv_assets.ingest import rules, spelling, values
+from conv_assets.ingest.cells import is_ascii, may_hold_floats
 from conv_assets.ingest.columns import Feed
 from conv_assets.tables import goals
 from conv_assets.tables.sql import among, literal
@@ -35,23 +37,42 @@ class CellSql:
         self.columns["clock"] = _typed_times(column, self.feed.time_format)
         kind = self.columns["clock"].type
         if pa.types.is_timestamp(kind) and kind.tz:
-            return "make_timestamp(epoch_us(clock))"
+            self.columns["clock"] = self.columns["clock"].cast(pa.timestamp("us"))
+            return "clock"
         if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
             return values.in_utc("clock::TIMESTAMP", self.feed)
         return values.epoch("clock", self.feed) if kind == pa.int64() and not self.feed.time_format else None
 
-    def _text(self, column: pa.ChunkedArray, is_id: bool = False) -> str:
+    def add(self, column: pa.ChunkedArray) -> str:
+        """The name that the column gets in the view."""
         self.columns[name := f"c{len(self.columns)}"] = column
-        return values.text(name, column.type, is_id)
+        return name
+
+    def _text(self, column: pa.ChunkedArray, is_id: bool = False) -> str:
+        return values.text(self.add(column), column.type, is_id)
+
+    def run(self, query: str) -> pa.Table:
+        """The query's rows in the order of the view's. It must select the view's `_at`, which is then dropped."""
+        order = np.arange(len(next(iter(self.columns.values()))))
+        # One batch is scanned by one thread, which seldom changes the order.
+        cells = pa.table(self.columns | {"_at": order}).combine_chunks()
+        self.sql.register("raw", cells.__arrow_c_stream__())
+        rows = self.sql.sql(query).to_arrow_table()
+        if not np.array_equal(found := rows["_at"].to_numpy(), order):
+            rows = rows.take(np.argsort(found, kind="stable"))
+        return rows.drop_columns("_at")
 
     def cell(self, name: str, columns: list[pa.ChunkedArray], respelt: list[str] | None = None) -> str:
         """The first of the columns that holds more than a placeholder, or its spelling in `respelt`."""
-        is_verbatim = name in _VERBATIM or all(map(_is_ascii, columns))
+        is_verbatim = name in _VERBATIM or all(map(is_ascii, columns))
         columns = columns if is_verbatim else [_one_form(each, name in LABELS) for each in columns]
         cells = [self._text(column, name in rules.JOINED_IDS) for column in columns]
         # An opt-out keeps its spelling, and gains the other when the table is merged.
         if name in IDS and not self.feed.literal_ids and self.feed.table != "opt_outs":
-            cells = list(map(values.whole_id, cells))
+            cells = [
+                values.whole_id(cell) if may_hold_floats(column) else cell
+                for cell, column in zip(cells, columns, strict=True)
+            ]
         if name in _AD_IDS or self.feed.table == "opt_outs":
             cells = [
                 f"CASE WHEN NOT {among(c, (*_NO_IDS, *self.feed.blank_ids))} THEN {c} END" for c in cells
@@ -112,10 +133,6 @@ class CellSql:
 
 def label(text: str) -> str:
     return unicodedata.normalize("NFKC", text).strip().lower()
-
-
-def _is_ascii(column: pa.ChunkedArray) -> bool:
-    return column.type != pa.string() or pc.all(pc.string_is_ascii(column), min_count=0).as_py()
 
 
 def _one_form(column: pa.ChunkedArray, is_label: bool) -> pa.ChunkedArray:

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from conv_assets.basics.errors import InputError
 from conv_assets.ingest import nested
 from conv_assets.ingest.batches import Batch, Input
+from conv_assets.ingest.coding import coded, decoded, is_coded, recoded, values_of
 from conv_assets.ingest.columns import MAX_FIELD_BYTES, Layout, Place
 from conv_assets.ingest.drops import masked
 
@@ -29,7 +30,10 @@ _AS_THEY_ARE = (
 
 @dataclass(frozen=True)
 class Cells:
-    """A path with `[*]` makes several rows of one. They share their number, and differ in `element`."""
+    """A path with `[*]` makes several rows of one. They share their number, and differ in `element`.
+
+    A column with few distinct values is a dictionary, as `coding.coded` makes it.
+    """
 
     columns: dict[Place, pa.ChunkedArray]
     rows: np.ndarray
@@ -52,7 +56,7 @@ def flat_cells(batch: Batch, layout: Layout, source: Input) -> Cells:
         counts = np.maximum(counts, list(map(len, found)))
     owner = np.repeat(np.arange(len(counts)), counts)
     element = np.arange(len(owner)) - (np.cumsum(counts) - counts)[owner]
-    columns = {}
+    columns, numbers = {}, batch.rows[owner]
     for i, path in places:
         column = batch.cells[i]
         if (i, path) in lists:
@@ -65,8 +69,11 @@ def flat_cells(batch: Batch, layout: Layout, source: Input) -> Cells:
             column = pa.chunked_array([nested.as_texts(firsts, source.feed)])
         column = column.take(owner) if len(column) < len(owner) else column
         where = f"column {masked(batch.cells.column_names[i])}"
-        columns[i, path] = _trimmed(_simple(column, source, where), batch.rows[owner], source, where)
-    return Cells(columns, batch.rows[owner], element)
+        is_coded_text = column.type == pa.dictionary(pa.int32(), pa.string())
+        column = column if is_coded_text else _simple(column, source, where)
+        columns[i, path] = _trimmed(coded(pa.chunked_array([column.combine_chunks()])))
+        _refuse_long(columns[i, path], numbers, source.url, where)
+    return Cells(columns, numbers, element)
 
 
 def as_text(cells: pa.Table, source: Input) -> pd.DataFrame:
@@ -112,18 +119,57 @@ def _simple(column: pa.ChunkedArray, source: Input, where: str) -> pa.ChunkedArr
         ) from None
 
 
-def _trimmed(column: pa.ChunkedArray, rows: np.ndarray, source: Input, where: str) -> pa.ChunkedArray:
+def _bytes(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Where each text starts and the last one ends, and all their bytes. Nothing is copied but the offsets."""
+    _, offsets, content = texts.buffers()
+    ends = np.frombuffer(offsets, np.int32, len(texts) + 1, 4 * texts.offset)
+    return ends - ends[0], np.frombuffer(content, np.uint8)[ends[0] : ends[-1]]
+
+
+def is_ascii(column: pa.ChunkedArray) -> bool:
+    """On the bytes themselves, which is many times faster than text by text."""
+    return column.type != pa.string() or all(
+        _bytes(chunk)[1].max(initial=0) < 128 for chunk in column.chunks if len(chunk)
+    )
+
+
+def may_hold_floats(column: pa.ChunkedArray) -> bool:
+    """False if no cell can be spelt like 12.0 or 1E+11, which spares ids the tests for that."""
+    column = values_of(column) if is_coded(column) else column
     if column.type != pa.string():
+        return not pa.types.is_integer(column.type)
+    contents = (_bytes(chunk)[1].tobytes() for chunk in column.chunks if len(chunk))
+    return any(mark in content for content in contents for mark in b".,+")
+
+
+def _is_trim(texts: pa.Array) -> bool:
+    """Whether each text is null, or begins and ends with a visible ASCII character."""
+    offsets, content = _bytes(texts)
+    filled = np.flatnonzero(offsets[1:] > offsets[:-1])
+    edges = np.r_[content[offsets[filled]], content[offsets[filled + 1] - 1]]
+    has_no_empty = np.asarray(texts.is_valid())[filled].sum() + texts.null_count == len(texts)
+    return bool(has_no_empty and (edges.view(np.int8) > 32).all())
+
+
+def _trimmed(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if is_coded(column):
+        return recoded(column, _trimmed(values_of(column)))
+    if column.type != pa.string() or all(_is_trim(chunk) for chunk in column.chunks if len(chunk)):
         return column
-    is_ascii = pc.all(pc.string_is_ascii(column)).as_py()
-    column = pc.ascii_trim(column, _BLANKS) if is_ascii else pc.utf8_trim(column, _BLANKS + _WIDE_BLANKS)
-    sizes = pc.binary_length(column)
-    if (longest := pc.max(sizes).as_py() or 0) > MAX_FIELD_BYTES:
-        row = rows[pc.index(sizes, longest).as_py()]
+    return _or_null(
+        pc.ascii_trim(column, _BLANKS) if is_ascii(column) else pc.utf8_trim(column, _BLANKS + _WIDE_BLANKS)
+    )
+
+
+def _refuse_long(column: pa.ChunkedArray, rows: np.ndarray, url: str, where: str) -> None:
+    values = values_of(column) if is_coded(column) else column
+    if values.type != pa.string() or (pc.max(pc.binary_length(values)).as_py() or 0) <= MAX_FIELD_BYTES:
+        return
+    # A dictionary may hold values that no row of this batch has.
+    if (at := pc.index(pc.greater(pc.binary_length(decoded(column)), MAX_FIELD_BYTES), True).as_py()) >= 0:
         raise InputError(
-            f"{source.url}, row {row}, {where}: a field is over the limit of {MAX_FIELD_BYTES:,} bytes."
+            f"{url}, row {rows[at]}, {where}: a field is over the limit of {MAX_FIELD_BYTES:,} bytes."
         )
-    return pc.if_else(pc.equal(sizes, 0), None, column) if pc.min(sizes).as_py() == 0 else column
 
 
 class OrderFiller:

@@ -1,18 +1,21 @@
 """One batch of a file in the table's own columns and types, with the reason for each row that must go."""
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 
 from conv_assets.basics.errors import InputError
 from conv_assets.ingest import dated, rules, values
 from conv_assets.ingest.batches import Input
 from conv_assets.ingest.cell_sql import IDS, LABELS, CellSql, case, label
-from conv_assets.ingest.cells import Cells
+from conv_assets.ingest.cells import Cells, may_hold_floats
+from conv_assets.ingest.coding import coded, decoded, is_coded, recoded, values_of
 from conv_assets.ingest.columns import Layout, Place, plain_name
 from conv_assets.ingest.drops import masked
 from conv_assets.ingest.rules import plain, raw
 from conv_assets.tables.sql import among, like, literal
 
+NOTES = ["_hash", "_row", "_reason", "_value", "_blanked"]
 _EVENTS = {
     **dict.fromkeys(("view", "views", "impression", "impressions", "imp"), "view"),
     **dict.fromkeys(("click", "clicks"), "click"),
@@ -22,21 +25,19 @@ _EVENTS = {
 
 
 def clean(cells: Cells, layout: Layout, source: Input, sql: duckdb.DuckDBPyConnection) -> pa.Table:
-    """The table's columns and the extra ones, in no set order of rows, and then:
+    """The table's columns and the extra ones, row for row, and then:
 
     `_key`, the value of `unique_by` if that is set; `_hash`, a digest of all these; `_row`, the row's number;
     `_reason` and `_value`, why it is dropped; and `_blanked`, true when an unreadable `value` became null.
+    A column of text with few distinct values is a dictionary.
     """
     try:
-        query = _Query(cells, layout, sql)
-        text = query.text()
-        sql.register("raw", pa.table(query.raw.columns | {"_row": cells.rows, "_element": cells.element}))
-        rows = sql.sql(text).to_arrow_table()
+        rows = _Query(cells, layout, sql).rows()
     except (duckdb.InvalidInputException, duckdb.BinderException) as error:
         cause = str(error).splitlines()[0]
         raise InputError(f"{source.url} cannot be read with its ingest settings: {cause}") from None
     if rows["_stop"].null_count < len(rows):
-        first = rows.filter(rows["_stop"].is_valid()).sort_by("_row")[:1].to_pylist()[0]
+        first = rows.filter(rows["_stop"].is_valid())[:1].to_pylist()[0]
         kind, name, value = first["_stop"].split(":", 2)
         shown = "the value" if source.feed.table in ("users", "opt_outs") else repr(masked(value))
         where = f"{source.url}, row {first['_row']}, column {layout.title(name)}"
@@ -45,12 +46,17 @@ def clean(cells: Cells, layout: Layout, source: Input, sql: duckdb.DuckDBPyConne
 
 
 class _Query:
-    """The query that cleans a batch: it selects, types and judges each row."""
+    """The query that cleans a batch: it selects, types and judges each row.
+
+    What depends on one cell alone is worked out for each distinct value first, where a column is `coded`.
+    """
 
     def __init__(self, cells: Cells, layout: Layout, sql: duckdb.DuckDBPyConnection) -> None:
         self.cells, self.layout, self.feed = cells, layout, layout.feed
         self.raw = CellSql(self.feed, sql)
-        self.given = {name: self._at(places) for name, places in layout.places.items()}
+        self.given = {
+            name: [cells.columns[place] for place in places] for name, places in layout.places.items()
+        }
         for name, value in self.feed.defaults.items():
             self.given[name] = [*self.given.get(name, []), self._constant(value)]
         self.given |= {
@@ -60,13 +66,27 @@ class _Query:
         extra = set(self.given) - {*self.feed.schema.names, *["quantity"] * (self.feed.table == "activity")}
         self.names = [*self.feed.schema.names, *([] if self.feed.table == "opt_outs" else sorted(extra))]
         times = self.given.get("timestamp", [])
-        self.clock = self.raw.clock(times[0]) if self.feed.is_log and len(times) == 1 else None
+        self.clock = self.raw.clock(decoded(times[0])) if self.feed.is_log and len(times) == 1 else None
+        self.respelt = [
+            name
+            for name in self.given
+            if (self.raw.kind(name) or self.raw.may_be_numbers(name))
+            and not (self.clock and name == "timestamp")
+        ]
+        by_row = {*["timestamp"] * bool(self.clock), *["event"] * bool(layout.flags)}
+        self.coded = {
+            name: column
+            for name, (column, *others) in self.given.items()
+            if is_coded(column) and not others and name not in by_row
+        }
 
     def _at(self, places: list[Place]) -> list[pa.ChunkedArray]:
-        return [self.cells.columns[place] for place in places]
+        return [decoded(self.cells.columns[place]) for place in places]
 
     def _constant(self, value: str) -> pa.ChunkedArray:
-        return pa.chunked_array([pa.repeat(pa.scalar(value or None, pa.string()), len(self.cells.rows))])
+        return coded(
+            pa.chunked_array([pa.repeat(pa.scalar(value or None, pa.string()), len(self.cells.rows))])
+        )
 
     def _event(self, cell: str) -> str:
         """By its name, or else by the first of the feed's flag columns that is set."""
@@ -122,43 +142,113 @@ class _Query:
             tests += [f"NOT coalesce({test}, false)" for test in unwanted]
         return f"coalesce({' AND '.join(tests) or 'true'}, false)"
 
-    def text(self) -> str:
-        feed, layout = self.feed, self.layout
+    def _cells(self, writer: CellSql, name: str, columns: list[pa.ChunkedArray]) -> dict[str, str]:
+        """SQL for the `raw` cell of a column, and for the `plain` one if it has that."""
+        cells = {raw(name): writer.cell(name, columns)}
+        if name in self.respelt:
+            cells[plain(name)] = writer.cell(name, columns, [writer.respelt(name, each) for each in columns])
+        if name == "event" and self.feed.table == "ad_events":
+            cells[plain(name)] = self._event(cells[raw(name)])
+        return cells
+
+    def _by_value(self) -> tuple[dict[str, str], dict[str, pa.ChunkedArray], np.ndarray]:
+        """Clean the distinct values of the coded columns, side by side in one query.
+
+        Returns their cells for the query by row, those of text as they are stored, and these ones' share of each
+        row's hash.
+        """
+        hashes = np.zeros(len(self.cells.rows), np.uint64)
+        if not self.coded:
+            return {}, {}, hashes
+        writer, distinct = CellSql(self.feed, self.raw.sql), {n: values_of(c) for n, c in self.coded.items()}
+        most = max(map(len, distinct.values())) + 1  # The last value of each is null.
         cells = {
-            raw(name): self.raw.cell(name, self.given.get(name, []))
-            for name in dict.fromkeys([*self.names, *self.given])
+            name: self._cells(
+                writer, name, [each.take(pa.array(at := np.arange(most), mask=at >= len(each)))]
+            )
+            for name, each in distinct.items()
         }
-        if self.clock:
-            cells[raw("timestamp")] = "clock"
-        respelt = [n for n in self.given if self.raw.kind(n) or self.raw.may_be_numbers(n)]
-        respelt = [n for n in respelt if n != "timestamp" or not self.clock]
-        for name in respelt:
-            spellings = [self.raw.respelt(name, column) for column in self.given[name]]
-            cells[plain(name)] = self.raw.cell(name, self.given[name], spellings)
-        if feed.table == "ad_events":
-            cells[plain("event")] = self._event(cells[raw("event")])
-        stored = ", ".join([f'"{name}"' for name in self.names] + ["_key"] * bool(layout.key))
-        reasons, stops = rules.reasons(layout), rules.stops(layout, respelt)
+        texts = [name for name in self.names if name in self.coded and not self.raw.kind(name)]
+        stored = [f'{self._parsed(name)} AS "{name}"' for name in texts]
+        found = writer.run(f"""
+            SELECT {", ".join(["*", *(f'{_hash(name)} AS "hash {name}"' for name in texts)])} FROM (
+                SELECT {", ".join(["*", *stored])}
+                FROM (SELECT _at, {", ".join(map(_named, cells.values()))} FROM raw))""")
+
+        def spread(name: str, alias: str) -> pa.ChunkedArray:
+            return recoded(self.coded[name], found[alias.strip('"')][: len(distinct[name])])
+
+        for name in texts:
+            codes = self.coded[name].chunk(0).indices.fill_null(most - 1).to_numpy()
+            hashes ^= found[f"hash {name}"].to_numpy()[codes]
+        by_row = {alias: self.raw.add(spread(name, alias)) for name in cells for alias in cells[name]}
+        return by_row, {name: spread(name, name) for name in texts}, hashes
+
+    def rows(self) -> pa.Table:
+        cells, done, hashes = self._by_value()
+        for name in dict.fromkeys([*self.names, *self.given]):
+            if self.clock and name == "timestamp":
+                cells[raw(name)] = "clock"
+            elif name not in self.coded:
+                cells |= self._cells(self.raw, name, list(map(decoded, self.given.get(name, []))))
+        cells |= {f'"{name}"': self.raw.add(column) for name, column in done.items()}
+        stored = [*self.names, *["_key"] * bool(self.layout.key)]
+        query = self._judging(cells, [name for name in stored if name not in done])
+        self.raw.columns |= {"_row": self.cells.rows, "_element": self.cells.element}
+        found = self.raw.run(query)
+        columns = dict(zip(found.column_names, found.columns, strict=True)) | done
+        columns["_hash"] = _mixed(hashes ^ found["_hash"].to_numpy())
+        return pa.table({name: columns[name] for name in (*stored, *NOTES, "_stop")})
+
+    def _judging(self, cells: dict[str, str], wanted: list[str]) -> str:
+        """The query by row, which gives the stored columns that are `wanted`, and the notes."""
+        feed, layout = self.feed, self.layout
+        floats = [name for name in rules.JOINED_IDS if any(map(may_hold_floats, self.given.get(name, [])))]
+        reasons, stops = rules.reasons(layout), rules.stops(layout, self.respelt, floats)
         stop = case((test, f"'{kind}:{name}:' || coalesce({raw(name)}, '')") for kind, name, test in stops)
         shown = case(
             (f"_reason = '{reason}'", f"{cell}::VARCHAR") for reason, _, cell in reasons if cell != "NULL"
         )
         unread = f"NOT coalesce(isfinite(try_cast({plain('value')} AS DOUBLE)), false)"
-        blanked = f"{unread} AND {values.is_filled(raw('value'))}" if "value" in respelt else "false"
+        blanked = f"{unread} AND {values.is_filled(raw('value'))}" if "value" in self.respelt else "false"
         placed = f"REPLACE ({dated.at_end_of_day(feed.time_zone)} AS timestamp)" * (feed.table == "ad_events")
         reason = case((test, literal(reason)) for reason, test, _ in reasons)
         key = f"{self.raw.cell('key', self._at(layout.key))} || if(_element > 0, '#' || _element, '')"
+        parsed = [f'{self._parsed(name)} AS "{name}"' for name in wanted if name != "_key"]
+        digest = _xor(list(map(_hash, wanted)))
         return f"""
             WITH cells AS (
-                SELECT _row, {key} AS _key, {self.clock or "NULL"} AS _clock, {self._selected()} AS _selected,
-                    {", ".join(f"{cell} AS {name}" for name, cell in cells.items())}
+                SELECT _at, _row, {key} AS _key, {self.clock or "NULL"} AS _clock,
+                    {self._selected()} AS _selected, {_named(cells)}
                 FROM raw
             ), parsed AS (
-                SELECT *, {", ".join(f'{self._parsed(name)} AS "{name}"' for name in self.names)} FROM cells
+                SELECT {", ".join(["*", *parsed])} FROM cells
             ), judged AS (
                 SELECT * {placed}, {reason} AS _reason FROM parsed
             )
-            SELECT {stored}, hash(hash({literal(stored)}, {stored})) AS _hash, _row, _reason,
+            SELECT {"".join(f'"{name}", ' for name in wanted)} {digest} AS _hash, _at, _row, _reason,
                 {shown} AS _value, {blanked} AS _blanked,
                 CASE WHEN coalesce(_reason, '') NOT IN ('not selected', 'footer') THEN {stop} END AS _stop
             FROM judged"""
+
+
+def _named(cells: dict[str, str]) -> str:
+    return ", ".join(f"{cell} AS {alias}" for alias, cell in cells.items())
+
+
+def _hash(name: str) -> str:
+    """SQL for one cell's share of its row's hash. The shares are combined by exclusive or, in any order."""
+    return f'hash(hash({literal(name)}, "{name}"))'
+
+
+def _xor(hashes: list[str]) -> str:
+    """By halves, since SQL limits how deeply expressions nest."""
+    if half := len(hashes) // 2:
+        return f"xor({_xor(hashes[:half])}, {_xor(hashes[half:])})"
+    return hashes[0] if hashes else "0::UBIGINT"
+
+
+def _mixed(hashes: np.ndarray) -> np.ndarray:
+    """Without this, the sum over rows would hardly notice two rows that have swapped a cell."""
+    hashes = (hashes ^ hashes >> 32) * np.uint64(0x9E3779B97F4A7C15)
+    return hashes ^ hashes >> 29

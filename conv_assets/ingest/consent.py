@@ -7,10 +7,11 @@ none becomes a feature.
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from conv_assets.basics.errors import InputError
 from conv_assets.ingest.columns import squashed
@@ -61,26 +62,23 @@ def plainly_states_consent(column: str) -> bool:
     return bool(_GRANTS.fullmatch(name) or _REFUSES.fullmatch(name))
 
 
-def fold_consent(
-    files: Sequence[tuple[str, pa.Table]], settled: Mapping[str, ConsentRole]
-) -> tuple[list[pa.Table], ConsentRule | None]:
-    """Rows of `users`, each with its file's address, with `consent` in place of the columns that state it.
+def rule_of(roles: Iterable[ConsentRole]) -> ConsentRule | None:
+    """The rule is "required" if some column asks for a yes, else "refusable" if some column records a no."""
+    seen = set(roles)
+    return "required" if "grants" in seen else "refusable" if "refuses" in seen else None
 
-    `consent` is false where any column says no, true where one says yes, and null where none speaks. The second
-    result is "required" if some column asks for a yes, else "refusable" if some column records a no, else None.
+
+def fold_consent(rows: pa.Table, roles: Mapping[str, ConsentRole]) -> pa.Table:
+    """Rows of `users` with `consent` in place of the columns that state it.
+
+    It is false where any column says no, true where one says yes, and null where none speaks.
     """
-    given = {squashed(name): role for name, role in settled.items()}
-    folded, seen = [], set[str]()
-    for url, rows in files:
-        roles = _roles(url, rows, given)
-        yes = [_among(rows[name], _YES) for name, role in roles.items() if role == "grants"]
-        silent = [_among(rows[name], (*_NO, *_BLANK)) for name, role in roles.items() if role == "refuses"]
-        consent = pa.repeat(True, len(rows)) if yes else pa.nulls(len(rows), pa.bool_())
-        for allowed in (*yes, *silent):
-            consent = pc.and_kleene(consent, allowed)
-        folded.append(rows.drop_columns(list(roles)).append_column(CONSENT, consent))
-        seen.update(roles.values())
-    return folded, "required" if "grants" in seen else "refusable" if "refuses" in seen else None
+    yes = [_among(rows[name], _YES) for name, role in roles.items() if role == "grants"]
+    silent = [_among(rows[name], (*_NO, *_BLANK)) for name, role in roles.items() if role == "refuses"]
+    consent = pa.repeat(True, len(rows)) if yes else pa.nulls(len(rows), pa.bool_())
+    for allowed in (*yes, *silent):
+        consent = pc.and_kleene(consent, allowed)
+    return rows.drop_columns(list(roles)).append_column(CONSENT, consent)
 
 
 def _among(cells: pa.ChunkedArray, words: Sequence[str]) -> pa.ChunkedArray:
@@ -88,15 +86,18 @@ def _among(cells: pa.ChunkedArray, words: Sequence[str]) -> pa.ChunkedArray:
     return pc.is_in(plain, pa.array(words))
 
 
-def _roles(url: str, rows: pa.Table, given: Mapping[str, ConsentRole]) -> dict[str, ConsentRole]:
-    """What each column that bears on consent means."""
+def consent_roles(
+    url: str, rows: pq.ParquetFile, settled: Mapping[str, ConsentRole]
+) -> dict[str, ConsentRole]:
+    """What each column means that bears on consent, of the cleaned rows of the file at `url`."""
+    given = {squashed(name): role for name, role in settled.items()}
     roles: dict[str, ConsentRole] = {}
     doubtful = []
-    for column in rows.column_names:
+    for column in rows.schema_arrow.names:
         name = squashed(column)
         if column in SCHEMAS["users"].names or column.startswith("_"):
             continue
-        values = pa.chunked_array([rows[column].unique()])
+        values = pa.chunked_array([rows.read([column])[0].unique()])
         if name in given:
             roles[column] = given[name]
         elif column == CONSENT or (

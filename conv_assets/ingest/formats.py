@@ -33,6 +33,7 @@ from conv_assets.ingest.nested import as_texts, json_decoder, number_text
 from conv_assets.store import Folder
 
 _RECORD_ROWS, _SPREADSHEET_DIGITS = 40_000, 15
+_CODED_BYTES = 2
 _CODECS = {"gz": "gzip", "bz2": "bz2", "xz": "xz", "zst": "zstd"}
 _BETWEEN_OBJECTS, _NEXT_OBJECT = re.compile(r"(?:[\s,\[\]\ufeff]+|```\w*)*"), re.compile(r"\n|(?<=\})\{|\Z")
 
@@ -99,7 +100,20 @@ def _text(stream: IO[bytes], feed: Feed) -> IO[str]:
 
 
 def _parquet(stream: IO[bytes], source: Input) -> Iterator[Batch]:
-    file = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
+    """A log's columns that take only a few bytes a row are read as the dictionaries that they are stored as."""
+    facts, feed = pq.read_metadata(stream), source.feed
+    groups = [facts.row_group(k) for k in range(facts.num_row_groups)]
+    coded = [
+        column.path
+        for i, column in enumerate(map(facts.schema.column, range(facts.num_columns)))
+        if feed.is_log
+        and not (feed.partial_rows or feed.order_columns)
+        and column.path == column.name
+        and sum(group.column(i).total_uncompressed_size for group in groups) < _CODED_BYTES * facts.num_rows
+    ]
+    file = pq.ParquetFile(
+        stream, metadata=facts, read_dictionary=coded, buffer_size=1 << 20, pre_buffer=False
+    )
 
     def read(names: list[str]) -> Iterator[pa.RecordBatch]:
         yield pa.RecordBatch.from_pylist([], file.schema_arrow).select(names)

@@ -11,6 +11,7 @@ from conv_assets.basics.errors import InputError
 from conv_assets.ingest.batches import read_batches
 from conv_assets.ingest.cells import flat_cells
 from conv_assets.ingest.clean import clean
+from conv_assets.ingest.coding import all_decoded
 from conv_assets.ingest.columns import Layout
 from conv_assets.ingest.drops import BAD
 from conv_assets.ingest.feeds import own_feed
@@ -53,7 +54,7 @@ def read_impressions(scope: Scope, path: str | Path) -> Iterator[Impressions]:
             layout = Layout(batch.cells.column_names, feed)
             if not (known := bool(layout.known)):
                 break
-            rows = clean(flat_cells(batch, layout, file), layout, file, sql).sort_by("_row")
+            rows = all_decoded(clean(flat_cells(batch, layout, file), layout, file, sql))
             placeholder = pc.equal(rows["_reason"], "placeholder user_id").fill_null(False)
             rows = rows.set_column(0, "user_id", pc.if_else(placeholder, None, rows["user_id"]))
             yield Impressions(batch.cells, rows.select([n for n in rows.column_names if n[0] != "_"]))

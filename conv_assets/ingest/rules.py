@@ -83,15 +83,18 @@ def reasons(layout: Layout) -> list[tuple[str, str, str]]:
     return found
 
 
-def stops(layout: Layout, respelt: list[str]) -> list[tuple[str, str, str]]:
-    """A key of `STOPS`, a column and a condition, for what is ambiguous or too costly to drop."""
+def stops(layout: Layout, respelt: list[str], floats: list[str]) -> list[tuple[str, str, str]]:
+    """A key of `STOPS`, a column and a condition, for what is ambiguous or too costly to drop.
+
+    `floats` are those of the `JOINED_IDS` that may hold a number with a point or an exponent.
+    """
     feed = layout.feed
     found = [
         (kind, name, f"{plain(name)} = '?{kind}'") for name in respelt for kind in ("day", "zone", "comma")
     ]
     for name in (name for name in feed.schema.names if name in layout.places):
         cell = raw(name)
-        if name in JOINED_IDS and not feed.literal_ids:
+        if name in floats and not feed.literal_ids:
             rounded = f"regexp_full_match({cell}, {literal(values.ROUNDED)})"
             found.append(("rounded", name, rounded))
         if name in ("bid", "end_date"):

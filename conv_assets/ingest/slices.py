@@ -1,7 +1,9 @@
 """Writing one slice of a log: the files' rows without repeats, and the goals' conversions."""
 
+import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import duckdb
 import pyarrow as pa
@@ -12,14 +14,15 @@ from conv_assets.basics.errors import InputError
 from conv_assets.ingest import dated
 from conv_assets.ingest.batches import Input
 from conv_assets.ingest.drops import masked
+from conv_assets.ingest.segments import DAY_US, SEGMENT_ROWS
 from conv_assets.project import Scope
 from conv_assets.store import Artifact, Folder
-from conv_assets.tables.facts import SliceFacts
+from conv_assets.tables.facts import FileFacts, SliceFacts
 from conv_assets.tables.goals import Goal, match_goals
 from conv_assets.tables.sql import literal
 
 _PARQUET = "FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, DICTIONARY_SIZE_LIMIT 1000, WRITE_BLOOM_FILTER false"
-_DAY = "timestamp::DATE - DATE '1970-01-01'"
+_DAY = f"(epoch_us(timestamp) // {DAY_US})::INT"
 _MONDAY = "date_trunc('week', timestamp)::DATE - DATE '1970-01-01'"
 
 
@@ -67,17 +70,59 @@ class Stretch:
 
 def build_slice(scope: Scope, sql: duckdb.DuckDBPyConnection, stretch: Stretch) -> Artifact:
     def write(folder: Folder) -> SliceFacts:
+        if segments := _ready_segments(sql, stretch):
+            for k, (home, name) in enumerate(segments):
+                with (
+                    home.open(name) as source,
+                    folder.open(f"rows-{k}.parquet" if k else tables.ROWS, "wb") as copy,
+                ):
+                    shutil.copyfileobj(source, copy, 1 << 20)
+            return _described(scope, sql, stretch, folder)
         query, from_goals = _logged(sql, stretch), 0
         if stretch.table == "ad_events":
-            query = dated.after_exposure(sql, query)
+            if stretch.cleaned and dated.has_any(sql, f"files WHERE {stretch.period}"):
+                query = dated.after_exposure(sql, query)
             if activity := {week.activity.name: week.activity for week in stretch.weeks if week.activity}:
                 tables.scan(sql, "all_activity", list(activity.values()))
                 sql.execute(f"CREATE OR REPLACE VIEW activity AS FROM all_activity WHERE {stretch.period}")
                 from_goals = _find_conversions(scope, sql, stretch.goals, query)
                 query = f"FROM ({query}) UNION ALL BY NAME FROM from_goals"
-        return _write(scope, sql, query, stretch, folder).but(from_goals=from_goals)
+        sql.execute(f"COPY ({query}) TO {literal(folder.url(tables.ROWS))} ({_PARQUET})")
+        return _described(scope, sql, stretch, folder).but(from_goals=from_goals)
 
     return scope.store.build(stretch.name, write)
+
+
+def _ready_segments(sql: duckdb.DuckDBPyConnection, stretch: Stretch) -> list[tuple[Folder, str]]:
+    """The cleaned files' segments that reach into these weeks, if they make the slice as they are. Else none.
+
+    They do if they hold no other week, no repeat and no conversion that must be moved or added. Segments that do not
+    overlap in time cannot repeat each other. Many small ones are better merged.
+    """
+    start, end = (monday * DAY_US for monday in (stretch.weeks[0].monday, stretch.weeks[-1].monday + 7))
+    found = {
+        (cleaned.folder, name): segment
+        for cleaned in stretch.cleaned
+        for name, segment in FileFacts.of(cleaned).segments.items()
+        if segment.first_us < end and segment.last_us >= start
+    }
+    segments = sorted(found.values(), key=lambda each: each.first_us)
+    rows = sum(each.rows for each in segments)
+    if (
+        rows != sum(week.rows for week in stretch.weeks)
+        or rows < (len(segments) - 1) * SEGMENT_ROWS
+        or any(week.attributed or week.activity for week in stretch.weeks)
+        or any(each.may_repeat for each in segments)
+        or any(one.last_us >= other.first_us for one, other in pairwise(segments))
+    ):
+        return []
+    events = _reading([home.url(name) for home, name in found])
+    return [] if stretch.table == "ad_events" and dated.has_any(sql, events) else list(found)
+
+
+def _reading(urls: list[str]) -> str:
+    listed = ", ".join(literal(tables.exact(url)) for url in urls)
+    return f"read_parquet([{listed}], union_by_name = true, hive_partitioning = false)"
 
 
 def _logged(sql: duckdb.DuckDBPyConnection, stretch: Stretch) -> str:
@@ -131,17 +176,17 @@ def _find_conversions(scope: Scope, sql: duckdb.DuckDBPyConnection, goals: list[
     return len(sql.table("from_goals"))
 
 
-def _write(
-    scope: Scope, sql: duckdb.DuckDBPyConnection, query: str, stretch: Stretch, folder: Folder
-) -> SliceFacts:
-    url = folder.url(tables.ROWS)
-    sql.execute(f"COPY ({query}) TO {literal(url)} ({_PARQUET})")
-    written = f"read_parquet({literal(tables.exact(url))}, hive_partitioning = false)"
-    [(days,)] = sql.execute(f"SELECT histogram({_DAY}) FROM {written}").fetchall()
+def _described(scope: Scope, sql: duckdb.DuckDBPyConnection, stretch: Stretch, folder: Folder) -> SliceFacts:
+    """The facts of the rows that were written. A user with too many of them stops the run."""
+    written = _reading(list(map(folder.url, folder.files())))
+    days = dict(sql.execute(f"SELECT {_DAY}, count(*) FROM {written} GROUP BY 1 ORDER BY 1").fetchall())
     if not days:
         return SliceFacts(rows=0)
     limit = scope.settings.ingest.max_weekly_events_per_user
-    for week in (week for week in stretch.weeks if week.rows + len(week.attributed or ()) > limit):
+    # Counting users by the thousand is quick, and nearly always shows that none is over the limit.
+    crowded = f"SELECT 1 FROM {written} GROUP BY (hash(user_id) & 2047)::SMALLINT HAVING count(*) > {limit}"
+    busy = [week for week in stretch.weeks if week.rows + len(week.attributed or ()) > limit]
+    for week in busy if busy and sql.execute(crowded).fetchall() else []:
         too_busy = f"""
             SELECT count(*), user_id FROM {written} WHERE {_DAY} - {week.monday} BETWEEN 0 AND 6
             GROUP BY user_id HAVING count(*) > {limit} ORDER BY ALL DESC"""

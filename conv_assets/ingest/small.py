@@ -1,135 +1,189 @@
-"""The small tables: the rows of all their files, made one row per id."""
+"""The small tables: the rows of all their files, made one row per id.
 
-import re
-from collections.abc import Mapping, Sequence
+`users` may have millions of rows, so they pass through in batches, and SQL merges them within its memory limit.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 
 import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from conv_assets.basics.errors import InputError
-from conv_assets.ingest.batches import Input
-from conv_assets.ingest.cleaned import FileReading
-from conv_assets.ingest.columns import Feed
-from conv_assets.ingest.consent import fold_consent
+from conv_assets.ingest.batches import BATCH_ROWS, Input
+from conv_assets.ingest.cleaned import cleaned_name
+from conv_assets.ingest.consent import consent_roles, fold_consent, rule_of
 from conv_assets.ingest.drops import Drops
-from conv_assets.ingest.files import matching, why_not_data
-from conv_assets.ingest.formats import file_input
+from conv_assets.ingest.lookups import looked_up, read_lookup
+from conv_assets.ingest.reading import FileReading
 from conv_assets.ingest.sources import list_table
 from conv_assets.project import Scope
 from conv_assets.settings.ingest import ConsentRole
-from conv_assets.tables import CONSENT, SCHEMAS
-from conv_assets.tables.facts import UserFacts
+from conv_assets.store import Artifact, Folder
+from conv_assets.tables import CONSENT, ROWS, SCHEMAS
+from conv_assets.tables.facts import FileFacts, TableFacts, UserFacts
+
+Given = Iterable[tuple[Input, pa.Table]]
+"""Batches of clean rows, each with its file."""
+_PARQUET = {"compression": "zstd", "dictionary_pagesize_limit": 1 << 15}
+_NO_USERS = SCHEMAS["users"].append(pa.field(CONSENT, pa.bool_())).empty_table()
 
 
-def merge(
-    sql: duckdb.DuckDBPyConnection, name: str, files: Sequence[tuple[Input, pa.Table]], drops: Drops
-) -> pa.Table:
-    """Rows of one id fill each other's blanks, and the user's own files win over a vendor's.
+def build_small(
+    scope: Scope, name: str, cleaned: Sequence[tuple[Input, Artifact]], read: TableFacts
+) -> Artifact:
+    """Store the table, and complete the facts of what was `read`."""
+    lookups: dict[str, dict[str, str]] = {}
+    for feed in {file.feed.files: file.feed for file, _ in cleaned if file.feed.lookup}.values():
+        with scope.sql() as sql:
+            lookups[feed.files] = read_lookup(scope, sql, feed)
+
+    def write(folder: Folder) -> TableFacts:
+        drops = Drops()
+        drops.absorb(read)
+        if not any(each.sizes for _, each in cleaned):
+            folder.write_table(ROWS, _NO_USERS if name == "users" else SCHEMAS[name].empty_table())
+            return read
+        with scope.sql() as sql:
+            if name == "users":
+                found = _write_users(sql, cleaned, consent, drops, folder)
+                return found.but(**dict(read.but(rows=found.rows, **drops.fields())))
+            given = (
+                (file, looked_up(rows, file.feed, lookups.get(file.feed.files, {})))
+                for file, each in cleaned
+                for rows in _stored_rows(each)
+            )
+            rows = sql.sql(_merged(sql, name, given, drops)).to_arrow_table()
+        rows = _with_other_spellings(rows["user_id"]) if name == "opt_outs" else rows
+        folder.write_table(ROWS, rows)
+        return read.but(rows=len(rows), **drops.fields())
+
+    consent = scope.settings.ingest.consent if name == "users" else {}
+    contents = [(FileFacts.of(each).digest, file.feed.preset) for file, each in cleaned]
+    return scope.store.build(name, write, params=[read, contents, lookups, consent])
+
+
+def read_campaigns(scope: Scope) -> pa.Table:
+    """As the input has them now, whether or not the table `campaigns` is stored yet."""
+    files = list_table(scope, "campaigns").files
+    if not files:
+        return SCHEMAS["campaigns"].empty_table()
+    with scope.sql() as sql:
+        given = [
+            (file, rows)
+            for file, cleaned in ((file, scope.store.find(cleaned_name(file))) for file in files)
+            for rows in (_stored_rows(cleaned) if cleaned else FileReading(file).rows(sql))
+        ]
+        return sql.sql(_merged(sql, "campaigns", given, Drops())).to_arrow_table()
+
+
+def _stored_rows(cleaned: Artifact) -> Iterator[pa.Table]:
+    return map(cleaned.folder.read_table, cleaned.folder.files())
+
+
+def _gather(sql: duckdb.DuckDBPyConnection, schema: pa.Schema, given: Given) -> list[str]:
+    """Fill the table `given`, in which `_own` is false for a vendor's rows. Returns its other columns, quoted."""
+    sql.from_arrow(schema.empty_table()).project("*, true AS _own, '' AS _url").to_table("given")
+    extra = set[str]()
+    for file, rows in given:
+        names = [name for name in rows.column_names if name[0] != "_"]
+        for name in set(names) - {*schema.names, *extra}:
+            sql.execute(
+                f'ALTER TABLE given ADD "{name}" {"BOOL" if rows[name].type == pa.bool_() else "TEXT"}'
+            )
+            extra.add(name)
+        sql.register("batch", rows.select(names))
+        sql.execute(
+            "INSERT INTO given BY NAME SELECT *, ? AS _own, ? AS _url FROM batch",
+            [not file.feed.preset, file.url],
+        )
+    return [f'"{name}"' for name in (*schema.names, *sorted(extra))]
+
+
+def _merged(sql: duckdb.DuckDBPyConnection, name: str, given: Given, drops: Drops) -> str:
+    """A query for the table. Rows of one id fill each other's blanks, and the user's own files win over a vendor's.
 
     Where they disagree, a user gets the value that sorts first, and a campaign stops the run.
     """
-    schema = SCHEMAS[name]
-    if not files:
-        return schema.empty_table()
-    marked = [rows.append_column("_own", pa.repeat(not file.feed.preset, len(rows))) for file, rows in files]
-    given = pa.concat_tables(marked, promote_options="default")
-    extra = sorted(column for column in given.column_names if column not in schema.names and column[0] != "_")
-    key, *others = columns = [f'"{column}"' for column in (*schema.names, *extra)]
-    sql.register("given", given)
-    sql.execute(
-        f"CREATE OR REPLACE TEMP TABLE different AS SELECT DISTINCT {', '.join(columns)}, _own FROM given"
+    key, *others = columns = _gather(sql, SCHEMAS[name], given)
+    listed = ", ".join(columns)
+    cells = [
+        f"min({column})"  # A no from any file stands.
+        if column == f'"{CONSENT}"'
+        else f"coalesce(min({column}) FILTER (_own), min({column}))"
+        for column in others
+    ]
+    merging = (
+        f"DISTINCT {listed} FROM different"
+        if name == "creatives"
+        else f"{', '.join([key, *cells])} FROM different GROUP BY 1"
     )
-    different = len(sql.table("different"))
-    drops.add("repeated row", len(given) - different)
-    if name == "campaigns":
-        _refuse_conflicts(sql, others, files)
-    if name == "creatives":
-        query = "SELECT DISTINCT * EXCLUDE (_own) FROM different ORDER BY ALL"
-    else:
-        cells = [
-            f"min({column}) AS {column}"  # A no from any file stands.
-            if column == f'"{CONSENT}"'
-            else f"coalesce(min({column}) FILTER (_own), min({column})) AS {column}"
-            for column in others
-        ]
-        query = f"SELECT {', '.join([key, *cells])} FROM different GROUP BY 1 ORDER BY 1"
-    rows = sql.sql(query).to_arrow_table()
-    drops.add("merged with a row of the same id", different - len(rows))
-    if name == "opt_outs":
-        # Tools write 12 as 12.0, '12 or ="12". Both spellings are suppressed.
-        bare = pc.replace_substring_regex(rows["user_id"], r"""^(?:(\d+)[.,]0+|=?["'](.+?)["']?)$""", r"\1\2")
-        # An id that is an email address is the same in any case.
-        lower = pc.utf8_lower(bare.filter(pc.match_substring(bare, "@")))
-        ids = (
-            pa.chunked_array([*rows["user_id"].chunks, *bare.chunks, *lower.chunks], pa.string())
-            .unique()
-            .sort()
-        )
-        return pa.table({"user_id": ids})
-    return rows
+    # Most ids have one row, which needs no merging.
+    sql.execute(f"""
+        CREATE TABLE repeated AS SELECT {key}, count(*) AS _rows FROM given GROUP BY 1 HAVING _rows > 1;
+        CREATE TABLE different AS SELECT DISTINCT {listed}, _own FROM given SEMI JOIN repeated USING ({key});
+        CREATE TABLE merged AS SELECT {merging}
+    """)
+    [(repeated, different, merged)] = sql.execute(
+        "SELECT coalesce(sum(_rows), 0), (SELECT count(*) FROM different), (SELECT count(*) FROM merged) FROM repeated"
+    ).fetchall()
+    drops.add("repeated row", repeated - different)
+    drops.add("merged with a row of the same id", different - merged)
+    if name == "campaigns" and different > merged:
+        _refuse_conflicts(sql, others)
+    rows = f"SELECT {listed} FROM given ANTI JOIN repeated USING ({key}) UNION ALL FROM merged"
+    return f"FROM ({rows}) ORDER BY {'ALL' if name == 'creatives' else key}"
 
 
-def merge_users(
-    sql: duckdb.DuckDBPyConnection,
-    files: Sequence[tuple[Input, pa.Table]],
-    settled: Mapping[str, ConsentRole],
-    drops: Drops,
-) -> tuple[pa.Table, UserFacts]:
-    """The table `users` with its column `consent`, and those of its facts that are about consent."""
-    folded, rule = fold_consent([(file.url, rows) for file, rows in files], settled)
-    rows = merge(sql, "users", [(file, each) for (file, _), each in zip(files, folded, strict=True)], drops)
-    consent = rows[CONSENT].fill_null(rule == "refusable")
-    rows = rows.drop_columns(CONSENT).append_column(CONSENT, consent)
-    return rows, UserFacts(consent=rule, without_consent=pc.sum(pc.invert(consent)).as_py() if rule else 0)
-
-
-def _refuse_conflicts(
-    sql: duckdb.DuckDBPyConnection, columns: list[str], files: Sequence[tuple[Input, pa.Table]]
-) -> None:
+def _refuse_conflicts(sql: duckdb.DuckDBPyConnection, columns: list[str]) -> None:
     differ = ", ".join(f"count(DISTINCT {column}) > 1" for column in columns)
     query = f"SELECT campaign_id, [{differ}] FROM different GROUP BY campaign_id, _own ORDER BY 1"
     for campaign, flags in sql.execute(query).fetchall():
         if any(flags):
-            urls = {file.url for file, rows in files if campaign in rows["campaign_id"].to_pylist()}
+            urls = sql.execute("SELECT DISTINCT _url FROM given WHERE campaign_id = ? ORDER BY 1", [campaign])
             raise InputError(
-                f"{' and '.join(sorted(urls))}: campaign {campaign!r} has rows that disagree in the column "
-                f"{columns[flags.index(True)]}. Keep one row for each campaign."
+                f"{' and '.join(url for (url,) in urls.fetchall())}: campaign {campaign!r} has rows that disagree "
+                f"in the column {columns[flags.index(True)]}. Keep one row for each campaign."
             )
 
 
-def read_campaigns(scope: Scope) -> pa.Table:
-    """Straight from the input, so that ad events need not wait for the stored table."""
-    if not (files := list_table(scope, "campaigns").files):
-        return SCHEMAS["campaigns"].empty_table()
-    with scope.sql() as sql:
-        given = [(file, rows) for file in files for rows in FileReading(file).rows(sql)]
-        return merge(sql, "campaigns", given, Drops())
+def _with_other_spellings(ids: pa.ChunkedArray) -> pa.Table:
+    """Tools write 12 as 12.0, '12 or ="12", and an email address is the same in any case. All are suppressed."""
+    bare = pc.replace_substring_regex(ids, r"""^(?:(\d+)[.,]0+|=?["'](.+?)["']?)$""", r"\1\2")
+    lower = pc.utf8_lower(bare.filter(pc.match_substring(bare, "@")))
+    every = pa.chunked_array([*ids.chunks, *bare.chunks, *lower.chunks], pa.string())
+    return pa.table({"user_id": every.unique().sort()})
 
 
-def read_lookup(scope: Scope, sql: duckdb.DuckDBPyConnection, feed: Feed) -> dict[str, str]:
-    """What the feed's match tables say each key stands for. Later files win."""
-    if not (lookup := feed.lookup):
-        return {}
-    # Read as a small table whose two required columns are the key and the value.
-    columns = {"campaign_id": (lookup.key,), "creative_id": (lookup.value,)}
-    reading = feed.model_copy(update={"table": "creatives", "columns": columns, "only": {}, "constants": {}})
-    stamps, _ = matching(scope.input, feed.files)
-    names = sorted(name for name in stamps if re.search(lookup.names, name) and not why_not_data(name))
-    found: dict[str, str] = {}
-    for name in names:
-        for rows in FileReading(file_input(scope.input, name, reading)).rows(sql):
-            found |= sorted(
-                zip(rows["campaign_id"].to_pylist(), rows["creative_id"].to_pylist(), strict=True)
-            )
-    return found
+def _write_users(
+    sql: duckdb.DuckDBPyConnection,
+    cleaned: Sequence[tuple[Input, Artifact]],
+    settled: dict[str, ConsentRole],
+    drops: Drops,
+    folder: Folder,
+) -> UserFacts:
+    """Write `users` with its column `consent`. Returns its rows, and those of its facts that are about consent."""
+    roles: list[ConsentRole] = []
 
+    def folded() -> Given:
+        for file, each in cleaned:
+            for segment in each.folder.files():
+                with each.folder.open(segment) as stream:
+                    found = consent_roles(file.url, rows := pq.ParquetFile(stream), settled)
+                    roles.extend(found.values())
+                    yield from (
+                        (file, fold_consent(pa.table(batch), found))
+                        for batch in rows.iter_batches(BATCH_ROWS)
+                    )
 
-def looked_up(rows: pa.Table, feed: Feed, found: dict[str, str]) -> pa.Table:
-    if not feed.lookup:
-        return rows
-    column = feed.lookup.column
-    at = pc.index_in(rows[column], pa.array(list(found), pa.string()))
-    return rows.set_column(
-        rows.column_names.index(column), column, pa.array(found.values(), pa.string()).take(at)
-    )
+    query = _merged(sql, "users", folded(), drops)
+    rule, count, refusing = rule_of(roles), 0, 0
+    batches = sql.sql(query).to_arrow_reader(BATCH_ROWS)
+    schema = batches.schema.remove(batches.schema.get_field_index(CONSENT)).append(_NO_USERS.field(CONSENT))
+    with folder.open(ROWS, "wb") as file, pq.ParquetWriter(file, schema, **_PARQUET) as writer:
+        for batch in batches:
+            consent = batch[CONSENT].fill_null(rule == "refusable")
+            writer.write_table(pa.table(batch).drop_columns(CONSENT).append_column(CONSENT, consent))
+            count, refusing = count + len(batch), refusing + consent.false_count
+    return UserFacts(rows=count, consent=rule, without_consent=refusing if rule else 0)

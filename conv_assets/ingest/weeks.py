@@ -15,9 +15,10 @@ from conv_assets.basics.keys import fingerprint
 from conv_assets.ingest import dated
 from conv_assets.ingest.attribution import UNEXPOSED, UNKNOWN, attribute
 from conv_assets.ingest.batches import Input
-from conv_assets.ingest.cleaned import map_with_sql, with_rows
+from conv_assets.ingest.cleaned import with_rows
 from conv_assets.ingest.drops import SAMPLES_PER_REASON, Drops, masked
 from conv_assets.ingest.slices import Stretch, Week, build_slice
+from conv_assets.ingest.sql_pieces import map_with_sql
 from conv_assets.project import Scope
 from conv_assets.store import Artifact
 from conv_assets.tables.facts import AdEventFacts, DroppedRow, FileFacts, LogFacts, SliceFacts, TableFacts

@@ -2,8 +2,8 @@
 
 A small table is the artifact of its name, with `rows.parquet`; an absent optional table has no rows.
 An event table is cut into slices: a busy UTC week, or several quiet ones. Each is an artifact of its own without
-repeated rows, so that a new week leaves the others' ids alone.
-The artifact of the table's name lists them in its facts.
+repeated rows, so that a new week leaves the others' ids alone. It has `rows.parquet`, and may have `rows-1.parquet` and
+so on. The artifact of the table's name lists them in its facts.
 Every table has all the columns below, null where the input has none, and then its extra columns as text.
 `users` also has the boolean `consent`, which is true only for a user whom the input lets be listed.
 """

@@ -44,6 +44,17 @@ class WeekOfFile(Facts):
     """Conversions that do not name their campaign."""
 
 
+class Segment(Facts):
+    """One Parquet file of a log's cleaned file."""
+
+    rows: int
+    first_us: int
+    last_us: int
+    """The times of its earliest and latest row, in microseconds since 1970."""
+    may_repeat: bool
+    """False if its rows are certain to be distinct events."""
+
+
 class FileFacts(ReadFacts):
     """Of a cleaned file, the artifact `TABLE_files/KEY`."""
 
@@ -55,6 +66,8 @@ class FileFacts(ReadFacts):
     """Of a small table's rows, in any order."""
     weeks: dict[int, WeekOfFile] = Field(default={})
     """Of a log, by the day number of the Monday."""
+    segments: dict[str, Segment] = Field(default={})
+    """Of a log, by file name."""
     campaigns: list[str] = Field(default=[])
     paths_found: dict[str, bool] = Field(default={})
     """Whether each of the user's nested paths has led to any value."""

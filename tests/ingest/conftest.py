@@ -46,7 +46,8 @@ class Data:
         project = self.project
         table = project.store.get(name)
         pieces = tables.event_slices(project, name) if name in tables.LOGS else [table]
-        rows = [row for piece in pieces for row in piece.folder.read_table(tables.ROWS).to_pylist()]
+        files = [piece.folder.read_table(file) for piece in pieces for file in piece.folder.files()]
+        rows = [row for file in files for row in file.to_pylist()]
         for row in rows:
             if "timestamp" in row:
                 row["timestamp"] = pd.Timestamp(row["timestamp"]).isoformat()

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 from conv_assets.basics.errors import InputError
-from conv_assets.ingest import cleaned
+from conv_assets.ingest import reading
 from conv_assets.ingest.sources import passed_over
 from conv_assets.tables.facts import TableFacts
 
@@ -29,8 +29,8 @@ ROWS = {"user_id": ["a", "b", "c"], "timestamp": [START] * 3, "kind": ["view", "
 def test_later_runs_read_recent_and_changed_weeks_only(data, monkeypatch, driver, kind, spell):
     pytest.importorskip("adbc_driver_sqlite")
     monkeypatch.setenv("SHOP_DB", path := str(data.path / "shop.db"))
-    read, opened = cleaned.read_batches, []
-    monkeypatch.setattr(cleaned, "read_batches", lambda source: opened.append(source) or read(source))
+    read, opened = reading.read_batches, []
+    monkeypatch.setattr(reading, "read_batches", lambda source: opened.append(source) or read(source))
 
     def run(statement, *rows):
         with closing((duckdb if driver == "duckdb" else sqlite3).connect(path)) as connection:

@@ -4,12 +4,24 @@ import json
 import pickle
 from dataclasses import replace
 from datetime import date, datetime, timedelta
+from random import Random
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from conv_assets.ingest import campaign_ids, cleaned, input_signature, read_table, weeks
+from conv_assets.ingest import (
+    campaign_ids,
+    cleaned,
+    coding,
+    formats,
+    input_signature,
+    read_table,
+    reading,
+    segments,
+    slices,
+    weeks,
+)
 from conv_assets.store import Folder, Store
 from conv_assets.tables.facts import LogFacts
 
@@ -57,8 +69,8 @@ def test_order_repeats_and_splitting_change_nothing(new_data, events, random):
 
 @pytest.fixture
 def opened(monkeypatch):
-    names, read = [], cleaned.read_batches
-    monkeypatch.setattr(cleaned, "read_batches", lambda file: names.append(file.name) or read(file))
+    names, read = [], reading.read_batches
+    monkeypatch.setattr(reading, "read_batches", lambda file: names.append(file.name) or read(file))
     return names
 
 
@@ -115,6 +127,52 @@ def test_old_events_are_stored_once_and_read_again_for_a_late_row(data, opened, 
     assert ("conversion", "middle") in data.rows("ad_events", "event", "campaign_id")
 
 
+@pytest.mark.parametrize(
+    ("second", "is_copied"),
+    [
+        (["c,2025-01-08 09:00,view,x", "c,2025-01-13 09:00,view,x"], True),
+        (["b,2025-01-07 10:00,view,x", "c,2025-01-08 09:00,view,x"], False),
+        (["c,2025-01-08 09:00,view,x", "c,2025-01-08 09:00,view,x"], False),
+        (["c,2025-01-08 09:00,view,x", "c,2025-01-08,conversion,x"], False),
+    ],
+)
+def test_a_slice_takes_over_only_segments_that_need_no_change(new_data, monkeypatch, second, is_copied):
+    def run():
+        data = new_data()
+        for k, lines in enumerate([["a,2025-01-06 10:00,view,x", "b,2025-01-07 10:00,view,x"], second]):
+            data.put(f"ad_events/{k}.csv", "\n".join(["user_id,timestamp,event,campaign_id", *lines]))
+        return data.rows("ad_events"), any(data.path.glob("store/ad_events_weeks/*/*/rows-1.parquet"))
+
+    merged, _ = run()
+    monkeypatch.setattr(weeks, "SLICE_ROWS", 0)
+    for module in (segments, slices):
+        monkeypatch.setattr(module, "SEGMENT_ROWS", 1)
+    assert run() == (merged, is_copied)
+
+
+def test_cleaning_by_distinct_value_gives_the_rows_of_cleaning_by_cell(new_data, monkeypatch):
+    cells = {
+        "user_id": [" u1", "u1", "12.0", "NULL", "", "e\u0301", None],
+        "timestamp": ["2025-01-06 10:00", "7 Jan 2025 11:00", "2025-01-08", "2025-01-09 12:00", "soon"],
+        "event": ["Impression", "\uff56iew", "click ", "conv", "view", "hover"],
+        "campaign_id": ["7", "7.0", "caf\u00e9", "cafe\u0301", "null"],
+        "value": ["$1,234.50", "3", "n/a", "many", None],
+        "site": ["a\u00a0b", "3.0", " ", None],
+    }
+    columns = {name: Random(name).choices(some, k=300) for name, some in cells.items()}
+
+    def run():
+        data = new_data()
+        data.settings("[ingest]\nmax_bad_share = 0.9\nmax_anonymous_share = 0.9")
+        data.put("ad_events.parquet", columns)
+        return data.rows("ad_events"), data.facts("ad_events")
+
+    by_value = run()
+    monkeypatch.setattr(coding, "_ROWS_PER_VALUE", 1000)
+    monkeypatch.setattr(formats, "_CODED_BYTES", 0)
+    assert run() == by_value and len(by_value[0]) > 50
+
+
 def test_quiet_weeks_share_a_slice_and_change_no_row(data, monkeypatch):
     days = [date(2024, 1, 1) + timedelta(5 * k) for k in range(40)]
     lines = [f"u{k % 7},{day} 10:00,item{k % 2}\n" for k, day in enumerate(days)]
@@ -146,16 +204,17 @@ def test_input_and_store_on_another_file_system(data, tmp_path):
     root.remove()
 
 
-def test_campaign_ids_write_nothing_and_reuse_what_was_ingested(data, opened):
+def test_campaign_ids_write_nothing_or_spare_the_run_its_reading(data, opened):
     data.put("ad_events.csv", "user_id,timestamp,event,campaign_id\nu,2025-01-01,view,007\n")
     data.put("creatives.csv", "campaign_id,creative_id\nnew,1\n")
     data.put("campaigns.csv", "campaign_id\nplanned\n")
     assert campaign_ids(data.project) == ["007", "new", "planned"]
     assert not (data.path / "store").exists()
-    data.ingest("ad_events")
+    assert campaign_ids(data.project, keep=True) == ["007", "new", "planned"]
     opened.clear()
+    assert data.rows("ad_events", "campaign_id") == [("007",)]
     assert campaign_ids(data.project) == ["007", "new", "planned"]
-    assert "ad_events.csv" not in opened
+    assert opened == []
 
 
 def test_the_signature_follows_files_and_settings(data):

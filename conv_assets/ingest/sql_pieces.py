@@ -1,0 +1,48 @@
+"""Work on many files or slices, shared out to the engine in pieces that each have one SQL connection."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import chain
+from typing import Protocol, TypeVar
+
+import duckdb
+
+from conv_assets.basics.progress import tracked
+from conv_assets.project import Scope
+
+T = TypeVar("T")
+R = TypeVar("R")
+PIECE_BYTES = 8_000_000
+
+
+class Sized(Protocol):
+    @property
+    def size(self) -> int:
+        """Roughly, in bytes."""
+
+
+S = TypeVar("S", bound=Sized)
+
+
+def map_with_sql(
+    scope: Scope,
+    work: Callable[[Scope, duckdb.DuckDBPyConnection, S], R],
+    items: Sequence[S],
+    what: str,
+) -> list[R]:
+    """Small neighbours share a connection, since opening one costs more than they do."""
+    pieces: list[list[S]] = []
+    room = 0
+    for item in items:
+        room -= (size := max(item.size, PIECE_BYTES // 16))
+        if room < 0:
+            pieces.append([])
+            room = PIECE_BYTES - size
+        pieces[-1].append(item)
+    done = scope.engine.map(partial(_run_piece, scope, work), pieces)
+    return list(chain.from_iterable(tracked(done, len(pieces), what)))
+
+
+def _run_piece(scope: Scope, work: Callable[..., R], items: Sequence[T]) -> list[R]:
+    with scope.sql() as sql:
+        return [work(scope, sql, item) for item in items]
