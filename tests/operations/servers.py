@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -115,7 +116,7 @@ def postgres(programs):
 
 @contextmanager
 def dask(folder):
-    """Gives the scheduler's address and two worker processes, which nothing restarts."""
+    """Gives the address of a scheduler with two workers, which nothing restarts."""
     [port], command, log = free_ports(1), [sys.executable, "-m", "dask"], folder / "dask.log"
     address, local = (
         f"tcp://127.0.0.1:{port}",
@@ -125,4 +126,25 @@ def dask(folder):
     with ExitStack() as stack:
         stack.enter_context(_process([*command, "scheduler", "--port", port, *local], log))
         _listening(port)
-        yield address, [stack.enter_context(_process(worker, log)) for _ in range(2)]
+        for _ in range(2):
+            stack.enter_context(_process(worker, log))
+        yield address
+
+
+def dying_once(kept, mark):
+    """A Dask plugin: the first worker to start on a kept result of this function makes the file, and is killed."""
+    from distributed import WorkerPlugin
+
+    class Dying(WorkerPlugin):
+        def setup(self, worker):
+            self.tasks = worker.state.tasks
+
+        def transition(self, key, start, finish, **_):
+            if finish == "executing" and any(
+                each.key.startswith(kept) for each in self.tasks[key].dependencies
+            ):
+                with suppress(FileExistsError):
+                    mark.touch(exist_ok=False)
+                    os.kill(os.getpid(), signal.SIGKILL)
+
+    return Dying()

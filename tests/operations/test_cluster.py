@@ -4,11 +4,11 @@ import json
 import os
 import subprocess
 import sys
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import dagster as dg
 import numpy as np
@@ -16,7 +16,7 @@ import pytest
 
 from conv_assets.basics.errors import InputError
 from conv_assets.project import Project
-from conv_assets.publishing import exclusive, roll_back, withdraw_opt_outs
+from conv_assets.publishing import exclusive, lock, roll_back, withdraw_opt_outs
 from conv_assets.publishing.lock import Lease, require_lock
 from conv_assets.settings import Settings
 from conv_assets.store import Folder
@@ -72,7 +72,7 @@ def test_the_cluster_gives_the_local_audiences_though_a_worker_dies(
     upload(first_week / "input", home / "input")
     with (
         servers.postgres(Path(PROGRAMS)) as url,
-        servers.dask(tmp_path) as (address, workers),
+        servers.dask(tmp_path) as address,
         Client(address) as client,
     ):
         (tmp_path / "settings.toml").write_text(
@@ -93,18 +93,9 @@ def test_the_cluster_gives_the_local_audiences_though_a_worker_dies(
 
         for name, content in late.items():
             (home / "input").write_bytes(name, content)
-        with subprocess.Popen(command) as run:
-            holders = []
-            while not holders and run.poll() is None:  # until a worker holds the state of the pooled solver
-                time.sleep(0.05)
-                holders = [
-                    worker
-                    for worker, keys in client.has_what().items()
-                    if any(key.startswith("setup") for key in keys)
-                ]
-            [pid] = client.run(os.getpid, workers=holders[:1]).values()
-            next(worker for worker in workers if worker.pid == pid).kill()
-        assert run.returncode == 0
+        client.register_plugin(servers.dying_once("setup", tmp_path / "died"))  # the pooled solver's state
+        subprocess.run(command, check=True)
+        assert (tmp_path / "died").exists()
         assert len(client.nthreads()) == 1
         check_output(home / "output", second_week / "output")
         with dg.DagsterInstance.from_config(str(tmp_path / "dagster")) as instance:
@@ -162,19 +153,26 @@ def test_leases_take_turns(bucket):
 
 
 def test_a_live_holder_is_waited_for_and_a_silent_one_replaced(bucket, tmp_path, monkeypatch):
+    """The waiter's clock stands still but for its sleeps, and each of the first four lasts until a renewal."""
     given = {"storage": {"store": bucket.url("leased"), "lease_seconds": 3}}
-    project, successor = (
-        Project.open(tmp_path, Settings.model_validate(given)),
-        Lease(bucket / "leased/lock", 3),
-    )
-    waiter = threading.Thread(target=successor.acquire)
-    with exclusive(project):
-        waiter.start()
-        waiter.join(5)
-        require_lock(project)
-        with monkeypatch.context() as patch:
+    project, folder = Project.open(tmp_path, Settings.model_validate(given)), bucket / "leased/lock"
+    successor, slept = Lease(folder, 3), []
+
+    def sleep(_):
+        if len(slept) < 4:
+            sign = folder.read_bytes(turn := max(folder.children()))
+            while folder.read_bytes(turn) == sign:
+                time.sleep(0.05)
+            require_lock(project)
+        else:
             patch.setattr(Folder, "write_bytes", lambda *_: None)
-            waiter.join()
+        slept.append(2)
+
+    with exclusive(project):
+        with monkeypatch.context() as patch:
+            patch.setattr(lock, "time", SimpleNamespace(sleep=sleep, monotonic=lambda: sum(slept)))
+            successor.acquire()
+        assert len(slept) >= 6
         with pytest.raises(InputError, match="another took its place"):
             require_lock(project)
     assert successor.is_held()
@@ -187,7 +185,7 @@ def test_the_engine_keeps_its_promises(tmp_path):
     def refuse(_):
         raise InputError("no")
 
-    with servers.dask(tmp_path) as (address, _):
+    with servers.dask(tmp_path) as address:
         engine, large = Cluster(address, "store"), np.arange(100_000)
         items = [(len, "ab"), ["x"], {"a": 1}, None]
         assert list(engine.map(lambda item: item, items)) == items
