@@ -4,14 +4,16 @@
 2. One pass over the shards offers each user at those prices. A pair of user and campaign that wins by far more than
    the sample could be wrong is *settled*, and one that loses by that much is dropped. The rest are *contested*.
 3. The contested pairs are solved together, for the places that the settled ones leave.
+4. A campaign may find all its contested users taken. While one is short, it is offered the best users who have room.
 
 A small case is contested whole. Only a block of users is ever scored for all campaigns at once.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -19,7 +21,7 @@ import numpy as np
 from conv_assets.audiences.groups import MEMBER
 from conv_assets.audiences.population import Population
 from conv_assets.audiences.ranking import Shortlists, Target
-from conv_assets.audiences.scoring import Appraisal, Block, Scorer
+from conv_assets.audiences.scoring import CANDIDATE, Appraisal, Block, Scorer
 from conv_assets.basics.keys import uniform
 from conv_assets.basics.progress import tracked
 from conv_assets.engine import Engine
@@ -60,6 +62,44 @@ class _Market:
             )
         return seen, worths, room.clip(1, len(seen))
 
+    def give(self, name: str, found: Mapping[int, list[np.ndarray]]) -> None:
+        """Add these candidates to their campaigns' lists, and note by shard whose room that takes."""
+        for batch in self.lists.batches:
+            self.lists.write(name, batch, found)
+        pieces = [(k, each) for k, own in found.items() for each in own]
+        pairs = np.concatenate([np.zeros(0, CANDIDATE), *(each for _, each in pieces)])
+        campaigns = np.repeat(np.array([k for k, _ in pieces], np.int32), [len(each) for _, each in pieces])
+        for shard in np.unique(pairs["shard"]):
+            here = pairs["shard"] == shard
+            given = np.stack([pairs["row"][here], campaigns[here]])
+            self.lists.folder.write_arrays(f"given/{shard}/{name}", {"given": given})
+
+    def given(self, shard: int) -> np.ndarray:
+        """(2, pairs): the user's row and the campaign, for all that `give` has noted of the shard."""
+        home = self.lists.folder / f"given/{shard}"
+        return np.hstack(
+            [np.zeros((2, 0), int), *(home.read_arrays(name)["given"] for name in home.children())]
+        )
+
+
+class _Contested:
+    """Gathers one shard's pairs for `_contest`."""
+
+    def __init__(self) -> None:
+        self._columns = defaultdict[str, list[np.ndarray]](list)
+
+    def add(self, seen: Appraisal, rows: np.ndarray, room: np.ndarray) -> None:
+        """The users at these places in the block. `room` is that of all its users."""
+        self._columns["pairs"].append(seen.candidates(rows))
+        self._columns["campaigns"].append(np.full(len(rows), seen.k, np.int32))
+        self._columns["room"].append(room[rows].astype(np.int32))
+
+    def write(self, market: _Market, shard: int) -> int:
+        """Returns the number of pairs."""
+        arrays = {name: np.concatenate(each) for name, each in self._columns.items()}
+        market.lists.folder.write_arrays(f"contested/{shard}", arrays)
+        return len(arrays.get("room", ()))
+
 
 def _sample_prices(scorer: Scorer, market: _Market) -> tuple[np.ndarray, int]:
     """The prices, and the number of users that they rest on."""
@@ -99,7 +139,7 @@ def _offer_shard(
     Returns each campaign's `Target.tally` and settled members, and the shard's users and contested pairs.
     """
     campaigns, users = len(market.targets), 0
-    tallies, settled, contested = np.zeros((campaigns, 2)), defaultdict(list), defaultdict(list)
+    tallies, settled, contested = np.zeros((campaigns, 2)), defaultdict(list), _Contested()
     for seen, worths, room in market.blocks(scorer, number):
         leads, bands, users = _leads(worths, room, prices), [], users + len(room)
         least = int(_SURELY_CONTESTED / campaigns * len(room) / market.users) + 1
@@ -116,22 +156,33 @@ def _offer_shard(
             settled[k].append(seen[k].candidates(sure))
             room[sure] -= 1
         for k, band in enumerate(bands):
-            band = band[room[band] > 0]
-            contested["pairs"].append(seen[k].candidates(band))
-            contested["campaigns"].append(np.full(len(band), k, np.int32))
-            contested["room"].append(room[band].astype(np.int32))
-    for batch in market.lists.batches:
-        market.lists.write(str(number), batch, settled)
-    arrays = {name: np.concatenate(each) for name, each in contested.items()}
-    market.lists.folder.write_arrays(f"contested/{number}", arrays)
+            contested.add(seen[k], band[room[band] > 0], room)
+    market.give(str(number), settled)
     members = [
         sum(np.count_nonzero(each["group"] == MEMBER) for each in settled[k]) for k in range(campaigns)
     ]
-    return tallies, np.array(members), users, len(arrays.get("room", ()))
+    return tallies, np.array(members), users, contested.write(market, number)
 
 
-def _contest(market: _Market, shards: list[int], sizes: np.ndarray) -> np.ndarray:
-    """Share out these shards' contested pairs. Returns how many members each campaign won."""
+def _offer_rest(scorer: Scorer, number: int, market: _Market, short: list[int], depth: float) -> int:
+    """Contest, for each `short` campaign, the shard's share of its `depth` best users who still have room.
+
+    Returns the number of pairs.
+    """
+    (rows, campaigns), contested = market.given(number), _Contested()
+    for block in scorer.blocks(number):
+        places = block.shard.places + np.bincount(rows, minlength=len(block.shard))
+        room, most = market.cap - places[block.rows], int(depth * len(block.rows) / market.users) + 1
+        for k in short:
+            seen, is_own = scorer.appraise(block, k), np.isin(block.rows, rows[campaigns == k])
+            free = np.flatnonzero(market.targets[k].qualified(seen) & (room > 0) & ~is_own)
+            best = free if len(free) <= most else free[np.argpartition(-seen.worths[free], most)[:most]]
+            contested.add(seen, best, room.clip(max=len(short)))
+    return contested.write(market, number)
+
+
+def _contest(market: _Market, name: str, shards: list[int], sizes: np.ndarray) -> np.ndarray:
+    """Share out these shards' contested pairs, in files of this name. Returns how many members each campaign won."""
     files = list(filter(None, (market.lists.folder.read_arrays(f"contested/{number}") for number in shards)))
     if not files:
         return np.zeros(len(sizes), int)
@@ -150,9 +201,27 @@ def _contest(market: _Market, shards: list[int], sizes: np.ndarray) -> np.ndarra
     )
     won = ranked[taken[ranked]]
     each = np.split(pairs[won], np.searchsorted(campaigns[won], np.arange(1, len(sizes))))
-    for batch in market.lists.batches:
-        market.lists.write(f"won-{shards[0]}", batch, {k: [each[k]] for k in batch})
+    market.give(name, {k: [own] for k, own in enumerate(each)})
     return np.bincount(campaigns[taken & counted], minlength=len(sizes))
+
+
+def _fill(engine: Engine, scorer: Any, market: _Market, shards: int, empty: np.ndarray) -> None:
+    """Give away each campaign's `empty` places, until none is left or nobody who qualifies for one has room.
+
+    Each is offered enough users for all the empty places, since they may all want the same ones. So one pass
+    is as a rule enough.
+    """
+    member_share = min(target.member_share for target in market.targets)
+    for turn in count():
+        if not (short := np.flatnonzero(empty).tolist()):
+            return
+        depth = min(2 * empty.sum() / member_share, _SOLVED_AT_ONCE / len(short))
+        offer = partial(_offer_rest, market=market, short=short, depth=depth)
+        if not sum(tracked(engine.map(offer, [scorer] * shards, range(shards)), shards, "Filling places")):
+            return
+        empty = empty - next(
+            engine.map(partial(_contest, market, f"rest-{turn}", list(range(shards))), [empty])
+        )
 
 
 def share_users(
@@ -177,5 +246,7 @@ def share_users(
         done = slice(run[-1] + 1)
         due = np.round(sizes * counts[done].sum() / max(users, 1)).astype(int) - settled[done].sum(axis=0)
         places = (np.minimum(due, sizes - settled.sum(axis=0)) - won).clip(0)
-        won += next(engine.map(partial(_contest, market, run.tolist()), [places]))
+        won += next(engine.map(partial(_contest, market, f"won-{run[0]}", run.tolist()), [places]))
+    wanted = np.minimum(sizes, tallies.sum(axis=0)[:, 1]).astype(int)
+    _fill(engine, scorer, market, shards, (wanted - settled.sum(axis=0) - won).clip(0))
     return tallies.sum(axis=0)

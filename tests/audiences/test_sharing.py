@@ -42,6 +42,27 @@ def test_a_capped_plan_is_within_one_percent_of_the_linear_program_however_it_is
     assert not any(each.short_by for each in check(3, len(scores) // 5))
 
 
+def test_no_place_stays_empty_while_a_user_has_room_however_poor_the_prices(desk, rankings, monkeypatch):
+    eligible, count = [set(each["user_id"]) for each in rankings], len(rankings)
+    desk.cut_into_shards(monkeypatch)
+    pairs = {"_BLOCK_PAIRS": 700, "_SAMPLE_PAIRS": 1, "_SURELY_CONTESTED": 4, "_SOLVED_AT_ONCE": 40}
+    for name, users in pairs.items():
+        monkeypatch.setattr(sharing, name, users * count)
+    monkeypatch.setattr(sharing, "_DEVIATIONS", 0.5)
+    users = len(set.union(*eligible))
+    for cap, size, share, is_crowded in ((2, users // 4, 0.1, False), (1, users // 4, 0, True)):
+        audiences = desk.build_all(count=size, max_per_user=cap, control_share=share)
+        files = ["audience.csv", "control.csv"][: 1 + bool(share)]
+        taken = places(desk, audiences, *files)
+        assert max(taken.values()) == cap
+        assert any(desk.facts(each).rows < size for each in audiences) == is_crowded
+        for audience, allowed in zip(audiences, eligible, strict=True):
+            own = places(desk, [audience], *files)
+            assert max(own.values(), default=1) == 1 and own.keys() <= allowed
+            with_room = [user for user in allowed - own.keys() if taken[user] < cap]
+            assert desk.facts(audience).rows == size or not with_room
+
+
 def test_control_users_use_up_places_and_a_backfill_takes_only_the_room_that_is_left(desk, ranked):
     groups, settings = (
         ("audience.csv", "control.csv", "holdout.csv"),
