@@ -18,6 +18,7 @@ from conv_assets.features.profiles import build_user_profiles
 from conv_assets.project import Project
 from conv_assets.report import build_report
 from conv_assets.report.advice import recommendations
+from conv_assets.report.outcomes import Added, Outcomes
 from conv_assets.report.page import render_page
 from conv_assets.report.reasons import Reasons, build_reasons
 from conv_assets.roster import build_roster, read_roster
@@ -218,3 +219,24 @@ def test_last_weeks_result_is_told():
         "In the 7 days since the last one was made, 6 of 100 members converted, against 38 of 1,900 other users: "
         "3.0× their rate (1.0× to 7.2×). Since then 9 users were added and 8 removed."
     ) in Markup(html).striptags()
+
+
+def test_added_revenue_is_told_with_its_interval_only_where_conversions_have_values():
+    def sections(own, total):
+        added = [Added(verdict="too_early", summary="It is too early.", **each) for each in (own, total)]
+        html = render_page(
+            [result(outcome={"added": added[0]})],
+            titles={"n0": "Tents"},
+            last_day=day_date(20_149),
+            outcomes=Outcomes(added[1]),
+        )
+        found = (re.search(rf'id="{name}".*?</section>', html, re.S)[0] for name in ("c-n0", "together"))
+        return [Markup(each).striptags() for each in found]
+
+    own, total = sections(
+        {"added_revenue": 1234.4, "added_revenue_low": -310.2, "added_revenue_high": 2800.6},
+        {"added_revenue": 5.25e3, "added_revenue_low": 0, "added_revenue_high": 10_500},
+    )
+    assert "It is too early. Added revenue: between −310 and 2,801, most likely 1,234." in own
+    assert "It is too early. Added revenue: between 0 and 10,500, most likely 5,250." in total
+    assert all("It is too early." in each and "Added revenue" not in each for each in sections({}, {}))
