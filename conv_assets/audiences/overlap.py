@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial, reduce
+from typing import Annotated
 
 import numpy as np
 import pandas as pd
@@ -9,18 +10,33 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from conv_assets.audiences import groups
-from conv_assets.audiences.facts import OverlapFacts
+from conv_assets.audiences.facts import AudienceFacts, OverlapFacts
 from conv_assets.audiences.population import listed_in
 from conv_assets.audiences.scratch import Sharded, scratch_folder
+from conv_assets.basics.keys import fingerprint
 from conv_assets.project import Scope, StageScope, stage
-from conv_assets.roster import Campaign, read_roster
+from conv_assets.roster import read_roster
 from conv_assets.store import OUTPUT, Artifact, Folder
-from conv_assets.store.facts import RowFacts
+from conv_assets.store.facts import HIDDEN, RowFacts
 from conv_assets.store.spreadsheet import write_csv
 
 _CAMPAIGNS, _PAIRS = "campaigns.parquet", "pairs.parquet"
 _PARTNERS = 50
 _SHARD_PLACES = 1_000_000
+
+
+class _Counted(OverlapFacts):
+    content: Annotated[str, HIDDEN] = ""
+    """See `content_of`."""
+
+
+def content_of(audiences: list[Artifact]) -> str:
+    """Stands for the files of these audiences. An audience keeps its id when opt-outs are taken out of it."""
+    return fingerprint(sorted((each.name, sorted(each.digests.items())) for each in audiences))
+
+
+def is_count_of(overlap: Artifact, audiences: list[Artifact]) -> bool:
+    return _Counted.of(overlap).content == content_of(audiences)
 
 
 def read_overlap(overlap: Artifact) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -57,31 +73,43 @@ def _pairs(ids: list[str], both: np.ndarray) -> Iterator[tuple[str, str, int, fl
         )
 
 
-def _write(scope: Scope, campaigns: list[Campaign], folder: Folder) -> OverlapFacts:
-    audiences, ids = (
-        [scope.store.get(f"audience/{each.key}") for each in campaigns],
-        [each.id for each in campaigns],
-    )
+def _write(
+    scope: Scope, audiences: list[Artifact], ids: list[str], cap: int | None, folder: Folder
+) -> _Counted:
+    """`ids` are those of the audiences' campaigns."""
     places = sum(RowFacts.of(each).rows for each in audiences)
     with scratch_folder(scope) as scratch:
         cut = Sharded(scratch, places // _SHARD_PLACES + 1)
         cut.write("listed", listed_in(audiences))
         shards = scope.engine.map(partial(_count, cut, len(ids)), range(cut.shards))
         both, counts, spread = reduce(lambda one, other: tuple(map(np.add, one, other)), shards)
-    columns = {"key": [each.key for each in campaigns], "campaign_id": ids, "users": both.diagonal()}
+    columns = {
+        "key": [AudienceFacts.of(each).key for each in audiences],
+        "campaign_id": ids,
+        "users": both.diagonal(),
+    }
     columns |= zip(("shared", "control", "control_listed"), counts, strict=True)
     folder.write_table(_CAMPAIGNS, pd.DataFrame(columns))
     pairs = pd.DataFrame(_pairs(ids, both), columns=["campaign_id", "other_campaign_id", "users", "share"])
     folder.write_table(_PAIRS, pairs)
     write_csv(folder / OUTPUT, "overlap.csv", pairs)
     users = {count: int(each) for count, each in enumerate(spread) if count and each}
-    return OverlapFacts(
+    return _Counted(
         places=places,
         users=sum(users.values()),
         users_by_audiences=users,
         most_per_user=max(users, default=0),
-        max_per_user=scope.settings.audience.max_per_user,
+        max_per_user=cap,
+        content=content_of(audiences),
     )
+
+
+def count_again(scope: Scope, overlap: Artifact, audiences: list[Artifact], folder: Folder) -> OverlapFacts:
+    """Write a version of the overlap for its campaigns' audiences as they are now. Some may be gone."""
+    by_key, campaigns = {AudienceFacts.of(each).key: each for each in audiences}, read_overlap(overlap)[0]
+    left = campaigns[campaigns["key"].isin(by_key)]
+    lists, ids = [by_key[key] for key in left["key"]], left["campaign_id"].tolist()
+    return _write(scope, lists, ids, OverlapFacts.of(overlap).max_per_user, folder)
 
 
 @stage(
@@ -89,10 +117,14 @@ def _write(scope: Scope, campaigns: list[Campaign], folder: Folder) -> OverlapFa
     group="results",
     inputs=["audience", "campaign_roster"],
     settings=["audience.max_per_user"],
-    facts=OverlapFacts,
+    facts=_Counted,
     published=True,
 )
 def build_overlap(scope: StageScope) -> Artifact:
     """One row per pair of audiences that share users, and how many audiences each user is in."""
     campaigns = [each for each in read_roster(scope).active if scope.store.find(f"audience/{each.key}")]
-    return scope.build(partial(_write, scope, campaigns), over=campaigns)
+    audiences = [scope.store.get(f"audience/{each.key}") for each in campaigns]
+    write = partial(
+        _write, scope, audiences, [each.id for each in campaigns], scope.settings.audience.max_per_user
+    )
+    return scope.build(write, over=campaigns)

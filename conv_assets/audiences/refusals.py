@@ -17,6 +17,7 @@ import pyarrow as pa
 
 from conv_assets import tables
 from conv_assets.audiences.contacts import NAME as CONTACTS
+from conv_assets.audiences.converters import restore_converters
 from conv_assets.audiences.links import follow_links
 from conv_assets.basics.errors import InputError
 from conv_assets.basics.ids import among
@@ -95,6 +96,10 @@ class Reading:
     """What the ledger should now hold."""
     faults: dict[str, InputError]
     """By table, why it could not be read. What was last known of it counts instead."""
+
+    @property
+    def opted_out(self) -> pd.Series:
+        return self.ledger.loc[self.ledger["kind"] == "id", "value"]
 
     def require(self, *names: str) -> None:
         """Raise the fault of any of these tables."""
@@ -225,6 +230,8 @@ def take_back(scope: Scope, user_ids: Collection[str]) -> int:
         raise InputError(f"Nothing was changed. User {user_id!r} {cause}.")
     if len(unknown := wanted[~among(wanted, before["value"])]):
         raise InputError(f"Nothing was changed. No refusal of user {unknown.iloc[0]!r} is on record.")
+    refused = before.loc[before["kind"] != "contact", "value"].drop_duplicates()
+    # First, so that no kill leaves a converter free to be listed.
+    restore_converters(scope, refused[~among(refused, rows.loc[rows["kind"] == "id", "value"])])
     LEDGER.write(scope, rows)
-    freed = before.loc[before["kind"] != "contact", "value"].drop_duplicates()
-    return int((~among(freed, rows["value"])).sum())
+    return int((~among(refused, rows["value"])).sum())

@@ -11,14 +11,13 @@ from datetime import date
 from functools import partial
 from typing import Any
 
-from conv_assets.audiences import build_audiences, converters, refusals
+from conv_assets.audiences import build_audiences, converters, overlap, refusals
 from conv_assets.audiences.facts import AudienceFacts
 from conv_assets.audiences.table import write_audience_table
 from conv_assets.basics.errors import InputError
-from conv_assets.basics.keys import fingerprint
 from conv_assets.basics.progress import log
 from conv_assets.incrementality.keeping import forget_outcomes, record_outcomes
-from conv_assets.project import Project
+from conv_assets.project import Project, Scope
 from conv_assets.publishing import feed
 from conv_assets.publishing.assignments import record_service
 from conv_assets.publishing.candidate import Candidate
@@ -38,7 +37,7 @@ _OVERRIDE = "To publish all the same, do `conv-assets run --force`."
 
 def _with_table(project: Project, run: Run) -> Run:
     """The run with the one table of all its audiences, as they are now."""
-    wanted = fingerprint(sorted((each.name, sorted(each.digests.items())) for each in run.audiences))
+    wanted = overlap.content_of(run.audiences)
     if TABLE in run.artifacts and run.artifacts[TABLE].id == wanted:
         return run
 
@@ -54,6 +53,15 @@ def _with_table(project: Project, run: Run) -> Run:
     return replace(run, artifacts={**run.artifacts, TABLE: table}, file=None)
 
 
+def _with_overlap(project: Project, run: Run, aside: Scope) -> Run:
+    """The run with the overlap of its audiences, as they are now. The working files go to the store of `aside`."""
+    counted = run.artifacts.get(overlap.build_overlap.name)
+    if counted is None or overlap.is_count_of(counted, run.audiences):
+        return run
+    counted = amended(project, counted, partial(overlap.count_again, aside, counted, run.audiences))
+    return replace(run, artifacts={**run.artifacts, counted.name: counted}, file=None)
+
+
 def _kept(project: Project, history: History, run: Run) -> History:
     """The history once this run is in service."""
     return history.serve(run).pruned(project.settings.publishing.keep_runs, run.as_of)
@@ -63,14 +71,14 @@ def _serve(project: Project, history: History, run: Run, today: refusals.Reading
     """Nothing is shown until the files are written aside. After a kill beyond that, the next run finishes."""
     require_lock(project)
     refusals.LEDGER.write(project, today.ledger)
-    converters.LEDGER.mend(project)
-    run = _with_table(project, screened(project, run, today.scope))
+    converters.hide_converters(project, today.opted_out)
+    run = _with_table(project, _with_overlap(project, screened(project, run, today.scope), today.scope))
     wanted = _kept(project, history, run)
     with delivering(project.output, run):
         require_lock(project)
         if wanted != History.read(project) or not all(each.file for each in wanted.runs):
             wanted.write(project)
-    record_service(project, history.serve(run), refusals.Refusals.read(today.scope).opted_out)
+    record_service(project, history.serve(run), today.opted_out)
     return run
 
 
@@ -94,7 +102,7 @@ def put_in_service(project: Project, candidate: Candidate, force: bool = False) 
             run = candidate.renewing(history.in_service)
         if lost := beyond_repair(project, run):
             raise Blocked(f"{some(lost)}: damaged in the store. `conv-assets run` builds that again.")
-        converters.remember_converters(project, run.number)
+        converters.remember_converters(project, run.number, today.opted_out)
         history, roster = history if candidate.served else History(), read_roster(project)
         sure_day = min(logs_end(project), *(each.as_of for each in _kept(project, history, run).runs))
         record_outcomes(project, run.number, sure_day, [each.id for each in roster.campaigns.values()])

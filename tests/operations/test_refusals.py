@@ -1,13 +1,15 @@
 """People who said no: by an opt-out, under another id, or by withholding consent."""
 
 import threading
+from itertools import permutations
 
 import pandas as pd
 import pytest
 
 from conv_assets.audiences import build_audiences
+from conv_assets.audiences.converters import remember_converters
 from conv_assets.ingest import read_table
-from conv_assets.publishing import Blocked, exclusive, publish, roll_back, withdraw_opt_outs
+from conv_assets.publishing import Blocked, exclusive, opt_in, publish, roll_back, withdraw_opt_outs
 from conv_assets.roster import build_roster, read_roster
 from tests.operations.helpers import KEY, build_results, members, replace_table, with_settings
 
@@ -20,6 +22,11 @@ def everywhere(project):
         for line in path.read_text().splitlines()
     ]
     return {line.partition(",")[0] for line in lines if not line.endswith(":-1")}
+
+
+def converters(*paths):
+    events = pd.concat(map(pd.read_parquet, paths))
+    return set(events.query("event == 'conversion' and campaign_id == @KEY")["user_id"])
 
 
 def scored(project, command):
@@ -106,13 +113,58 @@ def test_nothing_that_concerns_a_refusal_waits_for_a_run(published, command):
     assert gone not in everywhere(published)
 
 
+def test_the_overlap_follows_a_withdrawal_and_an_opt_in(published, command):
+    def counted():
+        keys = [path.name for path in (published.data / "output/audiences").iterdir()]
+        lists = {key: set(members(published.data, key)) for key in keys}
+        pairs = pd.read_csv(published.data / "output/overlap.csv", index_col=[0, 1])
+        shared = {(a, b): both for a, b in permutations(keys, 2) if (both := lists[a] & lists[b])}
+        assert pairs["users"].to_dict() == {pair: len(both) for pair, both in shared.items()}
+        shares = {(a, b): len(both) / len(lists[a]) for (a, b), both in shared.items()}
+        assert pairs["share"].to_dict() == pytest.approx(shares, abs=1e-4)
+        return shared
+
+    gone = min(max((before := counted()).values(), key=len))
+    (path := published.data / "input/opt_outs_today.csv").write_text(f"user_id\n{gone}\n")
+    withdraw_opt_outs(published)
+    assert counted() != before
+    path.unlink()
+    assert command(published, "opt-in", gone) == 0
+    publish(published)
+    assert counted() == before
+
+
+def test_only_the_ledger_of_refusals_names_an_opt_out_but_a_converter_who_opts_in_stays_out(published):
+    oldest, *later = sorted((published.data / "input/ad_events").iterdir())
+    user = min(converters(oldest) - converters(*later))
+
+    def ledgers_with_user():
+        files = (published.data / "store/ledgers").rglob("*.parquet")
+        return {each.name.split(".")[0] for each in files if (pd.read_parquet(each) == user).any(axis=None)}
+
+    assert "converters" in ledgers_with_user()
+    (path := published.data / "input/opt_outs_today.csv").write_text(f"user_id\n{user}\n")
+    for serve in (withdraw_opt_outs, publish):
+        serve(published)
+        assert ledgers_with_user() == {"refusals"}
+    for each in (path, oldest):
+        each.unlink()
+    read_table(published, "ad_events")
+    remember_converters(published, 3, pd.Series([user]))
+    assert opt_in(published, [user]) == 1
+    project = with_settings(published, "share = 1\n")
+    build_roster(project)
+    own, other = build_audiences(
+        project, [read_roster(project).campaigns[key] for key in (KEY, "flights-05")]
+    )
+    assert [user in set(each.folder.read_frame("rows.parquet")["user_id"]) for each in (own, other)] == [
+        False,
+        True,
+    ]
+
+
 def test_converters_stay_out_when_their_files_age_out_unless_they_were_corrected(published):
     oldest, *_, newest = files = sorted((published.data / "input/ad_events").iterdir())
-
-    def converters(*paths):
-        events = pd.concat(map(pd.read_parquet, paths))
-        return set(events.query("event == 'conversion' and campaign_id == @KEY")["user_id"])
-
     project = with_settings(published, "share = 1\n")
     (audience,) = build_audiences(project, [campaign := read_roster(project).campaigns[KEY]])
     eligible = set(audience.folder.read_frame("rows.parquet")["user_id"])
