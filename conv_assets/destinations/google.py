@@ -20,14 +20,8 @@ from pydantic import Field
 
 from conv_assets.destinations.base import State
 from conv_assets.destinations.google_api import FIELDS, Client, GoogleSettings, Verdict
-from conv_assets.destinations.platform import (
-    BATCH,
-    MOST_TRIES,
-    Listing,
-    Platform,
-    RemoteList,
-    Upload,
-)
+from conv_assets.destinations.listing import BATCH, Listing, Upload
+from conv_assets.destinations.platform import MOST_TRIES, Platform, RemoteList
 
 _CLOCK_ERROR_SECONDS = 600
 _OVERDUE_SECONDS = 48 * 3600

@@ -18,13 +18,8 @@ from google.oauth2 import credentials, service_account
 
 from conv_assets.basics.errors import InputError
 from conv_assets.destinations.base import Busy, Destination
-from conv_assets.destinations.platform import (
-    DESCRIPTION,
-    Account,
-    Endpoint,
-    PlatformSettings,
-    RemoteList,
-)
+from conv_assets.destinations.platform import DESCRIPTION, RemoteList
+from conv_assets.destinations.platform_settings import Account, Endpoint, PlatformSettings
 
 _SCOPES = ["https://www.googleapis.com/auth/datamanager"]
 _SECONDS_BETWEEN_REQUESTS = 0.21

@@ -22,17 +22,9 @@ from facebook_business.session import FacebookSession
 
 from conv_assets.basics.errors import InputError
 from conv_assets.destinations.base import Busy, State
-from conv_assets.destinations.platform import (
-    BATCH,
-    DESCRIPTION,
-    MOST_TRIES,
-    Endpoint,
-    Listing,
-    Platform,
-    PlatformSettings,
-    RemoteList,
-    Upload,
-)
+from conv_assets.destinations.listing import BATCH, Listing, Upload
+from conv_assets.destinations.platform import DESCRIPTION, MOST_TRIES, Platform, RemoteList
+from conv_assets.destinations.platform_settings import Endpoint, PlatformSettings
 
 _TIMEOUT_SECONDS = 120
 _SCHEMA = {"email": "EMAIL", "phone": "PHONE", "madid": "MADID"}

@@ -8,9 +8,10 @@ from tempfile import TemporaryDirectory
 from conv_assets.audiences import refusals
 from conv_assets.basics.errors import InputError
 from conv_assets.project import Project
+from conv_assets.publishing.backfill import backfilling
 from conv_assets.publishing.candidate import GUARDS, Candidate, require_no_own_results
 from conv_assets.publishing.contents import Blocked, some
-from conv_assets.publishing.history import History, Run, backfilling
+from conv_assets.publishing.history import History, Run
 from conv_assets.publishing.lock import Busy, exclusive
 from conv_assets.publishing.repair import damaged_models
 from conv_assets.publishing.service import (

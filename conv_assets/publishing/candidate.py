@@ -8,10 +8,11 @@ from typing import Any
 from conv_assets.features import profiles
 from conv_assets.project import Project
 from conv_assets.publishing import feed
+from conv_assets.publishing.backfill import backfilling, require_basis_in_service
 from conv_assets.publishing.comparison import judge_models
-from conv_assets.publishing.contents import Blocked, gather, require_basis_in_service, some
+from conv_assets.publishing.contents import Blocked, gather, some
 from conv_assets.publishing.feed import Verdict
-from conv_assets.publishing.history import History, Run, backfilling
+from conv_assets.publishing.history import History, Run
 from conv_assets.publishing.provenance import provenance
 from conv_assets.publishing.repair import damaged_models
 from conv_assets.roster import NAME as ROSTER
@@ -34,7 +35,7 @@ def _sharing(project: Project, seeds: SeedSettings) -> dict[str, bool]:
 
 def _require_applied(project: Project, found: dict[str, Artifact], served: Run) -> None:
     """Refuse to record settings, such as blocked terms, that the profiles in service were not built with."""
-    if found["user_profiles"].id != served.ids.get("user_profiles"):
+    if found[profiles.NAME].id != served.ids.get(profiles.NAME):
         return
     now = project.settings.features.model_dump(mode="json", include=set(profiles.SETTINGS))
     then = served.facts["settings"]

@@ -1,8 +1,9 @@
 """Which artifacts make up a published run, and whether the stored ones belong together."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 
 from conv_assets.basics.errors import InputError
+from conv_assets.features.profiles import NAME as PROFILES
 from conv_assets.features.profiles import ProfileFacts
 from conv_assets.roster import NAME as ROSTER
 from conv_assets.roster import Roster
@@ -38,7 +39,7 @@ def _stale(store: Store, found: dict[str, Artifact], roster: Roster) -> list[str
 
     A backfill reads the small tables and the ad events anew, so what it leaves alone may rest on older versions of
     those. All that it leaves alone must still rest on the profiles or on their roster. What it publishes anew for all
-    campaigns, such as the report, must rest on today's.
+    campaigns, such as the report, must rest on today's, and leave out none of its inputs.
     """
     basis = {name: store.get(name) for name in BASIS}
     ids = {name: each.id for name, each in (found | basis).items() if "/" in name or name in basis}
@@ -47,17 +48,17 @@ def _stale(store: Store, found: dict[str, Artifact], roster: Roster) -> list[str
         for name, each in (found | basis).items()
         if any(ids.get(source, id_) != id_ for source, id_ in each.built_from.items())
     ]
-    profiles, report = found["user_profiles"], found["report"]
+    profiles, today = found[PROFILES], roster.artifact.id
     week = profiles.built_from[ROSTER]
-    beside = {name: each for name, each in basis.items() if profiles.name not in each.built_from}
+    beside = {name: each for name, each in basis.items() if PROFILES not in each.built_from}
     stale += [name for name, each in beside.items() if each.built_from.get(ROSTER, week) != week]
-    today = roster.artifact.id
-    stale += [name for name in _REBUILT if found[name].built_from.get(ROSTER, today) != today]
     if ProfileFacts.of(profiles).as_of != roster.as_of:
-        stale.append(profiles.name)
-    reported = {name for name in found if name.partition("/")[0] in STAGES[report.name].inputs}
-    if not reported <= report.built_from.keys():
-        stale.append(report.name)
+        stale.append(PROFILES)
+    for name in _REBUILT:
+        sources = found[name].built_from
+        needed = {each for each in found if each.partition("/")[0] in STAGES[name].inputs}
+        if sources.get(ROSTER, today) != today or not needed <= sources.keys():
+            stale.append(name)
     return sorted(set(stale))
 
 
@@ -73,12 +74,3 @@ def gather(store: Store, roster: Roster, wanted: Collection[str]) -> dict[str, A
             f"{some(stale)}: built on older data than the rest, and weeks must not be mixed. Do `conv-assets run`."
         )
     return found
-
-
-def require_basis_in_service(store: Store, served: Mapping[str, str]) -> None:
-    """Refuse a backfill if what it is fitted against differs from the ids in service."""
-    if changed := [name for name in BASIS if name in SHARED and served.get(name) != store.get(name).id]:
-        raise Blocked(
-            f"The backfill stands on results ({some(changed)}) of a run that is not in service: one that was "
-            "blocked, rolled back or not finished. Do `conv-assets run` for all campaigns."
-        )

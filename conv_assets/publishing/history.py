@@ -7,7 +7,7 @@ Each record has a spare copy, and a lost index is made again from the records an
 
 import json
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -82,28 +82,6 @@ class _RunStore(Store):
         if name not in self.run.artifacts:
             raise InputError(f"The run in service, {self.run.number}, has no {name}. Do `conv-assets run`.")
         return self.run.artifacts[name]
-
-
-@dataclass(frozen=True)
-class _BackfillStore(Store):
-    base: Store
-    run: Run
-    keys: frozenset[str]
-
-    def find(self, name: str) -> Artifact | None:
-        stage, _, key = name.partition("/")
-        is_other = stage in PER_CAMPAIGN and key and key not in self.keys
-        return self.run.artifacts.get(name) if is_other else self.base.find(name)
-
-
-def backfilling(project: Project, keys: Iterable[str]) -> Project:
-    """The project as a backfill of these campaigns sees it: all others are as they are in service.
-
-    Whatever has been built for those since, and not published, thus neither goes out with it nor holds it up.
-    """
-    if (run := History.read(project).in_service) is None:
-        return project
-    return replace(project, store=_BackfillStore(project.store.root, project.store, run, frozenset(keys)))
 
 
 def listed(output: Folder) -> dict:

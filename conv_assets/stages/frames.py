@@ -1,5 +1,6 @@
 """Tables in memory to scores, evaluation and audiences: the pipeline for a notebook, with no data folder to keep."""
 
+import re
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from pydantic import ValidationError
 from conv_assets import tables
 from conv_assets.audiences import build_audiences, write_scores
 from conv_assets.audiences.table import FILE, write_audience_table
+from conv_assets.basics.days import parse_day
 from conv_assets.basics.errors import InputError
 from conv_assets.ingest import check_tables
 from conv_assets.project import Project
@@ -78,11 +80,12 @@ def _settings(given: Mapping[str, Any]) -> Settings:
         raise InputError(f"settings: {describe_faults(error)}") from None
 
 
-def _day(given: date | str | None) -> date | None:
+def _as_of(given: date | str | None) -> date | None:
+    """A timestamp counts by its day."""
     try:
-        return None if given is None else date.fromisoformat(str(given).partition(" ")[0])
-    except ValueError:
-        raise InputError(f"as_of: {given!r} is not a date. Write it as YYYY-MM-DD.") from None
+        return None if given is None else parse_day(re.sub(r" \d\d:.*", "", str(given)).strip())
+    except InputError as error:
+        raise InputError(f"as_of: {error}") from None
 
 
 def fit(
@@ -104,7 +107,7 @@ def fit(
 
     Raises `InputError` for whatever `conv-assets check` would call an error.
     """
-    day, checked = _day(as_of), _settings(settings or {})
+    day, checked = _as_of(as_of), _settings(settings or {})
     folder = tempfile.TemporaryDirectory(prefix="conv-assets-fit-")
     try:
         (source := Path(folder.name, "input")).mkdir()

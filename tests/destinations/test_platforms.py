@@ -51,7 +51,7 @@ class Killed(BaseException):
 @pytest.fixture
 def both(platforms, office, monkeypatch):
     """Both platforms, taking three lines a request."""
-    monkeypatch.setattr("conv_assets.destinations.platform.BATCH", 3)
+    monkeypatch.setattr("conv_assets.destinations.listing.BATCH", 3)
     for name, server in platforms.items():
         monkeypatch.setattr(sys.modules[f"conv_assets.destinations.{name}"], "BATCH", 3)
         server.batch, office.configured[name] = 3, settings_for(server)

@@ -1,8 +1,4 @@
-"""The local and global+local models as scikit-learn classifiers, for matrices of your own.
-
-They run the solvers and the tuning of the pipeline. What they leave out is what it knows of time: here rows are
-taken as independent, and are tuned on random folds.
-"""
+"""Many campaigns' linear models, fitted together, as a scikit-learn classifier."""
 
 from collections.abc import Hashable, Mapping
 from typing import Any, Self
@@ -11,19 +7,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
-from scipy.special import expit
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.multiclass import check_classification_targets, type_of_target
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
-from conv_assets.maths.bayes import presence
-from conv_assets.maths.calibration import fit_intercept, fit_slope, standardiser
+from conv_assets.estimators.base import Binary, both_classes, for_solvers, one_of, random_folds
+from conv_assets.maths.calibration import fit_intercept
 from conv_assets.maths.design import Design, Rows
 from conv_assets.maths.family import PARTS, Family
-from conv_assets.maths.folds import FINAL, FOLDS, Split
-from conv_assets.maths.local import GRIDS, fit_local, reads_presence
+from conv_assets.maths.folds import FINAL
 from conv_assets.maths.losses import LOSSES, VARIANCE_FACTOR
 from conv_assets.maths.pooled import Pool
 
@@ -31,103 +23,7 @@ _TYPICAL_VARIANCE = np.array([[2.0], [0.5], [0.5]])
 """Of what β, D z and β_c add to the score of a typical row. Tuning starts from these."""
 
 
-def _one_of(name: str, value: object, options: Any) -> None:
-    if value not in list(options):
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}.")
-
-
-def _split(labels: np.ndarray, random: np.random.RandomState) -> Split:
-    """Folds that hold a third of each class."""
-    draws, zeros = random.random_sample(len(labels)), np.zeros(len(labels), int)
-    return Split(labels, np.argsort(np.lexsort([draws, labels])) % FOLDS, zeros, draws, zeros, zeros)
-
-
-class _Binary(ClassifierMixin, BaseEstimator):
-    """Checks input at the edge. The second of `classes_` is the converters'."""
-
-    def _rows(self, X: Any, reset: bool = False, **y: Any) -> Any:
-        return validate_data(self, X, **y, reset=reset, accept_sparse="csr", dtype=np.float64)
-
-    def _training(self, X: Any, y: ArrayLike) -> tuple[sparse.csr_array, np.ndarray]:
-        X, y = self._rows(X, reset=True, y=y)
-        check_classification_targets(y)
-        if (kind := type_of_target(y, input_name="y")) != "binary":
-            raise ValueError(f"Only binary classification is supported. The type of the target is {kind}.")
-        self.classes_, codes = np.unique(y, return_inverse=True)
-        if len(self.classes_) < 2:
-            raise ValueError("y holds only one class. Both converters and non-converters are needed.")
-        return sparse.csr_array(X), codes == 1
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class, tags.input_tags.sparse = False, True
-        return tags
-
-
-def _for_solvers(matrix: sparse.csr_array) -> sparse.csr_array:
-    """A copy in single precision, without repeated or zero cells."""
-    matrix = matrix.astype(np.float32)
-    matrix.sum_duplicates()
-    matrix.eliminate_zeros()
-    cells = matrix.data, matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)
-    return sparse.csr_array(cells, matrix.shape)
-
-
-def _both_classes(log_odds: np.ndarray) -> np.ndarray:
-    return expit(np.column_stack([-log_odds, log_odds]))
-
-
-class LocalClassifier(_Binary):
-    """One campaign's linear model, b + x·w, with its penalty chosen among eight by 3-fold AUC.
-
-    Whatever the algorithm, scores are scaled to log-odds by Platt's method on the held-out folds.
-
-    Parameters
-    ----------
-    algorithm : "logistic", "squared_hinge", "hinge", "l1_logistic" or "naive_bayes"
-        The first three have an L2 penalty. Naive Bayes reads only whether a cell is non-zero.
-    random_state : int, RandomState or None
-        Draws the folds.
-
-    Attributes
-    ----------
-    coef_ : array of shape (1, features)
-    intercept_ : array of shape (1,)
-    classes_ : array of shape (2,)
-    """
-
-    def __init__(self, algorithm: str = "logistic", random_state: Any = 0) -> None:
-        self.algorithm, self.random_state = algorithm, random_state
-
-    def fit(self, X: Any, y: ArrayLike) -> Self:
-        """`X` is (rows, features), sparse or dense, and `y` has two classes."""
-        _one_of("algorithm", self.algorithm, GRIDS)
-        matrix, labels = self._training(X, y)
-        split = _split(labels, check_random_state(self.random_state))
-        fitted = fit_local(self.algorithm, _for_solvers(matrix), split)
-        mean, deviation = standardiser(fitted.scores.astype(float))
-        slope = fit_slope(split.held_out((fitted.scores - mean) / deviation), labels, 1.0) / deviation[FINAL]
-        self.coef_ = slope * fitted.weights[None].astype(float)
-        scores = slope * fitted.scores[:, FINAL].astype(float)
-        self.intercept_ = np.array([fit_intercept(scores, np.ones(len(labels)), labels.mean())])
-        return self
-
-    def decision_function(self, X: Any) -> np.ndarray:
-        """Each row's log-odds of being a converter."""
-        check_is_fitted(self)
-        matrix = sparse.csr_array(self._rows(X))
-        matrix = presence(_for_solvers(matrix)) if reads_presence(self.algorithm) else matrix
-        return matrix @ self.coef_[0] + self.intercept_[0]
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        return _both_classes(self.decision_function(X))
-
-    def predict(self, X: Any) -> np.ndarray:
-        converts = self.decision_function(X) > 0
-        return self.classes_[converts.astype(int)]
-
-
-class GlobalLocalClassifier(_Binary):
+class GlobalLocalClassifier(Binary):
     """Many campaigns' linear models, fitted together: a row of campaign c scores b_c + x·(β + D z_c + β_c).
 
     β is shared, D carries what follows from a campaign's metadata z_c, and β_c is the campaign's own. Each has an L2
@@ -203,12 +99,12 @@ class GlobalLocalClassifier(_Binary):
 
     def fit(self, X: Any, y: ArrayLike, campaigns: ArrayLike | None = None) -> Self:
         """`X` is (rows, features), sparse or dense, and `y` has two classes."""
-        _one_of("model", self.model, PARTS)
-        _one_of("loss", self.loss, LOSSES)
+        one_of("model", self.model, PARTS)
+        one_of("loss", self.loss, LOSSES)
         matrix, labels = self._training(X, y)
         matrix, owners = self._apart(matrix, campaigns)
         self._by_argument = campaigns is not None
-        matrix, random = _for_solvers(matrix), check_random_state(self.random_state)
+        matrix, random = for_solvers(matrix), check_random_state(self.random_state)
         self.campaigns_, codes = np.unique(owners, return_inverse=True)
         rows = [Rows.of(matrix[codes == c], labels[codes == c]) for c in range(len(self.campaigns_))]
         spread = (
@@ -219,7 +115,7 @@ class GlobalLocalClassifier(_Binary):
         family = Family(
             groups, 0, np.log(variance), metadata, LOSSES[self.loss], filter_size=self.filter_features
         )
-        pool = Pool(family, rows.__getitem__, [_split(each.labels, random) for each in rows])
+        pool = Pool(family, rows.__getitem__, [random_folds(each.labels, random) for each in rows])
         scales, design = pool.tune([self.model])[self.model, FINAL][0], Design.of(rows)
         objective = family.objective(self.model, design, scales, np.ones(len(labels), bool))
         point = family.solve(objective)
@@ -252,7 +148,7 @@ class GlobalLocalClassifier(_Binary):
 
     @available_if(lambda self: self.loss == "logistic")
     def predict_proba(self, X: Any, campaigns: ArrayLike | None = None) -> np.ndarray:
-        return _both_classes(self.decision_function(X, campaigns))
+        return both_classes(self.decision_function(X, campaigns))
 
     def predict(self, X: Any, campaigns: ArrayLike | None = None) -> np.ndarray:
         converts = self.decision_function(X, campaigns) > 0
