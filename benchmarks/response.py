@@ -126,7 +126,7 @@ def peer(data: Path, rate: float) -> dict[str, Any]:
             "learning_rate": learning_rate,
         }
 
-    return min(map(run, (0.1, 0.25, 0.6, 1.5)), key=lambda result: result["log_loss"])
+    return min(map(run, (0.25, 0.6, 1.5, 4)), key=lambda result: result["log_loss"])
 
 
 def main(impressions: int = 10_000_000) -> dict[str, Any]:

@@ -10,6 +10,7 @@ import pyarrow as pa
 from conv_assets.ingest.columns import Feed, Layout
 
 BATCH_ROWS = 200_000
+_BATCH_BYTES = 40_000_000
 
 
 @dataclass
@@ -62,13 +63,14 @@ def read_batches(source: Input) -> Iterator[Batch]:
 def from_arrow(
     source: Input, header: list[str], read: Callable[[list[str]], Iterable[pa.RecordBatch]]
 ) -> Iterator[Batch]:
-    """Batches of typed columns. `read` is given the names of those needed. Small batches are joined."""
+    """Batches of typed columns. `read` is given the names of those needed. Batches are joined, since each has a fixed cost."""
     Layout(header, source.feed).check_complete(source.url)
     names, done, waiting = [header[i] for i in source.needed(header)], 0, list[pa.RecordBatch]()
-    stream = iter(read(names))
+    stream, size = iter(read(names)), 0
     while (cells := next(stream, None)) is not None or waiting:
         waiting += [] if cells is None else [cells]
-        if cells is None or sum(map(len, waiting)) >= BATCH_ROWS:
-            joined, waiting = pa.Table.from_batches(waiting).rename_columns(names), []
+        size += 0 if cells is None else cells.nbytes
+        if cells is None or sum(map(len, waiting)) >= 2 * BATCH_ROWS or size >= _BATCH_BYTES:
+            joined, waiting, size = pa.Table.from_batches(waiting).rename_columns(names), [], 0
             yield Batch(joined, np.arange(len(joined)) + done + 1, header)
             done += len(joined)

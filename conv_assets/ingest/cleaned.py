@@ -64,7 +64,7 @@ def _clean_file(scope: Scope, sql: duckdb.DuckDBPyConnection, file: Input) -> Ar
     def write(folder: Folder) -> FileFacts:
         reading = FileReading(file)
         with ExitStack() as stack:
-            segments = Segments(folder, stack, file.feed.is_log)
+            segments = Segments(folder, stack, str(file.feed.table))
             for rows in reading.rows(sql):
                 segments.write(rows)
             return reading.facts().but(**segments.facts())

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 _SAMPLE_ROWS, _ROWS_PER_VALUE = 4_000, 4
 
@@ -36,6 +37,14 @@ def recoded(column: pa.ChunkedArray, values: pa.ChunkedArray) -> pa.ChunkedArray
 
 def decoded(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return column.cast(column.type.value_type) if is_coded(column) else column
+
+
+def equals(column: pa.ChunkedArray, text: str) -> np.ndarray:
+    """For each row of a column without nulls."""
+    if not is_coded(column):
+        return pc.equal(column, text).to_numpy()
+    column = coded(column)
+    return equals(values_of(column), text)[column.chunk(0).indices.to_numpy()]
 
 
 def all_decoded(rows: pa.Table) -> pa.Table:

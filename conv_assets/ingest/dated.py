@@ -48,18 +48,15 @@ def _placed(conversions: str, events: str) -> str:
         ) AS ad ON c.user_id = ad.user_id AND c.campaign_id = ad.campaign_id AND c.timestamp >= ad.timestamp"""
 
 
-def has_any(sql: duckdb.DuckDBPyConnection, events: str) -> bool:
-    """Whether the second step has anything to do for these rows, which are given as after `FROM`."""
-    return bool(sql.execute(f"SELECT 1 FROM (FROM {events}) WHERE {_IS_DATED} LIMIT 1").fetchall())
-
-
-def after_exposure(sql: duckdb.DuckDBPyConnection, events: str) -> str:
-    """The second step: the query `events`, with its dated conversions in place. None leaves its week."""
+def after_exposure(sql: duckdb.DuckDBPyConnection, events: str, ads: str) -> str:
+    """The second step: the query `events`, with its dated conversions placed at `ads`. None leaves its week."""
     earliest = f"greatest(timestamp - {_REST_OF_DAY}, date_trunc('week', timestamp))"
     sql.execute(
         f"CREATE OR REPLACE TABLE dated AS SELECT *, {earliest} AS _earliest FROM ({events}) WHERE {_IS_DATED}"
     )
-    return f"FROM ({events}) WHERE NOT ({_IS_DATED}) UNION ALL {_placed('FROM dated', events)}"
+    if not len(sql.table("dated")):
+        return events
+    return f"FROM ({events}) WHERE NOT ({_IS_DATED}) UNION ALL {_placed('FROM dated', ads)}"
 
 
 def goals_after_exposure(settings: IngestSettings, conversions: str, events: str) -> str:

@@ -13,7 +13,7 @@ from conv_assets.basics.errors import InputError
 from conv_assets.ingest.batches import Batch, Input, read_batches
 from conv_assets.ingest.cells import OrderFiller, flat_cells
 from conv_assets.ingest.clean import NOTES, clean
-from conv_assets.ingest.coding import all_decoded
+from conv_assets.ingest.coding import all_decoded, equals
 from conv_assets.ingest.columns import Layout
 from conv_assets.ingest.consent import plainly_states_consent
 from conv_assets.ingest.drops import BAD, SAMPLES_PER_REASON, Drops, explain, masked
@@ -29,10 +29,6 @@ def _ahead(items: Iterator[T]) -> Iterator[T]:
         while (item := coming.result()) is not None:
             coming = pool.submit(next, items, None)
             yield item
-
-
-def _count(column: pa.ChunkedArray, value: str) -> int:
-    return sum(each["counts"] for each in column.value_counts().to_pylist() if each["values"] == value)
 
 
 class FileReading:
@@ -85,7 +81,7 @@ class FileReading:
             if "campaign_id" in self.file.feed.schema.names:
                 self.campaigns.update(rows["campaign_id"].drop_null().unique().to_pylist())
             if self.file.feed.table == "ad_events":
-                self.totals["conversions"] += _count(rows["event"], "conversion")
+                self.totals["conversions"] += int(equals(rows["event"], "conversion").sum())
             self.totals["blanked_values"] += pc.sum(rows["_blanked"]).as_py() or 0
             if len(rows):
                 yield rows

@@ -10,13 +10,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from conv_assets.ingest.coding import coded, is_coded
+from conv_assets.ingest.coding import coded, equals, is_coded
 from conv_assets.store import Folder
+from conv_assets.tables import LOGS
 from conv_assets.tables.facts import Segment, WeekOfFile
 
 SEGMENT_ROWS = 10_000
 """A week with this many rows in one batch gets a segment of its own."""
-_QUIET_GROUP_ROWS, _MOST_OPEN = 40_000, 50
+_SMALL_GROUP_ROWS, _MOST_OPEN = 25_000, 50
+_QUIET, _RARE = "quiet", "rare"
 DAY_US = 86_400_000_000
 
 
@@ -25,6 +27,7 @@ class _Writer:
 
     def __init__(self, folder: Folder, name: str, first: pa.Table, stack: ExitStack) -> None:
         self.name, self.times = name, list[int]()
+        self.is_log = "timestamp" in first.column_names and first["timestamp"].type == pa.timestamp("us")
         self.schema = first.drop_columns("_hash").schema
         few = [
             each.name
@@ -41,82 +44,96 @@ class _Writer:
                 column_encoding={
                     c.name: deltas[c.type] for c in self.schema if c.name not in few and c.type in deltas
                 },
-                write_statistics=["timestamp"],
+                write_statistics=["timestamp", "event"],
                 store_schema=False,
             )
         )
         self.hashes = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
 
-    def write(self, rows: pa.Table, group_rows: int | None = None) -> None:
+    def write(self, rows: pa.Table, group_rows: int | None) -> None:
         self.parquet.write_table(rows.drop_columns("_hash").cast(self.schema), group_rows)
         self.hashes.write(rows["_hash"].to_numpy().data)
+        if self.is_log:
+            self.times += [int((times := _times(rows)).min()), int(times.max())]
 
-    def segment(self) -> Segment:
+    def segment(self, is_bulk: bool) -> Segment:
         """Rows with `unique_by` may be repeats without being equal."""
         self.hashes.seek(0)
         hashes = np.fromfile(self.hashes, np.uint64)
         hashes.sort()
         may_repeat = "_key" in self.schema.names or (hashes[1:] == hashes[:-1]).any()
         return Segment(
-            rows=len(hashes), first_us=min(self.times), last_us=max(self.times), may_repeat=may_repeat
+            rows=len(hashes),
+            first_us=min(self.times),
+            last_us=max(self.times),
+            may_repeat=may_repeat,
+            is_bulk=is_bulk,
         )
 
 
 class Segments:
-    """Fills a cleaned file's folder. Batches that differ in their columns go to different segments."""
+    """Fills a cleaned file's folder.
 
-    def __init__(self, folder: Folder, stack: ExitStack, is_log: bool) -> None:
-        self.folder, self.stack, self.is_log = folder, stack, is_log
-        self.writers: dict[tuple[int | None, tuple[str, ...]], _Writer] = {}
+    A log has a segment for each busy week, and one for all quiet weeks. Ad events other than views have one apart, since
+    conversions may yet be moved or credited, and since many queries need no view. Batches that differ in their columns go to different segments.
+    """
+
+    def __init__(self, folder: Folder, stack: ExitStack, table: str) -> None:
+        self.folder, self.stack, self.table, self.is_log = folder, stack, table, table in LOGS
+        self.writers: dict[tuple[int | str, tuple[str, ...]], _Writer] = {}
         self.weeks: dict[int, Counter[str]] = defaultdict(Counter)
         self.digest = 0
 
-    def _writer(self, monday: int | None, rows: pa.Table) -> _Writer:
-        """Of a week, or with None that of all the weeks that have none."""
-        if (key := (monday, tuple(rows.column_names))) not in self.writers:
-            self.writers[key] = _Writer(self.folder, f"rows-{len(self.writers)}.parquet", rows, self.stack)
-        return self.writers[key]
-
     def write(self, rows: pa.Table) -> None:
-        """Quiet weeks share a segment. Its rows are in order of week within each batch, in small row groups."""
         if not self.is_log:
             self.digest += _digest(rows)
-            self._writer(None, rows).write(rows)
+            self._add(_QUIET, rows)
             return
-        times = rows["timestamp"].cast(pa.int64()).to_numpy()
-        mondays = (times // DAY_US + 3) // 7 * 7 - 3
+        mondays = (_times(rows) // DAY_US + 3) // 7 * 7 - 3
+        rare = ~equals(rows["event"], "view") if self.table == "ad_events" else np.zeros(len(rows), bool)
         if (mondays[1:] < mondays[:-1]).any():
             order = np.argsort(mondays, kind="stable")
-            rows, times, mondays = rows.take(order), times[order], mondays[order]
-        cuts = [0, *np.flatnonzero(mondays[1:] > mondays[:-1]) + 1, len(rows)]
-        quiet = np.zeros(len(rows), bool)
+            rows, mondays, rare = rows.take(order), mondays[order], rare[order]
+        cuts, quiet = [0, *np.flatnonzero(mondays[1:] > mondays[:-1]) + 1, len(rows)], ~rare
         for start, end in pairwise(cuts):
             monday, week = int(mondays[start]), rows[start:end]
-            pending = week["campaign_id"].null_count if "campaign_id" in week.column_names else 0
+            pending = week["campaign_id"].null_count if rare.any() else 0
             self.weeks[monday].update(rows=len(week), digest=_digest(week), pending=pending)
             # The batch may have ended just after a busy week began.
-            is_busy = len(week) >= SEGMENT_ROWS or (start >= SEGMENT_ROWS * len(cuts) and end == len(rows))
+            is_busy = len(week) >= SEGMENT_ROWS or (end == len(rows) and start >= SEGMENT_ROWS * len(cuts))
             if (monday, tuple(rows.column_names)) in self.writers or (
                 is_busy and len(self.writers) < _MOST_OPEN
             ):
-                self._write(monday, week, times[start:end])
-            else:
-                quiet[start:end] = True
-        if quiet.any():
-            self._write(None, rows.filter(quiet), times[quiet])
+                self._add(monday, week, quiet[start:end])
+                quiet[start:end] = False
+        self._add(_QUIET, rows, quiet)
+        self._add(_RARE, rows, rare)
 
-    def _write(self, monday: int | None, rows: pa.Table, times: np.ndarray) -> None:
-        writer = self._writer(monday, rows)
-        writer.write(rows, _QUIET_GROUP_ROWS if monday is None else None)
-        writer.times += [int(times.min()), int(times.max())]
+    def _add(self, segment: int | str, rows: pa.Table, chosen: np.ndarray | None = None) -> None:
+        """A segment of several weeks has small row groups, so that one week can be read without most others."""
+        if chosen is not None and not chosen.all():
+            rows = rows.take(np.flatnonzero(chosen))
+        if not len(rows):
+            return
+        if (key := (segment, tuple(rows.column_names))) not in self.writers:
+            self.writers[key] = _Writer(self.folder, f"rows-{len(self.writers)}.parquet", rows, self.stack)
+        self.writers[key].write(rows, _SMALL_GROUP_ROWS if self.is_log and isinstance(segment, str) else None)
 
     def facts(self) -> dict[str, Any]:
         """As `FileFacts` names them."""
         return {
             "digest": self.digest,
             "weeks": {monday: WeekOfFile(**counts) for monday, counts in self.weeks.items()},
-            "segments": {each.name: each.segment() for each in self.writers.values() if self.is_log},
+            "segments": {
+                writer.name: writer.segment(is_bulk=segment != _RARE)
+                for (segment, _), writer in self.writers.items()
+                if self.is_log
+            },
         }
+
+
+def _times(rows: pa.Table) -> np.ndarray:
+    return rows["timestamp"].cast(pa.int64()).to_numpy()
 
 
 def _digest(rows: pa.Table) -> int:

@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import chain, count, pairwise
 
 import duckdb
 import pyarrow as pa
@@ -69,63 +69,49 @@ class Stretch:
 
 
 def build_slice(scope: Scope, sql: duckdb.DuckDBPyConnection, stretch: Stretch) -> Artifact:
+    """Segments that need no change are copied. The other rows, among them all ad events but views, go through SQL."""
+
     def write(folder: Folder) -> SliceFacts:
-        if segments := _ready_segments(sql, stretch):
-            for k, (home, name) in enumerate(segments):
-                with (
-                    home.open(name) as source,
-                    folder.open(f"rows-{k}.parquet" if k else tables.ROWS, "wb") as copy,
-                ):
-                    shutil.copyfileobj(source, copy, 1 << 20)
-            return _described(scope, sql, stretch, folder)
-        query, from_goals = _logged(sql, stretch), 0
-        if stretch.table == "ad_events":
-            if stretch.cleaned and dated.has_any(sql, f"files WHERE {stretch.period}"):
-                query = dated.after_exposure(sql, query)
-            if activity := {week.activity.name: week.activity for week in stretch.weeks if week.activity}:
-                tables.scan(sql, "all_activity", list(activity.values()))
-                sql.execute(f"CREATE OR REPLACE VIEW activity AS FROM all_activity WHERE {stretch.period}")
-                from_goals = _find_conversions(scope, sql, stretch.goals, query)
-                query = f"FROM ({query}) UNION ALL BY NAME FROM from_goals"
-        sql.execute(f"COPY ({query}) TO {literal(folder.url(tables.ROWS))} ({_PARQUET})")
+        names = chain([tables.ROWS], (f"rows-{k}.parquet" for k in count(1)))
+        ready, from_goals = _ready_segments(stretch), 0
+        for home, name in ready:
+            with home.open(name) as source, folder.open(next(names), "wb") as copy:
+                shutil.copyfileobj(source, copy, 1 << 20)
+        if stretch.table == "ad_events" or not ready:
+            query = _logged(sql, stretch, without_views=bool(ready))
+            if stretch.table == "ad_events":
+                views = f"FROM files WHERE {stretch.period} AND event = 'view'"
+                ads = f"{views} UNION ALL BY NAME FROM ({query})" if ready else query
+                query, from_goals = _with_conversions(scope, sql, stretch, query, ads)
+            sql.execute(f"COPY ({query}) TO {literal(folder.url(next(names)))} ({_PARQUET})")
         return _described(scope, sql, stretch, folder).but(from_goals=from_goals)
 
     return scope.store.build(stretch.name, write)
 
 
-def _ready_segments(sql: duckdb.DuckDBPyConnection, stretch: Stretch) -> list[tuple[Folder, str]]:
-    """The cleaned files' segments that reach into these weeks, if they make the slice as they are. Else none.
+def _ready_segments(stretch: Stretch) -> list[tuple[Folder, str]]:
+    """The segments with the slice's activity or views, if they can be taken as they are. Else none.
 
-    They do if they hold no other week, no repeat and no conversion that must be moved or added. Segments that do not
-    overlap in time cannot repeat each other. Many small ones are better merged.
+    They can if they hold no other week and no repeat. Segments that do not overlap in time cannot repeat each
+    other. Many small ones are better merged.
     """
     start, end = (monday * DAY_US for monday in (stretch.weeks[0].monday, stretch.weeks[-1].monday + 7))
     found = {
         (cleaned.folder, name): segment
         for cleaned in stretch.cleaned
         for name, segment in FileFacts.of(cleaned).segments.items()
-        if segment.first_us < end and segment.last_us >= start
+        if segment.first_us < end and segment.last_us >= start and segment.is_bulk
     }
     segments = sorted(found.values(), key=lambda each: each.first_us)
-    rows = sum(each.rows for each in segments)
-    if (
-        rows != sum(week.rows for week in stretch.weeks)
-        or rows < (len(segments) - 1) * SEGMENT_ROWS
-        or any(week.attributed or week.activity for week in stretch.weeks)
-        or any(each.may_repeat for each in segments)
-        or any(one.last_us >= other.first_us for one, other in pairwise(segments))
-    ):
-        return []
-    events = _reading([home.url(name) for home, name in found])
-    return [] if stretch.table == "ad_events" and dated.has_any(sql, events) else list(found)
+    is_ready = (
+        sum(each.rows for each in segments) >= len(segments) * SEGMENT_ROWS
+        and all(start <= each.first_us and each.last_us < end and not each.may_repeat for each in segments)
+        and all(one.last_us < other.first_us for one, other in pairwise(segments))
+    )
+    return list(found) if is_ready else []
 
 
-def _reading(urls: list[str]) -> str:
-    listed = ", ".join(literal(tables.exact(url)) for url in urls)
-    return f"read_parquet([{listed}], union_by_name = true, hive_partitioning = false)"
-
-
-def _logged(sql: duckdb.DuckDBPyConnection, stretch: Stretch) -> str:
+def _logged(sql: duckdb.DuckDBPyConnection, stretch: Stretch, without_views: bool) -> str:
     """A query for the distinct rows that the files have in these weeks."""
     table, weeks, schema = stretch.table, stretch.weeks, tables.SCHEMAS[stretch.table]
     if not stretch.cleaned:
@@ -137,7 +123,7 @@ def _logged(sql: duckdb.DuckDBPyConnection, stretch: Stretch) -> str:
     columns = ", ".join(f'"{name}"' for name in (*schema.names, *extra))
     source = f"FROM files WHERE {stretch.period}"
     if table == "ad_events":
-        source += " AND campaign_id NOT NULL"
+        source += " AND campaign_id NOT NULL" + " AND event <> 'view'" * without_views
     if attributed := [week.attributed.select(present) for week in weeks if week.attributed]:
         sql.register("attributed", pa.concat_tables(attributed))
         source += " UNION ALL BY NAME FROM attributed"
@@ -159,26 +145,35 @@ def _logged(sql: duckdb.DuckDBPyConnection, stretch: Stretch) -> str:
     )
 
 
-def _find_conversions(scope: Scope, sql: duckdb.DuckDBPyConnection, goals: list[Goal], logged: str) -> int:
-    """Create the table `from_goals`, and count its rows.
+def _with_conversions(
+    scope: Scope, sql: duckdb.DuckDBPyConnection, stretch: Stretch, logged: str, ads: str
+) -> tuple[str, int]:
+    """The query `logged` with its dated conversions in place and those of the goals added, and how many these are.
 
-    The lines of one order are one conversion, worth their sum. One that is also logged is not added again.
+    The lines of one order are one conversion, worth their sum. One that is also logged is not added again. `ads` is
+    a query for the views, clicks and holdouts.
     """
-    match_goals(sql, "activity", goals)
+    logged = dated.after_exposure(sql, logged, ads)
+    if not (activity := {week.activity.name: week.activity for week in stretch.weeks if week.activity}):
+        return logged, 0
+    tables.scan(sql, "all_activity", list(activity.values()))
+    sql.execute(f"CREATE OR REPLACE VIEW activity AS FROM all_activity WHERE {stretch.period}")
+    match_goals(sql, "activity", stretch.goals)
     conversions = """
         SELECT user_id, timestamp, 'conversion' AS event, campaign_id, sum(value::DECIMAL(38, 9))::DOUBLE AS value
         FROM goal_rows GROUP BY ALL"""
     sql.execute(f"""
         CREATE OR REPLACE TABLE from_goals AS
-        FROM ({dated.goals_after_exposure(scope.settings.ingest, conversions, logged)})
+        FROM ({dated.goals_after_exposure(scope.settings.ingest, conversions, ads)})
         ANTI JOIN ({logged}) USING (user_id, timestamp, event, campaign_id)
     """)
-    return len(sql.table("from_goals"))
+    return f"FROM ({logged}) UNION ALL BY NAME FROM from_goals", len(sql.table("from_goals"))
 
 
 def _described(scope: Scope, sql: duckdb.DuckDBPyConnection, stretch: Stretch, folder: Folder) -> SliceFacts:
     """The facts of the rows that were written. A user with too many of them stops the run."""
-    written = _reading(list(map(folder.url, folder.files())))
+    urls = ", ".join(literal(tables.exact(folder.url(name))) for name in folder.files())
+    written = f"read_parquet([{urls}], union_by_name = true, hive_partitioning = false)"
     days = dict(sql.execute(f"SELECT {_DAY}, count(*) FROM {written} GROUP BY 1 ORDER BY 1").fetchall())
     if not days:
         return SliceFacts(rows=0)

@@ -53,6 +53,8 @@ class Segment(Facts):
     """The times of its earliest and latest row, in microseconds since 1970."""
     may_repeat: bool
     """False if its rows are certain to be distinct events."""
+    is_bulk: bool
+    """True for activity and for views. Clicks, conversions and holdouts have a segment of their own."""
 
 
 class FileFacts(ReadFacts):

@@ -133,7 +133,7 @@ def test_old_events_are_stored_once_and_read_again_for_a_late_row(data, opened, 
         (["c,2025-01-08 09:00,view,x", "c,2025-01-13 09:00,view,x"], True),
         (["b,2025-01-07 10:00,view,x", "c,2025-01-08 09:00,view,x"], False),
         (["c,2025-01-08 09:00,view,x", "c,2025-01-08 09:00,view,x"], False),
-        (["c,2025-01-08 09:00,view,x", "c,2025-01-08,conversion,x"], False),
+        (["c,2025-01-08 09:00,view,x", "c,2025-01-08,conversion,x", "c,2025-01-08,conversion,x"], True),
     ],
 )
 def test_a_slice_takes_over_only_segments_that_need_no_change(new_data, monkeypatch, second, is_copied):
@@ -141,7 +141,7 @@ def test_a_slice_takes_over_only_segments_that_need_no_change(new_data, monkeypa
         data = new_data()
         for k, lines in enumerate([["a,2025-01-06 10:00,view,x", "b,2025-01-07 10:00,view,x"], second]):
             data.put(f"ad_events/{k}.csv", "\n".join(["user_id,timestamp,event,campaign_id", *lines]))
-        return data.rows("ad_events"), any(data.path.glob("store/ad_events_weeks/*/*/rows-1.parquet"))
+        return data.rows("ad_events"), any(data.path.glob("store/ad_events_weeks/*/*/rows-2.parquet"))
 
     merged, _ = run()
     monkeypatch.setattr(weeks, "SLICE_ROWS", 0)
