@@ -1,5 +1,6 @@
 """The `conv-assets` command. Each command imports the heavy modules that it needs, to keep the others quick."""
 
+import gc
 import sys
 
 import typer
@@ -39,6 +40,9 @@ for command in (
 
 
 def main() -> None:
+    gc.set_threshold(
+        50_000
+    )  # the libraries make a million lasting objects, which are not worth searching often
     try:
         app()
     except (InputError, OSError) as error:

@@ -1,9 +1,11 @@
 """Quicker writes to Dagster's SQLite event log, which gets several events for each campaign and asset.
 
 Dagster makes a new SQLAlchemy engine for every query, so that each statement is compiled again and each database
-opened again. That is most of what a partition costs.
+opened again, and it waits for the disk after each. That is most of what a partition costs.
 """
 
+import os
+import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -16,6 +18,11 @@ from dagster._core.storage.event_log.sqlite.sqlite_event_log import (
     SQLITE_BUSY_TIMEOUT_SECONDS,
     SqliteEventLogStorage,
 )
+
+
+def _sync_less(connection: sqlite3.Connection, _: object) -> None:
+    """With a write-ahead log, a power cut can then lose the last events, but cannot damage the database."""
+    connection.execute("PRAGMA synchronous = NORMAL")
 
 
 @contextmanager
@@ -32,12 +39,15 @@ def reusing_engines(instance: dg.DagsterInstance) -> Iterator[None]:
         if shard not in engines:
             with afresh(shard):  # creates its tables
                 pass
-            # The UI follows a run by changes to its database's file, which closing the connection makes.
-            pool = sqlalchemy.QueuePool if shard == INDEX_SHARD_NAME else sqlalchemy.NullPool
             address, waiting = storage.conn_string_for_shard(shard), {"timeout": SQLITE_BUSY_TIMEOUT_SECONDS}
-            engines[shard] = sqlalchemy.create_engine(address, poolclass=pool, connect_args=waiting)
+            engines[shard] = sqlalchemy.create_engine(address, connect_args=waiting)
+            sqlalchemy.event.listen(engines[shard], "connect", _sync_less)
         with storage._db_lock, engines[shard].begin() as connection:
             yield connection
+        if (
+            shard != INDEX_SHARD_NAME
+        ):  # the UI follows a run by changes to this file, and not to its write-ahead log
+            os.utime(storage.path_for_shard(shard))
 
     vars(storage).update(_connect=connect, has_table=cache(storage.has_table))
     try:
