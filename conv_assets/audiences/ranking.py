@@ -6,6 +6,7 @@ last user that a shard keeps is marked. If no marked user makes the audience, no
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -83,11 +84,11 @@ def shortlist_shard(
     """Write one shard's candidates for the campaigns of `lists`, and return each campaign's `Target.tally`."""
     tallies = np.zeros((len(targets), 2))
     for block in scorer.blocks(number):
+        appraisals = scorer.appraise_each(block, [k for batch in lists.batches for k in batch])
         for batch in lists.batches:
             found = {}
-            for k in batch:
-                seen = scorer.appraise(block, k)
-                found[k] = [_best(seen, targets[k], keep_all)]
-                tallies[k] += targets[k].tally(seen)
+            for seen in islice(appraisals, len(batch)):
+                found[seen.k] = [_best(seen, targets[seen.k], keep_all)]
+                tallies[seen.k] += targets[seen.k].tally(seen)
             lists.write(f"{number}-{block.rows[0]}", batch, found)
     return tallies

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from scipy.special import expit
 
 from conv_assets.audiences.facts import AudienceFacts
 from conv_assets.audiences.files import write_rows
@@ -21,7 +23,7 @@ from conv_assets.project import Scope
 from conv_assets.roster import Campaign, read_roster
 from conv_assets.store.folder import drafting
 from conv_assets.training.pooled import Pooled
-from conv_assets.training.scoring import Model
+from conv_assets.training.scoring import Model, logits_of
 
 BASELINE = "most_active"
 _SCHEMA = pa.schema([("user_id", pa.string()), ("campaign_id", pa.string()), ("score", pa.float64())])
@@ -58,14 +60,16 @@ def _scores(scope: Scope, model: str | None) -> Iterator[pa.Table]:
     roster, profiles, refusals = read_roster(scope), current_profiles(scope), Refusals.read(scope)
     if model != BASELINE:
         pooled = Pooled.open(scope)
-        models = {each.key: Model.calibrated(scope, pooled, each.key, model) for each in roster.active}
+        models = [Model.calibrated(scope, pooled, each.key, model) for each in roster.active]
     for shard in tracked(range(profiles.shards), profiles.shards, "Scoring shards"):
         everyone, snapshot = profiles.users(shard)["user_id"], profiles.shard_at(shard, roster.as_of)
         user_ids, allowed = pa.array(everyone), ~refusals.cover(everyone)
-        users = None if model == BASELINE else pooled.space.encoder.encode(snapshot)
-        events = snapshot.column("events").astype(np.float64)
-        for campaign in roster.active:
-            scores = events if users is None else models[campaign.key].probabilities(users)
+        by_campaign = (
+            repeat(snapshot.column("events").astype(np.float64))
+            if model == BASELINE
+            else map(expit, logits_of(models, pooled.space.encoder.encode(snapshot)))
+        )
+        for campaign, scores in zip(roster.active, by_campaign, strict=False):
             rows = pa.table([user_ids, pa.repeat(campaign.id, len(scores)), scores], schema=_SCHEMA)
             yield rows.filter(allowed)
 

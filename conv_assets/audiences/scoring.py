@@ -1,9 +1,10 @@
 """What each user is worth to each campaign."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import expit
 
 from conv_assets.audiences.objectives import OBJECTIVES
 from conv_assets.audiences.objectives.base import Scored
@@ -16,7 +17,7 @@ from conv_assets.project import Scope
 from conv_assets.roster import Campaign
 from conv_assets.training.encoder import Users
 from conv_assets.training.pooled import Pooled
-from conv_assets.training.scoring import Model
+from conv_assets.training.scoring import Model, logits_of
 
 _BLOCK_USERS = 100_000
 CANDIDATE = np.dtype(
@@ -118,7 +119,13 @@ class Scorer:
             rows = np.arange(first, shard.profiled, count)
             yield Block(shard, rows, self.encode(snapshot if count == 1 else snapshot.take(rows)))
 
+    def appraise_each(self, block: Block, campaigns: Sequence[int]) -> Iterator[Appraisal]:
+        for k, logits in zip(
+            campaigns, logits_of([self.models[k] for k in campaigns], block.users), strict=True
+        ):
+            scores = expit(logits)
+            worths = self.rankers[k](Scored(block.users, scores, _values(block, k, self.levels[k])))
+            yield Appraisal(block, k, block.shard.eligible(k)[block.rows], scores, worths, self.levels[k])
+
     def appraise(self, block: Block, k: int) -> Appraisal:
-        scores = self.models[k].probabilities(block.users)
-        worths = self.rankers[k](Scored(block.users, scores, _values(block, k, self.levels[k])))
-        return Appraisal(block, k, block.shard.eligible(k)[block.rows], scores, worths, self.levels[k])
+        return next(self.appraise_each(block, [k]))

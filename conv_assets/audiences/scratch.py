@@ -46,7 +46,7 @@ def fetch(query: duckdb.DuckDBPyRelation) -> Iterator[pa.Table]:
 
 
 def write_batches(folder: Folder, name: str, schema: pa.Schema, rows: Iterable[pa.Table]) -> None:
-    with folder.open(name, "wb") as file, pq.ParquetWriter(file, schema) as writer:
+    with folder.open(name, "wb") as file, pq.ParquetWriter(file, schema, compression="zstd") as writer:
         for batch in rows:
             writer.write_table(batch.cast(schema))
 

@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from typing import Any
 
 import dagster as dg
-from threadpoolctl import threadpool_limits
 
 from conv_assets.basics.errors import InputError
 from conv_assets.basics.progress import log
 from conv_assets.defs.faults import failure
 from conv_assets.defs.names import Names
 from conv_assets.defs.resource import ConvAssetsResource
+from conv_assets.engine import one_blas_thread
 from conv_assets.project import Project
 from conv_assets.project.data_folder import data_folder
 
@@ -57,7 +57,7 @@ def step_job(names: Names, job: str, step: str) -> Callable[[Callable[..., None]
 def opened(context: dg.OpExecutionContext, names: Names, *, builds: bool = True) -> Iterator[Project]:
     """The data folder, with progress in the run's log, and an `InputError` turned into a failure that reads well.
 
-    A step that `builds` takes its turn with other runs. BLAS stays on one thread, since the engine's fill the cores.
+    A step that `builds` takes its turn with other runs.
     """
     resource, handler = resource_of(context, names), _Forward(context.log)
     log.setLevel(logging.INFO)
@@ -66,7 +66,7 @@ def opened(context: dg.OpExecutionContext, names: Names, *, builds: bool = True)
         state = resource.state(context, names)
         if builds:
             state.take_turn()
-        with threadpool_limits(1):
+        with one_blas_thread():
             yield state.project
     except InputError as error:
         raise failure(str(error), names, data_folder(resource.data)) from None

@@ -4,7 +4,11 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from functools import cache
 from typing import Any, Protocol, TypeVar
+
+from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
 
@@ -18,12 +22,27 @@ class Engine(Protocol):
     def keep(self, function: Callable[..., Any], *columns: Iterable[Any]) -> Sequence[Any]:
         """Like `map`, but results stay where they were computed. Returns handles for later calls."""
 
+    def together(self, function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
+        """Like `map`, for independent calls that each use this engine. They run here, and need not pickle."""
+
 
 _worker = threading.local()
 
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _native_pools() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  (it has a BLAS of its own, which must be loaded to be limited)
+
+    return ThreadpoolController()
+
+
+def one_blas_thread() -> AbstractContextManager[object]:
+    """From now on, or within a block. The engine's threads fill the cores, and BLAS rounds differently on several."""
+    return _native_pools().limit(limits=1)
 
 
 class Threads:
@@ -44,6 +63,10 @@ class Threads:
 
     def keep(self, function: Callable[..., Any], *columns: Iterable[Any]) -> Sequence[Any]:
         return list(self.map(function, *columns))
+
+    def together(self, function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
+        # A thread for each call spares the hand-overs of its many small pieces, unless threads would then stand idle.
+        return self.map(function, items) if len(items) >= self.workers else map(function, items)
 
 
 SERIAL = Threads(1)

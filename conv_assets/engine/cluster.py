@@ -17,15 +17,13 @@ from functools import cache, cached_property
 from typing import Any, TypeVar
 
 import cloudpickle
-import scipy.linalg  # noqa: F401  (loads the BLAS that `_one_blas_thread` limits)
 from distributed import Client, Future, KilledWorker, Worker
-from threadpoolctl import threadpool_limits
 
 from conv_assets import __version__
 from conv_assets.basics.errors import InputError
 from conv_assets.basics.keys import fingerprint
 from conv_assets.basics.progress import log
-from conv_assets.engine import Threads
+from conv_assets.engine import Threads, one_blas_thread
 
 T = TypeVar("T")
 
@@ -45,17 +43,12 @@ class _Kept:
         return self.size
 
 
-@cache
-def _one_blas_thread() -> None:
-    threadpool_limits(1)
-
-
 def _load(pickled: bytes) -> _Kept:
     return _Kept(pickle.loads(pickled), len(pickled))
 
 
 def _call(*arguments: bytes | _Kept) -> Any:
-    _one_blas_thread()
+    one_blas_thread()
     function, *items = (
         argument.value if isinstance(argument, _Kept) else pickle.loads(argument) for argument in arguments
     )
@@ -153,3 +146,6 @@ class Cluster:
 
     def keep(self, function: Callable[..., Any], *columns: Iterable[Any]) -> Sequence[Any]:
         return self._submit(_keep, function, columns)
+
+    def together(self, function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
+        return map(function, items)

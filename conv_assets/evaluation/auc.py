@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+from scipy.special import stdtrit
 
 from conv_assets.maths.folds import FOLDS, Split
 
@@ -44,7 +44,7 @@ def cross_validated_auc(split: Split, scores: np.ndarray, wanted: np.ndarray | N
     if scores.ndim == 2:
         variance *= _instability(scores[~split.labels, :FOLDS])
     eased = (count * auc + 0.5) / (count + 1)
-    pull = stats.t.ppf(0.975, count) ** 2 * variance / (eased * (1 - eased))
+    pull = stdtrit(count, 0.975) ** 2 * variance / (eased * (1 - eased))
     centre, reach = auc + pull / 2, np.sqrt(pull * auc * (1 - auc) + pull**2 / 4)
     return Auc(
         auc, max(float(centre - reach) / (1 + pull), 0.0), min(float(centre + reach) / (1 + pull), 1.0)

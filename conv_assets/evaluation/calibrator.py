@@ -15,7 +15,6 @@ from conv_assets.maths.pace import Pace
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.training.kind import Scores
 from conv_assets.training.pooled import Pooled
-from conv_assets.training.scoring import Model
 
 _FEWEST_NEGATIVES = 10
 _PLAIN_SLOPE = 0.5
@@ -66,10 +65,12 @@ class Calibrator:
     def _expected_slope(scores: Scores, deviation: float) -> float:
         return max(deviation, 0.02) if scores.are_log_odds else _PLAIN_SLOPE
 
-    def line(self, scores: Scores, raw: Model) -> tuple[float, float]:
-        """The slope and intercept that turn the final fit's scores into log-odds."""
-        reference = raw.logits(self.pooled.space.reference)[self._listed]
-        reference = reference if len(reference) else np.zeros(1)
+    def line(self, scores: Scores, reference: np.ndarray) -> tuple[float, float]:
+        """The slope and intercept that turn the final fit's scores into log-odds.
+
+        `reference` has that fit's scores of the pooled fit's reference users.
+        """
+        reference = reference[self._listed] if len(reference) else np.zeros(1)
         if self._usable:
             held_out, deviations = self._held_out(scores)
             deviation = deviations[FINAL]

@@ -31,6 +31,7 @@ from conv_assets.training.kind import Scores
 from conv_assets.training.pooled import Pooled
 from conv_assets.training.pooled_models import GlobalLocal
 from conv_assets.training.registry import Stored, kind_of
+from conv_assets.training.scoring import logits_of
 
 SERVABLE = tuple(MODELS)
 
@@ -54,10 +55,8 @@ def _row(campaign: Campaign, name: str, examples: SeedSet, scores: np.ndarray) -
 def _tests(stored: Stored, campaign: Campaign, seed_set: SeedSet, scores: Scores) -> list[dict[str, Any]]:
     """Global+local as a new campaign, on other users of the same days, and on later days."""
     arrays, later = GlobalLocal(DEFAULT).arrays(stored, ["cold_start"]), seed_set.later
-    tests = [
-        _row(campaign, "cold_start", seed_set.reported, arrays["cold_start"]),
-        _row(campaign, "user_folds", seed_set, scores.training),
-    ]
+    tests = [_row(campaign, name, seed_set.reported, each) for name, each in arrays.items()]
+    tests.append(_row(campaign, "user_folds", seed_set, scores.training))
     if len(scores.later):
         events = rule_scores(later.summary(), later.likeness())["most_active"]
         tests += [
@@ -106,7 +105,10 @@ def _write(
         "held_out.parquet",
         held_out.assign(probability=calibrator.held_out(models[served]), rule=scores[rule]),
     )
-    lines = {model: calibrator.line(models[model], kind_of(model).model(stored)) for model in SERVABLE}
+    references = logits_of([kind_of(model).model(stored) for model in SERVABLE], pooled.space.reference)
+    lines = {
+        model: calibrator.line(models[model], each) for model, each in zip(SERVABLE, references, strict=True)
+    }
     days = reported.periods()["days"].max() if seed_set.on_cutoff_days and len(examples) else None
     return EvaluationFacts(
         rows=len(rows),

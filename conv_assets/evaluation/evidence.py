@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.special import logit
-from scipy.stats import rankdata
 
 from conv_assets import tables
 from conv_assets.basics.progress import tracked
@@ -87,7 +86,7 @@ def _measure(scope: StageScope, profiles: Profiles, campaign: Campaign, tracking
     scores = logit(probabilities.clip(1e-15, 1 - 1e-15))
     ours, theirs = (
         lift_table(labels, each, weights, periods, folds, users, FINE_REACHES)
-        for each in (scores, rankdata(rule))
+        for each in (scores, held_out["rule"].rank().to_numpy())
     )
     min_users = campaign.settings(scope.settings.audience, "audience_").explain_min_users
     return Evidence(

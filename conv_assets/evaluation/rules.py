@@ -1,7 +1,7 @@
 """The rules that a marketer would use in place of a model. Each gives a score, higher for better."""
 
 import numpy as np
-from scipy.stats import rankdata
+import pandas as pd
 
 from conv_assets.features.snapshot import SUMMARY
 from conv_assets.seeds.likeness import CO_PURCHASE
@@ -21,5 +21,6 @@ def rule_scores(summary: np.ndarray, likeness: np.ndarray) -> dict[str, np.ndarr
         -column["days_since_active"],
         column["spend_ever" if column["spend_ever"].any() else "events_ever"],
     )
-    rfm = rankdata([recency, column["active_days_ever"], spend], axis=1).mean(axis=0) / max(len(summary), 1)
+    ranks = pd.DataFrame(np.column_stack([recency, column["active_days_ever"], spend])).rank().to_numpy()
+    rfm = ranks.mean(axis=1) / max(len(ranks), 1)
     return dict(zip(RULES, [column["events"], recency, rfm, likeness[:, CO_PURCHASE]], strict=True))

@@ -12,22 +12,20 @@ from conv_assets.audiences.refusals import Refusals
 from conv_assets.audiences.scores import score_period
 from conv_assets.basics.errors import InputError
 from conv_assets.explanation.contributions import Holders
+from conv_assets.explanation.lenders import Lenders
 from conv_assets.explanation.network import Network
-from conv_assets.explanation.parts import PARTS, SplitModel, split_model
+from conv_assets.explanation.parts import PARTS, split_model
 from conv_assets.features.profiles import Profiles
 from conv_assets.features.sorted_files import shard_of, user_hashes
-from conv_assets.maths.family import INTERACTION
-from conv_assets.maths.family import PARTS as SUMMANDS
 from conv_assets.project import Scope
 from conv_assets.roster import Campaign, read_roster
 from conv_assets.training.encoder import SUMMARY_NAMES, Users
 from conv_assets.training.pooled import Pooled
-from conv_assets.training.registry import kind_of
 from conv_assets.training.scoring import Model
 from conv_assets.training.tree_columns import TREE_NAMES
 
 RARE, OTHERS, BASE = "rare features", "all other features", "starting point"
-_LENDERS, _COMMON_WORDS = 5, 5
+_LENDERS = 5
 _PAIRED = [name for name in TREE_NAMES if name not in SUMMARY_NAMES]
 
 
@@ -76,23 +74,6 @@ def _strongest(effects: np.ndarray, shown: np.ndarray, top: int) -> np.ndarray:
     return rows[np.argsort(-np.abs(effects[rows]), kind="stable")[:top]]
 
 
-def _borrowed(pooled: Pooled, lenders: pd.DataFrame, campaign: Campaign, split: SplitModel) -> pd.DataFrame:
-    """One campaign's conversions reach another's metadata part as far as their vectors point the same way."""
-    theirs, own = pooled.space.known.loc[lenders["campaign_id"]].to_numpy(), split.view.metadata
-    cosines = theirs @ own / np.maximum(np.linalg.norm(theirs, axis=1) * np.linalg.norm(own), 1e-12)
-    alike = (cosines > 0) & (lenders["campaign_id"] != campaign.id).to_numpy()
-    borrows = INTERACTION in SUMMANDS.get(kind_of(split.name).builds_on or "", ())
-    rows = _strongest(cosines, alike & borrows, _LENDERS)
-
-    def selected(words: pd.DataFrame) -> list[str]:
-        return words["word"].to_numpy()[words["selected"].to_numpy()].tolist()
-
-    mine, found = selected(split.words), lenders.iloc[rows].reset_index(drop=True)
-    others = (set(selected(pooled.space.words_of(other))) for other in found["campaign_id"])
-    common = [", ".join([word for word in mine if word in words][:_COMMON_WORDS]) for words in others]
-    return found.assign(similarity=cosines[rows], words=pd.array(common, "str"))
-
-
 def explain_campaign(scope: Scope, pooled: Pooled, campaign: Campaign, top: int = 15) -> CampaignExplanation:
     """The features that do most to set real users apart, which a large weight on a rare one does not."""
     network, split = Network.of(scope, pooled), split_model(scope, pooled, campaign)
@@ -124,7 +105,7 @@ def explain_campaign(scope: Scope, pooled: Pooled, campaign: Campaign, top: int 
         {part: strongest(weights[part], {}) for part in split.parts},
         split.missing,
         float(np.linalg.norm((total * spread)[~shown])),
-        _borrowed(pooled, network.lenders, campaign, split),
+        Lenders(scope, pooled).of(campaign, _LENDERS),
     )
 
 

@@ -10,7 +10,6 @@ from conv_assets.explanation.contributions import Holders
 from conv_assets.features.profiles import ProfileFacts, Profiles
 from conv_assets.features.text import readable
 from conv_assets.project import Scope
-from conv_assets.roster import read_roster
 from conv_assets.training.campaigns import CampaignSpace
 from conv_assets.training.encoder import SUMMARY_NAMES
 from conv_assets.training.pooled import Pooled
@@ -28,8 +27,6 @@ class Network:
     """`label, users, spread` of the traits in the sample. A word's users are those of its commonest use."""
     merge: sparse.csr_array
     """From the weights of the summaries and the sample's features to those of the traits."""
-    lenders: pd.DataFrame
-    """`campaign_id, name, converters` of the campaigns that the fit learned from."""
     users: int
 
     @staticmethod
@@ -71,17 +68,10 @@ def _survey(scope: Scope, pooled: Pooled) -> Network:
     usual = np.array([np.unique(column, return_counts=True)[1].max() for column in values.T]) / len(values)
     summaries = pd.DataFrame({"label": SUMMARY_NAMES, "users": np.round(everyone * (1 - usual)).astype(int)})
     traits, merge = _word_traits(space, sample)
-    taught = dict(zip(pooled.facts.campaigns, pooled.facts.converters, strict=False))
-    lenders = [
-        (each.id, each.name, taught[each.id])
-        for each in read_roster(scope).campaigns.values()
-        if each.id in taught and each.id in space.known.index
-    ]
     return Network(
         pd.concat([summaries, space.features[["label", "users"]]], ignore_index=True),
         sample,
         pd.concat([summaries.assign(spread=1.0), traits], ignore_index=True),
         sparse.block_diag([sparse.diags_array(values.std(axis=0)), merge], format="csr"),
-        pd.DataFrame(lenders, columns=["campaign_id", "name", "converters"]),
         everyone,
     )

@@ -65,7 +65,7 @@ class SplitModel:
         return columns, effects
 
 
-def _words(scope: Scope, pooled: Pooled, campaign: Campaign) -> pd.DataFrame:
+def words_of(scope: Scope, pooled: Pooled, campaign: Campaign) -> pd.DataFrame:
     vectors = scope.store.get("campaign_vectors")
     if pooled.artifact.built_from[vectors.name] == vectors.id:
         return pooled.space.words_of(campaign.id)
@@ -76,7 +76,7 @@ def _words(scope: Scope, pooled: Pooled, campaign: Campaign) -> pd.DataFrame:
 def split_model(scope: Scope, pooled: Pooled, campaign: Campaign) -> SplitModel:
     """A profile's match with the campaign's words counts as metadata, though its weight is shared."""
     facts = EvaluationFacts.of(scope.store.get(f"evaluation/{campaign.key}"))
-    name, words = facts.served, _words(scope, pooled, campaign)
+    name, words = facts.served, words_of(scope, pooled, campaign)
     model, view = Model.calibrated(scope, pooled, campaign.key), pooled.space.view(campaign.id, words)
     weights = np.pad(model.weights, (len(pooled.space.encoder.groups) - len(model.weights), 0))
     kind, lacks = kind_of(name), f"The served model, {name}, has no such part."

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from conv_assets.basics.lazy import lazy
 from conv_assets.features.snapshot import Snapshot
 from conv_assets.features.weighting import Weighting, row_lengths, whole_numbers
 from conv_assets.maths.jit import kernel
@@ -29,31 +30,17 @@ class Memory:
         weighting = Weighting.of(features, ModelSettings(weighting="frequency"))
         return Memory(weighting, (features["source"] == "item").to_numpy())
 
-    def short(self, snapshot: Snapshot) -> sparse.csr_array:
-        """See `Memories.short`."""
-        ages, by_count = (
-            whole_numbers(snapshot.ages),
-            np.sqrt(1 + np.log(whole_numbers(snapshot.counts.data).clip(1))),
-        )
-        by_age = np.exp2(-ages / _SHORT_HALF_LIFE) * (ages <= _SHORT_DAYS)
-        short = _weighted(snapshot, self.weighting.scale * self.weighting.activity, by_count, by_age)
-        short.data /= np.repeat(np.sqrt(row_lengths(short, short.data)), np.diff(short.indptr))
-        return short
-
     def item_counts(self, snapshot: Snapshot) -> np.ndarray:
-        return np.diff(self._recent_items(snapshot).indptr)
+        return _count_marked(*cells(snapshot.counts)[:2], self.is_item)
 
-    def _recent_items(self, snapshot: Snapshot) -> sparse.csr_array:
-        by_age = np.exp2(-whole_numbers(snapshot.ages) / _ITEM_HALF_LIFE).clip(1e-30)
-        return _weighted(
-            snapshot, self.is_item.astype(np.float32), whole_numbers(snapshot.counts.data) ** 0, by_age
-        )
 
-    def recall(self, snapshot: Snapshot) -> "Memories":
-        weighting, recent = self.weighting, self._recent_items(snapshot)
-        long = weighting.with_zeros(snapshot, weighting.scale * weighting.activity)
-        items = sparse.csr_array((np.ones_like(recent.data), recent.indices, recent.indptr), recent.shape)
-        return Memories(long, self.short(snapshot), items, recent)
+@kernel
+def _count_marked(indptr: Array, indices: Array, marked: Array) -> Array:
+    counts = np.zeros(len(indptr) - 1, np.int32)
+    for i in range(len(counts)):
+        for t in range(indptr[i], indptr[i + 1]):
+            counts[i] += marked[indices[t]]
+    return counts
 
 
 def _weighted(snapshot: Snapshot, by_feature: Array, by_count: Array, by_age: Array) -> sparse.csr_array:
@@ -89,17 +76,42 @@ def _multiply(
 
 @dataclass(frozen=True)
 class Memories:
-    """Four matrices of users × features, about activity alone."""
+    """Four matrices of users × features, about activity alone. Each is worked out when it is first read."""
 
-    long: sparse.csr_array
-    """The whole profile, with rare features favoured. Rows have unit length."""
-    short: sparse.csr_array
-    """Each feature halves with every week since it was last seen, for six weeks. Rows are divided by the root of
-    their length, so they say both what a user did lately and whether that was much."""
-    items: sparse.csr_array
-    """1 for each item held."""
-    recent_items: sparse.csr_array
-    """The same, halving with every two weeks."""
+    memory: Memory
+    snapshot: Snapshot
 
     def __len__(self) -> int:
-        return self.long.shape[0]
+        return len(self.snapshot)
+
+    @property
+    def _rarity(self) -> Array:
+        return self.memory.weighting.scale * self.memory.weighting.activity
+
+    @lazy
+    def long(self) -> sparse.csr_array:
+        """The whole profile, with rare features favoured. Rows have unit length."""
+        return self.memory.weighting.with_zeros(self.snapshot, self._rarity)
+
+    @lazy
+    def short(self) -> sparse.csr_array:
+        """Each feature halves with every week since it was last seen, for six weeks. Rows are divided by the root of
+        their length, so they say both what a user did lately and whether that was much."""
+        ages, counts = whole_numbers(self.snapshot.ages), whole_numbers(self.snapshot.counts.data)
+        by_age = np.exp2(-ages / _SHORT_HALF_LIFE) * (ages <= _SHORT_DAYS)
+        short = _weighted(self.snapshot, self._rarity, np.sqrt(1 + np.log(counts.clip(1))), by_age)
+        short.data /= np.repeat(np.sqrt(row_lengths(short)), np.diff(short.indptr))
+        return short
+
+    @lazy
+    def items(self) -> sparse.csr_array:
+        """1 for each item held."""
+        recent = self.recent_items
+        return sparse.csr_array((np.ones_like(recent.data), recent.indices, recent.indptr), recent.shape)
+
+    @lazy
+    def recent_items(self) -> sparse.csr_array:
+        """The same, halving with every two weeks."""
+        ages, counts = whole_numbers(self.snapshot.ages), whole_numbers(self.snapshot.counts.data)
+        by_age = np.exp2(-ages / _ITEM_HALF_LIFE).clip(1e-30)
+        return _weighted(self.snapshot, self.memory.is_item.astype(np.float32), np.ones_like(counts), by_age)

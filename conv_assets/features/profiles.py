@@ -8,9 +8,11 @@
 """
 
 import operator
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -21,9 +23,9 @@ from conv_assets import tables
 from conv_assets.basics.progress import tracked
 from conv_assets.engine import Engine
 from conv_assets.features import pieces, terms, windows
-from conv_assets.features.arrays import integers, texts_of
+from conv_assets.features.arrays import integers, offsets_of, texts_of
 from conv_assets.features.profile_days import profile_days
-from conv_assets.features.shards import Plan, read_shard, write_shard
+from conv_assets.features.shards import Plan, read_shards, write_shard
 from conv_assets.features.snapshot import Snapshot
 from conv_assets.features.sorted_files import shard_of, span, user_hashes
 from conv_assets.features.taxonomy import Taxonomy, read_taxonomy
@@ -76,6 +78,9 @@ def build_user_profiles(scope: StageScope) -> Artifact:
         tallies = [piece.folder.read_table(pieces.TALLY) for piece in token_pieces]
         shortlist = terms.merge_tallies(tallies, pieces.shortlist_size(scope))
         del tallies
+        shortlist = shortlist.sort_by(
+            [("users", "descending")]
+        )  # small numbers for common terms compress well
         size = sum(pieces.PieceFacts.of(piece).size for piece in token_pieces + ad_pieces)
         covered = profile_days(scope, roster.as_of)
         plan = Plan(
@@ -130,10 +135,13 @@ def _build_pieces(scope: Scope, taxonomy: Taxonomy, as_of: int) -> tuple[list[Ar
     return built[: len(activity) + 1], built[len(activity) + 1 :]
 
 
-@lru_cache(_HELD_SHARDS)
-def _whole_shard(folder: Folder, shard: int) -> tuple[windows.Days, windows.Ads]:
+_holding = threading.Lock()
+
+
+@lru_cache(1)
+def _all_shards(folder: Folder, shards: int) -> tuple[windows.Days, windows.Ads]:
     """An artifact's folder never changes, so what is read from it can be kept."""
-    return read_shard(folder, shard, *span(0, 1))
+    return read_shards(folder, range(shards), *span(0, 1))
 
 
 @dataclass(frozen=True)
@@ -188,12 +196,19 @@ class Profiles:
         order = np.argsort(users)
         shards, starts = np.unique(shard_of(users[order], self.shards), return_index=True)
         groups = np.split(order, starts[1:])
-        if len(shards) <= 1:
-            return self._read(int(shards.sum()), users, until.copy())
+        if len(shards) <= 1 or self.fits_in_memory:
+            return self._read(int(shards.min(initial=self.shards - 1)), users, until.copy())
         snapshots = self.engine.map(
             self._read, shards.tolist(), [users[g] for g in groups], [until[g] for g in groups]
         )
         return Snapshot.stack(list(snapshots)).take(np.argsort(order))
+
+    def at_each(self, wanted: Sequence[tuple[ArrayLike, ArrayLike]]) -> Iterator[Snapshot]:
+        """`at` for each pair of ids and days, with one reading of the shards for all."""
+        ids = [np.asarray(user_ids, object) for user_ids, _ in wanted]
+        days = [np.broadcast_to(days, len(own)) for own, (_, days) in zip(ids, wanted, strict=True)]
+        snapshot = self.at(np.concatenate(ids), np.concatenate(days))
+        return (snapshot.take(slice(*ends)) for ends in pairwise(offsets_of(list(map(len, ids)))))
 
     def shard_at(self, shard: int, day: int) -> Snapshot:
         """The profiles of `users(shard)`, in that order."""
@@ -201,10 +216,13 @@ class Profiles:
         return self._read(shard, users, np.full(len(users), day, np.int64))
 
     def _read(self, shard: int, users: np.ndarray, until: np.ndarray) -> Snapshot:
-        first, last = (int(users.min()), int(users.max())) if len(users) else (0, 0)
         folder = self.artifact.folder
-        days, ads = (
-            _whole_shard(folder, shard) if self.fits_in_memory else read_shard(folder, shard, first, last)
-        )
+        if self.fits_in_memory:
+            with _holding:
+                days, ads = _all_shards(folder, self.shards)
+        else:
+            days, ads = read_shards(
+                folder, [shard], int(users.min(initial=2**63 - 1)), int(users.max(initial=0))
+            )
         lengths = self.facts.profile_days, self.facts.history_days
         return windows.snapshot(days, ads, self._columns, users, until, lengths)

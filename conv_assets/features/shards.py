@@ -1,5 +1,6 @@
 """One shard of profiles: its users' rows from every piece, brought together and stored."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -57,10 +58,12 @@ def write_shard(plan: Plan, shard: int) -> tuple[int, np.ndarray]:
     return len(user_ids), holders
 
 
-def read_shard(folder: Folder, shard: int, first: int, last: int) -> tuple[Days, Ads]:
-    """The shard's rows for a span of users."""
-    days = read_span(folder, f"days/{shard}.parquet", first, last)
-    ads = read_span(folder, f"ads/{shard}.parquet", first, last)
+def read_shards(folder: Folder, shards: Sequence[int], first: int, last: int) -> tuple[Days, Ads]:
+    """The rows of these shards, which must be in order, for a span of users."""
+    days, ads = (
+        pa.concat_tables(read_span(folder, f"{name}/{shard}.parquet", first, last) for shard in shards)
+        for name in ("days", "ads")
+    )
     held = Lists.unpack(days["terms"])
     user, day, events = (np.array(days[name]) for name in ("user", "day", "events"))
     # Profiles of format version 1 recorded no spend.

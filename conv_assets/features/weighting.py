@@ -8,7 +8,7 @@ from scipy import sparse
 
 from conv_assets.features.snapshot import Snapshot
 from conv_assets.maths.jit import kernel
-from conv_assets.maths.products import cells
+from conv_assets.maths.products import cells, squared_norms
 from conv_assets.settings.models import ModelSettings
 
 Array = np.ndarray
@@ -25,9 +25,8 @@ def whole_numbers(values: np.ndarray) -> np.ndarray:
     return np.arange(values.max(initial=0) + 1, dtype=np.float32)
 
 
-def row_lengths(matrix: sparse.csr_array, values: np.ndarray) -> np.ndarray:
-    squares = sparse.csr_array((values * values, matrix.indices, matrix.indptr), matrix.shape)
-    return np.sqrt(squares @ np.ones(matrix.shape[1], np.float32))
+def row_lengths(matrix: sparse.csr_array) -> np.ndarray:
+    return np.sqrt(squared_norms(matrix))
 
 
 @dataclass(frozen=True)

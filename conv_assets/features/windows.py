@@ -45,8 +45,13 @@ def snapshot(
 ) -> Snapshot:
     """`columns` gives each term's feature, or -1. `lengths` are the profile's and the history's days."""
     width = int(columns.max(initial=-1)) + 1
-    bounds = np.column_stack(
-        [np.searchsorted(table.user, users, side) for table in (days, ads) for side in ("left", "right")]
+    order, bounds = np.argsort(users), np.empty((len(users), 4), np.int64)  # searching in order is quicker
+    bounds[order] = np.column_stack(
+        [
+            np.searchsorted(table.user, users[order], side)
+            for table in (days, ads)
+            for side in ("left", "right")
+        ]
     )
     offsets, room = np.zeros(len(users) + 1, np.int64), _room(days, bounds, until, lengths[0], width)
     cells = np.empty(room, np.int32), np.empty(room, np.float32), np.empty(room, np.float32)

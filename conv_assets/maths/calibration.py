@@ -1,7 +1,6 @@
 """From a model's scores to probabilities that hold for users it has not seen."""
 
 import numpy as np
-from scipy import optimize
 from scipy.special import expit, log_expit, logit
 
 
@@ -40,9 +39,11 @@ def fit_slope(scores: np.ndarray, labels: np.ndarray, expected: float) -> float:
 
 def fit_intercept(logits: np.ndarray, weights: np.ndarray, rate: float) -> float:
     """The shift that makes the weighted mean probability equal `rate`."""
+    from scipy.optimize import brentq  # slow to import, and scoring does without it
+
     reach, shares = float(np.abs(logits).max()) + 1, weights / weights.sum()
 
     def excess(shift: float) -> float:
         return float(np.log(max(expit(logits + shift) @ shares, 1e-300) / rate))
 
-    return optimize.brentq(excess, logit(rate) - reach, logit(rate) + reach, xtol=1e-9)
+    return brentq(excess, logit(rate) - reach, logit(rate) + reach, xtol=1e-9)

@@ -2,10 +2,10 @@
 
 import warnings
 
-from sklearn.exceptions import ConvergenceWarning
-
 
 def warn_unfinished(solver: str, limit: int) -> None:
+    from sklearn.exceptions import ConvergenceWarning
+
     warnings.warn(
         f"{solver} stopped at its limit of {limit:,} steps, short of the optimum. The model's reported AUC is that of "
         "the weights as they stand.",

@@ -12,7 +12,7 @@ from scipy import sparse
 from conv_assets.maths.convergence import warn_unfinished
 from conv_assets.maths.jit import kernel
 from conv_assets.maths.losses import LOGISTIC, SQUARED_HINGE
-from conv_assets.maths.products import cells
+from conv_assets.maths.products import cells, squared_norms
 from conv_assets.maths.simd import LANES, larger, load, smaller, spread, store
 
 Array = np.ndarray
@@ -78,22 +78,6 @@ def _epoch(
     store(lanes, 2, intercept)
     store(lanes, 3, balance)
     store(lanes, 4, gap)
-
-
-@kernel
-def _squared_norms(indptr: Array, values: Array) -> Array:
-    norms = np.zeros(len(indptr) - 1, np.float32)
-    for i in range(len(norms)):
-        total = np.float32(0)
-        for t in range(indptr[i], indptr[i + 1]):
-            total += values[t] * values[t]
-        norms[i] = total
-    return norms
-
-
-def squared_norms(matrix: sparse.csr_array) -> Array:
-    indptr, _, values = cells(matrix)
-    return _squared_norms(indptr, values)
 
 
 def _aligned_zeros(rows: int) -> Array:

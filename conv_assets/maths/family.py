@@ -51,7 +51,9 @@ class Family:
     filter_size: int = 3000
 
     def prior(self, model: str, scales: Scales, filtered: np.ndarray) -> Prior:
-        variance = np.exp(scales.by_group)[:, self.groups] * np.isin(range(3), PARTS[model])[:, None]
+        variance = (np.exp(scales.by_group) * np.isin(range(3), PARTS[model])[:, None]).take(
+            self.groups, axis=1
+        )
         return Prior.of(
             len(self.groups),
             self.metadata,

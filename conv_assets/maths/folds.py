@@ -91,7 +91,14 @@ class Split:
 
     def pairs(self, wanted: np.ndarray | None = None) -> Pairs:
         """Users are compared within one fold and one period, so neither dates nor exposure can earn AUC."""
+        return self._all_pairs if wanted is None else self._pairs(wanted)
+
+    def _pairs(self, wanted: np.ndarray | None = None) -> Pairs:
         return Pairs(self.labels, self.periods * FOLDS + self.folds, wanted, self.draws)
+
+    @lazy
+    def _all_pairs(self) -> Pairs:
+        return self._pairs()
 
     def held_out(self, scores: np.ndarray) -> np.ndarray:
         """From (examples, fits), each example's score by the fit that never saw it."""

@@ -7,11 +7,11 @@ from scipy import sparse
 
 from conv_assets.maths.bayes import fit_bayes, presence
 from conv_assets.maths.design import Rows
-from conv_assets.maths.dual import fit_dual, squared_norms
+from conv_assets.maths.dual import fit_dual
 from conv_assets.maths.folds import EARLY, FINAL, FITS, FOLDS, Split, inner_folds
 from conv_assets.maths.lasso import fit_lasso, smallest_cost
 from conv_assets.maths.losses import LOSSES
-from conv_assets.maths.products import times
+from conv_assets.maths.products import squared_norms, times
 from conv_assets.maths.simd import LANES
 
 GRIDS = {
@@ -27,10 +27,13 @@ _CLEAR_LEAD = 0.8
 
 
 def fit_grid(
-    algorithm: str, matrix: sparse.csr_array, labels: np.ndarray, training: np.ndarray
+    algorithm: str, matrix: sparse.csr_array, labels: np.ndarray, training: np.ndarray, last: int = -1
 ) -> np.ndarray:
-    """Weights (features, constants); all zero unless both classes are there to learn from."""
-    grid, rows = GRIDS[algorithm], np.flatnonzero(training)
+    """Weights (features, constants); all zero unless both classes are there to learn from.
+
+    The constants after the `last` that is wanted repeat it, since the weakest penalty takes longest.
+    """
+    grid, rows = np.minimum(GRIDS[algorithm], GRIDS[algorithm][last]), np.flatnonzero(training)
     if not 0 < labels[rows].sum() < len(rows) or not matrix.nnz:
         return np.zeros((matrix.shape[1], LANES), np.float32)
     if algorithm == "naive_bayes":
@@ -76,17 +79,13 @@ def fit_local(algorithm: str, matrix: sparse.csr_array, split: Split) -> LocalFi
     rows, seen = Rows.of(matrix, split.labels).compact()
     compact = rows.sparse
     scored = presence(compact) if reads_presence(algorithm) else compact
-    cache: dict[bytes, tuple[np.ndarray, np.ndarray]] = {}
-
-    def fitted(training: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        if training.tobytes() not in cache:
-            weights = fit_grid(algorithm, compact, split.labels, training)
-            cache[training.tobytes()] = weights, times(scored, weights)
-        return cache[training.tobytes()]
+    cache: dict[bytes, np.ndarray] = {}
 
     def aucs(training: np.ndarray, validation: np.ndarray) -> np.ndarray:
+        if (key := training.tobytes()) not in cache:
+            cache[key] = times(scored, fit_grid(algorithm, compact, split.labels, training))
         pairs = split.pairs(validation)
-        return np.array([pairs.auc(lane) for lane in fitted(training)[1].T])
+        return np.array([pairs.auc(lane) for lane in cache[key].T])
 
     curves = []
     for fit in range(FOLDS):
@@ -99,12 +98,18 @@ def fit_local(algorithm: str, matrix: sparse.csr_array, split: Split) -> LocalFi
     curves += [_mean(curves)] * (len(FITS) - FOLDS)
     best = [best_constant(curve) for curve in curves]
     weights, early = np.zeros((2, matrix.shape[1]), np.float32)
-    weights[seen], early[seen] = (fitted(split.training(fit))[0][:, best[fit]] for fit in (FINAL, EARLY))
+    fitted = np.column_stack(
+        [
+            fit_grid(algorithm, compact, split.labels, split.training(fit), best[fit])[:, best[fit]]
+            for fit in FITS
+        ]
+    )
+    weights[seen], early[seen] = fitted[:, FINAL], fitted[:, EARLY]
     return LocalFit(
         algorithm,
         weights,
         early,
-        scores=np.column_stack([fitted(split.training(fit))[1][:, best[fit]] for fit in FITS]),
+        scores=times(scored, fitted),
         inner_auc=np.array([curve[lane] for curve, lane in zip(curves, best, strict=True)]),
         grid_auc=curves[FINAL],
         constant=float(GRIDS[algorithm][best[FINAL]]),

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 
 import numpy as np
@@ -10,14 +10,14 @@ import numpy as np
 from conv_assets.basics.progress import tracked
 from conv_assets.engine import SERIAL, Engine
 from conv_assets.maths.design import Design, Rows
-from conv_assets.maths.family import OWN, Family, Scales
+from conv_assets.maths.family import INTERACTION, OWN, PARTS, Family, Scales
 from conv_assets.maths.folds import EARLY, FINAL, FITS, FOLDS, Split, inner_folds
 from conv_assets.maths.local import best_constant
 from conv_assets.maths.objective import Objective
 from conv_assets.maths.prior import GlobalPart
 from conv_assets.maths.tuning import Sample, tune, validation_aucs
 
-_SERVED_TOLERANCE, _CHECK_TOLERANCE = 1e-7, 5e-4
+_SERVED_TOLERANCE, _CHECK_TOLERANCE = 1e-6, 5e-4
 _ONE_TUNING_CONVERTERS = 300
 _OWN_GRID = np.log(4) * np.arange(-4, 4)
 Start = Callable[[str, Objective], np.ndarray]
@@ -39,9 +39,20 @@ def _tolerance(served: bool) -> float:
     return _SERVED_TOLERANCE if served else _CHECK_TOLERANCE
 
 
-def left_out_groups(campaigns: int) -> np.ndarray:
-    """A group for each campaign. Each group costs a fit, and the more campaigns remain, the less one is missed."""
-    return np.arange(campaigns) % max(100 // campaigns, 4)
+def left_out_groups(withheld: np.ndarray) -> np.ndarray:
+    """A group for each campaign. Each group costs fits, and the more campaigns remain, the less one is missed.
+
+    `withheld` marks the campaigns that are reported on later days. They need other fits, so no group has both kinds.
+    """
+    size, groups = -(-len(withheld) // max(100 // len(withheld), 4)), np.zeros(len(withheld), int)
+    for kind in filter(np.any, (withheld, ~withheld)):
+        groups[kind] = np.arange(kind.sum()) % -(-kind.sum() // size) + groups.max() + 1
+    return groups - 1
+
+
+def reported_fits(withheld: bool) -> list[int]:
+    """The fits that a campaign's AUC is measured with: the early one on later days, or else one for each fold."""
+    return [EARLY] if withheld else list(range(FOLDS))
 
 
 @dataclass(frozen=True)
@@ -80,14 +91,13 @@ class Pool:
         The last of `models` contains the others, and lends them its scales unless there is only a single one.
         """
         tuned: dict[tuple[str, int], tuple[Scales, np.ndarray]] = {}
-        steps = list(product(self._tunings(), models[::-1]))
-        for (sample, validated, fits), model in tracked(steps, len(steps), "Tuning pooled models"):
-            if self.family.single_scale or model == models[-1]:
-                scales = tune(self.family, model, sample)
-            aucs = validation_aucs(self.family, model, validated, scales)
-            for fit in fits:
+        tunings, family = self._tunings(), self.family
+        for sample, validated, fits in tracked(tunings, len(tunings), "Tuning pooled models"):
+            own = {model: tune(family, model, sample) for model in models[0 if family.single_scale else -1 :]}
+            scales = {model: own.get(model, own[models[-1]]) for model in models}
+            for (model, aucs), fit in product(validation_aucs(family, scales, validated).items(), fits):
                 inner = np.nan_to_num([aucs[a, :, b] for a, b in inner_folds(fit)], nan=0.5)
-                tuned[model, fit] = scales, inner.mean(axis=0)
+                tuned[model, fit] = scales[model], inner.mean(axis=0)
         for model in models:
             by_fold, inner = zip(*(tuned[model, fit] for fit in range(FOLDS)), strict=True)
             tuned[model, FINAL] = tuned[model, EARLY] = Scales.mean(list(by_fold)), np.mean(inner, axis=0)
@@ -96,29 +106,50 @@ class Pool:
     def fit(self, models: list[str], start: Start | None = None) -> dict[str, list[PooledFit]]:
         """Each model's fits, tuned. Only the final ones take `start`: the others stop too early to forget it."""
         tuned = self.tune(models)
-        fits: dict[str, list[PooledFit]] = {model: [] for model in models}
         training = [np.concatenate([split.training(fit) for split in self.splits]) for fit in FITS]
-        for model, fit in tracked(product(models, FITS), len(models) * len(FITS), "Fitting pooled models"):
-            objective = self.family.objective(model, self.design, tuned[model, fit][0], training[fit])
+        filtered = list(
+            self.engine.together(partial(self.family.filtered, models[-1], self.design), training)
+        )
+
+        def solve(task: tuple[int, str]) -> PooledFit:
+            fit, model = task
+            covered = filtered[fit] if INTERACTION in PARTS[model] else None
+            objective = self.family.objective(
+                model, self.design, tuned[model, fit][0], training[fit], covered
+            )
             first = start(model, objective) if start and fit == FINAL else None
             theta = self.family.solve(objective, first, _tolerance(fit == FINAL)).theta
-            fits[model].append(PooledFit(objective.global_part(theta), *tuned[model, fit]))
-        return fits
+            return PooledFit(objective.global_part(theta), *tuned[model, fit])
 
-    def without_campaigns(self, model: str, fits: list[PooledFit]) -> Iterator[tuple[int, int, GlobalPart]]:
-        """For each fold and each of `left_out_groups`, the global part learned without both."""
-        groups = left_out_groups(len(self.splits))[self.design.row_campaign]
-        for fold in range(FOLDS):
-            rows = self._sample(fold).rows
-            for group in range(groups.max() + 1):
-                objective = self.family.objective(
-                    model, self.design, fits[fold].scales, rows & (groups != group)
-                )
-                yield (
-                    fold,
-                    group,
-                    objective.global_part(self.family.solve(objective, None, _CHECK_TOLERANCE).theta),
-                )
+        tasks = list(product([FINAL, *range(FOLDS), EARLY], models[::-1]))  # the longest first
+        solved = tracked(self.engine.together(solve, tasks), len(tasks), "Fitting pooled models")
+        found = dict(zip(tasks, solved, strict=True))
+        return {model: [found[fit, model] for fit in FITS] for model in models}
+
+    @cached_property
+    def groups(self) -> np.ndarray:
+        """See `left_out_groups`."""
+        return left_out_groups(np.array([split.withheld for split in self.splits]))
+
+    def without_campaigns(
+        self, model: str, fits: list[PooledFit]
+    ) -> Iterator[tuple[tuple[int, int], GlobalPart]]:
+        """For each of `groups` and each of its `reported_fits`, the global part that the fit learns without it."""
+        kinds = {int(group): split.withheld for group, split in zip(self.groups, self.splits, strict=True)}
+        tasks = [(group, fit) for group, withheld in kinds.items() for fit in reported_fits(withheld)]
+        rows = {
+            fit: np.concatenate([Sample.thinned(split, split.training(fit)) for split in self.splits])
+            for fit in {fit for _, fit in tasks}
+        }
+
+        def solve(task: tuple[int, int]) -> GlobalPart:
+            group, fit = task
+            others = rows[fit] & (self.groups != group)[self.design.row_campaign]
+            objective = self.family.objective(model, self.design, fits[fit].scales, others)
+            return objective.global_part(self.family.solve(objective, None, _CHECK_TOLERANCE).theta)
+
+        solved = tracked(self.engine.together(solve, tasks), len(tasks), "Fitting without some campaigns")
+        return zip(tasks, solved, strict=True)
 
 
 class OwnPart:

@@ -1,4 +1,8 @@
-"""A sparse matrix times a few dense columns, eight at a time. Equal rows give equal results, wherever they stand."""
+"""Products of a sparse matrix with a few dense columns. Equal rows give equal results, wherever they stand."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise, starmap
 
 import numpy as np
 from scipy import sparse
@@ -28,6 +32,43 @@ def times(matrix: sparse.csr_array, table: Array, rows: Array | None = None) -> 
     return out.reshape(len(rows), blocks * LANES)[:, :width]
 
 
+@dataclass(frozen=True, eq=False)
+class Probe:
+    """Columns to multiply a named matrix by. They hold `values`, (rows, columns), at `features`, and 0 elsewhere."""
+
+    matrix: str
+    features: Array | slice
+    values: Array
+
+
+Products = Mapping[Probe, Array]
+"""For each probe, (its columns, the matrix's rows)."""
+
+
+def multiply(
+    matrix_of: Callable[[str], sparse.csr_array], probes: Sequence[Probe], rows: Array | None = None
+) -> Products:
+    """A pass over a matrix serves eight columns as quickly as one, so all probes of a matrix share their passes."""
+    found: dict[Probe, Array] = {}
+    for name in dict.fromkeys(probe.matrix for probe in probes):
+        matrix, own = matrix_of(name), [probe for probe in probes if probe.matrix == name]
+        ends = [0, *accumulate(probe.values.shape[1] for probe in own)]
+        table = np.zeros((matrix.shape[1], -(-ends[-1] // LANES) * LANES), np.float32)
+        places = dict(zip(own, starmap(slice, pairwise(ends)), strict=True))
+        for probe, place in places.items():
+            table[probe.features, place] = probe.values
+        product = np.ascontiguousarray(times(matrix, table, rows).T[: ends[-1]])
+        found |= {probe: product[place] for probe, place in places.items()}
+    return found
+
+
+def leading_directions(matrix: sparse.csr_array, rank: int, rounds: int) -> Array:
+    """(columns, rank): the first right singular vectors, after so many rounds of a seeded power iteration."""
+    from sklearn.utils.extmath import randomized_svd  # slow to import, and scoring does without it
+
+    return randomized_svd(matrix, rank, n_iter=rounds, random_state=0)[2].T
+
+
 @kernel
 def _times(
     indptr: Array, indices: Array, values: Array, rows: Array, table: Array, blocks: int, out: Array
@@ -47,3 +88,19 @@ def _times(
                 a = a + values[t] * load(table, indices[t] * blocks + block)
                 t += one
             store(out, np.uint64(k) * blocks + block, (a + b) + (c + d))
+
+
+@kernel
+def _squared_norms(indptr: Array, values: Array) -> Array:
+    norms = np.zeros(len(indptr) - 1, np.float32)
+    for i in range(len(norms)):
+        total = np.float32(0)
+        for t in range(indptr[i], indptr[i + 1]):
+            total += values[t] * values[t]
+        norms[i] = total
+    return norms
+
+
+def squared_norms(matrix: sparse.csr_array) -> Array:
+    indptr, _, values = cells(matrix)
+    return _squared_norms(indptr, values)

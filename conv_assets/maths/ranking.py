@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from conv_assets.basics.lazy import lazy
+from conv_assets.maths.jit import kernel
 
 _STRATUM_BITS = 16
 
@@ -17,10 +18,20 @@ def _keys(scores: np.ndarray, strata: np.ndarray) -> np.ndarray:
     ).view(np.uint64)
 
 
-def _below(keys: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """How many of the others lie below each key. A tie counts half."""
-    others = np.sort(others)
-    return (np.searchsorted(others, keys, "left") + np.searchsorted(others, keys, "right")) / 2
+@kernel
+def _others_below(keys: np.ndarray, order: np.ndarray, positive: np.ndarray) -> np.ndarray:
+    """For each row, how many of the other class have a lower key. A tie counts half. `order` sorts the keys."""
+    below, first, passed, passed_positives = np.empty(len(keys)), 0, 0, 0
+    while first < len(keys):
+        end, positives = first, 0
+        while end < len(keys) and keys[order[end]] == keys[order[first]]:
+            end, positives = end + 1, positives + positive[order[end]]
+        others = end - first - positives
+        for place in range(first, end):
+            row = order[place]
+            below[row] = passed + others / 2 if positive[row] else passed_positives + positives / 2
+        first, passed, passed_positives = end, passed + others, passed_positives + positives
+    return below
 
 
 def delong_variance(influence: np.ndarray, converters: ArrayLike) -> float:
@@ -62,23 +73,23 @@ class Pairs:
     def _users(self) -> np.ndarray:
         return np.unique(self._user_values, return_inverse=True)[1]
 
+    def _below(self, scores: np.ndarray) -> np.ndarray:
+        keys = _keys(scores[self._rows], self._strata)
+        return _others_below(keys, np.argsort(keys), self._positive)
+
+    def _won(self, below: np.ndarray) -> np.ndarray:
+        others, strata = self._counts[:, 0], self._strata[self._positive]
+        return (below[self._positive] - (np.cumsum(others) - others)[strata]) / others[strata]
+
     def won(self, scores: np.ndarray) -> np.ndarray:
         """Each converter's share of pairs won."""
-        keys, others, strata = (
-            _keys(scores[self._rows], self._strata),
-            self._counts[:, 0],
-            self._strata[self._positive],
-        )
-        return (
-            _below(keys[self._positive], keys[~self._positive]) - (np.cumsum(others) - others)[strata]
-        ) / others[strata]
+        return self._won(self._below(scores))
 
     def placements(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """`won`, and each non-converter's effect on their sum, centred."""
-        keys, strata = _keys(scores[self._rows], self._strata), self._strata[~self._positive]
-        others = self._counts[strata, 0]
-        beaten = _below(keys[~self._positive], keys[self._positive])
-        return self.won(scores), (np.bincount(strata, beaten)[strata] / others - beaten) / others
+        below, strata = self._below(scores), self._strata[~self._positive]
+        others, beaten = self._counts[strata, 0], below[~self._positive]
+        return self._won(below), (np.bincount(strata, beaten)[strata] / others - beaten) / others
 
     def tally(self, scores: np.ndarray, sources: np.ndarray, count: int = 0) -> np.ndarray:
         """(2, sources of error): each one's term in the sum of the converters' AUCs, and its converters.

@@ -1,18 +1,20 @@
 """Gradient-boosted trees on dense columns. LightGBM grows them, and they are kept and applied as plain arrays."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import lightgbm
 import numpy as np
 
 from conv_assets.maths.jit import kernel
 
-_ROUNDS, _LEAVES = 150, 8
+if TYPE_CHECKING:
+    import lightgbm
+
+_ROUNDS, _LEAVES = 100, 8
 _BLOCK = 256
 _OPTIONS = {
     "objective": "binary",
-    "learning_rate": 0.06,
+    "learning_rate": 0.09,
     "num_leaves": _LEAVES,
     "min_data_in_leaf": 100,
     "feature_fraction": 0.4,
@@ -38,6 +40,8 @@ class Trees:
         columns: np.ndarray, labels: np.ndarray, weights: np.ndarray, offsets: np.ndarray, rising: np.ndarray
     ) -> "Trees":
         """Boosts the log-odds `offsets`, which scores leave out. A score never falls with a column marked `rising`."""
+        import lightgbm  # slow to import, and scoring does without it
+
         if not 0 < labels.sum() < len(labels) or not np.ptp(columns, axis=0).any():
             return Trees.none()
         options = _OPTIONS | {
@@ -54,7 +58,7 @@ class Trees:
         return Trees(np.zeros((0, 1), _NODE))
 
     @staticmethod
-    def of(booster: lightgbm.Booster) -> "Trees":
+    def of(booster: "lightgbm.Booster") -> "Trees":
         grown = booster.dump_model()["tree_info"]
         nodes = np.zeros((len(grown), 2 * max(tree["num_leaves"] for tree in grown) - 1), _NODE)
         for own, tree in zip(nodes, grown, strict=True):
@@ -68,7 +72,7 @@ class Trees:
         return Trees(nodes)
 
     def scores(self, columns: np.ndarray) -> np.ndarray:
-        _scores(self.nodes, np.ascontiguousarray(columns, np.float32), scores := np.zeros(len(columns)))
+        _scores(self.nodes, np.ascontiguousarray(columns.T, np.float32), scores := np.zeros(len(columns)))
         return scores
 
     def contributions(self, columns: np.ndarray) -> np.ndarray:
@@ -82,23 +86,24 @@ class Trees:
 
 @kernel
 def _scores(nodes: np.ndarray, columns: np.ndarray, scores: np.ndarray) -> None:
-    """Each node's value for a block of rows is chosen from its children's, leaves first. That needs no branch."""
-    block, values = (
-        np.empty((columns.shape[1], _BLOCK), np.float32),
-        np.empty((nodes.shape[1], _BLOCK), np.float32),
-    )
-    for first in range(0, len(columns), _BLOCK):
-        size = min(_BLOCK, len(columns) - first)
-        for row in range(size):
-            for column in range(columns.shape[1]):
-                block[column, row] = columns[first + row, column]
+    """Each node's value for a block of rows is chosen from its children's, leaves first. That needs no branch.
+
+    `columns` is (columns, rows).
+    """
+    values = np.empty((nodes.shape[1], _BLOCK), np.float32)
+    for first in range(0, len(scores), _BLOCK):
+        size = min(_BLOCK, len(scores) - first)
         total = scores[first : first + size]
         for tree in range(len(nodes)):
             for place in range(nodes.shape[1] - 1, -1, -1):
                 node, own = nodes[tree, place], values[place]
                 if node.left:
-                    read, low, high = block[node.column], values[node.left], values[node.left + 1]
-                    threshold = node.threshold
+                    read, low, high = columns[node.column, first:], values[node.left], values[node.left + 1]
+                    threshold = np.float32(
+                        node.threshold
+                    )  # rounded down, it parts single-precision values alike
+                    if threshold > node.threshold:
+                        threshold = np.nextafter(threshold, np.float32(-np.inf))
                     for row in range(size):
                         below, above = low[row], high[row]
                         own[row] = above if read[row] > threshold else below

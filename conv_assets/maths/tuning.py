@@ -6,9 +6,12 @@ cost a few fits and not a grid. A weak pull toward typical values keeps a few co
 """
 
 from dataclasses import dataclass
+from itertools import product
+from operator import methodcaller
 
 import numpy as np
 
+from conv_assets.basics.lazy import lazy
 from conv_assets.maths.design import Design, Rows
 from conv_assets.maths.family import INTERACTION, OWN, PARTS, SHARED, Family, Scales
 from conv_assets.maths.folds import FOLDS, Split
@@ -33,10 +36,13 @@ class Sample:
     rows: np.ndarray
 
     @staticmethod
-    def rows_of(split: Split, fit: int) -> np.ndarray:
-        training = split.tuning(fit)
+    def thinned(split: Split, training: np.ndarray) -> np.ndarray:
         positives = split.sample(training & split.labels, 1500)
         return positives | split.sample(training & ~split.labels, 200 + min(3 * positives.sum(), 2000))
+
+    @staticmethod
+    def rows_of(split: Split, fit: int) -> np.ndarray:
+        return Sample.thinned(split, split.tuning(fit))
 
     @staticmethod
     def within(fit: int, design: Design, splits: list[Split]) -> "Sample":
@@ -70,8 +76,11 @@ class Trial:
     ):
         self.family, self.model, self.design = family, model, design
         self.training, self.validation = training, validation
-        self.filtered = family.filtered(model, design, training)
         self.theta: np.ndarray | None = None
+
+    @lazy
+    def filtered(self) -> np.ndarray:
+        return self.family.filtered(self.model, self.design, self.training)
 
     def _objective(self, scales: Scales, rows: np.ndarray) -> Objective:
         return self.family.objective(self.model, self.design, scales, rows, self.filtered)
@@ -136,11 +145,12 @@ def _descend(family: Family, warm: list[Trial], cold: list[Trial]) -> Scales:
         )
 
     for turn, step in enumerate(_STEPS):
-        slopes = [trial.slopes(scales()) for trial in warm]
+        some = cold[turn % 2 * len(cold) // 2 :][: (len(cold) + 1) // 2]
+        found = list(warm[0].design.engine.together(methodcaller("slopes", scales()), warm + some))
+        slopes = found[: len(warm)]
         by_group = once * np.sum([slope.by_group for slope in slopes], axis=0)
         if cold:  # within a campaign, D z_c cannot be told from β_c: only unseen campaigns can judge it
-            some = cold[turn % 2 * len(cold) // 2 :][: (len(cold) + 1) // 2]
-            judged = [trial.slopes(scales()).by_group[INTERACTION] for trial in some]
+            judged = [slope.by_group[INTERACTION] for slope in found[len(warm) :]]
             by_group[INTERACTION] = once * len(warm) * len(cold) * np.mean(judged, axis=0)
         slope = (
             np.concatenate([by_group.ravel(), once * sum(slope.by_campaign for slope in slopes)])
@@ -156,29 +166,31 @@ def _single_scale(family: Family, trials: list[Trial], splits: list[Split]) -> S
     tried: list[tuple[float, Scales]] = []
     for shift in _SINGLE_GRID:
         scales = Scales(family.typical + shift, np.zeros(len(splits)))
-        tried.append(
-            (float(np.nanmean(np.append([trial.aucs(scales, splits) for trial in trials], 0.5))), scales)
-        )
+        aucs = list(trials[0].design.engine.together(methodcaller("aucs", scales, splits), trials))
+        tried.append((float(np.nanmean(np.append(aucs, 0.5))), scales))
         if len(tried) > 2 and tried[-1][0] < tried[-2][0]:
             break
     return max(tried, key=lambda each: each[0])[1]
 
 
-def _trials(family: Family, model: str, sample: Sample) -> list[Trial]:
-    return [Trial(family, model, sample.design, *turn) for turn in sample.turns()]
-
-
 def tune(family: Family, model: str, sample: Sample) -> Scales:
-    warm = _trials(family, model, sample)
+    warm = [Trial(family, model, sample.design, *turn) for turn in sample.turns()]
     if family.single_scale:
         return _single_scale(family, warm, sample.splits)
     return _descend(family, warm, _cold_trials(family, model, sample) if INTERACTION in PARTS[model] else [])
 
 
-def validation_aucs(family: Family, model: str, sample: Sample, scales: Scales) -> np.ndarray:
-    """(training folds, campaigns, validation folds): see `Trial.aucs`. NaN for a fold that the sample leaves out."""
-    aucs = np.full((FOLDS, len(sample.splits), FOLDS), np.nan)
-    aucs[np.arange(FOLDS) != sample.fit] = [
-        trial.aucs(scales, sample.splits) for trial in _trials(family, model, sample)
-    ]
-    return aucs
+def validation_aucs(family: Family, scales: dict[str, Scales], sample: Sample) -> dict[str, np.ndarray]:
+    """For each model of `scales`, (training folds, campaigns, validation folds): see `Trial.aucs`.
+
+    They are NaN for a fold that the sample leaves out.
+    """
+
+    def validate(task: tuple[str, tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+        model, turn = task
+        return Trial(family, model, sample.design, *turn).aucs(scales[model], sample.splits)
+
+    found = sample.design.engine.together(validate, list(product(scales, sample.turns())))
+    aucs = np.full((len(scales), FOLDS, len(sample.splits), FOLDS), np.nan)
+    aucs[:, np.arange(FOLDS) != sample.fit] = np.reshape(list(found), (len(scales), -1, *aucs.shape[2:]))
+    return dict(zip(scales, aucs, strict=True))

@@ -8,15 +8,15 @@ from pydantic import BaseModel
 
 from conv_assets import tables
 from conv_assets.audiences.overrides import audience_settings
+from conv_assets.basics.ids import among
 from conv_assets.basics.keys import uniform
 from conv_assets.basics.progress import tracked
-from conv_assets.explanation import explain_campaign
+from conv_assets.explanation.lenders import Lenders
 from conv_assets.features.profiles import Profiles
 from conv_assets.project import StageScope, stage
 from conv_assets.report.traits import Habit, Trait, Traits, compare_habits
 from conv_assets.roster import Campaign
 from conv_assets.store import Artifact, Facts, Folder
-from conv_assets.training.campaign_models import MODEL_ASSETS
 from conv_assets.training.pooled import Pooled
 
 _FILE = "reasons.json"
@@ -63,35 +63,34 @@ def _describe(scope: StageScope, pooled: Pooled, everyone: pd.Series, campaigns:
     for campaign in campaigns:
         audience = scope.store.get(f"audience/{campaign.key}")
         members = audience.folder.read_frame(tables.ROWS, ["user_id"])["user_id"]
-        groups.append((_sample(members, _MEMBERS), everyone[~everyone.isin(members)]))
-    users = pd.Index(pd.concat([everyone, *(members for members, _ in groups)]).unique())
+        groups.append((_sample(members, _MEMBERS), np.flatnonzero(~among(everyone, members))))
+    users = pd.Index(pd.concat([everyone, *(members for members, _ in groups)]).unique())  # `everyone` first
     snapshot, traits = profiles.at(users.to_numpy(), profiles.facts.as_of), Traits(profiles.features)
-    held = traits.held(snapshot)
+    held, lenders = traits.held(snapshot), Lenders(scope, pooled)
 
     def write(campaign: Campaign, members: np.ndarray, others: np.ndarray, folder: Folder) -> ReasonsFacts:
-        lenders = explain_campaign(scope, pooled, campaign, 0).borrowed[:_LENDERS]
-        reasons = Reasons.model_validate({"lenders": lenders.to_dict("records")})
+        reasons = Reasons.model_validate({"lenders": lenders.of(campaign, _LENDERS).to_dict("records")})
         min_users = audience_settings(scope, campaign).explain_min_users
         if min(len(members), len(others)) >= min_users:
             days = profiles.facts.profile_days
             reasons = reasons.but(
                 members_compared=len(members),
                 others_compared=len(others),
-                habits=compare_habits(snapshot.take(members), snapshot.take(others), days),
-                traits=traits.compare(held[members], held[others], min_users),
+                habits=compare_habits(snapshot, members, others, days),
+                traits=traits.compare(held, members, others, min_users),
             )
         folder.write_bytes(_FILE, reasons.model_dump_json().encode())
         return ReasonsFacts.model_validate(dict(reasons))
 
     for campaign, (members, others) in zip(campaigns, groups, strict=True):
-        scope.build(partial(write, campaign, users.get_indexer(members), users.get_indexer(others)), campaign)
+        scope.build(partial(write, campaign, users.get_indexer(members), others), campaign)
 
 
 @stage(
     "reasons",
     group="results",
     inputs=[
-        *("audience", "user_profiles", "evaluation", *MODEL_ASSETS),
+        *("audience", "user_profiles", "evaluation"),
         *("pooled_fit", "campaign_vectors", "campaign_roster"),
     ],
     settings=["audience"],

@@ -7,6 +7,7 @@ from scipy import sparse
 
 from conv_assets.features.snapshot import Snapshot
 from conv_assets.features.text import readable
+from conv_assets.maths.products import times
 
 _HABITS = {
     "days_since_active": "Days since last active",
@@ -40,13 +41,15 @@ class Trait(BaseModel):
     """The campaign that the label names, if any."""
 
 
-def compare_habits(members: Snapshot, others: Snapshot, profile_days: int) -> list[Habit]:
-    """Without those that are zero on both sides, as spend is where the logs hold none."""
+def compare_habits(
+    profiles: Snapshot, members: np.ndarray, others: np.ndarray, profile_days: int
+) -> list[Habit]:
+    """Of these rows of `profiles`. Without those that are zero on both sides, as spend is where the logs hold none."""
     habits = (
         Habit(
             label=label.format(days=profile_days),
-            members=float(np.median(members.column(name))),
-            others=float(np.median(others.column(name))),
+            members=float(np.median(profiles.column(name)[members])),
+            others=float(np.median(profiles.column(name)[others])),
         )
         for name, label in _HABITS.items()
     )
@@ -61,18 +64,20 @@ class Traits:
         self._trait, distinct = pd.factorize(names)
         self._features, self._count = features, len(distinct)
 
-    def held(self, profiles: Snapshot) -> sparse.csr_array:
+    def held(self, profiles: Snapshot) -> sparse.csc_array:
         """(users, traits), 1 where the user holds it."""
         counts = profiles.counts
-        cells = np.ones(len(counts.data), np.int32), self._trait[counts.indices], counts.indptr.copy()
-        held = sparse.csr_array(cells, shape=(len(profiles), self._count))
+        cells = np.ones(len(counts.data), np.float32), self._trait[counts.indices], counts.indptr
+        held = sparse.csr_array(cells, shape=(len(profiles), self._count)).tocsc()
         held.sum_duplicates()
         held.data[:] = 1
         return held
 
     def _named(self, trait: int, members: float, others: float) -> Trait:
-        uses = self._features[self._trait == trait]
-        label, term, campaign_id = uses.iloc[0][["label", "term", "campaign_id"]]
+        uses = np.flatnonzero(self._trait == trait)
+        label, term, campaign_id = (
+            self._features[name].iat[uses[0]] for name in ("label", "term", "campaign_id")
+        )
         return Trait(
             label=label if len(uses) == 1 else f'had "{readable(term)}" in their activity',
             members=members,
@@ -80,20 +85,24 @@ class Traits:
             campaign_id=None if pd.isna(campaign_id) else campaign_id,
         )
 
-    def compare(self, members: sparse.csr_array, others: sparse.csr_array, min_users: int) -> list[Trait]:
-        """From rows of `held`: what most sets the members apart, first. At least `min_users` of them hold each.
+    def compare(
+        self, held: sparse.csc_array, members: np.ndarray, others: np.ndarray, min_users: int
+    ) -> list[Trait]:
+        """From these rows of `held`: what most sets the members apart, first. At least `min_users` of them hold each.
 
         A trait's strength is p log(p / q), for a share p of members and q of the others. So neither what nearly all
         active users do comes first, nor what a handful of members do.
         """
-        (ours, size), (theirs, rest) = ((held.sum(axis=0), held.shape[0]) for held in (members, others))
+        marks, size, rest = np.zeros((held.shape[0], 2), np.float32), len(members), len(others)
+        marks[members, 0] = marks[others, 1] = 1
+        ours, theirs = times(held.T, marks).T.astype(float)
         p, q, pooled = ours / size, (theirs + 0.5) / (rest + 1), (ours + theirs) / (size + rest)
         error = np.sqrt(pooled * (1 - pooled) * (1 / size + 1 / rest))
         clear = np.flatnonzero((ours >= min_users) & (p >= _LEAST_RATIO * q) & (p - q >= _LEAST_Z * error))
         strength = p[clear] * np.log(p[clear] / q[clear])
         best = clear[np.argsort(-strength, kind="stable")[:_CONSIDERED]]
-        holders = sparse.vstack([members[:, best], others[:, best]])
-        both = (holders.T @ holders).toarray()
+        holders = held[:, best].toarray()[marks.any(axis=1)]
+        both = holders.T @ holders
         alike = both >= _SAME_HOLDERS * (np.add.outer(both.diagonal(), both.diagonal()) - both)
         kept: list[int] = []
         for place in range(len(best)):

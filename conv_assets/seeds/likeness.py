@@ -5,13 +5,14 @@ measured against a sample of all users on that day, so it means the same on ever
 """
 
 from dataclasses import dataclass, fields, replace
+from functools import partial
 
 import numpy as np
 
+from conv_assets.basics.lazy import lazy
 from conv_assets.features.memory import Memories
 from conv_assets.maths.jit import kernel
-from conv_assets.maths.products import cells, times
-from conv_assets.maths.simd import LANES
+from conv_assets.maths.products import Probe, Products, cells, multiply
 
 Array = np.ndarray
 LIKENESS = (
@@ -157,7 +158,7 @@ class Likeness:
         unscaled = Likeness(
             features[kept].astype(np.int32), vectors.T.take(kept, axis=0), np.zeros(0), np.zeros(0), counts
         )
-        typical = unscaled._raw(users, crowd.rows) if len(crowd.rows) else np.zeros((1, len(LIKENESS) - 2))
+        typical = unscaled._raw(users, crowd.rows).T if len(crowd.rows) else np.zeros((1, len(LIKENESS) - 2))
         spread = typical.std(axis=0, dtype=float)
         scale = 1 / np.where(spread > 1e-6, spread, np.inf)
         scale[:OF_CONVERTERS] *= unscaled.trust
@@ -168,25 +169,35 @@ class Likeness:
         """From 0 without converters towards 1 with many."""
         return float(self.counts[0] / (self.counts[0] + _HALF_TRUST))
 
-    def _raw(self, users: Memories, rows: Array) -> Array:
-        table = np.zeros((users.long.shape[1], LANES), np.float32)
-        table[self.features] = self.vectors
-        together, lately = times(users.items, table, rows)[:, 0], times(users.recent_items, table, rows)[:, 1]
-        short, trendy = times(users.short, table, rows).T[2:4]
-        long, recent, telling, typical = times(users.long, table, rows).T[4:]
-        items = users.items.indptr[rows + 1] - users.items.indptr[rows]
-        common = np.sqrt([together, together / (items + 1), lately])
-        return np.array([*common, long, recent, short, np.sqrt(telling), typical, trendy]).T
+    @lazy
+    def probes(self) -> list[Probe]:
+        """Of the matrices of `Memories`."""
+        columns = {"items": slice(1), "recent_items": slice(1, 2), "short": slice(2, 4), "long": slice(4, 8)}
+        return [Probe(name, self.features, self.vectors[:, place]) for name, place in columns.items()]
 
-    def columns(self, users: Memories, rows: Array | None = None) -> Array:
-        """(rows, `LIKENESS`), of all the users or of some. The last two columns are the same for all."""
+    def _raw(self, users: Memories, rows: Array, found: Products | None = None) -> Array:
+        """(`LIKENESS` but for the last two, rows)"""
+        found = found or multiply(partial(getattr, users), self.probes, rows)
+        (together,), (lately,), (short, trendy), (long, recent, telling, typical) = map(
+            found.__getitem__, self.probes
+        )
+        items = (users.items.indptr[rows + 1] - users.items.indptr[rows]).astype(np.float32)
+        common = np.sqrt([together, together / (items + 1), lately])
+        return np.array([*common, long, recent, short, np.sqrt(telling), typical, trendy])
+
+    def columns(self, users: Memories, rows: Array | None = None, found: Products | None = None) -> Array:
+        """(rows, `LIKENESS`), of all the users or of some. The last two columns are the same for all.
+
+        `found` has the products with `probes`, if they are known.
+        """
         rows = np.arange(len(users)) if rows is None else rows
-        ever, month, week = self.counts
-        pace = np.broadcast_to([np.log1p(ever), np.log1p(week) - np.log1p(month / 4)], (len(rows), 2))
-        return np.hstack([(self._raw(users, rows) - self.centre) * self.scale, pace], dtype=np.float32)
+        (ever, month, week), columns = self.counts, np.empty((len(LIKENESS), len(rows)), np.float32)
+        columns[:-2] = (self._raw(users, rows, found) - self.centre[:, None]) * self.scale[:, None]
+        columns[-2], columns[-1] = np.log1p(ever), np.log1p(week) - np.log1p(month / 4)
+        return columns.T
 
     def to_arrays(self) -> dict[str, Array]:
-        return dict(vars(self))
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     @staticmethod
     def from_arrays(arrays: dict[str, Array]) -> "Likeness":

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from conv_assets.features.memory import Memory
+from conv_assets.features.memory import Memories, Memory
 from conv_assets.features.profiles import Profiles
 from conv_assets.seeds.candidates import Candidates
 from conv_assets.seeds.cutoffs import CampaignLog
@@ -80,7 +80,7 @@ class Lookup:
             for n, mask in enumerate(due[k])
         }
         needed = np.unique(np.concatenate(list(places.values())))
-        memories = memory.recall(self._snapshot.take(needed))
+        memories = Memories(memory, self._snapshot.take(needed))
         rows = {key: np.searchsorted(needed, each) for key, each in places.items()}
         crowd = Crowd.of(memories, rows["crowd",], holders)
         for k, masks in due.items():

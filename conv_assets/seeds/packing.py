@@ -3,20 +3,36 @@
 import numpy as np
 
 from conv_assets.features.snapshot import Snapshot
+from conv_assets.maths.jit import kernel
 
-_WHOLE_NUMBERS = {"indices": np.int32, "data": np.float32, "ages": np.float32}
+_WHOLE_NUMBERS = ("data", "ages")
 
 
 def pack_profiles(snapshot: Snapshot) -> dict[str, np.ndarray]:
+    """Each column is stored as its distance from the one before, with the bytes of like weight together."""
     arrays = snapshot.to_arrays()
-    narrowest = {name: np.min_scalar_type(int(arrays[name].max(initial=0))) for name in _WHOLE_NUMBERS}
-    return arrays | {name: arrays[name].astype(kind) for name, kind in narrowest.items()}
+    steps = np.diff(arrays.pop("indices"), prepend=np.int32(0)).astype("<i4", copy=False)
+    narrow = {
+        name: arrays[name].astype(np.min_scalar_type(int(arrays[name].max(initial=0))))
+        for name in _WHOLE_NUMBERS
+    }
+    return arrays | narrow | {"steps": steps.view(np.uint8).reshape(-1, 4).T.copy()}
 
 
 def unpack_profiles(arrays: dict[str, np.ndarray]) -> Snapshot:
-    return Snapshot.from_arrays(
-        arrays | {name: arrays[name].astype(kind) for name, kind in _WHOLE_NUMBERS.items()}
-    )
+    """Format version 1 holds the columns themselves."""
+    wide = {name: arrays[name].astype(np.float32) for name in _WHOLE_NUMBERS}
+    indices = _summed(arrays["steps"]) if "steps" in arrays else arrays["indices"].astype(np.int32)
+    return Snapshot.from_arrays(arrays | wide | {"indices": indices})
+
+
+@kernel
+def _summed(steps: np.ndarray) -> np.ndarray:
+    indices, column = np.empty(steps.shape[1], np.int32), 0
+    for t in range(len(indices)):
+        column += steps[0, t] | steps[1, t] << 8 | steps[2, t] << 16 | np.int64(steps[3, t]) << 24
+        indices[t] = column
+    return indices
 
 
 def pack_likeness(columns: np.ndarray) -> dict[str, np.ndarray]:

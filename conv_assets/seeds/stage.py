@@ -3,9 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import chain
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from conv_assets import tables
 from conv_assets.basics.errors import InputError
@@ -39,6 +42,15 @@ class _Draft:
     facts: SeedSetFacts
 
 
+@dataclass(frozen=True)
+class _Batch:
+    """Several campaigns' profiles are looked up together, since each look-up reads every shard."""
+
+    drafts: list[_Draft]
+    crowds: dict[int, np.ndarray]
+    """See `Lookup`."""
+
+
 def labelled_rows(campaign_id: str, examples: Examples) -> pd.DataFrame:
     """The examples in order, with their folds and draws, which go by user, and their weights."""
     types = {
@@ -49,10 +61,15 @@ def labelled_rows(campaign_id: str, examples: Examples) -> pd.DataFrame:
         "reached": np.int8,
         "period": np.int32,
     }
-    rows = examples.rows[list(types)].astype(types).sort_values(["day", "user_id"], ignore_index=True)
+    rows = examples.rows[list(types)].astype(types)
+    order = pc.sort_indices(
+        pa.table(rows[["day", "user_id"]]), [("day", "ascending"), ("user_id", "ascending")]
+    )
+    rows = rows.take(order.to_numpy().astype(int)).reset_index(drop=True)
+    ids = rows["user_id"].to_numpy()
     return rows.assign(
-        fold=(uniform(rows["user_id"], "fold") * FOLDS).astype(np.int8),
-        draw=uniform(rows["user_id"], f"draw {campaign_id}"),
+        fold=(uniform(ids, "fold") * FOLDS).astype(np.int8),
+        draw=uniform(ids, f"draw {campaign_id}"),
         weight=np.where(rows["label"], 1.0, examples.all_negatives / max((~rows["label"]).sum(), 1)),
     )
 
@@ -65,9 +82,9 @@ class _Drafter:
         self.candidates = read_candidates(scope, profiles, campaigns)
         self.test_day = self.calendar.test_day(scope.settings.seeds)
 
-    def batches(self) -> list[list[_Draft]]:
-        """The campaigns' drafts, in groups whose profiles are looked up together."""
-        scope, as_of, batches = self.scope, self.calendar.as_of, [list[_Draft]()]
+    def batches(self) -> Iterator[_Batch]:
+        scope, as_of, drafts = self.scope, self.calendar.as_of, list[_Draft]()
+        crowd = cache(self.candidates.crowd)
         anchored = [
             each
             for each in self.campaigns
@@ -76,10 +93,11 @@ class _Drafter:
         papers = first_exposure.draw_examples(scope, self.candidates, anchored) if anchored else {}
         logs = read_logs(scope, self.candidates, self.campaigns, as_of, as_of)
         for campaign, log in zip(self.campaigns, logs, strict=True):
-            if sum(each.facts.rows for each in batches[-1]) >= _ROWS_PER_LOOKUP:
-                batches.append([])
-            batches[-1].append(self._draft(campaign, log, papers.get(campaign.id)))
-        return batches
+            drafts.append(self._draft(campaign, log, papers.get(campaign.id)))
+            size = sum(len(rows) for each in drafts for rows in each.rows.values())
+            if size >= _ROWS_PER_LOOKUP or campaign is self.campaigns[-1]:
+                yield _Batch(drafts, {day: crowd(day) for each in drafts for day in each.request.converters})
+                drafts = []
 
     def _draft(self, campaign: Campaign, log: CampaignLog, papers: Examples | None) -> _Draft:
         settings, calendar, day = campaign.settings(self.scope.settings.seeds), self.calendar, self.test_day
@@ -118,10 +136,9 @@ def _training_days(scope: Scope) -> int:
     return scope.settings.seeds.training_days
 
 
-def _store(scope: StageScope, crowds: dict[int, np.ndarray], drafts: list[_Draft]) -> None:
-    """Several campaigns' profiles are looked up together, since each look-up reads every shard."""
+def _store(scope: StageScope, batch: _Batch) -> list[Artifact]:
     profiles = Profiles.open(scope)
-    lookup = Lookup(profiles, [draft.request for draft in drafts], crowds)
+    lookup = Lookup(profiles, [draft.request for draft in batch.drafts], batch.crowds)
 
     def write(number: int, draft: _Draft, folder: Folder) -> SeedSetFacts:
         for table, (prefix, rows) in enumerate(draft.rows.items()):
@@ -133,20 +150,16 @@ def _store(scope: StageScope, crowds: dict[int, np.ndarray], drafts: list[_Draft
         folder.write_arrays(NOW, lookup.latest[number].to_arrays() | {"barred": draft.barred})
         return draft.facts
 
-    for number, draft in enumerate(drafts):
+    return [
         scope.build(partial(write, number, draft), draft.campaign, params=_training_days(scope))
+        for number, draft in enumerate(batch.drafts)
+    ]
 
 
-def _stored(scope: StageScope, profiles: Profiles, campaigns: list[Campaign]) -> Iterator[str]:
-    """Builds their seed sets, and yields each one's id when it is done."""
+def _stored(scope: StageScope, profiles: Profiles, campaigns: list[Campaign]) -> Iterator[Artifact]:
     for first in range(0, len(campaigns), _CAMPAIGNS_PER_QUERY):
         drafter = _Drafter(scope, profiles, campaigns[first : first + _CAMPAIGNS_PER_QUERY])
-        batches = drafter.batches()
-        days = [{day for draft in batch for day in draft.request.converters} for batch in batches]
-        crowd = cache(drafter.candidates.crowd)
-        crowds = [{day: crowd(day) for day in each} for each in days]
-        for batch, _ in zip(batches, scope.engine.map(partial(_store, scope), crowds, batches), strict=True):
-            yield from (draft.campaign.id for draft in batch)
+        yield from chain.from_iterable(scope.engine.map(partial(_store, scope), drafter.batches()))
 
 
 @stage(

@@ -4,7 +4,6 @@ import re
 from decimal import Decimal
 from typing import Literal
 
-import phonenumbers
 from pydantic import Field, field_validator
 
 from conv_assets.settings.section import Section
@@ -81,6 +80,8 @@ class AudienceSettings(Section):
     @field_validator("phone_region")
     @classmethod
     def _known_region(cls, region: str | None) -> str | None:
+        import phonenumbers
+
         if region is not None and region.upper() not in phonenumbers.SUPPORTED_REGIONS:
             raise ValueError(f'{region!r} is not a two-letter country code such as "US" or "GB"')
         return region and region.upper()

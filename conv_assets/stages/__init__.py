@@ -5,10 +5,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date
 
-from threadpoolctl import threadpool_limits
-
 from conv_assets import tables
 from conv_assets.audiences import check_overrides
+from conv_assets.engine import one_blas_thread
 from conv_assets.evaluation.campaign import build_evaluations
 from conv_assets.features.campaigns import build_campaign_vectors
 from conv_assets.project import Project, Scope
@@ -32,7 +31,7 @@ def aside(project: Project, name: str) -> Iterator[Project]:
 def build(project: Project, names: Iterable[str], as_of: date | None = None) -> None:
     """Bring the named stages up to date for every active campaign, and first all that they rest on."""
     project.store.drop_damaged()
-    with threadpool_limits(1):  # as in a run, since BLAS rounds differently on several threads
+    with one_blas_thread():
         for stage in leading_to(names):
             if stage is build_roster:
                 stage(project, as_of)

@@ -1,8 +1,8 @@
 """One campaign's results under the pooled models, as arrays to store.
 
 For each model they are `MODEL scores` (training examples, fits), the early fit's `MODEL later` and, if it is linear,
-`MODEL inner_auc`. Global+local adds its final `own` weights, and `cold_start`: for each fold, the reported examples'
-scores by a fit without this campaign. The campaign's `CampaignView.to_arrays` serve all models.
+`MODEL inner_auc`. Global+local adds its final `own` weights, and `cold_start`: the reported examples' scores by
+each of the `reported_fits` without this campaign. The campaign's `CampaignView.to_arrays` serve all models.
 """
 
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ import numpy as np
 from conv_assets.maths.design import Rows
 from conv_assets.maths.family import OWN, PARTS
 from conv_assets.maths.folds import EARLY, FINAL, FITS, FOLDS
-from conv_assets.maths.pooled import OwnPart
+from conv_assets.maths.pooled import OwnPart, reported_fits
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.training.campaigns import CampaignView
 from conv_assets.training.corpus import family
@@ -77,7 +77,9 @@ class AgainstPool:
         scales = [fit.scales.by_group[OWN] + shift for fit, (shift, _) in zip(fits, tuned, strict=True)]
         owns = [own.fit(offsets[fit], scales[fit], split.training(fit), fit == FINAL) for fit in FITS]
         weights = [base + each for base, each in zip(bases, owns, strict=True)]
-        reported = self.later if self.seed_set.tested_on == "later_days" else self.rows
-        strangers = [part.weights(metadata) for part in self.pooled.left_out(self.campaign_id)]
-        arrays = self._linear("global_local", weights, [auc for _, auc in tuned])
-        return arrays | {"own": owns[FINAL], "cold_start": self._scores(reported, strangers)}
+        arrays = self._linear("global_local", weights, [auc for _, auc in tuned]) | {"own": owns[FINAL]}
+        if strangers := self.pooled.left_out(self.campaign_id, reported_fits(split.withheld)):
+            reported = self.later if split.withheld else self.rows
+            scores = self._scores(reported, [part.weights(metadata) for part in strangers])
+            arrays["cold_start"] = scores[:, 0] if split.withheld else scores
+        return arrays

@@ -7,10 +7,10 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.utils.extmath import randomized_svd
 
 from conv_assets.features.weighting import FACT_VALUE
 from conv_assets.maths.design import Rows
+from conv_assets.maths.products import leading_directions
 from conv_assets.seeds.cutoffs import REACHED
 from conv_assets.seeds.seed_set import ALL, SeedSet
 from conv_assets.settings.models import ModelSettings
@@ -79,9 +79,8 @@ class CampaignView:
         """The same model for `Users` as they are encoded, with the linear matches moved to the users' own columns."""
         folded, encoder, pairing = self.without_strata(weights), self.encoder, self.pairing
         words, subject, history = weights[PAIRS][:FOLDED] * pairing.scale[:FOLDED]
-        folded[encoder.dense :] += pairing.vectors(len(encoder.sparse_groups))[:, :2] @ np.array(
-            [words, history]
-        )
+        folded[encoder.dense + pairing.words] += words * pairing.word_values
+        folded[encoder.dense + pairing.history] += history * pairing.history_values
         folded[encoder.latent] += subject * pairing.position
         folded[PAIRS][:FOLDED] = folded[encoder.dense + self.own_history] = 0
         return folded
@@ -169,7 +168,7 @@ class CampaignSpace:
         if self.settings.penalty == "l1":
             words = _distinct_columns(matrix.toarray())
             return replace(self, basis=(np.arange(matrix.shape[1] + 1)[:, None] == words).astype(np.float32))
-        rotation = randomized_svd(matrix, min(METADATA_RANK, *matrix.shape), random_state=0)[2].T
+        rotation = leading_directions(matrix, min(METADATA_RANK, *matrix.shape), 7)
         rotated = matrix @ rotation
         centre = rotated.mean(axis=0)
         spread = max(float(np.linalg.norm(rotated - centre)) / len(rows) ** 0.5, 0.3)

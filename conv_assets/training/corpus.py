@@ -16,7 +16,6 @@ from conv_assets.maths.pooled import Pool
 from conv_assets.project import Scope
 from conv_assets.roster import Campaign, read_roster
 from conv_assets.seeds.campaign_logs import read_calendar, read_candidates
-from conv_assets.seeds.candidates import Candidates
 from conv_assets.seeds.seed_set import ALL, SeedSet
 from conv_assets.training.campaigns import CampaignSpace, CampaignView
 from conv_assets.training.encoder import ACTIVITY, PAIR_COLUMNS, STRATUM, Encoder
@@ -62,8 +61,8 @@ def family(space: CampaignSpace, metadata: np.ndarray) -> Family:
     )
 
 
-def sample_profiles(profiles: Profiles, user_ids: pd.Index, seed_sets: list[SeedSet], as_of: int) -> Snapshot:
-    """These users' profiles, to learn the encoder from.
+def sample_days(user_ids: pd.Index, seed_sets: list[SeedSet], as_of: int) -> np.ndarray:
+    """The days as of which these users' profiles are taken, to learn the encoder from.
 
     A user in any example that is reported on is taken as of the earliest one's day. Later activity would carry their
     conversions into the latent directions, and from there into the AUC.
@@ -73,7 +72,7 @@ def sample_profiles(profiles: Profiles, user_ids: pd.Index, seed_sets: list[Seed
         examples = seed_set.reported.examples()
         position = user_ids.get_indexer(examples["user_id"])
         np.minimum.at(days, position[position >= 0], examples["day"].to_numpy()[position >= 0])
-    return profiles.at(user_ids.to_numpy(), days)
+    return days
 
 
 def _fair_share(sizes: np.ndarray, total: int) -> int:
@@ -82,15 +81,19 @@ def _fair_share(sizes: np.ndarray, total: int) -> int:
     return int(np.max((total - np.cumsum(ordered) + ordered) // np.arange(len(sizes), 0, -1)))
 
 
-def _drift(profiles: Profiles, encoder: Encoder, candidates: Candidates, days: list[int]) -> pd.DataFrame:
-    """See `CampaignSpace.drift`. The last of `days` is the as-of day."""
-    crowds = {day: crowd for day in days if len(crowd := candidates.crowd(day))}
-    if len(crowds) < 2:
+def _drift(encoder: Encoder, crowds: dict[int, Snapshot]) -> pd.DataFrame:
+    """See `CampaignSpace.drift`. `crowds` are samples of the users known on each day. The last is the as-of day's."""
+    means = {
+        day: encoder.encode(crowd).dense[:, PAIR_COLUMNS:].mean(axis=0, dtype=float)
+        for day, crowd in crowds.items()
+        if len(crowd)
+    }
+    if len(means) < 2:
         return pd.DataFrame()
-    on_day = np.repeat(list(crowds), list(map(len, crowds.values())))
-    dense = encoder.encode(profiles.at(np.concatenate(list(crowds.values())), on_day)).dense
-    means = pd.DataFrame(dense).iloc[:, PAIR_COLUMNS:].groupby(on_day).mean()
-    return (means - means.iloc[-1]).rename(columns=str)
+    table = pd.DataFrame(
+        means.values(), list(means), map(str, range(PAIR_COLUMNS, encoder.dense)), np.float32
+    )
+    return table - table.iloc[-1]
 
 
 @dataclass(frozen=True)
@@ -115,19 +118,28 @@ class Corpus:
         seed_sets = [everyone[campaign.key] for campaign in campaigns]
         profiles, calendar = Profiles.open(scope), read_calendar(scope)
         features, candidates = profiles.features, read_candidates(scope, profiles, [])
-        sample = sample_profiles(
-            profiles, candidates.ids[:_SAMPLE_USERS], list(everyone.values()), calendar.as_of
+        settings, as_of, ids = (
+            scope.settings.seeds,
+            calendar.as_of,
+            candidates.crowd(calendar.as_of, _REFERENCE_USERS),
+        )
+        periods = calendar.periods(settings.training_days, 0)
+        days = [*(day for day, _ in periods), as_of] if settings.examples == "cutoff_days" else []
+        sampled = candidates.ids[:_SAMPLE_USERS]
+        sample, reference, *crowds = profiles.at_each(
+            [
+                (sampled, sample_days(sampled, list(everyone.values()), as_of)),
+                (ids, as_of),
+                *((candidates.crowd(day), day) for day in days),
+            ]
         )
         encoder = Encoder.learn(features, sample, scope.settings.models)
-        ids = candidates.crowd(calendar.as_of, _REFERENCE_USERS)
-        reference, words = (
-            encoder.encode(profiles.at(ids, calendar.as_of)),
+        words, drift = (
             tables.read_small(scope, "campaign_vectors"),
+            _drift(encoder, dict(zip(days, crowds, strict=True))),
         )
-        space = CampaignSpace(encoder, features, reference, scope.settings.models, words).with_basis()
-        if (settings := scope.settings.seeds).examples == "cutoff_days":
-            days = [day for day, _ in calendar.periods(settings.training_days, 0)]
-            space = replace(space, drift=_drift(profiles, encoder, candidates, [*days, calendar.as_of]))
+        space = CampaignSpace(encoder, features, encoder.encode(reference), scope.settings.models, words)
+        space = replace(space, drift=drift).with_basis()
         return Corpus(campaigns, seed_sets, space, candidates.draws[candidates.ids.get_indexer(ids)])
 
     def view(self, position: int) -> CampaignView:

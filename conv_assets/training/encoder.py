@@ -6,13 +6,13 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.utils.extmath import randomized_svd
 
 from conv_assets.basics.lazy import lazy
 from conv_assets.features.memory import Memories, Memory
 from conv_assets.features.snapshot import SUMMARY, Snapshot
 from conv_assets.features.weighting import Weighting, row_lengths
-from conv_assets.maths.products import times
+from conv_assets.maths.bayes import presence
+from conv_assets.maths.products import leading_directions, times
 from conv_assets.settings.models import ModelSettings
 
 STRATUM, MATCH, SUMMARIES, MAJOR, MINOR, ACTIVITY, DEMOGRAPHIC, HISTORY, OWN_HISTORY = range(9)
@@ -96,8 +96,7 @@ def _projection(matrix: sparse.csr_array, weighting: Weighting) -> np.ndarray:
     if rank:
         part, weight = matrix[:, columns], 1 / np.sqrt(holders[columns] + np.median(holders[columns]))
         part.data[:] = weight[part.indices]
-        directions = randomized_svd(part, rank, n_iter=4, random_state=0)[2]
-        projection[columns] = directions.T * (weight / weighting.scale[columns])[:, None]
+        projection[columns] = leading_directions(part, rank, 4) * (weight / weighting.scale[columns])[:, None]
     return projection
 
 
@@ -203,14 +202,21 @@ class Users:
         return self.dense[:, self.encoder.latent]
 
     @lazy
-    def memories(self) -> Memories:
-        return self.encoder.memory.recall(self.snapshot)
+    def summaries(self) -> np.ndarray:
+        return np.asfortranarray(self.dense[:, self.encoder.summaries])
 
     @lazy
-    def short(self) -> sparse.csr_array:
-        return self.encoder.memory.short(self.snapshot)
+    def memories(self) -> Memories:
+        return Memories(self.encoder.memory, self.snapshot)
+
+    def matrix(self, name: str) -> sparse.csr_array:
+        """What a `Probe` may name: `sparse`, the `presence` of its features, or one of `memories`."""
+        if name == "presence":
+            return presence(self.sparse)
+        return self.sparse if name == "sparse" else getattr(self.memories, name)
 
     @lazy
     def recent_latent(self) -> np.ndarray:
         """The short memory's latent position, as long as that memory is."""
-        return self.encoder.embed(self.short) * row_lengths(self.short, self.short.data)[:, None]
+        short = self.memories.short
+        return self.encoder.embed(short) * row_lengths(short)[:, None]

@@ -1,14 +1,14 @@
 """The columns that depend on both the user and the campaign. Training and serving fill them by this one code."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import ClassVar
 
 import numpy as np
 from scipy import sparse
 
+from conv_assets.basics.lazy import lazy
 from conv_assets.maths.design import Rows
-from conv_assets.maths.products import times
-from conv_assets.maths.simd import LANES
+from conv_assets.maths.products import Probe, Products, multiply
 from conv_assets.training.encoder import PAIR_NAMES, PAIRS, Users
 
 _LEAST_SPREAD = np.array([0.01, 0.05, np.inf, 0.05, 0.05, 0.05])
@@ -37,35 +37,41 @@ class Pairing:
     ]
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        return dict(zip(self.ARRAYS, vars(self).values(), strict=True))
+        return dict(zip(self.ARRAYS, (getattr(self, each.name) for each in fields(self)), strict=True))
 
     @staticmethod
     def from_arrays(arrays: dict[str, np.ndarray]) -> "Pairing":
         return Pairing(*(arrays[name] for name in Pairing.ARRAYS))
 
-    def vectors(self, width: int) -> np.ndarray:
-        """(width, `LANES`): the words and the history over all sparse features, and then zeros."""
-        vectors = np.zeros((width, LANES), np.float32)
-        vectors[self.words, 0], vectors[self.history, 1] = self.word_values, self.history_values
-        return vectors
+    @lazy
+    def probes(self) -> list[Probe]:
+        """Of the matrices of `Users`."""
+        words = self.words, self.word_values[:, None]
+        return [
+            Probe("sparse", *words),
+            Probe("sparse", self.history, self.history_values[:, None]),
+            Probe("short", *words),
+        ]
 
-    def columns(self, users: Users) -> np.ndarray:
-        """(users, `PAIR_NAMES`). The first `FOLDED` are linear in the user's own columns."""
-        vectors = self.vectors(users.sparse.shape[1])
-        words, history = times(users.sparse, vectors).T[:2]
+    def columns(self, users: Users, found: Products | None = None) -> np.ndarray:
+        """(users, `PAIR_NAMES`). The first `FOLDED` are linear in the user's own columns.
+
+        `found` has the products with `probes`, if they are known.
+        """
+        found = found or multiply(users.matrix, self.probes)
+        (words,), (history,), (recent_words,) = map(found.__getitem__, self.probes)
         # Not BLAS, whose rounding depends on a row's place in the batch: equal profiles must tie exactly.
         long, short = (
             np.einsum("ij,j->i", each, self.position) for each in (users.latent, users.recent_latent)
         )
-        recent_words = times(users.short, vectors)[:, 0]
         (clicks, _), (conversions, since) = (users.snapshot.feature(column) for column in self.own)
         own = (
             np.log1p(clicks),
             np.log1p(conversions),
             (conversions > 0) * np.exp2(-since / _CONVERSION_HALF_LIFE),
         )
-        raw = np.column_stack([words, long, history, np.sqrt(words), np.sqrt(recent_words), short, *own])
-        return (raw * self.scale).astype(np.float32)
+        raw = np.array([words, long, history, np.sqrt(words), np.sqrt(recent_words), short, *own], np.float32)
+        return (raw * self.scale.astype(np.float32)[:, None]).T
 
     def rows(self, users: Users, labels: np.ndarray) -> Rows:
         """The users as a model of this campaign sees them when it scores. Pair columns stand in for `own`."""
@@ -73,7 +79,7 @@ class Pairing:
         dense[:, PAIRS] = self.columns(users)
         values = matrix.data.copy()
         for column in self.own[self.own >= 0]:
-            values[matrix.indices == column] = 0
+            values[matrix.indices == np.int32(column)] = 0
         return Rows(sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape), dense, labels)
 
 

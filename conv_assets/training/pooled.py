@@ -8,8 +8,8 @@ from typing import Annotated
 import numpy as np
 
 from conv_assets.maths.family import Scales
-from conv_assets.maths.folds import FITS, FOLDS
-from conv_assets.maths.pooled import PooledFit, left_out_groups
+from conv_assets.maths.folds import FITS
+from conv_assets.maths.pooled import PooledFit
 from conv_assets.maths.prior import GlobalPart
 from conv_assets.maths.trees import Trees
 from conv_assets.project import Scope
@@ -31,7 +31,8 @@ class PooledFacts(Facts):
     campaigns: list[str]
     """The ids of those that it learned from."""
     converters: Annotated[Sequence[int], HIDDEN] = ()
-    """Of each of `campaigns`."""
+    left_out_groups: Annotated[Sequence[int], HIDDEN] = ()
+    """Both are of each of `campaigns`."""
     rows: int
     features: int
     warm_start: bool
@@ -103,8 +104,11 @@ class Pooled:
 
     def position(self, campaign_id: str) -> int | None:
         """The campaign's place among those that the fit learned from, if it was one."""
-        campaigns = self.facts.campaigns
-        return campaigns.index(campaign_id) if campaign_id in campaigns else None
+        return self._positions.get(campaign_id)
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {campaign_id: place for place, campaign_id in enumerate(self.facts.campaigns)}
 
     def _arrays(self, name: str) -> dict[str, np.ndarray]:
         if name not in self._files:
@@ -123,10 +127,12 @@ class Pooled:
             self._part(name), Scales(arrays["by_group"], arrays["by_campaign"]), arrays["inner_auc"]
         )
 
-    def left_out(self, campaign_id: str) -> list[GlobalPart]:
-        """For each fold, a global part that saw neither the fold nor the campaign."""
-        position = self.position(campaign_id)
-        if position is None:
-            return [self.fit("global_local", fold).part for fold in range(FOLDS)]
-        group = left_out_groups(len(self.facts.campaigns))[position]
-        return [self._part(f"left_out/{fold}-{group}") for fold in range(FOLDS)]
+    def left_out(self, campaign_id: str, fits: list[int]) -> list[GlobalPart]:
+        """The global parts that these fits learn without the campaign.
+
+        There are none if they were not made, because the campaign was tested in the other way at the time.
+        """
+        if (position := self.position(campaign_id)) is None:
+            return [self.fit("global_local", fit).part for fit in fits]
+        names = [f"left_out/{self.facts.left_out_groups[position]}-{fit}" for fit in fits]
+        return [self._part(name) for name in names if self.artifact.folder.exists(f"{name}.arrow")]

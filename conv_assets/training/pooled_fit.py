@@ -107,12 +107,13 @@ def _write(scope: Scope, folder: Folder) -> PooledFacts:
     corpus, base = Corpus.learn(scope), global_model(scope.settings.models)
     models = [model for model in PARTS if model != "global_local" or model == base]
     _write_space(folder, corpus)
-    start, pace = _warm_start(scope, corpus.space), _UNTRAINED_PACE
+    start, pace, groups = _warm_start(scope, corpus.space), _UNTRAINED_PACE, []
     if corpus.campaigns:
         pool = corpus.pool(scope)
         fits = pool.fit(models, start)
-        for fold, group, part in pool.without_campaigns(base, fits[base]):
-            folder.write_arrays(f"left_out/{fold}-{group}.arrow", vars(part))
+        for (group, fit), part in pool.without_campaigns(base, fits[base]):
+            folder.write_arrays(f"left_out/{group}-{fit}.arrow", vars(part))
+        groups = pool.groups.tolist()
         trees = fit_trees(corpus, pool.design)
         del pool
         paces = [Pace(seed_set.periods()).while_converting() for seed_set in corpus.seed_sets]
@@ -132,6 +133,7 @@ def _write(scope: Scope, folder: Folder) -> PooledFacts:
         as_of=read_roster(scope).as_of,
         campaigns=[campaign.id for campaign in corpus.campaigns],
         converters=[seed_set.facts.positives for seed_set in corpus.seed_sets],
+        left_out_groups=groups,
         rows=sum(seed_set.facts.rows for seed_set in corpus.seed_sets),
         features=len(corpus.space.features),
         warm_start=start is not None,

@@ -1,11 +1,13 @@
 """The models that `settings.models.MODELS` registers, by name, and where a campaign's are stored."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from conv_assets.basics.errors import InputError
+from conv_assets.basics.lazy import lazy
 from conv_assets.project import Scope
 from conv_assets.settings.models import MODELS
 from conv_assets.store import Artifact
@@ -23,8 +25,11 @@ class Stored:
     pooled: Pooled
     key: str
 
-    def artifact(self, model: str) -> Artifact:
-        return self.scope.store.get(f"{model}_model/{self.key}")
+    @lazy
+    def artifact(self) -> Callable[[str], Artifact]:
+        """Gives a model's artifact. Several models rest on the same ones, so each is looked up once."""
+        store, key = self.scope.store, self.key
+        return cache(lambda model: store.get(f"{model}_model/{key}"))
 
 
 @cache

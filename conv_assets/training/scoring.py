@@ -1,14 +1,15 @@
 """A campaign's stored model, ready to score users."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import expit
 
 from conv_assets.basics.errors import InputError
-from conv_assets.maths.bayes import presence
 from conv_assets.maths.design import Rows
+from conv_assets.maths.products import Probe, Products, multiply
+from conv_assets.maths.simd import LANES
 from conv_assets.maths.trees import Trees
 from conv_assets.project import Scope
 from conv_assets.seeds.likeness import Likeness
@@ -18,7 +19,6 @@ from conv_assets.training.evaluation_facts import EvaluationFacts
 from conv_assets.training.pairing import Pairing
 from conv_assets.training.pooled import Pooled
 from conv_assets.training.registry import Stored, kind_of
-from conv_assets.training.tree_columns import tree_columns
 
 
 @dataclass(frozen=True)
@@ -37,10 +37,10 @@ class Boosted:
     likeness: Likeness
     weight: float = 1.0
 
-    def columns(self, users: Users, pairs: np.ndarray) -> np.ndarray:
-        dense = users.dense[:, : users.encoder.latent.start].copy()
-        dense[:, PAIRS] = pairs
-        return tree_columns(dense, self.likeness.columns(users.memories))
+    def columns(self, users: Users, pairs: np.ndarray, found: Products | None = None) -> np.ndarray:
+        """(users, `TREE_NAMES`), laid out column by column, as the trees read them."""
+        likeness = self.likeness.columns(users.memories, found=found)
+        return np.vstack([pairs.T, users.summaries.T, likeness.T]).T
 
 
 @dataclass(frozen=True)
@@ -77,21 +77,43 @@ class Model:
         learned = self.learned and replace(self.learned, weight=self.learned.weight * factor)
         return replace(self, weights=self.weights * np.float32(factor), boosted=boosted, learned=learned)
 
-    def logits(self, users: Users) -> np.ndarray:
+    def _probes(self, users: Users) -> list[Probe]:
+        """That of its own weights comes first."""
+        weights = self.weights[len(self.weights) - users.sparse.shape[1] :, None]
+        return [
+            Probe("presence" if self.reads_presence else "sparse", slice(None), weights),
+            *(self.pairing.probes if self.pairing else ()),
+            *(self.boosted.likeness.probes if self.boosted else ()),
+        ]
+
+    def _logits(self, users: Users, own: Probe, found: Products) -> np.ndarray:
         dense = len(self.weights) - users.sparse.shape[1]
-        matrix = presence(users.sparse) if self.reads_presence else users.sparse
         # Not BLAS, whose rounding depends on a row's place in the batch: equal profiles must tie exactly.
         front = np.einsum("ij,j->i", users.dense[:, :dense], self.weights[:dense])
-        logits = (front + matrix @ self.weights[dense:]).astype(float) + self.intercept
+        logits = (front + found[own][0]).astype(float) + self.intercept
         if self.pairing:
-            pairs = self.pairing.columns(users)
-            logits += np.einsum("ij,j->i", pairs, self.weights[PAIRS])
+            pairs = self.pairing.columns(users, found)
+            logits += sum(
+                column * weight for column, weight in zip(pairs.T, self.weights[PAIRS], strict=True)
+            )
             if self.boosted and self.boosted.weight:
-                logits += self.boosted.weight * self.boosted.trees.scores(self.boosted.columns(users, pairs))
+                columns = self.boosted.columns(users, pairs, found)
+                logits += self.boosted.weight * self.boosted.trees.scores(columns)
             if self.learned:
                 rows = self.pairing.rows(users, np.zeros(len(users), bool))
                 logits += self.learned.weight * self.learned.score(rows)
         return logits
 
+    def logits(self, users: Users) -> np.ndarray:
+        return next(logits_of([self], users))
+
     def probabilities(self, users: Users) -> np.ndarray:
         return expit(self.logits(users))
+
+
+def logits_of(models: Sequence[Model], users: Users) -> Iterator[np.ndarray]:
+    """Each model's `logits`, exactly, but quicker than one by one: several share each pass over the profiles."""
+    for first in range(0, len(models), LANES):
+        some = [(model, model._probes(users)) for model in models[first : first + LANES]]
+        found = multiply(users.matrix, [probe for _, probes in some for probe in probes])
+        yield from (model._logits(users, probes[0], found) for model, probes in some)

@@ -23,7 +23,9 @@ def test_members_are_described_by_what_truly_sets_them_apart_and_each_word_once(
     members = random.random((200, 7)) < [0.5, 0.5, 0.3, 0.07, 0.01, 0.3, 0]
     others = random.random((4000, 7)) < [0.05, 0.3, 0.3, 0, 0.5, 0.05, 0]
     members[:, 6], others[:, 6] = members[:, 5], others[:, 5]
-    found = traits.compare(traits.held(profiles(members)), traits.held(profiles(others)), 20)
+    found = traits.compare(
+        traits.held(profiles(np.vstack([members, others]))), np.r_[:200], np.r_[200:4200], 20
+    )
     assert {each.label: (each.members, each.others) for each in found} == {
         'had "tent" in their activity': (members[:, :2].any(axis=1).mean(), others[:, :2].any(axis=1).mean()),
         "item": (members[:, 5].mean(), others[:, 5].mean()),
@@ -31,6 +33,5 @@ def test_members_are_described_by_what_truly_sets_them_apart_and_each_word_once(
 
 
 def test_a_more_recent_audience_is_said_to_be_so_in_days():
-    nothing = np.zeros((3, 1))
-    (habit,) = compare_habits(profiles(nothing, [1, 2, 90]), profiles(nothing, [9, 12, 30]), 28)
+    (habit,) = compare_habits(profiles(np.zeros((6, 1)), [1, 2, 90, 9, 12, 30]), np.r_[:3], np.r_[3:6], 28)
     assert dict(habit) == {"label": "Days since last active", "members": 2, "others": 12}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from conv_assets.basics.days import day_date
-from conv_assets.features.memory import Memory
+from conv_assets.features.memory import Memories, Memory
 from conv_assets.features.profiles import Profiles
 from conv_assets.project import Project
 from conv_assets.roster import read_roster
@@ -62,7 +62,7 @@ def test_every_column_of_an_example_is_what_a_run_on_that_day_would_have_served(
         != served.counts[:, then.argsort().to_numpy()]
     ).nnz == 0
     # Rarity is counted on the as-of day, and so is the vocabulary, so these agree closely but not exactly.
-    now = SeedSet.open(trained, KEY).likeness_now().columns(Memory.of(profiles.features).recall(served))
+    now = SeedSet.open(trained, KEY).likeness_now().columns(Memories(Memory.of(profiles.features), served))
     assert now[:, -2:] == pytest.approx(likeness[:, -2:])
     for column, name in enumerate(LIKENESS[:-2]):
         assert np.corrcoef(now[:, column], likeness[:, column])[0, 1] > 0.75, name
