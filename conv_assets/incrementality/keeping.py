@@ -8,10 +8,13 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
 import pandas as pd
 
 from conv_assets.basics.ids import among
 from conv_assets.basics.keys import campaign_key
+from conv_assets.basics.progress import tracked
+from conv_assets.engine import Threads
 from conv_assets.incrementality.conversions import CONVERSIONS, read_conversions
 from conv_assets.incrementality.promises import kept_promises
 from conv_assets.incrementality.record import (
@@ -48,9 +51,12 @@ class Served:
 
 def _lasting(record: Record, campaign_id: str) -> pd.DataFrame:
     """The campaign's ledger, less the rows of settled lists that start nothing."""
-    rows, lists = record.assignments(campaign_id).reset_index(drop=True), record.lists
-    starts = rows[["control_share", "holdout_share"]].gt(0).assign(user_id=rows["user_id"])
-    return rows[~starts.duplicated() | rows["list"].isin(lists.loc[lists["delivered"].isna(), "list"])]
+    rows, lists = record.assignments(campaign_id), record.lists_of(campaign_id)
+    is_open = np.isin(rows["list"].to_numpy(), lists["list"].to_numpy()[lists["delivered"].isna().to_numpy()])
+    if is_open.all():
+        return rows
+    starts = rows[["control_share", "holdout_share"]].gt(0).assign(user_id=rows["user_id"].array)
+    return rows[~starts.duplicated().to_numpy() | is_open]
 
 
 def record_lists(scope: Scope, new: Sequence[Served], serving: Collection[str], opted_out: pd.Series) -> None:
@@ -67,14 +73,18 @@ def record_lists(scope: Scope, new: Sequence[Served], serving: Collection[str], 
     lists["is_final"] = ~latest.duplicated(_WEEK, keep="last")
 
     def read(campaign_id: str) -> pd.DataFrame:
-        stored = assignments_ledger(campaign_id).rows(scope)
-        own = (each.users().assign(list=k) for k, each in numbered.items() if each.campaign_id == campaign_id)
-        rows = pd.concat([stored[~stored["list"].isin(numbered)], *own])
+        ledger = assignments_ledger(campaign_id)
+        own = [each.users().assign(list=k) for k, each in numbered.items() if each.campaign_id == campaign_id]
+        if (stored := ledger.read(scope)) is not None:  # rows with a new list's number are what a kill left
+            own.insert(0, stored[~stored["list"].isin(numbered)])
+        rows = pd.concat(own or [ledger.empty()])
         return rows[~among(rows["user_id"], opted_out)]
 
-    record, unscreened = Record(lists, read), set(lists.loc[lists["screened"] != mark, "campaign_id"])
-    for campaign_id in sorted(unscreened):
+    def write(campaign_id: str) -> None:
         assignments_ledger(campaign_id).write(scope, _lasting(record, campaign_id))
+
+    record, unscreened = Record(lists, read), sorted(set(lists.loc[lists["screened"] != mark, "campaign_id"]))
+    list(tracked(Threads().map(write, unscreened), len(unscreened), "Recording who was listed"))
     if (before["screened"] != mark).any() and (conversions := CONVERSIONS.read(scope)) is not None:
         CONVERSIONS.write(scope, conversions[~among(conversions["user_id"], opted_out)])
     if len(lists):

@@ -62,7 +62,7 @@ class Ledger:
         """Replace each copy that differs, one after the other."""
         table = pa.Table.from_pandas(rows, self.schema, preserve_index=False).combine_chunks()
         table = table.replace_schema_metadata({"example": scope.example() or ""})
-        pq.write_table(table, buffer := pa.BufferOutputStream(), write_page_checksum=True)
+        pq.write_table(table, buffer := pa.BufferOutputStream(), compression="zstd", write_page_checksum=True)
         home, content = scope.store.ledger_root, buffer.getvalue().to_pybytes()
         for copy in self._copies:
             if not home.exists(copy) or home.read_bytes(copy) != content:

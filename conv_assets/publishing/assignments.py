@@ -4,9 +4,10 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from conv_assets.audiences.facts import AudienceFacts
-from conv_assets.audiences.files import GROUPS, read_list
+from conv_assets.audiences.files import GROUPS
 from conv_assets.audiences.groups import control_draws, holdout_draws
 from conv_assets.incrementality.keeping import Served, record_lists
 from conv_assets.incrementality.record import CONTROL, HOLDOUT, LISTS
@@ -20,14 +21,18 @@ from conv_assets.store import Artifact
 
 
 def _users(audience: Artifact, campaign_id: str) -> pd.DataFrame:
+    """`user_id, score, group, draw`. In Arrow, which has far less overhead for each of many small lists."""
     draws = {CONTROL: lambda user_ids: control_draws(user_ids, campaign_id), HOLDOUT: holdout_draws}
-    return pd.concat(
-        rows[["user_id", "score"]].assign(
-            group=group, draw=draws[group](rows["user_id"]) if group in draws else np.nan
-        )
-        for group, file in GROUPS.items()
-        if (rows := read_list(audience.folder, file)) is not None
-    )
+
+    def read(group: str, file: str) -> pa.Table:
+        rows = audience.folder.read_table(file, ["user_id", "score"])
+        draw = draws[group](rows["user_id"].to_pandas()) if group in draws else np.full(len(rows), np.nan)
+        columns = {"user_id": rows["user_id"].cast(pa.string()), "score": rows["score"].cast(pa.float64())}
+        return pa.table(columns | {"group": pa.repeat(group, len(rows)), "draw": draw})
+
+    return pa.concat_tables(
+        read(*each) for each in GROUPS.items() if audience.folder.exists(each[1])
+    ).to_pandas()
 
 
 def _of_format_1(project: Project, run: Run, audience: Artifact) -> tuple[str, float]:

@@ -1,6 +1,7 @@
 """The `report` artifact: `report.html` and the tables behind it."""
 
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
@@ -10,7 +11,7 @@ from conv_assets import tables
 from conv_assets.basics.days import day_date
 from conv_assets.evaluation.lift import CALIBRATION_COLUMNS, LIFT_COLUMNS, with_interval
 from conv_assets.project import StageScope, stage
-from conv_assets.report.advice import recommend
+from conv_assets.report.advice import Recommendation, recommend
 from conv_assets.report.outcomes import OUTCOMES, read_outcomes
 from conv_assets.report.page import render_page
 from conv_assets.report.response import RESPONSE, response_section
@@ -42,8 +43,8 @@ class ReportFacts(Facts):
     bytes: int = 0
 
 
-def _recommendation_row(result: Result) -> dict[str, Any]:
-    advice, audience = recommend(result), result.audience
+def _recommendation_row(result: Result, advice: Recommendation) -> dict[str, Any]:
+    audience = result.audience
     row: dict[str, Any] = {"status": advice.status.value, "recommendation": advice.sentence}
     if audience:
         row |= {"users": audience.rows, "share": audience.share, "horizon_days": audience.horizon_days}
@@ -53,11 +54,11 @@ def _recommendation_row(result: Result) -> dict[str, Any]:
     return row | {"expected_conversions": result.expected_conversions}
 
 
-def _rows(result: Result) -> dict[str, list[dict[str, Any]]]:
+def _rows(result: Result, advice: Recommendation) -> dict[str, list[dict[str, Any]]]:
     """One campaign's rows of each table."""
     evidence = result.evidence
     return {
-        "recommendations.csv": [_recommendation_row(result)],
+        "recommendations.csv": [_recommendation_row(result, advice)],
         "evaluation.csv": [
             dict(row, served=row.model == evidence.served, tested_on=evidence.tested_on)
             for row in evidence.aucs
@@ -69,8 +70,8 @@ def _rows(result: Result) -> dict[str, list[dict[str, Any]]]:
     }
 
 
-def _write_tables(folder: Folder, results: list[Result]) -> None:
-    by_campaign = {result.campaign.id: _rows(result) for result in results}
+def _write_tables(folder: Folder, results: list[Result], advice: Mapping[str, Recommendation]) -> None:
+    by_campaign = {result.campaign.id: _rows(result, advice[result.campaign.key]) for result in results}
     for name, columns in _COLUMNS.items():
         rows = [row | {"campaign_id": id_} for id_, own in by_campaign.items() for row in own[name]]
         frame = pd.DataFrame(rows, columns=["campaign_id", *columns])
@@ -92,12 +93,13 @@ def build_report(scope: StageScope) -> Artifact:
 
     def write(folder: Folder) -> ReportFacts:
         results, names = read_results(scope, roster.active), titles(roster.campaigns.values())
-        measured = {result.campaign.key for result in results}
-        waiting = [campaign for campaign in roster.active if campaign.key not in measured]
+        advice = {result.campaign.key: recommend(result) for result in results}
+        waiting = [campaign for campaign in roster.active if campaign.key not in advice]
         pages = tables.read_small(scope, "landing_pages", ["url", "status", "title", "text"])
         html = render_page(
             results,
             titles=names,
+            advice=advice,
             waiting=waiting,
             label=label,
             last_day=day_date(roster.as_of - 1),
@@ -106,12 +108,12 @@ def build_report(scope: StageScope) -> Artifact:
             response=response_section(scope, results),
         ).encode()
         folder.write_bytes("output/report.html", html)
-        _write_tables(folder / "output", results)
+        _write_tables(folder / "output", results, advice)
         write_csv(folder / "output", "landing_pages.csv", pages)
         return ReportFacts(
             rows=len(results),
             without_results=len(waiting),
-            campaigns_by_recommendation=Counter(recommend(result).status.value for result in results),
+            campaigns_by_recommendation=Counter(each.status.value for each in advice.values()),
             bytes=len(html),
         )
 

@@ -50,6 +50,7 @@ def render_page(
     *,
     titles: Mapping[str, str],
     last_day: date,
+    advice: Mapping[str, Recommendation] | None = None,
     waiting: Sequence[Campaign] = (),
     label: str | None = None,
     pages: Mapping[str, int] | None = None,
@@ -60,6 +61,7 @@ def render_page(
 
     Args:
         titles: What to call each campaign, by id.
+        advice: The results' recommendations by campaign key, if they have been worked out already.
         waiting: The active campaigns that have no results.
         label: A notice for the top, such as that the data is simulated.
         pages: The landing pages' count by status.
@@ -67,7 +69,7 @@ def render_page(
         response: The section on what an impression is worth.
     """
     results = sorted(results, key=lambda result: -result.evidence.converters)
-    advised = [(result, recommend(result)) for result in results]
+    advised = [(result, advice[result.campaign.key] if advice else recommend(result)) for result in results]
     cold = [t.auc for r in results for t in r.evidence.tests if t.model == "cold_start" and t.auc]
     shared = {
         "titles": titles,
@@ -77,10 +79,10 @@ def render_page(
         "weeks_shown": _WEEKS_SHOWN,
         "cold_start": cold and median(cold),
     }
-    sections = [(result.campaign.key, _section(result, advice, shared)) for result, advice in advised]
+    sections = [(result.campaign.key, _section(result, own, shared)) for result, own in advised]
     packed = gzip.compress(json.dumps(dict(sections[OPEN_SECTIONS:])).encode(), 6, mtime=0)
     script = TEMPLATES.get_template("report.js").render(open_sections=OPEN_SECTIONS)
-    counts = Counter([*(advice.status for _, advice in advised), *(NO_RESULTS.status for _ in waiting)])
+    counts = Counter([*(own.status for _, own in advised), *(NO_RESULTS.status for _ in waiting)])
     return TEMPLATES.get_template("report.html").render(
         shared,
         advised=advised,
