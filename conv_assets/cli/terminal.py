@@ -26,9 +26,7 @@ from conv_assets.report.advice import Recommendation, Status, recommend
 from conv_assets.report.backtest import summary
 from conv_assets.report.outcomes import read_outcomes
 from conv_assets.report.results import Result, read_results
-from conv_assets.report.study import TOPICS
-from conv_assets.report.study_claims import judge_claims
-from conv_assets.report.study_tables import headlines
+from conv_assets.report.study import TOPICS, headlines, judge_claims
 from conv_assets.report.words import about, times
 from conv_assets.roster import read_roster
 
@@ -176,9 +174,9 @@ def show_study(project: Project) -> None:
         show_table(list(table), table.itertuples(index=False))
     for each in chain.from_iterable(judge_claims(results).values()):
         console.print(plain(f"{each.verdict:<12} {each.claim}. {each.here}"))
-    for name, (title, _, reason) in TOPICS.items():
+    for name, topic in TOPICS.items():
         if name not in results:
-            console.print(f"{title}: not measured. {reason}")
+            console.print(f"{topic.title}: not measured. {topic.why_missing}")
     console.print(f"95% intervals in brackets. Charts: {study.study_folder(project).url(study.PAGE)}")
 
 

@@ -1,10 +1,9 @@
 """The report's section on click and conversion rates, and its charts."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from datetime import date
 from typing import Any
 
-import pandas as pd
 from markupsafe import Markup
 
 from conv_assets import tables
@@ -21,12 +20,7 @@ from conv_assets.store import Artifact
 
 RESPONSE = ("click_model", "conversion_model", "response_evaluation", "id_churn")
 _FEATURES_SHOWN = 14
-_LOSS = "Normalised log loss (lower is better)"
-
-
-def response_artifacts(scope: Scope) -> list[Artifact]:
-    """What `response_section` reads, as far as it is built."""
-    return [artifact for name in RESPONSE if (artifact := scope.store.find(name))]
+LOSS = "Normalised log loss (lower is better)"
 
 
 def ranking_chart(model: Artifact) -> dict[str, Markup]:
@@ -69,7 +63,7 @@ def evaluation_charts(evaluation: Artifact) -> dict[str, Markup]:
                 ],
                 title=title,
                 x_title=f"Days since {day_date(days['day'].min())}",
-                y_title=_LOSS,
+                y_title=LOSS,
             )
     return charts
 
@@ -85,36 +79,9 @@ def churn_chart(churn: Artifact) -> dict[str, Markup]:
     return {title: line_chart(series, title=title, **labels)} if series else {}
 
 
-def study_charts(results: Mapping[str, pd.DataFrame]) -> dict[str, Markup]:
-    """For the tables of `response.study`, by their names."""
-    axes = {
-        "response_hashing": ("Hashing against a dictionary", "model_bytes", "Model size in bytes"),
-        "response_sampling": (
-            "Sampling negatives against sampling all rows",
-            "examples",
-            "Training rows kept",
-        ),
-    }
-    loss = [f"normalised_log_loss{end}" for end in ("", "_low", "_high")]
-    return {
-        name: line_chart(
-            [
-                Series(str(method), *(rows[c] for c in (x, *loss)))
-                for method, rows in results[name].groupby("method")
-            ],
-            title=title,
-            x_title=x_title,
-            y_title=_LOSS,
-            log_x=True,
-        )
-        for name, (title, x, x_title) in axes.items()
-        if name in results and results[name][loss[0]].notna().any()
-    }
-
-
 def response_section(scope: Scope, results: Iterable[Result] = ()) -> Markup:
     """Empty until the response assets are built. The `results` give the values of their campaigns' conversions."""
-    if len(artifacts := response_artifacts(scope)) < len(RESPONSE):
+    if len(artifacts := list(filter(None, map(scope.store.find, RESPONSE)))) < len(RESPONSE):
         return Markup()
     click, conversion, evaluation, churn = artifacts
     campaigns = {campaign.id: campaign for campaign in read_roster(scope).campaigns.values()}

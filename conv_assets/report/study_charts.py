@@ -1,12 +1,13 @@
-"""The charts of the audience experiments, from their tables."""
+"""The study's charts: a function for each experiment, from its results."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import pandas as pd
 from markupsafe import Markup
 
 from conv_assets.report.charts import Series, dot_chart, line_chart, number
+from conv_assets.report.response import LOSS
 from conv_assets.report.study_tables import NAMES, groups
 
 _MOST_BARS = 20
@@ -47,7 +48,7 @@ def _dots(
     )
 
 
-def _sizes(frame: pd.DataFrame) -> Iterable[Markup]:
+def sizes(frame: pd.DataFrame) -> Iterable[Markup]:
     kinds = frame.groupby(frame["group"].fillna("not measurable").str.capitalize(), sort=False)
     title = "Converters by campaign"
     if len(frame) > _MOST_BARS:
@@ -66,7 +67,7 @@ def _sizes(frame: pd.DataFrame) -> Iterable[Markup]:
         yield dot_chart(series, title=title, value_title="Converters", bars=True)
 
 
-def _algorithms(frame: pd.DataFrame) -> Iterable[Markup]:
+def algorithms(frame: pd.DataFrame) -> Iterable[Markup]:
     rows, main = groups(frame), NAMES[frame["model"].iloc[0]]
     yield _dots(rows, "model", "auc", "Local models, with all their converters")
     if frame["model"].nunique() > 1:
@@ -84,7 +85,7 @@ def _algorithms(frame: pd.DataFrame) -> Iterable[Markup]:
         )
 
 
-def _constants(frame: pd.DataFrame) -> Iterable[Markup]:
+def constants(frame: pd.DataFrame) -> Iterable[Markup]:
     for model, rows in _sized(frame).groupby("model", sort=False):
         yield line_chart(
             _series(rows, "group", "constant", "auc"),
@@ -95,7 +96,7 @@ def _constants(frame: pd.DataFrame) -> Iterable[Markup]:
         )
 
 
-def _seed_size(frame: pd.DataFrame) -> Iterable[Markup]:
+def seed_size(frame: pd.DataFrame) -> Iterable[Markup]:
     rows = _sized(frame)
     local = _series(rows[rows["model"] == "local"], "group", "converters", "auc")
     yield line_chart(local, title="Local models, by campaign size", **_SEED_AXES)
@@ -105,22 +106,26 @@ def _seed_size(frame: pd.DataFrame) -> Iterable[Markup]:
             yield line_chart(series, title=f"Local and merge: {group} campaigns", **_SEED_AXES)
 
 
-def _interaction(frame: pd.DataFrame) -> Iterable[Markup]:
+def interaction(frame: pd.DataFrame) -> Iterable[Markup]:
     yield _dots(groups(frame), "x", "gain", "Interaction against merge", "x = {}".format)
 
 
-def _global_local(frame: pd.DataFrame) -> Iterable[Markup]:
+def global_local(frame: pd.DataFrame) -> Iterable[Markup]:
     rows, x = groups(frame), frame["x"].iloc[0]
     rows = rows.sort_values("model", key=lambda models: models == "local", kind="stable")
     yield _dots(rows, "model", "auc", f"Every model at x = {x}")
     yield _dots(rows[rows["model"] != "local"], "model", "gain", f"Against local at x = {x}")
 
 
-CHARTS: Mapping[str, Callable[[pd.DataFrame], Iterable[Markup]]] = {
-    "campaign_sizes": _sizes,
-    "algorithms": _algorithms,
-    "constants": _constants,
-    "seed_size": _seed_size,
-    "interaction": _interaction,
-    "global_local": _global_local,
-}
+def _losses(frame: pd.DataFrame, title: str, x: str, x_title: str) -> Iterable[Markup]:
+    if frame["normalised_log_loss"].notna().any():
+        series = _series(frame.sort_values("method", kind="stable"), "method", x, "normalised_log_loss", str)
+        yield line_chart(series, title=title, x_title=x_title, y_title=LOSS, log_x=True)
+
+
+def hashing(frame: pd.DataFrame) -> Iterable[Markup]:
+    return _losses(frame, "Hashing against a dictionary", "model_bytes", "Model size in bytes")
+
+
+def sampling(frame: pd.DataFrame) -> Iterable[Markup]:
+    return _losses(frame, "Sampling negatives against sampling all rows", "examples", "Training rows kept")

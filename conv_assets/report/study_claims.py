@@ -1,13 +1,13 @@
 """Whether the study's results agree with each of the papers' claims. Only what an interval shows counts."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
 import pandas as pd
 
-from conv_assets.report.study_tables import NAMES, Results, groups
+from conv_assets.report.study_tables import NAMES, groups
 
 _SMALL_AUC, _SMALL_LOSS = 0.02, 0.02
 """A difference under these counts as none, in AUC and in normalised log loss."""
@@ -76,14 +76,14 @@ def _signed(claim: str, what: str, found: _Difference | None, sign: int) -> Judg
     return Judgement(claim, found.has_sign(sign), f"{what} is {found}.") if found else _unmeasured(claim)
 
 
-def _sizes(frame: pd.DataFrame) -> Iterator[Judgement]:
+def sizes(frame: pd.DataFrame) -> Iterator[Judgement]:
     converters, claim = frame["converters"], "Campaigns have 500 converters or more"
     typical = converters.median() >= _PAPERS_FEWEST_CONVERTERS
     here = f"They have {converters.min():,} to {converters.max():,}, and the median has {converters.median():,.0f}."
     yield Judgement(claim, _verdict(typical, not typical), here)
 
 
-def _algorithms(frame: pd.DataFrame) -> Iterator[Judgement]:
+def algorithms(frame: pd.DataFrame) -> Iterator[Judgement]:
     """Each row's `gain` is over the first row's algorithm."""
     rows, main = groups(frame), frame["model"].iloc[0]
     rivals = ("squared_hinge", "hinge") if main == "logistic" else ("logistic",)
@@ -98,7 +98,7 @@ def _algorithms(frame: pd.DataFrame) -> Iterator[Judgement]:
     yield _signed("Naive Bayes is worse", f"Naive Bayes − {NAMES[main]}", bayes, -1)
 
 
-def _constants(frame: pd.DataFrame) -> Iterator[Judgement]:
+def constants(frame: pd.DataFrame) -> Iterator[Judgement]:
     """A constant matters if the best of its grid clearly beats the worst, and does not if they are close."""
     rows = groups(frame).query("group == 'all'").dropna(subset="auc")
     for claim, model, matters in (
@@ -117,7 +117,7 @@ def _constants(frame: pd.DataFrame) -> Iterator[Judgement]:
         )
 
 
-def _seed_size(frame: pd.DataFrame) -> Iterator[Judgement]:
+def seed_size(frame: pd.DataFrame) -> Iterator[Judgement]:
     rows = groups(frame)
     small, large = (_find(rows, "auc", group=group, model="local", x="all") for group in ("small", "large"))
     gap = small.less(large) if small and large else None
@@ -128,12 +128,12 @@ def _seed_size(frame: pd.DataFrame) -> Iterator[Judgement]:
     yield _signed("Local overtakes merge on many", "Merge − local on large campaigns, at x = all,", grown, -1)
 
 
-def _interaction(frame: pd.DataFrame) -> Iterator[Judgement]:
+def interaction(frame: pd.DataFrame) -> Iterator[Judgement]:
     gain = _find(groups(frame), "gain", group="all", x=_YOUNG)
     yield _signed("Interaction beats merge", f"Interaction − merge at x = {_YOUNG}", gain, 1)
 
 
-def _global_local(frame: pd.DataFrame) -> Iterator[Judgement]:
+def global_local(frame: pd.DataFrame) -> Iterator[Judgement]:
     for model in ("merge", "joint"):
         for group, sign in {"small": -1, "medium": 1, "large": 1}.items():
             claim = f"{NAMES[model]} {'beats' if sign > 0 else 'loses to'} local on {group} campaigns"
@@ -141,7 +141,7 @@ def _global_local(frame: pd.DataFrame) -> Iterator[Judgement]:
             yield _signed(claim, f"{NAMES[model]} − local", gain, sign)
 
 
-def _hashing(frame: pd.DataFrame) -> Iterator[Judgement]:
+def hashing(frame: pd.DataFrame) -> Iterator[Judgement]:
     claim, verdicts = "Hashing beats a dictionary of equal size", []
     for _, rows in (
         frame.dropna(subset="normalised_log_loss").sort_values("normalised_log_loss").groupby("model_bytes")
@@ -156,7 +156,7 @@ def _hashing(frame: pd.DataFrame) -> Iterator[Judgement]:
     yield Judgement(claim, _verdict(wins > 0 == losses, losses > 0 == wins), here)
 
 
-def _sampling(frame: pd.DataFrame) -> Iterator[Judgement]:
+def sampling(frame: pd.DataFrame) -> Iterator[Judgement]:
     whole, negatives, rows = (
         _find(frame, "normalised_log_loss", method=method, share_kept=share)
         for method, share in (("negatives", 1), ("negatives", 0.01), ("all rows", 0.01))
@@ -169,20 +169,3 @@ def _sampling(frame: pd.DataFrame) -> Iterator[Judgement]:
         yield _unmeasured(claim)
     gap = rows.less(negatives) if rows and negatives else None
     yield _signed("Keeping 1% of all rows costs more", "The further cost", gap, 1)
-
-
-_JUDGES: dict[str, Callable[[pd.DataFrame], Iterator[Judgement]]] = {
-    "campaign_sizes": _sizes,
-    "algorithms": _algorithms,
-    "constants": _constants,
-    "seed_size": _seed_size,
-    "interaction": _interaction,
-    "global_local": _global_local,
-    "response_hashing": _hashing,
-    "response_sampling": _sampling,
-}
-
-
-def judge_claims(results: Results) -> dict[str, list[Judgement]]:
-    """By the name of the table that they rest on."""
-    return {name: list(judge(results[name])) for name, judge in _JUDGES.items() if name in results}

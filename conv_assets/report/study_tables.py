@@ -1,12 +1,15 @@
-"""The study's results as small tables of text, for its page, the terminal and the Dagster UI."""
+"""The study's results as small tables of text, for its page, the terminal and the Dagster UI.
 
-from collections.abc import Iterable, Mapping
+Each experiment has a function that gives blocks of rows: all of them or, if `brief`, those that bear on the paper's
+claims. Figures in brackets are 95% intervals.
+"""
+
+from collections.abc import Iterable
 
 import pandas as pd
 
 from conv_assets.report.charts import number, percent
 
-Results = Mapping[str, pd.DataFrame]
 NAMES = {
     "logistic": "Logistic",
     "squared_hinge": "SVM, squared hinge",
@@ -50,7 +53,7 @@ def _ranges(rows: pd.DataFrame, column: str, spec: str) -> dict[str, str]:
     return {str(g).capitalize(): f"{v.min():{spec}} to {v.max():{spec}}" for g, v in values}
 
 
-def _sizes(frame: pd.DataFrame, brief: bool) -> list[pd.DataFrame]:
+def sizes(frame: pd.DataFrame, brief: bool) -> list[pd.DataFrame]:
     measured = frame[frame["role"] == "measured"]
     rows = pd.concat([measured.assign(group="all"), measured])
     counts = {str(group).capitalize(): str(len(some)) for group, some in rows.groupby("group", sort=False)}
@@ -58,7 +61,7 @@ def _sizes(frame: pd.DataFrame, brief: bool) -> list[pd.DataFrame]:
     return [pd.DataFrame.from_dict(table, orient="index")]
 
 
-def _algorithms(frame: pd.DataFrame, brief: bool) -> list[pd.DataFrame]:
+def algorithms(frame: pd.DataFrame, brief: bool) -> list[pd.DataFrame]:
     rows, main = groups(frame), frame["model"].iloc[0]
     own = rows["model"] == main
     return [
@@ -67,13 +70,13 @@ def _algorithms(frame: pd.DataFrame, brief: bool) -> list[pd.DataFrame]:
     ]
 
 
-def _constants(frame: pd.DataFrame, brief: bool) -> list[pd.DataFrame]:
+def constants(frame: pd.DataFrame, brief: bool) -> list[pd.DataFrame]:
     models = groups(frame).groupby("model", sort=False)
     table = {f"{NAMES[str(model)]}: AUC over its grid": _ranges(rows, "auc", ".3f") for model, rows in models}
     return [pd.DataFrame.from_dict(table, orient="index")]
 
 
-def _seed_size(frame: pd.DataFrame, brief: bool) -> list[pd.DataFrame]:
+def seed_size(frame: pd.DataFrame, brief: bool) -> list[pd.DataFrame]:
     rows = groups(frame)
     rows = rows[rows["x"].isin(_HEADLINE_SIZES)] if brief else rows
     local, merge = (rows[rows["model"] == model] for model in ("local", "merge"))
@@ -81,11 +84,11 @@ def _seed_size(frame: pd.DataFrame, brief: bool) -> list[pd.DataFrame]:
     return levels + ([_by_group(merge, "Merge − local, x = {x}", "gain")] if len(merge) else [])
 
 
-def _interaction(frame: pd.DataFrame, brief: bool) -> list[pd.DataFrame]:
+def interaction(frame: pd.DataFrame, brief: bool) -> list[pd.DataFrame]:
     return [_by_group(groups(frame), "Interaction − merge, x = {x}", "gain")]
 
 
-def _global_local(frame: pd.DataFrame, brief: bool) -> list[pd.DataFrame]:
+def global_local(frame: pd.DataFrame, brief: bool) -> list[pd.DataFrame]:
     rows = groups(frame)
     local = rows["model"] == "local"
     return [
@@ -94,38 +97,13 @@ def _global_local(frame: pd.DataFrame, brief: bool) -> list[pd.DataFrame]:
     ]
 
 
-_AUDIENCE = {
-    "campaign_sizes": _sizes,
-    "algorithms": _algorithms,
-    "constants": _constants,
-    "seed_size": _seed_size,
-    "interaction": _interaction,
-    "global_local": _global_local,
-}
+def _losses(frame: pd.DataFrame, labels: Iterable[str]) -> list[pd.DataFrame]:
+    return [_grid(labels, frame["method"], _cells(frame, "normalised_log_loss", 4))]
 
 
-def _finished(blocks: list[pd.DataFrame], heading: str) -> pd.DataFrame:
-    return pd.concat(blocks).fillna("").rename_axis(heading).reset_index()
+def hashing(frame: pd.DataFrame, brief: bool) -> list[pd.DataFrame]:
+    return _losses(frame, (f"{number(size)} bytes" for size in frame["model_bytes"]))
 
 
-def text_table(name: str, frame: pd.DataFrame) -> pd.DataFrame:
-    """One result. Figures in brackets are 95% intervals."""
-    if name in _AUDIENCE:
-        return _finished(_AUDIENCE[name](frame, False), "Campaigns")
-    if name == "response_hashing":
-        heading, labels = (
-            "Normalised log loss by model size",
-            [f"{number(b)} bytes" for b in frame["model_bytes"]],
-        )
-    else:
-        heading, labels = "Normalised log loss by share kept", list(map(percent, frame["share_kept"]))
-    return _finished([_grid(labels, frame["method"], _cells(frame, "normalised_log_loss", 4))], heading)
-
-
-def headlines(results: Results) -> list[pd.DataFrame]:
-    """The figures that bear on the papers' claims: a table on audiences, and one per response experiment."""
-    blocks = [
-        block for name, rows in _AUDIENCE.items() if name in results for block in rows(results[name], True)
-    ]
-    audience = [_finished(blocks, "Campaigns")] if "algorithms" in results else []
-    return audience + [text_table(name, frame) for name, frame in results.items() if name not in _AUDIENCE]
+def sampling(frame: pd.DataFrame, brief: bool) -> list[pd.DataFrame]:
+    return _losses(frame, map(percent, frame["share_kept"]))

@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from conv_assets.report.study_claims import judge_claims
+from conv_assets.report.study import judge_claims
 
 
 def table(figure, reach, columns, *rows):

@@ -7,7 +7,8 @@ import pytest
 
 from conv_assets import response
 from conv_assets.basics.errors import InputError
-from conv_assets.report.response import response_section, study_charts
+from conv_assets.report.response import response_section
+from conv_assets.report.study import sections
 from tests.response.logs import MONDAY, label, run, week, write
 
 PROBE = week(9, 200)
@@ -151,4 +152,4 @@ def test_the_study_repeats_both_experiments(three_weeks):
     sizes = results["response_hashing"].pivot(index="model_bytes", columns="method", values="auroc")
     assert sizes.shape[1] == 3 and np.ptp(sizes.iloc[-1]) < 0.01
     assert all((table["auroc_low"] < table["auroc_high"]).any() for table in results.values())
-    assert list(study_charts(results)) == list(results)
+    assert [each.name for each in sections(results) if each.charts] == list(results)
