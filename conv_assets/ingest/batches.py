@@ -7,9 +7,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from conv_assets.ingest.columns import Feed, Layout
+from conv_assets.basics.errors import InputError
+from conv_assets.ingest.columns import Layout
+from conv_assets.ingest.feeds import Feed
 
 BATCH_ROWS = 200_000
+MAX_ROW_CHARACTERS = 1_000_000
 _BATCH_BYTES = 40_000_000
 
 
@@ -63,14 +66,30 @@ def read_batches(source: Input) -> Iterator[Batch]:
 def from_arrow(
     source: Input, header: list[str], read: Callable[[list[str]], Iterable[pa.RecordBatch]]
 ) -> Iterator[Batch]:
-    """Batches of typed columns. `read` is given the names of those needed. Batches are joined, since each has a fixed cost."""
+    """Batches of typed columns. `read` is given the names of those needed.
+
+    Its batches are joined into large ones, since cleaning each has a fixed cost.
+    """
     Layout(header, source.feed).check_complete(source.url)
-    names, done, waiting = [header[i] for i in source.needed(header)], 0, list[pa.RecordBatch]()
-    stream, size = iter(read(names)), 0
-    while (cells := next(stream, None)) is not None or waiting:
-        waiting += [] if cells is None else [cells]
-        size += 0 if cells is None else cells.nbytes
-        if cells is None or sum(map(len, waiting)) >= 2 * BATCH_ROWS or size >= _BATCH_BYTES:
-            joined, waiting, size = pa.Table.from_batches(waiting).rename_columns(names), [], 0
-            yield Batch(joined, np.arange(len(joined)) + done + 1, header)
-            done += len(joined)
+    names, done = [header[i] for i in source.needed(header)], 0
+    for joined in _joined(read(names)):
+        yield Batch(joined.rename_columns(names), np.arange(len(joined)) + done + 1, header)
+        done += len(joined)
+
+
+def _joined(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    waiting, rows, size = list[pa.RecordBatch](), 0, 0
+    for batch in batches:
+        waiting.append(batch)
+        rows, size = rows + len(batch), size + batch.nbytes
+        if rows >= 2 * BATCH_ROWS or size >= _BATCH_BYTES:
+            yield pa.Table.from_batches(waiting)
+            waiting, rows, size = [], 0, 0
+    if waiting:
+        yield pa.Table.from_batches(waiting)
+
+
+def too_wide(where: str) -> InputError:
+    return InputError(
+        f"{where} has a row of more than {MAX_ROW_CHARACTERS:,} characters, which is the limit."
+    )

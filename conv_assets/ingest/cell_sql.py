@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from conv_assets.ingest import rules, spelling, values
-from conv_assets.ingest.cells import is_ascii, may_hold_floats
-from conv_assets.ingest.columns import Feed
+from conv_assets.ingest.byte_tests import is_ascii, may_hold_floats
+from conv_assets.ingest.feeds import Feed
 from conv_assets.tables import goals
 from conv_assets.tables.sql import among, literal
 

@@ -13,10 +13,12 @@ import pyarrow.compute as pc
 from conv_assets.basics.errors import InputError
 from conv_assets.ingest import nested
 from conv_assets.ingest.batches import Batch, Input
+from conv_assets.ingest.byte_tests import is_ascii, is_trim
 from conv_assets.ingest.coding import coded, decoded, is_coded, recoded, values_of
-from conv_assets.ingest.columns import MAX_FIELD_BYTES, Layout, Place
+from conv_assets.ingest.columns import Layout, Place
 from conv_assets.ingest.drops import masked
 
+MAX_FIELD_BYTES = 100_000
 _BLANKS = " \t\r\n\0"
 _WIDE_BLANKS = "\u00a0\u200b\ufeff\u3000"
 _AS_THEY_ARE = (
@@ -65,8 +67,7 @@ def flat_cells(batch: Batch, layout: Layout, source: Input) -> Cells:
             )
             column = pa.chunked_array([nested.as_texts(list(values), source.feed)])
         elif path:
-            firsts = [nested.dig(value, path, decoder)[0] for value in roots[i]]
-            column = pa.chunked_array([nested.as_texts(firsts, source.feed)])
+            column = pa.chunked_array([nested.as_texts(nested.firsts(roots[i], path, decoder), source.feed)])
         column = column.take(owner) if len(column) < len(owner) else column
         where = f"column {masked(batch.cells.column_names[i])}"
         is_coded_text = column.type == pa.dictionary(pa.int32(), pa.string())
@@ -119,42 +120,10 @@ def _simple(column: pa.ChunkedArray, source: Input, where: str) -> pa.ChunkedArr
         ) from None
 
 
-def _bytes(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """Where each text starts and the last one ends, and all their bytes. Nothing is copied but the offsets."""
-    _, offsets, content = texts.buffers()
-    ends = np.frombuffer(offsets, np.int32, len(texts) + 1, 4 * texts.offset)
-    return ends - ends[0], np.frombuffer(content, np.uint8)[ends[0] : ends[-1]]
-
-
-def is_ascii(column: pa.ChunkedArray) -> bool:
-    """On the bytes themselves, which is many times faster than text by text."""
-    return column.type != pa.string() or all(
-        _bytes(chunk)[1].max(initial=0) < 128 for chunk in column.chunks if len(chunk)
-    )
-
-
-def may_hold_floats(column: pa.ChunkedArray) -> bool:
-    """False if no cell can be spelt like 12.0 or 1E+11, which spares ids the tests for that."""
-    column = values_of(column) if is_coded(column) else column
-    if column.type != pa.string():
-        return not pa.types.is_integer(column.type)
-    contents = (_bytes(chunk)[1].tobytes() for chunk in column.chunks if len(chunk))
-    return any(mark in content for content in contents for mark in b".,+")
-
-
-def _is_trim(texts: pa.Array) -> bool:
-    """Whether each text is null, or begins and ends with a visible ASCII character."""
-    offsets, content = _bytes(texts)
-    filled = np.flatnonzero(offsets[1:] > offsets[:-1])
-    edges = np.r_[content[offsets[filled]], content[offsets[filled + 1] - 1]]
-    has_no_empty = np.asarray(texts.is_valid())[filled].sum() + texts.null_count == len(texts)
-    return bool(has_no_empty and (edges.view(np.int8) > 32).all())
-
-
 def _trimmed(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if is_coded(column):
         return recoded(column, _trimmed(values_of(column)))
-    if column.type != pa.string() or all(_is_trim(chunk) for chunk in column.chunks if len(chunk)):
+    if column.type != pa.string() or is_trim(column):
         return column
     return _or_null(
         pc.ascii_trim(column, _BLANKS) if is_ascii(column) else pc.utf8_trim(column, _BLANKS + _WIDE_BLANKS)

@@ -7,8 +7,9 @@ import pyarrow as pa
 from conv_assets.basics.errors import InputError
 from conv_assets.ingest import dated, rules, values
 from conv_assets.ingest.batches import Input
+from conv_assets.ingest.byte_tests import may_hold_floats
 from conv_assets.ingest.cell_sql import IDS, LABELS, CellSql, case, label
-from conv_assets.ingest.cells import Cells, may_hold_floats
+from conv_assets.ingest.cells import Cells
 from conv_assets.ingest.coding import coded, decoded, is_coded, recoded, values_of
 from conv_assets.ingest.columns import Layout, Place, plain_name
 from conv_assets.ingest.drops import masked

@@ -28,7 +28,7 @@ def values_of(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def recoded(column: pa.ChunkedArray, values: pa.ChunkedArray) -> pa.ChunkedArray:
     """The column with these in place of its `values_of`. They may repeat, or be null."""
-    if values.equals(values_of(column)):
+    if not values.null_count and values.equals(values_of(column)):
         return column
     new = values.combine_chunks().dictionary_encode()
     codes = new.indices.take(column.chunk(0).indices)

@@ -4,21 +4,13 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from itertools import chain
-
-import pyarrow as pa
-from pydantic import Field
 
 from conv_assets.basics.errors import InputError
 from conv_assets.ingest.drops import masked
-from conv_assets.settings.ingest import Source, Texts
-from conv_assets.settings.section import Section
+from conv_assets.ingest.feeds import Feed
 from conv_assets.tables import SCHEMAS
 
 MAX_COLUMNS = 1_000
-MAX_FIELD_BYTES = 100_000
-MAX_ROW_CHARACTERS = 1_000_000
-HEADER_SEARCH_ROWS = 50
 
 REQUIRED = {
     "activity": ("user_id", "timestamp"),
@@ -38,52 +30,6 @@ _ALIASES = {
     "device_id": ("madid", "maid", "idfa", "gaid", "aaid", "advertising_id"),
 }
 _ROW_NUMBERS = re.compile(r"(unnamed_\d+|index_level_\d+)?")
-
-
-class Lookup(Section):
-    """A column holds keys; other files of the source say what they stand for."""
-
-    column: str
-    names: str
-    key: str
-    value: str
-
-
-class Feed(Source):
-    """A source narrowed to one table, with its preset filled in."""
-
-    names: str = ""
-    """A regular expression for the files of the source that are read."""
-    unused: str | None = None
-    """A regular expression for the vendor's other files, which are passed over without a warning."""
-    versions: str | None = None
-    """A regular expression with the groups `slot` and `version`. Only a slot's last version is read.
-    A group `owner` keeps the slots of different accounts apart."""
-    manifests: str | None = None
-    """A regular expression with the groups `hour`, `version` and `state`, which is empty for a whole version."""
-    blank_ids: Texts = ()
-    email_ids: bool = False
-    """User ids are email addresses, so their case does not matter."""
-    defaults: dict[str, str] = Field(default={})
-    """What a blank cell or a missing column stands for."""
-    flags: dict[str, str] = Field(default={})
-    """Columns that hold 1 for one kind of event, for rows whose event has no known name."""
-    purchases: Texts = ()
-    """If given, only these kinds of activity have a value: a product that is viewed has a price too."""
-    order_columns: Texts = ()
-    """The column that names an order, and then those that are filled only on its first line."""
-    conversions_in: str | None = None
-    lookup: Lookup | None = None
-    partial_rows: bool = False
-    """No column is required, all are read, and a row may end early."""
-
-    @property
-    def schema(self) -> pa.Schema:
-        return SCHEMAS[str(self.table)]
-
-    @property
-    def is_log(self) -> bool:
-        return self.table in ("activity", "ad_events")
 
 
 def plain_name(name: str) -> str:
@@ -211,48 +157,3 @@ class Layout:
                 f"{where} has no column {wanted}.{found} Add or rename it in the header row, or map it "
                 f'in settings.toml under [[ingest.sources]]: columns = {{ {missing[0]} = "..." }}.'
             )
-
-
-def find_header(
-    splits: Sequence[Sequence[list[str]]], feed: Feed, where: str
-) -> tuple[int, int, list[str], list[int]]:
-    """Of a file's first rows, split in several ways, the first that names the most of the table's columns.
-
-    Returns which split that is, the header's row number, the header, and the numbers of the titles above it.
-    """
-    if feed.header:
-        choice = min(range(len(splits)), key=lambda k: abs(len(splits[k][0]) - len(feed.header)))
-        return choice, 0, list(feed.header), []
-    filled = [
-        (k, n, row)
-        for k, split in enumerate(splits)
-        for n, row in enumerate(split, 1)
-        if "".join(row).strip()
-    ]
-    # Matching a row is slow, so only the first is tried, and those with a cell that starts like a wanted name.
-    specs = chain.from_iterable(Layout([], feed).wanted.values())
-    starts, first = (
-        tuple(squashed(re.split(r"[.\[]", spec)[0]) for spec in specs),
-        min(n for _, n, _ in filled),
-    )
-    rows = [
-        (k, n, Layout(row, feed))
-        for k, n, row in filled
-        if n == first or any(squashed(cell).startswith(starts) for cell in row)
-    ]
-    choice, at, layout = max(rows, key=lambda row: (len(row[2].known), -row[1], len(row[2].header), -row[0]))
-    layout.check_names(where)
-    layout.check_complete(where)
-    titles = {n: row for n, row in enumerate(splits[choice][: at - 1], 1) if "".join(row).strip()}
-    # What stands above the header is skipped, so it must not be an opt-out.
-    if feed.table == "opt_outs":
-        i = layout.known["user_id"][0][0]
-        if any(re.fullmatch(r"\S*[\d@]\S*", "".join(row[i : i + 1]).strip()) for row in titles.values()):
-            raise InputError(f"{where} has what may be an id above its header. Move the header to the top.")
-    return choice, at, list(layout.header), list(titles)
-
-
-def too_wide(where: str) -> InputError:
-    return InputError(
-        f"{where} has a row of more than {MAX_ROW_CHARACTERS:,} characters, which is the limit."
-    )

@@ -17,8 +17,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from conv_assets.basics.errors import InputError
-from conv_assets.ingest.batches import BATCH_ROWS, Batch, Input
-from conv_assets.ingest.columns import HEADER_SEARCH_ROWS, MAX_ROW_CHARACTERS, find_header, too_wide
+from conv_assets.ingest.batches import BATCH_ROWS, MAX_ROW_CHARACTERS, Batch, Input, too_wide
+from conv_assets.ingest.header import HEADER_SEARCH_ROWS, find_header
 
 ROWS = pa.list_(pa.string())
 _BATCH_CHARACTERS = 8_000_000

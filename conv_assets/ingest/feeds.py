@@ -5,9 +5,59 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
+import pyarrow as pa
+from pydantic import Field
+
 from conv_assets.basics.errors import InputError
-from conv_assets.ingest.columns import Feed
-from conv_assets.settings.ingest import IngestSettings, Reading, Source
+from conv_assets.settings.ingest import IngestSettings, Reading, Source, Texts
+from conv_assets.settings.section import Section
+from conv_assets.tables import SCHEMAS
+
+
+class Lookup(Section):
+    """A column holds keys; other files of the source say what they stand for."""
+
+    column: str
+    names: str
+    key: str
+    value: str
+
+
+class Feed(Source):
+    """A source narrowed to one table, with its preset filled in."""
+
+    names: str = ""
+    """A regular expression for the files of the source that are read."""
+    unused: str | None = None
+    """A regular expression for the vendor's other files, which are passed over without a warning."""
+    versions: str | None = None
+    """A regular expression with the groups `slot` and `version`. Only a slot's last version is read.
+    A group `owner` keeps the slots of different accounts apart."""
+    manifests: str | None = None
+    """A regular expression with the groups `hour`, `version` and `state`, which is empty for a whole version."""
+    blank_ids: Texts = ()
+    email_ids: bool = False
+    """User ids are email addresses, so their case does not matter."""
+    defaults: dict[str, str] = Field(default={})
+    """What a blank cell or a missing column stands for."""
+    flags: dict[str, str] = Field(default={})
+    """Columns that hold 1 for one kind of event, for rows whose event has no known name."""
+    purchases: Texts = ()
+    """If given, only these kinds of activity have a value: a product that is viewed has a price too."""
+    order_columns: Texts = ()
+    """The column that names an order, and then those that are filled only on its first line."""
+    conversions_in: str | None = None
+    lookup: Lookup | None = None
+    partial_rows: bool = False
+    """No column is required, all are read, and a row may end early."""
+
+    @property
+    def schema(self) -> pa.Schema:
+        return SCHEMAS[str(self.table)]
+
+    @property
+    def is_log(self) -> bool:
+        return self.table in ("activity", "ad_events")
 
 
 def own_feed(settings: IngestSettings, table: str) -> Feed:

@@ -17,18 +17,13 @@ from fsspec.compression import compr
 from w3lib.encoding import read_bom
 
 from conv_assets.basics.errors import InputError
-from conv_assets.ingest.batches import BATCH_ROWS, Batch, Input, from_arrow
-from conv_assets.ingest.columns import (
-    HEADER_SEARCH_ROWS,
-    MAX_ROW_CHARACTERS,
-    Feed,
-    Layout,
-    find_header,
-    too_wide,
-)
+from conv_assets.ingest.batches import BATCH_ROWS, MAX_ROW_CHARACTERS, Batch, Input, from_arrow, too_wide
+from conv_assets.ingest.columns import Layout
 from conv_assets.ingest.delimited import ROWS, from_rows, read_delimited
 from conv_assets.ingest.drops import masked
+from conv_assets.ingest.feeds import Feed
 from conv_assets.ingest.files import suffix, why_not_data
+from conv_assets.ingest.header import HEADER_SEARCH_ROWS, find_header
 from conv_assets.ingest.nested import as_texts, json_decoder, number_text
 from conv_assets.store import Folder
 
@@ -145,12 +140,12 @@ def _objects(text: IO[str], source: Input) -> Iterator[Any]:
     while more or end < len(buffer):
         if more and len(buffer) - end <= MAX_ROW_CHARACTERS:
             buffer, end = buffer[end:] + (more := text.read(MAX_ROW_CHARACTERS + 1)), 0
-        start = end = cast(re.Match[str], _BETWEEN_OBJECTS.match(buffer, end)).end()
+        start = end = cast("re.Match[str]", _BETWEEN_OBJECTS.match(buffer, end)).end()
         if start < len(buffer):
             try:
                 record, end = decode(buffer, start) if buffer[start] == "{" else decode("")
             except (ValueError, RecursionError):
-                record, end = None, cast(re.Match[str], _NEXT_OBJECT.search(buffer, start + 1)).start()
+                record, end = None, cast("re.Match[str]", _NEXT_OBJECT.search(buffer, start + 1)).start()
             if end - start > MAX_ROW_CHARACTERS:
                 raise too_wide(source.url)
             yield record

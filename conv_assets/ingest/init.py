@@ -15,9 +15,9 @@ from conv_assets.basics.errors import InputError
 from conv_assets.ingest import files
 from conv_assets.ingest.batches import read_batches
 from conv_assets.ingest.cells import as_text
-from conv_assets.ingest.columns import Feed, Layout
+from conv_assets.ingest.columns import Layout
 from conv_assets.ingest.connectors import CONNECTORS, Offer
-from conv_assets.ingest.feeds import own_feed
+from conv_assets.ingest.feeds import Feed, own_feed
 from conv_assets.ingest.formats import EncodingError
 from conv_assets.ingest.guessing import NAMES, Guess, guess_sources
 from conv_assets.project import Project

@@ -10,7 +10,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from conv_assets.ingest.columns import Feed, squashed
+from conv_assets.ingest.columns import squashed
+from conv_assets.ingest.feeds import Feed
 
 EACH = "[*]"
 """In a path, stands for every element of a list. Each element then becomes a row."""
@@ -79,6 +80,14 @@ def dig(value: Any, path: str, decoder: json.JSONDecoder) -> list[Any]:
     if from_entries and not rest and isinstance(value[key], dict):
         return [_typed_slot(value[key])]
     return dig(value[key], rest.removeprefix(".value" if from_entries else ""), decoder)
+
+
+def firsts(values: Sequence[Any], path: str, decoder: json.JSONDecoder) -> list[Any]:
+    """The first that `dig` finds in each value. Most paths are one key, which is quicker to look up here."""
+    key = path[1:] if path[0] == "." else object()
+    return [
+        each[key] if type(each) is dict and key in each else dig(each, path, decoder)[0] for each in values
+    ]
 
 
 def _entry(entry: Any) -> tuple[Any, Any]:

@@ -1,7 +1,8 @@
 """When a row is dropped and when it stops the run, as SQL over a column `x` and its cell `"raw x"`."""
 
 from conv_assets.ingest import values
-from conv_assets.ingest.columns import REQUIRED, Feed, Layout
+from conv_assets.ingest.columns import REQUIRED, Layout
+from conv_assets.ingest.feeds import Feed
 from conv_assets.tables.sql import among, literal
 
 PLACEHOLDERS = (

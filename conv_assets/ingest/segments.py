@@ -74,8 +74,9 @@ class _Writer:
 class Segments:
     """Fills a cleaned file's folder.
 
-    A log has a segment for each busy week, and one for all quiet weeks. Ad events other than views have one apart, since
-    conversions may yet be moved or credited, and since many queries need no view. Batches that differ in their columns go to different segments.
+    A log has a segment for each busy week, and one for all quiet weeks. Ad events other than views have one apart,
+    since conversions may yet be moved or credited, and since many queries need no view. Batches that differ in their
+    columns go to different segments.
     """
 
     def __init__(self, folder: Folder, stack: ExitStack, table: str) -> None:

@@ -82,10 +82,13 @@ def _stored_rows(cleaned: Artifact) -> Iterator[pa.Table]:
     return map(cleaned.folder.read_table, cleaned.folder.files())
 
 
-def _gather(sql: duckdb.DuckDBPyConnection, schema: pa.Schema, given: Given) -> list[str]:
-    """Fill the table `given`, in which `_own` is false for a vendor's rows. Returns its other columns, quoted."""
-    sql.from_arrow(schema.empty_table()).project("*, true AS _own, '' AS _url").to_table("given")
-    extra = set[str]()
+def _gather(sql: duckdb.DuckDBPyConnection, schema: pa.Schema, given: Given) -> tuple[list[str], list[str]]:
+    """Fill the table `given`. Returns its columns, quoted, and the files' addresses.
+
+    It also has `_own`, which is false for a vendor's rows, and `_file`, a position among the addresses.
+    """
+    sql.from_arrow(schema.empty_table()).project("*, true AS _own, 0 AS _file").to_table("given")
+    extra, urls = set[str](), list[str]()
     for file, rows in given:
         names = [name for name in rows.column_names if name[0] != "_"]
         for name in set(names) - {*schema.names, *extra}:
@@ -95,10 +98,11 @@ def _gather(sql: duckdb.DuckDBPyConnection, schema: pa.Schema, given: Given) -> 
             extra.add(name)
         sql.register("batch", rows.select(names))
         sql.execute(
-            "INSERT INTO given BY NAME SELECT *, ? AS _own, ? AS _url FROM batch",
-            [not file.feed.preset, file.url],
+            "INSERT INTO given BY NAME SELECT *, ? AS _own, ? AS _file FROM batch",
+            [not file.feed.preset, len(urls)],
         )
-    return [f'"{name}"' for name in (*schema.names, *sorted(extra))]
+        urls.append(file.url)
+    return [f'"{name}"' for name in (*schema.names, *sorted(extra))], urls
 
 
 def _merged(sql: duckdb.DuckDBPyConnection, name: str, given: Given, drops: Drops) -> str:
@@ -106,7 +110,8 @@ def _merged(sql: duckdb.DuckDBPyConnection, name: str, given: Given, drops: Drop
 
     Where they disagree, a user gets the value that sorts first, and a campaign stops the run.
     """
-    key, *others = columns = _gather(sql, SCHEMAS[name], given)
+    columns, urls = _gather(sql, SCHEMAS[name], given)
+    key, *others = columns
     listed = ", ".join(columns)
     cells = [
         f"min({column})"  # A no from any file stands.
@@ -131,19 +136,19 @@ def _merged(sql: duckdb.DuckDBPyConnection, name: str, given: Given, drops: Drop
     drops.add("repeated row", repeated - different)
     drops.add("merged with a row of the same id", different - merged)
     if name == "campaigns" and different > merged:
-        _refuse_conflicts(sql, others)
+        _refuse_conflicts(sql, others, urls)
     rows = f"SELECT {listed} FROM given ANTI JOIN repeated USING ({key}) UNION ALL FROM merged"
     return f"FROM ({rows}) ORDER BY {'ALL' if name == 'creatives' else key}"
 
 
-def _refuse_conflicts(sql: duckdb.DuckDBPyConnection, columns: list[str]) -> None:
+def _refuse_conflicts(sql: duckdb.DuckDBPyConnection, columns: list[str], urls: list[str]) -> None:
     differ = ", ".join(f"count(DISTINCT {column}) > 1" for column in columns)
     query = f"SELECT campaign_id, [{differ}] FROM different GROUP BY campaign_id, _own ORDER BY 1"
     for campaign, flags in sql.execute(query).fetchall():
         if any(flags):
-            urls = sql.execute("SELECT DISTINCT _url FROM given WHERE campaign_id = ? ORDER BY 1", [campaign])
+            files = sql.execute("SELECT _file FROM given WHERE campaign_id = ?", [campaign]).fetchall()
             raise InputError(
-                f"{' and '.join(url for (url,) in urls.fetchall())}: campaign {campaign!r} has rows that disagree "
+                f"{' and '.join(sorted({urls[k] for (k,) in files}))}: campaign {campaign!r} has rows that disagree "
                 f"in the column {columns[flags.index(True)]}. Keep one row for each campaign."
             )
 

@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from conv_assets.ingest.columns import Feed
+from conv_assets.ingest.feeds import Feed
 from conv_assets.ingest.spelling import ISO
 from conv_assets.tables.sql import among, literal
 

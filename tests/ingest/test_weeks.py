@@ -6,11 +6,13 @@ from dataclasses import replace
 from datetime import date, datetime, timedelta
 from random import Random
 
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from conv_assets.ingest import (
+    batches,
     campaign_ids,
     cleaned,
     coding,
@@ -191,6 +193,30 @@ def test_quiet_weeks_share_a_slice_and_change_no_row(data, monkeypatch):
     data.forget()
     weekly = run(0, 40)
     assert len(weekly[0]) == 28 and weekly[1:] == after[1:] and len(after[2]) == 21
+
+
+def test_columns_may_be_dictionaries_in_some_batches_only(data, monkeypatch):
+    monkeypatch.setattr(formats, "BATCH_ROWS", 200)
+    monkeypatch.setattr(batches, "BATCH_ROWS", 100)
+    few, many = ["1"] * 200, list(map(str, range(1, 201)))
+    kinds = [
+        pa.large_string(),
+        pa.string_view(),
+        pa.binary(),
+        pa.json_(),
+        pa.dictionary(pa.int8(), pa.string()),
+    ]
+    typed = {f"x{k}": pa.array(few * 2).cast(kind) for k, kind in enumerate(kinds)}
+    start = datetime(2025, 1, 6, 1)
+    table = {
+        "user_id": few + many,
+        "timestamp": [start + timedelta(seconds=k) for k in range(400)],
+        "event": ["view"] * 400,
+        "campaign_id": many + few,
+    }
+    data.put("ad_events.parquet", table | typed)
+    expected = [(*pair, *"1" * len(kinds)) for pair in zip(few + many, many + few, strict=True)]
+    assert data.rows("ad_events", "user_id", "campaign_id", *typed) == sorted(expected, key=repr)
 
 
 def test_input_and_store_on_another_file_system(data, tmp_path):

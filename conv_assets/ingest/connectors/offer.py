@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from conv_assets.basics.errors import InputError
 from conv_assets.ingest.batches import Input
-from conv_assets.ingest.columns import Feed
 from conv_assets.ingest.drops import masked
+from conv_assets.ingest.feeds import Feed
 from conv_assets.ingest.files import PART_OF_TABLE, Reason, Stamp
 from conv_assets.store import Folder
 

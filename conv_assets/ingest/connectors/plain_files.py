@@ -4,8 +4,9 @@ import re
 from urllib.parse import unquote
 
 from conv_assets.ingest import files
-from conv_assets.ingest.columns import Feed, plain_name
+from conv_assets.ingest.columns import plain_name
 from conv_assets.ingest.connectors.offer import Offer
+from conv_assets.ingest.feeds import Feed
 from conv_assets.ingest.files import Reason
 from conv_assets.ingest.formats import file_input
 
