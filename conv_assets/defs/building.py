@@ -10,7 +10,7 @@ from conv_assets import publishing
 from conv_assets.audiences import build_audiences, build_opt_outs, check_overrides
 from conv_assets.basics.days import day_date
 from conv_assets.basics.errors import InputError
-from conv_assets.basics.progress import log
+from conv_assets.basics.progress import log, tracked
 from conv_assets.defs import checks, events, metadata
 from conv_assets.defs.names import Names
 from conv_assets.defs.partitions import Partitions
@@ -133,7 +133,8 @@ class Builder:
 
     def _recommend(self, project: Project) -> None:
         """Put the report's advice beside the audience that it is about."""
-        for key, advice in recommendations(project, self.campaigns()).items():
+        advised = recommendations(project, self.campaigns())
+        for key, advice in tracked(advised.items(), len(advised), "Recording advice in Dagster"):
             shown = {"recommendation": str(advice.status), "because": advice.text}
             self.context.log_event(
                 dg.AssetObservation(self.names.key(build_audiences.name), partition=key, metadata=shown)
@@ -166,9 +167,7 @@ class Builder:
         Partitions(self.context.instance, self.names).register(campaign.key for campaign in active)
         return artifact
 
-    def _report(
-        self, project: Project, stage: Stage, built: Iterable[tuple[Artifact, Campaign | None]]
-    ) -> None:
+    def _report(self, project: Project, stage: Stage, built: list[tuple[Artifact, Campaign | None]]) -> None:
         note: dict[str, Any] = {}
         if stage.published and not self.plan.publishes:
             note["published"] = _UNPUBLISHED.format(job=self.names.of("backfill_campaigns"))
@@ -182,6 +181,6 @@ class Builder:
                     note | metadata.describe(project, stage, artifact, campaign),
                     campaign.key if campaign else None,
                 )
-                for artifact, campaign in built
+                for artifact, campaign in tracked(built, len(built), "Recording in Dagster")
             ),
         )

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import dagster as dg
 
 from conv_assets import ingest, tables
+from conv_assets.basics.progress import tracked
 from conv_assets.defs import events
 from conv_assets.defs.faults import explained
 from conv_assets.defs.names import Names
@@ -65,7 +66,7 @@ def report_campaigns(
     """Put each campaign's results on its own partition."""
     results = (
         (campaign.key, check.name, check.passed, check.message)
-        for campaign in campaigns
+        for campaign in tracked(campaigns, len(campaigns), "Recording checks in Dagster")
         for check in stored_checks(project, campaign.key)
     )
     events.check_partitions(context, names.key(build_evaluations.name), results)

@@ -3,6 +3,7 @@
 It is made once for each evaluation, so it outlives the profiles that it names features from.
 """
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,6 @@ import pandas as pd
 from scipy.special import logit
 
 from conv_assets import tables
-from conv_assets.basics.progress import tracked
 from conv_assets.evaluation.leaks import LEAST_ODDS_RATIO, telling_features
 from conv_assets.evaluation.lift import (
     FEWEST_CONVERTERS,
@@ -136,10 +136,11 @@ def _evidence(scope: StageScope, profiles: Profiles, campaign: Campaign, trackin
 )
 def build_evidence(scope: StageScope, campaigns: list[Campaign]) -> list[Artifact]:
     """What the checks and the report say of the served model: lift, calibration and signs of a leak."""
-    if stale := [campaign for campaign in campaigns if not scope.stored(campaign)]:
+
+    def build(stale: list[Campaign]) -> Iterator[Artifact]:
         profiles = Profiles.open(scope)
         logged = read_tracking(scope, profiles.facts.as_of)
         trackings = [logged.get(campaign.id, Tracking()) for campaign in stale]
-        built = scope.engine.map(partial(_evidence, scope, profiles), stale, trackings)
-        list(tracked(built, len(stale), "Lift and checks"))
-    return [scope.store.get(f"evidence/{campaign.key}") for campaign in campaigns]
+        return scope.engine.map(partial(_evidence, scope, profiles), stale, trackings)
+
+    return scope.build_stale(campaigns, build, "Lift and checks")

@@ -4,10 +4,11 @@ Each campaign numbers only the features it has seen. One such (campaign, feature
 per-campaign weights are vectors over slots, so the cost follows the stored values and not campaigns × features.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -16,8 +17,11 @@ from conv_assets.engine import SERIAL, Engine
 from conv_assets.maths.jit import kernel
 from conv_assets.maths.products import times
 
+T = TypeVar("T")
+
 _ROWS_PER_PIECE = 5_000
 _MOST_PIECES = 32
+_MANY_SLOTS = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -156,6 +160,10 @@ class Design:
     @staticmethod
     def of(campaigns: Sequence[Rows], engine: Engine = SERIAL) -> "Design":
         return Design(campaigns.__getitem__, [len(rows.labels) for rows in campaigns], engine)
+
+    def together(self, fit: Callable[[Any], T], tasks: Sequence[Any]) -> Iterator[T]:
+        """Independent fits to these rows, side by side unless their vectors over slots would take much memory."""
+        return self.engine.together(fit, tasks) if len(self.columns) < _MANY_SLOTS else map(fit, tasks)
 
     def split_rows(self, vector: np.ndarray) -> list[np.ndarray]:
         return [vector[self.row_start[each.start] : self.row_start[each.stop]] for each in self._campaigns]

@@ -108,7 +108,7 @@ class Pool:
         tuned = self.tune(models)
         training = [np.concatenate([split.training(fit) for split in self.splits]) for fit in FITS]
         filtered = list(
-            self.engine.together(partial(self.family.filtered, models[-1], self.design), training)
+            self.design.together(partial(self.family.filtered, models[-1], self.design), training)
         )
 
         def solve(task: tuple[int, str]) -> PooledFit:
@@ -122,7 +122,7 @@ class Pool:
             return PooledFit(objective.global_part(theta), *tuned[model, fit])
 
         tasks = list(product([FINAL, *range(FOLDS), EARLY], models[::-1]))  # the longest first
-        solved = tracked(self.engine.together(solve, tasks), len(tasks), "Fitting pooled models")
+        solved = tracked(self.design.together(solve, tasks), len(tasks), "Fitting pooled models")
         found = dict(zip(tasks, solved, strict=True))
         return {model: [found[fit, model] for fit in FITS] for model in models}
 
@@ -148,7 +148,7 @@ class Pool:
             objective = self.family.objective(model, self.design, fits[fit].scales, others)
             return objective.global_part(self.family.solve(objective, None, _CHECK_TOLERANCE).theta)
 
-        solved = tracked(self.engine.together(solve, tasks), len(tasks), "Fitting without some campaigns")
+        solved = tracked(self.design.together(solve, tasks), len(tasks), "Fitting without some campaigns")
         return zip(tasks, solved, strict=True)
 
 

@@ -146,7 +146,7 @@ def _descend(family: Family, warm: list[Trial], cold: list[Trial]) -> Scales:
 
     for turn, step in enumerate(_STEPS):
         some = cold[turn % 2 * len(cold) // 2 :][: (len(cold) + 1) // 2]
-        found = list(warm[0].design.engine.together(methodcaller("slopes", scales()), warm + some))
+        found = list(warm[0].design.together(methodcaller("slopes", scales()), warm + some))
         slopes = found[: len(warm)]
         by_group = once * np.sum([slope.by_group for slope in slopes], axis=0)
         if cold:  # within a campaign, D z_c cannot be told from β_c: only unseen campaigns can judge it
@@ -166,7 +166,7 @@ def _single_scale(family: Family, trials: list[Trial], splits: list[Split]) -> S
     tried: list[tuple[float, Scales]] = []
     for shift in _SINGLE_GRID:
         scales = Scales(family.typical + shift, np.zeros(len(splits)))
-        aucs = list(trials[0].design.engine.together(methodcaller("aucs", scales, splits), trials))
+        aucs = list(trials[0].design.together(methodcaller("aucs", scales, splits), trials))
         tried.append((float(np.nanmean(np.append(aucs, 0.5))), scales))
         if len(tried) > 2 and tried[-1][0] < tried[-2][0]:
             break
@@ -190,7 +190,7 @@ def validation_aucs(family: Family, scales: dict[str, Scales], sample: Sample) -
         model, turn = task
         return Trial(family, model, sample.design, *turn).aucs(scales[model], sample.splits)
 
-    found = sample.design.engine.together(validate, list(product(scales, sample.turns())))
+    found = sample.design.together(validate, list(product(scales, sample.turns())))
     aucs = np.full((len(scales), FOLDS, len(sample.splits), FOLDS), np.nan)
     aucs[:, np.arange(FOLDS) != sample.fit] = np.reshape(list(found), (len(scales), -1, *aucs.shape[2:]))
     return dict(zip(scales, aucs, strict=True))

@@ -16,6 +16,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar
 
 from conv_assets.basics.code import code_version
 from conv_assets.basics.errors import Undeclared
+from conv_assets.basics.progress import tracked
 from conv_assets.project.scope import Scope
 from conv_assets.store import Artifact, Facts, Folder, Store
 from conv_assets.store.artifacts import Writer
@@ -33,6 +34,9 @@ class Partition(Protocol):
 
     @property
     def columns(self) -> Mapping[str, Any]: ...
+
+
+C = TypeVar("C", bound=Partition)
 
 
 @dataclass(frozen=True)
@@ -128,6 +132,21 @@ class StageScope(Scope):
     ) -> Artifact | None:
         """The artifact that `build` would keep, if there is one."""
         return self.store.matching(**self._recipe(campaign, over, params))
+
+    def build_stale(
+        self,
+        campaigns: Sequence[C],
+        build: Callable[[list[C]], Iterable[Artifact]],
+        what: str,
+        params: object = None,
+    ) -> list[Artifact]:
+        """Every campaign's artifact, for a stage that works on several campaigns at once.
+
+        `build` is given those that have none `stored`, if there are any, and yields each artifact as it builds it.
+        """
+        if stale := [campaign for campaign in campaigns if not self.stored(campaign, params=params)]:
+            list(tracked(build(stale), len(stale), what))
+        return [self.store.get(f"{self.stage.name}/{campaign.key}") for campaign in campaigns]
 
     def build(
         self,

@@ -1,6 +1,8 @@
 """`reasons/KEY`: who is in a campaign's audience, beside everyone else, and which campaigns it learned from."""
 
+from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -10,7 +12,6 @@ from conv_assets import tables
 from conv_assets.audiences.overrides import audience_settings
 from conv_assets.basics.ids import among
 from conv_assets.basics.keys import uniform
-from conv_assets.basics.progress import tracked
 from conv_assets.explanation.lenders import Lenders
 from conv_assets.features.profiles import Profiles
 from conv_assets.project import StageScope, stage
@@ -57,7 +58,13 @@ def _sample(user_ids: pd.Series, most: int) -> pd.Series:
     return user_ids.iloc[np.argsort(uniform(user_ids, "reasons"), kind="stable")[:most]]
 
 
-def _describe(scope: StageScope, pooled: Pooled, everyone: pd.Series, campaigns: list[Campaign]) -> None:
+def _sample_of_shard(profiles: Profiles, shard: int) -> pd.Series:
+    return _sample(profiles.users(shard)["user_id"], _EVERYONE)
+
+
+def _describe(
+    scope: StageScope, lenders: Lenders, everyone: pd.Series, campaigns: list[Campaign]
+) -> list[Artifact]:
     """Several campaigns' profiles are looked up together, since each look-up reads every shard."""
     profiles, groups = Profiles.open(scope), []
     for campaign in campaigns:
@@ -66,7 +73,7 @@ def _describe(scope: StageScope, pooled: Pooled, everyone: pd.Series, campaigns:
         groups.append((_sample(members, _MEMBERS), np.flatnonzero(~among(everyone, members))))
     users = pd.Index(pd.concat([everyone, *(members for members, _ in groups)]).unique())  # `everyone` first
     snapshot, traits = profiles.at(users.to_numpy(), profiles.facts.as_of), Traits(profiles.features)
-    held, lenders = traits.held(snapshot), Lenders(scope, pooled)
+    held = traits.held(snapshot)
 
     def write(campaign: Campaign, members: np.ndarray, others: np.ndarray, folder: Folder) -> ReasonsFacts:
         reasons = Reasons.model_validate({"lenders": lenders.of(campaign, _LENDERS).to_dict("records")})
@@ -82,8 +89,10 @@ def _describe(scope: StageScope, pooled: Pooled, everyone: pd.Series, campaigns:
         folder.write_bytes(_FILE, reasons.model_dump_json().encode())
         return ReasonsFacts.model_validate(dict(reasons))
 
-    for campaign, (members, others) in zip(campaigns, groups, strict=True):
+    return [
         scope.build(partial(write, campaign, users.get_indexer(members), others), campaign)
+        for campaign, (members, others) in zip(campaigns, groups, strict=True)
+    ]
 
 
 @stage(
@@ -100,10 +109,12 @@ def _describe(scope: StageScope, pooled: Pooled, everyone: pd.Series, campaigns:
 )
 def build_reasons(scope: StageScope, campaigns: list[Campaign]) -> list[Artifact]:
     """Why these people: how the members of the campaign's audience differ from everyone else."""
-    if stale := [campaign for campaign in campaigns if not scope.stored(campaign)]:
+
+    def build(stale: list[Campaign]) -> Iterator[Artifact]:
         profiles = Profiles.open(scope)
-        drawn = (_sample(profiles.users(shard)["user_id"], _EVERYONE) for shard in range(profiles.shards))
-        describe = partial(_describe, scope, Pooled.open(scope), _sample(pd.concat(drawn), _EVERYONE))
+        drawn = scope.engine.map(partial(_sample_of_shard, profiles), range(profiles.shards))
+        lenders, everyone = Lenders(scope, Pooled.open(scope)), _sample(pd.concat(drawn), _EVERYONE)
         batches = [stale[k : k + _CAMPAIGNS_PER_LOOKUP] for k in range(0, len(stale), _CAMPAIGNS_PER_LOOKUP)]
-        list(tracked(scope.engine.map(describe, batches), len(batches), "Explanations, in batches"))
-    return [scope.store.get(f"reasons/{campaign.key}") for campaign in campaigns]
+        return chain.from_iterable(scope.engine.map(partial(_describe, scope, lenders, everyone), batches))
+
+    return scope.build_stale(campaigns, build, "Explanations")

@@ -13,7 +13,6 @@ import pyarrow.compute as pc
 from conv_assets import tables
 from conv_assets.basics.errors import InputError
 from conv_assets.basics.keys import uniform
-from conv_assets.basics.progress import tracked
 from conv_assets.features.profiles import Profiles
 from conv_assets.maths.folds import FOLDS
 from conv_assets.project import Scope, StageScope, stage
@@ -22,7 +21,7 @@ from conv_assets.seeds import cutoffs, first_exposure
 from conv_assets.seeds.campaign_logs import read_calendar, read_candidates, read_logs
 from conv_assets.seeds.cutoffs import CampaignLog, Examples
 from conv_assets.seeds.lookup import Lookup, Request
-from conv_assets.seeds.seed_set import COLUMNS, LATER, NOW, PROFILES, SeedSet, SeedSetFacts
+from conv_assets.seeds.seed_set import COLUMNS, LATER, NOW, PROFILES, SeedSetFacts
 from conv_assets.store import Artifact, Folder
 
 _CAMPAIGNS_PER_QUERY = 200
@@ -156,7 +155,12 @@ def _store(scope: StageScope, batch: _Batch) -> list[Artifact]:
     ]
 
 
-def _stored(scope: StageScope, profiles: Profiles, campaigns: list[Campaign]) -> Iterator[Artifact]:
+def _stored(scope: StageScope, campaigns: list[Campaign]) -> Iterator[Artifact]:
+    if not (profiles := Profiles.open(scope)).is_current_format:
+        raise InputError(
+            "The stored profiles were built by an earlier release, and no campaign can be trained against them. "
+            "Do `conv-assets run` once for all campaigns."
+        )
     for first in range(0, len(campaigns), _CAMPAIGNS_PER_QUERY):
         drafter = _Drafter(scope, profiles, campaigns[first : first + _CAMPAIGNS_PER_QUERY])
         yield from chain.from_iterable(scope.engine.map(partial(_store, scope), drafter.batches()))
@@ -180,12 +184,4 @@ def _stored(scope: StageScope, profiles: Profiles, campaigns: list[Campaign]) ->
 )
 def build_seed_sets(scope: StageScope, campaigns: list[Campaign]) -> list[Artifact]:
     """One row per converter or sampled non-converter, and weekly cut-off day, with their profile from before it."""
-    profiles = Profiles.open(scope)
-    if stale := [each for each in campaigns if not scope.stored(each, params=_training_days(scope))]:
-        if not profiles.is_current_format:
-            raise InputError(
-                "The stored profiles were built by an earlier release, and no campaign can be trained against them. "
-                "Do `conv-assets run` once for all campaigns."
-            )
-        list(tracked(_stored(scope, profiles, stale), len(stale), "Seed sets"))
-    return [SeedSet.open(scope, campaign.key).artifact for campaign in campaigns]
+    return scope.build_stale(campaigns, partial(_stored, scope), "Seed sets", _training_days(scope))

@@ -21,7 +21,8 @@ from conv_assets.training.campaigns import CampaignSpace, CampaignView
 from conv_assets.training.encoder import ACTIVITY, PAIR_COLUMNS, STRATUM, Encoder
 
 _SAMPLE_USERS, _REFERENCE_USERS = 50_000, 3_000
-_MOST_ROWS = 400_000
+_MOST_ROWS, _ROWS_PER_CAMPAIGN = 400_000, 200
+"""A campaign's own weights cost a fit at least as much as so many more examples."""
 _TYPICAL_VARIANCE = np.array(
     [  # stratum, match, summary, major, minor, activity, demographic, history, own history
         [0.50, 0.05, 0.02, 0.05, 0.02, 0.05, 0.10, 0.03, 0.50],  # shared
@@ -163,7 +164,8 @@ class Corpus:
         """
         splits = [seed_set.split for seed_set in self.seed_sets]
         thinned = [split.thinned for split in splits]
-        most, chosen = _fair_share(np.array([each.sum() for each in thinned]), _MOST_ROWS), []
+        room = max(_MOST_ROWS - _ROWS_PER_CAMPAIGN * len(splits), _MOST_ROWS // 2)
+        most, chosen = _fair_share(np.array([each.sum() for each in thinned]), room), []
         for split, rows in zip(splits, thinned, strict=True):
             converters = split.sample(
                 rows & split.labels, max(most // 3, most - (rows & ~split.labels).sum())
