@@ -69,10 +69,19 @@ def _instance(project: Project) -> dg.DagsterInstance:
     return dg.DagsterInstance.from_config(str(use_data_folder(project.data)))
 
 
+def _read_ahead(project: Project) -> list[str]:
+    """The campaigns' ids. The files that are read to find them are kept for the run, unless another has the store."""
+    try:
+        with _naming_a_full_disk(project), publishing.exclusive(project, wait=False):
+            return ingest.campaign_ids(project, keep=True)
+    except publishing.Busy:
+        return ingest.campaign_ids(project)
+
+
 def _campaign_ids(project: Project) -> list[str]:
     """Where a faulty table keeps the run from starting, opt-outs are withdrawn all the same."""
     try:
-        if ids := ingest.campaign_ids(project):
+        if ids := _read_ahead(project):
             return ids
         raise InputError(
             f"{project.input.url()}: no table names a campaign. `conv-assets check` says what was read."

@@ -1,6 +1,5 @@
 """What the code below the stages reads and builds with."""
 
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ import duckdb
 
 from conv_assets.basics.errors import Undeclared
 from conv_assets.engine import Engine
+from conv_assets.project.database import empty_database
 from conv_assets.settings import Settings
 from conv_assets.store import Folder, Store
 
@@ -36,17 +36,7 @@ class Scope:
 
     @contextmanager
     def sql(self) -> Iterator[duckdb.DuckDBPyConnection]:
-        """A DuckDB connection in UTC that spills to disk, downloads nothing and reads `Folder.url`s."""
-        with tempfile.TemporaryDirectory(prefix="conv-assets-") as spill:
-            config: dict[str, str | bool | int | float | list[str]] = {
-                "autoinstall_known_extensions": False,
-                "autoload_known_extensions": False,
-                "memory_limit": f"{self.settings.compute.query_memory_mb}MB",
-                "preserve_insertion_order": False,
-                "temp_directory": spill,
-            }
-            with duckdb.connect(config=config) as connection:
-                connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-                for fs in {each.fs for each in (self.files, self.store.root) if each and not each.is_local}:
-                    connection.register_filesystem(fs)
-                yield connection
+        """An empty DuckDB database in UTC that spills to disk, downloads nothing and reads `Folder.url`s."""
+        remote = [each.fs for each in (self.files, self.store.root) if each and not each.is_local]
+        with empty_database(self.settings.compute.query_memory_mb, frozenset(remote)) as connection:
+            yield connection
