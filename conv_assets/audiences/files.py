@@ -49,11 +49,6 @@ def read_lists(folder: Folder) -> dict[str, pd.DataFrame]:
     return {stored: folder.read_frame(stored) for stored in LISTS if folder.exists(stored)}
 
 
-def read_list(folder: Folder, name: str) -> pd.DataFrame | None:
-    """There is no control or holdout group unless one was asked for, and there are no changes in the first week."""
-    return folder.read_frame(name) if folder.exists(name) else None
-
-
 def describe_lists(lists: Mapping[str, pd.DataFrame]) -> dict[str, Any]:
     """The fields of `AudienceFacts` that follow from a campaign's lists."""
     scores, changes = lists[tables.ROWS]["score"], lists.get(CHANGES)

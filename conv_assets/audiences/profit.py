@@ -50,7 +50,9 @@ def _step(seen: Appraisal) -> pd.DataFrame:
 
 def _steps(scorer: Scorer, number: int, campaigns: list[int]) -> dict[int, pd.DataFrame]:
     """For each campaign, the shard's `users` and `gain` by step of worth."""
-    blocks = ({k: _step(scorer.appraise(block, k)) for k in campaigns} for block in scorer.blocks(number))
+    blocks = (
+        {seen.k: _step(seen) for seen in scorer.appraise(block, campaigns)} for block in scorer.blocks(number)
+    )
     return reduce(_added, blocks, {})
 
 

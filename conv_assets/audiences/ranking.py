@@ -84,7 +84,7 @@ def shortlist_shard(
     """Write one shard's candidates for the campaigns of `lists`, and return each campaign's `Target.tally`."""
     tallies = np.zeros((len(targets), 2))
     for block in scorer.blocks(number):
-        appraisals = scorer.appraise_each(block, [k for batch in lists.batches for k in batch])
+        appraisals = scorer.appraise(block, [k for batch in lists.batches for k in batch])
         for batch in lists.batches:
             found = {}
             for seen in islice(appraisals, len(batch)):

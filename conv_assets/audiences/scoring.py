@@ -119,13 +119,10 @@ class Scorer:
             rows = np.arange(first, shard.profiled, count)
             yield Block(shard, rows, self.encode(snapshot if count == 1 else snapshot.take(rows)))
 
-    def appraise_each(self, block: Block, campaigns: Sequence[int]) -> Iterator[Appraisal]:
+    def appraise(self, block: Block, campaigns: Sequence[int]) -> Iterator[Appraisal]:
         for k, logits in zip(
             campaigns, logits_of([self.models[k] for k in campaigns], block.users), strict=True
         ):
             scores = expit(logits)
             worths = self.rankers[k](Scored(block.users, scores, _values(block, k, self.levels[k])))
             yield Appraisal(block, k, block.shard.eligible(k)[block.rows], scores, worths, self.levels[k])
-
-    def appraise(self, block: Block, k: int) -> Appraisal:
-        return next(self.appraise_each(block, [k]))

@@ -54,7 +54,7 @@ class _Market:
 
     def _appraised(self, scorer: Scorer, block: Block) -> tuple[list[Appraisal], np.ndarray, np.ndarray]:
         room, draws = self.cap - block.shard.places[block.rows], block.shard.draws[block.rows]
-        seen = [scorer.appraise(block, k) for k in range(len(self.targets))]
+        seen = list(scorer.appraise(block, range(len(self.targets))))
         worths = np.zeros((len(seen), len(room)))
         for k, target in enumerate(self.targets):
             worths[k] = np.where(
@@ -173,9 +173,9 @@ def _offer_rest(scorer: Scorer, number: int, market: _Market, short: list[int], 
     for block in scorer.blocks(number):
         places = block.shard.places + np.bincount(rows, minlength=len(block.shard))
         room, most = market.cap - places[block.rows], int(depth * len(block.rows) / market.users) + 1
-        for k in short:
-            seen, is_own = scorer.appraise(block, k), np.isin(block.rows, rows[campaigns == k])
-            free = np.flatnonzero(market.targets[k].qualified(seen) & (room > 0) & ~is_own)
+        for seen in scorer.appraise(block, short):
+            is_own = np.isin(block.rows, rows[campaigns == seen.k])
+            free = np.flatnonzero(market.targets[seen.k].qualified(seen) & (room > 0) & ~is_own)
             best = free if len(free) <= most else free[np.argpartition(-seen.worths[free], most)[:most]]
             contested.add(seen, best, room.clip(max=len(short)))
     return contested.write(market, number)

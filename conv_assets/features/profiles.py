@@ -190,10 +190,13 @@ class Profiles:
         return self.artifact.folder.read_frame(f"users/{shard}.parquet")
 
     def at(self, user_ids: ArrayLike, days: ArrayLike) -> Snapshot:
-        """Row k is `user_ids[k]` from the events before the day `days[k]`. One day may serve for all."""
+        """Row k is `user_ids[k]` from the events before the day `days[k]`. One day may serve for all.
+
+        Users who come in the order of their `user_hashes` are read with the least copying.
+        """
         users = user_hashes(pa.array(user_ids, pa.large_string()))
         until = np.broadcast_to(np.asarray(days, np.int64), users.shape)
-        order = np.argsort(users)
+        order = np.argsort(users, kind="stable")
         shards, starts = np.unique(shard_of(users[order], self.shards), return_index=True)
         groups = np.split(order, starts[1:])
         if len(shards) <= 1 or self.fits_in_memory:
@@ -201,7 +204,8 @@ class Profiles:
         snapshots = self.engine.map(
             self._read, shards.tolist(), [users[g] for g in groups], [until[g] for g in groups]
         )
-        return Snapshot.stack(list(snapshots)).take(np.argsort(order))
+        stacked = Snapshot.stack(snapshots)
+        return stacked if (np.diff(order) > 0).all() else stacked.take(np.argsort(order))
 
     def at_each(self, wanted: Sequence[tuple[ArrayLike, ArrayLike]]) -> Iterator[Snapshot]:
         """`at` for each pair of ids and days, with one reading of the shards for all."""

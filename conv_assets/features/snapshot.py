@@ -1,6 +1,6 @@
 """Profiles of some users, each as of some day."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -75,10 +75,11 @@ class Snapshot:
         return Snapshot.from_arrays(arrays | {"indptr": taken.offsets, "summary": self.summary[chosen]})
 
     @staticmethod
-    def stack(snapshots: Sequence["Snapshot"]) -> "Snapshot":
+    def stack(snapshots: Iterable["Snapshot"]) -> "Snapshot":
+        """Their arrays are let go as they are joined, so an iterator of them needs little room beside the result."""
         stacked = [snapshot.to_arrays() for snapshot in snapshots]
         joined = {
-            name: np.concatenate([p[name] for p in stacked])
+            name: np.concatenate([each.pop(name) for each in stacked])
             for name in ("indices", "data", "ages", "summary")
         }
         offsets = offsets_of(np.concatenate([np.diff(each["indptr"]) for each in stacked]))

@@ -68,7 +68,8 @@ def by_user(batches: Iterable[pa.Table]) -> Iterator[tuple[tuple[int, int], pa.T
         for number in range(spans):
             hashed = span(number, spans)
             rows = pa.concat_tables(
-                _within(pa.ipc.open_file(pa.memory_map(f)).read_all(), *hashed) for f in files
+                (_within(pa.ipc.open_file(pa.memory_map(f)).read_all(), *hashed) for f in files),
+                promote_options="permissive",
             )
             if len(rows):
                 yield hashed, rows

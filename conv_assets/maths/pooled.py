@@ -17,11 +17,13 @@ from conv_assets.maths.objective import Objective
 from conv_assets.maths.prior import GlobalPart
 from conv_assets.maths.tuning import Sample, tune, validation_aucs
 
-_SERVED_TOLERANCE, _CHECK_TOLERANCE = 1e-6, 5e-4
+_SERVED_TOLERANCE, _FINAL_TOLERANCE, _CHECK_TOLERANCE = 1e-6, 3e-5, 5e-4
+"""Relative gaps to the optimum: for a fit that must end alike from any start, for other final fits, and for those
+that only give an AUC."""
 _ONE_TUNING_CONVERTERS = 300
 _OWN_GRID = np.log(4) * np.arange(-4, 4)
-Start = Callable[[str, Objective], np.ndarray]
-"""The θ from which to begin a model's final fit."""
+Start = Callable[[Objective], np.ndarray]
+"""The θ from which to begin a final fit."""
 
 
 @dataclass(frozen=True)
@@ -32,11 +34,6 @@ class PooledFit:
     scales: Scales
     inner_auc: np.ndarray
     """For each campaign, the AUC that tuning saw."""
-
-
-def _tolerance(served: bool) -> float:
-    """A fit that only gives an AUC need not be as close to its optimum as one whose scores are published."""
-    return _SERVED_TOLERANCE if served else _CHECK_TOLERANCE
 
 
 def left_out_groups(withheld: np.ndarray) -> np.ndarray:
@@ -104,7 +101,10 @@ class Pool:
         return tuned
 
     def fit(self, models: list[str], start: Start | None = None) -> dict[str, list[PooledFit]]:
-        """Each model's fits, tuned. Only the final ones take `start`: the others stop too early to forget it."""
+        """Each model's fits, tuned.
+
+        Only the last model's final fit takes `start`: the others stop too early to forget it.
+        """
         tuned = self.tune(models)
         training = [np.concatenate([split.training(fit) for split in self.splits]) for fit in FITS]
         filtered = list(
@@ -117,8 +117,14 @@ class Pool:
             objective = self.family.objective(
                 model, self.design, tuned[model, fit][0], training[fit], covered
             )
-            first = start(model, objective) if start and fit == FINAL else None
-            theta = self.family.solve(objective, first, _tolerance(fit == FINAL)).theta
+            if task == tasks[0]:
+                theta = self.family.solve(
+                    objective, start(objective) if start else None, _SERVED_TOLERANCE
+                ).theta
+            else:
+                theta = self.family.solve(
+                    objective, None, _FINAL_TOLERANCE if fit == FINAL else _CHECK_TOLERANCE
+                ).theta
             return PooledFit(objective.global_part(theta), *tuned[model, fit])
 
         tasks = list(product([FINAL, *range(FOLDS), EARLY], models[::-1]))  # the longest first
@@ -173,7 +179,7 @@ class OwnPart:
         objective = Objective(self.design, prior, training * self.design.weights, self.family.loss, offset)
         weights = np.zeros(self.rows.dense.shape[1] + self.rows.sparse.shape[1], np.float32)
         weights[self._features] = objective.own_matrix(
-            self.family.solve(objective, None, _tolerance(served)).theta
+            self.family.solve(objective, None, _SERVED_TOLERANCE if served else _CHECK_TOLERANCE).theta
         ).data
         return weights
 

@@ -20,6 +20,7 @@ _OPTIONS = {
     "feature_fraction": 0.4,
     "lambda_l2": 20,
     "max_bin": 63,
+    "bin_construct_sample_cnt": 20_000,
     "use_missing": False,
     "num_threads": 1,
     "deterministic": True,

@@ -8,6 +8,7 @@ import pandas as pd
 
 from conv_assets.features.memory import Memories, Memory
 from conv_assets.features.profiles import Profiles
+from conv_assets.features.sorted_files import user_hashes
 from conv_assets.seeds.candidates import Candidates
 from conv_assets.seeds.cutoffs import CampaignLog
 from conv_assets.seeds.likeness import LIKENESS, Crowd, Likeness
@@ -49,8 +50,9 @@ class Lookup:
         days = np.concatenate([np.broadcast_to(day, len(who)) for who, day in wanted.values()]).astype(
             np.int64
         )
-        pairs, places = np.unique(days << 32 | users, return_inverse=True)
-        self._requests, self._snapshot = requests, profiles.at(ids[pairs & 0xFFFFFFFF], pairs >> 32)
+        order = np.argsort(user_hashes(ids))
+        pairs, places = np.unique(np.argsort(order)[users] << 32 | days, return_inverse=True)
+        self._requests, self._snapshot = requests, profiles.at(ids[order[pairs >> 32]], pairs & 0xFFFFFFFF)
         self._places = dict(
             zip(wanted, np.split(places, np.cumsum([len(who) for who, _ in wanted.values()])), strict=False)
         )

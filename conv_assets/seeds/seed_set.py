@@ -68,10 +68,6 @@ class SeedSet:
         return self.facts.positives + self.facts.negatives / self.facts.sampling_rate
 
     @property
-    def conversion_rate(self) -> float:
-        return self.facts.positives / max(self.users, 1)
-
-    @property
     def on_cutoff_days(self) -> bool:
         """False for the paper's examples."""
         return self.facts.cutoff_days is not None

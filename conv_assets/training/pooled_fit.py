@@ -49,7 +49,7 @@ def _untrained(corpus: Corpus) -> PooledFit:
 
 
 def _warm_start(scope: Scope, space: CampaignSpace) -> Start | None:
-    """Begin each final fit from the stored one's shared weights, matched by feature name.
+    """Begin the final fit from the stored one's shared weights, matched by feature name.
 
     The latent directions and the campaigns' basis are learned anew, so their weights start from zero.
     """
@@ -67,9 +67,9 @@ def _warm_start(scope: Scope, space: CampaignSpace) -> Start | None:
     source = np.concatenate([fixed, encoder.dense + found[found >= 0]])
     target = np.concatenate([fixed, space.encoder.dense + np.flatnonzero(found >= 0)])
 
-    def start(model: str, objective: Objective) -> np.ndarray:
+    def start(objective: Objective) -> np.ndarray:
         theta, sd = np.zeros(objective.size, np.float32), objective.prior.shared[target]
-        theta[target] = previous.fit(model, FINAL).part.shared[source] / np.where(sd > 0, sd, np.inf)
+        theta[target] = previous.fit("global_local", FINAL).part.shared[source] / np.where(sd > 0, sd, np.inf)
         return theta
 
     return start

@@ -67,7 +67,7 @@ def test_files_do_not_depend_on_shards_engine_margin_or_the_other_campaigns(desk
 
 def test_ties_are_broken_by_hash_across_shards(desk, ranked, monkeypatch):
     desk.cut_into_shards(monkeypatch)
-    monkeypatch.setattr(Model, "probabilities", lambda self, users: np.full(len(users), 0.1))
+    monkeypatch.setattr(Model, "_logits", lambda self, users, *_: np.full(len(users), -2.0))
     assert desk.ids(desk.build(count=40)) == sorted(ranked, key=lambda user: uniform([user], "rank")[0])[:40]
 
 

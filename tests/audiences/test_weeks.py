@@ -26,7 +26,7 @@ def test_this_week_beside_the_last(desk, monkeypatch):
     with (
         monkeypatch.context() as patch
     ):  # last week's list: other scores, and this week's converters still in
-        patch.setattr(Model, "probabilities", lambda self, users: np.full(len(users), 0.1))
+        patch.setattr(Model, "_logits", lambda self, users, *_: np.full(len(users), -2.0))
         patch.setattr(Shard, "spent", lambda self, k, before=0: self.user_ids.isin(spent).to_numpy())
         could_be_chosen = set(desk.ids(desk.build(share=1)))
         previous = desk.a_week_old(desk.keep(desk.build(**SETTINGS), "last week"))

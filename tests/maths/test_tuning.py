@@ -7,10 +7,10 @@ from scipy import sparse, stats
 from conv_assets.maths.design import Design, Rows
 from conv_assets.maths.family import INTERACTION, OWN, SHARED, Family, Scales, balanced
 from conv_assets.maths.filtering import interaction_scores
-from conv_assets.maths.folds import Split
+from conv_assets.maths.folds import EARLY, Split
 from conv_assets.maths.local import GRIDS, LocalFit, best_of, fit_local
 from conv_assets.maths.objective import Point
-from conv_assets.maths.pooled import Pool
+from conv_assets.maths.pooled import Pool, PooledFit
 from conv_assets.maths.tuning import Sample, Trial, tune
 
 FEATURES, CAMPAIGNS, ROWS = 30, 12, 600
@@ -146,3 +146,26 @@ def test_one_tuning_for_all_fits_sees_no_row_that_is_reported_on():
     assert np.allclose(plain, plain[0]) and not np.allclose(plain[0], family.typical, atol=0.5)
     assert scales(lambda c: (days == 2) | (c == 0)) == pytest.approx(plain, abs=1e-3)
     assert scales(lambda c: days == 1) != pytest.approx(plain, abs=0.1)
+
+
+def test_a_cold_start_sees_neither_its_campaign_nor_any_row_that_the_campaign_is_reported_on():
+    """Eleven campaigns are reported on their last third of rows, and the first on folds of its users."""
+    family, campaigns = network(0.5, 0.5, 0.5)
+    days, folds = np.arange(ROWS) // 200, split_of(campaigns[0].labels).folds
+    fits = [PooledFit(None, Scales(family.typical, np.zeros(CAMPAIGNS)), None)] * 5
+
+    def weights(flipped, campaign, fit):
+        changed = [replace(rows, labels=rows.labels ^ flipped(c)) for c, rows in enumerate(campaigns)]
+        splits = [
+            replace(split_of(rows.labels), days=days, known_days=days, test_day=2, withheld=c > 0)
+            for c, rows in enumerate(changed)
+        ]
+        pool = Pool(family, changed.__getitem__, splits)
+        parts = dict(pool.without_campaigns("global_local", fits))
+        return parts[pool.groups[campaign], fit].weights(family.metadata[campaign])
+
+    for campaign, fit, reported in [(5, EARLY, days == 2), (0, 1, folds == 1)]:
+        plain = weights(lambda c: False, campaign, fit)
+        unseen = weights(lambda c, own=campaign, rows=reported: rows | (c == own), campaign, fit)
+        assert unseen == pytest.approx(plain, abs=0.01)
+        assert weights(lambda c, rows=reported: ~rows, campaign, fit) != pytest.approx(plain, abs=0.1)

@@ -70,7 +70,7 @@ def test_sampled_negatives_stand_for_all_and_the_cap_spares_test_rows(tmp_path):
     rows, split = seed_set.examples(), seed_set.split
     assert rows.groupby("label").size().tolist() == [94, 60]
     assert rows["weight"].sum() == pytest.approx(1000)
-    assert seed_set.conversion_rate == pytest.approx(0.06)
+    assert seed_set.facts.positives / seed_set.users == pytest.approx(0.06)
     assert [(split.training(fit) & split.labels).sum() for fit in range(FINAL + 1)] == [10] * 4
 
 

@@ -12,6 +12,7 @@ from conv_assets.features.profiles import Profiles, build_user_profiles
 from conv_assets.project import Project
 from conv_assets.roster import read_roster
 from conv_assets.seeds.seed_set import SeedSet
+from conv_assets.settings.models import MODELS
 from conv_assets.stages import train
 from conv_assets.stages.graph import STAGES
 from conv_assets.training.campaign_models import MODEL_ASSETS
@@ -19,7 +20,7 @@ from conv_assets.training.corpus import Corpus
 from conv_assets.training.evaluation_facts import EvaluationFacts
 from conv_assets.training.pooled import Pooled
 from conv_assets.training.pooled_models import PooledModelFacts
-from conv_assets.training.scoring import Model
+from conv_assets.training.scoring import Model, logits_of
 from tests.logs import write_logs
 
 
@@ -71,6 +72,18 @@ def test_other_set_ups_learn_too(trained, models):
     assert ours.corrwith(truth, method="spearman").mean() > 0.08
 
 
+def test_models_that_share_their_passes_score_exactly_as_they_do_alone(trained_folder):
+    project = Project.open(trained_folder)
+    pooled = Pooled.open(project)
+    models = [
+        Model.calibrated(project, pooled, c.key, name) for c in read_roster(project).active for name in MODELS
+    ]
+    users = pooled.space.reference
+    assert np.array_equal(list(logits_of(models, users)), [model.logits(users) for model in models])
+    local = models[0]
+    assert local.logits(users) == pytest.approx(users.sparse @ local.weights + local.intercept, abs=1e-5)
+
+
 def test_a_warm_start_ends_where_a_fresh_one_does(trained):
     fresh = probabilities(trained)
     project = with_settings(trained, "[seeds]\nmax_negatives = 29999")  # rebuilds everything, changes no row
@@ -94,7 +107,8 @@ def test_beyond_its_bound_the_pool_samples_the_largest_campaigns_and_keeps_both_
 ):
     corpus = Corpus.learn(Project.open(trained_folder))
     sizes = np.array([len(rows) for rows in corpus.shared_examples])
-    monkeypatch.setattr("conv_assets.training.corpus._MOST_ROWS", most := sizes.min() * len(sizes) + 50)
+    most = sizes.min() * len(sizes) + 50
+    monkeypatch.setattr("conv_assets.training.corpus._MOST_ROWS", most + 200 * len(sizes))
     bounded = replace(corpus).shared_examples
     assert most - len(sizes) <= sum(map(len, bounded)) <= most < sizes.sum()
     assert len(bounded[sizes.argmin()]) == sizes.min()
