@@ -13,7 +13,7 @@ from conv_assets.ingest.feeds import Feed
 
 BATCH_ROWS = 200_000
 MAX_ROW_CHARACTERS = 1_000_000
-_BATCH_BYTES = 40_000_000
+_BATCH_BYTES_A_COLUMN = 1_500_000
 
 
 @dataclass
@@ -68,7 +68,7 @@ def from_arrow(
 ) -> Iterator[Batch]:
     """Batches of typed columns. `read` is given the names of those needed.
 
-    Its batches are joined into large ones, since cleaning each has a fixed cost.
+    Small batches are joined, since cleaning one has a fixed cost for each column.
     """
     Layout(header, source.feed).check_complete(source.url)
     names, done = [header[i] for i in source.needed(header)], 0
@@ -82,7 +82,7 @@ def _joined(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
     for batch in batches:
         waiting.append(batch)
         rows, size = rows + len(batch), size + batch.nbytes
-        if rows >= 2 * BATCH_ROWS or size >= _BATCH_BYTES:
+        if rows >= BATCH_ROWS or size >= _BATCH_BYTES_A_COLUMN * batch.num_columns:
             yield pa.Table.from_batches(waiting)
             waiting, rows, size = [], 0, 0
     if waiting:

@@ -112,7 +112,7 @@ def _parquet(stream: IO[bytes], source: Input) -> Iterator[Batch]:
 
     def read(names: list[str]) -> Iterator[pa.RecordBatch]:
         yield pa.RecordBatch.from_pylist([], file.schema_arrow).select(names)
-        yield from (cells.select(names) for cells in file.iter_batches(BATCH_ROWS, columns=names))
+        yield from (cells.select(names) for cells in file.iter_batches(BATCH_ROWS // 4, columns=names))
 
     return from_arrow(source, file.schema_arrow.names, read)
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from conv_assets.ingest.coding import coded, equals, is_coded
+from conv_assets.ingest.coding import equals
+from conv_assets.ingest.parquet import parquet_writer
 from conv_assets.store import Folder
 from conv_assets.tables import LOGS
 from conv_assets.tables.facts import Segment, WeekOfFile
@@ -23,35 +23,16 @@ DAY_US = 86_400_000_000
 
 
 class _Writer:
-    """One segment. Its first rows decide which columns are stored as dictionaries."""
+    """One segment. Its rows' hashes wait on the disk, to tell in the end whether any repeats."""
 
     def __init__(self, folder: Folder, name: str, first: pa.Table, stack: ExitStack) -> None:
         self.name, self.times = name, list[int]()
         self.is_log = "timestamp" in first.column_names and first["timestamp"].type == pa.timestamp("us")
-        self.schema = first.drop_columns("_hash").schema
-        few = [
-            each.name
-            for each in self.schema
-            if is_coded(coded(first[each.name])) and each.name != "timestamp"
-        ]
-        deltas = {pa.string(): "DELTA_LENGTH_BYTE_ARRAY", pa.timestamp("us"): "DELTA_BINARY_PACKED"}
-        self.parquet = stack.enter_context(
-            pq.ParquetWriter(
-                stack.enter_context(folder.open(name, "wb")),
-                self.schema,
-                compression="zstd",
-                use_dictionary=few,
-                column_encoding={
-                    c.name: deltas[c.type] for c in self.schema if c.name not in few and c.type in deltas
-                },
-                write_statistics=["timestamp", "event"],
-                store_schema=False,
-            )
-        )
+        self.parquet = stack.enter_context(parquet_writer(folder, name, first.drop_columns("_hash")))
         self.hashes = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
 
     def write(self, rows: pa.Table, group_rows: int | None) -> None:
-        self.parquet.write_table(rows.drop_columns("_hash").cast(self.schema), group_rows)
+        self.parquet.write_table(rows.drop_columns("_hash").cast(self.parquet.schema), group_rows)
         self.hashes.write(rows["_hash"].to_numpy().data)
         if self.is_log:
             self.times += [int((times := _times(rows)).min()), int(times.max())]
@@ -61,7 +42,7 @@ class _Writer:
         self.hashes.seek(0)
         hashes = np.fromfile(self.hashes, np.uint64)
         hashes.sort()
-        may_repeat = "_key" in self.schema.names or (hashes[1:] == hashes[:-1]).any()
+        may_repeat = "_key" in self.parquet.schema.names or (hashes[1:] == hashes[:-1]).any()
         return Segment(
             rows=len(hashes),
             first_us=min(self.times),

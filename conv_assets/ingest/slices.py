@@ -14,6 +14,7 @@ from conv_assets.basics.errors import InputError
 from conv_assets.ingest import dated
 from conv_assets.ingest.batches import Input
 from conv_assets.ingest.drops import masked
+from conv_assets.ingest.parquet import write_query
 from conv_assets.ingest.segments import DAY_US, SEGMENT_ROWS
 from conv_assets.project import Scope
 from conv_assets.store import Artifact, Folder
@@ -21,7 +22,6 @@ from conv_assets.tables.facts import FileFacts, SliceFacts
 from conv_assets.tables.goals import Goal, match_goals
 from conv_assets.tables.sql import literal
 
-_PARQUET = "FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, DICTIONARY_SIZE_LIMIT 1000, WRITE_BLOOM_FILTER false"
 _DAY = f"(epoch_us(timestamp) // {DAY_US})::INT"
 _MONDAY = "date_trunc('week', timestamp)::DATE - DATE '1970-01-01'"
 
@@ -83,7 +83,7 @@ def build_slice(scope: Scope, sql: duckdb.DuckDBPyConnection, stretch: Stretch) 
                 views = f"FROM files WHERE {stretch.period} AND event = 'view'"
                 ads = f"{views} UNION ALL BY NAME FROM ({query})" if ready else query
                 query, from_goals = _with_conversions(scope, sql, stretch, query, ads)
-            sql.execute(f"COPY ({query}) TO {literal(folder.url(next(names)))} ({_PARQUET})")
+            write_query(sql, query, folder, next(names))
         return _described(scope, sql, stretch, folder).but(from_goals=from_goals)
 
     return scope.store.build(stretch.name, write)

@@ -16,6 +16,7 @@ from conv_assets.ingest.cleaned import cleaned_name
 from conv_assets.ingest.consent import consent_roles, fold_consent, rule_of
 from conv_assets.ingest.drops import Drops
 from conv_assets.ingest.lookups import looked_up, read_lookup
+from conv_assets.ingest.parquet import write_query
 from conv_assets.ingest.reading import FileReading
 from conv_assets.ingest.sources import list_table
 from conv_assets.project import Scope
@@ -26,7 +27,6 @@ from conv_assets.tables.facts import FileFacts, TableFacts, UserFacts
 
 Given = Iterable[tuple[Input, pa.Table]]
 """Batches of clean rows, each with its file."""
-_PARQUET = {"compression": "zstd", "dictionary_pagesize_limit": 1 << 15}
 _NO_USERS = SCHEMAS["users"].append(pa.field(CONSENT, pa.bool_())).empty_table()
 
 
@@ -183,12 +183,8 @@ def _write_users(
                     )
 
     query = _merged(sql, "users", folded(), drops)
-    rule, count, refusing = rule_of(roles), 0, 0
-    batches = sql.sql(query).to_arrow_reader(BATCH_ROWS)
-    schema = batches.schema.remove(batches.schema.get_field_index(CONSENT)).append(_NO_USERS.field(CONSENT))
-    with folder.open(ROWS, "wb") as file, pq.ParquetWriter(file, schema, **_PARQUET) as writer:
-        for batch in batches:
-            consent = batch[CONSENT].fill_null(rule == "refusable")
-            writer.write_table(pa.table(batch).drop_columns(CONSENT).append_column(CONSENT, consent))
-            count, refusing = count + len(batch), refusing + consent.false_count
-    return UserFacts(rows=count, consent=rule, without_consent=refusing if rule else 0)
+    rule = rule_of(roles)
+    consent = f"coalesce({CONSENT}, {rule == 'refusable'}) AS {CONSENT}"
+    write_query(sql, f"SELECT * EXCLUDE ({CONSENT}), {consent} FROM ({query}) ORDER BY user_id", folder, ROWS)
+    answers = folder.read_table(ROWS, [CONSENT])[CONSENT].combine_chunks()
+    return UserFacts(rows=len(answers), consent=rule, without_consent=answers.false_count if rule else 0)

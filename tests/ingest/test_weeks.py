@@ -7,6 +7,7 @@ from datetime import date, datetime, timedelta
 from random import Random
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -25,6 +26,7 @@ from conv_assets.ingest import (
     weeks,
 )
 from conv_assets.store import Folder, Store
+from conv_assets.tables import SCHEMAS
 from conv_assets.tables.facts import LogFacts
 
 COLUMNS = ("user_id", "timestamp", "event", "campaign_id", "advertiser_id", "site")
@@ -143,7 +145,11 @@ def test_a_slice_takes_over_only_segments_that_need_no_change(new_data, monkeypa
         data = new_data()
         for k, lines in enumerate([["a,2025-01-06 10:00,view,x", "b,2025-01-07 10:00,view,x"], second]):
             data.put(f"ad_events/{k}.csv", "\n".join(["user_id,timestamp,event,campaign_id", *lines]))
-        return data.rows("ad_events"), any(data.path.glob("store/ad_events_weeks/*/*/rows-2.parquet"))
+        rows = data.rows("ad_events")
+        assert all(
+            pq.read_schema(file) == SCHEMAS["ad_events"] for file in data.path.glob("store/**/*.parquet")
+        )
+        return rows, any(data.path.glob("store/ad_events_weeks/*/*/rows-2.parquet"))
 
     merged, _ = run()
     monkeypatch.setattr(weeks, "SLICE_ROWS", 0)
@@ -196,8 +202,8 @@ def test_quiet_weeks_share_a_slice_and_change_no_row(data, monkeypatch):
 
 
 def test_columns_may_be_dictionaries_in_some_batches_only(data, monkeypatch):
-    monkeypatch.setattr(formats, "BATCH_ROWS", 200)
-    monkeypatch.setattr(batches, "BATCH_ROWS", 100)
+    for module in (formats, batches):
+        monkeypatch.setattr(module, "BATCH_ROWS", 200)
     few, many = ["1"] * 200, list(map(str, range(1, 201)))
     kinds = [
         pa.large_string(),
