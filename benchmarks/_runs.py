@@ -48,7 +48,7 @@ def whole_run(code: Path, data: Path, *options: str) -> dict[str, Any]:
         each.name: sum(file.stat().st_size for file in each.rglob("*") if file.is_file())
         for each in (data / "store").iterdir()
     }
-    return {
+    figures = {
         **times,
         **json.loads(printed.splitlines()[-1]),
         "store_mb": round(sum(sizes.values()) / 1e6, 1),
@@ -57,6 +57,8 @@ def whole_run(code: Path, data: Path, *options: str) -> dict[str, Any]:
         },
         "steps": {step: float(taken) for step, taken in _STEP.findall(printed)},
     }
+    print(code.name, json.dumps(figures), file=sys.stderr, flush=True)  # the whole benchmark may take hours
+    return figures
 
 
 def beside_release(ours: dict[str, Any], release: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Whole runs on simulated data: at the paper's scale, at ten times that, one week later, and with 1,000 campaigns.
 
-The first and the last are set beside release 0.1.0, on the same files.
+All but the added week are set beside release 0.1.0, on the same files.
 """
 
 import os
@@ -59,13 +59,13 @@ def _compared(network: Network, home: Path, release: bool) -> dict[str, Any]:
     return {"ours": ours} | (beside_release(ours, _run(network, home, release_code(home))) if release else {})
 
 
-def _growth(network: Network, factor: int, home: Path, base: dict[str, Any]) -> dict[str, Any]:
+def _growth(network: Network, factor: int, home: Path, base: dict[str, Any], release: bool) -> dict[str, Any]:
     volumes = {
         name: getattr(network, name) * factor for name in ("users", "weekly_events", "weekly_impressions")
     }
-    large = _run(replace(network, **volumes), home, OURS)
+    large = _compared(replace(network, **volumes), home, release)
     ratios = {"time_ratio": "seconds", "memory_ratio": "peak_gb"}
-    return {"ours": large} | {name: round(large[figure] / base[figure], 2) for name, figure in ratios.items()}
+    return large | {name: round(large["ours"][figure] / base[figure], 2) for name, figure in ratios.items()}
 
 
 def _one_more_week(network: Network, home: Path) -> dict[str, Any]:
@@ -84,7 +84,7 @@ def main(
     size: Annotated[Literal["tiny", "demo", "paper"], typer.Option(help="The smaller network.")] = "paper",
     factor: Annotated[int, typer.Option(min=2, help="The larger one's multiple of users and events.")] = 10,
     only: Annotated[str, typer.Option(help="Which of these to measure.")] = "base,growth,week,campaigns",
-    release: Annotated[bool, typer.Option(help="Also run release 0.1.0 on base and campaigns.")] = True,
+    release: Annotated[bool, typer.Option(help="Also run release 0.1.0.")] = True,
     keep: Annotated[Path | None, typer.Option(help="Keep the generated input here, and reuse it.")] = None,
 ) -> dict[str, Any]:
     with tempfile.TemporaryDirectory(prefix="conv-assets-") as scratch:
@@ -94,7 +94,7 @@ def main(
         base = cache(lambda: _compared(SIZES[size], home, release))
         measures = {
             "base": base,
-            "growth": lambda: _growth(SIZES[size], factor, home, base()["ours"]),
+            "growth": lambda: _growth(SIZES[size], factor, home, base()["ours"], release),
             "week": lambda: _one_more_week(SIZES[size], home),
             "campaigns": lambda: _compared(_MANY_CAMPAIGNS, home, release),
         }
