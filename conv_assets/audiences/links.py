@@ -1,12 +1,33 @@
 """Which ids belong to one person: those that share an email, a phone or a device, directly or in a chain."""
 
 import pandas as pd
+import pyarrow as pa
 
 from conv_assets import tables
 from conv_assets.audiences.addresses import email_forms
 from conv_assets.audiences.contacts import LINKS, PLACEHOLDER_USERS, build_contacts
 from conv_assets.basics.ids import among
 from conv_assets.project import Scope
+
+
+def _pairs(scope: Scope, ids: pd.Series, contacts: pd.Series) -> pd.DataFrame:
+    """`user_id, contact` for the contacts that may link someone: these, those of these ids, and all shared ones."""
+    listed = build_contacts(scope)
+    with scope.sql() as sql:
+        tables.scan(sql, "listed", [listed])
+        for name, values in {"ids": ids, "contacts": contacts}.items():
+            sql.register(name, pa.table({"value": pa.array(values, pa.string())}))
+        pairs = sql.sql(f"""
+            WITH pairs AS NOT MATERIALIZED (
+                SELECT user_id, unnest([{", ".join(LINKS)}]) AS contact FROM listed
+            ), useful AS (
+                SELECT contact FROM pairs GROUP BY contact
+                HAVING count(*) <= {PLACEHOLDER_USERS}
+                    AND (count(*) > 1 OR bool_or(user_id IN (FROM ids)) OR contact IN (FROM contacts))
+            )
+            FROM pairs SEMI JOIN useful USING (contact) ORDER BY ALL
+        """)
+        return pairs.to_arrow_table().to_pandas()
 
 
 def follow_links(
@@ -29,13 +50,7 @@ def follow_links(
         and not among(ids["value"], tables.read_small(scope, "users", ["user_id"])["user_id"]).any()
     ):
         return ids, contacts
-    listed = build_contacts(scope).folder.read_frame(tables.ROWS, ["user_id", *LINKS])
-    pairs = listed.melt("user_id", value_name="contact")[["user_id", "contact"]].dropna()
-    holders = pairs.groupby("contact")["user_id"].transform("size")
-    useful = (
-        (holders > 1) | among(pairs["user_id"], ids["value"]) | among(pairs["contact"], contacts["value"])
-    )
-    pairs = pairs[useful & (holders <= PLACEHOLDER_USERS)]
+    pairs = _pairs(scope, ids["value"], contacts["value"])
 
     def across(known: pd.DataFrame, start: str, end: str) -> pd.DataFrame:
         joined = known.merge(pairs, left_on="value", right_on=start)

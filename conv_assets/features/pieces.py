@@ -66,7 +66,11 @@ def build_demographics(scope: Scope, users: Artifact) -> Artifact:
     blocked, limit = scope.settings.features.blocked_terms, shortlist_size(scope)
 
     def write(folder: Folder) -> PieceFacts:
-        rows = demographics.describe(users.folder.read_table(tables.ROWS), Tokeniser(blocked))
+        with users.folder.open(tables.ROWS) as file:
+            wanted = filter(demographics.is_demographic, pq.read_schema(file).names)
+        rows = demographics.describe(
+            users.folder.read_table(tables.ROWS, ["user_id", *wanted]), Tokeniser(blocked)
+        )
         rows = rows.append_column("day", [np.full(len(rows), ALWAYS, np.int32)])
         rows = rows.append_column("value", pa.nulls(len(rows), pa.float64()))
         return _write_tokens(folder, [rows], demographics.tokenise, limit)
