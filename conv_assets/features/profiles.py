@@ -139,8 +139,13 @@ _holding = threading.Lock()
 
 
 @lru_cache(1)
+def _columns(folder: Folder) -> np.ndarray:
+    """Each term's feature. An artifact's folder never changes, so what is read from it can be kept."""
+    return folder.read_arrays("columns.arrow")["columns"]
+
+
+@lru_cache(1)
 def _all_shards(folder: Folder, shards: int) -> tuple[windows.Days, windows.Ads]:
-    """An artifact's folder never changes, so what is read from it can be kept."""
     return read_shards(folder, range(shards), *span(0, 1))
 
 
@@ -180,10 +185,6 @@ class Profiles:
     def features(self) -> pd.DataFrame:
         """Row i describes column i: `feature, label, source, term, campaign_id, users`."""
         return self.artifact.folder.read_frame(FEATURES)
-
-    @cached_property
-    def _columns(self) -> np.ndarray:
-        return self.artifact.folder.read_arrays("columns.arrow")["columns"]
 
     def users(self, shard: int) -> pd.DataFrame:
         """`user_id, first_day, known_from, events, busiest_day_events`, by `user_id`. The last two cover the window."""
@@ -229,4 +230,4 @@ class Profiles:
                 folder, [shard], int(users.min(initial=2**63 - 1)), int(users.max(initial=0))
             )
         lengths = self.facts.profile_days, self.facts.history_days
-        return windows.snapshot(days, ads, self._columns, users, until, lengths)
+        return windows.snapshot(days, ads, _columns(folder), users, until, lengths)

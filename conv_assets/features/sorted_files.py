@@ -13,7 +13,7 @@ from conv_assets.features.arrays import hashes, texts_of
 from conv_assets.store import Folder
 
 _GROUP_ROWS = 1 << 15
-SPAN_BYTES = 150_000_000
+SPAN_BYTES = 100_000_000
 
 
 def user_hashes(user_ids: pa.Array | pa.ChunkedArray) -> np.ndarray:
@@ -70,7 +70,7 @@ def by_user(batches: Iterable[pa.Table]) -> Iterator[tuple[tuple[int, int], pa.T
             rows = pa.concat_tables(
                 (_within(pa.ipc.open_file(pa.memory_map(f)).read_all(), *hashed) for f in files),
                 promote_options="permissive",
-            )
+            ).combine_chunks()  # a copy, so that the files' pages are let go
             if len(rows):
                 yield hashed, rows
 

@@ -142,7 +142,7 @@ def draw_examples(
     converters = periods["converters"].sum()
     wanted = min(max(ratio * converters, _FEWEST_NEGATIVES), settings.max_negatives)
     columns = [np.zeros((6, 0), int)]
-    for day, end in periods.loc[periods["converters"] > 0, ["day", "end"]].to_numpy():
+    for day, end in periods[["day", "end"]].to_numpy()[periods["converters"].to_numpy() > 0]:
         positive, negative = _classes(candidates, log, day, end, settings.repeat)
         reach = np.full(len(positive), UNREACHED, np.int8)
         reach[log.exposed[(log.exposed_on < day) & (log.exposed_until >= day)]] = REACHED_BEFORE
@@ -153,10 +153,9 @@ def draw_examples(
             share = candidates.share if was_reached == UNREACHED else candidates.share_reached_by(log.id)
             drawn = candidates.sample(negative & stratum, count, f"{log.id} {day} {end}", share)
             users = np.concatenate([np.flatnonzero(positive & stratum), drawn])
-            cells = users, day, positive[users], end - 1, was_reached, len(columns) - 1
+            cells = users, positive[users], day, end - 1, was_reached, len(columns) - 1
             columns.append(np.array(np.broadcast_arrays(*cells)))
-    rows = pd.DataFrame(
-        np.hstack(columns).T, columns=["position", "day", "label", "known_day", "reached", "period"]
-    )
-    rows = rows.astype({"label": bool}).assign(user_id=candidates.ids[rows["position"]])
-    return Examples(rows, periods["users"].sum() - converters)
+    positions, labels, *others = np.hstack(columns)
+    rows = {"user_id": candidates.ids.array.take(positions), "label": labels > 0}
+    rows |= zip(("day", "known_day", "reached", "period"), others, strict=True)
+    return Examples(pd.DataFrame(rows, copy=False), periods["users"].sum() - converters)

@@ -52,25 +52,18 @@ class _Batch:
 
 def labelled_rows(campaign_id: str, examples: Examples) -> pd.DataFrame:
     """The examples in order, with their folds and draws, which go by user, and their weights."""
-    types = {
-        "user_id": str,
-        "day": np.int32,
-        "label": bool,
-        "known_day": np.int32,
-        "reached": np.int8,
-        "period": np.int32,
+    types = {"day": np.int32, "label": bool, "known_day": np.int32, "reached": np.int8, "period": np.int32}
+    user_ids = pa.array(examples.rows["user_id"].astype("str"))
+    order = pc.sort_indices(user_ids).to_numpy()
+    order = order[np.argsort(examples.rows["day"].to_numpy()[order], kind="stable")]
+    rows = {name: examples.rows[name].to_numpy()[order].astype(kind) for name, kind in types.items()}
+    ids = (user_ids := user_ids.take(order)).to_numpy(zero_copy_only=False)
+    rows |= {
+        "fold": (uniform(ids, "fold") * FOLDS).astype(np.int8),
+        "draw": uniform(ids, f"draw {campaign_id}"),
+        "weight": np.where(rows["label"], 1.0, examples.all_negatives / max((~rows["label"]).sum(), 1)),
     }
-    rows = examples.rows[list(types)].astype(types)
-    order = pc.sort_indices(
-        pa.table(rows[["day", "user_id"]]), [("day", "ascending"), ("user_id", "ascending")]
-    )
-    rows = rows.take(order.to_numpy().astype(int)).reset_index(drop=True)
-    ids = rows["user_id"].to_numpy()
-    return rows.assign(
-        fold=(uniform(ids, "fold") * FOLDS).astype(np.int8),
-        draw=uniform(ids, f"draw {campaign_id}"),
-        weight=np.where(rows["label"], 1.0, examples.all_negatives / max((~rows["label"]).sum(), 1)),
-    )
+    return pd.DataFrame({"user_id": pd.array(user_ids, "str"), **rows}, copy=False)
 
 
 class _Drafter:

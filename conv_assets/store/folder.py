@@ -170,7 +170,7 @@ class Folder:
 
     def read_table(self, name: str, columns: list[str] | None = None) -> pa.Table:
         with self.open(name) as file:
-            return pq.ParquetFile(file).read(columns)
+            return pq.ParquetFile(file, pre_buffer=False).read(columns, use_threads=False)
 
     def read_frame(self, name: str, columns: list[str] | None = None) -> pd.DataFrame:
         return self.read_table(name, columns).to_pandas()

@@ -11,10 +11,8 @@ Every table has all the columns below, null where the input has none, and then i
 import glob
 
 import duckdb
-import numpy as np
 import pandas as pd
 import pyarrow as pa
-from numpy.typing import ArrayLike
 
 from conv_assets.project import Scope
 from conv_assets.store import Artifact
@@ -80,21 +78,6 @@ def event_slices(scope: Scope, name: str, start: int | None = None, end: int | N
 def states_consent(scope: Scope) -> bool:
     """Whether any column of the input's `users` grants or refuses consent."""
     return UserFacts.of(scope.store.get("users")).consent is not None
-
-
-def may_be_listed(scope: Scope, user_ids: ArrayLike) -> np.ndarray:
-    """For each id, whether consent lets that user be in an audience. Opt-outs are not looked at.
-
-    Where `users` asks for a yes, someone who is not in it has not given one. Where it only records refusals,
-    as in a column `do_not_contact`, they have not refused.
-    """
-    ids = pd.Index(np.asarray(user_ids, object))
-    if not states_consent(scope):
-        return np.ones(len(ids), bool)
-    users = read_small(scope, "users", ["user_id", CONSENT])
-    if UserFacts.of(scope.store.get("users")).consent == "required":
-        return ids.isin(users.loc[users[CONSENT], "user_id"])
-    return ~ids.isin(users.loc[~users[CONSENT], "user_id"])
 
 
 def exact(url: str) -> str:

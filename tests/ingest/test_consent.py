@@ -1,8 +1,11 @@
 """Consent, under our name and under those of shops and CRMs."""
 
+import pandas as pd
 import pytest
 
 from conv_assets import tables
+from conv_assets.audiences import build_opt_outs
+from conv_assets.audiences.refusals import Refusals
 from conv_assets.basics.errors import InputError
 from conv_assets.ingest import check_input
 
@@ -11,9 +14,9 @@ EVERYONE = ["a", "b", "c", "unlisted"]
 
 def listed(data):
     data.ingest("users")
-    return [
-        user for user, may in zip(EVERYONE, tables.may_be_listed(data.project, EVERYONE), strict=True) if may
-    ]
+    build_opt_outs(data.project)
+    everyone = pd.Series(EVERYONE)
+    return everyone[~Refusals.read(data.project).lack_consent(everyone)].tolist()
 
 
 @pytest.mark.parametrize(
