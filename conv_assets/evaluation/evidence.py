@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from scipy.special import logit
 
 from conv_assets import tables
@@ -35,10 +36,8 @@ _FEATURES_NAMED = 5
 
 
 def _records(frame: pd.DataFrame) -> list[Any]:
-    return [
-        {key: None if pd.isna(cell) else cell for key, cell in row.items()}
-        for row in frame.to_dict("records")
-    ]
+    """With None in place of NaN."""
+    return pa.Table.from_pandas(frame, preserve_index=False, nthreads=1).to_pylist()
 
 
 def auc_lead(pairs: Pairs, scores: np.ndarray, rival: np.ndarray) -> Lead | None:

@@ -10,6 +10,10 @@ _PRIOR_CONVERTERS = 0.5
 _TRUSTED_CONVERTERS = 10
 
 
+def _columns(periods: pd.DataFrame, *names: str) -> list[np.ndarray]:
+    return [periods[name].to_numpy() for name in names]
+
+
 @dataclass(frozen=True)
 class Pace:
     """`periods` has a row for each cut-off `day`: its `end`, and the `days`, `users` and `converters` observed."""
@@ -28,13 +32,10 @@ class Pace:
 
         It never leans down: beside a slow typical campaign, no number of converters would be believed.
         """
-        periods = self.periods
-        recency = np.exp2((periods["end"] - periods["end"].max()) / _HALF_LIFE_DAYS)
-        hazards = -np.log1p(-periods["converters"] / (periods["users"] + 1))
-        converters, days = (
-            recency @ (hazards * periods["users"]),
-            recency @ (periods["users"] * periods["days"]),
-        )
+        end, users, converters, days = _columns(self.periods, "end", "users", "converters", "days")
+        recency = np.exp2((end - end.max(initial=0)) / _HALF_LIFE_DAYS)
+        hazards = -np.log1p(-converters / (users + 1))
+        converters, days = recency @ (hazards * users), recency @ (users * days)
         typical = max(typical, converters / max(days, 1))
         return float((converters + _PRIOR_CONVERTERS) / (days + _PRIOR_CONVERTERS / typical))
 
@@ -46,9 +47,10 @@ class Pace:
         if longer.empty:
             return 1.0
         whole = longer.iloc[0]
-        weeks = self.periods[self.periods["day"].between(whole["day"], whole["end"], "left")]
-        inside = (np.minimum(weeks["end"], whole["end"]) - weeks["day"]) / (weeks["end"] - weeks["day"])
-        apart = whole["users"] * (1 - np.prod((1 - weeks["converters"] / weeks["users"].clip(1)) ** inside))
+        weeks = np.array(_columns(self.periods, "day", "end", "users", "converters"))
+        day, end, users, converters = weeks[:, (whole["day"] <= weeks[0]) & (weeks[0] < whole["end"])]
+        inside = (np.minimum(end, whole["end"]) - day) / (end - day)
+        apart = whole["users"] * (1 - np.prod((1 - converters / users.clip(1)) ** inside))
         return float((whole["converters"] + _TRUSTED_CONVERTERS) / (apart + _TRUSTED_CONVERTERS))
 
     def rate(self, days: float, typical: float, overlap: float) -> float:
