@@ -29,7 +29,7 @@ from dagster._core.types.loadable_target_origin import LoadableTargetOrigin
 import conv_assets
 from conv_assets.basics.keys import campaign_key
 from conv_assets.definitions import defs
-from conv_assets.ingest import cleaned
+from conv_assets.ingest import reading
 from conv_assets.project import Project
 from conv_assets.roster import read_roster
 from tests.defs.runs import NEW, add_campaign, command
@@ -109,7 +109,7 @@ def test_dagsters_database_holds_nothing_about_any_user(published_folder):
 
 def test_ticks_open_no_input_file(data, monkeypatch):
     monkeypatch.setenv("CONV_ASSETS_DATA", str(data))
-    monkeypatch.setattr(cleaned, "read_batches", None)
+    monkeypatch.setattr(reading, "read_batches", None)
     (data / "input/ad_events/new.csv").write_text("user_id,timestamp,event,campaign_id\n")
     with dg.instance_for_test() as instance:
         context = dg.build_sensor_context(instance)

@@ -2,11 +2,11 @@
 
 from contextlib import contextmanager
 from itertools import count
-from types import SimpleNamespace
 
 import duckdb
 import numpy as np
 import pytest
+from scipy.special import logit
 
 from conv_assets import engine, publishing, tables
 from conv_assets.audiences import build_holdout, build_opt_outs, build_overlap, scoring
@@ -25,14 +25,14 @@ CREATIVES = "campaign_id,creative_id,text\nboots,b,Boots\ntents,t,Tents\n"
 
 @pytest.fixture
 def random_models(monkeypatch):
-    def scorers(project, campaigns):
-        def model(campaign):
-            seed = [read_roster(project).as_of, CAMPAIGNS.index(campaign.key)]
-            return SimpleNamespace(probabilities=lambda users: np.random.default_rng(seed).random(users))
+    def seeds(project, campaigns):
+        return len, [[read_roster(project).as_of, CAMPAIGNS.index(each.key)] for each in campaigns]
 
-        return len, [model(campaign) for campaign in campaigns]
+    def logits(seeds, users):
+        return (logit(np.random.default_rng(seed).random(users)) for seed in seeds)
 
-    monkeypatch.setattr(scoring, "served_models", scorers)
+    monkeypatch.setattr(scoring, "served_models", seeds)
+    monkeypatch.setattr(scoring, "logits_of", logits)
     monkeypatch.setattr(candidate, "judge_models", lambda *_: Verdict(True, ""))
     monkeypatch.setattr(engine, "cores", lambda: 1)
 
