@@ -39,7 +39,8 @@ from conv_assets.tables.facts import SliceFacts
 NAME = "user_profiles"
 FEATURES = "features.parquet"
 SHARD_TOKENS = 8_000_000
-_HELD_SHARDS = 4
+_HELD_SHARDS = 10
+"""Half a gigabyte or so. Beyond it, every campaign's seed set must store its own copy of its examples' profiles."""
 SETTINGS = ("profile_days", "history_days", "max_features", "min_users", "blocked_terms", "own_domains")
 """The keys of `[features]` whose change gives other profiles."""
 
