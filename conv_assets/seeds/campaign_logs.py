@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from conv_assets import tables
 from conv_assets.basics.days import day_date
+from conv_assets.basics.ids import among
 from conv_assets.features.profiles import Profiles
 from conv_assets.project import Scope
 from conv_assets.roster import Campaign, read_roster
@@ -66,9 +67,9 @@ def _of_shard(
     profiles: Profiles, share: float, needed: pd.Series, opt_outs: pd.Series, shard: int
 ) -> tuple[pd.DataFrame, pd.Series]:
     users = profiles.users(shard)[["user_id", "known_from"]]
-    users = users[~users["user_id"].isin(opt_outs)]
+    users = users[~among(users["user_id"], opt_outs)]
     users = users.assign(draw=draws_of(users["user_id"]))
-    kept = (users["draw"] < share) | users["user_id"].isin(needed)
+    kept = (users["draw"] < share) | among(users["user_id"], needed)
     return users[kept], users.loc[~kept, "known_from"].value_counts()
 
 
