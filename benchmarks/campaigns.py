@@ -21,7 +21,7 @@ def _fit(campaigns: int, rows: int) -> dict[str, Any]:
     left, strengths, _ = np.linalg.svd(words - words.mean(axis=0), full_matrices=False)
     variances = {"shared": 0.01, "interaction": 0.002, "own": 0.01}
     prior = Prior.of(FEATURES, (left * strengths)[:, :METADATA_RANK], filtered=np.arange(3000), **variances)
-    design = Design(partial(seed_set, rows), [rows] * campaigns, Threads())
+    design = Design.loaded(partial(seed_set, rows), [rows] * campaigns, Threads())
     with threadpool_limits(1):
         repeats = max(1, 200 // campaigns)  # the first of several loads the compiled kernels
         times = [

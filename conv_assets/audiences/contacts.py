@@ -26,7 +26,7 @@ PLACEHOLDER_USERS = 50
 """A contact that more users hold, such as `none@shop.example`, is nobody's."""
 _SCHEMA = pa.schema(dict.fromkeys(["user_id", *FORMS, *FAULTS, "national_phone"], pa.string()))
 _FEWEST_DIGITS = 7
-_USERS_PER_PIECE = 50_000
+_USERS_PER_PIECE = 10_000
 
 
 def contact_forms(region: str | None, users: pd.DataFrame) -> pd.DataFrame:
@@ -57,7 +57,7 @@ def _forms(scope: Scope) -> Iterator[pa.Table]:
     ):
         users = rows.to_pandas().dropna(thresh=2)
         pieces = [users[k : k + _USERS_PER_PIECE] for k in range(0, len(users), _USERS_PER_PIECE)]
-        for forms in tracked(scope.engine.map(read, pieces), len(pieces), "Contacts"):
+        for forms in tracked(scope.engine.apart(read, pieces), len(pieces), "Contacts"):
             yield pa.Table.from_pandas(forms, preserve_index=False)
 
 

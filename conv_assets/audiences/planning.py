@@ -117,6 +117,6 @@ def build_plan(
                 score = partial(shortlist_shard, targets=targets, lists=lists, keep_all=keep_all)
                 scored = engine.map(score, [scorer] * shards, range(shards))
                 tallies = np.sum(list(tracked(scored, shards, "Scoring shards")), axis=0)
-            written = engine.map(partial(writer.write, lists, tallies), lists.batches)
+            written = engine.apart(partial(writer.write, lists, tallies), lists.batches)
             short = tracked(written, len(lists.batches), "Audiences, in batches")
             waiting, keep_all = [k for batch in short for k in batch], True

@@ -89,7 +89,7 @@ def outcomes(project: Project, logs_end: int) -> pd.DataFrame:
         [campaign for campaign, _ in due],
         partial(_judge, project, Pooled.open(project), roster.as_of),
     )
-    judged = project.engine.map(
+    judged = project.engine.apart(
         judge,
         campaigns,
         build_evidence(project, campaigns),

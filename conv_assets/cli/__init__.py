@@ -51,3 +51,5 @@ def main() -> None:
         if end.code == _INTERRUPTED:
             print("conv-assets: Interrupted. The audiences in service are whole.", file=sys.stderr)
         raise
+    finally:
+        gc.freeze()  # or Python searches them all once more as it exits

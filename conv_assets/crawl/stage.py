@@ -91,7 +91,7 @@ def _read_all(scope: Scope, urls: list[str]) -> dict[str, Page]:
         except Unusable as fault:
             pages[url] = Page(fault.status)
     names = sorted(set(files.values()))
-    read = scope.engine.map(partial(read_saved, scope.input, settings.max_page_bytes), names)
+    read = scope.engine.apart(partial(read_saved, scope.input, settings.max_page_bytes), names)
     by_name = dict(zip(names, tracked(read, len(names), "Saved pages"), strict=True))
     pages |= {url: replace(by_name[name], url=name) for url, name in files.items()}
     return pages | (_crawl(scope, addresses) if addresses else {})

@@ -1,16 +1,22 @@
-"""The one way that independent pieces of work are run. Here: on threads of this process."""
+"""The one way that independent pieces of work are run. Here: on this machine."""
 
+import operator
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from functools import cache
+from functools import cache, partial
 from typing import Any, Protocol, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
+from conv_assets.engine.forks import can_fork, in_forks
+
 T = TypeVar("T")
+
+FEWEST_FORKED = 12
+"""Fewer pieces run on threads: running the first alone and starting processes would cost more than it saves."""
 
 
 class Engine(Protocol):
@@ -18,6 +24,9 @@ class Engine(Protocol):
 
     def map(self, function: Callable[..., T], *columns: Iterable[Any]) -> Iterator[T]:
         """Like the built-in `map`, in order. An item may be a handle from `keep`."""
+
+    def apart(self, function: Callable[..., T], *columns: Iterable[Any]) -> Iterator[T]:
+        """Like `map`, for many pieces that spend much of their time in Python itself, and log nothing."""
 
     def keep(self, function: Callable[..., Any], *columns: Iterable[Any]) -> Sequence[Any]:
         """Like `map`, but results stay where they were computed. Returns handles for later calls."""
@@ -27,6 +36,14 @@ class Engine(Protocol):
 
 
 _worker = threading.local()
+
+
+def _as_worker(function: Callable[..., T], *items: Any) -> T:
+    before, _worker.busy = getattr(_worker, "busy", False), True
+    try:
+        return function(*items)
+    finally:
+        _worker.busy = before
 
 
 def cores() -> int:
@@ -46,20 +63,33 @@ def one_blas_thread() -> AbstractContextManager[object]:
 
 
 class Threads:
-    """A thread pool. The heavy work is in DuckDB, Arrow and numba, which release the interpreter lock."""
+    """A thread pool. The heavy work is in DuckDB, Arrow and numba, which release the interpreter lock.
 
-    def __init__(self, workers: int | None = None) -> None:
-        self.workers = workers or cores()
+    If it `forks`, the work of `apart` goes to as many processes: see `forks`.
+    """
+
+    def __init__(self, workers: int | None = None, forks: bool = False) -> None:
+        self.workers, self.forks = workers or cores(), forks
         self._pool = ThreadPoolExecutor(self.workers, initializer=setattr, initargs=(_worker, "busy", True))
 
     def __reduce__(self) -> tuple[type, tuple[int]]:
         return Threads, (1,)
 
+    @property
+    def _is_alone(self) -> bool:
+        """A piece that maps again does that work itself: waiting on the same pool could deadlock."""
+        return self.workers == 1 or getattr(_worker, "busy", False)
+
     def map(self, function: Callable[..., T], *columns: Iterable[Any]) -> Iterator[T]:
-        # A piece that maps again does that work itself: waiting on the same pool could deadlock.
-        if self.workers == 1 or getattr(_worker, "busy", False):
-            return map(function, *columns)
-        return self._pool.map(function, *columns)
+        return map(function, *columns) if self._is_alone else self._pool.map(function, *columns)
+
+    def apart(self, function: Callable[..., T], *columns: Iterable[Any]) -> Iterator[T]:
+        calls = [partial(_as_worker, function, *items) for items in zip(*columns, strict=False)]
+        if self._is_alone or len(calls) < FEWEST_FORKED or not (self.forks and can_fork()):
+            yield from self.map(operator.call, calls)
+        else:
+            yield calls[0]()  # what it reads, imports and compiles then serves all workers
+            yield from in_forks(calls[1:], self.workers)
 
     def keep(self, function: Callable[..., Any], *columns: Iterable[Any]) -> Sequence[Any]:
         return list(self.map(function, *columns))

@@ -47,8 +47,11 @@ def _load(pickled: bytes) -> _Kept:
     return _Kept(pickle.loads(pickled), len(pickled))
 
 
+_limit_blas_once = cache(one_blas_thread)
+
+
 def _call(*arguments: bytes | _Kept) -> Any:
-    one_blas_thread()
+    _limit_blas_once()
     function, *items = (
         argument.value if isinstance(argument, _Kept) else pickle.loads(argument) for argument in arguments
     )
@@ -143,6 +146,8 @@ class Cluster:
 
     def map(self, function: Callable[..., T], *columns: Iterable[Any]) -> Iterator[T]:
         return self._results(deque(self._submit(_send, function, columns)))
+
+    apart = map
 
     def keep(self, function: Callable[..., Any], *columns: Iterable[Any]) -> Sequence[Any]:
         return self._submit(_keep, function, columns)

@@ -25,7 +25,7 @@ from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.settings.models import MODELS
 from conv_assets.store import Artifact, Folder
 from conv_assets.store.lineage import require_built_from
-from conv_assets.training.campaign_models import MODEL_ASSETS, each_campaign
+from conv_assets.training.campaign_models import MODEL_ASSETS
 from conv_assets.training.evaluation_facts import EvaluationFacts
 from conv_assets.training.kind import Scores
 from conv_assets.training.pooled import Pooled
@@ -145,4 +145,4 @@ def _evaluate(scope: StageScope, pooled: Pooled, campaign: Campaign) -> Artifact
 )
 def build_evaluations(scope: StageScope, campaigns: list[Campaign]) -> list[Artifact]:
     """One row per model: its AUC on later days, with a 95% interval, beside those of simple rules."""
-    return each_campaign(scope, "Evaluations", partial(_evaluate, scope, Pooled.open(scope)), campaigns)
+    return scope.build_each(campaigns, partial(_evaluate, scope, Pooled.open(scope)), "Evaluations")

@@ -140,6 +140,6 @@ def build_evidence(scope: StageScope, campaigns: list[Campaign]) -> list[Artifac
         profiles = Profiles.open(scope)
         logged = read_tracking(scope, profiles.facts.as_of)
         trackings = [logged.get(campaign.id, Tracking()) for campaign in stale]
-        return scope.engine.map(partial(_evidence, scope, profiles), stale, trackings)
+        return scope.engine.apart(partial(_evidence, scope, profiles), stale, trackings)
 
     return scope.build_stale(campaigns, build, "Lift and checks")

@@ -14,7 +14,7 @@ from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.store import Artifact, Facts, Folder
 from conv_assets.store.facts import HIDDEN
 from conv_assets.store.lineage import require_built_from
-from conv_assets.training.campaign_models import MODEL_ASSETS, each_campaign
+from conv_assets.training.campaign_models import MODEL_ASSETS
 from conv_assets.training.evaluation_facts import EvaluationFacts
 from conv_assets.training.pooled import Pooled
 from conv_assets.training.registry import Stored, kind_of
@@ -59,4 +59,4 @@ def _held_out(scope: StageScope, pooled: Pooled, campaign: Campaign) -> Artifact
 def build_held_out(scope: StageScope, campaigns: list[Campaign]) -> list[Artifact]:
     """One row per example of the seed set: its held-out score by the served model, for the next run to beat."""
     build = partial(_held_out, scope, Pooled(scope.store.get("pooled_fit")))
-    return each_campaign(scope, "Held-out scores", build, campaigns)
+    return scope.build_each(campaigns, build, "Held-out scores")

@@ -7,7 +7,7 @@ per-campaign weights are vectors over slots, so the cost follows the stored valu
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, starmap
 from typing import Any, TypeVar
 
 import numpy as np
@@ -19,8 +19,8 @@ from conv_assets.maths.products import times
 
 T = TypeVar("T")
 
-_ROWS_PER_PIECE = 5_000
-_MOST_PIECES = 32
+_ROWS_PER_PIECE = 10_000
+_MOST_PIECES = 16
 _MANY_SLOTS = 4_000_000
 
 
@@ -130,8 +130,48 @@ def _piece(load: Callable[[int], Rows], campaigns: slice) -> Piece:
     )
 
 
-def _outline(piece: Piece) -> tuple[int, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    return piece.features, np.diff(piece.slot_start), piece.columns, piece.sign > 0, piece.weights
+@kernel
+def _narrow(
+    matrix: tuple[np.ndarray, ...], kept: np.ndarray, indices: np.ndarray, values: np.ndarray
+) -> np.ndarray:
+    """Fills `indices` and `values` with the kept rows' cells, numbered anew. Marks the slots that remain."""
+    row_start, slot_start, indptr, old_indices, old_values, dense = matrix
+    remains, size = np.zeros(slot_start[-1], np.bool_), np.uint64(0)
+    for c in range(len(row_start) - 1):
+        mine, first = remains[slot_start[c] : slot_start[c + 1]], size
+        mine[: dense.shape[1]] = True
+        for i in range(row_start[c], row_start[c + 1]):
+            if kept[i]:
+                for t in range(indptr[i], indptr[i + 1]):
+                    indices[size], values[size], mine[old_indices[t]] = old_indices[t], old_values[t], True
+                    size += np.uint64(1)
+        number = np.cumsum(mine) - 1
+        for t in range(first, size):
+            indices[t] = number[indices[t]]
+    return remains
+
+
+def _only(piece: Piece, kept: np.ndarray) -> Piece:
+    indptr = _starts(np.diff(piece.indptr)[kept]).astype(np.uint64)
+    indices, values = np.empty(indptr[-1], np.uint32), np.empty(indptr[-1], np.float32)
+    slots = np.flatnonzero(_narrow(piece.matrix, kept, indices, values))
+    return replace(
+        piece,
+        row_start=_starts(kept)[piece.row_start],
+        slot_start=np.searchsorted(slots, piece.slot_start),
+        columns=piece.columns[slots],
+        indptr=indptr,
+        indices=indices,
+        values=values,
+        dense=piece.dense[kept],
+        sign=piece.sign[kept],
+        weights=piece.weights[kept],
+    )
+
+
+def _outline(piece: Piece) -> tuple[Any, ...]:
+    sizes = np.diff(piece.row_start), np.diff(piece.slot_start)
+    return piece.campaigns, piece.features, *sizes, piece.columns, piece.sign > 0, piece.weights
 
 
 class Design:
@@ -140,26 +180,40 @@ class Design:
     How campaigns are cut into pieces depends on their sizes alone, so results do not depend on the engine.
     """
 
-    def __init__(self, load: Callable[[int], Rows], sizes: Sequence[int], engine: Engine = SERIAL) -> None:
-        self.engine = engine
-        self.campaigns = len(sizes)
-        self.row_start = _starts(sizes)
-        wanted = 2 ** int(np.log2(np.clip(self.row_start[-1] // _ROWS_PER_PIECE, 1, _MOST_PIECES)))
-        middles = (self.row_start[:-1] + self.row_start[1:]) / 2
-        owner = (middles * wanted / (self.row_start[-1] + 1)).astype(int)
-        cuts = [0, *(np.flatnonzero(np.diff(owner)) + 1), self.campaigns]
-        self._campaigns = [slice(first, last) for first, last in pairwise(cuts)]
-        self.pieces = engine.keep(partial(_piece, load), self._campaigns)
-        features, slots, columns, labels, weights = zip(*engine.map(_outline, self.pieces), strict=True)
-        self.features: int = features[0]
-        self.slot_start = _starts(np.concatenate(slots))
-        self.columns = np.concatenate(columns)
-        self.labels, self.weights = np.concatenate(labels), np.concatenate(weights)
-        self.row_campaign = np.repeat(np.arange(self.campaigns), sizes)
+    def __init__(self, pieces: Sequence[Piece], engine: Engine) -> None:
+        """`pieces` are handles from the engine's `keep`."""
+        self.pieces, self.engine = pieces, engine
+        self._campaigns, features, *joined = zip(*engine.map(_outline, pieces), strict=True)
+        rows, slots, self.columns, self.labels, self.weights = map(np.concatenate, joined)
+        self.campaigns, self.features = len(rows), int(features[0])
+        self.row_start, self.slot_start = _starts(rows), _starts(slots)
+        self.row_campaign = np.repeat(np.arange(self.campaigns), rows)
+
+    @staticmethod
+    def loaded(load: Callable[[int], Rows], sizes: Sequence[int], engine: Engine = SERIAL) -> "Design":
+        """`load` gives a campaign's rows by its position, and `sizes` says how many each has."""
+        starts = _starts(sizes)
+        wanted = 2 ** int(np.log2(np.clip(starts[-1] // _ROWS_PER_PIECE, 1, _MOST_PIECES)))
+        owner = ((starts[:-1] + starts[1:]) / 2 * wanted / (starts[-1] + 1)).astype(int)
+        cuts = [0, *(np.flatnonzero(np.diff(owner)) + 1), len(sizes)]
+        return Design(engine.keep(partial(_piece, load), list(starmap(slice, pairwise(cuts)))), engine)
 
     @staticmethod
     def of(campaigns: Sequence[Rows], engine: Engine = SERIAL) -> "Design":
-        return Design(campaigns.__getitem__, [len(rows.labels) for rows in campaigns], engine)
+        return Design.loaded(campaigns.__getitem__, [len(rows.labels) for rows in campaigns], engine)
+
+    def only(self, rows: np.ndarray) -> "Design":
+        """The marked rows, and the slots that they hold. A fit to a few rows is then spared the others' slots."""
+        if rows.all():
+            return self
+        return Design(self.engine.keep(_only, self.pieces, self.split_rows(rows)), self.engine)
+
+    def places(self, fewer: "Design") -> np.ndarray:
+        """Where the slots of a design from `only` stand in this one."""
+        ends, places = pairwise(self.slot_start), np.empty(len(fewer.columns), np.int32)
+        for (first, last), own in zip(ends, starmap(slice, pairwise(fewer.slot_start)), strict=True):
+            places[own] = first + np.searchsorted(self.columns[first:last], fewer.columns[own])
+        return places
 
     def together(self, fit: Callable[[Any], T], tasks: Sequence[Any]) -> Iterator[T]:
         """Independent fits to these rows, side by side unless their vectors over slots would take much memory."""

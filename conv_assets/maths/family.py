@@ -64,17 +64,24 @@ class Family:
             filtered=filtered,
         )
 
-    def filtered(self, model: str, design: Design, training: np.ndarray) -> np.ndarray:
+    def filtered(self, model: str, design: Design, rows: np.ndarray | None = None) -> np.ndarray:
+        """The features that interact with the campaign, as these rows choose them, or all rows."""
         if INTERACTION not in PARTS[model]:
             return np.zeros(0, np.int64)
-        return filter_features(design, training, self.filter_size, self.filter_method, self.dense)
+        rows = np.ones(len(design.labels), bool) if rows is None else rows
+        return filter_features(design, rows, self.filter_size, self.filter_method, self.dense)
 
     def objective(
-        self, model: str, design: Design, scales: Scales, rows: np.ndarray, filtered: np.ndarray | None = None
+        self,
+        model: str,
+        design: Design,
+        scales: Scales,
+        rows: np.ndarray | None = None,
+        filtered: np.ndarray | None = None,
     ) -> Objective:
-        """The model's loss on these rows, which also choose the interacting features unless they are given."""
+        """The model's loss on these rows, or on all. They choose the interacting features, unless given."""
         filtered = self.filtered(model, design, rows) if filtered is None else filtered
-        weight = rows * design.weights
+        weight = design.weights if rows is None else rows * design.weights
         weight = weight if OWN in PARTS[model] else balanced(design, weight)
         return Objective(design, self.prior(model, scales, filtered), weight, self.loss)
 

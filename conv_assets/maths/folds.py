@@ -14,8 +14,10 @@ from conv_assets.maths.ranking import Pairs
 FOLDS = 3
 FINAL, EARLY = FOLDS, FOLDS + 1
 FITS = range(FOLDS + 2)
+LONGEST_FIRST = (FINAL, EARLY, *range(FOLDS))
 _HALF_LIFE_DAYS, _LEAST_WEIGHT = 42, 0.15
 _OTHERS, _FEWEST_OTHERS = 6, 600
+_CHECK_CONVERTERS, _CHECK_OTHERS = 2000, 3
 
 
 def inner_folds(fit: int) -> list[tuple[int, int]]:
@@ -64,15 +66,20 @@ class Split:
         return self.known_days < (self.test_day or 0)
 
     def training(self, fit: int) -> np.ndarray:
-        """The fit's rows. Where later days are reported on, the folds' fits are only a check, and are `thinned`."""
+        """The fit's rows. Where later days are reported on, the folds' fits are only a check, and take fewer."""
         inside = self.early if fit == EARLY else self.folds != fit
-        inside = inside & self.thinned if self.withheld and fit < FOLDS else inside
+        inside = inside & self._for_checks if self.withheld and fit < FOLDS else inside
         return inside & ~self.labels | self.sample(inside & self.labels, self.max_positives)
 
     @lazy
     def thinned(self) -> np.ndarray:
         """The converters, and enough of the others: with six for each, more would add little to a fit."""
         return self.labels | self.sample(~self.labels, max(_OTHERS * self.labels.sum(), _FEWEST_OTHERS))
+
+    @lazy
+    def _for_checks(self) -> np.ndarray:
+        converters = self.sample(self.labels, _CHECK_CONVERTERS)
+        return converters | self.sample(~self.labels, max(_CHECK_OTHERS * converters.sum(), _FEWEST_OTHERS))
 
     def tuning(self, fit: int) -> np.ndarray:
         """The fit's training rows, without those of the days that are reported on."""
@@ -82,10 +89,10 @@ class Split:
         """Row weights that halve every six weeks back from the latest example, but never forget."""
         return np.maximum(np.exp2((self.days - self.days.max(initial=0)) / _HALF_LIFE_DAYS), _LEAST_WEIGHT)
 
-    def offsets(self) -> np.ndarray:
-        """The log-odds of each row's period in the sample: what is known of a label before any profile is read."""
+    def offsets(self, among: np.ndarray | bool = True) -> np.ndarray:
+        """The log-odds of each row's period among the marked rows: what is known before any profile is read."""
         converters, others = (
-            np.bincount(self.periods, side)[self.periods] for side in (self.labels, ~self.labels)
+            np.bincount(self.periods, side & among)[self.periods] for side in (self.labels, ~self.labels)
         )
         return np.log((converters + 0.1) / (others + 0.1))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import product
 
 import numpy as np
@@ -11,19 +11,16 @@ from conv_assets.basics.progress import tracked
 from conv_assets.engine import SERIAL, Engine
 from conv_assets.maths.design import Design, Rows
 from conv_assets.maths.family import INTERACTION, OWN, PARTS, Family, Scales
-from conv_assets.maths.folds import EARLY, FINAL, FITS, FOLDS, Split, inner_folds
+from conv_assets.maths.folds import EARLY, FINAL, FITS, FOLDS, LONGEST_FIRST, Split, inner_folds
 from conv_assets.maths.local import best_constant
 from conv_assets.maths.objective import Objective
 from conv_assets.maths.prior import GlobalPart
 from conv_assets.maths.tuning import Sample, tune, validation_aucs
 
-_SERVED_TOLERANCE, _FINAL_TOLERANCE, _CHECK_TOLERANCE = 1e-6, 3e-5, 5e-4
-"""Relative gaps to the optimum: for a fit that must end alike from any start, for other final fits, and for those
-that only give an AUC."""
+_SERVED_TOLERANCE, _CHECK_TOLERANCE = 1e-4, 5e-4
+"""Relative gaps to the optimum: for the final fit of the model that contains the others, and for all other fits."""
 _ONE_TUNING_CONVERTERS = 300
 _OWN_GRID = np.log(4) * np.arange(-4, 4)
-Start = Callable[[Objective], np.ndarray]
-"""The θ from which to begin a final fit."""
 
 
 @dataclass(frozen=True)
@@ -63,24 +60,27 @@ class Pool:
 
     @cached_property
     def design(self) -> Design:
-        return Design(self.load, [len(split.labels) for split in self.splits], self.engine)
+        return Design.loaded(self.load, [len(split.labels) for split in self.splits], self.engine)
 
-    def _sample(self, fit: int) -> Sample:
-        return Sample.within(fit, self.design, self.splits)
-
-    def _tunings(self) -> list[tuple[Sample, Sample, list[int]]]:
+    def _tunings(self) -> Iterator[tuple[Sample, Sample, list[int]]]:
         """For each tuning: its rows, those on which its scales are then validated, and the folds' fits that it serves.
 
         Each fold's fit is tuned without that fold. But campaigns that are reported on later days keep those days out
         of tuning anyway, so if they have converters enough, one tuning on them alone serves all fits.
         """
-        whole = self._sample(FINAL)
-        rows = whole.rows & np.array([split.withheld for split in self.splits])[self.design.row_campaign]
-        if self.design.labels[rows].sum() >= max(
-            _ONE_TUNING_CONVERTERS, self.design.labels[whole.rows].sum() / 2
-        ):
-            return [(replace(whole, rows=rows), whole, list(range(FOLDS)))]
-        return [(sample, sample, [sample.fit]) for sample in map(self._sample, range(FOLDS))]
+        splits, rows = self.splits, [Sample.rows_of(split, FINAL) for split in self.splits]
+        converters = np.array([split.labels[own].sum() for split, own in zip(splits, rows, strict=True)])
+        withheld = [split.withheld for split in splits]
+        if converters[withheld].sum() >= max(_ONE_TUNING_CONVERTERS, converters.sum() / 2):
+            whole = Sample.within(FINAL, self.design, splits, rows)
+            fair = [np.full(len(split.labels), split.withheld) for split in whole.splits]
+            yield Sample.within(FINAL, whole.design, whole.splits, fair), whole, list(range(FOLDS))
+        else:
+            for fit in range(FOLDS):
+                sample = Sample.within(
+                    fit, self.design, splits, [Sample.rows_of(each, fit) for each in splits]
+                )
+                yield sample, sample, [fit]
 
     def tune(self, models: list[str]) -> dict[tuple[str, int], tuple[Scales, np.ndarray]]:
         """By model and fit, the scales and each campaign's AUC in tuning. Final and early fits take the folds' mean.
@@ -88,8 +88,8 @@ class Pool:
         The last of `models` contains the others, and lends them its scales unless there is only a single one.
         """
         tuned: dict[tuple[str, int], tuple[Scales, np.ndarray]] = {}
-        tunings, family = self._tunings(), self.family
-        for sample, validated, fits in tracked(tunings, len(tunings), "Tuning pooled models"):
+        family = self.family
+        for sample, validated, fits in self._tunings():
             own = {model: tune(family, model, sample) for model in models[0 if family.single_scale else -1 :]}
             scales = {model: own.get(model, own[models[-1]]) for model in models}
             for (model, aucs), fit in product(validation_aucs(family, scales, validated).items(), fits):
@@ -100,37 +100,28 @@ class Pool:
             tuned[model, FINAL] = tuned[model, EARLY] = Scales.mean(list(by_fold)), np.mean(inner, axis=0)
         return tuned
 
-    def fit(self, models: list[str], start: Start | None = None) -> dict[str, list[PooledFit]]:
-        """Each model's fits, tuned.
+    def fit(self, models: list[str]) -> dict[str, list[PooledFit]]:
+        """Each model's fits, tuned."""
+        tuned, family = self.tune(models), self.family
 
-        Only the last model's final fit takes `start`: the others stop too early to forget it.
-        """
-        tuned = self.tune(models)
-        training = [np.concatenate([split.training(fit) for split in self.splits]) for fit in FITS]
-        filtered = list(
-            self.design.together(partial(self.family.filtered, models[-1], self.design), training)
-        )
-
-        def solve(task: tuple[int, str]) -> PooledFit:
-            fit, model = task
-            covered = filtered[fit] if INTERACTION in PARTS[model] else None
-            objective = self.family.objective(
-                model, self.design, tuned[model, fit][0], training[fit], covered
-            )
-            if task == tasks[0]:
-                theta = self.family.solve(
-                    objective, start(objective) if start else None, _SERVED_TOLERANCE
+        def solve(fit: int) -> dict[str, PooledFit]:
+            design = self.design.only(np.concatenate([split.training(fit) for split in self.splits]))
+            filtered, found, theta = family.filtered(models[-1], design), {}, np.zeros(0, np.float32)
+            for model in models:
+                covered = filtered if INTERACTION in PARTS[model] else None
+                objective = family.objective(model, design, tuned[model, fit][0], filtered=covered)
+                # Each model contains the one before, whose solution to the same rows is a fair start.
+                start = np.pad(theta, (0, objective.size - len(theta)))
+                is_served = fit == FINAL and model == models[-1]
+                theta = family.solve(
+                    objective, start, _SERVED_TOLERANCE if is_served else _CHECK_TOLERANCE
                 ).theta
-            else:
-                theta = self.family.solve(
-                    objective, None, _FINAL_TOLERANCE if fit == FINAL else _CHECK_TOLERANCE
-                ).theta
-            return PooledFit(objective.global_part(theta), *tuned[model, fit])
+                found[model] = PooledFit(objective.global_part(theta), *tuned[model, fit])
+            return found
 
-        tasks = list(product([FINAL, *range(FOLDS), EARLY], models[::-1]))  # the longest first
-        solved = tracked(self.design.together(solve, tasks), len(tasks), "Fitting pooled models")
-        found = dict(zip(tasks, solved, strict=True))
-        return {model: [found[fit, model] for fit in FITS] for model in models}
+        solved = tracked(self.design.together(solve, LONGEST_FIRST), len(FITS), "Fitting pooled models")
+        by_fit = dict(zip(LONGEST_FIRST, solved, strict=True))
+        return {model: [by_fit[fit][model] for fit in FITS] for model in models}
 
     @cached_property
     def groups(self) -> np.ndarray:
@@ -151,7 +142,7 @@ class Pool:
         def solve(task: tuple[int, int]) -> GlobalPart:
             group, fit = task
             others = rows[fit] & (self.groups != group)[self.design.row_campaign]
-            objective = self.family.objective(model, self.design, fits[fit].scales, others)
+            objective = self.family.objective(model, self.design.only(others), fits[fit].scales)
             return objective.global_part(self.family.solve(objective, None, _CHECK_TOLERANCE).theta)
 
         solved = tracked(self.design.together(solve, tasks), len(tasks), "Fitting without some campaigns")
@@ -176,9 +167,10 @@ class OwnPart:
         by_group = np.full((3, len(own_scale)), -np.inf)
         by_group[OWN] = own_scale
         prior = self.family.prior("global_local", Scales(by_group, np.zeros(1)), np.zeros(0, np.int64))
-        objective = Objective(self.design, prior, training * self.design.weights, self.family.loss, offset)
+        design = self.design.only(training)
+        objective = Objective(design, prior, design.weights, self.family.loss, offset[training])
         weights = np.zeros(self.rows.dense.shape[1] + self.rows.sparse.shape[1], np.float32)
-        weights[self._features] = objective.own_matrix(
+        weights[self._features[design.columns]] = objective.own_matrix(
             self.family.solve(objective, None, _SERVED_TOLERANCE if served else _CHECK_TOLERANCE).theta
         ).data
         return weights

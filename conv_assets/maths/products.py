@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise, starmap
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
 from conv_assets.maths.jit import kernel
 from conv_assets.maths.simd import LANES, load, spread, store
@@ -63,10 +63,18 @@ def multiply(
 
 
 def leading_directions(matrix: sparse.csr_array, rank: int, rounds: int) -> Array:
-    """(columns, rank): the first right singular vectors, after so many rounds of a seeded power iteration."""
-    from sklearn.utils.extmath import randomized_svd  # slow to import, and scoring does without it
+    """(columns, rank): the first right singular vectors, after so many rounds of a seeded power iteration.
 
-    return randomized_svd(matrix, rank, n_iter=rounds, random_state=0)[2].T
+    This is Halko, Martinsson and Tropp's randomised SVD, on `times`, which is quicker than SciPy's product.
+    """
+    transposed, width = matrix.T.tocsr(), min(-(-(rank + LANES) // LANES) * LANES, *matrix.shape)
+    basis = np.random.default_rng(0).standard_normal((matrix.shape[0], width), np.float32)
+    for _ in range(rounds):
+        basis = linalg.qr(times(transposed, basis), mode="economic")[0]
+        basis = times(matrix, basis)
+    directions = linalg.svd(times(transposed, linalg.qr(basis, mode="economic")[0]), full_matrices=False)[0]
+    largest = directions[np.abs(directions).argmax(axis=0), np.arange(width)]
+    return (directions * np.sign(largest))[:, :rank]
 
 
 @kernel

@@ -12,6 +12,7 @@ from operator import methodcaller
 import numpy as np
 
 from conv_assets.basics.lazy import lazy
+from conv_assets.basics.progress import tracked
 from conv_assets.maths.design import Design, Rows
 from conv_assets.maths.family import INTERACTION, OWN, PARTS, SHARED, Family, Scales
 from conv_assets.maths.folds import FOLDS, Split
@@ -33,7 +34,7 @@ class Sample:
     fit: int
     design: Design
     splits: list[Split]
-    rows: np.ndarray
+    """Of the design's rows."""
 
     @staticmethod
     def thinned(split: Split, training: np.ndarray) -> np.ndarray:
@@ -45,26 +46,26 @@ class Sample:
         return Sample.thinned(split, split.tuning(fit))
 
     @staticmethod
-    def within(fit: int, design: Design, splits: list[Split]) -> "Sample":
-        return Sample(fit, design, splits, np.concatenate([Sample.rows_of(split, fit) for split in splits]))
+    def within(fit: int, design: Design, splits: list[Split], rows: list[np.ndarray]) -> "Sample":
+        """The marked `rows` of each campaign."""
+        return Sample(fit, design.only(np.concatenate(rows)), list(map(Split.take, splits, rows)))
 
     @staticmethod
     def of(fit: int, campaigns: list[tuple[Rows, Split]]) -> "Sample":
-        return Sample.within(
-            fit, Design.of([rows for rows, _ in campaigns]), [split for _, split in campaigns]
-        )
+        design, splits = Design.of([rows for rows, _ in campaigns]), [split for _, split in campaigns]
+        return Sample.within(fit, design, splits, [Sample.rows_of(split, fit) for split in splits])
 
     def in_fold(self, fold: int) -> np.ndarray:
-        return self.rows & np.concatenate([split.folds == fold for split in self.splits])
+        return np.concatenate([split.folds == fold for split in self.splits])
 
     def turns(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """Each of its folds in turn as training rows, with the rest as validation rows."""
         folds = [self.in_fold(fold) for fold in range(FOLDS) if fold != self.fit]
-        return [(fold, self.rows & ~fold) for fold in folds]
+        return [(fold, ~fold) for fold in folds]
 
     def campaign_groups(self, most: int) -> np.ndarray:
         """A group for each campaign, dealt in order of size so that the groups are alike."""
-        positives = self.design.class_totals(self.rows)[:, 1]
+        positives = np.array([split.labels.sum() for split in self.splits])
         return np.argsort(np.argsort(-positives, kind="stable")) % most
 
 
@@ -79,26 +80,40 @@ class Trial:
         self.theta: np.ndarray | None = None
 
     @lazy
-    def filtered(self) -> np.ndarray:
-        return self.family.filtered(self.model, self.design, self.training)
+    def _learned_from(self) -> Design:
+        return self.design.only(self.training)
 
-    def _objective(self, scales: Scales, rows: np.ndarray) -> Objective:
-        return self.family.objective(self.model, self.design, scales, rows, self.filtered)
+    @lazy
+    def _places(self) -> np.ndarray:
+        return self.design.places(self._learned_from)
+
+    @lazy
+    def filtered(self) -> np.ndarray:
+        return self.family.filtered(self.model, self._learned_from)
 
     def fit(self, scales: Scales) -> Point:
-        point = self.family.solve(self._objective(scales, self.training), self.theta, _TOLERANCE)
+        objective = self.family.objective(self.model, self._learned_from, scales, filtered=self.filtered)
+        point = self.family.solve(objective, self.theta, _TOLERANCE)
         self.theta = point.theta
         return point
 
+    def _validating(self, scales: Scales, fitted: Point) -> tuple[Objective, np.ndarray]:
+        """The loss on the validation rows, and the fit as its θ. Slots that no training row holds get 0."""
+        objective = self.family.objective(self.model, self.design, scales, self.validation, self.filtered)
+        theta, size = np.zeros(objective.size, np.float32), objective.global_size
+        theta[:size] = fitted.theta[:size]
+        if objective.prior.has_own:
+            theta[size:][self._places] = fitted.theta[size:]
+        return objective, theta
+
     def slopes(self, scales: Scales) -> Scales:
         """The validation loss's derivative in each log scale."""
-        point, design, groups = self.fit(scales), self.design, self.family.groups
-        validation = Point(self._objective(scales, self.validation), point.theta)
-        terms = inverse_hessian(point, validation.gradient, accuracy=0.1) * point.theta
-        shared, own = (
-            point.objective.prior.unflatten(terms[: point.objective.global_size]),
-            terms[point.objective.global_size :],
-        )
+        point, design, groups = self.fit(scales), self._learned_from, self.family.groups
+        gradient, size = Point(*self._validating(scales, point)).gradient, point.objective.global_size
+        if point.objective.prior.has_own:
+            gradient = np.concatenate([gradient[:size], gradient[size:][self._places]])
+        terms = inverse_hessian(point, gradient, accuracy=0.1) * point.theta
+        shared, own = point.objective.prior.unflatten(terms[:size]), terms[size:]
         by_group, by_campaign = np.zeros_like(scales.by_group), np.zeros(design.campaigns)
         count = by_group.shape[1]
         by_group[SHARED] = np.bincount(groups, shared.shared, count)
@@ -110,8 +125,8 @@ class Trial:
 
     def aucs(self, scales: Scales, splits: list[Split]) -> np.ndarray:
         """(campaigns, folds): on each fold's validation rows. NaN for a fold without any."""
-        point, cuts = self.fit(scales), self.design.row_start[1:-1]
-        scores, wanted = np.split(point.objective.scores(point.theta), cuts), np.split(self.validation, cuts)
+        (objective, theta), cuts = self._validating(scales, self.fit(scales)), self.design.row_start[1:-1]
+        scores, wanted = np.split(objective.scores(theta), cuts), np.split(self.validation, cuts)
         aucs = np.full((len(splits), FOLDS), np.nan)
         for fold in np.unique(np.concatenate([split.folds for split in splits])[self.validation]):
             pairs = (split.pairs(w & (split.folds == fold)) for split, w in zip(splits, wanted, strict=True))
@@ -144,7 +159,7 @@ def _descend(family: Family, warm: list[Trial], cold: list[Trial]) -> Scales:
             family.typical + moved[: family.typical.size].reshape(shape), moved[family.typical.size :]
         )
 
-    for turn, step in enumerate(_STEPS):
+    for turn, step in enumerate(tracked(_STEPS, len(_STEPS), "Tuning pooled models")):
         some = cold[turn % 2 * len(cold) // 2 :][: (len(cold) + 1) // 2]
         found = list(warm[0].design.together(methodcaller("slopes", scales()), warm + some))
         slopes = found[: len(warm)]

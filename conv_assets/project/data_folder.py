@@ -72,9 +72,9 @@ def _locations(data: Path, storage: StorageSettings) -> list[Folder]:
     return list(folders.values())
 
 
-def _engine(compute: ComputeSettings, store: Folder) -> Engine:
+def _engine(compute: ComputeSettings, source: Folder, store: Folder) -> Engine:
     if compute.dask_scheduler is None:
-        return Threads(compute.threads)
+        return Threads(compute.threads, forks=source.is_local and store.is_local)
     if find_spec("distributed") is None:
         raise InputError("compute.dask_scheduler needs Dask. Install conv-assets with its `cluster` extra.")
     from conv_assets.engine.cluster import Cluster
@@ -95,5 +95,5 @@ class Project(Scope):
         folder = data_folder(data)
         settings = settings or read_settings(folder / "settings.toml")
         source, store, output = _locations(folder, settings.storage)
-        engine, example = _engine(settings.compute, store), partial(example_label, folder)
+        engine, example = _engine(settings.compute, source, store), partial(example_label, folder)
         return Project(settings, Store(store), engine, source, example, folder, output)

@@ -12,6 +12,7 @@ declaration. The stage's function is given a `StageScope`, which raises `Undecla
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from functools import partial
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar
 
 from conv_assets.basics.code import code_version
@@ -147,6 +148,10 @@ class StageScope(Scope):
         if stale := [campaign for campaign in campaigns if not self.stored(campaign, params=params)]:
             list(tracked(build(stale), len(stale), what))
         return [self.store.get(f"{self.stage.name}/{campaign.key}") for campaign in campaigns]
+
+    def build_each(self, campaigns: Sequence[C], build: Callable[[C], Artifact], what: str) -> list[Artifact]:
+        """Every campaign's artifact, for a stage that works on one at a time. `build` runs on the engine."""
+        return self.build_stale(campaigns, partial(self.engine.apart, build), what)
 
     def build(
         self,

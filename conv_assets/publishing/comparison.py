@@ -105,7 +105,7 @@ def judge_models(project: Project, found: dict[str, Artifact], served: Run) -> V
     if served.facts["versions"]["conv-assets"] == __version__:
         known = pd.Index(pooled.artifact.folder.read_frame("features.parquet", ["feature"])["feature"])
         columns = known.get_indexer(Profiles.open(project).features["feature"])
-    results = list(project.engine.map(partial(_duels, project, served, pooled, columns), keys))
+    results = list(project.engine.apart(partial(_duels, project, served, pooled, columns), keys))
     duels: dict[str, Duel] = {}
     for kind, rows in enumerate([f"rows since {day_date(served.as_of)}", "rows that both runs hold"]):
         each = {

@@ -115,6 +115,6 @@ def build_reasons(scope: StageScope, campaigns: list[Campaign]) -> list[Artifact
         drawn = scope.engine.map(partial(_sample_of_shard, profiles), range(profiles.shards))
         lenders, everyone = Lenders(scope, Pooled.open(scope)), _sample(pd.concat(drawn), _EVERYONE)
         batches = [stale[k : k + _CAMPAIGNS_PER_LOOKUP] for k in range(0, len(stale), _CAMPAIGNS_PER_LOOKUP)]
-        return chain.from_iterable(scope.engine.map(partial(_describe, scope, lenders, everyone), batches))
+        return chain.from_iterable(scope.engine.apart(partial(_describe, scope, lenders, everyone), batches))
 
     return scope.build_stale(campaigns, build, "Explanations")

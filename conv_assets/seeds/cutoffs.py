@@ -135,12 +135,23 @@ def enough_periods(periods: pd.DataFrame, settings: SeedSettings) -> pd.DataFram
     return periods[recent | (since < _ENOUGH_CONVERTERS)]
 
 
+def _negatives(converters: int, ratio: int, settings: SeedSettings) -> int:
+    return min(max(ratio * converters, _FEWEST_NEGATIVES), settings.max_negatives)
+
+
+def rough_size(log: CampaignLog, settings: SeedSettings, as_of: int) -> int:
+    """About how many training and test examples the campaign will have."""
+    stretches = (_ALWAYS_WEEKS * WEEK, TRAINING_NEGATIVES), (settings.horizon_days, TEST_NEGATIVES)
+    counts = ((len(log.converters(as_of - days, as_of)), ratio) for days, ratio in stretches)
+    return sum(count + _negatives(count, ratio, settings) for count, ratio in counts)
+
+
 def draw_examples(
     candidates: Candidates, log: CampaignLog, settings: SeedSettings, periods: pd.DataFrame, ratio: int
 ) -> Examples:
     """Every converter of these `count_periods`, and in each stratum as many non-converters for each of them."""
     converters = periods["converters"].sum()
-    wanted = min(max(ratio * converters, _FEWEST_NEGATIVES), settings.max_negatives)
+    wanted = _negatives(converters, ratio, settings)
     columns = [np.zeros((6, 0), int)]
     for day, end in periods[["day", "end"]].to_numpy()[periods["converters"].to_numpy() > 0]:
         positive, negative = _classes(candidates, log, day, end, settings.repeat)

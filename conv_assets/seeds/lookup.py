@@ -1,6 +1,6 @@
 """The profiles of several campaigns' examples, and each one's likeness to the campaign's converters so far."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,10 +39,11 @@ class Request:
 
 
 class Lookup:
-    """Reads each distinct user and day once. `crowds` has, for each day of any request, a sample of all users' ids."""
+    """Reads each distinct user and day once. Likeness is measured against a crowd of the `candidates`."""
 
-    def __init__(self, profiles: Profiles, requests: list[Request], crowds: Mapping[int, np.ndarray]) -> None:
-        wanted: dict[tuple, tuple] = {("crowd", day): (ids, day) for day, ids in crowds.items()}
+    def __init__(self, profiles: Profiles, requests: list[Request], candidates: Candidates) -> None:
+        cutoffs = sorted({day for request in requests for day in request.converters})
+        wanted: dict[tuple, tuple] = {("crowd", day): (candidates.crowd(day), day) for day in cutoffs}
         for k, request in enumerate(requests):
             wanted |= {("converters", k, day): (ids, day) for day, (ids, _) in request.converters.items()}
             wanted |= {("examples", k, n): each for n, each in enumerate(request.examples)}
@@ -63,7 +64,7 @@ class Lookup:
         """By request, the likeness of its last day."""
         memory = Memory.of(profiles.features)
         holders = profiles.features["users"].to_numpy(float) * memory.weighting.activity
-        for day in sorted(crowds):
+        for day in cutoffs:
             self._compare(memory, holders, day)
 
     def _compare(self, memory: Memory, holders: np.ndarray, day: int) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -42,12 +42,12 @@ class _Draft:
 
 
 @dataclass(frozen=True)
-class _Batch:
-    """Several campaigns' profiles are looked up together, since each look-up reads every shard."""
+class _Source:
+    """What one campaign's examples are drawn from. The paper's `examples` come ready."""
 
-    drafts: list[_Draft]
-    crowds: dict[int, np.ndarray]
-    """See `Lookup`."""
+    campaign: Campaign
+    log: CampaignLog
+    examples: Examples | None
 
 
 def labelled_rows(campaign_id: str, examples: Examples) -> pd.DataFrame:
@@ -70,28 +70,28 @@ class _Drafter:
     """Draws the examples of some campaigns, whose events are read together."""
 
     def __init__(self, scope: Scope, profiles: Profiles, campaigns: list[Campaign]) -> None:
-        self.scope, self.campaigns, self.calendar = scope, campaigns, read_calendar(scope)
+        self.scope, self.calendar = scope, read_calendar(scope)
         self.candidates = read_candidates(scope, profiles, campaigns)
         self.test_day = self.calendar.test_day(scope.settings.seeds)
 
-    def batches(self) -> Iterator[_Batch]:
-        scope, as_of, drafts = self.scope, self.calendar.as_of, list[_Draft]()
-        crowd = cache(self.candidates.crowd)
+    def batches(self, campaigns: list[Campaign]) -> Iterator[list[_Source]]:
+        """Several campaigns' profiles are looked up together: many are the same, and a look-up may read all shards."""
+        scope, as_of, batch, size = self.scope, self.calendar.as_of, list[_Source](), 0
         anchored = [
-            each
-            for each in self.campaigns
-            if each.settings(scope.settings.seeds).examples == "first_exposure"
+            each for each in campaigns if each.settings(scope.settings.seeds).examples == "first_exposure"
         ]
         papers = first_exposure.draw_examples(scope, self.candidates, anchored) if anchored else {}
-        logs = read_logs(scope, self.candidates, self.campaigns, as_of, as_of)
-        for campaign, log in zip(self.campaigns, logs, strict=True):
-            drafts.append(self._draft(campaign, log, papers.get(campaign.id)))
-            size = sum(len(rows) for each in drafts for rows in each.rows.values())
-            if size >= _ROWS_PER_LOOKUP or campaign is self.campaigns[-1]:
-                yield _Batch(drafts, {day: crowd(day) for each in drafts for day in each.request.converters})
-                drafts = []
+        for campaign, log in zip(
+            campaigns, read_logs(scope, self.candidates, campaigns, as_of, as_of), strict=True
+        ):
+            batch.append(_Source(campaign, log, papers.get(campaign.id)))
+            size += cutoffs.rough_size(log, campaign.settings(scope.settings.seeds), as_of)
+            if size >= _ROWS_PER_LOOKUP or campaign is campaigns[-1]:
+                yield batch
+                batch, size = [], 0
 
-    def _draft(self, campaign: Campaign, log: CampaignLog, papers: Examples | None) -> _Draft:
+    def draft(self, source: _Source) -> _Draft:
+        campaign, log, papers = source.campaign, source.log, source.examples
         settings, calendar, day = campaign.settings(self.scope.settings.seeds), self.calendar, self.test_day
         count = partial(cutoffs.count_periods, self.candidates, log, calendar.logs_end, settings.repeat)
         draw = partial(cutoffs.draw_examples, self.candidates, log, settings)
@@ -128,9 +128,9 @@ def _training_days(scope: Scope) -> int:
     return scope.settings.seeds.training_days
 
 
-def _store(scope: StageScope, batch: _Batch) -> list[Artifact]:
-    profiles = Profiles.open(scope)
-    lookup = Lookup(profiles, [draft.request for draft in batch.drafts], batch.crowds)
+def _store(scope: StageScope, profiles: Profiles, drafter: _Drafter, batch: list[_Source]) -> list[Artifact]:
+    drafts = list(map(drafter.draft, batch))
+    lookup = Lookup(profiles, [draft.request for draft in drafts], drafter.candidates)
 
     def write(number: int, draft: _Draft, folder: Folder) -> SeedSetFacts:
         for table, (prefix, rows) in enumerate(draft.rows.items()):
@@ -144,7 +144,7 @@ def _store(scope: StageScope, batch: _Batch) -> list[Artifact]:
 
     return [
         scope.build(partial(write, number, draft), draft.campaign, params=_training_days(scope))
-        for number, draft in enumerate(batch.drafts)
+        for number, draft in enumerate(drafts)
     ]
 
 
@@ -155,8 +155,9 @@ def _stored(scope: StageScope, campaigns: list[Campaign]) -> Iterator[Artifact]:
             "Do `conv-assets run` once for all campaigns."
         )
     for first in range(0, len(campaigns), _CAMPAIGNS_PER_QUERY):
-        drafter = _Drafter(scope, profiles, campaigns[first : first + _CAMPAIGNS_PER_QUERY])
-        yield from chain.from_iterable(scope.engine.map(partial(_store, scope), drafter.batches()))
+        drafter = _Drafter(scope, profiles, some := campaigns[first : first + _CAMPAIGNS_PER_QUERY])
+        store = partial(_store, scope, profiles, drafter)
+        yield from chain.from_iterable(scope.engine.apart(store, drafter.batches(some)))
 
 
 @stage(

@@ -103,6 +103,6 @@ def load_cohorts(corpus: Corpus) -> list[Cohort]:
     for position, (campaign, seed_set) in enumerate(zip(corpus.campaigns, corpus.seed_sets, strict=True)):
         kept = np.flatnonzero(_kept(seed_set.split))
         buckets = (uniform(seed_set.examples()["user_id"], "study") * BUCKETS).astype(int)
-        rows, split = corpus.rows(position).take(kept), seed_set.split.take(kept)
+        rows, split = corpus.rows(position).take(kept), replace(seed_set.split.take(kept), withheld=False)
         cohorts.append(Cohort(campaign.id, rows, split, buckets[kept], corpus.view(position)))
     return cohorts

@@ -1,14 +1,12 @@
 """A stage for each registered model that is fitted: `local_model`, `merge_model` and so on."""
 
 import inspect
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 from conv_assets.basics.code import code_version
 from conv_assets.basics.keys import fingerprint
-from conv_assets.basics.progress import tracked
-from conv_assets.project import Scope, Stage, StageScope, stage
+from conv_assets.project import Stage, StageScope, stage
 from conv_assets.roster import Campaign
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.settings import models
@@ -16,12 +14,6 @@ from conv_assets.store import Artifact
 from conv_assets.store.lineage import require_built_from
 from conv_assets.training.kind import Fitted, Shared, Task
 from conv_assets.training.registry import kind_of
-
-
-def each_campaign(
-    scope: Scope, what: str, build: Callable[[Campaign], Artifact], campaigns: list[Campaign]
-) -> list[Artifact]:
-    return list(tracked(scope.engine.map(build, campaigns), len(campaigns), what))
 
 
 def _fit(scope: StageScope, kind: Fitted, shared: Shared, campaign: Campaign) -> Artifact:
@@ -43,7 +35,7 @@ def _stage(kind: Fitted) -> Stage:
     )
     def build(scope: StageScope, campaigns: list[Campaign]) -> list[Artifact]:
         fit = partial(_fit, scope, kind, Shared.read(scope, kind))
-        return each_campaign(scope, f"{kind.title} models", fit, campaigns)
+        return scope.build_each(campaigns, fit, f"{kind.title} models")
 
     return replace(build, code_version=fingerprint([build.code_version, code_version(kind.__module__)])[:12])
 

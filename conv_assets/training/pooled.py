@@ -35,7 +35,6 @@ class PooledFacts(Facts):
     """Both are of each of `campaigns`."""
     rows: int
     features: int
-    warm_start: bool
     tree_shares: Annotated[Sequence[float], HIDDEN] = ()
     """See `blending.tree_shares`."""
     typical_pace: float = 0.0

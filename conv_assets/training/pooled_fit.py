@@ -3,16 +3,14 @@
 from functools import partial
 
 import numpy as np
-import pandas as pd
 
 from conv_assets.basics.progress import tracked
 from conv_assets.features.profiles import Profiles
 from conv_assets.maths.blending import Votes, tree_shares
 from conv_assets.maths.family import PARTS, Scales
-from conv_assets.maths.folds import FINAL, FITS
-from conv_assets.maths.objective import Objective
+from conv_assets.maths.folds import FITS
 from conv_assets.maths.pace import Pace
-from conv_assets.maths.pooled import PooledFit, Start
+from conv_assets.maths.pooled import PooledFit
 from conv_assets.maths.prior import GlobalPart
 from conv_assets.maths.trees import Trees
 from conv_assets.project import Scope, StageScope, stage
@@ -22,7 +20,6 @@ from conv_assets.seeds.packing import pack_profiles
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.store import Artifact, Folder
 from conv_assets.training.against_pool import POOLED_MODELS, AgainstPool
-from conv_assets.training.campaigns import CampaignSpace
 from conv_assets.training.corpus import Corpus
 from conv_assets.training.encoder import PAIR_COLUMNS, PAIRS
 from conv_assets.training.pooled import (
@@ -46,33 +43,6 @@ def _untrained(corpus: Corpus) -> PooledFit:
     shared[[word_match, events]] = _UNTRAINED_WEIGHT
     part = GlobalPart(shared, np.zeros((space.basis.shape[1], 0), np.float32), np.zeros(0, np.int64))
     return PooledFit(part, Scales(corpus.family.typical, np.zeros(0)), np.zeros(0))
-
-
-def _warm_start(scope: Scope, space: CampaignSpace) -> Start | None:
-    """Begin the final fit from the stored one's shared weights, matched by feature name.
-
-    The latent directions and the campaigns' basis are learned anew, so their weights start from zero.
-    """
-    stored = scope.store.find(NAME)
-    if (
-        stored is None
-        or not (previous := Pooled(stored)).is_current_format
-        or previous.settings != space.settings
-    ):
-        return None
-    if (previous.facts.as_of or 0) > read_roster(scope).as_of:  # it has seen what this fit must not
-        return None
-    encoder, fixed = previous.space.encoder, np.arange(space.encoder.latent.start)
-    found = pd.Index(previous.space.features["feature"]).get_indexer(space.features["feature"])
-    source = np.concatenate([fixed, encoder.dense + found[found >= 0]])
-    target = np.concatenate([fixed, space.encoder.dense + np.flatnonzero(found >= 0)])
-
-    def start(objective: Objective) -> np.ndarray:
-        theta, sd = np.zeros(objective.size, np.float32), objective.prior.shared[target]
-        theta[target] = previous.fit("global_local", FINAL).part.shared[source] / np.where(sd > 0, sd, np.inf)
-        return theta
-
-    return start
 
 
 def _write_results(scope: Scope, pooled: Pooled, campaign: Campaign) -> Votes | None:
@@ -107,10 +77,10 @@ def _write(scope: Scope, folder: Folder) -> PooledFacts:
     corpus, base = Corpus.learn(scope), global_model(scope.settings.models)
     models = [model for model in PARTS if model != "global_local" or model == base]
     _write_space(folder, corpus)
-    start, pace, groups = _warm_start(scope, corpus.space), _UNTRAINED_PACE, []
+    pace, groups = _UNTRAINED_PACE, []
     if corpus.campaigns:
         pool = corpus.pool(scope)
-        fits = pool.fit(models, start)
+        fits = pool.fit(models)
         for (group, fit), part in pool.without_campaigns(base, fits[base]):
             folder.write_arrays(f"left_out/{group}-{fit}.arrow", vars(part))
         groups = pool.groups.tolist()
@@ -136,12 +106,11 @@ def _write(scope: Scope, folder: Folder) -> PooledFacts:
         left_out_groups=groups,
         rows=sum(seed_set.facts.rows for seed_set in corpus.seed_sets),
         features=len(corpus.space.features),
-        warm_start=start is not None,
         typical_pace=pace,
         settings=scope.settings.models,
     )
     pooled, active = Pooled(Artifact(NAME, "", folder, meta=facts.model_dump())), read_roster(scope).active
-    votes = scope.engine.map(partial(_write_results, scope, pooled), active)
+    votes = scope.engine.apart(partial(_write_results, scope, pooled), active)
     return facts.but(
         tree_shares=tree_shares(
             list(filter(None, tracked(votes, len(active), "Each campaign's own weights")))

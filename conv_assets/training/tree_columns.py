@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from conv_assets.maths.design import Design, Piece
-from conv_assets.maths.folds import FITS
+from conv_assets.maths.folds import FITS, LONGEST_FIRST
 from conv_assets.maths.trees import Trees
 from conv_assets.seeds.likeness import LIKENESS, OF_CONVERTERS
 from conv_assets.seeds.seed_set import SeedSet
@@ -31,18 +31,15 @@ def _piece_columns(piece: Piece) -> np.ndarray:
 
 
 def _examples(seed_set: SeedSet, chosen: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The likeness columns, the log-odds to boost, and for each fit whether it may learn from the example."""
+    """The likeness columns and, for each fit, the log-odds to boost and whether it may learn from the example."""
     split = seed_set.split.take(chosen)
-    return (
-        seed_set.likeness()[chosen],
-        split.offsets(),
-        np.column_stack([split.training(fit) for fit in FITS]),
-    )
+    fits = [split.training(fit) for fit in FITS]
+    return seed_set.likeness()[chosen], np.column_stack(list(map(split.offsets, fits))), np.column_stack(fits)
 
 
 def _fit(examples: tuple[np.ndarray, ...], fit: int) -> Trees:
     columns, labels, weights, offsets, _ = (each[examples[-1][:, fit]] for each in examples)
-    return Trees.fit(columns, labels, weights, offsets, _RISING)
+    return Trees.fit(columns, labels, weights, offsets[:, fit].copy(), _RISING)
 
 
 def fit_trees(corpus: Corpus, design: Design) -> list[Trees]:
@@ -51,4 +48,5 @@ def fit_trees(corpus: Corpus, design: Design) -> list[Trees]:
     found = engine.map(_examples, corpus.seed_sets, corpus.shared_examples)
     likeness, offsets, fits = map(np.concatenate, zip(*found, strict=True))
     columns = np.hstack([np.vstack(list(engine.map(_piece_columns, design.pieces))), likeness])
-    return list(engine.map(partial(_fit, (columns, design.labels, design.weights, offsets, fits)), FITS))
+    grown = engine.map(partial(_fit, (columns, design.labels, design.weights, offsets, fits)), LONGEST_FIRST)
+    return list(map(dict(zip(LONGEST_FIRST, grown, strict=True)).__getitem__, FITS))

@@ -84,13 +84,13 @@ def test_models_that_share_their_passes_score_exactly_as_they_do_alone(trained_f
     assert local.logits(users) == pytest.approx(users.sparse @ local.weights + local.intercept, abs=1e-5)
 
 
-def test_a_warm_start_ends_where_a_fresh_one_does(trained):
+def test_a_fit_owes_nothing_to_the_stored_one(trained):
     fresh = probabilities(trained)
     project = with_settings(trained, "[seeds]\nmax_negatives = 29999")  # rebuilds everything, changes no row
-    before = Pooled.open(project).facts
+    before = Pooled.open(project).artifact.id
     train(project)
-    assert Pooled.open(project).facts.warm_start and not before.warm_start
-    assert probabilities(project).to_numpy() == pytest.approx(fresh.to_numpy(), rel=0.02)
+    assert Pooled.open(project).artifact.id != before
+    assert probabilities(project).equals(fresh)
 
 
 def test_a_campaign_fitted_alone_against_the_pool_gets_the_scores_of_a_full_run(trained):
