@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from conv_assets import tables
 from conv_assets.audiences.addresses import device_forms, email_forms, phone_forms
-from conv_assets.audiences.scratch import batches, fetch, write_batches
+from conv_assets.audiences.scratch import fetch, write_batches
 from conv_assets.basics.progress import tracked
 from conv_assets.project import Scope
 from conv_assets.store import Artifact, Folder
@@ -52,8 +52,8 @@ def contact_forms(region: str | None, users: pd.DataFrame) -> pd.DataFrame:
 
 def _forms(scope: Scope) -> Iterator[pa.Table]:
     read = partial(contact_forms, scope.settings.audience.phone_region)
-    for rows in batches(
-        scope.store.get("users").folder, tables.ROWS, ["user_id", "email", "phone", "device_id"]
+    for rows in scope.store.get("users").folder.read_batches(
+        tables.ROWS, ["user_id", "email", "phone", "device_id"]
     ):
         users = rows.to_pandas().dropna(thresh=2)
         pieces = [users[k : k + _USERS_PER_PIECE] for k in range(0, len(users), _USERS_PER_PIECE)]
@@ -88,7 +88,7 @@ def build_contacts(scope: Scope) -> Artifact:
 def contacts_of(contacts: Artifact | None, user_ids: pd.Series) -> pd.DataFrame:
     """The rows of these users, without holding those of all others."""
     wanted = pa.array(user_ids.astype("str"), pa.string())
-    found = batches(contacts.folder, tables.ROWS) if contacts else ()
+    found = contacts.folder.read_batches(tables.ROWS) if contacts else ()
     rows = (each.filter(pc.is_in(each["user_id"], wanted)) for each in found)
     return pa.concat_tables([_SCHEMA.empty_table(), *rows]).to_pandas()
 

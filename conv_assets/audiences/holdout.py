@@ -12,7 +12,6 @@ from conv_assets.audiences.groups import is_held_out
 from conv_assets.audiences.overrides import audience_settings
 from conv_assets.audiences.population import current_profiles
 from conv_assets.audiences.refusals import Refusals
-from conv_assets.audiences.scratch import batches
 from conv_assets.audiences.uploads.base import Place
 from conv_assets.basics.code import code_version
 from conv_assets.project import Scope, StageScope, stage
@@ -27,7 +26,7 @@ def _known_users(scope: Scope) -> Iterator[pd.Series]:
     profiles = current_profiles(scope)
     for shard in range(profiles.shards):
         yield profiles.users(shard)["user_id"]
-    for rows in batches(scope.store.get("users").folder, tables.ROWS, ["user_id"]):
+    for rows in scope.store.get("users").folder.read_batches(tables.ROWS, ["user_id"]):
         yield rows["user_id"].to_pandas()
 
 

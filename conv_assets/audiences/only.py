@@ -15,7 +15,6 @@ import pandas as pd
 import pyarrow.parquet as pq
 
 from conv_assets import tables
-from conv_assets.audiences.scratch import batches
 from conv_assets.basics.errors import InputError
 from conv_assets.ingest.columns import squashed
 from conv_assets.project import Scope
@@ -149,7 +148,7 @@ def _require_holders(condition: Condition, holders: pd.Series) -> None:
 def _holders(scope: Scope, column: str) -> pd.Series:
     """How many users have each value of the column, commonest first."""
     counts = Counter[str]()
-    for rows in batches(scope.store.get("users").folder, tables.ROWS, [column]):
+    for rows in scope.store.get("users").folder.read_batches(tables.ROWS, [column]):
         counts.update(rows[column].cast("string").to_pandas().value_counts().to_dict())
     return pd.Series(dict(counts.most_common()), dtype=int)
 

@@ -22,6 +22,7 @@ from conv_assets.audiences.sharing import share_users
 from conv_assets.audiences.values import Levels, build_values
 from conv_assets.audiences.writing import Draft
 from conv_assets.basics.progress import tracked
+from conv_assets.basics.runs import even_runs
 from conv_assets.features.profiles import Profiles
 from conv_assets.project import StageScope
 from conv_assets.store import Artifact
@@ -38,9 +39,8 @@ def _target(order: Order, eligible: int, optimum: Optimum | None) -> Target:
 
 def _batches(campaigns: list[int], targets: list[Target]) -> list[list[int]]:
     """Runs of campaigns whose lists fit in memory together, and enough runs to keep some cores busy."""
-    places = np.array([targets[k].size + 1 for k in campaigns])
-    numbers = (places.cumsum() - places) // min(_BATCH_PLACES, places.sum() / _FEWEST_BATCHES)
-    return [each.tolist() for each in np.split(np.array(campaigns), np.flatnonzero(np.diff(numbers)) + 1)]
+    places = [targets[k].size + 1 for k in campaigns]
+    return even_runs(campaigns, places, max(-(-sum(places) // _BATCH_PLACES), _FEWEST_BATCHES))
 
 
 def _user_ids(profiles: Profiles, lists: Iterable[np.ndarray]) -> pd.Series:

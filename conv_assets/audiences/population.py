@@ -21,7 +21,7 @@ from conv_assets.audiences.files import GROUPS
 from conv_assets.audiences.machines import find_machines
 from conv_assets.audiences.only import Condition, columns_of
 from conv_assets.audiences.orders import Order
-from conv_assets.audiences.scratch import Sharded, batches
+from conv_assets.audiences.scratch import Sharded
 from conv_assets.basics.keys import uniform
 from conv_assets.features.profiles import Profiles
 from conv_assets.project import Scope
@@ -79,14 +79,16 @@ class Population:
         cut = Sharded(scratch / "users", profiles.shards)
         for name, file in _REFUSALS.items():
             if name == "opted_out" or refused.exists(file):
-                cut.write(name, batches(refused, file, ["user_id"]))
+                cut.write(name, refused.read_batches(file, ["user_id"]))
         for name, settings in {_machines_name(each.settings): each.settings for each in orders}.items():
             cut.write(name, [pa.table({"user_id": find_machines(scope, profiles, settings).astype("str")})])
         if columns := columns_of(order.only for order in orders):
-            cut.write("traits", batches(scope.store.get("users").folder, tables.ROWS, ["user_id", *columns]))
+            cut.write(
+                "traits", scope.store.get("users").folder.read_batches(tables.ROWS, ["user_id", *columns])
+            )
         if contacts:
-            cut.write("sharing", batches(contacts.folder, SHARED, ["user_id"]))
-        cut.write("values", batches(values.folder, tables.ROWS))
+            cut.write("sharing", contacts.folder.read_batches(SHARED, ["user_id"]))
+        cut.write("values", values.folder.read_batches(tables.ROWS))
         cut.write(
             "converters", read_converters(scope, [each.campaign for each in orders], profiles.facts.as_of)
         )

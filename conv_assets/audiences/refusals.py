@@ -21,7 +21,6 @@ from conv_assets.audiences.converters import restore_converters
 from conv_assets.audiences.links import follow_links
 from conv_assets.basics.errors import InputError
 from conv_assets.basics.ids import among
-from conv_assets.engine import SERIAL
 from conv_assets.ingest import read_table
 from conv_assets.project import Scope, StageScope, stage
 from conv_assets.project.ledger import Ledger
@@ -130,7 +129,7 @@ def _read(scope: Scope, stores: Mapping[str, Store], known: pd.DataFrame) -> Rea
     First each table of `stores` is read into its store. The input's own list needs one apart, since its artifact has
     the same name.
     """
-    scope, faults, found = replace(scope, engine=SERIAL), {}, {}
+    scope, faults, found = replace(scope, engine=scope.engine.local), {}, {}
     for name, store in stores.items():
         try:
             found[name] = read_table(replace(scope, store=store), name)

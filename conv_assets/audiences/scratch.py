@@ -14,8 +14,7 @@ import pyarrow.parquet as pq
 from conv_assets.features.sorted_files import shard_of, user_hashes
 from conv_assets.project import Scope
 from conv_assets.store import Folder
-
-BATCH_ROWS = 400_000
+from conv_assets.store.folder import BATCH_ROWS
 
 
 @contextmanager
@@ -30,13 +29,6 @@ def scratch_folder(scope: Scope) -> Iterator[Folder]:
         yield folder
     finally:
         folder.remove()
-
-
-def batches(folder: Folder, name: str, columns: list[str] | None = None) -> Iterator[pa.Table]:
-    """The rows of a Parquet file, some at a time."""
-    with folder.open(name) as file:
-        for batch in pq.ParquetFile(file).iter_batches(BATCH_ROWS, columns=columns):
-            yield pa.Table.from_batches([batch])
 
 
 def fetch(query: duckdb.DuckDBPyRelation) -> Iterator[pa.Table]:

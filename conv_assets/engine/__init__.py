@@ -16,17 +16,24 @@ from conv_assets.engine.forks import can_fork, in_forks
 T = TypeVar("T")
 
 FEWEST_FORKED = 12
-"""Fewer pieces run on threads: running the first alone and starting processes would cost more than it saves."""
+"""Fewer light pieces run on threads, since starting processes would cost more than it saves."""
 
 
 class Engine(Protocol):
     """Runs a function over pieces. Functions, items and results must pickle, so that a cluster can serve."""
 
+    @property
+    def local(self) -> "Engine":
+        """For work that must stay on this machine, lest it wait for a cluster."""
+
     def map(self, function: Callable[..., T], *columns: Iterable[Any]) -> Iterator[T]:
         """Like the built-in `map`, in order. An item may be a handle from `keep`."""
 
-    def apart(self, function: Callable[..., T], *columns: Iterable[Any]) -> Iterator[T]:
-        """Like `map`, for many pieces that spend much of their time in Python itself, and log nothing."""
+    def apart(self, function: Callable[..., T], *columns: Iterable[Any], heavy: bool = False) -> Iterator[T]:
+        """Like `map`, for pieces that spend much of their time in Python itself, and log nothing.
+
+        They are `heavy` if, whenever there are several, each takes about a second or more.
+        """
 
     def keep(self, function: Callable[..., Any], *columns: Iterable[Any]) -> Sequence[Any]:
         """Like `map`, but results stay where they were computed. Returns handles for later calls."""
@@ -38,12 +45,9 @@ class Engine(Protocol):
 _worker = threading.local()
 
 
-def _as_worker(function: Callable[..., T], *items: Any) -> T:
-    before, _worker.busy = getattr(_worker, "busy", False), True
-    try:
-        return function(*items)
-    finally:
-        _worker.busy = before
+def _as_worker(call: Callable[[], T]) -> T:
+    _worker.busy = True
+    return call()
 
 
 def cores() -> int:
@@ -76,6 +80,10 @@ class Threads:
         return Threads, (1,)
 
     @property
+    def local(self) -> "Threads":
+        return self
+
+    @property
     def _is_alone(self) -> bool:
         """A piece that maps again does that work itself: waiting on the same pool could deadlock."""
         return self.workers == 1 or getattr(_worker, "busy", False)
@@ -83,13 +91,14 @@ class Threads:
     def map(self, function: Callable[..., T], *columns: Iterable[Any]) -> Iterator[T]:
         return map(function, *columns) if self._is_alone else self._pool.map(function, *columns)
 
-    def apart(self, function: Callable[..., T], *columns: Iterable[Any]) -> Iterator[T]:
-        calls = [partial(_as_worker, function, *items) for items in zip(*columns, strict=False)]
-        if self._is_alone or len(calls) < FEWEST_FORKED or not (self.forks and can_fork()):
-            yield from self.map(operator.call, calls)
-        else:
-            yield calls[0]()  # what it reads, imports and compiles then serves all workers
-            yield from in_forks(calls[1:], self.workers)
+    def apart(self, function: Callable[..., T], *columns: Iterable[Any], heavy: bool = False) -> Iterator[T]:
+        calls = [partial(function, *items) for items in zip(*columns, strict=False)]
+        if self._is_alone or len(calls) < (2 if heavy else FEWEST_FORKED) or not (self.forks and can_fork()):
+            yield from self.map(operator.call, calls) if calls[1:] else map(operator.call, calls)
+            return
+        if not heavy:
+            yield calls.pop(0)()  # what it reads, imports and compiles then serves all workers
+        yield from in_forks([partial(_as_worker, call) for call in calls], self.workers)
 
     def keep(self, function: Callable[..., Any], *columns: Iterable[Any]) -> Sequence[Any]:
         return list(self.map(function, *columns))

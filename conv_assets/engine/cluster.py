@@ -87,8 +87,8 @@ def _connect(address: str) -> Client:
 class Cluster:
     """Connects at its first use. On a worker, a piece that maps again does that work itself."""
 
-    def __init__(self, address: str, store_url: str) -> None:
-        self._address, self._scope = address, fingerprint(store_url)
+    def __init__(self, address: str, store_url: str, local: Threads) -> None:
+        self._address, self._scope, self.local = address, fingerprint(store_url), local
 
     def __reduce__(self) -> tuple[type, tuple[int]]:
         return Threads, (1,)
@@ -147,7 +147,8 @@ class Cluster:
     def map(self, function: Callable[..., T], *columns: Iterable[Any]) -> Iterator[T]:
         return self._results(deque(self._submit(_send, function, columns)))
 
-    apart = map
+    def apart(self, function: Callable[..., T], *columns: Iterable[Any], heavy: bool = False) -> Iterator[T]:
+        return self.map(function, *columns)
 
     def keep(self, function: Callable[..., Any], *columns: Iterable[Any]) -> Sequence[Any]:
         return self._submit(_keep, function, columns)

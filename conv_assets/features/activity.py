@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from conv_assets.features import term_keys, urls
-from conv_assets.features.arrays import Lists, distinct, flags, integers, offsets_of, texts_of
+from conv_assets.features.arrays import Lists, distinct, fewer, flags, integers, offsets_of, texts_of
 from conv_assets.features.taxonomy import Taxonomy
 from conv_assets.features.terms import Tokens
 from conv_assets.features.text import EMAIL, Tokeniser, holds_contact, matches, normalise
@@ -53,7 +53,7 @@ def tokenise(events: pa.Table, tokeniser: Tokeniser, taxonomy: Taxonomy) -> Toke
     rows, kinds = distinct(events["kind"])
     plain = texts_of([re.sub(r"[\s:_-]+", "_", kind.strip().lower()) for kind in kinds.to_pylist()])
     tokens.add_single(term_keys.KIND, rows, plain, allowed(kinds))
-    add_words(term_keys.WORD, *distinct(events["text"]))
+    add_words(term_keys.WORD, *fewer(events["text"]))
 
     rows, addresses = distinct(events["url"])
     authorities, paths = urls.split_urls(addresses)

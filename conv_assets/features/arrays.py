@@ -12,12 +12,19 @@ from numpy.typing import ArrayLike
 from conv_assets.maths.jit import kernel
 
 TEXT = pa.large_string()
+_SAMPLE_ROWS = 50_000
 
 
 def offsets_of(sizes: ArrayLike) -> np.ndarray:
     offsets = np.zeros(np.size(sizes) + 1, np.int64)
     np.cumsum(sizes, out=offsets[1:], dtype=np.int64)
     return offsets
+
+
+def cut_to(array: np.ndarray, size: int) -> np.ndarray:
+    """A new array, shortened in place. SciPy would copy a slice that is under half of it."""
+    array.resize(size, refcheck=False)
+    return array
 
 
 def run_offsets(*columns: np.ndarray) -> np.ndarray:
@@ -44,8 +51,19 @@ def texts_of(values: pa.Array | pa.ChunkedArray | Sequence[str | None]) -> pa.Ar
 
 def distinct(column: pa.Array | pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
     """Each row's position among the distinct values, and those values."""
+    if pa.types.is_dictionary(column.type):
+        coded = pa.chunked_array(column).combine_chunks()
+        places, values = distinct(pa.concat_arrays([coded.dictionary, pa.nulls(1, coded.dictionary.type)]))
+        return places[integers(coded.indices.fill_null(len(places) - 1), np.int32)], values
     encoded = pc.dictionary_encode(texts_of(column))
     return integers(encoded.indices, np.int32), encoded.dictionary
+
+
+def fewer(column: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
+    """Like `distinct`, but where a sample shows few repeats, they are not worth finding and stay."""
+    if len(column[:_SAMPLE_ROWS].unique()) * 2 > _SAMPLE_ROWS:
+        return np.arange(len(column), dtype=np.int32), texts_of(column)
+    return distinct(column)
 
 
 def raw(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:

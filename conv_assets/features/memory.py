@@ -7,8 +7,10 @@ import pandas as pd
 from scipy import sparse
 
 from conv_assets.basics.lazy import lazy
+from conv_assets.features.arrays import cut_to
 from conv_assets.features.snapshot import Snapshot
-from conv_assets.features.weighting import Weighting, row_lengths, whole_numbers
+from conv_assets.features.weighting import Weighting, row_lengths
+from conv_assets.maths.bayes import presence
 from conv_assets.maths.jit import kernel
 from conv_assets.maths.products import cells
 from conv_assets.settings.models import ModelSettings
@@ -49,7 +51,7 @@ def _weighted(snapshot: Snapshot, by_feature: Array, by_count: Array, by_age: Ar
     starts, columns = np.zeros_like(counts.indptr), np.empty(counts.nnz + 1, np.int32)
     values = np.empty(len(columns), np.float32)
     _multiply(*cells(counts), snapshot.ages, by_feature, by_count, by_age, starts, columns, values)
-    return sparse.csr_array((values[: starts[-1]], columns[: starts[-1]], starts), counts.shape)
+    return sparse.csr_array((cut_to(values, starts[-1]), cut_to(columns, starts[-1]), starts), counts.shape)
 
 
 @kernel
@@ -68,9 +70,10 @@ def _multiply(
     size = np.uint64(0)
     for i in range(len(indptr) - 1):
         for t in range(indptr[i], indptr[i + 1]):
-            value = by_feature[indices[t]] * by_count[np.uint32(counts[t])] * by_age[np.uint32(ages[t])]
-            columns[size], values[size] = indices[t], value
-            size += np.uint64(value != 0)  # a branch here would be mispredicted half of the time
+            if by_feature[indices[t]]:
+                value = by_feature[indices[t]] * by_count[np.uint32(counts[t])] * by_age[np.uint32(ages[t])]
+                columns[size], values[size] = indices[t], value
+                size += np.uint64(value != 0)  # a branch here would be mispredicted half of the time
         starts[i + 1] = size
 
 
@@ -97,7 +100,7 @@ class Memories:
     def short(self) -> sparse.csr_array:
         """Each feature halves with every week since it was last seen, for six weeks. Rows are divided by the root of
         their length, so they say both what a user did lately and whether that was much."""
-        ages, counts = whole_numbers(self.snapshot.ages), whole_numbers(self.snapshot.counts.data)
+        counts, ages = self.snapshot.ranges
         by_age = np.exp2(-ages / _SHORT_HALF_LIFE) * (ages <= _SHORT_DAYS)
         short = _weighted(self.snapshot, self._rarity, np.sqrt(1 + np.log(counts.clip(1))), by_age)
         short.data /= np.repeat(np.sqrt(row_lengths(short)), np.diff(short.indptr))
@@ -106,12 +109,11 @@ class Memories:
     @lazy
     def items(self) -> sparse.csr_array:
         """1 for each item held."""
-        recent = self.recent_items
-        return sparse.csr_array((np.ones_like(recent.data), recent.indices, recent.indptr), recent.shape)
+        return presence(self.recent_items)
 
     @lazy
     def recent_items(self) -> sparse.csr_array:
         """The same, halving with every two weeks."""
-        ages, counts = whole_numbers(self.snapshot.ages), whole_numbers(self.snapshot.counts.data)
+        counts, ages = self.snapshot.ranges
         by_age = np.exp2(-ages / _ITEM_HALF_LIFE).clip(1e-30)
         return _weighted(self.snapshot, self.memory.is_item.astype(np.float32), np.ones_like(counts), by_age)

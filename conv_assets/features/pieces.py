@@ -25,6 +25,7 @@ from conv_assets.tables.facts import SliceFacts
 PREFIX = "profile_pieces"
 TALLY = "tally.parquet"
 _BATCH_ROWS = 1 << 17
+_FEW_VALUES = {"kind", "category"}
 
 
 class PieceFacts(Facts):
@@ -119,9 +120,8 @@ def _read(week: Artifact, columns: list[str], until: int) -> Iterator[pa.Table]:
         if name.startswith("rows"):
             with week.folder.open(name) as file:
                 wanted = ["user_id", "timestamp", *columns]
-                for batch in pq.ParquetFile(file).iter_batches(
-                    _BATCH_ROWS, columns=wanted, use_threads=False
-                ):
+                parquet = pq.ParquetFile(file, read_dictionary=_FEW_VALUES.intersection(columns))
+                for batch in parquet.iter_batches(_BATCH_ROWS, columns=wanted, use_threads=False):
                     rows = pa.table(batch)
                     days = activity.days_of(rows)
                     rows = rows.drop_columns("timestamp").append_column("day", [days])

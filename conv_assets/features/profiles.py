@@ -21,11 +21,11 @@ from numpy.typing import ArrayLike
 
 from conv_assets import tables
 from conv_assets.basics.progress import tracked
-from conv_assets.engine import Engine
+from conv_assets.engine import Engine, Threads
 from conv_assets.features import pieces, terms, windows
 from conv_assets.features.arrays import integers, offsets_of, texts_of
 from conv_assets.features.profile_days import profile_days
-from conv_assets.features.shards import Plan, read_shards, write_shard
+from conv_assets.features.shards import Plan, join_shards, read_shard, write_shard
 from conv_assets.features.snapshot import Snapshot
 from conv_assets.features.sorted_files import shard_of, span, user_hashes
 from conv_assets.features.taxonomy import Taxonomy, read_taxonomy
@@ -39,8 +39,8 @@ from conv_assets.tables.facts import SliceFacts
 NAME = "user_profiles"
 FEATURES = "features.parquet"
 SHARD_TOKENS = 8_000_000
-_HELD_SHARDS = 10
-"""Half a gigabyte or so. Beyond it, every campaign's seed set must store its own copy of its examples' profiles."""
+_HELD_SHARDS = 16
+"""Up to 0.7 GB. Beyond it, every campaign's seed set must store its own copy of its examples' profiles."""
 SETTINGS = ("profile_days", "history_days", "max_features", "min_users", "blocked_terms", "own_domains")
 """The keys of `[features]` whose change gives other profiles."""
 
@@ -98,7 +98,7 @@ def build_user_profiles(scope: StageScope) -> Artifact:
         written = scope.engine.map(partial(write_shard, plan), range(plan.shards))
         for shard_users, shard_holders in tracked(written, plan.shards, "Profile shards"):
             users, holders = users + shard_users, holders + shard_holders
-        contacts = scope.store.get("users").folder.read_table(tables.ROWS, ["phone", "device_id"])
+        contacts = scope.store.get("users").folder.read_batches(tables.ROWS, ["phone", "device_id"])
         features, columns = choose_features(
             texts_of(shortlist["name"]), campaigns, holders, contacts, settings
         )
@@ -147,7 +147,9 @@ def _columns(folder: Folder) -> np.ndarray:
 
 @lru_cache(1)
 def _all_shards(folder: Folder, shards: int) -> tuple[windows.Days, windows.Ads]:
-    return read_shards(folder, range(shards), *span(0, 1))
+    held = join_shards(Threads().map(partial(read_shard, folder, *span(0, 1)), range(shards)))
+    pa.default_memory_pool().release_unused()
+    return held
 
 
 @dataclass(frozen=True)
@@ -187,6 +189,11 @@ class Profiles:
         """Row i describes column i: `feature, label, source, term, campaign_id, users`."""
         return self.artifact.folder.read_frame(FEATURES)
 
+    def hold(self) -> tuple[windows.Days, windows.Ads] | None:
+        """All shards, if they fit in memory. Worker processes that start after this share the one copy."""
+        with _holding:
+            return _all_shards(self.artifact.folder, self.shards) if self.fits_in_memory else None
+
     def users(self, shard: int) -> pd.DataFrame:
         """`user_id, first_day, known_from, events, busiest_day_events`, by `user_id`. The last two cover the window."""
         return self.artifact.folder.read_frame(f"users/{shard}.parquet")
@@ -198,11 +205,11 @@ class Profiles:
         """
         users = user_hashes(pa.array(user_ids, pa.large_string()))
         until = np.broadcast_to(np.asarray(days, np.int64), users.shape)
+        if self.fits_in_memory or not len(users):
+            return self._read(0, users, until.copy())
         order = np.argsort(users, kind="stable")
         shards, starts = np.unique(shard_of(users[order], self.shards), return_index=True)
         groups = np.split(order, starts[1:])
-        if len(shards) <= 1 or self.fits_in_memory:
-            return self._read(int(shards.min(initial=self.shards - 1)), users, until.copy())
         snapshots = self.engine.map(
             self._read, shards.tolist(), [users[g] for g in groups], [until[g] for g in groups]
         )
@@ -223,12 +230,7 @@ class Profiles:
 
     def _read(self, shard: int, users: np.ndarray, until: np.ndarray) -> Snapshot:
         folder = self.artifact.folder
-        if self.fits_in_memory:
-            with _holding:
-                days, ads = _all_shards(folder, self.shards)
-        else:
-            days, ads = read_shards(
-                folder, [shard], int(users.min(initial=2**63 - 1)), int(users.max(initial=0))
-            )
+        hashes = int(users.min(initial=2**63 - 1)), int(users.max(initial=0))
+        days, ads = self.hold() or read_shard(folder, *hashes, shard)
         lengths = self.facts.profile_days, self.facts.history_days
         return windows.snapshot(days, ads, _columns(folder), users, until, lengths)

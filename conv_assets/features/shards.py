@@ -1,6 +1,6 @@
 """One shard of profiles: its users' rows from every piece, brought together and stored."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -58,17 +58,23 @@ def write_shard(plan: Plan, shard: int) -> tuple[int, np.ndarray]:
     return len(user_ids), holders
 
 
-def read_shards(folder: Folder, shards: Sequence[int], first: int, last: int) -> tuple[Days, Ads]:
-    """The rows of these shards, which must be in order, for a span of users."""
-    days, ads = (
-        pa.concat_tables(read_span(folder, f"{name}/{shard}.parquet", first, last) for shard in shards)
-        for name in ("days", "ads")
-    )
+def read_shard(folder: Folder, first: int, last: int, shard: int) -> tuple[Days, Ads]:
+    """Its rows for a span of users."""
+    days, ads = (read_span(folder, f"{name}/{shard}.parquet", first, last) for name in ("days", "ads"))
     held = Lists.unpack(days["terms"])
     user, day, events = (np.array(days[name]) for name in ("user", "day", "events"))
     # Profiles of format version 1 recorded no spend.
     spend = np.array(days["spend"]) if "spend" in days.column_names else np.zeros(len(day), np.float32)
     return Days(user, day, events, spend, held.offsets, held.values), Ads(*map(np.array, ads.columns))
+
+
+def join_shards(shards: Iterable[tuple[Days, Ads]]) -> tuple[Days, Ads]:
+    """They must be in order. Their arrays are let go as they are joined."""
+    days, ads = zip(*((own._asdict(), shown) for own, shown in shards), strict=True)
+    offsets = offsets_of(np.concatenate([np.diff(each.pop("offsets")) for each in days]))
+    joined = {name: np.concatenate([each.pop(name) for each in days]) for name in list(days[0])}
+    joined["terms"].flags.writeable = False  # as a single shard's are, or kernels would be compiled twice
+    return Days(offsets=offsets, **joined), Ads(*map(np.concatenate, zip(*ads, strict=True)))
 
 
 def _in_order(user: np.ndarray, day: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from conv_assets.basics.lazy import lazy
 from conv_assets.features.arrays import Lists, offsets_of
 from conv_assets.maths.jit import kernel
 from conv_assets.maths.products import cells
@@ -53,6 +54,14 @@ class Snapshot:
 
     def __len__(self) -> int:
         return len(self.summary)
+
+    @lazy
+    def ranges(self) -> tuple[np.ndarray, np.ndarray]:
+        """From 0 to the largest count, and to the largest age: for tables of functions of them."""
+        counts, ages = (
+            np.arange(each.max(initial=0) + 1, dtype=np.float32) for each in (self.counts.data, self.ages)
+        )
+        return counts, ages
 
     def column(self, name: str) -> np.ndarray:
         """One of `SUMMARY`."""

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +29,7 @@ def split_urls(urls: pa.Array) -> tuple[pa.Array, pa.Array]:
     return authority, path
 
 
+@lru_cache(1 << 15)
 def site(authority: str) -> str:
     """The host in lower case and its own script, without `www.`; "" if there is none."""
     host = authority.partition(":")[0].lower().strip(".").removeprefix("www.")

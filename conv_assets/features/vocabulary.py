@@ -1,6 +1,6 @@
 """Which terms become features, and what they are called."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -39,7 +39,7 @@ def choose_features(
     shortlist: pa.Array,
     campaigns: Sequence[Campaign],
     holders: np.ndarray,
-    contacts: pa.Table,
+    contacts: Iterable[pa.Table],
     settings: FeatureSettings,
 ) -> tuple[pa.Table, np.ndarray]:
     """The features, most widely held first, and each term's column among them or -1."""
@@ -65,14 +65,14 @@ def choose_features(
     return pa.table(features | {"users": table["users"]}), columns
 
 
-def _is_contact(texts: pa.Array, contacts: pa.Table) -> np.ndarray:
+def _is_contact(texts: pa.Array, contacts: Iterable[pa.Table]) -> np.ndarray:
     """Whether a term is some user's listed phone or device id, which may look like any other code."""
     codes = matches(texts, r"\d")
-    found = np.zeros(len(texts), bool)
-    for column in contacts.columns if codes.any() else ():
+    found, suspects = [texts_of([])], texts.filter(codes)
+    for column in (column for rows in contacts for column in rows.columns) if codes.any() else ():
         listed = pc.ascii_lower(pc.ascii_ltrim(texts_of(column.drop_null()), "+"))
-        found |= flags(pc.is_in(texts, listed.filter(pc.is_in(listed, texts.filter(codes)))))
-    return found
+        found.append(listed.filter(pc.is_in(listed, suspects)))
+    return flags(pc.is_in(texts, pa.concat_arrays(found)))
 
 
 def _describe(name: str, titles: dict[str, str]) -> tuple[str, str, str, str, str | None]:

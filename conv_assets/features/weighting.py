@@ -20,11 +20,6 @@ def is_activity(features: pd.DataFrame) -> np.ndarray:
     return ~features["source"].isin(["history", "demographic"]).to_numpy()
 
 
-def whole_numbers(values: np.ndarray) -> np.ndarray:
-    """From 0 to the largest of these counts or ages. A function of them is quicker looked up than worked out."""
-    return np.arange(values.max(initial=0) + 1, dtype=np.float32)
-
-
 def row_lengths(matrix: sparse.csr_array) -> np.ndarray:
     return np.sqrt(squared_norms(matrix))
 
@@ -51,7 +46,7 @@ class Weighting:
     def with_zeros(self, snapshot: Snapshot, scale: np.ndarray) -> sparse.csr_array:
         """With this scale for each feature. Every cell of the snapshot is kept, and shares its place with it."""
         counts, frequency = snapshot.counts, self.method == "frequency"
-        by_count, by_age = whole_numbers(counts.data), whole_numbers(snapshot.ages)
+        by_count, by_age = snapshot.ranges
         by_count = 1 + np.log(by_count.clip(1)) * (self.method != "binary")
         by_age, values = (1 + by_age / 7) ** -0.25, np.empty(counts.nnz, np.float32)
         _weigh(*cells(counts), snapshot.ages, scale, self.activity & frequency, by_count, by_age, values)

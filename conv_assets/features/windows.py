@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.cpython.unsafe import numbers
 
+from conv_assets.features.arrays import cut_to
 from conv_assets.features.snapshot import SUMMARY, Snapshot
 from conv_assets.maths.jit import kernel
 
@@ -45,25 +46,36 @@ def snapshot(
 ) -> Snapshot:
     """`columns` gives each term's feature, or -1. `lengths` are the profile's and the history's days."""
     width = int(columns.max(initial=-1)) + 1
-    order, bounds = np.argsort(users), np.empty((len(users), 4), np.int64)  # searching in order is quicker
-    bounds[order] = np.column_stack(
-        [
-            np.searchsorted(table.user, users[order], side)
-            for table in (days, ads)
-            for side in ("left", "right")
-        ]
-    )
+    order, bounds = np.argsort(users), np.empty((len(users), 4), np.int64)
+    _find_rows(days.user, users, order, bounds, _FIRST_DAY)
+    _find_rows(ads.user, users, order, bounds, _FIRST_AD)
     offsets, room = np.zeros(len(users) + 1, np.int64), _room(days, bounds, until, lengths[0], width)
     cells = np.empty(room, np.int32), np.empty(room, np.float32), np.empty(room, np.float32)
     # Terms that are no feature fall into one spare column, which spares the inner loop a branch.
     _count(days, ads, np.where(columns < 0, width, columns), width, bounds, until, *lengths, offsets, *cells)
     arrays = {
-        name: cell[: offsets[-1]] for name, cell in zip(("indices", "data", "ages"), cells, strict=True)
+        name: cut_to(cell, offsets[-1]) for name, cell in zip(("indices", "data", "ages"), cells, strict=True)
     }
     summary = np.zeros((len(users), len(SUMMARY)), np.float32)
     lines = summary.view(_SUMMARY_LINE)[:, 0]
     _summarise(days, ads, np.full(ads.campaign.max(initial=0) + 1, -1), bounds, until, *lengths, lines)
     return Snapshot.from_arrays(arrays | {"indptr": offsets, "summary": summary, "width": np.array(width)})
+
+
+@kernel
+def _find_rows(
+    rows: np.ndarray, users: np.ndarray, order: np.ndarray, bounds: np.ndarray, column: int
+) -> None:
+    """Where each user's `rows` begin, and in the next column where they end. Each search sets out from the last."""
+    first = 0
+    for k in order:
+        reach = 16
+        while first + reach < len(rows) and rows[first + reach] < users[k]:
+            first, reach = first + reach, 2 * reach
+        end = first = first + np.searchsorted(rows[first : first + reach], users[k])
+        while end < len(rows) and rows[end] == users[k]:
+            end += 1
+        bounds[k, column], bounds[k, column + 1] = first, end
 
 
 @kernel

@@ -14,7 +14,6 @@ import pandas as pd
 from conv_assets.basics.ids import among
 from conv_assets.basics.keys import campaign_key
 from conv_assets.basics.progress import tracked
-from conv_assets.engine import Threads
 from conv_assets.incrementality.conversions import CONVERSIONS, read_conversions
 from conv_assets.incrementality.promises import kept_promises
 from conv_assets.incrementality.record import (
@@ -84,7 +83,7 @@ def record_lists(scope: Scope, new: Sequence[Served], serving: Collection[str], 
         assignments_ledger(campaign_id).write(scope, _lasting(record, campaign_id))
 
     record, unscreened = Record(lists, read), sorted(set(lists.loc[lists["screened"] != mark, "campaign_id"]))
-    list(tracked(Threads().map(write, unscreened), len(unscreened), "Recording who was listed"))
+    list(tracked(scope.engine.local.apart(write, unscreened), len(unscreened), "Recording who was listed"))
     if (before["screened"] != mark).any() and (conversions := CONVERSIONS.read(scope)) is not None:
         CONVERSIONS.write(scope, conversions[~among(conversions["user_id"], opted_out)])
     if len(lists):

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy import sparse
 
+from conv_assets.basics.runs import even_runs
 from conv_assets.engine import SERIAL, Engine
 from conv_assets.maths.jit import kernel
 from conv_assets.maths.products import times
@@ -192,11 +193,9 @@ class Design:
     @staticmethod
     def loaded(load: Callable[[int], Rows], sizes: Sequence[int], engine: Engine = SERIAL) -> "Design":
         """`load` gives a campaign's rows by its position, and `sizes` says how many each has."""
-        starts = _starts(sizes)
-        wanted = 2 ** int(np.log2(np.clip(starts[-1] // _ROWS_PER_PIECE, 1, _MOST_PIECES)))
-        owner = ((starts[:-1] + starts[1:]) / 2 * wanted / (starts[-1] + 1)).astype(int)
-        cuts = [0, *(np.flatnonzero(np.diff(owner)) + 1), len(sizes)]
-        return Design(engine.keep(partial(_piece, load), list(starmap(slice, pairwise(cuts)))), engine)
+        count = 2 ** int(np.log2(np.clip(sum(sizes) // _ROWS_PER_PIECE, 1, _MOST_PIECES)))
+        runs = [slice(run[0], run[-1] + 1) for run in even_runs(range(len(sizes)), sizes, count)]
+        return Design(engine.keep(partial(_piece, load), runs), engine)
 
     @staticmethod
     def of(campaigns: Sequence[Rows], engine: Engine = SERIAL) -> "Design":

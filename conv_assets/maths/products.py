@@ -45,9 +45,7 @@ Products = Mapping[Probe, Array]
 """For each probe, (its columns, the matrix's rows)."""
 
 
-def multiply(
-    matrix_of: Callable[[str], sparse.csr_array], probes: Sequence[Probe], rows: Array | None = None
-) -> Products:
+def multiply(matrix_of: Callable[[str], sparse.csr_array], probes: Sequence[Probe]) -> Products:
     """A pass over a matrix serves eight columns as quickly as one, so all probes of a matrix share their passes."""
     found: dict[Probe, Array] = {}
     for name in dict.fromkeys(probe.matrix for probe in probes):
@@ -57,7 +55,7 @@ def multiply(
         places = dict(zip(own, starmap(slice, pairwise(ends)), strict=True))
         for probe, place in places.items():
             table[probe.features, place] = probe.values
-        product = np.ascontiguousarray(times(matrix, table, rows).T[: ends[-1]])
+        product = np.ascontiguousarray(times(matrix, table).T[: ends[-1]])
         found |= {probe: product[place] for probe, place in places.items()}
     return found
 
@@ -81,21 +79,26 @@ def leading_directions(matrix: sparse.csr_array, rank: int, rounds: int) -> Arra
 def _times(
     indptr: Array, indices: Array, values: Array, rows: Array, table: Array, blocks: int, out: Array
 ) -> None:
-    one, two, three, four = np.uint64(1), np.uint64(2), np.uint64(3), np.uint64(4)
+    """Three blocks share a pass where they can. Each adds up in the same order either way."""
+    one, two, three = np.uint64(1), np.uint64(2), np.uint64(3)
+    rest = blocks - blocks % three
     for k in range(len(rows)):
-        for block in range(blocks):
-            t, end = indptr[rows[k]], indptr[rows[k] + one]
-            a = b = c = d = spread(0.0)
-            while t + four <= end:
+        first, end, line = indptr[rows[k]], indptr[rows[k] + one], np.uint64(k) * blocks
+        for block in range(np.uint64(0), rest, three):
+            a = b = c = spread(0.0)
+            for t in range(first, end):
+                at = indices[t] * blocks + block
+                a = a + values[t] * load(table, at)
+                b = b + values[t] * load(table, at + one)
+                c = c + values[t] * load(table, at + two)
+            store(out, line + block, a)
+            store(out, line + block + one, b)
+            store(out, line + block + two, c)
+        for block in range(rest, blocks):
+            a = spread(0.0)
+            for t in range(first, end):
                 a = a + values[t] * load(table, indices[t] * blocks + block)
-                b = b + values[t + one] * load(table, indices[t + one] * blocks + block)
-                c = c + values[t + two] * load(table, indices[t + two] * blocks + block)
-                d = d + values[t + three] * load(table, indices[t + three] * blocks + block)
-                t += four
-            while t < end:
-                a = a + values[t] * load(table, indices[t] * blocks + block)
-                t += one
-            store(out, np.uint64(k) * blocks + block, (a + b) + (c + d))
+            store(out, line + block, a)
 
 
 @kernel

@@ -73,13 +73,14 @@ def _locations(data: Path, storage: StorageSettings) -> list[Folder]:
 
 
 def _engine(compute: ComputeSettings, source: Folder, store: Folder) -> Engine:
+    local = Threads(compute.threads, forks=source.is_local and store.is_local)
     if compute.dask_scheduler is None:
-        return Threads(compute.threads, forks=source.is_local and store.is_local)
+        return local
     if find_spec("distributed") is None:
         raise InputError("compute.dask_scheduler needs Dask. Install conv-assets with its `cluster` extra.")
     from conv_assets.engine.cluster import Cluster
 
-    return Cluster(compute.dask_scheduler, store.url())
+    return Cluster(compute.dask_scheduler, store.url(), local)
 
 
 @dataclass(frozen=True)

@@ -9,17 +9,13 @@ from conv_assets.audiences import withdrawal
 from conv_assets.audiences.contacts import build_contacts
 from conv_assets.audiences.refusals import Refusals
 from conv_assets.basics.keys import fingerprint
-from conv_assets.engine import Threads
 from conv_assets.project import Project, Scope
 from conv_assets.publishing.history import Run, amended
 from conv_assets.store import Artifact
 
 
 def screened(project: Project, run: Run, today: Scope) -> Run:
-    """The run without anyone whom the `opt_outs` in the store of `today` leaves out.
-
-    The work stays in this process, lest it wait on a cluster.
-    """
+    """The run without anyone whom the `opt_outs` in the store of `today` leaves out."""
     sources = {each.name: each.id for each in map(today.store.find, ("opt_outs", "users")) if each}
     if run.screened == (mark := fingerprint(sources)):
         return run
@@ -44,5 +40,5 @@ def screened(project: Project, run: Run, today: Scope) -> Run:
         copy.folder.remove()
         return artifact
 
-    changed = {each.name: each for each in Threads().map(screen, lists)}
+    changed = {each.name: each for each in project.engine.local.apart(screen, lists)}
     return replace(run, artifacts={**run.artifacts, **changed}, screened=mark, file=None)

@@ -12,6 +12,7 @@ from conv_assets import tables
 from conv_assets.audiences.overrides import audience_settings
 from conv_assets.basics.ids import among
 from conv_assets.basics.keys import uniform
+from conv_assets.basics.runs import even_runs
 from conv_assets.explanation.lenders import Lenders
 from conv_assets.features.profiles import Profiles
 from conv_assets.project import StageScope, stage
@@ -114,7 +115,10 @@ def build_reasons(scope: StageScope, campaigns: list[Campaign]) -> list[Artifact
         profiles = Profiles.open(scope)
         drawn = scope.engine.map(partial(_sample_of_shard, profiles), range(profiles.shards))
         lenders, everyone = Lenders(scope, Pooled.open(scope)), _sample(pd.concat(drawn), _EVERYONE)
-        batches = [stale[k : k + _CAMPAIGNS_PER_LOOKUP] for k in range(0, len(stale), _CAMPAIGNS_PER_LOOKUP)]
-        return chain.from_iterable(scope.engine.apart(partial(_describe, scope, lenders, everyone), batches))
+        batches = even_runs(stale, [1] * len(stale), -(-len(stale) // _CAMPAIGNS_PER_LOOKUP))
+        profiles.hold()
+        return chain.from_iterable(
+            scope.engine.apart(partial(_describe, scope, lenders, everyone), batches, heavy=True)
+        )
 
     return scope.build_stale(campaigns, build, "Explanations")

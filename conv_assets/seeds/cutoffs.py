@@ -21,9 +21,9 @@ WEEK = 7
 UNREACHED, REACHED_BEFORE, REACHED = range(3)
 """By the campaign's ads: not at all; only before the period, with the attribution window still open; or during it."""
 _FEWEST_WEEKS = 4
-TRAINING_NEGATIVES, TEST_NEGATIVES = 6, 25
+TRAINING_NEGATIVES, _TEST_NEGATIVES = 6, 25
 """Non-converters drawn for each converter. The lift of a narrow audience needs more of them than a fit does."""
-_FEWEST_NEGATIVES = 2500
+_FEWEST_NEGATIVES, _PLENTY_NEGATIVES = 2500, 10_000
 _ALWAYS_WEEKS, _ENOUGH_CONVERTERS = 12, 300
 PERIOD_COLUMNS = ["day", "end", "days", "users", "converters"]
 
@@ -135,19 +135,26 @@ def enough_periods(periods: pd.DataFrame, settings: SeedSettings) -> pd.DataFram
     return periods[recent | (since < _ENOUGH_CONVERTERS)]
 
 
-def _negatives(converters: int, ratio: int, settings: SeedSettings) -> int:
-    return min(max(ratio * converters, _FEWEST_NEGATIVES), settings.max_negatives)
+def later_negatives(converters: int) -> float:
+    """How many to draw for each of a test's converters. With plenty of them, more would hardly narrow an interval."""
+    return float(np.clip(_PLENTY_NEGATIVES / max(converters, 1), TRAINING_NEGATIVES, _TEST_NEGATIVES))
+
+
+def _negatives(converters: int, ratio: float, settings: SeedSettings) -> int:
+    return min(max(round(ratio * converters), _FEWEST_NEGATIVES), settings.max_negatives)
 
 
 def rough_size(log: CampaignLog, settings: SeedSettings, as_of: int) -> int:
     """About how many training and test examples the campaign will have."""
-    stretches = (_ALWAYS_WEEKS * WEEK, TRAINING_NEGATIVES), (settings.horizon_days, TEST_NEGATIVES)
-    counts = ((len(log.converters(as_of - days, as_of)), ratio) for days, ratio in stretches)
-    return sum(count + _negatives(count, ratio, settings) for count, ratio in counts)
+    weekly, later = (
+        len(log.converters(as_of - days, as_of)) for days in (_ALWAYS_WEEKS * WEEK, settings.horizon_days)
+    )
+    ratios = (weekly, TRAINING_NEGATIVES), (later, later_negatives(later))
+    return sum(count + _negatives(count, ratio, settings) for count, ratio in ratios)
 
 
 def draw_examples(
-    candidates: Candidates, log: CampaignLog, settings: SeedSettings, periods: pd.DataFrame, ratio: int
+    candidates: Candidates, log: CampaignLog, settings: SeedSettings, periods: pd.DataFrame, ratio: float
 ) -> Examples:
     """Every converter of these `count_periods`, and in each stratum as many non-converters for each of them."""
     converters = periods["converters"].sum()

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from conv_assets import tables
+from conv_assets.basics.ids import among
 from conv_assets.basics.keys import uniform
 from conv_assets.project import Scope
 from conv_assets.roster import Campaign, Roster, read_roster
@@ -45,7 +46,9 @@ def draw_examples(scope: Scope, candidates: Candidates, campaigns: list[Campaign
         settings, reached = campaign.settings(scope.settings.seeds), found.converters is None
         if found.converters is not None:
             start = roster.as_of - settings.window_days
-            sampled = (candidates.draws < candidates.share) | candidates.ids.isin(found.converters["user_id"])
+            sampled = (candidates.draws < candidates.share) | among(
+                candidates.ids, found.converters["user_id"]
+            )
             found = label_lookalikes(
                 campaign.id, found.converters, first_days[sampled], start, settings.max_negatives
             )
@@ -142,7 +145,7 @@ def label_lookalikes(
     positives = positives.loc[known & (positives["known_day"] >= start), COLUMNS]
     if positives.empty:
         return Labelled(positives, 0, 0.0)
-    others = first_days[~first_days.index.isin(converters["user_id"])]
+    others = first_days[~among(first_days.index, converters["user_id"])]
     anchors, counts = np.unique(positives["day"], return_counts=True)
     # Early days lose more draws to users not yet known, so they get more.
     known_share = np.searchsorted(np.sort(others.to_numpy()), anchors) / max(len(others), 1)

@@ -5,14 +5,13 @@ measured against a sample of all users on that day, so it means the same on ever
 """
 
 from dataclasses import dataclass, fields, replace
-from functools import partial
 
 import numpy as np
 
 from conv_assets.basics.lazy import lazy
 from conv_assets.features.memory import Memories
 from conv_assets.maths.jit import kernel
-from conv_assets.maths.products import Probe, Products, cells, multiply
+from conv_assets.maths.products import Probe, Products, cells, times
 
 Array = np.ndarray
 LIKENESS = (
@@ -31,6 +30,8 @@ LIKENESS = (
 """What explanations call each column."""
 CO_PURCHASE, OF_CONVERTERS = 0, 7
 """The column that ranks as the co-purchase rule does, and how many columns, from the first, compare with converters."""
+_VECTORS = {"items": slice(1), "recent_items": slice(1, 2), "short": slice(2, 4), "long": slice(4, 8)}
+"""The columns of `Likeness.vectors` that go with each matrix of `Memories`."""
 _HALF_LIFE_DAYS = 14
 _FEATURES_KEPT = 3000
 _HALF_TRUST = 10
@@ -172,12 +173,20 @@ class Likeness:
     @lazy
     def probes(self) -> list[Probe]:
         """Of the matrices of `Memories`."""
-        columns = {"items": slice(1), "recent_items": slice(1, 2), "short": slice(2, 4), "long": slice(4, 8)}
-        return [Probe(name, self.features, self.vectors[:, place]) for name, place in columns.items()]
+        return [Probe(name, self.features, self.vectors[:, place]) for name, place in _VECTORS.items()]
+
+    def _products(self, users: Memories, rows: Array) -> Products:
+        """What `multiply` would give, from one table for all four matrices."""
+        table = np.zeros((users.long.shape[1], self.vectors.shape[1]), np.float32)
+        table[self.features] = self.vectors
+        return {
+            probe: times(getattr(users, probe.matrix), table, rows).T[_VECTORS[probe.matrix]]
+            for probe in self.probes
+        }
 
     def _raw(self, users: Memories, rows: Array, found: Products | None = None) -> Array:
         """(`LIKENESS` but for the last two, rows)"""
-        found = found or multiply(partial(getattr, users), self.probes, rows)
+        found = found or self._products(users, rows)
         (together,), (lately,), (short, trendy), (long, recent, telling, typical) = map(
             found.__getitem__, self.probes
         )

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from conv_assets import tables
 from conv_assets.basics.errors import InputError
 from conv_assets.basics.keys import uniform
+from conv_assets.basics.runs import even_runs
 from conv_assets.features.profiles import Profiles
 from conv_assets.maths.folds import FOLDS
 from conv_assets.project import Scope, StageScope, stage
@@ -74,21 +75,20 @@ class _Drafter:
         self.candidates = read_candidates(scope, profiles, campaigns)
         self.test_day = self.calendar.test_day(scope.settings.seeds)
 
-    def batches(self, campaigns: list[Campaign]) -> Iterator[list[_Source]]:
-        """Several campaigns' profiles are looked up together: many are the same, and a look-up may read all shards."""
-        scope, as_of, batch, size = self.scope, self.calendar.as_of, list[_Source](), 0
+    def sources(self, campaigns: list[Campaign]) -> list[_Source]:
+        scope, as_of = self.scope, self.calendar.as_of
         anchored = [
             each for each in campaigns if each.settings(scope.settings.seeds).examples == "first_exposure"
         ]
         papers = first_exposure.draw_examples(scope, self.candidates, anchored) if anchored else {}
-        for campaign, log in zip(
-            campaigns, read_logs(scope, self.candidates, campaigns, as_of, as_of), strict=True
-        ):
-            batch.append(_Source(campaign, log, papers.get(campaign.id)))
-            size += cutoffs.rough_size(log, campaign.settings(scope.settings.seeds), as_of)
-            if size >= _ROWS_PER_LOOKUP or campaign is campaigns[-1]:
-                yield batch
-                batch, size = [], 0
+        logs = read_logs(scope, self.candidates, campaigns, as_of, as_of)
+        return [_Source(each, log, papers.get(each.id)) for each, log in zip(campaigns, logs, strict=True)]
+
+    def batches(self, sources: list[_Source]) -> list[list[_Source]]:
+        """Several campaigns' profiles are looked up together: many are the same, and a look-up may read all shards."""
+        settings, as_of = self.scope.settings.seeds, self.calendar.as_of
+        sizes = [cutoffs.rough_size(each.log, each.campaign.settings(settings), as_of) for each in sources]
+        return even_runs(sources, sizes, -(-sum(sizes) // _ROWS_PER_LOOKUP))
 
     def draft(self, source: _Source) -> _Draft:
         campaign, log, papers = source.campaign, source.log, source.examples
@@ -99,7 +99,8 @@ class _Drafter:
         tested = day is not None and log.start < day
         later = count([(day, min(day + settings.horizon_days, calendar.as_of))] if day and tested else [])
         if papers is None:
-            drawn = {"": draw(weekly, cutoffs.TRAINING_NEGATIVES), LATER: draw(later, cutoffs.TEST_NEGATIVES)}
+            ratio = cutoffs.later_negatives(later["converters"].sum())
+            drawn = {"": draw(weekly, cutoffs.TRAINING_NEGATIVES), LATER: draw(later, ratio)}
         else:
             drawn = {"": papers, LATER: papers.since(day or calendar.as_of)}
         rows = {prefix: labelled_rows(campaign.id, examples) for prefix, examples in drawn.items()}
@@ -154,10 +155,13 @@ def _stored(scope: StageScope, campaigns: list[Campaign]) -> Iterator[Artifact]:
             "The stored profiles were built by an earlier release, and no campaign can be trained against them. "
             "Do `conv-assets run` once for all campaigns."
         )
+    profiles.hold()
     for first in range(0, len(campaigns), _CAMPAIGNS_PER_QUERY):
         drafter = _Drafter(scope, profiles, some := campaigns[first : first + _CAMPAIGNS_PER_QUERY])
         store = partial(_store, scope, profiles, drafter)
-        yield from chain.from_iterable(scope.engine.apart(store, drafter.batches(some)))
+        yield from chain.from_iterable(
+            scope.engine.apart(store, drafter.batches(drafter.sources(some)), heavy=True)
+        )
 
 
 @stage(

@@ -23,6 +23,7 @@ from conv_assets import __version__
 from conv_assets.basics.errors import InputError
 
 FORMAT_VERSION = 2
+BATCH_ROWS = 400_000
 
 
 def sync(path: str | Path) -> None:
@@ -171,6 +172,11 @@ class Folder:
     def read_table(self, name: str, columns: list[str] | None = None) -> pa.Table:
         with self.open(name) as file:
             return pq.ParquetFile(file, pre_buffer=False).read(columns, use_threads=False)
+
+    def read_batches(self, name: str, columns: list[str] | None = None) -> Iterator[pa.Table]:
+        """The rows of a Parquet file, some at a time."""
+        with self.open(name) as file:
+            yield from map(pa.table, pq.ParquetFile(file).iter_batches(BATCH_ROWS, columns=columns))
 
     def read_frame(self, name: str, columns: list[str] | None = None) -> pd.DataFrame:
         return self.read_table(name, columns).to_pandas()

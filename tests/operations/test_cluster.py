@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 
 from conv_assets.basics.errors import InputError
+from conv_assets.engine import Threads
 from conv_assets.project import Project
 from conv_assets.publishing import exclusive, lock, roll_back, withdraw_opt_outs
 from conv_assets.publishing.lock import Lease, require_lock
@@ -186,7 +187,7 @@ def test_the_engine_keeps_its_promises(tmp_path):
         raise InputError("no")
 
     with servers.dask(tmp_path) as address:
-        engine, large = Cluster(address, "store"), np.arange(100_000)
+        engine, large = Cluster(address, "store", Threads()), np.arange(100_000)
         items = [(len, "ab"), ["x"], {"a": 1}, None]
         assert list(engine.map(lambda item: item, items)) == items
         kept = engine.keep(partial(np.add, large), range(40))
