@@ -53,6 +53,8 @@ def _given_digest(text: str, fault: str) -> Forms | None:
 
     Nothing shows how the contact was spelt before it was hashed, so both platforms get the same digest.
     """
+    if "@" in text:
+        return None
     if found := _HEX_DIGEST.fullmatch(text):
         digest = found[1].lower()
     elif _BASE64_DIGEST.fullmatch(text):
@@ -72,7 +74,8 @@ def email_forms(given: str) -> Forms:
         name = name.partition("+")[0].replace(".", "")
     if not (name and _EMAIL.fullmatch(email)):
         return None, None, "bad_email"
-    return _hashed(f"{name}@{domain}"), _hashed(email), None
+    digest, canonical = _hashed(email), f"{name}@{domain}"
+    return digest if canonical == email else _hashed(canonical), digest, None
 
 
 def _readings(text: str, region: str | None) -> Iterator["phonenumbers.PhoneNumber"]:

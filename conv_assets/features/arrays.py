@@ -142,16 +142,6 @@ class Lists:
         """For each value, the list that it is in."""
         return np.repeat(np.arange(len(self)), np.diff(self.offsets))
 
-    def pack(self) -> pa.Array:
-        """Each list as bytes, which Parquet reads and writes far faster than a list column."""
-        return from_raw(self.offsets * 4, self.values, pa.large_binary())
-
-    @staticmethod
-    def unpack(column: pa.ChunkedArray) -> "Lists":
-        offsets, content = raw(column.chunk(0) if column.num_chunks == 1 else column.combine_chunks())
-        values = content[offsets[0] : offsets[-1]].view(np.int32)
-        return Lists((offsets - offsets[0]) >> 2, values)
-
 
 @kernel
 def _joined_offsets(offsets: np.ndarray, rows: np.ndarray) -> np.ndarray:

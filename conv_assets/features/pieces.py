@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 from conv_assets import tables
 from conv_assets.features import activity, demographics, terms
 from conv_assets.features.arrays import integers, run_offsets, texts_of
+from conv_assets.features.packed import Packed
 from conv_assets.features.sorted_files import by_user, read_span, write_sorted
 from conv_assets.features.taxonomy import Taxonomy
 from conv_assets.features.text import Tokeniser
@@ -25,7 +26,8 @@ from conv_assets.tables.facts import SliceFacts
 PREFIX = "profile_pieces"
 TALLY = "tally.parquet"
 _BATCH_ROWS = 1 << 17
-_FEW_VALUES = {"kind", "category"}
+_SHORTLIST_FACTOR, _SURE_USERS = 3, 4
+"""Spans are random samples of the users. Once they show enough terms that so many hold, the rest need no tally."""
 
 
 class PieceFacts(Facts):
@@ -41,7 +43,7 @@ def piece_name(source: Artifact) -> str:
 
 
 def shortlist_size(scope: Scope) -> int:
-    return max(3 * scope.settings.features.max_features, 10_000)
+    return max(_SHORTLIST_FACTOR * scope.settings.features.max_features, 10_000)
 
 
 def build_activity(scope: Scope, taxonomy: Taxonomy, as_of: int, week: Artifact) -> Artifact:
@@ -120,7 +122,7 @@ def _read(week: Artifact, columns: list[str], until: int) -> Iterator[pa.Table]:
         if name.startswith("rows"):
             with week.folder.open(name) as file:
                 wanted = ["user_id", "timestamp", *columns]
-                parquet = pq.ParquetFile(file, read_dictionary=_FEW_VALUES.intersection(columns))
+                parquet = pq.ParquetFile(file, read_dictionary=tables.FEW_VALUES.intersection(columns))
                 for batch in parquet.iter_batches(_BATCH_ROWS, columns=wanted, use_threads=False):
                     rows = pa.table(batch)
                     days = activity.days_of(rows)
@@ -132,7 +134,7 @@ def _write_tokens(
     folder: Folder, batches: Iterable[pa.Table], tokenise: Callable[[pa.Table], terms.Tokens], limit: int
 ) -> PieceFacts:
     spans: list[tuple[int, int]] = []
-    tallies, size = [], 0
+    tally, tallied, size = terms.TALLY.empty_table(), 0, 0
     for span, rows in by_user(batches):
         users = integers(rows["user"])
         order = np.argsort(users, kind="stable")
@@ -144,13 +146,16 @@ def _write_tokens(
             "user": users,
             "day": integers(rows["day"], np.int32)[order],
             "spend": rows["value"].fill_null(0).to_numpy()[order].clip(-1e30, 1e30).astype(np.float32),
-            "tokens": tokens.pack(),
+            "tokens": Packed.of(tokens).to_column(),
             "user_id": rows["user_id"].take(pa.array(order, mask=repeated)).cast(pa.large_string()),
         }
         write_sorted(folder, f"{len(spans)}.parquet", pa.table(columns))
         folder.write_arrays(f"{len(spans)}.arrow", {"keys": keys})
-        tallies.append(terms.tally(tokens, keys, texts, users, limit))
+        if (tally["users"].to_numpy() >= _SURE_USERS).sum() < limit / _SHORTLIST_FACTOR:
+            tally = terms.merge_tallies([tally, terms.tally(tokens, keys, texts, users, limit)], limit)
+            tallied += 1
         spans.append(span)
         size += len(tokens.values) + 2 * len(rows)
-    write_sorted(folder, TALLY, terms.merge_tallies(tallies, limit))
+    holders = tally["users"].to_numpy() * len(spans) // max(tallied, 1)
+    write_sorted(folder, TALLY, tally.set_column(1, "users", [holders]))
     return PieceFacts(spans=spans, size=size)

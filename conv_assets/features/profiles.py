@@ -40,7 +40,7 @@ NAME = "user_profiles"
 FEATURES = "features.parquet"
 SHARD_TOKENS = 8_000_000
 _HELD_SHARDS = 16
-"""Up to 0.7 GB. Beyond it, every campaign's seed set must store its own copy of its examples' profiles."""
+"""Half a gigabyte or so. Beyond it, every campaign's seed set must store its own copy of its examples' profiles."""
 SETTINGS = ("profile_days", "history_days", "max_features", "min_users", "blocked_terms", "own_domains")
 """The keys of `[features]` whose change gives other profiles."""
 
@@ -147,9 +147,7 @@ def _columns(folder: Folder) -> np.ndarray:
 
 @lru_cache(1)
 def _all_shards(folder: Folder, shards: int) -> tuple[windows.Days, windows.Ads]:
-    held = join_shards(Threads().map(partial(read_shard, folder, *span(0, 1)), range(shards)))
-    pa.default_memory_pool().release_unused()
-    return held
+    return join_shards(Threads().map(partial(read_shard, folder, *span(0, 1)), range(shards)))
 
 
 @dataclass(frozen=True)

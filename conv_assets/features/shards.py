@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from conv_assets.features import pieces
 from conv_assets.features.arrays import TEXT, Lists, integers, offsets_of, run_offsets
+from conv_assets.features.packed import Packed, numbers_in
 from conv_assets.features.sorted_files import read_span, span, write_sorted
 from conv_assets.features.term_keys import KeyIndex, find_terms
 from conv_assets.features.windows import ALWAYS, CLICK, CONVERSION, VIEW, Ads, Days
@@ -40,32 +41,33 @@ class Plan:
 
 def write_shard(plan: Plan, shard: int) -> tuple[int, np.ndarray]:
     """Returns the number of profiled users and, for each term, how many hold it and have not opted out."""
-    days, user_ids = _gather_days(plan, shard)
+    days, held, user_ids = _gather_days(plan, shard)
     ads = _gather_ads(plan, shard)
     stored = {"user": days.user, "day": days.day, "events": days.events, "spend": days.spend}
-    packed = Lists(days.offsets, days.terms).pack()
-    write_sorted(plan.folder, f"days/{shard}.parquet", pa.table(stored | {"terms": packed}))
+    packed = Packed(days.offsets, days.terms).to_column()
+    write_sorted(plan.folder, f"days/{shard}.parquet", pa.table(stored | {"packed": packed}))
     write_sorted(plan.folder, f"ads/{shard}.parquet", pa.table(ads._asdict()))
     plan.folder.write_table(f"users/{shard}.parquet", _users(days, ads, user_ids, plan.window_start))
     holders = np.zeros(plan.terms, np.int64)
     clicks = ads.term >= 0
-    for user, offsets, held in (
-        (days.user, days.offsets, days.terms),
+    for user, offsets, terms in (
+        (days.user, held.offsets, held.values),
         (ads.user[clicks], np.arange(clicks.sum() + 1), ads.term[clicks]),
     ):
         runs = run_offsets(user)
-        _add_holders(offsets[runs], held, ~np.isin(user[runs[:-1]], plan.opt_outs), holders)
+        _add_holders(offsets[runs], terms, ~np.isin(user[runs[:-1]], plan.opt_outs), holders)
     return len(user_ids), holders
 
 
 def read_shard(folder: Folder, first: int, last: int, shard: int) -> tuple[Days, Ads]:
     """Its rows for a span of users."""
     days, ads = (read_span(folder, f"{name}/{shard}.parquet", first, last) for name in ("days", "ads"))
-    held = Lists.unpack(days["terms"])
     user, day, events = (np.array(days[name]) for name in ("user", "day", "events"))
-    # Profiles of format version 1 recorded no spend.
-    spend = np.array(days["spend"]) if "spend" in days.column_names else np.zeros(len(day), np.float32)
-    return Days(user, day, events, spend, held.offsets, held.values), Ads(*map(np.array, ads.columns))
+    if "packed" in days.column_names:
+        spend, held = np.array(days["spend"]), Packed.from_column(days["packed"])
+    else:  # format version 1 recorded no spend, and gave each term four bytes
+        spend, held = np.zeros(len(day), np.float32), Packed.of(Lists(*numbers_in(days["terms"], np.int32)))
+    return Days(user, day, events, spend, held.offsets, held.units), Ads(*map(np.array, ads.columns))
 
 
 def join_shards(shards: Iterable[tuple[Days, Ads]]) -> tuple[Days, Ads]:
@@ -73,7 +75,6 @@ def join_shards(shards: Iterable[tuple[Days, Ads]]) -> tuple[Days, Ads]:
     days, ads = zip(*((own._asdict(), shown) for own, shown in shards), strict=True)
     offsets = offsets_of(np.concatenate([np.diff(each.pop("offsets")) for each in days]))
     joined = {name: np.concatenate([each.pop(name) for each in days]) for name in list(days[0])}
-    joined["terms"].flags.writeable = False  # as a single shard's are, or kernels would be compiled twice
     return Days(offsets=offsets, **joined), Ads(*map(np.concatenate, zip(*ads, strict=True)))
 
 
@@ -85,12 +86,13 @@ def _in_order(user: np.ndarray, day: np.ndarray) -> np.ndarray:
     return order[np.argsort((rank << 32) + day[order], kind="stable")]
 
 
-def _gather_days(plan: Plan, shard: int) -> tuple[Days, pa.ChunkedArray]:
+def _gather_days(plan: Plan, shard: int) -> tuple[Days, Lists, pa.ChunkedArray]:
+    """The days, their terms before packing, and the users' ids."""
     gathered, found = [_EVENTS.empty_table()], []
     for piece in plan.token_pieces:
         for number, rows in pieces.read_rows(piece, *span(shard, plan.shards)):
             keys = pieces.read_token_keys(piece, number)
-            found.append(find_terms(Lists.unpack(rows["tokens"]), keys, plan.shortlist))
+            found.append(find_terms(Packed.from_column(rows["tokens"]).lists(), keys, plan.shortlist))
             gathered.append(rows.select(_EVENTS.names))
     events = pa.concat_tables(gathered)
     user, day = integers(events["user"]), integers(events["day"], np.int32)
@@ -98,11 +100,12 @@ def _gather_days(plan: Plan, shard: int) -> tuple[Days, pa.ChunkedArray]:
     held, runs = Lists.concatenate(found).take(order), run_offsets(user[order], day[order])
     firsts = order[runs[:-1]]
     spend = np.add.reduceat(events["spend"].to_numpy()[order].astype(float), runs[:-1]).astype(np.float32)
+    packed = Packed.of(held := Lists(held.offsets[runs], held.values))
     days = Days(
-        user[firsts], day[firsts], np.diff(runs).astype(np.int32), spend, held.offsets[runs], held.values
+        user[firsts], day[firsts], np.diff(runs).astype(np.int32), spend, packed.offsets, packed.units
     )
     named = events.filter(pc.is_valid(events["user_id"]))
-    return days, named["user_id"].take(np.unique(named["user"].to_numpy(), return_index=True)[1])
+    return days, held, named["user_id"].take(np.unique(named["user"].to_numpy(), return_index=True)[1])
 
 
 def _gather_ads(plan: Plan, shard: int) -> Ads:

@@ -44,9 +44,8 @@ def count_users(tokens: Lists, token_keys: np.ndarray, users: np.ndarray) -> tup
         np.empty((most, 2), np.int32),
         np.empty((most, 2), np.int32),
     )
-    step, values = _room_for_a_step(tokens), tokens.values.view()
-    values.flags.writeable = False  # as stored tokens are, or `_step` would be compiled twice
-    count = _count(tokens.offsets, values, token_keys, step, users, keys, slots, holders, places)
+    step = _room_for_a_step(tokens)
+    count = _count(tokens.offsets, tokens.values, token_keys, step, users, keys, slots, holders, places)
     return keys[:count], holders[:count, 0], places[:count]
 
 

@@ -70,7 +70,7 @@ def _names(tokens: Lists, keys: np.ndarray, texts: pa.Array, places: np.ndarray)
 
 
 def merge_tallies(tallies: Sequence[pa.Table], limit: int) -> pa.Table:
-    if len(tallies) == 1:
+    if len(tallies := list(filter(len, tallies))) == 1:
         return tallies[0]
     table = pa.concat_tables([TALLY.empty_table(), *tallies])
     keys = integers(table["key"])

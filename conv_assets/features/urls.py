@@ -39,6 +39,7 @@ def site(authority: str) -> str:
     return host if "@" not in authority and _HOST.fullmatch(host) else ""
 
 
+@lru_cache(1 << 15)
 def domains(host: str) -> list[str]:
     """The host and the domains above it, short of the top level."""
     labels = [host] if host[-1:].isdigit() else host.split(".")

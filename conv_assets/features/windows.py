@@ -6,6 +6,7 @@ import numpy as np
 from numba.cpython.unsafe import numbers
 
 from conv_assets.features.arrays import cut_to
+from conv_assets.features.packed import next_value
 from conv_assets.features.snapshot import SUMMARY, Snapshot
 from conv_assets.maths.jit import kernel
 
@@ -29,6 +30,7 @@ class Days(NamedTuple):
     spend: np.ndarray
     offsets: np.ndarray
     terms: np.ndarray
+    """With `offsets`, as `Packed` holds them."""
 
 
 class Ads(NamedTuple):
@@ -107,7 +109,7 @@ def _count(
     ages: np.ndarray,
 ) -> None:
     # A bit for each column held, and a bit for each word of those bits, give the columns back in order.
-    cells, size = np.zeros((width + 1, 2), np.float32), 0
+    cells, size, terms = np.zeros((width + 1, 2), np.float32), 0, days.terms
     fine, coarse = np.zeros(width // 64 + 1, np.int64), np.zeros(width // 4096 + 1, np.int64)
 
     def hold(column: int, age: int) -> None:
@@ -120,8 +122,10 @@ def _count(
         for row in range(bounds[k, _FIRST_DAY], bounds[k, _END_DAY]):
             age = 1 if days.day[row] == ALWAYS else until[k] - days.day[row]
             if 0 < age <= window:
-                for at in range(days.offsets[row], days.offsets[row + 1]):
-                    hold(columns[np.uint64(days.terms[np.uint64(at)])], age)
+                at, end = np.uint64(days.offsets[row]), np.uint64(days.offsets[row + 1])
+                while at < end:
+                    term, at = next_value(terms, at)
+                    hold(columns[term], age)
         for row in range(bounds[k, _FIRST_AD], bounds[k, _END_AD]):
             if ads.term[row] >= 0 and 0 < until[k] - ads.day[row] <= history:
                 hold(columns[ads.term[row]], until[k] - ads.day[row])

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from conv_assets.ingest.coding import coded, is_coded
 from conv_assets.store import Folder
+from conv_assets.tables import FEW_VALUES
 
 _DELTAS = {pa.string(): "DELTA_LENGTH_BYTE_ARRAY", pa.timestamp("us"): "DELTA_BINARY_PACKED"}
 _GROUP_ROWS = 100_000
@@ -17,9 +18,16 @@ _GROUP_ROWS = 100_000
 
 @contextmanager
 def parquet_writer(folder: Folder, name: str, first: pa.Table) -> Iterator[pq.ParquetWriter]:
-    """Every column may be null, and reads back plain. The `first` rows decide which are stored as dictionaries."""
+    """Every column may be null, and reads back plain.
+
+    The `first` rows decide which, beside `FEW_VALUES`, are stored as dictionaries.
+    """
     schema = pa.schema(each.with_nullable(True) for each in first.schema)
-    few = [each for each in schema.names if each != "timestamp" and is_coded(coded(first[each]))]
+    few = [
+        each
+        for each in schema.names
+        if each in FEW_VALUES or (each != "timestamp" and is_coded(coded(first[each])))
+    ]
     deltas = {
         each.name: _DELTAS[each.type] for each in schema if each.name not in few and each.type in _DELTAS
     }

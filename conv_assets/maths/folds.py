@@ -16,8 +16,7 @@ FINAL, EARLY = FOLDS, FOLDS + 1
 FITS = range(FOLDS + 2)
 LONGEST_FIRST = (FINAL, EARLY, *range(FOLDS))
 _HALF_LIFE_DAYS, _LEAST_WEIGHT = 42, 0.15
-_OTHERS, _FEWEST_OTHERS = 6, 600
-_CHECK_CONVERTERS, _CHECK_OTHERS = 2000, 3
+_FEWEST_OTHERS, _PLENTY_OTHERS, _CHECK_CONVERTERS = 600, 6000, 2000
 
 
 def inner_folds(fit: int) -> list[tuple[int, int]]:
@@ -73,13 +72,16 @@ class Split:
 
     @lazy
     def thinned(self) -> np.ndarray:
-        """The converters, and enough of the others: with six for each, more would add little to a fit."""
-        return self.labels | self.sample(~self.labels, max(_OTHERS * self.labels.sum(), _FEWEST_OTHERS))
+        """The converters, and enough of the others for shared weights: six for each, or three if that is plenty."""
+        count = self.labels.sum()
+        return self.labels | self.sample(
+            ~self.labels, max(min(6 * count, _PLENTY_OTHERS), 3 * count, _FEWEST_OTHERS)
+        )
 
     @lazy
     def _for_checks(self) -> np.ndarray:
         converters = self.sample(self.labels, _CHECK_CONVERTERS)
-        return converters | self.sample(~self.labels, max(_CHECK_OTHERS * converters.sum(), _FEWEST_OTHERS))
+        return converters | self.sample(~self.labels, max(3 * converters.sum(), _FEWEST_OTHERS))
 
     def tuning(self, fit: int) -> np.ndarray:
         """The fit's training rows, without those of the days that are reported on."""

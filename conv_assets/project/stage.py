@@ -17,6 +17,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar
 
 from conv_assets.basics.code import code_version
 from conv_assets.basics.errors import Undeclared
+from conv_assets.basics.memory import give_back_memory
 from conv_assets.basics.progress import tracked
 from conv_assets.project.scope import Scope
 from conv_assets.store import Artifact, Facts, Folder, Store
@@ -177,6 +178,7 @@ class Stage(Declaration, Generic[P, R]):
 
     def __call__(self, project: Scope, /, *args: P.args, **kwargs: P.kwargs) -> R:
         declaration = Declaration(**{each.name: getattr(self, each.name) for each in fields(Declaration)})
+        give_back_memory()
         return self.function(StageScope.within(project, declaration), *args, **kwargs)
 
 

@@ -20,6 +20,8 @@ from conv_assets.tables.facts import LogFacts, SliceFacts, UserFacts
 
 ROWS = "rows.parquet"
 LOGS = ("activity", "ad_events")
+FEW_VALUES = frozenset({"kind", "category"})
+"""Columns that are always stored as dictionaries, and so can be read as such."""
 CONSENT = "consent"
 HOLDOUT = "holdout"
 """The `event` of a user who would have been shown the campaign, and was kept from it. It is no exposure."""

@@ -102,10 +102,10 @@ def test_a_campaign_refitted_against_the_global_part_gets_its_joint_weights():
 
 
 def test_threads_do_not_change_the_fit():
-    campaigns, metadata = random_campaigns(sizes=(9000, 9000, 9000))
+    campaigns, metadata = random_campaigns(sizes=(14_000, 14_000, 14_000))
     prior = Prior.of(43, metadata, **VARIANCES["global_local"])
     designs = [Design.of(campaigns, Threads(workers)) for workers in (1, 3)]
-    one, three = (fit_l2(Objective(design, prior, np.ones(27_000))).theta for design in designs)
+    one, three = (fit_l2(Objective(design, prior, np.ones(42_000))).theta for design in designs)
     assert len(designs[1].pieces) == 3
     assert np.array_equal(one, three)
 

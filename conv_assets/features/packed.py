@@ -1,0 +1,82 @@
+"""Lists of integers in 16-bit units, as they are stored and held in memory. Most values need only one unit.
+
+A value below `WIDE` is itself. Any other takes two units: `WIDE` plus its upper bits, and then its lower sixteen.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from conv_assets.features.arrays import Lists, cut_to, from_raw, raw
+from conv_assets.maths.jit import kernel
+
+Array = np.ndarray
+WIDE = 0xF000
+"""It leaves room for values below 2**28."""
+
+
+@dataclass(frozen=True)
+class Packed:
+    """List i is in `units[offsets[i]:offsets[i + 1]]`."""
+
+    offsets: Array
+    units: Array
+
+    @staticmethod
+    def of(lists: Lists) -> "Packed":
+        offsets, units = np.zeros_like(lists.offsets), np.empty(2 * len(lists.values), np.uint16)
+        _pack(lists.offsets, lists.values, offsets, units)
+        return Packed(offsets, cut_to(units, offsets[-1]))
+
+    def lists(self) -> Lists:
+        offsets, values = np.zeros_like(self.offsets), np.empty(len(self.units), np.int32)
+        _unpack(self.offsets, self.units, offsets, values)
+        return Lists(offsets, values[: offsets[-1]])
+
+    def to_column(self) -> pa.Array:
+        """Each list as bytes, which Parquet reads and writes far faster than a list column."""
+        return from_raw(self.offsets * 2, self.units, pa.large_binary())
+
+    @staticmethod
+    def from_column(column: pa.ChunkedArray) -> "Packed":
+        return Packed(*numbers_in(column, np.uint16))
+
+
+def numbers_in(column: pa.ChunkedArray, dtype: type) -> tuple[Array, Array]:
+    """The offsets and the values of a column whose cells are the bytes of some numbers."""
+    offsets, content = raw(column.chunk(0) if column.num_chunks == 1 else column.combine_chunks())
+    return (offsets - offsets[0]) // np.dtype(dtype).itemsize, content[offsets[0] : offsets[-1]].view(
+        dtype
+    ).copy()
+
+
+@kernel
+def next_value(units: Array, at: np.uint64) -> tuple[np.uint64, np.uint64]:
+    """The value that starts at this place, and the place of the next."""
+    value, one = np.uint64(units[at]), np.uint64(1)
+    if value < WIDE:
+        return value, at + one
+    return (value - np.uint64(WIDE)) << np.uint64(16) | np.uint64(units[at + one]), at + one + one
+
+
+@kernel
+def _pack(offsets: Array, values: Array, ends: Array, units: Array) -> None:
+    size, one = np.uint64(0), np.uint64(1)
+    for row in range(1, len(offsets)):
+        for at in range(np.uint64(offsets[row - 1]), np.uint64(offsets[row])):
+            units[size] = WIDE + (values[at] >> 16)
+            size += np.uint64(values[at] >= WIDE)
+            units[size] = values[at] & 0xFFFF
+            size += one
+        ends[row] = size
+
+
+@kernel
+def _unpack(offsets: Array, units: Array, ends: Array, values: Array) -> None:
+    at, size = np.uint64(0), np.uint64(0)
+    for row in range(1, len(offsets)):
+        while at < np.uint64(offsets[row]):
+            values[size], at = next_value(units, at)
+            size += np.uint64(1)
+        ends[row] = size
