@@ -62,7 +62,7 @@ def _telling(profiles: Profiles, evaluation: Artifact, seed_set: SeedSet, min_us
     if any(built.built_from[source.name] != source.id for built, source in chain):
         return None
     found = telling_features(seed_set.snapshot().counts, seed_set.split.labels, seed_set.split.periods)
-    found = found.join(profiles.features[["label", "source", "users"]], on="column")
+    found = found.join(profiles.features.take(found["column"])[["label", "source", "users"]], on="column")
     named = _varied(found[found["users"] >= min_users])
     return Telling(suspects=(found["odds_ratio"] >= LEAST_ODDS_RATIO).sum(), features=_records(named))
 

@@ -5,6 +5,7 @@ import pandas as pd
 from scipy import sparse
 
 from conv_assets.evaluation.lift import matched_shares, wilson
+from conv_assets.maths.bayes import presence
 
 LEAST_SHARE = 0.1
 LEAST_ODDS_RATIO = 15.0
@@ -20,17 +21,20 @@ def telling_features(counts: sparse.csr_array, labels: np.ndarray, strata: np.nd
     `converters` and `others` are the shares that hold the feature, matched on strata so that a word of
     certain days is innocent. `odds_ratio` is a lower bound.
     """
-    held = sparse.csr_array((counts.data > 0, counts.indices, counts.indptr), counts.shape)
-    shares, bounds = [], []
-    for weights in matched_shares(labels, strata):
-        shares.append(np.minimum(weights @ held, 1))
-        bounds.append(wilson(shares[-1], 1 / (np.square(weights).sum() or 1), _Z))
-    columns = np.flatnonzero((bounds[0][0] >= LEAST_SHARE) & (labels.astype(int) @ held >= _FEWEST_HOLDERS))
-    least, most = bounds[0][0][columns], bounds[1][1][columns]
+    held = presence(counts)
+    matched, converters = matched_shares(labels, strata), np.flatnonzero(labels)
+    common = np.flatnonzero(np.bincount(held[converters].indices) >= _FEWEST_HOLDERS)
+    shares = [np.minimum((weights @ held)[common], 1) for weights in matched]
+    (least, _), (_, most) = (
+        wilson(share, 1 / (np.square(weights).sum() or 1), _Z)
+        for share, weights in zip(shares, matched, strict=True)
+    )
+    sure = least >= LEAST_SHARE
+    least, most = least[sure], most[sure]
     table = {
-        "column": columns,
-        "converters": shares[0][columns],
-        "others": shares[1][columns],
+        "column": common[sure],
+        "converters": shares[0][sure],
+        "others": shares[1][sure],
         "odds_ratio": least / (1 - least) * (1 - most) / most,
     }
     return pd.DataFrame(table).sort_values("odds_ratio", ascending=False, kind="stable")

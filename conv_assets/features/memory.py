@@ -26,11 +26,12 @@ class Memory:
 
     weighting: Weighting
     is_item: np.ndarray
+    is_history: np.ndarray
 
     @staticmethod
     def of(features: pd.DataFrame) -> "Memory":
         weighting = Weighting.of(features, ModelSettings(weighting="frequency"))
-        return Memory(weighting, (features["source"] == "item").to_numpy())
+        return Memory(weighting, *((features["source"] == each).to_numpy() for each in ("item", "history")))
 
     def item_counts(self, snapshot: Snapshot) -> np.ndarray:
         return _count_marked(*cells(snapshot.counts)[:2], self.is_item)
@@ -45,7 +46,7 @@ def _count_marked(indptr: Array, indices: Array, marked: Array) -> Array:
     return counts
 
 
-def _weighted(snapshot: Snapshot, by_feature: Array, by_count: Array, by_age: Array) -> sparse.csr_array:
+def weighted(snapshot: Snapshot, by_feature: Array, by_count: Array, by_age: Array) -> sparse.csr_array:
     """The product of three factors for each cell, without the cells where it is zero."""
     counts = snapshot.counts
     starts, columns = np.zeros_like(counts.indptr), np.empty(counts.nnz + 1, np.int32)
@@ -102,7 +103,7 @@ class Memories:
         their length, so they say both what a user did lately and whether that was much."""
         counts, ages = self.snapshot.ranges
         by_age = np.exp2(-ages / _SHORT_HALF_LIFE) * (ages <= _SHORT_DAYS)
-        short = _weighted(self.snapshot, self._rarity, np.sqrt(1 + np.log(counts.clip(1))), by_age)
+        short = weighted(self.snapshot, self._rarity, np.sqrt(1 + np.log(counts.clip(1))), by_age)
         short.data /= np.repeat(np.sqrt(row_lengths(short)), np.diff(short.indptr))
         return short
 
@@ -116,4 +117,4 @@ class Memories:
         """The same, halving with every two weeks."""
         counts, ages = self.snapshot.ranges
         by_age = np.exp2(-ages / _ITEM_HALF_LIFE).clip(1e-30)
-        return _weighted(self.snapshot, self.memory.is_item.astype(np.float32), np.ones_like(counts), by_age)
+        return weighted(self.snapshot, self.memory.is_item.astype(np.float32), np.ones_like(counts), by_age)

@@ -9,10 +9,7 @@ from scipy import sparse
 
 from conv_assets.basics.lazy import lazy
 from conv_assets.features.arrays import Lists, offsets_of
-from conv_assets.maths.jit import kernel
-from conv_assets.maths.products import cells
 
-Array = np.ndarray
 SUMMARY = (
     "events",
     "active_days",
@@ -67,13 +64,6 @@ class Snapshot:
         """One of `SUMMARY`."""
         return self.summary[:, SUMMARY.index(name)]
 
-    def feature(self, column: int) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's count of one feature and the days since it was last seen, both 0 where it is not held."""
-        counts, ages = np.zeros((2, len(self)), np.float32)
-        if column >= 0:
-            _find(*cells(self.counts), self.ages, column, counts, ages)
-        return counts, ages
-
     def take(self, rows: ArrayLike | slice) -> "Snapshot":
         """The rows at these positions, or those marked in a mask."""
         chosen = np.arange(len(self))[rows if isinstance(rows, slice) else _index(rows)]
@@ -111,19 +101,6 @@ class Snapshot:
         shape = len(arrays["summary"]), int(arrays["width"])
         counts = sparse.csr_array((arrays["data"], arrays["indices"], offsets), shape=shape)
         return Snapshot(counts, arrays["ages"], arrays["summary"])
-
-
-@kernel
-def _find(
-    indptr: Array, indices: Array, counts: Array, ages: Array, column: int, found: Array, since: Array
-) -> None:
-    for i in range(len(found)):
-        t, size = np.int64(indptr[i]), np.int64(indptr[i + 1] - indptr[i])
-        while size > 1:  # bisection without a branch
-            half = size >> 1
-            t, size = t + half * (indices[t + half] <= column), size - half
-        if size and indices[t] == column:
-            found[i], since[i] = counts[t], ages[t]
 
 
 def _index(rows: ArrayLike) -> np.ndarray:

@@ -23,7 +23,7 @@ UNREACHED, REACHED_BEFORE, REACHED = range(3)
 _FEWEST_WEEKS = 4
 TRAINING_NEGATIVES, _TEST_NEGATIVES = 6, 25
 """Non-converters drawn for each converter. The lift of a narrow audience needs more of them than a fit does."""
-_FEWEST_NEGATIVES, _PLENTY_NEGATIVES = 2500, 10_000
+_FEWEST_NEGATIVES, _PLENTY_NEGATIVES = 2500, 5000
 _ALWAYS_WEEKS, _ENOUGH_CONVERTERS = 12, 300
 PERIOD_COLUMNS = ["day", "end", "days", "users", "converters"]
 

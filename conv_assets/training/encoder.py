@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from conv_assets.basics.lazy import lazy
-from conv_assets.features.memory import Memories, Memory
+from conv_assets.features.memory import Memories, Memory, weighted
 from conv_assets.features.snapshot import SUMMARY, Snapshot
 from conv_assets.features.weighting import Weighting, row_lengths
 from conv_assets.maths.bayes import presence
@@ -208,6 +208,20 @@ class Users:
     @lazy
     def memories(self) -> Memories:
         return Memories(self.encoder.memory, self.snapshot)
+
+    @lazy
+    def _history(self) -> list[sparse.csc_array]:
+        (counts, ages), marked = self.snapshot.ranges, self.encoder.memory.is_history.astype(np.float32)
+        factors = (counts, np.ones_like(ages)), (np.ones_like(counts), ages)
+        return [weighted(self.snapshot, marked, *each).tocsc() for each in factors]
+
+    def history(self, column: int) -> np.ndarray:
+        """Each user's count of one feature of ad history, and the days since. Both are 0 without it, or for -1."""
+        found = np.zeros((2, len(self)), np.float32)
+        for line, matrix in zip(found, self._history, strict=True) if column >= 0 else ():
+            held = slice(*matrix.indptr[column : column + 2])
+            line[matrix.indices[held]] = matrix.data[held]
+        return found
 
     def matrix(self, name: str) -> sparse.csr_array:
         """What a `Probe` may name: `sparse`, the `presence` of its features, or one of `memories`."""

@@ -64,7 +64,7 @@ class Pairing:
         long, short = (
             np.einsum("ij,j->i", each, self.position) for each in (users.latent, users.recent_latent)
         )
-        (clicks, _), (conversions, since) = (users.snapshot.feature(column) for column in self.own)
+        (clicks, _), (conversions, since) = map(users.history, self.own)
         own = (
             np.log1p(clicks),
             np.log1p(conversions),
