@@ -1,7 +1,7 @@
 """`conv-assets`, which at its end also prints its peak memory and the time that it spent in Dagster.
 
 That time is sampled: a moment is Dagster's when, of the main thread's frames in Dagster and in conv-assets, the
-innermost is Dagster's.
+innermost is Dagster's. The memory of worker processes is sampled too, twice a second, and counts towards the peak.
 """
 
 import json
@@ -11,7 +11,7 @@ import time
 import traceback
 from collections import Counter
 
-from benchmarks._measure import peak_gb
+from benchmarks._measure import family_gb, peak_gb
 from conv_assets.cli import main
 
 
@@ -25,10 +25,24 @@ def _sample(seconds: Counter[str]) -> None:
         seconds[owner] += time.perf_counter() - start
 
 
+def _weigh(weights: list[float]) -> None:
+    while sys.platform == "linux":
+        weights.append(family_gb())
+        time.sleep(0.5)
+
+
 if __name__ == "__main__":
-    spent: Counter[str] = Counter()
+    spent, weights = Counter[str](), list[float]()
+    threading.Thread(target=_weigh, args=[weights], daemon=True).start()
     threading.Thread(target=_sample, args=[spent], daemon=True).start()
     try:
         main()
     finally:
-        print(json.dumps({"peak_gb": round(peak_gb(), 2), "dagster_seconds": round(spent["dagster"], 1)}))
+        print(
+            json.dumps(
+                {
+                    "peak_gb": round(max([peak_gb(), *weights]), 2),
+                    "dagster_seconds": round(spent["dagster"], 1),
+                }
+            )
+        )

@@ -1,15 +1,18 @@
 import pickle
 import random
 from collections import Counter, defaultdict
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from conv_assets.features import activity as activity_module
 from conv_assets.features import pieces, sorted_files
 from conv_assets.features import profiles as profiles_module
+from conv_assets.features.arrays import Lists
+from conv_assets.features.packed import WIDE, Packed
 from conv_assets.features.snapshot import SUMMARY, Snapshot
 
 AS_OF = 20_000
@@ -124,10 +127,11 @@ def small_pieces(monkeypatch):
     monkeypatch.setattr(profiles_module, "SHARD_TOKENS", 4_000)
 
 
-@pytest.mark.parametrize("cut_up", [False, True])
-def test_profiles_equal_a_count_by_hand(make_profiles, request, cut_up):
+@pytest.mark.parametrize(("cut_up", "held_shards"), [(False, 1), (True, 1), (True, 100)])
+def test_profiles_equal_a_count_by_hand(make_profiles, request, monkeypatch, cut_up, held_shards):
     if cut_up:
         request.getfixturevalue("small_pieces")
+    monkeypatch.setattr(profiles_module, "_HELD_SHARDS", held_shards)
     tables, draw = random_tables(1), random.Random(2)
     profiles = pickle.loads(pickle.dumps(make_profiles(**tables, profile_days=10, history_days=30)))
     assert (profiles.shards > 1) == cut_up
@@ -142,6 +146,31 @@ def test_profiles_equal_a_count_by_hand(make_profiles, request, cut_up):
         assert users["user_id"].is_monotonic_increasing
         for k, user in enumerate(users["user_id"]):
             assert row_of(profiles, snapshot, k) == expected(tables, user, AS_OF, 10, 30)
+
+
+def test_packing_keeps_values_of_every_width():
+    lists = [[], [0, WIDE - 1, WIDE, 0xFFFF, 0x10000], [], [2**28 - 1, 7], [WIDE]]
+    column = pa.chunked_array([Packed.of(Lists.of(lists)).to_column()])
+    assert [len(cell) for cell in column.to_pylist()] == [0, 16, 0, 6, 4]
+    back = Packed.from_column(column[1:]).lists()
+    assert [each.tolist() for each in np.split(back.values, back.offsets[1:-1])] == lists[1:]
+
+
+def test_a_large_week_is_tallied_on_some_users_and_still_gives_the_most_held_features(
+    make_profiles, monkeypatch
+):
+    draw, words = random.Random(0), [f"w{k}" for k in range(3000)]
+    popularity = list(accumulate(1 / rank for rank in range(1, 3001)))
+    texts = [draw.choices(words, cum_weights=popularity, k=12) for _ in range(3000)]
+    activity = [{"user_id": f"u{k}", "day": AS_OF - 1, "text": "|".join(own)} for k, own in enumerate(texts)]
+    tallied, tally = [], pieces.terms.tally
+    monkeypatch.setattr(pieces.terms, "tally", lambda *given: tallied.append(len(given[3])) or tally(*given))
+    monkeypatch.setattr(pieces, "shortlist_size", lambda _: 300)
+    monkeypatch.setattr(sorted_files, "SPAN_BYTES", 100_000)
+    features = make_profiles(activity=activity, max_features=100).features
+    holders = Counter(word for own in texts for word in set(own))
+    assert 0 < sum(tallied) < 1500
+    assert features["users"].tolist() == [count for _, count in holders.most_common(100)]
 
 
 def test_users_are_those_with_earlier_activity_or_demographics(make_profiles):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import sparse
 from scipy.optimize import linprog
 from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import BernoulliNB
@@ -9,13 +10,14 @@ from sklearn.svm import SVC, LinearSVC
 
 from conv_assets.engine import Threads
 from conv_assets.maths.bayes import fit_bayes, presence
-from conv_assets.maths.design import Design
+from conv_assets.maths.design import Design, Rows
 from conv_assets.maths.dual import fit_dual
 from conv_assets.maths.family import Family
 from conv_assets.maths.lasso import fit_lasso, smallest_cost
 from conv_assets.maths.losses import LOSSES
 from conv_assets.maths.objective import Objective
 from conv_assets.maths.prior import Prior
+from conv_assets.maths.products import leading_directions
 from conv_assets.maths.solvers import fit_l1, fit_l2, l1_value, l2_value
 from tests.maths.problems import expanded, losses, random_campaigns
 
@@ -99,6 +101,27 @@ def test_a_campaign_refitted_against_the_global_part_gets_its_joint_weights():
     alone = Objective(Design.of(campaigns[2:]), prior, np.ones(200), offset=offset)
     own = alone.own_matrix(fit_l2(alone).theta).toarray()[0]
     assert own == pytest.approx(joint.own_matrix(theta).toarray()[2], abs=2e-3)
+
+
+def test_a_design_of_some_rows_is_that_of_those_rows_loaded_afresh():
+    campaigns, metadata = random_campaigns()
+    kept = [np.arange(len(rows.labels)) % step == 1 for rows, step in zip(campaigns, (40, 1, 3), strict=True)]
+    whole, prior = Design.of(campaigns), Prior.of(43, metadata, **VARIANCES["global_local"])
+    fewer, fresh = whole.only(np.concatenate(kept)), Design.of(list(map(Rows.take, campaigns, kept)))
+    assert len(fewer.columns) < len(whole.columns)
+    np.testing.assert_equal(vars(fewer.pieces[0]), vars(fresh.pieces[0]))
+    masked, narrow = Objective(whole, prior, np.concatenate(kept)), Objective(fewer, prior, fewer.weights)
+    own = fit_l2(masked).theta[masked.global_size :][whole.places(fewer)]
+    assert fit_l2(narrow).theta[narrow.global_size :] == pytest.approx(own, abs=2e-3)
+
+
+@pytest.mark.parametrize(("shape", "rank"), [((300, 200), 5), ((4, 50), 4), ((1, 3), 1)])
+def test_leading_directions_are_the_right_singular_vectors(shape, rank):
+    random = np.random.default_rng(0)
+    factors = random.normal(size=(shape[0], rank)) * 2.0 ** np.arange(rank)
+    matrix = factors @ random.normal(size=(rank, shape[1])) + 0.1 * random.normal(size=shape)
+    found = leading_directions(sparse.csr_array(matrix), rank, 4)
+    assert np.abs(np.linalg.svd(matrix)[2][:rank] @ found) == pytest.approx(np.eye(rank), abs=1e-3)
 
 
 def test_threads_do_not_change_the_fit():

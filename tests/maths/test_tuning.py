@@ -58,7 +58,8 @@ def test_slopes_are_the_derivatives_of_the_validation_loss(monkeypatch):
     def loss(by_group=0.0, by_campaign=0.0):
         scales = Scales(family.typical + by_group, np.zeros(CAMPAIGNS) + by_campaign)
         validation = family.objective("global_local", sample.design, scales, trial.validation, trial.filtered)
-        return Point(validation, trial.fit(scales).theta).loss
+        training = family.objective("global_local", sample.design, scales, trial.training, trial.filtered)
+        return Point(validation, family.solve(training, tolerance=1e-10).theta).loss
 
     slopes = trial.slopes(Scales(family.typical, np.zeros(CAMPAIGNS)))
     numeric = [(loss(step) - loss(-step)) / 0.2 for step in 0.1 * np.eye(3)[:, :, None]]
