@@ -1,8 +1,8 @@
 """The `user_profiles` asset, and any user's profile as of any day.
 
 1. Each slice of a log is sorted by a hash of the user and tokenised, as a piece that later runs reuse.
-2. Each piece names the terms that most of its users hold. Their sum gives a shortlist of three times `max_features`.
-   In a log with more terms than that, one near the cut can be missed.
+2. Each piece names the terms that most of its users hold, or of a sample of them. Their sum gives a shortlist of three
+   times `max_features`. In a log with more terms than `max_features`, one near the cut can be missed.
 3. Each shard, a span of the hash, gathers its users' days from all pieces and counts the users of the shortlisted
    terms exactly. Those counts choose the features.
 """
