@@ -1,12 +1,13 @@
 """Everything that the pooled models learn from, ready to fit: for the pooled fit, the study and benchmarks."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
 
 from conv_assets import tables
+from conv_assets.engine import SERIAL, Engine
 from conv_assets.features.profiles import Profiles
 from conv_assets.features.snapshot import Snapshot
 from conv_assets.maths.design import Rows
@@ -62,17 +63,24 @@ def family(space: CampaignSpace, metadata: np.ndarray) -> Family:
     )
 
 
-def sample_days(user_ids: pd.Index, seed_sets: list[SeedSet], as_of: int) -> np.ndarray:
+def _reported_days(user_ids: pd.Index, seed_set: SeedSet) -> tuple[np.ndarray, np.ndarray]:
+    """The places of those of these users whom it reports on, and their examples' days."""
+    examples = seed_set.reported.examples()
+    places = user_ids.get_indexer(examples["user_id"]).astype(np.int32)
+    return places[places >= 0], examples["day"].to_numpy()[places >= 0]
+
+
+def sample_days(
+    user_ids: pd.Index, seed_sets: list[SeedSet], as_of: int, engine: Engine = SERIAL
+) -> np.ndarray:
     """The days as of which these users' profiles are taken, to learn the encoder from.
 
     A user in any example that is reported on is taken as of the earliest one's day. Later activity would carry their
     conversions into the latent directions, and from there into the AUC.
     """
     days = np.full(len(user_ids), as_of)
-    for seed_set in seed_sets:
-        examples = seed_set.reported.examples()
-        position = user_ids.get_indexer(examples["user_id"])
-        np.minimum.at(days, position[position >= 0], examples["day"].to_numpy()[position >= 0])
+    for places, reported in engine.apart(partial(_reported_days, user_ids), seed_sets):
+        np.minimum.at(days, places, reported)
     return days
 
 
@@ -129,7 +137,7 @@ class Corpus:
         sampled = candidates.ids[:_SAMPLE_USERS]
         sample, reference, *crowds = profiles.at_each(
             [
-                (sampled, sample_days(sampled, list(everyone.values()), as_of)),
+                (sampled, sample_days(sampled, list(everyone.values()), as_of, scope.engine)),
                 (ids, as_of),
                 *((candidates.crowd(day), day) for day in days),
             ]
