@@ -17,6 +17,7 @@ from concurrent.futures.process import BrokenProcessPool
 from typing import Any, TypeVar
 
 from conv_assets.basics.errors import InputError
+from conv_assets.basics.memory import give_back_memory
 
 T = TypeVar("T")
 
@@ -53,6 +54,7 @@ def _call(number: int) -> tuple[Any, list[Warning | str]]:
 
 def in_forks(calls: Sequence[Callable[[], T]], workers: int) -> Iterator[T]:
     """The results of the calls, in order. Their warnings are given here."""
+    give_back_memory()
     pool = ProcessPoolExecutor(
         min(workers, len(calls)), multiprocessing.get_context("fork"), _begin, (calls,)
     )

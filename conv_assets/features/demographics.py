@@ -36,7 +36,7 @@ def describe(users: pa.Table, tokeniser: Tokeniser) -> pa.Table:
         values = _binned(column.lower(), pc.utf8_lower(pc.utf8_trim_whitespace(values)), rows)
         names = pc.binary_join_element_wise(pa.scalar(column, TEXT), values, pa.scalar("=", TEXT))
         keep = (np.array(pc.binary_length(values)) > 0) & ~tokeniser.blocks(names)
-        described[f"{_PREFIX}{column}"] = pc.if_else(keep, names, "").take(rows)
+        described[f"{_PREFIX}{column}"] = pa.DictionaryArray.from_arrays(rows, pc.if_else(keep, names, ""))
         known |= keep[rows]
     return pa.table({"user_id": users["user_id"], **described}).filter(known)
 

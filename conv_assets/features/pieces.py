@@ -76,7 +76,9 @@ def build_demographics(scope: Scope, users: Artifact) -> Artifact:
         )
         rows = rows.append_column("day", [np.full(len(rows), ALWAYS, np.int32)])
         rows = rows.append_column("value", pa.nulls(len(rows), pa.float64()))
-        return _write_tokens(folder, [rows], demographics.tokenise, limit)
+        return _write_tokens(
+            folder, map(pa.table, rows.to_batches(_BATCH_ROWS)), demographics.tokenise, limit
+        )
 
     return scope.store.build(piece_name(users), write, inputs=[users], params=[limit, blocked])
 

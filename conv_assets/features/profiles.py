@@ -20,6 +20,7 @@ import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from conv_assets import tables
+from conv_assets.basics.memory import give_back_memory
 from conv_assets.basics.progress import tracked
 from conv_assets.engine import Engine, Threads
 from conv_assets.features import pieces, terms, windows
@@ -212,6 +213,7 @@ class Profiles:
             self._read, shards.tolist(), [users[g] for g in groups], [until[g] for g in groups]
         )
         stacked = Snapshot.stack(snapshots)
+        give_back_memory()
         return stacked if (np.diff(order) > 0).all() else stacked.take(np.argsort(order))
 
     def at_each(self, wanted: Sequence[tuple[ArrayLike, ArrayLike]]) -> Iterator[Snapshot]:

@@ -11,7 +11,7 @@ _WHOLE_NUMBERS = ("data", "ages")
 def pack_profiles(snapshot: Snapshot) -> dict[str, np.ndarray]:
     """Each column is stored as its distance from the one before, with the bytes of like weight together."""
     arrays = snapshot.to_arrays()
-    steps = np.diff(arrays.pop("indices"), prepend=np.int32(0)).astype("<i4", copy=False)
+    steps = np.ediff1d(indices := arrays.pop("indices"), to_begin=indices[:1]).astype("<i4", copy=False)
     narrow = {
         name: arrays[name].astype(np.min_scalar_type(int(arrays[name].max(initial=0))))
         for name in _WHOLE_NUMBERS
