@@ -46,9 +46,8 @@ class Packed:
 def numbers_in(column: pa.ChunkedArray, dtype: type) -> tuple[Array, Array]:
     """The offsets and the values of a column whose cells are the bytes of some numbers."""
     offsets, content = raw(column.chunk(0) if column.num_chunks == 1 else column.combine_chunks())
-    return (offsets - offsets[0]) // np.dtype(dtype).itemsize, content[offsets[0] : offsets[-1]].view(
-        dtype
-    ).copy()
+    values = content[offsets[0] : offsets[-1]].view(dtype)
+    return (offsets - offsets[0]) // values.itemsize, values.copy()
 
 
 @kernel
