@@ -46,7 +46,7 @@ class Packed:
 def numbers_in(column: pa.ChunkedArray, dtype: type) -> tuple[Array, Array]:
     """The offsets and the values of a column whose cells are the bytes of some numbers."""
     offsets, content = raw(column.chunk(0) if column.num_chunks == 1 else column.combine_chunks())
-    values = content[offsets[0] : offsets[-1]].view(dtype)
+    values: Array = content[offsets[0] : offsets[-1]].view(dtype)
     return (offsets - offsets[0]) // values.itemsize, values.copy()
 
 
