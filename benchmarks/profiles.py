@@ -26,7 +26,8 @@ from sklearn.feature_extraction.text import CountVectorizer
 from benchmarks._measure import alone, peak_gb, timed
 from conv_assets import tables
 from conv_assets.engine import cores
-from conv_assets.features.profiles import Profiles, build_user_profiles
+from conv_assets.features.profiles import Profiles
+from conv_assets.features.stage import build_user_profiles
 from conv_assets.ingest import read_table
 from conv_assets.project import Project
 from conv_assets.roster import build_roster

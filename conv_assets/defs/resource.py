@@ -46,7 +46,7 @@ class RunState:
             self.held.enter_context(exclusive(self.project))
         self.held.enter_context(as_lock_holder(self.first_step.instance, self.first_step.run, self.project))
         self.has_turn = True
-        if damaged := self.project.store.drop_damaged():
+        if damaged := self.project.store.drop_damaged(self.project.engine.local):
             log.warning("Damaged in the store, and built again when needed: %s", some(damaged))
 
 

@@ -23,7 +23,7 @@ class Engine(Protocol):
     """Runs a function over pieces. Functions, items and results must pickle, so that a cluster can serve."""
 
     @property
-    def local(self) -> "Engine":
+    def local(self) -> "Threads":
         """For work that must stay on this machine, lest it wait for a cluster."""
 
     def map(self, function: Callable[..., T], *columns: Iterable[Any]) -> Iterator[T]:

@@ -19,7 +19,8 @@ from conv_assets.features.profiles import Profiles
 from conv_assets.features.sorted_files import shard_of, user_hashes
 from conv_assets.project import Scope
 from conv_assets.roster import Campaign, read_roster
-from conv_assets.training.encoder import SUMMARY_NAMES, Users
+from conv_assets.training.columns import SUMMARY_NAMES
+from conv_assets.training.encoder import Users
 from conv_assets.training.pooled import Pooled
 from conv_assets.training.scoring import Model
 from conv_assets.training.tree_columns import TREE_NAMES

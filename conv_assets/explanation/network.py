@@ -11,7 +11,7 @@ from conv_assets.features.profiles import ProfileFacts, Profiles
 from conv_assets.features.text import readable
 from conv_assets.project import Scope
 from conv_assets.training.campaigns import CampaignSpace
-from conv_assets.training.encoder import SUMMARY_NAMES
+from conv_assets.training.columns import SUMMARY_NAMES
 from conv_assets.training.pooled import Pooled
 
 

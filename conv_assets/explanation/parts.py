@@ -12,7 +12,8 @@ from conv_assets.project import Scope
 from conv_assets.roster import Campaign
 from conv_assets.seeds.likeness import LIKENESS, OF_CONVERTERS
 from conv_assets.training.campaigns import CampaignView
-from conv_assets.training.encoder import MATCHES, PAIR_NAMES, PAIRS, Users
+from conv_assets.training.columns import MATCHES, PAIR_NAMES, PAIRS
+from conv_assets.training.encoder import Users
 from conv_assets.training.evaluation_facts import EvaluationFacts
 from conv_assets.training.pooled import Pooled
 from conv_assets.training.registry import kind_of

@@ -4,7 +4,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import lsqr
 
-from conv_assets.training.encoder import PAIRS, Users
+from conv_assets.training.columns import PAIRS
+from conv_assets.training.encoder import Users
 from conv_assets.training.scoring import Model
 
 _DAMPING = 0.5

@@ -118,6 +118,10 @@ class Lists:
         return Lists(offsets_of([len(one) for one in lists]), np.fromiter(chain(*lists), np.int32))
 
     @staticmethod
+    def empty(count: int) -> "Lists":
+        return Lists(np.zeros(count + 1, np.int64), np.zeros(0, np.int32))
+
+    @staticmethod
     def concatenate(several: Sequence["Lists"]) -> "Lists":
         several = [Lists.of([]), *several]
         sizes = np.concatenate([np.diff(each.offsets) for each in several])

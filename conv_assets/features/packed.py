@@ -24,9 +24,10 @@ class Packed:
     units: Array
 
     @staticmethod
-    def of(lists: Lists) -> "Packed":
+    def of(lists: Lists, order: Array | None = None) -> "Packed":
+        """The lists as they are, or in this order."""
         offsets, units = np.zeros_like(lists.offsets), np.empty(2 * len(lists.values), np.uint16)
-        _pack(lists.offsets, lists.values, offsets, units)
+        _pack(lists.offsets, lists.values, np.arange(len(lists)) if order is None else order, offsets, units)
         return Packed(offsets, cut_to(units, offsets[-1]))
 
     def lists(self) -> Lists:
@@ -60,15 +61,15 @@ def next_value(units: Array, at: np.uint64) -> tuple[np.uint64, np.uint64]:
 
 
 @kernel
-def _pack(offsets: Array, values: Array, ends: Array, units: Array) -> None:
+def _pack(offsets: Array, values: Array, order: Array, ends: Array, units: Array) -> None:
     size, one = np.uint64(0), np.uint64(1)
-    for row in range(1, len(offsets)):
-        for at in range(np.uint64(offsets[row - 1]), np.uint64(offsets[row])):
+    for place, row in enumerate(order):
+        for at in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
             units[size] = WIDE + (values[at] >> 16)
             size += np.uint64(values[at] >= WIDE)
             units[size] = values[at] & 0xFFFF
             size += one
-        ends[row] = size
+        ends[place + 1] = size
 
 
 @kernel

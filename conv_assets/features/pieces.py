@@ -1,4 +1,4 @@
-"""The costly half of profiles, kept in the store: each slice of a log, and `users`, sorted and tokenised.
+"""What profiles are read from: each slice of a log, and `users`, sorted by user and tokenised.
 
 A piece depends on neither the vocabulary nor the other pieces, so a new week leaves the rest alone.
 It has one numbered file for each of its spans of users.
@@ -12,20 +12,25 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from conv_assets import tables
+from conv_assets.basics.code import code_version
+from conv_assets.basics.keys import fingerprint
 from conv_assets.features import activity, demographics, terms
 from conv_assets.features.arrays import integers, run_offsets, texts_of
 from conv_assets.features.packed import Packed
-from conv_assets.features.sorted_files import by_user, read_span, write_sorted
+from conv_assets.features.sorted_files import by_user, read_span, user_hashes, within, write_sorted
 from conv_assets.features.taxonomy import Taxonomy
 from conv_assets.features.text import Tokeniser
 from conv_assets.features.windows import ALWAYS, EVENTS
 from conv_assets.project import Scope
 from conv_assets.store import Artifact, Facts, Folder
+from conv_assets.store.artifacts import Writer
 from conv_assets.tables.facts import SliceFacts
 
 PREFIX = "profile_pieces"
 TALLY = "tally.parquet"
 _BATCH_ROWS = 1 << 17
+_FINE_BITS = 48
+"""Hashes do not compress, so a row has only the first bits of its user's. The user's first row has their id."""
 _SHORTLIST_FACTOR, _SURE_USERS = 3, 4
 """Spans are random samples of the users. Once they show enough terms that so many hold, the rest need no tally."""
 
@@ -35,11 +40,16 @@ class PieceFacts(Facts):
     """The first and last user hash of each file."""
     size: int
     """Roughly, in tokens."""
-    campaigns: tuple[str, ...] = ()
+    until: int | None = None
+    """Its activity is from before this day. None for demographics."""
+    campaigns: tuple[str, ...] | None = None
+    """None unless it holds ad events."""
 
 
-def piece_name(source: Artifact) -> str:
-    return f"{PREFIX}/{source.id}"
+def _build(scope: Scope, source: Artifact, write: Writer, params: object) -> Artifact:
+    """Named for its content, so that the profiles in force keep their pieces until new profiles are whole."""
+    name = f"{PREFIX}/{fingerprint([code_version(__name__), source.id, params])}"
+    return scope.store.build(name, write, inputs=[source])
 
 
 def shortlist_size(scope: Scope) -> int:
@@ -58,10 +68,10 @@ def build_activity(scope: Scope, taxonomy: Taxonomy, as_of: int, week: Artifact)
         )
         return _write_tokens(
             folder, batches, lambda rows: activity.tokenise(rows, tokeniser, taxonomy), limit
-        )
+        ).but(until=until)
 
     params = [until, limit, settings.blocked_terms, settings.own_domains, taxonomy.paths]
-    return scope.store.build(piece_name(week), write, inputs=[week], params=params)
+    return _build(scope, week, write, params)
 
 
 def build_demographics(scope: Scope, users: Artifact) -> Artifact:
@@ -80,7 +90,7 @@ def build_demographics(scope: Scope, users: Artifact) -> Artifact:
             folder, map(pa.table, rows.to_batches(_BATCH_ROWS)), demographics.tokenise, limit
         )
 
-    return scope.store.build(piece_name(users), write, inputs=[users], params=[limit, blocked])
+    return _build(scope, users, write, [limit, blocked])
 
 
 def build_ads(scope: Scope, as_of: int, week: Artifact) -> Artifact:
@@ -105,18 +115,39 @@ def build_ads(scope: Scope, as_of: int, week: Artifact) -> Artifact:
             size += 2 * len(rows)
         return PieceFacts(spans=spans, size=size, campaigns=tuple(campaigns))
 
-    return scope.store.build(piece_name(week), write, inputs=[week], params=until)
+    return _build(scope, week, write, until)
 
 
-def read_rows(piece: Artifact, first: int, last: int) -> Iterator[tuple[int, pa.Table]]:
-    """The piece's rows for a span of users, with the number of the file that they are from."""
-    for number, (low, high) in enumerate(PieceFacts.of(piece).spans):
-        if low <= last and high >= first:
-            yield number, read_span(piece.folder, f"{number}.parquet", first, last)
+def _files(piece: Artifact, span: tuple[int, int]) -> list[int]:
+    return [
+        k for k, (low, high) in enumerate(PieceFacts.of(piece).spans) if low <= span[1] and high >= span[0]
+    ]
 
 
-def read_token_keys(piece: Artifact, number: int) -> np.ndarray:
-    return piece.folder.read_arrays(f"{number}.arrow")["keys"]
+def read_ads(piece: Artifact, span: tuple[int, int]) -> Iterator[pa.Table]:
+    """`user, day, event, campaign`, for the users from the first hash to the last."""
+    return (read_span(piece.folder, f"{number}.parquet", *span) for number in _files(piece, span))
+
+
+def read_events(
+    piece: Artifact, span: tuple[int, int], only: np.ndarray | None, with_tokens: bool
+) -> Iterator[tuple[pa.Table, np.ndarray | None]]:
+    """`user, day, spend, user_id` for a span of users, or for `only` these hashes in it, a file at a time.
+
+    If they are wanted, the rows also have `tokens`, which are places in the keys that come with them.
+    """
+    columns = ["coarse", "day", "spend", "user_id", *["tokens"] * with_tokens]
+    for number in _files(piece, span):
+        rows = read_span(
+            piece.folder, f"{number}.parquet", span[0] >> _FINE_BITS, span[1] >> _FINE_BITS, columns
+        )
+        starts = np.flatnonzero(rows["user_id"].is_valid())
+        users, counts = user_hashes(rows["user_id"].drop_null()), np.diff(starts, append=len(rows))
+        rows = within(rows.set_column(0, "user", [np.repeat(users, counts)]), *span)
+        inside = (span[0] <= users) & (users <= span[1])
+        if only is not None and not (wanted := np.isin(users[inside], only, assume_unique=True)).all():
+            rows = rows.filter(np.repeat(wanted, counts[inside]))
+        yield rows, piece.folder.read_arrays(f"{number}.arrow")["keys"] if with_tokens else None
 
 
 def _read(week: Artifact, columns: list[str], until: int) -> Iterator[pa.Table]:
@@ -145,7 +176,7 @@ def _write_tokens(
         repeated = np.ones(len(users), bool)
         repeated[run_offsets(users)[:-1]] = False
         columns = {
-            "user": users,
+            "coarse": (users >> _FINE_BITS).astype(np.int32),
             "day": integers(rows["day"], np.int32)[order],
             "spend": rows["value"].fill_null(0).to_numpy()[order].clip(-1e30, 1e30).astype(np.float32),
             "tokens": Packed.of(tokens).to_column(),

@@ -1,49 +1,42 @@
-"""The `user_profiles` asset, and any user's profile as of any day.
+"""The stored `user_profiles`, from which any user's profile is read as of any day. `stage` builds them."""
 
-1. Each slice of a log is sorted by a hash of the user and tokenised, as a piece that later runs reuse.
-2. Each piece names the terms that most of its users hold, or of a sample of them. Their sum gives a shortlist of three
-   times `max_features`. In a log with more terms than `max_features`, one near the cut can be missed.
-3. Each shard, a span of the hash, gathers its users' days from all pieces and counts the users of the shortlisted
-   terms exactly. Those counts choose the features.
-"""
-
-import operator
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from functools import cached_property
 from itertools import pairwise
+from typing import Annotated, Any, TypeVar
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
-from conv_assets import tables
-from conv_assets.basics.memory import give_back_memory
-from conv_assets.basics.progress import tracked
 from conv_assets.engine import Engine, Threads
-from conv_assets.features import pieces, terms, windows
-from conv_assets.features.arrays import integers, offsets_of, texts_of
-from conv_assets.features.profile_days import profile_days
-from conv_assets.features.shards import Plan, join_shards, read_shard, write_shard
+from conv_assets.features import windows
+from conv_assets.features.arrays import offsets_of
+from conv_assets.features.format_1 import StoredShards
+from conv_assets.features.shards import Source, join_shards
 from conv_assets.features.snapshot import Snapshot
 from conv_assets.features.sorted_files import shard_of, span, user_hashes
-from conv_assets.features.taxonomy import Taxonomy, read_taxonomy
-from conv_assets.features.term_keys import index_keys
-from conv_assets.features.vocabulary import choose_features
-from conv_assets.project import Scope, StageScope, stage
-from conv_assets.roster import read_roster
-from conv_assets.store import Artifact, Day, Facts, Folder
-from conv_assets.tables.facts import SliceFacts
+from conv_assets.project import Scope
+from conv_assets.store import Artifact, Day, Facts, Folder, Store
+from conv_assets.store.facts import HIDDEN
+
+T = TypeVar("T")
 
 NAME = "user_profiles"
-FEATURES = "features.parquet"
-SHARD_TOKENS = 8_000_000
+FEATURES, TERMS = "features.parquet", "terms.arrow"
 _HELD_SHARDS = 16
 """Half a gigabyte or so. Beyond it, every campaign's seed set must store its own copy of its examples' profiles."""
-SETTINGS = ("profile_days", "history_days", "max_features", "min_users", "blocked_terms", "own_domains")
-"""The keys of `[features]` whose change gives other profiles."""
+
+_holding = threading.Lock()
+_held: dict[Folder, tuple[windows.Days, windows.Ads]] = {}
+"""All shards of the profiles that were read last. An artifact's folder never changes."""
+
+
+def users_file(shard: int) -> str:
+    return f"users/{shard}.parquet"
 
 
 class ProfileFacts(Facts):
@@ -55,100 +48,10 @@ class ProfileFacts(Facts):
     profile_days: int
     history_days: int
     format_version: int = 1
-
-
-@stage(
-    NAME,
-    group="features",
-    inputs=["activity", "ad_events", "users", "opt_outs", "campaign_roster"],
-    settings=[*(f"features.{key}" for key in SETTINGS), "features.taxonomy", "seeds.share_data"],
-    facts=ProfileFacts,
-    reads_files=True,
-    working=[pieces.PREFIX],
-    in_backfill=False,
-    kept=True,
-)
-def build_user_profiles(scope: StageScope) -> Artifact:
-    """One profile per user with activity before the as-of day, or with demographics, readable as of any day."""
-    settings, roster = scope.settings.features, read_roster(scope)
-    taxonomy = read_taxonomy(scope.input, settings.taxonomy)
-    campaigns = [c for c in roster.campaigns.values() if c.settings(scope.settings.seeds).share_data]
-    positions = {campaign.id: k for k, campaign in enumerate(campaigns)}
-
-    def write(folder: Folder) -> ProfileFacts:
-        token_pieces, ad_pieces = _build_pieces(scope, taxonomy, roster.as_of)
-        tallies = [piece.folder.read_table(pieces.TALLY) for piece in token_pieces]
-        shortlist = terms.merge_tallies(tallies, pieces.shortlist_size(scope))
-        del tallies
-        shortlist = shortlist.sort_by(
-            [("users", "descending")]
-        )  # small numbers for common terms compress well
-        size = sum(pieces.PieceFacts.of(piece).size for piece in token_pieces + ad_pieces)
-        covered = profile_days(scope, roster.as_of)
-        plan = Plan(
-            folder=folder,
-            shards=size // SHARD_TOKENS + 1,
-            token_pieces=token_pieces,
-            ad_pieces=ad_pieces,
-            shortlist=index_keys(integers(shortlist["key"])),
-            campaigns=positions,
-            opt_outs=user_hashes(scope.store.get("opt_outs").folder.read_table(tables.ROWS)["user_id"]),
-            window_start=roster.as_of - covered,
-        )
-        users, holders = 0, np.zeros(plan.terms, np.int64)
-        written = scope.engine.map(partial(write_shard, plan), range(plan.shards))
-        for shard_users, shard_holders in tracked(written, plan.shards, "Profile shards"):
-            users, holders = users + shard_users, holders + shard_holders
-        contacts = scope.store.get("users").folder.read_batches(tables.ROWS, ["phone", "device_id"])
-        features, columns = choose_features(
-            texts_of(shortlist["name"]), campaigns, holders, contacts, settings
-        )
-        folder.write_table(FEATURES, features)
-        folder.write_arrays("columns.arrow", {"columns": columns})
-        sources = features["source"].value_counts().to_pylist()
-        return ProfileFacts(
-            rows=users,
-            features=len(features),
-            features_by_source={each["values"]: each["counts"] for each in sources},
-            shards=plan.shards,
-            as_of=roster.as_of,
-            profile_days=covered,
-            history_days=settings.history_days,
-            format_version=2,
-        )
-
-    return scope.build(write, params=taxonomy.paths)
-
-
-def _build_pieces(scope: Scope, taxonomy: Taxonomy, as_of: int) -> tuple[list[Artifact], list[Artifact]]:
-    """The pieces that hold tokens, and those that hold ad events."""
-    users = scope.store.get("users")
-    activity, ads = (tables.event_slices(scope, name) for name in ("activity", "ad_events"))
-    scope.store.keep_only(pieces.PREFIX, map(pieces.piece_name, [users, *activity, *ads]))
-    activity, ads = (
-        [week for week in weeks if SliceFacts.of(week).first_day < as_of] for weeks in (activity, ads)
-    )
-    jobs: list[Callable[[], Artifact]] = [
-        *(partial(pieces.build_activity, scope, taxonomy, as_of, week) for week in activity),
-        partial(pieces.build_demographics, scope, users),
-        *(partial(pieces.build_ads, scope, as_of, week) for week in ads),
-    ]
-    built = list(tracked(scope.engine.map(operator.call, jobs), len(jobs), "Tokenising the logs"))
-    return built[: len(activity) + 1], built[len(activity) + 1 :]
-
-
-_holding = threading.Lock()
-
-
-@lru_cache(1)
-def _columns(folder: Folder) -> np.ndarray:
-    """Each term's feature. An artifact's folder never changes, so what is read from it can be kept."""
-    return folder.read_arrays("columns.arrow")["columns"]
-
-
-@lru_cache(1)
-def _all_shards(folder: Folder, shards: int) -> tuple[windows.Days, windows.Ads]:
-    return join_shards(Threads().map(partial(read_shard, folder, *span(0, 1)), range(shards)))
+    slices: Annotated[Sequence[str], HIDDEN] = ()
+    """The names of its pieces."""
+    campaigns: Annotated[Sequence[str], HIDDEN] = ()
+    """See `Source.campaigns`."""
 
 
 @dataclass(frozen=True)
@@ -156,14 +59,15 @@ class Profiles:
     """Reads `user_profiles`, a shard at a time."""
 
     artifact: Artifact
+    store: Store
     engine: Engine
 
     @staticmethod
     def open(scope: Scope) -> "Profiles":
-        return Profiles(scope.store.get(NAME), scope.engine)
+        return Profiles(scope.store.get(NAME), scope.store, scope.engine)
 
-    def __reduce__(self) -> tuple[type, tuple[Artifact, Engine]]:
-        return Profiles, (self.artifact, self.engine)
+    def __reduce__(self) -> tuple[type, tuple[Artifact, Store, Engine]]:
+        return Profiles, (self.artifact, self.store, self.engine)
 
     @cached_property
     def facts(self) -> ProfileFacts:
@@ -188,14 +92,40 @@ class Profiles:
         """Row i describes column i: `feature, label, source, term, campaign_id, users`."""
         return self.artifact.folder.read_frame(FEATURES)
 
+    @cached_property
+    def _source(self) -> Source | StoredShards:
+        folder, facts = self.artifact.folder, self.facts
+        if not self.is_current_format:
+            return StoredShards(folder, facts.shards)
+        terms = folder.read_arrays(TERMS)
+        return Source(
+            list(map(self.store.get, facts.slices)), terms["keys"], facts.campaigns, terms["ad_terms"]
+        )
+
     def hold(self) -> tuple[windows.Days, windows.Ads] | None:
         """All shards, if they fit in memory. Worker processes that start after this share the one copy."""
         with _holding:
-            return _all_shards(self.artifact.folder, self.shards) if self.fits_in_memory else None
+            if self.fits_in_memory and self.artifact.folder not in _held:
+                _held.clear()
+                # The engine's own threads may all be waiting for this lock.
+                threads, spans = (
+                    Threads(self.engine.local.workers),
+                    (span(k, self.shards) for k in range(self.shards)),
+                )
+                _held[self.artifact.folder] = join_shards(threads.map(self._source.read, spans))
+            return _held.get(self.artifact.folder)
+
+    def in_batches(self, work: Callable[[Any], T], batches: Sequence[Any]) -> Iterator[T]:
+        """Like `map`, for work that looks up many profiles in each batch.
+
+        Batches run side by side on profiles that are held. Otherwise they take turns, which bounds memory, and the
+        engine spreads each look-up over the shards.
+        """
+        return self.engine.apart(work, batches, heavy=True) if self.hold() else map(work, batches)
 
     def users(self, shard: int) -> pd.DataFrame:
         """`user_id, first_day, known_from, events, busiest_day_events`, by `user_id`. The last two cover the window."""
-        return self.artifact.folder.read_frame(f"users/{shard}.parquet")
+        return self.artifact.folder.read_frame(users_file(shard))
 
     def at(self, user_ids: ArrayLike, days: ArrayLike) -> Snapshot:
         """Row k is `user_ids[k]` from the events before the day `days[k]`. One day may serve for all.
@@ -205,15 +135,12 @@ class Profiles:
         users = user_hashes(pa.array(user_ids, pa.large_string()))
         until = np.broadcast_to(np.asarray(days, np.int64), users.shape)
         if self.fits_in_memory or not len(users):
-            return self._read(0, users, until.copy())
+            return self._read(users, until.copy())
         order = np.argsort(users, kind="stable")
-        shards, starts = np.unique(shard_of(users[order], self.shards), return_index=True)
-        groups = np.split(order, starts[1:])
-        snapshots = self.engine.map(
-            self._read, shards.tolist(), [users[g] for g in groups], [until[g] for g in groups]
+        groups = np.split(order, np.flatnonzero(np.diff(shard_of(users[order], self.shards))) + 1)
+        stacked = Snapshot.stack(
+            self.engine.map(self._read, [users[g] for g in groups], [until[g] for g in groups])
         )
-        stacked = Snapshot.stack(snapshots)
-        give_back_memory()
         return stacked if (np.diff(order) > 0).all() else stacked.take(np.argsort(order))
 
     def at_each(self, wanted: Sequence[tuple[ArrayLike, ArrayLike]]) -> Iterator[Snapshot]:
@@ -225,12 +152,14 @@ class Profiles:
 
     def shard_at(self, shard: int, day: int) -> Snapshot:
         """The profiles of `users(shard)`, in that order."""
-        users = user_hashes(self.artifact.folder.read_table(f"users/{shard}.parquet", ["user_id"])["user_id"])
-        return self._read(shard, users, np.full(len(users), day, np.int64))
+        users = user_hashes(self.artifact.folder.read_table(users_file(shard), ["user_id"])["user_id"])
+        return self._read(users, np.full(len(users), day, np.int64))
 
-    def _read(self, shard: int, users: np.ndarray, until: np.ndarray) -> Snapshot:
-        folder = self.artifact.folder
-        hashes = int(users.min(initial=2**63 - 1)), int(users.max(initial=0))
-        days, ads = self.hold() or read_shard(folder, *hashes, shard)
-        lengths = self.facts.profile_days, self.facts.history_days
-        return windows.snapshot(days, ads, _columns(folder), users, until, lengths)
+    def _read(self, users: np.ndarray, until: np.ndarray) -> Snapshot:
+        """Unless the shards are held, the users are of one."""
+        facts, rows = self.facts, self.hold()
+        if rows is None:
+            wanted = np.unique(users)
+            ends = (int(wanted[0]), int(wanted[-1])) if len(wanted) else (0, -1)
+            rows = self._source.read(ends, wanted, int(until.min(initial=facts.as_of)) - facts.profile_days)
+        return windows.snapshot(*rows, facts.features, users, until, (facts.profile_days, facts.history_days))

@@ -13,6 +13,7 @@ from conv_assets.features.arrays import hashes, texts_of
 from conv_assets.store import Folder
 
 _GROUP_ROWS = 1 << 15
+_BYTES, _BY_LENGTH = (pa.large_binary(), pa.large_string()), "DELTA_LENGTH_BYTE_ARRAY"
 SPAN_BYTES = 100_000_000
 
 
@@ -31,24 +32,33 @@ def shard_of(users: np.ndarray, shards: int) -> np.ndarray:
 
 
 def write_sorted(folder: Folder, name: str, table: pa.Table) -> None:
+    """The table is in order of its first column."""
     with folder.open(name, "wb") as file:
         pq.write_table(
-            table, file, _GROUP_ROWS, use_dictionary=False, compression="zstd", write_statistics=["user"]
+            table,
+            file,
+            _GROUP_ROWS,
+            use_dictionary=[each.name for each in table.schema if each.type in (pa.int8(), pa.int32())],
+            column_encoding={each.name: _BY_LENGTH for each in table.schema if each.type in _BYTES},
+            compression="zstd",
+            compression_level=3,
+            write_statistics=table.column_names[:1],
         )
 
 
-def read_span(folder: Folder, name: str, first: int, last: int) -> pa.Table:
-    """The rows with `first <= user <= last`. `user` is the first column."""
+def read_span(folder: Folder, name: str, first: int, last: int, columns: list[str] | None = None) -> pa.Table:
+    """The rows whose first column is from `first` to `last`."""
     with folder.open(name) as handle:
         file = pq.ParquetFile(handle)
         ranges = (file.metadata.row_group(k).column(0).statistics for k in range(file.num_row_groups))
         groups = [k for k, held in enumerate(ranges) if held and held.min <= last and held.max >= first]
-        return _within(file.read_row_groups(groups, use_threads=False), first, last)
+        return within(file.read_row_groups(groups, columns, use_threads=False), first, last)
 
 
-def _within(table: pa.Table, first: int, last: int) -> pa.Table:
-    users = table["user"].to_numpy()
-    return table[np.searchsorted(users, first) : np.searchsorted(users, last, "right")]
+def within(table: pa.Table, first: int, last: int) -> pa.Table:
+    """Of a table in order of its first column."""
+    keys = table[0].to_numpy()
+    return table[np.searchsorted(keys, first) : np.searchsorted(keys, last, "right")]
 
 
 def by_user(batches: Iterable[pa.Table]) -> Iterator[tuple[tuple[int, int], pa.Table]]:
@@ -58,7 +68,7 @@ def by_user(batches: Iterable[pa.Table]) -> Iterator[tuple[tuple[int, int], pa.T
         size = 0
         for batch in filter(len, batches):
             users = user_hashes(batch["user_id"])
-            batch = batch.append_column("user", [users]).take(np.argsort(users))
+            batch = batch.add_column(0, "user", [users]).take(np.argsort(users))
             # Unlike `nbytes`, this does not depend on how the rows fell into batches.
             size += 48 * len(batch) + sum(_text_bytes(column) for column in batch.columns)
             files.append(str(Path(spill, str(len(files)))))
@@ -68,7 +78,7 @@ def by_user(batches: Iterable[pa.Table]) -> Iterator[tuple[tuple[int, int], pa.T
         for number in range(spans):
             hashed = span(number, spans)
             rows = pa.concat_tables(
-                (_within(pa.ipc.open_file(pa.memory_map(f)).read_all(), *hashed) for f in files),
+                (within(pa.ipc.open_file(pa.memory_map(f)).read_all(), *hashed) for f in files),
                 promote_options="permissive",
             ).combine_chunks()  # a copy, so that the files' pages are let go
             if len(rows):

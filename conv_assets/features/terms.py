@@ -42,7 +42,7 @@ class Tokens:
     def finish(self, order: np.ndarray) -> tuple[Lists, np.ndarray, pa.Array]:
         """The events' tokens in this order, and each token's key and text. A key's low bits are its role."""
         if not self.lists:
-            return Lists.of([[]]).take(np.zeros_like(order)), np.zeros(0, np.int64), texts_of([])
+            return Lists.empty(len(order)), np.zeros(0, np.int64), texts_of([])
         tokens = Lists.concatenate(self.lists).join(np.column_stack(self.rows).take(order, axis=0))
         return tokens, np.concatenate(self.keys), pa.concat_arrays(self.texts)
 

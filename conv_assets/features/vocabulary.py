@@ -35,6 +35,11 @@ _ITEM_LABELS = {
 }
 
 
+def history_terms(campaigns: Sequence[Campaign]) -> pa.Array:
+    """The names of two terms for each campaign. They are numbered after the shortlist."""
+    return texts_of([f"{action}::{each.id}" for each in campaigns for action in ("clicked", "converted")])
+
+
 def choose_features(
     shortlist: pa.Array,
     campaigns: Sequence[Campaign],
@@ -42,9 +47,8 @@ def choose_features(
     contacts: Iterable[pa.Table],
     settings: FeatureSettings,
 ) -> tuple[pa.Table, np.ndarray]:
-    """The features, most widely held first, and each term's column among them or -1."""
-    history = [f"{action}::{campaign.id}" for campaign in campaigns for action in ("clicked", "converted")]
-    names = pa.concat_arrays([shortlist, texts_of(history)])
+    """The features, most widely held first, and the number of the term that each is."""
+    names = pa.concat_arrays([shortlist, history_terms(campaigns)])
     texts = pc.list_element(pc.split_pattern(shortlist, ":", max_splits=2), 2)
     named = texts_of([f"{campaign.id}|{campaign.name}" for campaign in campaigns for _ in range(2)])
     blocked = Tokeniser(settings.blocked_terms).blocks(pa.concat_arrays([texts, named]))
@@ -56,13 +60,11 @@ def choose_features(
     order = [("users", "descending"), ("name", "ascending")]
     table = table.append_column("history", [terms >= len(shortlist)])
     table = table.sort_by([("history", "descending"), *order])[: settings.max_features].sort_by(order)
-    columns = np.full(len(names), -1, np.int32)
-    columns[integers(table["term"])] = np.arange(len(table))
     titles = {campaign.id: campaign.name for campaign in campaigns}
     described = [_describe(name, titles) for name in table["name"].to_pylist()]
     fields = ("feature", "label", "source", "term", "campaign_id")
     features = {field: pa.array([row[k] for row in described], pa.string()) for k, field in enumerate(fields)}
-    return pa.table(features | {"users": table["users"]}), columns
+    return pa.table(features | {"users": table["users"]}), integers(table["term"])
 
 
 def _is_contact(texts: pa.Array, contacts: Iterable[pa.Table]) -> np.ndarray:

@@ -34,7 +34,7 @@ class Days(NamedTuple):
 
 
 class Ads(NamedTuple):
-    """One row per ad event, in order of user and day. `term` is -1 for a view."""
+    """One row per ad event, in order of user and day. `term` is -1 if it gives none."""
 
     user: np.ndarray
     day: np.ndarray
@@ -44,17 +44,15 @@ class Ads(NamedTuple):
 
 
 def snapshot(
-    days: Days, ads: Ads, columns: np.ndarray, users: np.ndarray, until: np.ndarray, lengths: tuple[int, int]
+    days: Days, ads: Ads, width: int, users: np.ndarray, until: np.ndarray, lengths: tuple[int, int]
 ) -> Snapshot:
-    """`columns` gives each term's feature, or -1. `lengths` are the profile's and the history's days."""
-    width = int(columns.max(initial=-1)) + 1
+    """Terms are the `width` features. `lengths` are the profile's and the history's days."""
     order, bounds = np.argsort(users), np.empty((len(users), 4), np.int64)
     _find_rows(days.user, users, order, bounds, _FIRST_DAY)
     _find_rows(ads.user, users, order, bounds, _FIRST_AD)
     offsets, room = np.zeros(len(users) + 1, np.int64), _room(days, bounds, until, lengths[0], width)
     cells = np.empty(room, np.int32), np.empty(room, np.float32), np.empty(room, np.float32)
-    # Terms that are no feature fall into one spare column, which spares the inner loop a branch.
-    _count(days, ads, np.where(columns < 0, width, columns), width, bounds, until, *lengths, offsets, *cells)
+    _count(days, ads, width, bounds, until, *lengths, offsets, *cells)
     arrays = {
         name: cut_to(cell, offsets[-1]) for name, cell in zip(("indices", "data", "ages"), cells, strict=True)
     }
@@ -97,7 +95,6 @@ def _room(days: Days, bounds: np.ndarray, until: np.ndarray, window: int, width:
 def _count(
     days: Days,
     ads: Ads,
-    columns: np.ndarray,
     width: int,
     bounds: np.ndarray,
     until: np.ndarray,
@@ -109,10 +106,10 @@ def _count(
     ages: np.ndarray,
 ) -> None:
     # A bit for each column held, and a bit for each word of those bits, give the columns back in order.
-    cells, size, terms = np.zeros((width + 1, 2), np.float32), 0, days.terms
+    cells, size, terms = np.zeros((width, 2), np.float32), 0, days.terms
     fine, coarse = np.zeros(width // 64 + 1, np.int64), np.zeros(width // 4096 + 1, np.int64)
 
-    def hold(column: int, age: int) -> None:
+    def hold(column: np.int64, age: int) -> None:
         cells[np.uint64(column), 0] += 1
         cells[np.uint64(column), 1] = age
         fine[np.uint64(column >> 6)] |= 1 << (column & 63)
@@ -125,10 +122,10 @@ def _count(
                 at, end = np.uint64(days.offsets[row]), np.uint64(days.offsets[row + 1])
                 while at < end:
                     term, at = next_value(terms, at)
-                    hold(columns[term], age)
+                    hold(np.int64(term), age)
         for row in range(bounds[k, _FIRST_AD], bounds[k, _END_AD]):
             if ads.term[row] >= 0 and 0 < until[k] - ads.day[row] <= history:
-                hold(columns[ads.term[row]], until[k] - ads.day[row])
+                hold(np.int64(ads.term[row]), until[k] - ads.day[row])
         for block in range(len(coarse)):
             while coarse[block]:
                 word = 64 * block + trailing_zeros(coarse[block])
@@ -137,10 +134,9 @@ def _count(
                 while bits:
                     column = 64 * word + trailing_zeros(bits)
                     bits &= bits - 1
-                    if column < width:
-                        indices[size], counts[size], ages[size] = column, cells[column, 0], cells[column, 1]
-                        cells[column, 0] = 0
-                        size += 1
+                    indices[size], counts[size], ages[size] = column, cells[column, 0], cells[column, 1]
+                    cells[column, 0] = 0
+                    size += 1
         offsets[k + 1] = size
 
 

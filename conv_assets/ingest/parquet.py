@@ -20,13 +20,13 @@ _GROUP_ROWS = 100_000
 def parquet_writer(folder: Folder, name: str, first: pa.Table) -> Iterator[pq.ParquetWriter]:
     """Every column may be null, and reads back plain.
 
-    The `first` rows decide which, beside `FEW_VALUES`, are stored as dictionaries.
+    The `first` rows decide which, beside `FEW_VALUES` and `url`, are stored as dictionaries.
     """
     schema = pa.schema(each.with_nullable(True) for each in first.schema)
     few = [
         each
         for each in schema.names
-        if each in FEW_VALUES or (each != "timestamp" and is_coded(coded(first[each])))
+        if each in (*FEW_VALUES, "url") or (each != "timestamp" and is_coded(coded(first[each])))
     ]
     deltas = {
         each.name: _DELTAS[each.type] for each in schema if each.name not in few and each.type in _DELTAS
@@ -37,6 +37,8 @@ def parquet_writer(folder: Folder, name: str, first: pa.Table) -> Iterator[pq.Pa
             file,
             schema,
             compression="zstd",
+            compression_level={"text": 3},
+            dictionary_pagesize_limit=1 << 22,
             use_dictionary=few,
             column_encoding=deltas,
             write_statistics=["timestamp", "event"],

@@ -4,19 +4,30 @@ There are five fits. Fits 0 to 2 leave out that fold of users, and are tuned bet
 from everything and is served. `EARLY` learns from what was known on the test day, and is judged on the days after.
 """
 
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 
 from conv_assets.basics.lazy import lazy
 from conv_assets.maths.ranking import Pairs
 
+T = TypeVar("T")
+
 FOLDS = 3
 FINAL, EARLY = FOLDS, FOLDS + 1
 FITS = range(FOLDS + 2)
-LONGEST_FIRST = (FINAL, EARLY, *range(FOLDS))
+_LONGEST_FIRST = (FINAL, EARLY, *range(FOLDS))
 _HALF_LIFE_DAYS, _LEAST_WEIGHT = 42, 0.15
-_FEWEST_OTHERS, _PLENTY_OTHERS, _CHECK_CONVERTERS = 600, 6000, 2000
+_FEWEST_OTHERS, _PLENTY_OTHERS = 600, 6000
+_CHECK_CONVERTERS, _TUNING_CONVERTERS = 2000, 1500
+
+
+def each_fit(run: Callable[[Sequence[int]], Iterable[T]]) -> list[T]:
+    """By fit, what `run` yields for it. It is given the fits with the longest first, so that threads end together."""
+    found = dict(zip(_LONGEST_FIRST, run(_LONGEST_FIRST), strict=True))
+    return [found[fit] for fit in FITS]
 
 
 def inner_folds(fit: int) -> list[tuple[int, int]]:
@@ -70,18 +81,28 @@ class Split:
         inside = inside & self._for_checks if self.withheld and fit < FOLDS else inside
         return inside & ~self.labels | self.sample(inside & self.labels, self.max_positives)
 
+    def thin(self, among: np.ndarray, converters: int | None, others: Callable[[int], int]) -> np.ndarray:
+        """Of the marked rows: up to so many converters, and as many `others` as the number of those calls for."""
+        kept = self.sample(among & self.labels, converters)
+        return kept | self.sample(among & ~self.labels, others(int(kept.sum())))
+
     @lazy
-    def thinned(self) -> np.ndarray:
+    def for_sharing(self) -> np.ndarray:
         """The converters, and enough of the others for shared weights: six for each, or three if that is plenty."""
-        count = self.labels.sum()
-        return self.labels | self.sample(
-            ~self.labels, max(min(6 * count, _PLENTY_OTHERS), 3 * count, _FEWEST_OTHERS)
+        everyone = np.ones_like(self.labels)
+        return self.thin(
+            everyone, None, lambda count: max(min(6 * count, _PLENTY_OTHERS), 3 * count, _FEWEST_OTHERS)
         )
 
     @lazy
     def _for_checks(self) -> np.ndarray:
-        converters = self.sample(self.labels, _CHECK_CONVERTERS)
-        return converters | self.sample(~self.labels, max(3 * converters.sum(), _FEWEST_OTHERS))
+        return self.thin(
+            np.ones_like(self.labels), _CHECK_CONVERTERS, lambda count: max(3 * count, _FEWEST_OTHERS)
+        )
+
+    def for_scales(self, among: np.ndarray) -> np.ndarray:
+        """Enough of the marked rows to tune on. Prior scales hardly depend on the number of non-converters."""
+        return self.thin(among, _TUNING_CONVERTERS, lambda count: 200 + min(3 * count, 2000))
 
     def tuning(self, fit: int) -> np.ndarray:
         """The fit's training rows, without those of the days that are reported on."""

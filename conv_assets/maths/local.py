@@ -11,6 +11,7 @@ from conv_assets.maths.dual import fit_dual
 from conv_assets.maths.folds import EARLY, FINAL, FITS, FOLDS, Split, inner_folds
 from conv_assets.maths.lasso import fit_lasso, smallest_cost
 from conv_assets.maths.losses import LOSSES
+from conv_assets.maths.precision import rounded
 from conv_assets.maths.products import squared_norms, times
 from conv_assets.maths.simd import LANES
 
@@ -100,7 +101,7 @@ def fit_local(algorithm: str, matrix: sparse.csr_array, split: Split) -> LocalFi
     weights, early = np.zeros((2, matrix.shape[1]), np.float32)
     fitted = np.column_stack(
         [
-            fit_grid(algorithm, compact, split.labels, split.training(fit), best[fit])[:, best[fit]]
+            rounded(fit_grid(algorithm, compact, split.labels, split.training(fit), best[fit])[:, best[fit]])
             for fit in FITS
         ]
     )

@@ -11,7 +11,7 @@ from conv_assets.basics.progress import tracked
 from conv_assets.engine import SERIAL, Engine
 from conv_assets.maths.design import Design, Rows
 from conv_assets.maths.family import INTERACTION, OWN, PARTS, Family, Scales
-from conv_assets.maths.folds import EARLY, FINAL, FITS, FOLDS, LONGEST_FIRST, Split, inner_folds
+from conv_assets.maths.folds import EARLY, FINAL, FITS, FOLDS, Split, each_fit, inner_folds
 from conv_assets.maths.local import best_constant
 from conv_assets.maths.objective import Objective
 from conv_assets.maths.prior import GlobalPart
@@ -68,18 +68,16 @@ class Pool:
         Each fold's fit is tuned without that fold. But campaigns that are reported on later days keep those days out
         of tuning anyway, so if they have converters enough, one tuning on them alone serves all fits.
         """
-        splits, rows = self.splits, [Sample.rows_of(split, FINAL) for split in self.splits]
-        converters = np.array([split.labels[own].sum() for split, own in zip(splits, rows, strict=True)])
+        splits = self.splits
+        converters = np.array([each.labels[each.for_scales(each.tuning(FINAL))].sum() for each in splits])
         withheld = [split.withheld for split in splits]
         if converters[withheld].sum() >= max(_ONE_TUNING_CONVERTERS, converters.sum() / 2):
-            whole = Sample.within(FINAL, self.design, splits, rows)
+            whole = Sample.of(FINAL, self.design, splits)
             fair = [np.full(len(split.labels), split.withheld) for split in whole.splits]
             yield Sample.within(FINAL, whole.design, whole.splits, fair), whole, list(range(FOLDS))
         else:
             for fit in range(FOLDS):
-                sample = Sample.within(
-                    fit, self.design, splits, [Sample.rows_of(each, fit) for each in splits]
-                )
+                sample = Sample.of(fit, self.design, splits)
                 yield sample, sample, [fit]
 
     def tune(self, models: list[str]) -> dict[tuple[str, int], tuple[Scales, np.ndarray]]:
@@ -119,8 +117,9 @@ class Pool:
                 found[model] = PooledFit(objective.global_part(theta), *tuned[model, fit])
             return found
 
-        solved = tracked(self.design.together(solve, LONGEST_FIRST), len(FITS), "Fitting pooled models")
-        by_fit = dict(zip(LONGEST_FIRST, solved, strict=True))
+        by_fit = each_fit(
+            lambda fits: tracked(self.design.together(solve, fits), len(fits), "Fitting pooled models")
+        )
         return {model: [by_fit[fit][model] for fit in FITS] for model in models}
 
     @cached_property
@@ -135,7 +134,7 @@ class Pool:
         kinds = {int(group): split.withheld for group, split in zip(self.groups, self.splits, strict=True)}
         tasks = [(group, fit) for group, withheld in kinds.items() for fit in reported_fits(withheld)]
         rows = {
-            fit: np.concatenate([Sample.thinned(split, split.training(fit)) for split in self.splits])
+            fit: np.concatenate([split.for_scales(split.training(fit)) for split in self.splits])
             for fit in {fit for _, fit in tasks}
         }
 

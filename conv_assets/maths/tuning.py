@@ -13,7 +13,7 @@ import numpy as np
 
 from conv_assets.basics.lazy import lazy
 from conv_assets.basics.progress import tracked
-from conv_assets.maths.design import Design, Rows
+from conv_assets.maths.design import Design
 from conv_assets.maths.family import INTERACTION, OWN, PARTS, SHARED, Family, Scales
 from conv_assets.maths.folds import FOLDS, Split
 from conv_assets.maths.objective import Objective, Point
@@ -29,7 +29,7 @@ _SINGLE_GRID = np.log(4) * np.arange(-3.0, 3.0)
 
 @dataclass(frozen=True)
 class Sample:
-    """The rows on which one fit is tuned, with fewer negatives. Prior scales hardly depend on their number."""
+    """The rows on which one fit is tuned: see `Split.for_scales`."""
 
     fit: int
     design: Design
@@ -37,23 +37,13 @@ class Sample:
     """Of the design's rows."""
 
     @staticmethod
-    def thinned(split: Split, training: np.ndarray) -> np.ndarray:
-        positives = split.sample(training & split.labels, 1500)
-        return positives | split.sample(training & ~split.labels, 200 + min(3 * positives.sum(), 2000))
-
-    @staticmethod
-    def rows_of(split: Split, fit: int) -> np.ndarray:
-        return Sample.thinned(split, split.tuning(fit))
-
-    @staticmethod
     def within(fit: int, design: Design, splits: list[Split], rows: list[np.ndarray]) -> "Sample":
         """The marked `rows` of each campaign."""
         return Sample(fit, design.only(np.concatenate(rows)), list(map(Split.take, splits, rows)))
 
     @staticmethod
-    def of(fit: int, campaigns: list[tuple[Rows, Split]]) -> "Sample":
-        design, splits = Design.of([rows for rows, _ in campaigns]), [split for _, split in campaigns]
-        return Sample.within(fit, design, splits, [Sample.rows_of(split, fit) for split in splits])
+    def of(fit: int, design: Design, splits: list[Split]) -> "Sample":
+        return Sample.within(fit, design, splits, [split.for_scales(split.tuning(fit)) for split in splits])
 
     def in_fold(self, fold: int) -> np.ndarray:
         return np.concatenate([split.folds == fold for split in self.splits])

@@ -82,7 +82,8 @@ class _Declared(Store):
         return self.base.ledger_root
 
     def find(self, name: str) -> Artifact | None:
-        if not (self.stage.owns(name) or _owner(name) in self.stage.inputs):
+        declared = self.stage.owns(name) or _owner(name) in self.stage.inputs
+        if not (declared or any(name in each.slices for each in self.shared.values())):
             raise Undeclared(f"{self.stage.name} reads {name}, which is not among its declared inputs.")
         return self.shared.get(name) or self.base.find(name)
 

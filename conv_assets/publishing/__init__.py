@@ -55,7 +55,7 @@ def in_service(project: Project) -> Iterator[Project]:
     with ExitStack() as stack:
         if (run := History.read(project).in_service) is None:
             stack.enter_context(exclusive(project, wait=False))
-        elif lost := damaged_models(run):
+        elif lost := damaged_models(project, run):
             raise InputError(f"{some(lost)}: damaged in the store. `conv-assets run` builds that again.")
         with refusals.read_aside(project) as today:
             today.require(*today.faults)

@@ -6,6 +6,7 @@ from datetime import UTC, date, datetime
 from typing import Any
 
 from conv_assets.features import profiles
+from conv_assets.features.stage import SETTINGS
 from conv_assets.project import Project
 from conv_assets.publishing import feed
 from conv_assets.publishing.backfill import backfilling, require_basis_in_service
@@ -37,7 +38,7 @@ def _require_applied(project: Project, found: dict[str, Artifact], served: Run) 
     """Refuse to record settings, such as blocked terms, that the profiles in service were not built with."""
     if found[profiles.NAME].id != served.ids.get(profiles.NAME):
         return
-    now = project.settings.features.model_dump(mode="json", include=set(profiles.SETTINGS))
+    now = project.settings.features.model_dump(mode="json", include=set(SETTINGS))
     then = served.facts["settings"]
     changed = [f"features.{key}" for key, value in now.items() if then["features"].get(key, value) != value]
     if not served.artifacts[ROSTER].damaged_files():
@@ -78,7 +79,7 @@ class Candidate:
         now = feed.describe_feed(project, roster.as_of)
         compared = [Verdict(True, "Nothing is in service to compare with.")] * (len(GUARDS) - 1)
         if served:
-            lost = damaged_models(served)
+            lost = damaged_models(project, served)
             compared = [
                 feed.judge_age(project, now, roster.as_of, served, scheduled_for),
                 feed.judge_volume(project, now, roster.as_of, served),

@@ -104,7 +104,9 @@ def judge_models(project: Project, found: dict[str, Artifact], served: Run) -> V
     # Another release may encode profiles otherwise than the old weights expect.
     if served.facts["versions"]["conv-assets"] == __version__:
         known = pd.Index(pooled.artifact.folder.read_frame("features.parquet", ["feature"])["feature"])
-        columns = known.get_indexer(Profiles.open(project).features["feature"])
+        columns = known.get_indexer((profiles := Profiles.open(project)).features["feature"])
+        if keys:
+            profiles.hold()
     results = list(project.engine.apart(partial(_duels, project, served, pooled, columns), keys))
     duels: dict[str, Duel] = {}
     for kind, rows in enumerate([f"rows since {day_date(served.as_of)}", "rows that both runs hold"]):

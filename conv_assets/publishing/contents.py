@@ -69,6 +69,7 @@ def gather(store: Store, roster: Roster, wanted: Collection[str]) -> dict[str, A
     if missing := sorted(set(keys).intersection(wanted).difference(listed)):
         raise Blocked(f"There is no audience yet for {some(missing)}. Do `conv-assets run`.")
     found = {name: store.get(name) for name in (*SHARED, *campaign_names(PER_CAMPAIGN, listed))}
+    found |= {name: store.get(name) for name in found[PROFILES].slices}
     if stale := _stale(store, found, roster):
         raise Blocked(
             f"{some(stale)}: built on older data than the rest, and weeks must not be mixed. Do `conv-assets run`."

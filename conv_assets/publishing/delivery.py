@@ -7,6 +7,8 @@ import re
 import shutil
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -25,20 +27,35 @@ _AUDIENCE_FILE = re.compile(
 _AT_FDCWD, _SWAP = -100, 2
 
 
-def _holds(folder: Folder, manifest: dict) -> bool:
-    """Whether the folder has this manifest, and every file in it with the right content."""
-    files = manifest["files"]
-    return listed(folder) == manifest and list(Threads().map(folder.digest, files)) == list(files.values())
+@dataclass(frozen=True)
+class _Files:
+    """What a run publishes."""
 
+    run: Run
+    threads: Threads
 
-def _copy(run: Run, manifest: dict, target: Folder) -> None:
-    def copy(source: str, name: str) -> None:
-        with (run.artifacts[source].folder / OUTPUT).open(name) as file, target.open(name, "wb") as copied:
-            shutil.copyfileobj(file, copied, 1 << 22)
+    @cached_property
+    def manifest(self) -> dict:
+        return {"as_of": str(day_date(self.run.as_of)), "files": self.run.files}
 
-    files = [(source, name) for source, names in run.checksums.items() for name in names]
-    list(Threads().map(copy, *zip(*files, strict=True)))
-    target.write_bytes(MANIFEST, json.dumps(manifest, indent=1).encode())
+    def are_in(self, folder: Folder) -> bool:
+        """Whether the folder has the manifest, and every file in it with the right content."""
+        files = self.manifest["files"]
+        return listed(folder) == self.manifest and list(self.threads.map(folder.digest, files)) == list(
+            files.values()
+        )
+
+    def copy_to(self, target: Folder) -> None:
+        def copy(source: str, name: str) -> None:
+            with (
+                (self.run.artifacts[source].folder / OUTPUT).open(name) as file,
+                target.open(name, "wb") as copied,
+            ):
+                shutil.copyfileobj(file, copied, 1 << 22)
+
+        files = [(source, name) for source, names in self.run.checksums.items() for name in names]
+        list(self.threads.map(copy, *zip(*files, strict=True)))
+        target.write_bytes(MANIFEST, json.dumps(self.manifest, indent=1).encode())
 
 
 def _exchange(one: Path, other: Path) -> bool:
@@ -77,7 +94,7 @@ def _recover(output: Path) -> None:
 
 
 @contextmanager
-def _by_exchange(output: Path, run: Run, manifest: dict) -> Iterator[None]:
+def _by_exchange(output: Path, files: _Files) -> Iterator[None]:
     if os.path.ismount(output) or output.is_file():
         raise InputError(
             f"{output} is a file or a mount point, so it cannot be replaced in one step. "
@@ -88,7 +105,7 @@ def _by_exchange(output: Path, run: Run, manifest: dict) -> Iterator[None]:
         draft.mkdir(parents=True)
         if output.exists():
             shutil.copymode(output, draft)
-        _copy(run, manifest, Folder.at(str(draft)))
+        files.copy_to(Folder.at(str(draft)))
         Folder.at(str(draft)).sync()
         _carry_over(output, draft)
         yield
@@ -105,36 +122,38 @@ def _pointer(manifest: dict) -> bytes:
     return json.dumps({"folder": f"{_VERSIONS}/{fingerprint(manifest)}"}).encode()
 
 
-def _points_to(output: Folder, manifest: dict) -> bool:
+def _points_to(output: Folder, files: _Files) -> bool:
     """Whether the pointer names a whole copy of these files, and no other copy is left."""
-    versions, version = output / _VERSIONS, fingerprint(manifest)
-    is_named = output.exists(_POINTER) and output.read_bytes(_POINTER) == _pointer(manifest)
-    return is_named and versions.children() == [version] and _holds(versions / version, manifest)
+    versions, version = output / _VERSIONS, fingerprint(files.manifest)
+    is_named = output.exists(_POINTER) and output.read_bytes(_POINTER) == _pointer(files.manifest)
+    return is_named and versions.children() == [version] and files.are_in(versions / version)
 
 
 @contextmanager
-def _by_pointer(output: Folder, run: Run, manifest: dict) -> Iterator[None]:
+def _by_pointer(output: Folder, files: _Files) -> Iterator[None]:
     """Object stores cannot rename a folder. `current.json` names a whole copy; the usual paths follow it."""
-    versions, version = output / _VERSIONS, fingerprint(manifest)
-    if not _holds(versions / version, manifest):
-        _copy(run, manifest, versions / version)
+    versions, version = output / _VERSIONS, fingerprint(files.manifest)
+    if not files.are_in(versions / version):
+        files.copy_to(versions / version)
     yield
-    output.write_bytes(_POINTER, _pointer(manifest))
+    output.write_bytes(_POINTER, _pointer(files.manifest))
     older = [versions / name for name in versions.children() if name != version]
-    for name in {name for folder in older for name in listed(folder)["files"]} - manifest["files"].keys():
+    for name in {name for folder in older for name in listed(folder)["files"]} - files.manifest[
+        "files"
+    ].keys():
         (output / name).remove()
-    _copy(run, manifest, output)
+    files.copy_to(output)
     for folder in older:
         (folder / MANIFEST).remove()
         folder.remove()
 
 
-def delivering(output: Folder, run: Run) -> AbstractContextManager[None]:
+def delivering(output: Folder, run: Run, threads: Threads) -> AbstractContextManager[None]:
     """Write the run's files aside, and show them once the block has passed. Mends damage, too."""
-    manifest = {"as_of": str(day_date(run.as_of)), "files": run.files}
+    files = _Files(run, threads)
     if output.is_local:
         _recover(path := Path(output.path).resolve())
         output = Folder.at(str(path))
-    if _holds(output, manifest) and (output.is_local or _points_to(output, manifest)):
+    if files.are_in(output) and (output.is_local or _points_to(output, files)):
         return nullcontext()
-    return _by_exchange(path, run, manifest) if output.is_local else _by_pointer(output, run, manifest)
+    return _by_exchange(path, files) if output.is_local else _by_pointer(output, files)

@@ -16,7 +16,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from conv_assets.basics.errors import InputError
-from conv_assets.engine import Threads
+from conv_assets.features.pieces import PREFIX as PIECES
 from conv_assets.project import Project
 from conv_assets.publishing.contents import PER_CAMPAIGN, SHARED, campaign_names
 from conv_assets.stages.graph import STAGES
@@ -227,7 +227,11 @@ def sweep(project: Project, active_keys: list[str] | None = None) -> None:
             store.keep_only(prefix, campaign_names([prefix], active_keys))
     names = [
         *SHARED,
-        *(f"{prefix}/{key}" for prefix in PER_CAMPAIGN for key in (store.root / prefix).children()),
+        *(
+            f"{prefix}/{key}"
+            for prefix in (*PER_CAMPAIGN, PIECES)
+            for key in (store.root / prefix).children()
+        ),
     ]
     held = [{run.artifacts[name].folder.name for run in runs if name in run.artifacts} for name in names]
-    list(Threads().map(store.hold_only, names, held))
+    list(project.engine.local.map(store.hold_only, names, held))

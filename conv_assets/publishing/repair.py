@@ -7,7 +7,6 @@ from functools import partial
 from conv_assets.audiences.files import restore_list
 from conv_assets.audiences.withdrawal import lists_users
 from conv_assets.basics.progress import log
-from conv_assets.engine import Threads
 from conv_assets.project import Project
 from conv_assets.publishing.history import Run
 from conv_assets.store import OUTPUT, Artifact
@@ -33,7 +32,7 @@ def mend(project: Project, artifact: Artifact) -> bool:
 def beyond_repair(project: Project, run: Run) -> list[str]:
     """Mend the run's artifacts that have files to publish, and name those that stay damaged."""
     published = [artifact for artifact in run.artifacts.values() if artifact.digests]
-    outcomes = Threads().map(partial(mend, project), published)
+    outcomes = project.engine.local.map(partial(mend, project), published)
     return [artifact.name for artifact, is_sound in zip(published, outcomes, strict=True) if not is_sound]
 
 
@@ -45,8 +44,8 @@ def without_damage(project: Project, run: Run) -> Run:
     return replace(run, artifacts={n: a for n, a in run.artifacts.items() if n not in lost}, file=None)
 
 
-def damaged_models(run: Run) -> list[str]:
+def damaged_models(project: Project, run: Run) -> list[str]:
     """The names of the run's models, profiles and tables that are not as they were built."""
     others = [artifact for artifact in run.artifacts.values() if not artifact.digests]
-    faults = Threads().map(Artifact.damaged_files, others)
+    faults = project.engine.local.map(Artifact.damaged_files, others)
     return [artifact.name for artifact, files in zip(others, faults, strict=True) if files]

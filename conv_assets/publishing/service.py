@@ -74,7 +74,7 @@ def _serve(project: Project, history: History, run: Run, today: refusals.Reading
     converters.hide_converters(project, today.opted_out)
     run = _with_table(project, _with_overlap(project, screened(project, run, today.scope), today.scope))
     wanted = _kept(project, history, run)
-    with delivering(project.output, run):
+    with delivering(project.output, run, project.engine.local):
         require_lock(project)
         if wanted != History.read(project) or not all(each.file for each in wanted.runs):
             wanted.write(project)

@@ -116,9 +116,6 @@ def build_reasons(scope: StageScope, campaigns: list[Campaign]) -> list[Artifact
         drawn = scope.engine.map(partial(_sample_of_shard, profiles), range(profiles.shards))
         lenders, everyone = Lenders(scope, Pooled.open(scope)), _sample(pd.concat(drawn), _EVERYONE)
         batches = even_runs(stale, [1] * len(stale), -(-len(stale) // _CAMPAIGNS_PER_LOOKUP))
-        profiles.hold()
-        return chain.from_iterable(
-            scope.engine.apart(partial(_describe, scope, lenders, everyone), batches, heavy=True)
-        )
+        return chain.from_iterable(profiles.in_batches(partial(_describe, scope, lenders, everyone), batches))
 
     return scope.build_stale(campaigns, build, "Explanations")

@@ -104,7 +104,7 @@ def _write(sql: duckdb.DuckDBPyConnection, folder: Folder, names: list[str]) -> 
         schema = _hashed(batches.schema.empty_table(), names).schema
         with (
             folder.open(f"{name}.parquet", "wb") as file,
-            pq.ParquetWriter(file, schema, use_dictionary=False) as writer,
+            pq.ParquetWriter(file, schema, use_dictionary=False, compression="zstd") as writer,
         ):
             for batch in batches:
                 writer.write_table(_hashed(pa.table(batch), names))

@@ -11,6 +11,7 @@ import numpy as np
 from conv_assets.basics.lazy import lazy
 from conv_assets.features.memory import Memories
 from conv_assets.maths.jit import kernel
+from conv_assets.maths.precision import rounded
 from conv_assets.maths.products import Probe, Products, cells, times
 
 Array = np.ndarray
@@ -157,7 +158,11 @@ class Likeness:
         kept = np.flatnonzero(vectors.any(axis=0))
         counts = np.array([len(days_since), (days_since <= 28).sum(), (days_since <= 7).sum()])
         unscaled = Likeness(
-            features[kept].astype(np.int32), vectors.T.take(kept, axis=0), np.zeros(0), np.zeros(0), counts
+            features[kept].astype(np.int32),
+            rounded(vectors.T.take(kept, axis=0)),
+            np.zeros(0),
+            np.zeros(0),
+            counts,
         )
         typical = unscaled._raw(users, crowd.rows).T if len(crowd.rows) else np.zeros((1, len(LIKENESS) - 2))
         spread = typical.std(axis=0, dtype=float)

@@ -97,7 +97,7 @@ class Lookup:
     def columns(self, request: int, table: int) -> dict[str, np.ndarray]:
         """The summary and likeness of one of a request's tables, to store."""
         summary = self._snapshot.summary[self._places["examples", request, table]]
-        return {"summary": summary} | pack_likeness(self._likeness[request][table])
+        return {"summary by column": summary.T} | pack_likeness(self._likeness[request][table])
 
     def profiles(self, request: int, table: int) -> dict[str, np.ndarray]:
         return pack_profiles(self._snapshot.take(self._places["examples", request, table]))

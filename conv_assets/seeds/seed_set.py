@@ -115,7 +115,7 @@ class SeedSet:
 
     def summary(self) -> np.ndarray:
         """(examples, `SUMMARY`), without reading the whole snapshot."""
-        return self._arrays("summary")["summary"]
+        return self._arrays("summary by column")["summary by column"].T
 
     def likeness(self) -> np.ndarray:
         """(examples, `LIKENESS`)"""

@@ -155,13 +155,10 @@ def _stored(scope: StageScope, campaigns: list[Campaign]) -> Iterator[Artifact]:
             "The stored profiles were built by an earlier release, and no campaign can be trained against them. "
             "Do `conv-assets run` once for all campaigns."
         )
-    profiles.hold()
     for first in range(0, len(campaigns), _CAMPAIGNS_PER_QUERY):
         drafter = _Drafter(scope, profiles, some := campaigns[first : first + _CAMPAIGNS_PER_QUERY])
         store = partial(_store, scope, profiles, drafter)
-        yield from chain.from_iterable(
-            scope.engine.apart(store, drafter.batches(drafter.sources(some)), heavy=True)
-        )
+        yield from chain.from_iterable(profiles.in_batches(store, drafter.batches(drafter.sources(some))))
 
 
 @stage(

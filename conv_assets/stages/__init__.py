@@ -30,7 +30,7 @@ def aside(project: Project, name: str) -> Iterator[Project]:
 
 def build(project: Project, names: Iterable[str], as_of: date | None = None) -> None:
     """Bring the named stages up to date for every active campaign, and first all that they rest on."""
-    project.store.drop_damaged()
+    project.store.drop_damaged(project.engine.local)
     with one_blas_thread():
         for stage in leading_to(names):
             if stage is build_roster:

@@ -9,7 +9,7 @@ from conv_assets.evaluation.campaign import build_evaluations
 from conv_assets.evaluation.evidence import build_evidence
 from conv_assets.evaluation.held_out import build_held_out
 from conv_assets.features.campaigns import build_campaign_vectors
-from conv_assets.features.profiles import build_user_profiles
+from conv_assets.features.stage import build_user_profiles
 from conv_assets.incrementality import build_incrementality
 from conv_assets.ingest import TABLE_STAGES
 from conv_assets.project import Stage

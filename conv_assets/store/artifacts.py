@@ -7,7 +7,7 @@ Other versions are removed, except those that a published run holds: `NAME/VERSI
 """
 
 import uuid
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -17,7 +17,7 @@ from pydantic_core import to_jsonable_python
 from conv_assets.basics.code import code_version
 from conv_assets.basics.errors import InputError
 from conv_assets.basics.keys import fingerprint
-from conv_assets.engine import Threads
+from conv_assets.engine import Engine
 from conv_assets.store.facts import Facts
 from conv_assets.store.folder import Folder
 
@@ -52,6 +52,11 @@ class Artifact:
         )
 
     @property
+    def slices(self) -> Sequence[str]:
+        """The names of the artifacts that hold its rows, if its facts list any. It is of no use without them."""
+        return self.meta.get("slices", ())
+
+    @property
     def record(self) -> dict[str, Any]:
         kept = ("id", "built_from", "meta", "sizes", "digests")
         return {"folder": self.folder.name} | {name: getattr(self, name) for name in kept}
@@ -70,10 +75,6 @@ class Artifact:
         damaged = {name for name, size in self.sizes.items() if found.get(name) != size}
         digests = {f"{OUTPUT}/{name}": digest for name, digest in self.digests.items()}
         return sorted(damaged.union(name for name in digests if self.folder.digest(name) != digests[name]))
-
-
-class _Sliced(Facts):
-    slices: tuple[str, ...] = ()
 
 
 def _identity(name: str, code: str, inputs: Iterable[Artifact], params: object) -> str:
@@ -173,10 +174,10 @@ class Store:
             (self.root / name / _POINTER).remove()
             self._tidy(name)
 
-    def drop_damaged(self) -> list[str]:
+    def drop_damaged(self, threads: Engine) -> list[str]:
         """Forget each artifact that is not as it was built, so that the next run builds it again.
 
-        A log goes with any of its `slices`. Returns the names.
+        One goes with any of its `slices`. Returns the names.
         """
         names = [file.rpartition("/")[0] for file in self.root.files() if file.endswith(f"/{_POINTER}")]
 
@@ -184,8 +185,8 @@ class Store:
             found = self.find(name)
             return found if found and not found.damaged_files() else None
 
-        kept = {each.name: each for each in Threads().map(sound, names) if each}
-        whole = {name for name, each in kept.items() if kept.keys() >= set(_Sliced.of(each).slices)}
+        kept = {each.name: each for each in threads.map(sound, names) if each}
+        whole = {name for name, each in kept.items() if kept.keys() >= set(each.slices)}
         damaged = [name for name in names if name not in whole]
         for name in damaged:
             (self.root / name / _POINTER).remove()

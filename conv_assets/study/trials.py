@@ -69,8 +69,10 @@ def local_trials(algorithms: Sequence[str], main: str, draws: int, cohort: Cohor
 def _scales_without(family: Family, cohorts: list[Cohort], batch: list[int], fold: int) -> dict[str, Scales]:
     """Tuned on the other campaigns alone, and so fair at every x. The batch gets the typical own scale."""
     others = [c for c in range(len(cohorts)) if c not in batch]
-    chosen = [(cohorts[c], np.flatnonzero(Sample.rows_of(cohorts[c].split, fold))) for c in others]
-    sample = Sample.of(fold, [(cohort.rows.take(rows), cohort.split.take(rows)) for cohort, rows in chosen])
+    splits = [cohorts[c].split for c in others]
+    chosen = [np.flatnonzero(split.for_scales(split.tuning(fold))) for split in splits]
+    design = Design.of([cohorts[c].rows.take(rows) for c, rows in zip(others, chosen, strict=True)])
+    sample = Sample(fold, design, list(map(Split.take, splits, chosen)))
     scales = {}
     for model in PARTS:
         tuned = tune(replace(family, metadata=family.metadata[others]), model, sample)

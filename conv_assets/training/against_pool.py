@@ -13,6 +13,7 @@ from conv_assets.maths.design import Rows
 from conv_assets.maths.family import OWN, PARTS
 from conv_assets.maths.folds import EARLY, FINAL, FITS, FOLDS
 from conv_assets.maths.pooled import OwnPart, reported_fits
+from conv_assets.maths.precision import SCORE_BITS, rounded
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.training.campaigns import CampaignView
 from conv_assets.training.corpus import family
@@ -43,7 +44,7 @@ class AgainstPool:
 
     def _linear(self, model: str, weights: list[np.ndarray], inner_auc: list[float]) -> Arrays:
         return {
-            f"{model} scores": self._scores(self.rows, weights),
+            f"{model} scores": rounded(self._scores(self.rows, weights), SCORE_BITS),
             f"{model} later": self._scores(self.later, [weights[EARLY]])[:, 0],
             f"{model} inner_auc": np.array(inner_auc),
         }
@@ -52,8 +53,8 @@ class AgainstPool:
         columns = tree_columns(self.rows.dense, self.seed_set.likeness())
         later = tree_columns(self.later.dense, self.seed_set.later.likeness())
         return {
-            "trees scores": np.column_stack([each.scores(columns) for each in self.pooled.trees]).astype(
-                np.float32
+            "trees scores": rounded(
+                np.column_stack([each.scores(columns) for each in self.pooled.trees]), SCORE_BITS
             ),
             "trees later": self.pooled.trees[EARLY].scores(later).astype(np.float32),
         }
@@ -75,7 +76,9 @@ class AgainstPool:
             tuned = [own.tune(offsets[fit], fits[fit].scales.by_group[OWN], fit) for fit in range(FOLDS)]
             tuned += [tuple(np.mean(tuned, axis=0))] * (len(FITS) - FOLDS)
         scales = [fit.scales.by_group[OWN] + shift for fit, (shift, _) in zip(fits, tuned, strict=True)]
-        owns = [own.fit(offsets[fit], scales[fit], split.training(fit), fit == FINAL) for fit in FITS]
+        owns = [
+            rounded(own.fit(offsets[fit], scales[fit], split.training(fit), fit == FINAL)) for fit in FITS
+        ]
         weights = [base + each for base, each in zip(bases, owns, strict=True)]
         arrays = self._linear("global_local", weights, [auc for _, auc in tuned]) | {"own": owns[FINAL]}
         if strangers := self.pooled.left_out(self.campaign_id, reported_fits(split.withheld)):

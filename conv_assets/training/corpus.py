@@ -19,7 +19,8 @@ from conv_assets.roster import Campaign, read_roster
 from conv_assets.seeds.campaign_logs import read_calendar, read_candidates
 from conv_assets.seeds.seed_set import ALL, SeedSet
 from conv_assets.training.campaigns import CampaignSpace, CampaignView
-from conv_assets.training.encoder import ACTIVITY, PAIR_COLUMNS, STRATUM, Encoder
+from conv_assets.training.columns import ACTIVITY, PAIR_COLUMNS, STRATUM
+from conv_assets.training.encoder import Encoder
 
 _SAMPLE_USERS, _REFERENCE_USERS = 50_000, 3_000
 _MOST_ROWS, _ROWS_PER_CAMPAIGN = 400_000, 200
@@ -168,18 +169,15 @@ class Corpus:
     def shared_examples(self) -> list[np.ndarray]:
         """For each campaign, the places of the examples from which the shared weights and the trees learn.
 
-        They are `Split.thinned`. Beyond `_MOST_ROWS` in all, the largest campaigns give a sample, which bounds memory.
+        See `Split.for_sharing`. Beyond `_MOST_ROWS` in all, the largest campaigns give a sample, to bound memory.
         """
         splits = [seed_set.split for seed_set in self.seed_sets]
-        thinned = [split.thinned for split in splits]
+        thinned = [split.for_sharing for split in splits]
         room = max(_MOST_ROWS - _ROWS_PER_CAMPAIGN * len(splits), _MOST_ROWS // 2)
         most, chosen = _fair_share(np.array([each.sum() for each in thinned]), room), []
         for split, rows in zip(splits, thinned, strict=True):
-            converters = split.sample(
-                rows & split.labels, max(most // 3, most - (rows & ~split.labels).sum())
-            )
-            others = split.sample(rows & ~split.labels, most - converters.sum())
-            chosen.append(np.flatnonzero(converters | others))
+            converters = max(most // 3, most - (rows & ~split.labels).sum())
+            chosen.append(np.flatnonzero(split.thin(rows, converters, lambda count: most - count)))
         return chosen
 
     def _shared_rows(self, position: int) -> Rows:

@@ -9,77 +9,37 @@ from scipy import sparse
 
 from conv_assets.basics.lazy import lazy
 from conv_assets.features.memory import Memories, Memory, weighted
-from conv_assets.features.snapshot import SUMMARY, Snapshot
+from conv_assets.features.snapshot import Snapshot
 from conv_assets.features.weighting import Weighting, row_lengths
 from conv_assets.maths.bayes import presence
+from conv_assets.maths.precision import rounded
 from conv_assets.maths.products import leading_directions, times
 from conv_assets.settings.models import ModelSettings
-
-STRATUM, MATCH, SUMMARIES, MAJOR, MINOR, ACTIVITY, DEMOGRAPHIC, HISTORY, OWN_HISTORY = range(9)
-"""The groups of columns, each with prior scales of its own. `MAJOR` and `MINOR` are latent directions."""
-PAIR_NAMES = (
-    "match with the campaign's words",
-    "match with the campaign's subject",
-    "clicks and conversions on similar campaigns",
-    "having any of the campaign's words",
-    "recent match with the campaign's words",
-    "recent match with the campaign's subject",
-    "number of clicks on this campaign",
-    "number of conversions on this campaign",
-    "having converted on this campaign lately",
+from conv_assets.training.columns import (
+    ACTIVITY,
+    DEMOGRAPHIC,
+    HISTORY,
+    MAJOR,
+    MATCH,
+    MATCHES,
+    MINOR,
+    OF_AD_HISTORY,
+    OF_EXPOSURE,
+    OWN_HISTORY,
+    PAIR_COLUMNS,
+    PAIR_NAMES,
+    PAIRS,
+    STRATUM,
+    SUMMARIES,
+    summary_columns,
 )
-"""What explanations call each of `pairing.Pairing.columns`."""
-FOLDED, MATCHES = 3, 6
-"""How many of them, from the first, can be folded into the user's own weights, and how many are matches."""
-PAIRS = slice(2, 2 + len(PAIR_NAMES))
-PAIR_COLUMNS = PAIRS.stop
-"""The first columns depend on the campaign: two for the stratum, used in training alone, and then `PAIRS`."""
+
 _RANK, _MAJOR_RANK = 48, 12
 _LATENT_FEATURES = 30_000
-
-_SUMMARY_NAMES = {
-    "events": "number of events",
-    "active_days": "number of active days",
-    "events_last_week": "number of events in the last week",
-    "days_since_active": "days since last active",
-    "days_known": "days since first seen",
-    "ad_views": "number of ads seen",
-    "ad_clicks": "number of ad clicks",
-    "conversions": "number of conversions",
-    "campaigns_seen": "number of campaigns seen",
-    "days_since_conversion": "days since the last conversion",
-    "any events": "having any recent activity",
-    "any ad_clicks": "having clicked an ad",
-    "any conversions": "having converted on a campaign",
-    "active_days_last_week": "number of active days in the last week",
-    "events_last_month": "number of events in the last four weeks",
-    "active_days_last_month": "number of active days in the last four weeks",
-    "active_days_last_quarter": "number of active days in the last 13 weeks",
-    "events_ever": "number of events in the long run",
-    "active_days_ever": "number of active days in the long run",
-    "conversions_last_month": "number of conversions in the last four weeks",
-    "spend_last_quarter": "spend in the last 13 weeks",
-    "spend_ever": "spend in the long run",
-    "items": "number of different items",
-}
-SUMMARY_NAMES = tuple(_SUMMARY_NAMES.values())
-"""What explanations call each summary column. Stored models rely on the order: append."""
-_EXPOSURE = np.isin(list(_SUMMARY_NAMES), ["ad_views", "campaigns_seen"])
-"""Which ads a user was shown is the ad server's choice, so only models of format version 1 read it."""
-_AD_HISTORY = np.array(["click" in name or "conversion" in name for name in _SUMMARY_NAMES])
 
 
 def _unit_rows(matrix: np.ndarray) -> np.ndarray:
     return matrix / np.maximum(np.sqrt(np.einsum("ij,ij->i", matrix, matrix))[:, None], 1e-12)
-
-
-def _summary_columns(snapshot: Snapshot, memory: Memory) -> np.ndarray:
-    named = dict(zip(SUMMARY, snapshot.summary.T, strict=True)) | {"items": memory.item_counts(snapshot)}
-    columns = [
-        named[name.removeprefix("any ")] > 0 if name.startswith("any ") else np.log1p(named[name].clip(0))
-        for name in _SUMMARY_NAMES
-    ]
-    return np.column_stack(columns).astype(np.float32)
 
 
 def _projection(matrix: sparse.csr_array, weighting: Weighting) -> np.ndarray:
@@ -96,7 +56,9 @@ def _projection(matrix: sparse.csr_array, weighting: Weighting) -> np.ndarray:
     if rank:
         part, weight = matrix[:, columns], 1 / np.sqrt(holders[columns] + np.median(holders[columns]))
         part.data[:] = weight[part.indices]
-        projection[columns] = leading_directions(part, rank, 4) * (weight / weighting.scale[columns])[:, None]
+        projection[columns] = rounded(
+            leading_directions(part, rank, 4) * (weight / weighting.scale[columns])[:, None]
+        )
     return projection
 
 
@@ -117,13 +79,13 @@ class Encoder:
         weighting, memory = Weighting.of(features, settings), Memory.of(features)
         matrix = weighting.matrix(sample)
         projection = _projection(matrix if "latent" in settings.extras else matrix[:0], weighting)
-        summaries, latent = _summary_columns(sample, memory), _unit_rows(times(matrix, projection))
+        summaries, latent = summary_columns(sample, memory), _unit_rows(times(matrix, projection))
         columns = (
             np.hstack([summaries, latent]) if len(latent) else np.zeros((1, summaries.shape[1]), np.float32)
         )
         deviations = columns.std(axis=0)
         wanted = np.full(summaries.shape[1], "summary" in settings.extras)
-        wanted &= ~_EXPOSURE & (~_AD_HISTORY | ("history" in settings.extras))
+        wanted &= ~OF_EXPOSURE & (~OF_AD_HISTORY | ("history" in settings.extras))
         size = max(float(np.linalg.norm(deviations[len(wanted) :])), 1e-3)
         spread = np.concatenate(
             [wanted / np.maximum(deviations[: len(wanted)], 0.5), np.full(latent.shape[1], 1 / size)]
@@ -166,7 +128,7 @@ class Encoder:
         matrix = self.weighting.matrix(snapshot)
         dense = np.zeros((matrix.shape[0], self.dense), np.float32)
         dense[:, PAIR_COLUMNS:] = (
-            np.hstack([_summary_columns(snapshot, self.memory), self.embed(matrix)]) - self.centre
+            np.hstack([summary_columns(snapshot, self.memory), self.embed(matrix)]) - self.centre
         ) * self.spread
         return Users(self, snapshot, matrix, dense)
 

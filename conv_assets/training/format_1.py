@@ -6,7 +6,7 @@ The new columns get zero weights, so every score stays as it was.
 import numpy as np
 
 from conv_assets.features.snapshot import SUMMARY
-from conv_assets.training.encoder import PAIR_COLUMNS, PAIRS, SUMMARY_NAMES
+from conv_assets.training.columns import PAIR_COLUMNS, PAIRS, SUMMARY_NAMES
 
 _PAIR_COLUMNS, _SUMMARIES = 4, 13
 _ADDED_SUMMARIES = len(SUMMARY_NAMES) - _SUMMARIES

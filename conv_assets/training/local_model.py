@@ -5,6 +5,7 @@ import numpy as np
 from conv_assets.maths.bayes import presence
 from conv_assets.maths.folds import FINAL
 from conv_assets.maths.local import best_of, fit_local, reads_presence
+from conv_assets.maths.precision import SCORE_BITS, rounded
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.store import Facts, Folder
 from conv_assets.training.kind import FILE, Fitted, Scores, Task
@@ -39,7 +40,10 @@ class Local(Fitted):
         variants = {f"{fit.algorithm} ": fit for fit in fits} if len(fits) > 1 else {}
         for prefix, fit in {"": best, **variants}.items():
             read = presence(later) if reads_presence(fit.algorithm) else later
-            arrays |= {f"{prefix}scores": fit.scores, f"{prefix}later": read @ fit.early_weights}
+            arrays |= {
+                f"{prefix}scores": rounded(fit.scores, SCORE_BITS),
+                f"{prefix}later": read @ fit.early_weights,
+            }
         folder.write_arrays(FILE, arrays)
         return LocalFacts(
             algorithm=best.algorithm,

@@ -9,7 +9,8 @@ from scipy import sparse
 from conv_assets.basics.lazy import lazy
 from conv_assets.maths.design import Rows
 from conv_assets.maths.products import Probe, Products, multiply
-from conv_assets.training.encoder import PAIR_NAMES, PAIRS, Users
+from conv_assets.training.columns import PAIR_NAMES, PAIRS
+from conv_assets.training.encoder import Users
 
 _LEAST_SPREAD = np.array([0.01, 0.05, np.inf, 0.05, 0.05, 0.05])
 """Of each match, so that words that hardly anyone uses do not make outliers. The third keeps its own scale."""

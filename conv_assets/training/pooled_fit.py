@@ -11,6 +11,7 @@ from conv_assets.maths.family import PARTS, Scales
 from conv_assets.maths.folds import FITS
 from conv_assets.maths.pace import Pace
 from conv_assets.maths.pooled import PooledFit
+from conv_assets.maths.precision import rounded
 from conv_assets.maths.prior import GlobalPart
 from conv_assets.maths.trees import Trees
 from conv_assets.project import Scope, StageScope, stage
@@ -20,8 +21,8 @@ from conv_assets.seeds.packing import pack_profiles
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.store import Artifact, Folder
 from conv_assets.training.against_pool import POOLED_MODELS, AgainstPool
+from conv_assets.training.columns import PAIR_COLUMNS, PAIRS
 from conv_assets.training.corpus import Corpus
-from conv_assets.training.encoder import PAIR_COLUMNS, PAIRS
 from conv_assets.training.pooled import (
     NAME,
     Pooled,
@@ -43,6 +44,10 @@ def _untrained(corpus: Corpus) -> PooledFit:
     shared[[word_match, events]] = _UNTRAINED_WEIGHT
     part = GlobalPart(shared, np.zeros((space.basis.shape[1], 0), np.float32), np.zeros(0, np.int64))
     return PooledFit(part, Scales(corpus.family.typical, np.zeros(0)), np.zeros(0))
+
+
+def _to_store(part: GlobalPart) -> dict[str, np.ndarray]:
+    return vars(part) | {"shared": rounded(part.shared), "interaction": rounded(part.interaction)}
 
 
 def _write_results(scope: Scope, pooled: Pooled, campaign: Campaign) -> Votes | None:
@@ -82,7 +87,7 @@ def _write(scope: Scope, folder: Folder) -> PooledFacts:
         pool = corpus.pool(scope)
         fits = pool.fit(models)
         for (group, fit), part in pool.without_campaigns(base, fits[base]):
-            folder.write_arrays(f"left_out/{group}-{fit}.arrow", vars(part))
+            folder.write_arrays(f"left_out/{group}-{fit}.arrow", _to_store(part))
         groups = pool.groups.tolist()
         trees = fit_trees(corpus, pool.design)
         del pool
@@ -95,7 +100,7 @@ def _write(scope: Scope, folder: Folder) -> PooledFacts:
         trees = [Trees.none()] * len(FITS)
     for model, each in fits.items():
         for fit, fitted in enumerate(each):
-            arrays = vars(fitted.part) | vars(fitted.scales) | {"inner_auc": fitted.inner_auc}
+            arrays = _to_store(fitted.part) | vars(fitted.scales) | {"inner_auc": fitted.inner_auc}
             folder.write_arrays(f"{model}/{fit}.arrow", arrays)
     folder.write_arrays("trees.arrow", {str(fit): each.nodes for fit, each in enumerate(trees)})
     facts = PooledFacts(

@@ -14,7 +14,8 @@ from conv_assets.maths.trees import Trees
 from conv_assets.project import Scope
 from conv_assets.seeds.likeness import Likeness
 from conv_assets.store.lineage import require_built_from
-from conv_assets.training.encoder import PAIRS, Users
+from conv_assets.training.columns import PAIRS
+from conv_assets.training.encoder import Users
 from conv_assets.training.evaluation_facts import EvaluationFacts
 from conv_assets.training.pairing import Pairing
 from conv_assets.training.pooled import Pooled

@@ -9,12 +9,12 @@ from functools import partial
 import numpy as np
 
 from conv_assets.maths.design import Design, Piece
-from conv_assets.maths.folds import FITS, LONGEST_FIRST
+from conv_assets.maths.folds import FITS, each_fit
 from conv_assets.maths.trees import Trees
 from conv_assets.seeds.likeness import LIKENESS, OF_CONVERTERS
 from conv_assets.seeds.seed_set import SeedSet
+from conv_assets.training.columns import MATCHES, PAIR_NAMES, PAIRS, SUMMARY_NAMES
 from conv_assets.training.corpus import Corpus
-from conv_assets.training.encoder import MATCHES, PAIR_NAMES, PAIRS, SUMMARY_NAMES
 
 TREE_NAMES = (*PAIR_NAMES, *SUMMARY_NAMES, *LIKENESS)
 _RISING = np.isin(TREE_NAMES, [*PAIR_NAMES[:MATCHES], *LIKENESS[:OF_CONVERTERS]])
@@ -48,5 +48,6 @@ def fit_trees(corpus: Corpus, design: Design) -> list[Trees]:
     found = engine.map(_examples, corpus.seed_sets, corpus.shared_examples)
     likeness, offsets, fits = map(np.concatenate, zip(*found, strict=True))
     columns = np.hstack([np.vstack(list(engine.map(_piece_columns, design.pieces))), likeness])
-    grown = engine.map(partial(_fit, (columns, design.labels, design.weights, offsets, fits)), LONGEST_FIRST)
-    return list(map(dict(zip(LONGEST_FIRST, grown, strict=True)).__getitem__, FITS))
+    return each_fit(
+        partial(engine.map, partial(_fit, (columns, design.labels, design.weights, offsets, fits)))
+    )

@@ -7,7 +7,7 @@ import pytest
 from conv_assets.audiences import build_audiences, build_holdout, without_users, write_scores
 from conv_assets.audiences.facts import AudienceFacts
 from conv_assets.audiences.files import output_of
-from conv_assets.features import profiles
+from conv_assets.features import profiles, stage
 from conv_assets.ingest import read_table
 from conv_assets.project import Project
 from conv_assets.roster import build_roster, read_roster
@@ -63,9 +63,9 @@ class Desk:
         return pd.read_csv(path) if name.endswith(".csv") else pd.read_parquet(path)
 
     def cut_into_shards(self, monkeypatch):
-        monkeypatch.setattr(profiles, "SHARD_TOKENS", 50_000)
+        monkeypatch.setattr(stage, "SHARD_TOKENS", 50_000)
         (self.project.store.root / profiles.NAME).remove()
-        assert profiles.ProfileFacts.of(profiles.build_user_profiles(self.project)).shards > 2
+        assert profiles.ProfileFacts.of(stage.build_user_profiles(self.project)).shards > 2
 
     def withdraw(self, audience, user_ids):
         target = Folder.at(str(self.project.data / "amended" / audience.name))

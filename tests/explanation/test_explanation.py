@@ -13,7 +13,7 @@ from conv_assets.explanation.explain import RARE
 from conv_assets.features.profiles import Profiles
 from conv_assets.roster import read_roster
 from conv_assets.seeds.seed_set import SeedSet
-from conv_assets.training.encoder import SUMMARY_NAMES
+from conv_assets.training.columns import SUMMARY_NAMES
 from conv_assets.training.pooled import Pooled
 from conv_assets.training.scoring import Model
 

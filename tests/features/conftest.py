@@ -7,7 +7,8 @@ import pytest
 
 from conv_assets import tables
 from conv_assets.basics.days import day_date
-from conv_assets.features.profiles import Profiles, build_user_profiles
+from conv_assets.features.profiles import Profiles
+from conv_assets.features.stage import build_user_profiles
 from conv_assets.project import Project
 from conv_assets.roster import build_roster
 from conv_assets.settings import Settings

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from conv_assets.features import activity as activity_module
-from conv_assets.features import pieces, sorted_files
+from conv_assets.features import pieces, sorted_files, stage
 from conv_assets.features import profiles as profiles_module
 from conv_assets.features.arrays import Lists
 from conv_assets.features.packed import WIDE, Packed
@@ -124,7 +124,7 @@ def small_pieces(monkeypatch):
     monkeypatch.setattr(pieces, "_BATCH_ROWS", 50)
     monkeypatch.setattr(sorted_files, "SPAN_BYTES", 6_000)
     monkeypatch.setattr(sorted_files, "_GROUP_ROWS", 16)
-    monkeypatch.setattr(profiles_module, "SHARD_TOKENS", 4_000)
+    monkeypatch.setattr(stage, "SHARD_TOKENS", 4_000)
 
 
 @pytest.mark.parametrize(("cut_up", "held_shards"), [(False, 1), (True, 1), (True, 100)])

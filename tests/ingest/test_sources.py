@@ -11,7 +11,7 @@ import pytest
 
 from conv_assets import tables
 from conv_assets.basics.errors import InputError
-from conv_assets.features.profiles import build_user_profiles
+from conv_assets.features.stage import build_user_profiles
 from conv_assets.project import Project
 from conv_assets.roster import build_roster, read_roster
 from conv_assets.seeds.delays import build_conversion_delays

@@ -38,7 +38,11 @@ def network(shared=0.0, by_metadata=0.0, own=0.0):
 
 def sample_of(campaigns):
     kept = np.flatnonzero(np.arange(ROWS) % 3)
-    return Sample.of(0, [(rows.take(kept), split_of(rows.labels).take(kept)) for rows in campaigns])
+    return Sample.of(
+        0,
+        Design.of([rows.take(kept) for rows in campaigns]),
+        [split_of(rows.labels).take(kept) for rows in campaigns],
+    )
 
 
 @pytest.mark.parametrize(("part", "truth"), [(SHARED, "shared"), (INTERACTION, "by_metadata"), (OWN, "own")])

@@ -11,7 +11,8 @@ from scipy.special import logit
 from conv_assets import engine, publishing, tables
 from conv_assets.audiences import build_holdout, build_opt_outs, build_overlap, scoring
 from conv_assets.basics.days import day_date
-from conv_assets.features.profiles import ProfileFacts, build_user_profiles
+from conv_assets.features.profiles import ProfileFacts
+from conv_assets.features.stage import build_user_profiles
 from conv_assets.incrementality import build_incrementality
 from conv_assets.ingest import read_table
 from conv_assets.project import Scope
@@ -68,7 +69,7 @@ def run(project, backfill=None):
 
         return store.build(name, write, inputs=inputs)
 
-    store.drop_damaged()
+    store.drop_damaged(project.engine.local)
     read_table(project, "users")
     build_opt_outs(project)
     publishing.withdraw_opt_outs(project)

@@ -45,7 +45,7 @@ def test_what_cannot_be_mended_leaves_service_until_it_is_built_again(published,
         roll_back(published)
     withdraw_opt_outs(published)
     assert LIST.removeprefix("output/") not in shown(published.data)
-    assert published.store.drop_damaged() == [f"audience/{KEY}"]
+    assert published.store.drop_damaged(published.engine.local) == [f"audience/{KEY}"]
     build_results(published)
     publish(published)
     assert members(published.data) == members(second_week)

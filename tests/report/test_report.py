@@ -14,7 +14,7 @@ from conv_assets.cli import terminal
 from conv_assets.evaluation.checks import campaign_checks
 from conv_assets.evaluation.evidence import build_evidence
 from conv_assets.evaluation.rules import RULES
-from conv_assets.features.profiles import build_user_profiles
+from conv_assets.features.stage import build_user_profiles
 from conv_assets.project import Project
 from conv_assets.report import build_report
 from conv_assets.report.advice import recommendations

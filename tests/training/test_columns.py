@@ -12,8 +12,8 @@ from conv_assets.seeds.likeness import LIKENESS, OF_CONVERTERS
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.stages import prepare
 from conv_assets.training.campaign_models import MODELS
+from conv_assets.training.columns import PAIRS
 from conv_assets.training.corpus import Corpus
-from conv_assets.training.encoder import PAIRS
 from conv_assets.training.pooled import Pooled
 from conv_assets.training.registry import Stored, kind_of
 from conv_assets.training.tree_columns import tree_columns
@@ -39,7 +39,7 @@ def test_a_served_model_scores_a_training_example_as_its_fit_did(trained_folder,
     else:
         served = raw.logits(users)
     assert np.ptp(fitted) > 0.01
-    assert served == pytest.approx(fitted, abs=1e-4)
+    assert served == pytest.approx(fitted, abs=1e-4, rel=2**-11)  # stored scores have twelve binary digits
 
 
 def test_every_column_of_an_example_is_what_a_run_on_that_day_would_have_served(trained):

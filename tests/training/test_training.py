@@ -8,7 +8,8 @@ from scipy.stats import spearmanr
 from conv_assets import tables
 from conv_assets.basics.errors import InputError
 from conv_assets.examples import SIZES, Simulation
-from conv_assets.features.profiles import Profiles, build_user_profiles
+from conv_assets.features.profiles import Profiles
+from conv_assets.features.stage import build_user_profiles
 from conv_assets.project import Project
 from conv_assets.roster import read_roster
 from conv_assets.seeds.seed_set import SeedSet

@@ -1,0 +1,119 @@
+"""The `user_profiles` asset.
+
+1. Each slice of a log is sorted by a hash of the user and tokenised, as a piece that later runs reuse.
+2. Each piece names the terms that most of its users hold, or of a sample of them. Their sum gives a shortlist of three
+   times `max_features`. In a log with more terms than `max_features`, one near the cut can be missed.
+3. Each shard, a span of the hash, gathers its users' days from all pieces and counts the users of the shortlisted
+   terms exactly. Those counts choose the features.
+
+The artifact holds the features and the users. What they did stays in the pieces, which weekly runs share.
+"""
+
+import operator
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from conv_assets import tables
+from conv_assets.basics.progress import tracked
+from conv_assets.features import pieces, terms
+from conv_assets.features.arrays import hashes, integers, texts_of
+from conv_assets.features.census import take_census
+from conv_assets.features.profile_days import profile_days
+from conv_assets.features.profiles import FEATURES, NAME, TERMS, ProfileFacts, users_file
+from conv_assets.features.shards import Source
+from conv_assets.features.sorted_files import span, user_hashes
+from conv_assets.features.taxonomy import Taxonomy, read_taxonomy
+from conv_assets.features.vocabulary import choose_features, history_terms
+from conv_assets.features.windows import VIEW
+from conv_assets.project import Scope, StageScope, stage
+from conv_assets.roster import read_roster
+from conv_assets.store import Artifact, Folder
+
+SHARD_TOKENS = 8_000_000
+SETTINGS = ("profile_days", "history_days", "max_features", "min_users", "blocked_terms", "own_domains")
+"""The keys of `[features]` whose change gives other profiles."""
+
+
+def _build_pieces(scope: Scope, taxonomy: Taxonomy, as_of: int) -> list[Artifact]:
+    activity, ads = (tables.event_slices(scope, name, end=as_of) for name in tables.LOGS)
+    jobs: list[Callable[[], Artifact]] = [
+        *(partial(pieces.build_activity, scope, taxonomy, as_of, week) for week in activity),
+        partial(pieces.build_demographics, scope, scope.store.get("users")),
+        *(partial(pieces.build_ads, scope, as_of, week) for week in ads),
+    ]
+    return list(tracked(scope.engine.map(operator.call, jobs), len(jobs), "Tokenising the logs"))
+
+
+def _shortlist(scope: Scope, built: list[Artifact]) -> pa.Table:
+    """The most widely held terms first, since small numbers take less room in `Packed`."""
+    tallies = [each.folder.read_table(pieces.TALLY) for each in built if pieces.TALLY in each.sizes]
+    return terms.merge_tallies(tallies, pieces.shortlist_size(scope)).sort_by([("users", "descending")])
+
+
+def _write_shard(
+    source: Source, folder: Folder, shards: int, opt_outs: np.ndarray, window_start: int, shard: int
+) -> tuple[int, np.ndarray]:
+    users, holders = take_census(source, span(shard, shards), opt_outs, window_start)
+    folder.write_table(users_file(shard), users)
+    return len(users), holders
+
+
+def _write(scope: Scope, taxonomy: Taxonomy, folder: Folder) -> ProfileFacts:
+    settings, roster = scope.settings.features, read_roster(scope)
+    campaigns = [c for c in roster.campaigns.values() if c.settings(scope.settings.seeds).share_data]
+    built, covered = _build_pieces(scope, taxonomy, roster.as_of), profile_days(scope, roster.as_of)
+    shortlist, history = _shortlist(scope, built), history_terms(campaigns)
+    keys = np.concatenate([integers(shortlist["key"]), hashes(history)])
+    clicks_and_conversions = np.arange(len(shortlist), len(keys), dtype=np.int32).reshape(-1, 2)
+    ad_terms = np.insert(clicks_and_conversions, VIEW, -1, axis=1)
+    source = Source(built, keys, [campaign.id for campaign in campaigns], ad_terms)
+
+    shards = sum(pieces.PieceFacts.of(piece).size for piece in built) // SHARD_TOKENS + 1
+    opt_outs = user_hashes(scope.store.get("opt_outs").folder.read_table(tables.ROWS)["user_id"])
+    write = partial(_write_shard, source, folder, shards, opt_outs, roster.as_of - covered)
+    users, holders = 0, np.zeros(len(keys), np.int64)
+    for own_users, own_holders in tracked(scope.engine.map(write, range(shards)), shards, "Profile shards"):
+        users, holders = users + own_users, holders + own_holders
+
+    contacts = scope.store.get("users").folder.read_batches(tables.ROWS, ["phone", "device_id"])
+    features, chosen = choose_features(texts_of(shortlist["name"]), campaigns, holders, contacts, settings)
+    columns = np.full(len(keys) + 1, -1, np.int32)
+    columns[chosen] = np.arange(len(chosen))
+    folder.write_table(FEATURES, features)
+    folder.write_arrays(TERMS, {"keys": keys[chosen], "ad_terms": columns[ad_terms]})
+    return ProfileFacts(
+        rows=users,
+        features=len(features),
+        features_by_source={
+            each["values"]: each["counts"] for each in features["source"].value_counts().to_pylist()
+        },
+        shards=shards,
+        as_of=roster.as_of,
+        profile_days=covered,
+        history_days=settings.history_days,
+        format_version=2,
+        slices=[piece.name for piece in built],
+        campaigns=source.campaigns,
+    )
+
+
+@stage(
+    NAME,
+    group="features",
+    inputs=["activity", "ad_events", "users", "opt_outs", "campaign_roster"],
+    settings=[*(f"features.{key}" for key in SETTINGS), "features.taxonomy", "seeds.share_data"],
+    facts=ProfileFacts,
+    reads_files=True,
+    working=[pieces.PREFIX],
+    in_backfill=False,
+    kept=True,
+)
+def build_user_profiles(scope: StageScope) -> Artifact:
+    """One profile per user with activity before the as-of day, or with demographics, readable as of any day."""
+    taxonomy = read_taxonomy(scope.input, scope.settings.features.taxonomy)
+    artifact = scope.build(partial(_write, scope, taxonomy), params=taxonomy.paths)
+    scope.store.keep_only(pieces.PREFIX, artifact.slices)
+    return artifact
