@@ -7,6 +7,7 @@ import sys
 import warnings
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 import pytest
 from filelock import FileLock
@@ -17,10 +18,14 @@ from conv_assets.basics.errors import InputError
 from conv_assets.basics.runs import even_runs
 from conv_assets.engine import FEWEST_FORKED, SERIAL, Threads
 from conv_assets.engine.forks import can_fork
+from conv_assets.features import stage as features
+from conv_assets.features.profiles import Profiles
+from conv_assets.features.shards import Source
 from conv_assets.project import Project
 from conv_assets.seeds import stage as seeds
+from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.settings import Settings
-from conv_assets.stages import train
+from conv_assets.stages import prepare, train
 
 forked = pytest.mark.skipif(not can_fork(), reason="This system starts no worker processes.")
 TWO = Threads(2, forks=True)
@@ -109,6 +114,25 @@ def test_processes_give_the_scores_of_one_thread(trained, monkeypatch):
     monkeypatch.setattr(engine, "FEWEST_FORKED", 2)
     monkeypatch.setattr(seeds, "_ROWS_PER_LOOKUP", 1)
     pd.testing.assert_frame_equal(scores(TWO), alone, check_exact=True)
+
+
+def test_profiles_too_large_to_hold_give_the_same_seed_sets_from_one_reading(trained, monkeypatch):
+    def stored():
+        (trained.store.root / "seed_set").remove()
+        found = [SeedSet.open(trained, each.key) for each in prepare(trained)]
+        return [(each.likeness(), each.later.snapshot().to_arrays()) for each in found]
+
+    monkeypatch.setattr(features, "SHARD_TOKENS", 50_000)
+    monkeypatch.setattr(seeds, "_ROWS_PER_LOOKUP", 1)
+    (trained.store.root / "user_profiles").remove()
+    held, spans, read = stored(), [], Source.read
+    monkeypatch.setattr(Profiles, "fits_in_memory", False)
+    monkeypatch.setattr(
+        Source, "read", lambda self, span, *rest: spans.append(span) or read(self, span, *rest)
+    )
+    np.testing.assert_equal(stored(), held)
+    assert len(spans) == Profiles.open(trained).shards > 1
+    assert not (trained.store.root / "profile_scratch").files()
 
 
 def test_runs_are_about_equal_and_keep_every_item_in_order():

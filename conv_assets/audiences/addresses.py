@@ -68,11 +68,13 @@ def email_forms(given: str) -> Forms:
     """Both are the SHA-256 of the lowercase address. Google's has no dots or `+suffix` in a Gmail name."""
     if forms := _given_digest(text := _tidy(given), "bad_email"):
         return forms
-    email = found[1] if (found := _EMAIL_WRAPPER.fullmatch(text.lower())) else ""
+    if not _EMAIL.fullmatch(email := text.lower()):
+        found = _EMAIL_WRAPPER.fullmatch(email)
+        email = found[1] if found and _EMAIL.fullmatch(found[1]) else ""
     name, _, domain = email.partition("@")
     if domain in ("gmail.com", "googlemail.com"):
         name = name.partition("+")[0].replace(".", "")
-    if not (name and _EMAIL.fullmatch(email)):
+    if not name:
         return None, None, "bad_email"
     digest, canonical = _hashed(email), f"{name}@{domain}"
     return digest if canonical == email else _hashed(canonical), digest, None

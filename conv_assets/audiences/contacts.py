@@ -58,20 +58,23 @@ def _forms(scope: Scope) -> Iterator[pa.Table]:
         users = rows.to_pandas().dropna(thresh=2)
         pieces = [users[k : k + _USERS_PER_PIECE] for k in range(0, len(users), _USERS_PER_PIECE)]
         for forms in tracked(scope.engine.apart(read, pieces), len(pieces), "Contacts"):
+            forms["meta_email"] = forms["meta_email"].mask(forms["meta_email"] == forms["google_email"])
             yield pa.Table.from_pandas(forms, preserve_index=False)
 
 
 def build_contacts(scope: Scope) -> Artifact:
     """One row per user with any contact, and in `SHARED` those who have one in common with another user.
 
-    It is kept until `users` changes.
+    It is kept until `users` changes. The rows leave out `meta_email` where it equals `google_email`.
     """
 
     def write(folder: Folder) -> RowFacts:
         write_batches(folder, tables.ROWS, _SCHEMA, _forms(scope))
         with scope.sql() as sql:
             contacts = sql.read_parquet(tables.exact(folder.url(tables.ROWS)), hive_partitioning=False)
-            contacts.create_view("contacts")
+            contacts.project("* REPLACE (coalesce(meta_email, google_email) AS meta_email)").create_view(
+                "contacts"
+            )
             twice = (
                 f"{form} IN (SELECT {form} FROM contacts GROUP BY 1 HAVING count(*) > 1)" for form in FORMS
             )
@@ -90,7 +93,8 @@ def contacts_of(contacts: Artifact | None, user_ids: pd.Series) -> pd.DataFrame:
     wanted = pa.array(user_ids.astype("str"), pa.string())
     found = contacts.folder.read_batches(tables.ROWS) if contacts else ()
     rows = (each.filter(pc.is_in(each["user_id"], wanted)) for each in found)
-    return pa.concat_tables([_SCHEMA.empty_table(), *rows]).to_pandas()
+    own = pa.concat_tables([_SCHEMA.empty_table(), *rows]).to_pandas()
+    return own.fillna({"meta_email": own["google_email"]})
 
 
 def read_sharing(contacts: Artifact | None) -> pd.DataFrame:

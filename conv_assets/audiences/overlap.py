@@ -12,12 +12,13 @@ from scipy import sparse
 from conv_assets.audiences import groups
 from conv_assets.audiences.facts import AudienceFacts, OverlapFacts
 from conv_assets.audiences.population import listed_in
-from conv_assets.audiences.scratch import Sharded, scratch_folder
+from conv_assets.audiences.scratch import Sharded
 from conv_assets.basics.keys import fingerprint
 from conv_assets.project import Scope, StageScope, stage
 from conv_assets.roster import read_roster
 from conv_assets.store import OUTPUT, Artifact, Folder
 from conv_assets.store.facts import HIDDEN, RowFacts
+from conv_assets.store.scratch import scratch_folder
 from conv_assets.store.spreadsheet import write_csv
 
 _CAMPAIGNS, _PAIRS = "campaigns.parquet", "pairs.parquet"
@@ -78,7 +79,7 @@ def _write(
 ) -> _Counted:
     """`ids` are those of the audiences' campaigns."""
     places = sum(RowFacts.of(each).rows for each in audiences)
-    with scratch_folder(scope) as scratch:
+    with scratch_folder(scope.store, "audience") as scratch:
         cut = Sharded(scratch, places // _SHARD_PLACES + 1)
         cut.write("listed", listed_in(audiences))
         shards = scope.engine.map(partial(_count, cut, len(ids)), range(cut.shards))

@@ -17,7 +17,6 @@ from conv_assets.audiences.population import Population
 from conv_assets.audiences.profit import Optimum, find_optima
 from conv_assets.audiences.ranking import Shortlists, Target, shortlist_shard
 from conv_assets.audiences.scoring import Scorer, value_level
-from conv_assets.audiences.scratch import scratch_folder
 from conv_assets.audiences.sharing import share_users
 from conv_assets.audiences.values import Levels, build_values
 from conv_assets.audiences.writing import Draft
@@ -26,6 +25,7 @@ from conv_assets.basics.runs import even_runs
 from conv_assets.features.profiles import Profiles
 from conv_assets.project import StageScope
 from conv_assets.store import Artifact
+from conv_assets.store.scratch import scratch_folder
 
 _FEWEST_BATCHES, _BATCH_PLACES = 4, 400_000
 
@@ -101,7 +101,7 @@ def build_plan(
         if any(uploads.by_contact(each.settings.destinations) for each in orders)
         else None
     )
-    with scratch_folder(scope) as scratch:
+    with scratch_folder(scope.store, "audience") as scratch:
         population = Population.prepare(scope, orders, list(settled), contacts, values, scratch)
         (scorer,) = engine.keep(partial(Scorer, scope, levels), [population])
         census, shards = take_census(engine, population), population.profiles.shards

@@ -1,9 +1,6 @@
 """Working files of one build, by which a table with a row for each user is read a shard at a time."""
 
-import time
-import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 import duckdb
@@ -12,23 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from conv_assets.features.sorted_files import shard_of, user_hashes
-from conv_assets.project import Scope
 from conv_assets.store import Folder
 from conv_assets.store.folder import BATCH_ROWS
-
-
-@contextmanager
-def scratch_folder(scope: Scope) -> Iterator[Folder]:
-    """In the store, where a cluster's workers find it. What killed runs left there goes after a day."""
-    home, today = scope.store.root / "audience_scratch", int(time.time() // 86_400)
-    for name in home.children():
-        if not name.startswith((f"{today}-", f"{today - 1}-")):
-            (home / name).remove()
-    folder = home / f"{today}-{uuid.uuid4().hex[:12]}"
-    try:
-        yield folder
-    finally:
-        folder.remove()
 
 
 def fetch(query: duckdb.DuckDBPyRelation) -> Iterator[pa.Table]:
@@ -38,7 +20,10 @@ def fetch(query: duckdb.DuckDBPyRelation) -> Iterator[pa.Table]:
 
 
 def write_batches(folder: Folder, name: str, schema: pa.Schema, rows: Iterable[pa.Table]) -> None:
-    with folder.open(name, "wb") as file, pq.ParquetWriter(file, schema, compression="zstd") as writer:
+    with (
+        folder.open(name, "wb") as file,
+        pq.ParquetWriter(file, schema, compression="zstd", use_dictionary=False) as writer,
+    ):
         for batch in rows:
             writer.write_table(batch.cast(schema))
 

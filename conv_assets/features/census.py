@@ -6,17 +6,14 @@ import pyarrow.compute as pc
 
 from conv_assets.features.arrays import Lists, offsets_of, run_offsets
 from conv_assets.features.packed import Packed, next_value
-from conv_assets.features.shards import Source, Span, by_day
+from conv_assets.features.shards import Shard
 from conv_assets.features.windows import ALWAYS, CONVERSION, Ads, Days
 from conv_assets.maths.jit import kernel
 
 
-def take_census(
-    source: Source, span: Span, opt_outs: np.ndarray, window_start: int
-) -> tuple[pa.Table, np.ndarray]:
-    """The rows of `Profiles.users` and, for each term, how many users hold it whose hash is not in `opt_outs`."""
-    (events, terms), ads = source.events(span), source.ads(span)
-    days, holders = by_day(events, terms), np.zeros(len(source.keys), np.int64)
+def count_holders(shard: Shard, terms: int, opt_outs: np.ndarray) -> np.ndarray:
+    """For each of so many terms, the users who hold it and whose hash is not in `opt_outs`."""
+    (days, ads), holders = shard, np.zeros(terms, np.int64)
     clicks = ads.term >= 0
     for user, held in (
         (days.user, Packed(days.offsets, days.terms)),
@@ -24,9 +21,7 @@ def take_census(
     ):
         runs = run_offsets(user)
         _add_holders(held.offsets[runs], held.units, ~np.isin(user[runs[:-1]], opt_outs), holders)
-    named = events.filter(pc.is_valid(events["user_id"]))
-    user_ids = named["user_id"].take(np.unique(named["user"].to_numpy(), return_index=True)[1])
-    return _users(days, ads, user_ids, window_start), holders
+    return holders
 
 
 def _known_from(days: Days, ads: Ads, starts: np.ndarray, first_day: np.ndarray) -> np.ndarray:
@@ -44,13 +39,15 @@ def _known_from(days: Days, ads: Ads, starts: np.ndarray, first_day: np.ndarray)
     return known
 
 
-def _users(days: Days, ads: Ads, user_ids: pa.ChunkedArray, window_start: int) -> pa.Table:
+def list_users(shard: Shard, events: pa.Table, window_start: int) -> pa.Table:
+    """The rows of `Profiles.users`. The ids are taken from the shard's `Source.events`."""
+    (days, ads), named = shard, events.filter(pc.is_valid(events["user_id"]))
     runs = run_offsets(days.user)
     starts = runs[:-1]
     recent = np.where(days.day >= window_start, days.events, 0).astype(np.int64)
     first_active = np.minimum(starts + (days.day[starts] == ALWAYS), runs[1:] - 1)
     users = {
-        "user_id": user_ids,
+        "user_id": named["user_id"].take(np.unique(named["user"].to_numpy(), return_index=True)[1]),
         "first_day": days.day[first_active],
         "known_from": _known_from(days, ads, starts, days.day[first_active]),
         "events": np.diff(offsets_of(recent)[runs]),

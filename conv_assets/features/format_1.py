@@ -6,7 +6,7 @@ import numpy as np
 
 from conv_assets.features.arrays import Lists
 from conv_assets.features.packed import Packed, numbers_in
-from conv_assets.features.shards import Span
+from conv_assets.features.shards import Shard, Span, renumbered
 from conv_assets.features.sorted_files import read_span, shard_of
 from conv_assets.features.windows import ALWAYS, Ads, Days
 from conv_assets.store import Folder
@@ -14,21 +14,16 @@ from conv_assets.store import Folder
 
 @dataclass(frozen=True)
 class StoredShards:
-    """Stands in for `shards.Source`. No spend was recorded."""
+    """A `shards.Reader`. No spend was recorded."""
 
     folder: Folder
     shards: int
 
-    def read(self, span: Span, users: np.ndarray | None = None, since: int = ALWAYS) -> tuple[Days, Ads]:
-        """All users' rows of all days, whichever are asked for. The span lies within one shard."""
+    def read(self, span: Span, users: np.ndarray | None = None, since: int = ALWAYS) -> Shard:
         shard = int(shard_of(np.array(span[0]), self.shards))
-        columns = np.append(self.folder.read_arrays("columns.arrow")["columns"], np.int32(-1))
         days, ads = (read_span(self.folder, f"{name}/{shard}.parquet", *span) for name in ("days", "ads"))
-        offsets, terms = numbers_in(days["terms"], np.int32)
-        held = Packed.of(Lists(offsets, columns[terms]).where(columns[terms] >= 0))
         user, day, events = (np.array(days[name]) for name in ("user", "day", "events"))
-        shown = Ads(*map(np.array, ads.columns))
-        return (
-            Days(user, day, events, np.zeros(len(day), np.float32), held.offsets, held.units),
-            shown._replace(term=columns[shown.term]),
-        )
+        held = Packed.of(Lists(*numbers_in(days["terms"], np.int32)))
+        own = Days(user, day, events, np.zeros(len(day), np.float32), held.offsets, held.units)
+        columns = np.append(self.folder.read_arrays("columns.arrow")["columns"], np.int32(-1))
+        return renumbered(columns, (own, Ads(*map(np.array, ads.columns))))

@@ -35,6 +35,12 @@ class Packed:
         _unpack(self.offsets, self.units, offsets, values)
         return Lists(offsets, values[: offsets[-1]])
 
+    def renumbered(self, numbers: Array) -> "Packed":
+        """With `numbers[value]` in place of each value, and without those for which that is -1."""
+        offsets, units = np.zeros_like(self.offsets), np.empty(2 * len(self.units) + 1, np.uint16)
+        _renumber(self.offsets, self.units, numbers, offsets, units)
+        return Packed(offsets, cut_to(units, offsets[-1]))
+
     def to_column(self) -> pa.Array:
         """Each list as bytes, which Parquet reads and writes far faster than a list column."""
         return from_raw(self.offsets * 2, self.units, pa.large_binary())
@@ -61,15 +67,31 @@ def next_value(units: Array, at: np.uint64) -> tuple[np.uint64, np.uint64]:
 
 
 @kernel
+def _put(units: Array, at: np.uint64, value: int) -> np.uint64:
+    """Returns the place of the next value."""
+    units[at] = WIDE + (value >> 16)
+    at += np.uint64(value >= WIDE)
+    units[at] = value & 0xFFFF
+    return at + np.uint64(1)
+
+
+@kernel
 def _pack(offsets: Array, values: Array, order: Array, ends: Array, units: Array) -> None:
-    size, one = np.uint64(0), np.uint64(1)
+    size = np.uint64(0)
     for place, row in enumerate(order):
         for at in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
-            units[size] = WIDE + (values[at] >> 16)
-            size += np.uint64(values[at] >= WIDE)
-            units[size] = values[at] & 0xFFFF
-            size += one
+            size = _put(units, size, values[at])
         ends[place + 1] = size
+
+
+@kernel
+def _renumber(offsets: Array, old: Array, numbers: Array, ends: Array, units: Array) -> None:
+    at, size = np.uint64(0), np.uint64(0)
+    for row in range(1, len(offsets)):
+        while at < np.uint64(offsets[row]):
+            value, at = next_value(old, at)
+            size = _put(units, size, numbers[value]) - np.uint64(numbers[value] < 0)
+        ends[row] = size
 
 
 @kernel

@@ -1,9 +1,10 @@
 """The stored `user_profiles`, from which any user's profile is read as of any day. `stage` builds them."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Annotated, Any, TypeVar
 
@@ -15,13 +16,15 @@ from numpy.typing import ArrayLike
 from conv_assets.engine import Engine, Threads
 from conv_assets.features import windows
 from conv_assets.features.arrays import offsets_of
+from conv_assets.features.excerpt import Excerpt
 from conv_assets.features.format_1 import StoredShards
-from conv_assets.features.shards import Source, join_shards
+from conv_assets.features.shards import Reader, Shard, Source, join_shards
 from conv_assets.features.snapshot import Snapshot
 from conv_assets.features.sorted_files import shard_of, span, user_hashes
 from conv_assets.project import Scope
 from conv_assets.store import Artifact, Day, Facts, Folder, Store
 from conv_assets.store.facts import HIDDEN
+from conv_assets.store.scratch import scratch_folder
 
 T = TypeVar("T")
 
@@ -30,13 +33,28 @@ FEATURES, TERMS = "features.parquet", "terms.arrow"
 _HELD_SHARDS = 16
 """Half a gigabyte or so. Beyond it, every campaign's seed set must store its own copy of its examples' profiles."""
 
-_holding = threading.Lock()
-_held: dict[Folder, tuple[windows.Days, windows.Ads]] = {}
+_holding = threading.RLock()
+_held: dict[Folder, Shard] = {}
 """All shards of the profiles that were read last. An artifact's folder never changes."""
 
 
 def users_file(shard: int) -> str:
     return f"users/{shard}.parquet"
+
+
+def _hashes(user_ids: ArrayLike) -> np.ndarray:
+    return user_hashes(pa.array(user_ids, pa.large_string()))
+
+
+def can_hold(shards: int) -> bool:
+    return shards <= _HELD_SHARDS
+
+
+def hold_shards(folder: Folder, shards: Iterable[Shard]) -> None:
+    """Keep these, all the shards of the profiles in this folder, in place of any others."""
+    with _holding:
+        _held.clear()
+        _held[folder] = join_shards(shards)
 
 
 class ProfileFacts(Facts):
@@ -61,13 +79,15 @@ class Profiles:
     artifact: Artifact
     store: Store
     engine: Engine
+    excerpt: Excerpt | None = None
+    """If there is one, only its users are known."""
 
     @staticmethod
     def open(scope: Scope) -> "Profiles":
         return Profiles(scope.store.get(NAME), scope.store, scope.engine)
 
-    def __reduce__(self) -> tuple[type, tuple[Artifact, Store, Engine]]:
-        return Profiles, (self.artifact, self.store, self.engine)
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return Profiles, (self.artifact, self.store, self.engine, self.excerpt)
 
     @cached_property
     def facts(self) -> ProfileFacts:
@@ -80,7 +100,7 @@ class Profiles:
     @property
     def fits_in_memory(self) -> bool:
         """Whether each process keeps all shards once it has read them, so that a look-up reads no file."""
-        return self.shards <= _HELD_SHARDS
+        return can_hold(self.shards)
 
     @property
     def is_current_format(self) -> bool:
@@ -93,8 +113,10 @@ class Profiles:
         return self.artifact.folder.read_frame(FEATURES)
 
     @cached_property
-    def _source(self) -> Source | StoredShards:
+    def _source(self) -> Reader:
         folder, facts = self.artifact.folder, self.facts
+        if self.excerpt:
+            return self.excerpt
         if not self.is_current_format:
             return StoredShards(folder, facts.shards)
         terms = folder.read_arrays(TERMS)
@@ -102,26 +124,43 @@ class Profiles:
             list(map(self.store.get, facts.slices)), terms["keys"], facts.campaigns, terms["ad_terms"]
         )
 
-    def hold(self) -> tuple[windows.Days, windows.Ads] | None:
+    def hold(self) -> Shard | None:
         """All shards, if they fit in memory. Worker processes that start after this share the one copy."""
+        if not self.fits_in_memory:
+            return None
         with _holding:
-            if self.fits_in_memory and self.artifact.folder not in _held:
-                _held.clear()
-                # The engine's own threads may all be waiting for this lock.
-                threads, spans = (
-                    Threads(self.engine.local.workers),
-                    (span(k, self.shards) for k in range(self.shards)),
-                )
-                _held[self.artifact.folder] = join_shards(threads.map(self._source.read, spans))
-            return _held.get(self.artifact.folder)
+            if self.artifact.folder not in _held:
+                threads = Threads(
+                    self.engine.local.workers
+                )  # the engine's own may all be waiting for this lock
+                spans = (span(shard, self.shards) for shard in range(self.shards))
+                hold_shards(self.artifact.folder, threads.map(self._source.read, spans))
+            return _held[self.artifact.folder]
 
-    def in_batches(self, work: Callable[[Any], T], batches: Sequence[Any]) -> Iterator[T]:
-        """Like `map`, for work that looks up many profiles in each batch.
+    def in_batches(
+        self, work: Callable[["Profiles", Any], T], batches: Sequence[Any], user_ids: ArrayLike | None = None
+    ) -> Iterator[T]:
+        """`work(profiles, batch)` for each batch, where that looks up many users.
 
         Batches run side by side on profiles that are held. Otherwise they take turns, which bounds memory, and the
-        engine spreads each look-up over the shards.
+        engine spreads each look-up over the shards. Given all their `user_ids`, they share an `Excerpt` of those.
         """
-        return self.engine.apart(work, batches, heavy=True) if self.hold() else map(work, batches)
+        if self.hold():
+            yield from self.engine.apart(partial(work, self), batches, heavy=True)
+        elif user_ids is None or len(batches) < 2:
+            yield from map(partial(work, self), batches)
+        else:
+            with self._excerpted(user_ids) as profiles:
+                yield from map(partial(work, profiles), batches)
+
+    @contextmanager
+    def _excerpted(self, user_ids: ArrayLike) -> Iterator["Profiles"]:
+        users = np.unique(_hashes(user_ids))
+        by_shard = np.split(users, np.searchsorted(shard_of(users, self.shards), range(1, self.shards)))
+        with scratch_folder(self.store, "profile") as folder:
+            excerpt = Excerpt(folder, self.shards)
+            list(self.engine.map(partial(excerpt.write, self._source), range(self.shards), by_shard))
+            yield replace(self, excerpt=excerpt)
 
     def users(self, shard: int) -> pd.DataFrame:
         """`user_id, first_day, known_from, events, busiest_day_events`, by `user_id`. The last two cover the window."""
@@ -132,7 +171,7 @@ class Profiles:
 
         Users who come in the order of their `user_hashes` are read with the least copying.
         """
-        users = user_hashes(pa.array(user_ids, pa.large_string()))
+        users = _hashes(user_ids)
         until = np.broadcast_to(np.asarray(days, np.int64), users.shape)
         if self.fits_in_memory or not len(users):
             return self._read(users, until.copy())

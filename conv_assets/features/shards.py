@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -17,8 +18,17 @@ from conv_assets.store import Artifact
 
 _EVENTS = pa.schema([("user", pa.int64()), ("day", pa.int32()), ("spend", pa.float32()), ("user_id", TEXT)])
 _ADS = pa.schema([("user", pa.int64()), ("day", pa.int32()), ("event", pa.int8()), ("campaign", pa.int32())])
+Shard = tuple[Days, Ads]
 Span = tuple[int, int]
 """The first and the last user hash."""
+
+
+class Reader(Protocol):
+    def read(self, span: Span, users: np.ndarray | None = None, since: int = ALWAYS) -> Shard:
+        """The rows of a span that lies within one shard.
+
+        It may leave out all but `users`, which are hashes in ascending order, and the terms of the days before `since`.
+        """
 
 
 def _in_order(user: np.ndarray, day: np.ndarray) -> np.ndarray:
@@ -54,7 +64,7 @@ class Source:
     ) -> tuple[pa.Table, Lists]:
         """Activity and demographics in no order, and each row's terms. Some row of each user has their `user_id`.
 
-        It is quicker to read only some `users`, in ascending order, or to do without the terms from before a day.
+        For the arguments, see `Reader`.
         """
         gathered, found = [_EVENTS.empty_table()], []
         for piece, facts in self._described:
@@ -83,8 +93,7 @@ class Source:
         user, day, event, campaign = (column[order] for column in columns)
         return Ads(user, day, event, campaign, self.ad_terms[campaign, event])
 
-    def read(self, span: Span, users: np.ndarray | None = None, since: int = ALWAYS) -> tuple[Days, Ads]:
-        """See `events`."""
+    def read(self, span: Span, users: np.ndarray | None = None, since: int = ALWAYS) -> Shard:
         return by_day(*self.events(span, users, since)), self.ads(span)
 
 
@@ -100,7 +109,14 @@ def by_day(events: pa.Table, terms: Lists) -> Days:
     )
 
 
-def join_shards(shards: Iterable[tuple[Days, Ads]]) -> tuple[Days, Ads]:
+def renumbered(numbers: np.ndarray, shard: Shard) -> Shard:
+    """With `numbers[term]` in place of each term, or none where that is -1. The last of `numbers` must be -1."""
+    days, ads = shard
+    terms = Packed(days.offsets, days.terms).renumbered(numbers)
+    return days._replace(offsets=terms.offsets, terms=terms.units), ads._replace(term=numbers[ads.term])
+
+
+def join_shards(shards: Iterable[Shard]) -> Shard:
     """They must be in order. Their arrays are let go as they are joined."""
     days, ads = zip(*((own._asdict(), shown) for own, shown in shards), strict=True)
     offsets = offsets_of(np.concatenate([np.diff(each.pop("offsets")) for each in days]))

@@ -1,6 +1,7 @@
 """Parquet files in order of `user`, a stable hash of the user's id. A shard is a range of that hash."""
 
 import tempfile
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import pyarrow.parquet as pq
 from conv_assets.features.arrays import hashes, texts_of
 from conv_assets.store import Folder
 
-_GROUP_ROWS = 1 << 15
+_GROUP_ROWS, _SPILL_ROWS = 1 << 15, 1 << 12
 _BYTES, _BY_LENGTH = (pa.large_binary(), pa.large_string()), "DELTA_LENGTH_BYTE_ARRAY"
 SPAN_BYTES = 100_000_000
 
@@ -61,26 +62,35 @@ def within(table: pa.Table, first: int, last: int) -> pa.Table:
     return table[np.searchsorted(keys, first) : np.searchsorted(keys, last, "right")]
 
 
+class _Spilled:
+    """A batch in order of `user`, in a temporary file. It is not mapped, which would count it all as in memory."""
+
+    def __init__(self, path: Path, batch: pa.Table) -> None:
+        self.path, self.firsts = str(path), batch["user"].to_numpy()[::_SPILL_ROWS].tolist()
+        with pa.ipc.new_file(self.path, batch.schema) as writer:
+            writer.write_table(batch.combine_chunks(), _SPILL_ROWS)
+
+    def read(self, first: int, last: int) -> pa.Table:
+        blocks = range(max(bisect_left(self.firsts, first) - 1, 0), bisect_right(self.firsts, last))
+        with pa.OSFile(self.path) as file:
+            reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False))
+            return within(pa.Table.from_batches(map(reader.get_batch, blocks), reader.schema), first, last)
+
+
 def by_user(batches: Iterable[pa.Table]) -> Iterator[tuple[tuple[int, int], pa.Table]]:
     """The rows again, with `user`, a span of whole users at a time, so that each fits in memory."""
     with tempfile.TemporaryDirectory(prefix="conv-assets-") as spill:
-        files: list[str] = []
+        files: list[_Spilled] = []
         size = 0
         for batch in filter(len, batches):
             users = user_hashes(batch["user_id"])
             batch = batch.add_column(0, "user", [users]).take(np.argsort(users))
             # Unlike `nbytes`, this does not depend on how the rows fell into batches.
             size += 48 * len(batch) + sum(_text_bytes(column) for column in batch.columns)
-            files.append(str(Path(spill, str(len(files)))))
-            with pa.ipc.new_file(files[-1], batch.schema) as writer:
-                writer.write(batch)
+            files.append(_Spilled(Path(spill, str(len(files))), batch))
         spans = -(-size // SPAN_BYTES)
-        for number in range(spans):
-            hashed = span(number, spans)
-            rows = pa.concat_tables(
-                (within(pa.ipc.open_file(pa.memory_map(f)).read_all(), *hashed) for f in files),
-                promote_options="permissive",
-            ).combine_chunks()  # a copy, so that the files' pages are let go
+        for hashed in (span(number, spans) for number in range(spans)):
+            rows = pa.concat_tables((each.read(*hashed) for each in files), promote_options="permissive")
             if len(rows):
                 yield hashed, rows
 

@@ -11,6 +11,7 @@ The artifact holds the features and the users. What they did stays in the pieces
 
 import operator
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -20,10 +21,18 @@ from conv_assets import tables
 from conv_assets.basics.progress import tracked
 from conv_assets.features import pieces, terms
 from conv_assets.features.arrays import hashes, integers, texts_of
-from conv_assets.features.census import take_census
+from conv_assets.features.census import count_holders, list_users
 from conv_assets.features.profile_days import profile_days
-from conv_assets.features.profiles import FEATURES, NAME, TERMS, ProfileFacts, users_file
-from conv_assets.features.shards import Source
+from conv_assets.features.profiles import (
+    FEATURES,
+    NAME,
+    TERMS,
+    ProfileFacts,
+    can_hold,
+    hold_shards,
+    users_file,
+)
+from conv_assets.features.shards import Shard, Source, by_day, renumbered
 from conv_assets.features.sorted_files import span, user_hashes
 from conv_assets.features.taxonomy import Taxonomy, read_taxonomy
 from conv_assets.features.vocabulary import choose_features, history_terms
@@ -53,12 +62,22 @@ def _shortlist(scope: Scope, built: list[Artifact]) -> pa.Table:
     return terms.merge_tallies(tallies, pieces.shortlist_size(scope)).sort_by([("users", "descending")])
 
 
-def _write_shard(
-    source: Source, folder: Folder, shards: int, opt_outs: np.ndarray, window_start: int, shard: int
-) -> tuple[int, np.ndarray]:
-    users, holders = take_census(source, span(shard, shards), opt_outs, window_start)
-    folder.write_table(users_file(shard), users)
-    return len(users), holders
+@dataclass(frozen=True)
+class _Census:
+    source: Source
+    folder: Folder
+    shards: int
+    opt_outs: np.ndarray
+    window_start: int
+
+    def take(self, number: int) -> tuple[int, np.ndarray, Shard | None]:
+        """Stores a shard's users. Returns their number, each term's holders and, if they will be held, its rows."""
+        own = span(number, self.shards)
+        events, found = self.source.events(own)
+        shard = by_day(events, found), self.source.ads(own)
+        self.folder.write_table(users_file(number), users := list_users(shard, events, self.window_start))
+        holders = count_holders(shard, len(self.source.keys), self.opt_outs)
+        return len(users), holders, shard if can_hold(self.shards) else None
 
 
 def _write(scope: Scope, taxonomy: Taxonomy, folder: Folder) -> ProfileFacts:
@@ -73,10 +92,13 @@ def _write(scope: Scope, taxonomy: Taxonomy, folder: Folder) -> ProfileFacts:
 
     shards = sum(pieces.PieceFacts.of(piece).size for piece in built) // SHARD_TOKENS + 1
     opt_outs = user_hashes(scope.store.get("opt_outs").folder.read_table(tables.ROWS)["user_id"])
-    write = partial(_write_shard, source, folder, shards, opt_outs, roster.as_of - covered)
-    users, holders = 0, np.zeros(len(keys), np.int64)
-    for own_users, own_holders in tracked(scope.engine.map(write, range(shards)), shards, "Profile shards"):
+    census = _Census(source, folder, shards, opt_outs, roster.as_of - covered)
+    users, holders, rows = 0, np.zeros(len(keys), np.int64), list[Shard]()
+    for own_users, own_holders, shard in tracked(
+        scope.engine.map(census.take, range(shards)), shards, "Profile shards"
+    ):
         users, holders = users + own_users, holders + own_holders
+        rows += [shard] if shard else []
 
     contacts = scope.store.get("users").folder.read_batches(tables.ROWS, ["phone", "device_id"])
     features, chosen = choose_features(texts_of(shortlist["name"]), campaigns, holders, contacts, settings)
@@ -84,6 +106,10 @@ def _write(scope: Scope, taxonomy: Taxonomy, folder: Folder) -> ProfileFacts:
     columns[chosen] = np.arange(len(chosen))
     folder.write_table(FEATURES, features)
     folder.write_arrays(TERMS, {"keys": keys[chosen], "ad_terms": columns[ad_terms]})
+    if rows:  # the next stages would gather them again
+        hold_shards(
+            folder, scope.engine.local.map(partial(renumbered, columns), (rows.pop(0) for _ in range(shards)))
+        )
     return ProfileFacts(
         rows=users,
         features=len(features),

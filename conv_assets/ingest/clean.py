@@ -1,5 +1,7 @@
 """One batch of a file in the table's own columns and types, with the reason for each row that must go."""
 
+from collections.abc import Collection
+
 import duckdb
 import numpy as np
 import pyarrow as pa
@@ -194,15 +196,23 @@ class _Query:
                 cells |= self._cells(self.raw, name, list(map(decoded, self.given.get(name, []))))
         cells |= {f'"{name}"': self.raw.add(column) for name, column in done.items()}
         stored = [*self.names, *["_key"] * bool(self.layout.key)]
-        query = self._judging(cells, [name for name in stored if name not in done])
+        # Text that SQL would hand back as it is need not be copied out of it.
+        same = {
+            name: self.raw.columns[cell]
+            for name in self.names
+            if (cell := cells[raw(name)]) in self.raw.columns
+            and name not in done
+            and self._parsed(name) == raw(name)
+        }
+        query = self._judging(cells, [name for name in stored if name not in done], same)
         self.raw.columns |= {"_row": self.cells.rows, "_element": self.cells.element}
         found = self.raw.run(query)
-        columns = dict(zip(found.column_names, found.columns, strict=True)) | done
+        columns = dict(zip(found.column_names, found.columns, strict=True)) | done | same
         columns["_hash"] = _mixed(hashes ^ found["_hash"].to_numpy())
         return pa.table({name: columns[name] for name in (*stored, *NOTES, "_stop")})
 
-    def _judging(self, cells: dict[str, str], wanted: list[str]) -> str:
-        """The query by row, which gives the stored columns that are `wanted`, and the notes."""
+    def _judging(self, cells: dict[str, str], wanted: list[str], known: Collection[str]) -> str:
+        """The query by row, which gives the notes, and the stored columns that are `wanted` but not `known`."""
         feed, layout = self.feed, self.layout
         floats = [name for name in rules.JOINED_IDS if any(map(may_hold_floats, self.given.get(name, [])))]
         reasons, stops = rules.reasons(layout), rules.stops(layout, self.respelt, floats)
@@ -217,6 +227,7 @@ class _Query:
         key = f"{self.raw.cell('key', self._at(layout.key))} || if(_element > 0, '#' || _element, '')"
         parsed = [f'{self._parsed(name)} AS "{name}"' for name in wanted if name != "_key"]
         digest = _xor(list(map(_hash, wanted)))
+        returned = "".join(f'"{name}", ' for name in wanted if name not in known)
         return f"""
             WITH cells AS (
                 SELECT _at, _row, {key} AS _key, {self.clock or "NULL"} AS _clock,
@@ -227,7 +238,7 @@ class _Query:
             ), judged AS (
                 SELECT * {placed}, {reason} AS _reason FROM parsed
             )
-            SELECT {"".join(f'"{name}", ' for name in wanted)} {digest} AS _hash, _at, _row, _reason,
+            SELECT {returned} {digest} AS _hash, _at, _row, _reason,
                 {shown} AS _value, {blanked} AS _blanked,
                 CASE WHEN coalesce(_reason, '') NOT IN ('not selected', 'footer') THEN {stop} END AS _stop
             FROM judged"""

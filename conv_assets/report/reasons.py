@@ -64,10 +64,10 @@ def _sample_of_shard(profiles: Profiles, shard: int) -> pd.Series:
 
 
 def _describe(
-    scope: StageScope, lenders: Lenders, everyone: pd.Series, campaigns: list[Campaign]
+    scope: StageScope, lenders: Lenders, everyone: pd.Series, profiles: Profiles, campaigns: list[Campaign]
 ) -> list[Artifact]:
     """Several campaigns' profiles are looked up together, since each look-up reads every shard."""
-    profiles, groups = Profiles.open(scope), []
+    groups = []
     for campaign in campaigns:
         audience = scope.store.get(f"audience/{campaign.key}")
         members = audience.folder.read_frame(tables.ROWS, ["user_id"])["user_id"]

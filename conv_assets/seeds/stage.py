@@ -129,7 +129,7 @@ def _training_days(scope: Scope) -> int:
     return scope.settings.seeds.training_days
 
 
-def _store(scope: StageScope, profiles: Profiles, drafter: _Drafter, batch: list[_Source]) -> list[Artifact]:
+def _store(scope: StageScope, drafter: _Drafter, profiles: Profiles, batch: list[_Source]) -> list[Artifact]:
     drafts = list(map(drafter.draft, batch))
     lookup = Lookup(profiles, [draft.request for draft in drafts], drafter.candidates)
 
@@ -157,8 +157,9 @@ def _stored(scope: StageScope, campaigns: list[Campaign]) -> Iterator[Artifact]:
         )
     for first in range(0, len(campaigns), _CAMPAIGNS_PER_QUERY):
         drafter = _Drafter(scope, profiles, some := campaigns[first : first + _CAMPAIGNS_PER_QUERY])
-        store = partial(_store, scope, profiles, drafter)
-        yield from chain.from_iterable(profiles.in_batches(store, drafter.batches(drafter.sources(some))))
+        batches = drafter.batches(drafter.sources(some))
+        stored = profiles.in_batches(partial(_store, scope, drafter), batches, drafter.candidates.ids)
+        yield from chain.from_iterable(stored)
 
 
 @stage(

@@ -124,17 +124,23 @@ def small_pieces(monkeypatch):
     monkeypatch.setattr(pieces, "_BATCH_ROWS", 50)
     monkeypatch.setattr(sorted_files, "SPAN_BYTES", 6_000)
     monkeypatch.setattr(sorted_files, "_GROUP_ROWS", 16)
+    monkeypatch.setattr(sorted_files, "_SPILL_ROWS", 4)
     monkeypatch.setattr(stage, "SHARD_TOKENS", 4_000)
 
 
-@pytest.mark.parametrize(("cut_up", "held_shards"), [(False, 1), (True, 1), (True, 100)])
-def test_profiles_equal_a_count_by_hand(make_profiles, request, monkeypatch, cut_up, held_shards):
+@pytest.mark.parametrize(
+    ("cut_up", "held_shards", "read_anew"),
+    [(False, 1, False), (True, 1, True), (True, 100, False), (True, 100, True)],
+)
+def test_profiles_equal_a_count_by_hand(make_profiles, request, monkeypatch, cut_up, held_shards, read_anew):
     if cut_up:
         request.getfixturevalue("small_pieces")
     monkeypatch.setattr(profiles_module, "_HELD_SHARDS", held_shards)
     tables, draw = random_tables(1), random.Random(2)
     profiles = pickle.loads(pickle.dumps(make_profiles(**tables, profile_days=10, history_days=30)))
     assert (profiles.shards > 1) == cut_up
+    if read_anew:
+        monkeypatch.setattr(profiles_module, "_held", {})
     asked = [(f"u{draw.randrange(80)}", AS_OF + draw.randint(-65, 3)) for _ in range(300)]
     snapshot = profiles.at(*zip(*asked, strict=True))
     for k, (user, day) in enumerate(asked):
@@ -154,6 +160,10 @@ def test_packing_keeps_values_of_every_width():
     assert [len(cell) for cell in column.to_pylist()] == [0, 16, 0, 6, 4]
     back = Packed.from_column(column[1:]).lists()
     assert [each.tolist() for each in np.split(back.values, back.offsets[1:-1])] == lists[1:]
+    numbers = np.full(0x10001, -1, np.int32)
+    numbers[[0, WIDE, 0x10000]] = 0x20000, 3, WIDE
+    other = Packed.of(Lists.of([lists[1], [5], lists[4]])).renumbered(numbers).lists()
+    assert (other.offsets.tolist(), other.values.tolist()) == ([0, 3, 3, 4], [0x20000, 3, WIDE, 3])
 
 
 def test_a_large_week_is_tallied_on_some_users_and_still_gives_the_most_held_features(

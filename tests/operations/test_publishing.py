@@ -2,6 +2,7 @@ import json
 import shutil
 from dataclasses import replace
 from datetime import date
+from pathlib import Path
 from unittest.mock import ANY
 
 import pandas as pd
@@ -12,6 +13,8 @@ from conv_assets.audiences.facts import AudienceFacts
 from conv_assets.basics.days import day_number
 from conv_assets.basics.errors import InputError
 from conv_assets.examples import write_network
+from conv_assets.features import profiles
+from conv_assets.features.stage import build_user_profiles
 from conv_assets.incrementality.record import LISTS
 from conv_assets.ingest import read_table
 from conv_assets.project import Project
@@ -25,6 +28,7 @@ from conv_assets.publishing import (
     roll_back,
     withdraw_opt_outs,
 )
+from conv_assets.publishing.history import sweep
 from conv_assets.roster import build_roster
 from conv_assets.settings import Settings
 from conv_assets.stages.graph import STAGES
@@ -143,6 +147,33 @@ def test_old_runs_go_with_their_files_but_last_week_stays(published):
     assert numbers(published) == [1, 3, 4]
     assert not second.exists()
     assert len(list((published.data / f"store/audience/{KEY}").rglob("google.csv"))) == 3
+
+
+def test_kept_runs_share_their_pieces_and_keep_them_until_the_last_has_gone(published, monkeypatch, tmp_path):
+    def stored():
+        return {path.parent for path in (published.data / "store/profile_pieces").rglob("0.parquet")}
+
+    def of_run(run):
+        return {
+            Path(each.folder.path)
+            for name, each in run.artifacts.items()
+            if name.startswith("profile_pieces/")
+        }
+
+    first, second = map(of_run, History.read(published).runs)
+    assert len(first & second) >= 1
+    before = scores(published, tmp_path / "s.parquet")
+    project = with_settings(published, '[features]\nblocked_terms = ["nothing"]\n')
+    build_user_profiles(project)
+    monkeypatch.setattr(profiles, "_held", {})
+    assert scores(project, tmp_path / "s.parquet").equals(before)
+    assert stored() > first | second
+
+    history = History.read(project)
+    replace(history, runs=history.runs[1:]).write(project)
+    sweep(project)
+    assert stored() > second
+    assert first - second and not (first - second) & stored()
 
 
 def test_a_backfill_changes_only_its_campaigns(published, second_week):
