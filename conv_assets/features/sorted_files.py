@@ -14,7 +14,10 @@ from conv_assets.features.arrays import hashes, texts_of
 from conv_assets.store import Folder
 
 _GROUP_ROWS, _SPILL_ROWS = 1 << 15, 1 << 12
-_BYTES, _BY_LENGTH = (pa.large_binary(), pa.large_string()), "DELTA_LENGTH_BYTE_ARRAY"
+_DELTAS = {
+    **dict.fromkeys([pa.large_binary(), pa.large_string()], "DELTA_LENGTH_BYTE_ARRAY"),
+    pa.int64(): "DELTA_BINARY_PACKED",
+}
 SPAN_BYTES = 100_000_000
 
 
@@ -40,7 +43,7 @@ def write_sorted(folder: Folder, name: str, table: pa.Table) -> None:
             file,
             _GROUP_ROWS,
             use_dictionary=[each.name for each in table.schema if each.type in (pa.int8(), pa.int32())],
-            column_encoding={each.name: _BY_LENGTH for each in table.schema if each.type in _BYTES},
+            column_encoding={each.name: _DELTAS[each.type] for each in table.schema if each.type in _DELTAS},
             compression="zstd",
             compression_level=3,
             write_statistics=table.column_names[:1],

@@ -37,7 +37,7 @@ def parquet_writer(folder: Folder, name: str, first: pa.Table) -> Iterator[pq.Pa
             file,
             schema,
             compression="zstd",
-            compression_level={"text": 3},
+            compression_level={"text": 3, "url": 3},
             dictionary_pagesize_limit=1 << 22,
             use_dictionary=few,
             column_encoding=deltas,

@@ -19,6 +19,12 @@ from conv_assets.defs.partitions import Partitions
 NEW = "Été, 50% | [b]off/now"
 
 
+def sense(sensor, instance):
+    """One tick. A context that is left open would later make its instance Dagster's current one again."""
+    with dg.build_sensor_context(instance) as context:
+        return sensor(context)
+
+
 def command(*args):
     """The exit status, or the message that stands for a failure."""
     with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as stop:

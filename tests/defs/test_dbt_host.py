@@ -81,8 +81,10 @@ def test_two_copies_reach_their_audiences_beside_dbt(trained_folder, tmp_path, m
     with dg.instance_for_test() as instance:
         assert defs.resolve_job_def("load").execute_in_process(instance=instance).success
         for region, rule in REGIONS.items():
-            tick = dg.build_schedule_context(instance, pd.Timestamp("2025-03-03 06:00Z").to_pydatetime())
-            request = defs.resolve_schedule_def(f"{region}_weekly_retraining")(tick)
+            with dg.build_schedule_context(
+                instance, pd.Timestamp("2025-03-03 06:00Z").to_pydatetime()
+            ) as tick:
+                request = defs.resolve_schedule_def(f"{region}_weekly_retraining")(tick)
             job = defs.resolve_job_def(f"{region}_retrain")
             assert job.execute_in_process(request.run_config, instance, tags=request.tags).success
             listed = pd.read_parquet(tmp_path / region / "output/audiences.parquet")

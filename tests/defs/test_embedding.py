@@ -9,6 +9,7 @@ from dagster.components.testing import create_defs_folder_sandbox
 
 from conv_assets import InputError
 from conv_assets.defs import ConvAssetsComponent, ConvAssetsResource, build_defs
+from tests.defs.runs import sense
 
 
 @dg.asset
@@ -98,13 +99,11 @@ def test_a_changed_upstream_is_read_and_then_trained_on_once(trained_folder, tmp
         assert (tick.total_requested, tick.get_num_requested(activity)) == (1, 1)
         only = job.get_subset(asset_selection={activity}, asset_check_selection=set())
         only.execute_in_process(instance=instance, tags={"dagster/auto_materialize": "true"})
-        return sensor(dg.build_sensor_context(instance))
+        return sense(sensor, instance)
 
-    assert isinstance(sensor(dg.build_sensor_context(instance)), dg.SkipReason)
+    assert isinstance(sense(sensor, instance), dg.SkipReason)
     first = after_upstream()
     assert after_upstream().run_key == first.run_key
     (data / "input/activity/late.csv").write_text("user_id,timestamp,text\nu1,2025-03-01,tents\n")
     assert after_upstream().run_key != first.run_key
-    assert isinstance(
-        defs.resolve_sensor_def("ads_deliver_changes")(dg.build_sensor_context(instance)), dg.SkipReason
-    )
+    assert isinstance(sense(defs.resolve_sensor_def("ads_deliver_changes"), instance), dg.SkipReason)

@@ -111,15 +111,14 @@ def test_ticks_open_no_input_file(data, monkeypatch):
     monkeypatch.setenv("CONV_ASSETS_DATA", str(data))
     monkeypatch.setattr(reading, "read_batches", None)
     (data / "input/ad_events/new.csv").write_text("user_id,timestamp,event,campaign_id\n")
-    with dg.instance_for_test() as instance:
-        context = dg.build_sensor_context(instance)
+    with dg.instance_for_test() as instance, dg.build_sensor_context(instance) as context:
         asked = [isinstance(register_campaigns(context), dg.RunRequest) for _ in range(3)]
         assert asked == [False, True, False]
         keys = instance.get_dynamic_partitions("campaign")
         assert keys == list(read_roster(Project.open()).campaigns)
         monday = datetime(2025, 3, 10, 6, tzinfo=UTC)
-        context = dg.build_schedule_context(instance, monday, repository_def=defs.get_repository_def())
-        (request,) = weekly_retraining.evaluate_tick(context).run_requests
+        with dg.build_schedule_context(instance, monday, repository_def=defs.get_repository_def()) as tick:
+            (request,) = weekly_retraining.evaluate_tick(tick).run_requests
     assert {keys[0], keys[-1]} <= {*request.tags.values()} and "2025-03-10" in str(request.run_config)
 
 

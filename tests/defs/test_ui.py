@@ -5,6 +5,7 @@ import re
 
 import dagster as dg
 import pandas as pd
+import pytest
 
 from conv_assets.basics.keys import campaign_key
 from conv_assets.definitions import defs
@@ -12,7 +13,7 @@ from conv_assets.defs.names import Names
 from conv_assets.defs.plan import roster_config
 from conv_assets.project import Project
 from conv_assets.stages.graph import STAGES
-from tests.defs.runs import NEW, add_campaign, command, failure_of, ui_of
+from tests.defs.runs import NEW, add_campaign, command, failure_of, sense, ui_of
 
 KEY, OTHER = "camping-01", "cards-04"
 
@@ -85,10 +86,11 @@ def test_an_ended_campaign_is_never_green_and_loses_its_partition(ui, data):
     both = dict(zip(ui.partitions.everything(), ui.partitions.known()[-2:], strict=True))
     assert ui.launch("backfill_campaigns", tags=both, asset_selection=[dg.AssetKey("seed_set")]).success
     assert "camping-02" not in ui.green("seed_set")
-    defs.resolve_sensor_def("register_campaigns")(dg.build_sensor_context(ui.instance))
+    sense(defs.resolve_sensor_def("register_campaigns"), ui.instance)
     assert ui.partitions.known() == sorted(ui.green("seed_set"))
 
 
+@pytest.mark.slow
 def test_an_audience_alone_says_that_it_is_not_published_and_blocks_no_backfill(ui, data):
     before = {key: members(data, key) for key in (KEY, OTHER)}
     (data / "settings.toml").write_text("[audience]\ncount = 7\n")
@@ -108,6 +110,7 @@ def test_an_audience_alone_says_that_it_is_not_published_and_blocks_no_backfill(
     )
 
 
+@pytest.mark.slow
 def test_a_stale_feed_says_what_to_do_and_a_re_execution_reads_the_added_files(ui, data):
     options = {
         "tags": ui.partitions.everything(),

@@ -6,12 +6,14 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 
 from conv_assets import stages, tables
 from conv_assets.ingest import segments, slices, weeks
 from conv_assets.project import Project
 
 
+@pytest.mark.slow
 def test_taken_over_segments_train_the_same_models(trained, tmp_path, monkeypatch):
     data = shutil.copytree(trained.data, tmp_path / "cut", ignore=shutil.ignore_patterns("store"))
     for log in tables.LOGS:

@@ -10,6 +10,7 @@ from conv_assets.publishing import History, exclusive
 from tests.operations.helpers import KEY, members, shown, with_settings
 
 
+@pytest.mark.slow
 def test_after_a_rollback_commands_answer_from_the_run_in_service(
     published, first_week, command, capsys, tmp_path
 ):

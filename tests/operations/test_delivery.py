@@ -19,6 +19,7 @@ from conv_assets.cli import app
 from conv_assets.definitions import defs
 from conv_assets.project import Project
 from conv_assets.publishing import publish, roll_back, withdraw_opt_outs
+from tests.defs.runs import sense
 from tests.destinations.platforms import platforms, settings_for  # noqa: F401
 from tests.operations.helpers import KEY, build_results, members, opt_out, with_settings
 
@@ -56,7 +57,7 @@ def table_is_true(project):
 
 def tick(project, instance):
     os.environ["CONV_ASSETS_DATA"] = str(project.data)  # the folder's fixture restores it
-    return defs.resolve_sensor_def("deliver_changes")(dg.build_sensor_context(instance))
+    return sense(defs.resolve_sensor_def("deliver_changes"), instance)
 
 
 def test_a_failed_runs_opt_outs_and_a_rollback_reach_the_platform(published, google):

@@ -79,6 +79,7 @@ def test_a_run_killed_in_step_after_step_ends_as_an_unbroken_one(first_week, sec
         assert [run.status.value for run in instance.get_runs()] == ["SUCCESS", *["FAILURE"] * 6]
 
 
+@pytest.mark.slow
 def test_no_space_at_any_write_of_publishing(ready, first_week, second_week):
     for pattern in [
         "held_out",

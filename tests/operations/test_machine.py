@@ -69,6 +69,7 @@ def test_dagster_keeps_only_the_last_runs_of_a_job(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
+@pytest.mark.slow
 def test_ctrl_c_ends_a_run_with_one_line(first_week, tmp_path):
     data = shutil.copytree(first_week, tmp_path / "data")
     script = """if True:
