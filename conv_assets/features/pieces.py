@@ -1,7 +1,7 @@
 """What profiles are read from: each slice of a log, and `users`, sorted by user and tokenised.
 
-A piece depends on neither the vocabulary nor the other pieces, so a new week leaves the rest alone.
-It has one numbered file for each of its spans of users.
+A piece depends on neither the vocabulary nor the other pieces, so a new week leaves the rest alone. A published
+run keeps the pieces of its profiles. A piece has one numbered file for each of its spans of users.
 """
 
 from collections.abc import Callable, Iterable, Iterator

@@ -130,9 +130,8 @@ class Profiles:
             return None
         with _holding:
             if self.artifact.folder not in _held:
-                threads = Threads(
-                    self.engine.local.workers
-                )  # the engine's own may all be waiting for this lock
+                # Not the engine's own threads, which may all be waiting for this lock.
+                threads = Threads(self.engine.local.workers)
                 spans = (span(shard, self.shards) for shard in range(self.shards))
                 hold_shards(self.artifact.folder, threads.map(self._source.read, spans))
             return _held[self.artifact.folder]

@@ -94,9 +94,8 @@ def _write(scope: Scope, taxonomy: Taxonomy, folder: Folder) -> ProfileFacts:
     opt_outs = user_hashes(scope.store.get("opt_outs").folder.read_table(tables.ROWS)["user_id"])
     census = _Census(source, folder, shards, opt_outs, roster.as_of - covered)
     users, holders, rows = 0, np.zeros(len(keys), np.int64), list[Shard]()
-    for own_users, own_holders, shard in tracked(
-        scope.engine.map(census.take, range(shards)), shards, "Profile shards"
-    ):
+    taken = scope.engine.map(census.take, range(shards))
+    for own_users, own_holders, shard in tracked(taken, shards, "Profile shards"):
         users, holders = users + own_users, holders + own_holders
         rows += [shard] if shard else []
 
@@ -107,9 +106,8 @@ def _write(scope: Scope, taxonomy: Taxonomy, folder: Folder) -> ProfileFacts:
     folder.write_table(FEATURES, features)
     folder.write_arrays(TERMS, {"keys": keys[chosen], "ad_terms": columns[ad_terms]})
     if rows:  # the next stages would gather them again
-        hold_shards(
-            folder, scope.engine.local.map(partial(renumbered, columns), (rows.pop(0) for _ in range(shards)))
-        )
+        one_by_one = (rows.pop(0) for _ in range(shards))
+        hold_shards(folder, scope.engine.local.map(partial(renumbered, columns), one_by_one))
     return ProfileFacts(
         rows=users,
         features=len(features),

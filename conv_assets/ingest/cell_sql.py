@@ -84,13 +84,7 @@ class CellSql:
                 case((f"NOT {is_blank(c)}", r) for c, r in zip(cells, results, strict=True)),
                 *results,
             ]
-        cell = (
-            f"coalesce({', '.join(results)})"
-            if len(results) > 1
-            else results[0]
-            if cells
-            else "NULL::VARCHAR"
-        )
+        cell = f"coalesce({', '.join(results)})" if len(results) > 1 else next(iter(results), "NULL::VARCHAR")
         if name == "user_id" and self.feed.email_ids:
             return f"lower({cell})"
         return cell if is_verbatim else f"nfc_normalize({cell})"
