@@ -21,10 +21,10 @@ class Excerpt:
         """`users` are hashes within the shard, in ascending order."""
         days, ads = source.read(span(shard, self.shards), users)
         self.folder.write_arrays(f"days/{shard}", days._asdict())
-        self.folder.write_arrays(f"ads/{shard}", ads._asdict())
+        theirs = np.isin(ads.user, users)
+        self.folder.write_arrays(f"ads/{shard}", {name: each[theirs] for name, each in ads._asdict().items()})
 
     def read(self, span: Span, users: np.ndarray | None = None, since: int = ALWAYS) -> Shard:
         shard = int(shard_of(np.array(span[0]), self.shards))
-        return Days(**self.folder.read_arrays(f"days/{shard}")), Ads(
-            **self.folder.read_arrays(f"ads/{shard}")
-        )
+        days, ads = (self.folder.read_arrays(f"{name}/{shard}") for name in ("days", "ads"))
+        return Days(**days), Ads(**ads)

@@ -68,11 +68,11 @@ class Pool:
         Each fold's fit is tuned without that fold. But campaigns that are reported on later days keep those days out
         of tuning anyway, so if they have converters enough, one tuning on them alone serves all fits.
         """
-        splits = self.splits
-        converters = np.array([each.labels[each.for_scales(each.tuning(FINAL))].sum() for each in splits])
+        splits, rows = self.splits, [split.for_scales(split.tuning(FINAL)) for split in self.splits]
+        converters = np.array([split.labels[own].sum() for split, own in zip(splits, rows, strict=True)])
         withheld = [split.withheld for split in splits]
         if converters[withheld].sum() >= max(_ONE_TUNING_CONVERTERS, converters.sum() / 2):
-            whole = Sample.of(FINAL, self.design, splits)
+            whole = Sample.within(FINAL, self.design, splits, rows)
             fair = [np.full(len(split.labels), split.withheld) for split in whole.splits]
             yield Sample.within(FINAL, whole.design, whole.splits, fair), whole, list(range(FOLDS))
         else:

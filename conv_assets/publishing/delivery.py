@@ -41,9 +41,9 @@ class _Files:
     def are_in(self, folder: Folder) -> bool:
         """Whether the folder has the manifest, and every file in it with the right content."""
         files = self.manifest["files"]
-        return listed(folder) == self.manifest and list(self.threads.map(folder.digest, files)) == list(
-            files.values()
-        )
+        if listed(folder) != self.manifest:
+            return False
+        return list(self.threads.map(folder.digest, files)) == list(files.values())
 
     def copy_to(self, target: Folder) -> None:
         def copy(source: str, name: str) -> None:
@@ -138,9 +138,7 @@ def _by_pointer(output: Folder, files: _Files) -> Iterator[None]:
     yield
     output.write_bytes(_POINTER, _pointer(files.manifest))
     older = [versions / name for name in versions.children() if name != version]
-    for name in {name for folder in older for name in listed(folder)["files"]} - files.manifest[
-        "files"
-    ].keys():
+    for name in {name for folder in older for name in listed(folder)["files"]}.difference(files.run.files):
         (output / name).remove()
     files.copy_to(output)
     for folder in older:
