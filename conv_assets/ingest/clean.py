@@ -1,30 +1,21 @@
 """One batch of a file in the table's own columns and types, with the reason for each row that must go."""
 
-from collections.abc import Collection
-
 import duckdb
 import numpy as np
 import pyarrow as pa
 
 from conv_assets.basics.errors import InputError
-from conv_assets.ingest import dated, rules, values
+from conv_assets.ingest import rules
+from conv_assets.ingest.batch_sql import BatchSql, aliased, cell_hash
 from conv_assets.ingest.batches import Input
-from conv_assets.ingest.byte_tests import may_hold_floats
-from conv_assets.ingest.cell_sql import IDS, LABELS, CellSql, case, label
+from conv_assets.ingest.cell_sql import CellSql
 from conv_assets.ingest.cells import Cells
-from conv_assets.ingest.coding import coded, decoded, is_coded, recoded, values_of
-from conv_assets.ingest.columns import Layout, Place, plain_name
+from conv_assets.ingest.coding import decoded, is_coded, recoded, values_of
+from conv_assets.ingest.columns import Layout
 from conv_assets.ingest.drops import masked
-from conv_assets.ingest.rules import plain, raw
-from conv_assets.tables.sql import among, like, literal
+from conv_assets.ingest.rules import raw
 
 NOTES = ["_hash", "_row", "_reason", "_value", "_blanked"]
-_EVENTS = {
-    **dict.fromkeys(("view", "views", "impression", "impressions", "imp"), "view"),
-    **dict.fromkeys(("click", "clicks"), "click"),
-    **dict.fromkeys(("conversion", "conversions", "conv"), "conversion"),
-    **dict.fromkeys(("holdout", "holdouts", "hold-out", "hold_out", "hold out"), "holdout"),
-}
 
 
 def clean(cells: Cells, layout: Layout, source: Input, sql: duckdb.DuckDBPyConnection) -> pa.Table:
@@ -35,7 +26,7 @@ def clean(cells: Cells, layout: Layout, source: Input, sql: duckdb.DuckDBPyConne
     A column of text with few distinct values is a dictionary.
     """
     try:
-        rows = _Query(cells, layout, sql).rows()
+        rows = _rows(BatchSql(cells, layout, sql))
     except (duckdb.InvalidInputException, duckdb.BinderException) as error:
         cause = str(error).splitlines()[0]
         raise InputError(f"{source.url} cannot be read with its ingest settings: {cause}") from None
@@ -48,216 +39,73 @@ def clean(cells: Cells, layout: Layout, source: Input, sql: duckdb.DuckDBPyConne
     return rows.drop_columns("_stop")
 
 
-class _Query:
-    """The query that cleans a batch: it selects, types and judges each row.
+def _coded(query: BatchSql) -> dict[str, pa.ChunkedArray]:
+    """The columns with few distinct values. What depends on one cell alone is worked out once for each of those."""
+    by_row = {*["timestamp"] * bool(query.clock), *["event"] * bool(query.layout.flags)}
+    return {
+        name: column
+        for name, (column, *others) in query.given.items()
+        if is_coded(column) and not others and name not in by_row
+    }
 
-    What depends on one cell alone is worked out for each distinct value first, where a column is `coded`.
+
+def _by_value(
+    query: BatchSql, few: dict[str, pa.ChunkedArray]
+) -> tuple[dict[str, str], dict[str, pa.ChunkedArray], np.ndarray]:
+    """Clean the distinct values of the coded columns, side by side in one query.
+
+    Returns their cells for the query by row, those of text as they are stored, and these ones' share of each
+    row's hash.
     """
+    hashes = np.zeros(len(query.cells.rows), np.uint64)
+    if not few:
+        return {}, {}, hashes
+    writer, distinct = CellSql(query.feed, query.raw.sql), {n: values_of(c) for n, c in few.items()}
+    most = max(map(len, distinct.values())) + 1  # The last value of each is null.
+    cells = {
+        name: query.cells_of(writer, name, [each.take(pa.array(at := np.arange(most), mask=at >= len(each)))])
+        for name, each in distinct.items()
+    }
+    texts = [name for name in query.names if name in few and not query.raw.kind(name)]
+    stored = [f'{query.parsed(name)} AS "{name}"' for name in texts]
+    found = writer.run(f"""
+        SELECT {", ".join(["*", *(f'{cell_hash(name)} AS "hash {name}"' for name in texts)])} FROM (
+            SELECT {", ".join(["*", *stored])}
+            FROM (SELECT _at, {", ".join(map(aliased, cells.values()))} FROM raw))""")
 
-    def __init__(self, cells: Cells, layout: Layout, sql: duckdb.DuckDBPyConnection) -> None:
-        self.cells, self.layout, self.feed = cells, layout, layout.feed
-        self.raw = CellSql(self.feed, sql)
-        self.given = {
-            name: [cells.columns[place] for place in places] for name, places in layout.places.items()
-        }
-        for name, value in self.feed.defaults.items():
-            self.given[name] = [*self.given.get(name, []), self._constant(value)]
-        self.given |= {
-            plain_name(name): [self._constant(value)] for name, value in self.feed.constants.items()
-        }
-        # In activity, a mapped quantity multiplies the value and is not stored.
-        extra = set(self.given) - {*self.feed.schema.names, *["quantity"] * (self.feed.table == "activity")}
-        self.names = [*self.feed.schema.names, *([] if self.feed.table == "opt_outs" else sorted(extra))]
-        times = self.given.get("timestamp", [])
-        self.clock = self.raw.clock(decoded(times[0])) if self.feed.is_log and len(times) == 1 else None
-        self.respelt = [
-            name
-            for name in self.given
-            if (self.raw.kind(name) or self.raw.may_be_numbers(name))
-            and not (self.clock and name == "timestamp")
-        ]
-        by_row = {*["timestamp"] * bool(self.clock), *["event"] * bool(layout.flags)}
-        self.coded = {
-            name: column
-            for name, (column, *others) in self.given.items()
-            if is_coded(column) and not others and name not in by_row
-        }
+    def spread(name: str, alias: str) -> pa.ChunkedArray:
+        return recoded(few[name], found[alias.strip('"')][: len(distinct[name])])
 
-    def _at(self, places: list[Place]) -> list[pa.ChunkedArray]:
-        return [decoded(self.cells.columns[place]) for place in places]
-
-    def _constant(self, value: str) -> pa.ChunkedArray:
-        return coded(
-            pa.chunked_array([pa.repeat(pa.scalar(value or None, pa.string()), len(self.cells.rows))])
-        )
-
-    def _event(self, cell: str) -> str:
-        """By its name, or else by the first of the feed's flag columns that is set."""
-        names = _EVENTS | {label(key): event for key, event in self.feed.events.items()}
-        patterns = sorted(names, key=lambda key: ("*" in key, -len(key)))
-        flags = [
-            (f"{self.raw.cell('flag', self._at(places))} IN ('1', 'true')", literal(self.feed.flags[flag]))
-            for flag, places in self.layout.flags.items()
-        ]
-        has_all = flags and all(self.layout.flags.values())
-        unflagged = [(rf"regexp_full_match({cell}, '\d+')", "'skip'")] if has_all else []
-        return case(
-            [*((like(f"lower({cell})", key), literal(names[key])) for key in patterns), *flags, *unflagged]
-        )
-
-    def _parsed(self, name: str) -> str:
-        cell, feed, kind = raw(name), self.feed, self.raw.kind(name)
-        if kind and name not in self.given:
-            return f"NULL::{kind}"
-        if kind == "TIMESTAMP":
-            return "_clock" if self.clock else values.time(plain(name), feed)
-        if kind == "DATE":
-            day = values.time(plain(name), feed.model_copy(update={"time_zone": "UTC", "time_unit": None}))
-            return f"list_filter([({day})::DATE], lambda day: year(day) >= 1980)[1]"
-        if kind == "DOUBLE":
-            number = f"try_cast({plain(name)} AS DOUBLE)"
-            if name == "value" and "quantity" in self.given and "quantity" not in self.names:
-                # A refund may have its minus on the price, on the quantity or on both.
-                count = f"coalesce(try_cast({plain('quantity')} AS DOUBLE), 1)"
-                number = f"round(abs({number} * {count}), 9) * if(least({number}, {count}) < 0, -1, 1)"
-            is_bought = among(f"lower({raw('kind')})", feed.purchases) if feed.purchases else "true"
-            return f"CASE WHEN isfinite({number}) AND {is_bought} THEN {number} END"
-        if name == "event" and feed.table == "ad_events":
-            return plain(name)
-        if name not in (*feed.schema.names, *IDS):
-            cell = plain(name) if self.raw.may_be_numbers(name) else cell
-            return rf"CASE WHEN suffix({cell}, '.0') THEN regexp_replace({cell}, '^(-?\d+)\.0$', '\1') ELSE {cell} END"
-        return f"lower({cell})" if name in ("kind", "pricing") else cell
-
-    def _selected(self) -> str:
-        """A row must match one of a column's values, if it lists any, and none of those that start with `!`."""
-        tests = []
-        for name, places in self.layout.filters.items():
-            cell = self.raw.cell(name, self._at(places))
-            cell = self._event(cell) if name == "event" and self.feed.flags else f"lower({cell})"
-            listed = [
-                label(value) if name in LABELS else value.lower().replace("\u00a0", " ")
-                for value in self.feed.only[name]
-            ]
-            wanted = [like(cell, value) for value in listed if not value.startswith("!")]
-            unwanted = [like(cell, value[1:]) for value in listed if value.startswith("!")]
-            tests += [f"({' OR '.join(wanted) or 'false'})"] if wanted or not unwanted else []
-            tests += [f"NOT coalesce({test}, false)" for test in unwanted]
-        return f"coalesce({' AND '.join(tests) or 'true'}, false)"
-
-    def _cells(self, writer: CellSql, name: str, columns: list[pa.ChunkedArray]) -> dict[str, str]:
-        """SQL for the `raw` cell of a column, and for the `plain` one if it has that."""
-        cells = {raw(name): writer.cell(name, columns)}
-        if name in self.respelt:
-            cells[plain(name)] = writer.cell(name, columns, [writer.respelt(name, each) for each in columns])
-        if name == "event" and self.feed.table == "ad_events":
-            cells[plain(name)] = self._event(cells[raw(name)])
-        return cells
-
-    def _by_value(self) -> tuple[dict[str, str], dict[str, pa.ChunkedArray], np.ndarray]:
-        """Clean the distinct values of the coded columns, side by side in one query.
-
-        Returns their cells for the query by row, those of text as they are stored, and these ones' share of each
-        row's hash.
-        """
-        hashes = np.zeros(len(self.cells.rows), np.uint64)
-        if not self.coded:
-            return {}, {}, hashes
-        writer, distinct = CellSql(self.feed, self.raw.sql), {n: values_of(c) for n, c in self.coded.items()}
-        most = max(map(len, distinct.values())) + 1  # The last value of each is null.
-        cells = {
-            name: self._cells(
-                writer, name, [each.take(pa.array(at := np.arange(most), mask=at >= len(each)))]
-            )
-            for name, each in distinct.items()
-        }
-        texts = [name for name in self.names if name in self.coded and not self.raw.kind(name)]
-        stored = [f'{self._parsed(name)} AS "{name}"' for name in texts]
-        found = writer.run(f"""
-            SELECT {", ".join(["*", *(f'{_hash(name)} AS "hash {name}"' for name in texts)])} FROM (
-                SELECT {", ".join(["*", *stored])}
-                FROM (SELECT _at, {", ".join(map(_named, cells.values()))} FROM raw))""")
-
-        def spread(name: str, alias: str) -> pa.ChunkedArray:
-            return recoded(self.coded[name], found[alias.strip('"')][: len(distinct[name])])
-
-        for name in texts:
-            codes = self.coded[name].chunk(0).indices.fill_null(most - 1).to_numpy()
-            hashes ^= found[f"hash {name}"].to_numpy()[codes]
-        by_row = {alias: self.raw.add(spread(name, alias)) for name in cells for alias in cells[name]}
-        return by_row, {name: spread(name, name) for name in texts}, hashes
-
-    def rows(self) -> pa.Table:
-        cells, done, hashes = self._by_value()
-        for name in dict.fromkeys([*self.names, *self.given]):
-            if self.clock and name == "timestamp":
-                cells[raw(name)] = "clock"
-            elif name not in self.coded:
-                cells |= self._cells(self.raw, name, list(map(decoded, self.given.get(name, []))))
-        cells |= {f'"{name}"': self.raw.add(column) for name, column in done.items()}
-        stored = [*self.names, *["_key"] * bool(self.layout.key)]
-        # Text that SQL would hand back as it is need not be copied out of it.
-        same = {
-            name: self.raw.columns[cell]
-            for name in self.names
-            if (cell := cells[raw(name)]) in self.raw.columns
-            and name not in done
-            and self._parsed(name) == raw(name)
-        }
-        query = self._judging(cells, [name for name in stored if name not in done], same)
-        self.raw.columns |= {"_row": self.cells.rows, "_element": self.cells.element}
-        found = self.raw.run(query)
-        columns = dict(zip(found.column_names, found.columns, strict=True)) | done | same
-        columns["_hash"] = _mixed(hashes ^ found["_hash"].to_numpy())
-        return pa.table({name: columns[name] for name in (*stored, *NOTES, "_stop")})
-
-    def _judging(self, cells: dict[str, str], wanted: list[str], known: Collection[str]) -> str:
-        """The query by row, which gives the notes, and the stored columns that are `wanted` but not `known`."""
-        feed, layout = self.feed, self.layout
-        floats = [name for name in rules.JOINED_IDS if any(map(may_hold_floats, self.given.get(name, [])))]
-        reasons, stops = rules.reasons(layout), rules.stops(layout, self.respelt, floats)
-        stop = case((test, f"'{kind}:{name}:' || coalesce({raw(name)}, '')") for kind, name, test in stops)
-        shown = case(
-            (f"_reason = '{reason}'", f"{cell}::VARCHAR") for reason, _, cell in reasons if cell != "NULL"
-        )
-        unread = f"NOT coalesce(isfinite(try_cast({plain('value')} AS DOUBLE)), false)"
-        blanked = f"{unread} AND {values.is_filled(raw('value'))}" if "value" in self.respelt else "false"
-        placed = f"REPLACE ({dated.at_end_of_day(feed.time_zone)} AS timestamp)" * (feed.table == "ad_events")
-        reason = case((test, literal(reason)) for reason, test, _ in reasons)
-        key = f"{self.raw.cell('key', self._at(layout.key))} || if(_element > 0, '#' || _element, '')"
-        parsed = [f'{self._parsed(name)} AS "{name}"' for name in wanted if name != "_key"]
-        digest = _xor(list(map(_hash, wanted)))
-        returned = "".join(f'"{name}", ' for name in wanted if name not in known)
-        return f"""
-            WITH cells AS (
-                SELECT _at, _row, {key} AS _key, {self.clock or "NULL"} AS _clock,
-                    {self._selected()} AS _selected, {_named(cells)}
-                FROM raw
-            ), parsed AS (
-                SELECT {", ".join(["*", *parsed])} FROM cells
-            ), judged AS (
-                SELECT * {placed}, {reason} AS _reason FROM parsed
-            )
-            SELECT {returned} {digest} AS _hash, _at, _row, _reason,
-                {shown} AS _value, {blanked} AS _blanked,
-                CASE WHEN coalesce(_reason, '') NOT IN ('not selected', 'footer') THEN {stop} END AS _stop
-            FROM judged"""
+    for name in texts:
+        codes = few[name].chunk(0).indices.fill_null(most - 1).to_numpy()
+        hashes ^= found[f"hash {name}"].to_numpy()[codes]
+    by_row = {alias: query.raw.add(spread(name, alias)) for name in cells for alias in cells[name]}
+    return by_row, {name: spread(name, name) for name in texts}, hashes
 
 
-def _named(cells: dict[str, str]) -> str:
-    return ", ".join(f"{cell} AS {alias}" for alias, cell in cells.items())
-
-
-def _hash(name: str) -> str:
-    """SQL for one cell's share of its row's hash. The shares are combined by exclusive or, in any order."""
-    return f'hash(hash({literal(name)}, "{name}"))'
-
-
-def _xor(hashes: list[str]) -> str:
-    """By halves, since SQL limits how deeply expressions nest."""
-    if half := len(hashes) // 2:
-        return f"xor({_xor(hashes[:half])}, {_xor(hashes[half:])})"
-    return hashes[0] if hashes else "0::UBIGINT"
+def _rows(query: BatchSql) -> pa.Table:
+    cells, done, hashes = _by_value(query, few := _coded(query))
+    for name in dict.fromkeys([*query.names, *query.given]):
+        if query.clock and name == "timestamp":
+            cells[raw(name)] = "clock"
+        elif name not in few:
+            cells |= query.cells_of(query.raw, name, list(map(decoded, query.given.get(name, []))))
+    cells |= {f'"{name}"': query.raw.add(column) for name, column in done.items()}
+    stored = [*query.names, *["_key"] * bool(query.layout.key)]
+    # Text that SQL would hand back as it is need not be copied out of it.
+    same = {
+        name: query.raw.columns[cell]
+        for name in query.names
+        if (cell := cells[raw(name)]) in query.raw.columns
+        and name not in done
+        and query.parsed(name) == raw(name)
+    }
+    judging = query.judging(cells, [name for name in stored if name not in done], same)
+    query.raw.columns |= {"_row": query.cells.rows, "_element": query.cells.element}
+    found = query.raw.run(judging)
+    columns = dict(zip(found.column_names, found.columns, strict=True)) | done | same
+    columns["_hash"] = _mixed(hashes ^ found["_hash"].to_numpy())
+    return pa.table({name: columns[name] for name in (*stored, *NOTES, "_stop")})
 
 
 def _mixed(hashes: np.ndarray) -> np.ndarray:

@@ -1,0 +1,173 @@
+"""The SQL that says what the cells of a batch mean, and why a row must go. `clean` runs it."""
+
+from collections.abc import Collection
+
+import duckdb
+import pyarrow as pa
+
+from conv_assets.ingest import dated, rules, values
+from conv_assets.ingest.byte_tests import may_hold_floats
+from conv_assets.ingest.cell_sql import IDS, LABELS, CellSql, case, label
+from conv_assets.ingest.cells import Cells
+from conv_assets.ingest.coding import coded, decoded
+from conv_assets.ingest.columns import Layout, Place, plain_name
+from conv_assets.ingest.rules import plain, raw
+from conv_assets.tables.sql import among, like, literal
+
+_EVENTS = {
+    **dict.fromkeys(("view", "views", "impression", "impressions", "imp"), "view"),
+    **dict.fromkeys(("click", "clicks"), "click"),
+    **dict.fromkeys(("conversion", "conversions", "conv"), "conversion"),
+    **dict.fromkeys(("holdout", "holdouts", "hold-out", "hold_out", "hold out"), "holdout"),
+}
+
+
+class BatchSql:
+    """Writes the expressions that select, type and judge the rows of one batch.
+
+    `given` has the batch's columns by the name that they are mapped to, and `names` those that are stored.
+    """
+
+    def __init__(self, cells: Cells, layout: Layout, sql: duckdb.DuckDBPyConnection) -> None:
+        self.cells, self.layout, self.feed = cells, layout, layout.feed
+        self.raw = CellSql(self.feed, sql)
+        self.given = {
+            name: [cells.columns[place] for place in places] for name, places in layout.places.items()
+        }
+        for name, value in self.feed.defaults.items():
+            self.given[name] = [*self.given.get(name, []), self._constant(value)]
+        self.given |= {
+            plain_name(name): [self._constant(value)] for name, value in self.feed.constants.items()
+        }
+        # In activity, a mapped quantity multiplies the value and is not stored.
+        extra = set(self.given) - {*self.feed.schema.names, *["quantity"] * (self.feed.table == "activity")}
+        self.names = [*self.feed.schema.names, *([] if self.feed.table == "opt_outs" else sorted(extra))]
+        times = self.given.get("timestamp", [])
+        self.clock = self.raw.clock(decoded(times[0])) if self.feed.is_log and len(times) == 1 else None
+        self.respelt = [
+            name
+            for name in self.given
+            if (self.raw.kind(name) or self.raw.may_be_numbers(name))
+            and not (self.clock and name == "timestamp")
+        ]
+
+    def _at(self, places: list[Place]) -> list[pa.ChunkedArray]:
+        return [decoded(self.cells.columns[place]) for place in places]
+
+    def _constant(self, value: str) -> pa.ChunkedArray:
+        return coded(
+            pa.chunked_array([pa.repeat(pa.scalar(value or None, pa.string()), len(self.cells.rows))])
+        )
+
+    def _event(self, cell: str) -> str:
+        """By its name, or else by the first of the feed's flag columns that is set."""
+        names = _EVENTS | {label(key): event for key, event in self.feed.events.items()}
+        patterns = sorted(names, key=lambda key: ("*" in key, -len(key)))
+        flags = [
+            (f"{self.raw.cell('flag', self._at(places))} IN ('1', 'true')", literal(self.feed.flags[flag]))
+            for flag, places in self.layout.flags.items()
+        ]
+        has_all = flags and all(self.layout.flags.values())
+        unflagged = [(rf"regexp_full_match({cell}, '\d+')", "'skip'")] if has_all else []
+        return case(
+            [*((like(f"lower({cell})", key), literal(names[key])) for key in patterns), *flags, *unflagged]
+        )
+
+    def parsed(self, name: str) -> str:
+        """The column as it is stored, from its `cells_of`."""
+        cell, feed, kind = raw(name), self.feed, self.raw.kind(name)
+        if kind and name not in self.given:
+            return f"NULL::{kind}"
+        if kind == "TIMESTAMP":
+            return "_clock" if self.clock else values.time(plain(name), feed)
+        if kind == "DATE":
+            day = values.time(plain(name), feed.model_copy(update={"time_zone": "UTC", "time_unit": None}))
+            return f"list_filter([({day})::DATE], lambda day: year(day) >= 1980)[1]"
+        if kind == "DOUBLE":
+            number = f"try_cast({plain(name)} AS DOUBLE)"
+            if name == "value" and "quantity" in self.given and "quantity" not in self.names:
+                # A refund may have its minus on the price, on the quantity or on both.
+                count = f"coalesce(try_cast({plain('quantity')} AS DOUBLE), 1)"
+                number = f"round(abs({number} * {count}), 9) * if(least({number}, {count}) < 0, -1, 1)"
+            is_bought = among(f"lower({raw('kind')})", feed.purchases) if feed.purchases else "true"
+            return f"CASE WHEN isfinite({number}) AND {is_bought} THEN {number} END"
+        if name == "event" and feed.table == "ad_events":
+            return plain(name)
+        if name not in (*feed.schema.names, *IDS):
+            cell = plain(name) if self.raw.may_be_numbers(name) else cell
+            return rf"CASE WHEN suffix({cell}, '.0') THEN regexp_replace({cell}, '^(-?\d+)\.0$', '\1') ELSE {cell} END"
+        return f"lower({cell})" if name in ("kind", "pricing") else cell
+
+    def _selected(self) -> str:
+        """A row must match one of a column's values, if it lists any, and none of those that start with `!`."""
+        tests = []
+        for name, places in self.layout.filters.items():
+            cell = self.raw.cell(name, self._at(places))
+            cell = self._event(cell) if name == "event" and self.feed.flags else f"lower({cell})"
+            listed = [
+                label(value) if name in LABELS else value.lower().replace("\u00a0", " ")
+                for value in self.feed.only[name]
+            ]
+            wanted = [like(cell, value) for value in listed if not value.startswith("!")]
+            unwanted = [like(cell, value[1:]) for value in listed if value.startswith("!")]
+            tests += [f"({' OR '.join(wanted) or 'false'})"] if wanted or not unwanted else []
+            tests += [f"NOT coalesce({test}, false)" for test in unwanted]
+        return f"coalesce({' AND '.join(tests) or 'true'}, false)"
+
+    def cells_of(self, writer: CellSql, name: str, columns: list[pa.ChunkedArray]) -> dict[str, str]:
+        """SQL for the `raw` cell of a column, and for the `plain` one if it has that."""
+        cells = {raw(name): writer.cell(name, columns)}
+        if name in self.respelt:
+            cells[plain(name)] = writer.cell(name, columns, [writer.respelt(name, each) for each in columns])
+        if name == "event" and self.feed.table == "ad_events":
+            cells[plain(name)] = self._event(cells[raw(name)])
+        return cells
+
+    def judging(self, cells: dict[str, str], wanted: list[str], known: Collection[str]) -> str:
+        """The query by row, which gives the notes, and the stored columns that are `wanted` but not `known`."""
+        feed, layout = self.feed, self.layout
+        floats = [name for name in rules.JOINED_IDS if any(map(may_hold_floats, self.given.get(name, [])))]
+        reasons, stops = rules.reasons(layout), rules.stops(layout, self.respelt, floats)
+        stop = case((test, f"'{kind}:{name}:' || coalesce({raw(name)}, '')") for kind, name, test in stops)
+        shown = case(
+            (f"_reason = '{reason}'", f"{cell}::VARCHAR") for reason, _, cell in reasons if cell != "NULL"
+        )
+        unread = f"NOT coalesce(isfinite(try_cast({plain('value')} AS DOUBLE)), false)"
+        blanked = f"{unread} AND {values.is_filled(raw('value'))}" if "value" in self.respelt else "false"
+        placed = f"REPLACE ({dated.at_end_of_day(feed.time_zone)} AS timestamp)" * (feed.table == "ad_events")
+        reason = case((test, literal(reason)) for reason, test, _ in reasons)
+        key = f"{self.raw.cell('key', self._at(layout.key))} || if(_element > 0, '#' || _element, '')"
+        parsed = [f'{self.parsed(name)} AS "{name}"' for name in wanted if name != "_key"]
+        digest = _xor(list(map(cell_hash, wanted)))
+        returned = "".join(f'"{name}", ' for name in wanted if name not in known)
+        return f"""
+            WITH cells AS (
+                SELECT _at, _row, {key} AS _key, {self.clock or "NULL"} AS _clock,
+                    {self._selected()} AS _selected, {aliased(cells)}
+                FROM raw
+            ), parsed AS (
+                SELECT {", ".join(["*", *parsed])} FROM cells
+            ), judged AS (
+                SELECT * {placed}, {reason} AS _reason FROM parsed
+            )
+            SELECT {returned} {digest} AS _hash, _at, _row, _reason,
+                {shown} AS _value, {blanked} AS _blanked,
+                CASE WHEN coalesce(_reason, '') NOT IN ('not selected', 'footer') THEN {stop} END AS _stop
+            FROM judged"""
+
+
+def aliased(cells: dict[str, str]) -> str:
+    """A select list, from expressions by their alias."""
+    return ", ".join(f"{cell} AS {alias}" for alias, cell in cells.items())
+
+
+def cell_hash(name: str) -> str:
+    """SQL for one cell's share of its row's hash. The shares are combined by exclusive or, in any order."""
+    return f'hash(hash({literal(name)}, "{name}"))'
+
+
+def _xor(hashes: list[str]) -> str:
+    """By halves, since SQL limits how deeply expressions nest."""
+    if half := len(hashes) // 2:
+        return f"xor({_xor(hashes[:half])}, {_xor(hashes[half:])})"
+    return hashes[0] if hashes else "0::UBIGINT"
