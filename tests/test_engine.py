@@ -132,7 +132,7 @@ def test_profiles_too_large_to_hold_give_the_same_seed_sets_from_one_reading(tra
     )
     np.testing.assert_equal(stored(), held)
     assert len(spans) == Profiles.open(trained).shards > 1
-    assert not (trained.store.root / "profile_scratch").files()
+    assert not (trained.store.root / "scratch").files()
 
 
 def test_runs_are_about_equal_and_keep_every_item_in_order():

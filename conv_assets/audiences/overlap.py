@@ -79,7 +79,7 @@ def _write(
 ) -> _Counted:
     """`ids` are those of the audiences' campaigns."""
     places = sum(RowFacts.of(each).rows for each in audiences)
-    with scratch_folder(scope.store, "audience") as scratch:
+    with scratch_folder(scope.store) as scratch:
         cut = Sharded(scratch, places // _SHARD_PLACES + 1)
         cut.write("listed", listed_in(audiences))
         shards = scope.engine.map(partial(_count, cut, len(ids)), range(cut.shards))

@@ -101,7 +101,7 @@ def build_plan(
         if any(uploads.by_contact(each.settings.destinations) for each in orders)
         else None
     )
-    with scratch_folder(scope.store, "audience") as scratch:
+    with scratch_folder(scope.store) as scratch:
         population = Population.prepare(scope, orders, list(settled), contacts, values, scratch)
         (scorer,) = engine.keep(partial(Scorer, scope, levels), [population])
         census, shards = take_census(engine, population), population.profiles.shards

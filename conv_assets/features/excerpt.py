@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from conv_assets.features.shards import Reader, Shard, Span
-from conv_assets.features.sorted_files import shard_of, span
+from conv_assets.features.shards import Reader, Shard
 from conv_assets.features.windows import ALWAYS, Ads, Days
 from conv_assets.store import Folder
 
@@ -15,16 +14,14 @@ class Excerpt:
     """A `Reader` of the users who were written to it."""
 
     folder: Folder
-    shards: int
 
     def write(self, source: Reader, shard: int, users: np.ndarray) -> None:
         """`users` are hashes within the shard, in ascending order."""
-        days, ads = source.read(span(shard, self.shards), users)
+        days, ads = source.read(shard, users)
         self.folder.write_arrays(f"days/{shard}", days._asdict())
         theirs = np.isin(ads.user, users)
         self.folder.write_arrays(f"ads/{shard}", {name: each[theirs] for name, each in ads._asdict().items()})
 
-    def read(self, span: Span, users: np.ndarray | None = None, since: int = ALWAYS) -> Shard:
-        shard = int(shard_of(np.array(span[0]), self.shards))
+    def read(self, shard: int, users: np.ndarray | None = None, since: int = ALWAYS) -> Shard:
         days, ads = (self.folder.read_arrays(f"{name}/{shard}") for name in ("days", "ads"))
         return Days(**days), Ads(**ads)

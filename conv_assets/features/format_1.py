@@ -6,8 +6,8 @@ import numpy as np
 
 from conv_assets.features.arrays import Lists
 from conv_assets.features.packed import Packed, numbers_in
-from conv_assets.features.shards import Shard, Span, renumbered
-from conv_assets.features.sorted_files import read_span, shard_of
+from conv_assets.features.shards import Shard, renumbered
+from conv_assets.features.sorted_files import read_span, span
 from conv_assets.features.windows import ALWAYS, Ads, Days
 from conv_assets.store import Folder
 
@@ -19,9 +19,9 @@ class StoredShards:
     folder: Folder
     shards: int
 
-    def read(self, span: Span, users: np.ndarray | None = None, since: int = ALWAYS) -> Shard:
-        shard = int(shard_of(np.array(span[0]), self.shards))
-        days, ads = (read_span(self.folder, f"{name}/{shard}.parquet", *span) for name in ("days", "ads"))
+    def read(self, shard: int, users: np.ndarray | None = None, since: int = ALWAYS) -> Shard:
+        hashes = span(shard, self.shards, users)
+        days, ads = (read_span(self.folder, f"{name}/{shard}.parquet", *hashes) for name in ("days", "ads"))
         user, day, events = (np.array(days[name]) for name in ("user", "day", "events"))
         held = Packed.of(Lists(*numbers_in(days["terms"], np.int32)))
         own = Days(user, day, events, np.zeros(len(day), np.float32), held.offsets, held.units)

@@ -5,6 +5,8 @@ run keeps the pieces of its profiles. A piece has one numbered file for each of 
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -118,36 +120,45 @@ def build_ads(scope: Scope, as_of: int, week: Artifact) -> Artifact:
     return _build(scope, week, write, until)
 
 
-def _files(piece: Artifact, span: tuple[int, int]) -> list[int]:
-    return [
-        k for k, (low, high) in enumerate(PieceFacts.of(piece).spans) if low <= span[1] and high >= span[0]
-    ]
+@dataclass(frozen=True)
+class Piece:
+    """Reads a stored piece, a file at a time. A `span` is the first and the last hash of the users who are wanted."""
 
+    artifact: Artifact
 
-def read_ads(piece: Artifact, span: tuple[int, int]) -> Iterator[pa.Table]:
-    """`user, day, event, campaign`, for the users from the first hash to the last."""
-    return (read_span(piece.folder, f"{number}.parquet", *span) for number in _files(piece, span))
+    @cached_property
+    def facts(self) -> PieceFacts:
+        return PieceFacts.of(self.artifact)
 
+    def _files(self, span: tuple[int, int]) -> list[int]:
+        return [k for k, (low, high) in enumerate(self.facts.spans) if low <= span[1] and high >= span[0]]
 
-def read_events(
-    piece: Artifact, span: tuple[int, int], only: np.ndarray | None, with_tokens: bool
-) -> Iterator[tuple[pa.Table, np.ndarray | None]]:
-    """`user, day, spend, user_id` for a span of users, or for `only` these hashes in it, a file at a time.
+    def ads(self, span: tuple[int, int]) -> Iterator[pa.Table]:
+        """`user, day, event, campaign`"""
+        return (read_span(self.artifact.folder, f"{number}.parquet", *span) for number in self._files(span))
 
-    If they are wanted, the rows also have `tokens`, which are places in the keys that come with them.
-    """
-    columns = ["coarse", "day", "spend", "user_id", *["tokens"] * with_tokens]
-    for number in _files(piece, span):
-        rows = read_span(
-            piece.folder, f"{number}.parquet", span[0] >> _FINE_BITS, span[1] >> _FINE_BITS, columns
+    def events(
+        self, span: tuple[int, int], only: np.ndarray | None, with_tokens: bool
+    ) -> Iterator[tuple[pa.Table, np.ndarray | None]]:
+        """`user, day, spend, user_id`, of all users in the span or of `only` these hashes.
+
+        If they are wanted, the rows also have `tokens`, which are places in the keys that come with them.
+        """
+        folder, columns = (
+            self.artifact.folder,
+            ["coarse", "day", "spend", "user_id", *["tokens"] * with_tokens],
         )
-        starts = np.flatnonzero(rows["user_id"].is_valid())
-        users, counts = user_hashes(rows["user_id"].drop_null()), np.diff(starts, append=len(rows))
-        rows = within(rows.set_column(0, "user", [np.repeat(users, counts)]), *span)
-        inside = (span[0] <= users) & (users <= span[1])
-        if only is not None and not (wanted := np.isin(users[inside], only, assume_unique=True)).all():
-            rows = rows.filter(np.repeat(wanted, counts[inside]))
-        yield rows, piece.folder.read_arrays(f"{number}.arrow")["keys"] if with_tokens else None
+        for number in self._files(span):
+            rows = read_span(
+                folder, f"{number}.parquet", span[0] >> _FINE_BITS, span[1] >> _FINE_BITS, columns
+            )
+            starts = np.flatnonzero(rows["user_id"].is_valid())
+            users, counts = user_hashes(rows["user_id"].drop_null()), np.diff(starts, append=len(rows))
+            rows = within(rows.set_column(0, "user", [np.repeat(users, counts)]), *span)
+            inside = (span[0] <= users) & (users <= span[1])
+            if only is not None and not (wanted := np.isin(users[inside], only, assume_unique=True)).all():
+                rows = rows.filter(np.repeat(wanted, counts[inside]))
+            yield rows, folder.read_arrays(f"{number}.arrow")["keys"] if with_tokens else None
 
 
 def _read(week: Artifact, columns: list[str], until: int) -> Iterator[pa.Table]:

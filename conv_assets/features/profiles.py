@@ -18,9 +18,10 @@ from conv_assets.features import windows
 from conv_assets.features.arrays import offsets_of
 from conv_assets.features.excerpt import Excerpt
 from conv_assets.features.format_1 import StoredShards
+from conv_assets.features.pieces import Piece
 from conv_assets.features.shards import Reader, Shard, Source, join_shards
 from conv_assets.features.snapshot import Snapshot
-from conv_assets.features.sorted_files import shard_of, span, user_hashes
+from conv_assets.features.sorted_files import shard_of, user_hashes
 from conv_assets.project import Scope
 from conv_assets.store import Artifact, Day, Facts, Folder, Store
 from conv_assets.store.facts import HIDDEN
@@ -120,9 +121,8 @@ class Profiles:
         if not self.is_current_format:
             return StoredShards(folder, facts.shards)
         terms = folder.read_arrays(TERMS)
-        return Source(
-            list(map(self.store.get, facts.slices)), terms["keys"], facts.campaigns, terms["ad_terms"]
-        )
+        pieces = [Piece(self.store.get(name)) for name in facts.slices]
+        return Source(pieces, facts.shards, terms["keys"], facts.campaigns, terms["ad_terms"])
 
     def hold(self) -> Shard | None:
         """All shards, if they fit in memory. Worker processes that start after this share the one copy."""
@@ -132,8 +132,7 @@ class Profiles:
             if self.artifact.folder not in _held:
                 # Not the engine's own threads, which may all be waiting for this lock.
                 threads = Threads(self.engine.local.workers)
-                spans = (span(shard, self.shards) for shard in range(self.shards))
-                hold_shards(self.artifact.folder, threads.map(self._source.read, spans))
+                hold_shards(self.artifact.folder, threads.map(self._source.read, range(self.shards)))
             return _held[self.artifact.folder]
 
     def in_batches(
@@ -156,8 +155,8 @@ class Profiles:
     def _excerpted(self, user_ids: ArrayLike) -> Iterator["Profiles"]:
         users = np.unique(_hashes(user_ids))
         by_shard = np.split(users, np.searchsorted(shard_of(users, self.shards), range(1, self.shards)))
-        with scratch_folder(self.store, "profile") as folder:
-            excerpt = Excerpt(folder, self.shards)
+        with scratch_folder(self.store) as folder:
+            excerpt = Excerpt(folder)
             list(self.engine.map(partial(excerpt.write, self._source), range(self.shards), by_shard))
             yield replace(self, excerpt=excerpt)
 
@@ -198,6 +197,6 @@ class Profiles:
         facts, rows = self.facts, self.hold()
         if rows is None:
             wanted = np.unique(users)
-            ends = (int(wanted[0]), int(wanted[-1])) if len(wanted) else (0, -1)
-            rows = self._source.read(ends, wanted, int(until.min(initial=facts.as_of)) - facts.profile_days)
+            shard = int(shard_of(wanted.max(initial=0), self.shards))
+            rows = self._source.read(shard, wanted, int(until.min(initial=facts.as_of)) - facts.profile_days)
         return windows.snapshot(*rows, facts.features, users, until, (facts.profile_days, facts.history_days))

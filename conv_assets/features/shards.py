@@ -8,24 +8,21 @@ from typing import Protocol
 import numpy as np
 import pyarrow as pa
 
-from conv_assets.features import pieces
 from conv_assets.features.arrays import TEXT, Lists, integers, offsets_of, run_offsets
 from conv_assets.features.packed import Packed
-from conv_assets.features.pieces import PieceFacts
+from conv_assets.features.pieces import Piece
+from conv_assets.features.sorted_files import span
 from conv_assets.features.term_keys import KeyIndex, find_terms, index_keys
 from conv_assets.features.windows import ALWAYS, Ads, Days
-from conv_assets.store import Artifact
 
 _EVENTS = pa.schema([("user", pa.int64()), ("day", pa.int32()), ("spend", pa.float32()), ("user_id", TEXT)])
 _ADS = pa.schema([("user", pa.int64()), ("day", pa.int32()), ("event", pa.int8()), ("campaign", pa.int32())])
 Shard = tuple[Days, Ads]
-Span = tuple[int, int]
-"""The first and the last user hash."""
 
 
 class Reader(Protocol):
-    def read(self, span: Span, users: np.ndarray | None = None, since: int = ALWAYS) -> Shard:
-        """The rows of a span that lies within one shard.
+    def read(self, shard: int, users: np.ndarray | None = None, since: int = ALWAYS) -> Shard:
+        """The rows of the shard with this number.
 
         It may leave out all but `users`, which are hashes in ascending order, and the terms of the days before `since`.
         """
@@ -43,7 +40,8 @@ def _in_order(user: np.ndarray, day: np.ndarray) -> np.ndarray:
 class Source:
     """The pieces, and which terms are looked for in them. Terms that are not are left out of what is read."""
 
-    pieces: Sequence[Artifact]
+    pieces: Sequence[Piece]
+    shards: int
     keys: np.ndarray
     """Each term's key, by its number."""
     campaigns: Sequence[str]
@@ -55,22 +53,18 @@ class Source:
     def _index(self) -> KeyIndex:
         return index_keys(self.keys)
 
-    @cached_property
-    def _described(self) -> list[tuple[Artifact, PieceFacts]]:
-        return [(piece, PieceFacts.of(piece)) for piece in self.pieces]
-
     def events(
-        self, span: Span, users: np.ndarray | None = None, since: int = ALWAYS
+        self, shard: int, users: np.ndarray | None = None, since: int = ALWAYS
     ) -> tuple[pa.Table, Lists]:
         """Activity and demographics in no order, and each row's terms. Some row of each user has their `user_id`.
 
         For the arguments, see `Reader`.
         """
-        gathered, found = [_EVENTS.empty_table()], []
-        for piece, facts in self._described:
-            if facts.campaigns is None:
-                with_terms = facts.until is None or facts.until > since
-                for rows, keys in pieces.read_events(piece, span, users, with_terms):
+        gathered, found, hashes = [_EVENTS.empty_table()], [], span(shard, self.shards, users)
+        for piece in self.pieces:
+            if piece.facts.campaigns is None:
+                with_terms = piece.facts.until is None or piece.facts.until > since
+                for rows, keys in piece.events(hashes, users, with_terms):
                     gathered.append(rows.select(_EVENTS.names))
                     found.append(
                         Lists.empty(len(rows))
@@ -79,12 +73,12 @@ class Source:
                     )
         return pa.concat_tables(gathered), Lists.concatenate(found)
 
-    def ads(self, span: Span) -> Ads:
+    def ads(self, shard: int, users: np.ndarray | None = None) -> Ads:
         gathered, places = [_ADS.empty_table()], {campaign: k for k, campaign in enumerate(self.campaigns)}
-        for piece, facts in self._described:
-            if facts.campaigns is not None:
-                positions = pa.array(list(map(places.get, facts.campaigns)), pa.int32())
-                for rows in pieces.read_ads(piece, span):
+        for piece in self.pieces:
+            if piece.facts.campaigns is not None:
+                positions = pa.array(list(map(places.get, piece.facts.campaigns)), pa.int32())
+                for rows in piece.ads(span(shard, self.shards, users)):
                     gathered.append(
                         rows.set_column(3, "campaign", positions.take(rows["campaign"])).drop_null()
                     )
@@ -93,8 +87,8 @@ class Source:
         user, day, event, campaign = (column[order] for column in columns)
         return Ads(user, day, event, campaign, self.ad_terms[campaign, event])
 
-    def read(self, span: Span, users: np.ndarray | None = None, since: int = ALWAYS) -> Shard:
-        return by_day(*self.events(span, users, since)), self.ads(span)
+    def read(self, shard: int, users: np.ndarray | None = None, since: int = ALWAYS) -> Shard:
+        return by_day(*self.events(shard, users, since)), self.ads(shard, users)
 
 
 def by_day(events: pa.Table, terms: Lists) -> Days:

@@ -25,8 +25,10 @@ def user_hashes(user_ids: pa.Array | pa.ChunkedArray) -> np.ndarray:
     return hashes(texts_of(user_ids))
 
 
-def span(shard: int, shards: int) -> tuple[int, int]:
-    """The first and the last hash of a shard."""
+def span(shard: int, shards: int, users: np.ndarray | None = None) -> tuple[int, int]:
+    """The first and the last hash of a shard, or of only these of its `users`, who are in ascending order."""
+    if users is not None:
+        return (int(users[0]), int(users[-1])) if len(users) else (0, -1)
     width = -(-(2**63) // shards)
     return shard * width, min((shard + 1) * width, 2**63) - 1
 

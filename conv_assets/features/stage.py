@@ -33,7 +33,7 @@ from conv_assets.features.profiles import (
     users_file,
 )
 from conv_assets.features.shards import Shard, Source, by_day, renumbered
-from conv_assets.features.sorted_files import span, user_hashes
+from conv_assets.features.sorted_files import user_hashes
 from conv_assets.features.taxonomy import Taxonomy, read_taxonomy
 from conv_assets.features.vocabulary import choose_features, history_terms
 from conv_assets.features.windows import VIEW
@@ -66,18 +66,16 @@ def _shortlist(scope: Scope, built: list[Artifact]) -> pa.Table:
 class _Census:
     source: Source
     folder: Folder
-    shards: int
     opt_outs: np.ndarray
     window_start: int
 
     def take(self, number: int) -> tuple[int, np.ndarray, Shard | None]:
         """Stores a shard's users. Returns their number, each term's holders and, if they will be held, its rows."""
-        own = span(number, self.shards)
-        events, found = self.source.events(own)
-        shard = by_day(events, found), self.source.ads(own)
+        events, found = self.source.events(number)
+        shard = by_day(events, found), self.source.ads(number)
         self.folder.write_table(users_file(number), users := list_users(shard, events, self.window_start))
         holders = count_holders(shard, len(self.source.keys), self.opt_outs)
-        return len(users), holders, shard if can_hold(self.shards) else None
+        return len(users), holders, shard if can_hold(self.source.shards) else None
 
 
 def _write(scope: Scope, taxonomy: Taxonomy, folder: Folder) -> ProfileFacts:
@@ -88,11 +86,12 @@ def _write(scope: Scope, taxonomy: Taxonomy, folder: Folder) -> ProfileFacts:
     keys = np.concatenate([integers(shortlist["key"]), hashes(history)])
     clicks_and_conversions = np.arange(len(shortlist), len(keys), dtype=np.int32).reshape(-1, 2)
     ad_terms = np.insert(clicks_and_conversions, VIEW, -1, axis=1)
-    source = Source(built, keys, [campaign.id for campaign in campaigns], ad_terms)
+    stored = list(map(pieces.Piece, built))
+    shards = sum(piece.facts.size for piece in stored) // SHARD_TOKENS + 1
+    source = Source(stored, shards, keys, [campaign.id for campaign in campaigns], ad_terms)
 
-    shards = sum(pieces.PieceFacts.of(piece).size for piece in built) // SHARD_TOKENS + 1
     opt_outs = user_hashes(scope.store.get("opt_outs").folder.read_table(tables.ROWS)["user_id"])
-    census = _Census(source, folder, shards, opt_outs, roster.as_of - covered)
+    census = _Census(source, folder, opt_outs, roster.as_of - covered)
     users, holders, rows = 0, np.zeros(len(keys), np.int64), list[Shard]()
     taken = scope.engine.map(census.take, range(shards))
     for own_users, own_holders, shard in tracked(taken, shards, "Profile shards"):
@@ -131,7 +130,7 @@ def _write(scope: Scope, taxonomy: Taxonomy, folder: Folder) -> ProfileFacts:
     settings=[*(f"features.{key}" for key in SETTINGS), "features.taxonomy", "seeds.share_data"],
     facts=ProfileFacts,
     reads_files=True,
-    working=[pieces.PREFIX],
+    slices=pieces.PREFIX,
     in_backfill=False,
     kept=True,
 )

@@ -55,12 +55,13 @@ class Declaration:
     per_campaign: bool
     reads_files: bool
     working: Sequence[str]
+    slices: str | None
     in_backfill: bool
     kept: bool
     published: bool
 
     def owns(self, artifact: str) -> bool:
-        return _owner(artifact) in (self.name, *self.working)
+        return _owner(artifact) in (self.name, self.slices, *self.working)
 
 
 def _owner(artifact: str) -> str:
@@ -193,6 +194,7 @@ def stage(
     per_campaign: bool = False,
     reads_files: bool = False,
     working: Sequence[str] = (),
+    slices: str | None = None,
     in_backfill: bool = True,
     kept: bool = False,
     published: bool = False,
@@ -209,6 +211,7 @@ def stage(
         per_campaign: The function also takes a list of campaigns, and returns an artifact for each.
         reads_files: It may read the input folder. What it finds there must go into its cache key.
         working: The names of further artifacts that it keeps for itself, such as a cache.
+        slices: Its rows are in artifacts of its own, `SLICES/KEY`, which its facts list and which are kept with it.
         in_backfill: False if a backfill leaves it as the last full run built it.
         kept: A published run keeps it, to score, explain, compare or report with.
         published: It has files for the output folder. That implies `kept`.
@@ -228,6 +231,7 @@ def stage(
             per_campaign=per_campaign,
             reads_files=reads_files,
             working=tuple(working),
+            slices=slices,
             in_backfill=in_backfill,
             kept=kept or published,
             published=published,

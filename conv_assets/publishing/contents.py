@@ -13,6 +13,7 @@ from conv_assets.store import Artifact, Store
 _KEPT = [stage for stage in STAGES.values() if stage.kept]
 SHARED = [stage.name for stage in _KEPT if not stage.per_campaign]
 PER_CAMPAIGN = [stage.name for stage in _KEPT if stage.per_campaign]
+SLICES = [stage.slices for stage in _KEPT if stage.slices]
 BASIS = [stage.name for stage in STAGES.values() if not stage.in_backfill and stage.inputs]
 """What is built from the tables and left alone by a backfill."""
 _REBUILT = [stage.name for stage in _KEPT if stage.published and stage.in_backfill and not stage.per_campaign]
@@ -69,7 +70,7 @@ def gather(store: Store, roster: Roster, wanted: Collection[str]) -> dict[str, A
     if missing := sorted(set(keys).intersection(wanted).difference(listed)):
         raise Blocked(f"There is no audience yet for {some(missing)}. Do `conv-assets run`.")
     found = {name: store.get(name) for name in (*SHARED, *campaign_names(PER_CAMPAIGN, listed))}
-    found |= {name: store.get(name) for name in found[PROFILES].slices}
+    found |= {name: store.get(name) for each in found.values() for name in each.slices}
     if stale := _stale(store, found, roster):
         raise Blocked(
             f"{some(stale)}: built on older data than the rest, and weeks must not be mixed. Do `conv-assets run`."

@@ -16,9 +16,8 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from conv_assets.basics.errors import InputError
-from conv_assets.features.pieces import PREFIX as PIECES
 from conv_assets.project import Project
-from conv_assets.publishing.contents import PER_CAMPAIGN, SHARED, campaign_names
+from conv_assets.publishing.contents import PER_CAMPAIGN, SHARED, SLICES, campaign_names
 from conv_assets.stages.graph import STAGES
 from conv_assets.store import Artifact, Folder, Store
 from conv_assets.store.artifacts import Writer
@@ -229,7 +228,7 @@ def sweep(project: Project, active_keys: list[str] | None = None) -> None:
         *SHARED,
         *(
             f"{prefix}/{key}"
-            for prefix in (*PER_CAMPAIGN, PIECES)
+            for prefix in (*PER_CAMPAIGN, *SLICES)
             for key in (store.root / prefix).children()
         ),
     ]

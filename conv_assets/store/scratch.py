@@ -10,9 +10,9 @@ from conv_assets.store.folder import Folder
 
 
 @contextmanager
-def scratch_folder(store: Store, purpose: str) -> Iterator[Folder]:
+def scratch_folder(store: Store) -> Iterator[Folder]:
     """In the store, where a cluster's workers find it. What killed runs left there goes after a day."""
-    home, today = store.root / f"{purpose}_scratch", int(time.time() // 86_400)
+    home, today = store.root / "scratch", int(time.time() // 86_400)
     for name in home.children():
         if not name.startswith((f"{today}-", f"{today - 1}-")):
             (home / name).remove()

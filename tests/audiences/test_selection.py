@@ -62,7 +62,7 @@ def test_files_do_not_depend_on_shards_engine_margin_or_the_other_campaigns(desk
     monkeypatch.setattr(scoring, "_BLOCK_USERS", 400)
     desk.project = replace(desk.project, engine=Copying())
     assert rebuilt(desk, desk.campaigns[:3]) == whole
-    assert not (desk.project.store.root / "audience_scratch").files()
+    assert not (desk.project.store.root / "scratch").files()
 
 
 def test_ties_are_broken_by_hash_across_shards(desk, ranked, monkeypatch):
