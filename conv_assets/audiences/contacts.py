@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from conv_assets import tables
 from conv_assets.audiences.addresses import device_forms, email_forms, phone_forms
-from conv_assets.audiences.scratch import fetch, write_batches
+from conv_assets.audiences.scratch import fetch
 from conv_assets.basics.progress import tracked
 from conv_assets.project import Scope
 from conv_assets.store import Artifact, Folder
@@ -69,7 +69,7 @@ def build_contacts(scope: Scope) -> Artifact:
     """
 
     def write(folder: Folder) -> RowFacts:
-        write_batches(folder, tables.ROWS, _SCHEMA, _forms(scope))
+        folder.write_batches(tables.ROWS, _SCHEMA, _forms(scope))
         with scope.sql() as sql:
             contacts = sql.read_parquet(tables.exact(folder.url(tables.ROWS)), hive_partitioning=False)
             contacts.project("* REPLACE (coalesce(meta_email, google_email) AS meta_email)").create_view(
@@ -78,9 +78,7 @@ def build_contacts(scope: Scope) -> Artifact:
             twice = (
                 f"{form} IN (SELECT {form} FROM contacts GROUP BY 1 HAVING count(*) > 1)" for form in FORMS
             )
-            write_batches(
-                folder, SHARED, _SCHEMA, fetch(sql.sql(f"FROM contacts WHERE {' OR '.join(twice)}"))
-            )
+            folder.write_batches(SHARED, _SCHEMA, fetch(sql.sql(f"FROM contacts WHERE {' OR '.join(twice)}")))
             return RowFacts(rows=len(contacts))
 
     return scope.store.build(

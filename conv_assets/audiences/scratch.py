@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import duckdb
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from conv_assets.features.sorted_files import shard_of, user_hashes
 from conv_assets.store import Folder
@@ -17,15 +16,6 @@ def fetch(query: duckdb.DuckDBPyRelation) -> Iterator[pa.Table]:
     """The rows of a query, some at a time."""
     for batch in query.to_arrow_reader(BATCH_ROWS):
         yield pa.Table.from_batches([batch])
-
-
-def write_batches(folder: Folder, name: str, schema: pa.Schema, rows: Iterable[pa.Table]) -> None:
-    with (
-        folder.open(name, "wb") as file,
-        pq.ParquetWriter(file, schema, compression="zstd", use_dictionary=False) as writer,
-    ):
-        for batch in rows:
-            writer.write_table(batch.cast(schema))
 
 
 def _joined(small: Iterable[pa.Table]) -> Iterator[pa.Table]:

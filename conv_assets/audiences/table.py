@@ -21,6 +21,7 @@ SCHEMA = pa.schema(
         "group": pa.string(),
     }
 )
+_REPEATED = ["as_of", "campaign_id", "group"]
 
 
 def write_audience_table(
@@ -32,7 +33,10 @@ def write_audience_table(
     which have no rank. Only one list is in memory at a time, and the same audiences give the same bytes.
     """
     written = 0
-    with output.open(FILE, "wb") as file, pq.ParquetWriter(file, SCHEMA) as writer:
+    with (
+        output.open(FILE, "wb") as file,
+        pq.ParquetWriter(file, SCHEMA, compression="zstd", use_dictionary=_REPEATED) as writer,
+    ):
         for audience in sorted(audiences, key=lambda each: each.name):
             facts = AudienceFacts.of(audience)
             for group, name in GROUPS.items():

@@ -21,7 +21,7 @@ import pandas as pd
 import pyarrow as pa
 
 from conv_assets import tables
-from conv_assets.audiences.scratch import fetch, write_batches
+from conv_assets.audiences.scratch import fetch
 from conv_assets.basics.days import day_date
 from conv_assets.project import Scope
 from conv_assets.roster import read_roster
@@ -162,7 +162,7 @@ def build_values(scope: Scope) -> Artifact:
         with scope.sql() as sql:
             read_purchases(scope, sql, roster.as_of)
             _find_factors(sql)
-            write_batches(folder, tables.ROWS, _FACTORS, fetch(sql.table("factors")))
+            folder.write_batches(tables.ROWS, _FACTORS, fetch(sql.table("factors")))
             sql.register("horizons", pa.Table.from_pylist(horizons))
             own = sql.sql(_OWN_LEVELS.format(end=day_date(roster.as_of), most=_MOST_MEDIANS)).df()
             orders = (

@@ -14,13 +14,13 @@ from conv_assets.evaluation.auc import cross_validated_auc
 from conv_assets.evaluation.evidence import build_evidence
 from conv_assets.evaluation.lift import lift_table
 from conv_assets.evaluation.measured import Evidence
-from conv_assets.evaluation.rules import rule_scores
 from conv_assets.features.profiles import Profiles
 from conv_assets.maths.folds import Split
 from conv_assets.project import Project
 from conv_assets.roster import Campaign, read_roster
 from conv_assets.seeds import cutoffs
 from conv_assets.seeds.campaign_logs import read_candidates, read_logs
+from conv_assets.seeds.rules import rule_scores
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.seeds.stage import labelled_rows
 from conv_assets.store import Artifact
@@ -44,7 +44,7 @@ def _judge(
     then = Evidence.read(evidence)
     likeness = SeedSet.open(project, campaign.key).likeness_now().columns(users.memories)
     scores = {then.served: Model.calibrated(project, pooled, campaign.key).logits(users)}
-    rules = rule_scores(users.snapshot.summary, likeness)
+    rules = rule_scores(users.snapshot.column, likeness)
     scores |= {rule: pd.Series(each).rank().to_numpy() for rule, each in rules.items()}
     labels, periods, draws, days, weights = (
         rows[name].to_numpy() for name in ("label", "period", "draw", "day", "weight")

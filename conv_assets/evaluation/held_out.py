@@ -8,6 +8,7 @@ import pandas as pd
 
 from conv_assets import __version__, tables
 from conv_assets.basics.keys import fingerprint, uniform
+from conv_assets.maths.precision import SCORE_BITS, rounded
 from conv_assets.project import StageScope, stage
 from conv_assets.roster import Campaign
 from conv_assets.seeds.seed_set import SeedSet
@@ -38,7 +39,8 @@ def _held_out(scope: StageScope, pooled: Pooled, campaign: Campaign) -> Artifact
         require_built_from(evaluation, seed_set.artifact)
         name = EvaluationFacts.of(evaluation).served
         served = kind_of(name).scores(Stored(scope, pooled, campaign.key), seed_set)[name]
-        rows = {"row": _row_keys(seed_set.examples()), "score": seed_set.split.held_out(served.training)}
+        scores = rounded(seed_set.split.held_out(served.training), SCORE_BITS)
+        rows = {"row": _row_keys(seed_set.examples()), "score": scores}
         folder.write_table(tables.ROWS, pd.DataFrame(rows))
         settings = scope.settings
         method = [__version__, settings.features, settings.models, campaign.settings(settings.seeds)]

@@ -38,7 +38,7 @@ def inner_folds(fit: int) -> list[tuple[int, int]]:
 
 @dataclass(frozen=True)
 class Split:
-    """One value per example. `draws` are uniform, one for each user, and fix the order of sampling."""
+    """One value per example. `draws` put the users in the random order in which they are sampled."""
 
     labels: np.ndarray
     folds: np.ndarray

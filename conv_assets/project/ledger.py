@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 
 from conv_assets.basics.errors import InputError
 from conv_assets.project.scope import Scope
+from conv_assets.store.encoding import compact
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,8 @@ class Ledger:
         """Replace each copy that differs, one after the other."""
         table = pa.Table.from_pandas(rows, self.schema, preserve_index=False).combine_chunks()
         table = table.replace_schema_metadata({"example": scope.example() or ""})
-        pq.write_table(table, buffer := pa.BufferOutputStream(), compression="zstd", write_page_checksum=True)
+        buffer = pa.BufferOutputStream()
+        pq.write_table(table, buffer, write_page_checksum=True, **compact(self.schema))
         home, content = scope.store.ledger_root, buffer.getvalue().to_pybytes()
         for copy in self._copies:
             if not home.exists(copy) or home.read_bytes(copy) != content:

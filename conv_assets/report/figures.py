@@ -7,9 +7,9 @@ from pydantic import BaseModel
 
 from conv_assets.evaluation.campaign import SERVABLE
 from conv_assets.evaluation.measured import AucRow, Evidence
-from conv_assets.evaluation.rules import RULES
 from conv_assets.report.charts import Series, dot_chart, line_chart, percent
 from conv_assets.report.words import within
+from conv_assets.seeds.rules import RULES
 from conv_assets.training.registry import model_title
 
 WIDTH = 380

@@ -13,7 +13,6 @@ from typing import Any
 
 from markupsafe import Markup
 
-from conv_assets.evaluation.rules import RULES
 from conv_assets.report.advice import NO_RESULTS, Recommendation, Status, recommend
 from conv_assets.report.figures import MODEL_NAMES, campaign_charts
 from conv_assets.report.outcomes import Outcomes
@@ -21,6 +20,7 @@ from conv_assets.report.results import Result
 from conv_assets.report.sizing import added_lift
 from conv_assets.report.templating import TEMPLATES
 from conv_assets.roster import Campaign
+from conv_assets.seeds.rules import RULES
 
 OPEN_SECTIONS = 50
 """Further campaigns' sections are stored compressed, and join the page when they are asked for."""

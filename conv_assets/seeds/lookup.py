@@ -9,10 +9,12 @@ import pandas as pd
 from conv_assets.features.memory import Memories, Memory
 from conv_assets.features.profiles import Profiles
 from conv_assets.features.sorted_files import user_hashes
+from conv_assets.maths.precision import rounded
 from conv_assets.seeds.candidates import Candidates
 from conv_assets.seeds.cutoffs import CampaignLog
 from conv_assets.seeds.likeness import LIKENESS, Crowd, Likeness
-from conv_assets.seeds.packing import pack_likeness, pack_profiles
+from conv_assets.seeds.packing import pack_profiles
+from conv_assets.seeds.rules import HABITS
 
 _MOST_CONVERTERS = 1000
 
@@ -95,9 +97,13 @@ class Lookup:
                     self._likeness[k][n][mask] = likeness.columns(memories, rows["examples", k, n])
 
     def columns(self, request: int, table: int) -> dict[str, np.ndarray]:
-        """The summary and likeness of one of a request's tables, to store."""
-        summary = self._snapshot.summary[self._places["examples", request, table]]
-        return {"summary by column": summary.T} | pack_likeness(self._likeness[request][table])
+        """The `HABITS` and likeness of one of a request's tables, to store.
+
+        Likeness goes column by column, and is rounded where it is in standard deviations.
+        """
+        rows, likeness = self._places["examples", request, table], self._likeness[request][table].T
+        habits = {name: self._snapshot.column(name)[rows] for name in HABITS}
+        return habits | {"likeness": np.vstack([rounded(likeness[:-2]), likeness[-2:]])}
 
     def profiles(self, request: int, table: int) -> dict[str, np.ndarray]:
         return pack_profiles(self._snapshot.take(self._places["examples", request, table]))

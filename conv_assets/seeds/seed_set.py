@@ -15,7 +15,8 @@ from conv_assets.maths.folds import Split
 from conv_assets.project import Scope
 from conv_assets.seeds.cutoffs import PERIOD_COLUMNS
 from conv_assets.seeds.likeness import Likeness
-from conv_assets.seeds.packing import unpack_likeness, unpack_profiles
+from conv_assets.seeds.packing import unpack_profiles
+from conv_assets.seeds.rules import HABITS, rule_scores
 from conv_assets.store import Artifact, Facts
 from conv_assets.store.facts import Day
 from conv_assets.store.lineage import require_built_from
@@ -113,13 +114,13 @@ class SeedSet:
         table = table if rows is ALL else table.take(np.arange(len(table))[rows])
         return profiles.at(table["user_id"].combine_chunks(), table["day"].to_numpy())
 
-    def summary(self) -> np.ndarray:
-        """(examples, `SUMMARY`), without reading the whole snapshot."""
-        return self._arrays("summary by column")["summary by column"].T
+    def rule_scores(self) -> dict[str, np.ndarray]:
+        """The examples' scores by each of the marketers' `RULES`."""
+        return rule_scores(self._arrays(*HABITS).__getitem__, self.likeness())
 
     def likeness(self) -> np.ndarray:
         """(examples, `LIKENESS`)"""
-        return unpack_likeness(self._arrays("likeness", "pace"))
+        return self._arrays("likeness")["likeness"].T
 
     def periods(self) -> pd.DataFrame:
         """The campaign's pace: see `cutoffs.count_periods`."""

@@ -52,7 +52,7 @@ class _Source:
 
 
 def labelled_rows(campaign_id: str, examples: Examples) -> pd.DataFrame:
-    """The examples in order, with their folds and draws, which go by user, and their weights."""
+    """The examples in order, with their weights, and their users' folds and draws: places in a random order."""
     types = {"day": np.int32, "label": bool, "known_day": np.int32, "reached": np.int8, "period": np.int32}
     user_ids = pa.array(examples.rows["user_id"].astype("str"))
     order = pc.sort_indices(user_ids).to_numpy()
@@ -61,7 +61,7 @@ def labelled_rows(campaign_id: str, examples: Examples) -> pd.DataFrame:
     ids = (user_ids := user_ids.take(order)).to_numpy(zero_copy_only=False)
     rows |= {
         "fold": (uniform(ids, "fold") * FOLDS).astype(np.int8),
-        "draw": uniform(ids, f"draw {campaign_id}"),
+        "draw": np.unique(uniform(ids, f"draw {campaign_id}"), return_inverse=True)[1].astype(np.int32),
         "weight": np.where(rows["label"], 1.0, examples.all_negatives / max((~rows["label"]).sum(), 1)),
     }
     return pd.DataFrame({"user_id": pd.array(user_ids, "str"), **rows}, copy=False)

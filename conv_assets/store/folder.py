@@ -5,7 +5,7 @@ import hashlib
 import json
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,10 +17,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 from fsspec.implementations.local import LocalFileSystem
-from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 from conv_assets import __version__
 from conv_assets.basics.errors import InputError
+from conv_assets.store import encoding
 
 FORMAT_VERSION = 2
 BATCH_ROWS = 400_000
@@ -167,7 +167,16 @@ class Folder:
         if isinstance(table, pd.DataFrame):
             table = pa.Table.from_pandas(table, preserve_index=False)
         with self.open(name, "wb") as file:
-            pq.write_table(table, file, compression="zstd")
+            pq.write_table(table, file, **encoding.compact(table.schema))
+
+    def write_batches(self, name: str, schema: pa.Schema, rows: Iterable[pa.Table]) -> None:
+        """One Parquet file, of rows that come some at a time."""
+        with (
+            self.open(name, "wb") as file,
+            pq.ParquetWriter(file, schema, **encoding.compact(schema)) as writer,
+        ):
+            for batch in rows:
+                writer.write_table(batch.cast(schema))
 
     def read_table(self, name: str, columns: list[str] | None = None) -> pa.Table:
         with self.open(name) as file:
@@ -182,24 +191,9 @@ class Folder:
         return self.read_table(name, columns).to_pandas()
 
     def write_arrays(self, name: str, arrays: Mapping[str, np.ndarray]) -> None:
-        """An Arrow file with a batch of bytes for each array, and their dtypes and shapes in its metadata.
+        with self.open(name, "wb") as file:
+            encoding.write_arrays(file, arrays)
 
-        NumPy's own files will not do. It reads their headers with `ast`, which in early releases of
-        Python 3.11 fails now and then when two threads use it.
-        """
-        layout = {key: [dtype_to_descr(array.dtype), array.shape] for key, array in arrays.items()}
-        schema = pa.schema({"bytes": pa.uint8()}, metadata={"layout": json.dumps(layout)})
-        options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
-        with self.open(name, "wb") as file, pa.ipc.new_file(file, schema, options=options) as writer:
-            for array in arrays.values():
-                writer.write(pa.record_batch([array.ravel().view(np.uint8)], schema))
-
-    def read_arrays(self, name: str, only: list[str] | None = None) -> dict[str, np.ndarray]:
-        options = pa.ipc.IpcReadOptions(use_threads=False)
-        with self.open(name) as file, pa.ipc.open_file(file, options=options) as reader:
-            layout = json.loads(reader.schema.metadata[b"layout"])
-            return {
-                key: np.array(reader.get_batch(k)[0]).view(descr_to_dtype(dtype)).reshape(shape)
-                for k, (key, (dtype, shape)) in enumerate(layout.items())
-                if only is None or key in only
-            }
+    def read_arrays(self, name: str, only: Collection[str] | None = None) -> dict[str, np.ndarray]:
+        with self.open(name) as file:
+            return encoding.read_arrays(file, only)

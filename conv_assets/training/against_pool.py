@@ -40,11 +40,12 @@ class AgainstPool:
         return arrays
 
     def _scores(self, rows: Rows, weights: list[np.ndarray]) -> np.ndarray:
-        return rows.scores(np.column_stack([self.view.without_strata(each) for each in weights]))
+        scores = rows.scores(np.column_stack([self.view.without_strata(each) for each in weights]))
+        return rounded(scores, SCORE_BITS)
 
     def _linear(self, model: str, weights: list[np.ndarray], inner_auc: list[float]) -> Arrays:
         return {
-            f"{model} scores": rounded(self._scores(self.rows, weights), SCORE_BITS),
+            f"{model} scores": self._scores(self.rows, weights),
             f"{model} later": self._scores(self.later, [weights[EARLY]])[:, 0],
             f"{model} inner_auc": np.array(inner_auc),
         }
@@ -56,7 +57,7 @@ class AgainstPool:
             "trees scores": rounded(
                 np.column_stack([each.scores(columns) for each in self.pooled.trees]), SCORE_BITS
             ),
-            "trees later": self.pooled.trees[EARLY].scores(later).astype(np.float32),
+            "trees later": rounded(self.pooled.trees[EARLY].scores(later), SCORE_BITS),
         }
 
     def _global_only(self, model: str) -> Arrays:

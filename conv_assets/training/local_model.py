@@ -42,7 +42,7 @@ class Local(Fitted):
             read = presence(later) if reads_presence(fit.algorithm) else later
             arrays |= {
                 f"{prefix}scores": rounded(fit.scores, SCORE_BITS),
-                f"{prefix}later": read @ fit.early_weights,
+                f"{prefix}later": rounded(read @ fit.early_weights, SCORE_BITS),
             }
         folder.write_arrays(FILE, arrays)
         return LocalFacts(

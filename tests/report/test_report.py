@@ -13,7 +13,6 @@ from conv_assets.basics.days import day_date
 from conv_assets.cli import terminal
 from conv_assets.evaluation.checks import campaign_checks
 from conv_assets.evaluation.evidence import build_evidence
-from conv_assets.evaluation.rules import RULES
 from conv_assets.features.stage import build_user_profiles
 from conv_assets.project import Project
 from conv_assets.report import build_report
@@ -22,6 +21,7 @@ from conv_assets.report.outcomes import Added, Outcomes
 from conv_assets.report.page import render_page
 from conv_assets.report.reasons import Reasons, build_reasons
 from conv_assets.roster import build_roster, read_roster
+from conv_assets.seeds.rules import RULES
 from conv_assets.training.evaluation_facts import EvaluationFacts
 from tests.report.hostile import FORMULA, MARKUP
 from tests.report.made import result

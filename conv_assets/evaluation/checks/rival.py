@@ -2,7 +2,7 @@
 
 from conv_assets.evaluation.checks.check import Finding, Spend, check
 from conv_assets.evaluation.measured import Evidence
-from conv_assets.evaluation.rules import RULES
+from conv_assets.seeds.rules import RULES
 
 _ONE_SIDED_Z = 1.645
 
