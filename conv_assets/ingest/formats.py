@@ -94,17 +94,26 @@ def _text(stream: IO[bytes], feed: Feed) -> IO[str]:
     return io.TextIOWrapper(stream, encoding or feed.encoding)
 
 
+def _is_coded(facts: pq.FileMetaData, column: int) -> bool:
+    """Whether it takes only a few bytes a row, and Arrow can read it as a dictionary, as it cannot from deltas."""
+    chunks = [facts.row_group(k).column(column) for k in range(facts.num_row_groups)]
+    has_deltas = any(name.startswith("DELTA") for chunk in chunks for name in chunk.encodings)
+    return (
+        not has_deltas
+        and sum(each.total_uncompressed_size for each in chunks) < _CODED_BYTES * facts.num_rows
+    )
+
+
 def _parquet(stream: IO[bytes], source: Input) -> Iterator[Batch]:
-    """A log's columns that take only a few bytes a row are read as the dictionaries that they are stored as."""
+    """A log's columns of few values are read as the dictionaries that they are stored as."""
     facts, feed = pq.read_metadata(stream), source.feed
-    groups = [facts.row_group(k) for k in range(facts.num_row_groups)]
     coded = [
         column.path
         for i, column in enumerate(map(facts.schema.column, range(facts.num_columns)))
         if feed.is_log
         and not (feed.partial_rows or feed.order_columns)
         and column.path == column.name
-        and sum(group.column(i).total_uncompressed_size for group in groups) < _CODED_BYTES * facts.num_rows
+        and _is_coded(facts, i)
     ]
     file = pq.ParquetFile(
         stream, metadata=facts, read_dictionary=coded, buffer_size=1 << 20, pre_buffer=False
