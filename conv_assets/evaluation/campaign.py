@@ -100,11 +100,11 @@ def _write(
 
     horizon = campaign.settings(scope.settings.seeds).horizon_days
     calibrator, examples = Calibrator(pooled, seed_set, horizon), reported.examples()
-    held_out = examples[["label", "weight", "fold", "period", "draw"]]
-    folder.write_table(
-        "held_out.parquet",
-        held_out.assign(probability=calibrator.held_out(models[served]), rule=scores[rule]),
+    held_out = examples[["label", "weight", "fold", "period", "draw"]].assign(
+        probability=calibrator.held_out(models[served]).astype(np.float32),
+        rule=scores[rule].astype(np.float32),
     )
+    folder.write_table("held_out.parquet", held_out)
     references = logits_of([kind_of(model).model(stored) for model in SERVABLE], pooled.space.reference)
     lines = {
         model: calibrator.line(models[model], each) for model, each in zip(SERVABLE, references, strict=True)

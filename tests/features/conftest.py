@@ -9,6 +9,7 @@ from conv_assets import tables
 from conv_assets.basics.days import day_date
 from conv_assets.features.profiles import Profiles
 from conv_assets.features.stage import build_user_profiles
+from conv_assets.ingest.parquet import parquet_writer
 from conv_assets.project import Project
 from conv_assets.roster import build_roster
 from conv_assets.settings import Settings
@@ -22,7 +23,8 @@ def store_rows(project, name, schema, rows, **meta):
     table = pa.Table.from_pylist(rows, pa.schema([*schema, *((column, pa.string()) for column in extras)]))
 
     def write(folder):
-        folder.write_table(tables.ROWS, table)
+        with parquet_writer(folder, tables.ROWS, table) as writer:
+            writer.write_table(table)
         return {"rows": len(rows), **meta}
 
     return project.store.build(name, write, params=rows)

@@ -46,7 +46,7 @@ def test_being_shown_the_ad_does_not_pass_for_wanting_the_product(tmp_path):
     for user, week in np.ndindex(USERS, 8):
         if random.random() < (0.05 if user % 2 else 0.5):
             ads.append((f"u{user}", time := 7 * week + random.uniform(1, 6.9), "view", "a"))
-            ads += [(f"u{user}", time + 0.01, "conversion", "a")] * (random.random() < 0.1)
+            ads += [(f"u{user}", time + 0.01, "conversion", "a")] * (random.random() < 0.2)
     project = write_logs(tmp_path, activity, ads)
     train(project)
     rows = project.store.get("evaluation/a").folder.read_frame(tables.ROWS)
