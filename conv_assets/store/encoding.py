@@ -49,8 +49,8 @@ def read_arrays(file: IO[bytes], only: Collection[str] | None = None) -> dict[st
         layout, in_planes = json.loads(reader.schema.metadata[b"layout"]), reader.schema.names == ["planes"]
 
         def read(batch: int, dtype: np.dtype, shape: list[int]) -> np.ndarray:
-            planes = np.split(reader.get_batch(batch)[0].to_numpy(), dtype.itemsize if in_planes else 1)
-            return np.stack(planes, axis=1).ravel().view(dtype).reshape(shape)
+            planes = reader.get_batch(batch)[0].to_numpy().reshape(dtype.itemsize if in_planes else 1, -1)
+            return np.stack(list(planes), axis=1).ravel().view(dtype).reshape(shape)
 
         return {
             key: read(batch, descr_to_dtype(dtype), shape)
