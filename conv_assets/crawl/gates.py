@@ -28,7 +28,10 @@ _COURTESY = re.compile(
 
 @dataclass(frozen=True)
 class _Gate:
-    """One kind of gate. The patterns ignore case, and `.` stands for any apostrophe."""
+    """One kind of gate. In its patterns, `.` stands for any apostrophe.
+
+    Texts are searched in lower case, which is far quicker than ignoring case.
+    """
 
     status: str
     says: str
@@ -193,11 +196,18 @@ def _is_all_there_is(gate: _Gate, lines: list[str]) -> bool:
     """Whether the gate's sentences are most of these lines, or head a notice too brief to be a page."""
     text = "\n".join(lines)
     sentences = _SENTENCE_END.split(text)
-    if len(text) < _BRIEF and re.search(gate.says, sentences[0], re.I) and not _PRICE.search(text):
+    if len(text) < _BRIEF and re.search(gate.says, sentences[0].lower()) and not _PRICE.search(text):
         return True
-    own = {each for each in sentences if re.search(f"{gate.says}|{gate.about}", each, re.I)}
-    size = sum(len(each) for each in sentences if each in own or _COURTESY.search(each))
-    return (bool(own) or size == len(text) > 0) and size >= _GATE_SHARE * sum(map(len, sentences))
+    size = whole = sum(map(len, sentences))
+    has_own = False
+    for each in sentences:
+        if re.search(f"{gate.says}|{gate.about}", each.lower()):
+            has_own = True
+        elif not _COURTESY.search(each):
+            size -= len(each)
+            if size < _GATE_SHARE * whole:  # the patterns are slow, and an ordinary page ends here early
+                return False
+    return has_own or size == len(text) > 0
 
 
 def behind_gates(soup: BeautifulSoup, body: str) -> tuple[str, str | None]:
@@ -211,8 +221,8 @@ def behind_gates(soup: BeautifulSoup, body: str) -> tuple[str, str | None]:
         prompts = [fragment for tag in own[:5] for fragment in _prompt(tag, gate.longest)]
         rest = [line for line in lines if not _comes_from(line, prompts)]
         is_bare = rest != lines and sum(len(line) for line in rest if not _COURTESY.search(line)) < _LOGO
-        is_there = is_short and (prompts or re.search(gate.says, f"{body}\n{said}", re.I | re.M))
-        if is_bare or (is_there and _is_all_there_is(gate, rest)):
+        fills_page = is_short and _is_all_there_is(gate, rest)
+        if is_bare or (fills_page and (prompts or re.search(gate.says, f"{body}\n{said}".lower(), re.M))):
             return "", gate.status
         lines = rest
     return "\n".join(lines), None
