@@ -58,7 +58,7 @@ def _tests(stored: Stored, campaign: Campaign, seed_set: SeedSet, scores: Scores
     tests = [_row(campaign, name, seed_set.reported, each) for name, each in arrays.items()]
     tests.append(_row(campaign, "user_folds", seed_set, scores.training))
     if len(scores.later):
-        events = later.rule_scores()["most_active"]
+        events = later.rule_scores["most_active"]
         tests += [
             _row(campaign, "out_of_time", later, scores.later),
             _row(campaign, "out_of_time_most_active", later, events),
@@ -87,7 +87,7 @@ def _write(
     models = {name: found[name] for name in SERVABLE} | found
     served, forward = _served(stored, seed_set, models), seed_set.tested_on == "later_days"
     scores = {name: each.later if forward else each.training for name, each in models.items()}
-    scores |= reported.rule_scores()
+    scores |= reported.rule_scores
     rows = pd.DataFrame([_row(campaign, name, reported, each) for name, each in scores.items()])
     folder.write_table(tables.ROWS, rows.assign(served=rows["model"] == served, tested_on=seed_set.tested_on))
     tests = _tests(stored, campaign, seed_set, models[DEFAULT])

@@ -114,6 +114,7 @@ class SeedSet:
         table = table if rows is ALL else table.take(np.arange(len(table))[rows])
         return profiles.at(table["user_id"].combine_chunks(), table["day"].to_numpy())
 
+    @lazy
     def rule_scores(self) -> dict[str, np.ndarray]:
         """The examples' scores by each of the marketers' `RULES`."""
         return rule_scores(self._arrays(*HABITS).__getitem__, self.likeness())
