@@ -145,7 +145,12 @@ def _read(scope: Scope, stores: Mapping[str, Store], known: pd.DataFrame) -> Rea
     users, consenting = scope.store.find("users"), None
     if users and tables.states_consent(scope):
         cells = tables.read_small(scope, "users", ["user_id", tables.CONSENT])
-        yes, no = (cells["user_id"][cells[tables.CONSENT] == answer] for answer in (True, False))
+        yes, no = (
+            cells["user_id"][
+                cells[tables.CONSENT].fillna(UserFacts.of(users).consent != "required") == answer
+            ]
+            for answer in (True, False)
+        )
         declined = pd.concat([declined, pd.DataFrame({"source": no, "value": no})])
         declined = declined[~among(declined["value"], yes)]
         consenting = yes if UserFacts.of(users).consent == "required" else None

@@ -12,7 +12,9 @@ conversion too. Otherwise held-out users would seem to convert less than the sho
 import duckdb
 import pyarrow as pa
 
-from conv_assets.settings.seeds import SeedSettings
+from conv_assets import tables
+from conv_assets.project import Scope
+from conv_assets.store import Artifact
 from conv_assets.tables.sql import literal
 
 UNKNOWN = "conversion of an unknown advertiser or tag"
@@ -72,11 +74,15 @@ ORDER BY ALL
 """
 
 
-def attribute(sql: duckdb.DuckDBPyConnection, campaigns: pa.Table, seeds: SeedSettings) -> pa.Table:
-    """The distinct rows of the view `events` that had no campaign. Each has one now, or a `_reason`.
+def attribute(
+    scope: Scope, sql: duckdb.DuckDBPyConnection, cleaned: list[Artifact], campaigns: pa.Table
+) -> pa.Table:
+    """The distinct rows of the cleaned files that had no campaign. Each has one now, or a `_reason`.
 
     `_is_copy` marks the further rows of a conversion that goes to several campaigns.
     """
+    tables.scan(sql, "events", cleaned)
+    seeds = scope.settings.seeds
     windows = ("post_click_days", "post_view_days")
     columns = {
         name: campaigns[name] if name in campaigns.column_names else pa.nulls(len(campaigns), pa.string())

@@ -93,6 +93,8 @@ class BatchSql:
             return f"CASE WHEN isfinite({number}) AND {is_bought} THEN {number} END"
         if name == "event" and feed.table == "ad_events":
             return plain(name)
+        if name in ("anonymous_id", "other_id"):
+            return f"CASE WHEN NOT {rules.is_placeholder(feed, cell)} THEN {cell} END"
         if name not in (*feed.schema.names, *IDS):
             cell = plain(name) if self.raw.may_be_numbers(name) else cell
             return rf"CASE WHEN suffix({cell}, '.0') THEN regexp_replace({cell}, '^(-?\d+)\.0$', '\1') ELSE {cell} END"

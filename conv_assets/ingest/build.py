@@ -1,4 +1,4 @@
-"""The six clean tables."""
+"""The clean input tables, each built from its files."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -71,7 +71,11 @@ def read_table(scope: Scope, name: str) -> Artifact:
 def _table_stage(
     name: str, description: str, inputs: Sequence[str] = (), **flags: Any
 ) -> Stage[[], Artifact]:
-    settings = ["ingest", "features.taxonomy", *["seeds"] * (name == "ad_events")]
+    settings = [
+        "ingest",
+        "features.taxonomy",
+        *(["seeds", "audience.phone_region"] if name == "ad_events" else []),
+    ]
 
     @stage(
         name,
@@ -95,6 +99,7 @@ TABLE_STAGES = {
         _table_stage(
             "users", "One row per user with demographics, or with contact data for export. Optional."
         ),
+        _table_stage("identities", "One row per pair of ids that belong to one person. Optional."),
         _table_stage(
             "campaigns",
             "One row per campaign that has a name, a goal, a bid or settings of its own.",
@@ -108,7 +113,7 @@ TABLE_STAGES = {
         _table_stage(
             "ad_events",
             "One row per view, click, conversion or holdout, with its campaign. Goals add conversions from activity.",
-            ["activity", "campaigns"],
+            ["activity", "campaigns", "users", "identities"],
         ),
         _table_stage(
             "creatives", "One row per campaign and creative, with its text and landing URL.", ["campaigns"]

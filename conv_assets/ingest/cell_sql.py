@@ -19,7 +19,7 @@ from conv_assets.tables.sql import among, literal
 _NO_IDS = ("NULL", "null", r"\N", "NaN", "nan", "(not set)")
 _AD_IDS = ("campaign_id", "creative_id", "advertiser_id", "conversion_id", "impression_id", "item_id")
 IDS = (*_AD_IDS, *rules.JOINED_IDS, *goals.COLUMNS, "category")
-_VERBATIM = ("user_id", "timestamp", "url", "landing_url")
+_VERBATIM = (*rules.PERSON_IDS, "timestamp", "url", "landing_url")
 LABELS = ("kind", "goal_kind", "event", "pricing")
 """Words from a short list, which are the same in full-width letters."""
 _SQL_TYPES = {pa.timestamp("us"): "TIMESTAMP", pa.date32(): "DATE", pa.float64(): "DOUBLE"}

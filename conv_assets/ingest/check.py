@@ -40,6 +40,7 @@ CHECKS: dict[str, dict[str, str]] = {
         "creatives": ("campaigns_have_creatives",),
         "campaigns": ("goals_match_activity", "columns_name_settings"),
         "users": ("users_have_activity", "someone_consents", "consent_is_read"),
+        "identities": (),
         "opt_outs": ("opt_outs_match_users",),
     }.items()
 }

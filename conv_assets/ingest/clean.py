@@ -33,7 +33,9 @@ def clean(cells: Cells, layout: Layout, source: Input, sql: duckdb.DuckDBPyConne
     if rows["_stop"].null_count < len(rows):
         first = rows.filter(rows["_stop"].is_valid())[:1].to_pylist()[0]
         kind, name, value = first["_stop"].split(":", 2)
-        shown = "the value" if source.feed.table in ("users", "opt_outs") else repr(masked(value))
+        shown = (
+            "the value" if source.feed.table in ("users", "identities", "opt_outs") else repr(masked(value))
+        )
         where = f"{source.url}, row {first['_row']}, column {layout.title(name)}"
         raise InputError(f"{where}: {shown} {rules.STOPS[kind]}.")
     return rows.drop_columns("_stop")

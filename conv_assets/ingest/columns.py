@@ -18,6 +18,7 @@ REQUIRED = {
     "creatives": ("campaign_id", "creative_id"),
     "campaigns": ("campaign_id",),
     "users": ("user_id",),
+    "identities": ("user_id", "other_id"),
     "opt_outs": ("user_id",),
 }
 _HASHED = ("hashed_{}", "{}_hash", "{}_sha256", "sha256_{}")
@@ -64,6 +65,9 @@ class Layout:
         self.absent = (
             [] if feed.preset or feed.partial_rows else [name for name in mapping if name not in self.known]
         )
+        if feed.is_log and "anonymous_id" in self.known:  # it stands in where user_id is blank or absent
+            stand_ins = [*self.known.get("user_id", []), *self.known["anonymous_id"]]
+            self.known["user_id"] = list(dict.fromkeys(stand_ins))
         self.filters = {
             name: self.find(mapping[name]) if name in mapping else self.find([name]) for name in feed.only
         }
@@ -72,7 +76,7 @@ class Layout:
         self.order = self.find(feed.order_columns) if self.find(feed.order_columns[:1]) else []
         taken = {i for places in (*self.known.values(), self.key) for i, _ in places}
         self.extra: dict[str, list[Place]] = {}
-        if not feed.preset and not feed.only_mapped and feed.table != "activity":
+        if not feed.preset and not feed.only_mapped and feed.table not in ("activity", "identities"):
             for i, name in enumerate(map(plain_name, header)):
                 name = f"column_{i}" if feed.table == "opt_outs" else name
                 if i not in taken and name not in self.known and not _ROW_NUMBERS.fullmatch(name):

@@ -10,7 +10,9 @@ PLACEHOLDERS = (
     *("unknown", "anonymous", "(not set)", "[object object]", "0" * 32),
     *("00000000-0000-0000-0000-000000000000", "00000000-0000-4000-a000-000000000000"),
 )
-JOINED_IDS = ("user_id", "campaign_id", "creative_id", "advertiser_id", "item_id", "phone")
+PERSON_IDS = ("user_id", "anonymous_id", "other_id")
+"""The columns that name a person, a cookie or a device."""
+JOINED_IDS = (*PERSON_IDS, "campaign_id", "creative_id", "advertiser_id", "item_id", "phone")
 """Ids that are matched with others, so that a lost digit is a wrong result."""
 STOPS = {
     "rounded": "was rounded to a number, and its digits are lost. Export the column as text, "
@@ -64,6 +66,8 @@ def reasons(layout: Layout) -> list[tuple[str, str, str]]:
     elif "user_id" in required:
         placeholder = is_placeholder(feed, "user_id")
         found += [("no user_id", "user_id IS NULL", "NULL"), ("placeholder user_id", placeholder, "user_id")]
+        if feed.table == "identities":
+            found.append(("no other_id", "other_id IS NULL", "NULL"))
     else:
         found += [(f"no {name}", f"{name} IS NULL", "NULL") for name in required]
     if feed.is_log:
@@ -98,7 +102,7 @@ def stops(layout: Layout, respelt: list[str], floats: list[str]) -> list[tuple[s
         if name in floats and not feed.literal_ids:
             rounded = f"regexp_full_match({cell}, {literal(values.ROUNDED)})"
             found.append(("rounded", name, rounded))
-        if name in ("bid", "end_date"):
+        if name in ("bid", "end_date") or (name == "timestamp" and not feed.is_log):
             found.append(("unreadable", name, f"{name} IS NULL AND {values.is_filled(cell)}"))
     if feed.table == "opt_outs":
         lost = r"_reason = 'no user_id' OR regexp_matches(user_id, '[\t\n]|^#(N/A|[A-Z/0]+[!?])$|^\[.*\]$')"

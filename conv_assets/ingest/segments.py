@@ -25,9 +25,8 @@ DAY_US = 86_400_000_000
 class _Writer:
     """One segment. Its rows' hashes wait on the disk, to tell in the end whether any repeats."""
 
-    def __init__(self, folder: Folder, name: str, first: pa.Table, stack: ExitStack) -> None:
-        self.name, self.times = name, list[int]()
-        self.is_log = "timestamp" in first.column_names and first["timestamp"].type == pa.timestamp("us")
+    def __init__(self, folder: Folder, name: str, first: pa.Table, stack: ExitStack, is_log: bool) -> None:
+        self.name, self.is_log, self.times = name, is_log, list[int]()
         self.parquet = stack.enter_context(parquet_writer(folder, name, first.drop_columns("_hash")))
         self.hashes = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
 
@@ -98,7 +97,8 @@ class Segments:
         if not len(rows):
             return
         if (key := (segment, tuple(rows.column_names))) not in self.writers:
-            self.writers[key] = _Writer(self.folder, f"rows-{len(self.writers)}.parquet", rows, self.stack)
+            name = f"rows-{len(self.writers)}.parquet"
+            self.writers[key] = _Writer(self.folder, name, rows, self.stack, self.is_log)
         self.writers[key].write(rows, _SMALL_GROUP_ROWS if self.is_log and isinstance(segment, str) else None)
 
     def facts(self) -> dict[str, Any]:

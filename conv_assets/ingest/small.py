@@ -22,11 +22,12 @@ from conv_assets.ingest.sources import list_table
 from conv_assets.project import Scope
 from conv_assets.settings.ingest import ConsentRole
 from conv_assets.store import Artifact, Folder
-from conv_assets.tables import CONSENT, ROWS, SCHEMAS
+from conv_assets.tables import ALL_CONTACTS, CONSENT, ROWS, SCHEMAS
 from conv_assets.tables.facts import FileFacts, TableFacts, UserFacts
 
 Given = Iterable[tuple[Input, pa.Table]]
 """Batches of clean rows, each with its file."""
+_SEVERAL_ROWS_PER_ID = ("creatives", "identities")
 _NO_USERS = SCHEMAS["users"].append(pa.field(CONSENT, pa.bool_())).empty_table()
 
 
@@ -44,6 +45,8 @@ def build_small(
         drops.absorb(read)
         if not any(each.sizes for _, each in cleaned):
             folder.write_table(ROWS, _NO_USERS if name == "users" else SCHEMAS[name].empty_table())
+            if name == "users":
+                folder.write_table(ALL_CONTACTS, SCHEMAS[name].empty_table())
             return read
         with scope.sql() as sql:
             if name == "users":
@@ -121,7 +124,7 @@ def _merged(sql: duckdb.DuckDBPyConnection, name: str, given: Given, drops: Drop
     ]
     merging = (
         f"DISTINCT {listed} FROM different"
-        if name == "creatives"
+        if name in _SEVERAL_ROWS_PER_ID
         else f"{', '.join([key, *cells])} FROM different GROUP BY 1"
     )
     # Most ids have one row, which needs no merging.
@@ -138,7 +141,7 @@ def _merged(sql: duckdb.DuckDBPyConnection, name: str, given: Given, drops: Drop
     if name == "campaigns" and different > merged:
         _refuse_conflicts(sql, others, urls)
     rows = f"SELECT {listed} FROM given ANTI JOIN repeated USING ({key}) UNION ALL FROM merged"
-    return f"FROM ({rows}) ORDER BY {'ALL' if name == 'creatives' else key}"
+    return f"FROM ({rows}) ORDER BY {'ALL' if name in _SEVERAL_ROWS_PER_ID else key}"
 
 
 def _refuse_conflicts(sql: duckdb.DuckDBPyConnection, columns: list[str], urls: list[str]) -> None:
@@ -184,7 +187,11 @@ def _write_users(
 
     query = _merged(sql, "users", folded(), drops)
     rule = rule_of(roles)
-    consent = f"coalesce({CONSENT}, {rule == 'refusable'}) AS {CONSENT}"
-    write_query(sql, f"SELECT * EXCLUDE ({CONSENT}), {consent} FROM ({query}) ORDER BY user_id", folder, ROWS)
+    write_query(sql, query, folder, ROWS)
+    contacts = """
+        SELECT DISTINCT user_id, email, phone, device_id FROM given
+        WHERE coalesce(email, phone, device_id) NOT NULL ORDER BY ALL"""
+    write_query(sql, contacts, folder, ALL_CONTACTS)
     answers = folder.read_table(ROWS, [CONSENT])[CONSENT].combine_chunks()
-    return UserFacts(rows=len(answers), consent=rule, without_consent=answers.false_count if rule else 0)
+    without_consent = len(answers) - answers.true_count if rule == "required" else answers.false_count
+    return UserFacts(rows=len(answers), consent=rule, without_consent=without_consent)

@@ -119,8 +119,7 @@ def _attribute(
 ) -> tuple[pa.Table, int, int]:
     """The conversions that found a campaign, the number that did not, and the number of copies for holdouts."""
     with scope.sql() as sql:
-        tables.scan(sql, "events", cleaned)
-        rows = attribute(sql, campaigns, scope.settings.seeds)
+        rows = attribute(scope, sql, cleaned, campaigns)
     for reason in (UNKNOWN, UNEXPOSED):
         lost = rows.filter(pc.field("_reason") == reason)
         names = pc.coalesce(lost["advertiser_id"], lost["conversion_id"]).unique()[:SAMPLES_PER_REASON]

@@ -7,7 +7,7 @@ from conv_assets.basics.days import day_date
 from conv_assets.project import Scope
 from conv_assets.response.fields import choose_fields
 
-_NOT_FIELDS = {"timestamp", "event", "impression_id", "conversion_id", "value"}
+_NOT_FIELDS = {"timestamp", "event", "impression_id", "conversion_id", "value", "anonymous_id"}
 _CLOCK_SKEW_SECONDS = 300
 _USERS_PER_ID = 5
 """An impression id that more users clicked numbers a slot on the page, as OpenRTB's does, and is ignored."""

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_
 
 from conv_assets.settings.section import Section
 
-Table = Literal["activity", "ad_events", "creatives", "campaigns", "users", "opt_outs"]
+Table = Literal["activity", "ad_events", "creatives", "campaigns", "users", "identities", "opt_outs"]
 ConsentRole = Literal["grants", "refuses", "ignore"]
 Texts = Annotated[
     tuple[str, ...],

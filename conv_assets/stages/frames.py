@@ -95,6 +95,7 @@ def fit(
     creatives: Table | None = None,
     campaigns: Table | None = None,
     users: Table | None = None,
+    identities: Table | None = None,
     opt_outs: Table | None = None,
     as_of: date | str | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -112,7 +113,8 @@ def fit(
     try:
         (source := Path(folder.name, "input")).mkdir()
         given = {"activity": activity, "ad_events": ad_events, "creatives": creatives}
-        for name, table in (given | {"campaigns": campaigns, "users": users, "opt_outs": opt_outs}).items():
+        given |= {"campaigns": campaigns, "users": users, "identities": identities, "opt_outs": opt_outs}
+        for name, table in given.items():
             if table is not None:
                 _write(source, name, table)
         read_input(project := Project.open(folder.name, checked))

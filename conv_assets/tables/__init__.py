@@ -5,7 +5,8 @@ An event table is cut into slices: a busy UTC week, or several quiet ones. Each 
 repeated rows, so that a new week leaves the others' ids alone. It has `rows.parquet`, and may have `rows-1.parquet` and
 so on. The artifact of the table's name lists them in its facts.
 Every table has all the columns below, null where the input has none, and then its extra columns as text.
-`users` also has the boolean `consent`, which is true only for a user whom the input lets be listed.
+`users` also has the boolean `consent`, which is null for a user of whom no column says yes or no.
+In a log, `user_id` holds the `anonymous_id` of a row that came without a user id.
 """
 
 import glob
@@ -19,6 +20,10 @@ from conv_assets.store import Artifact
 from conv_assets.tables.facts import LogFacts, SliceFacts, UserFacts
 
 ROWS = "rows.parquet"
+ALL_CONTACTS = "contacts.parquet"
+"""A file of `users` with each distinct `user_id, email, phone, device_id`. A user may have several rows."""
+LINKABLE_IDS = "ids.parquet"
+"""A file of each log with the ids that may belong together: see `ingest.linkable_ids`."""
 LOGS = ("activity", "ad_events")
 FEW_VALUES = frozenset({"kind", "category"})
 """Columns that are always stored as dictionaries, and so can be read as such."""
@@ -40,6 +45,7 @@ SCHEMAS: dict[str, pa.Schema] = {
             ("timestamp", _UTC_TIME),
             *_texts("kind", "text", "url", "category", "item_id"),
             ("value", pa.float64()),
+            *_texts("anonymous_id", "order_id"),
         ]
     ),
     "ad_events": pa.schema(
@@ -48,6 +54,7 @@ SCHEMAS: dict[str, pa.Schema] = {
             ("timestamp", _UTC_TIME),
             *_texts("event", "campaign_id", "creative_id", "advertiser_id", "conversion_id", "impression_id"),
             ("value", pa.float64()),
+            ("anonymous_id", _TEXT),
         ]
     ),
     "creatives": pa.schema(_texts("campaign_id", "creative_id", "landing_url", "text")),
@@ -59,6 +66,7 @@ SCHEMAS: dict[str, pa.Schema] = {
         ]
     ),
     "users": pa.schema(_texts("user_id", "email", "phone", "device_id")),
+    "identities": pa.schema([*_texts("user_id", "other_id"), ("timestamp", _UTC_TIME)]),
     "opt_outs": pa.schema(_texts("user_id")),
 }
 

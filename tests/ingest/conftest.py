@@ -46,7 +46,12 @@ class Data:
         project = self.project
         table = project.store.get(name)
         pieces = tables.event_slices(project, name) if name in tables.LOGS else [table]
-        files = [piece.folder.read_table(file) for piece in pieces for file in piece.folder.files()]
+        files = [
+            piece.folder.read_table(file)
+            for piece in pieces
+            for file in piece.folder.files()
+            if file.startswith("rows")
+        ]
         rows = [row for file in files for row in file.to_pylist()]
         for row in rows:
             if "timestamp" in row:

@@ -61,7 +61,7 @@ def test_a_no_in_any_row_or_column_stands(data):
     )
     data.put("users/crm.csv", "user_id,marketing_consent\nb,no\n")
     data.put("users/ages.csv", "user_id,age\na,30\nd,40\n")
-    assert data.rows("users", "user_id", "consent") == [("a", True), ("b", False), ("c", False), ("d", False)]
+    assert data.rows("users", "user_id", "consent") == [("a", True), ("b", False), ("c", False), ("d", None)]
 
 
 def test_check_fails_when_nobody_consents(data):
