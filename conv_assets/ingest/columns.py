@@ -29,6 +29,7 @@ _ALIASES = {
         *(name.format("phone") for name in _HASHED),
     ),
     "device_id": ("madid", "maid", "idfa", "gaid", "aaid", "advertising_id"),
+    "valid_from": ("dbt_valid_from",),
 }
 _ROW_NUMBERS = re.compile(r"(unnamed_\d+|index_level_\d+)?")
 

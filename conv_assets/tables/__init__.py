@@ -65,7 +65,7 @@ SCHEMAS: dict[str, pa.Schema] = {
             ("end_date", pa.date32()),
         ]
     ),
-    "users": pa.schema(_texts("user_id", "email", "phone", "device_id")),
+    "users": pa.schema([*_texts("user_id", "email", "phone", "device_id"), ("valid_from", _UTC_TIME)]),
     "identities": pa.schema([*_texts("user_id", "other_id"), ("timestamp", _UTC_TIME)]),
     "opt_outs": pa.schema(_texts("user_id")),
 }
