@@ -15,7 +15,12 @@ from conv_assets.ingest.cells import OrderFiller, flat_cells
 from conv_assets.ingest.clean import NOTES, clean
 from conv_assets.ingest.coding import all_decoded, equals
 from conv_assets.ingest.columns import Layout
-from conv_assets.ingest.consent import plainly_states_consent
+from conv_assets.ingest.consent_search import (
+    TABLES_WITHOUT_CONSENT,
+    SearchedInput,
+    consent_in_log,
+    with_consent_mapped,
+)
 from conv_assets.ingest.drops import BAD, SAMPLES_PER_REASON, Drops, explain, masked
 from conv_assets.tables.facts import DroppedRow, FileFacts
 
@@ -63,7 +68,8 @@ class FileReading:
         ).but(**self.totals, **self.drops.fields())
 
     def _kept(self, sql: duckdb.DuckDBPyConnection) -> Iterator[pa.Table]:
-        for batch in _ahead(read_batches(self.file)):
+        is_searched = self.file.feed.table in ("users", *TABLES_WITHOUT_CONSENT)
+        for batch in _ahead(read_batches(SearchedInput.of(self.file) if is_searched else self.file)):
             for reason, numbers in batch.skipped.items():
                 self._drop(reason, len(numbers), [{"_row": n} for n in numbers[:SAMPLES_PER_REASON]])
             self.totals["read"] += sum(map(len, batch.skipped.values()))
@@ -90,15 +96,17 @@ class FileReading:
         feed = self.file.feed
         layout = Layout(batch.cells.column_names, feed)
         self._orders.fill(batch, layout)
+        mapped_by_user = {} if feed.preset else layout.by_spec
+        if feed.table == "users":
+            layout = Layout(layout.header, with_consent_mapped(batch, layout))
+        elif feed.table in TABLES_WITHOUT_CONSENT:
+            self.unread_consent.update(consent_in_log(batch, layout))
         cells = flat_cells(batch, layout, self.file)
-        for spec, places in () if feed.preset else layout.by_spec.items():
+        for spec, places in mapped_by_user.items():
             has_value = any(
                 not path or cells.columns[i, path].null_count < len(cells.rows) for i, path in places
             )
             self.found[spec] = self.found.get(spec, False) or has_value
-        if feed.table == "activity" or feed.preset or feed.only_mapped:
-            used = {layout.header[i] for i in layout.used}
-            self.unread_consent.update(filter(plainly_states_consent, set(batch.header) - used))
         return clean(cells, layout, self.file, sql)
 
     def _drop(self, reason: str, count: int, rows: list[dict[str, Any]]) -> None:

@@ -1,40 +1,36 @@
-"""The small tables: the rows of all their files, made one row per id.
-
-`users` may have millions of rows, so they pass through in batches, and SQL merges them within its memory limit.
-"""
+"""The small tables: the rows of all their files, made one row per id. `users` has a module of its own."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
 import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from conv_assets.basics.errors import InputError
-from conv_assets.ingest.batches import BATCH_ROWS, Input
+from conv_assets.ingest.batches import Input
 from conv_assets.ingest.cleaned import cleaned_name
-from conv_assets.ingest.consent import consent_roles, fold_consent, rule_of
 from conv_assets.ingest.drops import Drops
 from conv_assets.ingest.lookups import looked_up, read_lookup
-from conv_assets.ingest.parquet import write_query
 from conv_assets.ingest.reading import FileReading
 from conv_assets.ingest.sources import list_table
+from conv_assets.ingest.users import present_time, write_no_users, write_users
 from conv_assets.project import Scope
-from conv_assets.settings.ingest import ConsentRole
 from conv_assets.store import Artifact, Folder
-from conv_assets.tables import ALL_CONTACTS, CONSENT, ROWS, SCHEMAS
-from conv_assets.tables.facts import FileFacts, TableFacts, UserFacts
+from conv_assets.tables import ROWS, SCHEMAS
+from conv_assets.tables.facts import FileFacts, TableFacts
 
 Given = Iterable[tuple[Input, pa.Table]]
 """Batches of clean rows, each with its file."""
 _SEVERAL_ROWS_PER_ID = ("creatives", "identities")
-_NO_USERS = SCHEMAS["users"].append(pa.field(CONSENT, pa.bool_())).empty_table()
 
 
 def build_small(
     scope: Scope, name: str, cleaned: Sequence[tuple[Input, Artifact]], read: TableFacts
 ) -> Artifact:
     """Store the table, and complete the facts of what was `read`."""
+    contents = [(FileFacts.of(artifact).digest, file.feed.preset) for file, artifact in cleaned]
+    if name == "users":
+        return _build_users(scope, cleaned, read, contents)
     lookups: dict[str, dict[str, str]] = {}
     for feed in {file.feed.files: file.feed for file, _ in cleaned if file.feed.lookup}.values():
         with scope.sql() as sql:
@@ -44,14 +40,9 @@ def build_small(
         drops = Drops()
         drops.absorb(read)
         if not any(each.sizes for _, each in cleaned):
-            folder.write_table(ROWS, _NO_USERS if name == "users" else SCHEMAS[name].empty_table())
-            if name == "users":
-                folder.write_table(ALL_CONTACTS, SCHEMAS[name].empty_table())
+            folder.write_table(ROWS, SCHEMAS[name].empty_table())
             return read
         with scope.sql() as sql:
-            if name == "users":
-                found = _write_users(sql, cleaned, consent, drops, folder)
-                return found.but(**dict(read.but(rows=found.rows, **drops.fields())))
             given = (
                 (file, looked_up(rows, file.feed, lookups.get(file.feed.files, {})))
                 for file, each in cleaned
@@ -62,9 +53,26 @@ def build_small(
         folder.write_table(ROWS, rows)
         return read.but(rows=len(rows), **drops.fields())
 
-    consent = scope.settings.ingest.consent if name == "users" else {}
-    contents = [(FileFacts.of(each).digest, file.feed.preset) for file, each in cleaned]
-    return scope.store.build(name, write, params=[read, contents, lookups, consent])
+    return scope.store.build(name, write, params=[read, contents, lookups])
+
+
+def _build_users(
+    scope: Scope, cleaned: Sequence[tuple[Input, Artifact]], read: TableFacts, contents: object
+) -> Artifact:
+    consent = scope.settings.ingest.consent
+
+    def write(folder: Folder) -> TableFacts:
+        if not any(artifact.sizes for _, artifact in cleaned):
+            write_no_users(folder)
+            return read
+        drops = Drops()
+        drops.absorb(read)
+        with scope.sql() as sql:
+            found = write_users(sql, cleaned, consent, drops, folder)
+        return found.but(**dict(read.but(rows=found.rows, **drops.fields())))
+
+    present = present_time([artifact for _, artifact in cleaned])
+    return scope.store.build("users", write, params=[read, contents, consent, str(present)])
 
 
 def read_campaigns(scope: Scope) -> pa.Table:
@@ -95,9 +103,7 @@ def _gather(sql: duckdb.DuckDBPyConnection, schema: pa.Schema, given: Given) -> 
     for file, rows in given:
         names = [name for name in rows.column_names if name[0] != "_"]
         for name in set(names) - {*schema.names, *extra}:
-            sql.execute(
-                f'ALTER TABLE given ADD "{name}" {"BOOL" if rows[name].type == pa.bool_() else "TEXT"}'
-            )
+            sql.execute(f'ALTER TABLE given ADD "{name}" TEXT')
             extra.add(name)
         sql.register("batch", rows.select(names))
         sql.execute(
@@ -111,17 +117,12 @@ def _gather(sql: duckdb.DuckDBPyConnection, schema: pa.Schema, given: Given) -> 
 def _merged(sql: duckdb.DuckDBPyConnection, name: str, given: Given, drops: Drops) -> str:
     """A query for the table. Rows of one id fill each other's blanks, and the user's own files win over a vendor's.
 
-    Where they disagree, a user gets the value that sorts first, and a campaign stops the run.
+    A campaign whose rows disagree stops the run.
     """
     columns, urls = _gather(sql, SCHEMAS[name], given)
     key, *others = columns
     listed = ", ".join(columns)
-    cells = [
-        f"min({column})"  # A no from any file stands.
-        if column == f'"{CONSENT}"'
-        else f"coalesce(min({column}) FILTER (_own), min({column}))"
-        for column in others
-    ]
+    cells = [f"coalesce(min({column}) FILTER (_own), min({column}))" for column in others]
     merging = (
         f"DISTINCT {listed} FROM different"
         if name in _SEVERAL_ROWS_PER_ID
@@ -162,36 +163,3 @@ def _with_other_spellings(ids: pa.ChunkedArray) -> pa.Table:
     lower = pc.utf8_lower(bare.filter(pc.match_substring(bare, "@")))
     every = pa.chunked_array([*ids.chunks, *bare.chunks, *lower.chunks], pa.string())
     return pa.table({"user_id": every.unique().sort()})
-
-
-def _write_users(
-    sql: duckdb.DuckDBPyConnection,
-    cleaned: Sequence[tuple[Input, Artifact]],
-    settled: dict[str, ConsentRole],
-    drops: Drops,
-    folder: Folder,
-) -> UserFacts:
-    """Write `users` with its column `consent`. Returns its rows, and those of its facts that are about consent."""
-    roles: list[ConsentRole] = []
-
-    def folded() -> Given:
-        for file, each in cleaned:
-            for segment in each.folder.files():
-                with each.folder.open(segment) as stream:
-                    found = consent_roles(file.url, rows := pq.ParquetFile(stream), settled)
-                    roles.extend(found.values())
-                    yield from (
-                        (file, fold_consent(pa.table(batch), found))
-                        for batch in rows.iter_batches(BATCH_ROWS)
-                    )
-
-    query = _merged(sql, "users", folded(), drops)
-    rule = rule_of(roles)
-    write_query(sql, query, folder, ROWS)
-    contacts = """
-        SELECT DISTINCT user_id, email, phone, device_id FROM given
-        WHERE coalesce(email, phone, device_id) NOT NULL ORDER BY ALL"""
-    write_query(sql, contacts, folder, ALL_CONTACTS)
-    answers = folder.read_table(ROWS, [CONSENT])[CONSENT].combine_chunks()
-    without_consent = len(answers) - answers.true_count if rule == "required" else answers.false_count
-    return UserFacts(rows=len(answers), consent=rule, without_consent=without_consent)
