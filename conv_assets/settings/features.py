@@ -18,6 +18,7 @@ class FeatureSettings(Section):
     min_users: int = Field(default=3, ge=1)
     blocked_terms: tuple[str, ...] = ()
     own_domains: tuple[str, ...] = ()
+    lasting_columns: tuple[str, ...] = ()
     taxonomy: str | None = None
     creative_weighting: Literal["equal", "shared"] = "shared"
 
