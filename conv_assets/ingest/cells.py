@@ -17,6 +17,7 @@ from conv_assets.ingest.byte_tests import is_ascii, is_trim
 from conv_assets.ingest.coding import coded, decoded, is_coded, recoded, values_of
 from conv_assets.ingest.columns import Layout, Place
 from conv_assets.ingest.drops import masked
+from conv_assets.ingest.phones import with_standard_phones
 
 MAX_FIELD_BYTES = 100_000
 _BLANKS = " \t\r\n\0"
@@ -150,6 +151,7 @@ class OrderFiller:
     def fill(self, batch: Batch, layout: Layout) -> None:
         if not layout.order or not len(batch.rows):
             return
+        batch.cells = with_standard_phones(batch.cells, layout)
         lines = pa.concat_tables([self._last_line or batch.cells[:1], batch.cells], promote_options="default")
         lines = lines.select(batch.cells.column_names)
         orders = pc.fill_null_forward(_or_null(lines[layout.order[0][0]])).to_numpy()

@@ -75,6 +75,9 @@ class Layout:
         self.key = self.find([feed.unique_by] if feed.unique_by else [])
         self.flags = {name: self.find([name]) for name in feed.flags}
         self.order = self.find(feed.order_columns) if self.find(feed.order_columns[:1]) else []
+        self.phone_context = self.find(
+            name for phone in feed.phones for name in (*phone.countries, phone.holder, phone.buyer) if name
+        )
         taken = {i for places in (*self.known.values(), self.key) for i, _ in places}
         self.extra: dict[str, list[Place]] = {}
         if not feed.preset and not feed.only_mapped and feed.table not in ("activity", "identities"):
@@ -108,7 +111,7 @@ class Layout:
     @property
     def every_place(self) -> list[Place]:
         groups = (*self.places.values(), *self.filters.values(), *self.flags.values(), self.key, self.order)
-        return sorted({place for places in groups for place in places})
+        return sorted({place for places in (*groups, self.phone_context) for place in places})
 
     @property
     def used(self) -> list[int]:
@@ -139,6 +142,9 @@ class Layout:
             and self.filters.keys() & {"campaign_id", "conversion_id"}
         ):
             present.add("campaign_id")
+        # Calls from a server have no anonymous id, and so its table of them links nobody.
+        if self.feed.preset and self.feed.table == "identities":
+            present.update(REQUIRED["identities"])
         required = () if self.feed.partial_rows else REQUIRED[str(self.feed.table)]
         unfiltered = [] if self.feed.preset else [name for name, places in self.filters.items() if not places]
         return list(dict.fromkeys([*(n for n in required if n not in present), *self.absent, *unfiltered]))

@@ -11,7 +11,7 @@ from pydantic import Field
 from conv_assets.basics.errors import InputError
 from conv_assets.settings.ingest import IngestSettings, Reading, Source, Texts
 from conv_assets.settings.section import Section
-from conv_assets.tables import SCHEMAS
+from conv_assets.tables import LOGS, SCHEMAS
 
 
 class Lookup(Section):
@@ -21,6 +21,17 @@ class Lookup(Section):
     names: str
     key: str
     value: str
+
+
+class PhoneColumn(Section):
+    """A column of phone numbers as customers type them, which are respelt in E.164."""
+
+    column: str
+    countries: Texts
+    """The columns that give the country of a number without a country code. The first filled one counts."""
+    holder: str = ""
+    buyer: str = ""
+    """Two columns of names. Where they differ, the number is that of a gift's recipient."""
 
 
 class Feed(Source):
@@ -38,6 +49,7 @@ class Feed(Source):
     blank_ids: Texts = ()
     email_ids: bool = False
     """User ids are email addresses, so their case does not matter."""
+    phones: tuple[PhoneColumn, ...] = ()
     defaults: dict[str, str] = Field(default={})
     """What a blank cell or a missing column stands for."""
     flags: dict[str, str] = Field(default={})
@@ -82,6 +94,8 @@ def feeds_of(settings: IngestSettings, source: Source) -> list[Feed]:
     preset = dict(presets()[source.preset.replace("rudderstack", "segment")])
     layers, ids = preset.pop("feeds"), settings.model_dump(include={"placeholder_ids", "real_ids"})
     wanted = source.tables or ([source.table] if source.table else preset["tables"])
+    if set(wanted) & set(LOGS):
+        wanted = [*wanted, "identities"]
     feeds = []
     for layer in (layer for layer in layers if layer["table"] in wanted):
         if column := layer.get("conversions_in"):

@@ -61,6 +61,10 @@ def reasons(layout: Layout) -> list[tuple[str, str, str]]:
         found.append(("footer", f"CASE WHEN {' AND '.join([*blanks, label])} THEN {sums} END", required[0]))
     if feed.table == "ad_events":
         found.append(("skipped event", "event = 'skip'", raw("event")))
+    if feed.table == "identities" and feed.preset:
+        # A vendor also logs the calls that name only one of the two ids.
+        has_one_id = f"user_id IS NULL OR other_id IS NULL OR {is_placeholder(feed, 'user_id')}"
+        found.append(("not selected", has_one_id, "NULL"))
     if feed.table == "opt_outs":
         found.append(("no user_id", "user_id IS NULL", "NULL"))
     elif "user_id" in required:

@@ -157,3 +157,62 @@ def test_segment_tables(data, preset):
         ("conversion", "c", 11),
     ]
     assert data.rows("users", "user_id", "email") == [("u", "u@x.example")]
+
+
+@pytest.mark.parametrize("tables", ["", 'tables = ["activity"]'])
+def test_segment_links_ids_from_identifies_and_aliases(data, tables):
+    at = "2025-01-15T10:00:00"
+    data.put("feed/pages.csv", f"id,anonymous_id,user_id,timestamp\n1,a,,{at}\n2,b,u,{at}\n")
+    use(data, "segment", tables)
+    assert data.rows("activity", "user_id", "anonymous_id") == [("a", "a"), ("u", "b")]
+    assert data.rows("identities") == []
+
+    traits_only = "".join(f"t{n},c{n},,{at}\n" for n in range(30))
+    data.put("feed/identifies.csv", f"id,anonymous_id,user_id,timestamp\n3,a,u,{at}\n{traits_only}")
+    data.put("feed/server/identifies.csv", f"id,user_id,timestamp\n4,v,{at}\n")
+    data.put("feed/aliases.csv", f"id,previous_id,user_id,timestamp\n5,old,u,{at}\n")
+    assert data.rows("identities") == [("u", "a", at), ("u", "old", at)]
+
+
+@pytest.mark.parametrize(
+    ("preset", "header", "time"),
+    [
+        ("ga4", "user_id,user_pseudo_id,event_timestamp", TIME * 10**6),
+        ("snowplow", "user_id,domain_userid,derived_tstamp", "2025-01-15 10:00:00"),
+    ],
+)
+def test_a_signed_in_user_keeps_the_cookie_beside_the_id(data, preset, header, time):
+    data.put("feed/events.csv", f"{header}\n,12.34,{time}\nann,12.34,{time}\n")
+    use(data, preset)
+    assert data.rows("activity", "user_id", "anonymous_id") == [("12.34", "12.34"), ("ann", "12.34")]
+
+
+def test_shopify_buyers_with_only_a_phone(data):
+    day = "2025-01-15 11:00:00 +0100"
+    data.put(
+        "feed/orders_export_1.csv",
+        f"""Name,Email,Phone,Billing Phone,Shipping Phone,Billing Name,Shipping Name,Shipping Country,\
+Financial Status,Created at,Lineitem name
+#1,,+14155550102,,,,,,paid,{day},Tent
+#1,,,,,,,,,{day},Peg
+#2,,,(415) 555-0102,,,,US,paid,{day},Rope
+#3,,,,'+1 415-555-0102,,,US,paid,{day},Lamp
+#4,ann@x.example,,,415.555.0102,Ann Lee,ann lee,US,paid,{day},Pot
+#5,bob@x.example,,,4155550102,Bob Ng,Ann Lee,US,paid,{day},Gift
+#6,,,,030 901820,Cy Ott,Di Ott,DE,paid,{day},Pan
+#7,,,0000000000,,,,US,paid,{day},Cup
+""",
+    )
+    use(data, "shopify")
+    assert data.rows("activity", "user_id", "item_id") == [
+        *(("+14155550102", item) for item in ("Lamp", "Peg", "Rope", "Tent")),
+        ("+4930901820", "Pan"),
+        ("ann@x.example", "Pot"),
+        ("bob@x.example", "Gift"),
+    ]
+    assert set(data.rows("users", "user_id", "email", "phone")) == {
+        ("+14155550102", None, "+14155550102"),
+        ("+4930901820", None, "+4930901820"),
+        ("ann@x.example", "ann@x.example", "+14155550102"),
+        ("bob@x.example", "bob@x.example", None),
+    }
