@@ -1,7 +1,7 @@
 """SQL for the value of a cell: which of its columns counts, and in which spelling."""
 
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 
@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from conv_assets.ingest import rules, spelling, values
 from conv_assets.ingest.byte_tests import is_ascii, may_hold_floats
+from conv_assets.ingest.columns import ORDER_AMOUNTS
 from conv_assets.ingest.feeds import Feed
 from conv_assets.tables import goals
 from conv_assets.tables.sql import among, literal
@@ -23,6 +24,7 @@ _VERBATIM = (*rules.PERSON_IDS, "timestamp", "url", "landing_url")
 LABELS = ("kind", "goal_kind", "event", "pricing")
 """Words from a short list, which are the same in full-width letters."""
 _SQL_TYPES = {pa.timestamp("us"): "TIMESTAMP", pa.date32(): "DATE", pa.float64(): "DOUBLE"}
+_ORDER_TYPES = {"order_updated_at": "TIMESTAMP", **dict.fromkeys(("quantity", *ORDER_AMOUNTS), "DOUBLE")}
 
 
 class CellSql:
@@ -91,8 +93,8 @@ class CellSql:
 
     def kind(self, name: str) -> str | None:
         """The SQL type of a column, if it is not text."""
-        if name == "quantity" and self.feed.table == "activity":
-            return "DOUBLE"
+        if self.feed.table == "activity" and name in _ORDER_TYPES:
+            return _ORDER_TYPES[name]
         return _SQL_TYPES.get(self.feed.schema.field(name).type) if name in self.feed.schema.names else None
 
     def may_be_numbers(self, name: str) -> bool:
@@ -118,6 +120,10 @@ class CellSql:
             pattern, spell = spelling.NUMERIC_TRAIT, partial(spelling.trait, decimal=feed.decimal)
         column = column if kind else _one_form(column, is_label=False)
         return self._text(spelling.respell(column, spell, pattern, matching=not kind))
+
+    def translated(self, column: pa.ChunkedArray, spell: Callable[[str], str]) -> str:
+        """Return SQL for a column of labels, in which each distinct text is replaced by what `spell` makes of it."""
+        return self.add(spelling.respell(column.cast(pa.string()), spell, "(?s:.*)", matching=True))
 
     def _as_told(self, column: pa.ChunkedArray, time_format: str) -> pa.ChunkedArray:
         """The cells that fit `time_format`, as ISO text. A zone's abbreviation is left for `spelling`."""

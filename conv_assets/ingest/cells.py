@@ -14,12 +14,15 @@ from conv_assets.basics.errors import InputError
 from conv_assets.ingest import nested
 from conv_assets.ingest.batches import Batch, Input
 from conv_assets.ingest.byte_tests import is_ascii, is_trim
-from conv_assets.ingest.coding import coded, decoded, is_coded, recoded, values_of
+from conv_assets.ingest.coding import all_decoded, coded, decoded, is_coded, recoded, values_of
 from conv_assets.ingest.columns import Layout, Place
 from conv_assets.ingest.drops import masked
+from conv_assets.ingest.first_lines import fill_later_lines, is_filled
 from conv_assets.ingest.phones import with_standard_phones
 
 MAX_FIELD_BYTES = 100_000
+_CONTINUES = "\0continues"
+"""A name that no column of a file has."""
 _BLANKS = " \t\r\n\0"
 _WIDE_BLANKS = "\u00a0\u200b\ufeff\u3000"
 _AS_THEY_ARE = (
@@ -41,6 +44,8 @@ class Cells:
     columns: dict[Place, pa.ChunkedArray]
     rows: np.ndarray
     element: np.ndarray
+    is_continuation: np.ndarray
+    """Whether each row is a line that took its customer, time or status from its order's first line."""
 
 
 def flat_cells(batch: Batch, layout: Layout, source: Input) -> Cells:
@@ -75,7 +80,9 @@ def flat_cells(batch: Batch, layout: Layout, source: Input) -> Cells:
         column = column if is_coded_text else _simple(column, source, where)
         columns[i, path] = _trimmed(coded(pa.chunked_array([column.combine_chunks()])))
         _refuse_long(columns[i, path], numbers, source.url, where)
-    return Cells(columns, numbers, element)
+    if _CONTINUES in batch.cells.column_names:
+        return Cells(columns, numbers, element, batch.cells[_CONTINUES].to_numpy()[owner])
+    return Cells(columns, numbers, element, np.zeros(len(numbers), bool))
 
 
 def as_text(cells: pa.Table, source: Input) -> pd.DataFrame:
@@ -143,23 +150,24 @@ def _refuse_long(column: pa.ChunkedArray, rows: np.ndarray, url: str, where: str
 
 
 class OrderFiller:
-    """Gives each line of an order the cells that the export writes only on the order's first line."""
+    """Prepares the batches of an export of orders, in turn: respells their phones, and completes their lines."""
 
     def __init__(self) -> None:
         self._last_line: pa.Table | None = None
 
     def fill(self, batch: Batch, layout: Layout) -> None:
-        if not layout.order or not len(batch.rows):
-            return
+        """Change the batch's cells, and add the column `_CONTINUES`. An order may have begun in the batch before."""
         batch.cells = with_standard_phones(batch.cells, layout)
-        lines = pa.concat_tables([self._last_line or batch.cells[:1], batch.cells], promote_options="default")
-        lines = lines.select(batch.cells.column_names)
-        orders = pc.fill_null_forward(_or_null(lines[layout.order[0][0]])).to_numpy()
-        first = np.maximum.accumulate(np.arange(len(lines)) * np.r_[True, orders[1:] != orders[:-1]])
-        for i, _ in layout.order:
-            filled = pc.coalesce(_or_null(lines[i]), lines[i].take(first))
-            lines = lines.set_column(i, lines.column_names[i], filled)
-        batch.cells, self._last_line = lines[1:], lines[len(lines) - 1 :]
+        if not layout.order_id or layout.feed.has_nested_lines or any(path for _, path in layout.order_id):
+            return
+        lines = all_decoded(batch.cells)
+        if self._last_line is not None and self._last_line.schema == lines.schema:
+            lines = pa.concat_tables([self._last_line, lines])
+        carried = len(lines) - len(batch.cells)
+        lines, is_continuation = fill_later_lines(lines, layout)
+        if len(order_lines := np.flatnonzero(is_filled(lines, layout.order_id))):
+            self._last_line = lines.slice(order_lines[-1], 1)
+        batch.cells = lines.append_column(_CONTINUES, pa.array(is_continuation))[carried:]
 
 
 def _or_null(column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -1,5 +1,7 @@
 """One batch of a file in the table's own columns and types, with the reason for each row that must go."""
 
+import zlib
+
 import duckdb
 import numpy as np
 import pyarrow as pa
@@ -21,7 +23,8 @@ NOTES = ["_hash", "_row", "_reason", "_value", "_blanked"]
 def clean(cells: Cells, layout: Layout, source: Input, sql: duckdb.DuckDBPyConnection) -> pa.Table:
     """The table's columns and the extra ones, row for row, and then:
 
-    `_key`, the value of `unique_by` if that is set; `_hash`, a digest of all these; `_row`, the row's number;
+    `_key`, the value of `unique_by` if that is set; the `ORDER_NOTES`, if the rows are activity with order ids;
+    `_hash`, a digest of all these; `_row`, the row's number;
     `_reason` and `_value`, why it is dropped; and `_blanked`, true when an unreadable `value` became null.
     A column of text with few distinct values is a dictionary.
     """
@@ -38,6 +41,11 @@ def clean(cells: Cells, layout: Layout, source: Input, sql: duckdb.DuckDBPyConne
         )
         where = f"{source.url}, row {first['_row']}, column {layout.title(name)}"
         raise InputError(f"{where}: {shown} {rules.STOPS[kind]}.")
+    if "_state" in rows.column_names:
+        # The name of a file bears on which copy of an order is the latest, so renaming it must change its digest.
+        salt = np.uint64(zlib.crc32(source.name.encode(errors="replace")))
+        salted = rows["_hash"].to_numpy() ^ (salt * rows["order_id"].is_valid().to_numpy())
+        rows = rows.set_column(rows.column_names.index("_hash"), "_hash", pa.array(salted))
     return rows.drop_columns("_stop")
 
 
@@ -93,7 +101,7 @@ def _rows(query: BatchSql) -> pa.Table:
         elif name not in few:
             cells |= query.cells_of(query.raw, name, list(map(decoded, query.given.get(name, []))))
     cells |= {f'"{name}"': query.raw.add(column) for name, column in done.items()}
-    stored = [*query.names, *["_key"] * bool(query.layout.key)]
+    stored = [*query.names, *["_key"] * bool(query.layout.key), *query.orders.notes]
     # Text that SQL would hand back as it is need not be copied out of it.
     same = {
         name: query.raw.columns[cell]
@@ -103,7 +111,11 @@ def _rows(query: BatchSql) -> pa.Table:
         and query.parsed(name) == raw(name)
     }
     judging = query.judging(cells, [name for name in stored if name not in done], same)
-    query.raw.columns |= {"_row": query.cells.rows, "_element": query.cells.element}
+    query.raw.columns |= {
+        "_row": query.cells.rows,
+        "_element": query.cells.element,
+        "_is_continuation": query.cells.is_continuation,
+    }
     found = query.raw.run(judging)
     columns = dict(zip(found.column_names, found.columns, strict=True)) | done | same
     columns["_hash"] = _mixed(hashes ^ found["_hash"].to_numpy())

@@ -21,6 +21,9 @@ REQUIRED = {
     "identities": ("user_id", "other_id"),
     "opt_outs": ("user_id",),
 }
+ORDER_AMOUNTS = ("line_discount", "order_discount", "order_refund", "order_subtotal")
+ORDER_FIELDS = ("quantity", "status", "cancelled_at", "order_updated_at", *ORDER_AMOUNTS)
+"""What a source may map for `activity` besides its columns. They decide a row's value and fate, and are not stored."""
 _HASHED = ("hashed_{}", "{}_hash", "{}_sha256", "sha256_{}")
 _ALIASES = {
     "email": ("email_address", *(name.format("email") for name in _HASHED)),
@@ -74,7 +77,11 @@ class Layout:
         }
         self.key = self.find([feed.unique_by] if feed.unique_by else [])
         self.flags = {name: self.find([name]) for name in feed.flags}
-        self.order = self.find(feed.order_columns) if self.find(feed.order_columns[:1]) else []
+        is_activity = feed.table == "activity"
+        self.order_id = self.known.get("order_id", []) if is_activity else self.find(feed.order_columns[:1])
+        self.order_columns = self.find(feed.order_columns[1:]) if self.order_id else []
+        status = set(self.known.get("status", []) if is_activity else [])
+        self.status_filters = [name for name, places in self.filters.items() if status.intersection(places)]
         self.phone_context = self.find(
             name for phone in feed.phones for name in (*phone.countries, phone.holder, phone.buyer) if name
         )
@@ -110,8 +117,9 @@ class Layout:
 
     @property
     def every_place(self) -> list[Place]:
-        groups = (*self.places.values(), *self.filters.values(), *self.flags.values(), self.key, self.order)
-        return sorted({place for places in (*groups, self.phone_context) for place in places})
+        groups = (*self.places.values(), *self.filters.values(), *self.flags.values())
+        helpers = (self.key, self.order_id, self.order_columns, self.phone_context)
+        return sorted({place for places in (*groups, *helpers) for place in places})
 
     @property
     def used(self) -> list[int]:

@@ -13,7 +13,10 @@ from conv_assets.tables.facts import DroppedRow, FileFacts, ReadFacts
 SAMPLES_PER_REASON = 5
 _BROKEN_FILE_ROWS = 20
 
+UNPAID, REFUNDED = "unpaid order", "refunded order"
 NOT_DATA = (
+    UNPAID,
+    REFUNDED,
     "above the header",
     "empty row",
     "repeated header",
@@ -79,6 +82,14 @@ def explain(file: FileFacts, reason: str) -> str:
     return f"{file.url}, row {sample.row}: {reason}{value}. {BAD.get(reason, '')}".strip()
 
 
+def no_paid_order(url: str) -> InputError:
+    """Return the error for an `activity` that is left without rows because none of its orders is paid."""
+    return InputError(
+        f"{url}: every order is unpaid, cancelled or refunded. If a status means that an order will be paid, as "
+        'with cash on delivery, say so in ingest.statuses, as in statuses = { pending = "paid" }.'
+    )
+
+
 def refuse_too_many(table: str, files: Sequence[FileFacts], settings: IngestSettings) -> None:
     sizes = [file.read - count(file, NOT_DATA) for file in files]
     for reasons, kind, key in (
@@ -102,6 +113,9 @@ def refuse_too_many(table: str, files: Sequence[FileFacts], settings: IngestSett
                     f"{explain(worst, reason)} In {name}, {n:,} of {size:,} rows are {kind}; "
                     f"ingest.{key} allows {limit:.0%}."
                 )
+    unpaid = [file for file in files if UNPAID in file.dropped]
+    if unpaid and not any(file.rows for file in files):
+        raise no_paid_order(unpaid[0].url)
     unknown = [file for file in files if "unknown event" in file.dropped]
     if unknown and not any(file.conversions for file in files):
         raise InputError(f"{table} has no conversion. {explain(unknown[0], 'unknown event')}")

@@ -13,6 +13,8 @@ from conv_assets.settings.ingest import IngestSettings, Reading, Source, Texts
 from conv_assets.settings.section import Section
 from conv_assets.tables import LOGS, SCHEMAS
 
+_INHERITED_BY_PRESETS = {"placeholder_ids", "real_ids", "statuses"}
+
 
 class Lookup(Section):
     """A column holds keys; other files of the source say what they stand for."""
@@ -57,7 +59,7 @@ class Feed(Source):
     purchases: Texts = ()
     """If given, only these kinds of activity have a value: a product that is viewed has a price too."""
     order_columns: Texts = ()
-    """The column that names an order, and then those that are filled only on its first line."""
+    """The column that names an order, and then further ones that the vendor fills only on its first line."""
     conversions_in: str | None = None
     lookup: Lookup | None = None
     partial_rows: bool = False
@@ -70,6 +72,11 @@ class Feed(Source):
     @property
     def is_log(self) -> bool:
         return self.table in ("activity", "ad_events")
+
+    @property
+    def has_nested_lines(self) -> bool:
+        """Whether one record holds a whole order, with its lines in a list."""
+        return any("[*]" in spec for name in ("item_id", "value") for spec in self.columns.get(name, ()))
 
 
 def own_feed(settings: IngestSettings, table: str) -> Feed:
@@ -92,7 +99,7 @@ def feeds_of(settings: IngestSettings, source: Source) -> list[Feed]:
         )
         return [_layered(shared, given)]
     preset = dict(presets()[source.preset.replace("rudderstack", "segment")])
-    layers, ids = preset.pop("feeds"), settings.model_dump(include={"placeholder_ids", "real_ids"})
+    layers, inherited = preset.pop("feeds"), settings.model_dump(include=_INHERITED_BY_PRESETS)
     wanted = source.tables or ([source.table] if source.table else preset["tables"])
     if set(wanted) & set(LOGS):
         wanted = [*wanted, "identities"]
@@ -106,7 +113,7 @@ def feeds_of(settings: IngestSettings, source: Source) -> list[Feed]:
                     'are conversions, as in conversions = ["..."].'
                 )
             layer = layer | {"only": layer.get("only", {}) | {column: source.conversions}}
-        feeds.append(_layered(ids, preset, layer, given))
+        feeds.append(_layered(inherited, preset, layer, given))
     return feeds
 
 

@@ -1,7 +1,7 @@
 """When a row is dropped and when it stops the run, as SQL over a column `x` and its cell `"raw x"`."""
 
 from conv_assets.ingest import values
-from conv_assets.ingest.columns import REQUIRED, Layout
+from conv_assets.ingest.columns import ORDER_AMOUNTS, REQUIRED, Layout
 from conv_assets.ingest.feeds import Feed
 from conv_assets.tables.sql import among, literal
 
@@ -12,7 +12,7 @@ PLACEHOLDERS = (
 )
 PERSON_IDS = ("user_id", "anonymous_id", "other_id")
 """The columns that name a person, a cookie or a device."""
-JOINED_IDS = (*PERSON_IDS, "campaign_id", "creative_id", "advertiser_id", "item_id", "phone")
+JOINED_IDS = (*PERSON_IDS, "campaign_id", "creative_id", "advertiser_id", "item_id", "order_id", "phone")
 """Ids that are matched with others, so that a lost digit is a wrong result."""
 STOPS = {
     "rounded": "was rounded to a number, and its digits are lost. Export the column as text, "
@@ -21,6 +21,8 @@ STOPS = {
     "zone": 'names a zone that is not ingest.time_zone. Set that to the zone meant, such as "America/Chicago"',
     "comma": 'could hold a decimal or a thousands separator. Set ingest.decimal to "," or "."',
     "unreadable": "cannot be read. Write a number as 1234.5 and a date as 2025-01-31",
+    "status": "is not a known status of an order. Say what it means in ingest.statuses, "
+    'as in statuses = { "its name" = "paid" } or "unpaid"',
     "opt-out": "is not one id. Give each opt-out a row of its own with its user_id, so that none is lost",
 }
 
@@ -39,8 +41,11 @@ def is_placeholder(feed: Feed, cell: str) -> str:
     return f"({among(f'lower({cell})', fake)} AND NOT {among(cell, feed.real_ids)})"
 
 
-def reasons(layout: Layout) -> list[tuple[str, str, str]]:
-    """Reason, condition and the cell to show. The first that holds is the row's."""
+def reasons(layout: Layout, of_orders: list[tuple[str, str, str]]) -> list[tuple[str, str, str]]:
+    """Return each reason to drop a row, its condition and the cell to show. The first that holds is the row's.
+
+    The reasons `of_orders` come before the faults, since a draft may well lack a customer or a time.
+    """
     feed, required = layout.feed, REQUIRED[str(layout.feed.table)]
     titles = {required[0], layout.title(required[0])}
     found = [
@@ -59,6 +64,7 @@ def reasons(layout: Layout) -> list[tuple[str, str, str]]:
         real = among(required[0], feed.real_ids)
         sums = " AND ".join([*others, f"NOT {real}"])
         found.append(("footer", f"CASE WHEN {' AND '.join([*blanks, label])} THEN {sums} END", required[0]))
+    found += of_orders
     if feed.table == "ad_events":
         found.append(("skipped event", "event = 'skip'", raw("event")))
     if feed.table == "identities" and feed.preset:
@@ -103,11 +109,23 @@ def stops(layout: Layout, respelt: list[str], floats: list[str]) -> list[tuple[s
     ]
     for name in (name for name in feed.schema.names if name in layout.places):
         cell = raw(name)
-        if name in floats and not feed.literal_ids:
+        is_only_stored = name == "order_id" and feed.table == "ad_events"
+        if name in floats and not feed.literal_ids and not is_only_stored:
             rounded = f"regexp_full_match({cell}, {literal(values.ROUNDED)})"
             found.append(("rounded", name, rounded))
         if name in ("bid", "end_date") or (name == "timestamp" and not feed.is_log):
             found.append(("unreadable", name, f"{name} IS NULL AND {values.is_filled(cell)}"))
+    if feed.table == "activity":
+        faults = {
+            "status": ("status", f"{plain('status')} = '?status'"),
+            "order_updated_at": ("unreadable", f"{values.time(plain('order_updated_at'), feed)} IS NULL"),
+            **{name: ("unreadable", f"try_cast({plain(name)} AS DOUBLE) IS NULL") for name in ORDER_AMOUNTS},
+        }
+        found += [
+            (kind, name, f"_reason IS NULL AND {values.is_filled(raw(name))} AND {test}")
+            for name, (kind, test) in faults.items()
+            if name in respelt
+        ]
     if feed.table == "opt_outs":
         lost = r"_reason = 'no user_id' OR regexp_matches(user_id, '[\t\n]|^#(N/A|[A-Z/0]+[!?])$|^\[.*\]$')"
         found.append(("opt-out", "user_id", lost))

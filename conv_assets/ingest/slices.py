@@ -40,6 +40,8 @@ class Week:
     activity: Artifact | None = None
     """The slice of `activity` that holds the week, where campaigns have goals."""
     activity_rows: int = 0
+    orders_url: str = ""
+    """A file with the settled lines of all orders, if some of them are in this week. `rows` and `digest` count them."""
 
 
 @dataclass(frozen=True)
@@ -83,10 +85,27 @@ def build_slice(scope: Scope, sql: duckdb.DuckDBPyConnection, stretch: Stretch) 
                 views = f"FROM files WHERE {stretch.period} AND event = 'view'"
                 ads = f"{views} UNION ALL BY NAME FROM ({query})" if ready else query
                 query, from_goals = _with_conversions(scope, sql, stretch, query, ads)
-            write_query(sql, query, folder, next(names))
+            write_query(sql, _with_orders(stretch, query), folder, next(names))
+        elif orders := _orders(stretch):
+            write_query(sql, orders, folder, next(names))
         return _described(scope, sql, stretch, folder).but(from_goals=from_goals)
 
     return scope.store.build(stretch.name, write)
+
+
+def _orders(stretch: Stretch) -> str | None:
+    """Return a query for the settled lines of the orders in these weeks, if there are any."""
+    url = next((week.orders_url for week in stretch.weeks if week.orders_url), None)
+    if url is None:
+        return None
+    return (
+        f"FROM read_parquet({literal(tables.exact(url))}, hive_partitioning = false) WHERE {stretch.period}"
+    )
+
+
+def _with_orders(stretch: Stretch, query: str) -> str:
+    orders = _orders(stretch)
+    return f"FROM ({query}) UNION ALL BY NAME {orders}" if orders else query
 
 
 def _ready_segments(stretch: Stretch) -> list[tuple[Folder, str]]:
@@ -112,14 +131,14 @@ def _ready_segments(stretch: Stretch) -> list[tuple[Folder, str]]:
 
 
 def _logged(sql: duckdb.DuckDBPyConnection, stretch: Stretch, without_views: bool) -> str:
-    """A query for the distinct rows that the files have in these weeks."""
+    """A query for the distinct rows that the files have in these weeks, other than the lines of orders."""
     table, weeks, schema = stretch.table, stretch.weeks, tables.SCHEMAS[stretch.table]
     if not stretch.cleaned:
         sql.register("no_rows", schema.empty_table())
         return "FROM no_rows"
     tables.scan(sql, "files", list(stretch.cleaned))
     present = sql.table("files").columns
-    extra = sorted(name for name in present if name not in schema.names and name != "_key")
+    extra = sorted(name for name in present if name not in schema.names and not name.startswith("_"))
     columns = ", ".join(f'"{name}"' for name in (*schema.names, *extra))
     source = f"FROM files WHERE {stretch.period}"
     if table == "ad_events":
@@ -131,9 +150,13 @@ def _logged(sql: duckdb.DuckDBPyConnection, stretch: Stretch, without_views: boo
         event = f"_key, user_id, {'event' if table == 'ad_events' else 'kind'}, {_MONDAY}"
         # Of two copies from different tables, the one that names an item or a value says more.
         order = f"timestamp, {'item_id IS NULL, ' * (table == 'activity')}value IS NULL, {columns}"
+        if table == "activity":
+            order = f"order_id IS NULL, {order}"
         first = f"row_number() OVER (PARTITION BY {event} ORDER BY {order}) = 1"
         sql.execute(f"CREATE OR REPLACE TABLE earliest AS FROM ({source}) QUALIFY _key IS NULL OR {first}")
         source = "FROM earliest"
+    if table == "activity":
+        source = f"FROM ({source}) WHERE order_id IS NULL"
     # Only rows that share a user and a time can be repeats. The others stream past.
     sql.execute(f"""
         CREATE OR REPLACE VIEW moments AS SELECT *, hash(user_id, timestamp) AS _moment FROM ({source});
@@ -150,8 +173,8 @@ def _with_conversions(
 ) -> tuple[str, int]:
     """The query `logged` with its dated conversions in place and those of the goals added, and how many these are.
 
-    The lines of one order are one conversion, worth their sum. One that is also logged is not added again. `ads` is
-    a query for the views, clicks and holdouts.
+    The lines of one order are one conversion, worth their sum, and so are a user's rows at one time that name no
+    order. One that is also logged is not added again. `ads` is a query for the views, clicks and holdouts.
     """
     logged = dated.after_exposure(sql, logged, ads)
     if not (activity := {week.activity.name: week.activity for week in stretch.weeks if week.activity}):
@@ -160,12 +183,15 @@ def _with_conversions(
     sql.execute(f"CREATE OR REPLACE VIEW activity AS FROM all_activity WHERE {stretch.period}")
     match_goals(sql, "activity", stretch.goals)
     conversions = """
-        SELECT user_id, timestamp, 'conversion' AS event, campaign_id, sum(value::DECIMAL(38, 9))::DOUBLE AS value
+        SELECT user_id, timestamp, 'conversion' AS event, campaign_id, order_id,
+            sum(value::DECIMAL(38, 9))::DOUBLE AS value
         FROM goal_rows GROUP BY ALL"""
     sql.execute(f"""
         CREATE OR REPLACE TABLE from_goals AS
-        FROM ({dated.goals_after_exposure(scope.settings.ingest, conversions, ads)})
-        ANTI JOIN ({logged}) USING (user_id, timestamp, event, campaign_id)
+        FROM ({dated.goals_after_exposure(scope.settings.ingest, conversions, ads)}) AS goal
+        ANTI JOIN ({logged}) AS logged
+        ON goal.user_id = logged.user_id AND goal.timestamp = logged.timestamp AND goal.event = logged.event
+            AND goal.campaign_id = logged.campaign_id
     """)
     return f"FROM ({logged}) UNION ALL BY NAME FROM from_goals", len(sql.table("from_goals"))
 

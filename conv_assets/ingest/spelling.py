@@ -25,6 +25,7 @@ NUMERIC_SETTING = r"[\pN\s\pZ.,'’%．，]*([\s\pZ,'’%０-９]|\.\d{3})[\pN\s
 NUMERIC_TRAIT = r"[1-9]\d{0,2}([\pZ.,'’]\d{3})+([.,]\d+)?|\d+,\d\d?|\d(\.\d+)?[eE]\+\d\d?|[０-９．]+"  # noqa: RUF001
 _CLOCK = re.compile(r"(\d)(:\d\d(?::\d\d(?:[.,]\d+)?)?)")
 _AMOUNT = re.compile(r"(?=[.,]?\d)([1-9]\d{0,2}([.,])(\d{2,3}\2)*\d{3}|\d*)((?!\2)(?P<point>[.,])\d+)?(?!\d)")
+_MINUS = "[-\u2010-\u2014\u2212]"
 _DAY_OR_MONTH = re.compile(r"(?:[A-Z]+,? )?(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d\d+)")
 
 
@@ -76,19 +77,34 @@ def _hour(cell: str, order: str | None, zone: str) -> str:
 def number(cell: str, decimal: str | None) -> str:
     """Currencies and thousands separators are dropped. A lone point is a decimal point unless `decimal` is ","."""
     from price_parser import Price
+    from price_parser.parser import CURRENCY_CODES
 
-    text = re.sub(r"(?<=\d)[\s'’_](?=\d)|(?<=\d[.,])[-–]+", "", cell)  # noqa: RUF001
+    # `12,-` and `100/-` are whole amounts.
+    text = re.sub(r"(?<=\d)[\s'’_](?=\d)|(?<=\d[.,])[-–]+|(?<=\d) ?/-", "", cell)  # noqa: RUF001
     if not (found := _AMOUNT.search(text)):
         return UNREADABLE
-    rest, point = text.replace(found[0], " ", 1), found["point"] or ("," if "." in found[0] else ".")
+    before, after = text[: found.start()], text[found.end() :]
+    rest, point = f"{before} {after}", found["point"] or ("," if "." in found[0] else ".")
     if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", found[0]):
         if "," in found[0] and not decimal:
             return "?comma"
         point = decimal or "."
+    # An amount may have both a currency's code and its symbol, as in `$12.50 (USD)`.
+    rest = re.sub(r"\b[A-Z]{3}\b", lambda code: "" if code[0] in CURRENCY_CODES else code[0], rest)
     price = Price.fromstring(f"0{found[0]} {rest}", decimal_separator=point)
     if price.amount is None or re.search(r"[\w%]", rest.replace(price.currency or "", "", 1)):
         return UNREADABLE
-    return f"{-price.amount if re.search(r'[-−(]', rest) else price.amount:f}"
+    return f"{-price.amount if _is_negative(before, after) else price.amount:f}"
+
+
+def _is_negative(before: str, after: str) -> bool:
+    """Return whether the text around an amount has a minus sign, or the parentheses in which accountants put a loss.
+
+    Parentheses around only the currency are neither, and nor is a dash that stands between the amount and it.
+    """
+    is_in_parentheses = before.count("(") > before.count(")")
+    after = re.sub(rf"^\s+{_MINUS}\s+(?=\S)", "", after)
+    return is_in_parentheses or bool(re.search(_MINUS, before + after))
 
 
 def setting(cell: str, decimal: str | None) -> str:

@@ -9,7 +9,7 @@ from conv_assets.tables.sql import among, literal
 ROUNDED = r"-?(\d([.,]\d+)?[eE]\+\d\d?|\d[.,]\d+[eE]\d\d?|\d{16,}[.,]0+)"
 """An id in the notation of a float that may have been too short for its digits."""
 _MICROSECONDS = {"s": "1000000", "ms": "1000", "us": "1"}
-_NO_NUMBER = ("nan", "na", "n/a", "#n/a", "null", "none", "-", r"\n")
+NO_VALUE = ("nan", "na", "n/a", "#n/a", "null", "none", "-", r"\n")
 
 
 def text(column: str, kind: pa.DataType, is_id: bool = False) -> str:
@@ -59,4 +59,4 @@ def time(cell: str, feed: Feed) -> str:
 
 
 def is_filled(cell: str) -> str:
-    return f"NOT {among(f'lower({cell})', _NO_NUMBER)}"
+    return f"NOT {among(f'lower({cell})', NO_VALUE)}"

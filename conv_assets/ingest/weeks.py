@@ -16,11 +16,13 @@ from conv_assets.ingest import dated
 from conv_assets.ingest.attribution import UNEXPOSED, UNKNOWN, attribute
 from conv_assets.ingest.batches import Input
 from conv_assets.ingest.cleaned import with_rows
-from conv_assets.ingest.drops import SAMPLES_PER_REASON, Drops, masked
+from conv_assets.ingest.drops import SAMPLES_PER_REASON, Drops, masked, no_paid_order
+from conv_assets.ingest.orders import settle_orders
 from conv_assets.ingest.slices import Stretch, Week, build_slice
 from conv_assets.ingest.sql_pieces import map_with_sql
 from conv_assets.project import Scope
 from conv_assets.store import Artifact
+from conv_assets.store.scratch import scratch_folder
 from conv_assets.tables.facts import AdEventFacts, DroppedRow, FileFacts, LogFacts, SliceFacts, TableFacts
 from conv_assets.tables.goals import Goal
 
@@ -61,7 +63,18 @@ def build_weeks(
         for day, count in SliceFacts.of(activity).daily.items():
             week = weeks.setdefault(monday := (day + 3) // 7 * 7 - 3, Week(monday))
             week.activity, week.activity_rows = activity, week.activity_rows + count
-    built = _slices(scope, name, [week for _, week in sorted(weeks.items())], goals)
+    with scratch_folder(scope.store) as scratch:
+        orders = settle_orders(scope, inputs, files, scratch)
+        for monday, (lines, digest) in orders.weeks.items():
+            weeks[monday].rows += lines
+            weeks[monday].digest += digest
+            weeks[monday].orders_url = orders.url
+        built = _slices(scope, name, [week for _, week in sorted(weeks.items())], goals)
+    for reason, lines in orders.dropped.items():
+        drops.add(reason, lines)
+        lost += lines
+    if orders.url and not built:
+        raise no_paid_order(next(file.url for file in files if file.order_rows))
     if not (slices := {each.name: facts for each in built if (facts := SliceFacts.of(each)).rows}):
         raise InputError(
             f"campaigns: no row of activity meets the goal of {goals[0].campaign_id!r} or of any other campaign. "

@@ -39,6 +39,7 @@ class Reading(Section):
     placeholder_ids: Texts = ()
     real_ids: Texts = ()
     events: dict[str, Literal["view", "click", "conversion", "holdout", "skip"]] = Field(default={})
+    statuses: dict[str, Literal["paid", "unpaid"]] = Field(default={})
 
     @field_validator("encoding")
     @classmethod

@@ -7,6 +7,7 @@ so on. The artifact of the table's name lists them in its facts.
 Every table has all the columns below, null where the input has none, and then its extra columns as text.
 `users` also has the boolean `consent`, which is null for a user of whom no column says yes or no.
 In a log, `user_id` holds the `anonymous_id` of a row that came without a user id.
+A conversion that a goal found has the `order_id` of its lines, so a user's two orders at one instant are two rows.
 """
 
 import glob
@@ -54,7 +55,7 @@ SCHEMAS: dict[str, pa.Schema] = {
             ("timestamp", _UTC_TIME),
             *_texts("event", "campaign_id", "creative_id", "advertiser_id", "conversion_id", "impression_id"),
             ("value", pa.float64()),
-            ("anonymous_id", _TEXT),
+            *_texts("anonymous_id", "order_id"),
         ]
     ),
     "creatives": pa.schema(_texts("campaign_id", "creative_id", "landing_url", "text")),

@@ -36,12 +36,14 @@ class ReadFacts(Facts):
 
 
 class WeekOfFile(Facts):
-    """The rows that one file has in one week."""
+    """The rows that one file has in one week. The lines of orders are counted apart from the others."""
 
-    rows: int
-    digest: int
-    pending: int
+    rows: int = 0
+    digest: int = 0
+    pending: int = 0
     """Conversions that do not name their campaign."""
+    order_rows: int = 0
+    order_digest: int = 0
 
 
 class Segment(Facts):
@@ -55,6 +57,8 @@ class Segment(Facts):
     """False if its rows are certain to be distinct events."""
     is_bulk: bool
     """True for activity and for views. Clicks, conversions and holdouts have a segment of their own."""
+    has_orders: bool = False
+    """True for the rows of activity that have an `order_id`, which also have a segment of their own."""
 
 
 class FileFacts(ReadFacts):
@@ -73,6 +77,11 @@ class FileFacts(ReadFacts):
     campaigns: list[str] = Field(default=[])
     paths_found: dict[str, bool] = Field(default={})
     """Whether each of the user's nested paths has led to any value."""
+
+    @property
+    def order_rows(self) -> int:
+        """The number of its rows that are lines of orders."""
+        return sum(week.order_rows for week in self.weeks.values())
 
 
 class TableFacts(ReadFacts):
