@@ -7,32 +7,42 @@ also takes in those below it: `Home` matches `Home > Kitchen`.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
 import duckdb
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from conv_assets.tables.sql import like_pattern
 
 COLUMNS = ("goal_item", "goal_category", "goal_kind")
 ANY = ("*",)
 
-# Items are joined by equality where they can be, since a shop may have thousands of goals.
+_THINGS = """
+CREATE OR REPLACE TEMP TABLE goal_things AS
+SELECT DISTINCT coalesce(item_id, '') AS _item, coalesce(category, '') AS _category, coalesce(kind, '') AS _kind
+FROM {activity}
+"""
+# Items and categories are joined by equality, since a shop may have thousands of products and of goals.
 _MATCH = r"""
 CREATE OR REPLACE TEMP TABLE goal_matches AS
-WITH things AS MATERIALIZED (
-    SELECT DISTINCT coalesce(item_id, '') AS _item, coalesce(category, '') AS _category,
-        coalesce(kind, '') AS _kind FROM {activity}
-), candidates AS (
-    SELECT * FROM things JOIN goal_rules ON _item = item
+WITH by_item AS (
+    SELECT goal_rules.*, goal_things.* FROM goal_rules JOIN goal_things ON item = _item WHERE NOT contains(item, '*')
     UNION ALL
-    SELECT * FROM things JOIN (FROM goal_rules WHERE contains(item, '*'))
-    ON _item LIKE replace(regexp_replace(item, '[%_\\]', '\\\0', 'g'), '*', '%') ESCAPE '\'
+    SELECT goal_rules.*, goal_things.* FROM goal_rules JOIN goal_items USING (item) JOIN goal_things USING (_item)
+), candidates AS (
+    FROM by_item WHERE category = '*'
+    UNION ALL
+    FROM by_item SEMI JOIN goal_categories USING (category, _category)
+    UNION ALL
+    SELECT goal_rules.*, goal_things.*
+    FROM goal_rules JOIN goal_categories USING (category) JOIN goal_things USING (_category) WHERE item = '*'
+    UNION ALL
+    SELECT goal_rules.*, goal_things.* FROM goal_rules, goal_things WHERE item = '*' AND category = '*'
 )
-SELECT DISTINCT campaign_id, _item, _category, _kind FROM candidates
-WHERE (category = '' OR regexp_matches(_category, category)) AND _kind LIKE kind ESCAPE '\';
+SELECT DISTINCT campaign_id, _item, _category, _kind FROM candidates WHERE _kind LIKE kind ESCAPE '\';
 
 CREATE OR REPLACE TEMP VIEW goal_rows AS
 SELECT campaign_id, activity.* FROM {activity} AS activity JOIN goal_matches
@@ -79,20 +89,46 @@ def match_goals(sql: duckdb.DuckDBPyConnection, activity: str, goals: Sequence[G
         {
             "campaign_id": goal.campaign_id,
             "item": item,
-            "category": _category(category),
+            "category": category,
             "kind": like_pattern(kind.lower()),
         }
         for goal in goals
         for item, category, kind in product(goal.items, goal.categories, goal.kinds)
     ]
+    item_patterns = {item for goal in goals for item in goal.items if "*" in item} - {"*"}
+    categories = {category for goal in goals for category in goal.categories} - {"*"}
+    sql.execute(_THINGS.format(activity=activity))
     sql.register("goal_rules", pa.Table.from_pylist(rules))
+    sql.register("goal_items", _matches(sql, "item", {item: _item_regex(item) for item in item_patterns}))
+    sql.register(
+        "goal_categories", _matches(sql, "category", {name: _category_regex(name) for name in categories})
+    )
     sql.execute(_MATCH.format(activity=activity))
 
 
-def _category(value: str) -> str:
-    """A regular expression for cells that list this category, or a path that passes through it."""
-    if value == "*":
-        return ""
+def _matches(sql: duckdb.DuckDBPyConnection, column: str, regexes: Mapping[str, str]) -> pa.Table:
+    """Return each pair of a goal's value and a distinct item or category that its regular expression matches.
+
+    Each expression is compiled once. In a join, DuckDB would compile it again for every pair.
+    """
+    schema = pa.schema({column: pa.string(), f"_{column}": pa.string()})
+    if not regexes:
+        return schema.empty_table()
+    cells = sql.sql(f"SELECT DISTINCT _{column} FROM goal_things").to_arrow_table()[0]
+    pairs = []
+    for value, regex in regexes.items():
+        matched = cells.filter(pc.match_substring_regex(cells, regex))
+        pairs.append(pa.table([pa.repeat(value, len(matched)), matched], schema=schema))
+    return pa.concat_tables(pairs)
+
+
+def _item_regex(pattern: str) -> str:
+    """Return a regular expression for the items that fit a pattern with `*`."""
+    return f"(?s)^{'.*'.join(map(re.escape, pattern.split('*')))}$"
+
+
+def _category_regex(value: str) -> str:
+    """Return a regular expression for cells that list this category, or a path that passes through it."""
     levels = (r"\s+".join(map(re.escape, level.split())) for level in re.split("[>/]", value))
     path = r"\s*[>/]\s*".join(levels).replace(r"\*", ".*")
     return rf"(?i)(^|[|;>/])\s*{path}\s*($|[|;>/])"

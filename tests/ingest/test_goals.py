@@ -2,6 +2,8 @@
 
 from datetime import date
 
+import duckdb
+import pyarrow as pa
 import pytest
 
 from conv_assets import tables
@@ -11,6 +13,7 @@ from conv_assets.crawl import build_landing_pages
 from conv_assets.features.campaigns import build_campaign_vectors
 from conv_assets.ingest import check_input
 from conv_assets.roster import build_roster, read_roster
+from conv_assets.tables.goals import ANY, Goal, match_goals
 
 HEAD = "user_id,timestamp,kind,item_id,category,text,value\n"
 ORDERS = """\
@@ -102,3 +105,20 @@ def test_activity_stored_without_values_still_gives_conversions(data):
     for piece in tables.event_slices(data.project, "activity"):
         piece.folder.write_table(tables.ROWS, piece.folder.read_table(tables.ROWS).drop_columns("value"))
     assert data.rows("ad_events", "user_id", "value") == [("ann", None)]
+
+
+def test_many_category_and_pattern_goals_on_a_large_catalogue():
+    products = [(f"sku ({n}).x", f"Home > Shelf {n % 100} > Box {n}") for n in range(20_000)]
+    items, categories = zip(*products, strict=True)
+    blanks = pa.nulls(len(products), pa.string())
+    activity = pa.table(
+        {"item_id": items, "category": categories, "kind": blanks, "value": [1.0] * len(items)}
+    )
+    goals = [Goal(f"shelf {n}", ANY, (f"home/shelf {n}",), ANY) for n in range(50)]
+    goals.append(Goal("both", ("sku (1*).x",), ("Shelf *7",), ANY))
+    expected = {(f"shelf {n % 100}", items[n]) for n in range(20_000) if n % 100 < 50}
+    expected |= {("both", items[n]) for n in range(20_000) if str(n).startswith("1") and n % 10 == 7}
+    with duckdb.connect() as sql:
+        sql.register("activity", activity)
+        match_goals(sql, "activity", goals)
+        assert sorted(sql.sql("SELECT campaign_id, item_id FROM goal_rows").fetchall()) == sorted(expected)
