@@ -180,7 +180,8 @@ class BatchSql:
             )
             SELECT {returned} {digest} AS _hash, _at, _row, _reason,
                 {shown} AS _value, {blanked} AS _blanked,
-                CASE WHEN coalesce(_reason, '') NOT IN ('not selected', 'footer') THEN {stop} END AS _stop
+                CASE WHEN coalesce(_reason, '') NOT IN ('not selected', 'footer', 'repeated header')
+                    THEN {stop} END AS _stop
             FROM judged"""
 
 

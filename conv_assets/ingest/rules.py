@@ -48,6 +48,8 @@ def reasons(layout: Layout, of_orders: list[tuple[str, str, str]]) -> list[tuple
     """
     feed, required = layout.feed, REQUIRED[str(layout.feed.table)]
     titles = {required[0], layout.title(required[0])}
+    if feed.email_ids:
+        titles = {title.lower() for title in titles}
     found = [
         ("not selected", "NOT _selected", "NULL"),
         ("empty row", " AND ".join(f"{raw(name)} IS NULL" for name in layout.places) or "true", "NULL"),
@@ -113,7 +115,9 @@ def stops(layout: Layout, respelt: list[str], floats: list[str]) -> list[tuple[s
         if name in floats and not feed.literal_ids and not is_only_stored:
             rounded = f"regexp_full_match({cell}, {literal(values.ROUNDED)})"
             found.append(("rounded", name, rounded))
-        if name in ("bid", "end_date") or (name == "timestamp" and not feed.is_log):
+        # A vendor's `valid_from` is the time of an event, and the log counts those that cannot be read.
+        is_own_date = name == "valid_from" and not feed.preset
+        if name in ("bid", "end_date") or is_own_date or (name == "timestamp" and not feed.is_log):
             found.append(("unreadable", name, f"{name} IS NULL AND {values.is_filled(cell)}"))
     if feed.table == "activity":
         faults = {

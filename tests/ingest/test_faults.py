@@ -127,3 +127,11 @@ def test_rows_of_one_id_are_merged(data):
         data.put("campaigns/b.csv", f"campaign_id,bid\nc,{bid}\n")
         with pytest.raises(InputError, match=rf"b\.csv.*{message}"):
             data.ingest("campaigns")
+
+
+def test_an_unreadable_valid_from_stops_the_run(data):
+    data.put(
+        "users.csv", "user_id,valid_from,tier\nann,2025-01-01,gold\nuser_id,valid_from,tier\nbob,soon,gold\n"
+    )
+    with pytest.raises(InputError, match="row 4, column valid_from: the value cannot be read"):
+        data.ingest("users")

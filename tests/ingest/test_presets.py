@@ -187,6 +187,21 @@ def test_a_signed_in_user_keeps_the_cookie_beside_the_id(data, preset, header, t
     assert data.rows("activity", "user_id", "anonymous_id") == [("12.34", "12.34"), ("ann", "12.34")]
 
 
+def test_a_shopify_buyers_latest_order_states_their_consent(data):
+    head = "Name,Email,Accepts Marketing,Created at,Lineitem name\n"
+    data.put(
+        "feed/orders_export_1.csv",
+        f"""{head}#4,ann@x.example,yes,2025-02-01 10:00,Tent
+#4,ann@x.example,,,Peg
+#3,bob@x.example,no,2025-02-01 10:00,Tent
+{head}#2,ann@x.example,no,2025-01-01 10:00,Tent
+#1,bob@x.example,yes,2025-01-01 10:00,Tent
+""",
+    )
+    use(data, "shopify")
+    assert data.rows("users", "user_id", "consent") == [("ann@x.example", True), ("bob@x.example", False)]
+
+
 def test_shopify_buyers_with_only_a_phone(data):
     day = "2025-01-15 11:00:00 +0100"
     data.put(
