@@ -79,7 +79,9 @@ def run(
         list[str] | None,
         typer.Option(help="Backfill only this campaign, against the stored pooled fit.", metavar="ID"),
     ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Publish even if a guard fails.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Publish even if a guard fails or a list has a likely leak.")
+    ] = False,
 ) -> None:
     """Train, evaluate and publish every campaign's audience."""
     with _then_delivering(project := open_folder(data)):

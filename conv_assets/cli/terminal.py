@@ -116,7 +116,7 @@ def _result_row(result: Result, advice: Recommendation) -> list[object]:
     return [
         result.campaign.id,
         advice.status,
-        result.audience.rows if result.audience else None,
+        result.audience.rows if result.audience else "withheld" if result.is_withheld else None,
         shown,
         "-" if expected is None else about(expected),
         "-" if auc is None else _auc(auc) + mark,
@@ -125,12 +125,16 @@ def _result_row(result: Result, advice: Recommendation) -> list[object]:
 
 
 def show_results(project: Project, only: Sequence[str]) -> None:
+    """Print the advice for the run that has just been published, on all campaigns or `only` on these."""
+    leaks = {}
+    if run := History.read(project).in_service:
+        project, leaks = run.seen_from(project), run.leaks
     roster = read_roster(project)
     campaigns = [each for each in roster.active if not only or {each.id, each.key} & set(only)]
-    advised = [(result, recommend(result)) for result in read_results(project, campaigns)]
+    advised = [(result, recommend(result)) for result in read_results(project, campaigns, leaks)]
     headers = ["Campaign", "Advice", "Users", "Lift (95%)", "Should\nconvert", "AUC", "Best\nrule"]
     show_table(headers, (_result_row(*each) for each in advised), left=2)
-    urgent_first = sorted(advised, key=lambda each: _URGENCY.index(each[1].status))
+    urgent_first = sorted(advised, key=lambda pair: (not pair[0].is_withheld, _URGENCY.index(pair[1].status)))
     for result, advice in urgent_first[:_MOST_SENTENCES]:
         line = plain(f"{result.campaign.id}: {advice.text}")
         line.stylize(_STYLES.get(advice.status, "yellow"), 0, len(result.campaign.id))
@@ -151,7 +155,7 @@ def show_results(project: Project, only: Sequence[str]) -> None:
         )
     if together.added:
         console.print(plain(f"All campaigns: {together.added.summary}"))
-    show_periods(project)
+    show_periods(run.for_scoring().seen_from(project) if run else project)
     console.print(f"As of {day_date(roster.as_of)}. Report: {project.output.url('report.html')}")
 
 
@@ -166,6 +170,13 @@ def show_history(history: History) -> None:
         when = day_date(run.as_of), run.facts["published_at"]
         rows.append([run.number, state, kind, *when, len(run.audiences), users])
     show_table(["Run", "State", "Kind", "As of", "Published", "Audiences", "Users"], rows, left=5)
+    if served := history.in_service:
+        if served.withheld_keys:
+            console.print(
+                plain(f"Run {served.number} withheld the new lists of {some(served.withheld_keys)}.")
+            )
+        if served.ended:
+            console.print(plain(f"Run {served.number} is in service without the ended {some(served.ended)}."))
 
 
 def show_study(project: Project) -> None:

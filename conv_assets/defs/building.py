@@ -131,6 +131,22 @@ class Builder:
                     dg.AssetObservation(self.names.key(stage.name), partition=key, metadata=shown)
                 )
 
+    def note_leaks(self) -> None:
+        """Say beside each audience with a likely leak whether it was withheld, and how to publish it."""
+        run = publishing.History.read(self.project).in_service
+        if run is None or not (leaks := run.leaks):
+            return
+        served = run.seen_from(self.project)
+        campaigns = [campaign for campaign in read_roster(served).active if campaign.key in leaks]
+        for key, advice in recommendations(served, campaigns, leaks).items():
+            published = (
+                "No, it was withheld." if leaks[key].is_withheld else f"In service as run {run.number}."
+            )
+            shown = {"published": published, "recommendation": str(advice.status), "because": advice.text}
+            self.context.log_event(
+                dg.AssetObservation(self.names.key(build_audiences.name), partition=key, metadata=shown)
+            )
+
     def _recommend(self, project: Project) -> None:
         """Put the report's advice beside the audience that it is about."""
         advised = recommendations(project, self.campaigns())

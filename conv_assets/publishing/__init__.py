@@ -61,5 +61,5 @@ def in_service(project: Project) -> Iterator[Project]:
             today.require(*today.faults)
             found = refusals.Refusals.read(today.scope)
         scratch = Store(Folder.at(stack.enter_context(TemporaryDirectory(prefix="conv-assets-"))))
-        base = (run.seen_from(project) if run else project).store
+        base = (run.for_scoring().seen_from(project) if run else project).store
         yield replace(project, store=Substitute(base.root, base, scratch.build(refusals.NAME, found.write)))

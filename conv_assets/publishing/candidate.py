@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
 from typing import Any
 
+from conv_assets.audiences import build_overlap
 from conv_assets.features import profiles
 from conv_assets.features.stage import SETTINGS
 from conv_assets.project import Project
@@ -15,7 +16,9 @@ from conv_assets.publishing.contents import Blocked, gather, some
 from conv_assets.publishing.feed import Verdict
 from conv_assets.publishing.history import History, Run
 from conv_assets.publishing.provenance import provenance
-from conv_assets.publishing.repair import damaged_models
+from conv_assets.publishing.repair import damaged_models, mend
+from conv_assets.publishing.withholding import screen_for_leaks
+from conv_assets.report import build_report
 from conv_assets.roster import NAME as ROSTER
 from conv_assets.roster import read_roster
 from conv_assets.settings.seeds import SeedSettings
@@ -73,7 +76,11 @@ class Candidate:
         if backfill is not None:
             require_basis_in_service(project.store, served.ids if served else {})
             project = backfilling(project, backfill)
-        found = gather(project.store, roster, roster.campaigns if backfill is None else backfill)
+        if backfill is None:
+            found = gather(project.store, roster, roster.campaigns)
+        else:
+            withheld = set(served.withheld_keys if served else ()).difference(backfill)
+            found = gather(project.store, roster, backfill, withheld)
         if served:
             _require_applied(project, found, served)
         now = feed.describe_feed(project, roster.as_of)
@@ -95,12 +102,33 @@ class Candidate:
     def ids(self) -> dict[str, str]:
         return {name: artifact.id for name, artifact in self.artifacts.items()}
 
+    def withholding_leaks(self, project: Project, force: bool) -> "Candidate":
+        """Return the candidate without the new lists that have a likely leak. See `screen_for_leaks`."""
+        screening = screen_for_leaks(project, self.artifacts, self.served, self.facts["backfill"], force)
+        leaks = {key: notice.model_dump() for key, notice in screening.notices.items()}
+        screened = replace(self, artifacts=screening.artifacts, facts=self.facts | {"leaks": leaks})
+        if leaks and self.served and not screened.is_new:
+            # The run in service has its own versions of these, which already describe the lists that went out.
+            for name in (build_report.name, build_overlap.name):
+                if mend(project, self.served.artifacts[name]):
+                    screened.artifacts[name] = self.served.artifacts[name]
+        return screened
+
+    @property
+    def is_new(self) -> bool:
+        """Whether publishing it makes a new run, because its results or its overrides are not those in service."""
+        if self.served is None or self.served.ids != self.ids:
+            return True
+        return self.facts.get("leaks", {}) != self.served.facts.get("leaks", {})
+
     def as_run(self, project: Project, number: int, overridden: list[str]) -> Run:
         """The record of a new run. A backfill's keeps what is said of whatever it did not build."""
         facts = self.facts | provenance(project)
         if self.served and facts["backfill"]:
             facts["inputs"]["activity"] = self.served.facts["inputs"]["activity"]
             facts["settings"]["response"] = self.served.facts["settings"]["response"]
+        if any(notice["action"] == "forced" for notice in facts.get("leaks", {}).values()):
+            overridden = [*overridden, "no_likely_leak"]
         facts |= {"published_at": datetime.now(UTC).isoformat(timespec="seconds"), "overridden": overridden}
         return Run(number, facts, self.artifacts)
 

@@ -63,16 +63,28 @@ def _stale(store: Store, found: dict[str, Artifact], roster: Roster) -> list[str
     return sorted(set(stale))
 
 
-def gather(store: Store, roster: Roster, wanted: Collection[str]) -> dict[str, Artifact]:
-    """The stored results of the active campaigns, if they are of one week and the `wanted` ones are there."""
+def gather(
+    store: Store, roster: Roster, wanted: Collection[str], withheld: Collection[str] = ()
+) -> dict[str, Artifact]:
+    """Return the stored results of the active campaigns, if they are of one week and the `wanted` ones are there.
+
+    `withheld` has the keys of the campaigns that a backfill leaves alone and whose new lists were withheld. Such a
+    campaign has an earlier week's list or none, and keeps its models either way.
+    """
     keys = [campaign.key for campaign in roster.active]
     listed = [key for key in keys if store.find(f"audience/{key}")]
     if missing := sorted(set(keys).intersection(wanted).difference(listed)):
         raise Blocked(f"There is no audience yet for {some(missing)}. Do `conv-assets run`.")
-    found = {name: store.get(name) for name in (*SHARED, *campaign_names(PER_CAMPAIGN, listed))}
+    withheld = [key for key in keys if key in withheld]
+    carried = {
+        name: store.get(name) for name in campaign_names(["audience"], sorted({*withheld} & {*listed}))
+    }
+    names = campaign_names(PER_CAMPAIGN, [key for key in keys if key in listed or key in withheld])
+    withheld_lists = set(campaign_names(["audience"], withheld))
+    found = {name: store.get(name) for name in (*SHARED, *names) if name not in withheld_lists}
     found |= {name: store.get(name) for each in found.values() for name in each.slices}
     if stale := _stale(store, found, roster):
         raise Blocked(
             f"{some(stale)}: built on older data than the rest, and weeks must not be mixed. Do `conv-assets run`."
         )
-    return found
+    return found | carried

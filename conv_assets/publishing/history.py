@@ -18,6 +18,7 @@ from pydantic_core import to_jsonable_python
 from conv_assets.basics.errors import InputError
 from conv_assets.project import Project
 from conv_assets.publishing.contents import PER_CAMPAIGN, SHARED, SLICES, campaign_names
+from conv_assets.report.notices import LeakNotice
 from conv_assets.stages.graph import STAGES
 from conv_assets.store import Artifact, Folder, Store
 from conv_assets.store.artifacts import Writer
@@ -34,7 +35,7 @@ MANIFEST = "manifest.json"
 class Run:
     number: int
     facts: Mapping[str, Any]
-    """published_at, as_of, backfill, overridden, inputs, feed, settings and versions."""
+    """published_at, as_of, backfill, overridden, leaks, ended, inputs, feed, settings and versions."""
     artifacts: Mapping[str, Artifact]
     screened: str | None = None
     """Stands for the opt-outs and contacts that the audiences were last checked against."""
@@ -64,6 +65,41 @@ class Run:
     @property
     def audiences(self) -> list[Artifact]:
         return [artifact for name, artifact in self.artifacts.items() if name.startswith("audience/")]
+
+    @property
+    def leaks(self) -> dict[str, LeakNotice]:
+        """What was done with the new list of each campaign that failed `no_likely_leak`, by campaign key."""
+        stored = self.facts.get("leaks", {})
+        return {
+            key: LeakNotice(**notice) for key, notice in stored.items() if f"evidence/{key}" in self.artifacts
+        }
+
+    @property
+    def withheld_keys(self) -> list[str]:
+        """The keys of the campaigns whose new lists were withheld."""
+        return sorted(key for key, notice in self.leaks.items() if notice.is_withheld)
+
+    @property
+    def carried_keys(self) -> list[str]:
+        """The keys of the campaigns whose list in this run is an earlier run's, because the new one was withheld."""
+        return [key for key in self.withheld_keys if f"audience/{key}" in self.artifacts]
+
+    def first_run_of(self, key: str) -> int:
+        """Return the number of the run that a campaign's list was carried over from, or else this run's."""
+        notice = self.leaks.get(key)
+        return (notice and notice.carried_from_run) or self.number
+
+    @property
+    def ended(self) -> list[str]:
+        """The ids of the campaigns that a rollback to this run left out."""
+        return self.facts.get("ended", [])
+
+    def for_scoring(self) -> "Run":
+        """Return the run without its carried lists, whose as-of day would be taken for that of its newer models."""
+        carried = set(campaign_names(["audience"], self.carried_keys))
+        return replace(
+            self, artifacts={name: kept for name, kept in self.artifacts.items() if name not in carried}
+        )
 
     def seen_from(self, project: Project) -> Project:
         """The project with this run's artifacts for a store, to read only."""
@@ -167,6 +203,14 @@ class History:
         earlier = [run for run in self.runs if run.as_of < day and not run.rolled_back]
         return max(earlier, key=lambda run: (run.as_of, run.number), default=None)
 
+    def as_first_published(self, run: Run, key: str) -> Artifact | None:
+        """Return the campaign's list in this run, with the converters that it has lost if it was carried over."""
+        name = f"audience/{key}"
+        if name not in run.artifacts:
+            return None
+        first = next((kept for kept in self.runs if kept.number == run.first_run_of(key)), run)
+        return first.artifacts.get(name, run.artifacts[name])
+
     def serve(self, run: Run) -> "History":
         """With this run, new or kept, in service. Any later ones are rolled back."""
         earlier = (each for each in self.runs if each.number < run.number)
@@ -174,9 +218,14 @@ class History:
         return History((*earlier, replace(run, rolled_back=False), *later), run.number)
 
     def pruned(self, keep: int, as_of: int) -> "History":
-        """The last runs, the one in service, the week before it to compare with, and the newest week."""
+        """The last runs, the one in service, the week before it to compare with, and the newest week.
+
+        A run also stays while one of the last three carries a list of it, since the next list is compared with that.
+        """
         weeks = [self.before(as_of), self.before(max(run.as_of for run in self.runs) + 1)]
         kept = {self.serving, *(run.number for run in (*self.runs[-keep:], *weeks) if run)}
+        for run in filter(None, (self.in_service, *weeks)):
+            kept.update(map(run.first_run_of, run.carried_keys))
         return replace(self, runs=tuple(run for run in self.runs if run.number in kept))
 
     def write(self, project: Project) -> None:

@@ -21,12 +21,15 @@ from conv_assets.project import Project, Scope
 from conv_assets.publishing import feed
 from conv_assets.publishing.assignments import record_service
 from conv_assets.publishing.candidate import Candidate
+from conv_assets.publishing.carry_over import trim_carried_lists
 from conv_assets.publishing.contents import Blocked, some
 from conv_assets.publishing.delivery import delivering
+from conv_assets.publishing.ended import without_ended_campaigns
 from conv_assets.publishing.history import TABLE, History, Run, amended, sweep
 from conv_assets.publishing.lock import SERVICE, Busy, exclusive, require_lock
 from conv_assets.publishing.opt_outs import screened
 from conv_assets.publishing.repair import beyond_repair, mend, without_damage
+from conv_assets.publishing.served_report import with_current_report
 from conv_assets.roster import Campaign, read_roster
 from conv_assets.store import OUTPUT, Artifact, Folder
 from conv_assets.store.facts import RowFacts
@@ -84,8 +87,9 @@ def _serve(project: Project, history: History, run: Run, today: refusals.Reading
 
 def put_in_service(project: Project, candidate: Candidate, force: bool = False) -> dict[str, Any]:
     """Publish a reviewed candidate, or raise `Blocked`. Returns the facts to show."""
+    candidate = candidate.withholding_leaks(project, force)
     faults = {name: verdict.message for name, verdict in candidate.verdicts.items() if not verdict.passed}
-    is_new = candidate.served is None or candidate.served.ids != candidate.ids
+    is_new = candidate.is_new
     again = [run for run in History.read(project).runs if run.rolled_back and run.ids == candidate.ids]
     if is_new and again:
         faults["rolled_back"] = f"These are the results of run {again[-1].number}, which was rolled back."
@@ -106,10 +110,11 @@ def put_in_service(project: Project, candidate: Candidate, force: bool = False) 
         history, roster = history if candidate.served else History(), read_roster(project)
         sure_day = min(logs_end(project), *(each.as_of for each in _kept(project, history, run).runs))
         record_outcomes(project, run.number, sure_day, [each.id for each in roster.campaigns.values()])
-        run = _serve(project, history, run, today)
+        run = _with_overlap(project, trim_carried_lists(project, run, today.scope), today.scope)
+        run = _serve(project, history, with_current_report(project, run), today)
         sweep(project, [campaign.key for campaign in roster.active])
     counts = {"audiences": len(run.audiences), "files": sum(map(len, run.checksums.values()))}
-    return {"run": run.number, "is_new": is_new, "as_of": run.as_of, **counts}
+    return {"run": run.number, "is_new": is_new, "as_of": run.as_of, "withheld": run.withheld_keys, **counts}
 
 
 def publish(
@@ -174,7 +179,7 @@ def _kept_run(project: Project, history: History, number: int | None) -> Run:
 
 
 def roll_back(project: Project, number: int | None = None) -> Run:
-    """Serve a kept run, by default the one before that in service, less all who have said no."""
+    """Serve a kept run, by default the one before that in service, less ended campaigns and all who have said no."""
     with exclusive(project, SERVICE):
         history = History.read(project)
         run = _kept_run(project, history, number)
@@ -182,7 +187,8 @@ def roll_back(project: Project, number: int | None = None) -> Run:
             today.require("opt_outs")
             for fault in today.faults.values():
                 log.warning("%s The table as it was last read counts instead.", fault)
-            run = _serve(project, history, run, today)
+            run = _with_overlap(project, without_ended_campaigns(project, history, run), today.scope)
+            run = _serve(project, history, with_current_report(project, run), today)
         converters.forget_converters(project, after_run=run.number)
         forget_outcomes(project, after_run=run.number)
         sweep(project)
@@ -191,8 +197,9 @@ def roll_back(project: Project, number: int | None = None) -> Run:
 
 def previous_audience(project: Project, key: str, before_day: int) -> Artifact | None:
     """The campaign's audience as published for the latest as-of day before this one, unless it is lost."""
-    run = History.read(project).before(before_day)
-    audience = run.artifacts.get(f"audience/{key}") if run and feed.continues(project, run) else None
+    history = History.read(project)
+    run = history.before(before_day)
+    audience = history.as_first_published(run, key) if run and feed.continues(project, run) else None
     return audience if audience and mend(project, audience) else None
 
 

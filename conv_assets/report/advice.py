@@ -1,6 +1,6 @@
 """Each campaign's one recommendation on spending, which the report, the terminal and the Dagster UI all show."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -10,6 +10,7 @@ from conv_assets.evaluation.checks import Spend
 from conv_assets.evaluation.lift import FEWEST_CONVERTERS
 from conv_assets.incrementality.verdicts import ADDS, HARMS, LITTLE
 from conv_assets.project import Scope
+from conv_assets.report.notices import LeakNotice
 from conv_assets.report.results import Result, read_results
 from conv_assets.report.sizing import Suggestion, beats_anyone, suggest_size
 from conv_assets.report.words import about, counted, lift_with_interval, long_date, times
@@ -61,6 +62,8 @@ def _experiment(result: Result, verdict: str) -> list[str]:
 
 def _reasons_to_hold(result: Result, audience: AudienceFacts) -> Iterator[str]:
     yield from _failures(result, Spend.NOTHING)
+    if result.leak:
+        yield result.leak.describe(result.carried)
     yield from _experiment(result, HARMS)
     if audience.most_profitable and not audience.most_profitable.users:
         yield "At its cost per user and its margin, no size of audience is expected to pay."
@@ -132,6 +135,9 @@ def _at_what_size(result: Result, audience: AudienceFacts) -> Recommendation:
 
 def recommend(result: Result) -> Recommendation:
     """The gravest finding decides. Only an audience that has clearly beaten picking at random gets `SPEND`."""
+    if result.leak and result.leak.is_withheld:
+        said = [*_failures(result, Spend.NOTHING), result.leak.describe(result.carried)]
+        return Recommendation(Status.HOLD, f"Its new list was withheld. {' '.join(said)}")
     if (audience := result.audience) is None:
         return NO_RESULTS
     if reasons := " ".join(_reasons_to_hold(result, audience)):
@@ -141,7 +147,9 @@ def recommend(result: Result) -> Recommendation:
     return _at_what_size(result, audience)
 
 
-def recommendations(scope: Scope, campaigns: list[Campaign]) -> dict[str, Recommendation]:
+def recommendations(
+    scope: Scope, campaigns: list[Campaign], leaks: Mapping[str, LeakNotice] | None = None
+) -> dict[str, Recommendation]:
     """By campaign key, from what the store holds. Nothing is built."""
-    found = {result.campaign.key: recommend(result) for result in read_results(scope, campaigns)}
+    found = {result.campaign.key: recommend(result) for result in read_results(scope, campaigns, leaks)}
     return {campaign.key: found.get(campaign.key, NO_RESULTS) for campaign in campaigns}

@@ -1,5 +1,6 @@
 """The `report` artifact: `report.html` and the tables behind it."""
 
+import io
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -10,22 +11,24 @@ from pydantic import Field
 from conv_assets import tables
 from conv_assets.basics.days import day_date
 from conv_assets.evaluation.lift import CALIBRATION_COLUMNS, LIFT_COLUMNS, with_interval
-from conv_assets.project import StageScope, stage
+from conv_assets.project import Scope, StageScope, stage
 from conv_assets.report.advice import Recommendation, recommend
+from conv_assets.report.notices import LeakNotice
 from conv_assets.report.outcomes import OUTCOMES, read_outcomes
 from conv_assets.report.page import render_page
 from conv_assets.report.response import RESPONSE, response_section
 from conv_assets.report.results import Result, read_results, titles
 from conv_assets.roster import read_roster
-from conv_assets.store import Artifact, Facts, Folder
+from conv_assets.store import OUTPUT, Artifact, Facts, Folder
 from conv_assets.store.spreadsheet import write_csv
 
 NAME = "report"
+_PAGES = "landing_pages.csv"
 _AUC_COLUMNS = [*with_interval("auc"), "positives", "negatives"]
 _COLUMNS = {
     "recommendations.csv": [
         *("status", "recommendation", "users", "share", *with_interval("lift")),
-        *("horizon_days", "expected_conversions", "suggested_users", "setting"),
+        *("horizon_days", "expected_conversions", "suggested_users", "setting", "withheld"),
     ],
     "evaluation.csv": ["model", *_AUC_COLUMNS, "served", "tested_on"],
     "tests.csv": ["model", *_AUC_COLUMNS],
@@ -41,6 +44,9 @@ class ReportFacts(Facts):
     without_results: int = 0
     campaigns_by_recommendation: dict[str, int] = Field(default={})
     bytes: int = 0
+    leaks: dict[str, LeakNotice] = Field(default={})
+    """What it says of likely leaks, by campaign key. Only `rewrite_report` fills this and `ended`."""
+    ended: list[str] = Field(default=[])
 
 
 def _recommendation_row(result: Result, advice: Recommendation) -> dict[str, Any]:
@@ -51,7 +57,7 @@ def _recommendation_row(result: Result, advice: Recommendation) -> dict[str, Any
     if advice.suggestion:
         row |= {"suggested_users": advice.suggestion.users, "setting": advice.suggestion.setting}
     row |= dict(result.lift) if result.lift and result.is_likeliest else {"lift": result.own_lift}
-    return row | {"expected_conversions": result.expected_conversions}
+    return row | {"expected_conversions": result.expected_conversions, "withheld": result.is_withheld}
 
 
 def _rows(result: Result, advice: Recommendation) -> dict[str, list[dict[str, Any]]]:
@@ -80,6 +86,60 @@ def _write_tables(folder: Folder, results: list[Result], advice: Mapping[str, Re
         write_csv(folder, name, frame.assign(**flags, **counts))
 
 
+def _write_report(
+    scope: Scope,
+    folder: Folder,
+    page_counts: Mapping[str, int],
+    leaks: dict[str, LeakNotice],
+    ended: list[str],
+) -> ReportFacts:
+    """Write the page and the campaigns' tables. `page_counts` has the number of landing pages by status."""
+    roster = read_roster(scope)
+    results = read_results(scope, roster.active, leaks)
+    advice = {result.campaign.key: recommend(result) for result in results}
+    waiting = [campaign for campaign in roster.active if campaign.key not in advice]
+    html = render_page(
+        results,
+        titles=titles(roster.campaigns.values()),
+        advice=advice,
+        waiting=waiting,
+        ended=ended,
+        label=scope.example(),
+        last_day=day_date(roster.as_of - 1),
+        pages=dict(page_counts),
+        outcomes=read_outcomes(scope),
+        response=response_section(scope, results),
+    ).encode()
+    folder.write_bytes(f"{OUTPUT}/report.html", html)
+    _write_tables(folder / OUTPUT, results, advice)
+    return ReportFacts(
+        rows=len(results),
+        without_results=len(waiting),
+        campaigns_by_recommendation=Counter(own.status.value for own in advice.values()),
+        bytes=len(html),
+        leaks=leaks,
+        ended=ended,
+    )
+
+
+def rewrite_report(
+    scope: Scope, report: Artifact, leaks: dict[str, LeakNotice], ended: list[str], folder: Folder
+) -> ReportFacts:
+    """Write to `folder` a version of the report that describes the lists of a published run.
+
+    Args:
+        scope: Its store holds the run's artifacts.
+        report: The run's report so far. The landing pages are taken from it, because a run does not keep them.
+        leaks: By campaign key, what publishing did about each likely leak.
+        ended: The ids of the campaigns that a rollback left out.
+        folder: The empty folder of the new version.
+    """
+    pages = (report.folder / OUTPUT).read_bytes(_PAGES)
+    (folder / OUTPUT).write_bytes(_PAGES, pages)
+    statuses = pd.read_csv(io.BytesIO(pages), usecols=["status"], dtype=str, keep_default_na=False)["status"]
+    return _write_report(scope, folder, Counter(statuses), leaks, ended)
+
+
 @stage(
     NAME,
     group="results",
@@ -89,32 +149,10 @@ def _write_tables(folder: Folder, results: list[Result], advice: Mapping[str, Re
 )
 def build_report(scope: StageScope) -> Artifact:
     """`report.html` and the tables behind it, for all active campaigns, with whatever is stored for each."""
-    roster, label = read_roster(scope), scope.example()
 
     def write(folder: Folder) -> ReportFacts:
-        results, names = read_results(scope, roster.active), titles(roster.campaigns.values())
-        advice = {result.campaign.key: recommend(result) for result in results}
-        waiting = [campaign for campaign in roster.active if campaign.key not in advice]
         pages = tables.read_small(scope, "landing_pages", ["url", "status", "title", "text"])
-        html = render_page(
-            results,
-            titles=names,
-            advice=advice,
-            waiting=waiting,
-            label=label,
-            last_day=day_date(roster.as_of - 1),
-            pages=dict(Counter(pages["status"])),
-            outcomes=read_outcomes(scope),
-            response=response_section(scope, results),
-        ).encode()
-        folder.write_bytes("output/report.html", html)
-        _write_tables(folder / "output", results, advice)
-        write_csv(folder / "output", "landing_pages.csv", pages)
-        return ReportFacts(
-            rows=len(results),
-            without_results=len(waiting),
-            campaigns_by_recommendation=Counter(each.status.value for each in advice.values()),
-            bytes=len(html),
-        )
+        write_csv(folder / OUTPUT, _PAGES, pages)
+        return _write_report(scope, folder, Counter(pages["status"]), leaks={}, ended=[])
 
-    return scope.build(write, over=roster.active, params=label)
+    return scope.build(write, over=read_roster(scope).active, params=scope.example())

@@ -52,6 +52,7 @@ def render_page(
     last_day: date,
     advice: Mapping[str, Recommendation] | None = None,
     waiting: Sequence[Campaign] = (),
+    ended: Sequence[str] = (),
     label: str | None = None,
     pages: Mapping[str, int] | None = None,
     outcomes: Outcomes | None = None,
@@ -63,6 +64,7 @@ def render_page(
         titles: What to call each campaign, by id.
         advice: The results' recommendations by campaign key, if they have been worked out already.
         waiting: The active campaigns that have no results.
+        ended: The ids of the campaigns that a rollback left out.
         label: A notice for the top, such as that the data is simulated.
         pages: The landing pages' count by status.
         outcomes: What the campaigns came to together.
@@ -88,6 +90,8 @@ def render_page(
         advised=advised,
         statuses={status: counts[status] for status in Status if counts[status]},
         waiting=waiting,
+        ended=ended,
+        withheld=[result.campaign for result in results if result.is_withheld],
         no_results=NO_RESULTS,
         last_day=last_day,
         label=label,

@@ -1,7 +1,7 @@
 """All that is stored of one campaign, as the report, the terminal and the Dagster UI read it."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -9,6 +9,7 @@ from conv_assets.audiences.facts import AudienceFacts
 from conv_assets.evaluation.checks import Check, judge
 from conv_assets.evaluation.measured import Evidence, Lift
 from conv_assets.project import Scope
+from conv_assets.report.notices import LeakNotice
 from conv_assets.report.outcomes import Outcome, read_outcomes
 from conv_assets.report.reasons import Reasons
 from conv_assets.roster import Campaign, read_roster
@@ -23,6 +24,14 @@ class Result:
     outcome: Outcome = field(default_factory=Outcome)
     stale: bool = False
     """Whether the data has moved on since the evaluation, or the evaluation since the audience."""
+    leak: LeakNotice | None = None
+    """What publishing did about a likely leak. If it withheld the new list, there is no `audience`."""
+    carried: AudienceFacts | None = None
+    """The earlier list that stays in service in place of a withheld one. `evidence` does not describe it."""
+
+    @property
+    def is_withheld(self) -> bool:
+        return self.leak is not None and self.leak.is_withheld
 
     @cached_property
     def checks(self) -> list[Check]:
@@ -68,8 +77,13 @@ class Result:
         return audience.expected_conversions if audience and audience.rows and audience.horizon_days else None
 
 
-def read_results(scope: Scope, campaigns: Iterable[Campaign]) -> list[Result]:
-    """Of those of the campaigns that have evidence in the store. Nothing is built."""
+def read_results(
+    scope: Scope, campaigns: Iterable[Campaign], leaks: Mapping[str, LeakNotice] | None = None
+) -> list[Result]:
+    """Return the results of those of the campaigns that have evidence in the store. Nothing is built.
+
+    To read a published run, give its view of the store as `scope` and its `leaks`.
+    """
     roster, outcomes, results = read_roster(scope), read_outcomes(scope), []
     for campaign in campaigns:
         stored, audience, reasons = (
@@ -77,6 +91,10 @@ def read_results(scope: Scope, campaigns: Iterable[Campaign]) -> list[Result]:
         )
         if stored and Evidence.is_in(stored):
             evidence, source = Evidence.read(stored), f"evaluation/{campaign.key}"
+            leak, carried = (leaks or {}).get(campaign.key), None
+            if audience and leak and leak.is_withheld:
+                carried = AudienceFacts.of(audience)
+                audience = None
             is_behind = audience is not None and audience.built_from[source] != stored.built_from[source]
             is_described = reasons and audience and reasons.built_from.get(audience.name) == audience.id
             results.append(
@@ -87,6 +105,8 @@ def read_results(scope: Scope, campaigns: Iterable[Campaign]) -> list[Result]:
                     Reasons.read(reasons) if reasons and is_described else None,
                     outcomes.campaigns[campaign.id],
                     stale=is_behind or evidence.roster != roster.artifact.id,
+                    leak=leak,
+                    carried=carried,
                 )
             )
     return results

@@ -42,6 +42,7 @@ class AudienceSettings(Section):
     max_daily_events: int = Field(default=2000, ge=1)
     max_volume_ratio: float = Field(default=10, ge=1)
     explain_min_users: int = Field(default=20, ge=1)
+    allow_leak: bool = False
 
     @field_validator("share", "min_probability", "control_share", "holdout_share", "margin", mode="before")
     @classmethod

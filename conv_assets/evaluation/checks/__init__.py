@@ -9,8 +9,18 @@ from conv_assets.evaluation.evidence import build_evidence
 from conv_assets.evaluation.measured import Evidence
 from conv_assets.project import Scope
 from conv_assets.roster import Campaign
+from conv_assets.store import Artifact
 
-__all__ = ["CHECKS", "Check", "CheckSpec", "Spend", "campaign_checks", "judge", "stored_checks"]
+__all__ = [
+    "CHECKS",
+    "Check",
+    "CheckSpec",
+    "Spend",
+    "campaign_checks",
+    "judge",
+    "leak_warning",
+    "stored_checks",
+]
 
 CHECKS: dict[str, CheckSpec] = {
     each.name: each for each in (enough_conversions, beats_most_active, no_likely_leak, conversions_arrive)
@@ -20,6 +30,17 @@ CHECKS: dict[str, CheckSpec] = {
 def judge(evidence: Evidence) -> list[Check]:
     """In the order of `CHECKS`."""
     return [check(evidence) for check in CHECKS.values()]
+
+
+def leak_warning(evidence: Artifact) -> str | None:
+    """Return the message of `no_likely_leak` if this stored evidence fails it, and otherwise None.
+
+    Evidence of format version 1 holds nothing to judge, and so does not fail.
+    """
+    if not Evidence.is_in(evidence):
+        return None
+    check = no_likely_leak(Evidence.read(evidence))
+    return None if check.passed else check.message
 
 
 def stored_checks(scope: Scope, key: str) -> list[Check]:
