@@ -1,4 +1,4 @@
-"""The lists of an artifact that names users. Ids and hashes are written exactly."""
+"""The lists of an artifact that names users, as they are stored and as they are published."""
 
 from collections.abc import Mapping
 from typing import IO, Any
@@ -9,7 +9,10 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from conv_assets import tables
+from conv_assets.basics.ids import among
+from conv_assets.people.directory import ALIAS_SCHEMA
 from conv_assets.store import OUTPUT, Artifact, Folder
+from conv_assets.store.spreadsheet import ids_as_text, ids_from_text
 
 CONTROL, HOLDOUT, CHANGES = "control.parquet", "holdout.parquet", "changes.parquet"
 GROUPS = {"audience": tables.ROWS, "control": CONTROL, "holdout": HOLDOUT}
@@ -18,13 +21,20 @@ LISTS = {tables.ROWS: "audience.csv", CONTROL: "control.csv", HOLDOUT: "holdout.
 """Each list as it is stored, and as it is published."""
 
 
+ALIASES = "aliases.parquet"
+"""`user_id, person_id` for the further ids of those whom the artifact lists, if they have any."""
+
+
 def output_of(folder: Folder, name: str) -> Folder:
     """Where the artifact of this name, `audience/KEY` or `holdout`, has its files to publish."""
     return folder / OUTPUT / name.replace("audience/", "audiences/", 1)
 
 
 def write_rows(file: IO[bytes], rows: pa.Table) -> None:
-    """CSV lines, with quotes only if some text needs them."""
+    """Write CSV lines, with quotes only if some text needs them. No id in them is a formula: see `ids_as_text`."""
+    for position, name in enumerate(rows.column_names):
+        if name in ("user_id", "campaign_id"):
+            rows = rows.set_column(position, name, ids_as_text(rows[name]))
     texts = (column for column in rows.columns if column.type in (pa.string(), pa.large_string()))
     quoted = any(pc.any(pc.match_substring_regex(column, '[",\r\n]')).as_py() for column in texts)
     options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="needed" if quoted else "none")
@@ -43,6 +53,16 @@ def write_lists(folder: Folder, name: str, lists: Mapping[str, pd.DataFrame]) ->
     for stored, rows in lists.items():
         folder.write_table(stored, rows)
         write_exact(output_of(folder, name), LISTS[stored], rows)
+
+
+def write_aliases(folder: Folder, aliases: pd.DataFrame, listed: pd.Series) -> None:
+    """Store those of the aliases that belong to the listed people."""
+    if len(own := aliases[among(aliases["person_id"], listed)]):
+        folder.write_table(ALIASES, own)
+
+
+def read_aliases(folder: Folder) -> pd.DataFrame:
+    return folder.read_frame(ALIASES) if folder.exists(ALIASES) else ALIAS_SCHEMA.empty_table().to_pandas()
 
 
 def read_lists(folder: Folder) -> dict[str, pd.DataFrame]:
@@ -78,6 +98,7 @@ def restore_list(artifact: Artifact, file: str) -> None:
                 rows = pyarrow.csv.read_csv(
                     text, convert_options=pyarrow.csv.ConvertOptions(column_types=types)
                 )
+            rows = rows.set_column(0, "user_id", ids_from_text(rows["user_id"]))
             folder.write_table(stored, rows.to_pandas())
         elif folder.url(file) == output.url(published):
             write_exact(output, published, folder.read_frame(stored))

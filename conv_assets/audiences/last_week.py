@@ -12,14 +12,20 @@ from conv_assets.audiences.facts import AudienceFacts, Group, LastWeek, Ratio
 from conv_assets.audiences.files import CONTROL, HOLDOUT
 from conv_assets.audiences.population import Shard
 from conv_assets.basics.ids import among
+from conv_assets.people import People
 from conv_assets.store import Artifact
 
 
-def changes(members: pd.Series, previous: Artifact, refused: pd.Series) -> tuple[pd.DataFrame, int]:
-    """`user_id, change`, and how many more were removed but go unnamed because they said no."""
+def changes(
+    members: pd.Series, previous: Artifact, refused: pd.Series, people: People
+) -> tuple[pd.DataFrame, int]:
+    """Return `user_id, change`, and how many more were removed but go unnamed because they said no.
+
+    An id that has since become an alias is removed, and its person's id added, so that a list can be kept in step.
+    """
     before = previous.folder.read_frame(tables.ROWS, ["user_id"])["user_id"]
     added, removed = members[~among(members, before)], before[~among(before, members)]
-    named = removed[~among(removed, refused)]
+    named = removed[~among(people.person_ids(removed), refused)]
     lists = [added.to_frame().assign(change="added"), named.to_frame().assign(change="removed")]
     return pd.concat(lists, ignore_index=True), len(removed) - len(named)
 

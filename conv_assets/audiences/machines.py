@@ -8,6 +8,7 @@ import pandas as pd
 from conv_assets import tables
 from conv_assets.basics.days import day_date
 from conv_assets.features.profiles import Profiles
+from conv_assets.people import People
 from conv_assets.project import Scope
 from conv_assets.settings.audience import AudienceSettings
 
@@ -29,7 +30,7 @@ def _browsing(scope: Scope, profiles: Profiles, user_ids: pd.Series) -> pd.DataF
     end = profiles.facts.as_of
     start = end - profiles.facts.profile_days
     with scope.sql() as sql:
-        tables.scan(sql, "activity", tables.event_slices(scope, "activity"))
+        People.open(scope).scan(sql, "activity", tables.event_slices(scope, "activity"))
         sql.register("suspects", user_ids.astype("string").to_frame("user_id"))
         return sql.sql(f"""
             SELECT user_id, sum(events) AS events, max(events) AS busiest_day_events FROM (

@@ -10,7 +10,6 @@ import pandas as pd
 
 from conv_assets.audiences import uploads
 from conv_assets.audiences.census import Census, take_census
-from conv_assets.audiences.contacts import build_contacts, contacts_of, read_sharing
 from conv_assets.audiences.groups import member_share
 from conv_assets.audiences.orders import Order
 from conv_assets.audiences.population import Population
@@ -18,11 +17,14 @@ from conv_assets.audiences.profit import Optimum, find_optima
 from conv_assets.audiences.ranking import Shortlists, Target, shortlist_shard
 from conv_assets.audiences.scoring import Scorer, value_level
 from conv_assets.audiences.sharing import share_users
+from conv_assets.audiences.sides import Sides
+from conv_assets.audiences.uploads import Reach
 from conv_assets.audiences.values import Levels, build_values
 from conv_assets.audiences.writing import Draft
 from conv_assets.basics.progress import tracked
 from conv_assets.basics.runs import even_runs
 from conv_assets.features.profiles import Profiles
+from conv_assets.people.contacts import build_contacts
 from conv_assets.project import StageScope
 from conv_assets.store import Artifact
 from conv_assets.store.scratch import scratch_folder
@@ -69,8 +71,7 @@ class _Writer:
         if chosen := {k: each for k, each in found.items() if each is not None}:
             profiles = self.population.profiles
             user_ids = _user_ids(profiles, chosen.values())
-            contacts = contacts_of(self.contacts, user_ids)
-            sharing = read_sharing(self.contacts)
+            reach = Reach.read(self.contacts, self.population.people, user_ids)
             for k, users in chosen.items():
                 order, own, user_ids = (
                     self.population.orders[k],
@@ -78,8 +79,18 @@ class _Writer:
                     user_ids[len(users) :],
                 )
                 known = self.census, self.targets[k], self.optima.get(k), tallies[k]
-                draft = Draft(k, order, profiles.facts.as_of, *known, users, own.reset_index(drop=True))
-                self.scope.build(partial(draft.write, contacts, sharing), order.campaign, params=self.keys[k])
+                draft = Draft(
+                    k,
+                    order,
+                    profiles.facts.as_of,
+                    *known,
+                    users,
+                    own.reset_index(drop=True),
+                    self.population.sides,
+                )
+                self.scope.build(
+                    partial(draft.write, reach, self.population.people), order.campaign, params=self.keys[k]
+                )
         return [k for k in found if k not in chosen]
 
 
@@ -89,6 +100,7 @@ def build_plan(
     keys: dict[int, Any],
     settled: Collection[Artifact],
     cap: int | None,
+    sides: Sides,
 ) -> None:
     """Choose the users for all `orders`, and write the audiences of those in `keys`, by their place in the list.
 
@@ -102,7 +114,7 @@ def build_plan(
         else None
     )
     with scratch_folder(scope.store) as scratch:
-        population = Population.prepare(scope, orders, list(settled), contacts, values, scratch)
+        population = Population.prepare(scope, orders, list(settled), sides, contacts, values, scratch)
         (scorer,) = engine.keep(partial(Scorer, scope, levels), [population])
         census, shards = take_census(engine, population), population.profiles.shards
         optima = find_optima(engine, scorer, population, census)

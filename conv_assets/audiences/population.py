@@ -7,6 +7,7 @@ process holds a row for every user.
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -15,15 +16,17 @@ import pyarrow.compute as pc
 
 from conv_assets import tables
 from conv_assets.audiences import groups, refusals
-from conv_assets.audiences.contacts import SHARED
 from conv_assets.audiences.converters import read_converters
 from conv_assets.audiences.files import GROUPS
 from conv_assets.audiences.machines import find_machines
 from conv_assets.audiences.only import Condition, columns_of
 from conv_assets.audiences.orders import Order
 from conv_assets.audiences.scratch import Sharded
+from conv_assets.audiences.sides import Sides, control_of
 from conv_assets.basics.keys import uniform
 from conv_assets.features.profiles import Profiles
+from conv_assets.people import People
+from conv_assets.people.contacts import read_sharing
 from conv_assets.project import Scope
 from conv_assets.roster import read_roster
 from conv_assets.settings.audience import AudienceSettings
@@ -56,6 +59,25 @@ def listed_in(audiences: Iterable[Artifact | None]) -> Iterator[pa.Table]:
                 yield pa.table({"user_id": ids} | {name: np.full(len(ids), x) for name, x in same.items()})
 
 
+def _traits(scope: Scope, people: People, columns: list[str]) -> Iterator[pa.Table]:
+    """Yield these columns of `users` by person. The rows of a person's aliases fill the blanks of their own."""
+    linked_ids = pa.chunked_array(
+        [*people.aliases["user_id"].chunks, *people.aliases["person_id"].chunks], pa.string()
+    )
+    linked = []
+    for rows in scope.store.get("users").folder.read_batches(tables.ROWS, ["user_id", *columns]):
+        is_linked = pc.is_in(rows["user_id"], linked_ids)
+        linked.append(rows.filter(is_linked).to_pandas())
+        yield rows.filter(pc.invert(is_linked))
+    if any(map(len, linked)):
+        merged = pd.concat(linked, ignore_index=True)
+        person_ids = people.person_ids(merged["user_id"])
+        own_first = merged.assign(user_id=person_ids).iloc[
+            np.argsort(merged["user_id"] != person_ids, kind="stable")
+        ]
+        yield pa.Table.from_pandas(own_first.groupby("user_id", as_index=False).first(), rows.schema)
+
+
 @dataclass(frozen=True)
 class Population:
     """Campaigns are numbered by their place in `orders`."""
@@ -64,37 +86,40 @@ class Population:
     orders: list[Order]
     cut: Sharded
     asks_consent: bool
+    people: People
+    sides: Sides
 
     @staticmethod
     def prepare(
         scope: Scope,
         orders: list[Order],
         settled: list[Artifact],
+        sides: Sides,
         contacts: Artifact | None,
         values: Artifact,
         scratch: Folder,
     ) -> "Population":
         """`settled` are other campaigns' audiences, whose places count against `max_per_user`."""
         profiles, refused = current_profiles(scope), scope.store.get(refusals.NAME).folder
-        cut = Sharded(scratch / "users", profiles.shards)
+        cut, people = Sharded(scratch / "users", profiles.shards), People.open(scope)
         for name, file in _REFUSALS.items():
             if name == "opted_out" or refused.exists(file):
                 cut.write(name, refused.read_batches(file, ["user_id"]))
         for name, settings in {_machines_name(each.settings): each.settings for each in orders}.items():
             cut.write(name, [pa.table({"user_id": find_machines(scope, profiles, settings).astype("str")})])
         if columns := columns_of(order.only for order in orders):
-            cut.write(
-                "traits", scope.store.get("users").folder.read_batches(tables.ROWS, ["user_id", *columns])
-            )
-        if contacts:
-            cut.write("sharing", contacts.folder.read_batches(SHARED, ["user_id"]))
+            cut.write("traits", _traits(scope, people, columns))
+        sharing = read_sharing(contacts, people)[["user_id"]]
+        cut.write("sharing", [pa.Table.from_pandas(sharing, preserve_index=False)])
         cut.write("values", values.folder.read_batches(tables.ROWS))
-        cut.write(
-            "converters", read_converters(scope, [each.campaign for each in orders], profiles.facts.as_of)
+        known_ids = chain(
+            [sharing["user_id"]], (profiles.users(shard)["user_id"] for shard in range(profiles.shards))
         )
-        cut.write("previous", listed_in(order.previous for order in orders))
+        campaigns = [order.campaign for order in orders]
+        cut.write("converters", [read_converters(scope, campaigns, profiles.facts.as_of, known_ids)])
+        cut.write("previous", map(people.by_person, listed_in(order.previous for order in orders)))
         cut.write("settled", listed_in(settled))
-        return Population(profiles, orders, cut, refused.exists(refusals.CONSENTING))
+        return Population(profiles, orders, cut, refused.exists(refusals.CONSENTING), people, sides)
 
 
 class Shard:
@@ -158,7 +183,9 @@ class Shard:
 
     @cached_property
     def _lack_consent(self) -> np.ndarray:
-        return ~self.among("consenting") if self.population.asks_consent else self.among("declined")
+        if self.population.asks_consent:
+            return ~self.among("consenting") | self.among("declined")
+        return self.among("declined")
 
     @cached_property
     def refusing(self) -> np.ndarray:
@@ -171,8 +198,7 @@ class Shard:
 
     @cached_property
     def held_out(self) -> np.ndarray:
-        share = self.orders[0].settings.holdout_share
-        return groups.is_held_out(self.user_ids, share) if share else np.zeros(len(self), bool)
+        return self.population.sides.is_held_out(self.user_ids, self.orders[0].settings.holdout_share)
 
     @cached_property
     def places(self) -> np.ndarray:
@@ -215,8 +241,7 @@ class Shard:
         """The group that each of these users joins if the campaign chooses them."""
         order, joined = self.orders[k], np.full(len(rows), groups.MEMBER, np.int8)
         if share := order.settings.control_share:
-            joined[groups.control_draws(self.user_ids.array.take(rows), order.campaign.id) < share] = (
-                groups.CONTROL
-            )
+            draws = self.population.sides.draws(self.user_ids.take(rows), control_of(order.campaign.id))
+            joined[draws < share] = groups.CONTROL
         joined[self.held_out[rows]] = groups.HELD_OUT
         return joined

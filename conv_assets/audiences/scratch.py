@@ -3,19 +3,12 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 
 from conv_assets.features.sorted_files import shard_of, user_hashes
 from conv_assets.store import Folder
 from conv_assets.store.folder import BATCH_ROWS
-
-
-def fetch(query: duckdb.DuckDBPyRelation) -> Iterator[pa.Table]:
-    """The rows of a query, some at a time."""
-    for batch in query.to_arrow_reader(BATCH_ROWS):
-        yield pa.Table.from_batches([batch])
 
 
 def _joined(small: Iterable[pa.Table]) -> Iterator[pa.Table]:

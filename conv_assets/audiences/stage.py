@@ -3,15 +3,18 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
-from conv_assets.audiences import contacts, objectives, uploads, values
+from conv_assets.audiences import objectives, uploads, values
 from conv_assets.audiences.facts import AudienceFacts
 from conv_assets.audiences.orders import Order
 from conv_assets.audiences.overrides import audience_settings, check_overrides, read_filters
 from conv_assets.audiences.planning import build_plan
+from conv_assets.audiences.sides import Sides, control_of
 from conv_assets.basics.code import code_version
 from conv_assets.basics.errors import InputError
 from conv_assets.basics.keys import fingerprint
 from conv_assets.basics.progress import log
+from conv_assets.incrementality.record import HOLDOUT
+from conv_assets.people import contacts
 from conv_assets.project import Scope, StageScope, stage
 from conv_assets.roster import Campaign, Roster, read_roster
 from conv_assets.store import Artifact
@@ -64,7 +67,7 @@ def _warn(audiences: list[Artifact]) -> None:
     group="results",
     inputs=[
         *("evaluation", *MODEL_ASSETS, "pooled_fit", "user_profiles"),
-        *("activity", "ad_events", "users", "opt_outs", "campaign_roster"),
+        *("activity", "ad_events", "campaigns", "users", "people", "opt_outs", "campaign_roster"),
         *(name for each in objectives.OBJECTIVES.values() for name in each.inputs),
     ],
     settings=["audience", "seeds.repeat", "seeds.horizon_days"],
@@ -98,15 +101,17 @@ def build_audiences(
     rivals = cap and fingerprint([each.id for each in (*(order.evaluation for order in orders), *others)])
     plug_ins = list(map(code_version, [*objectives.MODULES.values(), *uploads.MODULES.values()]))
 
+    sides = Sides.read(scope)
+
     def key(order: Order) -> object:
         baseline = order.previous and (order.previous.id, AudienceFacts.of(order.previous).withdrawn)
-        return baseline, rivals, plug_ins
+        return baseline, rivals, plug_ins, sides.version(HOLDOUT, control_of(order.campaign.id))
 
     if stale := {
         order.campaign.key for order in orders if not scope.stored(order.campaign, params=key(order))
     }:
         planned = [order for order in orders if cap or order.campaign.key in stale]
         keys = {k: key(order) for k, order in enumerate(planned) if order.campaign.key in stale}
-        build_plan(scope, planned, keys, others, cap)
+        build_plan(scope, planned, keys, others, cap, sides)
     _warn(audiences := [scope.store.get(f"audience/{campaign.key}") for campaign in campaigns])
     return audiences

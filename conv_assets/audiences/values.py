@@ -21,11 +21,12 @@ import pandas as pd
 import pyarrow as pa
 
 from conv_assets import tables
-from conv_assets.audiences.scratch import fetch
 from conv_assets.basics.days import day_date
+from conv_assets.people import People
 from conv_assets.project import Scope
 from conv_assets.roster import read_roster
 from conv_assets.store import Artifact, Facts, Folder
+from conv_assets.tables.sql import fetch
 
 NAME = "audience_values"
 _LEVELS = "levels.parquet"
@@ -126,7 +127,7 @@ class Levels:
 def read_purchases(scope: Scope, sql: duckdb.DuckDBPyConnection, end: int) -> None:
     """Create the table `conversions`: those before this day that have a value, with their `revenue` after refunds."""
     for log in tables.LOGS:
-        tables.scan(sql, log, tables.event_slices(scope, log))
+        People.open(scope).scan(sql, log, tables.event_slices(scope, log))
     opt_outs = scope.store.get("opt_outs").folder.url(tables.ROWS)
     sql.read_parquet(tables.exact(opt_outs), hive_partitioning=False).create_view("opt_outs")
     sql.execute(_PURCHASES.format(end=day_date(end)))
@@ -177,5 +178,5 @@ def build_values(scope: Scope) -> Artifact:
         folder.write_table(_LEVELS, _levels(own, usual))
         return ValueFacts(usual_level=usual)
 
-    inputs = map(scope.store.get, (*tables.LOGS, "opt_outs"))
+    inputs = map(scope.store.get, (*tables.LOGS, "people", "opt_outs"))
     return scope.store.build(NAME, write, inputs=inputs, params=[roster.as_of, horizons])

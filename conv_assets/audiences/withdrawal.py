@@ -7,7 +7,6 @@ import pandas as pd
 
 from conv_assets import tables
 from conv_assets.audiences import uploads
-from conv_assets.audiences.contacts import FORMS, build_contacts, contacts_of, read_sharing
 from conv_assets.audiences.facts import AudienceFacts, HoldoutFacts, ListFacts, Upload
 from conv_assets.audiences.files import (
     CHANGES,
@@ -15,12 +14,16 @@ from conv_assets.audiences.files import (
     HOLDOUT,
     LISTS,
     describe_lists,
+    read_aliases,
     read_lists,
+    write_aliases,
     write_lists,
 )
 from conv_assets.audiences.objectives import OBJECTIVES
 from conv_assets.audiences.uploads.base import Place
 from conv_assets.basics.ids import among
+from conv_assets.people import People
+from conv_assets.people.contacts import FORMS, build_contacts, contacts_of, read_sharing
 from conv_assets.project import Scope
 from conv_assets.store import Artifact, Folder
 
@@ -31,13 +34,13 @@ def lists_users(artifact: Artifact) -> bool:
 
 
 def listed_users(artifact: Artifact) -> pd.Series:
-    """All whom its lists name."""
+    """Return every id that its lists name, and the aliases of those people."""
     lists = (
         artifact.folder.read_frame(file, ["user_id"])["user_id"]
         for file in LISTS
         if artifact.folder.exists(file)
     )
-    return pd.concat([pd.Series([], dtype="str"), *lists], ignore_index=True)
+    return pd.concat([read_aliases(artifact.folder)["user_id"], *lists], ignore_index=True)
 
 
 def holds_contacts(artifact: Artifact) -> bool:
@@ -46,24 +49,32 @@ def holds_contacts(artifact: Artifact) -> bool:
 
 
 def _reachable(scope: Scope, source: Place, staying: pd.Series, gone: pd.Series) -> tuple[pd.DataFrame, int]:
-    """The uploaded contacts of those who stay, apart from all that is known of those who go."""
-    columns = ["user_id", *FORMS]
-    held = pd.concat(uploads.FORMATS[name].contacts(source) for name in source.written)
-    uploaded = held.reindex(columns=columns).astype("str").groupby("user_id", as_index=False).first()
-    table = build_contacts(scope) if scope.store.find("users") else None
-    listed = contacts_of(table, pd.concat([uploaded["user_id"], gone]))[columns]
+    """Return the uploaded contacts of those who stay, apart from all that is known of those who go.
+
+    The second result is the number of those who stay but can no longer be reached, since they share a contact.
+    """
+    columns, by_id = ["user_id", *FORMS], People(None)
+    formats = [uploads.FORMATS[name] for name in source.written if uploads.FORMATS[name].by_contact]
+    held = pd.concat(
+        file.contacts(source).assign(nth=lambda rows: rows.groupby("user_id").cumcount()) for file in formats
+    )
+    uploaded = held.reindex(columns=[*columns, "nth"]).astype(dict.fromkeys(columns, "str"))
+    uploaded = uploaded.groupby(["user_id", "nth"], as_index=False).first()[columns]
+    table = build_contacts(scope)
+    listed = contacts_of(table, pd.concat([uploaded["user_id"], gone]), by_id)[columns]
     if "google_email" not in held:  # never written, but it links the spellings of a Gmail address
-        uploaded["google_email"] = uploaded[["user_id"]].merge(listed, how="left")["google_email"]
+        spellings = listed.dropna(subset="meta_email").drop_duplicates("meta_email").set_index("meta_email")
+        uploaded["google_email"] = uploaded["meta_email"].map(spellings["google_email"]).astype("str")
     known = pd.concat([uploaded, listed])
     barred = known[among(known["user_id"], gone)]
-    return uploads.apart_from(staying.to_frame().merge(uploaded), barred, read_sharing(table))
+    return uploads.apart_from(staying.to_frame().merge(uploaded), barred, read_sharing(table, by_id))
 
 
 def _rewrite(
     scope: Scope, source: Place, target: Folder, staying: pd.Series, gone: pd.Series
 ) -> tuple[dict[str, Upload], int]:
     """One list's upload files, and how many of those who stay share a contact with one who goes."""
-    people, linked = {False: staying.to_frame()}, 0
+    people, linked = {False: uploads.with_aliases(staying, read_aliases(source.folder))}, 0
     if uploads.by_contact(source.written):
         people[True], linked = _reachable(scope, source, staying, gone)
     formats, place = {name: uploads.FORMATS[name] for name in source.written}, replace(source, folder=target)
@@ -90,6 +101,9 @@ def without_users(scope: Scope, source: Artifact, target: Folder, user_ids: Iter
     Their contacts are those in the upload files and those now in `users`. Xandr is told to remove them.
     """
     gone, before = pd.Series(list(user_ids), dtype="str"), read_lists(source.folder)
+    aliases = read_aliases(source.folder)
+    gone = pd.concat([gone, aliases.loc[among(aliases["user_id"], gone), "person_id"]], ignore_index=True)
+    write_aliases(target, aliases, aliases.loc[~among(aliases["person_id"], gone), "person_id"])
     lists = {
         file: rows[~among(rows["user_id"], gone)].reset_index(drop=True) for file, rows in before.items()
     }

@@ -10,13 +10,16 @@ from conv_assets import tables
 from conv_assets.audiences import groups, last_week, uploads
 from conv_assets.audiences.census import Census
 from conv_assets.audiences.facts import AudienceFacts
-from conv_assets.audiences.files import CHANGES, CONTROL, GROUPS, describe_lists, write_lists
+from conv_assets.audiences.files import CHANGES, CONTROL, GROUPS, describe_lists, write_aliases, write_lists
 from conv_assets.audiences.objectives import OBJECTIVES
 from conv_assets.audiences.orders import Order
 from conv_assets.audiences.profit import Optimum, gains
 from conv_assets.audiences.ranking import Target
+from conv_assets.audiences.sides import Sides
+from conv_assets.audiences.uploads import Reach
 from conv_assets.audiences.uploads.base import Place
 from conv_assets.basics.ids import among
+from conv_assets.people import People
 from conv_assets.store import Folder
 from conv_assets.training.evaluation_facts import EvaluationFacts
 
@@ -38,7 +41,8 @@ class Draft:
     chosen: np.ndarray
     """Candidates, best first."""
     user_ids: pd.Series
-    """Theirs."""
+    """The ids of the chosen users, in the same order."""
+    sides: Sides
 
     def _lists(self) -> dict[str, pd.DataFrame]:
         settings = self.order.settings
@@ -104,16 +108,15 @@ class Draft:
         folder: Folder,
         name: str,
         lists: dict[str, pd.DataFrame],
-        contacts: pd.DataFrame,
-        sharing: pd.DataFrame,
+        reach: Reach,
     ) -> dict[str, Any]:
         order, ids, control = (
             self.order,
-            sharing["user_id"],
+            reach.sharing["user_id"],
             self.user_ids[self.chosen["group"] == groups.CONTROL],
         )
         refusing = among(ids, self.census.refused)
-        kept_back = groups.is_held_out(ids, order.settings.holdout_share) | among(ids, control)
+        kept_back = self.sides.is_held_out(ids, order.settings.holdout_share) | among(ids, control)
         barred = {
             "audience": refusing | kept_back | among(ids, self.census.spent[self.k]),
             "control": refusing,
@@ -125,9 +128,7 @@ class Draft:
         def write(group: str) -> tuple[Any, dict[str, int]]:
             place, earlier = Place(folder, name, group), [each[group] for each in published]
             listed = lists[GROUPS[group]]["user_id"]
-            return uploads.write_uploads(
-                place, order.settings, listed, contacts, sharing, barred[group], earlier
-            )
+            return uploads.write_uploads(place, order.settings, listed, reach, barred[group], earlier)
 
         written, skipped = write("audience")
         return {
@@ -136,15 +137,16 @@ class Draft:
             "exclusions": write("control")[0] if CONTROL in lists else {},
         }
 
-    def write(self, contacts: pd.DataFrame, sharing: pd.DataFrame, folder: Folder) -> AudienceFacts:
-        """`contacts` includes those of the chosen users, and `sharing` is all that two users have in common."""
+    def write(self, reach: Reach, people: People, folder: Folder) -> AudienceFacts:
+        """Fill the audience's folder. `reach` includes the chosen users."""
         order, settings, previous = self.order, self.order.settings, self.order.previous
         name, lists, unnamed, result = f"audience/{order.campaign.key}", self._lists(), 0, None
         members = lists[tables.ROWS]["user_id"]
         if previous:
-            lists[CHANGES], unnamed = last_week.changes(members, previous, self.census.refused)
+            lists[CHANGES], unnamed = last_week.changes(members, previous, self.census.refused, people)
             result = last_week.result(self.census.last_week[self.k], previous, self.as_of)
         write_lists(folder, name, lists)
+        write_aliases(folder, reach.aliases, self.user_ids)
         counts, left_out = describe_lists(lists), self.census.left_out[self.k]
         if unnamed:
             counts["removed"] += unnamed
@@ -169,5 +171,5 @@ class Draft:
             warning=self._warning(len(members)),
             **counts,
             **self._expected(),
-            **self._upload(folder, name, lists, contacts, sharing),
+            **self._upload(folder, name, lists, reach),
         )

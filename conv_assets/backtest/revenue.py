@@ -8,6 +8,7 @@ import pandas as pd
 from conv_assets import tables
 from conv_assets.audiences.values import build_values, read_purchases
 from conv_assets.basics.days import day_date
+from conv_assets.people import People
 from conv_assets.project import Project
 from conv_assets.roster import Campaign
 
@@ -25,6 +26,7 @@ def with_values(
     with project.sql() as sql:
         read_purchases(project, sql, logs_end)
         later = sql.sql(f"FROM conversions WHERE timestamp >= DATE '{day_date(as_of)}' ORDER BY ALL").df()
+    people = People.open(project)
     by_campaign, found = defaultdict(lambda: later[:0], list(later.groupby("campaign_id"))), []
     for campaign, rows in due:
         own, horizon = by_campaign[campaign.id], campaign.settings(project.settings.seeds).horizon_days
@@ -33,7 +35,9 @@ def with_values(
             .groupby("user_id")["revenue"]
             .sum()
         )
-        revenue = rows["user_id"].map(spent).fillna(0) * rows["label"] if len(spent) else np.nan
+        revenue = (
+            people.person_ids(rows["user_id"]).map(spent).fillna(0) * rows["label"] if len(spent) else np.nan
+        )
         found.append(rows.assign(factor=rows["user_id"].map(factors).fillna(1), revenue=revenue))
     return found
 

@@ -26,8 +26,14 @@ def campaign_key(campaign_id: str) -> str:
     return f"{slug}-{fingerprint(campaign_id)[:10]}"
 
 
+def sip_hashes(texts: ArrayLike, key: str) -> np.ndarray:
+    """Hash each text with SipHash-2-4 under a key of 16 ASCII characters, and mix the result.
+
+    Control groups and ledgers rest on these values, so a test pins them against a change in pandas.
+    """
+    return pd.util.hash_array(np.asarray(texts, dtype=object), hash_key=key, categorize=False)
+
+
 def uniform(ids: ArrayLike, purpose: str) -> np.ndarray:
     """A number in [0, 1) for each id that depends only on the id and the purpose."""
-    texts = np.asarray(ids, dtype=object)
-    hashes = pd.util.hash_array(texts, hash_key=fingerprint(purpose), categorize=False)
-    return (hashes >> np.uint64(11)) / 2.0**53
+    return (sip_hashes(ids, fingerprint(purpose)) >> np.uint64(11)) / 2.0**53

@@ -237,6 +237,10 @@ def show_input(found: InputReport) -> None:
         console.print(
             f"{found.ad_users_with_activity:,} of {found.ad_users:,} users with ad events have activity."
         )
+    if found.people:
+        console.print(f"{found.people.ids:,} ids are {found.people.people:,} people.")
+        for line in found.people.refused_links:
+            console.print(plain(line))
     for line in found.passed_over:
         console.print(plain(line))
     failed = [finding for finding in found.findings if not finding.passed]

@@ -163,7 +163,7 @@ class Builder:
             return publishing.build_next_audiences(project, campaigns)
         try:
             return stage(project, campaigns) if stage.per_campaign else [stage(project)]
-        except InputError:
+        except Exception:
             if stage.name in URGENT:  # the step that withdraws opt-outs will not run
                 publishing.withdraw_opt_outs(self.project)
             raise

@@ -17,6 +17,7 @@ from conv_assets.explanation.network import Network
 from conv_assets.explanation.parts import PARTS, split_model
 from conv_assets.features.profiles import Profiles
 from conv_assets.features.sorted_files import shard_of, user_hashes
+from conv_assets.people import People
 from conv_assets.project import Scope
 from conv_assets.roster import Campaign, read_roster
 from conv_assets.training.columns import SUMMARY_NAMES
@@ -154,6 +155,7 @@ def explain_user(
         raise InputError(
             f"User {user_id!r} has opted out or has not consented, so nothing of theirs is shown."
         )
+    [user_id] = People.open(scope).person_ids(pd.Series([user_id]))
     shard = shard_of(user_hashes(pa.array([user_id], pa.large_string())), profiles.shards)[0]
     if not (profiles.users(int(shard))["user_id"] == user_id).any():
         raise InputError(f"User {user_id!r} has no profile: neither activity nor demographics name that id.")

@@ -4,15 +4,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from conv_assets.features.arrays import Lists, offsets_of, run_offsets
+from conv_assets.features.arrays import Lists, run_offsets
+from conv_assets.features.joins import Joins
 from conv_assets.features.packed import Packed, next_value
 from conv_assets.features.shards import Shard
-from conv_assets.features.windows import ALWAYS, CONVERSION, Ads, Days
+from conv_assets.features.windows import CONVERSION, Ads, Days
 from conv_assets.maths.jit import kernel
+from conv_assets.people.graph import ALWAYS
+from conv_assets.people.history import NEVER
 
 
-def count_holders(shard: Shard, terms: int, opt_outs: np.ndarray) -> np.ndarray:
-    """For each of so many terms, the users who hold it and whose hash is not in `opt_outs`."""
+def count_holders(shard: Shard, terms: int, uncounted: np.ndarray) -> np.ndarray:
+    """For each of so many terms, the users who hold it and whose hash is not in `uncounted`."""
     (days, ads), holders = shard, np.zeros(terms, np.int64)
     clicks = ads.term >= 0
     for user, held in (
@@ -20,38 +23,47 @@ def count_holders(shard: Shard, terms: int, opt_outs: np.ndarray) -> np.ndarray:
         (ads.user[clicks], Packed.of(Lists(np.arange(clicks.sum() + 1), ads.term[clicks]))),
     ):
         runs = run_offsets(user)
-        _add_holders(held.offsets[runs], held.units, ~np.isin(user[runs[:-1]], opt_outs), holders)
+        _add_holders(held.offsets[runs], held.units, ~np.isin(user[runs[:-1]], uncounted), holders)
     return holders
 
 
-def _known_from(days: Days, ads: Ads, starts: np.ndarray, first_day: np.ndarray) -> np.ndarray:
+def _known_from(days: Days, ads: Ads, starts: np.ndarray) -> np.ndarray:
     """The first as-of day on which each user is known to have had a profile.
 
     Demographics bear no date, so they count from the user's first view or click. Counted from the start, they
     would bring in people who were added to `users` only because they later converted.
     """
-    known = np.where(first_day == ALWAYS, -ALWAYS, first_day + 1)
-    shown = ads.event != CONVERSION
-    exposed, firsts = np.unique(ads.user[shown], return_index=True)
+    is_demographic = days.day == ALWAYS
+    known = np.minimum.reduceat(
+        np.where(is_demographic, NEVER, np.maximum(days.day + 1, days.counts_from)), starts
+    )
+    described = np.minimum.reduceat(np.where(is_demographic, days.counts_from, NEVER), starts)
+
+    is_shown = ads.event != CONVERSION
+    exposure_days = np.maximum(ads.day, ads.counts_from)[is_shown]
+    exposure_starts = run_offsets(ads.user[is_shown])[:-1]
+    first_exposures = np.minimum.reduceat(exposure_days, exposure_starts)
+    exposed = ads.user[is_shown][exposure_starts]
     _, ours, theirs = np.intersect1d(days.user[starts], exposed, assume_unique=True, return_indices=True)
-    described = days.day[starts[ours]] == ALWAYS
-    np.minimum.at(known, ours[described], ads.day[shown][firsts[theirs[described]]])
+    known[ours] = np.minimum(known[ours], np.maximum(described[ours], first_exposures[theirs]))
     return known
 
 
-def list_users(shard: Shard, events: pa.Table, window_start: int) -> pa.Table:
-    """The rows of `Profiles.users`. The ids are taken from the shard's `Source.events`."""
+def list_users(shard: Shard, events: pa.Table, window_start: int, joins: Joins) -> pa.Table:
+    """Return the rows of `Profiles.users_ever`. The ids are taken from the shard's `Source.events`."""
     (days, ads), named = shard, events.filter(pc.is_valid(events["user_id"]))
-    runs = run_offsets(days.user)
-    starts = runs[:-1]
-    recent = np.where(days.day >= window_start, days.events, 0).astype(np.int64)
-    first_active = np.minimum(starts + (days.day[starts] == ALWAYS), runs[1:] - 1)
+    starts = run_offsets(days.user)[:-1]
+    first_day = np.minimum.reduceat(np.where(days.day == ALWAYS, NEVER, days.day), starts)
+    day_starts = run_offsets(days.user, days.day)[:-1]
+    daily = np.add.reduceat(np.where(days.day >= window_start, days.events, 0).astype(np.int64), day_starts)
+    first_of_user = np.searchsorted(day_starts, starts)
     users = {
         "user_id": named["user_id"].take(np.unique(named["user"].to_numpy(), return_index=True)[1]),
-        "first_day": days.day[first_active],
-        "known_from": _known_from(days, ads, starts, days.day[first_active]),
-        "events": np.diff(offsets_of(recent)[runs]),
-        "busiest_day_events": np.maximum.reduceat(recent, starts),
+        "first_day": np.where(first_day == NEVER, ALWAYS, first_day),
+        "known_from": _known_from(days, ads, starts),
+        "events": np.add.reduceat(daily, first_of_user),
+        "busiest_day_events": np.maximum.reduceat(daily, first_of_user),
+        "joined_on": joins.joined_on(days.user[starts]),
     }
     return pa.table(users).sort_by("user_id")
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from conv_assets.features.shards import Reader, Shard
-from conv_assets.features.windows import ALWAYS, Ads, Days
+from conv_assets.features.windows import Ads, Days
+from conv_assets.people.graph import ALWAYS
 from conv_assets.store import Folder
 
 

@@ -8,7 +8,8 @@ from conv_assets.features.arrays import Lists
 from conv_assets.features.packed import Packed, numbers_in
 from conv_assets.features.shards import Shard, renumbered
 from conv_assets.features.sorted_files import read_span, span
-from conv_assets.features.windows import ALWAYS, Ads, Days
+from conv_assets.features.windows import Ads, Days
+from conv_assets.people.graph import ALWAYS
 from conv_assets.store import Folder
 
 
@@ -24,6 +25,8 @@ class StoredShards:
         days, ads = (read_span(self.folder, f"{name}/{shard}.parquet", *hashes) for name in ("days", "ads"))
         user, day, events = (np.array(days[name]) for name in ("user", "day", "events"))
         held = Packed.of(Lists(*numbers_in(days["terms"], np.int32)))
-        own = Days(user, day, events, np.zeros(len(day), np.float32), held.offsets, held.units)
+        spend, counts_from = np.zeros(len(day), np.float32), np.full(len(day), ALWAYS, np.int32)
+        own = Days(user, day, events, spend, held.offsets, held.units, counts_from)
+        shown = Ads._make([*map(np.array, ads.columns), np.full(len(ads), ALWAYS, np.int32)])
         columns = np.append(self.folder.read_arrays("columns.arrow")["columns"], np.int32(-1))
-        return renumbered(columns, (own, Ads(*map(np.array, ads.columns))))
+        return renumbered(columns, (own, shown))

@@ -2,6 +2,9 @@
 
 A piece depends on neither the vocabulary nor the other pieces, so a new week leaves the rest alone. A published
 run keeps the pieces of its profiles. A piece has one numbered file for each of its spans of users.
+
+Where ids are linked, each piece has a twin that holds copies of its aliases' rows, under the ids of the profiles that
+they have joined. Only the twins change when a link does.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -18,11 +21,13 @@ from conv_assets.basics.code import code_version
 from conv_assets.basics.keys import fingerprint
 from conv_assets.features import activity, demographics, terms
 from conv_assets.features.arrays import integers, run_offsets, texts_of
+from conv_assets.features.joins import Joins
 from conv_assets.features.packed import Packed
 from conv_assets.features.sorted_files import by_user, read_span, user_hashes, within, write_sorted
 from conv_assets.features.taxonomy import Taxonomy
 from conv_assets.features.text import Tokeniser
-from conv_assets.features.windows import ALWAYS, EVENTS
+from conv_assets.features.windows import EVENTS
+from conv_assets.people.graph import ALWAYS
 from conv_assets.project import Scope
 from conv_assets.store import Artifact, Facts, Folder
 from conv_assets.store.artifacts import Writer
@@ -46,11 +51,14 @@ class PieceFacts(Facts):
     """Its activity is from before this day. None for demographics."""
     campaigns: tuple[str, ...] | None = None
     """None unless it holds ad events."""
+    holds_copies: bool = False
+    """Whether its rows are `Joins.copies`, and so have the column `counts_from`."""
 
 
-def _build(scope: Scope, source: Artifact, write: Writer, params: object) -> Artifact:
+def _build(scope: Scope, source: Artifact, write: Writer, params: object, joins: Joins | None) -> Artifact:
     """Named for its content, so that the profiles in force keep their pieces until new profiles are whole."""
-    name = f"{PREFIX}/{fingerprint([code_version(__name__), source.id, params])}"
+    people = joins.people.artifact if joins else None
+    name = f"{PREFIX}/{fingerprint([code_version(__name__), source.id, params, people and people.id])}"
     return scope.store.build(name, write, inputs=[source])
 
 
@@ -58,7 +66,10 @@ def shortlist_size(scope: Scope) -> int:
     return max(_SHORTLIST_FACTOR * scope.settings.features.max_features, 10_000)
 
 
-def build_activity(scope: Scope, taxonomy: Taxonomy, as_of: int, week: Artifact) -> Artifact:
+def build_activity(
+    scope: Scope, taxonomy: Taxonomy, as_of: int, week: Artifact, joins: Joins | None
+) -> Artifact:
+    """Build the piece of one slice of activity or, given `joins`, its twin."""
     settings, until = scope.settings.features, min(as_of, SliceFacts.of(week).last_day + 1)
     limit = shortlist_size(scope)
 
@@ -69,14 +80,14 @@ def build_activity(scope: Scope, taxonomy: Taxonomy, as_of: int, week: Artifact)
             for b in _read(week, [*activity.COLUMNS, "value"], until)
         )
         return _write_tokens(
-            folder, batches, lambda rows: activity.tokenise(rows, tokeniser, taxonomy), limit
+            folder, batches, lambda rows: activity.tokenise(rows, tokeniser, taxonomy), limit, joins
         ).but(until=until)
 
     params = [until, limit, settings.blocked_terms, settings.own_domains, taxonomy.paths]
-    return _build(scope, week, write, params)
+    return _build(scope, week, write, params, joins)
 
 
-def build_demographics(scope: Scope, users: Artifact) -> Artifact:
+def build_demographics(scope: Scope, users: Artifact, joins: Joins | None) -> Artifact:
     """Like a week of activity, with one event a user on the day `ALWAYS`."""
     blocked, limit = scope.settings.features.blocked_terms, shortlist_size(scope)
 
@@ -89,13 +100,13 @@ def build_demographics(scope: Scope, users: Artifact) -> Artifact:
         rows = rows.append_column("day", [np.full(len(rows), ALWAYS, np.int32)])
         rows = rows.append_column("value", pa.nulls(len(rows), pa.float64()))
         return _write_tokens(
-            folder, map(pa.table, rows.to_batches(_BATCH_ROWS)), demographics.tokenise, limit
+            folder, map(pa.table, rows.to_batches(_BATCH_ROWS)), demographics.tokenise, limit, joins
         )
 
-    return _build(scope, users, write, [limit, blocked])
+    return _build(scope, users, write, [limit, blocked], joins)
 
 
-def build_ads(scope: Scope, as_of: int, week: Artifact) -> Artifact:
+def build_ads(scope: Scope, as_of: int, week: Artifact, joins: Joins | None) -> Artifact:
     """Views, clicks and conversions, but no holdouts. Campaigns are positions in the `campaigns` of its facts."""
     until = min(as_of, SliceFacts.of(week).last_day + 1)
 
@@ -103,7 +114,8 @@ def build_ads(scope: Scope, as_of: int, week: Artifact) -> Artifact:
         spans: list[tuple[int, int]] = []
         campaigns: dict[str, None] = {}
         size = 0
-        for span, rows in by_user(_read(week, ["event", "campaign_id"], until)):
+        batches = _read(week, ["event", "campaign_id"], until)
+        for span, rows in by_user(map(joins.copies, batches) if joins else batches):
             ids = texts_of(rows["campaign_id"])
             campaigns |= dict.fromkeys(sorted(ids.unique().to_pylist()))
             columns = {
@@ -112,12 +124,14 @@ def build_ads(scope: Scope, as_of: int, week: Artifact) -> Artifact:
                 "event": pc.index_in(rows["event"], pa.array(EVENTS)).cast(pa.int8()),
                 "campaign": pc.index_in(ids, texts_of(list(campaigns))),
             }
+            if joins:
+                columns["counts_from"] = rows["counts_from"]
             write_sorted(folder, f"{len(spans)}.parquet", pa.table(columns).drop_null().sort_by("user"))
             spans.append(span)
             size += 2 * len(rows)
-        return PieceFacts(spans=spans, size=size, campaigns=tuple(campaigns))
+        return PieceFacts(spans=spans, size=size, campaigns=tuple(campaigns), holds_copies=joins is not None)
 
-    return _build(scope, week, write, until)
+    return _build(scope, week, write, until, joins)
 
 
 @dataclass(frozen=True)
@@ -133,14 +147,24 @@ class Piece:
     def _files(self, span: tuple[int, int]) -> list[int]:
         return [k for k, (low, high) in enumerate(self.facts.spans) if low <= span[1] and high >= span[0]]
 
+    def _read_file(self, number: int, first: int, last: int, columns: list[str]) -> pa.Table:
+        """Read these columns and `counts_from`, for the rows whose first column is from `first` to `last`."""
+        if self.facts.holds_copies:
+            return read_span(
+                self.artifact.folder, f"{number}.parquet", first, last, [*columns, "counts_from"]
+            )
+        rows = read_span(self.artifact.folder, f"{number}.parquet", first, last, columns)
+        return rows.append_column("counts_from", [np.full(len(rows), ALWAYS, np.int32)])
+
     def ads(self, span: tuple[int, int]) -> Iterator[pa.Table]:
-        """`user, day, event, campaign`"""
-        return (read_span(self.artifact.folder, f"{number}.parquet", *span) for number in self._files(span))
+        """Yield `user, day, event, campaign, counts_from`."""
+        for number in self._files(span):
+            yield self._read_file(number, *span, ["user", "day", "event", "campaign"])
 
     def events(
         self, span: tuple[int, int], only: np.ndarray | None, with_tokens: bool
     ) -> Iterator[tuple[pa.Table, np.ndarray | None]]:
-        """`user, day, spend, user_id`, of all users in the span or of `only` these hashes.
+        """`user, day, spend, user_id, counts_from`, of the span's users or of `only` these hashes.
 
         If they are wanted, the rows also have `tokens`, which are places in the keys that come with them.
         """
@@ -149,9 +173,7 @@ class Piece:
             ["coarse", "day", "spend", "user_id", *["tokens"] * with_tokens],
         )
         for number in self._files(span):
-            rows = read_span(
-                folder, f"{number}.parquet", span[0] >> _FINE_BITS, span[1] >> _FINE_BITS, columns
-            )
+            rows = self._read_file(number, span[0] >> _FINE_BITS, span[1] >> _FINE_BITS, columns)
             starts = np.flatnonzero(rows["user_id"].is_valid())
             users, counts = user_hashes(rows["user_id"].drop_null()), np.diff(starts, append=len(rows))
             rows = within(rows.set_column(0, "user", [np.repeat(users, counts)]), *span)
@@ -175,11 +197,15 @@ def _read(week: Artifact, columns: list[str], until: int) -> Iterator[pa.Table]:
 
 
 def _write_tokens(
-    folder: Folder, batches: Iterable[pa.Table], tokenise: Callable[[pa.Table], terms.Tokens], limit: int
+    folder: Folder,
+    batches: Iterable[pa.Table],
+    tokenise: Callable[[pa.Table], terms.Tokens],
+    limit: int,
+    joins: Joins | None,
 ) -> PieceFacts:
     spans: list[tuple[int, int]] = []
     tally, tallied, size = terms.TALLY.empty_table(), 0, 0
-    for span, rows in by_user(batches):
+    for span, rows in by_user(map(joins.copies, batches) if joins else batches):
         users = integers(rows["user"])
         order = np.argsort(users, kind="stable")
         users = users[order]
@@ -193,13 +219,15 @@ def _write_tokens(
             "tokens": Packed.of(tokens).to_column(),
             "user_id": rows["user_id"].take(pa.array(order, mask=repeated)).cast(pa.large_string()),
         }
+        if joins:
+            columns["counts_from"] = rows["counts_from"].take(order)
         write_sorted(folder, f"{len(spans)}.parquet", pa.table(columns))
         folder.write_arrays(f"{len(spans)}.arrow", {"keys": keys})
-        if (tally["users"].to_numpy() >= _SURE_USERS).sum() < limit / _SHORTLIST_FACTOR:
+        if not joins and (tally["users"].to_numpy() >= _SURE_USERS).sum() < limit / _SHORTLIST_FACTOR:
             tally = terms.merge_tallies([tally, terms.tally(tokens, keys, texts, users, limit)], limit)
             tallied += 1
         spans.append(span)
         size += len(tokens.values) + 2 * len(rows)
     holders = tally["users"].to_numpy() * len(spans) // max(tallied, 1)
     write_sorted(folder, TALLY, tally.set_column(1, "users", [holders]))
-    return PieceFacts(spans=spans, size=size)
+    return PieceFacts(spans=spans, size=size, holds_copies=joins is not None)

@@ -2,6 +2,7 @@
 
 from conv_assets import tables
 from conv_assets.basics.days import day_date
+from conv_assets.people import People
 from conv_assets.project import Scope
 from conv_assets.tables.facts import SliceFacts
 
@@ -27,7 +28,7 @@ def profile_days(scope: Scope, as_of: int) -> int:
     ]
     period = f"timestamp >= DATE '{day_date(as_of - LENGTHS[-1])}' AND timestamp < DATE '{day_date(as_of)}'"
     with scope.sql() as sql:
-        tables.scan(sql, "activity", slices)
+        People.open(scope).scan(sql, "activity", slices)
         (medians,) = sql.sql(f"""
             SELECT median(COLUMNS(*)) FROM (SELECT {", ".join(counts)} FROM activity WHERE {period} GROUP BY user_id)
         """).fetchall()

@@ -22,6 +22,7 @@ from conv_assets.features.pieces import Piece
 from conv_assets.features.shards import Reader, Shard, Source, join_shards
 from conv_assets.features.snapshot import Snapshot
 from conv_assets.features.sorted_files import shard_of, user_hashes
+from conv_assets.people.history import NEVER
 from conv_assets.project import Scope
 from conv_assets.store import Artifact, Day, Facts, Folder, Store
 from conv_assets.store.facts import HIDDEN
@@ -41,6 +42,11 @@ _held: dict[Folder, Shard] = {}
 
 def users_file(shard: int) -> str:
     return f"users/{shard}.parquet"
+
+
+def joined_file(shard: int) -> str:
+    """The file of the ids that had a profile of their own until they were linked to a person."""
+    return f"joined/{shard}.parquet"
 
 
 def _hashes(user_ids: ArrayLike) -> np.ndarray:
@@ -163,6 +169,16 @@ class Profiles:
     def users(self, shard: int) -> pd.DataFrame:
         """`user_id, first_day, known_from, events, busiest_day_events`, by `user_id`. The last two cover the window."""
         return self.artifact.folder.read_frame(users_file(shard))
+
+    def users_ever(self, shard: int) -> pd.DataFrame:
+        """Return `users`, and after them the ids that have joined another profile by the as-of day.
+
+        The further column `joined_on` is the first day on which an id has no profile of its own, or `NEVER`.
+        """
+        users = self.users(shard).assign(joined_on=np.int32(NEVER))
+        if joined_file(shard) not in self.artifact.sizes:
+            return users
+        return pd.concat([users, self.artifact.folder.read_frame(joined_file(shard))], ignore_index=True)
 
     def at(self, user_ids: ArrayLike, days: ArrayLike) -> Snapshot:
         """Row k is `user_ids[k]` from the events before the day `days[k]`. One day may serve for all.

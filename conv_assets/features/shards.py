@@ -13,10 +13,22 @@ from conv_assets.features.packed import Packed
 from conv_assets.features.pieces import Piece
 from conv_assets.features.sorted_files import span
 from conv_assets.features.term_keys import KeyIndex, find_terms, index_keys
-from conv_assets.features.windows import ALWAYS, Ads, Days
+from conv_assets.features.windows import Ads, Days
+from conv_assets.people.graph import ALWAYS
 
-_EVENTS = pa.schema([("user", pa.int64()), ("day", pa.int32()), ("spend", pa.float32()), ("user_id", TEXT)])
-_ADS = pa.schema([("user", pa.int64()), ("day", pa.int32()), ("event", pa.int8()), ("campaign", pa.int32())])
+_EVENTS = pa.schema(
+    {"user": pa.int64(), "day": pa.int32(), "spend": pa.float32(), "user_id": TEXT, "counts_from": pa.int32()}
+)
+_ADS = pa.schema(
+    {
+        "user": pa.int64(),
+        "day": pa.int32(),
+        "event": pa.int8(),
+        "campaign": pa.int32(),
+        "counts_from": pa.int32(),
+    }
+)
+
 Shard = tuple[Days, Ads]
 
 
@@ -84,8 +96,8 @@ class Source:
                     )
         columns = [np.array(column) for column in pa.concat_tables(gathered).columns]
         order = _in_order(*columns[:2])
-        user, day, event, campaign = (column[order] for column in columns)
-        return Ads(user, day, event, campaign, self.ad_terms[campaign, event])
+        user, day, event, campaign, counts_from = (column[order] for column in columns)
+        return Ads(user, day, event, campaign, self.ad_terms[campaign, event], counts_from)
 
     def read(self, shard: int, users: np.ndarray | None = None, since: int = ALWAYS) -> Shard:
         return by_day(*self.events(shard, users, since)), self.ads(shard, users)
@@ -94,12 +106,13 @@ class Source:
 def by_day(events: pa.Table, terms: Lists) -> Days:
     """The result of `Source.events`, summed by user and day."""
     user, day = integers(events["user"]), integers(events["day"], np.int32)
-    order = _in_order(user, day)
-    runs = run_offsets(user[order], day[order])
+    order, counts_from = _in_order(user, day), integers(events["counts_from"], np.int32)
+    runs = run_offsets(user[order], day[order], counts_from[order])
     firsts, packed = order[runs[:-1]], Packed.of(terms, order)
     spend = np.add.reduceat(events["spend"].to_numpy()[order].astype(float), runs[:-1]).astype(np.float32)
+    counts = np.diff(runs).astype(np.int32)
     return Days(
-        user[firsts], day[firsts], np.diff(runs).astype(np.int32), spend, packed.offsets[runs], packed.units
+        user[firsts], day[firsts], counts, spend, packed.offsets[runs], packed.units, counts_from[firsts]
     )
 
 

@@ -22,6 +22,7 @@ from conv_assets.basics.progress import tracked
 from conv_assets.features import pieces, terms
 from conv_assets.features.arrays import hashes, integers, texts_of
 from conv_assets.features.census import count_holders, list_users
+from conv_assets.features.joins import Joins
 from conv_assets.features.profile_days import profile_days
 from conv_assets.features.profiles import (
     FEATURES,
@@ -30,6 +31,7 @@ from conv_assets.features.profiles import (
     ProfileFacts,
     can_hold,
     hold_shards,
+    joined_file,
     users_file,
 )
 from conv_assets.features.shards import Shard, Source, by_day, renumbered
@@ -37,6 +39,7 @@ from conv_assets.features.sorted_files import user_hashes
 from conv_assets.features.taxonomy import Taxonomy, read_taxonomy
 from conv_assets.features.vocabulary import choose_features, history_terms
 from conv_assets.features.windows import VIEW
+from conv_assets.people import People
 from conv_assets.project import Scope, StageScope, stage
 from conv_assets.roster import read_roster
 from conv_assets.store import Artifact, Folder
@@ -46,13 +49,16 @@ SETTINGS = ("profile_days", "history_days", "max_features", "min_users", "blocke
 """The keys of `[features]` whose change gives other profiles."""
 
 
-def _build_pieces(scope: Scope, taxonomy: Taxonomy, as_of: int) -> list[Artifact]:
+def _build_pieces(scope: Scope, taxonomy: Taxonomy, as_of: int, joins: Joins) -> list[Artifact]:
     activity, ads = (tables.event_slices(scope, name, end=as_of) for name in tables.LOGS)
-    jobs: list[Callable[[], Artifact]] = [
+    builders: list[Callable[[Joins | None], Artifact]] = [
         *(partial(pieces.build_activity, scope, taxonomy, as_of, week) for week in activity),
         partial(pieces.build_demographics, scope, scope.store.get("users")),
         *(partial(pieces.build_ads, scope, as_of, week) for week in ads),
     ]
+    jobs = [partial(build, None) for build in builders]
+    if joins.people.has_aliases:
+        jobs += [partial(build, joins) for build in builders]
     return list(tracked(scope.engine.map(operator.call, jobs), len(jobs), "Tokenising the logs"))
 
 
@@ -66,22 +72,31 @@ def _shortlist(scope: Scope, built: list[Artifact]) -> pa.Table:
 class _Census:
     source: Source
     folder: Folder
-    opt_outs: np.ndarray
+    uncounted: np.ndarray
+    """The hashes of those who count as no holder of a term: opt-outs, and ids that have joined another profile."""
+    joins: Joins
+    as_of: int
     window_start: int
 
     def take(self, number: int) -> tuple[int, np.ndarray, Shard | None]:
         """Stores a shard's users. Returns their number, each term's holders and, if they will be held, its rows."""
         events, found = self.source.events(number)
         shard = by_day(events, found), self.source.ads(number)
-        self.folder.write_table(users_file(number), users := list_users(shard, events, self.window_start))
-        holders = count_holders(shard, len(self.source.keys), self.opt_outs)
+        users_ever = list_users(shard, events, self.window_start, self.joins)
+        has_joined = users_ever["joined_on"].to_numpy() <= self.as_of
+        users = users_ever.filter(~has_joined).drop_columns("joined_on")
+        self.folder.write_table(users_file(number), users)
+        if has_joined.any():
+            self.folder.write_table(joined_file(number), users_ever.filter(has_joined))
+        holders = count_holders(shard, len(self.source.keys), self.uncounted)
         return len(users), holders, shard if can_hold(self.source.shards) else None
 
 
 def _write(scope: Scope, taxonomy: Taxonomy, folder: Folder) -> ProfileFacts:
     settings, roster = scope.settings.features, read_roster(scope)
     campaigns = [c for c in roster.campaigns.values() if c.settings(scope.settings.seeds).share_data]
-    built, covered = _build_pieces(scope, taxonomy, roster.as_of), profile_days(scope, roster.as_of)
+    joins = Joins(People.open(scope))
+    built, covered = _build_pieces(scope, taxonomy, roster.as_of, joins), profile_days(scope, roster.as_of)
     shortlist, history = _shortlist(scope, built), history_terms(campaigns)
     keys = np.concatenate([integers(shortlist["key"]), hashes(history)])
     clicks_and_conversions = np.arange(len(shortlist), len(keys), dtype=np.int32).reshape(-1, 2)
@@ -91,7 +106,8 @@ def _write(scope: Scope, taxonomy: Taxonomy, folder: Folder) -> ProfileFacts:
     source = Source(stored, shards, keys, [campaign.id for campaign in campaigns], ad_terms)
 
     opt_outs = user_hashes(scope.store.get("opt_outs").folder.read_table(tables.ROWS)["user_id"])
-    census = _Census(source, folder, opt_outs, roster.as_of - covered)
+    uncounted = np.concatenate([opt_outs, joins.joined_by(roster.as_of)])
+    census = _Census(source, folder, uncounted, joins, roster.as_of, roster.as_of - covered)
     users, holders, rows = 0, np.zeros(len(keys), np.int64), list[Shard]()
     taken = scope.engine.map(census.take, range(shards))
     for own_users, own_holders, shard in tracked(taken, shards, "Profile shards"):
@@ -126,7 +142,7 @@ def _write(scope: Scope, taxonomy: Taxonomy, folder: Folder) -> ProfileFacts:
 @stage(
     NAME,
     group="features",
-    inputs=["activity", "ad_events", "users", "opt_outs", "campaign_roster"],
+    inputs=["activity", "ad_events", "users", "people", "opt_outs", "campaign_roster"],
     settings=[*(f"features.{key}" for key in SETTINGS), "features.taxonomy", "seeds.share_data"],
     facts=ProfileFacts,
     reads_files=True,
@@ -135,7 +151,7 @@ def _write(scope: Scope, taxonomy: Taxonomy, folder: Folder) -> ProfileFacts:
     kept=True,
 )
 def build_user_profiles(scope: StageScope) -> Artifact:
-    """One profile per user with activity before the as-of day, or with demographics, readable as of any day."""
+    """One profile per person with activity before the as-of day, or with demographics, readable as of any day."""
     taxonomy = read_taxonomy(scope.input, scope.settings.features.taxonomy)
     artifact = scope.build(partial(_write, scope, taxonomy), params=taxonomy.paths)
     scope.store.keep_only(pieces.PREFIX, artifact.slices)

@@ -9,9 +9,8 @@ from conv_assets.features.arrays import cut_to
 from conv_assets.features.packed import next_value
 from conv_assets.features.snapshot import SUMMARY, Snapshot
 from conv_assets.maths.jit import kernel
+from conv_assets.people.graph import ALWAYS
 
-ALWAYS = -(2**30)
-"""The day of demographics, which hold on every day."""
 EVENTS = ("view", "click", "conversion")
 VIEW, CLICK, CONVERSION = range(3)
 _WEEK, _MONTH, _QUARTER = 7, 28, 91
@@ -22,7 +21,10 @@ trailing_zeros: Any = numbers.trailing_zeros
 
 
 class Days(NamedTuple):
-    """One row per user and active day, in that order. A term is listed once for each event that holds it."""
+    """Each user's active days, in order of user and day. A term is listed once for each event that holds it.
+
+    A day has several rows if some of its events came under an id that was linked to the user only later.
+    """
 
     user: np.ndarray
     day: np.ndarray
@@ -31,6 +33,8 @@ class Days(NamedTuple):
     offsets: np.ndarray
     terms: np.ndarray
     """With `offsets`, as `Packed` holds them."""
+    counts_from: np.ndarray
+    """The first cut-off day on which the row is known to be this user's, or `ALWAYS`."""
 
 
 class Ads(NamedTuple):
@@ -41,6 +45,7 @@ class Ads(NamedTuple):
     event: np.ndarray
     campaign: np.ndarray
     term: np.ndarray
+    counts_from: np.ndarray
 
 
 def snapshot(
@@ -118,13 +123,17 @@ def _count(
     for k in range(len(until)):
         for row in range(bounds[k, _FIRST_DAY], bounds[k, _END_DAY]):
             age = 1 if days.day[row] == ALWAYS else until[k] - days.day[row]
-            if 0 < age <= window:
+            if 0 < age <= window and days.counts_from[row] <= until[k]:
                 at, end = np.uint64(days.offsets[row]), np.uint64(days.offsets[row + 1])
                 while at < end:
                     term, at = next_value(terms, at)
                     hold(np.int64(term), age)
         for row in range(bounds[k, _FIRST_AD], bounds[k, _END_AD]):
-            if ads.term[row] >= 0 and 0 < until[k] - ads.day[row] <= history:
+            if (
+                ads.term[row] >= 0
+                and 0 < until[k] - ads.day[row] <= history
+                and ads.counts_from[row] <= until[k]
+            ):
                 hold(np.int64(ads.term[row]), until[k] - ads.day[row])
         for block in range(len(coarse)):
             while coarse[block]:
@@ -155,25 +164,28 @@ def _summarise(
     for k in range(len(until)):
         line = lines[k]
         line.days_since_active = line.days_since_conversion = history
+        last_counted_day = ALWAYS
         for row in range(bounds[k, _FIRST_DAY], bounds[k, _END_DAY]):
             age, events = until[k] - days.day[row], days.events[row]
-            if age > 0 and days.day[row] != ALWAYS:
+            if age > 0 and days.day[row] != ALWAYS and days.counts_from[row] <= until[k]:
                 line.days_since_active = min(age, history)
                 line.days_known = max(line.days_known, line.days_since_active)
                 line.events += events * (age <= window)
                 line.events_last_week += events * (age <= min(_WEEK, window))
                 line.events_last_month += events * (age <= _MONTH)
                 line.events_ever += events * (age <= history)
-                line.active_days += age <= window
-                line.active_days_last_week += age <= _WEEK
-                line.active_days_last_month += age <= _MONTH
-                line.active_days_last_quarter += age <= _QUARTER
-                line.active_days_ever += age <= history
+                if days.day[row] != last_counted_day:
+                    last_counted_day = days.day[row]
+                    line.active_days += age <= window
+                    line.active_days_last_week += age <= _WEEK
+                    line.active_days_last_month += age <= _MONTH
+                    line.active_days_last_quarter += age <= _QUARTER
+                    line.active_days_ever += age <= history
                 line.spend_last_quarter += days.spend[row] * (age <= _QUARTER)
                 line.spend_ever += days.spend[row] * (age <= history)
         for row in range(bounds[k, _FIRST_AD], bounds[k, _END_AD]):
             age, event, campaign = until[k] - ads.day[row], ads.event[row], ads.campaign[row]
-            if 0 < age <= history:
+            if 0 < age <= history and ads.counts_from[row] <= until[k]:
                 line.ad_views += event == VIEW
                 line.ad_clicks += event == CLICK
                 if event == CONVERSION:

@@ -14,7 +14,7 @@ import pandas as pd
 
 from conv_assets.incrementality.figures import ESTIMATES, WEEK, Figures
 from conv_assets.incrementality.record import AUDIENCE, CONTROL, HOLDOUT, Record
-from conv_assets.incrementality.trials import Trial, as_conversions, earliest, entries, hashes, positions
+from conv_assets.incrementality.trials import Trial, as_conversions, earliest, entries, positions
 from conv_assets.incrementality.verdicts import NO_CONTROL, ONLY_AFTER_ADS, summary
 
 COLUMNS = [
@@ -42,7 +42,11 @@ class _Campaign:
     @staticmethod
     def read(record: Record, campaign_id: str, conversions: np.ndarray, end: int) -> "_Campaign":
         rows, lists = record.assignments(campaign_id), record.lists_of(campaign_id)
-        users, days, horizons = hashes(rows), lists["as_of"].to_numpy(), lists["horizon_days"].to_numpy()
+        users, days, horizons = (
+            rows["user"].to_numpy(),
+            lists["as_of"].to_numpy(),
+            lists["horizon_days"].to_numpy(),
+        )
         end = min(end, (days + horizons.clip(WEEK)).max())
         return _Campaign(
             first=days.min(),

@@ -11,11 +11,11 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from conv_assets.basics.ids import among
 from conv_assets.basics.keys import campaign_key
 from conv_assets.basics.progress import tracked
-from conv_assets.incrementality.conversions import CONVERSIONS, read_conversions
+from conv_assets.incrementality.conversions import CONVERSIONS, by_person, without_opt_outs
 from conv_assets.incrementality.promises import kept_promises
+from conv_assets.incrementality.reconciling import for_ledger, reconcile, record_origins
 from conv_assets.incrementality.record import (
     HOME,
     LISTS,
@@ -24,7 +24,9 @@ from conv_assets.incrementality.record import (
     of_this_input,
     read_assignments,
 )
+from conv_assets.people import People
 from conv_assets.project import Scope
+from conv_assets.project.digests import DigestKey
 
 _LATE_DAYS = 14
 """How long after its horizon a list waits for conversions that reach the log late."""
@@ -45,7 +47,7 @@ class Served:
     holdout_share: float
     example: str
     users: Callable[[], pd.DataFrame]
-    """Gives `user_id, group, score, draw`."""
+    """Gives `user, group, score, draw`."""
 
 
 def _lasting(record: Record, campaign_id: str) -> pd.DataFrame:
@@ -54,13 +56,16 @@ def _lasting(record: Record, campaign_id: str) -> pd.DataFrame:
     is_open = np.isin(rows["list"].to_numpy(), lists["list"].to_numpy()[lists["delivered"].isna().to_numpy()])
     if is_open.all():
         return rows
-    starts = rows[["control_share", "holdout_share"]].gt(0).assign(user_id=rows["user_id"].array)
+    starts = rows[["control_share", "holdout_share"]].gt(0).assign(user=rows["user"].array)
     return rows[~starts.duplicated().to_numpy() | is_open]
 
 
-def record_lists(scope: Scope, new: Sequence[Served], serving: Collection[str], opted_out: pd.Series) -> None:
-    """Add these lists, oldest first, and erase the opt-outs. `serving` has the ids of the audiences in service."""
-    before, mark = LISTS.rows(scope), str(pd.util.hash_pandas_object(opted_out, index=False).sum())
+def record_lists(scope: Scope, new: Sequence[Served], serving: Collection[str], opt_outs: np.ndarray) -> None:
+    """Add these lists, oldest first, and erase the users whose digests are in `opt_outs`.
+
+    `serving` has the ids of the audiences in service.
+    """
+    before, mark = LISTS.rows(scope), str(pd.util.hash_array(opt_outs).sum())
     numbered = dict(enumerate(new, int(before["list"].to_numpy().max(initial=0)) + 1))
     added = [
         vars(each) | {"list": number, "is_final": True, "users": None} for number, each in numbered.items()
@@ -77,7 +82,7 @@ def record_lists(scope: Scope, new: Sequence[Served], serving: Collection[str], 
         if (stored := ledger.read(scope)) is not None:  # rows with a new list's number are what a kill left
             own.insert(0, stored[~stored["list"].isin(numbered)])
         rows = pd.concat(own or [ledger.empty()])
-        return rows[~among(rows["user_id"], opted_out)]
+        return rows[~rows["user"].isin(opt_outs)]
 
     def write(campaign_id: str) -> None:
         assignments_ledger(campaign_id).write(scope, _lasting(record, campaign_id))
@@ -85,13 +90,15 @@ def record_lists(scope: Scope, new: Sequence[Served], serving: Collection[str], 
     record, unscreened = Record(lists, read), sorted(set(lists.loc[lists["screened"] != mark, "campaign_id"]))
     list(tracked(scope.engine.local.apart(write, unscreened), len(unscreened), "Recording who was listed"))
     if (before["screened"] != mark).any() and (conversions := CONVERSIONS.read(scope)) is not None:
-        CONVERSIONS.write(scope, conversions[~among(conversions["user_id"], opted_out)])
+        CONVERSIONS.write(scope, conversions[~conversions["user"].isin(opt_outs)])
     if len(lists):
         LISTS.write(scope, lists.assign(screened=mark))
 
 
 def record_outcomes(scope: Scope, run: int, sure_day: int, campaign_ids: Collection[str]) -> None:
     """As a run is published: remember the stored log's conversions, settle old lists, and mend the ledgers.
+
+    The ledger of converters must be up to date already, since this records the files that both now rest on.
 
     Args:
         scope: Its store holds the run's `ad_events`.
@@ -101,12 +108,15 @@ def record_outcomes(scope: Scope, run: int, sure_day: int, campaign_ids: Collect
     """
     lists = of_this_input(LISTS.rows(scope), scope.example(), campaign_ids).copy()
     is_open, is_randomised = lists["delivered"].isna(), lists["control_share"] + lists["holdout_share"] > 0
-    conversions = read_conversions(
-        scope, lists.loc[is_open | is_randomised, "as_of"].to_numpy().min(initial=sure_day)
-    )
-    CONVERSIONS.write(scope, conversions.fillna({"run": run}))
+    since = lists.loc[is_open | is_randomised, "as_of"].to_numpy().min(initial=sure_day)
+    conversions = without_opt_outs(scope, reconcile(scope, CONVERSIONS.rows(scope), since, to_store=True))
+    CONVERSIONS.write(scope, for_ledger(conversions, run))
+    record_origins(scope, followed=set(lists.loc[is_open, "campaign_id"]))
+
+    linked_ids = People.open(scope).ids_by_digest(DigestKey.read(scope))
+    conversions = by_person(conversions, linked_ids)
     due = lists[is_open & (lists["as_of"] + lists["horizon_days"] + _LATE_DAYS <= sure_day)]
-    record = Record(due, partial(read_assignments, scope, pd.Series([], dtype="str")))
+    record = Record(due, partial(read_assignments, scope, np.zeros(0, np.int64), linked_ids))
     for campaign_id in record.campaign_ids:
         own = conversions[conversions["campaign_id"] == campaign_id]
         settled = kept_promises(record.lists_of(campaign_id), record.read(campaign_id), own, sure_day)

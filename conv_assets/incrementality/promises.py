@@ -3,7 +3,6 @@
 import pandas as pd
 
 from conv_assets.basics.days import day_date
-from conv_assets.basics.ids import among
 from conv_assets.incrementality.record import AUDIENCE, Record
 
 COLUMNS = [
@@ -23,7 +22,7 @@ def kept_promises(
     lists["promised_so_far"] = lists["promised"]
     members = assignments[assignments["group"] == AUDIENCE]
     for each in lists[lists["delivered"].isna()].itertuples():
-        own = members[members["list"] == each.list]
+        own = members[members["list"] == each.list].drop_duplicates("user")
         scores, in_time = (
             own["score"].astype(float),
             (conversions["day"] - each.as_of).between(0, each.days - 1),
@@ -32,7 +31,7 @@ def kept_promises(
             len(own),
             scores.sum(),
             (1 - (1 - scores) ** (each.days / each.horizon_days)).sum(),
-            among(own["user_id"], conversions.loc[in_time, "user_id"]).sum(),
+            own["user"].isin(conversions.loc[in_time, "user"]).sum(),
         ]
     return lists
 

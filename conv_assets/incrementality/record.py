@@ -17,9 +17,10 @@ import pandas as pd
 import pyarrow as pa
 
 from conv_assets import tables
-from conv_assets.basics.ids import among
 from conv_assets.basics.keys import campaign_key, fingerprint
+from conv_assets.people import People
 from conv_assets.project import Scope
+from conv_assets.project.digests import DigestKey
 from conv_assets.project.ledger import Ledger
 from conv_assets.roster import read_roster
 
@@ -49,10 +50,10 @@ HOME = "assignments"
 _ASSIGNMENTS = pa.schema(
     {
         "list": pa.int64(),
-        "user_id": pa.string(),
+        "user": pa.int64(),  # the digest of the id under which the user was listed
         "group": pa.string(),
         "score": pa.float32(),
-        "draw": pa.float64(),  # of a user who was held back, for being below the share
+        "draw": pa.float64(),  # of a user who was held back, for being below the share; rounded
     }
 )
 
@@ -61,9 +62,30 @@ def assignments_ledger(campaign_id: str) -> Ledger:
     return Ledger(f"{HOME}/{campaign_key(campaign_id)}", _ASSIGNMENTS, LOSS)
 
 
-def read_assignments(scope: Scope, opted_out: pd.Series, campaign_id: str) -> pd.DataFrame:
+def opt_out_digests(scope: Scope) -> np.ndarray:
+    """Return the digests of the stored `opt_outs`. Those who have left the input are in no ledger of the record."""
+    return DigestKey.read(scope).digests(tables.read_small(scope, "opt_outs", ["user_id"])["user_id"])
+
+
+def person_digests(users: pd.Series, linked_ids: pd.DataFrame) -> np.ndarray:
+    """Return the digest of each user's person, given the result of `People.ids_by_digest`."""
+    rows = linked_ids.index.get_indexer(users)
+    return np.where(rows >= 0, np.append(linked_ids["person"].to_numpy(), 0)[rows], users)
+
+
+def read_assignments(
+    scope: Scope, opt_outs: np.ndarray, linked_ids: pd.DataFrame, campaign_id: str
+) -> pd.DataFrame:
+    """Return the campaign's ledger by person, without the digests in `opt_outs`.
+
+    `user` is the person's digest and `listed_as` that of the id in the list. Where one list has several ids of a
+    person, the one that decides their side comes first, by its `rank`.
+    """
     rows = assignments_ledger(campaign_id).rows(scope)
-    return rows[~among(rows["user_id"], opted_out)]
+    rows = rows[~rows["user"].isin(opt_outs)]
+    ranks = linked_ids["rank"].reindex(rows["user"], fill_value=0).to_numpy()
+    rows = rows.assign(listed_as=rows["user"], user=person_digests(rows["user"], linked_ids), rank=ranks)
+    return rows.sort_values("rank", kind="stable")
 
 
 def of_this_input(lists: pd.DataFrame, example: str | None, campaign_ids: Collection[str]) -> pd.DataFrame:
@@ -84,9 +106,12 @@ class Record:
     @staticmethod
     def open(scope: Scope) -> "Record":
         """The lists from before the as-of day, without opt-outs. Those of the day itself have no outcome yet."""
-        roster, opted_out = read_roster(scope), tables.read_small(scope, "opt_outs", ["user_id"])["user_id"]
+        roster, linked_ids = read_roster(scope), People.open(scope).ids_by_digest(DigestKey.read(scope))
         lists = of_this_input(LISTS.rows(scope), scope.example(), [c.id for c in roster.campaigns.values()])
-        return Record(lists[lists["as_of"] < roster.as_of], partial(read_assignments, scope, opted_out))
+        return Record(
+            lists[lists["as_of"] < roster.as_of],
+            partial(read_assignments, scope, opt_out_digests(scope), linked_ids),
+        )
 
     @property
     def version(self) -> str:

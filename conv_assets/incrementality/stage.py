@@ -35,7 +35,7 @@ def _write(folder: Folder, stored: str, published: str, rows: pd.DataFrame) -> N
 @stage(
     NAME,
     group="results",
-    inputs=["activity", "ad_events", "campaigns", "opt_outs", "campaign_roster"],
+    inputs=["activity", "ad_events", "campaigns", "people", "opt_outs", "campaign_roster"],
     facts=IncrementalityFacts,
     published=True,
 )

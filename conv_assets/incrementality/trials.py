@@ -1,7 +1,7 @@
 """From assignments to experiments: who takes part, in which group, and for how long.
 
 A user takes part once, from the first list that had them or would have had them, and stays in that group whatever
-later lists do. Nothing that the ads cause can thus decide who is compared with whom. Users are known by a hash here.
+later lists do. Nothing that the ads cause can thus decide who is compared with whom. Users are known by a digest here.
 """
 
 from dataclasses import dataclass, replace
@@ -9,19 +9,21 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
-from conv_assets.features.sorted_files import user_hashes
 from conv_assets.maths.experiment import Effect
 
 ENTRY = np.dtype(
-    [("user", "i8"), ("day", "i4"), ("held", "?"), ("score", "f4"), ("share", "f8"), ("draw", "f8")]
+    [
+        ("user", "i8"),
+        ("day", "i4"),
+        ("held", "?"),
+        ("score", "f4"),
+        ("share", "f8"),
+        ("draw", "f8"),
+        ("rank", "i4"),
+    ]
 )
 CONVERSION = np.dtype([("user", "i8"), ("instant", "i8"), ("day", "i4"), ("count", "f8"), ("value", "f8")])
-
-
-def hashes(rows: pd.DataFrame) -> np.ndarray:
-    return user_hashes(pa.array(rows["user_id"], pa.large_string())).astype(np.int64)
 
 
 def positions(sought: np.ndarray, users: np.ndarray) -> np.ndarray:
@@ -33,11 +35,11 @@ def positions(sought: np.ndarray, users: np.ndarray) -> np.ndarray:
 def as_conversions(rows: pd.DataFrame) -> np.ndarray:
     found = np.zeros(len(rows), CONVERSION)
     found["user"], found["instant"], found["day"] = (
-        hashes(rows),
+        rows["user"],
         rows["timestamp"].astype("int64"),
         rows["day"],
     )
-    found["count"], found["value"] = 1, np.nan_to_num(rows["value"].to_numpy(float))
+    found["count"], found["value"] = rows["orders"], np.nan_to_num(rows["value"].to_numpy(float))
     return found
 
 
@@ -47,13 +49,21 @@ def entries(assignments: pd.DataFrame, users: np.ndarray, group: str) -> np.ndar
     rows = np.flatnonzero(share)
     rows = rows[np.unique(users[rows], return_index=True)[1]]
     day, score, draw = (assignments[name].to_numpy() for name in ("as_of", "score", "draw"))
-    columns = users, day, (assignments["group"] == group).to_numpy(), score, share, draw
+    columns = (
+        users,
+        day,
+        (assignments["group"] == group).to_numpy(),
+        score,
+        share,
+        draw,
+        assignments["rank"].to_numpy(),
+    )
     return np.rec.fromarrays([column[rows] for column in columns], ENTRY).view(np.ndarray)
 
 
 def earliest(entered: np.ndarray) -> np.ndarray:
     """One entry for each user, out of several campaigns', with the sum of their scores on that first day."""
-    entered = entered[np.lexsort([entered["day"], entered["user"]])]
+    entered = entered[np.lexsort([entered["rank"], entered["day"], entered["user"]])]
     _, starts, user = np.unique(entered["user"], return_index=True, return_inverse=True)
     first = entered[starts]
     first["score"] = np.bincount(user, entered["score"] * (entered["day"] == first["day"][user]))

@@ -2,7 +2,7 @@
 
 Its candidates are the campaigns that list the tag in `campaigns`; else the advertiser's campaigns; else
 those that other events pair with the tag; else all, if the data holds one advertiser or one campaign. It goes
-to the user's last click on a candidate within the window, else the last view, else the last exposure of any
+to the person's last click on a candidate within the window, else the last view, else the last exposure of any
 age, else the only candidate. Whether it then counts as a success is for the seed sets to decide.
 
 A holdout takes no conversion from a real ad. But where it would have won had it been a view, its campaign gets the
@@ -13,6 +13,7 @@ import duckdb
 import pyarrow as pa
 
 from conv_assets import tables
+from conv_assets.people.links import find_links
 from conv_assets.project import Scope
 from conv_assets.store import Artifact
 from conv_assets.tables.sql import literal
@@ -47,9 +48,12 @@ WITH pending AS MATERIALIZED (
     SELECT _id, user_id, timestamp, link.campaign_id
     FROM pending JOIN (FROM links QUALIFY rank = min(rank) OVER (PARTITION BY advertiser, tag)) AS link
     ON advertiser_id IS NOT DISTINCT FROM link.advertiser AND conversion_id IS NOT DISTINCT FROM link.tag
+), candidates_by_id AS (
+    SELECT _id, coalesce(same.user_id, candidates.user_id) AS user_id, timestamp, campaign_id
+    FROM candidates LEFT JOIN people AS own USING (user_id) LEFT JOIN people AS same ON own.person = same.person
 ), touches AS (
     SELECT _id, c.campaign_id, ad.timestamp, ad.event, epoch(c.timestamp - ad.timestamp) / 86400 AS days
-    FROM events AS ad JOIN candidates AS c USING (user_id, campaign_id)
+    FROM events AS ad JOIN candidates_by_id AS c USING (user_id, campaign_id)
     WHERE ad.event <> 'conversion' AND ad.timestamp <= c.timestamp
 ), claims AS (
     SELECT _id, campaign_id, event = 'holdout' AS is_holdout, max((
@@ -74,6 +78,11 @@ ORDER BY ALL
 """
 
 
+def tables_with_links(scope: Scope) -> list[Artifact]:
+    """Return the other stored tables that may say which ids are one person's."""
+    return [table for table in map(scope.store.find, ("activity", "users", "identities")) if table]
+
+
 def attribute(
     scope: Scope, sql: duckdb.DuckDBPyConnection, cleaned: list[Artifact], campaigns: pa.Table
 ) -> pa.Table:
@@ -82,6 +91,8 @@ def attribute(
     `_is_copy` marks the further rows of a conversion that goes to several campaigns.
     """
     tables.scan(sql, "events", cleaned)
+    linked_ids = find_links(scope, [*tables_with_links(scope), *cleaned]).ids
+    sql.register("people", pa.Table.from_pandas(linked_ids[["user_id", "person"]]))
     seeds = scope.settings.seeds
     windows = ("post_click_days", "post_view_days")
     columns = {

@@ -11,17 +11,20 @@ from conv_assets.basics.days import day_date
 from conv_assets.basics.errors import InputError
 from conv_assets.basics.progress import log
 from conv_assets.ingest import dated
+from conv_assets.ingest.attribution import tables_with_links
 from conv_assets.ingest.batches import Input
 from conv_assets.ingest.cleaned import clean_files, cleaned_name, let_go_of_rows
 from conv_assets.ingest.drops import BAD, Drops, count, explain, refuse_too_many
 from conv_assets.ingest.files import SUPERSEDED
 from conv_assets.ingest.reading import FileReading
+from conv_assets.ingest.screening import merge_linkable_ids
 from conv_assets.ingest.small import build_small, read_campaigns
 from conv_assets.ingest.sources import list_table
 from conv_assets.ingest.sql_pieces import map_with_sql
 from conv_assets.ingest.weeks import SLICE_ROWS, build_weeks
+from conv_assets.people import contacts
 from conv_assets.project import Scope, Stage, StageScope, stage
-from conv_assets.store import Artifact
+from conv_assets.store import Artifact, Folder
 from conv_assets.tables.facts import AdEventFacts, FileFacts, LogFacts, SliceFacts, TableFacts, UserFacts
 from conv_assets.tables.goals import Goal, read_goals
 
@@ -56,7 +59,7 @@ def read_table(scope: Scope, name: str) -> Artifact:
         **drops.fields(),
     )
     if name in tables.LOGS:
-        artifact = _build_log(scope, name, listing.files, files, campaigns, goals, facts)
+        artifact = _build_log(scope, name, listing.files, cleaned, campaigns, goals, facts)
     else:
         artifact = build_small(scope, name, list(zip(listing.files, cleaned, strict=True)), facts)
     scope.store.keep_only(f"{name}_files", (each.name for each in cleaned))
@@ -114,6 +117,7 @@ TABLE_STAGES = {
             "ad_events",
             "One row per view, click, conversion or holdout, with its campaign. Goals add conversions from activity.",
             ["activity", "campaigns", "users", "identities"],
+            working=[contacts.NAME],
         ),
         _table_stage(
             "creatives", "One row per campaign and creative, with its text and landing URL.", ["campaigns"]
@@ -156,24 +160,28 @@ def _build_log(
     scope: Scope,
     name: str,
     inputs: list[Input],
-    files: list[FileFacts],
+    cleaned: list[Artifact],
     campaigns: pa.Table | None,
     goals: list[Goal],
     facts: TableFacts,
 ) -> Artifact:
+    files = list(map(FileFacts.of, cleaned))
     settings, weeks = scope.settings, [file.weeks for file in files]
     params = [facts, weeks, settings.ingest.max_weekly_events_per_user]
     if campaigns is not None and any(week.pending for file in weeks for week in file.values()):
         params += [campaigns.to_pylist(), settings.seeds.post_click_days, settings.seeds.post_view_days]
+        params += [settings.audience.phone_region, [table.id for table in tables_with_links(scope)]]
     else:
         campaigns = None
     if goals:
         params += [goals, dated.zones(settings.ingest)]
+
+    def write(folder: Folder) -> LogFacts:
+        merge_linkable_ids(scope, cleaned, folder)
+        return build_weeks(scope, name, inputs, files, campaigns, goals, facts)
+
     artifact = scope.store.build(
-        name,
-        lambda _: build_weeks(scope, name, inputs, files, campaigns, goals, facts),
-        inputs=[scope.store.get("activity")] if goals else [],
-        params=params,
+        name, write, inputs=[scope.store.get("activity")] if goals else [], params=params
     )
     stored = LogFacts.of(artifact)
     scope.store.keep_only(f"{name}_weeks", stored.slices + stored.empty_slices)

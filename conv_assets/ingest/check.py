@@ -13,8 +13,16 @@ from conv_assets.engine import SERIAL
 from conv_assets.ingest import findings
 from conv_assets.ingest.build import read_table
 from conv_assets.ingest.findings import CampaignCounts, Finding
+from conv_assets.ingest.person_findings import (
+    PeopleSummary,
+    link_finding,
+    opt_out_finding,
+    summarise_people,
+    view_by_person,
+)
+from conv_assets.people.links import Links, build_links
 from conv_assets.project import Scope
-from conv_assets.store import Artifact, Folder, Store
+from conv_assets.store import Artifact, Folder
 from conv_assets.tables.facts import LogFacts, TableFacts
 from conv_assets.tables.goals import read_goals
 from conv_assets.tables.sql import among
@@ -30,6 +38,7 @@ _DESCRIPTIONS = {
     "columns_name_settings": "Every column of campaigns is a known one, a setting or a declared note.",
     "someone_consents": "Where a yes is required, at least one user with activity has given it.",
     "consent_is_read": "No column that states consent is left unread.",
+    "links_are_usable": "The links between ids are dated so that they can count.",
     "opt_outs_match_users": "The opt-outs name known users, and none misses its user only by spelling.",
 }
 CHECKS: dict[str, dict[str, str]] = {
@@ -40,7 +49,7 @@ CHECKS: dict[str, dict[str, str]] = {
         "creatives": ("campaigns_have_creatives",),
         "campaigns": ("goals_match_activity", "columns_name_settings"),
         "users": ("users_have_activity", "someone_consents", "consent_is_read"),
-        "identities": (),
+        "identities": ("links_are_usable",),
         "opt_outs": ("opt_outs_match_users",),
     }.items()
 }
@@ -66,6 +75,7 @@ class InputReport:
     campaigns: list[CampaignCounts] = field(default_factory=list)
     ad_users: int = 0
     ad_users_with_activity: int = 0
+    people: PeopleSummary | None = None
     passed_over: list[str] = field(default_factory=list)
     """A sentence for each harmless reason why files are not read. The others fail `all_files_are_read`."""
 
@@ -81,9 +91,9 @@ def check_input(scope: Scope, also: Callable[[Scope], object] = lambda _: None) 
     """
     with tempfile.TemporaryDirectory(prefix="conv-assets-check-") as scratch:
         # Serial, since the workers of a cluster could not reach this folder.
-        trial = replace(scope, store=Store(Folder.at(scratch)), engine=SERIAL)
+        trial = replace(scope, store=scope.store.beside(Folder.at(scratch)), engine=SERIAL)
         read, faults = [], []
-        for name in tables.SCHEMAS:
+        for name in sorted(tables.SCHEMAS, key=lambda name: name == "ad_events"):  # it rests on the others
             try:
                 read.append(read_table(trial, name))
             except InputError as error:
@@ -100,19 +110,25 @@ def check_input(scope: Scope, also: Callable[[Scope], object] = lambda _: None) 
                 report.findings.append(Finding("settings_are_sound", "campaigns", False, "error", str(error)))
             return report
         return InputReport(
-            list(map(_summary, read)), [*faults, *(f for table in read for f in findings.own_findings(table))]
+            [_summary(table) for name in tables.SCHEMAS for table in read if table.name == name],
+            [*faults, *(f for table in read for f in findings.own_findings(table))],
         )
 
 
 def check_tables(scope: Scope) -> InputReport:
-    """The report on the six tables in the store."""
+    """The report on the input tables in the store."""
     stored = {name: scope.store.get(name) for name in tables.SCHEMAS}
     goals = read_goals(stored["campaigns"].folder.read_table(tables.ROWS))
     files, harmless = findings.file_finding(scope)
+    links = Links.read(stored_links := build_links(scope))
     with scope.sql() as sql:
         for name, table in stored.items():
             tables.scan(sql, name, tables.event_slices(scope, name) if name in tables.LOGS else [table])
-        sql.execute("CREATE TEMP TABLE active AS SELECT DISTINCT user_id FROM activity")
+        sql.execute("CREATE TEMP TABLE active_ids AS SELECT DISTINCT user_id FROM activity")
+        active, ad_events, users = (
+            view_by_person(sql, links, view) for view in ("active_ids", "ad_events", "users")
+        )
+        sql.execute(f"CREATE TEMP TABLE active AS SELECT DISTINCT user_id FROM {active}")
         rows = sql.sql(
             """SELECT campaign_id, count_if(event = 'view'), count_if(event = 'click'),
                 count_if(event = 'conversion'), count_if(event = 'creative')
@@ -123,13 +139,14 @@ def check_tables(scope: Scope) -> InputReport:
         campaigns = [CampaignCounts(*row) for row in rows]
         # A goal's converters always have activity, and would hide an ad log with ids of its own.
         from_goals = f"event = 'conversion' AND {among('campaign_id', [goal.campaign_id for goal in goals])}"
-        logged = findings.with_activity(sql, f"ad_events WHERE NOT ({from_goals})")
+        logged = findings.with_activity(sql, f"{ad_events} WHERE NOT ({from_goals})")
         found = [
             *(finding for table in stored.values() for finding in findings.own_findings(table)),
             *(findings.date_finding(scope, name) for name in tables.LOGS),
             findings.overlap_finding("ad_events", *logged),
-            findings.overlap_finding("users", *findings.with_activity(sql, "users")),
-            findings.opt_out_finding(sql, scope.settings.ingest.literal_ids),
+            findings.overlap_finding("users", *findings.with_activity(sql, users)),
+            link_finding(scope, links),
+            opt_out_finding(scope, sql, stored_links),
             *findings.campaign_findings(campaigns, goals),
             findings.column_finding(scope, stored["campaigns"], sql.table("users").columns),
             findings.goal_finding(sql, goals),
@@ -137,8 +154,9 @@ def check_tables(scope: Scope) -> InputReport:
             findings.unread_consent_finding(scope, stored),
             files,
         ]
-        ad_users = logged if logged[0] else findings.with_activity(sql, "ad_events")
-    return InputReport(list(map(_summary, stored.values())), found, campaigns, *ad_users, harmless)
+        ad_users = logged if logged[0] else findings.with_activity(sql, ad_events)
+        people = summarise_people(sql, links)
+    return InputReport(list(map(_summary, stored.values())), found, campaigns, *ad_users, people, harmless)
 
 
 def _summary(table: Artifact) -> TableSummary:

@@ -1,4 +1,4 @@
-"""Each thing that can be wrong with the stored tables. `sql` has each as a view, and `active`, its users."""
+"""What can be wrong with the stored tables. `sql` has each as a view, and `active`, the people in activity."""
 
 import json
 import re
@@ -85,25 +85,6 @@ def overlap_finding(name: str, total: int, matched: int) -> Finding:
     message = f"{matched:,} of the {total:,} users in {name}{share} have any activity{advice}."
     fatal = name == "ad_events" and not matched
     return Finding("users_have_activity", name, passed, "error" if fatal else "warning", message)
-
-
-def opt_out_finding(sql: duckdb.DuckDBPyConnection, literal_ids: bool) -> Finding:
-    total, matched = with_activity(sql, "opt_outs")
-    # As a spreadsheet or another system may have respelt an id.
-    loose = r"ltrim(regexp_replace(lower(user_id), '\.0+$|[^\pL\pN]', '', 'g'), '0')"
-    [(respelt,)] = sql.sql(
-        f"""SELECT count(*) FROM opt_outs ANTI JOIN active USING (user_id)
-        WHERE {loose} IN (SELECT {loose} FROM active ANTI JOIN opt_outs USING (user_id))"""
-    ).fetchall()
-    message = f"{matched:,} of the {total:,} opt-outs name a user with activity"
-    if respelt and not literal_ids:
-        message += (
-            f"; {respelt:,} more match one but for case, punctuation or leading zeros, and would suppress nobody. "
-            "Spell them as activity does, or set ingest.literal_ids = true if they are other people."
-        )
-        return Finding("opt_outs_match_users", "opt_outs", False, "error", message)
-    advice = "; the two tables may use different user ids" * (total > 0 and not matched)
-    return Finding("opt_outs_match_users", "opt_outs", not advice, "warning", f"{message}{advice}.")
 
 
 def file_finding(scope: Scope) -> tuple[Finding, list[str]]:
@@ -203,7 +184,7 @@ def consent_finding(sql: duckdb.DuckDBPyConnection, users: Artifact) -> Finding:
     if UserFacts.of(users).consent != "required":
         return Finding("someone_consents", "users", True, "error", "No column of users asks for a yes.")
     [(total, yes)] = sql.sql(
-        "SELECT count(*), count(*) FILTER (consent) FROM active LEFT JOIN users USING (user_id)"
+        "SELECT count(*), count_if(user_id IN (SELECT user_id FROM users_by_person WHERE consent)) FROM active"
     ).fetchall()
     advice = "" if yes else ", so every audience would be empty. Write a yes as yes, true or 1"
     message = f"{yes:,} of the {total:,} users with activity have consented{advice}."

@@ -1,15 +1,22 @@
 """A table that the input cannot give again, and which is therefore stored twice."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from conv_assets.basics.errors import InputError
+from conv_assets.project.digests import DigestKey
+from conv_assets.project.ledger_upgrade import upgraded
 from conv_assets.project.scope import Scope
 from conv_assets.store.encoding import compact
+
+
+def _note(stored: pa.Table, name: str) -> str | None:
+    note = (stored.schema.metadata or {}).get(name.encode())
+    return None if note is None else note.decode()
 
 
 @dataclass(frozen=True)
@@ -17,7 +24,7 @@ class Ledger:
     """`store/ledgers/NAME.parquet` and its spare. Anyone may read it; a writer holds the service lock.
 
     It records which example it was written for, if any. Examples reuse each other's user ids, so one
-    example starts without the ledger of another.
+    example starts without the ledger of another. It names people only by digests, and records under which key.
     """
 
     name: str
@@ -32,16 +39,13 @@ class Ledger:
     def empty(self) -> pd.DataFrame:
         return self.schema.empty_table().to_pandas()
 
-    def read(self, scope: Scope) -> pd.DataFrame | None:
-        """The rows of the first copy that is sound. None if the ledger has never been written."""
+    def _stored(self, scope: Scope) -> pa.Table | None:
+        """Return the first copy that is sound, or None if the ledger has never been written."""
         home = scope.store.ledger_root
         for copy in self._copies:
             with suppress(OSError, ValueError):
                 content = pa.BufferReader(home.read_bytes(copy))
-                rows = pq.ParquetFile(content, page_checksum_verification=True).read()
-                example = (rows.schema.metadata or {}).get(b"example", b"").decode()
-                is_foreign = example and scope.example() not in (None, example)
-                return self.empty() if is_foreign else rows.to_pandas()
+                return pq.ParquetFile(content, page_checksum_verification=True).read()
         if any(map(home.exists, self._copies)):
             raise InputError(
                 f"{home.url(self._copies[0])} and its spare cannot be read. Restore one from a backup. "
@@ -49,20 +53,57 @@ class Ledger:
             )
         return None
 
+    def is_outdated(self, scope: Scope) -> bool:
+        """Return whether an earlier release wrote the ledger, with plain ids."""
+        stored = self._stored(scope)
+        return stored is not None and _note(stored, "key") is None
+
+    def read(self, scope: Scope) -> pd.DataFrame | None:
+        """Return the rows in today's form, or None if the ledger has never been written."""
+        if (stored := self._stored(scope)) is None:
+            return None
+        example, key = _note(stored, "example"), DigestKey.read(scope)
+        if example and scope.example() not in (None, example):
+            return self.empty()
+        if _note(stored, "key") is None:
+            return self._upgraded(scope, stored, key)
+        if _note(stored, "key") != key.name:
+            raise InputError(
+                f"{scope.store.ledger_root.url('key.json')} is lost, or is not the key that {self._copies[0]} was "
+                "written with. Restore the whole folder from one backup."
+            )
+        return stored.to_pandas()
+
+    def _upgraded(self, scope: Scope, stored: pa.Table, key: DigestKey) -> pd.DataFrame:
+        refusals = replace(self, name="refusals")._stored(scope) if self.name == "converters" else None
+        old_refusals = refusals.to_pandas() if refusals and _note(refusals, "key") is None else None
+        rows = pa.Table.from_pandas(upgraded(self.name, stored.to_pandas(), key, old_refusals))
+        columns = [
+            rows[field.name] if field.name in rows.column_names else pa.nulls(len(rows), field.type)
+            for field in self.schema
+        ]
+        return pa.table(columns, self.schema.names).cast(self.schema).to_pandas()
+
     def rows(self, scope: Scope) -> pd.DataFrame:
         """As `read`, but with no rows if the ledger has never been written."""
         return self.empty() if (rows := self.read(scope)) is None else rows
 
     def mend(self, scope: Scope) -> None:
-        """If one copy is damaged or behind, write both again."""
-        home = scope.store.ledger_root
-        if len(set(map(home.digest, self._copies))) > 1 and (rows := self.read(scope)) is not None:
+        """Write both copies again if one is damaged or behind."""
+        if len(set(map(scope.store.ledger_root.digest, self._copies))) > 1:
+            self.rewrite(scope)
+
+    def rewrite(self, scope: Scope) -> None:
+        """Write both copies in today's form, if there are any."""
+        if (rows := self.read(scope)) is not None:
             self.write(scope, rows)
 
     def write(self, scope: Scope, rows: pd.DataFrame) -> None:
         """Replace each copy that differs, one after the other."""
         table = pa.Table.from_pandas(rows, self.schema, preserve_index=False).combine_chunks()
-        table = table.replace_schema_metadata({"example": scope.example() or ""})
+        if (key := DigestKey.read(scope)).is_provisional:
+            raise RuntimeError("A ledger is written without the service lock, which creates the key.")
+        table = table.replace_schema_metadata({"example": scope.example() or "", "key": key.name})
         buffer = pa.BufferOutputStream()
         pq.write_table(table, buffer, write_page_checksum=True, **compact(self.schema))
         home, content = scope.store.ledger_root, buffer.getvalue().to_pybytes()

@@ -6,6 +6,7 @@ from dataclasses import replace
 from tempfile import TemporaryDirectory
 
 from conv_assets.audiences import refusals
+from conv_assets.audiences.refusals_today import read_today
 from conv_assets.basics.errors import InputError
 from conv_assets.project import Project
 from conv_assets.publishing.backfill import backfilling
@@ -23,7 +24,7 @@ from conv_assets.publishing.service import (
     roll_back,
     withdraw_opt_outs,
 )
-from conv_assets.store import Folder, Store, Substitute
+from conv_assets.store import Folder, Substitute
 
 __all__ = [
     "GUARDS",
@@ -57,9 +58,11 @@ def in_service(project: Project) -> Iterator[Project]:
             stack.enter_context(exclusive(project, wait=False))
         elif lost := damaged_models(project, run):
             raise InputError(f"{some(lost)}: damaged in the store. `conv-assets run` builds that again.")
-        with refusals.read_aside(project) as today:
+        with read_today(project) as today:
             today.require(*today.faults)
             found = refusals.Refusals.read(today.scope)
-        scratch = Store(Folder.at(stack.enter_context(TemporaryDirectory(prefix="conv-assets-"))))
+        scratch = project.store.beside(
+            Folder.at(stack.enter_context(TemporaryDirectory(prefix="conv-assets-")))
+        )
         base = (run.for_scoring().seen_from(project) if run else project).store
         yield replace(project, store=Substitute(base.root, base, scratch.build(refusals.NAME, found.write)))

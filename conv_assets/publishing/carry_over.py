@@ -15,6 +15,7 @@ from conv_assets.audiences.files import GROUPS
 from conv_assets.audiences.withdrawal import without_users
 from conv_assets.basics.ids import among
 from conv_assets.evaluation.checks import leak_warning
+from conv_assets.people import People
 from conv_assets.project import Project, Scope
 from conv_assets.publishing.history import Run, amended
 from conv_assets.publishing.repair import mend
@@ -77,8 +78,8 @@ def _converters(project: Project, campaign: Campaign, as_of: int, user_ids: pd.S
     """Return those of the users whom the campaign may no longer list because they have converted."""
     found = [user_ids[:0]]
     if not campaign.settings(project.settings.seeds).repeat:
-        for rows in read_converters(project, [campaign], as_of):
-            found.append(user_ids[among(user_ids, rows["user_id"].to_pandas())])
+        converted = read_converters(project, [campaign], as_of, [user_ids])["user_id"].to_pandas()
+        found.append(user_ids[among(People.open(project).person_ids(user_ids), converted)])
     return pd.concat(found)
 
 

@@ -16,7 +16,9 @@ from filelock import FileLock, Timeout
 from conv_assets.basics.errors import InputError
 from conv_assets.basics.progress import log
 from conv_assets.project import Project
+from conv_assets.project.digests import DigestKey
 from conv_assets.publishing.history import History
+from conv_assets.publishing.ledgers import prepare_ledgers
 from conv_assets.store import Folder
 
 RUN, SERVICE = "run", "service"
@@ -139,6 +141,11 @@ def exclusive(project: Project, name: str = RUN, wait: bool = True) -> Iterator[
         History.read(project)
         _held[key] = lease
         try:
+            if name == SERVICE:
+                prepare_ledgers(project)
+            elif DigestKey.read(project).is_provisional:
+                with exclusive(project, SERVICE):
+                    pass  # taking it has created the key, which must not change during a run
             yield
         finally:
             del _held[key]

@@ -6,9 +6,9 @@ from functools import partial
 import pandas as pd
 
 from conv_assets.audiences import withdrawal
-from conv_assets.audiences.contacts import build_contacts
 from conv_assets.audiences.refusals import Refusals
 from conv_assets.basics.keys import fingerprint
+from conv_assets.people.contacts import build_contacts
 from conv_assets.project import Project, Scope
 from conv_assets.publishing.history import Run, amended
 from conv_assets.store import Artifact

@@ -11,8 +11,11 @@ from datetime import date
 from functools import partial
 from typing import Any
 
-from conv_assets.audiences import build_audiences, converters, overlap, refusals
+from conv_assets.audiences import build_audiences, converters, overlap, refusal_ledger
 from conv_assets.audiences.facts import AudienceFacts
+from conv_assets.audiences.holdout import known_users
+from conv_assets.audiences.refusals_today import TodaysRefusals, read_today, take_back
+from conv_assets.audiences.sides import remember_sides
 from conv_assets.audiences.table import write_audience_table
 from conv_assets.basics.errors import InputError
 from conv_assets.basics.progress import log
@@ -70,18 +73,17 @@ def _kept(project: Project, history: History, run: Run) -> History:
     return history.serve(run).pruned(project.settings.publishing.keep_runs, run.as_of)
 
 
-def _serve(project: Project, history: History, run: Run, today: refusals.Reading) -> Run:
+def _serve(project: Project, history: History, run: Run, today: TodaysRefusals) -> Run:
     """Nothing is shown until the files are written aside. After a kill beyond that, the next run finishes."""
     require_lock(project)
-    refusals.LEDGER.write(project, today.ledger)
-    converters.hide_converters(project, today.opted_out)
+    refusal_ledger.LEDGER.write(project, today.ledger)
     run = _with_table(project, _with_overlap(project, screened(project, run, today.scope), today.scope))
     wanted = _kept(project, history, run)
     with delivering(project.output, run, project.engine.local):
         require_lock(project)
         if wanted != History.read(project) or not all(each.file for each in wanted.runs):
             wanted.write(project)
-    record_service(project, history.serve(run), today.opted_out)
+    record_service(project, history.serve(run), today.opt_out_digests)
     return run
 
 
@@ -96,7 +98,7 @@ def put_in_service(project: Project, candidate: Candidate, force: bool = False) 
     if faults and not force:
         withdraw_opt_outs(project)
         raise Blocked(" ".join([*faults.values(), _OVERRIDE]))
-    with exclusive(project, SERVICE), refusals.read_aside(project) as today:
+    with exclusive(project, SERVICE), read_today(project) as today:
         today.require(*today.faults)
         history = History.read(project)
         if is_new or history.in_service is None:
@@ -106,7 +108,9 @@ def put_in_service(project: Project, candidate: Candidate, force: bool = False) 
             run = candidate.renewing(history.in_service)
         if lost := beyond_repair(project, run):
             raise Blocked(f"{some(lost)}: damaged in the store. `conv-assets run` builds that again.")
-        converters.remember_converters(project, run.number, today.opted_out)
+        converters.remember_converters(project, run.number)
+        has_holdout = project.settings.audience.holdout_share > 0
+        remember_sides(project, run.as_of, known_users(project) if has_holdout else ())
         history, roster = history if candidate.served else History(), read_roster(project)
         sure_day = min(logs_end(project), *(each.as_of for each in _kept(project, history, run).runs))
         record_outcomes(project, run.number, sure_day, [each.id for each in roster.campaigns.values()])
@@ -133,10 +137,10 @@ def withdraw_opt_outs(project: Project) -> dict[str, Any]:
     It waits for no run. If `opt_outs` or `users` cannot be read, the other still counts, and the returned
     facts have the `faults`.
     """
-    with exclusive(project, SERVICE), refusals.read_aside(project) as today:
+    with exclusive(project, SERVICE), read_today(project) as today:
         history, facts = History.read(project), dict[str, Any]()
         if history.in_service is None:
-            refusals.LEDGER.write(project, today.ledger)
+            refusal_ledger.LEDGER.write(project, today.ledger)
         else:
             run = _serve(project, history, without_damage(project, history.in_service), today)
             facts = {
@@ -152,7 +156,7 @@ def withdraw_opt_outs(project: Project) -> dict[str, Any]:
 def opt_in(project: Project, user_ids: Collection[str]) -> int:
     """Take back these users' refusals, and return how many ids that frees. The next run may list them."""
     with exclusive(project, SERVICE):
-        return refusals.take_back(project, user_ids)
+        return take_back(project, user_ids)
 
 
 def _kept_run(project: Project, history: History, number: int | None) -> Run:
@@ -183,7 +187,7 @@ def roll_back(project: Project, number: int | None = None) -> Run:
     with exclusive(project, SERVICE):
         history = History.read(project)
         run = _kept_run(project, history, number)
-        with refusals.read_aside(project) as today:
+        with read_today(project) as today:
             today.require("opt_outs")
             for fault in today.faults.values():
                 log.warning("%s The table as it was last read counts instead.", fault)

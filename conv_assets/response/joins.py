@@ -4,10 +4,11 @@ import duckdb
 
 from conv_assets import tables
 from conv_assets.basics.days import day_date
+from conv_assets.people import People
 from conv_assets.project import Scope
 from conv_assets.response.fields import choose_fields
 
-_NOT_FIELDS = {"timestamp", "event", "impression_id", "conversion_id", "value", "anonymous_id"}
+_NOT_FIELDS = {"timestamp", "event", "impression_id", "conversion_id", "value", "anonymous_id", "order_id"}
 _CLOCK_SKEW_SECONDS = 300
 _USERS_PER_ID = 5
 """An impression id that more users clicked numbers a slot on the page, as OpenRTB's does, and is ignored."""
@@ -66,13 +67,18 @@ SELECT _id, campaign_id, user_id, impression_id, _t, _post_click, coalesce(_view
 FROM clicks LEFT JOIN matches USING (_id) JOIN rules USING (campaign_id);
 
 CREATE TABLE outcomes AS
-WITH conversions AS (FROM responses WHERE event = 'conversion'), credited AS (
+WITH conversions AS (
+    SELECT _id, _t, campaign_id, user_id, impression_id FROM responses WHERE event = 'conversion'
+), credited AS (
     SELECT max((named, _t, _visit))[3] AS _visit FROM (
         SELECT c._id, true AS named, v._t, _visit
         FROM conversions c JOIN visits v USING (campaign_id, impression_id)
         WHERE c._t - v._t BETWEEN -{skew} AND _post_click
         UNION ALL
-        SELECT c._id, false, v._t, _visit FROM conversions c JOIN visits v USING (campaign_id, user_id)
+        SELECT c._id, false, v._t, _visit
+        FROM (FROM conversions LEFT JOIN aliases USING (user_id)) c
+        JOIN (FROM visits LEFT JOIN aliases USING (user_id)) v
+        ON c.campaign_id = v.campaign_id AND coalesce(c.person_id, c.user_id) = coalesce(v.person_id, v.user_id)
         WHERE c._t - v._t BETWEEN 0 AND _post_click
     ) GROUP BY _id
 )
@@ -92,6 +98,7 @@ def join(sql: duckdb.DuckDBPyConnection, scope: Scope, start: int, end: int) -> 
     settings, slices = scope.settings.response, tables.event_slices(scope, "ad_events", start, end)
     tables.scan(sql, "ad_events", slices or tables.event_slices(scope, "ad_events")[:1])
     tables.scan(sql, "opt_outs", [scope.store.get("opt_outs")])
+    People.open(scope).register(sql)
     columns = sorted(set(sql.table("ad_events").columns) - _NOT_FIELDS)
     period = f"timestamp >= '{day_date(start)}' AND timestamp < '{day_date(end)}'"
     listed = ", ".join(f'"{name}"' for name in columns)

@@ -43,7 +43,7 @@ class LabelFacts(Facts):
 @stage(
     NAME,
     group="response",
-    inputs=["ad_events", "opt_outs", "campaign_roster"],
+    inputs=["ad_events", "people", "opt_outs", "campaign_roster"],
     settings=[*(f"response.{key}" for key in sorted(_SETTINGS)), "seeds.post_click_days"],
     facts=LabelFacts,
     in_backfill=False,

@@ -4,6 +4,7 @@ import duckdb
 import pandas as pd
 
 from conv_assets import tables
+from conv_assets.people import People
 from conv_assets.project import Scope
 from conv_assets.roster import Campaign, Roster
 
@@ -16,7 +17,8 @@ def attribute(
     """Create, for these campaigns, with times in seconds since 1970:
 
     - `rules`: campaign_id, start (of the training window), post_click, post_view;
-    - `events`: campaign_id, user_id, event, t, before the as-of day;
+    - `events`: campaign_id, user_id, event, t, before the as-of day, and `given_id`: the id in the log, whose person
+      `user_id` is;
     - `conversions`: campaign_id, user_id, t, and `after` and `exposed`: the kind and time of the last click
       inside its window, else of the last view inside its window, else null.
     """
@@ -29,11 +31,12 @@ def attribute(
     }
     sql.register("rules", pd.DataFrame(rules))
     tables.scan(sql, "ad_events", tables.event_slices(scope, "ad_events"))
+    People.open(scope).register(sql)
     sql.execute(f"""
         CREATE VIEW events AS
-        SELECT campaign_id, user_id, event, epoch(timestamp) AS t
-        FROM ad_events SEMI JOIN rules USING (campaign_id)
-        WHERE user_id IS NOT NULL AND epoch(timestamp) < {roster.as_of * DAY};
+        SELECT campaign_id, coalesce(person_id, user_id) AS user_id, user_id AS given_id, event, epoch(timestamp) AS t
+        FROM ad_events SEMI JOIN rules USING (campaign_id) LEFT JOIN aliases USING (user_id)
+        WHERE given_id IS NOT NULL AND epoch(timestamp) < {roster.as_of * DAY};
 
         CREATE TABLE conversions AS
         WITH converted AS MATERIALIZED (SELECT DISTINCT campaign_id, user_id, t FROM events WHERE event = 'conversion'),

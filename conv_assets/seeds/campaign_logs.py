@@ -10,6 +10,9 @@ from conv_assets import tables
 from conv_assets.basics.days import day_date
 from conv_assets.basics.ids import among
 from conv_assets.features.profiles import Profiles
+from conv_assets.people import People
+from conv_assets.people.graph import ALWAYS
+from conv_assets.people.history import NEVER
 from conv_assets.project import Scope
 from conv_assets.roster import Campaign, read_roster
 from conv_assets.seeds.candidates import Candidates, draws_of
@@ -21,6 +24,31 @@ MOST_USERS = 400_000
 """Beyond these, `Candidates` are a sample."""
 CHECKOUT_HOURS = 3
 """How long a checkout may take. Its pages give the conversion away, and no audience could be in time for it."""
+
+
+_CONVERSIONS = f"""
+    WITH conversions AS (
+        SELECT number, user_id, coalesce(person_id, user_id) AS person_id, day, under_way,
+            user_id IN (SELECT user_id FROM memberships) AS has_joined
+        FROM events LEFT JOIN aliases USING (user_id) WHERE event = 'conversion'
+    ), labelled AS (
+        SELECT number, position, day, under_way, user_id, profile_id, user_id = profile_id AND NOT has_joined AS is_own
+        FROM conversions JOIN candidates USING (person_id)
+    )
+    SELECT number, position, day, bool_or(under_way),
+        min(if(is_own, {ALWAYS}, coalesce(since, {NEVER}))), max(if(is_own, {NEVER}, coalesce(until, {ALWAYS})))
+    FROM labelled LEFT JOIN memberships USING (user_id, profile_id) GROUP BY ALL ORDER BY ALL"""
+_EXPOSURES = """
+    WITH exposures AS (
+        SELECT events.*, coalesce(profile_id, events.user_id) AS profile_id
+        FROM events LEFT JOIN memberships ON events.user_id = memberships.user_id AND since <= day
+        WHERE event IN ('view', 'click')
+    )
+    SELECT number, position, day, (day + max(if(event = 'click', post_click, post_view)))::INT AS until
+    FROM exposures JOIN candidates USING (profile_id)
+    GROUP BY number, position, day HAVING until >= min(first) ORDER BY number"""
+"""An exposure counts only for the profiles that its id was known to be part of. Hindsight would mark every cookie of
+a later buyer as reached."""
 
 
 def logs_begin(scope: Scope) -> int:
@@ -35,9 +63,9 @@ def read_calendar(scope: Scope) -> Calendar:
 
 
 def _needed(scope: Scope, campaigns: list[Campaign], share: float) -> tuple[pd.Series, dict[str, float]]:
-    """The ids to add to the sample for these campaigns, and their `Candidates.reached_shares`."""
+    """The people to add to the sample for these campaigns, and their `Candidates.reached_shares`."""
     with scope.sql() as sql:
-        tables.scan(sql, "ad_events", tables.event_slices(scope, "ad_events"))
+        People.open(scope).scan(sql, "ad_events", tables.event_slices(scope, "ad_events"))
         sql.register("wanted", pa.table({"campaign_id": [campaign.id for campaign in campaigns]}))
         sql.execute("""
             CREATE TABLE users AS
@@ -64,13 +92,19 @@ def _needed(scope: Scope, campaigns: list[Campaign], share: float) -> tuple[pd.S
 
 
 def _of_shard(
-    profiles: Profiles, share: float, needed: pd.Series, opt_outs: pd.Series, shard: int
+    profiles: Profiles, people: People, share: float, needed: pd.Series, opt_outs: pd.Series, shard: int
 ) -> tuple[pd.DataFrame, pd.Series]:
-    users = profiles.users(shard)[["user_id", "known_from"]]
+    """Return one shard's candidates, and its part of `Candidates.others`."""
+    users = profiles.users_ever(shard)[["user_id", "known_from", "joined_on"]]
     users = users[~among(users["user_id"], opt_outs)]
-    users = users.assign(draw=draws_of(users["user_id"]))
-    kept = (users["draw"] < share) | among(users["user_id"], needed)
-    return users[kept], users.loc[~kept, "known_from"].value_counts()
+    users = users[(users["known_from"] < users["joined_on"]) | (users["joined_on"] == NEVER)]
+    users = users.assign(person_id=people.person_ids(users["user_id"]))
+    users = users.assign(draw=draws_of(users["person_id"]))
+    is_kept = (users["draw"] < share) | among(users["person_id"], needed)
+    others = users[~is_kept]
+    return users[is_kept], pd.concat(
+        [others["known_from"].value_counts(), -others["joined_on"].value_counts()]
+    )
 
 
 def read_candidates(scope: Scope, profiles: Profiles, campaigns: list[Campaign] | None = None) -> Candidates:
@@ -79,13 +113,16 @@ def read_candidates(scope: Scope, profiles: Profiles, campaigns: list[Campaign] 
     needed, shares = (
         _needed(scope, campaigns, share) if campaigns and share < 1 else (pd.Series([], dtype="str"), {})
     )
-    read = partial(_of_shard, profiles, share, needed, tables.read_small(scope, "opt_outs")["user_id"])
+    opt_outs = tables.read_small(scope, "opt_outs")["user_id"]
+    read = partial(_of_shard, profiles, People.open(scope), share, needed, opt_outs)
     kept, others = zip(*scope.engine.map(read, range(profiles.shards)), strict=True)
-    users = pd.concat(kept).sort_values("draw", kind="stable")
+    users = pd.concat(kept).sort_values(["draw", "user_id"])
     return Candidates(
         pd.Index(users["user_id"].array),
+        pd.Index(users["person_id"].array),
         users["draw"].to_numpy(),
         users["known_from"].to_numpy(),
+        users["joined_on"].to_numpy(),
         share,
         pd.concat(others).groupby(level=0).sum(),
         shares,
@@ -104,11 +141,16 @@ def read_logs(
         "post_click": [int(np.ceil(each.post_click_days)) for each in settings],
         "post_view": [int(np.ceil(each.post_view_days)) for each in settings],
     }
-    people = {"user_id": pa.array(candidates.ids), "position": np.arange(len(candidates.ids), dtype=np.int32)}
+    positions = {
+        "profile_id": pa.array(candidates.ids),
+        "person_id": pa.array(candidates.person_ids),
+        "position": np.arange(len(candidates.ids), dtype=np.int32),
+    }
     with scope.sql() as sql:
         tables.scan(sql, "ad_events", tables.event_slices(scope, "ad_events"))
         sql.register("rules", pa.table(rules))
-        sql.register("candidates", pa.table(people))
+        sql.register("candidates", pa.table(positions))
+        People.open(scope).register(sql)
         # A time of exactly midnight is a date, and says nothing of the hour.
         sql.execute(f"""
             CREATE VIEW events AS
@@ -117,15 +159,8 @@ def read_logs(
             FROM ad_events JOIN rules USING (campaign_id) WHERE timestamp < DATE '{day_date(end)}'
         """)
         starts = dict(sql.sql("SELECT number, min(day) FROM events GROUP BY number").fetchall())
-        conversions = sql.sql("""
-            SELECT number, position, day, bool_or(under_way) FROM events JOIN candidates USING (user_id)
-            WHERE event = 'conversion' GROUP BY ALL ORDER BY ALL
-        """).fetchnumpy()
-        exposures = sql.sql("""
-            SELECT number, position, day, (day + max(if(event = 'click', post_click, post_view)))::INT AS until
-            FROM events JOIN candidates USING (user_id) WHERE event IN ('view', 'click')
-            GROUP BY number, position, day HAVING until >= min(first) ORDER BY number
-        """).fetchnumpy()
+        conversions = sql.sql(_CONVERSIONS).fetchnumpy()
+        exposures = sql.sql(_EXPOSURES).fetchnumpy()
     columns = [
         np.split(column, np.searchsorted(table["number"], range(1, len(campaigns))))
         for table in (conversions, exposures)

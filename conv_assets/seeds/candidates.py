@@ -22,20 +22,31 @@ def draws_of(ids: pd.Series) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Candidates:
-    """Users in the order of their draws, which are uniform. Others refer to them by position."""
+    """Profiles in the order of their person's draw, which is uniform. Others refer to them by position.
+
+    A person may have several: each cookie is a candidate of its own on the days before its link was known, as it would
+    have been in a list drawn on such a day.
+    """
 
     ids: pd.Index
+    person_ids: pd.Index
     draws: np.ndarray
     known_from: np.ndarray
+    joined_on: np.ndarray
+    """The first day on which the id is part of another's profile."""
     share: float
     """Every user with a lower draw is here."""
     others: pd.Series
-    """How many of those who are not here became known on each day."""
+    """How many of those who are not here became known on each day, less those who joined another profile."""
     reached_shares: Mapping[str, float] = field(default_factory=dict)
 
     def share_reached_by(self, campaign_id: str) -> float:
         """As `share`, among the users who were shown this campaign."""
         return self.reached_shares.get(campaign_id, self.share)
+
+    def known_on(self, day: int) -> np.ndarray:
+        """Mark those who had a profile of their own on this day."""
+        return (self.known_from <= day) & (day < self.joined_on)
 
     def left_out(self, days: np.ndarray) -> np.ndarray:
         """For each day, how many of the users known on it are not here."""
@@ -59,6 +70,4 @@ class Candidates:
 
     def crowd(self, day: int, count: int = _CROWD) -> np.ndarray:
         """The ids of a sample of the users known on this day."""
-        return self.ids[
-            np.flatnonzero((self.known_from <= day) & (self.draws < self.share))[:count]
-        ].to_numpy()
+        return self.ids[np.flatnonzero(self.known_on(day) & (self.draws < self.share))[:count]].to_numpy()

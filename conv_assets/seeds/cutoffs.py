@@ -58,7 +58,10 @@ class Calendar:
 
 @dataclass(frozen=True)
 class CampaignLog:
-    """One campaign's events before the as-of day, by candidate and day."""
+    """One campaign's events before the as-of day, by candidate and day.
+
+    A conversion is listed for every candidate of its person, since a label may use links that became known later.
+    """
 
     id: str
     start: int
@@ -67,6 +70,9 @@ class CampaignLog:
     converted_on: np.ndarray
     under_way: np.ndarray
     """Beside each conversion: whether it came so soon after midnight that its checkout may have begun before."""
+    known_from: np.ndarray
+    known_until: np.ndarray
+    """Beside each conversion: from which cut-off day, and up to which, it was known to be this candidate's."""
     exposed: np.ndarray
     exposed_on: np.ndarray
     exposed_until: np.ndarray
@@ -76,8 +82,10 @@ class CampaignLog:
         return self.converter[(first <= self.converted_on) & (self.converted_on < end)]
 
     def earlier_converters(self, day: int) -> tuple[np.ndarray, np.ndarray]:
-        """Those who had converted before this day, the latest first, and the days since each last did."""
-        before = np.flatnonzero(self.converted_on < day)
+        """Those who were known on this day to have converted, the latest first, and the days since each last did."""
+        before = np.flatnonzero(
+            (self.converted_on < day) & (self.known_from <= day) & (day < self.known_until)
+        )
         before = before[np.lexsort([self.converter[before], -self.converted_on[before]])]
         before = before[np.sort(np.unique(self.converter[before], return_index=True)[1])]
         return self.converter[before], day - self.converted_on[before]
@@ -86,8 +94,8 @@ class CampaignLog:
 @dataclass(frozen=True)
 class Examples:
     rows: pd.DataFrame
-    """`user_id, day, label, known_day, reached, period`. The label was known by the end of `known_day`, and rows of
-    one `period` may be compared."""
+    """`user_id, person_id, day, label, known_day, reached, period`. The label was known by the end of `known_day`,
+    and rows of one `period` may be compared."""
     all_negatives: float
     """Before sampling."""
     waiting_days: float = 0.0
@@ -102,7 +110,7 @@ def _classes(
     candidates: Candidates, log: CampaignLog, day: int, end: int, repeat: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Masks of the period's converters and of its non-converters."""
-    listed = candidates.known_from <= day
+    listed = candidates.known_on(day)
     # Whoever was in the middle of converting is left out, unless an ad of that same day may have begun it.
     under_way = log.converter[(log.converted_on == day) & log.under_way]
     listed[np.setdiff1d(under_way, log.exposed[log.exposed_on == day])] = False
@@ -174,6 +182,10 @@ def draw_examples(
             cells = users, positive[users], day, end - 1, was_reached, len(columns) - 1
             columns.append(np.array(np.broadcast_arrays(*cells)))
     positions, labels, *others = np.hstack(columns)
-    rows = {"user_id": candidates.ids.array.take(positions), "label": labels > 0}
+    rows = {
+        "user_id": candidates.ids.array.take(positions),
+        "person_id": candidates.person_ids.array.take(positions),
+        "label": labels > 0,
+    }
     rows |= zip(("day", "known_day", "reached", "period"), others, strict=True)
     return Examples(pd.DataFrame(rows, copy=False), periods["users"].sum() - converters)

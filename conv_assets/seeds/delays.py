@@ -92,7 +92,7 @@ def _curves(conversions: pd.DataFrame, after: str) -> list[dict[str, Any]]:
 @stage(
     NAME,
     group="seeds",
-    inputs=["ad_events", "campaign_roster"],
+    inputs=["ad_events", "people", "campaign_roster"],
     settings=["seeds.window_days", "seeds.post_click_days", "seeds.post_view_days"],
     facts=DelayFacts,
 )

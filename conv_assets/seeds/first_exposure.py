@@ -12,6 +12,7 @@ import pandas as pd
 from conv_assets import tables
 from conv_assets.basics.ids import among
 from conv_assets.basics.keys import uniform
+from conv_assets.people import People
 from conv_assets.project import Scope
 from conv_assets.roster import Campaign, Roster, read_roster
 from conv_assets.seeds.attribution import DAY, attribute
@@ -39,22 +40,26 @@ class Labelled:
 def draw_examples(scope: Scope, candidates: Candidates, campaigns: list[Campaign]) -> dict[str, Examples]:
     """By campaign id. The paper has no rule for a campaign without exposures, which `label_lookalikes` supplies."""
     roster, drawn = read_roster(scope), {}
-    first_days = pd.Series(candidates.known_from - 1, candidates.ids)
+    lifetimes = pd.DataFrame(
+        {"first_day": candidates.known_from - 1, "joined_on": candidates.joined_on}, candidates.ids
+    )
+    owners = pd.DataFrame({"user_id": candidates.ids, "person_id": candidates.person_ids})
+    people = People.open(scope)
     for campaign, found in zip(
         campaigns, label_exposures(scope, roster, Delays.open(scope), campaigns), strict=True
     ):
         settings, reached = campaign.settings(scope.settings.seeds), found.converters is None
         if found.converters is not None:
             start = roster.as_of - settings.window_days
-            sampled = (candidates.draws < candidates.share) | among(
-                candidates.ids, found.converters["user_id"]
-            )
+            converters = found.converters.rename(columns={"user_id": "person_id"}).merge(owners)
+            sampled = (candidates.draws < candidates.share) | among(candidates.ids, converters["user_id"])
             found = label_lookalikes(
-                campaign.id, found.converters, first_days[sampled], start, settings.max_negatives
+                campaign.id, converters, lifetimes[sampled], start, settings.max_negatives
             )
             found = replace(found, all_negatives=round(found.all_negatives / candidates.share))
         rows = found.examples.astype({"label": bool})
         rows = rows.assign(
+            person_id=people.person_ids(rows["user_id"]),
             reached=REACHED if reached else UNREACHED,
             period=periods(rows["day"].to_numpy(), rows["label"].to_numpy()),
         )
@@ -103,16 +108,18 @@ def label_exposures(
         """)
         examples = sql.sql(f"""
             WITH anchors AS (
-                SELECT campaign_id, user_id, min(t) AS anchor FROM events JOIN rules USING (campaign_id)
-                ANTI JOIN opt_outs USING (user_id) WHERE event IN ('view', 'click') AND t >= start GROUP BY ALL
+                SELECT campaign_id, events.user_id, coalesce(profile_id, given_id) AS profile_id, min(t) AS anchor
+                FROM events JOIN rules USING (campaign_id) ANTI JOIN opt_outs USING (user_id)
+                LEFT JOIN memberships ON given_id = memberships.user_id AND since <= t / {DAY} AND t / {DAY} < until
+                WHERE event IN ('view', 'click') AND t >= start GROUP BY ALL
             )
-            SELECT campaign_id, user_id, floor(anchor / {DAY})::INT AS day, credited IS NOT NULL AS label,
-                floor(coalesce(credited, anchor) / {DAY})::INT AS known_day,
+            SELECT campaign_id, profile_id AS user_id, floor(anchor / {DAY})::INT AS day,
+                credited IS NOT NULL AS label, floor(coalesce(credited, anchor) / {DAY})::INT AS known_day,
                 count(*) OVER (PARTITION BY campaign_id, label) AS class_size
             FROM anchors JOIN limits USING (campaign_id) LEFT JOIN firsts USING (campaign_id, user_id)
             WHERE anchor <= latest AND (t IS NULL OR t >= anchor)
             QUALIFY label OR max_negatives >= row_number() OVER (
-                PARTITION BY campaign_id, label ORDER BY hash(campaign_id || user_id), user_id
+                PARTITION BY campaign_id, label ORDER BY hash(campaign_id || profile_id), profile_id
             )
         """).df()
         unexposed = sql.sql("""
@@ -132,16 +139,18 @@ def label_exposures(
 
 
 def label_lookalikes(
-    campaign_id: str, converters: pd.DataFrame, first_days: pd.Series, start: int, max_negatives: int
+    campaign_id: str, converters: pd.DataFrame, lifetimes: pd.DataFrame, start: int, max_negatives: int
 ) -> Labelled:
     """Converters at their first conversion, and other users on days drawn from the converters'.
 
-    `first_days` has each eligible user's first day of activity, by id. In both classes a user counts only if
-    known before the anchor day; else an empty profile would give converters away.
+    `lifetimes` has, by id, each eligible user's `first_day` of activity and the day on which they `joined_on` another
+    profile. In both classes a user counts only between the two; else an empty profile would give converters away.
     """
     days = ((converters["t"] - 3600 * CHECKOUT_HOURS) // DAY).astype(int)
     positives = converters.assign(day=days, label=True, known_day=(converters["t"] // DAY).astype(int))
+    first_days, joined_on = lifetimes["first_day"], lifetimes["joined_on"]
     known = first_days.reindex(positives["user_id"]).to_numpy() < positives["day"]
+    known &= positives["day"] < joined_on.reindex(positives["user_id"]).to_numpy()
     positives = positives.loc[known & (positives["known_day"] >= start), COLUMNS]
     if positives.empty:
         return Labelled(positives, 0, 0.0)
@@ -152,6 +161,6 @@ def label_lookalikes(
     edges = np.cumsum(counts / np.maximum(known_share, 0.25))
     drawn = anchors[np.searchsorted(edges / edges[-1], uniform(others.index, f"anchor {campaign_id}"))]
     negatives = pd.DataFrame({"user_id": others.index, "day": drawn, "label": False, "known_day": drawn})
-    negatives = negatives[others.to_numpy() < drawn]
+    negatives = negatives[(others.to_numpy() < drawn) & (drawn < joined_on[others.index].to_numpy())]
     kept = np.argsort(uniform(negatives["user_id"], f"sample {campaign_id}"))[:max_negatives]
     return Labelled(pd.concat([positives, negatives.iloc[kept]]), len(others), 0.0)

@@ -52,16 +52,18 @@ class _Source:
 
 
 def labelled_rows(campaign_id: str, examples: Examples) -> pd.DataFrame:
-    """The examples in order, with their weights, and their users' folds and draws: places in a random order."""
+    """The examples in order, with their weights, and their people's folds and draws: places in a random order."""
     types = {"day": np.int32, "label": bool, "known_day": np.int32, "reached": np.int8, "period": np.int32}
     user_ids = pa.array(examples.rows["user_id"].astype("str"))
     order = pc.sort_indices(user_ids).to_numpy()
     order = order[np.argsort(examples.rows["day"].to_numpy()[order], kind="stable")]
     rows = {name: examples.rows[name].to_numpy()[order].astype(kind) for name, kind in types.items()}
-    ids = (user_ids := user_ids.take(order)).to_numpy(zero_copy_only=False)
+    user_ids, person_ids = user_ids.take(order), examples.rows["person_id"].to_numpy()[order]
     rows |= {
-        "fold": (uniform(ids, "fold") * FOLDS).astype(np.int8),
-        "draw": np.unique(uniform(ids, f"draw {campaign_id}"), return_inverse=True)[1].astype(np.int32),
+        "fold": (uniform(person_ids, "fold") * FOLDS).astype(np.int8),
+        "draw": np.unique(uniform(person_ids, f"draw {campaign_id}"), return_inverse=True)[1].astype(
+            np.int32
+        ),
         "weight": np.where(rows["label"], 1.0, examples.all_negatives / max((~rows["label"]).sum(), 1)),
     }
     return pd.DataFrame({"user_id": pd.array(user_ids, "str"), **rows}, copy=False)
@@ -167,6 +169,7 @@ def _stored(scope: StageScope, campaigns: list[Campaign]) -> Iterator[Artifact]:
     group="seeds",
     inputs=[
         "user_profiles",
+        "people",
         "activity",
         "ad_events",
         "campaigns",

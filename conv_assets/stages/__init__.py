@@ -10,6 +10,7 @@ from conv_assets.audiences import check_overrides
 from conv_assets.engine import one_blas_thread
 from conv_assets.evaluation.campaign import build_evaluations
 from conv_assets.features.campaigns import build_campaign_vectors
+from conv_assets.people.stage import build_people
 from conv_assets.project import Project, Scope
 from conv_assets.roster import Campaign, build_roster, read_roster
 from conv_assets.seeds.stage import build_seed_sets
@@ -28,13 +29,18 @@ def aside(project: Project, name: str) -> Iterator[Project]:
         scratch.remove()
 
 
-def build(project: Project, names: Iterable[str], as_of: date | None = None) -> None:
-    """Bring the named stages up to date for every active campaign, and first all that they rest on."""
+def build(project: Project, names: Iterable[str], as_of: date | None = None, is_replay: bool = False) -> None:
+    """Bring the named stages up to date for every active campaign, and first all that they rest on.
+
+    With `is_replay`, the as-of day is one in the past, on which undated links between ids may not have been known.
+    """
     project.store.drop_damaged(project.engine.local)
     with one_blas_thread():
         for stage in leading_to(names):
             if stage is build_roster:
                 stage(project, as_of)
+            elif stage is build_people:
+                stage(project, is_replay)
             elif stage.per_campaign:
                 stage(project, read_roster(project).active)
             else:

@@ -12,6 +12,7 @@ from conv_assets.features.campaigns import build_campaign_vectors
 from conv_assets.features.stage import build_user_profiles
 from conv_assets.incrementality import build_incrementality
 from conv_assets.ingest import TABLE_STAGES
+from conv_assets.people.stage import build_people
 from conv_assets.project import Stage
 from conv_assets.report import build_report
 from conv_assets.report.reasons import build_reasons
@@ -26,6 +27,7 @@ _DECLARED: list[Stage] = [
     *TABLE_STAGES.values(),
     build_opt_outs,
     build_roster,
+    build_people,
     build_experiments,
     build_landing_pages,
     build_campaign_vectors,

@@ -90,11 +90,16 @@ class Store:
     """Artifacts by name, such as `user_profiles` or `seed_set/KEY`. No name is a folder of another."""
 
     root: Folder
+    borrowed_ledgers: Folder | None = field(default=None, kw_only=True)
 
     @property
     def ledger_root(self) -> Folder:
         """Where the facts are kept that no build can give again."""
-        return self.root / "ledgers"
+        return self.borrowed_ledgers or self.root / "ledgers"
+
+    def beside(self, root: Folder) -> "Store":
+        """Return a separate store in another folder that reads this one's ledgers."""
+        return Store(root, borrowed_ledgers=self.ledger_root)
 
     def find(self, name: str) -> Artifact | None:
         home = self.root / name

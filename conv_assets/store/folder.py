@@ -22,7 +22,7 @@ from conv_assets import __version__
 from conv_assets.basics.errors import InputError
 from conv_assets.store import encoding
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 BATCH_ROWS = 400_000
 
 

@@ -3,10 +3,36 @@
 from collections.abc import Collection
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from conv_assets.store.folder import Folder
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+_FORMULA = r"'*[=+\-@\t\r]"
+_NUMBER = r"'*[+-]?\d+(\.\d+)?"
+
+
+def ids_as_text(ids: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Put a `'` before each id that a spreadsheet would take for a formula. A number such as `-12` stays exact.
+
+    An id that already has such marks gets one more, so that `ids_from_text` can undo it.
+    """
+    is_formula = pc.match_substring_regex(ids, f"^{_FORMULA}")
+    if not pc.any(is_formula).as_py():
+        return ids
+    is_formula = pc.and_not(is_formula, pc.match_substring_regex(ids, f"^{_NUMBER}$"))
+    return pc.if_else(is_formula, pc.utf8_replace_slice(ids, 0, 0, "'"), ids)
+
+
+def ids_from_text(ids: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Undo `ids_as_text`."""
+    is_marked = pc.and_not(
+        pc.match_substring_regex(ids, f"^'{_FORMULA}"), pc.match_substring_regex(ids, f"^{_NUMBER}$")
+    )
+    return pc.if_else(is_marked, pc.utf8_slice_codeunits(ids, 1), ids)
 
 
 def _as_text(cell: object) -> object:

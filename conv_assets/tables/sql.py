@@ -1,7 +1,18 @@
-"""Users' text in SQL, where it stays text."""
+"""Helpers for SQL: users' text that stays text in a query, and a query's rows in batches."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+
+import duckdb
+import pyarrow as pa
+
+from conv_assets.store.folder import BATCH_ROWS
+
+
+def fetch(query: duckdb.DuckDBPyRelation) -> Iterator[pa.Table]:
+    """The rows of a query, some at a time."""
+    for batch in query.to_arrow_reader(BATCH_ROWS):
+        yield pa.Table.from_batches([batch])
 
 
 def literal(text: str) -> str:

@@ -128,7 +128,7 @@ def _write(scope: Scope, folder: Folder) -> PooledFacts:
     group="models",
     inputs=[
         *("seed_set", "user_profiles", "campaign_vectors", "campaign_roster"),
-        *("activity", "ad_events", "campaigns", "opt_outs"),
+        *("activity", "ad_events", "campaigns", "people", "opt_outs"),
     ],
     settings=["models", "seeds"],
     facts=PooledFacts,

@@ -12,7 +12,9 @@ from conv_assets.basics.days import day_date
 from conv_assets.basics.errors import InputError
 from conv_assets.incrementality.conversions import logged_only_after_ads, read_conversions
 from conv_assets.incrementality.record import AUDIENCE, Record
+from conv_assets.people import People
 from conv_assets.project import Scope, StageScope, stage
+from conv_assets.project.digests import DigestKey
 from conv_assets.roster import Campaign, Roster, read_roster
 from conv_assets.store import Artifact, Facts, Folder
 
@@ -20,7 +22,7 @@ NAME = "experiments"
 _SCHEMA = pa.schema(
     {
         "campaign_id": pa.string(),
-        "user_id": pa.string(),
+        "user": pa.int64(),  # the digest of the id whose profile the user had on that day
         "day": pa.int64(),
         "treated": pa.bool_(),
         "odds": pa.float64(),
@@ -61,13 +63,17 @@ def _from_lists(scope: Scope, record: Record, as_of: int) -> Found:
     for campaign_id in sorted(set(record.campaign_ids) - logged_only_after_ads(scope, since)):
         rows = record.assignments(campaign_id)
         rows = rows.assign(chance=rows["list"].map(chances), treated=rows["group"] == AUDIENCE)
-        rows = rows[rows["chance"] < 1].drop_duplicates("user_id")
+        rows = rows[rows["chance"] < 1].drop_duplicates("user")
         if rows["treated"].nunique() == 2:
             tested.add(campaign_id)
-            rows = rows.merge(conversions[conversions["campaign_id"] == campaign_id], on="user_id")
+            rows = rows.merge(conversions[conversions["campaign_id"] == campaign_id], on="user")
             end = np.minimum(rows["as_of"] + rows["list"].map(lists["horizon_days"]), as_of)
-            rows = rows[(rows["as_of"] <= rows["day"]) & (rows["day"] < end)].drop_duplicates("user_id")
-            converters.append(rows.assign(day=rows["as_of"], odds=rows["chance"] / (1 - rows["chance"])))
+            rows = rows[(rows["as_of"] <= rows["day"]) & (rows["day"] < end)].drop_duplicates("user")
+            converters.append(
+                rows.assign(
+                    user=rows["listed_as"], day=rows["as_of"], odds=rows["chance"] / (1 - rows["chance"])
+                )
+            )
     return pd.concat([_SCHEMA.empty_table().to_pandas(), *converters], join="inner"), tested
 
 
@@ -83,11 +89,14 @@ def _from_holdouts(scope: Scope, roster: Roster) -> Found:
     }
     with scope.sql() as sql:
         tables.scan(sql, "ad_events", tables.event_slices(scope, "ad_events"))
+        People.open(scope).register(sql)
         sql.register("horizons", pa.table(horizons))
         sql.register("opt_outs", scope.store.get("opt_outs").folder.read_table(tables.ROWS, ["user_id"]))
         sql.execute(f"""
-            CREATE VIEW events AS FROM ad_events ANTI JOIN opt_outs USING (user_id)
-            WHERE user_id NOT NULL AND timestamp < DATE '{day_date(roster.as_of)}';
+            CREATE VIEW events AS
+            SELECT campaign_id, coalesce(person_id, user_id) AS user_id, user_id AS given_id, timestamp, event
+            FROM ad_events ANTI JOIN opt_outs USING (user_id) LEFT JOIN aliases USING (user_id)
+            WHERE given_id NOT NULL AND timestamp < DATE '{day_date(roster.as_of)}';
 
             CREATE TABLE entries AS
             WITH periods AS (
@@ -95,26 +104,34 @@ def _from_holdouts(scope: Scope, roster: Roster) -> Found:
                 WHERE event = '{tables.HOLDOUT}' GROUP BY ALL
             ), entered AS (
                 SELECT campaign_id, user_id, min(timestamp) AS entered, (entered::DATE - min(first)) // 7 AS week,
-                    arg_min(event, (timestamp, event)) <> '{tables.HOLDOUT}' AS treated
+                    arg_min(event, (timestamp, event)) <> '{tables.HOLDOUT}' AS treated,
+                    arg_min(given_id, (timestamp, event, given_id)) AS entered_as
                 FROM events JOIN periods USING (campaign_id)
                 WHERE event <> 'conversion' AND timestamp::DATE BETWEEN first AND last GROUP BY campaign_id, user_id
             )
             SELECT *, count_if(treated) OVER cohort / nullif(count_if(NOT treated) OVER cohort, 0) AS odds
             FROM entered WINDOW cohort AS (PARTITION BY campaign_id, week) QUALIFY odds > 0
         """)
-        converters = sql.sql("""
-            SELECT DISTINCT campaign_id, user_id, entered::DATE - DATE '1970-01-01' AS day, treated, odds
-            FROM entries JOIN horizons USING (campaign_id) JOIN events USING (campaign_id, user_id)
-            WHERE event = 'conversion' AND timestamp >= entered AND timestamp < entered + to_days(horizon::INT)
-        """).to_arrow_table()
+        converters = (
+            sql.sql("""
+            SELECT campaign_id, coalesce(profile_id, entered_as) AS user_id, day, treated, odds FROM (
+                SELECT DISTINCT campaign_id, entered_as, entered::DATE - DATE '1970-01-01' AS day, treated, odds
+                FROM entries JOIN horizons USING (campaign_id) JOIN events USING (campaign_id, user_id)
+                WHERE event = 'conversion' AND timestamp >= entered AND timestamp < entered + to_days(horizon::INT)
+            ) LEFT JOIN memberships ON entered_as = memberships.user_id AND since <= day AND day < until
+        """)
+            .to_arrow_table()
+            .to_pandas()
+        )
         tested = sql.sql("SELECT DISTINCT campaign_id FROM entries").fetchall()
-    return converters.to_pandas(), {campaign_id for (campaign_id,) in tested}
+    converters["user"] = DigestKey.read(scope).digests(converters.pop("user_id"))
+    return converters, {campaign_id for (campaign_id,) in tested}
 
 
 @stage(
     NAME,
     group="seeds",
-    inputs=["ad_events", "opt_outs", "campaign_roster"],
+    inputs=["activity", "ad_events", "campaigns", "people", "opt_outs", "campaign_roster"],
     settings=["audience.objective", "seeds.horizon_days", "seeds.share_data"],
     facts=ExperimentFacts,
 )
@@ -140,10 +157,10 @@ def build_experiments(scope: StageScope) -> Artifact:
                 'ad included. Or add ad_events with event = "holdout": users who would have been shown the campaign, '
                 "and were kept from it at random."
             )
-        rows = pd.concat([own, logged]).sort_values(["campaign_id", "day", "user_id", "odds", "treated"])
+        rows = pd.concat([own, logged]).sort_values(["campaign_id", "day", "user", "odds", "treated"])
         folder.write_table(tables.ROWS, pa.Table.from_pandas(rows, _SCHEMA, preserve_index=False))
         return ExperimentFacts(
             rows=len(rows), campaigns=len(tested), converters_held_back=(~rows["treated"]).sum()
         )
 
-    return scope.build(write, params=record.version)
+    return scope.build(write, params=[record.version, DigestKey.read(scope).name])

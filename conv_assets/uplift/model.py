@@ -10,6 +10,7 @@ from conv_assets import tables
 from conv_assets.features.profiles import Profiles
 from conv_assets.maths.uplift import Converters, Ratio, fit_ratios
 from conv_assets.project import Scope, StageScope, stage
+from conv_assets.project.digests import DigestKey
 from conv_assets.roster import Campaign, read_roster
 from conv_assets.store import Artifact, Facts, Folder
 from conv_assets.training.campaign_models import MODEL_ASSETS
@@ -118,6 +119,14 @@ class _Learner:
         return Converters(columns, rows["treated"].to_numpy(), np.log(rows["odds"].to_numpy()))
 
 
+def _named_converters(scope: Scope, profiles: Profiles) -> pd.DataFrame:
+    """Return the rows of `experiments` with their `user_id`, which is empty for a user who has no profile."""
+    rows = scope.store.get(EXPERIMENTS).folder.read_frame(tables.ROWS)
+    profiled = (profiles.users_ever(shard)["user_id"] for shard in range(profiles.shards))
+    rows["user_id"] = rows["user"].map(DigestKey.read(scope).look_up(rows["user"], profiled)).fillna("")
+    return rows.sort_values(["campaign_id", "day", "user_id", "odds", "treated"])
+
+
 @stage(
     NAME,
     group="models",
@@ -134,7 +143,7 @@ def build_uplift_model(scope: StageScope) -> Artifact:
 
     def write(folder: Folder) -> UpliftFacts:
         learner, private = _Learner(scope, scored), private_campaigns(scope)
-        rows = scope.store.get(EXPERIMENTS).folder.read_frame(tables.ROWS)
+        rows = _named_converters(scope, learner.profiles)
         ids = sorted({*rows["campaign_id"], *(each.id for each in wanted)})
         data = {id_: learner.converters(id_, rows[rows["campaign_id"] == id_]) for id_ in ids}
         sharing, ratios = [id_ for id_ in ids if id_ not in private], dict[str, Ratio]()

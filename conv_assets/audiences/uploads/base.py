@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from conv_assets.audiences.contacts import FAULTS
 from conv_assets.audiences.facts import Upload
 from conv_assets.audiences.files import output_of, write_exact
+from conv_assets.people.contacts import FAULTS
 from conv_assets.settings.audience import AudienceSettings
 from conv_assets.store import Folder
 
@@ -42,7 +42,8 @@ class Format(ABC):
     """Writes a list as one platform takes it.
 
     `people` has `user_id`, best first. For a format that goes by contacts, it holds only those who may be reached
-    so, with the columns of `contacts.contact_forms`.
+    so, with the columns of `contacts.contact_forms`. For any other it has a row for each of their ids, with
+    `person_id`.
     """
 
     by_contact = False
@@ -87,7 +88,9 @@ class ContactFile(Format):
         target.folder.write_table(
             target.file(f"{self.name}_lines.parquet"), reached[["user_id"]].assign(line=lines)
         )
-        return Upload(rows=len(distinct), users=len(reached), too_small=len(distinct) < FEWEST_USERS)
+        return Upload(
+            rows=len(distinct), users=reached["user_id"].nunique(), too_small=len(distinct) < FEWEST_USERS
+        )
 
     def contacts(self, source: Place) -> pd.DataFrame:
         with source.output.open(source.file(f"{self.name}.csv")) as file:

@@ -20,7 +20,7 @@ def _name(place: Place, number: int) -> str:
     return place.file("xandr.txt" if number == 1 else f"xandr-{number}.txt")
 
 
-def _write(place: Place, additions: pd.DataFrame, earlier: pd.DataFrame) -> Upload:
+def _write(place: Place, additions: pd.DataFrame, earlier: pd.DataFrame, people: pd.DataFrame) -> Upload:
     """The additions, then a removal for each of the earlier lines that they do not renew.
 
     What does not fit into one file goes on in the next. No pair of user and segment has two lines, so the
@@ -34,7 +34,8 @@ def _write(place: Place, additions: pd.DataFrame, earlier: pd.DataFrame) -> Uplo
         end, files = rest.rfind(b"\n", 0, _FILE_BYTES) + 1, files + 1
         place.output.write_bytes(_name(place, files), rest[:end])
         rest = rest[end:]
-    return Upload(rows=len(lines), users=len(additions), removals=len(removals), files=files)
+    users = people.loc[among(people["user_id"], additions["user_id"]), "person_id"].nunique()
+    return Upload(rows=len(lines), users=users, removals=len(removals), files=files)
 
 
 def _read(place: Place) -> pd.DataFrame:
@@ -63,14 +64,15 @@ class Xandr(Format):
         )
         usable = people["user_id"][people["user_id"].str.fullmatch(_ID)]
         lines = pd.DataFrame({"user_id": usable, "segment": segment, "minutes": minutes}, dtype="str")
-        written = _write(place, lines, pd.concat([lines[:0], *map(_leftovers, earlier)], ignore_index=True))
-        return written, {"bad_xandr_id": len(people) - len(lines)}
+        written = _write(
+            place, lines, pd.concat([lines[:0], *map(_leftovers, earlier)], ignore_index=True), people
+        )
+        return written, {"bad_xandr_id": people["person_id"].nunique() - written.users}
 
     def rewrite(self, source: Place, target: Place, people: pd.DataFrame) -> Upload:
         lines = _read(source)
-        return _write(
-            target, lines[(lines["minutes"] != _REMOVE) & among(lines["user_id"], people["user_id"])], lines
-        )
+        staying = lines[(lines["minutes"] != _REMOVE) & among(lines["user_id"], people["user_id"])]
+        return _write(target, staying, lines, people)
 
 
 FORMAT = Xandr()

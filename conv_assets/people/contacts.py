@@ -9,21 +9,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from conv_assets import tables
-from conv_assets.audiences.addresses import device_forms, email_forms, phone_forms
-from conv_assets.audiences.scratch import fetch
 from conv_assets.basics.progress import tracked
+from conv_assets.people.addresses import device_forms, email_forms, phone_forms
+from conv_assets.people.directory import People
 from conv_assets.project import Scope
 from conv_assets.store import Artifact, Folder
 from conv_assets.store.facts import RowFacts
+from conv_assets.tables.sql import fetch
 
 NAME = "audience_contacts"
 SHARED = "shared.parquet"
 FORMS = ["google_email", "google_phone", "meta_email", "meta_phone", "meta_madid"]
 FAULTS = ["email_fault", "phone_fault", "madid_fault"]
-LINKS = ["google_email", "google_phone", "meta_madid", "national_phone"]
-"""Users who agree in one of these are taken for one person."""
-PLACEHOLDER_USERS = 50
-"""A contact that more users hold, such as `none@shop.example`, is nobody's."""
+LINKING_FORMS = ("google_email", "meta_email", "google_phone", "national_phone", "meta_madid")
+"""Two ids that agree in one of these share a contact."""
+
 _SCHEMA = pa.schema(dict.fromkeys(["user_id", *FORMS, *FAULTS, "national_phone"], pa.string()))
 _FEWEST_DIGITS = 7
 _USERS_PER_PIECE = 10_000
@@ -50,11 +50,12 @@ def contact_forms(region: str | None, users: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(columns, dtype="str")[_SCHEMA.names]
 
 
-def _forms(scope: Scope) -> Iterator[pa.Table]:
+def _forms(scope: Scope, table: Artifact) -> Iterator[pa.Table]:
     read = partial(contact_forms, scope.settings.audience.phone_region)
-    for rows in scope.store.get("users").folder.read_batches(
-        tables.ROWS, ["user_id", "email", "phone", "device_id"]
-    ):
+    file = (
+        tables.ALL_CONTACTS if table.folder.exists(tables.ALL_CONTACTS) else tables.ROWS
+    )  # format version 2
+    for rows in table.folder.read_batches(file, ["user_id", "email", "phone", "device_id"]):
         users = rows.to_pandas().dropna(thresh=2)
         pieces = [users[k : k + _USERS_PER_PIECE] for k in range(0, len(users), _USERS_PER_PIECE)]
         for forms in tracked(scope.engine.apart(read, pieces), len(pieces), "Contacts"):
@@ -63,38 +64,43 @@ def _forms(scope: Scope) -> Iterator[pa.Table]:
 
 
 def build_contacts(scope: Scope) -> Artifact:
-    """One row per user with any contact, and in `SHARED` those who have one in common with another user.
+    """Store each id's contacts in their forms, and in `SHARED` the rows with a contact that several ids hold.
 
     It is kept until `users` changes. The rows leave out `meta_email` where it equals `google_email`.
     """
 
+    users = scope.store.find("users")
+
     def write(folder: Folder) -> RowFacts:
-        folder.write_batches(tables.ROWS, _SCHEMA, _forms(scope))
+        folder.write_batches(tables.ROWS, _SCHEMA, _forms(scope, users) if users else [])
         with scope.sql() as sql:
             contacts = sql.read_parquet(tables.exact(folder.url(tables.ROWS)), hive_partitioning=False)
             contacts.project("* REPLACE (coalesce(meta_email, google_email) AS meta_email)").create_view(
                 "contacts"
             )
             twice = (
-                f"{form} IN (SELECT {form} FROM contacts GROUP BY 1 HAVING count(*) > 1)" for form in FORMS
+                f"{form} IN (SELECT {form} FROM contacts GROUP BY 1 HAVING min(user_id) < max(user_id))"
+                for form in FORMS
             )
             folder.write_batches(SHARED, _SCHEMA, fetch(sql.sql(f"FROM contacts WHERE {' OR '.join(twice)}")))
             return RowFacts(rows=len(contacts))
 
     return scope.store.build(
-        NAME, write, inputs=[scope.store.get("users")], params=scope.settings.audience.phone_region
+        NAME, write, inputs=[users] if users else [], params=scope.settings.audience.phone_region
     )
 
 
-def contacts_of(contacts: Artifact | None, user_ids: pd.Series) -> pd.DataFrame:
-    """The rows of these users, without holding those of all others."""
+def contacts_of(contacts: Artifact | None, user_ids: pd.Series, people: People) -> pd.DataFrame:
+    """Return the contacts of these people under all their ids, with the person's id in `user_id`."""
     wanted = pa.array(user_ids.astype("str"), pa.string())
-    found = contacts.folder.read_batches(tables.ROWS) if contacts else ()
-    rows = (each.filter(pc.is_in(each["user_id"], wanted)) for each in found)
+    batches = map(people.by_person, contacts.folder.read_batches(tables.ROWS) if contacts else ())
+    rows = (batch.filter(pc.is_in(batch["user_id"], wanted)) for batch in batches)
     own = pa.concat_tables([_SCHEMA.empty_table(), *rows]).to_pandas()
-    return own.fillna({"meta_email": own["google_email"]})
+    return own.fillna({"meta_email": own["google_email"]}).drop_duplicates(ignore_index=True)
 
 
-def read_sharing(contacts: Artifact | None) -> pd.DataFrame:
-    """The rows of all who have a contact in common with another user."""
-    return (contacts.folder.read_table(SHARED) if contacts else _SCHEMA.empty_table()).to_pandas()
+def read_sharing(contacts: Artifact | None, people: People) -> pd.DataFrame:
+    """Return the rows with a contact that several ids hold, with the person's id in `user_id`."""
+    return people.by_person(
+        contacts.folder.read_table(SHARED) if contacts else _SCHEMA.empty_table()
+    ).to_pandas()

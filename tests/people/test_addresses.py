@@ -3,7 +3,7 @@ import hashlib
 
 import pytest
 
-from conv_assets.audiences.addresses import device_forms, email_forms, phone_forms
+from conv_assets.people.addresses import device_forms, email_forms, phone_forms
 
 
 def sha(text):
