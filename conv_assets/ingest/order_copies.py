@@ -6,6 +6,8 @@ holds it has a copy of it. One export has several if it is a log of changes, or 
 
 import duckdb
 
+from conv_assets.ingest.order_sql import HALF_A_CENT
+
 # A `_listing` is all that one export says of an order at one `_updated_at`, or in one nested record. Negative rows
 # at a time of their own are a credit note: it adds to its order instead of replacing it, so it is listed apart.
 _LISTINGS = """
@@ -57,8 +59,9 @@ FROM (
 
 # Within a listing, an item that recurs with another status or refund shows that there are several versions. Within a
 # version, a new copy starts where the first item comes again, and is not a second line of that item: it follows
-# other orders, or it restates the cells of a first line, or from there on all the lines repeat.
-_COPIES = """
+# other orders, or it restates the cells of a first line, or it makes up the subtotal by itself, or from there on all
+# the lines repeat.
+_COPIES = f"""
 CREATE TABLE copy_numbers AS
 WITH versioned AS (
     SELECT *, if(_has_versions, hash(_status, _state, _refund), 0) AS _version, hash(_item, value, timestamp) AS line
@@ -75,6 +78,7 @@ WITH versioned AS (
     SELECT *, _in_sequence AND _key IS NULL AND place > 1 AND _item = first_item AND NOT _continues AND (
         (follows_other_orders AND _resumes_from_start AND _keeps_lines_together)
         OR _states_orders_once
+        OR (value > 0 AND abs(value - _discount - _subtotal) < {HALF_A_CENT})
         OR (is_doubled AND place = half + 1)
     ) AS starts_copy
     FROM placed LEFT JOIN doubled USING (_listing, _version) LEFT JOIN habits USING (_export)

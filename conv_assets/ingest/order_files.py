@@ -1,6 +1,7 @@
 """The files that hold lines of orders, and what their names and rows say about which was exported later."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 import pyarrow as pa
@@ -9,9 +10,7 @@ from conv_assets.ingest.batches import Input
 from conv_assets.store import Artifact
 from conv_assets.tables.facts import FileFacts
 
-_SHARD_NUMBER = re.compile(
-    r"(?i)(?<![a-z])(part|shard|chunk)[-_ ]?\d+|0{6}\d{6}|data_\d+_\d+_\d+|\d{4}_part_\d+"
-)
+_SHARD_NUMBER = re.compile(r"part-\d{5}|0{6}\d{6}|data_\d+_\d+_\d+|\d{4}_part_\d+")
 """How Spark, BigQuery, Snowflake and Redshift number the files of one export."""
 _NUMBERS = re.compile(r"[\s_(-]*\d+\)?")
 
@@ -28,6 +27,7 @@ def describe_files(inputs: Sequence[Input], cleaned: Sequence[Artifact]) -> pa.T
     """
     export_names = [_SHARD_NUMBER.sub("#", source.name) for source in inputs]
     exports = {name: number for number, name in enumerate(sorted(set(export_names), key=_natural_order))}
+    inputs_by_export = Counter(export_names)
     series: dict[str, int] = {}
     rows = []
     for number, (source, artifact, name) in enumerate(zip(inputs, cleaned, export_names, strict=True)):
@@ -35,7 +35,7 @@ def describe_files(inputs: Sequence[Input], cleaned: Sequence[Artifact]) -> pa.T
             "_file": number,
             "_export": exports[name],
             "_series": series.setdefault(_NUMBERS.sub("", name), len(series)),
-            "_in_sequence": name == source.name and not source.feed.database,
+            "_in_sequence": inputs_by_export[name] == 1 and not source.feed.database,
         }
         for file, segment in FileFacts.of(artifact).segments.items():
             if segment.has_orders:

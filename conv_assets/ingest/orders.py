@@ -26,6 +26,8 @@ from conv_assets.tables.sql import literal
 
 REPLACED = "earlier copy of an order"
 SUBTRACTED = "negative line, taken off its order"
+_REFUND_KINDS = "(order[ _-]?)?(refund(ed)?|return(ed)?|cancell?(ed|ation))"
+"""A line of such a `kind` is money paid back, whether or not its value has a minus."""
 
 # A negative line comes off the order's lines of the same item, or else off all of them. It may have a `kind` of its
 # own, such as `refund`. One whose order is not in the input stays a row. Sums are decimal, so their order is no matter.
@@ -136,7 +138,8 @@ def _scan_lines(sql: duckdb.DuckDBPyConnection, files: pa.Table) -> str:
     if "_key" not in present:
         selected.append("NULL::VARCHAR AS _key")
     sql.execute(f"""
-        CREATE VIEW exported AS SELECT * EXCLUDE (_url)
+        CREATE VIEW exported AS
+        SELECT * EXCLUDE (_url) REPLACE (if(regexp_full_match(kind, '{_REFUND_KINDS}'), -abs(value), value) AS value)
         FROM (SELECT {", ".join(selected)} FROM {lines}) JOIN order_files USING (_url)""")
     return ", ".join([*own, *(f'"extra {name}" AS "{name}"' for name in extra)])
 

@@ -189,6 +189,24 @@ def test_a_credit_note_comes_off_its_order_once(data):
     assert lines(data) == [("1", "A", 6), ("1", "B", 5), ("3", "A", -2)]
 
 
+def test_a_line_of_the_kind_refund_comes_off_its_order(data):
+    rows = [
+        f"1,u,{DAY},purchase,30",
+        f"2,u,{DAY},purchase,30",
+        f"1,u,{LATER},Refund,10",
+        f"2,u,{LATER},refund,30",
+    ]
+    data.put("activity.csv", "\n".join(["order_id,user_id,timestamp,kind,value", *rows]))
+    assert data.rows("activity", "order_id", "kind", "value") == [("1", "purchase", 20)]
+
+
+def test_the_subtotal_tells_an_order_sent_twice_from_twin_lines(data):
+    use(data, 'order_subtotal = "subtotal"')
+    rows = [f"1,u,{DAY},A,10,10"] * 2 + [f"2,u,{DAY},A,10,20"] * 2
+    export(data, "orders", *rows, head="order_id,user_id,timestamp,item_id,value,subtotal")
+    assert data.rows("activity", "order_id") == [("1",), ("2",), ("2",)]
+
+
 def test_a_row_without_an_order_id_is_an_order_by_itself(data):
     use(data, f'{MAPPED}, line_discount = "less", quantity = "n"')
     rows = ["A,10,paid,2,3,1,2", "B,10,paid,,10", "C,10,failed", "D,10,refunded", "E,10,,,,2,-1"]

@@ -187,6 +187,29 @@ def test_a_signed_in_user_keeps_the_cookie_beside_the_id(data, preset, header, t
     assert data.rows("activity", "user_id", "anonymous_id") == [("12.34", "12.34"), ("ann", "12.34")]
 
 
+def test_a_purchase_that_a_page_sends_twice_counts_once(data):
+    purchase = {
+        "user_pseudo_id": "u",
+        "event_name": "purchase",
+        "items": [{"item_id": "a", "item_revenue": 2}],
+    }
+    events = [
+        purchase | {"event_timestamp": (TIME + second) * 10**6, "ecommerce": {"transaction_id": order}}
+        for second, order in enumerate(["T1", "T1", "T2", "(not set)", "(not set)"])
+    ]
+    data.put("feed/events_20250115.json", lines(*events))
+    use(data, "ga4")
+    assert data.rows("activity", "order_id") == [("T1",), ("T2",), (None,), (None,)]
+
+
+def test_segment_counts_an_order_once_that_is_also_in_tracks(data):
+    event = {"id": "1", "user_id": "u", "timestamp": "2025-01-15 10:00:00", "event": "order_completed"}
+    data.put("feed/tracks.json", lines(event))
+    data.put("feed/order_completed.json", lines(event | {"order_id": "T1", "total": 9}))
+    use(data, "segment")
+    assert data.rows("activity", "order_id", "value") == [("T1", 9)]
+
+
 def test_a_shopify_buyers_latest_order_states_their_consent(data):
     head = "Name,Email,Accepts Marketing,Created at,Lineitem name\n"
     data.put(
