@@ -4,6 +4,7 @@ It is made once for each evaluation, so it outlives the profiles that it names f
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -13,7 +14,9 @@ import pyarrow as pa
 from scipy.special import logit
 
 from conv_assets import tables
-from conv_assets.evaluation.leaks import LEAST_ODDS_RATIO, telling_features
+from conv_assets.evaluation.leak_kinds import Catalogue, read_paid_kinds
+from conv_assets.evaluation.leak_review import review_features
+from conv_assets.evaluation.leak_timing import read_conversion_days
 from conv_assets.evaluation.lift import (
     FEWEST_CONVERTERS,
     FINE_REACHES,
@@ -32,7 +35,34 @@ from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.store import Artifact, Folder
 from conv_assets.training.evaluation_facts import EvaluationFacts
 
-_FEATURES_NAMED = 5
+
+@dataclass(frozen=True)
+class _Logs:
+    """What one campaign's evidence needs from the tables, which are read once for all campaigns."""
+
+    tracking: Tracking
+    conversions: pd.DataFrame
+    paid_kinds: set[str]
+    campaign_words: set[str]
+
+
+def _read_logs(scope: StageScope, campaigns: list[Campaign], as_of: int) -> list[_Logs]:
+    trackings, paid_kinds = read_tracking(scope, as_of), read_paid_kinds(scope, as_of)
+    conversions = read_conversion_days(scope, [campaign.id for campaign in campaigns], as_of)
+    vectors = tables.read_small(scope, "campaign_vectors", ["campaign_id", "word", "selected"])
+    words = {
+        campaign_id: set(rows["word"])
+        for campaign_id, rows in vectors[vectors["selected"]].groupby("campaign_id")
+    }
+    return [
+        _Logs(
+            trackings.get(campaign.id, Tracking()),
+            conversions[campaign.id],
+            paid_kinds,
+            words.get(campaign.id, set()),
+        )
+        for campaign in campaigns
+    ]
 
 
 def _records(frame: pd.DataFrame) -> list[Any]:
@@ -48,23 +78,17 @@ def auc_lead(pairs: Pairs, scores: np.ndarray, rival: np.ndarray) -> Lead | None
     return Lead(lead=lead, error=variance**0.5)
 
 
-def _varied(found: pd.DataFrame) -> pd.DataFrame:
-    """Suspects first, taking sources in turn: one page gives many words, and its address says more."""
-    turns = found.assign(
-        innocent=found["odds_ratio"] < LEAST_ODDS_RATIO, turn=found.groupby("source").cumcount()
-    )
-    return turns.sort_values(["innocent", "turn"])[:_FEATURES_NAMED]
-
-
-def _telling(profiles: Profiles, evaluation: Artifact, seed_set: SeedSet, min_users: int) -> Telling | None:
-    """None unless the seed set and the profiles are still those that were evaluated."""
+def _telling(
+    scope: StageScope, profiles: Profiles, campaign: Campaign, seed_set: SeedSet, logs: _Logs
+) -> Telling | None:
+    """Review the features for leaks. Returns None unless the seed set and the profiles are those evaluated."""
+    evaluation = scope.store.get(f"evaluation/{campaign.key}")
     chain = (evaluation, seed_set.artifact), (seed_set.artifact, profiles.artifact)
     if any(built.built_from[source.name] != source.id for built, source in chain):
         return None
-    found = telling_features(seed_set.snapshot().counts, seed_set.split.labels, seed_set.split.periods)
-    found = found.join(profiles.features.take(found["column"])[["label", "source", "users"]], on="column")
-    named = _varied(found[found["users"] >= min_users])
-    return Telling(suspects=(found["odds_ratio"] >= LEAST_ODDS_RATIO).sum(), features=_records(named))
+    catalogue = Catalogue(profiles.features, logs.paid_kinds, campaign, logs.campaign_words)
+    min_users = campaign.settings(scope.settings.audience, "audience_").explain_min_users
+    return review_features(profiles, seed_set, logs.conversions, catalogue, min_users)
 
 
 def _later_converters(seed_set: SeedSet) -> int | None:
@@ -73,7 +97,7 @@ def _later_converters(seed_set: SeedSet) -> int | None:
     return None
 
 
-def _measure(scope: StageScope, profiles: Profiles, campaign: Campaign, tracking: Tracking) -> Evidence:
+def _measure(scope: StageScope, profiles: Profiles, campaign: Campaign, logs: _Logs) -> Evidence:
     evaluation, seed_set = scope.store.get(f"evaluation/{campaign.key}"), SeedSet.open(scope, campaign.key)
     facts, held_out = EvaluationFacts.of(evaluation), evaluation.folder.read_frame("held_out.parquet")
     # Format version 1 knew one rule, and had one example for each user.
@@ -88,7 +112,6 @@ def _measure(scope: StageScope, profiles: Profiles, campaign: Campaign, tracking
         lift_table(labels, each, weights, periods, folds, users, FINE_REACHES)
         for each in (scores, held_out["rule"].rank().to_numpy())
     )
-    min_users = campaign.settings(scope.settings.audience, "audience_").explain_min_users
     return Evidence(
         served=facts.served,
         best_rule=facts.best_rule,
@@ -103,7 +126,7 @@ def _measure(scope: StageScope, profiles: Profiles, campaign: Campaign, tracking
         roster=seed_set.artifact.built_from["campaign_roster"],
         has_views=bool(np.any(seed_set.examples().get("reached"))),
         later_converters=_later_converters(seed_set),
-        tracking=tracking,
+        tracking=logs.tracking,
         aucs=_records(evaluation.folder.read_frame(tables.ROWS)),
         tests=_records(evaluation.folder.read_frame("tests.parquet")),
         lift=_records(ours[ours["reach"].isin(REACHES)]),
@@ -112,13 +135,13 @@ def _measure(scope: StageScope, profiles: Profiles, campaign: Campaign, tracking
         rule_curve=LiftCurve.model_validate(theirs.to_dict("list")),
         calibration=_records(calibration_table(labels, probabilities, weights)),
         over_rule=auc_lead(Pairs(labels, periods * FOLDS + folds, users=users), scores, rule),
-        telling=_telling(profiles, evaluation, seed_set, min_users),
+        telling=_telling(scope, profiles, campaign, seed_set, logs),
     )
 
 
-def _evidence(scope: StageScope, profiles: Profiles, campaign: Campaign, tracking: Tracking) -> Artifact:
+def _evidence(scope: StageScope, profiles: Profiles, campaign: Campaign, logs: _Logs) -> Artifact:
     def write(folder: Folder) -> EvidenceFacts:
-        evidence = _measure(scope, profiles, campaign, tracking)
+        evidence = _measure(scope, profiles, campaign, logs)
         folder.write_bytes(FILE, evidence.model_dump_json().encode())
         return EvidenceFacts.model_validate(dict(evidence))
 
@@ -128,7 +151,7 @@ def _evidence(scope: StageScope, profiles: Profiles, campaign: Campaign, trackin
 @stage(
     "evidence",
     group="results",
-    inputs=["evaluation", "seed_set", "user_profiles", "ad_events"],
+    inputs=["evaluation", "seed_set", "user_profiles", "campaign_vectors", "activity", "ad_events"],
     settings=["audience.explain_min_users"],
     facts=EvidenceFacts,
     per_campaign=True,
@@ -139,8 +162,7 @@ def build_evidence(scope: StageScope, campaigns: list[Campaign]) -> list[Artifac
 
     def build(stale: list[Campaign]) -> Iterator[Artifact]:
         profiles = Profiles.open(scope)
-        logged = read_tracking(scope, profiles.facts.as_of)
-        trackings = [logged.get(campaign.id, Tracking()) for campaign in stale]
-        return scope.engine.apart(partial(_evidence, scope, profiles), stale, trackings)
+        logs = _read_logs(scope, stale, profiles.facts.as_of)
+        return scope.engine.apart(partial(_evidence, scope, profiles), stale, logs)
 
     return scope.build_stale(campaigns, build, "Lift and checks")

@@ -88,12 +88,19 @@ class TellingFeature(BaseModel):
     converters: float
     others: float
     odds_ratio: float
+    reason: str | None = None
+    """What makes it a leak, if it is one."""
 
 
 class Telling(BaseModel):
     suspects: int
     """How many features all but give converters away, those too rare to be named included."""
     features: list[TellingFeature]
+    """Some of the suspects or, if there are none, of the features that tell most without being strong signals."""
+    signals: list[TellingFeature] = []
+    """Some of the features that tell as much as a leak would, but were found to be none."""
+    explained: float = 0
+    """The share of converters who had converted before, or who hold such a signal."""
 
 
 class Tracking(BaseModel):

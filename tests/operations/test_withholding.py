@@ -40,8 +40,8 @@ def declare_leak(project):
     """Have the evidence of `KEY` built again with a suspect, and everything after it."""
     measure = evidence._measure
 
-    def with_suspect(scope, profiles, campaign, tracking):
-        measured = measure(scope, profiles, campaign, tracking)
+    def with_suspect(scope, profiles, campaign, logs):
+        measured = measure(scope, profiles, campaign, logs)
         return measured.but(telling=Telling(suspects=1, features=[])) if campaign.key == KEY else measured
 
     for name in (f"evidence/{KEY}", "report"):
