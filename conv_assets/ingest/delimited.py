@@ -18,9 +18,12 @@ import pyarrow.compute as pc
 
 from conv_assets.basics.errors import InputError
 from conv_assets.ingest.batches import BATCH_ROWS, MAX_ROW_CHARACTERS, Batch, Input, too_wide
+from conv_assets.ingest.columns import Layout
+from conv_assets.ingest.feeds import Feed
 from conv_assets.ingest.header import HEADER_SEARCH_ROWS, find_header
 
 ROWS = pa.list_(pa.string())
+_SEPARATORS = ",\t;|"
 _BATCH_CHARACTERS = 8_000_000
 _SPARK_FIELD = re.compile(r'(?<![^,;|\t\n])"[^"\\]*+(?:\\[^"][^"\\]*+)*+\\"(?:[^"\\]|\\.)*+"(?=[,;|\t\n])')
 csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
@@ -33,7 +36,8 @@ def read_delimited(text: IO[str], source: Input) -> Iterator[Batch]:
     if not "".join(head).strip():
         return
     split = partial(csv.reader, quotechar='"' if source.feed.quotes else None, skipinitialspace=True)
-    readers = [partial(split, delimiter=each) for each in ",\t;|"]
+    separators = _SEPARATORS + " " if _is_space_separated(head, source.feed) else _SEPARATORS
+    readers = [partial(split, delimiter=separator) for separator in separators]
     splits = [[next(reader([line[:-1]])) for line in head] for reader in readers]
     choice, done, header, titles = find_header(splits, source.feed, source.url)
     yield replace(from_rows(pa.array([], ROWS), done, header, source), skipped={"above the header": titles})
@@ -41,6 +45,19 @@ def read_delimited(text: IO[str], source: Input) -> Iterator[Batch]:
     for rows in _rows(readers[choice], chain(head[done:], lines), size, done, source.url):
         yield from_rows(rows, done, header, source)
         done += len(rows)
+
+
+def _is_space_separated(head: list[str], feed: Feed) -> bool:
+    """Tell whether runs of spaces separate the columns of a file that starts with these lines.
+
+    Names and texts hold spaces too. So the first line must have no other separator and must not be the name of
+    one column, and nearly all lines must have as many fields as it has.
+    """
+    lines = [line.strip() for line in head if line.strip()]
+    if set(lines[0]) & set(_SEPARATORS) or (not feed.header and Layout(lines[:1], feed).known):
+        return False
+    widths = [len(next(csv.reader([line], delimiter=" ", skipinitialspace=True))) for line in lines]
+    return widths[0] > 1 and widths.count(widths[0]) >= 0.9 * len(widths)
 
 
 def _chunks(text: IO[str], source: Input) -> Iterator[str]:

@@ -52,6 +52,16 @@ def test_saved_forms_read_alike(data, form):
     assert data.rows("activity", "user_id", "timestamp", "kind", "text") == ROWS
 
 
+def test_columns_separated_by_runs_of_spaces(data):
+    data.put("activity.txt", ' user_id  timestamp  text\n 007  20250113  "red tent" \n   7  20250121  pot\n')
+    assert data.rows("activity", "user_id", "text") == [("007", "red tent"), ("7", "pot")]
+
+
+def test_spaces_do_not_split_a_file_of_one_column(data):
+    data.put("opt_outs.csv", "User ID\nAnn Lee\nBo Ray\n")
+    assert data.rows("opt_outs") == [("Ann Lee",), ("Bo Ray",)]
+
+
 def test_times_in_any_spelling(data):
     spellings = [
         *(
