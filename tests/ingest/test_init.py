@@ -50,11 +50,11 @@ def test_ad_logs_consent_and_open_questions(data):
     assert "notes.csv: left out" in said
     assert "creatives.csv: read as creatives, as it is" in said
     text = (data.path / "settings.toml").read_text()
-    assert "# date_order: The dates do not tell" in text
+    assert 'Uncertain: The dates in "Time" do not tell their order' in said
     data.settings(f'[ingest]\ndate_order = "dmy"\n{text}')
     assert data.rows("ad_events", "event") == [("conversion",)] * 2 + [("view",)] * 2
     assert data.rows("activity", "value") == [(1.5,), (1200,)]
-    assert data.rows("users") == [("a", None, None, None, False), ("b", None, None, None, True)]
+    assert data.rows("users", "user_id", "consent") == [("a", False), ("b", True)]
 
 
 def test_consent_in_a_file_of_orders_is_not_passed_over(data):

@@ -1,0 +1,129 @@
+"""Finds what identifies an order, and which orders were paid."""
+
+import re
+from typing import Literal
+
+from conv_assets.ingest.guessing import roles
+from conv_assets.ingest.guessing.column import Column, determines, words_of
+from conv_assets.ingest.guessing.guess import Guess
+from conv_assets.ingest.guessing.sample import Sample
+from conv_assets.ingest.statuses import known_status
+
+_CALLED_OFF = re.compile(
+    r"cancel|void|fail|^(wc_)?refunded|storn|declin|denied|reject|fraud|trash|revers|annul"
+)
+_NOT_YET_PAID = re.compile(
+    r"(^|_)(un|not_)paid|draft|abandon|incomplete|expired|(await|pending)[a-z]*_pay|pay[a-z]*_pending"
+)
+_PAID = re.compile(
+    r"(^|_)(paid|complete|shipped|delivered|fulfilled|dispatched|succe|settled)|partial[a-z]*_refund"
+)
+_MONEY_BACK = re.compile(r"refund|return|revers|chargeback|cancel|void|credit_(note|memo)")
+_NO_SALE = re.compile(
+    r"(^|_)(payout|withdraw[a-z]*|transfer|fee|adjustment|deposit|hold|conversion|authori[sz]ation)(_|$)"
+)
+_MOST_STATUSES = 40
+
+
+def find_order(sample: Sample, times: Column, person: Column | None) -> Column | None:
+    """Return the column whose rows with one value are the lines of one order: one buyer, one time, one status."""
+    status = status_column(sample)
+    has_other_events = sample.filled(roles.KIND) is not None
+
+    def is_order(column: Column) -> bool:
+        if column.filled_share < 0.9 * times.filled_share and not (
+            has_other_events and roles.ORDER.knows(column)
+        ):
+            return False
+        # A cart, its payment and its refund are events of one order at different times, and not its lines.
+        is_one_event = determines(column, times, 0.9) and (not status or determines(column, status, 1))
+        return is_one_event and (not person or determines(column, person))
+
+    if named := sample.filled(roles.ORDER, is_order):
+        return named
+    if not any(
+        sample.filled(role, lambda column: column.holds_numbers) for role in (roles.TOTAL, roles.PRICE)
+    ):
+        return None
+    unnamed = [
+        column
+        for column in sample.columns
+        if column is not person
+        and column.repeats
+        and column.holds_codes
+        and column.filled_share == 1
+        and all(role.rank(column) is None for role in roles.ALL)
+        and determines(column, times, 1)
+        and column.distinct_ids >= 0.9 * times.distinct_ids > 1
+    ]
+    row_id = [] if has_other_events and not status else sample.candidates(roles.ROW_ID)
+    return next(filter(is_order, [*unnamed, *row_id]), None)
+
+
+def status_column(sample: Sample) -> Column | None:
+    """Return the column that says whether an order was paid."""
+    return next(iter(_status_columns(sample)), None)
+
+
+def _status_columns(sample: Sample) -> list[Column]:
+    def holds_statuses(column: Column) -> bool:
+        if len(column.values) > _MOST_STATUSES:
+            return False
+        # A bare `state` is more often a part of an address.
+        return column.words != "state" or column.mostly(known_status)
+
+    return [column for column in sample.candidates(roles.STATUS, holds_statuses) if not column.is_empty]
+
+
+def map_statuses(guess: Guess, sample: Sample) -> None:
+    """Map the status, and leave out the orders that another column says were called off."""
+    columns = _status_columns(sample)
+    if columns:
+        guess.map(status=columns[0])
+        _explain_statuses(guess, columns[0])
+    for column in columns[1:]:
+        called_off = [f"!{value}" for value in sorted(column.values) if _CALLED_OFF.search(words_of(value))]
+        guess.set("only", {column.name: called_off} if called_off else {}, "Leaves out cancelled orders.")
+    guess.map(cancelled_at=sample.best(roles.CANCELLED_AT, lambda column: column.holds_dates))
+
+
+def _explain_statuses(guess: Guess, status: Column) -> None:
+    unknown = [value for value in sorted(status.values) if not known_status(value)]
+    guessed = {value: meaning for value in unknown if (meaning := _likely_status(value))}
+    guess.set("statuses", guessed, "Guessed from the words. An unpaid order converts nobody.")
+    if unpaid := [value for value in sorted(status.values) if known_status(value) == "unpaid"]:
+        guess.note("statuses", f"These count as unpaid, and convert nobody: {', '.join(unpaid)}.")
+    if unsettled := [value for value in unknown if value not in guessed]:
+        guess.doubts.append(
+            f"Were the orders paid whose {status} is {', '.join(unsettled)}? The run stops until you say so for each, "
+            f'as in statuses = {{ "{unsettled[0]}" = "paid" }} or "unpaid".'
+        )
+
+
+def _likely_status(value: str) -> Literal["paid", "unpaid"] | None:
+    words = words_of(value)
+    if _CALLED_OFF.search(words) or _NOT_YET_PAID.search(words):
+        return "unpaid"
+    return "paid" if _PAID.search(words) and not re.search("(^|_)not?_", words) else None
+
+
+def leave_out_returns(guess: Guess, order: Column, quantity: Column) -> None:
+    """Leave out the orders whose ids start with a letter that marks returns, as `C` does in many ledgers."""
+    letters = order.cells.str.extract(r"^([A-Za-z]+)", expand=False)
+    returned_share = (quantity.numbers < 0).groupby(letters).mean()
+    if prefixes := [f"!{prefix}*" for prefix in returned_share.index[returned_share > 0.9]]:
+        guess.set("only", {order.name: prefixes}, "Leaves out returns.")
+
+
+def leave_out_other_entries(guess: Guess, entry_type: Column, value: Column | None) -> None:
+    """In a ledger, leave out payouts and fees, and the refunds that have no minus sign to tell them from sales."""
+    left_out = []
+    for name in sorted(entry_type.values):
+        is_signed = value is not None and (value.numbers[entry_type.cells == name] <= 0).all()
+        if _MONEY_BACK.search(words_of(name)):
+            if not is_signed:
+                left_out.append(f"!{name}")
+        elif _NO_SALE.search(words_of(name)):
+            left_out.append(f"!{name}")
+    if left_out:
+        guess.set("only", {entry_type.name: left_out}, "Leaves out the entries that are no sales.")
