@@ -89,12 +89,15 @@ class Refusals:
         """All who are known to have said no. Those whom `users` does not list lack consent too."""
         return pd.concat([self.opted_out, self.declined], ignore_index=True)
 
+    def lack_consent(self, user_ids: pd.Series) -> np.ndarray:
+        """Return whether today's input leaves each of these users without consent."""
+        has_declined = among(user_ids, self.declined)
+        return has_declined if self.consenting is None else has_declined | ~among(user_ids, self.consenting)
+
     def cover(self, user_ids: pd.Series) -> np.ndarray:
         """Return whether each of these users must be left out."""
-        is_refused = among(user_ids, self.named) | self.erasures.key.marks(user_ids, self.digests["user"])
-        if self.consenting is not None:
-            is_refused |= ~among(user_ids, self.consenting)
-        return is_refused | self.erasures.cover(user_ids)
+        is_on_record = self.erasures.key.marks(user_ids, self.digests["user"])
+        return is_on_record | self.lack_consent(user_ids) | self.erasures.cover(user_ids)
 
 
 def remembered(scope: Scope) -> pd.DataFrame:
