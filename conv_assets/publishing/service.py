@@ -11,8 +11,11 @@ from datetime import date
 from functools import partial
 from typing import Any
 
-from conv_assets.audiences import build_audiences, converters, overlap, refusals
+from conv_assets.audiences import build_audiences, converters, overlap, refusal_ledger
 from conv_assets.audiences.facts import AudienceFacts
+from conv_assets.audiences.holdout import known_users
+from conv_assets.audiences.refusals_today import TodaysRefusals, read_today, take_back
+from conv_assets.audiences.sides import remember_sides
 from conv_assets.audiences.table import write_audience_table
 from conv_assets.basics.errors import InputError
 from conv_assets.basics.progress import log
@@ -21,12 +24,15 @@ from conv_assets.project import Project, Scope
 from conv_assets.publishing import feed
 from conv_assets.publishing.assignments import record_service
 from conv_assets.publishing.candidate import Candidate
+from conv_assets.publishing.carry_over import trim_carried_lists
 from conv_assets.publishing.contents import Blocked, some
 from conv_assets.publishing.delivery import delivering
+from conv_assets.publishing.ended import without_ended_campaigns
 from conv_assets.publishing.history import TABLE, History, Run, amended, sweep
 from conv_assets.publishing.lock import SERVICE, Busy, exclusive, require_lock
 from conv_assets.publishing.opt_outs import screened
 from conv_assets.publishing.repair import beyond_repair, mend, without_damage
+from conv_assets.publishing.served_report import with_current_report
 from conv_assets.roster import Campaign, read_roster
 from conv_assets.store import OUTPUT, Artifact, Folder
 from conv_assets.store.facts import RowFacts
@@ -67,32 +73,32 @@ def _kept(project: Project, history: History, run: Run) -> History:
     return history.serve(run).pruned(project.settings.publishing.keep_runs, run.as_of)
 
 
-def _serve(project: Project, history: History, run: Run, today: refusals.Reading) -> Run:
+def _serve(project: Project, history: History, run: Run, today: TodaysRefusals) -> Run:
     """Nothing is shown until the files are written aside. After a kill beyond that, the next run finishes."""
     require_lock(project)
-    refusals.LEDGER.write(project, today.ledger)
-    converters.hide_converters(project, today.opted_out)
+    refusal_ledger.LEDGER.write(project, today.ledger)
     run = _with_table(project, _with_overlap(project, screened(project, run, today.scope), today.scope))
     wanted = _kept(project, history, run)
     with delivering(project.output, run, project.engine.local):
         require_lock(project)
         if wanted != History.read(project) or not all(each.file for each in wanted.runs):
             wanted.write(project)
-    record_service(project, history.serve(run), today.opted_out)
+    record_service(project, history.serve(run), today.opt_out_digests)
     return run
 
 
 def put_in_service(project: Project, candidate: Candidate, force: bool = False) -> dict[str, Any]:
     """Publish a reviewed candidate, or raise `Blocked`. Returns the facts to show."""
+    candidate = candidate.withholding_leaks(project, force)
     faults = {name: verdict.message for name, verdict in candidate.verdicts.items() if not verdict.passed}
-    is_new = candidate.served is None or candidate.served.ids != candidate.ids
+    is_new = candidate.is_new
     again = [run for run in History.read(project).runs if run.rolled_back and run.ids == candidate.ids]
     if is_new and again:
         faults["rolled_back"] = f"These are the results of run {again[-1].number}, which was rolled back."
     if faults and not force:
         withdraw_opt_outs(project)
         raise Blocked(" ".join([*faults.values(), _OVERRIDE]))
-    with exclusive(project, SERVICE), refusals.read_aside(project) as today:
+    with exclusive(project, SERVICE), read_today(project) as today:
         today.require(*today.faults)
         history = History.read(project)
         if is_new or history.in_service is None:
@@ -102,14 +108,17 @@ def put_in_service(project: Project, candidate: Candidate, force: bool = False) 
             run = candidate.renewing(history.in_service)
         if lost := beyond_repair(project, run):
             raise Blocked(f"{some(lost)}: damaged in the store. `conv-assets run` builds that again.")
-        converters.remember_converters(project, run.number, today.opted_out)
+        converters.remember_converters(project, run.number)
+        has_holdout = project.settings.audience.holdout_share > 0
+        remember_sides(project, run.as_of, known_users(project) if has_holdout else ())
         history, roster = history if candidate.served else History(), read_roster(project)
         sure_day = min(logs_end(project), *(each.as_of for each in _kept(project, history, run).runs))
         record_outcomes(project, run.number, sure_day, [each.id for each in roster.campaigns.values()])
-        run = _serve(project, history, run, today)
+        run = _with_overlap(project, trim_carried_lists(project, run, today.scope), today.scope)
+        run = _serve(project, history, with_current_report(project, run), today)
         sweep(project, [campaign.key for campaign in roster.active])
     counts = {"audiences": len(run.audiences), "files": sum(map(len, run.checksums.values()))}
-    return {"run": run.number, "is_new": is_new, "as_of": run.as_of, **counts}
+    return {"run": run.number, "is_new": is_new, "as_of": run.as_of, "withheld": run.withheld_keys, **counts}
 
 
 def publish(
@@ -128,10 +137,10 @@ def withdraw_opt_outs(project: Project) -> dict[str, Any]:
     It waits for no run. If `opt_outs` or `users` cannot be read, the other still counts, and the returned
     facts have the `faults`.
     """
-    with exclusive(project, SERVICE), refusals.read_aside(project) as today:
+    with exclusive(project, SERVICE), read_today(project) as today:
         history, facts = History.read(project), dict[str, Any]()
         if history.in_service is None:
-            refusals.LEDGER.write(project, today.ledger)
+            refusal_ledger.LEDGER.write(project, today.ledger)
         else:
             run = _serve(project, history, without_damage(project, history.in_service), today)
             facts = {
@@ -147,7 +156,7 @@ def withdraw_opt_outs(project: Project) -> dict[str, Any]:
 def opt_in(project: Project, user_ids: Collection[str]) -> int:
     """Take back these users' refusals, and return how many ids that frees. The next run may list them."""
     with exclusive(project, SERVICE):
-        return refusals.take_back(project, user_ids)
+        return take_back(project, user_ids)
 
 
 def _kept_run(project: Project, history: History, number: int | None) -> Run:
@@ -174,15 +183,16 @@ def _kept_run(project: Project, history: History, number: int | None) -> Run:
 
 
 def roll_back(project: Project, number: int | None = None) -> Run:
-    """Serve a kept run, by default the one before that in service, less all who have said no."""
+    """Serve a kept run, by default the one before that in service, less ended campaigns and all who have said no."""
     with exclusive(project, SERVICE):
         history = History.read(project)
         run = _kept_run(project, history, number)
-        with refusals.read_aside(project) as today:
+        with read_today(project) as today:
             today.require("opt_outs")
             for fault in today.faults.values():
                 log.warning("%s The table as it was last read counts instead.", fault)
-            run = _serve(project, history, run, today)
+            run = _with_overlap(project, without_ended_campaigns(project, history, run), today.scope)
+            run = _serve(project, history, with_current_report(project, run), today)
         converters.forget_converters(project, after_run=run.number)
         forget_outcomes(project, after_run=run.number)
         sweep(project)
@@ -191,8 +201,9 @@ def roll_back(project: Project, number: int | None = None) -> Run:
 
 def previous_audience(project: Project, key: str, before_day: int) -> Artifact | None:
     """The campaign's audience as published for the latest as-of day before this one, unless it is lost."""
-    run = History.read(project).before(before_day)
-    audience = run.artifacts.get(f"audience/{key}") if run and feed.continues(project, run) else None
+    history = History.read(project)
+    run = history.before(before_day)
+    audience = history.as_first_published(run, key) if run and feed.continues(project, run) else None
     return audience if audience and mend(project, audience) else None
 
 
