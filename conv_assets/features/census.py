@@ -13,6 +13,9 @@ from conv_assets.maths.jit import kernel
 from conv_assets.people.graph import ALWAYS
 from conv_assets.people.history import NEVER
 
+KNOWN_WITHOUT_ROWS = "known_without_rows"
+"""Stands in for `known_from` where having an undated row of `users` turns out to tell who converts."""
+
 
 def count_holders(shard: Shard, terms: int, uncounted: np.ndarray) -> np.ndarray:
     """For each of so many terms, the users who hold it and whose hash is not in `uncounted`."""
@@ -27,17 +30,18 @@ def count_holders(shard: Shard, terms: int, uncounted: np.ndarray) -> np.ndarray
     return holders
 
 
-def _known_from(days: Days, ads: Ads, starts: np.ndarray) -> np.ndarray:
+def _known_from(days: Days, ads: Ads, starts: np.ndarray, with_undated_rows: bool) -> np.ndarray:
     """The first as-of day on which each user is known to have had a profile.
 
-    Demographics bear no date, so they count from the user's first view or click. Counted from the start, they
-    would bring in people who were added to `users` only because they later converted.
+    A row of `users` makes its user known from their first view or click, and not before its date. Counted from
+    the start, undated rows would bring in people who were added only because they later converted.
     """
     is_demographic = days.day == ALWAYS
     known = np.minimum.reduceat(
         np.where(is_demographic, NEVER, np.maximum(days.day + 1, days.counts_from)), starts
     )
-    described = np.minimum.reduceat(np.where(is_demographic, days.counts_from, NEVER), starts)
+    is_trusted = is_demographic if with_undated_rows else is_demographic & (days.counts_from != ALWAYS)
+    described = np.minimum.reduceat(np.where(is_trusted, days.counts_from, NEVER), starts)
 
     is_shown = ads.event != CONVERSION
     exposure_days = np.maximum(ads.day, ads.counts_from)[is_shown]
@@ -60,7 +64,8 @@ def list_users(shard: Shard, events: pa.Table, window_start: int, joins: Joins) 
     users = {
         "user_id": named["user_id"].take(np.unique(named["user"].to_numpy(), return_index=True)[1]),
         "first_day": np.where(first_day == NEVER, ALWAYS, first_day),
-        "known_from": _known_from(days, ads, starts),
+        "known_from": _known_from(days, ads, starts, with_undated_rows=True),
+        KNOWN_WITHOUT_ROWS: _known_from(days, ads, starts, with_undated_rows=False),
         "events": np.add.reduceat(daily, first_of_user),
         "busiest_day_events": np.maximum.reduceat(daily, first_of_user),
         "joined_on": joins.joined_on(days.user[starts]),

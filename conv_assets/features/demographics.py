@@ -1,4 +1,4 @@
-"""Which tokens a row of `users` gives: one for each extra column, with numbers and dates in bins."""
+"""Which tokens a row of `users` gives: one for each readable column, with numbers and dates in bins."""
 
 import re
 from itertools import pairwise
@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 
 from conv_assets.features import term_keys
 from conv_assets.features.arrays import TEXT, distinct, texts_of
-from conv_assets.features.personal import look_personal, names_a_person
+from conv_assets.features.personal import look_personal
 from conv_assets.features.terms import Tokens
 from conv_assets.features.text import Tokeniser, holds_contact
-from conv_assets.tables import CONSENT
+from conv_assets.tables.lasting import describes_user
 
 _CODE = re.compile(r"zip|postal|(code|(^|_)(id|dma|plz))$")
 _AMOUNT = r"\D?[1-9]\d*0[01] ?\D ?\D?\d+(00|99)|-?\d+\.\d+|[1-9]\d{0,5}000"
@@ -23,22 +23,25 @@ _AGES = (18, 25, 35, 45, 55, 65)
 _BINS = 8
 
 
-def is_demographic(column: str) -> bool:
-    """False for consent, and for ids, contact data, names and street addresses under their usual names."""
-    return column != CONSENT and not names_a_person(column)
-
-
 def describe(users: pa.Table, tokeniser: Tokeniser) -> pa.Table:
-    """`user_id` and, for each demographic, `column=value` or "". Only users who have one are kept."""
-    described, known = {}, np.zeros(len(users), bool)
-    for column in filter(is_demographic, users.column_names):
+    """`user_id` and, for each demographic, `column=value` or "", row for row."""
+    described = {}
+    for column in filter(describes_user, users.column_names):
         rows, values = distinct(users[column])
         values = _binned(column.lower(), pc.utf8_lower(pc.utf8_trim_whitespace(values)), rows)
         names = pc.binary_join_element_wise(pa.scalar(column, TEXT), values, pa.scalar("=", TEXT))
         keep = (np.array(pc.binary_length(values)) > 0) & ~tokeniser.blocks(names)
         described[f"{_PREFIX}{column}"] = pa.DictionaryArray.from_arrays(rows, pc.if_else(keep, names, ""))
-        known |= keep[rows]
-    return pa.table({"user_id": users["user_id"], **described}).filter(known)
+    return pa.table({"user_id": users["user_id"], **described})
+
+
+def has_demographics(described: pa.Table) -> np.ndarray:
+    """Whether each row that `describe` gave has any value."""
+    found = np.zeros(len(described), bool)
+    for column in described.drop_columns("user_id").columns:
+        rows, names = distinct(column)
+        found |= (np.array(pc.binary_length(names)) > 0)[rows]
+    return found
 
 
 def tokenise(described: pa.Table) -> Tokens:

@@ -10,6 +10,7 @@ from conv_assets.features.shards import Shard, renumbered
 from conv_assets.features.sorted_files import read_span, span
 from conv_assets.features.windows import Ads, Days
 from conv_assets.people.graph import ALWAYS
+from conv_assets.people.history import NEVER
 from conv_assets.store import Folder
 
 
@@ -26,7 +27,8 @@ class StoredShards:
         user, day, events = (np.array(days[name]) for name in ("user", "day", "events"))
         held = Packed.of(Lists(*numbers_in(days["terms"], np.int32)))
         spend, counts_from = np.zeros(len(day), np.float32), np.full(len(day), ALWAYS, np.int32)
-        own = Days(user, day, events, spend, held.offsets, held.units, counts_from)
+        counts_until = np.full(len(day), NEVER, np.int32)
+        own = Days(user, day, events, spend, held.offsets, held.units, counts_from, counts_until)
         shown = Ads._make([*map(np.array, ads.columns), np.full(len(ads), ALWAYS, np.int32)])
         columns = np.append(self.folder.read_arrays("columns.arrow")["columns"], np.int32(-1))
         return renumbered(columns, (own, shown))

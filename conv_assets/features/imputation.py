@@ -9,11 +9,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 from scipy import sparse
 
 from conv_assets.features.snapshot import Snapshot
 
-FILE = "imputation.arrow"
 _DRAW_BITS = 32
 
 
@@ -36,8 +36,20 @@ class Imputation:
         donors = [arrays[f"donors {column}"] for column in range(len(arrays) - 1)]
         return Imputation(arrays["column_of_feature"], donors)
 
+    def labelled(self, features: pa.Table) -> pa.Table:
+        """The table of features, with labels that say where a user's value may not be their own."""
+        labels = [
+            f"{label} (known or imputed)" if column >= 0 else label
+            for label, column in zip(features["label"].to_pylist(), self.column_of_feature, strict=True)
+        ]
+        return features.set_column(
+            features.column_names.index("label"), "label", pa.array(labels, pa.string())
+        )
+
     def fill(self, snapshot: Snapshot, users: np.ndarray) -> Snapshot:
         """The snapshot with a value of every imputed column in every row. `users` has the rows' hashes."""
+        if not self.donors:
+            return snapshot
         counts, width = snapshot.counts, snapshot.counts.shape[1]
         rows = np.repeat(np.arange(len(users)), np.diff(counts.indptr))
         columns = self.column_of_feature[counts.indices]

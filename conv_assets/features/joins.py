@@ -50,7 +50,8 @@ class Joins:
         """Return a copy of each event for each other profile that it counts for.
 
         A copy has that profile's id in `user_id`, and in `counts_from` the first cut-off day on which the link is
-        known. That is `ALWAYS` if the link is no newer than the event.
+        known. That is `ALWAYS` if the link is no newer than the event. A row that has a later `counts_from` of its
+        own keeps it.
         """
         members, memberships = self._in_others
         users = user_hashes(events["user_id"])
@@ -62,5 +63,8 @@ class Joins:
 
         since = matched["since"].to_numpy()
         counts_from = np.where(since <= copies["day"].to_numpy() + 1, ALWAYS, since).astype(np.int32)
+        if "counts_from" in copies.column_names:
+            counts_from = np.maximum(counts_from, copies["counts_from"].to_numpy())
+            copies = copies.drop_columns("counts_from")
         copies = copies.set_column(copies.column_names.index("user_id"), "user_id", matched["profile_id"])
         return copies.append_column("counts_from", [counts_from])

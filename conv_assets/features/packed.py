@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from conv_assets.features.arrays import Lists, cut_to, from_raw, raw
+from conv_assets.features.arrays import Lists, cut_to, from_raw, offsets_of, raw
 from conv_assets.maths.jit import kernel
 
 Array = np.ndarray
@@ -34,6 +34,12 @@ class Packed:
         offsets, values = np.zeros_like(self.offsets), np.empty(len(self.units), np.int32)
         _unpack(self.offsets, self.units, offsets, values)
         return Lists(offsets, values[: offsets[-1]])
+
+    def take(self, rows: Array) -> "Packed":
+        """The lists at these positions."""
+        starts, lengths = self.offsets[rows], self.offsets[rows + 1] - self.offsets[rows]
+        offsets = offsets_of(lengths)
+        return Packed(offsets, self.units[np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])])
 
     def renumbered(self, numbers: Array) -> "Packed":
         """With `numbers[value]` in place of each value, and without those for which that is -1."""

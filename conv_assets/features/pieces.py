@@ -26,12 +26,16 @@ from conv_assets.features.packed import Packed
 from conv_assets.features.sorted_files import by_user, read_span, user_hashes, within, write_sorted
 from conv_assets.features.taxonomy import Taxonomy
 from conv_assets.features.text import Tokeniser
+from conv_assets.features.user_versions import read_versions
 from conv_assets.features.windows import EVENTS
 from conv_assets.people.graph import ALWAYS
+from conv_assets.people.history import NEVER
 from conv_assets.project import Scope
 from conv_assets.store import Artifact, Facts, Folder
 from conv_assets.store.artifacts import Writer
 from conv_assets.tables.facts import SliceFacts
+from conv_assets.tables.lasting import classify_columns
+from conv_assets.tables.users import HISTORY
 
 PREFIX = "profile_pieces"
 TALLY = "tally.parquet"
@@ -53,6 +57,10 @@ class PieceFacts(Facts):
     """None unless it holds ad events."""
     holds_copies: bool = False
     """Whether its rows are `Joins.copies`, and so have the column `counts_from`."""
+    holds_versions: bool = False
+    """Whether its rows are `UserVersions`, and so have the columns `counts_from` and `counts_until`."""
+    undated_columns: tuple[str, ...] = ()
+    """The columns of `users` of which it holds values that count on every day."""
 
 
 def _build(scope: Scope, source: Artifact, write: Writer, params: object, joins: Joins | None) -> Artifact:
@@ -87,23 +95,31 @@ def build_activity(
     return _build(scope, week, write, params, joins)
 
 
-def build_demographics(scope: Scope, users: Artifact, joins: Joins | None) -> Artifact:
-    """Like a week of activity, with one event a user on the day `ALWAYS`."""
-    blocked, limit = scope.settings.features.blocked_terms, shortlist_size(scope)
+def build_demographics(scope: Scope, as_of: int, users: Artifact, joins: Joins | None) -> Artifact:
+    """Build a piece like a week of activity, with one event on the day `ALWAYS` for each version of a user."""
+    settings, limit = scope.settings.features, shortlist_size(scope)
 
     def write(folder: Folder) -> PieceFacts:
-        with users.folder.open(tables.ROWS) as file:
-            wanted = filter(demographics.is_demographic, pq.read_schema(file).names)
-        rows = demographics.describe(
-            users.folder.read_table(tables.ROWS, ["user_id", *wanted]), Tokeniser(blocked)
-        )
+        columns = classify_columns(users, settings.lasting_columns)
+        with scope.sql() as sql:
+            versions = read_versions(sql, users, columns, as_of)
+        rows = demographics.describe(versions.values, Tokeniser(settings.blocked_terms))
+        is_profiled = demographics.has_demographics(rows) | versions.has_unread_values
         rows = rows.append_column("day", [np.full(len(rows), ALWAYS, np.int32)])
         rows = rows.append_column("value", pa.nulls(len(rows), pa.float64()))
-        return _write_tokens(
-            folder, map(pa.table, rows.to_batches(_BATCH_ROWS)), demographics.tokenise, limit, joins
+        rows = rows.append_column("counts_from", [versions.counts_from])
+        rows = rows.append_column("counts_until", [versions.counts_until])
+        batches = map(pa.table, rows.filter(is_profiled).to_batches(_BATCH_ROWS))
+        undated = versions.values.filter(versions.counts_from == ALWAYS)
+        return _write_tokens(folder, batches, demographics.tokenise, limit, joins).but(
+            holds_versions=True,
+            undated_columns=[name for name in columns.readable if undated[name].null_count < len(undated)],
         )
 
-    return _build(scope, users, write, [limit, blocked], joins)
+    dated_until = as_of if users.folder.exists(HISTORY) else None
+    return _build(
+        scope, users, write, [limit, settings.blocked_terms, settings.lasting_columns, dated_until], joins
+    )
 
 
 def build_ads(scope: Scope, as_of: int, week: Artifact, joins: Joins | None) -> Artifact:
@@ -148,29 +164,37 @@ class Piece:
         return [k for k, (low, high) in enumerate(self.facts.spans) if low <= span[1] and high >= span[0]]
 
     def _read_file(self, number: int, first: int, last: int, columns: list[str]) -> pa.Table:
-        """Read these columns and `counts_from`, for the rows whose first column is from `first` to `last`."""
-        if self.facts.holds_copies:
-            return read_span(
-                self.artifact.folder, f"{number}.parquet", first, last, [*columns, "counts_from"]
-            )
-        rows = read_span(self.artifact.folder, f"{number}.parquet", first, last, columns)
-        return rows.append_column("counts_from", [np.full(len(rows), ALWAYS, np.int32)])
+        """Read these columns, of the rows whose first column is from `first` to `last`.
+
+        Where the piece does not store `counts_from` or `counts_until`, its rows count on every day.
+        """
+        implied = {}
+        if not self.facts.holds_versions:
+            implied = {"counts_until": NEVER}
+            if not self.facts.holds_copies:
+                implied["counts_from"] = ALWAYS
+        stored = [name for name in columns if name not in implied]
+        rows = read_span(self.artifact.folder, f"{number}.parquet", first, last, stored)
+        for name in columns:
+            if name in implied:
+                rows = rows.append_column(name, [np.full(len(rows), implied[name], np.int32)])
+        return rows
 
     def ads(self, span: tuple[int, int]) -> Iterator[pa.Table]:
         """Yield `user, day, event, campaign, counts_from`."""
         for number in self._files(span):
-            yield self._read_file(number, *span, ["user", "day", "event", "campaign"])
+            yield self._read_file(number, *span, ["user", "day", "event", "campaign", "counts_from"])
 
     def events(
         self, span: tuple[int, int], only: np.ndarray | None, with_tokens: bool
     ) -> Iterator[tuple[pa.Table, np.ndarray | None]]:
-        """`user, day, spend, user_id, counts_from`, of the span's users or of `only` these hashes.
+        """`user, day, spend, user_id, counts_from, counts_until`, of the span's users or of `only` these hashes.
 
         If they are wanted, the rows also have `tokens`, which are places in the keys that come with them.
         """
         folder, columns = (
             self.artifact.folder,
-            ["coarse", "day", "spend", "user_id", *["tokens"] * with_tokens],
+            ["coarse", "day", "spend", "user_id", "counts_from", "counts_until", *["tokens"] * with_tokens],
         )
         for number in self._files(span):
             rows = self._read_file(number, span[0] >> _FINE_BITS, span[1] >> _FINE_BITS, columns)
@@ -219,8 +243,9 @@ def _write_tokens(
             "tokens": Packed.of(tokens).to_column(),
             "user_id": rows["user_id"].take(pa.array(order, mask=repeated)).cast(pa.large_string()),
         }
-        if joins:
-            columns["counts_from"] = rows["counts_from"].take(order)
+        for name in ("counts_from", "counts_until"):
+            if name in rows.column_names:
+                columns[name] = rows[name].take(order)
         write_sorted(folder, f"{len(spans)}.parquet", pa.table(columns))
         folder.write_arrays(f"{len(spans)}.arrow", {"keys": keys})
         if not joins and (tally["users"].to_numpy() >= _SURE_USERS).sum() < limit / _SHORTLIST_FACTOR:

@@ -16,8 +16,10 @@ from numpy.typing import ArrayLike
 from conv_assets.engine import Engine, Threads
 from conv_assets.features import windows
 from conv_assets.features.arrays import offsets_of
+from conv_assets.features.census import KNOWN_WITHOUT_ROWS
 from conv_assets.features.excerpt import Excerpt
 from conv_assets.features.format_1 import StoredShards
+from conv_assets.features.imputation import Imputation
 from conv_assets.features.pieces import Piece
 from conv_assets.features.shards import Reader, Shard, Source, join_shards
 from conv_assets.features.snapshot import Snapshot
@@ -31,7 +33,7 @@ from conv_assets.store.scratch import scratch_folder
 T = TypeVar("T")
 
 NAME = "user_profiles"
-FEATURES, TERMS = "features.parquet", "terms.arrow"
+FEATURES, TERMS, IMPUTATION = "features.parquet", "terms.arrow", "imputation.arrow"
 _HELD_SHARDS = 16
 """Half a gigabyte or so. Beyond it, every campaign's seed set must store its own copy of its examples' profiles."""
 
@@ -77,6 +79,12 @@ class ProfileFacts(Facts):
     """The names of its pieces."""
     campaigns: Annotated[Sequence[str], HIDDEN] = ()
     """See `Source.campaigns`."""
+    imputed_columns: Sequence[str] = ()
+    """Undated columns of `users` whose blanks are imputed, since converters have them filled unlike others."""
+    unread_columns: Sequence[str] = ()
+    """Columns of `users` whose undated values are no features, since they may hold the outcome."""
+    rows_reveal_converters: Annotated[bool, HIDDEN] = False
+    """If so, an undated row of `users` makes nobody an example."""
 
 
 @dataclass(frozen=True)
@@ -130,6 +138,12 @@ class Profiles:
         pieces = [Piece(self.store.get(name)) for name in facts.slices]
         return Source(pieces, facts.shards, terms["keys"], facts.campaigns, terms["ad_terms"])
 
+    @cached_property
+    def _imputation(self) -> Imputation | None:
+        if not self.facts.imputed_columns:
+            return None
+        return Imputation.from_arrays(self.artifact.folder.read_arrays(IMPUTATION))
+
     def hold(self) -> Shard | None:
         """All shards, if they fit in memory. Worker processes that start after this share the one copy."""
         if not self.fits_in_memory:
@@ -168,7 +182,13 @@ class Profiles:
 
     def users(self, shard: int) -> pd.DataFrame:
         """`user_id, first_day, known_from, events, busiest_day_events`, by `user_id`. The last two cover the window."""
-        return self.artifact.folder.read_frame(users_file(shard))
+        return self._read_users(users_file(shard))
+
+    def _read_users(self, file: str) -> pd.DataFrame:
+        users = self.artifact.folder.read_frame(file)
+        if self.facts.rows_reveal_converters:
+            users["known_from"] = users[KNOWN_WITHOUT_ROWS]
+        return users.drop(columns=KNOWN_WITHOUT_ROWS, errors="ignore")
 
     def users_ever(self, shard: int) -> pd.DataFrame:
         """Return `users`, and after them the ids that have joined another profile by the as-of day.
@@ -178,7 +198,7 @@ class Profiles:
         users = self.users(shard).assign(joined_on=np.int32(NEVER))
         if joined_file(shard) not in self.artifact.sizes:
             return users
-        return pd.concat([users, self.artifact.folder.read_frame(joined_file(shard))], ignore_index=True)
+        return pd.concat([users, self._read_users(joined_file(shard))], ignore_index=True)
 
     def at(self, user_ids: ArrayLike, days: ArrayLike) -> Snapshot:
         """Row k is `user_ids[k]` from the events before the day `days[k]`. One day may serve for all.
@@ -215,4 +235,6 @@ class Profiles:
             wanted = np.unique(users)
             shard = int(shard_of(wanted.max(initial=0), self.shards))
             rows = self._source.read(shard, wanted, int(until.min(initial=facts.as_of)) - facts.profile_days)
-        return windows.snapshot(*rows, facts.features, users, until, (facts.profile_days, facts.history_days))
+        lengths = facts.profile_days, facts.history_days
+        snapshot = windows.snapshot(*rows, facts.features, users, until, lengths)
+        return self._imputation.fill(snapshot, users) if self._imputation else snapshot

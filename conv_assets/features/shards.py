@@ -17,7 +17,14 @@ from conv_assets.features.windows import Ads, Days
 from conv_assets.people.graph import ALWAYS
 
 _EVENTS = pa.schema(
-    {"user": pa.int64(), "day": pa.int32(), "spend": pa.float32(), "user_id": TEXT, "counts_from": pa.int32()}
+    {
+        "user": pa.int64(),
+        "day": pa.int32(),
+        "spend": pa.float32(),
+        "user_id": TEXT,
+        "counts_from": pa.int32(),
+        "counts_until": pa.int32(),
+    }
 )
 _ADS = pa.schema(
     {
@@ -107,12 +114,20 @@ def by_day(events: pa.Table, terms: Lists) -> Days:
     """The result of `Source.events`, summed by user and day."""
     user, day = integers(events["user"]), integers(events["day"], np.int32)
     order, counts_from = _in_order(user, day), integers(events["counts_from"], np.int32)
-    runs = run_offsets(user[order], day[order], counts_from[order])
+    counts_until = integers(events["counts_until"], np.int32)
+    runs = run_offsets(user[order], day[order], counts_from[order], counts_until[order])
     firsts, packed = order[runs[:-1]], Packed.of(terms, order)
     spend = np.add.reduceat(events["spend"].to_numpy()[order].astype(float), runs[:-1]).astype(np.float32)
     counts = np.diff(runs).astype(np.int32)
     return Days(
-        user[firsts], day[firsts], counts, spend, packed.offsets[runs], packed.units, counts_from[firsts]
+        user[firsts],
+        day[firsts],
+        counts,
+        spend,
+        packed.offsets[runs],
+        packed.units,
+        counts_from[firsts],
+        counts_until[firsts],
     )
 
 

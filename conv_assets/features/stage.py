@@ -5,27 +5,30 @@
    times `max_features`. In a log with more terms than `max_features`, one near the cut can be missed.
 3. Each shard, a span of the hash, gathers its users' days from all pieces and counts the users of the shortlisted
    terms exactly. Those counts choose the features.
+4. The same pass counts who has which undated column of `users` filled. See `filling`.
 
 The artifact holds the features and the users. What they did stays in the pieces, which weekly runs share.
 """
 
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from conv_assets import tables
-from conv_assets.basics.progress import tracked
+from conv_assets.basics.progress import log, tracked
 from conv_assets.features import pieces, terms
 from conv_assets.features.arrays import hashes, integers, texts_of
 from conv_assets.features.census import count_holders, list_users
+from conv_assets.features.filling import FillingCounts, UndatedTerms, UnevenColumns, count_filling
 from conv_assets.features.joins import Joins
 from conv_assets.features.profile_days import profile_days
 from conv_assets.features.profiles import (
     FEATURES,
+    IMPUTATION,
     NAME,
     TERMS,
     ProfileFacts,
@@ -38,14 +41,23 @@ from conv_assets.features.shards import Shard, Source, by_day, renumbered
 from conv_assets.features.sorted_files import user_hashes
 from conv_assets.features.taxonomy import Taxonomy, read_taxonomy
 from conv_assets.features.vocabulary import choose_features, history_terms
-from conv_assets.features.windows import VIEW
+from conv_assets.features.windows import EVENTS, VIEW
 from conv_assets.people import People
 from conv_assets.project import Scope, StageScope, stage
 from conv_assets.roster import read_roster
 from conv_assets.store import Artifact, Folder
+from conv_assets.tables.lasting import classify_columns
 
 SHARD_TOKENS = 8_000_000
-SETTINGS = ("profile_days", "history_days", "max_features", "min_users", "blocked_terms", "own_domains")
+SETTINGS = (
+    "profile_days",
+    "history_days",
+    "max_features",
+    "min_users",
+    "blocked_terms",
+    "own_domains",
+    "lasting_columns",
+)
 """The keys of `[features]` whose change gives other profiles."""
 
 
@@ -53,7 +65,7 @@ def _build_pieces(scope: Scope, taxonomy: Taxonomy, as_of: int, joins: Joins) ->
     activity, ads = (tables.event_slices(scope, name, end=as_of) for name in tables.LOGS)
     builders: list[Callable[[Joins | None], Artifact]] = [
         *(partial(pieces.build_activity, scope, taxonomy, as_of, week) for week in activity),
-        partial(pieces.build_demographics, scope, scope.store.get("users")),
+        partial(pieces.build_demographics, scope, as_of, scope.store.get("users")),
         *(partial(pieces.build_ads, scope, as_of, week) for week in ads),
     ]
     jobs = [partial(build, None) for build in builders]
@@ -77,9 +89,22 @@ class _Census:
     joins: Joins
     as_of: int
     window_start: int
+    undated: UndatedTerms
+    all_campaigns: list[str]
+    """Also those that share no data. A column of `users` must not give their converters away either."""
 
-    def take(self, number: int) -> tuple[int, np.ndarray, Shard | None]:
-        """Stores a shard's users. Returns their number, each term's holders and, if they will be held, its rows."""
+    def _count_filling(self, number: int, shard: Shard) -> FillingCounts:
+        (days, ads), campaigns = shard, self.all_campaigns
+        if len(campaigns) > len(self.source.campaigns):
+            no_terms = np.full((len(campaigns), len(EVENTS)), -1, np.int32)
+            ads = replace(self.source, campaigns=campaigns, ad_terms=no_terms).ads(number)
+        return count_filling(days, ads, len(campaigns), self.undated, self.uncounted, self.as_of)
+
+    def take(self, number: int) -> tuple[int, np.ndarray, FillingCounts, Shard | None]:
+        """Store a shard's users.
+
+        Returns their number, each term's holders, what they have filled in and, if they will be held, its rows.
+        """
         events, found = self.source.events(number)
         shard = by_day(events, found), self.source.ads(number)
         users_ever = list_users(shard, events, self.window_start, self.joins)
@@ -89,7 +114,30 @@ class _Census:
         if has_joined.any():
             self.folder.write_table(joined_file(number), users_ever.filter(has_joined))
         holders = count_holders(shard, len(self.source.keys), self.uncounted)
-        return len(users), holders, shard if can_hold(self.source.shards) else None
+        filling = self._count_filling(number, shard)
+        return len(users), holders, filling, shard if can_hold(self.source.shards) else None
+
+
+def _report_user_columns(scope: Scope, uneven: UnevenColumns) -> tuple[list[str], list[str]]:
+    """Log and return the columns of `users` that are imputed, and those whose undated values are not read."""
+    imputed, dropped = (
+        [uneven.terms.columns[k] for k in found] for found in (uneven.imputed, uneven.dropped)
+    )
+    columns = classify_columns(scope.store.get("users"), scope.settings.features.lasting_columns)
+    if columns.unknown_in_time:
+        log.info("%s", columns.describe_unread())
+    for names, result in (
+        (imputed, "users without a value get another user's, drawn at random"),
+        (dropped, "the models do not read it"),
+    ):
+        if names:
+            log.warning(
+                "users: merely having %s filled tells who converts, so %s. To have it read as it is, say in "
+                "valid_from when each row became known.",
+                " or ".join(names),
+                result,
+            )
+    return imputed, sorted({*dropped, *columns.unknown_in_time})
 
 
 def _write(scope: Scope, taxonomy: Taxonomy, folder: Folder) -> ProfileFacts:
@@ -107,17 +155,34 @@ def _write(scope: Scope, taxonomy: Taxonomy, folder: Folder) -> ProfileFacts:
 
     opt_outs = user_hashes(scope.store.get("opt_outs").folder.read_table(tables.ROWS)["user_id"])
     uncounted = np.concatenate([opt_outs, joins.joined_by(roster.as_of)])
-    census = _Census(source, folder, uncounted, joins, roster.as_of, roster.as_of - covered)
+    undated = UndatedTerms.of(
+        sorted({name for piece in stored for name in piece.facts.undated_columns}),
+        pa.concat_arrays([texts_of(shortlist["name"]), history]),
+    )
+    all_campaigns = [campaign.id for campaign in roster.campaigns.values()]
+    census = _Census(
+        source, folder, uncounted, joins, roster.as_of, roster.as_of - covered, undated, all_campaigns
+    )
     users, holders, rows = 0, np.zeros(len(keys), np.int64), list[Shard]()
     taken = scope.engine.map(census.take, range(shards))
-    for own_users, own_holders, shard in tracked(taken, shards, "Profile shards"):
+    filling: FillingCounts | None = None
+    for own_users, own_holders, own_filling, shard in tracked(taken, shards, "Profile shards"):
         users, holders = users + own_users, holders + own_holders
+        filling = filling + own_filling if filling else own_filling
         rows += [shard] if shard else []
+    assert filling is not None  # there is at least one shard
+    uneven = UnevenColumns.of(undated, filling)
+    holders[uneven.barred_terms] = 0
+    imputed_columns, unread_columns = _report_user_columns(scope, uneven)
 
     contacts = scope.store.get("users").folder.read_batches(tables.ROWS, ["phone", "device_id"])
     features, chosen = choose_features(texts_of(shortlist["name"]), campaigns, holders, contacts, settings)
     columns = np.full(len(keys) + 1, -1, np.int32)
     columns[chosen] = np.arange(len(chosen))
+    if imputed_columns:
+        imputation = uneven.imputation(chosen, keys)
+        folder.write_arrays(IMPUTATION, imputation.to_arrays())
+        features = imputation.labelled(features)
     folder.write_table(FEATURES, features)
     folder.write_arrays(TERMS, {"keys": keys[chosen], "ad_terms": columns[ad_terms]})
     if rows:  # the next stages would gather them again
@@ -136,6 +201,9 @@ def _write(scope: Scope, taxonomy: Taxonomy, folder: Folder) -> ProfileFacts:
         format_version=2,
         slices=[piece.name for piece in built],
         campaigns=source.campaigns,
+        imputed_columns=imputed_columns,
+        unread_columns=unread_columns,
+        rows_reveal_converters=filling.rows_reveal_converters(),
     )
 
 

@@ -35,6 +35,8 @@ class Days(NamedTuple):
     """With `offsets`, as `Packed` holds them."""
     counts_from: np.ndarray
     """The first cut-off day on which the row is known to be this user's, or `ALWAYS`."""
+    counts_until: np.ndarray
+    """The first cut-off day on which a later row of `users` has replaced it, or `NEVER`."""
 
 
 class Ads(NamedTuple):
@@ -90,7 +92,8 @@ def _room(days: Days, bounds: np.ndarray, until: np.ndarray, window: int, width:
     for k in range(len(until)):
         size = bounds[k, _END_AD] - bounds[k, _FIRST_AD]
         for row in range(bounds[k, _FIRST_DAY], bounds[k, _END_DAY]):
-            if days.day[row] == ALWAYS or 0 < until[k] - days.day[row] <= window:
+            is_in_window = days.day[row] == ALWAYS or 0 < until[k] - days.day[row] <= window
+            if is_in_window and days.counts_from[row] <= until[k] < days.counts_until[row]:
                 size += days.offsets[row + 1] - days.offsets[row]
         total += min(size, width)
     return total
@@ -123,7 +126,7 @@ def _count(
     for k in range(len(until)):
         for row in range(bounds[k, _FIRST_DAY], bounds[k, _END_DAY]):
             age = 1 if days.day[row] == ALWAYS else until[k] - days.day[row]
-            if 0 < age <= window and days.counts_from[row] <= until[k]:
+            if 0 < age <= window and days.counts_from[row] <= until[k] < days.counts_until[row]:
                 at, end = np.uint64(days.offsets[row]), np.uint64(days.offsets[row + 1])
                 while at < end:
                     term, at = next_value(terms, at)

@@ -25,6 +25,7 @@ from conv_assets.project import Scope
 from conv_assets.store import Artifact, Folder
 from conv_assets.tables.facts import LogFacts, TableFacts
 from conv_assets.tables.goals import read_goals
+from conv_assets.tables.lasting import classify_columns
 from conv_assets.tables.sql import among
 
 _DESCRIPTIONS = {
@@ -38,6 +39,7 @@ _DESCRIPTIONS = {
     "columns_name_settings": "Every column of campaigns is a known one, a setting or a declared note.",
     "someone_consents": "Where a yes is required, at least one user with activity has given it.",
     "consent_is_read": "No column that states consent is left unread.",
+    "lasting_columns_exist": "Every entry of features.lasting_columns is a column of users.",
     "links_are_usable": "The links between ids are dated so that they can count.",
     "opt_outs_match_users": "The opt-outs name known users, and none misses its user only by spelling.",
 }
@@ -48,7 +50,7 @@ CHECKS: dict[str, dict[str, str]] = {
         "ad_events": ("dates_are_past", "has_conversions", "users_have_activity"),
         "creatives": ("campaigns_have_creatives",),
         "campaigns": ("goals_match_activity", "columns_name_settings"),
-        "users": ("users_have_activity", "someone_consents", "consent_is_read"),
+        "users": ("users_have_activity", "someone_consents", "consent_is_read", "lasting_columns_exist"),
         "identities": ("links_are_usable",),
         "opt_outs": ("opt_outs_match_users",),
     }.items()
@@ -77,7 +79,7 @@ class InputReport:
     ad_users_with_activity: int = 0
     people: PeopleSummary | None = None
     passed_over: list[str] = field(default_factory=list)
-    """A sentence for each harmless reason why files are not read. The others fail `all_files_are_read`."""
+    """A sentence for each harmless reason why files or columns are not read. Other files fail `all_files_are_read`."""
 
     @property
     def passed(self) -> bool:
@@ -120,6 +122,9 @@ def check_tables(scope: Scope) -> InputReport:
     stored = {name: scope.store.get(name) for name in tables.SCHEMAS}
     goals = read_goals(stored["campaigns"].folder.read_table(tables.ROWS))
     files, harmless = findings.file_finding(scope)
+    user_columns = classify_columns(stored["users"], scope.settings.features.lasting_columns)
+    if user_columns.unknown_in_time:
+        harmless.append(user_columns.describe_unread())
     links = Links.read(stored_links := build_links(scope))
     with scope.sql() as sql:
         for name, table in stored.items():
@@ -151,7 +156,8 @@ def check_tables(scope: Scope) -> InputReport:
             findings.column_finding(scope, stored["campaigns"], sql.table("users").columns),
             findings.goal_finding(sql, goals),
             findings.consent_finding(sql, stored["users"]),
-            findings.unread_consent_finding(scope, stored),
+            findings.unread_consent_finding(scope),
+            findings.lasting_finding(user_columns),
             files,
         ]
         ad_users = logged if logged[0] else findings.with_activity(sql, ad_events)

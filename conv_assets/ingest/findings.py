@@ -12,15 +12,17 @@ from conv_assets import tables
 from conv_assets.basics.days import day_date
 from conv_assets.ingest.attribution import UNKNOWN
 from conv_assets.ingest.campaign_columns import idle_columns
-from conv_assets.ingest.columns import plain_name, squashed
+from conv_assets.ingest.columns import squashed
 from conv_assets.ingest.drops import BAD, count
 from conv_assets.ingest.files import NO_TABLE, Reason
 from conv_assets.ingest.sources import passed_over
+from conv_assets.ingest.unread_consent import find_unread_consent
 from conv_assets.project import Scope
 from conv_assets.store import Artifact
 from conv_assets.tables.ends import find_end
 from conv_assets.tables.facts import LogFacts, TableFacts, UserFacts
 from conv_assets.tables.goals import ANY, Goal, match_goals
+from conv_assets.tables.lasting import UserColumns
 
 _LOW_OVERLAP = 0.2
 _REFUSALS = re.compile("opt(ed)?out|unsub|suppress|donot|consent|bl[ao]cklist")
@@ -162,22 +164,27 @@ def goal_finding(sql: duckdb.DuckDBPyConnection, goals: list[Goal]) -> Finding:
     return Finding("goals_match_activity", "campaigns", not faults, "warning", message)
 
 
-def unread_consent_finding(scope: Scope, stored: dict[str, Artifact]) -> Finding:
-    """An export of orders often holds the buyer's consent, and only `users` is searched for it."""
-    ignored = {squashed(name) for name, role in scope.settings.ingest.consent.items() if role == "ignore"}
-    columns = {column for table in stored.values() for column in TableFacts.of(table).unread_consent}
-    if tables.states_consent(scope) or not (
-        unread := sorted(c for c in columns if squashed(c) not in ignored)
-    ):
+def unread_consent_finding(scope: Scope) -> Finding:
+    """An export of orders or events often holds people's consent, which counts only in `users` or `opt_outs`."""
+    if not (unread := find_unread_consent(scope)):
         return Finding(
             "consent_is_read", "users", True, "error", "No column that states consent is left unread."
         )
-    message = (
-        f"The column {unread[0]!r} states consent, but no table reads it. Add a source that reads the same files "
-        f'with table = "users", only_mapped = true and columns = {{ consent = {json.dumps(unread[0])} }}, '
-        f'or set consent = {{ {plain_name(unread[0])} = "ignore" }} under [ingest].'
-    )
+    message = unread[0].advice()
+    if others := [f"{found.column!r} in {found.file}" for found in unread[1:]]:
+        message += f" The same holds for {_some(others)}."
     return Finding("consent_is_read", "users", False, "error", message)
+
+
+def lasting_finding(columns: UserColumns) -> Finding:
+    """Fails for a misspelt setting. A column that the models do not read is no fault, and is only named."""
+    if columns.misspelt:
+        message = f"features.lasting_columns names no column of users that can be a feature: {_some(columns.misspelt)}."
+    elif columns.unknown_in_time:
+        message = columns.describe_unread()
+    else:
+        message = "Every column that describes a user is dated or lasting."
+    return Finding("lasting_columns_exist", "users", not columns.misspelt, "warning", message)
 
 
 def consent_finding(sql: duckdb.DuckDBPyConnection, users: Artifact) -> Finding:

@@ -22,7 +22,7 @@ _QUALIFIER = (
     "|default|home|billing|shipping|mailing|delivery|address|location|geo|preferred|estimated|annual|yearly)*"
 )
 _LASTING_TRAITS = (
-    "age|generation|birth(year|date|day)|(year|date)ofbirth|dob|yob|gender|sex|salutation"
+    "age|generation|born|birth(year|date|day)|(year|date)ofbirth|dob|yob|gender|sex|salutation"
     "|country|countryregion|nationality|continent|region|province|state(or)?province|county|canton|prefecture"
     "|city|town|metro|dma|zip|postal|post(?=code)|language|lang|locale|timezone"
     "|income|education|occupation|marital(status)?|married|homeowner(ship)?|(household|hh|family)(size|comp(osition)?)"
@@ -52,6 +52,14 @@ class UserColumns:
     @property
     def readable(self) -> list[str]:
         return sorted({*self.lasting, *self.dated})
+
+    def describe_unread(self) -> str:
+        """Tell the user which columns the models do not read, and how to change that."""
+        return (
+            f"These columns of users serve only audience_only: {', '.join(self.unknown_in_time)}. Their values have "
+            "no date, and may hold what happened later. For the models to read them, date the rows in valid_from, "
+            'or name those that never change under [features] in settings.toml: lasting_columns = ["..."].'
+        )
 
 
 def describes_user(column: str) -> bool:
@@ -93,4 +101,6 @@ def _is_lasting(users: Artifact, column: str) -> bool:
     if re.search("home|billing|shipping|mailing|delivery|address|location|geo", name):
         return True
     values = users.folder.read_table(ROWS, [column])[0].drop_null().unique().to_pylist()
-    return len(values) > _MOST_ACCOUNT_STATES or all(re.fullmatch("([A-Z]{2}-)?[A-Z]{2,3}", value) for value in values)
+    return len(values) > _MOST_ACCOUNT_STATES or all(
+        re.fullmatch("([A-Z]{2}-)?[A-Z]{2,3}", value) for value in values
+    )

@@ -221,7 +221,9 @@ def test_demographics_are_binned_unless_they_are_codes(make_profiles):
         }
         for k in range(80)
     ]
-    counts = dict(make_profiles(users=users).features[["label", "users"]].to_numpy())
+    counts = dict(
+        make_profiles(users=users, lasting_columns=["band"]).features[["label", "users"]].to_numpy()
+    )
 
     def column(name):
         return {label.removeprefix(f"{name} is "): n for label, n in counts.items() if label.startswith(name)}
