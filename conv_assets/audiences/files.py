@@ -12,7 +12,7 @@ from conv_assets import tables
 from conv_assets.basics.ids import among
 from conv_assets.people.directory import ALIAS_SCHEMA
 from conv_assets.store import OUTPUT, Artifact, Folder
-from conv_assets.store.spreadsheet import ids_as_text, ids_from_text
+from conv_assets.store.spreadsheet import ids_from_text, with_ids_as_text
 
 CONTROL, HOLDOUT, CHANGES = "control.parquet", "holdout.parquet", "changes.parquet"
 GROUPS = {"audience": tables.ROWS, "control": CONTROL, "holdout": HOLDOUT}
@@ -31,10 +31,8 @@ def output_of(folder: Folder, name: str) -> Folder:
 
 
 def write_rows(file: IO[bytes], rows: pa.Table) -> None:
-    """Write CSV lines, with quotes only if some text needs them. No id in them is a formula: see `ids_as_text`."""
-    for position, name in enumerate(rows.column_names):
-        if name in ("user_id", "campaign_id"):
-            rows = rows.set_column(position, name, ids_as_text(rows[name]))
+    """Write CSV lines, with quotes only if some text needs them. No id in them reads as a formula."""
+    rows = with_ids_as_text(rows)
     texts = (column for column in rows.columns if column.type in (pa.string(), pa.large_string()))
     quoted = any(pc.any(pc.match_substring_regex(column, '[",\r\n]')).as_py() for column in texts)
     options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="needed" if quoted else "none")

@@ -95,10 +95,13 @@ def _recounted(facts: AudienceFacts, before: pd.DataFrame, lists: dict[str, pd.D
     return facts.but(**counts, withdrawn=facts.withdrawn + withdrawn)
 
 
-def without_users(scope: Scope, source: Artifact, target: Folder, user_ids: Iterable[str]) -> ListFacts:
+def without_users(
+    scope: Scope, source: Artifact, target: Folder, user_ids: Iterable[str], erase: bool = False
+) -> ListFacts:
     """Write to `target` a copy of the artifact that reaches none of these users, and return its facts.
 
-    Their contacts are those in the upload files and those now in `users`. Xandr is told to remove them.
+    Their contacts are those in the upload files and those now in `users`. Xandr is told to remove them, unless
+    `erase` forbids naming them.
     """
     gone, before = pd.Series(list(user_ids), dtype="str"), read_lists(source.folder)
     aliases = read_aliases(source.folder)
@@ -113,7 +116,9 @@ def without_users(scope: Scope, source: Artifact, target: Folder, user_ids: Iter
     written, linked = {}, {}
     for group, place in uploads.places_of(source).items():
         staying = lists[GROUPS[group]]["user_id"] if GROUPS[group] in lists else gone[:0].rename("user_id")
-        written[group], linked[group] = _rewrite(scope, place, target, staying, gone)
+        written[group], linked[group] = _rewrite(
+            scope, replace(place, erased=set(gone) if erase else ()), target, staying, gone
+        )
     if "holdout" in written:
         held, rows = HoldoutFacts.of(source), len(lists.get(HOLDOUT, ()))
         return held.but(rows=rows, exclusions=written["holdout"], withdrawn=held.withdrawn + held.rows - rows)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def _then_delivering(project: "Project") -> Iterator[None]:
+def then_delivering(project: "Project") -> Iterator[None]:
     """Deliver whatever the block changes. One that fails may still have withdrawn opt-outs."""
     from conv_assets import destinations
 
@@ -29,7 +29,7 @@ def _then_delivering(project: "Project") -> Iterator[None]:
         faults.append(fault)
     try:
         if destinations.outstanding(project):
-            deliver(project.data)
+            _deliver(project)
     except InputError as fault:
         if faults:
             print(f"conv-assets: {fault}", file=sys.stderr)
@@ -84,7 +84,7 @@ def run(
     ] = False,
 ) -> None:
     """Train, evaluate and publish every campaign's audience."""
-    with _then_delivering(project := open_folder(data)):
+    with then_delivering(project := open_folder(data)):
         _run(project, as_of.date() if as_of else None, campaign or [], force)
 
 
@@ -110,6 +110,11 @@ def deliver(
         for line in destinations.summary(plans, most=len(plans)).splitlines():
             terminal.console.print(terminal.plain(line))
         raise typer.Exit(any(plan.state == "failed" for plan in plans))
+    _deliver(project, wait)
+
+
+def _deliver(project: "Project", wait: float | None = None) -> None:
+    from conv_assets.cli import terminal
     from conv_assets.defs import launch
 
     with terminal.steps() as on_event:
@@ -131,39 +136,9 @@ def rollback(
 
     project = open_folder(data)
     if not only_list:
-        with _then_delivering(project), terminal.progress(), publishing.exclusive(project):
+        with then_delivering(project), terminal.progress(), publishing.exclusive(project):
             publishing.roll_back(project, to)
     terminal.show_history(publishing.History.read(project))
-
-
-def withdraw(data: Data = None) -> None:
-    """Take new opt-outs, and users who no longer consent, out of the audiences in service. Waits for no run."""
-    from conv_assets import publishing
-    from conv_assets.cli import terminal
-
-    with _then_delivering(project := open_folder(data)), terminal.progress():
-        facts = publishing.withdraw_opt_outs(project)
-        if "run" in facts:
-            print(
-                f"Run {facts['run']} is in service. Members withdrawn from it so far: {facts['withdrawn']:,}."
-            )
-        else:
-            print("Nothing is in service.")
-        if "faults" in facts:
-            raise InputError(facts["faults"])
-
-
-def opt_in(
-    users: Annotated[list[str], typer.Argument(help="User ids that opt_outs no longer lists.")],
-    data: Data = None,
-) -> None:
-    """Take back these users' opt-outs. Removing a row from opt_outs does not."""
-    from conv_assets import publishing
-    from conv_assets.cli import terminal
-
-    with terminal.progress():
-        freed = publishing.opt_in(open_folder(data), users)
-    print(f"Ids that the next run may list again, linked ones included: {freed:,}.")
 
 
 def ui(data: Data = None, port: Annotated[int, typer.Option(min=1, max=65535)] = 3000) -> None:

@@ -20,7 +20,7 @@ from conv_assets.basics.progress import log
 from conv_assets.explanation import PARTS, UserExplanation
 from conv_assets.ingest import InputReport
 from conv_assets.project import Project
-from conv_assets.publishing import History
+from conv_assets.publishing import Erasure, History
 from conv_assets.publishing.contents import some
 from conv_assets.report.advice import Recommendation, Status, recommend
 from conv_assets.report.backtest import summary
@@ -177,6 +177,21 @@ def show_history(history: History) -> None:
             )
         if served.ended:
             console.print(plain(f"Run {served.number} is in service without the ended {some(served.ended)}."))
+
+
+def show_erasure(erasure: Erasure) -> None:
+    """Print what was erased, and what only the user can remove."""
+    console.print(f"Ids erased, linked ones included: {erasure.ids:,}.")
+    if erasure.input_rows:
+        console.print(
+            "These input files still hold rows of erased people. Runs pass over them, but remove them there too:"
+        )
+    for file, rows in sorted(erasure.input_rows.items()):
+        console.print(plain(f"    {file}: {rows:,}"))
+    if erasure.xandr_removals:
+        console.print("Upload these lines to Xandr. No file holds them:")
+    for line in erasure.xandr_removals:
+        console.print(plain(line))
 
 
 def show_study(project: Project) -> None:

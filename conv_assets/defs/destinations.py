@@ -55,7 +55,7 @@ def delivery(names: Names, folder: ConvAssetsResource) -> dg.Definitions:
     @step_job(names, "deliver", DELIVERED)
     def job(context: dg.OpExecutionContext, config: DeliveryConfig) -> None:
         """Brings the ad platforms and the database in line with the audiences in service."""
-        with opened(context, names, builds=False) as project:
+        with opened(context, names, builds=False, withdraws=True) as project:
             if (run := History.read(project).in_service) is None:
                 raise InputError("Nothing has been published yet. Do `conv-assets run`.")
             outcomes = destinations.deliver(project, config.wait_minutes)
@@ -82,7 +82,7 @@ def delivery(names: Names, folder: ConvAssetsResource) -> dg.Definitions:
     def deliver_changes(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         """Delivers when the audiences in service have changed, and then hourly until every verdict has come."""
         try:
-            work = destinations.outstanding(folder.open())
+            work = destinations.outstanding(folder.open_despite_settings()[0])
         except InputError as error:
             return dg.SkipReason(str(error))
         if work is None:

@@ -4,11 +4,12 @@ import dagster as dg
 
 from conv_assets import ingest, publishing
 from conv_assets.basics.errors import InputError
-from conv_assets.basics.keys import campaign_key
+from conv_assets.basics.keys import campaign_key, fingerprint
 from conv_assets.defs.names import Names
 from conv_assets.defs.partitions import Partitions, ended_keys, stored_campaigns
 from conv_assets.defs.resource import ConvAssetsResource
 from conv_assets.defs.step import opened
+from conv_assets.defs.withdrawals import withdrawal_observations
 
 
 def _job(names: Names) -> dg.JobDefinition:
@@ -17,9 +18,12 @@ def _job(names: Names) -> dg.JobDefinition:
     )
     def withdraw(context: dg.OpExecutionContext) -> None:
         """Takes those who have said no out of the audiences in service."""
-        with opened(context, names, builds=False) as project:
-            if faults := publishing.withdraw_opt_outs(project).get("faults"):
-                raise InputError(faults)
+        with opened(context, names, builds=False, withdraws=True) as project:
+            facts = publishing.withdraw_opt_outs(project, verify=True)
+            for observation in withdrawal_observations(project, names):
+                context.log_event(observation)
+            if "faults" in facts:
+                raise InputError(f"Some refusals may not have been honoured. {facts['faults']}")
 
     @dg.op(name=names.step("find_campaigns"), required_resource_keys={names.resource})
     def find_campaigns(context: dg.OpExecutionContext) -> None:
@@ -49,19 +53,24 @@ def following(names: Names, folder: ConvAssetsResource) -> dg.Definitions:
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
     def register_campaigns(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-        """Starts `follow_input` once changed input files have stayed the same for two ticks. It opens no file."""
+        """Starts `follow_input` once changed input files have stayed the same for two ticks. It opens no file.
+
+        A fault in the settings or the input folder counts as a change, so that a failed run shows it.
+        """
+        partitions, campaigns = Partitions(context.instance, names), []
         try:
-            project = folder.open()
-            signature = ingest.input_signature(project)
+            project, fault = folder.open_despite_settings()
+            signature = fingerprint([ingest.input_signature(project), project.input.children(), fault])
+            partitions.drop(ended_keys(project))
+            campaigns = stored_campaigns(project)
         except InputError as error:
-            return dg.SkipReason(str(error))
-        (partitions := Partitions(context.instance, names)).drop(ended_keys(project))
+            signature = fingerprint(error)
         if context.cursor == f"{signature} followed":
             return dg.SkipReason("The input has not changed.")
         if context.cursor == signature:
             context.update_cursor(f"{signature} followed")
             return dg.RunRequest()
-        partitions.register(each.key for each in stored_campaigns(project) if each.active)
+        partitions.register(campaign.key for campaign in campaigns if campaign.active)
         context.update_cursor(signature)
         return dg.SkipReason("The input has changed, and may still be being written.")
 

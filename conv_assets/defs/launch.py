@@ -21,6 +21,7 @@ from conv_assets.defs.instance import use_data_folder
 from conv_assets.defs.names import PUBLISHED, Names
 from conv_assets.defs.partitions import Partitions, adjacent_runs, ended_keys, range_tags
 from conv_assets.defs.plan import roster_config
+from conv_assets.defs.withdrawals import withdrawal_observations
 from conv_assets.project import Project
 
 OnEvent = Callable[[dg.DagsterEvent], None]
@@ -67,6 +68,13 @@ def execute(
 
 def _instance(project: Project) -> dg.DagsterInstance:
     return dg.DagsterInstance.from_config(str(use_data_folder(project.data)))
+
+
+def report_withdrawals(project: Project) -> None:
+    """Tell the UI of the withdrawals that a command has made outside any run."""
+    with _instance(project) as instance:
+        for observation in withdrawal_observations(project, Names()):
+            instance.report_runless_asset_event(observation)
 
 
 def _read_ahead(project: Project) -> list[str]:

@@ -14,6 +14,7 @@ from conv_assets.defs.building import Builder
 from conv_assets.defs.faults import explained
 from conv_assets.defs.names import PUBLISHED, WITHDRAWN, Names
 from conv_assets.defs.step import opened, step_asset
+from conv_assets.defs.withdrawals import withdrawal_observations
 from conv_assets.project import Project
 from conv_assets.publishing.contents import some
 from conv_assets.publishing.withholding import CHECK as WITHHELD
@@ -44,6 +45,8 @@ def withdrawn_opt_outs(names: Names, specs: Mapping[str, dg.AssetSpec]) -> dg.As
             events.materialize(
                 step, specs[WITHDRAWN], _in_service(project, publishing.withdraw_opt_outs(project))
             )
+            for observation in withdrawal_observations(project, names):
+                context.log_event(observation)
         yield events.reported(specs[WITHDRAWN])
 
     return withdraw

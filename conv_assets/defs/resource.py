@@ -7,13 +7,14 @@ from functools import cached_property
 import dagster as dg
 from pydantic import Field, PrivateAttr
 
+from conv_assets.basics.errors import InputError
 from conv_assets.basics.progress import log
 from conv_assets.defs.event_log import reusing_engines
 from conv_assets.defs.instance import as_lock_holder, forget_old_runs
 from conv_assets.defs.names import Names
 from conv_assets.defs.plan import Plan
 from conv_assets.project import Project
-from conv_assets.publishing import Busy, exclusive, withdraw_opt_outs
+from conv_assets.publishing import Busy, exclusive, open_despite_settings, withdraw_opt_outs
 from conv_assets.publishing.contents import some
 
 
@@ -23,6 +24,8 @@ class RunState:
 
     project: Project
     """Opened once, so that all of them have the same settings."""
+    settings_fault: InputError | None
+    """If there is one, `project` has only the settings that could be salvaged."""
     first_step: dg.OpExecutionContext
     names: Names
     held: ExitStack = field(default_factory=ExitStack)
@@ -63,12 +66,20 @@ class ConvAssetsResource(dg.ConfigurableResource):
 
     def open(self) -> Project:
         """The folder as it is now, for a tick or for your own assets. It takes no lock."""
-        return Project.open(self.data.get_value() if isinstance(self.data, dg.EnvVar) else self.data)
+        return Project.open(self._folder)
+
+    def open_despite_settings(self) -> tuple[Project, InputError | None]:
+        """See `publishing.open_despite_settings`."""
+        return open_despite_settings(self._folder)
+
+    @property
+    def _folder(self) -> str | None:
+        return self.data.get_value() if isinstance(self.data, dg.EnvVar) else self.data
 
     def state(self, context: dg.OpExecutionContext, names: Names) -> RunState:
         """Nothing is opened or locked until a step asks, so a host's own steps never wait for our runs."""
         if self._state is None:
-            self._state = RunState(self.open(), context, names)
+            self._state = RunState(*self.open_despite_settings(), context, names)
             if self.owns_instance:
                 forget_old_runs(context.instance, context.run, self._state.project)
                 self._state.held.enter_context(reusing_engines(context.instance))

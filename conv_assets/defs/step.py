@@ -54,20 +54,27 @@ def step_job(names: Names, job: str, step: str) -> Callable[[Callable[..., None]
 
 
 @contextmanager
-def opened(context: dg.OpExecutionContext, names: Names, *, builds: bool = True) -> Iterator[Project]:
+def opened(
+    context: dg.OpExecutionContext, names: Names, *, builds: bool = True, withdraws: bool = False
+) -> Iterator[Project]:
     """The data folder, with progress in the run's log, and an `InputError` turned into a failure that reads well.
 
-    A step that `builds` takes its turn with other runs.
+    A step that `builds` takes its turn with other runs. One that `withdraws` people does its work even if the settings
+    are faulty, and fails afterwards.
     """
     resource, handler = resource_of(context, names), _Forward(context.log)
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     try:
         state = resource.state(context, names)
+        if state.settings_fault and not withdraws:
+            raise state.settings_fault
         if builds:
             state.take_turn()
         with one_blas_thread():
             yield state.project
+        if state.settings_fault:
+            raise state.settings_fault
     except InputError as error:
         raise failure(str(error), names, data_folder(resource.data)) from None
     finally:

@@ -12,9 +12,12 @@ from conv_assets.project import Project
 from conv_assets.publishing.backfill import backfilling
 from conv_assets.publishing.candidate import GUARDS, Candidate, require_no_own_results
 from conv_assets.publishing.contents import Blocked, some
+from conv_assets.publishing.erasure import Erasure, erase
 from conv_assets.publishing.history import History, Run
 from conv_assets.publishing.lock import Busy, exclusive
+from conv_assets.publishing.lookup import look_up
 from conv_assets.publishing.repair import damaged_models
+from conv_assets.publishing.salvage import open_despite_settings
 from conv_assets.publishing.service import (
     build_next_audiences,
     opt_in,
@@ -31,12 +34,16 @@ __all__ = [
     "Blocked",
     "Busy",
     "Candidate",
+    "Erasure",
     "History",
     "Run",
     "backfilling",
     "build_next_audiences",
+    "erase",
     "exclusive",
     "in_service",
+    "look_up",
+    "open_despite_settings",
     "opt_in",
     "previous_audience",
     "publish",

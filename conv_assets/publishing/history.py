@@ -25,7 +25,7 @@ from conv_assets.store.artifacts import Writer
 
 _HOME, _INDEX = "history", "index.json"
 _SPARE = ".spare"
-_AMENDED = "amended"
+AMENDED = "amended"
 """Where the versions are that publishing itself writes. They lie apart, since a run may be building meanwhile."""
 TABLE = "audience_table"
 MANIFEST = "manifest.json"
@@ -129,12 +129,12 @@ def listed(output: Folder) -> dict:
 
 def amended(project: Project, artifact: Artifact, write: Writer) -> Artifact:
     """A version of the artifact for a published run, with the files and the facts that `write` gives."""
-    folder = project.store.new_version(_AMENDED)
+    folder = project.store.new_version(AMENDED)
     return replace(artifact, folder=folder, meta=to_jsonable_python(write(folder))).sealed()
 
 
 def _is_amended(root: Folder, artifact: Artifact) -> bool:
-    return artifact.folder == root / _AMENDED / artifact.folder.name
+    return artifact.folder == root / AMENDED / artifact.folder.name
 
 
 @lru_cache(maxsize=16)
@@ -165,7 +165,7 @@ def _load(root: Folder, file: str) -> Run | None:
 def _save(root: Folder, run: Run) -> str:
     file = f"{run.number}-{uuid.uuid4().hex[:12]}.json"
     artifacts = {
-        name: each.record | ({"home": _AMENDED} if _is_amended(root, each) else {})
+        name: each.record | ({"home": AMENDED} if _is_amended(root, each) else {})
         for name, each in run.artifacts.items()
     }
     record = {"number": run.number, "facts": run.facts, "screened": run.screened, "artifacts": artifacts}
@@ -267,7 +267,7 @@ def sweep(project: Project, active_keys: list[str] | None = None) -> None:
     store, runs = project.store, History.read(project).runs
     records = {f"{run.file}{ending}" for run in runs for ending in ("", _SPARE)}
     versions = {each.folder.name for run in runs for each in run.artifacts.values()}
-    for home, kept in ((_HOME, {_INDEX, *records}), (_AMENDED, versions)):
+    for home, kept in ((_HOME, {_INDEX, *records}), (AMENDED, versions)):
         for child in sorted(set((store.root / home).children()) - kept):
             (store.root / home / child).remove()
     if active_keys is not None:

@@ -30,6 +30,7 @@ from conv_assets.publishing.delivery import delivering
 from conv_assets.publishing.ended import without_ended_campaigns
 from conv_assets.publishing.history import TABLE, History, Run, amended, sweep
 from conv_assets.publishing.lock import SERVICE, Busy, exclusive, require_lock
+from conv_assets.publishing.missed_refusals import missed_refusals
 from conv_assets.publishing.opt_outs import screened
 from conv_assets.publishing.repair import beyond_repair, mend, without_damage
 from conv_assets.publishing.served_report import with_current_report
@@ -73,8 +74,11 @@ def _kept(project: Project, history: History, run: Run) -> History:
     return history.serve(run).pruned(project.settings.publishing.keep_runs, run.as_of)
 
 
-def _serve(project: Project, history: History, run: Run, today: TodaysRefusals) -> Run:
-    """Nothing is shown until the files are written aside. After a kill beyond that, the next run finishes."""
+def serve(project: Project, history: History, run: Run, today: TodaysRefusals) -> Run:
+    """Put the run in service, without those who have said no. The caller holds the service lock.
+
+    Nothing is shown until the files are written aside. After a kill beyond that, the next run finishes.
+    """
     require_lock(project)
     refusal_ledger.LEDGER.write(project, today.ledger)
     run = _with_table(project, _with_overlap(project, screened(project, run, today.scope), today.scope))
@@ -115,7 +119,7 @@ def put_in_service(project: Project, candidate: Candidate, force: bool = False) 
         sure_day = min(logs_end(project), *(each.as_of for each in _kept(project, history, run).runs))
         record_outcomes(project, run.number, sure_day, [each.id for each in roster.campaigns.values()])
         run = _with_overlap(project, trim_carried_lists(project, run, today.scope), today.scope)
-        run = _serve(project, history, with_current_report(project, run), today)
+        run = serve(project, history, with_current_report(project, run), today)
         sweep(project, [campaign.key for campaign in roster.active])
     counts = {"audiences": len(run.audiences), "files": sum(map(len, run.checksums.values()))}
     return {"run": run.number, "is_new": is_new, "as_of": run.as_of, "withheld": run.withheld_keys, **counts}
@@ -131,26 +135,29 @@ def publish(
     return put_in_service(project, Candidate.review(project, backfill, scheduled_for), force)
 
 
-def withdraw_opt_outs(project: Project) -> dict[str, Any]:
+def withdraw_opt_outs(project: Project, verify: bool = False) -> dict[str, Any]:
     """Record who has said no, take them out of the audiences in service, and mend the output folder.
 
-    It waits for no run. If `opt_outs` or `users` cannot be read, the other still counts, and the returned
-    facts have the `faults`.
+    It waits for no run. If a table cannot be read, the others still count, and the returned facts have the `faults`.
+    With `verify`, those include the `missed_refusals`. A run leaves that to its guard on the input.
     """
     with exclusive(project, SERVICE), read_today(project) as today:
         history, facts = History.read(project), dict[str, Any]()
+        faults = list(map(str, today.faults.values()))
         if history.in_service is None:
             refusal_ledger.LEDGER.write(project, today.ledger)
         else:
-            run = _serve(project, history, without_damage(project, history.in_service), today)
+            run = serve(project, history, without_damage(project, history.in_service), today)
             facts = {
                 "run": run.number,
                 "withdrawn": sum(AudienceFacts.of(each).withdrawn for each in run.audiences),
             }
+            if verify:
+                faults += missed_refusals(today, run)
             # A run that is under way may be reading the files that were replaced. It clears them away itself.
             with suppress(Busy), exclusive(project, wait=False):
                 sweep(project)
-    return facts | ({"faults": " ".join(map(str, today.faults.values()))} if today.faults else {})
+    return facts | ({"faults": " ".join(dict.fromkeys(faults))} if faults else {})
 
 
 def opt_in(project: Project, user_ids: Collection[str]) -> int:
@@ -192,7 +199,7 @@ def roll_back(project: Project, number: int | None = None) -> Run:
             for fault in today.faults.values():
                 log.warning("%s The table as it was last read counts instead.", fault)
             run = _with_overlap(project, without_ended_campaigns(project, history, run), today.scope)
-            run = _serve(project, history, with_current_report(project, run), today)
+            run = serve(project, history, with_current_report(project, run), today)
         converters.forget_converters(project, after_run=run.number)
         forget_outcomes(project, after_run=run.number)
         sweep(project)

@@ -20,6 +20,7 @@ from conv_assets.project import Scope
 from conv_assets.response.sample import hash_fields
 from conv_assets.response.training import TARGETS, Trained
 from conv_assets.store.folder import drafting
+from conv_assets.store.spreadsheet import with_ids_as_text
 from conv_assets.tables import read_small
 
 COLUMNS = ["p_click", "p_conversion", "ecpm"]
@@ -104,6 +105,8 @@ def predict_file(
                 table = cells.select([i for i, n in enumerate(cells.column_names) if n not in COLUMNS])
                 for name, values in results.items():
                     table = table.append_column(name, pa.array(values, from_pandas=True))
+                if suffix in _DELIMITERS:
+                    table = with_ids_as_text(table)
                 writer = writer or stack.enter_context(_writer(draft, table.schema))
                 # Given an empty first chunk, Arrow's CSV writer writes out its uninitialised buffer.
                 writer.write_table(table.combine_chunks())

@@ -21,7 +21,7 @@ from conv_assets.engine import Engine
 from conv_assets.store.facts import Facts
 from conv_assets.store.folder import Folder
 
-_POINTER, _HELD = "current.json", ".held"
+_POINTER, HELD = "current.json", ".held"
 OUTPUT = "output"
 """The folder of an artifact whose files are published."""
 Writer = Callable[[Folder], Facts]
@@ -161,15 +161,15 @@ class Store:
 
     def hold(self, artifact: Artifact) -> None:
         """Keep this version when another takes its place."""
-        (self.root / artifact.name).write_bytes(artifact.folder.name + _HELD, b"")
+        (self.root / artifact.name).write_bytes(artifact.folder.name + HELD, b"")
 
     def hold_only(self, name: str, versions: Collection[str]) -> None:
         """Hold those of these versions that the artifact has, and let go of its others."""
         children = (self.root / name).children()
         for child in children:
-            if child in versions and child + _HELD not in children:
-                (self.root / name).write_bytes(child + _HELD, b"")
-            if child.endswith(_HELD) and child.removesuffix(_HELD) not in versions:
+            if child in versions and child + HELD not in children:
+                (self.root / name).write_bytes(child + HELD, b"")
+            if child.endswith(HELD) and child.removesuffix(HELD) not in versions:
                 (self.root / name / child).remove()
         self._tidy(name)
 
@@ -201,8 +201,8 @@ class Store:
         """Remove all but the version in force and those held: older ones, and what failed builds left."""
         home = self.root / name
         children = set(home.children())
-        kept = {child for child in children if child.endswith(_HELD)}
-        kept |= {marker.removesuffix(_HELD) for marker in kept} | ({spared} if spared else set())
+        kept = {child for child in children if child.endswith(HELD)}
+        kept |= {marker.removesuffix(HELD) for marker in kept} | ({spared} if spared else set())
         if _POINTER in children and (pointer := home.read_record(_POINTER)):
             kept |= {_POINTER, pointer["folder"]}
         for leftover in [home / child for child in children - kept] if kept else [home]:

@@ -27,6 +27,14 @@ def ids_as_text(ids: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.if_else(is_formula, pc.utf8_replace_slice(ids, 0, 0, "'"), ids)
 
 
+def with_ids_as_text(rows: pa.Table) -> pa.Table:
+    """Apply `ids_as_text` to each column of text whose name ends in `_id`."""
+    for position, field in enumerate(rows.schema):
+        if field.name.lower().endswith("_id") and field.type in (pa.string(), pa.large_string()):
+            rows = rows.set_column(position, field.name, ids_as_text(rows[position]))
+    return rows
+
+
 def ids_from_text(ids: pa.ChunkedArray) -> pa.ChunkedArray:
     """Undo `ids_as_text`."""
     is_marked = pc.and_not(

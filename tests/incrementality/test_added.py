@@ -22,7 +22,8 @@ def table(lists, orders, end=7):
         )
         own = {
             "list": number,
-            "user_id": users.astype(str),
+            "user": users,
+            "rank": 0,
             "group": group,
             "score": 0.1,
             "draw": DRAWS[users],
@@ -35,7 +36,8 @@ def table(lists, orders, end=7):
         pd.DataFrame(
             {
                 "campaign_id": campaign,
-                "user_id": users.astype(str),
+                "user": users,
+                "orders": 1,
                 "timestamp": day,
                 "day": day,
                 "value": value,

@@ -14,7 +14,8 @@ from conv_assets.basics.days import day_date
 from conv_assets.features.profiles import ProfileFacts
 from conv_assets.features.stage import build_user_profiles
 from conv_assets.incrementality import build_incrementality
-from conv_assets.ingest import read_table
+from conv_assets.ingest import TABLE_STAGES, read_table
+from conv_assets.people.stage import build_people
 from conv_assets.project import Scope
 from conv_assets.publishing import candidate, contents
 from conv_assets.publishing.feed import Verdict
@@ -70,16 +71,16 @@ def run(project, backfill=None):
         return store.build(name, write, inputs=inputs)
 
     store.drop_damaged(project.engine.local)
-    read_table(project, "users")
+    for name in TABLE_STAGES:
+        if not (backfill and name == "activity"):
+            read_table(project, name)
     build_opt_outs(project)
     publishing.withdraw_opt_outs(project)
-    for name in tables.SCHEMAS:
-        if name != "opt_outs" and not (backfill and name == "activity"):
-            read_table(project, name)
     roster = build_roster(project, backfill and day_date(ProfileFacts.of(store.get("user_profiles")).as_of))
     build("campaign_vectors", [])
     stand_ins = {*contents.SHARED, "labelled_impressions"} - {roster.name, *tables.SCHEMAS}
     stand_ins -= {
+        "people",
         "user_profiles",
         "campaign_vectors",
         "report",
@@ -88,6 +89,7 @@ def run(project, backfill=None):
         "audience_overlap",
     }
     if not backfill:
+        build_people(project)
         build_user_profiles(project)
         for name in sorted(stand_ins):
             build(name, [roster])

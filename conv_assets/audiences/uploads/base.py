@@ -1,7 +1,7 @@
 """What an upload format is, and the kind that takes a CSV file of contacts."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -29,6 +29,8 @@ class Place:
     """The formats that are there already."""
     may_be_unsent: bool = False
     """Whether the files there are of this same week, or were amended, so that they may never have been uploaded."""
+    erased: Collection[str] = ()
+    """Ids that no file written there may name, not even to remove them."""
 
     @property
     def output(self) -> Folder:

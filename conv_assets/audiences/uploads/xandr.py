@@ -26,6 +26,7 @@ def _write(place: Place, additions: pd.DataFrame, earlier: pd.DataFrame, people:
     What does not fit into one file goes on in the next. No pair of user and segment has two lines, so the
     files may be uploaded in any order.
     """
+    earlier = earlier[~earlier["user_id"].isin(place.erased)]
     pairs, old = (lines["user_id"] + "," + lines["segment"] + ":" for lines in (additions, earlier))
     removals = old[~among(old, pairs)].drop_duplicates().sort_values() + _REMOVE
     lines = pd.concat([pairs + additions["minutes"], removals]) + "\n"
@@ -44,6 +45,13 @@ def _read(place: Place) -> pd.DataFrame:
     text = b"".join(place.output.read_bytes(_name(place, number + 1)) for number in range(files))
     cells = np.array(text.decode().replace(",", " ").replace(":", " ").split(), object).reshape(-1, 3)
     return pd.DataFrame(cells, columns=["user_id", "segment", "minutes"], dtype="str")
+
+
+def removal_lines(place: Place, user_ids: pd.Series) -> list[str]:
+    """Return a line that removes each of these users from each segment for which the files name them."""
+    lines = _read(place)
+    lines = lines[among(lines["user_id"], user_ids)]
+    return (lines["user_id"] + "," + lines["segment"] + f":{_REMOVE}").tolist()
 
 
 def _leftovers(place: Place) -> pd.DataFrame:
