@@ -16,7 +16,7 @@ from scipy.special import logit
 from conv_assets import tables
 from conv_assets.evaluation.leak_kinds import Catalogue, read_paid_kinds
 from conv_assets.evaluation.leak_review import review_features
-from conv_assets.evaluation.leak_timing import read_conversion_days
+from conv_assets.evaluation.leak_timing import Conversions, read_conversions
 from conv_assets.evaluation.lift import (
     FEWEST_CONVERTERS,
     FINE_REACHES,
@@ -41,14 +41,14 @@ class _Logs:
     """What one campaign's evidence needs from the tables, which are read once for all campaigns."""
 
     tracking: Tracking
-    conversions: pd.DataFrame
+    conversions: Conversions
     paid_kinds: set[str]
     campaign_words: set[str]
 
 
 def _read_logs(scope: StageScope, campaigns: list[Campaign], as_of: int) -> list[_Logs]:
     trackings, paid_kinds = read_tracking(scope, as_of), read_paid_kinds(scope, as_of)
-    conversions = read_conversion_days(scope, [campaign.id for campaign in campaigns], as_of)
+    conversions = read_conversions(scope, [campaign.id for campaign in campaigns], as_of)
     vectors = tables.read_small(scope, "campaign_vectors", ["campaign_id", "word", "selected"])
     words = {
         campaign_id: set(rows["word"])
@@ -151,7 +151,7 @@ def _evidence(scope: StageScope, profiles: Profiles, campaign: Campaign, logs: _
 @stage(
     "evidence",
     group="results",
-    inputs=["evaluation", "seed_set", "user_profiles", "campaign_vectors", "activity", "ad_events"],
+    inputs=["evaluation", "seed_set", "user_profiles", "people", "campaign_vectors", "activity", "ad_events"],
     settings=["audience.explain_min_users"],
     facts=EvidenceFacts,
     per_campaign=True,

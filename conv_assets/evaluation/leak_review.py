@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from conv_assets.evaluation.leak_kinds import Catalogue, Kind
-from conv_assets.evaluation.leak_timing import NEVER, Timing, days_since_conversion, measure_timing
+from conv_assets.evaluation.leak_timing import NEVER, Conversions, Timing, measure_timing
 from conv_assets.evaluation.leaks import LEAST_ODDS_RATIO, telling_features
 from conv_assets.evaluation.lift import matched_shares, wilson
 from conv_assets.evaluation.measured import Telling, TellingFeature
@@ -85,7 +85,7 @@ def _named(features: pd.DataFrame, min_users: int) -> list[TellingFeature]:
 
 
 def review_features(
-    profiles: Profiles, seed_set: SeedSet, conversions: pd.DataFrame, catalogue: Catalogue, min_users: int
+    profiles: Profiles, seed_set: SeedSet, conversions: Conversions, catalogue: Catalogue, min_users: int
 ) -> Telling:
     """Find the features that set the campaign's converters apart, and decide which of them are leaks.
 
@@ -95,12 +95,12 @@ def review_features(
     Args:
         profiles: The profiles that the seed set was drawn from.
         seed_set: The campaign's training examples.
-        conversions: The campaign's entry of `read_conversion_days`.
+        conversions: The campaign's conversions.
         catalogue: Says what kind of activity each feature is.
         min_users: A feature that fewer users hold is counted, but not named.
     """
     split, features = seed_set.split, profiles.features
-    days_since = days_since_conversion(conversions, seed_set.examples()["user_id"], split.days)
+    days_since = conversions.days_since(seed_set.examples()["user_id"], split.days)
     has_converted, snapshot = days_since < NEVER, seed_set.snapshot()
     counts = snapshot.counts
     if has_converted.any():

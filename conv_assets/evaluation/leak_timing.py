@@ -14,6 +14,7 @@ from scipy import sparse
 from conv_assets import tables
 from conv_assets.features.profiles import Profiles
 from conv_assets.features.snapshot import Snapshot
+from conv_assets.people import People
 from conv_assets.project import Scope
 
 NEVER = np.inf
@@ -25,30 +26,42 @@ _FEWEST_HOLDERS = 5
 _ENOUGH_UNCONVERTED = 500
 
 
-def read_conversion_days(scope: Scope, campaign_ids: list[str], as_of: int) -> dict[str, pd.DataFrame]:
-    """Return by campaign id the distinct `user_id, day` of its conversions before `as_of`, in order of day."""
+@dataclass(frozen=True)
+class Conversions:
+    """The days on which each person converted on one campaign."""
+
+    rows: pd.DataFrame
+    """The distinct `person_id, day`, in order of day."""
+    people: People
+
+    def days_since(self, user_ids: pd.Series, days: np.ndarray | int) -> np.ndarray:
+        """Return for each id the days from its person's last conversion before the given day to it, or `NEVER`."""
+        asked = pd.DataFrame({"person_id": self.people.person_ids(user_ids).to_numpy(), "until": days})
+        pairs = asked.astype({"person_id": "str"}).reset_index(names="row").merge(self.rows)
+        pairs = pairs[pairs["day"] < pairs["until"]]
+        gaps = (pairs["until"] - pairs["day"]).groupby(pairs["row"]).min()
+        since = np.full(len(asked), NEVER)
+        since[gaps.index.to_numpy(int)] = gaps.to_numpy()
+        return since
+
+
+def read_conversions(scope: Scope, campaign_ids: list[str], as_of: int) -> dict[str, Conversions]:
+    """Return the conversions before `as_of` of each of these campaigns, by its id."""
+    people = People.open(scope)
     with scope.sql() as sql:
-        tables.scan(sql, "ad_events", tables.event_slices(scope, "ad_events"))
+        people.scan(sql, "ad_events", tables.event_slices(scope, "ad_events"))
         sql.register("wanted", pa.table({"campaign_id": pa.array(campaign_ids, pa.string())}))
         rows = sql.sql(f"""
-            SELECT DISTINCT campaign_id, user_id, (timestamp::DATE - DATE '1970-01-01')::BIGINT AS day
+            SELECT DISTINCT campaign_id, user_id AS person_id, (timestamp::DATE - DATE '1970-01-01')::BIGINT AS day
             FROM ad_events SEMI JOIN wanted USING (campaign_id)
-            WHERE event = 'conversion' AND user_id IS NOT NULL AND day < {as_of} ORDER BY day, user_id
+            WHERE event = 'conversion' AND user_id IS NOT NULL AND day < {as_of} ORDER BY day, person_id
         """).df()
+    rows = rows.astype({"person_id": "str"})
     found = dict(list(rows.groupby("campaign_id")))
-    return {campaign_id: found.get(campaign_id, rows[:0])[["user_id", "day"]] for campaign_id in campaign_ids}
-
-
-def days_since_conversion(
-    conversions: pd.DataFrame, user_ids: pd.Series, days: np.ndarray | int
-) -> np.ndarray:
-    """Return for each user the days from their last conversion before their day to that day, or `NEVER`."""
-    asked = pd.DataFrame({"user_id": user_ids.to_numpy(), "until": days}).reset_index(names="row")
-    pairs = asked.astype({"user_id": "str"}).merge(conversions.astype({"user_id": "str"}))
-    gaps = (pairs["until"] - pairs["day"]).groupby(pairs["row"].where(pairs["day"] < pairs["until"])).min()
-    since = np.full(len(asked), NEVER)
-    since[gaps.index.to_numpy(int)] = gaps.to_numpy()
-    return since
+    return {
+        campaign_id: Conversions(found.get(campaign_id, rows[:0])[["person_id", "day"]], people)
+        for campaign_id in campaign_ids
+    }
 
 
 def _ages(snapshot: Snapshot, columns: np.ndarray) -> np.ndarray:
@@ -58,6 +71,25 @@ def _ages(snapshot: Snapshot, columns: np.ndarray) -> np.ndarray:
         :, columns
     ].toarray()
     return np.where(ages > 0, ages, NEVER)
+
+
+def _ages_before(
+    profiles: Profiles, people: People, conversions: pd.DataFrame, columns: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return `_ages` on the day of each conversion, and whether the person had any profile by then.
+
+    All of the person's ids count, because a cookie is often linked only by the conversion itself.
+    """
+    numbered = conversions.assign(row=np.arange(len(conversions)))
+    aliases = numbered.merge(people.aliases_of(numbered["person_id"]))
+    asked = pd.concat([numbered.assign(user_id=numbered["person_id"]), aliases])
+    snapshot, rows = (
+        profiles.at(asked["user_id"].to_numpy(), asked["day"].to_numpy()),
+        asked["row"].to_numpy(),
+    )
+    ages = np.full((len(conversions), len(columns)), NEVER)
+    np.minimum.at(ages, rows, _ages(snapshot, columns))
+    return ages, np.bincount(rows, np.diff(snapshot.counts.indptr), len(conversions)) > 0
 
 
 @dataclass(frozen=True)
@@ -96,26 +128,25 @@ class Timing:
 
 
 def measure_timing(
-    profiles: Profiles, columns: np.ndarray, conversions: pd.DataFrame, first_day: int, repeat: bool
+    profiles: Profiles, columns: np.ndarray, conversions: Conversions, first_day: int, repeat: bool
 ) -> Timing:
     """Measure some features' timing against one campaign's conversions.
 
     Args:
         profiles: The profiles that the campaign was trained on.
         columns: The features to examine, as columns of the profiles.
-        conversions: The campaign's entry of `read_conversion_days`.
+        conversions: The campaign's conversions.
         first_day: The day of the earliest example. Earlier conversions and events are not counted.
         repeat: Whether a converter may convert again. If not, what they do afterwards is not counted.
     """
     as_of = profiles.facts.as_of
     is_event = profiles.features["source"].to_numpy()[columns] != "demographic"
-    counted = conversions if repeat else conversions.drop_duplicates("user_id")
+    counted = conversions.rows if repeat else conversions.rows.drop_duplicates("person_id")
     counted = counted[counted["day"] >= first_day]
     sample = counted.sample(min(len(counted), _MOST_CONVERSIONS), random_state=0)
     days = sample["day"].to_numpy()
-    before = profiles.at(sample["user_id"].to_numpy(), days)
-    leads = _ages(before, columns)
-    since = days_since_conversion(conversions, sample["user_id"], days)
+    leads, has_profile = _ages_before(profiles, conversions.people, sample, columns)
+    since = conversions.days_since(sample["person_id"], days)
     leads[is_event & ((leads >= since[:, None]) | (leads > _LONGEST_LEAD_DAYS))] = NEVER
 
     # Both counts cover the same events: those that today's profiles still hold, and whose conversion would be due.
@@ -126,7 +157,9 @@ def measure_timing(
         return np.isfinite(ages) & (~is_event | ((ages > newest) & (ages <= oldest)))
 
     followed = (
-        pd.DataFrame(is_counted(leads + (as_of - days)[:, None])).groupby(sample["user_id"].to_numpy()).any()
+        pd.DataFrame(is_counted(leads + (as_of - days)[:, None]))
+        .groupby(sample["person_id"].to_numpy())
+        .any()
     )
     converted = followed.sum().to_numpy() * len(counted) / max(len(sample), 1)
 
@@ -135,11 +168,10 @@ def measure_timing(
         ages = _ages(profiles.shard_at(shard, as_of), columns)
         holders = np.flatnonzero(np.isfinite(ages).any(axis=1))
         ages, user_ids = ages[holders], profiles.users(shard)["user_id"].iloc[holders]
-        since = days_since_conversion(conversions, user_ids, as_of)[:, None]
+        since = conversions.days_since(user_ids, as_of)[:, None]
         is_open = (since == NEVER) | (repeat & is_event & (ages < since))
         unconverted += (is_counted(ages) & is_open).sum(axis=0)
         shards_read += 1
         if unconverted.min() >= _ENOUGH_UNCONVERTED:  # Shards are random samples of the users.
             break
-    has_profile = before.counts.count_nonzero(axis=1) > 0
     return Timing(leads[has_profile], converted, unconverted * profiles.shards / shards_read)

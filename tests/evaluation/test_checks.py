@@ -57,6 +57,8 @@ def test_the_lead_and_its_error_match_repeated_draws():
         (evidence(auc=0.51, baseline=0.4), ["beats_most_active"]),
         (evidence(over_rule=None), ["beats_most_active"]),
         (evidence(auc=0.99), ["no_likely_leak"]),
+        (evidence(auc=0.99, baseline=0.93), []),
+        (evidence(auc=0.99, telling={"suspects": 0, "features": [], "explained": 0.8}), []),
         (evidence(telling={"suspects": 2, "features": []}), ["no_likely_leak"]),
         (evidence(telling=None), ["no_likely_leak"]),
         (evidence(tracking={"silent_users": 1710, "missing_converters": 4}), []),

@@ -6,8 +6,9 @@ import pytest
 
 from conv_assets import stages
 from conv_assets.evaluation.checks import stored_checks
-from conv_assets.evaluation.leak_timing import NEVER, days_since_conversion
+from conv_assets.evaluation.leak_timing import NEVER, Conversions
 from conv_assets.evaluation.measured import Evidence
+from conv_assets.people import People
 from conv_assets.project import Project
 
 USERS, DAYS, START = 9000, 70, pd.Timestamp("2025-01-06")
@@ -19,6 +20,7 @@ LEAKS = {
     "refill-copy": "bought item refill-copy-1",
     "shared": "receipt",
     "cart-and-thanks": "success",
+    "cookie": "done",
     "column": "stage is won",
 }
 """By campaign, a word of the feature that the check must name."""
@@ -29,7 +31,7 @@ class Shop:
 
     def __init__(self):
         self.random = np.random.default_rng(0)
-        self.activity, self.conversions = [], []
+        self.activity, self.conversions, self.links = [], [], []
         self.unused = iter(self.random.permutation(USERS))
 
     def shoppers(self, count):
@@ -100,6 +102,13 @@ def plant_leaks(shop):
     shop.log(users, days, "add_to_cart", item_id="cart-and-thanks-1")
     shop.log(users[:200], days[:200], "view", url="https://shop.example/success")
     shop.convert("cart-and-thanks", users[:200], days[:200], lead=(4, 4))
+    users, days = shop.shoppers(200)  # The page is seen under a cookie that only the conversion links.
+    cookies = users + USERS
+    shop.log(cookies, days, "view", url="https://shop.example/done")
+    shop.convert("cookie", users, days, lead=(4, 4))
+    shop.links.append(
+        pd.DataFrame({"user_id": users, "other_id": [f"u{id_}" for id_ in cookies], "day": days + 4})
+    )
     users, days = shop.shoppers(150)
     shop.convert("column", users, days)
     return users
@@ -116,6 +125,7 @@ def project(tmp_path_factory):
     folder.mkdir()
     shop.table(shop.activity).to_parquet(folder / "activity.parquet")
     shop.table(shop.conversions).assign(event="conversion").to_parquet(folder / "ad_events.parquet")
+    shop.table(shop.links).to_parquet(folder / "identities.parquet")
     campaigns = pd.DataFrame({"campaign_id": [*SIGNALS, *LEAKS]})
     campaigns.assign(creative_id=campaigns["campaign_id"], text="On sale").to_csv(
         folder / "creatives.csv", index=False
@@ -150,15 +160,15 @@ def test_a_leak_is_named(project, key):
     assert any(LEAKS[key] in label for label in check.facts["features"]), check.message
 
 
-@pytest.mark.parametrize(("key", "planted"), [("thanks", 100), ("cancelled", 70), ("copy", 90)])
+@pytest.mark.parametrize(
+    ("key", "planted"), [("thanks", 100), ("cancelled", 70), ("copy", 90), ("cookie", 100)]
+)
 def test_the_share_who_go_on_to_convert_is_that_planted(project, key, planted):
     reason = Evidence.read(project.store.get(f"evidence/{key}")).telling.features[0].reason
     assert int(reason.partition("%")[0]) == pytest.approx(planted, abs=7)
 
 
 def test_days_since_conversion_counts_only_earlier_days():
-    conversions = pd.DataFrame({"user_id": ["a", "b", "a"], "day": [3, 5, 8]})
-    since = days_since_conversion(
-        conversions, pd.Series(["a", "a", "a", "b", "c"]), np.array([3, 8, 9, 7, 9])
-    )
+    rows = pd.DataFrame({"person_id": ["a", "b", "a"], "day": [3, 5, 8]})
+    since = Conversions(rows, People(None)).days_since(pd.Series([*"aaabc"]), np.array([3, 8, 9, 7, 9]))
     assert since.tolist() == [NEVER, 5, 1, 2, NEVER]

@@ -103,7 +103,9 @@ def invent_orders(count, customers):
                 Customer(person, f"buyer{person}@example.com", f"+1415555{person:04}"),
                 is_guest=person % 5 == 0 or (person % 5 == 1 and minute < 30 * 24 * 60),
                 time=datetime(2025, 1, 6) + timedelta(minutes=minute),
-                lines=tuple(Line(sku, units, PRODUCTS[sku] * units * percent // 100) for sku, units in bought),
+                lines=tuple(
+                    Line(sku, units, PRODUCTS[sku] * units * percent // 100) for sku, units in bought
+                ),
                 shipping=draw.choice([0, 495]),
                 state=draw.choices(list(states), list(states.values()))[0],
             )

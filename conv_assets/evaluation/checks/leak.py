@@ -8,6 +8,8 @@ from conv_assets.evaluation.measured import Evidence, TellingFeature
 IMPLAUSIBLE_AUC = 0.95
 LEAST_EXPLAINED = 0.5
 """A higher AUC is plausible if this share of converters had converted before or hold a strong signal."""
+EASY_AUC = 0.9
+"""It is also plausible if a simple rule reaches this, as where most visitors leave at once."""
 _REMEDY = (
     "If that activity is part of converting, keep it out with features.own_domains or features.blocked_terms."
 )
@@ -34,11 +36,12 @@ def no_likely_leak(evidence: Evidence) -> Finding:
         return Finding(False, message, tested=False)
     if evidence.converters < FEWEST_CONVERTERS and not telling.suspects:
         return Finding(True, "Too few converters to look for a leak.", tested=False)
-    served = evidence.auc(evidence.served)
+    served, rule = evidence.auc(evidence.served), evidence.auc(evidence.best_rule)
+    is_explained = telling.explained >= LEAST_EXPLAINED or (rule.auc or 0) >= EASY_AUC
     if telling.suspects:
         named = [feature for feature in telling.features if feature.odds_ratio >= LEAST_ODDS_RATIO]
         cause = "some activity all but gives converters away"
-    elif (served.auc_low or 0) > IMPLAUSIBLE_AUC and telling.explained < LEAST_EXPLAINED:
+    elif (served.auc_low or 0) > IMPLAUSIBLE_AUC and not is_explained:
         named = [feature for feature in telling.features if feature.odds_ratio > 1]
         cause = f"an AUC of {served.auc:.2f} is too good to come from interests"
     else:
