@@ -290,3 +290,116 @@ def magento(orders):
         for order in orders
     ]
     return as_csv(header, rows)
+
+
+def squarespace(orders):
+    """The export of orders. An order's own cells are on its first line, and its subtotal is before the discount."""
+    header = (
+        "Order ID,Email,Financial Status,Paid at,Fulfillment Status,Fulfilled at,Currency,Subtotal,Shipping,Taxes,"
+        "Amount Refunded,Total,Discount Code,Discount Amount,Shipping Method,Created at,Lineitem quantity,"
+        "Lineitem name,Lineitem price,Lineitem sku,Lineitem variant,Lineitem requires shipping,Lineitem taxable,"
+        "Lineitem fulfillment status,Billing Name,Billing Address1,Billing City,Billing Zip,Billing Province,"
+        "Billing Country,Billing Phone,Shipping Name,Shipping Country,Shipping Phone,Cancelled at,Private Notes,"
+        "Payment Method,Payment Reference"
+    )
+    rows = []
+    for order in orders:
+        time = f"{order.time} +0000"
+        first_line = {
+            "Financial Status": status(order, "PAID", "PAID", "refunded", "PENDING", "PAID"),
+            "Paid at": "" if order.state == "pending" else time,
+            "Fulfillment Status": "cancelled" if order.state == "cancelled" else "pending",
+            "Currency": "USD",
+            "Subtotal": money(order.gross),
+            "Shipping": money(order.shipping),
+            "Taxes": money(order.tax),
+            "Amount Refunded": money(order.refund),
+            "Total": money(order.total),
+            "Discount Code": "SPRING" if order.discount else "",
+            "Discount Amount": money(order.discount),
+            "Created at": time,
+            "Billing Name": order.customer.name,
+            "Billing Country": "United States",
+            "Billing Phone": order.customer.phone[2:],
+            "Cancelled at": time if order.state == "cancelled" else "",
+            "Payment Method": "Stripe",
+            "Payment Reference": f"ch_1{order.number}",
+        }
+        for position, line in enumerate(order.lines):
+            row = {
+                "Order ID": f"{order.number:05}",
+                "Email": order.customer.email,
+                "Lineitem quantity": line.quantity,
+                "Lineitem name": line.name,
+                "Lineitem price": money(line.price),
+                "Lineitem sku": line.sku,
+                "Lineitem fulfillment status": "pending",
+            }
+            rows.append(row if position else row | first_line)
+    return as_csv(header, rows)
+
+
+def paypal(orders):
+    """The Activity Download, which is the account's ledger.
+
+    A refund is a later entry from the shop to the buyer, and refers to the payment. A cart's items are memos.
+    The shop also pays suppliers and withdraws money.
+    """
+    header = (
+        "Date,Time,TimeZone,Name,Type,Status,Currency,Gross,Fee,Net,From Email Address,To Email Address,"
+        "Transaction ID,Shipping Address,Address Status,Item Title,Item ID,Shipping and Handling Amount,"
+        "Insurance Amount,Sales Tax,Reference Txn ID,Invoice Number,Custom Number,Quantity,Receipt ID,Balance,"
+        "Country,Contact Phone Number,Subject,Note,Country Code,Balance Impact"
+    )
+    shop, entries = "till@shop.example", []
+
+    def add(time, kind, cents, payer, payee, **cells):
+        fee = -cents * 3 // 100 if payee == shop else 0
+        row = {
+            "Date": f"{time:%m/%d/%Y}",
+            "Time": f"{time:%H:%M:%S}",
+            "TimeZone": "GMT",
+            "Type": kind,
+            "Status": "Completed",
+            "Currency": "USD",
+            "Gross": money(cents),
+            "Fee": money(fee),
+            "Net": money(cents + fee),
+            "From Email Address": payer,
+            "To Email Address": payee,
+            "Transaction ID": f"9X{len(entries):015}",
+            "Balance Impact": "Credit" if cents > 0 else "Debit",
+        }
+        entries.append((time, row | {name.replace("_", " "): cell for name, cell in cells.items()}))
+
+    for order in orders:
+        buyer, payment = order.customer, f"5A{order.number:015}"
+        shared = {
+            "Name": buyer.name,
+            "Transaction_ID": payment,
+            "Status": status(order, "Completed", "Completed", "Completed", "Pending", "Denied"),
+            "Contact_Phone_Number": buyer.phone[2:],
+        }
+        add(
+            order.time,
+            "Express Checkout Payment" if order.number % 2 else "Website Payment",
+            order.total,
+            buyer.email,
+            shop,
+            Item_Title=", ".join(line.name for line in order.lines),
+            Item_ID=", ".join(line.sku for line in order.lines),
+            Shipping_and_Handling_Amount=money(order.shipping),
+            Sales_Tax=money(order.tax),
+            Quantity=sum(line.quantity for line in order.lines),
+            **shared,
+        )
+        for line in order.lines if order.number % 2 else ():
+            item = {"Item_Title": line.name, "Item_ID": line.sku, "Quantity": line.quantity}
+            add(order.time, "Shopping Cart Item", line.net, buyer.email, shop, Balance_Impact="Memo", **item, **shared)
+        later = order.time + timedelta(days=2)
+        if order.refund:
+            add(later, "Payment Refund", -order.refund, shop, buyer.email, Name=buyer.name, Reference_Txn_ID=payment)
+        if order.number % 40 == 0:
+            add(later, "General Withdrawal", -50000, shop, "")
+            add(later, "General Payment", -12000, shop, "sales@supplier.example", Name="Supplier")
+    return as_csv(header, [row for _, row in sorted(entries, key=lambda entry: entry[0])])

@@ -3,16 +3,18 @@
 import re
 from collections import Counter
 
+import pandas as pd
 import pytest
 
 from conv_assets.ingest import check_input, init_settings
+from tests.defs.runs import command
 from tests.ingest import shop_exports
 
 ORDERS = shop_exports.invent_orders(count=400, customers=150)
 KEPT = [order for order in ORDERS if order.is_kept]
-BY_LINE = ("shopify", "woocommerce")
+BY_LINE = ("shopify", "woocommerce", "squarespace")
 """These list an order's lines, which are worth their goods. The others give only what was paid for the order."""
-SYSTEMS = (*BY_LINE, "stripe", "magento")
+SYSTEMS = (*BY_LINE, "stripe", "magento", "paypal")
 
 
 def put_export(data, system, orders):
@@ -36,10 +38,30 @@ def test_an_export_gives_the_right_rows_people_and_revenue(data, system):
     for user_id, time, value in data.rows("activity", "user_id", "timestamp", "value"):
         rows[customer_number(user_id), time] += 1
         cents[customer_number(user_id), time] += value * 100
-    orders = {(order.customer.number, order.time.isoformat()): order for order in KEPT}
-    if system in BY_LINE:
-        assert rows == {key: len(order.lines) for key, order in orders.items()}
-        assert cents == pytest.approx({key: order.net - order.refund for key, order in orders.items()})
-    else:
-        assert rows == dict.fromkeys(orders, 1)
-        assert cents == pytest.approx({key: order.total - order.refund for key, order in orders.items()})
+    expected_rows, expected_cents = Counter(), Counter()
+    for order in KEPT:
+        # PayPal has the time of day in a column of its own, which is not read.
+        time = order.time.replace(hour=0, minute=0) if system == "paypal" else order.time
+        key = order.customer.number, time.isoformat()
+        expected_rows[key] += len(order.lines) if system in BY_LINE else 1
+        expected_cents[key] += (order.net if system in BY_LINE else order.total) - order.refund
+    assert rows == expected_rows
+    assert cents == pytest.approx(expected_cents)
+    contacts = {customer_number(user_id) for (user_id,) in data.rows("users", "user_id")}
+    assert contacts == {order.customer.number for order in ORDERS}
+
+
+@pytest.mark.slow
+def test_a_run_on_an_export_lists_those_who_have_not_bought_or_unsubscribed(data):
+    orders = shop_exports.invent_orders(count=2000, customers=600)
+    put_export(data, "woocommerce", orders)
+    unsubscribed = set(range(1, 600, 3))
+    data.put("unsubscribed.csv", "Email\n" + "".join(f"buyer{n}@example.com\n" for n in unsubscribed))
+    for step in ("init", "check", "run"):
+        assert command(step, "--data", data.path) == 0
+    audience = pd.read_csv(data.path / "output/audiences/spring/audience.csv", dtype=str)
+    listed = [customer_number(user_id) for user_id in audience["user_id"]]
+    kept = [order for order in orders if order.is_kept]
+    buyers = {order.customer.number for order in kept if any(line.sku == "SKU-3" for line in order.lines)}
+    assert len(listed) == len(set(listed)) > 10
+    assert not set(listed) & (buyers | unsubscribed)

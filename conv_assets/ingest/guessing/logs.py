@@ -3,8 +3,9 @@
 import re
 
 from conv_assets.ingest.guessing import amounts, orders, products, roles
-from conv_assets.ingest.guessing.column import Column, determines, words_of
+from conv_assets.ingest.guessing.column import Column, determines
 from conv_assets.ingest.guessing.guess import Guess
+from conv_assets.ingest.guessing.ledgers import Ledger, entry_type_column
 from conv_assets.ingest.guessing.neighbours import Neighbours
 from conv_assets.ingest.guessing.people import People
 from conv_assets.ingest.guessing.sample import Sample
@@ -16,7 +17,6 @@ _AD_EVENTS = {
     "click": "cli?c?k",
     "view": "imp|view|served|shown|received",
 }
-_BEHAVIOUR = re.compile(r"view|visit|page|click|cart|search|open|sign|log_?in|wish|receiv|brows|^pv$")
 _MOST_AD_EVENTS = 20
 
 
@@ -29,18 +29,14 @@ def _log_source(table: str, people: People, times: Column) -> Guess:
     return guess
 
 
-def activity_source(
+def activity_sources(
     sample: Sample, people: People, times: Column, order: Column | None, neighbours: Neighbours
-) -> Guess:
+) -> list[Guess]:
+    """Return the source for a log of what people did or bought, and for a ledger also that of its refunds."""
     guess = _log_source("activity", people, times)
-    kind = sample.filled(roles.KIND)
     has_sales = order is not None or amounts.has_value(sample)
-    # Among sales, a mere `type` is that of a product or of a ledger's entry, unless it names other behaviour.
-    is_type = kind is not None and kind.is_named("type") and not kind.is_named("event|activity")
-    if kind and is_type and has_sales and not any(_BEHAVIOUR.search(words_of(name)) for name in kind.values):
-        entry_type, kind = kind, None
-    else:
-        entry_type = None
+    entry_type = entry_type_column(sample) if has_sales else None
+    kind = None if entry_type else sample.filled(roles.KIND)
     is_orders = has_sales and kind is None
     guess.map(
         kind=kind,
@@ -56,15 +52,15 @@ def activity_source(
         guess.set("constants", {"kind": "purchase"})
     if only_buys:
         orders.map_statuses(guess, sample)
-    if entry_type:
-        orders.leave_out_other_entries(guess, entry_type, value.column if value else None)
     if order and (quantity := sample.filled(roles.QUANTITY)):
         orders.leave_out_returns(guess, order, quantity)
     if order and all(role.rank(order) is None for role in (roles.ORDER, roles.ROW_ID)):
         guess.doubts.append(f"No column is named for the order. {order} repeats like one, and is used.")
     if is_orders and not value and not amounts.has_value(sample):
         guess.doubts.append("No column is named for an amount, so purchases have no value. Map one as value.")
-    return guess
+    if entry_type:
+        return Ledger(sample, entry_type, value.column if value else None).sources(guess, people.main, order)
+    return [guess]
 
 
 def _name_of_product(sample: Sample) -> Column | None:

@@ -18,10 +18,6 @@ _NOT_YET_PAID = re.compile(
 _PAID = re.compile(
     r"(^|_)(paid|complete|shipped|delivered|fulfilled|dispatched|succe|settled)|partial[a-z]*_refund"
 )
-_MONEY_BACK = re.compile(r"refund|return|revers|chargeback|cancel|void|credit_(note|memo)")
-_NO_SALE = re.compile(
-    r"(^|_)(payout|withdraw[a-z]*|transfer|fee|adjustment|deposit|hold|conversion|authori[sz]ation)(_|$)"
-)
 _MOST_STATUSES = 40
 
 
@@ -113,17 +109,3 @@ def leave_out_returns(guess: Guess, order: Column, quantity: Column) -> None:
     returned_share = (quantity.numbers < 0).groupby(letters).mean()
     if prefixes := [f"!{prefix}*" for prefix in returned_share.index[returned_share > 0.9]]:
         guess.set("only", {order.name: prefixes}, "Leaves out returns.")
-
-
-def leave_out_other_entries(guess: Guess, entry_type: Column, value: Column | None) -> None:
-    """In a ledger, leave out payouts and fees, and the refunds that have no minus sign to tell them from sales."""
-    left_out = []
-    for name in sorted(entry_type.values):
-        is_signed = value is not None and (value.numbers[entry_type.cells == name] <= 0).all()
-        if _MONEY_BACK.search(words_of(name)):
-            if not is_signed:
-                left_out.append(f"!{name}")
-        elif _NO_SALE.search(words_of(name)):
-            left_out.append(f"!{name}")
-    if left_out:
-        guess.set("only", {entry_type.name: left_out}, "Leaves out the entries that are no sales.")

@@ -126,10 +126,15 @@ def _log(shape: Shape, neighbours: Neighbours) -> list[Guess]:
     if _holds_ads(shape, order):
         guesses = [logs.ad_events_source(sample, people, time)]
     else:
-        guesses = [logs.activity_source(sample, people, time, order, neighbours)]
+        guesses = logs.activity_sources(sample, people, time, order, neighbours)
     if not roles.TIME.knows(time) and len(shape.times) > 1:
         guesses[0].doubts.append(f"{time} is taken for the time of a row, but {shape.times[1]} may be.")
-    return guesses + consent.user_sources(sample, people, time)
+    user_sources = consent.user_sources(sample, people, time)
+    value = guesses[0].columns.get("value")
+    if user_sources and isinstance(value, str) and value in guesses[0].keys.get("only", {}):
+        # Where a ledger's entry is negative, the payer is the shop itself.
+        user_sources[0].set("only", {value: guesses[0].keys["only"][value]})
+    return guesses + user_sources
 
 
 def _holds_ads(shape: Shape, order: Column | None) -> bool:
