@@ -43,7 +43,7 @@ def trial(seed: int, ads_work: bool, users: int) -> pd.DataFrame:
     """Every week's table, with the `true_conversions` and `true_revenue` that the ads were expected to add by then."""
     random, chances = np.random.default_rng(seed), _chances(seed % _NETWORKS, users)
     design, shape = list(DESIGNS.values())[seed % len(DESIGNS)], chances.shape[2:]
-    ids, campaigns = pd.array(np.arange(users).astype(str), "str"), np.array(["a", "b"])
+    ids, campaigns = np.arange(users), np.array(["a", "b"])
     draws, holdout_draws = random.random(shape), np.broadcast_to(random.random(users), shape)
     converted, entered, counts = np.zeros((3, *shape), bool)
     truth, lists, rows, conversions, tables = np.zeros(len(campaigns)), [], defaultdict(list), [], []
@@ -57,9 +57,11 @@ def trial(seed: int, ads_work: bool, users: int) -> pd.DataFrame:
         )
         for k, own in enumerate(listed):
             draw = np.where(groups[k] == "holdout", holdout_draws[k], draws[k])
-            columns = {"user_id": ids, "group": groups[k], "score": scores[k].clip(0, 1), "draw": draw}
+            columns = {"user": ids, "group": groups[k], "score": scores[k].clip(0, 1), "draw": draw}
             rows[campaigns[k]].append(
-                pd.DataFrame({name: each[own] for name, each in columns.items()} | {"list": len(lists)})
+                pd.DataFrame(
+                    {name: each[own] for name, each in columns.items()} | {"list": len(lists), "rank": 0}
+                )
             )
             lists.append((len(lists), campaigns[k], 7 * week, 28, control_share, holdout_share, True))
         reached = listed & (groups == "audience")
@@ -74,7 +76,8 @@ def trial(seed: int, ads_work: bool, users: int) -> pd.DataFrame:
         day = 7 * (week + random.random(len(user)))
         events = {
             "campaign_id": campaigns[k],
-            "user_id": ids[user],
+            "user": ids[user],
+            "orders": 1,
             "timestamp": (day * 1e9).astype(int),
             "day": day.astype(int),
         }

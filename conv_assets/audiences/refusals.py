@@ -97,7 +97,12 @@ class Refusals:
     def cover(self, user_ids: pd.Series) -> np.ndarray:
         """Return whether each of these users must be left out."""
         is_on_record = self.erasures.key.marks(user_ids, self.digests["user"])
-        return is_on_record | self.lack_consent(user_ids) | self.erasures.cover(user_ids)
+        return (
+            is_on_record
+            | among(user_ids, self.opted_out)
+            | self.lack_consent(user_ids)
+            | self.erasures.cover(user_ids)
+        )
 
 
 def remembered(scope: Scope) -> pd.DataFrame:

@@ -178,5 +178,5 @@ def build_values(scope: Scope) -> Artifact:
         folder.write_table(_LEVELS, _levels(own, usual))
         return ValueFacts(usual_level=usual)
 
-    inputs = map(scope.store.get, (*tables.LOGS, "people", "opt_outs"))
+    inputs = filter(None, map(scope.store.find, (*tables.LOGS, "people", "opt_outs")))
     return scope.store.build(NAME, write, inputs=inputs, params=[roster.as_of, horizons])

@@ -118,14 +118,19 @@ def _meet_their_goals(sql: duckdb.DuckDBPyConnection, rows: pd.DataFrame, presen
     return np.isin(np.arange(len(rows)), met)
 
 
-def _have_moved(missing: pd.DataFrame, new: pd.DataFrame) -> np.ndarray:
-    """Return whether each missing conversion is one of the new ones, read at a slightly different time."""
+def _moves(missing: pd.DataFrame, logged: pd.DataFrame) -> pd.DataFrame:
+    """Find the missing conversions that are in the log as new ones, read at a slightly different time.
+
+    Returns:
+        For each, its `row` in `missing`, its `row_now` in `logged`, and the `run` that first saw it.
+    """
+    new = logged.assign(row=range(len(logged)))[logged["run"].isna()]
     pairs = missing.assign(row=range(len(missing))).merge(
         new, on=["campaign_id", "user"], suffixes=("", "_now")
     )
     is_near = (pairs["timestamp"] - pairs["timestamp_now"]).abs() <= _LONGEST_SHIFT
     is_same = is_near & (pairs["value"].isna() | (pairs["value"] == pairs["value_now"]))
-    return np.isin(np.arange(len(missing)), pairs.loc[is_same, "row"])
+    return pairs.loc[is_same, ["row", "row_now", "run"]]
 
 
 def _under_every_id(logged: pd.DataFrame, people: People) -> pd.DataFrame:
@@ -180,7 +185,9 @@ def reconcile(
         has_goal = missing["campaign_id"].isin(with_goal).to_numpy()
         is_known = missing["campaign_id"].isin(known).to_numpy()
 
-        is_struck = _have_moved(missing, logged[logged["run"].isna()])
+        moves = _moves(missing, logged)
+        logged["run"] = logged["run"].fillna(moves.groupby("row_now")["run"].min())
+        is_struck = np.isin(np.arange(len(missing)), moves["row"])
         before, now = SOURCE_FILES.rows(scope), files_now(scope)
         for log, is_sought in (
             ("activity", is_from_goal & has_goal),

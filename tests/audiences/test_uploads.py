@@ -27,14 +27,17 @@ def list_contacts(desk, *rows):
     )
 
 
-def test_ids_stay_exact(tmp_path):
+def test_ids_stay_exact_but_none_reads_as_a_formula(tmp_path):
     ids = pd.Series(
         ["007", "5727816213491965430", "-5", "NA", "=1+1", 'a,"b"', "x\ny", "1,9:0"], name="user_id"
     )
     write_exact(Folder.at(str(tmp_path)), "ids.csv", ids.to_frame())
-    assert pd.read_csv(tmp_path / "ids.csv", dtype=str, keep_default_na=False)["user_id"].equals(ids)
+    written = pd.read_csv(tmp_path / "ids.csv", dtype=str, keep_default_na=False)["user_id"]
+    assert written.equals(ids.replace("=1+1", "'=1+1"))
     place = Place(Folder.at(str(tmp_path)), "audience/a", "audience")
-    assert FORMATS["xandr"].write(place, ids.to_frame(), AudienceSettings(), [])[1] == {"bad_xandr_id": 4}
+    assert FORMATS["xandr"].write(place, ids.to_frame().assign(person_id=ids), AudienceSettings(), [])[1] == {
+        "bad_xandr_id": 4
+    }
     assert [line.partition(",")[0] for line in place.output.read_bytes("xandr.txt").decode().split()] == list(
         ids[:4]
     )

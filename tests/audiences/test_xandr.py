@@ -14,7 +14,9 @@ def test_a_list_that_is_too_long_for_one_file_goes_on_in_the_next(tmp_path, monk
     def write(name, ids, *earlier):
         place = Place(Folder.at(str(tmp_path / name)), "audience/boots", "audience")
         settings = AudienceSettings(xandr_segment="5", xandr_days=1)
-        written, _ = xandr.FORMAT.write(place, pd.DataFrame({"user_id": ids}), settings, earlier)
+        written, _ = xandr.FORMAT.write(
+            place, pd.DataFrame({"user_id": ids, "person_id": ids}), settings, earlier
+        )
         return replace(place, written={"xandr": written})
 
     write("new", ["100", "200", "300"], write("old", ["100", "200", "9"]))

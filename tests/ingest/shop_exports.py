@@ -397,10 +397,27 @@ def paypal(orders):
         )
         for line in order.lines if order.number % 2 else ():
             item = {"Item_Title": line.name, "Item_ID": line.sku, "Quantity": line.quantity}
-            add(order.time, "Shopping Cart Item", line.net, buyer.email, shop, Balance_Impact="Memo", **item, **shared)
+            add(
+                order.time,
+                "Shopping Cart Item",
+                line.net,
+                buyer.email,
+                shop,
+                Balance_Impact="Memo",
+                **item,
+                **shared,
+            )
         later = order.time + timedelta(days=2)
         if order.refund:
-            add(later, "Payment Refund", -order.refund, shop, buyer.email, Name=buyer.name, Reference_Txn_ID=payment)
+            add(
+                later,
+                "Payment Refund",
+                -order.refund,
+                shop,
+                buyer.email,
+                Name=buyer.name,
+                Reference_Txn_ID=payment,
+            )
         if order.number % 40 == 0:
             add(later, "General Withdrawal", -50000, shop, "")
             add(later, "General Payment", -12000, shop, "sales@supplier.example", Name="Supplier")

@@ -25,10 +25,14 @@ CAMPAIGNS = ["boots", "tents"]
 CREATIVES = "campaign_id,creative_id,text\nboots,b,Boots\ntents,t,Tents\n"
 
 
+def _number(key):
+    return CAMPAIGNS.index(key) if key in CAMPAIGNS else len(key)
+
+
 @pytest.fixture
 def random_models(monkeypatch):
     def seeds(project, campaigns):
-        return len, [[read_roster(project).as_of, CAMPAIGNS.index(each.key)] for each in campaigns]
+        return len, [[read_roster(project).as_of, _number(campaign.key)] for campaign in campaigns]
 
     def logits(seeds, users):
         return (logit(np.random.default_rng(seed).random(users)) for seed in seeds)
@@ -93,9 +97,10 @@ def run(project, backfill=None):
         build_user_profiles(project)
         for name in sorted(stand_ins):
             build(name, [roster])
-    campaigns = [each for each in read_roster(project).active if each.key in (backfill or CAMPAIGNS)]
+    keys = [campaign.key for campaign in read_roster(project).active]
+    campaigns = [campaign for campaign in read_roster(project).active if campaign.key in (backfill or keys)]
     others = sorted(set(contents.PER_CAMPAIGN) - {"audience"})
-    for name in contents.campaign_names(others, backfill or CAMPAIGNS):
+    for name in contents.campaign_names(others, backfill or keys):
         build(name, [roster])
     publishing.build_next_audiences(project, campaigns)
     shared = [stage(project) for stage in (build_holdout, build_overlap, build_incrementality)]
@@ -105,7 +110,7 @@ def run(project, backfill=None):
             roster.name,
             *(each.name for each in shared),
             *sorted(stand_ins),
-            *contents.campaign_names(contents.PER_CAMPAIGN, CAMPAIGNS),
+            *contents.campaign_names(contents.PER_CAMPAIGN, keys),
         ],
     )
     build("report", reported, {"output/report.html": str(day_date(RosterFacts.of(roster).as_of))})

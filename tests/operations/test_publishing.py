@@ -223,7 +223,7 @@ def test_opt_outs_leave_every_file_and_stay_out_after_a_rollback(published, firs
         assert all(line.endswith(":-1") for line in named)
 
 
-def test_an_ended_campaign_leaves_the_output_and_can_be_rolled_back_to(published, second_week):
+def test_an_ended_campaign_leaves_the_output_and_a_rollback_does_not_bring_it_back(published, second_week):
     path = published.data / "input/campaigns.csv"
     table = pd.read_csv(path)
     table.assign(end_date=table["campaign_id"].map({"cards-04": "2025-02-01"})).to_csv(path, index=False)
@@ -235,7 +235,10 @@ def test_an_ended_campaign_leaves_the_output_and_can_be_rolled_back_to(published
     assert not list((published.data / "store").glob("*/cards-04/current.json"))
     assert not (published.data / "store/seed_set/cards-04").exists()
     roll_back(published)
-    assert shown(published.data) == shown(second_week)
+    lists = {name: digest for name, digest in shown(second_week).items() if name.startswith("audiences/")}
+    assert {
+        name: digest for name, digest in shown(published.data).items() if name.startswith("audiences/")
+    } == {name: digest for name, digest in lists.items() if "cards-04" not in name}
 
 
 def test_another_example_starts_afresh(tmp_path, published):

@@ -10,6 +10,7 @@ import pytest
 from conv_assets.incrementality import keeping
 from conv_assets.incrementality.record import LISTS, assignments_ledger
 from conv_assets.project import Project
+from conv_assets.project.digests import DigestKey
 from conv_assets.publishing import History, roll_back, service, withdraw_opt_outs
 from tests.operations.helpers import digests
 from tests.operations.stand_ins import CAMPAIGNS, CREATIVES, one_database, random_models, run  # noqa: F401
@@ -110,7 +111,7 @@ def test_the_results_outlive_the_runs_and_the_input(shop, monkeypatch):
 
     settled = LISTS.rows(shop.project).dropna(subset="delivered").query("campaign_id == 'boots'")
     kept = assignments_ledger("boots").rows(shop.project).merge(settled, on="list")
-    assert len(settled) == 3 and kept["user_id"].is_unique and len(kept) < sum(map(len, shop.seen[:3])) / 2
+    assert len(settled) == 3 and kept["user"].is_unique and len(kept) < sum(map(len, shop.seen[:3])) / 2
 
     before = digests(shop.data / "store/ledgers"), History.read(shop.project)
     run(shop.project)
@@ -135,10 +136,17 @@ def test_no_rerun_backfill_rollback_or_kill_loses_a_list_and_an_opt_out_is_erase
     (shop.data / "input/opt_outs.csv").write_text(f"user_id\n{gone}\n")
     withdraw_opt_outs(shop.project)
     ledgers = {path.name: pd.read_parquet(path) for path in (shop.data / "store/ledgers").rglob("*.parquet")}
+    [digest] = DigestKey.read(shop.project).digests([gone])
     naming = {
-        name.partition(".")[0] for name, rows in ledgers.items() if (rows.astype(str) == gone).any(axis=None)
+        name.partition(".")[0]
+        for name, rows in ledgers.items()
+        if (rows.astype(str) == str(digest)).any(axis=None)
     }
-    assert naming <= {"refusals", "converters"} and "boots.parquet" in ledgers
+    assert (
+        "refusals" in naming
+        and naming <= {"refusals", "converters", "first_known"}
+        and "boots.parquet" in ledgers
+    )
     shop.new_week()
     shop.check_counts(but=[gone])
 
@@ -175,4 +183,5 @@ def test_a_folder_of_the_first_release_starts_the_record_with_its_kept_runs(tmp_
     assert not lists["is_forecast"].any()
     for path in paths:
         rows = assignments_ledger(path.parent.name).rows(project)
-        assert rows.query("group == 'audience'")["user_id"].tolist() == pd.read_csv(path)["user_id"].tolist()
+        listed = DigestKey.read(project).digests(pd.read_csv(path)["user_id"])
+        assert rows.query("group == 'audience'")["user"].tolist() == listed.tolist()

@@ -66,7 +66,7 @@ def test_an_opt_out_is_in_no_output_under_any_linked_id(published, command):
     assert members(published.data) == before[4:]
     assert scored(published, command) & set(before) == set(before[4:])
     assert "opted out" in command(published, "explain", by_chain)
-    assert "shares a contact with the opt-out 'gone'" in command(published, "opt-in", by_email)
+    assert "shares a contact or a cookie with the opt-out 'gone'" in command(published, "opt-in", by_email)
 
     # The opt-out's own row is erased, and they sign up again.
     replace_table(published, "users", user_id=[later], email=["annlee@gmail.com"])
@@ -134,23 +134,17 @@ def test_the_overlap_follows_a_withdrawal_and_an_opt_in(published, command):
     assert counted() == before
 
 
-def test_only_the_ledger_of_refusals_names_an_opt_out_but_a_converter_who_opts_in_stays_out(published):
+def test_a_converter_who_opts_out_and_in_again_stays_out_although_the_conversion_has_aged_out(published):
     oldest, *later = sorted((published.data / "input/ad_events").iterdir())
     user = min(converters(oldest) - converters(*later))
 
-    def ledgers_with_user():
-        files = (published.data / "store/ledgers").rglob("*.parquet")
-        return {each.name.split(".")[0] for each in files if (pd.read_parquet(each) == user).any(axis=None)}
-
-    assert "converters" in ledgers_with_user()
     (path := published.data / "input/opt_outs_today.csv").write_text(f"user_id\n{user}\n")
     for serve in (withdraw_opt_outs, publish):
         serve(published)
-        assert ledgers_with_user() == {"refusals"}
     for each in (path, oldest):
         each.unlink()
     read_table(published, "ad_events")
-    remember_converters(published, 3, pd.Series([user]))
+    remember_converters(published, 3)
     assert opt_in(published, [user]) == 1
     project = with_settings(published, "share = 1\n")
     build_roster(project)

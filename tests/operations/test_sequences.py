@@ -7,9 +7,6 @@ A step changes the input or damages a file, may start a command that is killed, 
 import hashlib
 import json
 import os
-import random
-import re
-import shutil
 import sys
 from collections import Counter
 from contextlib import suppress
@@ -17,23 +14,23 @@ from contextlib import suppress
 import pandas as pd
 import pytest
 
-from conv_assets import publishing, tables
+from conv_assets import publishing
+from conv_assets.audiences import converters
 from conv_assets.audiences.facts import AudienceFacts
 from conv_assets.basics.errors import InputError
+from conv_assets.incrementality.conversions import CONVERSIONS
 from conv_assets.incrementality.record import LISTS, assignments_ledger
-from conv_assets.project import Project
+from conv_assets.project.digests import DigestKey
 from conv_assets.publishing import History
 from tests.operations.helpers import shown
-from tests.operations.stand_ins import CAMPAIGNS, CREATIVES, one_database, random_models, run  # noqa: F401
+from tests.operations.stand_ins import one_database, random_models, run  # noqa: F401
+from tests.operations.traces import files_naming
+from tests.operations.world import CUSTOMERS, World
 
-STEPS, STEPS_PER_FOLDER = int(os.environ.get("CONV_ASSETS_TEST_STEPS", 14)), 50
-USERS = [f"u{number:02}" for number in range(80)]
-EMAILS = {
-    user: f"person{number if number < 40 else 100 + number // 2}@shop.example"
-    for number, user in enumerate(USERS)
-}
-"""Half of the ids come in pairs."""
-MONDAY = pd.Timestamp("2020-01-06")
+STEPS, STEPS_PER_FOLDER = int(os.environ.get("CONV_ASSETS_TEST_STEPS", 20)), 50
+REFUSALS = ["opt_out", "change_consent", "cut_opt_outs", "opt_in", "link_cookie", "merge_customers", "erase"]
+CORRECTIONS = ["correct_file", "change_goal", "swap_campaign", "change_zone"]
+COMMANDS = ["run", "backfill", "rollback", "withdraw"]
 pytestmark = pytest.mark.usefixtures("random_models", "one_database")
 
 
@@ -63,185 +60,233 @@ def killer():
     return hook
 
 
-def without_chance(path):
-    """An order for files that the random names of versions and records have no part in."""
-    return re.sub("[0-9a-f]{12,}", "", str(path)), path.stat().st_mtime_ns
-
-
-class World:
-    """A data folder, beside a plain account of who has said no and who has converted."""
-
-    def __init__(self, data, seed):
-        self.data, self.random, self.weeks = data, random.Random(seed), 0
-        self.listed, self.opted_out, self.declined = [], set(), set()
-        self.conversions, self.published_conversions = {}, {}
-        self.assigned = set()
-        for log in tables.LOGS:
-            (data / "input" / log).mkdir(parents=True)
-        (data / "input/creatives.csv").write_text(CREATIVES)
-        (data / "settings.toml").write_text(
-            '[audience]\nshare = 0.5\ncontrol_share = 0.2\ndestinations = ["meta", "xandr"]\n'
-        )
-        self.project = Project.open(data)
-        self.new_week()
-        self.save()
-
-    def save(self):
-        users = pd.DataFrame({"user_id": USERS, "email": EMAILS.values()})
-        users["consent"] = ["no" if user in self.declined else "yes" for user in USERS]
-        for name, rows in {"users": users, "opt_outs": pd.DataFrame({"user_id": self.listed})}.items():
-            path, text = self.data / f"input/{name}.csv", rows.to_csv(index=False)
-            if not path.exists() or path.read_text() != text:
-                path.write_text(text)
-
-    def new_week(self):
-        """Only the last two weeks' files stay."""
-        monday = MONDAY + pd.Timedelta(weeks=self.weeks)
-        days = [monday + pd.Timedelta(days=number % 7, hours=9) for number in range(len(USERS))]
-        events = [(user, day, "view", CAMPAIGNS[day.day % 2]) for user, day in zip(USERS, days, strict=True)]
-        converted = [(self.random.choice(USERS), days[6], "conversion", key) for key in CAMPAIGNS]
-        self.conversions[self.weeks] = {(key, user) for user, *_, key in converted}
-        logs = {
-            "activity": pd.DataFrame({"user_id": USERS, "timestamp": days, "text": "a page"}),
-            "ad_events": pd.DataFrame(
-                events + converted, columns=["user_id", "timestamp", "event", "campaign_id"]
-            ),
-        }
-        for log, rows in logs.items():
-            rows.to_parquet(self.data / f"input/{log}/{self.weeks}.parquet")
-            (self.data / f"input/{log}/{self.weeks - 2}.parquet").unlink(missing_ok=True)
-        self.conversions.pop(self.weeks - 2, None)
-        self.weeks += 1
-
-    def opt_out(self):
-        self.listed.append(user := self.random.choice(USERS))
-        self.opted_out.add(user)
-
-    def cut_opt_outs(self):
-        self.listed = self.listed[:1]
-
-    def opt_in(self):
-        if self.opted_out:
-            person = self.ids_of({self.random.choice(sorted(self.opted_out))})
-            self.listed = [user for user in self.listed if user not in person]
-            self.opted_out -= person
-            self.declined -= person
-            self.save()
-            publishing.opt_in(self.project, sorted(person))
-
-    def change_consent(self):
-        self.declined ^= {self.random.choice([*USERS[::4], *sorted(self.declined) * 3])}
-
-    def damage(self):
-        """Empty, cut or delete one file, or delete a folder that the input can give again."""
-        places = ["output", "store/history", "store/ledgers", "store/audience", "store/amended", "store"]
-        files = [path for path in (self.data / self.random.choice(places)).rglob("*") if path.is_file()]
-        if self.random.random() < 0.15:
-            rebuilt = ["output", "store/activity_weeks", "store/ad_events_files", "store/users"]
-            shutil.rmtree(self.data / self.random.choice(rebuilt), ignore_errors=True)
-        elif files:
-            path = self.random.choice(sorted(files, key=without_chance))
-            if (size := self.random.choice([None, 0, path.stat().st_size // 2])) is None:
-                path.unlink()
+def give(world, command):
+    """A backfill or a rollback may be refused. A full run may not."""
+    if command != "withdraw":
+        with suppress(*[InputError] * (command != "run")), publishing.exclusive(world.project):
+            if command == "rollback":
+                kept = [kept.number for kept in History.read(world.project).runs]
+                publishing.roll_back(world.project, world.random.choice([None, *kept]))
             else:
-                os.truncate(path, size)
+                run(world.project, [world.random.choice(world.campaigns)] if command == "backfill" else None)
+            return command
+    publishing.withdraw_opt_outs(world.project)
+    return command if command == "withdraw" else f"refused {command}"
 
-    def ids_of(self, users):
-        return {user for user in USERS if EMAILS[user] in {EMAILS[each] for each in users}}
 
-    def give(self, command):
-        """A backfill or a rollback may be refused. A full run may not."""
-        if command != "withdraw":
-            with suppress(*[InputError] * (command != "run")), publishing.exclusive(self.project):
-                if command == "rollback":
-                    kept = [each.number for each in History.read(self.project).runs]
-                    publishing.roll_back(self.project, self.random.choice([None, *kept]))
-                else:
-                    run(self.project, [self.random.choice(CAMPAIGNS)] if command == "backfill" else None)
-                return command
-        publishing.withdraw_opt_outs(self.project)
-        return command if command == "withdraw" else f"refused {command}"
+def members_if_whole(world):
+    """The files are the manifest's, and all of one day. Returns each campaign's members."""
+    files, output = shown(world.data), world.data / "output"
+    day, table = json.loads((output / "manifest.json").read_text())["as_of"], output / "audiences.parquet"
+    rows = pd.read_parquet(table).query("group == 'audience'")
+    assert set(rows["as_of"].astype(str)) <= {day}
+    assert "report.html" not in files or (output / "report.html").read_text() == day
+    members = {
+        path.parent.name: pd.read_csv(path)["user_id"].tolist() for path in output.rglob("audience.csv")
+    }
+    assert {key: ids for key, ids in members.items() if ids} == rows.groupby("campaign_id")["user_id"].agg(
+        list
+    ).to_dict()
+    return members
 
-    def check_whole(self):
-        """The files are the manifest's, and all of one day. Returns each campaign's members."""
-        files, output = shown(self.data), self.data / "output"
-        day, table = json.loads((output / "manifest.json").read_text())["as_of"], output / "audiences.parquet"
-        rows = pd.read_parquet(table).query("group == 'audience'")
-        assert set(rows["as_of"].astype(str)) <= {day}
-        assert "report.html" not in files or (output / "report.html").read_text() == day
-        members = {
-            path.parent.name: pd.read_csv(path)["user_id"].tolist() for path in output.rglob("audience.csv")
-        }
-        assert {key: ids for key, ids in members.items() if ids} == rows.groupby("campaign_id")[
-            "user_id"
-        ].agg(list).to_dict()
-        return members
+
+class Auditor:
+    """Checks a world after each command, and remembers what earlier commands have shown."""
+
+    def __init__(self, world):
+        self.world, self.assigned, self.sides, self.seen_by_run = world, set(), {}, {}
+
+    def named(self, rows):
+        """The ledger's rows with `user_id`."""
+        ids = self.world.ids
+        names = dict(zip(DigestKey.read(self.world.project).digests(ids), ids, strict=True))
+        return rows.assign(user_id=rows["user"].map(names))
 
     def check_record(self):
         """It holds every assignment that the output has ever shown, but none of an opt-out."""
-        rows, gone = pd.read_parquet(self.data / "output/audiences.parquet"), self.ids_of(self.opted_out)
-        self.assigned |= set(rows[["campaign_id", "user_id", "group"]].itertuples(index=False, name=None))
-        self.assigned = {each for each in self.assigned if each[1] not in gone}
-        lists, recorded = LISTS.rows(self.project), set()
-        for key in CAMPAIGNS:
-            own = (
-                assignments_ledger(key)
-                .rows(self.project)
-                .merge(lists[lists["campaign_id"] == key], on="list")
-            )
-            recorded |= set(own[["campaign_id", "user_id", "group"]].itertuples(index=False, name=None))
+        world, columns = self.world, ["campaign_id", "user_id", "group"]
+        rows, gone = (
+            pd.read_parquet(world.data / "output/audiences.parquet"),
+            world.ids_of(world.opted_out | world.erased),
+        )
+        self.assigned |= set(rows[columns].itertuples(index=False, name=None))
+        self.assigned = {assignment for assignment in self.assigned if assignment[1] not in gone}
+        recorded = set()
+        for key, lists in LISTS.rows(world.project).groupby("campaign_id"):
+            own = self.named(assignments_ledger(key).rows(world.project)).merge(lists, on="list")
+            recorded |= set(own[columns].itertuples(index=False, name=None))
         assert self.assigned <= recorded
         assert gone.isdisjoint(user for _, user, _ in recorded)
 
-    def check(self, outcome):
-        self.check_record()
-        members, served = self.check_whole(), History.read(self.project).in_service
-        assert shown(self.data) == served.files
-        refused = self.ids_of(self.opted_out) | self.declined
-        assert refused.isdisjoint(pd.read_parquet(self.data / "output/audiences.parquet")["user_id"])
-        traces = refused | {hashlib.sha256(EMAILS[user].encode()).hexdigest() for user in refused}
-        for path in (self.data / "output/audiences").rglob("*.*"):
+    def check_refusals(self):
+        world = self.world
+        refused = world.ids_of(world.opted_out | world.declined | world.erased)
+        assert refused.isdisjoint(pd.read_parquet(world.data / "output/audiences.parquet")["user_id"])
+        traces = refused | {
+            hashlib.sha256(world.emails[user].encode()).hexdigest() for user in refused & set(CUSTOMERS)
+        }
+        for path in (world.data / "output/audiences").rglob("*.*"):
             lines = (line for line in path.read_text().splitlines() if not line.endswith(":-1"))
             assert traces.isdisjoint(line.partition(",")[0] for line in lines), path
-        # What a rolled-back run alone saw is forgotten.
-        self.published_conversions = {
-            n: c for n, c in self.published_conversions.items() if n <= served.number
-        }
+        assert not files_naming(world.data / "store/ledgers", [*world.ids, *world.emails.values()])
+        return refused
+
+    def check_erasures(self):
+        world = self.world
+        if world.erased:
+            assert not files_naming(
+                world.data, [*world.erased, *(world.emails[user] for user in world.erased & set(CUSTOMERS))]
+            )
+
+    def check_new_lists(self, served, members, refused):
+        """Each person is listed once, and nobody is kept out but the refused and the converters."""
+        world = self.world
+        converted = set().union(*self.seen_by_run.values())
+        people = {frozenset(world.ids_of({user})) for user in world.ids}
+        eligible = {person for person in people if not person & refused and person & set(CUSTOMERS)}
+        rows = pd.read_parquet(world.data / "output/audiences.parquet")
+        for audience in map(AudienceFacts.of, served.audiences):
+            chosen = rows.loc[rows["campaign_id"] == audience.key, "user_id"]
+            assert members[audience.key] and set(chosen) <= set(CUSTOMERS)
+            assert len({frozenset(world.ids_of({user})) for user in chosen}) == len(chosen)
+            still_real = {one.user for key, one in world.logged() if key == audience.key}
+            assert world.ids_of(still_real).isdisjoint(chosen)
+            once = world.ids_of({one.user for key, one in converted | world.logged() if key == audience.key})
+            ever = world.ids_of({one.user for one in world.conversions}) | once
+            assert len(eligible) >= audience.eligible >= sum(not person & ever for person in eligible)
+            assert audience.left_out["opted_out"] == len(
+                {person for person in people if person & world.opted_out - world.erased}
+            )
+
+    def check(self, outcome):
+        world = self.world
+        self.check_record()
+        members, served = members_if_whole(world), History.read(world.project).in_service
+        assert shown(world.data) == served.files
+        refused = self.check_refusals()
         if outcome == "run":
-            self.published_conversions[served.number] = set().union(*self.conversions.values())
-            converted = set().union(*self.published_conversions.values())
-            assert not [pair for pair in converted if pair[1] in members[pair[0]]]
-            for audience in map(AudienceFacts.of, served.audiences):  # and nobody else is kept out
-                barred = refused | {user for key, user in converted if key == audience.key}
-                assert len(USERS) - len(refused) >= audience.eligible >= len(USERS) - len(barred) - self.weeks
-                assert audience.left_out["opted_out"] == len(self.ids_of(self.opted_out))
-            assert all(members[key] for key in CAMPAIGNS)
+            self.seen_by_run[served.number] = world.logged()
+            self.check_new_lists(served, members, refused)
+        return members
 
 
-@pytest.mark.parametrize("seed", range(-(-STEPS // STEPS_PER_FOLDER)))
-def test_the_output_is_one_whole_run_without_anyone_who_said_no(seed, tmp_path, killer):
-    world, seen = World(tmp_path, seed), Counter()
-    world.check(world.give("run"))
-    changes = ["new_week", "opt_out", "change_consent", "damage", "damage", "cut_opt_outs", "opt_in"]
-    commands = ["run", "backfill", "rollback", "withdraw"]
+def changes_in_turn(world, changes):
+    """Each change once, in a random order, and then again."""
     for step in range(min(STEPS, STEPS_PER_FOLDER)):
         if step % len(changes) == 0:
             world.random.shuffle(changes)
         getattr(world, change := changes[step % len(changes)])()
         world.save()
+        yield step, change
+
+
+@pytest.mark.parametrize("seed", range(-(-STEPS // STEPS_PER_FOLDER)))
+def test_the_output_is_one_whole_run_without_anyone_who_said_no(seed, tmp_path, killer):
+    world, seen = World(tmp_path, seed), Counter()
+    auditor = Auditor(world)
+    auditor.check(give(world, "run"))
+    for step, change in changes_in_turn(world, ["new_week", "damage", "damage", *REFUSALS]):
+        if change == "erase":
+            auditor.check_erasures()
         if world.random.random() < 0.35:
-            victim = world.random.choice(commands)
+            victim = world.random.choice(COMMANDS)
             killer.folder, killer.left = str(tmp_path), world.random.randrange(250 if victim == "run" else 40)
             try:
-                world.check(world.give(victim))
+                auditor.check(give(world, victim))
             except Killed:
                 seen[f"killed {victim}"] += 1
             finally:
                 killer.folder = None
             if change != "damage":
-                world.check_whole()
-        outcome = world.give("run" if change == "new_week" and step % 3 else world.random.choice(commands))
+                members_if_whole(world)
+        outcome = give(world, "run" if change == "new_week" and step % 3 else world.random.choice(COMMANDS))
         print(step, change, outcome)
-        world.check(outcome)
+        auditor.check(outcome)
         seen.update([change, outcome])
     print("seen", dict(seen))
+
+
+class LedgerModel:
+    """What the ledgers should hold: each pair of campaign and conversion, with the first run that saw it."""
+
+    def __init__(self, world):
+        self.world, self.first_run, self.followed_goals = world, {}, {}
+
+    def publish(self, number):
+        world = self.world
+        logged = world.logged()
+        present = [
+            one for one in world.conversions if one.week in world.weeks and one.user not in world.erased
+        ]
+        self.followed_goals[world.goal_campaign] = world.goal
+        open_lists = set(LISTS.rows(world.project).query("delivered.isna()")["campaign_id"])
+        for key, goal in self.followed_goals.items():  # a removed campaign counts on under its last goal
+            logged |= {(key, one) for one in present if world.meets_goal(one, goal)}
+
+        def stays(key, one):
+            if one.item and key not in self.followed_goals:
+                return True
+            return one.week not in world.weeks and (
+                not one.item or world.meets_goal(one, self.followed_goals[key])
+            )
+
+        remembered = {pair: first for pair, first in self.first_run.items() if pair in logged or stays(*pair)}
+        self.first_run = dict.fromkeys(logged, number) | remembered
+        self.followed_goals = {
+            key: goal
+            for key, goal in self.followed_goals.items()
+            if key in open_lists | {world.goal_campaign}
+        }
+
+    def roll_back(self, number):
+        self.first_run = {pair: first for pair, first in self.first_run.items() if first <= number}
+
+    def rows(self):
+        """Conversions are told apart by their day and minute, which a change of time zone leaves alone."""
+        return sorted(
+            (key, one.user, one.time.day, one.time.minute)
+            for key, one in self.first_run
+            if one.user not in self.world.erased
+        )
+
+
+@pytest.mark.parametrize("seed", range(-(-STEPS // STEPS_PER_FOLDER)))
+def test_the_ledgers_hold_each_real_conversion_once(seed, tmp_path):
+    world = World(tmp_path, seed)
+    auditor, model = Auditor(world), LedgerModel(world)
+
+    def stored(ledger):
+        rows = auditor.named(ledger.rows(world.project))
+        times = rows["timestamp"].dt
+        return sorted(zip(rows["campaign_id"], rows["user_id"], times.day, times.minute, strict=True))
+
+    auditor.check(give(world, "run"))
+    model.publish(1)
+    changes = ["new_week", "new_week", "new_week", "link_cookie", "merge_customers", "erase", *CORRECTIONS]
+    for step, change in changes_in_turn(world, changes):
+        outcome = give(world, world.random.choice(["run", "run", "run", "rollback", "withdraw"]))
+        print(step, change, outcome)
+        members = auditor.check(outcome)
+        auditor.check_erasures()
+        number = History.read(world.project).in_service.number
+        if outcome == "rollback":
+            model.roll_back(number)
+        if outcome == "run":
+            model.publish(number)
+            for key, user, *_ in model.rows():
+                assert world.ids_of({user}).isdisjoint(members.get(key, []))
+
+        # The ledger of converters repeats a conversion for every id of its person, and that of conversions
+        # starts with the first list.
+        expected = model.rows()
+        assert set(expected) <= set(stored(converters.LEDGER))
+        assert set(stored(converters.LEDGER)) <= {
+            (key, other, *time) for key, user, *time in expected for other in world.ids_of({user})
+        }
+        first_list = pd.Timestamp(0) + pd.Timedelta(days=int(LISTS.rows(world.project)["as_of"].min()))
+        since_first_list = {
+            (key, one.user, one.time.day, one.time.minute)
+            for key, one in model.first_run
+            if one.time >= first_list
+        }
+        assert stored(CONVERSIONS) == [row for row in expected if row in since_first_list]

@@ -8,6 +8,7 @@ import pytest
 from conv_assets.basics.errors import InputError
 from conv_assets.examples import SIZES, Simulation, write_network
 from conv_assets.project import Project
+from conv_assets.project.digests import DigestKey
 from conv_assets.stages import build
 from conv_assets.uplift.model import UpliftFacts
 
@@ -61,8 +62,9 @@ def test_the_experiments_are_the_converters_since_their_first_view_or_holdout(te
     first = events.query("event in ['view', 'holdout']").drop_duplicates(pair := ["campaign_id", "user_id"])
     both = first.merge(events.query("event == 'conversion'"), on=pair)
     both = both[(both["timestamp_y"] - both["timestamp_x"]).dt.days.between(0, 27)]
-    expected = set(zip(both["campaign_id"], both["user_id"], both["event_x"] == "view", strict=True))
-    assert set(found[[*pair, "treated"]].itertuples(index=False, name=None)) == expected
+    users = DigestKey.read(project).digests(both["user_id"])
+    expected = set(zip(both["campaign_id"], users, both["event_x"] == "view", strict=True))
+    assert set(found[["campaign_id", "user", "treated"]].itertuples(index=False, name=None)) == expected
     assert found["odds"].median() == pytest.approx(1.5, rel=0.15)
 
 
