@@ -128,13 +128,13 @@ def _report_user_columns(scope: Scope, uneven: UnevenColumns) -> tuple[list[str]
         log.info("%s", columns.describe_unread())
     for names, result in (
         (imputed, "users without a value get another user's, drawn at random"),
-        (dropped, "the models do not read it"),
+        (dropped, "the models do not read them"),
     ):
         if names:
             log.warning(
-                "users: merely having %s filled tells who converts, so %s. To have it read as it is, say in "
-                "valid_from when each row became known.",
-                " or ".join(names),
+                "users: merely having a value tells who converts in the columns %s, so %s. To have them read as "
+                "they are, say in valid_from when each row became known.",
+                ", ".join(names),
                 result,
             )
     return imputed, sorted({*dropped, *columns.unknown_in_time})

@@ -51,7 +51,10 @@ def with_consent_mapped(batch: Batch, layout: Layout) -> Feed:
     feed, header = layout.feed, layout.header
     columns = dict(feed.columns)
     mapped = {place for places in layout.known.values() for place in places}
+    own = {place for name in feed.schema.names for place in layout.known.get(name, [])}
     for position, name in enumerate(header):
+        if (position, "") in own:
+            continue
         values_by_path = _values_by_path(batch, position, feed, None)
         if values_by_path.keys() == {""} and [(position, "")] in layout.extra.values():
             continue

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from conv_assets.basics.errors import InputError
 from conv_assets.ingest.batches import BATCH_ROWS, Input
 from conv_assets.ingest.consent import Answer, Role, consent_roles, read_answers, rule_of
 from conv_assets.ingest.drops import Drops
@@ -135,6 +136,7 @@ def _load_file(
         sql.execute(f'ALTER TABLE given ADD COLUMN IF NOT EXISTS "{name}" {kind}')
     for segment in _segments(cleaned):
         for rows in map(pa.table, segment.iter_batches(BATCH_ROWS)):
+            _refuse_small_numbers(file, rows[VALID_FROM])
             answers = read_answers(rows, roles)
             cells = [*_SCHEMA.names, f"{_valid_to(rows.column_names)} AS _valid_to"]
             cells += [
@@ -151,6 +153,19 @@ def _load_file(
                 [not file.feed.preset],
             )
     return list(roles.values())
+
+
+def _refuse_small_numbers(file: Input, times: pa.ChunkedArray) -> None:
+    """A spreadsheet's serial date, read as seconds, falls on 1 January 1970 and would hold on every day.
+
+    That day's midnight, in any time zone, is a usual way to say just that, and passes.
+    """
+    seconds = times.drop_null().cast(pa.int64()).to_numpy() / 1e6
+    if ((seconds > 1) & (seconds < 86_400) & (seconds % 900 > 1)).any():
+        raise InputError(
+            f"{file.url}: valid_from holds numbers that are too small for seconds since 1970. Write dates as "
+            '2025-01-31, or set ingest.time_unit = "excel" for a spreadsheet\'s serial numbers.'
+        )
 
 
 def _valid_to(columns: Sequence[str]) -> str:

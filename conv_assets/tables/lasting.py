@@ -95,12 +95,12 @@ def _letters(name: str) -> str:
 
 
 def _is_lasting(users: Artifact, column: str) -> bool:
-    """`state` may be a place or the state of an account. Places are written as short codes, or there are many."""
+    """`state` may be a place or the state of an account. Places are two-letter codes, or many names."""
     if not _STATE.fullmatch(name := _letters(column)):
         return bool(_LASTING.fullmatch(name))
     if re.search("home|billing|shipping|mailing|delivery|address|location|geo", name):
         return True
     values = users.folder.read_table(ROWS, [column])[0].drop_null().unique().to_pylist()
-    return len(values) > _MOST_ACCOUNT_STATES or all(
-        re.fullmatch("([A-Z]{2}-)?[A-Z]{2,3}", value) for value in values
-    )
+    if len(values) > _MOST_ACCOUNT_STATES:
+        return all(re.fullmatch(r"[^\d_]+", value) for value in values)
+    return all(re.fullmatch("[A-Z]{2}(-[A-Z]{2,3})?", value) for value in values)

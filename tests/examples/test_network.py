@@ -87,8 +87,9 @@ def test_the_seed_changes_the_logs(tmp_path):
 
 
 def test_logs_have_the_input_columns_and_the_volumes_asked_for(world):
-    assert list(world.activity) == tables.SCHEMAS["activity"].names
-    assert set(tables.SCHEMAS["ad_events"].names) < set(world.events)
+    unused = {"anonymous_id", "order_id"}
+    assert set(world.activity) == set(tables.SCHEMAS["activity"].names) - unused
+    assert set(tables.SCHEMAS["ad_events"].names) - unused < set(world.events)
     assert len(world.activity) == pytest.approx(8 * 40_000, rel=0.08)
     assert len(world.views) == pytest.approx(8 * 11_000, rel=0.05)
     assert world.views["impression_id"].is_unique and world.views["request_id"].is_unique

@@ -104,6 +104,20 @@ def test_only_lasting_and_declared_columns_are_read_undated_and_check_names_the_
     assert not warning.passed and "hat_size" in warning.message
 
 
+@pytest.mark.parametrize(
+    ("values", "is_read"),
+    [
+        (["NY", "CA"], True),
+        (["Ohio", "Utah", "Iowa", "Texas", "Maine", "Idaho", "New York", "Nevada", "Oregon"], True),
+        (["VIP", "NEW"], False),
+        ([str(number) for number in range(20)], False),
+    ],
+)
+def test_state_is_lasting_only_if_it_holds_places(make_profiles, values, is_read):
+    users = [{"user_id": f"u{k}", "state": value} for k, value in enumerate(values)]
+    assert len(make_profiles(users=users).features) == (len(values) if is_read else 0)
+
+
 def test_a_user_with_only_unread_columns_can_still_be_listed(make_profiles):
     profiles = make_profiles(users=[{"user_id": "u", "tier": "gold"}])
     assert profiles.users(0)["user_id"].tolist() == ["u"] and profiles.features.empty

@@ -2,6 +2,9 @@
 
 from datetime import datetime
 
+import pytest
+
+from conv_assets.basics.errors import InputError
 from conv_assets.tables.users import HISTORY
 
 
@@ -31,6 +34,13 @@ def test_valid_from_is_mapped_and_read_like_any_time(data):
         time_zone = "Europe/Vienna"
         columns = { user_id = "Customer", valid_from = "Changed" }""")
     assert data.rows("users", "valid_from", "tier") == [(datetime(2025, 2, 3, 9), "gold")]
+
+
+@pytest.mark.parametrize(("cell", "remedy"), [("45672.5", "time_unit"), ("soon", "2025-01-31")])
+def test_a_valid_from_that_is_no_time_stops_the_run(data, cell, remedy):
+    data.put("users.csv", f"user_id,valid_from,tier\na,1970-01-01,gold\nb,{cell},gold\n")
+    with pytest.raises(InputError, match=f"valid_from.*{remedy}"):
+        data.ingest("users")
 
 
 def test_a_dbt_snapshot_loses_its_bookkeeping_and_a_deleted_user_their_values(data):
