@@ -33,6 +33,7 @@ from conv_assets.project import StageScope, stage
 from conv_assets.roster import Campaign
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.store import Artifact, Folder
+from conv_assets.tables.lasting import classify_columns
 from conv_assets.training.evaluation_facts import EvaluationFacts
 
 
@@ -43,12 +44,14 @@ class _Logs:
     tracking: Tracking
     conversions: Conversions
     paid_kinds: set[str]
+    trait_columns: list[str]
     campaign_words: set[str]
 
 
 def _read_logs(scope: StageScope, campaigns: list[Campaign], as_of: int) -> list[_Logs]:
     trackings, paid_kinds = read_tracking(scope, as_of), read_paid_kinds(scope, as_of)
     conversions = read_conversions(scope, [campaign.id for campaign in campaigns], as_of)
+    trait_columns = classify_columns(scope.store.get("users"), lasting_columns=()).lasting
     vectors = tables.read_small(scope, "campaign_vectors", ["campaign_id", "word", "selected"])
     words = {
         campaign_id: set(rows["word"])
@@ -59,6 +62,7 @@ def _read_logs(scope: StageScope, campaigns: list[Campaign], as_of: int) -> list
             trackings.get(campaign.id, Tracking()),
             conversions[campaign.id],
             paid_kinds,
+            trait_columns,
             words.get(campaign.id, set()),
         )
         for campaign in campaigns
@@ -86,7 +90,9 @@ def _telling(
     chain = (evaluation, seed_set.artifact), (seed_set.artifact, profiles.artifact)
     if any(built.built_from[source.name] != source.id for built, source in chain):
         return None
-    catalogue = Catalogue(profiles.features, logs.paid_kinds, campaign, logs.campaign_words)
+    catalogue = Catalogue(
+        profiles.features, logs.paid_kinds, logs.trait_columns, campaign, logs.campaign_words
+    )
     min_users = campaign.settings(scope.settings.audience, "audience_").explain_min_users
     return review_features(profiles, seed_set, logs.conversions, catalogue, min_users)
 
@@ -151,7 +157,16 @@ def _evidence(scope: StageScope, profiles: Profiles, campaign: Campaign, logs: _
 @stage(
     "evidence",
     group="results",
-    inputs=["evaluation", "seed_set", "user_profiles", "people", "campaign_vectors", "activity", "ad_events"],
+    inputs=[
+        "evaluation",
+        "seed_set",
+        "user_profiles",
+        "people",
+        "users",
+        "campaign_vectors",
+        "activity",
+        "ad_events",
+    ],
     settings=["audience.explain_min_users"],
     facts=EvidenceFacts,
     per_campaign=True,

@@ -20,16 +20,24 @@ _RECENT_DAYS = 28
 
 
 class Kind(IntEnum):
-    """Ordered from the most suspect to the least."""
+    """The kinds of events come first, from the most suspect to the least."""
 
     OTHER = 0
-    """A page, an event or a column of `users` that says nothing of a product."""
+    """A page or an event that says nothing of a product."""
     ANY_ORDER = 1
     """An order, whatever it held."""
     PRODUCT = 2
     """Something done with the campaign's product or with another that is sold, such as viewing or buying it."""
     CART = 3
     """A product was put in a cart or on a wish list."""
+    TRAIT = 4
+    """A column of `users` that holds a lasting trait, such as a country."""
+    COLUMN = 5
+    """Any other column of `users`."""
+
+    @property
+    def is_event(self) -> bool:
+        return self <= Kind.CART
 
 
 def _plain_kind(kind: str) -> str:
@@ -57,6 +65,9 @@ class Catalogue:
     features: pd.DataFrame
     """The profiles' features."""
     paid_kinds: Collection[str]
+    """See `read_paid_kinds`."""
+    trait_columns: Collection[str]
+    """The columns of `users` that are known to hold lasting traits. Those only declared to are not among them."""
     campaign: Campaign
     campaign_words: Collection[str]
     """The words that describe the campaign."""
@@ -76,6 +87,8 @@ class Catalogue:
     def kind_of(self, column: int) -> Kind:
         """Return the kind of the feature in this column of the profiles."""
         role, _, text = self.features["feature"].iloc[column].partition(":")
+        if role == "demographic":
+            return Kind.TRAIT if text.partition("=")[0] in self.trait_columns else Kind.COLUMN
         if role == "kind":
             if _CART.search(text):
                 return Kind.CART

@@ -18,7 +18,13 @@ from conv_assets.features.snapshot import Snapshot
 from conv_assets.maths.bayes import presence
 from conv_assets.seeds.seed_set import SeedSet
 
-LEAST_FOLLOW_THROUGH = {Kind.OTHER: 0.5, Kind.ANY_ORDER: 0.75, Kind.PRODUCT: 0.75}
+LEAST_FOLLOW_THROUGH = {
+    Kind.OTHER: 0.5,
+    Kind.TRAIT: 0.5,
+    Kind.COLUMN: 0.5,
+    Kind.ANY_ORDER: 0.75,
+    Kind.PRODUCT: 0.75,
+}
 """A feature is a leak if this share of its holders go on to convert."""
 LEAST_PRECEDED = 0.7
 MOST_OTHERS = 0.2
@@ -49,10 +55,12 @@ def _leak_reason(timing: Timing, feature: int, kind: Kind, share_of_others: floa
     follow_through, precedes = timing.follow_through[feature], timing.precedes[feature]
     if follow_through >= LEAST_FOLLOW_THROUGH[kind]:
         return f"{follow_through:.0%} of those with it went on to convert"
-    if kind == Kind.PRODUCT:
+    if kind in (Kind.PRODUCT, Kind.TRAIT):
         return None
     surely_precedes = wilson(precedes, max(len(timing.lead_days), 1))[0]
     is_common_step = surely_precedes >= LEAST_PRECEDED and share_of_others <= MOST_OTHERS
+    if kind == Kind.COLUMN:
+        return f"{precedes:.0%} of converters had it beforehand" if is_common_step else None
     often_converts = kind == Kind.OTHER and follow_through >= LEAST_STEP_FOLLOW_THROUGH
     if is_common_step and (often_converts or timing.has_fixed_lead(feature)):
         return f"it came before {precedes:.0%} of conversions"
@@ -70,7 +78,7 @@ def _leak_reasons(strong: pd.DataFrame, timing: Timing, catalogue: Catalogue) ->
     kinds = [catalogue.kind_of(column) for column in strong["column"]]
     reasons = []
     for feature, share_of_others in enumerate(strong["others"]):
-        milder = [other for other, kind in enumerate(kinds) if kind > kinds[feature]]
+        milder = [other for other, kind in enumerate(kinds) if kind.is_event and kind > kinds[feature]]
         same = [kinds[other] for other in milder if timing.is_same_event(feature, other)]
         reasons.append(_leak_reason(timing, feature, max(same, default=kinds[feature]), share_of_others))
     return reasons

@@ -12,7 +12,7 @@ from conv_assets.people import People
 from conv_assets.project import Project
 
 USERS, DAYS, START = 9000, 70, pd.Timestamp("2025-01-06")
-SIGNALS = ["refill", "cart", "sure-cart", "cart-page", "viewed", "accessory"]
+SIGNALS = ["refill", "cart", "sure-cart", "cart-page", "viewed", "accessory", "regional"]
 LEAKS = {
     "thanks": "thanks",
     "cancelled": "confirmed",
@@ -57,6 +57,7 @@ class Shop:
 
 
 def plant_signals(shop):
+    """Return the users of the only country in which one product is sold."""
     users, days = shop.shoppers(150)
     for _ in range(5):
         shop.convert("refill", users, days - 30)
@@ -77,10 +78,13 @@ def plant_signals(shop):
     users, days = shop.shoppers(400)
     shop.log(users, days, "purchase", item_id="printer", text="laser printer", value=90.0)
     shop.convert("accessory", users, days, 0.4, (5, 15))
+    users, days = shop.shoppers(900)
+    shop.convert("regional", users, days, 0.2)
+    return users
 
 
 def plant_leaks(shop):
-    """Return the users whose column gives them away."""
+    """Return the users whose column gives them away, and from when."""
     users, days = shop.shoppers(200)
     shop.log(users, days, "view", url="https://shop.example/thanks")
     shop.convert("thanks", users, days, lead=(3, 3))
@@ -110,8 +114,8 @@ def plant_leaks(shop):
         pd.DataFrame({"user_id": users, "other_id": [f"u{id_}" for id_ in cookies], "day": days + 4})
     )
     users, days = shop.shoppers(150)
-    shop.convert("column", users, days)
-    return users
+    shop.convert("column", users, days, lead=(5, 12))
+    return users, days
 
 
 @pytest.fixture(scope="module")
@@ -120,8 +124,8 @@ def project(tmp_path_factory):
     for _ in range(4):
         items = [f"pot-{number}" for number in shop.random.integers(12, size=USERS)]
         shop.log(np.arange(USERS), shop.random.uniform(0, DAYS, USERS), "view", item_id=items)
-    plant_signals(shop)
-    winners = plant_leaks(shop)
+    islanders = plant_signals(shop)
+    winners, won_on = plant_leaks(shop)
     folder.mkdir()
     shop.table(shop.activity).to_parquet(folder / "activity.parquet")
     shop.table(shop.conversions).assign(event="conversion").to_parquet(folder / "ad_events.parquet")
@@ -133,11 +137,10 @@ def project(tmp_path_factory):
     campaigns.assign(repeat=campaigns["campaign_id"].str.startswith("refill")).to_csv(
         folder / "campaigns.csv", index=False
     )
-    # The stage is backdated to the start of the log, as an export that stamps each row with its creation does.
-    users = pd.DataFrame({"user_id": [f"u{user}" for user in range(USERS)], "valid_from": START})
-    users.assign(stage=np.where(np.isin(np.arange(USERS), winners), "won", "open")).to_csv(
-        folder / "users.csv", index=False
-    )
+    users = pd.DataFrame({"user_id": range(USERS), "day": 0.0, "stage": "open"})
+    users = pd.concat([users, pd.DataFrame({"user_id": winners, "day": won_on, "stage": "won"})])
+    users["country"] = np.where(users["user_id"].isin(islanders), "Iceland", "Spain")
+    shop.table([users]).rename(columns={"timestamp": "valid_from"}).to_csv(folder / "users.csv", index=False)
     stages.build(project := Project.open(folder.parent), ["evidence"])
     return project
 
