@@ -69,9 +69,9 @@ def test_a_list_of_customers_with_dates_and_totals_is_no_log(data):
 
 
 def test_a_file_without_a_header(data):
-    data.put("sales.csv", "ann@example.com,2025-03-01\nbo@example.com,2025-03-02\n")
+    data.put("sales.csv", "ann@example.com,2025-03-01,9.50\nbo@example.com,2025-03-02,20.00\n")
     init_settings(data.project)
-    assert data.rows("activity", "user_id") == [("ann@example.com",), ("bo@example.com",)]
+    assert data.rows("activity", "user_id", "value") == [("ann@example.com", 9.5), ("bo@example.com", 20)]
 
 
 def test_orders_that_look_alike_are_both_kept(data):
@@ -161,6 +161,11 @@ AMOUNTS = {
         ["K,5,48,4", "P,,,", "P,0,13,0"],
         57,
     ),
+    "prices that are those of whole lines": (
+        "sku,quantity,price,discount,order_refund",
+        ["P,4,40,4,4", "K,1,10,1,4", "P,1,10,0,0"],
+        51,
+    ),
     "sales that are net of refunds too": (
         "sku,gross_sales,discounts,refunds,net_sales",
         ["K,40,-4,-4,32", "P,10,-1,0,9", "P,10,0,0,10"],
@@ -183,6 +188,19 @@ def test_a_total_is_taken_to_be_net_and_the_doubt_is_said(data):
     data.put("orders.csv", "order_id,customer_id,date,discount,total\n1,c1,2025-03-01,5.00,45.00\n")
     assert '"total" is taken to be after the discount in "discount"' in init_settings(data.project)
     assert revenue(data) == 45
+
+
+def test_a_count_is_not_taken_for_the_total(data):
+    header = "Order ID,Customer ID,Order Date,Total Shipped,Tax Total,Order Total (inc tax)"
+    data.put("orders.csv", f"{header}\n1,c1,2025-03-01,3,5.00,45.00\n")
+    init_settings(data.project)
+    assert revenue(data) == 45
+
+
+def test_a_discount_that_no_column_gives_is_reported(data):
+    rows = "1,c1,2025-03-01,K,2,20.00,45.00\n1,c1,2025-03-01,P,1,10.00,45.00\n"
+    data.put("orders.csv", f"order_id,customer_id,date,sku,qty,price,total\n{rows}")
+    assert 'come to more than "total"' in init_settings(data.project)
 
 
 def test_an_orders_total_is_not_counted_once_for_each_line(data):

@@ -93,6 +93,7 @@ MAILCHIMP = '"Email Address","First Name",OPTIN_TIME,{},LEID\nbo@example.com,Bo,
         ("Suppressions.csv", "Klaviyo ID,Email,Reason\n01H,bo@example.com,Bounce\n", ["bo@example.com"]),
         ("do not call.csv", "Mobile No\n+14155550104\n", ["+14155550104"]),
         ("blocklist.txt", "ann@example.com\nbo@example.com\n", ["ann@example.com", "bo@example.com"]),
+        ("blocklist.txt", "ann\nbo\n", ["ann", "bo"]),
         ("unsubscribed.csv", "Recipient\nbo@example.com\n", ["bo@example.com"]),
         (
             "suppressed.csv",

@@ -161,11 +161,11 @@ def _contact_source(sample: Sample, people: People, times: Column | None) -> Gue
     )
     if consent:
         _keep_refusals_of_any_purpose(guess, sample)
-    guess.doubts += _unsettled_consent(consent)
+    guess.doubts += consent_doubts(consent)
     return guess
 
 
-def _unsettled_consent(columns: Sequence[Column]) -> list[str]:
+def consent_doubts(columns: Sequence[Column]) -> list[str]:
     """Return a doubt for columns whose names do not say whether they bear on ads."""
     unclear = [column for column in columns if not plainly_states_consent(column.name)]
     if not unclear:

@@ -24,12 +24,14 @@ _NO_SALE = re.compile(
 def entry_type_column(sample: Sample) -> Column | None:
     """In a file of sales, return a `type` that is an entry's or a product's, and so is no `kind` of activity."""
     column = sample.filled(roles.KIND)
-    if not column or not column.is_named("type") or column.is_named("event|activity"):
+    if not column or not column.is_named("type"):
         return None
     names = [words_of(name) for name in column.values]
     always_has_amount = any(amount.cells.notna().all() for amount in amount_columns(sample, roles.TOTAL))
     if always_has_amount and any("payment" in name for name in names):
         return column
+    if column.is_named("event|activity"):
+        return None
     return None if any(map(_BEHAVIOUR.search, names)) else column
 
 

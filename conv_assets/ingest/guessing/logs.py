@@ -4,9 +4,11 @@ import re
 
 from conv_assets.ingest.guessing import amounts, orders, products, roles
 from conv_assets.ingest.guessing.column import Column, determines
+from conv_assets.ingest.guessing.deductions import Deductions
 from conv_assets.ingest.guessing.guess import Guess
 from conv_assets.ingest.guessing.ledgers import Ledger, entry_type_column
 from conv_assets.ingest.guessing.neighbours import Neighbours
+from conv_assets.ingest.guessing.order_groups import OrderGroups
 from conv_assets.ingest.guessing.people import People
 from conv_assets.ingest.guessing.sample import Sample
 from conv_assets.ingest.guessing.times import describe_times
@@ -47,7 +49,11 @@ def activity_sources(
         url=sample.best(roles.URL),
     )
     only_buys = is_orders or (order is not None and order.filled_share > 0.9)
-    value = amounts.map_value(guess, sample, order, is_orders=only_buys)
+    groups = OrderGroups.of(len(sample.rows), order if only_buys else None)
+    if value := amounts.map_value(guess, sample, groups):
+        if only_buys:
+            Deductions(guess, sample, groups, value).map()
+        amounts.use_one_currency(guess, sample)
     if is_orders:
         guess.set("constants", {"kind": "purchase"})
     if only_buys:

@@ -4,8 +4,10 @@ import re
 from typing import Literal
 
 from conv_assets.ingest.guessing import roles
+from conv_assets.ingest.guessing.amounts import has_value
 from conv_assets.ingest.guessing.column import Column, determines, words_of
 from conv_assets.ingest.guessing.guess import Guess
+from conv_assets.ingest.guessing.ledgers import entry_type_column
 from conv_assets.ingest.guessing.sample import Sample
 from conv_assets.ingest.statuses import known_status
 
@@ -17,6 +19,7 @@ _NOT_YET_PAID = re.compile(
 )
 _PAID = re.compile(
     r"(^|_)(paid|complete|shipped|delivered|fulfilled|dispatched|succe|settled)|partial[a-z]*_refund"
+    r"|^(bezahlt|versandt|versendet|abgeschlossen|pagado|enviado|payé|payée|livré|livrée)$"
 )
 _MOST_STATUSES = 40
 
@@ -24,7 +27,7 @@ _MOST_STATUSES = 40
 def find_order(sample: Sample, times: Column, person: Column | None) -> Column | None:
     """Return the column whose rows with one value are the lines of one order: one buyer, one time, one status."""
     status = status_column(sample)
-    has_other_events = sample.filled(roles.KIND) is not None
+    has_other_events = sample.filled(roles.KIND) is not None and not entry_type_column(sample)
 
     def is_order(column: Column) -> bool:
         if column.filled_share < 0.9 * times.filled_share and not (
@@ -37,9 +40,7 @@ def find_order(sample: Sample, times: Column, person: Column | None) -> Column |
 
     if named := sample.filled(roles.ORDER, is_order):
         return named
-    if not any(
-        sample.filled(role, lambda column: column.holds_numbers) for role in (roles.TOTAL, roles.PRICE)
-    ):
+    if has_other_events or not has_value(sample):
         return None
     unnamed = [
         column
@@ -52,8 +53,7 @@ def find_order(sample: Sample, times: Column, person: Column | None) -> Column |
         and determines(column, times, 1)
         and column.distinct_ids >= 0.9 * times.distinct_ids > 1
     ]
-    row_id = [] if has_other_events and not status else sample.candidates(roles.ROW_ID)
-    return next(filter(is_order, [*unnamed, *row_id]), None)
+    return next(filter(is_order, [*unnamed, *sample.candidates(roles.ROW_ID)]), None)
 
 
 def status_column(sample: Sample) -> Column | None:

@@ -95,12 +95,14 @@ def _own_contacts(columns: list[Column]) -> list[Column]:
 
 def _customer(sample: Sample, people: People) -> Column | None:
     def is_id(column: Column) -> bool:
-        return roles.CUSTOMER.knows(column) or column.holds_codes or column.holds_emails
+        if roles.CUSTOMER.knows(column) or column.holds_codes or column.holds_emails:
+            return True
+        return column.is_named("id") and column.distinct_ids > 2 and not _holds_names(column)
 
     candidates = [column for column in sample.candidates(roles.CUSTOMER, is_id) if column.filled_share]
     if not candidates:
         return sample.best(roles.CUSTOMER, is_id)
-    for candidate in candidates:
+    for candidate in sorted(candidates, key=_holds_names):
         rivals = people.emails[:1]
         if candidate.is_named(_ANY_USER):
             rivals += [column for column in candidates if column.is_named("customer|buyer|shopper")]
@@ -108,9 +110,9 @@ def _customer(sample: Sample, people: People) -> Column | None:
             people.doubts.append(
                 f"{candidate} is not taken for the customer, since one of its values stands beside several of {rival}."
             )
-        elif people.emails and candidate.mostly(lambda text: " " in text):
-            continue  # It holds names, which two people may share.
-        else:
+        elif not (people.emails and _holds_names(candidate)):
+            if _holds_names(candidate):
+                people.doubts.append(f"{candidate} holds names and not ids. People with one name become one.")
             others = [
                 column for column in candidates if column is not candidate and column.is_named("customer")
             ]
@@ -118,6 +120,10 @@ def _customer(sample: Sample, people: People) -> Column | None:
                 people.doubts.append(f"{candidate} is taken for the customer, but {others[0]} may be.")
             return candidate
     return None
+
+
+def _holds_names(column: Column) -> bool:
+    return column.mostly(lambda text: " " in text)
 
 
 def _is_shared(candidate: Column, person: Column) -> bool:

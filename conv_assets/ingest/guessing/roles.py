@@ -53,7 +53,7 @@ _NOT_THE_CUSTOMER = (
 _NOT_THE_VALUE = (
     "tax|taxes|vat|shipping|delivery|postage|handling|fees?|discounts?|coupon|refunds?|refunded|disputed|tip|weight"
     "|qty|quantity|count|items|orders|units|spent|spend|lifetime|compare|list|cost|due|balance|outstanding|credit"
-    "|gift|points|currency|id|code|type|status|date|field|custom|percent|rate|average|avg"
+    "|gift|shipped|points|currency|id|code|type|status|date|field|custom|percent|rate|average|avg"
 )
 _NOT_AN_AMOUNT = (
     "code|codes|name|id|type|reason|status|date|at|time|tax|qty|quantity|count|shipping|delivery|fee"
@@ -88,6 +88,7 @@ PHONE = Role(
     words="(tele)?phone|mobile|cell|tel|telefon(nummer|o)?|msisdn|sms_number",
     unless=_NOT_THE_CUSTOMER,
 )
+PERSONAL = Role("first_name last_name gender sex age birthday birth_date date_of_birth dob")
 COUNTRY = Role("country billing_country customer_country")
 TIME = Role(
     "timestamp event_time event_timestamp invoice_date order_date ordered_at purchase_date purchased_at sale_date "
@@ -140,9 +141,11 @@ TOTAL = Role(
     "value line_total item_total row_total line_amount net_sales total_price total order_total grand_total "
     "total_amount amount revenue sales_value sales umsatz betrag gross gross_sales",
     words="total|amount|revenue|sales|value|importe|montant",
-    unless=f"{_NOT_THE_VALUE}|sub_total",
+    unless=f"{_NOT_THE_VALUE}|sub_?total",
 )
-SUBTOTAL = Role("item_subtotal line_subtotal subtotal order_subtotal subtotal_price")
+SUBTOTAL = Role(
+    "item_subtotal line_subtotal subtotal order_subtotal subtotal_price", words="sub_?total", unless="tax"
+)
 DISCOUNT = Role(
     "discount discount_amount discount_total total_discount total_discounts discounts order_discount "
     "line_discount item_discount rabatt",
@@ -156,9 +159,11 @@ REFUND = Role(
 )
 SHIPPING = Role(
     "shipping shipping_total shipping_amount shipping_cost total_shipping shipping_and_handling",
-    words="shipping_(cost|price|fee|charge|rate)|postage|delivery_(cost|fee|charge)",
+    words="shipping_(cost|price|fee|charge|rate|amount)|order_shipping|postage|delivery_(cost|fee|charge)",
 )
-TAX = Role("tax taxes tax_total total_tax tax_amount sales_tax vat")
+TAX = Role(
+    "tax taxes tax_total total_tax tax_amount sales_tax vat", words="(tax|vat)_(amount|total)|sales_tax"
+)
 CURRENCY = Role("currency currency_code order_currency")
 
 DESCRIBING = (KIND, ITEM, TEXT, CATEGORY, URL, CAMPAIGN, CREATIVE, COUNTRY, STATUS, CURRENCY)

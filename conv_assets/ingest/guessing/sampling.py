@@ -88,9 +88,11 @@ def _lacks_header(sample: Sample) -> bool:
     if any(role.knows(column) for role in roles.ALL for column in sample.columns):
         return False
     if len(names) == 1:
-        return bool(re.search(r"\d|@", names[0])) and not re.search(
-            r"[^\W\d]{3}[ _][^\W\d]{2}[^@]*$", names[0]
-        )
+        # A title has no digit or @, and stands above cells that have.
+        looks_like_id = re.compile(r"\d|@").search
+        column = sample.columns[0]
+        is_title = any(role.rank(column) is not None for role in roles.ALL) or column.mostly(looks_like_id)
+        return bool(looks_like_id(column.name)) or not is_title
     return any(is_email(name) or is_date(name) for name in names)
 
 

@@ -10,7 +10,7 @@ from conv_assets.ingest.guessing.people import People, find_people
 from conv_assets.ingest.guessing.sample import Sample
 from conv_assets.ingest.guessing.times import time_columns
 
-_TIME_OF_A_RECORD = "created|creation|added|updated|modified|changed"
+_TIME_OF_A_RECORD = "created?|creation|added|updated|modified|changed"
 
 
 @dataclass(frozen=True)
@@ -89,8 +89,12 @@ class Shape:
             return not self.holds_events or (person.is_nearly_unique and not is_about_things)
         if self.holds_events:
             return False
-        is_time_of_record = person.is_nearly_unique and self.time.is_named(_TIME_OF_A_RECORD)
-        return is_time_of_record or roles.TIME.rules_out(self.time)
+        is_record = self._describes_people or self.time.is_named(_TIME_OF_A_RECORD)
+        return (is_record and person.is_nearly_unique) or roles.TIME.rules_out(self.time)
+
+    @property
+    def _describes_people(self) -> bool:
+        return self.sample.best(roles.PERSONAL) is not None
 
     @property
     def may_be_consent_log(self) -> bool:
@@ -102,7 +106,7 @@ class Shape:
             return True
         if sample.filled(roles.ITEM) or sample.filled(roles.URL):
             return False
-        return person.repeats or not sample.is_named(roles.PEOPLE_FILES)
+        return person.repeats or not (sample.is_named(roles.PEOPLE_FILES) or self._describes_people)
 
     @property
     def consent_time(self) -> Column | None:

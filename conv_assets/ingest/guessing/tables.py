@@ -109,6 +109,8 @@ def _users(shape: Shape, neighbours: Neighbours) -> list[Guess]:
         "users", user_id=ids or people.anonymous, email=people.emails, phone=people.phones
     )
     users.doubts += people.doubts
+    if not shape.is_named_for("users"):
+        users.doubts += consent.consent_doubts(consent.consent_columns(shape.sample))
     if not ids or not people.anonymous or people.anonymous.is_named("device"):
         return [users]
     links = Guess.for_table("identities", user_id=ids, other_id=people.anonymous)
