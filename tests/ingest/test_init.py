@@ -73,3 +73,41 @@ def test_settings_in_force_are_left_alone(data):
     assert (data.path / "settings.toml").read_text() == "[audience]\nshare = 0.1\n"
     suggested = tomllib.loads((data.path / "settings.suggested.toml").read_text())
     assert suggested == {"ingest": {"sources": [{"files": "orders_export.csv", "preset": "shopify"}]}}
+
+
+def test_files_in_our_schema_need_no_source(data):
+    data.put("activity/views.csv", "user_id,timestamp,kind,url\nu1,2025-03-01,view,https://a.example\n")
+    data.put("activity/sales.csv", "user_id,timestamp,item_id,value\nu1,2025-03-01,K1,5\n")
+    data.put("ad_events.csv", "user_id,timestamp,event,campaign_id\nu1,2025-03-01,click,c\n")
+    data.put("campaigns.csv", "campaign_id,end_date,owner_email\nc,2025-06-01,me@example.com\n")
+    data.put("users.csv", "user_id,email,age,consent,valid_from\nu1,a@example.com,30,yes,2025-01-01\n")
+    data.put("opt_outs.csv", "user_id\nu3\n")
+    assert init_settings(data.project).count("as it is") == 5
+    assert tomllib.loads((data.path / "settings.toml").read_text()) == {}
+
+
+def test_a_series_is_mapped_by_the_columns_that_all_its_files_have(data):
+    data.put("orders_2024.csv", "order_id,customer_id,date,amount\n1,c1,2024-03-01,5.00\n")
+    data.put("orders_2025.csv", "order_id,customer_id,date,amount,sku\n2,c2,2025-03-01,7.00,K1\n")
+    assert "orders_*.csv: activity" in init_settings(data.project)
+    assert data.rows("activity", "user_id", "value") == [("c1", 5), ("c2", 7)]
+
+
+def test_a_folder_of_different_exports_gets_a_source_for_each(data):
+    data.put("export/orders.csv", "order_id,customer_id,date\n1,c1,2025-03-01\n")
+    data.put("export/customers.csv", "customer_id,age\nc1,40\n")
+    data.put("opt_outs/by_hand.csv", "user_id\nc3\n")
+    data.put("opt_outs/mailchimp.csv", "Email Address,UNSUB_TIME\na@example.com,2025-01-01\n")
+    init_settings(data.project)
+    assert data.rows("activity", "user_id") == [("c1",)]
+    assert data.rows("users", "user_id", "age") == [("c1", "40")]
+    assert data.rows("opt_outs") == [("a@example.com",), ("c3",)]
+
+
+def test_stray_rows_and_a_till_do_not_spoil_the_contacts(data):
+    rows = "".join(f"{n},c{n},u{n}@example.com,2025-03-01,5.00,7\n" for n in range(1, 60))
+    stray = "60,c60,u60@example.com,soon,5.00,7\nTotal,,,,300.00,\n"
+    data.put("orders.csv", f"order_id,customer_id,email,date,amount,Device ID\n{rows}{stray}")
+    init_settings(data.project)
+    assert len(data.rows("activity")) == 59
+    assert data.rows("users", "device_id") == [(None,)] * 60

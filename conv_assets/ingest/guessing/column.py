@@ -14,7 +14,7 @@ from conv_assets.ingest.rules import PLACEHOLDERS
 
 _TESTED_VALUES = 100
 _MOST = 0.8
-"""The share of a column's values that must pass a test. Real columns have some stray cells."""
+"""The share of a column's cells that must pass a test. Real columns have some stray cells."""
 _EMAIL = re.compile(r"[^@\s]+@[^@\s]+\.[^@\s]+")
 _PHONE = re.compile(r"'?\+?(?:[\s().\-/]*\d){7,15}(?:\s*(?:x|ext\.?)\s*\d+)?")
 _DIGEST = re.compile(r"[0-9a-fA-F]{64}")
@@ -90,10 +90,15 @@ class Column:
     def is_nearly_unique(self) -> bool:
         return self.distinct_ids >= 0.9 * self.ids.count()
 
+    @cached_property
+    def _commonest(self) -> dict[str, int]:
+        """How many rows have each of the commonest values, apart from placeholders."""
+        return self.cells[self.ids.notna()].value_counts().head(_TESTED_VALUES).to_dict()
+
     def mostly(self, test: Callable[[str], object]) -> bool:
-        """Tell whether most of the first distinct values pass a test. Placeholders are not tested."""
-        values = [value for value in self.values[:_TESTED_VALUES] if value.lower() not in PLACEHOLDERS]
-        return bool(values) and sum(bool(test(value)) for value in values) >= _MOST * len(values)
+        """Tell whether most cells pass a test. Only the commonest values are tested."""
+        passed = sum(count for value, count in self._commonest.items() if test(value))
+        return passed > 0 and passed >= _MOST * sum(self._commonest.values())
 
     @cached_property
     def holds_dates(self) -> bool:

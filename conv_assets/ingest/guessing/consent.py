@@ -12,7 +12,7 @@ from conv_assets.ingest.guessing.guess import Guess
 from conv_assets.ingest.guessing.people import People
 from conv_assets.ingest.guessing.roles import Role
 from conv_assets.ingest.guessing.sample import Sample
-from conv_assets.ingest.guessing.times import describe_times
+from conv_assets.ingest.guessing.times import describe_times, has_unreadable_times
 from conv_assets.tables import CONSENT
 
 _LEAVES = re.compile(
@@ -150,6 +150,8 @@ def _contact_source(sample: Sample, people: People, times: Column | None) -> Gue
     """Fill `users` from a log with its people's contacts and the columns that state their consent."""
     guess = _users_from_log(people, times)
     guess.map(country=sample.filled(roles.COUNTRY))
+    if any(column.words == "device_id" and column is not people.anonymous for column in sample.columns):
+        guess.set("constants", {"device_id": ""}, "The file's device is not the person's own.")
     consent = consent_columns(sample)
     guess.map(**{column.words: column for column in consent})
     if answers := answer_column(sample):
@@ -207,6 +209,10 @@ def _state_answer(guess: Guess, column: Column, name: str, answer: str, note: st
 
 
 def _users_from_log(people: People, times: Column | None) -> Guess:
+    if times and has_unreadable_times(times):
+        times = (
+            None  # A log drops such a row, but in `users` it stops the run. Undated, every refusal stands.
+        )
     ids = people.ids_and_cookie
     guess = Guess.for_table("users", user_id=ids, email=people.emails, phone=people.phones, valid_from=times)
     guess.set("only_mapped", True, "The other columns are no demographics.")

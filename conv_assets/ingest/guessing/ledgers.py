@@ -84,8 +84,11 @@ class Ledger:
         """Return another column that holds, on the refunds' rows, what this one holds on the rows of sales."""
         if not of_sales or not is_refund.any():
             return None
-        known = of_sales.ids[~self._is_negative].dropna()
-        shares = {column: column.ids[is_refund].isin(known).mean() for column in self.sample.columns}
+        known = set(of_sales.ids[~self._is_negative].dropna())
+        shares = {
+            column: sum(cell in known for cell in column.ids[is_refund]) / is_refund.sum()
+            for column in self.sample.columns
+        }
         best = max(shares, key=shares.__getitem__)
         return best if shares[best] > max(shares[of_sales], 0.3) else None
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -55,7 +54,7 @@ def _unlike_parts(
     patterns = _series(names)
     if not 1 < len(patterns) <= _MOST_SERIES_IN_FOLDER or any(map(files.table_root, names)):
         return {}
-    if any(files.names_table(names[0].partition("/")[0], table) for table in SCHEMAS):
+    if any(files.names_table(names[0].partition("/")[0], table) for table in SCHEMAS if table != "opt_outs"):
         return {}
     if isinstance(whole, Sample) and preset_of(whole) not in (None, "shopify"):
         return {}  # These presets tell their own files apart.
@@ -112,7 +111,13 @@ def _sample(folder: Folder, pattern: str, reading: dict[str, Any]) -> Sample:
         raise InputError("It is empty.")
     rows = pd.concat(frames, ignore_index=True).astype("str")
     sample = Sample(pattern, rows, list(rows.columns), reading)
-    return sample if preset_of(sample) else replace(sample, rows=_flattened(rows, probe))
+    if preset_of(sample):
+        return sample
+    # A source can map only the columns that all its files have.
+    shared = [name for name in rows.columns if all(name in frame for frame in frames)]
+    if len(shared) < min(2, *(len(frame.columns) for frame in frames)):
+        raise InputError("Its files have different columns. Give each kind of file a name of its own.")
+    return Sample(pattern, _flattened(rows[shared], probe), shared, reading)
 
 
 def _first_rows(source: Input, limit: int) -> pd.DataFrame | None:

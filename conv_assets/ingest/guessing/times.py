@@ -1,7 +1,7 @@
 """Finds the column that says when a row happened, and how its cells are written."""
 
 from conv_assets.ingest.guessing import roles
-from conv_assets.ingest.guessing.column import Column
+from conv_assets.ingest.guessing.column import Column, is_date
 from conv_assets.ingest.guessing.guess import Guess
 from conv_assets.ingest.guessing.sample import Sample
 
@@ -45,6 +45,13 @@ def _is_time_by_cells(column: Column) -> bool:
     if any(role.rank(column) is not None for role in (roles.CUSTOMER, roles.ORDER, roles.ITEM, roles.PHONE)):
         return False
     return column.holds_dates or (column.holds_epochs and column.is_named(r"column_\d+|[a-z]+ed|on"))
+
+
+def has_unreadable_times(times: Column) -> bool:
+    """Tell whether some filled cell of a column of dates is none. One cell of each pattern of digits is tried."""
+    cells = times.cells[times.ids.notna()]
+    patterns = cells.str.replace("[1-9]", "9", regex=True)
+    return times.holds_dates and not all(map(is_date, cells[~patterns.duplicated()]))
 
 
 def describe_times(guess: Guess, times: Column) -> None:
