@@ -1,6 +1,7 @@
 """An invented shop, and its orders as several shop and payment systems export them.
 
-Each function has the columns of one system's export, in its order and spelling. Amounts are kept in cents.
+Each function has one system's columns in its order and spelling, less some for addresses and cards. The layouts
+come from public descriptions and samples, and none from a live shop. Amounts are kept in cents.
 """
 
 import csv
@@ -397,10 +398,27 @@ def paypal(orders):
         )
         for line in order.lines if order.number % 2 else ():
             item = {"Item_Title": line.name, "Item_ID": line.sku, "Quantity": line.quantity}
-            add(order.time, "Shopping Cart Item", line.net, buyer.email, shop, Balance_Impact="Memo", **item, **shared)
+            add(
+                order.time,
+                "Shopping Cart Item",
+                line.net,
+                buyer.email,
+                shop,
+                Balance_Impact="Memo",
+                **item,
+                **shared,
+            )
         later = order.time + timedelta(days=2)
         if order.refund:
-            add(later, "Payment Refund", -order.refund, shop, buyer.email, Name=buyer.name, Reference_Txn_ID=payment)
+            add(
+                later,
+                "Payment Refund",
+                -order.refund,
+                shop,
+                buyer.email,
+                Name=buyer.name,
+                Reference_Txn_ID=payment,
+            )
         if order.number % 40 == 0:
             add(later, "General Withdrawal", -50000, shop, "")
             add(later, "General Payment", -12000, shop, "sales@supplier.example", Name="Supplier")

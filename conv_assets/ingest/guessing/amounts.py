@@ -104,7 +104,7 @@ def _named_value(sample: Sample, orders: OrderGroups) -> Value | None:
 def _by_price(sample: Sample, price: Column, quantity: Column) -> Value:
     """Multiply the price by the quantity, unless it grows with the quantity and so is the whole line's already."""
     if item := sample.filled(roles.ITEM):
-        price_of_one = item.cells.map(price.numbers[quantity.numbers == 1].groupby(item.cells).median())
+        price_of_one = price.numbers.where(quantity.numbers == 1).groupby(item.cells).transform("median")
         has_several = (quantity.numbers > 1) & (price_of_one > 0)
         if share_alike(price.numbers, price_of_one * quantity.numbers, has_several) > 0.5:
             return Value(price, is_gross=True)

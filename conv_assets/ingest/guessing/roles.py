@@ -172,8 +172,9 @@ ALL = (CUSTOMER, ANONYMOUS, OTHER_ID, EMAIL, PHONE, TIME, ORDER, ROW_ID, *DESCRI
 
 # Words in the names of files.
 OPT_OUT_FILES = (
-    r"opt(ed)?_?outs?|unsub[a-z]*|suppress[a-z]*|do_?not_?[a-z]+|dnc|bl[ao]ck_?list(ed)?|abmeldungen"
-    r"|cleaned_(members|audience|segment|email_audience|contacts)_export|hard_?bounces|bounces|bounced|complaints?_list"
+    r"opt(ed)?_?outs?|unsub[a-z]*|suppress[a-z]*|do_?not_?(contact|call|e?mail|text|sell|share|target|market|track)"
+    r"|dnc|bl[ao]ck_?list(ed)?|abmeldungen"
+    r"|cleaned_(members|audience|segment|email_audience|contacts)_export|(hard|e?mail)_?bounces|bounced|complaints?_list"
     r"|spam_(reports|complaints)"
 )
 CONSENT_FILES = "consents?|opt_?ins?|permissions?|gdpr"

@@ -75,7 +75,9 @@ def _try_sample(folder: Folder, pattern: str) -> Sample | InputError:
             sample = _sample(folder, pattern, {"encoding": "cp1252"})
         if _lacks_header(sample):
             header = [f"column_{number}" for number in range(1, len(sample.header) + 1)]
-            return _sample(folder, pattern, sample.reading | {"header": header})
+            renamed = _sample(folder, pattern, sample.reading | {"header": header})
+            if renamed.header == header:  # Parquet and JSON name their columns in any case.
+                return renamed
     except InputError as error:
         return error
     return sample
@@ -86,7 +88,7 @@ def _lacks_header(sample: Sample) -> bool:
     names = [name.strip() for name in sample.header if name.strip()]
     if any(role.knows(column) for role in roles.ALL for column in sample.columns):
         return False
-    if len(names) == 1:
+    if len(names) == len(sample.columns) == 1:
         # A title has no digit or @, and stands above cells that have.
         looks_like_id = re.compile(r"\d|@").search
         column = sample.columns[0]
