@@ -1,6 +1,7 @@
 """An invented shop, and its orders as several shop and payment systems export them.
 
-Each function has the columns of one system's export, in its order and spelling. Amounts are kept in cents.
+Each function has one system's columns in its order and spelling, less some for addresses and cards. The layouts
+come from public descriptions and samples, and none from a live shop. Amounts are kept in cents.
 """
 
 import csv

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -55,7 +54,7 @@ def _unlike_parts(
     patterns = _series(names)
     if not 1 < len(patterns) <= _MOST_SERIES_IN_FOLDER or any(map(files.table_root, names)):
         return {}
-    if any(files.names_table(names[0].partition("/")[0], table) for table in SCHEMAS):
+    if any(files.names_table(names[0].partition("/")[0], table) for table in SCHEMAS if table != "opt_outs"):
         return {}
     if isinstance(whole, Sample) and preset_of(whole) not in (None, "shopify"):
         return {}  # These presets tell their own files apart.
@@ -76,7 +75,9 @@ def _try_sample(folder: Folder, pattern: str) -> Sample | InputError:
             sample = _sample(folder, pattern, {"encoding": "cp1252"})
         if _lacks_header(sample):
             header = [f"column_{number}" for number in range(1, len(sample.header) + 1)]
-            return _sample(folder, pattern, sample.reading | {"header": header})
+            renamed = _sample(folder, pattern, sample.reading | {"header": header})
+            if renamed.header == header:  # Parquet and JSON name their columns in any case.
+                return renamed
     except InputError as error:
         return error
     return sample
@@ -87,10 +88,12 @@ def _lacks_header(sample: Sample) -> bool:
     names = [name.strip() for name in sample.header if name.strip()]
     if any(role.knows(column) for role in roles.ALL for column in sample.columns):
         return False
-    if len(names) == 1:
-        return bool(re.search(r"\d|@", names[0])) and not re.search(
-            r"[^\W\d]{3}[ _][^\W\d]{2}[^@]*$", names[0]
-        )
+    if len(names) == len(sample.columns) == 1:
+        # A title has no digit or @, and stands above cells that have.
+        looks_like_id = re.compile(r"\d|@").search
+        column = sample.columns[0]
+        is_title = any(role.rank(column) is not None for role in roles.ALL) or column.mostly(looks_like_id)
+        return bool(looks_like_id(column.name)) or not is_title
     return any(is_email(name) or is_date(name) for name in names)
 
 
@@ -110,7 +113,13 @@ def _sample(folder: Folder, pattern: str, reading: dict[str, Any]) -> Sample:
         raise InputError("It is empty.")
     rows = pd.concat(frames, ignore_index=True).astype("str")
     sample = Sample(pattern, rows, list(rows.columns), reading)
-    return sample if preset_of(sample) else replace(sample, rows=_flattened(rows, probe))
+    if preset_of(sample):
+        return sample
+    # A source can map only the columns that all its files have.
+    shared = [name for name in rows.columns if all(name in frame for frame in frames)]
+    if len(shared) < min(2, *(len(frame.columns) for frame in frames)):
+        raise InputError("Its files have different columns. Give each kind of file a name of its own.")
+    return Sample(pattern, _flattened(rows[shared], probe), shared, reading)
 
 
 def _first_rows(source: Input, limit: int) -> pd.DataFrame | None:
