@@ -5,6 +5,7 @@ import pandas as pd
 from conv_assets import tables
 from conv_assets.evaluation.lift import wilson
 from conv_assets.evaluation.measured import Tracking
+from conv_assets.people import People
 from conv_assets.project import Scope
 
 _DAYS_TO_CONVERT = 3
@@ -37,7 +38,7 @@ def read_tracking(scope: Scope, as_of: int) -> dict[str, Tracking]:
     is expected to do as well as the median of the others.
     """
     with scope.sql() as sql:
-        tables.scan(sql, "ad_events", tables.event_slices(scope, "ad_events"))
+        People.open(scope).scan(sql, "ad_events", tables.event_slices(scope, "ad_events"))
         counts = sql.execute(_COUNTS, {"as_of": as_of, "waiting": _DAYS_TO_CONVERT}).df()
     shown = counts["shown_before"].where(counts["shown_before"] > 0)
     rates = pd.Series(wilson(counts["converted_after"] / shown, shown)[0])

@@ -1,12 +1,9 @@
-"""Which columns identify a person, and so must never be features: by their names, and by what they hold."""
+"""Recognises values that identify a person, and so must never be features."""
 
 import numpy as np
 import pyarrow as pa
 
 from conv_assets.features.text import matches
-from conv_assets.tables.personal import names_a_person
-
-__all__ = ["look_personal", "names_a_person"]
 
 _STREETS = (
     "st|street|rd|road|ave?|avenue|ln|lane|dr|drive|blvd|boulevard|way|ct|court|pl|place|close|terrace|hwy"

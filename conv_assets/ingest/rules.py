@@ -115,8 +115,8 @@ def stops(layout: Layout, respelt: list[str], floats: list[str]) -> list[tuple[s
         if name in floats and not feed.literal_ids and not is_only_stored:
             rounded = f"regexp_full_match({cell}, {literal(values.ROUNDED)})"
             found.append(("rounded", name, rounded))
-        # A vendor's `valid_from` is the time of an event, and the log counts those that cannot be read.
-        is_own_date = name == "valid_from" and not feed.preset
+        # In a file that is also a log, `valid_from` is an event's time, and the log counts unreadable ones.
+        is_own_date = name == "valid_from" and not (feed.preset or feed.only_mapped)
         if name in ("bid", "end_date") or is_own_date or (name == "timestamp" and not feed.is_log):
             found.append(("unreadable", name, f"{name} IS NULL AND {values.is_filled(cell)}"))
     if feed.table == "activity":

@@ -73,25 +73,34 @@ def _read_input(project: Project) -> tuple[dict[str, int], list[str]]:
     return rows, list(dict.fromkeys(faults))
 
 
-def _record(project: Project, scratch: Project, user_ids: pd.Series) -> None:
-    """Record the ids and their own emails as erased, and refuse any later id that has one of their contacts."""
-    own, others = [], []
-    for holders in contact_holders(scratch, scratch.store.get(links.NAME)):
-        own.append(holders[among(holders["user_id"], user_ids)])
-    contacts = pd.concat([pd.DataFrame(columns=["user_id", "contact"], dtype="str"), *own])
-    for holders in contact_holders(scratch, scratch.store.get(links.NAME)):
-        is_shared = among(holders["contact"], contacts["contact"]) & ~among(holders["user_id"], user_ids)
-        others.append(holders.loc[is_shared, "contact"])
-    contacts = contacts[~among(contacts["contact"], pd.concat([contacts["contact"][:0], *others]))]
+def _own_contacts(scratch: Project, user_ids: pd.Series) -> pd.DataFrame:
+    """Return `user_id, contact` for the contacts that these ids hold and nobody else does."""
+    stored_links = scratch.store.get(links.NAME)
+    held = [pd.DataFrame(columns=["user_id", "contact"], dtype="str")]
+    for holders in contact_holders(scratch, stored_links):
+        held.append(holders.loc[among(holders["user_id"], user_ids), ["user_id", "contact"]])
+    contacts = pd.concat(held)
+    for holders in contact_holders(scratch, stored_links):
+        of_others = holders.loc[~among(holders["user_id"], user_ids), "contact"]
+        contacts = contacts[~among(contacts["contact"], of_others)]
+    return contacts
 
-    rows = table_rows(project, user_ids).get("contacts", [])
-    emails = {row["email"] for row in rows if "email" in row}
-    own_emails = [email for email in emails if email_forms(email)[1] in set(contacts["contact"])]
-    record_erasure(project, [*user_ids, *own_emails])
+
+def _own_emails(project: Project, user_ids: pd.Series, contacts: pd.DataFrame) -> list[str]:
+    """Return the ids' email addresses as `users` spells them, as far as they are among their own contacts."""
+    emails = {row["email"] for row in table_rows(project, user_ids).get("contacts", []) if "email" in row}
+    own = set(contacts["contact"])
+    return [email for email in emails if email_forms(email)[1] in own]
+
+
+def _refuse_contacts(project: Project, contacts: pd.DataFrame) -> None:
+    """Record that any later id with one of these contacts is an opt-out.
+
+    The erased ids must have left the store. Else their refusal would spread to whoever shared a device with them.
+    """
     key = DigestKey.read(project)
-    refused = refusal_ledger.ledger_rows(
-        refusal_ledger.CONTACT, key.digests(contacts["user_id"]), key.digests(contacts["contact"])
-    )
+    sources, values = key.digests(contacts["user_id"]), key.digests(contacts["contact"])
+    refused = refusal_ledger.ledger_rows(refusal_ledger.CONTACT, sources, values)
     refusal_ledger.LEDGER.write(project, refusal_ledger.tidied(pd.concat([remembered(project), refused])))
 
 
@@ -122,7 +131,8 @@ def erase(project: Project, names: Sequence[str]) -> Erasure:
             return Erasure(0, unknown, {}, [], faults)
         user_ids = pd.concat([ids for name, ids in people.items() if name not in unknown]).drop_duplicates()
 
-        _record(project, scratch, user_ids)
+        contacts = _own_contacts(scratch, user_ids)
+        record_erasure(project, [*user_ids, *_own_emails(project, user_ids, contacts)])
         scrubber = Scrubber(project, scratch, user_ids)
         history = scrubber.scrub(History.read(project))
         if history.in_service:
@@ -131,5 +141,6 @@ def erase(project: Project, names: Sequence[str]) -> Erasure:
         forget_users(project, DigestKey.read(project).digests(user_ids))
         sweep(project)
         _clear_working_files(project)
+        _refuse_contacts(project, contacts)
         input_rows, faults = _read_input(project)
     return Erasure(len(user_ids), unknown, input_rows, sorted(scrubber.xandr_removals), faults)

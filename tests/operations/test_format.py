@@ -13,9 +13,10 @@ from conv_assets.examples import Simulation
 from conv_assets.explanation import explain_user
 from conv_assets.ingest import read_table
 from conv_assets.project import Project
-from conv_assets.publishing import History, in_service, publish, roll_back, withdraw_opt_outs
+from conv_assets.publishing import History, in_service, opt_in, publish, roll_back, withdraw_opt_outs
 from conv_assets.store.folder import FORMAT_VERSION
 from tests.operations.helpers import build_all, members
+from tests.operations.traces import files_naming
 from tests.operations.write_sample import NETWORK, SAMPLE
 
 
@@ -63,3 +64,36 @@ def test_a_folder_of_the_first_release_runs_on_and_rolls_back_to_its_old_scores(
     roll_back(project)
     pd.testing.assert_frame_equal(served_scores(project), then, rtol=1e-4)
     assert members(tmp_path) == before
+
+
+def test_the_ledgers_of_release_0_2_0_open_whole_and_lose_their_plain_ids(tmp_path):
+    """That release ran twice on simulated users, and its next run on this input wrote `next_output/`.
+
+    The first two weeks' files are gone, as are the rows of the opt-outs u001 and u020 and of u005, who declined.
+    """
+    shutil.unpack_archive(SAMPLE.with_name("format_2_with_ledgers.tar.xz"), tmp_path, filter="data")
+    project, everyone = Project.open(tmp_path), [f"u{number:03}" for number in range(120)]
+    assert files_naming(tmp_path / "store/ledgers", everyone)
+    withdraw_opt_outs(project)
+    assert not files_naming(tmp_path / "store/ledgers", [*everyone, "p1@shop.example"])
+
+    build_all(project)
+    publish(project)
+    for file in ("incrementality.csv", "promised.csv"):
+        pd.testing.assert_frame_equal(
+            *(pd.read_csv(tmp_path / folder / file) for folder in ("output", "next_output"))
+        )
+    now, then = (
+        pd.read_parquet(tmp_path / folder / "audiences.parquet") for folder in ("output", "next_output")
+    )
+    assert set(now[["campaign_id", "user_id", "group"]].itertuples(index=False)) == set(
+        then[["campaign_id", "user_id", "group"]].itertuples(index=False)
+    )
+    assert {"u001", "u002", "u005", "u020"}.isdisjoint(now["user_id"])
+
+    assert opt_in(project, ["u020"]) == 1  # converted on boots in the first week
+    build_all(project)
+    publish(project)
+    assert pd.read_parquet(tmp_path / "output/audiences.parquet").query("user_id == 'u020'")[
+        "campaign_id"
+    ].tolist() == ["tents"]
