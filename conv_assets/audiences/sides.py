@@ -3,6 +3,9 @@
 A side follows from a draw, which is a hash of the id. When ids with different draws turn out to be one person, the
 person takes over the draw of the id that was assigned first. The ledger remembers that draw, because the id may later
 leave the input.
+
+An id that a campaign has chosen goes before one that only the holdout's exclusion list has named, because the
+experiment is analysed by each person's first assignment. Stored draws are rounded, so that they identify nobody.
 """
 
 from collections.abc import Iterable, Mapping
@@ -30,7 +33,7 @@ on that day, even if no campaign has listed it."""
 
 
 def control_of(campaign_id: str) -> str:
-    """Return the name of the experiment that keeps users from this campaign. The other is `HOLDOUT`."""
+    """Return the name of the experiment that keeps users from this campaign. That for all campaigns is `HOLDOUT`."""
     return f"control {campaign_id}"
 
 
@@ -88,7 +91,7 @@ class Sides:
 
 
 def _first_assignments(scope: Scope, record: Record, users: pd.Index) -> Iterable[tuple[str, pd.DataFrame]]:
-    """Yield each experiment with its assignments of these users: `user`, and columns that say which came first."""
+    """Yield each experiment with its assignments of these users: `user`, and the columns to sort by, in turn."""
     known = FIRST_KNOWN.rows(scope)
     in_holdout = [known[known["user"].isin(users)].assign(is_unlisted=True)]
     for campaign_id in record.campaign_ids:

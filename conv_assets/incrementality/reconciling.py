@@ -29,7 +29,7 @@ SCHEMA = pa.schema(
         "timestamp": pa.timestamp("us"),
         "orders": pa.int64(),  # how many the user placed at that instant
         "value": pa.float64(),
-        "goal_lines": pa.string(),  # the items, categories and kinds that met the goal; null if it was logged
+        "goal_lines": pa.string(),  # the items, categories and kinds that met the goal; null without a goal
         "has_aged_out": pa.bool_(),
         "run": pa.int64(),  # the first published run that saw it
     }
@@ -43,7 +43,7 @@ GOALS = Ledger(
 
 _IDENTITY = ["campaign_id", "user", "timestamp"]
 _LONGEST_SHIFT = pd.Timedelta(hours=26)
-"""The most that a change of time zone, or of the ad at which a dated conversion is placed, can move a conversion."""
+"""How far a conversion can move when the time zone changes, or when it has only a date and borrows an ad's time."""
 _FIELD, _LINE = "chr(31)", "chr(30)"
 
 _LOGGED = """
@@ -128,9 +128,10 @@ def _moves(missing: pd.DataFrame, logged: pd.DataFrame) -> pd.DataFrame:
     pairs = missing.assign(row=range(len(missing))).merge(
         new, on=["campaign_id", "user"], suffixes=("", "_now")
     )
-    is_near = (pairs["timestamp"] - pairs["timestamp_now"]).abs() <= _LONGEST_SHIFT
-    is_same = is_near & (pairs["value"].isna() | (pairs["value"] == pairs["value_now"]))
-    return pairs.loc[is_same, ["row", "row_now", "run"]]
+    pairs["shift"] = (pairs["timestamp"] - pairs["timestamp_now"]).abs()
+    has_same_value = pairs["value"].isna() | (pairs["value"] == pairs["value_now"])
+    pairs = pairs[(pairs["shift"] <= _LONGEST_SHIFT) & has_same_value].sort_values("shift", kind="stable")
+    return pairs.drop_duplicates("row_now").drop_duplicates("row")[["row", "row_now", "run"]]
 
 
 def _under_every_id(logged: pd.DataFrame, people: People) -> pd.DataFrame:
@@ -159,8 +160,8 @@ def reconcile(
         remembered: The rows of a ledger with this module's `SCHEMA`.
         since: The first day to return.
         to_store: Whether to fill `goal_lines`, which only the ledger needs.
-        under_every_id: Whether to repeat a logged conversion for all ids of its person, so that it still bars them
-            when the link has aged out with it.
+        under_every_id: Whether to repeat a logged conversion for all ids of its person, so that they all stay out of
+            the audience when the link has aged out too.
 
     Returns:
         The columns of `SCHEMA`, and `user_id` where the log has it. `run` is null for a conversion that is new.

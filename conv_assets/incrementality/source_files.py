@@ -21,9 +21,12 @@ SOURCE_FILES = Ledger(
         dict.fromkeys(["log", "file", "reading"], pa.string())
         | dict.fromkeys(["size", "first_us", "last_us", "conversions", "monday", "rows"], pa.int64())
     ),
-    "conversions that were corrected since the last run count as real",
+    loss="conversions that were corrected since the last run count as real",
 )
-"""One row for each week of each log file, as the last published run read them. `reading` stands for its settings."""
+"""One row for each week of each log file, as the last published run read them.
+
+`reading` is a fingerprint of the settings that the file was read with.
+"""
 
 _DAY_US = 86_400_000_000
 
@@ -53,11 +56,12 @@ def files_now(scope: Scope) -> pd.DataFrame:
 
 @dataclass(frozen=True)
 class _Span:
-    """The period that a file covered, in whole days, and the part at its start that no file covers any more."""
+    """The period that a file covered, and the part of it that the input still covers. Times are in microseconds."""
 
-    start_us: int
-    end_us: int
-    aged_out_until_us: float
+    start: int
+    end: int
+    covered_from: float
+    covered_until: float
 
 
 def _end_of_lost_weeks(old: pd.DataFrame, new: pd.DataFrame) -> float:
@@ -71,36 +75,39 @@ def _end_of_lost_weeks(old: pd.DataFrame, new: pd.DataFrame) -> float:
     return (lost_weeks[-1] + 7) * _DAY_US if len(lost_weeks) else -np.inf
 
 
-def _aged_out_until(old: pd.DataFrame, same_name: pd.DataFrame | None, new_files: pd.DataFrame) -> float:
-    """Return the time before which the old file's rows have aged out. Each table has one row for each week."""
-    successor = new_files if same_name is None else same_name
+def _still_covered(
+    old: pd.DataFrame, same_name: pd.DataFrame | None, new_files: pd.DataFrame
+) -> tuple[float, float]:
+    """Return from when until when an old file's successor covers its rows. Each table has one row for each week.
+
+    The successor is the file of the same name, or else the new files that are read in the same way.
+    """
+    successor = new_files[new_files["reading"].isin(old["reading"])] if same_name is None else same_name
     successor = successor[successor["last_us"] >= old["first_us"].min()]
     if successor.empty:
-        return np.inf
-    if same_name is not None:
-        is_only_read_anew = set(old["size"]) == set(same_name["size"]) and set(old["reading"]) != set(
-            same_name["reading"]
-        )
-        if is_only_read_anew:
-            return -np.inf
+        return np.inf, np.inf
+    has_same_bytes = same_name is not None and set(old["size"]) == set(successor["size"])
+    if has_same_bytes and set(old["reading"]) != set(successor["reading"]):
+        return -np.inf, np.inf
 
-    until = successor["first_us"].min() if successor["first_us"].min() > old["first_us"].min() else -np.inf
+    start = successor["first_us"].min() if successor["first_us"].min() > old["first_us"].min() else -np.inf
     if same_name is None or successor["last_us"].max() > old["last_us"].max():
-        until = max(until, _end_of_lost_weeks(old, successor))
-    return until
+        start = max(start, _end_of_lost_weeks(old, successor))
+    # False conversions may have been a file's last rows. A file that has lost whole weeks at its end was cut off.
+    return start, (successor["monday"].max() + 7) * _DAY_US
 
 
 def _spans(before: pd.DataFrame, now: pd.DataFrame, log: str) -> list[_Span]:
     before, now = before[before["log"] == log], now[now["log"] == log]
     present = dict(list(now.groupby("file")))
     new_files = now[~now["file"].isin(before["file"])]
-    if log == "ad_events":  # only a file of conversions can stand for one
+    if log == "ad_events":  # a file of views says nothing about conversions
         before, new_files = before[before["conversions"] > 0], new_files[new_files["conversions"] > 0]
     spans = []
     for name, old in before.groupby("file"):
         start, end = old["first_us"].min() // _DAY_US, old["last_us"].max() // _DAY_US + 1
         spans.append(
-            _Span(start * _DAY_US, end * _DAY_US, _aged_out_until(old, present.get(name), new_files))
+            _Span(start * _DAY_US, end * _DAY_US, *_still_covered(old, present.get(name), new_files))
         )
     return spans
 
@@ -119,7 +126,7 @@ def were_corrected(before: pd.DataFrame, now: pd.DataFrame, log: str, times: pd.
     moments = times.to_numpy("datetime64[us]").astype(np.int64)
     had_file, has_aged_out = np.zeros((2, len(moments)), bool)
     for span in _spans(before, now, log) if len(moments) else []:
-        is_inside = (span.start_us <= moments) & (moments < span.end_us)
+        is_inside = (span.start <= moments) & (moments < span.end)
         had_file |= is_inside
-        has_aged_out |= is_inside & (moments < span.aged_out_until_us)
+        has_aged_out |= is_inside & ((moments < span.covered_from) | (moments >= span.covered_until))
     return had_file & ~has_aged_out

@@ -29,13 +29,13 @@ class StatedLinks(NamedTuple):
         child: The cookie, device or former id.
         parent: The id that the child is said to belong to.
         day: The day on which that became known, `ALWAYS` or `UNDATED`.
-        is_logged: True if only a log's `anonymous_id` says so, and not the table `identities`.
+        is_from_log: True if only a log's `anonymous_id` says so, and not the table `identities`.
     """
 
     child: np.ndarray
     parent: np.ndarray
     day: np.ndarray
-    is_logged: np.ndarray
+    is_from_log: np.ndarray
 
 
 class SharedContacts(NamedTuple):
@@ -65,7 +65,8 @@ class Resolution:
         day: The day of that link.
         contact_group: A label that is equal for ids which trusted contacts join.
         person: A label that is equal for all ids of one person.
-        household: A label that is equal for ids which any link joins, trusted or not. Refusals apply to all of them.
+        household: A label that is equal for ids which any link but a placeholder joins, trusted or not. An opt-out
+            or a lack of consent applies to all of them.
         refused: The links that were not trusted and that join different people, by reason.
     """
 
@@ -110,10 +111,10 @@ def resolve(stated: StatedLinks, contacts: SharedContacts, has_email_or_phone: n
     size = len(has_email_or_phone)
     links = Edges(stated.child, stated.parent)
     has_signed_in = np.zeros(size, bool)
-    has_signed_in[stated.parent[stated.is_logged]] = True
+    has_signed_in[stated.parent[stated.is_from_log]] = True
 
     is_placeholder = np.bincount(stated.child, minlength=size)[stated.child] > MAX_HOLDERS
-    joins_customers = stated.is_logged & has_signed_in[stated.child] & ~is_placeholder
+    joins_customers = stated.is_from_log & has_signed_in[stated.child] & ~is_placeholder
     is_candidate = ~is_placeholder & ~joins_customers
     is_first = first_in_group(stated.child, ~is_candidate, stated.day, stated.parent) == np.arange(
         len(is_candidate)
@@ -123,8 +124,10 @@ def resolve(stated: StatedLinks, contacts: SharedContacts, has_email_or_phone: n
     parent[stated.child[is_trusted]] = stated.parent[is_trusted]
     day[stated.child[is_trusted]] = stated.day[is_trusted]
 
-    customers_by_contact = np.bincount(contacts.contact, weights=parent[contacts.holder] == NO_PARENT)
-    is_real = customers_by_contact[contacts.contact] <= MAX_HOLDERS
+    # One customer's cookies count as one holder of a contact.
+    owner = components(size, links.where(is_trusted))[contacts.holder]
+    distinct_holdings = np.unique(contacts.contact.astype(np.int64) * size + owner)
+    is_real = np.bincount(distinct_holdings // max(size, 1))[contacts.contact] <= MAX_HOLDERS
     sharing = Edges(contacts.holder, contacts.holder[first_in_group(contacts.contact, contacts.holder)])
     by_address = sharing.where(is_real & ~contacts.is_device)
 

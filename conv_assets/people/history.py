@@ -2,6 +2,8 @@
 
 People often sign in when they buy. If their cookies were joined for all time, only future buyers would have long
 histories. So a cookie has a profile of its own until its link is known, and only then becomes part of its customer's.
+
+`ids` is the table `links.Links.ids`, with one row for each id and the columns `parent`, `day` and `contact_group`.
 """
 
 import numpy as np
@@ -12,11 +14,14 @@ from conv_assets.people.graph import ALWAYS, NO_PARENT, UNDATED, Edges, componen
 NEVER = UNDATED
 """A day that no cut-off reaches."""
 _MAX_DEPTH = 10
-"""In a longer chain of ids, or a circle, the further links count as undated. That keeps the cost linear."""
+"""In a longer chain of ids, or a circle, the links far from its end count as undated. That keeps the cost linear."""
 
 
 def people_before(ids: pd.DataFrame, day: int) -> np.ndarray:
-    """Label the rows of `Links.ids` by person, without the links that are dated on or after this day."""
+    """Label the rows of `Links.ids` by person, without the links that are dated on or after this day.
+
+    Undated links and shared contacts count, since the result decides labels and lists, and not earlier profiles.
+    """
     rows, link_days = np.arange(len(ids)), ids["day"].to_numpy()
     is_known = (ids["parent"].to_numpy() != NO_PARENT) & ((link_days < day) | (link_days == UNDATED))
     stated = Edges(rows, ids["parent"].to_numpy()).where(is_known)
@@ -37,7 +42,7 @@ def memberships(parent: np.ndarray, joined_on: np.ndarray) -> pd.DataFrame:
 
     Args:
         parent: For each id, the id whose profile it joins, or `NO_PARENT`. There must be no circle.
-        joined_on: For each id, the first cut-off day on which it counts as joined, or `NEVER`.
+        joined_on: For each id, the first cut-off day on which it counts as joined. It is `NEVER` without a parent.
 
     Returns:
         Rows of `member, profile, since, until`. On cut-off days from `since` up to but excluding `until`, the events

@@ -47,17 +47,17 @@ CREATE TABLE spellings AS
 
 CREATE TABLE stated AS
     WITH given AS (
-        SELECT anonymous_id AS child, user_id AS parent, timestamp, true AS is_logged
+        SELECT anonymous_id AS child, user_id AS parent, timestamp, true AS is_from_log
         FROM linkable WHERE anonymous_id NOT NULL
         UNION ALL
         SELECT other_id, user_id, timestamp, false FROM identities
     ), respelt AS (
-        SELECT coalesce(of_child.main, child) AS child, coalesce(of_parent.main, parent) AS parent, timestamp, is_logged
+        SELECT coalesce(of_child.main, child) AS child, coalesce(of_parent.main, parent) AS parent, timestamp, is_from_log
         FROM given LEFT JOIN spellings AS of_child ON child = of_child.user_id
         LEFT JOIN spellings AS of_parent ON parent = of_parent.user_id
     )
     SELECT child, parent, coalesce(min(timestamp)::DATE - DATE '1970-01-01', {graph.UNDATED}) AS day,
-        bool_and(is_logged) AS is_logged
+        bool_and(is_from_log) AS is_from_log
     FROM respelt WHERE child <> parent GROUP BY child, parent
     UNION ALL
     SELECT user_id, main, {graph.ALWAYS}, false FROM spellings;
@@ -81,7 +81,7 @@ CREATE TABLE ids AS
     );
 """
 _STATED = """
-    SELECT of_child.number AS child, of_parent.number AS parent, day, is_logged
+    SELECT of_child.number AS child, of_parent.number AS parent, day, is_from_log
     FROM stated JOIN ids AS of_child ON child = of_child.user_id JOIN ids AS of_parent ON parent = of_parent.user_id"""
 _SHARED = """
     SELECT number AS holder, dense_rank() OVER (ORDER BY contact) - 1 AS contact, is_device

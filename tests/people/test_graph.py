@@ -9,11 +9,11 @@ from conv_assets.people.graph import UNDATED, SharedContacts, StatedLinks, resol
 
 
 def resolved(size, links=(), contacts=(), identified=()):
-    """`links` are (child, parent, day, is_logged), and `contacts` are (holder, contact, is_device)."""
-    child, parent, day, is_logged = np.array(links, int).reshape(-1, 4).T
+    """`links` are (child, parent, day, is_from_log), and `contacts` are (holder, contact, is_device)."""
+    child, parent, day, is_from_log = np.array(links, int).reshape(-1, 4).T
     holder, contact, is_device = np.array(contacts, int).reshape(-1, 3).T
     stated, shared = (
-        StatedLinks(child, parent, day, is_logged > 0),
+        StatedLinks(child, parent, day, is_from_log > 0),
         SharedContacts(holder, contact, is_device > 0),
     )
     return resolve(stated, shared, np.isin(np.arange(size), identified))
@@ -58,6 +58,11 @@ def test_a_placeholder_links_nobody_and_spreads_no_refusal():
     )
     assert len(groups(found.person)) == len(groups(found.household)) == 99
     assert len(found.refused[graph.PLACEHOLDER].one)
+
+
+def test_a_placeholder_on_the_cookies_of_many_customers_does_not_merge_them():
+    links = [(customer + 60, customer, 1, True) for customer in range(60)]
+    assert len(groups(resolved(120, links, [(cookie, 0, False) for cookie, *_ in links]).person)) == 60
 
 
 IDS = st.integers(0, 9)
