@@ -8,11 +8,11 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks._measure import alone, timed
 from benchmarks._profiles import FEATURES, metadata, seed_set
-from conv_assets.engine import Threads
 from conv_assets.maths.design import Design
 from conv_assets.maths.objective import Objective
 from conv_assets.maths.prior import Prior
 from conv_assets.maths.solvers import fit_l2
+from conv_assets.project.engine import Threads
 from conv_assets.training.campaigns import METADATA_RANK
 
 

@@ -16,12 +16,11 @@ from urllib.parse import quote
 import pandas as pd
 
 from benchmarks._measure import timed
-from conv_assets import tables
 from conv_assets.crawl import build_landing_pages
 from conv_assets.crawl.stage import PageFacts
-from conv_assets.project import Project
-from conv_assets.settings import Settings
-from conv_assets.settings.crawl import CrawlSettings
+from conv_assets.project import Project, tables
+from conv_assets.project.settings import Settings
+from conv_assets.project.settings.crawl import CrawlSettings
 
 
 def _page(path: str) -> bytes:

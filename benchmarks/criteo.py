@@ -21,9 +21,9 @@ from sklearn.preprocessing import OneHotEncoder
 from vowpalwabbit import Workspace
 
 from benchmarks._measure import timed
+from conv_assets.project.settings.response import ResponseSettings
 from conv_assets.response.learning import learn
 from conv_assets.response.sample import Sample, hash_fields
-from conv_assets.settings.response import ResponseSettings
 
 Scorer = Callable[..., np.ndarray]
 

@@ -26,14 +26,13 @@ import pandas as pd
 from sklearn.metrics import roc_auc_score
 
 from benchmarks._measure import alone, timed
-from conv_assets import tables
 from conv_assets.audiences import write_scores
-from conv_assets.basics.keys import uniform
 from conv_assets.examples import SIZES, Simulation, write_network
 from conv_assets.people import People
 from conv_assets.people.contacts import build_contacts
 from conv_assets.people.stage import build_people
-from conv_assets.project import Project
+from conv_assets.project import Project, tables
+from conv_assets.project.basics.keys import uniform
 from conv_assets.stages import build, train
 
 PIPELINES = ("with_links", "without_links", "careless")

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from conv_assets.audiences.incrementality.added import added_table
+from conv_assets.audiences.incrementality.record import Record
 from conv_assets.examples import SIZES, Simulation
-from conv_assets.incrementality.added import added_table
-from conv_assets.incrementality.record import Record
 
 WEEKS, _NETWORKS = 8, 5
 DESIGNS = {

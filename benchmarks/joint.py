@@ -15,11 +15,11 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks._measure import alone, timed
 from benchmarks._profiles import FEATURES, metadata, seed_set
-from conv_assets.engine import Threads, cores
 from conv_assets.maths.design import Design
 from conv_assets.maths.objective import Objective
 from conv_assets.maths.prior import Prior
 from conv_assets.maths.solvers import fit_l2, l2_value
+from conv_assets.project.engine import Threads, cores
 
 _CAMPAIGNS, _INTERACTING, _COST, _INTERCEPT, _GAP = 10, 3000, 0.01, 30.0, 1e-4
 

@@ -25,12 +25,12 @@ from threadpoolctl import threadpool_limits
 from benchmarks import _liblinear
 from benchmarks._measure import timed
 from benchmarks._profiles import seed_set
-from conv_assets.engine import SERIAL, Engine, Threads, cores
 from conv_assets.maths.bayes import fit_bayes
 from conv_assets.maths.dual import fit_dual
 from conv_assets.maths.lasso import fit_lasso, smallest_cost
 from conv_assets.maths.local import GRIDS
 from conv_assets.maths.losses import LOSSES
+from conv_assets.project.engine import SERIAL, Engine, Threads, cores
 
 _GAP = 1e-3
 _SCALING = 10.0

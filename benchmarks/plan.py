@@ -22,8 +22,8 @@ from conv_assets.audiences.values import build_values
 from conv_assets.examples import Network, write_network
 from conv_assets.features.profiles import Profiles
 from conv_assets.project import Project
+from conv_assets.project.settings import Settings
 from conv_assets.roster import read_roster
-from conv_assets.settings import Settings
 from conv_assets.stages import train
 
 _RUNNING = 10

@@ -24,15 +24,14 @@ from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer
 
 from benchmarks._measure import alone, peak_gb, timed
-from conv_assets import tables
-from conv_assets.engine import cores
 from conv_assets.features.profiles import Profiles
 from conv_assets.features.stage import build_user_profiles
 from conv_assets.ingest import read_table
-from conv_assets.project import Project
+from conv_assets.project import Project, tables
+from conv_assets.project.engine import cores
+from conv_assets.project.settings import Settings
+from conv_assets.project.settings.features import FeatureSettings
 from conv_assets.roster import build_roster
-from conv_assets.settings import Settings
-from conv_assets.settings.features import FeatureSettings
 
 MONDAY, WEEKS = 20_094, 8
 SETTINGS = Settings(features=FeatureSettings(profile_days=7 * WEEKS))

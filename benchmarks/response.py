@@ -30,12 +30,12 @@ from conv_assets.examples import Network, write_network
 from conv_assets.examples.network.ads import CONJUNCTION, CONTEXT
 from conv_assets.ingest import read_table
 from conv_assets.project import Project
+from conv_assets.project.settings import Settings
+from conv_assets.project.settings.response import ResponseSettings
 from conv_assets.response.learning import learn
 from conv_assets.response.sample import Sample, hash_fields
 from conv_assets.response.training import SHARED, Trained
 from conv_assets.roster import build_roster
-from conv_assets.settings import Settings
-from conv_assets.settings.response import ResponseSettings
 
 LAST_DAY = date(2025, 3, 2)
 _PLAIN = ["campaign_id", "creative_id", "publisher", "hour(timestamp)", *sorted(CONTEXT.keys() - CONJUNCTION)]

@@ -14,10 +14,9 @@ import typer
 
 from benchmarks._measure import alone
 from benchmarks._runs import OURS, beside_release, release_code, warm_up, whole_run
-from conv_assets import tables
 from conv_assets.examples import SIZES, Network, write_network
-from conv_assets.project import Project
-from conv_assets.store.facts import RowFacts
+from conv_assets.project import Project, tables
+from conv_assets.project.store.facts import RowFacts
 
 _MANY_CAMPAIGNS = Network(
     users=100_000, campaigns=1000, new_campaigns=50, weekly_events=300_000, weekly_impressions=300_000

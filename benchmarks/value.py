@@ -14,11 +14,10 @@ import pandas as pd
 import typer
 
 from benchmarks._cases import DAYS, HORIZON
-from conv_assets import tables
 from conv_assets.audiences import build_audiences
 from conv_assets.audiences.facts import AudienceFacts
 from conv_assets.examples import write_example
-from conv_assets.project import Project
+from conv_assets.project import Project, tables
 from conv_assets.stages import train
 
 _SHARES, _OBJECTIVES, _RESAMPLES = (0.05, 0.1, 0.2), ("conversions", "value"), 2000

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from conv_assets.basics.errors import InputError
+from conv_assets.project.basics.errors import InputError
 
 if TYPE_CHECKING:
     from conv_assets.stages.frames import Result, fit

@@ -8,15 +8,15 @@ from typing import Any, TypeVar
 import pandas as pd
 from pydantic import ValidationError
 
-from conv_assets import tables
-from conv_assets.basics.days import day_date, day_number
-from conv_assets.basics.errors import InputError
-from conv_assets.basics.keys import campaign_key
-from conv_assets.project import Scope, StageScope, stage
-from conv_assets.settings import describe_faults
-from conv_assets.settings.section import Section
-from conv_assets.store import Artifact, Day, Facts, Folder
-from conv_assets.tables.ends import logs_end
+from conv_assets.project import Scope, StageScope, tables
+from conv_assets.project.basics.days import day_date, day_number
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.basics.keys import campaign_key
+from conv_assets.project.settings import describe_faults
+from conv_assets.project.settings.section import Section
+from conv_assets.project.stage import stage
+from conv_assets.project.store import Artifact, Day, Facts, Folder
+from conv_assets.project.tables.ends import logs_end
 
 NAME = "campaign_roster"
 S = TypeVar("S", bound=Section)

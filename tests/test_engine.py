@@ -12,19 +12,18 @@ import pandas as pd
 import pytest
 from filelock import FileLock
 
-from conv_assets import engine
 from conv_assets.audiences import write_scores
-from conv_assets.basics.errors import InputError
-from conv_assets.basics.runs import even_runs
-from conv_assets.engine import FEWEST_FORKED, SERIAL, Threads
-from conv_assets.engine.forks import can_fork
 from conv_assets.features import stage as features
 from conv_assets.features.profiles import Profiles
 from conv_assets.features.shards import Source
-from conv_assets.project import Project
+from conv_assets.project import Project, engine
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.basics.runs import even_runs
+from conv_assets.project.engine import FEWEST_FORKED, SERIAL, Threads
+from conv_assets.project.engine.forks import can_fork
+from conv_assets.project.settings import Settings
 from conv_assets.seeds import stage as seeds
 from conv_assets.seeds.seed_set import SeedSet
-from conv_assets.settings import Settings
 from conv_assets.stages import prepare, train
 
 forked = pytest.mark.skipif(not can_fork(), reason="This system starts no worker processes.")
@@ -37,27 +36,31 @@ def process_of(_):
 
 @forked
 def test_many_or_heavy_pieces_go_to_other_processes_and_come_back_in_order():
-    assert list(TWO.apart(lambda a, b: a - b, range(30), range(0, 60, 2))) == list(range(0, -30, -1))
-    first, *others = TWO.apart(process_of, range(FEWEST_FORKED))
+    assert list(TWO.map_in_processes(lambda a, b: a - b, range(30), range(0, 60, 2))) == list(
+        range(0, -30, -1)
+    )
+    first, *others = TWO.map_in_processes(process_of, range(FEWEST_FORKED))
     assert first == os.getpid() and os.getpid() not in others
-    assert os.getpid() not in TWO.apart(process_of, range(2), heavy=True)
-    assert set(TWO.apart(process_of, range(FEWEST_FORKED - 1))) == {os.getpid()}
+    assert os.getpid() not in TWO.map_in_processes(process_of, range(2), heavy=True)
+    assert set(TWO.map_in_processes(process_of, range(FEWEST_FORKED - 1))) == {os.getpid()}
 
 
 @forked
 def test_a_worker_that_maps_again_does_that_work_itself():
     def nested(_):
-        return {*TWO.map(process_of, range(3)), *TWO.apart(process_of, range(3), heavy=True)} == {os.getpid()}
+        return {*TWO.map(process_of, range(3)), *TWO.map_in_processes(process_of, range(3), heavy=True)} == {
+            os.getpid()
+        }
 
-    assert list(TWO.apart(nested, range(2), heavy=True)) == [True, True]
+    assert list(TWO.map_in_processes(nested, range(2), heavy=True)) == [True, True]
 
 
 @pytest.mark.parametrize("place", ["input", "store"])
 def test_the_client_of_an_object_store_is_never_copied(tmp_path, place):
     settings = Settings.model_validate({"compute": {"threads": 2}, "storage": {place: "memory://ads"}})
-    assert set(Project.open(tmp_path, settings).engine.apart(process_of, range(2), heavy=True)) == {
-        os.getpid()
-    }
+    assert set(
+        Project.open(tmp_path, settings).engine.map_in_processes(process_of, range(2), heavy=True)
+    ) == {os.getpid()}
 
 
 @forked
@@ -68,7 +71,7 @@ def test_errors_and_warnings_reach_the_caller():
             raise InputError("Mend the file.")
 
     with pytest.warns(RuntimeWarning, match="piece 0"), pytest.raises(InputError, match="Mend the file"):
-        list(TWO.apart(piece, range(2), heavy=True))
+        list(TWO.map_in_processes(piece, range(2), heavy=True))
 
 
 @forked
@@ -76,7 +79,7 @@ def test_a_killed_worker_is_named_as_the_cause():
     here = os.getpid()
     with pytest.raises(InputError, match=r"killed.*compute\.threads"):
         list(
-            TWO.apart(
+            TWO.map_in_processes(
                 lambda _: os.getpid() == here or os.kill(os.getpid(), signal.SIGKILL), range(2), heavy=True
             )
         )
@@ -86,9 +89,9 @@ def test_a_killed_worker_is_named_as_the_cause():
 def test_the_workers_of_a_killed_run_let_go_of_its_lock(tmp_path):
     script = """
 import fcntl, os, sys, time
-from conv_assets.engine import Threads
+from conv_assets.project.engine import Threads
 fcntl.flock(held := open(sys.argv[1], "w"), fcntl.LOCK_EX)
-list(Threads(2, forks=True).apart(lambda _: (os.write(1, b"."), time.sleep(600)), range(2), heavy=True))
+list(Threads(2, forks=True).map_in_processes(lambda _: (os.write(1, b"."), time.sleep(600)), range(2), heavy=True))
 """
     lock = FileLock(tmp_path / "lock")
     with subprocess.Popen([sys.executable, "-c", script, lock.lock_file], stdout=subprocess.PIPE) as run:

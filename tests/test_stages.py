@@ -9,13 +9,14 @@ from pathlib import Path
 import pytest
 
 import conv_assets
-from conv_assets.basics.code import code_version
-from conv_assets.basics.errors import Undeclared
-from conv_assets.project import Project, stage
+from conv_assets.project import Project
+from conv_assets.project.basics.code import code_version
+from conv_assets.project.basics.errors import Undeclared
+from conv_assets.project.settings import Settings
+from conv_assets.project.stage import stage
+from conv_assets.project.store.facts import RowFacts
 from conv_assets.roster import build_roster, read_roster
-from conv_assets.settings import Settings
 from conv_assets.stages.graph import STAGES
-from conv_assets.store.facts import RowFacts
 
 
 def reaching(stage, action):
@@ -105,9 +106,8 @@ def test_changed_code_changes_the_versions_of_the_stages_that_use_it(tmp_path):
     def changed_by(file):
         original = (package / file).read_text()
         (package / file).write_text(f"{original}\n")
-        script = (
-            "import sys; from conv_assets.basics.code import code_version as v; print(*map(v, sys.argv[1:]))"
-        )
+        script = "import sys; from conv_assets.project.basics.code import code_version as v; "
+        script += "print(*map(v, sys.argv[1:]))"
         modules = [each.function.__module__ for each in STAGES.values()]
         versions = subprocess.check_output(
             [sys.executable, "-c", script, *modules], cwd=tmp_path, text=True

@@ -4,8 +4,8 @@ import json
 import numpy as np
 import pytest
 
-from conv_assets.basics.errors import InputError
-from conv_assets.store import Folder, Store
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.store import Folder, Store
 
 
 @pytest.fixture(params=["file", "memory"])

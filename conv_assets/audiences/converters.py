@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from conv_assets.incrementality import reconciling
+from conv_assets.audiences.incrementality import reconciling
 from conv_assets.people import People
 from conv_assets.project import Scope
 from conv_assets.project.digests import DigestKey

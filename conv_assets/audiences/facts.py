@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from conv_assets.store import Day, Facts
+from conv_assets.project.store import Day, Facts
 
 
 class Upload(Facts):

@@ -8,11 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from conv_assets import tables
-from conv_assets.basics.ids import among
 from conv_assets.people.directory import ALIAS_SCHEMA
-from conv_assets.store import OUTPUT, Artifact, Folder
-from conv_assets.store.spreadsheet import ids_from_text, with_ids_as_text
+from conv_assets.project import tables
+from conv_assets.project.basics.ids import among
+from conv_assets.project.store import OUTPUT, Artifact, Folder
+from conv_assets.project.store.spreadsheet import ids_from_text, with_ids_as_text
 
 CONTROL, HOLDOUT, CHANGES = "control.parquet", "holdout.parquet", "changes.parquet"
 GROUPS = {"audience": tables.ROWS, "control": CONTROL, "holdout": HOLDOUT}

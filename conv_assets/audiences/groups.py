@@ -1,6 +1,6 @@
 """The groups that a chosen user may join. `sides` has the draws that decide."""
 
-from conv_assets.settings.audience import AudienceSettings
+from conv_assets.project.settings.audience import AudienceSettings
 
 MEMBER, CONTROL, HELD_OUT = range(3)
 """What becomes of a user who is chosen for a campaign, in the order of `files.GROUPS`."""

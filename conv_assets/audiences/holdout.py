@@ -4,21 +4,21 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from conv_assets import tables
 from conv_assets.audiences import uploads
 from conv_assets.audiences.facts import HoldoutFacts
 from conv_assets.audiences.files import HOLDOUT, write_aliases, write_lists
+from conv_assets.audiences.incrementality import record
 from conv_assets.audiences.overrides import audience_settings
-from conv_assets.audiences.population import current_profiles
-from conv_assets.audiences.refusals import Refusals
+from conv_assets.audiences.refusals.stored import Refusals
+from conv_assets.audiences.selection.population import current_profiles
 from conv_assets.audiences.sides import Sides
 from conv_assets.audiences.uploads.base import Place
-from conv_assets.basics.code import code_version
-from conv_assets.incrementality import record
 from conv_assets.people import People, contacts
-from conv_assets.project import Scope, StageScope, stage
+from conv_assets.project import Scope, StageScope, tables
+from conv_assets.project.basics.code import code_version
+from conv_assets.project.stage import stage
+from conv_assets.project.store import Artifact, Folder
 from conv_assets.roster import read_roster
-from conv_assets.store import Artifact, Folder
 
 NAME = "holdout"
 

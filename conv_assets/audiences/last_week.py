@@ -6,14 +6,14 @@ import numpy as np
 import pandas as pd
 from scipy.special import betaincinv
 
-from conv_assets import tables
 from conv_assets.audiences import groups
 from conv_assets.audiences.facts import AudienceFacts, Group, LastWeek, Ratio
 from conv_assets.audiences.files import CONTROL, HOLDOUT
-from conv_assets.audiences.population import Shard
-from conv_assets.basics.ids import among
+from conv_assets.audiences.selection.population import Shard
 from conv_assets.people import People
-from conv_assets.store import Artifact
+from conv_assets.project import tables
+from conv_assets.project.basics.ids import among
+from conv_assets.project.store import Artifact
 
 
 def changes(

@@ -11,15 +11,16 @@ from scipy import sparse
 
 from conv_assets.audiences import groups
 from conv_assets.audiences.facts import AudienceFacts, OverlapFacts
-from conv_assets.audiences.population import listed_in
-from conv_assets.audiences.scratch import Sharded
-from conv_assets.basics.keys import fingerprint
-from conv_assets.project import Scope, StageScope, stage
+from conv_assets.audiences.selection.population import listed_in
+from conv_assets.audiences.selection.scratch import Sharded
+from conv_assets.project import Scope, StageScope
+from conv_assets.project.basics.keys import fingerprint
+from conv_assets.project.stage import stage
+from conv_assets.project.store import OUTPUT, Artifact, Folder
+from conv_assets.project.store.facts import HIDDEN, RowFacts
+from conv_assets.project.store.scratch import scratch_folder
+from conv_assets.project.store.spreadsheet import write_csv
 from conv_assets.roster import read_roster
-from conv_assets.store import OUTPUT, Artifact, Folder
-from conv_assets.store.facts import HIDDEN, RowFacts
-from conv_assets.store.scratch import scratch_folder
-from conv_assets.store.spreadsheet import write_csv
 
 _CAMPAIGNS, _PAIRS = "campaigns.parquet", "pairs.parquet"
 _PARTNERS = 50

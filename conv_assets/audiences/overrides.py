@@ -1,10 +1,10 @@
 """Each campaign's audience settings, and whether they make sense together."""
 
-from conv_assets.audiences.only import Only, read_only
-from conv_assets.basics.errors import InputError
+from conv_assets.audiences.selection.only import Only, read_only
 from conv_assets.project import Scope
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.settings.audience import SAME_FOR_ALL, SIZES, AudienceSettings
 from conv_assets.roster import Campaign
-from conv_assets.settings.audience import SAME_FOR_ALL, SIZES, AudienceSettings
 
 _PREFIX = "audience_"
 _UNSIZED = {size: AudienceSettings.model_fields[size].default for size in SIZES}

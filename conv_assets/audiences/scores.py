@@ -13,15 +13,15 @@ from scipy.special import expit
 
 from conv_assets.audiences.facts import AudienceFacts
 from conv_assets.audiences.files import write_rows
-from conv_assets.audiences.population import current_profiles
-from conv_assets.audiences.refusals import Refusals
-from conv_assets.basics.days import day_date
-from conv_assets.basics.errors import InputError
-from conv_assets.basics.progress import tracked
+from conv_assets.audiences.refusals.stored import Refusals
+from conv_assets.audiences.selection.population import current_profiles
 from conv_assets.evaluation.campaign import SERVABLE
 from conv_assets.project import Scope
+from conv_assets.project.basics.days import day_date
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.basics.progress import tracked
+from conv_assets.project.store.folder import drafting
 from conv_assets.roster import Campaign, read_roster
-from conv_assets.store.folder import drafting
 from conv_assets.training.pooled import Pooled
 from conv_assets.training.scoring import Model, logits_of
 

@@ -15,10 +15,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from conv_assets.basics.keys import fingerprint, uniform
-from conv_assets.incrementality.record import HOLDOUT, LISTS, Record, assignments_ledger
+from conv_assets.audiences.incrementality.record import HOLDOUT, LISTS, Record, assignments_ledger
 from conv_assets.people import People
 from conv_assets.project import Scope
+from conv_assets.project.basics.keys import fingerprint, uniform
 from conv_assets.project.digests import DigestKey, coarse_draws
 from conv_assets.project.ledger import Ledger
 

@@ -5,19 +5,20 @@ from collections.abc import Callable, Iterable
 
 from conv_assets.audiences import objectives, uploads, values
 from conv_assets.audiences.facts import AudienceFacts
-from conv_assets.audiences.orders import Order
+from conv_assets.audiences.incrementality.record import HOLDOUT
 from conv_assets.audiences.overrides import audience_settings, check_overrides, read_filters
-from conv_assets.audiences.planning import build_plan
+from conv_assets.audiences.selection.planning import build_plan
+from conv_assets.audiences.selection.requests import AudienceRequest
 from conv_assets.audiences.sides import Sides, control_of
-from conv_assets.basics.code import code_version
-from conv_assets.basics.errors import InputError
-from conv_assets.basics.keys import fingerprint
-from conv_assets.basics.progress import log
-from conv_assets.incrementality.record import HOLDOUT
 from conv_assets.people import contacts
-from conv_assets.project import Scope, StageScope, stage
+from conv_assets.project import Scope, StageScope
+from conv_assets.project.basics.code import code_version
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.basics.keys import fingerprint
+from conv_assets.project.basics.progress import log
+from conv_assets.project.stage import stage
+from conv_assets.project.store import Artifact
 from conv_assets.roster import Campaign, Roster, read_roster
-from conv_assets.store import Artifact
 from conv_assets.training.campaign_models import MODEL_ASSETS
 
 Published = Callable[[str, int], Artifact | None]
@@ -26,7 +27,7 @@ Published = Callable[[str, int], Artifact | None]
 
 def _orders(
     scope: Scope, campaigns: list[Campaign], as_of: int, published: Published, rolled_back: Iterable[Artifact]
-) -> list[Order]:
+) -> list[AudienceRequest]:
     orders, withdrawn = [], defaultdict(list)
     for audience in rolled_back:
         withdrawn[audience.name].append(audience)
@@ -35,7 +36,7 @@ def _orders(
         previous, latest = (published(campaign.key, as_of + days) for days in (0, 1))
         since = list(filter(None, [latest, *withdrawn[f"audience/{campaign.key}"]]))
         settings = audience_settings(scope, campaign), campaign.settings(scope.settings.seeds)
-        orders.append(Order(campaign, *settings, only, evaluation, previous, since))
+        orders.append(AudienceRequest(campaign, *settings, only, evaluation, previous, since))
     return orders
 
 
@@ -103,7 +104,7 @@ def build_audiences(
 
     sides = Sides.read(scope)
 
-    def key(order: Order) -> object:
+    def key(order: AudienceRequest) -> object:
         baseline = order.previous and (order.previous.id, AudienceFacts.of(order.previous).withdrawn)
         return baseline, rivals, plug_ins, sides.version(HOLDOUT, control_of(order.campaign.id))
 

@@ -7,8 +7,8 @@ import pyarrow.parquet as pq
 
 from conv_assets.audiences.facts import AudienceFacts
 from conv_assets.audiences.files import GROUPS
-from conv_assets.basics.days import day_date
-from conv_assets.store import Artifact, Folder
+from conv_assets.project.basics.days import day_date
+from conv_assets.project.store import Artifact, Folder
 
 FILE = "audiences.parquet"
 SCHEMA = pa.schema(

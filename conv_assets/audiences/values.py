@@ -20,13 +20,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from conv_assets import tables
-from conv_assets.basics.days import day_date
 from conv_assets.people import People
-from conv_assets.project import Scope
+from conv_assets.project import Scope, tables
+from conv_assets.project.basics.days import day_date
+from conv_assets.project.store import Artifact, Facts, Folder
+from conv_assets.project.tables.sql import fetch
 from conv_assets.roster import read_roster
-from conv_assets.store import Artifact, Facts, Folder
-from conv_assets.tables.sql import fetch
 
 NAME = "audience_values"
 _LEVELS = "levels.parquet"

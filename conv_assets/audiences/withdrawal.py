@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import pandas as pd
 
-from conv_assets import tables
 from conv_assets.audiences import uploads
 from conv_assets.audiences.facts import AudienceFacts, HoldoutFacts, ListFacts, Upload
 from conv_assets.audiences.files import (
@@ -21,11 +20,11 @@ from conv_assets.audiences.files import (
 )
 from conv_assets.audiences.objectives import OBJECTIVES
 from conv_assets.audiences.uploads.base import Place
-from conv_assets.basics.ids import among
 from conv_assets.people import People
 from conv_assets.people.contacts import FORMS, build_contacts, contacts_of, read_sharing
-from conv_assets.project import Scope
-from conv_assets.store import Artifact, Folder
+from conv_assets.project import Scope, tables
+from conv_assets.project.basics.ids import among
+from conv_assets.project.store import Artifact, Folder
 
 
 def lists_users(artifact: Artifact) -> bool:

@@ -6,21 +6,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from conv_assets import tables
 from conv_assets.audiences import groups, last_week, uploads
-from conv_assets.audiences.census import Census
 from conv_assets.audiences.facts import AudienceFacts
 from conv_assets.audiences.files import CHANGES, CONTROL, GROUPS, describe_lists, write_aliases, write_lists
 from conv_assets.audiences.objectives import OBJECTIVES
-from conv_assets.audiences.orders import Order
-from conv_assets.audiences.profit import Optimum, gains
-from conv_assets.audiences.ranking import Target
+from conv_assets.audiences.selection.census import Census
+from conv_assets.audiences.selection.profit import Optimum, gains
+from conv_assets.audiences.selection.ranking import Target
+from conv_assets.audiences.selection.requests import AudienceRequest
 from conv_assets.audiences.sides import Sides
 from conv_assets.audiences.uploads import Reach
 from conv_assets.audiences.uploads.base import Place
-from conv_assets.basics.ids import among
 from conv_assets.people import People
-from conv_assets.store import Folder
+from conv_assets.project import tables
+from conv_assets.project.basics.ids import among
+from conv_assets.project.store import Folder
 from conv_assets.training.evaluation_facts import EvaluationFacts
 
 _ALWAYS_COUNTED = ("opted_out", "converted", "machine_like")
@@ -31,7 +31,7 @@ class Draft:
     """One campaign's audience, chosen but not yet written."""
 
     k: int
-    order: Order
+    order: AudienceRequest
     as_of: int
     census: Census
     target: Target

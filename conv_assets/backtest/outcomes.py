@@ -9,7 +9,6 @@ import pandas as pd
 from scipy.special import expit
 
 from conv_assets.backtest import revenue
-from conv_assets.basics.days import day_date
 from conv_assets.evaluation.auc import cross_validated_auc
 from conv_assets.evaluation.evidence import build_evidence
 from conv_assets.evaluation.lift import lift_table
@@ -17,13 +16,14 @@ from conv_assets.evaluation.measured import Evidence
 from conv_assets.features.profiles import Profiles
 from conv_assets.maths.folds import Split
 from conv_assets.project import Project
+from conv_assets.project.basics.days import day_date
+from conv_assets.project.store import Artifact
 from conv_assets.roster import Campaign, read_roster
 from conv_assets.seeds import cutoffs
 from conv_assets.seeds.campaign_logs import read_candidates, read_logs
 from conv_assets.seeds.rules import rule_scores
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.seeds.stage import labelled_rows
-from conv_assets.store import Artifact
 from conv_assets.training.pooled import Pooled
 from conv_assets.training.scoring import Model
 
@@ -89,7 +89,7 @@ def outcomes(project: Project, logs_end: int) -> pd.DataFrame:
         [campaign for campaign, _ in due],
         partial(_judge, project, Pooled.open(project), roster.as_of),
     )
-    judged = project.engine.apart(
+    judged = project.engine.map_in_processes(
         judge,
         campaigns,
         build_evidence(project, campaigns),

@@ -5,11 +5,10 @@ from collections import defaultdict
 import numpy as np
 import pandas as pd
 
-from conv_assets import tables
 from conv_assets.audiences.values import build_values, read_purchases
-from conv_assets.basics.days import day_date
 from conv_assets.people import People
-from conv_assets.project import Project
+from conv_assets.project import Project, tables
+from conv_assets.project.basics.days import day_date
 from conv_assets.roster import Campaign
 
 COLUMNS = ("revenue", "revenue_by_conversions", "revenue_by_value")

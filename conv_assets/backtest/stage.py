@@ -6,18 +6,18 @@ from datetime import date
 import pandas as pd
 
 from conv_assets.backtest.outcomes import COLUMNS, outcomes
-from conv_assets.basics.days import day_date, day_number
-from conv_assets.basics.errors import InputError
-from conv_assets.basics.progress import log
 from conv_assets.evaluation.campaign import build_evaluations
 from conv_assets.project import Project
+from conv_assets.project.basics.days import day_date, day_number
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.basics.progress import log
+from conv_assets.project.store import Folder
+from conv_assets.project.store.spreadsheet import write_csv
+from conv_assets.project.tables.ends import logs_end
 from conv_assets.report.backtest import render_backtest
 from conv_assets.seeds.campaign_logs import logs_begin
 from conv_assets.seeds.cutoffs import WEEK
 from conv_assets.stages import aside, build, read_input
-from conv_assets.store import Folder
-from conv_assets.store.spreadsheet import write_csv
-from conv_assets.tables.ends import logs_end
 
 PAGE, TABLE = "backtest.html", "backtest.csv"
 ROUNDS, MOST_ROUNDS = 3, 52

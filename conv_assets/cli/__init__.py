@@ -5,12 +5,12 @@ import sys
 
 import typer
 
-from conv_assets.basics.errors import InputError, for_folder
 from conv_assets.cli.asking import explain, predict, score
 from conv_assets.cli.examining import backtest, check, init, study
 from conv_assets.cli.operating import deliver, demo, rollback, run, ui
 from conv_assets.cli.options import opened
 from conv_assets.cli.privacy import erase, lookup, opt_in, withdraw
+from conv_assets.project.basics.errors import InputError, for_folder
 
 _INTERRUPTED = 130
 """The status with which Typer ends on Ctrl-C."""

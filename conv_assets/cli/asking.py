@@ -68,7 +68,7 @@ def explain(
 ) -> None:
     """Say which features give one user their probability of converting within horizon_days."""
     from conv_assets.cli import terminal
-    from conv_assets.explanation import explain_user
+    from conv_assets.report.explanation import explain_user
 
     with _in_service(data) as project:
         terminal.show_explanations(explain_user(project, user, campaign))

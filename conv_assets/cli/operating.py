@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from conv_assets.basics.errors import InputError
 from conv_assets.cli.options import AsOf, Data, open_folder
+from conv_assets.project.basics.errors import InputError
 
 if TYPE_CHECKING:
     from conv_assets.project import Project
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 @contextmanager
 def then_delivering(project: "Project") -> Iterator[None]:
     """Deliver whatever the block changes. One that fails may still have withdrawn opt-outs."""
-    from conv_assets import destinations
+    from conv_assets.publishing import destinations
 
     faults: list[Exception] = []
     try:
@@ -99,8 +99,8 @@ def deliver(
     ] = None,
 ) -> None:
     """Bring the ad platforms and the database in line with the audiences in service."""
-    from conv_assets import destinations
     from conv_assets.cli import terminal
+    from conv_assets.publishing import destinations
 
     project = open_folder(data)
     if not project.settings.destinations:

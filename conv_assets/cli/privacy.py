@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from conv_assets.basics.errors import InputError
 from conv_assets.cli.operating import then_delivering
 from conv_assets.cli.options import Data, open_folder, opened
+from conv_assets.project.basics.errors import InputError
 
 if TYPE_CHECKING:
     from conv_assets.project import Project
@@ -67,7 +67,7 @@ def lookup(
 ) -> None:
     """Write out, as JSON, all that is held on one person under all their ids, also if they have opted out."""
     from conv_assets import publishing
-    from conv_assets.store.folder import drafting
+    from conv_assets.project.store.folder import drafting
 
     text = json.dumps(publishing.look_up(open_folder(data), user), indent=2, ensure_ascii=False)
     if out is None:

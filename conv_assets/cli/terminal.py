@@ -15,15 +15,15 @@ from rich.text import Text
 from conv_assets import backtest, study
 from conv_assets.audiences import score_period
 from conv_assets.audiences.facts import AudienceFacts
-from conv_assets.basics.days import day_date
-from conv_assets.basics.progress import log
-from conv_assets.explanation import PARTS, UserExplanation
 from conv_assets.ingest import InputReport
 from conv_assets.project import Project
+from conv_assets.project.basics.days import day_date
+from conv_assets.project.basics.progress import log
 from conv_assets.publishing import Erasure, History
 from conv_assets.publishing.contents import some
 from conv_assets.report.advice import Recommendation, Status, recommend
 from conv_assets.report.backtest import summary
+from conv_assets.report.explanation import PARTS, UserExplanation
 from conv_assets.report.outcomes import read_outcomes
 from conv_assets.report.results import Result, read_results
 from conv_assets.report.study import TOPICS, headlines, judge_claims

@@ -6,10 +6,10 @@ from dataclasses import astuple, fields
 
 import pandas as pd
 
-from conv_assets.basics.code import code_version
 from conv_assets.crawl.extract import read_html
 from conv_assets.crawl.page import OK, Page
-from conv_assets.store import Facts, Folder, Store
+from conv_assets.project.basics.code import code_version
+from conv_assets.project.store import Facts, Folder, Store
 
 _NAME, _READER = "crawl_cache", "conv_assets.crawl.crawler"
 _COLUMNS = ["key", *(field.name for field in fields(Page))]

@@ -15,13 +15,13 @@ from protego import Protego
 from requests import Response
 from requests.cookies import RequestsCookieJar
 
-from conv_assets.basics.progress import tracked
 from conv_assets.crawl.extract import read_html
 from conv_assets.crawl.hosts import Host, retry_after
 from conv_assets.crawl.network import Network, read_body
 from conv_assets.crawl.page import OK, Page, Unusable
 from conv_assets.crawl.urls import destination, page_url
-from conv_assets.settings.crawl import CrawlSettings
+from conv_assets.project.basics.progress import tracked
+from conv_assets.project.settings.crawl import CrawlSettings
 
 T = TypeVar("T")
 

@@ -9,7 +9,7 @@ from urllib3.exceptions import InvalidHeader
 from urllib3.util import Retry
 
 from conv_assets.crawl.page import Unusable
-from conv_assets.settings.crawl import CrawlSettings
+from conv_assets.project.settings.crawl import CrawlSettings
 
 _LONGEST_PAUSE_SECONDS = 60
 _STRIKES = 8

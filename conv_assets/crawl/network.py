@@ -20,7 +20,7 @@ from requests.cookies import RequestsCookieJar, extract_cookies_to_jar
 from requests_hardened.ip_filter import EXTRA_BLOCKED_NET_RANGES
 
 from conv_assets.crawl.page import Unusable
-from conv_assets.settings.crawl import CrawlSettings
+from conv_assets.project.settings.crawl import CrawlSettings
 
 CONNECT_SECONDS = 4.0
 _SILENT_HOSTS_WHEN_OFFLINE = 24

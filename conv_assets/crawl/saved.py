@@ -12,7 +12,7 @@ from urllib.parse import unquote
 from conv_assets.crawl.extract import read_html
 from conv_assets.crawl.page import Page, Unusable
 from conv_assets.crawl.urls import has_macro, has_scheme
-from conv_assets.store import Folder
+from conv_assets.project.store import Folder
 
 _PAGE_NAME = re.compile(r"\.[xs]?html?(\.gz)?$", re.I)
 _HOST = re.compile(r"([^\s.]+(\.[^\s.]+)+\.?|localhost|\[[\d:a-f.]+\])(:\d+)?", re.I)

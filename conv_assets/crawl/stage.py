@@ -8,12 +8,12 @@ from urllib.request import getproxies
 
 import pandas as pd
 
-from conv_assets import tables
-from conv_assets.basics.keys import fingerprint
-from conv_assets.basics.progress import log, tracked
 from conv_assets.crawl.page import OK, Page, Unusable
-from conv_assets.project import Scope, StageScope, stage
-from conv_assets.store import Artifact, Facts, Folder
+from conv_assets.project import Scope, StageScope, tables
+from conv_assets.project.basics.keys import fingerprint
+from conv_assets.project.basics.progress import log, tracked
+from conv_assets.project.stage import stage
+from conv_assets.project.store import Artifact, Facts, Folder
 
 COLUMNS = ["url", "status", "title", "text", "page"]
 _FORBIDDEN = {"robots_disallowed", "private_address"}
@@ -91,7 +91,7 @@ def _read_all(scope: Scope, urls: list[str]) -> dict[str, Page]:
         except Unusable as fault:
             pages[url] = Page(fault.status)
     names = sorted(set(files.values()))
-    read = scope.engine.apart(partial(read_saved, scope.input, settings.max_page_bytes), names)
+    read = scope.engine.map_in_processes(partial(read_saved, scope.input, settings.max_page_bytes), names)
     by_name = dict(zip(names, tracked(read, len(names), "Saved pages"), strict=True))
     pages |= {url: replace(by_name[name], url=name) for url, name in files.items()}
     return pages | (_crawl(scope, addresses) if addresses else {})

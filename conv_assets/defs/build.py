@@ -6,8 +6,6 @@ from pathlib import Path
 
 import dagster as dg
 
-from conv_assets import tables
-from conv_assets.basics.errors import InputError
 from conv_assets.defs.assets import stage_asset
 from conv_assets.defs.checks import input_checks
 from conv_assets.defs.destinations import delivery
@@ -18,6 +16,8 @@ from conv_assets.defs.names import Names
 from conv_assets.defs.publishing import published_output, withdrawn_opt_outs
 from conv_assets.defs.resource import ConvAssetsResource
 from conv_assets.defs.specs import asset_specs
+from conv_assets.project import tables
+from conv_assets.project.basics.errors import InputError
 from conv_assets.project.data_folder import data_folder
 from conv_assets.stages.graph import STAGES
 

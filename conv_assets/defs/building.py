@@ -8,9 +8,6 @@ import dagster as dg
 
 from conv_assets import publishing
 from conv_assets.audiences import build_audiences, build_opt_outs, check_overrides
-from conv_assets.basics.days import day_date
-from conv_assets.basics.errors import InputError
-from conv_assets.basics.progress import log, tracked
 from conv_assets.defs import checks, events, metadata
 from conv_assets.defs.names import Names
 from conv_assets.defs.partitions import Partitions
@@ -21,12 +18,15 @@ from conv_assets.evaluation.campaign import build_evaluations
 from conv_assets.evaluation.evidence import build_evidence
 from conv_assets.features.profiles import Profiles
 from conv_assets.project import Project, Stage
+from conv_assets.project.basics.days import day_date
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.basics.progress import log, tracked
+from conv_assets.project.store import Artifact
 from conv_assets.publishing.contents import some
 from conv_assets.report import build_report
 from conv_assets.report.advice import recommendations
 from conv_assets.roster import Campaign, build_roster, read_roster
 from conv_assets.stages.graph import STAGES, leading_to
-from conv_assets.store import Artifact
 from conv_assets.training.pooled_fit import build_pooled_fit
 
 URGENT = {stage.name for stage in leading_to([build_opt_outs.name])}

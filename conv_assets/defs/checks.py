@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 import dagster as dg
 
-from conv_assets import ingest, tables
-from conv_assets.basics.progress import tracked
+from conv_assets import ingest
 from conv_assets.defs import events
 from conv_assets.defs.faults import explained
 from conv_assets.defs.names import Names
 from conv_assets.defs.step import opened
 from conv_assets.evaluation.campaign import build_evaluations
 from conv_assets.evaluation.checks import CHECKS, stored_checks
-from conv_assets.project import Project
+from conv_assets.project import Project, tables
+from conv_assets.project.basics.progress import tracked
 from conv_assets.publishing.contents import some
 from conv_assets.publishing.feed import input_findings
 from conv_assets.roster import Campaign

@@ -9,14 +9,13 @@ import time
 import dagster as dg
 from pydantic import Field
 
-from conv_assets import destinations
-from conv_assets.basics.errors import InputError
-from conv_assets.basics.progress import log
 from conv_assets.defs.names import DELIVERED, PUBLISHED, Names
 from conv_assets.defs.partitions import Partitions
 from conv_assets.defs.resource import ConvAssetsResource
 from conv_assets.defs.step import opened, step_job
-from conv_assets.publishing import History
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.basics.progress import log
+from conv_assets.publishing import History, destinations
 
 _SENSOR_WAIT_MINUTES = 50
 """Less than the hour after which the sensor starts the next run, so that runs do not pile up."""

@@ -4,9 +4,9 @@ import dagster as dg
 from pydantic import Field
 
 from conv_assets import backtest, study
-from conv_assets.basics.days import parse_day
 from conv_assets.defs.names import Names
 from conv_assets.defs.step import opened, step_job
+from conv_assets.project.basics.days import parse_day
 from conv_assets.report import backtest as backtest_page
 from conv_assets.report.study import sections
 from conv_assets.report.ui import markdown_images, markdown_table, markdown_text

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import dagster as dg
 
-from conv_assets.basics.errors import commands_in, for_folder
 from conv_assets.defs.names import PUBLISHED, Names
+from conv_assets.project.basics.errors import commands_in, for_folder
 
 
 def explained(message: str, names: Names, data: Path) -> str:

@@ -3,13 +3,13 @@
 import dagster as dg
 
 from conv_assets import ingest, publishing
-from conv_assets.basics.errors import InputError
-from conv_assets.basics.keys import campaign_key, fingerprint
 from conv_assets.defs.names import Names
 from conv_assets.defs.partitions import Partitions, ended_keys, stored_campaigns
 from conv_assets.defs.resource import ConvAssetsResource
 from conv_assets.defs.step import opened
 from conv_assets.defs.withdrawals import withdrawal_observations
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.basics.keys import campaign_key, fingerprint
 
 
 def _job(names: Names) -> dg.JobDefinition:

@@ -14,10 +14,10 @@ from typing import Any
 import dagster as dg
 import sqlalchemy
 
-from conv_assets.basics.keys import fingerprint
 from conv_assets.project import Project
+from conv_assets.project.basics.keys import fingerprint
 from conv_assets.project.data_folder import DATA_VARIABLE
-from conv_assets.store import Folder
+from conv_assets.project.store import Folder
 
 # Runs take turns by the store's lock. A limit of one here would let a killed run block the queue for good.
 _CONFIG = """\

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 import dagster as dg
 
-from conv_assets import tables
-from conv_assets.basics.keys import fingerprint
 from conv_assets.defs.names import Names
 from conv_assets.defs.partitions import Partitions
 from conv_assets.defs.plan import roster_config
+from conv_assets.project import tables
+from conv_assets.project.basics.keys import fingerprint
 from conv_assets.stages.graph import STAGES
 
 _AUTOMATED = "dagster/auto_materialize"

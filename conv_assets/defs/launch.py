@@ -12,8 +12,6 @@ import dagster as dg
 from dagster._core.errors import DagsterExecutionInterruptedError
 
 from conv_assets import ingest, publishing
-from conv_assets.basics.errors import InputError
-from conv_assets.basics.keys import campaign_key
 from conv_assets.definitions import defs
 from conv_assets.defs.event_log import reusing_engines
 from conv_assets.defs.faults import input_fault
@@ -23,6 +21,8 @@ from conv_assets.defs.partitions import Partitions, adjacent_runs, ended_keys, r
 from conv_assets.defs.plan import roster_config
 from conv_assets.defs.withdrawals import withdrawal_observations
 from conv_assets.project import Project
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.basics.keys import campaign_key
 
 OnEvent = Callable[[dg.DagsterEvent], None]
 _INTERRUPTED = re.compile("DagsterExecutionInterruptedError|KeyboardInterrupt|Query interrupted")

@@ -6,12 +6,11 @@ from typing import Any
 import dagster as dg
 import pyarrow.parquet as pq
 
-from conv_assets import tables
 from conv_assets.evaluation.campaign import build_evaluations
-from conv_assets.project import Project, Stage
+from conv_assets.project import Project, Stage, tables
+from conv_assets.project.store import Artifact
 from conv_assets.report.ui import campaign_markdown, markdown_table
 from conv_assets.roster import Campaign
-from conv_assets.store import Artifact
 from conv_assets.training.evaluation_facts import EvaluationFacts
 
 _PREVIEW_ROWS, _PREVIEW_CHARACTERS, _LONGEST_LIST = 10, 80, 50

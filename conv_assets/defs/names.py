@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import dagster as dg
 
-from conv_assets.basics.errors import InputError
+from conv_assets.project.basics.errors import InputError
 
 PUBLISHED, WITHDRAWN, DELIVERED = "published_output", "withdrawn_opt_outs", "delivered_audience"
 """The assets that are no stages, since they change the world outside the store."""

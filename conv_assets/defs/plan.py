@@ -6,10 +6,10 @@ from datetime import date
 import dagster as dg
 from pydantic import Field
 
-from conv_assets.basics.days import parse_day
 from conv_assets.defs.names import PUBLISHED, Names
 from conv_assets.defs.partitions import PLACEHOLDER, Partitions
 from conv_assets.features.stage import build_user_profiles
+from conv_assets.project.basics.days import parse_day
 from conv_assets.roster import build_roster
 from conv_assets.stages.graph import STAGES
 from conv_assets.training.pooled_fit import build_pooled_fit

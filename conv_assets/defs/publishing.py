@@ -7,8 +7,6 @@ import dagster as dg
 from pydantic import Field
 
 from conv_assets import publishing
-from conv_assets.basics.days import day_date
-from conv_assets.basics.keys import fingerprint
 from conv_assets.defs import events, metadata
 from conv_assets.defs.building import Builder
 from conv_assets.defs.faults import explained
@@ -16,6 +14,8 @@ from conv_assets.defs.names import PUBLISHED, WITHDRAWN, Names
 from conv_assets.defs.step import opened, step_asset
 from conv_assets.defs.withdrawals import withdrawal_observations
 from conv_assets.project import Project
+from conv_assets.project.basics.days import day_date
+from conv_assets.project.basics.keys import fingerprint
 from conv_assets.publishing.contents import some
 from conv_assets.publishing.withholding import CHECK as WITHHELD
 from conv_assets.report.notices import HOW_TO_OVERRIDE

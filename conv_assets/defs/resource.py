@@ -7,13 +7,13 @@ from functools import cached_property
 import dagster as dg
 from pydantic import Field, PrivateAttr
 
-from conv_assets.basics.errors import InputError
-from conv_assets.basics.progress import log
 from conv_assets.defs.event_log import reusing_engines
 from conv_assets.defs.instance import as_lock_holder, forget_old_runs
 from conv_assets.defs.names import Names
 from conv_assets.defs.plan import Plan
 from conv_assets.project import Project
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.basics.progress import log
 from conv_assets.publishing import Busy, exclusive, open_despite_settings, withdraw_opt_outs
 from conv_assets.publishing.contents import some
 

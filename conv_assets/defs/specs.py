@@ -5,11 +5,11 @@ from datetime import timedelta
 
 import dagster as dg
 
-from conv_assets import publishing, tables
+from conv_assets import publishing
 from conv_assets.audiences import build_opt_outs
-from conv_assets.basics.code import code_version
 from conv_assets.defs.names import PUBLISHED, WITHDRAWN, Names
-from conv_assets.project import Stage
+from conv_assets.project import Stage, tables
+from conv_assets.project.basics.code import code_version
 from conv_assets.stages.graph import STAGES
 
 _WEEKLY = dg.FreshnessPolicy.time_window(fail_window=timedelta(days=15), warn_window=timedelta(days=8))

@@ -7,14 +7,14 @@ from typing import Any
 
 import dagster as dg
 
-from conv_assets.basics.errors import InputError
-from conv_assets.basics.progress import log
 from conv_assets.defs.faults import failure
 from conv_assets.defs.names import Names
 from conv_assets.defs.resource import ConvAssetsResource
-from conv_assets.engine import one_blas_thread
 from conv_assets.project import Project
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.basics.progress import log
 from conv_assets.project.data_folder import data_folder
+from conv_assets.project.engine import one_blas_thread
 
 
 class _Forward(logging.Handler):

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
-from conv_assets.basics.lazy import lazy
 from conv_assets.maths.calibration import fit_intercept, fit_slope, standardiser
 from conv_assets.maths.folds import EARLY, FINAL, FOLDS
 from conv_assets.maths.pace import Pace
+from conv_assets.project.basics.lazy import lazy
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.training.kind import Scores
 from conv_assets.training.pooled import Pooled

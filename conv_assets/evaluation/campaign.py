@@ -12,19 +12,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from conv_assets import tables
-from conv_assets.basics.days import day_date
 from conv_assets.evaluation.auc import FEWEST_CONVERTERS, cross_validated_auc
 from conv_assets.evaluation.calibrator import Calibrator
 from conv_assets.evaluation.choice import DEFAULT, served_model
 from conv_assets.maths.folds import FINAL
-from conv_assets.project import Scope, StageScope, stage
+from conv_assets.project import Scope, StageScope, tables
+from conv_assets.project.basics.days import day_date
+from conv_assets.project.settings.models import MODELS
+from conv_assets.project.stage import stage
+from conv_assets.project.store import Artifact, Folder
+from conv_assets.project.store.lineage import require_built_from
 from conv_assets.roster import Campaign
 from conv_assets.seeds.rules import RULES
 from conv_assets.seeds.seed_set import SeedSet
-from conv_assets.settings.models import MODELS
-from conv_assets.store import Artifact, Folder
-from conv_assets.store.lineage import require_built_from
 from conv_assets.training.campaign_models import MODEL_ASSETS
 from conv_assets.training.evaluation_facts import EvaluationFacts
 from conv_assets.training.kind import Scores

@@ -13,7 +13,6 @@ import pandas as pd
 import pyarrow as pa
 from scipy.special import logit
 
-from conv_assets import tables
 from conv_assets.evaluation.leak_kinds import Catalogue, read_paid_kinds
 from conv_assets.evaluation.leak_review import review_features
 from conv_assets.evaluation.leak_timing import Conversions, read_conversions
@@ -29,11 +28,12 @@ from conv_assets.evaluation.tracking import read_tracking
 from conv_assets.features.profiles import Profiles
 from conv_assets.maths.folds import FOLDS
 from conv_assets.maths.ranking import Pairs
-from conv_assets.project import StageScope, stage
+from conv_assets.project import StageScope, tables
+from conv_assets.project.stage import stage
+from conv_assets.project.store import Artifact, Folder
+from conv_assets.project.tables.lasting import classify_columns
 from conv_assets.roster import Campaign
 from conv_assets.seeds.seed_set import SeedSet
-from conv_assets.store import Artifact, Folder
-from conv_assets.tables.lasting import classify_columns
 from conv_assets.training.evaluation_facts import EvaluationFacts
 
 
@@ -178,6 +178,6 @@ def build_evidence(scope: StageScope, campaigns: list[Campaign]) -> list[Artifac
     def build(stale: list[Campaign]) -> Iterator[Artifact]:
         profiles = Profiles.open(scope)
         logs = _read_logs(scope, stale, profiles.facts.as_of)
-        return scope.engine.apart(partial(_evidence, scope, profiles), stale, logs)
+        return scope.engine.map_in_processes(partial(_evidence, scope, profiles), stale, logs)
 
     return scope.build_stale(campaigns, build, "Lift and checks")

@@ -6,15 +6,16 @@ from typing import Annotated
 import numpy as np
 import pandas as pd
 
-from conv_assets import __version__, tables
-from conv_assets.basics.keys import fingerprint, uniform
+from conv_assets import __version__
 from conv_assets.maths.precision import SCORE_BITS, rounded
-from conv_assets.project import StageScope, stage
+from conv_assets.project import StageScope, tables
+from conv_assets.project.basics.keys import fingerprint, uniform
+from conv_assets.project.stage import stage
+from conv_assets.project.store import Artifact, Facts, Folder
+from conv_assets.project.store.facts import HIDDEN
+from conv_assets.project.store.lineage import require_built_from
 from conv_assets.roster import Campaign
 from conv_assets.seeds.seed_set import SeedSet
-from conv_assets.store import Artifact, Facts, Folder
-from conv_assets.store.facts import HIDDEN
-from conv_assets.store.lineage import require_built_from
 from conv_assets.training.campaign_models import MODEL_ASSETS
 from conv_assets.training.evaluation_facts import EvaluationFacts
 from conv_assets.training.pooled import Pooled

@@ -8,8 +8,7 @@ from fnmatch import fnmatchcase
 
 import pandas as pd
 
-from conv_assets import tables
-from conv_assets.project import Scope
+from conv_assets.project import Scope, tables
 from conv_assets.roster import Campaign
 
 _CART = re.compile(

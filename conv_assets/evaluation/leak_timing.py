@@ -11,11 +11,10 @@ import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
-from conv_assets import tables
 from conv_assets.features.profiles import Profiles
 from conv_assets.features.snapshot import Snapshot
 from conv_assets.people import People
-from conv_assets.project import Scope
+from conv_assets.project import Scope, tables
 
 NEVER = np.inf
 """The number of days since something that has not happened."""

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from conv_assets.evaluation.lift import FEWEST_CONVERTERS
-from conv_assets.store import Artifact, Day, Facts
+from conv_assets.project.store import Artifact, Day, Facts
 
 FILE = "evidence.json"
 

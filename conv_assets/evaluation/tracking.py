@@ -2,11 +2,10 @@
 
 import pandas as pd
 
-from conv_assets import tables
 from conv_assets.evaluation.lift import wilson
 from conv_assets.evaluation.measured import Tracking
 from conv_assets.people import People
-from conv_assets.project import Scope
+from conv_assets.project import Scope, tables
 
 _DAYS_TO_CONVERT = 3
 """Users first shown the ad more recently than this are not yet expected to have converted."""

@@ -4,11 +4,11 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from conv_assets.basics.errors import InputError
 from conv_assets.examples import complete_journey, online_retail
 from conv_assets.examples.install import install
 from conv_assets.examples.network import SIZES, Network, Simulation
 from conv_assets.examples.network.reach import Lists
+from conv_assets.project.basics.errors import InputError
 
 __all__ = ["NAMES", "SIZES", "Network", "Simulation", "write_example", "write_network"]
 

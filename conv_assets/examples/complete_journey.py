@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from conv_assets.basics.errors import InputError
+from conv_assets.project.basics.errors import InputError
 
 LABEL = (
     "Complete Journey: public data on a grocer's coupon campaigns, credited to 84.51° (CC0). "

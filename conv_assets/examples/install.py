@@ -11,7 +11,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from conv_assets.basics.errors import InputError
+from conv_assets.project.basics.errors import InputError
 from conv_assets.project.example import MARKER, RECORDS, Written, file_digest, read_marker
 
 _STAGING = ".example-staging"

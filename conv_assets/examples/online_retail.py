@@ -10,7 +10,7 @@ from zipfile import BadZipFile
 import numpy as np
 import pandas as pd
 
-from conv_assets.basics.errors import InputError
+from conv_assets.project.basics.errors import InputError
 
 LABEL = "Online Retail: real orders of a UK gift shop, 2010 to 2011 (Chen, Sain and Guo, 2012; UCI)."
 SETTINGS = "[seeds]\nwindow_days = 400\n\n[features]\nhistory_days = 400\n"

@@ -8,15 +8,15 @@ import pandas as pd
 import pyarrow.compute as pc
 from scipy import sparse
 
-from conv_assets import tables
-from conv_assets.basics.days import day_date
 from conv_assets.features.arrays import flags, texts_of
 from conv_assets.features.stop_words import STOP_WORDS
 from conv_assets.features.text import Tokeniser, matches
-from conv_assets.project import Scope, StageScope, stage
+from conv_assets.project import Scope, StageScope, tables
+from conv_assets.project.basics.days import day_date
+from conv_assets.project.stage import stage
+from conv_assets.project.store import Artifact, Facts, Folder
+from conv_assets.project.tables.goals import Goal, match_goals, read_goals
 from conv_assets.roster import read_roster
-from conv_assets.store import Artifact, Facts, Folder
-from conv_assets.tables.goals import Goal, match_goals, read_goals
 
 NAME = "campaign_vectors"
 KEPT_WORDS, SELECTED_WORDS = 300, 50

@@ -13,7 +13,7 @@ from conv_assets.features.arrays import TEXT, distinct, texts_of
 from conv_assets.features.personal import look_personal
 from conv_assets.features.terms import Tokens
 from conv_assets.features.text import Tokeniser, holds_contact
-from conv_assets.tables.lasting import describes_user
+from conv_assets.project.tables.lasting import describes_user
 
 _CODE = re.compile(r"zip|postal|(code|(^|_)(id|dma|plz))$")
 _AMOUNT = r"\D?[1-9]\d*0[01] ?\D ?\D?\d+(00|99)|-?\d+\.\d+|[1-9]\d{0,5}000"

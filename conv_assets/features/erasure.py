@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from conv_assets.features.pieces import TALLY
 from conv_assets.features.sorted_files import user_hashes, write_sorted
-from conv_assets.store import Artifact, Folder
+from conv_assets.project.store import Artifact, Folder
 
 
 def _rows_of(rows: pa.Table, user_ids: pa.Array) -> np.ndarray:

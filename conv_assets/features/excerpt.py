@@ -7,7 +7,7 @@ import numpy as np
 from conv_assets.features.shards import Reader, Shard
 from conv_assets.features.windows import Ads, Days
 from conv_assets.people.graph import ALWAYS
-from conv_assets.store import Folder
+from conv_assets.project.store import Folder
 
 
 @dataclass(frozen=True)

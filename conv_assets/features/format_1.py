@@ -11,7 +11,7 @@ from conv_assets.features.sorted_files import read_span, span
 from conv_assets.features.windows import Ads, Days
 from conv_assets.people.graph import ALWAYS
 from conv_assets.people.history import NEVER
-from conv_assets.store import Folder
+from conv_assets.project.store import Folder
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,14 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from conv_assets.basics.lazy import lazy
 from conv_assets.features.arrays import cut_to
 from conv_assets.features.snapshot import Snapshot
 from conv_assets.features.weighting import Weighting, row_lengths
 from conv_assets.maths.bayes import presence
 from conv_assets.maths.jit import kernel
 from conv_assets.maths.products import cells
-from conv_assets.settings.models import ModelSettings
+from conv_assets.project.basics.lazy import lazy
+from conv_assets.project.settings.models import ModelSettings
 
 Array = np.ndarray
 _SHORT_HALF_LIFE, _ITEM_HALF_LIFE = 7, 14

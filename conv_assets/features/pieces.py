@@ -16,9 +16,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from conv_assets import tables
-from conv_assets.basics.code import code_version
-from conv_assets.basics.keys import fingerprint
 from conv_assets.features import activity, demographics, terms
 from conv_assets.features.arrays import integers, run_offsets, texts_of
 from conv_assets.features.joins import Joins
@@ -30,12 +27,14 @@ from conv_assets.features.user_versions import read_versions
 from conv_assets.features.windows import EVENTS
 from conv_assets.people.graph import ALWAYS
 from conv_assets.people.history import NEVER
-from conv_assets.project import Scope
-from conv_assets.store import Artifact, Facts, Folder
-from conv_assets.store.artifacts import Writer
-from conv_assets.tables.facts import SliceFacts
-from conv_assets.tables.lasting import classify_columns
-from conv_assets.tables.users import HISTORY
+from conv_assets.project import Scope, tables
+from conv_assets.project.basics.code import code_version
+from conv_assets.project.basics.keys import fingerprint
+from conv_assets.project.store import Artifact, Facts, Folder
+from conv_assets.project.store.artifacts import Writer
+from conv_assets.project.tables.facts import SliceFacts
+from conv_assets.project.tables.lasting import classify_columns
+from conv_assets.project.tables.users import HISTORY
 
 PREFIX = "profile_pieces"
 TALLY = "tally.parquet"

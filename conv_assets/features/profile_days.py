@@ -1,10 +1,9 @@
 """How many days of activity a profile covers."""
 
-from conv_assets import tables
-from conv_assets.basics.days import day_date
 from conv_assets.people import People
-from conv_assets.project import Scope
-from conv_assets.tables.facts import SliceFacts
+from conv_assets.project import Scope, tables
+from conv_assets.project.basics.days import day_date
+from conv_assets.project.tables.facts import SliceFacts
 
 LENGTHS = (28, 56, 112, 224, 364, 728, 1456)
 _ENOUGH_EVENTS = 100

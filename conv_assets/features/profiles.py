@@ -13,7 +13,6 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
-from conv_assets.engine import Engine, Threads
 from conv_assets.features import windows
 from conv_assets.features.arrays import offsets_of
 from conv_assets.features.census import KNOWN_WITHOUT_ROWS
@@ -26,9 +25,10 @@ from conv_assets.features.snapshot import Snapshot
 from conv_assets.features.sorted_files import shard_of, user_hashes
 from conv_assets.people.history import NEVER
 from conv_assets.project import Scope
-from conv_assets.store import Artifact, Day, Facts, Folder, Store
-from conv_assets.store.facts import HIDDEN
-from conv_assets.store.scratch import scratch_folder
+from conv_assets.project.engine import Engine, Threads
+from conv_assets.project.store import Artifact, Day, Facts, Folder, Store
+from conv_assets.project.store.facts import HIDDEN
+from conv_assets.project.store.scratch import scratch_folder
 
 T = TypeVar("T")
 
@@ -164,7 +164,7 @@ class Profiles:
         engine spreads each look-up over the shards. Given all their `user_ids`, they share an `Excerpt` of those.
         """
         if self.hold():
-            yield from self.engine.apart(partial(work, self), batches, heavy=True)
+            yield from self.engine.map_in_processes(partial(work, self), batches, heavy=True)
         elif user_ids is None or len(batches) < 2:
             yield from map(partial(work, self), batches)
         else:

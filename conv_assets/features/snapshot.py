@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from conv_assets.basics.lazy import lazy
 from conv_assets.features.arrays import Lists, offsets_of
+from conv_assets.project.basics.lazy import lazy
 
 SUMMARY = (
     "events",

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from conv_assets.features.arrays import hashes, texts_of
-from conv_assets.store import Folder
+from conv_assets.project.store import Folder
 
 _GROUP_ROWS, _SPILL_ROWS = 1 << 15, 1 << 12
 _DELTAS = {

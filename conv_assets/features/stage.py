@@ -18,8 +18,6 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from conv_assets import tables
-from conv_assets.basics.progress import log, tracked
 from conv_assets.features import pieces, terms
 from conv_assets.features.arrays import hashes, integers, texts_of
 from conv_assets.features.census import count_holders, list_users
@@ -43,10 +41,12 @@ from conv_assets.features.taxonomy import Taxonomy, read_taxonomy
 from conv_assets.features.vocabulary import choose_features, history_terms
 from conv_assets.features.windows import EVENTS, VIEW
 from conv_assets.people import People
-from conv_assets.project import Scope, StageScope, stage
+from conv_assets.project import Scope, StageScope, tables
+from conv_assets.project.basics.progress import log, tracked
+from conv_assets.project.stage import stage
+from conv_assets.project.store import Artifact, Folder
+from conv_assets.project.tables.lasting import classify_columns
 from conv_assets.roster import read_roster
-from conv_assets.store import Artifact, Folder
-from conv_assets.tables.lasting import classify_columns
 
 SHARD_TOKENS = 8_000_000
 SETTINGS = (

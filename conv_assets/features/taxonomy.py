@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from conv_assets.basics.errors import InputError
 from conv_assets.features.arrays import Lists, integers, offsets_of, texts_of
 from conv_assets.features.text import Tokeniser
-from conv_assets.store import Folder
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.store import Folder
 
 Path = tuple[str, ...]
 _DEEPEST, _LONGEST_PHRASE = 10, 4

@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 
 from conv_assets.people.graph import ALWAYS
 from conv_assets.people.history import NEVER
-from conv_assets.store import Artifact
-from conv_assets.tables import ROWS
-from conv_assets.tables.lasting import UserColumns
-from conv_assets.tables.users import HISTORY, VALID_FROM
+from conv_assets.project.store import Artifact
+from conv_assets.project.tables import ROWS
+from conv_assets.project.tables.lasting import UserColumns
+from conv_assets.project.tables.users import HISTORY, VALID_FROM
 
 _EARLIEST_DATE = "1980-01-01"
 """An earlier `valid_from`, such as 1900-01-01, is a snapshot's way to say "since always"."""

@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 
 from conv_assets.features.arrays import flags, integers, texts_of
 from conv_assets.features.text import Tokeniser, matches, readable
+from conv_assets.project.settings.features import FeatureSettings
 from conv_assets.roster import Campaign
-from conv_assets.settings.features import FeatureSettings
 
 _SOURCES = {"site": "url", "kind": "category", "clicked": "history", "converted": "history"}
 _LABELS = {

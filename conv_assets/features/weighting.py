@@ -9,7 +9,7 @@ from scipy import sparse
 from conv_assets.features.snapshot import Snapshot
 from conv_assets.maths.jit import kernel
 from conv_assets.maths.products import cells, squared_norms
-from conv_assets.settings.models import ModelSettings
+from conv_assets.project.settings.models import ModelSettings
 
 Array = np.ndarray
 FACT_VALUE = 0.25

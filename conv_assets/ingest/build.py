@@ -6,27 +6,34 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from conv_assets import tables
-from conv_assets.basics.days import day_date
-from conv_assets.basics.errors import InputError
-from conv_assets.basics.progress import log
-from conv_assets.ingest import dated
-from conv_assets.ingest.attribution import tables_with_links
-from conv_assets.ingest.batches import Input
-from conv_assets.ingest.cleaned import clean_files, cleaned_name, let_go_of_rows
-from conv_assets.ingest.drops import BAD, Drops, count, explain, refuse_too_many
+from conv_assets.ingest.cleaning.cleaned import clean_files, cleaned_name, evict_cached_rows
+from conv_assets.ingest.cleaning.drops import BAD, Drops, count, explain, refuse_too_many
+from conv_assets.ingest.cleaning.reading import FileReading
+from conv_assets.ingest.cleaning.screening import merge_linkable_ids
 from conv_assets.ingest.files import SUPERSEDED
-from conv_assets.ingest.reading import FileReading
-from conv_assets.ingest.screening import merge_linkable_ids
+from conv_assets.ingest.formats.batches import Input
+from conv_assets.ingest.logs import dated
+from conv_assets.ingest.logs.attribution import tables_with_links
+from conv_assets.ingest.logs.weeks import SLICE_ROWS, build_weeks
 from conv_assets.ingest.small import build_small, read_campaigns
 from conv_assets.ingest.sources import list_table
 from conv_assets.ingest.sql_pieces import map_with_sql
-from conv_assets.ingest.weeks import SLICE_ROWS, build_weeks
 from conv_assets.people import contacts
-from conv_assets.project import Scope, Stage, StageScope, stage
-from conv_assets.store import Artifact, Folder
-from conv_assets.tables.facts import AdEventFacts, FileFacts, LogFacts, SliceFacts, TableFacts, UserFacts
-from conv_assets.tables.goals import Goal, read_goals
+from conv_assets.project import Scope, Stage, StageScope, tables
+from conv_assets.project.basics.days import day_date
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.basics.progress import log
+from conv_assets.project.stage import stage
+from conv_assets.project.store import Artifact, Folder
+from conv_assets.project.tables.facts import (
+    AdEventFacts,
+    FileFacts,
+    LogFacts,
+    SliceFacts,
+    TableFacts,
+    UserFacts,
+)
+from conv_assets.project.tables.goals import Goal, read_goals
 
 _FACTS: dict[str, type[TableFacts]] = {"users": UserFacts, "activity": LogFacts, "ad_events": AdEventFacts}
 
@@ -190,7 +197,7 @@ def _build_log(
     if campaigns is None and not goals:
         last = SliceFacts.of(scope.store.get(stored.slices[-1]))
         is_full = last.rows > SLICE_ROWS and day_date(last.last_day).isoweekday() == 7
-        let_go_of_rows(scope, inputs, last.last_day if is_full else last.first_day - 6)
+        evict_cached_rows(scope, inputs, last.last_day if is_full else last.first_day - 6)
     return artifact
 
 

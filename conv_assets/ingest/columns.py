@@ -5,10 +5,10 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
-from conv_assets.basics.errors import InputError
-from conv_assets.ingest.drops import masked
+from conv_assets.ingest.cleaning.drops import masked
 from conv_assets.ingest.feeds import Feed
-from conv_assets.tables import SCHEMAS
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.tables import SCHEMAS
 
 MAX_COLUMNS = 1_000
 

@@ -11,8 +11,8 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from conv_assets.basics.errors import InputError
-from conv_assets.settings.ingest import Database
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.settings.ingest import Database
 
 _FILES = ("sqlite", "duckdb")
 

@@ -8,10 +8,10 @@ from typing import Any
 import pyarrow as pa
 from pydantic import Field
 
-from conv_assets.basics.errors import InputError
-from conv_assets.settings.ingest import IngestSettings, Reading, Source, Texts
-from conv_assets.settings.section import Section
-from conv_assets.tables import LOGS, SCHEMAS
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.settings.ingest import IngestSettings, Reading, Source, Texts
+from conv_assets.project.settings.section import Section
+from conv_assets.project.tables import LOGS, SCHEMAS
 
 _INHERITED_BY_PRESETS = {"placeholder_ids", "real_ids", "statuses"}
 

@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from conv_assets.basics.errors import InputError
-from conv_assets.basics.keys import fingerprint
 from conv_assets.ingest.columns import squashed
-from conv_assets.store import Folder
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.basics.keys import fingerprint
+from conv_assets.project.store import Folder
 
 _STAMP = ("size", "mtime", "created", "ETag", "etag", "LastModified", "last_modified", "generation")
 

@@ -7,18 +7,18 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from conv_assets.basics.errors import InputError
-from conv_assets.ingest.batches import read_batches
-from conv_assets.ingest.cells import flat_cells
-from conv_assets.ingest.clean import clean
-from conv_assets.ingest.coding import all_decoded
+from conv_assets.ingest.cleaning.cells import flat_cells
+from conv_assets.ingest.cleaning.clean import clean
+from conv_assets.ingest.cleaning.coding import all_decoded
+from conv_assets.ingest.cleaning.drops import BAD
 from conv_assets.ingest.columns import Layout
-from conv_assets.ingest.drops import BAD
 from conv_assets.ingest.feeds import own_feed
 from conv_assets.ingest.files import suffix
-from conv_assets.ingest.formats import file_input
+from conv_assets.ingest.formats.batches import read_batches
+from conv_assets.ingest.formats.readers import file_input
 from conv_assets.project import Scope
-from conv_assets.store import Folder
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.store import Folder
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,13 @@ import tomllib
 from collections.abc import Iterable
 from contextlib import suppress
 
-from conv_assets.basics.errors import InputError
 from conv_assets.ingest import files
 from conv_assets.ingest.columns import Layout
 from conv_assets.ingest.feeds import own_feed
 from conv_assets.ingest.guessing import Guess, Neighbours, NoTableError, Sample, guess_sources, sample_input
 from conv_assets.ingest.guessing.guess import comments, printable, toml_value
 from conv_assets.project import Project
+from conv_assets.project.basics.errors import InputError
 
 _PREAMBLE = """\
 # Written by `conv-assets init` from the first rows of the files in input/. Every line is a guess.

@@ -6,10 +6,10 @@ import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from conv_assets.ingest.cleaning.reading import FileReading
 from conv_assets.ingest.feeds import Feed
 from conv_assets.ingest.files import matching, why_not_data
-from conv_assets.ingest.formats import file_input
-from conv_assets.ingest.reading import FileReading
+from conv_assets.ingest.formats.readers import file_input
 from conv_assets.project import Scope
 
 

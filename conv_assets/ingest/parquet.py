@@ -8,9 +8,9 @@ import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from conv_assets.ingest.coding import coded, is_coded
-from conv_assets.store import Folder
-from conv_assets.tables import FEW_VALUES
+from conv_assets.ingest.cleaning.coding import coded, is_coded
+from conv_assets.project.store import Folder
+from conv_assets.project.tables import FEW_VALUES
 
 _DELTAS = {pa.string(): "DELTA_LENGTH_BYTE_ARRAY", pa.timestamp("us"): "DELTA_BINARY_PACKED"}
 _GROUP_ROWS = 100_000

@@ -6,18 +6,18 @@ import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from conv_assets.basics.errors import InputError
-from conv_assets.ingest.batches import Input
-from conv_assets.ingest.cleaned import cleaned_name
-from conv_assets.ingest.drops import Drops
+from conv_assets.ingest.cleaning.cleaned import cleaned_name
+from conv_assets.ingest.cleaning.drops import Drops
+from conv_assets.ingest.cleaning.reading import FileReading
+from conv_assets.ingest.formats.batches import Input
 from conv_assets.ingest.lookups import looked_up, read_lookup
-from conv_assets.ingest.reading import FileReading
 from conv_assets.ingest.sources import list_table
-from conv_assets.ingest.users import present_time, write_no_users, write_users
+from conv_assets.ingest.users.merging import present_time, write_no_users, write_users
 from conv_assets.project import Scope
-from conv_assets.store import Artifact, Folder
-from conv_assets.tables import ROWS, SCHEMAS
-from conv_assets.tables.facts import FileFacts, TableFacts
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.store import Artifact, Folder
+from conv_assets.project.tables import ROWS, SCHEMAS
+from conv_assets.project.tables.facts import FileFacts, TableFacts
 
 Given = Iterable[tuple[Input, pa.Table]]
 """Batches of clean rows, each with its file."""

@@ -4,15 +4,15 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from conv_assets.basics.errors import InputError
-from conv_assets.basics.keys import fingerprint
 from conv_assets.ingest import files
-from conv_assets.ingest.batches import Input
 from conv_assets.ingest.connectors import CONNECTORS, Offer
 from conv_assets.ingest.feeds import feeds_of, own_feed
 from conv_assets.ingest.files import Reason
+from conv_assets.ingest.formats.batches import Input
 from conv_assets.project import Scope
-from conv_assets.tables import SCHEMAS
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.basics.keys import fingerprint
+from conv_assets.project.tables import SCHEMAS
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from typing import Protocol, TypeVar
 
 import duckdb
 
-from conv_assets.basics.progress import tracked
 from conv_assets.project import Scope
+from conv_assets.project.basics.progress import tracked
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -13,10 +13,10 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy import sparse
 
-from conv_assets.basics.runs import even_runs
-from conv_assets.engine import SERIAL, Engine
 from conv_assets.maths.jit import kernel
 from conv_assets.maths.products import times
+from conv_assets.project.basics.runs import even_runs
+from conv_assets.project.engine import SERIAL, Engine
 
 T = TypeVar("T")
 
@@ -195,7 +195,7 @@ class Design:
         """`load` gives a campaign's rows by its position, and `sizes` says how many each has."""
         count = 2 ** int(np.log2(np.clip(sum(sizes) // _ROWS_PER_PIECE, 1, _MOST_PIECES)))
         runs = [slice(run[0], run[-1] + 1) for run in even_runs(range(len(sizes)), sizes, count)]
-        return Design(engine.keep(partial(_piece, load), runs), engine)
+        return Design(engine.persist(partial(_piece, load), runs), engine)
 
     @staticmethod
     def of(campaigns: Sequence[Rows], engine: Engine = SERIAL) -> "Design":
@@ -205,7 +205,7 @@ class Design:
         """The marked rows, and the slots that they hold. A fit to a few rows is then spared the others' slots."""
         if rows.all():
             return self
-        return Design(self.engine.keep(_only, self.pieces, self.split_rows(rows)), self.engine)
+        return Design(self.engine.persist(_only, self.pieces, self.split_rows(rows)), self.engine)
 
     def places(self, fewer: "Design") -> np.ndarray:
         """Where the slots of a design from `only` stand in this one."""
@@ -214,9 +214,9 @@ class Design:
             places[own] = first + np.searchsorted(self.columns[first:last], fewer.columns[own])
         return places
 
-    def together(self, fit: Callable[[Any], T], tasks: Sequence[Any]) -> Iterator[T]:
+    def map_nested(self, fit: Callable[[Any], T], tasks: Sequence[Any]) -> Iterator[T]:
         """Independent fits to these rows, side by side unless their vectors over slots would take much memory."""
-        return self.engine.together(fit, tasks) if len(self.columns) < _MANY_SLOTS else map(fit, tasks)
+        return self.engine.map_nested(fit, tasks) if len(self.columns) < _MANY_SLOTS else map(fit, tasks)
 
     def split_rows(self, vector: np.ndarray) -> list[np.ndarray]:
         return [vector[self.row_start[each.start] : self.row_start[each.stop]] for each in self._campaigns]

@@ -10,8 +10,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from conv_assets.basics.lazy import lazy
 from conv_assets.maths.ranking import Pairs
+from conv_assets.project.basics.lazy import lazy
 
 T = TypeVar("T")
 

@@ -129,7 +129,7 @@ class Objective:
         self.weight = weight.astype(np.float32)
         self.offset = np.zeros_like(self.weight) if offset is None else offset.astype(np.float32)
         per_row = map(design.split_rows, (self.weight, self.offset))
-        self.setups = design.engine.keep(partial(_setup, prior), design.pieces, *per_row)
+        self.setups = design.engine.persist(partial(_setup, prior), design.pieces, *per_row)
 
     def flat_global(self, theta: Array) -> Array:
         return theta[: self.global_size] * self.prior.global_sd
@@ -167,7 +167,7 @@ class Point:
         self.objective, self.theta = objective, theta
         self._engine = objective.design.engine
         evaluate = partial(_evaluate, objective.loss, objective.flat_global(theta))
-        self._states = self._engine.keep(evaluate, objective.setups, objective.own_parts(theta))
+        self._states = self._engine.persist(evaluate, objective.setups, objective.own_parts(theta))
         values, intercepts, shared, own = zip(*self._engine.map(_result, self._states), strict=True)
         self.loss: float = sum(values)
         self.intercepts = np.concatenate(intercepts)

@@ -7,8 +7,6 @@ from itertools import product
 
 import numpy as np
 
-from conv_assets.basics.progress import tracked
-from conv_assets.engine import SERIAL, Engine
 from conv_assets.maths.design import Design, Rows
 from conv_assets.maths.family import INTERACTION, OWN, PARTS, Family, Scales
 from conv_assets.maths.folds import EARLY, FINAL, FITS, FOLDS, Split, each_fit, inner_folds
@@ -16,6 +14,8 @@ from conv_assets.maths.local import best_constant
 from conv_assets.maths.objective import Objective
 from conv_assets.maths.prior import GlobalPart
 from conv_assets.maths.tuning import Sample, tune, validation_aucs
+from conv_assets.project.basics.progress import tracked
+from conv_assets.project.engine import SERIAL, Engine
 
 _SERVED_TOLERANCE, _CHECK_TOLERANCE = 1e-4, 5e-4
 """Relative gaps to the optimum: for the final fit of the model that contains the others, and for all other fits."""
@@ -118,7 +118,7 @@ class Pool:
             return found
 
         by_fit = each_fit(
-            lambda fits: tracked(self.design.together(solve, fits), len(fits), "Fitting pooled models")
+            lambda fits: tracked(self.design.map_nested(solve, fits), len(fits), "Fitting pooled models")
         )
         return {model: [by_fit[fit][model] for fit in FITS] for model in models}
 
@@ -144,7 +144,7 @@ class Pool:
             objective = self.family.objective(model, self.design.only(others), fits[fit].scales)
             return objective.global_part(self.family.solve(objective, None, _CHECK_TOLERANCE).theta)
 
-        solved = tracked(self.design.together(solve, tasks), len(tasks), "Fitting without some campaigns")
+        solved = tracked(self.design.map_nested(solve, tasks), len(tasks), "Fitting without some campaigns")
         return zip(tasks, solved, strict=True)
 
 

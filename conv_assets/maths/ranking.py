@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from conv_assets.basics.lazy import lazy
 from conv_assets.maths.jit import kernel
+from conv_assets.project.basics.lazy import lazy
 
 _STRATUM_BITS = 16
 

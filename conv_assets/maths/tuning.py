@@ -11,13 +11,13 @@ from operator import methodcaller
 
 import numpy as np
 
-from conv_assets.basics.lazy import lazy
-from conv_assets.basics.progress import tracked
 from conv_assets.maths.design import Design
 from conv_assets.maths.family import INTERACTION, OWN, PARTS, SHARED, Family, Scales
 from conv_assets.maths.folds import FOLDS, Split
 from conv_assets.maths.objective import Objective, Point
 from conv_assets.maths.solvers import inverse_hessian
+from conv_assets.project.basics.lazy import lazy
+from conv_assets.project.basics.progress import tracked
 
 _STEPS = (1.2, 1.2, 0.9, 0.5)
 _GROUP_SPREAD, _CAMPAIGN_SPREAD = 1.5, 0.7
@@ -151,7 +151,7 @@ def _descend(family: Family, warm: list[Trial], cold: list[Trial]) -> Scales:
 
     for turn, step in enumerate(tracked(_STEPS, len(_STEPS), "Tuning pooled models")):
         some = cold[turn % 2 * len(cold) // 2 :][: (len(cold) + 1) // 2]
-        found = list(warm[0].design.together(methodcaller("slopes", scales()), warm + some))
+        found = list(warm[0].design.map_nested(methodcaller("slopes", scales()), warm + some))
         slopes = found[: len(warm)]
         by_group = once * np.sum([slope.by_group for slope in slopes], axis=0)
         if cold:  # within a campaign, D z_c cannot be told from β_c: only unseen campaigns can judge it
@@ -171,7 +171,7 @@ def _single_scale(family: Family, trials: list[Trial], splits: list[Split]) -> S
     tried: list[tuple[float, Scales]] = []
     for shift in _SINGLE_GRID:
         scales = Scales(family.typical + shift, np.zeros(len(splits)))
-        aucs = list(trials[0].design.together(methodcaller("aucs", scales, splits), trials))
+        aucs = list(trials[0].design.map_nested(methodcaller("aucs", scales, splits), trials))
         tried.append((float(np.nanmean(np.append(aucs, 0.5))), scales))
         if len(tried) > 2 and tried[-1][0] < tried[-2][0]:
             break
@@ -195,7 +195,7 @@ def validation_aucs(family: Family, scales: dict[str, Scales], sample: Sample) -
         model, turn = task
         return Trial(family, model, sample.design, *turn).aucs(scales[model], sample.splits)
 
-    found = sample.design.together(validate, list(product(scales, sample.turns())))
+    found = sample.design.map_nested(validate, list(product(scales, sample.turns())))
     aucs = np.full((len(scales), FOLDS, len(sample.splits), FOLDS), np.nan)
     aucs[:, np.arange(FOLDS) != sample.fit] = np.reshape(list(found), (len(scales), -1, *aucs.shape[2:]))
     return dict(zip(scales, aucs, strict=True))

@@ -8,14 +8,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from conv_assets import tables
-from conv_assets.basics.progress import tracked
 from conv_assets.people.addresses import device_forms, email_forms, phone_forms
 from conv_assets.people.directory import People
-from conv_assets.project import Scope
-from conv_assets.store import Artifact, Folder
-from conv_assets.store.facts import RowFacts
-from conv_assets.tables.sql import fetch
+from conv_assets.project import Scope, tables
+from conv_assets.project.basics.progress import tracked
+from conv_assets.project.store import Artifact, Folder
+from conv_assets.project.store.facts import RowFacts
+from conv_assets.project.tables.sql import fetch
 
 NAME = "audience_contacts"
 SHARED = "shared.parquet"
@@ -58,7 +57,7 @@ def _forms(scope: Scope, table: Artifact) -> Iterator[pa.Table]:
     for rows in table.folder.read_batches(file, ["user_id", "email", "phone", "device_id"]):
         users = rows.to_pandas().dropna(thresh=2)
         pieces = [users[k : k + _USERS_PER_PIECE] for k in range(0, len(users), _USERS_PER_PIECE)]
-        for forms in tracked(scope.engine.apart(read, pieces), len(pieces), "Contacts"):
+        for forms in tracked(scope.engine.map_in_processes(read, pieces), len(pieces), "Contacts"):
             forms["meta_email"] = forms["meta_email"].mask(forms["meta_email"] == forms["google_email"])
             yield pa.Table.from_pandas(forms, preserve_index=False)
 

@@ -9,10 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field
 
-from conv_assets import tables
-from conv_assets.project import Scope
+from conv_assets.project import Scope, tables
 from conv_assets.project.digests import DigestKey
-from conv_assets.store import Artifact, Facts
+from conv_assets.project.store import Artifact, Facts
 
 NAME = "people"
 MEMBERSHIPS = "memberships.parquet"

@@ -13,12 +13,11 @@ import pandas as pd
 import pyarrow as pa
 from pydantic import Field
 
-from conv_assets import tables
 from conv_assets.people import graph
 from conv_assets.people.contacts import build_contacts
-from conv_assets.project import Scope
-from conv_assets.store import Artifact, Facts, Folder
-from conv_assets.tables.sql import fetch
+from conv_assets.project import Scope, tables
+from conv_assets.project.store import Artifact, Facts, Folder
+from conv_assets.project.tables.sql import fetch
 
 NAME = "id_links"
 REFUSED = "refused.parquet"
@@ -52,7 +51,8 @@ CREATE TABLE stated AS
         UNION ALL
         SELECT other_id, user_id, timestamp, false FROM identities
     ), respelt AS (
-        SELECT coalesce(of_child.main, child) AS child, coalesce(of_parent.main, parent) AS parent, timestamp, is_from_log
+        SELECT coalesce(of_child.main, child) AS child, coalesce(of_parent.main, parent) AS parent,
+            timestamp, is_from_log
         FROM given LEFT JOIN spellings AS of_child ON child = of_child.user_id
         LEFT JOIN spellings AS of_parent ON parent = of_parent.user_id
     )

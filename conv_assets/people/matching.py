@@ -6,14 +6,13 @@ from collections.abc import Iterator
 import pandas as pd
 import pyarrow as pa
 
-from conv_assets import tables
-from conv_assets.basics.ids import among
 from conv_assets.people.contacts import LINKING_FORMS, build_contacts, contact_forms
 from conv_assets.people.graph import MAX_HOLDERS
 from conv_assets.people.links import EMAIL_IDS
-from conv_assets.project import Scope
-from conv_assets.store import Artifact
-from conv_assets.tables.sql import fetch
+from conv_assets.project import Scope, tables
+from conv_assets.project.basics.ids import among
+from conv_assets.project.store import Artifact
+from conv_assets.project.tables.sql import fetch
 
 _PHONE = re.compile(r"(\+|0|\(|\d+[ ().-])[\d ().-]{6,}|\d{10,15}")
 """A short run of digits is taken for a customer's number, and not for a phone's."""

@@ -4,14 +4,14 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from conv_assets import tables
 from conv_assets.people import contacts, history, links
 from conv_assets.people.directory import MEMBERSHIP_SCHEMA, MEMBERSHIPS, NAME, PeopleFacts
 from conv_assets.people.graph import ALWAYS, NO_PARENT, first_in_group
 from conv_assets.people.links import Links
-from conv_assets.project import Scope, StageScope, stage
+from conv_assets.project import Scope, StageScope, tables
+from conv_assets.project.stage import stage
+from conv_assets.project.store import Artifact, Folder
 from conv_assets.roster import read_roster
-from conv_assets.store import Artifact, Folder
 
 _SIGNS_OF_A_CUSTOMER = """
     SELECT row, bool_or(user_id = anonymous_id) AS is_anonymous, bool_or(has_bought) AS has_bought

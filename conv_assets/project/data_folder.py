@@ -8,13 +8,13 @@ from importlib.util import find_spec
 from itertools import permutations
 from pathlib import Path
 
-from conv_assets.basics.errors import InputError
-from conv_assets.engine import Engine, Threads
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.engine import Engine, Threads
 from conv_assets.project.example import example_label
 from conv_assets.project.scope import Scope
-from conv_assets.settings import Settings, read_settings
-from conv_assets.settings.operations import ComputeSettings, StorageSettings
-from conv_assets.store import Folder, Store
+from conv_assets.project.settings import Settings, read_settings
+from conv_assets.project.settings.operations import ComputeSettings, StorageSettings
+from conv_assets.project.store import Folder, Store
 
 DATA_VARIABLE = "CONV_ASSETS_DATA"
 URL_LOGIN = re.compile(r"(?<=://)[^\s\"]*@")
@@ -78,7 +78,7 @@ def _engine(compute: ComputeSettings, source: Folder, store: Folder) -> Engine:
         return local
     if find_spec("distributed") is None:
         raise InputError("compute.dask_scheduler needs Dask. Install conv-assets with its `cluster` extra.")
-    from conv_assets.engine.cluster import Cluster
+    from conv_assets.project.engine.cluster import Cluster
 
     return Cluster(compute.dask_scheduler, store.url(), local)
 

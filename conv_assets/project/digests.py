@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from conv_assets.basics.keys import fingerprint, sip_hashes
+from conv_assets.project.basics.keys import fingerprint, sip_hashes
 from conv_assets.project.scope import Scope
 
 _COPIES = ("key.json", "key.spare.json")

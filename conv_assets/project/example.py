@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from conv_assets.basics.errors import InputError
+from conv_assets.project.basics.errors import InputError
 
 MARKER = "example.json"
 

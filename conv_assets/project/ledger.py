@@ -7,11 +7,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from conv_assets.basics.errors import InputError
+from conv_assets.project.basics.errors import InputError
 from conv_assets.project.digests import DigestKey
 from conv_assets.project.ledger_upgrade import upgraded
 from conv_assets.project.scope import Scope
-from conv_assets.store.encoding import compact
+from conv_assets.project.store.encoding import compact
 
 
 def _note(stored: pa.Table, name: str) -> str | None:

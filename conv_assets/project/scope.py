@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import duckdb
 
-from conv_assets.basics.errors import Undeclared
-from conv_assets.engine import Engine
+from conv_assets.project.basics.errors import Undeclared
 from conv_assets.project.database import empty_database
-from conv_assets.settings import Settings
-from conv_assets.store import Folder, Store
+from conv_assets.project.engine import Engine
+from conv_assets.project.settings import Settings
+from conv_assets.project.store import Folder, Store
 
 
 @dataclass(frozen=True)

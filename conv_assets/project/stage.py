@@ -15,14 +15,14 @@ from dataclasses import dataclass, field, fields
 from functools import partial
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar
 
-from conv_assets.basics.code import code_version
-from conv_assets.basics.errors import Undeclared
-from conv_assets.basics.memory import give_back_memory
-from conv_assets.basics.progress import tracked
+from conv_assets.project.basics.code import code_version
+from conv_assets.project.basics.errors import Undeclared
+from conv_assets.project.basics.memory import give_back_memory
+from conv_assets.project.basics.progress import tracked
 from conv_assets.project.scope import Scope
-from conv_assets.store import Artifact, Facts, Folder, Store
-from conv_assets.store.artifacts import Writer
-from conv_assets.store.facts import RowFacts
+from conv_assets.project.store import Artifact, Facts, Folder, Store
+from conv_assets.project.store.artifacts import Writer
+from conv_assets.project.store.facts import RowFacts
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -154,7 +154,7 @@ class StageScope(Scope):
 
     def build_each(self, campaigns: Sequence[C], build: Callable[[C], Artifact], what: str) -> list[Artifact]:
         """Every campaign's artifact, for a stage that works on one at a time. `build` runs on the engine."""
-        return self.build_stale(campaigns, partial(self.engine.apart, build), what)
+        return self.build_stale(campaigns, partial(self.engine.map_in_processes, build), what)
 
     def build(
         self,

@@ -5,19 +5,20 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from tempfile import TemporaryDirectory
 
-from conv_assets.audiences import refusals
-from conv_assets.audiences.refusals_today import read_today
-from conv_assets.basics.errors import InputError
+from conv_assets.audiences.refusals import stored as refusals
+from conv_assets.audiences.refusals.today import read_today
 from conv_assets.project import Project
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.store import Folder, Substitute
 from conv_assets.publishing.backfill import backfilling
 from conv_assets.publishing.candidate import GUARDS, Candidate, require_no_own_results
 from conv_assets.publishing.contents import Blocked, some
-from conv_assets.publishing.erasure import Erasure, erase
 from conv_assets.publishing.history import History, Run
 from conv_assets.publishing.lock import Busy, exclusive
-from conv_assets.publishing.lookup import look_up
+from conv_assets.publishing.privacy.erasure import Erasure, erase
+from conv_assets.publishing.privacy.lookup import look_up
+from conv_assets.publishing.privacy.salvage import open_despite_settings
 from conv_assets.publishing.repair import damaged_models
-from conv_assets.publishing.salvage import open_despite_settings
 from conv_assets.publishing.service import (
     build_next_audiences,
     opt_in,
@@ -27,7 +28,6 @@ from conv_assets.publishing.service import (
     roll_back,
     withdraw_opt_outs,
 )
-from conv_assets.store import Folder, Substitute
 
 __all__ = [
     "GUARDS",

@@ -8,18 +8,18 @@ import pyarrow as pa
 
 from conv_assets.audiences.facts import AudienceFacts
 from conv_assets.audiences.files import GROUPS
+from conv_assets.audiences.incrementality.keeping import Served, record_lists
+from conv_assets.audiences.incrementality.record import CONTROL, HOLDOUT, LISTS
 from conv_assets.audiences.sides import Sides, control_of
-from conv_assets.basics.keys import uniform
-from conv_assets.incrementality.keeping import Served, record_lists
-from conv_assets.incrementality.record import CONTROL, HOLDOUT, LISTS
 from conv_assets.project import Project
+from conv_assets.project.basics.keys import uniform
 from conv_assets.project.digests import coarse_draws
+from conv_assets.project.settings.audience import AudienceSettings
+from conv_assets.project.settings.seeds import SeedSettings
+from conv_assets.project.store import Artifact
 from conv_assets.publishing.history import History, Run
 from conv_assets.roster import NAME as ROSTER
 from conv_assets.roster import read_roster
-from conv_assets.settings.audience import AudienceSettings
-from conv_assets.settings.seeds import SeedSettings
-from conv_assets.store import Artifact
 
 
 def _users(sides: Sides, audience: Artifact, campaign_id: str) -> pd.DataFrame:

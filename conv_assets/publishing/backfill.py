@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from conv_assets.project import Project
+from conv_assets.project.store import Artifact, Store
 from conv_assets.publishing.contents import BASIS, PER_CAMPAIGN, SHARED, Blocked, some
 from conv_assets.publishing.history import History, Run
-from conv_assets.store import Artifact, Store
 
 
 @dataclass(frozen=True)

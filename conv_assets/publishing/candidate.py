@@ -9,6 +9,8 @@ from conv_assets.audiences import build_overlap
 from conv_assets.features import profiles
 from conv_assets.features.stage import SETTINGS
 from conv_assets.project import Project
+from conv_assets.project.settings.seeds import SeedSettings
+from conv_assets.project.store import Artifact
 from conv_assets.publishing import feed
 from conv_assets.publishing.backfill import backfilling, require_basis_in_service
 from conv_assets.publishing.comparison import judge_models
@@ -21,8 +23,6 @@ from conv_assets.publishing.withholding import screen_for_leaks
 from conv_assets.report import build_report
 from conv_assets.roster import NAME as ROSTER
 from conv_assets.roster import read_roster
-from conv_assets.settings.seeds import SeedSettings
-from conv_assets.store import Artifact
 
 GUARDS = {
     "input_has_no_error": "`conv-assets check` finds no error in the input.",

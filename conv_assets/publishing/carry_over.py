@@ -13,16 +13,16 @@ from conv_assets.audiences.converters import read_converters
 from conv_assets.audiences.facts import AudienceFacts
 from conv_assets.audiences.files import GROUPS
 from conv_assets.audiences.withdrawal import without_users
-from conv_assets.basics.ids import among
 from conv_assets.evaluation.checks import leak_warning
 from conv_assets.people import People
 from conv_assets.project import Project, Scope
+from conv_assets.project.basics.ids import among
+from conv_assets.project.store import Artifact
+from conv_assets.project.tables import goals
 from conv_assets.publishing.history import Run, amended
 from conv_assets.publishing.repair import mend
 from conv_assets.roster import NAME as ROSTER
 from conv_assets.roster import Campaign, read_roster
-from conv_assets.store import Artifact
-from conv_assets.tables import goals
 
 
 def _changed_rule(project: Project, campaign: Campaign, new_list: Artifact, served: Run) -> str | None:

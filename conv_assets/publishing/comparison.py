@@ -13,18 +13,18 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import stdtrit
 
-from conv_assets import __version__, tables
-from conv_assets.basics.days import day_date
+from conv_assets import __version__
 from conv_assets.evaluation.held_out import HeldOutFacts
 from conv_assets.features.profiles import Profiles
 from conv_assets.features.snapshot import Snapshot
 from conv_assets.maths.ranking import Pairs
-from conv_assets.project import Project
+from conv_assets.project import Project, tables
+from conv_assets.project.basics.days import day_date
+from conv_assets.project.store import Artifact
 from conv_assets.publishing.contents import some
 from conv_assets.publishing.feed import Verdict
 from conv_assets.publishing.history import Run
 from conv_assets.seeds.seed_set import SeedSet
-from conv_assets.store import Artifact
 from conv_assets.training.pooled import Pooled
 from conv_assets.training.scoring import Model
 
@@ -107,7 +107,7 @@ def judge_models(project: Project, found: dict[str, Artifact], served: Run) -> V
         columns = known.get_indexer((profiles := Profiles.open(project)).features["feature"])
         if keys:
             profiles.hold()
-    results = list(project.engine.apart(partial(_duels, project, served, pooled, columns), keys))
+    results = list(project.engine.map_in_processes(partial(_duels, project, served, pooled, columns), keys))
     duels: dict[str, Duel] = {}
     for kind, rows in enumerate([f"rows since {day_date(served.as_of)}", "rows that both runs hold"]):
         each = {

@@ -2,13 +2,13 @@
 
 from collections.abc import Collection, Iterable
 
-from conv_assets.basics.errors import InputError
 from conv_assets.features.profiles import NAME as PROFILES
 from conv_assets.features.profiles import ProfileFacts
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.store import Artifact, Store
 from conv_assets.roster import NAME as ROSTER
 from conv_assets.roster import Roster
 from conv_assets.stages.graph import STAGES
-from conv_assets.store import Artifact, Store
 
 _KEPT = [stage for stage in STAGES.values() if stage.kept]
 SHARED = [stage.name for stage in _KEPT if not stage.per_campaign]

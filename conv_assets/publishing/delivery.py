@@ -12,13 +12,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from conv_assets.basics.days import day_date
-from conv_assets.basics.errors import InputError
-from conv_assets.basics.keys import fingerprint
-from conv_assets.engine import Threads
+from conv_assets.project.basics.days import day_date
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.basics.keys import fingerprint
+from conv_assets.project.engine import Threads
+from conv_assets.project.store import OUTPUT
+from conv_assets.project.store.folder import Folder, sync
 from conv_assets.publishing.history import MANIFEST, Run, listed
-from conv_assets.store import OUTPUT
-from conv_assets.store.folder import Folder, sync
 
 _POINTER, _VERSIONS = "current.json", "versions"
 _AUDIENCE_FILE = re.compile(

@@ -6,18 +6,17 @@ from tempfile import TemporaryDirectory
 import duckdb
 import pandas as pd
 
-from conv_assets import tables
-from conv_assets.basics.days import day_date
-from conv_assets.basics.errors import InputError
-from conv_assets.basics.keys import campaign_key
-from conv_assets.basics.progress import log
 from conv_assets.ingest import read_table
-from conv_assets.project import Project
+from conv_assets.project import Project, tables
+from conv_assets.project.basics.days import day_date
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.basics.keys import campaign_key
+from conv_assets.project.basics.progress import log
+from conv_assets.project.store import Folder, Store
 from conv_assets.publishing.contents import PER_CAMPAIGN, campaign_names
 from conv_assets.publishing.history import History, Run, amended
 from conv_assets.roster import NAME as ROSTER
 from conv_assets.roster import Roster, RosterFacts, read_roster
-from conv_assets.store import Folder, Store
 
 _UNREADABLE = (InputError, OSError, ValueError, duckdb.Error)
 

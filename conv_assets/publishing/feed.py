@@ -6,16 +6,16 @@ from datetime import UTC, date, datetime
 from math import sqrt
 from typing import Any
 
-from conv_assets import ingest, tables
+from conv_assets import ingest
 from conv_assets.audiences import uploads
 from conv_assets.audiences.facts import AudienceFacts
-from conv_assets.basics.days import day_date, day_number
-from conv_assets.project import Project
+from conv_assets.project import Project, tables
+from conv_assets.project.basics.days import day_date, day_number
+from conv_assets.project.store import Facts
+from conv_assets.project.tables.facts import LogFacts, TableFacts
+from conv_assets.project.tables.goals import read_goals
 from conv_assets.publishing.history import Run
 from conv_assets.roster import read_roster
-from conv_assets.store import Facts
-from conv_assets.tables.facts import LogFacts, TableFacts
-from conv_assets.tables.goals import read_goals
 
 _DAYS, _WEEK = 28, 7
 _CHANCE = 4

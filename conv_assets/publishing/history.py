@@ -15,13 +15,13 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from conv_assets.basics.errors import InputError
 from conv_assets.project import Project
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.store import Artifact, Folder, Store
+from conv_assets.project.store.artifacts import Writer
 from conv_assets.publishing.contents import PER_CAMPAIGN, SHARED, SLICES, campaign_names
 from conv_assets.report.notices import LeakNotice
 from conv_assets.stages.graph import STAGES
-from conv_assets.store import Artifact, Folder, Store
-from conv_assets.store.artifacts import Writer
 
 _HOME, _INDEX = "history", "index.json"
 _SPARE = ".spare"

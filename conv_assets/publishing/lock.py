@@ -13,13 +13,13 @@ from contextlib import contextmanager, suppress
 
 from filelock import FileLock, Timeout
 
-from conv_assets.basics.errors import InputError
-from conv_assets.basics.progress import log
 from conv_assets.project import Project
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.basics.progress import log
 from conv_assets.project.digests import DigestKey
+from conv_assets.project.store import Folder
 from conv_assets.publishing.history import History
-from conv_assets.publishing.ledgers import prepare_ledgers
-from conv_assets.store import Folder
+from conv_assets.publishing.privacy.ledgers import prepare_ledgers
 
 RUN, SERVICE = "run", "service"
 _FREE = b"free"

@@ -5,11 +5,11 @@ import platform
 from importlib.metadata import version
 from typing import Any
 
-from conv_assets import __version__, tables
-from conv_assets.audiences import refusals
-from conv_assets.project import Project
+from conv_assets import __version__
+from conv_assets.audiences.refusals import stored as refusals
+from conv_assets.project import Project, tables
 from conv_assets.project.data_folder import URL_LOGIN
-from conv_assets.tables.facts import FileFacts, TableFacts
+from conv_assets.project.tables.facts import FileFacts, TableFacts
 
 _LIBRARIES = ("dagster", "duckdb", "numba", "numpy", "pandas", "pyarrow", "scikit-learn", "scipy")
 

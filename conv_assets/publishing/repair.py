@@ -6,10 +6,10 @@ from functools import partial
 
 from conv_assets.audiences.files import restore_list
 from conv_assets.audiences.withdrawal import lists_users
-from conv_assets.basics.progress import log
 from conv_assets.project import Project
+from conv_assets.project.basics.progress import log
+from conv_assets.project.store import OUTPUT, Artifact
 from conv_assets.publishing.history import Run
-from conv_assets.store import OUTPUT, Artifact
 
 
 def mend(project: Project, artifact: Artifact) -> bool:

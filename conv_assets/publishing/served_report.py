@@ -3,9 +3,9 @@
 from dataclasses import replace
 from functools import partial
 
-from conv_assets.basics.progress import log
 from conv_assets.evaluation.measured import Evidence
 from conv_assets.project import Project
+from conv_assets.project.basics.progress import log
 from conv_assets.publishing.history import Run, amended
 from conv_assets.publishing.repair import damaged_models
 from conv_assets.report.build import NAME as REPORT

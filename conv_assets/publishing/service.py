@@ -11,16 +11,20 @@ from datetime import date
 from functools import partial
 from typing import Any
 
-from conv_assets.audiences import build_audiences, converters, overlap, refusal_ledger
+from conv_assets.audiences import build_audiences, converters, overlap
 from conv_assets.audiences.facts import AudienceFacts
 from conv_assets.audiences.holdout import known_users
-from conv_assets.audiences.refusals_today import TodaysRefusals, read_today, take_back
+from conv_assets.audiences.incrementality.keeping import forget_outcomes, record_outcomes
+from conv_assets.audiences.refusals import refusal_ledger
+from conv_assets.audiences.refusals.today import TodaysRefusals, read_today, take_back
 from conv_assets.audiences.sides import remember_sides
 from conv_assets.audiences.table import write_audience_table
-from conv_assets.basics.errors import InputError
-from conv_assets.basics.progress import log
-from conv_assets.incrementality.keeping import forget_outcomes, record_outcomes
 from conv_assets.project import Project, Scope
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.basics.progress import log
+from conv_assets.project.store import OUTPUT, Artifact, Folder
+from conv_assets.project.store.facts import RowFacts
+from conv_assets.project.tables.ends import logs_end
 from conv_assets.publishing import feed
 from conv_assets.publishing.assignments import record_service
 from conv_assets.publishing.candidate import Candidate
@@ -30,14 +34,11 @@ from conv_assets.publishing.delivery import delivering
 from conv_assets.publishing.ended import without_ended_campaigns
 from conv_assets.publishing.history import TABLE, History, Run, amended, sweep
 from conv_assets.publishing.lock import SERVICE, Busy, exclusive, require_lock
-from conv_assets.publishing.missed_refusals import missed_refusals
-from conv_assets.publishing.opt_outs import screened
+from conv_assets.publishing.privacy.missed_refusals import missed_refusals
+from conv_assets.publishing.privacy.opt_outs import screened
 from conv_assets.publishing.repair import beyond_repair, mend, without_damage
 from conv_assets.publishing.served_report import with_current_report
 from conv_assets.roster import Campaign, read_roster
-from conv_assets.store import OUTPUT, Artifact, Folder
-from conv_assets.store.facts import RowFacts
-from conv_assets.tables.ends import logs_end
 
 _OVERRIDE = "To publish all the same, do `conv-assets run --force`."
 

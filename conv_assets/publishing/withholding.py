@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from conv_assets.audiences.overrides import audience_settings
 from conv_assets.evaluation.checks import leak_warning
 from conv_assets.project import Project
+from conv_assets.project.store import Artifact
 from conv_assets.publishing.carry_over import why_not_carried
 from conv_assets.publishing.history import Run
 from conv_assets.report.notices import LeakNotice
 from conv_assets.roster import Campaign, read_roster
-from conv_assets.store import Artifact
 
 CHECK = "no_list_withheld"
 """The name of the asset check on `published_output` that reports this decision."""

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from conv_assets.audiences.facts import AudienceFacts
-from conv_assets.basics.days import day_date
+from conv_assets.audiences.incrementality.verdicts import ADDS, HARMS, LITTLE
 from conv_assets.evaluation.checks import Spend
 from conv_assets.evaluation.lift import FEWEST_CONVERTERS
-from conv_assets.incrementality.verdicts import ADDS, HARMS, LITTLE
 from conv_assets.project import Scope
+from conv_assets.project.basics.days import day_date
 from conv_assets.report.notices import LeakNotice
 from conv_assets.report.results import Result, read_results
 from conv_assets.report.sizing import Suggestion, beats_anyone, suggest_size

@@ -8,10 +8,12 @@ from typing import Any
 import pandas as pd
 from pydantic import Field
 
-from conv_assets import tables
-from conv_assets.basics.days import day_date
 from conv_assets.evaluation.lift import CALIBRATION_COLUMNS, LIFT_COLUMNS, with_interval
-from conv_assets.project import Scope, StageScope, stage
+from conv_assets.project import Scope, StageScope, tables
+from conv_assets.project.basics.days import day_date
+from conv_assets.project.stage import stage
+from conv_assets.project.store import OUTPUT, Artifact, Facts, Folder
+from conv_assets.project.store.spreadsheet import write_csv
 from conv_assets.report.advice import Recommendation, recommend
 from conv_assets.report.notices import LeakNotice
 from conv_assets.report.outcomes import OUTCOMES, read_outcomes
@@ -19,8 +21,6 @@ from conv_assets.report.page import render_page
 from conv_assets.report.response import RESPONSE, response_section
 from conv_assets.report.results import Result, read_results, titles
 from conv_assets.roster import read_roster
-from conv_assets.store import OUTPUT, Artifact, Facts, Folder
-from conv_assets.store.spreadsheet import write_csv
 
 NAME = "report"
 _PAGES = "landing_pages.csv"

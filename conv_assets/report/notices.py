@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 from conv_assets.audiences.facts import AudienceFacts
-from conv_assets.basics.days import day_date
+from conv_assets.project.basics.days import day_date
 from conv_assets.report.words import counted, long_date
 
 HOW_TO_OVERRIDE = (

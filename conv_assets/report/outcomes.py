@@ -10,8 +10,8 @@ from pydantic import BaseModel
 from scipy.special import pdtr
 
 from conv_assets.audiences.facts import OverlapFacts
+from conv_assets.audiences.incrementality import build_incrementality, read_added, read_promised
 from conv_assets.audiences.overlap import build_overlap, read_overlap
-from conv_assets.incrementality import build_incrementality, read_added, read_promised
 from conv_assets.project import Scope
 
 OUTCOMES = (build_overlap.name, build_incrementality.name)

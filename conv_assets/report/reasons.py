@@ -8,17 +8,17 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
-from conv_assets import tables
 from conv_assets.audiences.overrides import audience_settings
-from conv_assets.basics.ids import among
-from conv_assets.basics.keys import uniform
-from conv_assets.basics.runs import even_runs
-from conv_assets.explanation.lenders import Lenders
 from conv_assets.features.profiles import Profiles
-from conv_assets.project import StageScope, stage
+from conv_assets.project import StageScope, tables
+from conv_assets.project.basics.ids import among
+from conv_assets.project.basics.keys import uniform
+from conv_assets.project.basics.runs import even_runs
+from conv_assets.project.stage import stage
+from conv_assets.project.store import Artifact, Facts, Folder
+from conv_assets.report.explanation.lenders import Lenders
 from conv_assets.report.traits import Habit, Trait, Traits, compare_habits
 from conv_assets.roster import Campaign
-from conv_assets.store import Artifact, Facts, Folder
 from conv_assets.training.pooled import Pooled
 
 _FILE = "reasons.json"

@@ -6,9 +6,9 @@ from typing import Any
 
 from markupsafe import Markup
 
-from conv_assets import tables
-from conv_assets.basics.days import day_date, day_number
-from conv_assets.project import Scope
+from conv_assets.project import Scope, tables
+from conv_assets.project.basics.days import day_date, day_number
+from conv_assets.project.store import Artifact
 from conv_assets.report.charts import Series, dot_chart, line_chart, percent
 from conv_assets.report.outcomes import records
 from conv_assets.report.results import Result, titles
@@ -16,7 +16,6 @@ from conv_assets.report.templating import TEMPLATES
 from conv_assets.report.worth import impression_worth
 from conv_assets.response import ResponseModelFacts
 from conv_assets.roster import read_roster
-from conv_assets.store import Artifact
 
 RESPONSE = ("click_model", "conversion_model", "response_evaluation", "id_churn")
 _FEATURES_SHOWN = 14

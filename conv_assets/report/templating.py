@@ -6,8 +6,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from conv_assets import __version__
-from conv_assets.basics.days import day_date
-from conv_assets.basics.keys import campaign_key
+from conv_assets.project.basics.days import day_date
+from conv_assets.project.basics.keys import campaign_key
 from conv_assets.report import words
 from conv_assets.report.charts import percent
 

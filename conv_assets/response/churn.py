@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from conv_assets import tables
-from conv_assets.project import StageScope, stage
+from conv_assets.project import StageScope, tables
+from conv_assets.project.stage import stage
+from conv_assets.project.store import Artifact, Facts, Folder
+from conv_assets.project.store.spreadsheet import write_csv
 from conv_assets.roster import read_roster
-from conv_assets.store import Artifact, Facts, Folder
-from conv_assets.store.spreadsheet import write_csv
 
 NAME = "id_churn"
 LEVELS = ("creative_id", "campaign_id", "conversion_id")

@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from conv_assets import tables
-from conv_assets.basics.days import day_date
-from conv_assets.project import Scope, StageScope, stage
+from conv_assets.project import Scope, StageScope, tables
+from conv_assets.project.basics.days import day_date
+from conv_assets.project.stage import stage
+from conv_assets.project.store import Artifact, Facts, Folder
+from conv_assets.project.store.spreadsheet import write_csv
 from conv_assets.response.metrics import METRICS, calibration_bins, measure
 from conv_assets.response.training import TARGETS, Trained, read_sample
 from conv_assets.roster import read_roster
-from conv_assets.store import Artifact, Facts, Folder
-from conv_assets.store.spreadsheet import write_csv
 
 NAME = "response_evaluation"
 _COUNTS = ["rows", "positives", "predicted"]

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import rel_entr, stdtrit
 
-from conv_assets.basics.progress import tracked
 from conv_assets.project import Scope
+from conv_assets.project.basics.progress import tracked
 from conv_assets.response.hashing import Feature, feature_keys
 from conv_assets.response.metrics import METRICS, measure
 from conv_assets.response.model import Model

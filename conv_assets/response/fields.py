@@ -10,9 +10,9 @@ import duckdb
 from conv_assets.features.arrays import texts_of
 from conv_assets.features.personal import look_personal
 from conv_assets.ingest.columns import plain_name
-from conv_assets.ingest.consent import speaks_of_consent
+from conv_assets.ingest.users.consent import speaks_of_consent
+from conv_assets.project.tables.personal import names_a_person
 from conv_assets.response.sample import TIME_FIELDS
-from conv_assets.tables.personal import names_a_person
 
 _IDS = ("campaign_id", "creative_id", "advertiser_id")
 _SAMPLE, _FEWEST_OWNERS = 1000, 20

@@ -2,10 +2,9 @@
 
 import duckdb
 
-from conv_assets import tables
-from conv_assets.basics.days import day_date
 from conv_assets.people import People
-from conv_assets.project import Scope
+from conv_assets.project import Scope, tables
+from conv_assets.project.basics.days import day_date
 from conv_assets.response.fields import choose_fields
 
 _NOT_FIELDS = {"timestamp", "event", "impression_id", "conversion_id", "value", "anonymous_id", "order_id"}

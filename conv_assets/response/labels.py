@@ -9,18 +9,18 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from conv_assets import tables
-from conv_assets.basics.days import day_date
-from conv_assets.project import StageScope, stage
+from conv_assets.project import StageScope, tables
+from conv_assets.project.basics.days import day_date
+from conv_assets.project.settings.response import ResponseSettings
+from conv_assets.project.stage import stage
+from conv_assets.project.store import Artifact, Facts, Folder
+from conv_assets.project.tables.facts import LogFacts
 from conv_assets.response.joins import join
 from conv_assets.response.learning import TEST_DAYS, period_start
 from conv_assets.response.sample import TIME_FIELDS, Sample, hash_fields
 from conv_assets.roster import Roster, read_roster
 from conv_assets.seeds.attribution import DAY
 from conv_assets.seeds.delays import HOURS, Delays
-from conv_assets.settings.response import ResponseSettings
-from conv_assets.store import Artifact, Facts, Folder
-from conv_assets.tables.facts import LogFacts
 
 NAME = "labelled_impressions"
 _CLICKS_MISSED = 20

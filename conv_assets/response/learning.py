@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from conv_assets.project.settings.response import ResponseSettings
 from conv_assets.response.drift import daily_drift
 from conv_assets.response.hashing import MISSING
 from conv_assets.response.model import Model
 from conv_assets.response.sample import Sample
 from conv_assets.response.selection import Candidate, select
-from conv_assets.settings.response import ResponseSettings
 
 TEST_DAYS, REFIT_DAYS = 7, 28
 FEWEST_POSITIVES, FEWEST_DAYS = 10, 3

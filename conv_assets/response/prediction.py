@@ -13,15 +13,15 @@ import pyarrow.parquet as pq
 from pyarrow import csv
 from scipy.special import expit
 
-from conv_assets.basics.errors import InputError
-from conv_assets.basics.keys import campaign_key
 from conv_assets.ingest import read_impressions
 from conv_assets.project import Scope
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.basics.keys import campaign_key
+from conv_assets.project.store.folder import drafting
+from conv_assets.project.store.spreadsheet import with_ids_as_text
+from conv_assets.project.tables import read_small
 from conv_assets.response.sample import hash_fields
 from conv_assets.response.training import TARGETS, Trained
-from conv_assets.store.folder import drafting
-from conv_assets.store.spreadsheet import with_ids_as_text
-from conv_assets.tables import read_small
 
 COLUMNS = ["p_click", "p_conversion", "ecpm"]
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}

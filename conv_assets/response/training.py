@@ -18,12 +18,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from conv_assets import tables
-from conv_assets.basics.code import code_version
-from conv_assets.basics.days import day_date
-from conv_assets.basics.keys import fingerprint
-from conv_assets.basics.progress import tracked
-from conv_assets.project import Scope, StageScope, stage
+from conv_assets.project import Scope, StageScope, tables
+from conv_assets.project.basics.code import code_version
+from conv_assets.project.basics.days import day_date
+from conv_assets.project.basics.keys import fingerprint
+from conv_assets.project.basics.progress import tracked
+from conv_assets.project.settings.response import ResponseSettings
+from conv_assets.project.stage import stage
+from conv_assets.project.store import Artifact, Facts, Folder
 from conv_assets.response import labels
 from conv_assets.response.hashing import collision_rate, feature_keys
 from conv_assets.response.learning import FEWEST_DAYS, FEWEST_POSITIVES, Schedule, learn, usable_fields
@@ -32,8 +34,6 @@ from conv_assets.response.model import Model
 from conv_assets.response.sample import Sample
 from conv_assets.roster import read_roster
 from conv_assets.seeds.delays import Delays
-from conv_assets.settings.response import ResponseSettings
-from conv_assets.store import Artifact, Facts, Folder
 
 TARGETS = ("click", "conversion")
 SHARED = "all campaigns"

@@ -3,9 +3,8 @@
 import duckdb
 import pandas as pd
 
-from conv_assets import tables
 from conv_assets.people import People
-from conv_assets.project import Scope
+from conv_assets.project import Scope, tables
 from conv_assets.roster import Campaign, Roster
 
 DAY = 86_400.0

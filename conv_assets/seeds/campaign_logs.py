@@ -6,19 +6,18 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from conv_assets import tables
-from conv_assets.basics.days import day_date
-from conv_assets.basics.ids import among
 from conv_assets.features.profiles import Profiles
 from conv_assets.people import People
 from conv_assets.people.graph import ALWAYS
 from conv_assets.people.history import NEVER
-from conv_assets.project import Scope
+from conv_assets.project import Scope, tables
+from conv_assets.project.basics.days import day_date
+from conv_assets.project.basics.ids import among
+from conv_assets.project.tables.ends import logs_end
+from conv_assets.project.tables.facts import LogFacts
 from conv_assets.roster import Campaign, read_roster
 from conv_assets.seeds.candidates import Candidates, draws_of
 from conv_assets.seeds.cutoffs import Calendar, CampaignLog
-from conv_assets.tables.ends import logs_end
-from conv_assets.tables.facts import LogFacts
 
 MOST_USERS = 400_000
 """Beyond these, `Candidates` are a sample."""

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from conv_assets.basics.keys import uniform
+from conv_assets.project.basics.keys import uniform
 
 _CROWD = 1000
 

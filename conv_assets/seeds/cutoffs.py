@@ -14,8 +14,8 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
+from conv_assets.project.settings.seeds import SeedSettings
 from conv_assets.seeds.candidates import Candidates
-from conv_assets.settings.seeds import SeedSettings
 
 WEEK = 7
 UNREACHED, REACHED_BEFORE, REACHED = range(3)

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from conv_assets import tables
-from conv_assets.project import Scope, StageScope, stage
+from conv_assets.project import Scope, StageScope, tables
+from conv_assets.project.stage import stage
+from conv_assets.project.store import Artifact, Facts, Folder
 from conv_assets.roster import read_roster
 from conv_assets.seeds.attribution import DAY, attribute
-from conv_assets.store import Artifact, Facts, Folder
 
 NAME = "conversion_delays"
 HOURS = np.concatenate([[0], 24 * 2.0 ** (np.arange(-42, 36) / 4)])

@@ -9,11 +9,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from conv_assets import tables
-from conv_assets.basics.ids import among
-from conv_assets.basics.keys import uniform
 from conv_assets.people import People
-from conv_assets.project import Scope
+from conv_assets.project import Scope, tables
+from conv_assets.project.basics.ids import among
+from conv_assets.project.basics.keys import uniform
 from conv_assets.roster import Campaign, Roster, read_roster
 from conv_assets.seeds.attribution import DAY, attribute
 from conv_assets.seeds.campaign_logs import CHECKOUT_HOURS

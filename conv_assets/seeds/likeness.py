@@ -8,11 +8,11 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from conv_assets.basics.lazy import lazy
 from conv_assets.features.memory import Memories
 from conv_assets.maths.jit import kernel
 from conv_assets.maths.precision import rounded
 from conv_assets.maths.products import Probe, Products, cells, times
+from conv_assets.project.basics.lazy import lazy
 
 Array = np.ndarray
 LIKENESS = (

@@ -7,19 +7,18 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from conv_assets import tables
-from conv_assets.basics.lazy import lazy
 from conv_assets.features.profiles import Profiles
 from conv_assets.features.snapshot import Snapshot
 from conv_assets.maths.folds import Split
-from conv_assets.project import Scope
+from conv_assets.project import Scope, tables
+from conv_assets.project.basics.lazy import lazy
+from conv_assets.project.store import Artifact, Facts
+from conv_assets.project.store.facts import Day
+from conv_assets.project.store.lineage import require_built_from
 from conv_assets.seeds.cutoffs import PERIOD_COLUMNS
 from conv_assets.seeds.likeness import Likeness
 from conv_assets.seeds.packing import unpack_profiles
 from conv_assets.seeds.rules import HABITS, rule_scores
-from conv_assets.store import Artifact, Facts
-from conv_assets.store.facts import Day
-from conv_assets.store.lineage import require_built_from
 
 PROFILES, COLUMNS, NOW, LATER = "profiles.arrow", "columns.arrow", "now.arrow", "later/"
 ALL = slice(None)

@@ -10,20 +10,20 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from conv_assets import tables
-from conv_assets.basics.errors import InputError
-from conv_assets.basics.keys import uniform
-from conv_assets.basics.runs import even_runs
 from conv_assets.features.profiles import Profiles
 from conv_assets.maths.folds import FOLDS
-from conv_assets.project import Scope, StageScope, stage
+from conv_assets.project import Scope, StageScope, tables
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.basics.keys import uniform
+from conv_assets.project.basics.runs import even_runs
+from conv_assets.project.stage import stage
+from conv_assets.project.store import Artifact, Folder
 from conv_assets.roster import Campaign
 from conv_assets.seeds import cutoffs, first_exposure
 from conv_assets.seeds.campaign_logs import read_calendar, read_candidates, read_logs
 from conv_assets.seeds.cutoffs import CampaignLog, Examples
 from conv_assets.seeds.lookup import Lookup, Request
 from conv_assets.seeds.seed_set import COLUMNS, LATER, NOW, PROFILES, SeedSetFacts
-from conv_assets.store import Artifact, Folder
 
 _CAMPAIGNS_PER_QUERY = 200
 _ROWS_PER_LOOKUP = 100_000

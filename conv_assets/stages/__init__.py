@@ -5,17 +5,16 @@ from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date
 
-from conv_assets import tables
 from conv_assets.audiences import check_overrides
-from conv_assets.engine import one_blas_thread
 from conv_assets.evaluation.campaign import build_evaluations
 from conv_assets.features.campaigns import build_campaign_vectors
 from conv_assets.people.stage import build_people
-from conv_assets.project import Project, Scope
+from conv_assets.project import Project, Scope, tables
+from conv_assets.project.engine import one_blas_thread
+from conv_assets.project.store import Overlay
 from conv_assets.roster import Campaign, build_roster, read_roster
 from conv_assets.seeds.stage import build_seed_sets
 from conv_assets.stages.graph import leading_to
-from conv_assets.store import Overlay
 
 
 @contextmanager

@@ -13,17 +13,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import ValidationError
 
-from conv_assets import tables
 from conv_assets.audiences import build_audiences, write_scores
 from conv_assets.audiences.table import FILE, write_audience_table
-from conv_assets.basics.days import parse_day
-from conv_assets.basics.errors import InputError
 from conv_assets.ingest import check_tables
-from conv_assets.project import Project
+from conv_assets.project import Project, tables
+from conv_assets.project.basics.days import parse_day
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.settings import Settings, describe_faults
+from conv_assets.project.store import Folder
 from conv_assets.roster import Campaign, read_roster
-from conv_assets.settings import Settings, describe_faults
 from conv_assets.stages import build, check_settings, read_input
-from conv_assets.store import Folder
 
 Table = Any
 """A pandas or Polars DataFrame, an Arrow table, or anything else that `pyarrow.table` takes."""

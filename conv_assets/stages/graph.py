@@ -4,13 +4,14 @@ from collections.abc import Iterable
 
 from conv_assets import response
 from conv_assets.audiences import build_audiences, build_holdout, build_opt_outs, build_overlap
+from conv_assets.audiences.incrementality import build_incrementality
+from conv_assets.audiences.uplift import build_experiments, build_uplift_model
 from conv_assets.crawl import build_landing_pages
 from conv_assets.evaluation.campaign import build_evaluations
 from conv_assets.evaluation.evidence import build_evidence
 from conv_assets.evaluation.held_out import build_held_out
 from conv_assets.features.campaigns import build_campaign_vectors
 from conv_assets.features.stage import build_user_profiles
-from conv_assets.incrementality import build_incrementality
 from conv_assets.ingest import TABLE_STAGES
 from conv_assets.people.stage import build_people
 from conv_assets.project import Stage
@@ -21,7 +22,6 @@ from conv_assets.seeds.delays import build_conversion_delays
 from conv_assets.seeds.stage import build_seed_sets
 from conv_assets.training.campaign_models import MODEL_STAGES
 from conv_assets.training.pooled_fit import build_pooled_fit
-from conv_assets.uplift import build_experiments, build_uplift_model
 
 _DECLARED: list[Stage] = [
     *TABLE_STAGES.values(),

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from conv_assets.basics.keys import uniform
 from conv_assets.maths.design import Rows
 from conv_assets.maths.folds import Split
 from conv_assets.project import Project
+from conv_assets.project.basics.keys import uniform
 from conv_assets.roster import read_roster
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.study.estimates import BUCKETS, Judge

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from conv_assets.basics.progress import tracked
 from conv_assets.maths.family import Family
 from conv_assets.maths.folds import FOLDS
 from conv_assets.maths.local import GRIDS
 from conv_assets.project import Project
+from conv_assets.project.basics.progress import tracked
 from conv_assets.study.cohorts import ALL, GROUPS, LENDS, MEASURED, Cohort, campaign_table, load_cohorts
 from conv_assets.study.estimates import BUCKETS, estimate
 from conv_assets.study.trials import POOLED_SIZES, SEED_SIZES, YOUNG, Key, local_trials, pooled_trials
@@ -135,7 +135,7 @@ def audience_tables(project: Project, draws: int) -> dict[str, pd.DataFrame]:
     splits = [seed_set.split for seed_set in corpus.seed_sets[: len(measured)]]
     trainable = [np.mean([s.labels[s.training(fold)].sum() for fold in range(FOLDS)]) for s in splits]
     plan = Plan(settings.local_algorithms, settings.loss, draws, corpus.family)
-    [cohorts] = project.engine.keep(load_cohorts, [corpus])
+    [cohorts] = project.engine.persist(load_cohorts, [corpus])
     tallies = _measure(project, plan, cohorts, list(range(len(measured))))
     rows: dict[str, list[Row]] = {}
     for name, row in _tables(plan, measured.assign(trainable=trainable), tallies):

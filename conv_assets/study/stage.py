@@ -5,14 +5,14 @@ from datetime import date
 import pandas as pd
 
 from conv_assets import response
-from conv_assets.basics.days import day_date
-from conv_assets.basics.errors import InputError
-from conv_assets.basics.progress import log
 from conv_assets.project import Project
+from conv_assets.project.basics.days import day_date
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.basics.progress import log
+from conv_assets.project.store import Folder
+from conv_assets.project.store.spreadsheet import write_csv
 from conv_assets.report.study import TOPICS, render_study
 from conv_assets.roster import read_roster
-from conv_assets.store import Folder
-from conv_assets.store.spreadsheet import write_csv
 from conv_assets.study.experiments import audience_tables
 from conv_assets.study.workspace import with_preset, workspace
 

@@ -10,10 +10,10 @@ from typing import get_args
 from pydantic import ValidationError
 
 from conv_assets import response
-from conv_assets.basics.errors import InputError
 from conv_assets.project import Project
-from conv_assets.settings import Settings, describe_faults
-from conv_assets.settings.models import Algorithm
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.settings import Settings, describe_faults
+from conv_assets.project.settings.models import Algorithm
 from conv_assets.stages import aside, prepare
 
 

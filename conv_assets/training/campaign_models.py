@@ -4,14 +4,15 @@ import inspect
 from dataclasses import replace
 from functools import partial
 
-from conv_assets.basics.code import code_version
-from conv_assets.basics.keys import fingerprint
-from conv_assets.project import Stage, StageScope, stage
+from conv_assets.project import Stage, StageScope
+from conv_assets.project.basics.code import code_version
+from conv_assets.project.basics.keys import fingerprint
+from conv_assets.project.settings import models
+from conv_assets.project.stage import stage
+from conv_assets.project.store import Artifact
+from conv_assets.project.store.lineage import require_built_from
 from conv_assets.roster import Campaign
 from conv_assets.seeds.seed_set import SeedSet
-from conv_assets.settings import models
-from conv_assets.store import Artifact
-from conv_assets.store.lineage import require_built_from
 from conv_assets.training.kind import Fitted, Shared, Task
 from conv_assets.training.registry import kind_of
 

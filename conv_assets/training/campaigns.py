@@ -11,9 +11,9 @@ from scipy import sparse
 from conv_assets.features.weighting import FACT_VALUE
 from conv_assets.maths.design import Rows
 from conv_assets.maths.products import leading_directions
+from conv_assets.project.settings.models import ModelSettings
 from conv_assets.seeds.cutoffs import REACHED
 from conv_assets.seeds.seed_set import ALL, SeedSet
-from conv_assets.settings.models import ModelSettings
 from conv_assets.training.columns import FOLDED, MATCHES, PAIR_NAMES, PAIRS
 from conv_assets.training.encoder import Encoder, Users
 from conv_assets.training.pairing import Pairing, match_scales

@@ -6,15 +6,14 @@ from functools import cached_property, partial
 import numpy as np
 import pandas as pd
 
-from conv_assets import tables
-from conv_assets.engine import SERIAL, Engine
 from conv_assets.features.profiles import Profiles
 from conv_assets.features.snapshot import Snapshot
 from conv_assets.maths.design import Rows
 from conv_assets.maths.family import OWN, Family
 from conv_assets.maths.losses import LOSSES, VARIANCE_FACTOR
 from conv_assets.maths.pooled import Pool
-from conv_assets.project import Scope
+from conv_assets.project import Scope, tables
+from conv_assets.project.engine import SERIAL, Engine
 from conv_assets.roster import Campaign, read_roster
 from conv_assets.seeds.campaign_logs import read_calendar, read_candidates
 from conv_assets.seeds.seed_set import ALL, SeedSet
@@ -80,7 +79,7 @@ def sample_days(
     conversions into the latent directions, and from there into the AUC.
     """
     days = np.full(len(user_ids), as_of)
-    for places, reported in engine.apart(partial(_reported_days, user_ids), seed_sets):
+    for places, reported in engine.map_in_processes(partial(_reported_days, user_ids), seed_sets):
         np.minimum.at(days, places, reported)
     return days
 

@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from conv_assets.basics.lazy import lazy
 from conv_assets.features.memory import Memories, Memory, weighted
 from conv_assets.features.snapshot import Snapshot
 from conv_assets.features.weighting import Weighting, row_lengths
 from conv_assets.maths.bayes import presence
 from conv_assets.maths.precision import rounded
 from conv_assets.maths.products import leading_directions, times
-from conv_assets.settings.models import ModelSettings
+from conv_assets.project.basics.lazy import lazy
+from conv_assets.project.settings.models import ModelSettings
 from conv_assets.training.columns import (
     ACTIVITY,
     DEMOGRAPHIC,

@@ -3,9 +3,9 @@
 from datetime import date
 from typing import Annotated
 
+from conv_assets.project.store import Facts
+from conv_assets.project.store.facts import HIDDEN
 from conv_assets.seeds.seed_set import TestedOn
-from conv_assets.store import Facts
-from conv_assets.store.facts import HIDDEN
 
 
 class EvaluationFacts(Facts):

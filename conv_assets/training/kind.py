@@ -7,13 +7,12 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 
-from conv_assets import tables
 from conv_assets.features.profiles import Profiles
 from conv_assets.features.weighting import Weighting
-from conv_assets.project import Scope
+from conv_assets.project import Scope, tables
+from conv_assets.project.store import Facts, Folder
 from conv_assets.roster import Campaign
 from conv_assets.seeds.seed_set import SeedSet
-from conv_assets.store import Facts, Folder
 from conv_assets.training.campaigns import CampaignView
 from conv_assets.training.pooled import Pooled
 from conv_assets.training.registry import Stored

@@ -9,8 +9,8 @@ import numpy as np
 
 from conv_assets.maths.design import Rows
 from conv_assets.maths.folds import EARLY, FINAL, FITS
+from conv_assets.project.store import Facts, Folder
 from conv_assets.seeds.seed_set import SeedSet
-from conv_assets.store import Facts, Folder
 from conv_assets.training.kind import FILE, Fitted, Scores, Task
 from conv_assets.training.pairing import Pairing
 from conv_assets.training.registry import Stored

@@ -6,8 +6,8 @@ from conv_assets.maths.bayes import presence
 from conv_assets.maths.folds import FINAL
 from conv_assets.maths.local import best_of, fit_local, reads_presence
 from conv_assets.maths.precision import SCORE_BITS, rounded
+from conv_assets.project.store import Facts, Folder
 from conv_assets.seeds.seed_set import SeedSet
-from conv_assets.store import Facts, Folder
 from conv_assets.training.kind import FILE, Fitted, Scores, Task
 from conv_assets.training.registry import Stored
 from conv_assets.training.scoring import Model

@@ -6,9 +6,9 @@ from typing import ClassVar
 import numpy as np
 from scipy import sparse
 
-from conv_assets.basics.lazy import lazy
 from conv_assets.maths.design import Rows
 from conv_assets.maths.products import Probe, Products, multiply
+from conv_assets.project.basics.lazy import lazy
 from conv_assets.training.columns import PAIR_NAMES, PAIRS
 from conv_assets.training.encoder import Users
 

@@ -13,11 +13,11 @@ from conv_assets.maths.pooled import PooledFit
 from conv_assets.maths.prior import GlobalPart
 from conv_assets.maths.trees import Trees
 from conv_assets.project import Scope
+from conv_assets.project.settings.models import ModelSettings
+from conv_assets.project.store import Artifact, Facts
+from conv_assets.project.store.facts import HIDDEN, Day
+from conv_assets.project.store.lineage import require_built_from
 from conv_assets.seeds.packing import unpack_profiles
-from conv_assets.settings.models import ModelSettings
-from conv_assets.store import Artifact, Facts
-from conv_assets.store.facts import HIDDEN, Day
-from conv_assets.store.lineage import require_built_from
 from conv_assets.training import format_1
 from conv_assets.training.campaigns import CampaignSpace
 from conv_assets.training.encoder import Encoder

@@ -4,7 +4,6 @@ from functools import partial
 
 import numpy as np
 
-from conv_assets.basics.progress import tracked
 from conv_assets.features.profiles import Profiles
 from conv_assets.maths.blending import Votes, tree_shares
 from conv_assets.maths.family import PARTS, Scales
@@ -14,12 +13,14 @@ from conv_assets.maths.pooled import PooledFit
 from conv_assets.maths.precision import rounded
 from conv_assets.maths.prior import GlobalPart
 from conv_assets.maths.trees import Trees
-from conv_assets.project import Scope, StageScope, stage
+from conv_assets.project import Scope, StageScope
+from conv_assets.project.basics.progress import tracked
+from conv_assets.project.stage import stage
+from conv_assets.project.store import Artifact, Folder
 from conv_assets.roster import Campaign, read_roster
 from conv_assets.seeds.likeness import trust_of
 from conv_assets.seeds.packing import pack_profiles
 from conv_assets.seeds.seed_set import SeedSet
-from conv_assets.store import Artifact, Folder
 from conv_assets.training.against_pool import POOLED_MODELS, AgainstPool
 from conv_assets.training.columns import PAIR_COLUMNS, PAIRS
 from conv_assets.training.corpus import Corpus
@@ -115,7 +116,7 @@ def _write(scope: Scope, folder: Folder) -> PooledFacts:
         settings=scope.settings.models,
     )
     pooled, active = Pooled(Artifact(NAME, "", folder, meta=facts.model_dump())), read_roster(scope).active
-    votes = scope.engine.apart(partial(_write_results, scope, pooled), active)
+    votes = scope.engine.map_in_processes(partial(_write_results, scope, pooled), active)
     return facts.but(
         tree_shares=tree_shares(
             list(filter(None, tracked(votes, len(active), "Each campaign's own weights")))

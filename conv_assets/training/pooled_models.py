@@ -11,9 +11,9 @@ import numpy as np
 
 from conv_assets.maths.blending import blend
 from conv_assets.maths.folds import FINAL
+from conv_assets.project.store import Facts, Folder
 from conv_assets.seeds.likeness import Likeness, trust_of
 from conv_assets.seeds.seed_set import SeedSet
-from conv_assets.store import Facts, Folder
 from conv_assets.training import format_1
 from conv_assets.training.against_pool import AgainstPool, Arrays
 from conv_assets.training.campaigns import CampaignView

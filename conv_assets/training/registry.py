@@ -6,11 +6,11 @@ from functools import cache
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
-from conv_assets.basics.errors import InputError
-from conv_assets.basics.lazy import lazy
 from conv_assets.project import Scope
-from conv_assets.settings.models import MODELS
-from conv_assets.store import Artifact
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.basics.lazy import lazy
+from conv_assets.project.settings.models import MODELS
+from conv_assets.project.store import Artifact
 from conv_assets.training.pooled import Pooled
 
 if TYPE_CHECKING:

@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import expit
 
-from conv_assets.basics.errors import InputError
 from conv_assets.maths.design import Rows
 from conv_assets.maths.products import Probe, Products, multiply
 from conv_assets.maths.simd import LANES
 from conv_assets.maths.trees import Trees
 from conv_assets.project import Scope
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.store.lineage import require_built_from
 from conv_assets.seeds.likeness import Likeness
-from conv_assets.store.lineage import require_built_from
 from conv_assets.training.columns import PAIRS
 from conv_assets.training.encoder import Users
 from conv_assets.training.evaluation_facts import EvaluationFacts

@@ -10,9 +10,9 @@ from conv_assets.audiences.files import output_of
 from conv_assets.features import profiles, stage
 from conv_assets.ingest import read_table
 from conv_assets.project import Project
+from conv_assets.project.settings.audience import AudienceSettings
+from conv_assets.project.store import Folder
 from conv_assets.roster import build_roster, read_roster
-from conv_assets.settings.audience import AudienceSettings
-from conv_assets.store import Folder
 
 
 class Desk:

@@ -5,7 +5,7 @@ import pytest
 
 from conv_assets.audiences import build_audiences, build_holdout
 from conv_assets.audiences.facts import HoldoutFacts
-from conv_assets.basics.errors import InputError
+from conv_assets.project.basics.errors import InputError
 
 
 def sha(text):

@@ -1,12 +1,12 @@
 import pandas as pd
 
-from conv_assets import tables
-from conv_assets.audiences.machines import find_machines
+from conv_assets.audiences.selection.machines import find_machines
 from conv_assets.features.profiles import Profiles
 from conv_assets.features.stage import build_user_profiles
 from conv_assets.ingest import read_table
+from conv_assets.project import tables
+from conv_assets.project.settings.audience import AudienceSettings
 from conv_assets.roster import build_roster
-from conv_assets.settings.audience import AudienceSettings
 from tests.logs import START, write_logs
 
 

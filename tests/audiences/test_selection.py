@@ -5,12 +5,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from conv_assets.audiences import build_audiences, ranking, scoring, write_scores
-from conv_assets.basics.days import day_date
-from conv_assets.basics.errors import InputError
-from conv_assets.basics.keys import uniform
-from conv_assets.engine import Threads
+from conv_assets.audiences import build_audiences, write_scores
+from conv_assets.audiences.selection import ranking, scoring
 from conv_assets.ingest import read_table
+from conv_assets.project.basics.days import day_date
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.basics.keys import uniform
+from conv_assets.project.engine import Threads
 from conv_assets.training.scoring import Model
 
 

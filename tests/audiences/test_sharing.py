@@ -4,10 +4,11 @@ from itertools import permutations
 import pandas as pd
 import pytest
 
-from conv_assets.audiences import build_audiences, build_overlap, sharing
+from conv_assets.audiences import build_audiences, build_overlap
 from conv_assets.audiences.facts import OverlapFacts
 from conv_assets.audiences.overlap import read_overlap
-from conv_assets.basics.errors import InputError
+from conv_assets.audiences.selection import sharing
+from conv_assets.project.basics.errors import InputError
 from tests.maths.test_allocation import optimum
 
 

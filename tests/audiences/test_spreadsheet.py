@@ -2,8 +2,8 @@ import csv
 
 import pandas as pd
 
-from conv_assets.store import Folder
-from conv_assets.store.spreadsheet import write_csv
+from conv_assets.project.store import Folder
+from conv_assets.project.store.spreadsheet import write_csv
 
 
 def test_text_stays_text_and_numbers_stay_numbers(tmp_path):

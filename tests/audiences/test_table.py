@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 
 from conv_assets.audiences.files import GROUPS, describe_lists, write_lists
 from conv_assets.audiences.table import write_audience_table
-from conv_assets.store import Artifact, Folder
+from conv_assets.project.store import Artifact, Folder
 
 
 def test_members_and_control_groups_of_all_campaigns_are_one_table(tmp_path):

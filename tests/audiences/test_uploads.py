@@ -7,8 +7,8 @@ from conv_assets.audiences.facts import AudienceFacts, Upload
 from conv_assets.audiences.files import write_exact
 from conv_assets.audiences.uploads import FORMATS
 from conv_assets.audiences.uploads.base import Place
-from conv_assets.settings.audience import AudienceSettings
-from conv_assets.store import Folder
+from conv_assets.project.settings.audience import AudienceSettings
+from conv_assets.project.store import Folder
 
 ALL = ["google", "meta", "xandr"]
 DEVICE = "6D92078A-8246-4BA4-AE5B-76104861E7DC"

@@ -2,13 +2,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from conv_assets import tables
-from conv_assets.audiences import build_opt_outs, planning, scoring
+from conv_assets.audiences import build_opt_outs
+from conv_assets.audiences.selection import planning, scoring
 from conv_assets.audiences.values import Levels, build_values
-from conv_assets.basics.errors import InputError
 from conv_assets.ingest import read_table
+from conv_assets.project import tables
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.settings.audience import AudienceSettings
 from conv_assets.roster import build_roster
-from conv_assets.settings.audience import AudienceSettings
 from tests.logs import START, write_logs
 
 

@@ -4,9 +4,9 @@ import pytest
 
 from conv_assets.audiences.facts import Group
 from conv_assets.audiences.last_week import rate_ratio
-from conv_assets.audiences.population import Shard
-from conv_assets.basics.days import day_date
-from conv_assets.basics.errors import InputError
+from conv_assets.audiences.selection.population import Shard
+from conv_assets.project.basics.days import day_date
+from conv_assets.project.basics.errors import InputError
 from conv_assets.roster import build_roster, read_roster
 from conv_assets.training.scoring import Model
 

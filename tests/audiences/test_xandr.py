@@ -4,8 +4,8 @@ import pandas as pd
 
 from conv_assets.audiences.uploads import xandr
 from conv_assets.audiences.uploads.base import Place
-from conv_assets.settings.audience import AudienceSettings
-from conv_assets.store import Folder
+from conv_assets.project.settings.audience import AudienceSettings
+from conv_assets.project.store import Folder
 
 
 def test_a_list_that_is_too_long_for_one_file_goes_on_in_the_next(tmp_path, monkeypatch):

@@ -8,8 +8,8 @@ from sklearn.metrics import roc_auc_score
 
 from conv_assets.backtest import run_backtest
 from conv_assets.backtest.stage import replay_days
-from conv_assets.basics.errors import InputError
 from conv_assets.project import Project
+from conv_assets.project.basics.errors import InputError
 from conv_assets.stages import read_input, train
 from conv_assets.training.evaluation_facts import EvaluationFacts
 from tests.logs import START, write_logs

@@ -9,10 +9,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pandas as pd
 import pytest
 
-from conv_assets import tables
 from conv_assets.crawl import build_landing_pages, crawler
-from conv_assets.project import Project
-from conv_assets.settings import Settings
+from conv_assets.project import Project, tables
+from conv_assets.project.settings import Settings
 
 
 class Handler(BaseHTTPRequestHandler):

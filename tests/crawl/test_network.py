@@ -15,7 +15,7 @@ from pydantic import ValidationError
 
 from conv_assets.crawl import network
 from conv_assets.crawl.page import Unusable
-from conv_assets.settings.crawl import CrawlSettings
+from conv_assets.project.settings.crawl import CrawlSettings
 
 PAGE = "<p>Hiking boots</p>"
 HEAD = b"HTTP/1.0 200 OK\r\nContent-Type: text/html\r\n"

@@ -2,7 +2,7 @@ import gzip
 
 import pytest
 
-from conv_assets import tables
+from conv_assets.project import tables
 
 BOOTS = "<title>Boots</title><p>Waterproof hiking boots</p>"
 

@@ -5,7 +5,7 @@ import pytest
 from conv_assets.crawl import cache
 from conv_assets.crawl.extract import read_html
 from conv_assets.crawl.page import Page
-from conv_assets.store import Folder, Store
+from conv_assets.project.store import Folder, Store
 
 STORY = [
     "Our boots are stitched by hand from waxed leather and keep your feet dry on any trail.",

@@ -27,10 +27,10 @@ from dagster._core.scheduler.instigation import InstigatorState, InstigatorStatu
 from dagster._core.types.loadable_target_origin import LoadableTargetOrigin
 
 import conv_assets
-from conv_assets.basics.keys import campaign_key
 from conv_assets.definitions import defs
-from conv_assets.ingest import reading
+from conv_assets.ingest.cleaning import reading
 from conv_assets.project import Project
+from conv_assets.project.basics.keys import campaign_key
 from conv_assets.roster import read_roster
 from tests.defs.runs import NEW, add_campaign, command
 

@@ -7,11 +7,11 @@ import dagster as dg
 import pandas as pd
 import pytest
 
-from conv_assets.basics.keys import campaign_key
 from conv_assets.definitions import defs
 from conv_assets.defs.names import Names
 from conv_assets.defs.plan import roster_config
 from conv_assets.project import Project
+from conv_assets.project.basics.keys import campaign_key
 from conv_assets.stages.graph import STAGES
 from tests.defs.runs import NEW, add_campaign, command, failure_of, sense, ui_of
 

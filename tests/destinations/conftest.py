@@ -5,11 +5,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from conv_assets import destinations
-from conv_assets.destinations import platform, rounds
 from conv_assets.project import Project
-from conv_assets.settings import Settings
-from conv_assets.store import Artifact, Folder
+from conv_assets.project.settings import Settings
+from conv_assets.project.store import Artifact, Folder
+from conv_assets.publishing import destinations
+from conv_assets.publishing.destinations import platform, rounds
 from tests.destinations.platforms import platforms  # noqa: F401
 
 

@@ -6,7 +6,7 @@ import socket
 
 import pytest
 
-from conv_assets.destinations import rounds
+from conv_assets.publishing.destinations import rounds
 from tests.destinations import stand_ins
 
 
@@ -33,9 +33,9 @@ def confine(ports, stopped, patch=setattr):
 @pytest.fixture
 def platforms(monkeypatch, tmp_path):
     """Both stand-ins by name. They and the product run on one clock, `platforms["google"].clock`."""
-    google = pytest.importorskip("conv_assets.destinations.google", exc_type=ImportError)
-    pytest.importorskip("conv_assets.destinations.meta", exc_type=ImportError)
-    google_api = pytest.importorskip("conv_assets.destinations.google_api")
+    google = pytest.importorskip("conv_assets.publishing.destinations.google", exc_type=ImportError)
+    pytest.importorskip("conv_assets.publishing.destinations.meta", exc_type=ImportError)
+    google_api = pytest.importorskip("conv_assets.publishing.destinations.google_api")
     clock, stopped = stand_ins.Clock(), []
     servers = {"google": stand_ins.Google(clock), "meta": stand_ins.Meta(clock)}
     confine({server.server_port for server in servers.values()}, stopped, monkeypatch.setattr)

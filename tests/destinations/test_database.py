@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from conv_assets import destinations
 from conv_assets.audiences.table import SCHEMA
+from conv_assets.publishing import destinations
 from tests.operations import servers
 
 EVALUATION = 'campaign_id,model,auc,auc_low,positives,served\r\n007,local,{},,12,true\r\n"\'=a,\nb",merge,,,0,false\r\n'

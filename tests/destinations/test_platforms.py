@@ -10,7 +10,7 @@ import sys
 import pytest
 import requests
 
-from conv_assets import destinations
+from conv_assets.publishing import destinations
 from tests.destinations.platforms import settings_for
 from tests.destinations.stand_ins import REFRESH_TOKEN, TOKEN
 
@@ -51,9 +51,9 @@ class Killed(BaseException):
 @pytest.fixture
 def both(platforms, office, monkeypatch):
     """Both platforms, taking three lines a request."""
-    monkeypatch.setattr("conv_assets.destinations.listing.BATCH", 3)
+    monkeypatch.setattr("conv_assets.publishing.destinations.listing.BATCH", 3)
     for name, server in platforms.items():
-        monkeypatch.setattr(sys.modules[f"conv_assets.destinations.{name}"], "BATCH", 3)
+        monkeypatch.setattr(sys.modules[f"conv_assets.publishing.destinations.{name}"], "BATCH", 3)
         server.batch, office.configured[name] = 3, settings_for(server)
     return platforms
 

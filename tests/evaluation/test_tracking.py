@@ -3,10 +3,10 @@ from datetime import date
 import pandas as pd
 import pytest
 
-from conv_assets.basics.days import day_number
 from conv_assets.evaluation.checks.tag import conversions_arrive
 from conv_assets.evaluation.tracking import read_tracking
 from conv_assets.project import Project
+from conv_assets.project.basics.days import day_number
 from conv_assets.stages import build
 from tests.evaluation.made import evidence
 

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from conv_assets.basics.errors import InputError
 from conv_assets.examples import write_example
 from conv_assets.examples.install import install
+from conv_assets.project.basics.errors import InputError
 from conv_assets.project.example import example_label
-from conv_assets.settings import read_settings
+from conv_assets.project.settings import read_settings
 
 YEAR = "[seeds]\nwindow_days = 400\n"
 COMMENTS = "# Your settings.\r\n# [seeds]\n# window_days = 90"

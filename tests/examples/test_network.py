@@ -9,8 +9,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import cross_val_score
 
-from conv_assets import tables
 from conv_assets.examples.network import CONJUNCTION, LEAK_PATH, SIZES, Network, Simulation, simulation
+from conv_assets.project import tables
 
 TINY = replace(SIZES["tiny"], weekly_events=500)
 DAY = pd.Timedelta(days=1)

@@ -4,9 +4,9 @@ from types import SimpleNamespace
 import pandas as pd
 import pytest
 
-from conv_assets.basics.errors import InputError
 from conv_assets.examples import write_example
-from conv_assets.settings import read_settings
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.settings import read_settings
 
 COLUMNS = [
     "InvoiceNo",

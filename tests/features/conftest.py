@@ -5,15 +5,14 @@ from datetime import datetime, timedelta
 import pyarrow as pa
 import pytest
 
-from conv_assets import tables
-from conv_assets.basics.days import day_date
 from conv_assets.features.profiles import Profiles
 from conv_assets.features.stage import build_user_profiles
 from conv_assets.ingest.parquet import parquet_writer
-from conv_assets.project import Project
+from conv_assets.project import Project, tables
+from conv_assets.project.basics.days import day_date
+from conv_assets.project.settings import Settings
+from conv_assets.project.tables.facts import LogFacts
 from conv_assets.roster import build_roster
-from conv_assets.settings import Settings
-from conv_assets.tables.facts import LogFacts
 
 AS_OF = 20_000
 

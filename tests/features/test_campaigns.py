@@ -3,8 +3,8 @@ import math
 import pandas as pd
 import pytest
 
-from conv_assets import tables
 from conv_assets.features.campaigns import build_campaign_vectors
+from conv_assets.project import tables
 
 
 def creative(campaign, name, text=None, url=None):

@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from conv_assets.basics.errors import InputError
 from conv_assets.features.text import Tokeniser
-from conv_assets.settings.features import FeatureSettings
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.settings.features import FeatureSettings
 
 AS_OF = 20_000
 TAXONOMY = (

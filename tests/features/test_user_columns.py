@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from conv_assets.basics.days import day_number
 from conv_assets.features import profiles as profiles_module
 from conv_assets.features import stage
 from conv_assets.features.profiles import Profiles
 from conv_assets.ingest import check_input
 from conv_assets.project import Project
+from conv_assets.project.basics.days import day_number
 from conv_assets.stages import build, read_input
 from tests.features.conftest import AS_OF
 

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from benchmarks.incrementality import DESIGNS, trial
-from conv_assets.incrementality.added import added_table
-from conv_assets.incrementality.record import Record
+from conv_assets.audiences.incrementality.added import added_table
+from conv_assets.audiences.incrementality.record import Record
 
 USERS = np.arange(4000)
 DRAWS = (USERS % 10 + 0.5) / 10

@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 
-from conv_assets.incrementality.source_files import were_corrected
+from conv_assets.audiences.incrementality.source_files import were_corrected
 
 MONDAY = pd.Timestamp("2025-03-03")
 

@@ -6,10 +6,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from conv_assets import tables
 from conv_assets.ingest import read_table
-from conv_assets.project import Project
-from conv_assets.tables.facts import LogFacts, TableFacts
+from conv_assets.project import Project, tables
+from conv_assets.project.tables.facts import LogFacts, TableFacts
 
 
 class Data:

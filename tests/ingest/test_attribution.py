@@ -1,7 +1,7 @@
 import pytest
 
-from conv_assets.basics.errors import InputError
-from conv_assets.ingest.attribution import UNEXPOSED, UNKNOWN
+from conv_assets.ingest.logs.attribution import UNEXPOSED, UNKNOWN
+from conv_assets.project.basics.errors import InputError
 
 HEAD = "user_id,timestamp,event,campaign_id,advertiser_id,conversion_id\n"
 ADS = """\

@@ -1,9 +1,9 @@
 import pyarrow as pa
 import pytest
 
-from conv_assets import tables
-from conv_assets.basics.errors import InputError
 from conv_assets.ingest import CHECKS, check_input, read_impressions
+from conv_assets.project import tables
+from conv_assets.project.basics.errors import InputError
 
 
 @pytest.fixture

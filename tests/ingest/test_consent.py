@@ -7,11 +7,11 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from conv_assets import tables
 from conv_assets.audiences import build_opt_outs
-from conv_assets.audiences.refusals import Refusals
-from conv_assets.basics.errors import InputError
+from conv_assets.audiences.refusals.stored import Refusals
 from conv_assets.ingest import check_input
+from conv_assets.project import tables
+from conv_assets.project.basics.errors import InputError
 
 EVERYONE = ["a", "b", "c", "unlisted"]
 

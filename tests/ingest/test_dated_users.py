@@ -4,8 +4,8 @@ from datetime import datetime
 
 import pytest
 
-from conv_assets.basics.errors import InputError
-from conv_assets.tables.users import HISTORY
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.tables.users import HISTORY
 
 
 def test_today_each_column_has_its_latest_value(data):

@@ -15,7 +15,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from conv_assets.basics.errors import InputError
+from conv_assets.project.basics.errors import InputError
 
 SOURCE = '[[ingest.sources]]\nfiles = "feed"\ntable = "activity"\n'
 

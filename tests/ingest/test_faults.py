@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from conv_assets.basics.errors import InputError
+from conv_assets.project.basics.errors import InputError
 
 HEAD = "user_id,timestamp,text\n"
 GOOD = HEAD + "".join(f"u{i},2025-01-{1 + i % 20:02},a\n" for i in range(1000))

@@ -9,8 +9,8 @@ import openpyxl
 import pyarrow as pa
 import pytest
 
-from conv_assets.basics.errors import InputError
-from conv_assets.ingest import delimited
+from conv_assets.ingest.formats import delimited
+from conv_assets.project.basics.errors import InputError
 
 CLEAN = (
     'user_id,timestamp,kind,text\n007,2025-01-13 10:00:00,search,"red, café"\n7,2025-01-21 11:30:00,buy,\n'

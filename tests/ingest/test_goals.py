@@ -6,14 +6,14 @@ import duckdb
 import pyarrow as pa
 import pytest
 
-from conv_assets import tables
-from conv_assets.basics.days import day_date
-from conv_assets.basics.errors import InputError
 from conv_assets.crawl import build_landing_pages
 from conv_assets.features.campaigns import build_campaign_vectors
 from conv_assets.ingest import check_input
+from conv_assets.project import tables
+from conv_assets.project.basics.days import day_date
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.tables.goals import ANY, Goal, match_goals
 from conv_assets.roster import build_roster, read_roster
-from conv_assets.tables.goals import ANY, Goal, match_goals
 
 HEAD = "user_id,timestamp,kind,item_id,category,text,value\n"
 ORDERS = """\
@@ -50,7 +50,7 @@ def test_matching_rows_are_conversions(data):
 
 
 def test_goals_join_logged_events_and_weeks_stay_as_they_are(data, monkeypatch):
-    monkeypatch.setattr("conv_assets.ingest.weeks.SLICE_ROWS", 0)
+    monkeypatch.setattr("conv_assets.ingest.logs.weeks.SLICE_ROWS", 0)
     shop(data, "c,A_1,,purchase\n")
     logged = "bob,2025-01-07,view,c,news\nann,2025-01-06 10:00,conversion,c,\n"
     data.put("ad_events.csv", "user_id,timestamp,event,campaign_id,site\n" + logged)

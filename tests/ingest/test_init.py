@@ -4,8 +4,8 @@ import tomllib
 
 import pytest
 
-from conv_assets.basics.errors import InputError
 from conv_assets.ingest import check_input, init_settings
+from conv_assets.project.basics.errors import InputError
 
 ORDERS = """\
 InvoiceNo,StockCode,Description,Quantity,InvoiceDate,UnitPrice,CustomerID,Country

@@ -6,9 +6,11 @@ from random import Random
 
 import pytest
 
-from conv_assets.basics.errors import InputError
-from conv_assets.ingest import delimited, reading, segments, slices, spelling, weeks
-from conv_assets.ingest.statuses import known_status
+from conv_assets.ingest.cleaning import reading, spelling
+from conv_assets.ingest.formats import delimited
+from conv_assets.ingest.logs import segments, slices, weeks
+from conv_assets.ingest.orders.statuses import known_status
+from conv_assets.project.basics.errors import InputError
 
 HEAD = "order_id,user_id,timestamp,item_id,value,state,off,refund"
 MAPPED = 'status = "state", order_discount = "off", order_refund = "refund"'

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 
 from conv_assets import cli
-from conv_assets.basics.errors import InputError
+from conv_assets.project.basics.errors import InputError
 from tests.operations import servers
 
 PROGRAMS = os.environ.get("CONV_ASSETS_TEST_SERVERS")

@@ -6,7 +6,7 @@ import json
 import fastavro
 import pytest
 
-from conv_assets.ingest import delimited
+from conv_assets.ingest.formats import delimited
 from conv_assets.ingest.sources import passed_over
 
 TIME = 1736935200

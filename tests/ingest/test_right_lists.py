@@ -5,12 +5,12 @@ from datetime import date
 import numpy as np
 import pytest
 
-from conv_assets import tables
-from conv_assets.basics.days import day_date
-from conv_assets.basics.errors import InputError
 from conv_assets.ingest import check_input
+from conv_assets.project import tables
+from conv_assets.project.basics.days import day_date
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.tables.ends import last_sound_day
 from conv_assets.roster import build_roster, read_roster
-from conv_assets.tables.ends import last_sound_day
 
 EVENTS = "user_id,timestamp,event,campaign_id\n"
 

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from conv_assets import stages, tables
-from conv_assets.ingest import segments, slices, weeks
-from conv_assets.project import Project
+from conv_assets import stages
+from conv_assets.ingest.logs import segments, slices, weeks
+from conv_assets.project import Project, tables
 
 
 @pytest.mark.slow

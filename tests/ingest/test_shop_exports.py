@@ -8,8 +8,8 @@ import pytest
 
 from conv_assets.ingest import TABLE_STAGES, check_input, init_settings
 from conv_assets.people.stage import build_people
+from conv_assets.project.tables import ROWS
 from conv_assets.roster import build_roster
-from conv_assets.tables import ROWS
 from tests.defs.runs import command
 from tests.ingest import shop_exports
 

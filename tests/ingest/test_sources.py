@@ -9,15 +9,14 @@ import fastavro
 import pyarrow as pa
 import pytest
 
-from conv_assets import tables
-from conv_assets.basics.errors import InputError
 from conv_assets.features.stage import build_user_profiles
-from conv_assets.project import Project
+from conv_assets.project import Project, tables
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.settings.seeds import SeedSettings
 from conv_assets.roster import build_roster, read_roster
 from conv_assets.seeds.delays import build_conversion_delays
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.seeds.stage import build_seed_sets
-from conv_assets.settings.seeds import SeedSettings
 
 START = 1736935200
 EVENTS = [

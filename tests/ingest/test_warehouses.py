@@ -9,10 +9,10 @@ import duckdb
 import pyarrow as pa
 import pytest
 
-from conv_assets.basics.errors import InputError
-from conv_assets.ingest import reading
+from conv_assets.ingest.cleaning import reading
 from conv_assets.ingest.sources import passed_over
-from conv_assets.tables.facts import TableFacts
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.tables.facts import TableFacts
 
 START = datetime(2025, 1, 6, 12)
 ROWS = {"user_id": ["a", "b", "c"], "timestamp": [START] * 3, "kind": ["view", "view", "buy"]}

@@ -12,22 +12,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from conv_assets.ingest import (
-    batches,
-    campaign_ids,
-    cleaned,
-    coding,
-    formats,
-    input_signature,
-    read_table,
-    reading,
-    segments,
-    slices,
-    weeks,
-)
-from conv_assets.store import Folder, Store
-from conv_assets.tables import SCHEMAS
-from conv_assets.tables.facts import LogFacts
+from conv_assets.ingest import campaign_ids, input_signature, read_table
+from conv_assets.ingest.cleaning import cleaned, coding, reading
+from conv_assets.ingest.formats import batches
+from conv_assets.ingest.formats import readers as formats
+from conv_assets.ingest.logs import segments, slices, weeks
+from conv_assets.project.store import Folder, Store
+from conv_assets.project.tables import SCHEMAS
+from conv_assets.project.tables.facts import LogFacts
 
 COLUMNS = ("user_id", "timestamp", "event", "campaign_id", "advertiser_id", "site")
 TIMES = st.integers(0, 20).map(lambda n: (datetime(2025, 1, 1) + timedelta(hours=20 * n)).isoformat())

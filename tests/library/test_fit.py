@@ -3,7 +3,7 @@ import pyarrow as pa
 import pytest
 
 import conv_assets
-from conv_assets.basics.errors import InputError
+from conv_assets.project.basics.errors import InputError
 
 ACTIVITY = {"user_id": ["a", "b"], "timestamp": ["2025-01-01", "2025-01-02"]}
 STRANGERS = {"user_id": ["x"], "timestamp": ["2025-01-03"], "event": ["conversion"], "campaign_id": ["c"]}

@@ -8,7 +8,6 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import BernoulliNB
 from sklearn.svm import SVC, LinearSVC
 
-from conv_assets.engine import Threads
 from conv_assets.maths.bayes import fit_bayes, presence
 from conv_assets.maths.design import Design, Rows
 from conv_assets.maths.dual import fit_dual
@@ -19,6 +18,7 @@ from conv_assets.maths.objective import Objective
 from conv_assets.maths.prior import Prior
 from conv_assets.maths.products import leading_directions
 from conv_assets.maths.solvers import fit_l1, fit_l2, l1_value, l2_value
+from conv_assets.project.engine import Threads
 from tests.maths.problems import expanded, losses, random_campaigns
 
 FREE = 300.0  # a column this large is as good as unpenalised

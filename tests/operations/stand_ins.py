@@ -8,15 +8,16 @@ import numpy as np
 import pytest
 from scipy.special import logit
 
-from conv_assets import engine, publishing, tables
-from conv_assets.audiences import build_holdout, build_opt_outs, build_overlap, scoring
-from conv_assets.basics.days import day_date
+from conv_assets import publishing
+from conv_assets.audiences import build_holdout, build_opt_outs, build_overlap
+from conv_assets.audiences.incrementality import build_incrementality
+from conv_assets.audiences.selection import scoring
 from conv_assets.features.profiles import ProfileFacts
 from conv_assets.features.stage import build_user_profiles
-from conv_assets.incrementality import build_incrementality
 from conv_assets.ingest import TABLE_STAGES, read_table
 from conv_assets.people.stage import build_people
-from conv_assets.project import Scope
+from conv_assets.project import Scope, engine, tables
+from conv_assets.project.basics.days import day_date
 from conv_assets.publishing import candidate, contents
 from conv_assets.publishing.feed import Verdict
 from conv_assets.roster import RosterFacts, build_roster, read_roster

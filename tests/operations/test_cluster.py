@@ -14,13 +14,13 @@ import dagster as dg
 import numpy as np
 import pytest
 
-from conv_assets.basics.errors import InputError
-from conv_assets.engine import Threads
 from conv_assets.project import Project
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.engine import Threads
+from conv_assets.project.settings import Settings
+from conv_assets.project.store import Folder
 from conv_assets.publishing import exclusive, lock, roll_back, withdraw_opt_outs
 from conv_assets.publishing.lock import Lease, require_lock
-from conv_assets.settings import Settings
-from conv_assets.store import Folder
 from tests.operations import servers
 from tests.operations.helpers import KEY, SETTINGS, digests, shown
 
@@ -181,7 +181,7 @@ def test_a_live_holder_is_waited_for_and_a_silent_one_replaced(bucket, tmp_path,
 
 
 def test_the_engine_keeps_its_promises(tmp_path):
-    from conv_assets.engine.cluster import Cluster
+    from conv_assets.project.engine.cluster import Cluster
 
     def refuse(_):
         raise InputError("no")
@@ -190,7 +190,7 @@ def test_the_engine_keeps_its_promises(tmp_path):
         engine, large = Cluster(address, "store", Threads()), np.arange(100_000)
         items = [(len, "ab"), ["x"], {"a": 1}, None]
         assert list(engine.map(lambda item: item, items)) == items
-        kept = engine.keep(partial(np.add, large), range(40))
+        kept = engine.persist(partial(np.add, large), range(40))
         assert list(engine.map(lambda array, k: array[k], kept, range(40))) == list(range(0, 80, 2))
         assert list(engine.map(lambda k: sum(engine.map(abs, range(k))), [3, 4])) == [3, 6]
         assert list(engine.map(abs, [])) == []

@@ -13,12 +13,11 @@ import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
-from conv_assets import destinations
-from conv_assets.basics.errors import InputError
 from conv_assets.cli import app
 from conv_assets.definitions import defs
 from conv_assets.project import Project
-from conv_assets.publishing import publish, roll_back, withdraw_opt_outs
+from conv_assets.project.basics.errors import InputError
+from conv_assets.publishing import destinations, publish, roll_back, withdraw_opt_outs
 from tests.defs.runs import sense
 from tests.destinations.platforms import platforms, settings_for  # noqa: F401
 from tests.operations.helpers import KEY, build_results, members, opt_out, with_settings

@@ -8,13 +8,13 @@ import pytest
 from scipy.special import expit
 
 from conv_assets.audiences import write_scores
-from conv_assets.basics.errors import InputError
 from conv_assets.examples import Simulation
-from conv_assets.explanation import explain_user
 from conv_assets.ingest import read_table
 from conv_assets.project import Project
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.store.folder import FORMAT_VERSION
 from conv_assets.publishing import History, in_service, opt_in, publish, roll_back, withdraw_opt_outs
-from conv_assets.store.folder import FORMAT_VERSION
+from conv_assets.report.explanation import explain_user
 from tests.operations.helpers import build_all, members
 from tests.operations.traces import files_naming
 from tests.operations.write_sample import NETWORK, SAMPLE

@@ -7,13 +7,12 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from conv_assets import tables
-from conv_assets.basics.days import day_number
-from conv_assets.basics.errors import InputError
 from conv_assets.features.profiles import Profiles
 from conv_assets.ingest import read_table
 from conv_assets.maths.ranking import Pairs
-from conv_assets.project import Project
+from conv_assets.project import Project, tables
+from conv_assets.project.basics.days import day_number
+from conv_assets.project.basics.errors import InputError
 from conv_assets.publishing import Blocked, Candidate, History, feed, publish, roll_back
 from conv_assets.publishing.comparison import Duel, clearly_lost, in_columns
 from conv_assets.seeds.seed_set import SeedSet

@@ -9,13 +9,13 @@ import dagster as dg
 import pytest
 from numba.core import caching
 
-from conv_assets.basics.errors import InputError
 from conv_assets.definitions import defs
 from conv_assets.defs import launch
 from conv_assets.defs.instance import use_data_folder
 from conv_assets.project import Project
-from conv_assets.settings import Settings
-from conv_assets.store import Folder
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.settings import Settings
+from conv_assets.project.store import Folder
 from tests.operations.helpers import shown
 
 

@@ -10,14 +10,15 @@ import pytest
 
 from conv_assets.audiences import write_scores
 from conv_assets.audiences.facts import AudienceFacts
-from conv_assets.basics.days import day_number
-from conv_assets.basics.errors import InputError
+from conv_assets.audiences.incrementality.record import LISTS
 from conv_assets.examples import write_network
 from conv_assets.features import profiles
 from conv_assets.features.stage import build_user_profiles
-from conv_assets.incrementality.record import LISTS
 from conv_assets.ingest import read_table
 from conv_assets.project import Project
+from conv_assets.project.basics.days import day_number
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.settings import Settings
 from conv_assets.publishing import (
     Blocked,
     History,
@@ -30,7 +31,6 @@ from conv_assets.publishing import (
 )
 from conv_assets.publishing.history import sweep
 from conv_assets.roster import build_roster
-from conv_assets.settings import Settings
 from conv_assets.stages.graph import STAGES
 from tests.operations.helpers import (
     KEY,

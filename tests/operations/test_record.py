@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from conv_assets.incrementality import keeping
-from conv_assets.incrementality.record import LISTS, assignments_ledger
+from conv_assets.audiences.incrementality import keeping
+from conv_assets.audiences.incrementality.record import LISTS, assignments_ledger
 from conv_assets.project import Project
 from conv_assets.project.digests import DigestKey
 from conv_assets.publishing import History, roll_back, service, withdraw_opt_outs

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from conv_assets.basics.errors import InputError
 from conv_assets.ingest import read_table
+from conv_assets.project.basics.errors import InputError
 from conv_assets.publishing import History, publish, roll_back, withdraw_opt_outs
 from tests.operations.helpers import KEY, build_results, members, opt_out, shown
 

@@ -17,9 +17,9 @@ import pytest
 from conv_assets import publishing
 from conv_assets.audiences import converters
 from conv_assets.audiences.facts import AudienceFacts
-from conv_assets.basics.errors import InputError
-from conv_assets.incrementality.conversions import CONVERSIONS
-from conv_assets.incrementality.record import LISTS, assignments_ledger
+from conv_assets.audiences.incrementality.conversions import CONVERSIONS
+from conv_assets.audiences.incrementality.record import LISTS, assignments_ledger
+from conv_assets.project.basics.errors import InputError
 from conv_assets.project.digests import DigestKey
 from conv_assets.publishing import History
 from tests.operations.helpers import shown

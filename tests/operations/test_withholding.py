@@ -12,12 +12,12 @@ import pytest
 
 from conv_assets import publishing
 from conv_assets.audiences import score_period, write_scores
+from conv_assets.audiences.incrementality.record import LISTS
 from conv_assets.evaluation import evidence
 from conv_assets.evaluation.measured import Telling
-from conv_assets.explanation import explain_user
-from conv_assets.incrementality.record import LISTS
 from conv_assets.ingest import read_table
 from conv_assets.publishing import History, publish, roll_back, withdraw_opt_outs
+from conv_assets.report.explanation import explain_user
 from conv_assets.roster import build_roster, read_roster
 from tests.operations.helpers import (
     KEY,

@@ -6,8 +6,8 @@ import dagster as dg
 import pandas as pd
 import pytest
 
+from conv_assets.audiences.incrementality.record import LISTS
 from conv_assets.examples import SIZES, write_network
-from conv_assets.incrementality.record import LISTS
 from conv_assets.project import Project
 from tests.defs.runs import command, ui_of
 from tests.operations.helpers import KEY, SETTINGS, members, shown

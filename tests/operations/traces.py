@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from conv_assets.features.sorted_files import user_hashes
-from conv_assets.store.encoding import read_arrays
+from conv_assets.project.store.encoding import read_arrays
 
 
 @lru_cache(maxsize=4096)

@@ -9,8 +9,8 @@ from fnmatch import fnmatch
 
 import pandas as pd
 
-from conv_assets import publishing, tables
-from conv_assets.project import Project
+from conv_assets import publishing
+from conv_assets.project import Project, tables
 from tests.operations.stand_ins import CREATIVES
 
 CUSTOMERS = [f"user{number:02}" for number in range(80)]

@@ -12,8 +12,8 @@ from pathlib import Path
 from conv_assets.audiences import write_scores
 from conv_assets.examples import SIZES, write_network
 from conv_assets.project import Project
+from conv_assets.project.store.folder import FORMAT_VERSION
 from conv_assets.publishing import History, publish
-from conv_assets.store.folder import FORMAT_VERSION
 from tests.operations.helpers import build_all
 
 SAMPLE = Path(__file__).with_name(f"format_{FORMAT_VERSION}.tar.xz")

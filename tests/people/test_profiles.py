@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from conv_assets import tables
 from conv_assets.features import profiles as profiles_module
 from conv_assets.features import stage
 from conv_assets.features.profiles import Profiles
 from conv_assets.people import People
+from conv_assets.project import tables
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.stages import build, train
 from tests.logs import DAY_ZERO, START, write_logs

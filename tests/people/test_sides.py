@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 
-from conv_assets.basics.keys import sip_hashes, uniform
+from conv_assets.project.basics.keys import sip_hashes, uniform
 
 COOKIES, CUSTOMERS = (
     [f"cookie{number}" for number in range(120)],

@@ -9,12 +9,12 @@ import pandas as pd
 import pytest
 from markupsafe import Markup
 
-from conv_assets.basics.days import day_date
 from conv_assets.cli import terminal
 from conv_assets.evaluation.checks import campaign_checks
 from conv_assets.evaluation.evidence import build_evidence
 from conv_assets.features.stage import build_user_profiles
 from conv_assets.project import Project
+from conv_assets.project.basics.days import day_date
 from conv_assets.report import build_report
 from conv_assets.report.advice import recommendations
 from conv_assets.report.outcomes import Added, Outcomes

@@ -6,9 +6,9 @@ import pandas as pd
 from conv_assets import response
 from conv_assets.ingest import read_table
 from conv_assets.project import Project
+from conv_assets.project.settings import Settings
 from conv_assets.roster import build_roster
 from conv_assets.seeds.delays import build_conversion_delays
-from conv_assets.settings import Settings
 
 MONDAY = pd.Timestamp("2025-01-20")
 """The first day of a refit period."""

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from scipy.special import logit
 
-from conv_assets.basics.errors import InputError
+from conv_assets.project.basics.errors import InputError
 from conv_assets.response import predict, predict_file
 from tests.response.logs import week
 

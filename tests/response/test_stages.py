@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from conv_assets import response
-from conv_assets.basics.errors import InputError
+from conv_assets.project.basics.errors import InputError
 from conv_assets.report.response import response_section
 from conv_assets.report.study import sections
 from tests.response.logs import MONDAY, label, run, week, write

@@ -4,10 +4,10 @@ import pytest
 
 from conv_assets.features.profiles import Profiles
 from conv_assets.maths.folds import EARLY, FITS
+from conv_assets.project.settings.seeds import SeedSettings
 from conv_assets.seeds.cutoffs import REACHED, REACHED_BEFORE, UNREACHED, Calendar
 from conv_assets.seeds.likeness import CO_PURCHASE
 from conv_assets.seeds.seed_set import PROFILES, SeedSet
-from conv_assets.settings.seeds import SeedSettings
 from conv_assets.stages import prepare
 from tests.logs import DAY_ZERO, START, write_logs
 

@@ -6,10 +6,10 @@ import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
-from conv_assets.basics.errors import InputError
 from conv_assets.cli import app
 from conv_assets.examples import write_example
 from conv_assets.project import Project
+from conv_assets.project.basics.errors import InputError
 from conv_assets.report.study import TOPICS
 from conv_assets.roster import read_roster
 from conv_assets.seeds.seed_set import SeedSet

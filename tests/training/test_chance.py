@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from conv_assets import tables
+from conv_assets.project import tables
 from conv_assets.stages import train
 from tests.logs import write_logs
 from tests.training.test_training import probabilities

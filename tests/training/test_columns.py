@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from conv_assets.basics.days import day_date
 from conv_assets.features.memory import Memories, Memory
 from conv_assets.features.profiles import Profiles
 from conv_assets.project import Project
+from conv_assets.project.basics.days import day_date
 from conv_assets.roster import read_roster
 from conv_assets.seeds.likeness import LIKENESS, OF_CONVERTERS
 from conv_assets.seeds.seed_set import SeedSet

@@ -4,9 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from conv_assets import tables
 from conv_assets.backtest import run_backtest
-from conv_assets.project import Project
+from conv_assets.project import Project, tables
 from conv_assets.stages import train
 
 USERS, DAYS = 4000, 84

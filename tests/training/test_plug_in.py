@@ -9,12 +9,12 @@ import pytest
 from pydantic import ValidationError
 from scipy.special import logit
 
-from conv_assets.settings import Settings
+from conv_assets.project.settings import Settings
 from tests.logs import write_logs
 
 PROGRAM = """
 import sys
-from conv_assets.settings.models import MODELS
+from conv_assets.project.settings.models import MODELS
 MODELS["neighbours"] = "tests.training.toy_model:Neighbours"
 
 from conv_assets import audiences, explanation, project, stages

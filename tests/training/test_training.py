@@ -5,15 +5,14 @@ import pandas as pd
 import pytest
 from scipy.stats import spearmanr
 
-from conv_assets import tables
-from conv_assets.basics.errors import InputError
 from conv_assets.examples import SIZES, Simulation
 from conv_assets.features.profiles import Profiles
 from conv_assets.features.stage import build_user_profiles
-from conv_assets.project import Project
+from conv_assets.project import Project, tables
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.settings.models import MODELS
 from conv_assets.roster import read_roster
 from conv_assets.seeds.seed_set import SeedSet
-from conv_assets.settings.models import MODELS
 from conv_assets.stages import train
 from conv_assets.stages.graph import STAGES
 from conv_assets.training.campaign_models import MODEL_ASSETS

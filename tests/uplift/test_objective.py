@@ -5,12 +5,12 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 
-from conv_assets.basics.errors import InputError
+from conv_assets.audiences.uplift.model import UpliftFacts
 from conv_assets.examples import SIZES, Simulation, write_network
 from conv_assets.project import Project
+from conv_assets.project.basics.errors import InputError
 from conv_assets.project.digests import DigestKey
 from conv_assets.stages import build
-from conv_assets.uplift.model import UpliftFacts
 
 NETWORK = replace(
     SIZES["tiny"], campaigns=3, conversion_rates=(0.15,) * 3, buy_anyway=0.25, put_off=0.15, holdout_share=0.4

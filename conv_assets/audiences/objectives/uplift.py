@@ -5,9 +5,9 @@ from functools import partial
 import numpy as np
 
 from conv_assets.audiences.objectives.base import Objective, Ranker, Scored
+from conv_assets.audiences.uplift import Uplift, build_uplift_model
 from conv_assets.project import Scope
 from conv_assets.roster import Campaign
-from conv_assets.uplift import Uplift, build_uplift_model
 
 
 def _added(model: Uplift, scored: Scored) -> np.ndarray:

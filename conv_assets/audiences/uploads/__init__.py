@@ -13,12 +13,12 @@ import pandas as pd
 
 from conv_assets.audiences.facts import AudienceFacts, ListFacts, Upload
 from conv_assets.audiences.uploads.base import Format, Place
-from conv_assets.basics.ids import among
 from conv_assets.people import People
 from conv_assets.people.contacts import FORMS, contacts_of, read_sharing
 from conv_assets.people.graph import MAX_HOLDERS
-from conv_assets.settings.audience import AudienceSettings, Destination
-from conv_assets.store import Artifact
+from conv_assets.project.basics.ids import among
+from conv_assets.project.settings.audience import AudienceSettings, Destination
+from conv_assets.project.store import Artifact
 
 MODULES = {name: f"{__name__}.{name}" for name in get_args(Destination)}
 FORMATS: dict[str, Format] = {name: import_module(module).FORMAT for name, module in MODULES.items()}

@@ -10,8 +10,8 @@ import pandas as pd
 from conv_assets.audiences.facts import Upload
 from conv_assets.audiences.files import output_of, write_exact
 from conv_assets.people.contacts import FAULTS
-from conv_assets.settings.audience import AudienceSettings
-from conv_assets.store import Folder
+from conv_assets.project.settings.audience import AudienceSettings
+from conv_assets.project.store import Folder
 
 FEWEST_USERS = 100
 

@@ -7,8 +7,8 @@ import pandas as pd
 
 from conv_assets.audiences.facts import Upload
 from conv_assets.audiences.uploads.base import Format, Place
-from conv_assets.basics.ids import among
-from conv_assets.settings.audience import AudienceSettings
+from conv_assets.project.basics.ids import among
+from conv_assets.project.settings.audience import AudienceSettings
 
 _REMOVE = "-1"
 _FILE_BYTES = 500_000_000

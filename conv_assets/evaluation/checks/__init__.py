@@ -8,8 +8,8 @@ from conv_assets.evaluation.checks.tag import conversions_arrive
 from conv_assets.evaluation.evidence import build_evidence
 from conv_assets.evaluation.measured import Evidence
 from conv_assets.project import Scope
+from conv_assets.project.store import Artifact
 from conv_assets.roster import Campaign
-from conv_assets.store import Artifact
 
 __all__ = [
     "CHECKS",

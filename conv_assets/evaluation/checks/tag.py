@@ -1,8 +1,8 @@
 """Whether a campaign's conversions reach the logs."""
 
-from conv_assets.basics.days import day_date
 from conv_assets.evaluation.checks.check import Finding, Spend, check
 from conv_assets.evaluation.measured import Evidence
+from conv_assets.project.basics.days import day_date
 
 _TOO_MANY_MISSING = 5
 """Where five converters are expected, there is none in under 1% of cases."""

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from conv_assets.basics.ids import among
 from conv_assets.examples.network.campaigns import CEILING, Campaign
 from conv_assets.examples.network.parameters import Network
 from conv_assets.examples.network.people import NEEDS_THE_AD, PUT_OFF, People
 from conv_assets.examples.network.spells import Spells
+from conv_assets.project.basics.ids import among
 
 Lists = Mapping[int, pd.DataFrame]
 """By week, counted from 0, the `campaign_id, user_id` to reach. With a `group`, only the `audience` is reached."""

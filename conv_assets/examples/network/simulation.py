@@ -9,7 +9,6 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from conv_assets.basics.progress import tracked
 from conv_assets.examples.network import logs
 from conv_assets.examples.network.activity import browse
 from conv_assets.examples.network.ads import serve, unprompted
@@ -19,6 +18,7 @@ from conv_assets.examples.network.parameters import START, Network
 from conv_assets.examples.network.people import KINDS, NEEDS_THE_AD, draw_people, opt_outs_table, users_table
 from conv_assets.examples.network.reach import Lists, Reach
 from conv_assets.examples.network.spells import draw_spells
+from conv_assets.project.basics.progress import tracked
 
 _BLOCK_USERS = 100_000
 _BLOCK_WEEKLY_ROWS = 500_000

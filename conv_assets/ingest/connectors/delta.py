@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from conv_assets.basics.keys import fingerprint
-from conv_assets.ingest.batches import Batch, Input, from_arrow
 from conv_assets.ingest.connectors.offer import Offer, reading_with
+from conv_assets.ingest.formats.batches import Batch, Input, from_arrow
+from conv_assets.project.basics.keys import fingerprint
 
 
 def take(offer: Offer) -> None:

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import IO, Any
 
-from conv_assets.basics.errors import InputError
-from conv_assets.basics.keys import fingerprint
-from conv_assets.ingest.batches import Batch, Input, from_arrow
 from conv_assets.ingest.connectors.offer import Offer, reading_with
-from conv_assets.store import Folder
+from conv_assets.ingest.formats.batches import Batch, Input, from_arrow
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.basics.keys import fingerprint
+from conv_assets.project.store import Folder
 
 _METADATA = r"metadata/v?(\d+)[^/]*\.metadata\.json"
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from conv_assets.basics.errors import InputError
-from conv_assets.ingest.batches import Input
-from conv_assets.ingest.drops import masked
+from conv_assets.ingest.cleaning.drops import masked
 from conv_assets.ingest.feeds import Feed
 from conv_assets.ingest.files import PART_OF_TABLE, Reason, Stamp
-from conv_assets.store import Folder
+from conv_assets.ingest.formats.batches import Input
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.store import Folder
 
 
 @dataclass

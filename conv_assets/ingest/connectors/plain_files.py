@@ -8,7 +8,7 @@ from conv_assets.ingest.columns import plain_name
 from conv_assets.ingest.connectors.offer import Offer
 from conv_assets.ingest.feeds import Feed
 from conv_assets.ingest.files import Reason
-from conv_assets.ingest.formats import file_input
+from conv_assets.ingest.formats.readers import file_input
 
 _UNFINISHED = Reason("its manifest says that the delivery failed or is not done", may_lose_rows=True)
 _NOT_THE_OWNER = r"(?i)intraday|daily|streaming|(?<!\d)20\d\d([-/_]?\d\d){0,2}(?!\d)|[\W_]"

@@ -18,14 +18,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from conv_assets.basics.days import day_date, day_number
-from conv_assets.basics.keys import fingerprint
-from conv_assets.ingest.batches import Batch, Input, from_arrow
 from conv_assets.ingest.columns import Layout
 from conv_assets.ingest.connectors.offer import Offer
 from conv_assets.ingest.databases import connect, quoted
 from conv_assets.ingest.feeds import Feed
-from conv_assets.settings.ingest import Database
+from conv_assets.ingest.formats.batches import Batch, Input, from_arrow
+from conv_assets.project.basics.days import day_date, day_number
+from conv_assets.project.basics.keys import fingerprint
+from conv_assets.project.settings.ingest import Database
 
 # BigQuery bills for every column that a query touches, and SQLite has no hash function.
 _CHECKSUMS = {"postgres": "sum(hashtext(src::text))", "duckdb": "sum(hash(src))", "snowflake": "HASH_AGG(*)"}

@@ -7,10 +7,10 @@ from functools import cached_property
 
 import pandas as pd
 
-from conv_assets.ingest import spelling
+from conv_assets.ingest.cleaning import spelling
+from conv_assets.ingest.cleaning.drops import masked
+from conv_assets.ingest.cleaning.rules import PLACEHOLDERS
 from conv_assets.ingest.columns import plain_name
-from conv_assets.ingest.drops import masked
-from conv_assets.ingest.rules import PLACEHOLDERS
 
 _TESTED_VALUES = 100
 _MOST = 0.8

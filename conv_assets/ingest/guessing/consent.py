@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from conv_assets.ingest.consent import plainly_states_consent, speaks_of_consent, states_consent_in_log
 from conv_assets.ingest.guessing import roles
 from conv_assets.ingest.guessing.column import Column, words_of
 from conv_assets.ingest.guessing.guess import Guess
@@ -13,7 +12,8 @@ from conv_assets.ingest.guessing.people import People
 from conv_assets.ingest.guessing.roles import Role
 from conv_assets.ingest.guessing.sample import Sample
 from conv_assets.ingest.guessing.times import describe_times, has_unreadable_times
-from conv_assets.tables import CONSENT
+from conv_assets.ingest.users.consent import plainly_states_consent, speaks_of_consent, states_consent_in_log
+from conv_assets.project.tables import CONSENT
 
 _LEAVES = re.compile(
     r"unsub|opt(ed)?_?out|do_not_|(?<!un)suppress|spam_(report|complain)|spamreport|as_spam|complain(t|ed)$"

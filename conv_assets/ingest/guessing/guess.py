@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from textwrap import wrap
 from typing import Any
 
-from conv_assets.basics.errors import InputError
 from conv_assets.ingest.guessing.column import Column
+from conv_assets.project.basics.errors import InputError
 
 _COMMENT_WIDTH = 110
 

@@ -9,7 +9,7 @@ from conv_assets.ingest.guessing.column import Column, determines, words_of
 from conv_assets.ingest.guessing.guess import Guess
 from conv_assets.ingest.guessing.ledgers import entry_type_column
 from conv_assets.ingest.guessing.sample import Sample
-from conv_assets.ingest.statuses import known_status
+from conv_assets.ingest.orders.statuses import known_status
 
 _CALLED_OFF = re.compile(
     r"cancel|void|fail|^(wc_)?refunded|storn|declin|denied|reject|fraud|trash|revers|annul"

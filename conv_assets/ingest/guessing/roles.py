@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from conv_assets.ingest.columns import squashed
+from conv_assets.ingest.formats.nested import EACH
 from conv_assets.ingest.guessing.column import Column, words_of
-from conv_assets.ingest.nested import EACH
 
 _DECORATION = re.compile(r"^(attributes|properties|property|traits|fields|data)_|_(utc|gmt)$")
 _REMARK = re.compile(r"\s*\(.*\)\s*$")

@@ -6,19 +6,20 @@ from typing import Any
 
 import pandas as pd
 
-from conv_assets.basics.errors import InputError
-from conv_assets.ingest import files, nested
-from conv_assets.ingest.batches import Input, read_batches
-from conv_assets.ingest.cells import as_text
+from conv_assets.ingest import files
+from conv_assets.ingest.cleaning.cells import as_text
 from conv_assets.ingest.connectors import CONNECTORS, Offer
 from conv_assets.ingest.feeds import Feed
-from conv_assets.ingest.formats import EncodingError
+from conv_assets.ingest.formats import nested
+from conv_assets.ingest.formats.batches import Input, read_batches
+from conv_assets.ingest.formats.readers import EncodingError
 from conv_assets.ingest.guessing import roles
 from conv_assets.ingest.guessing.column import is_date, is_email, words_of
 from conv_assets.ingest.guessing.presets import preset_of
 from conv_assets.ingest.guessing.sample import Sample
-from conv_assets.store import Folder
-from conv_assets.tables import SCHEMAS
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.store import Folder
+from conv_assets.project.tables import SCHEMAS
 
 _SAMPLE_ROWS = 50_000
 _SAMPLE_FILES = 8

@@ -1,0 +1,66 @@
+"""The `incrementality` asset: `incrementality.csv` and `promised.csv`."""
+
+import pandas as pd
+
+from conv_assets.audiences.incrementality.added import added_table
+from conv_assets.audiences.incrementality.conversions import logged_only_after_ads, read_conversions
+from conv_assets.audiences.incrementality.promises import promised_table
+from conv_assets.audiences.incrementality.record import Record
+from conv_assets.project import Scope, StageScope, tables
+from conv_assets.project.stage import stage
+from conv_assets.project.store import OUTPUT, Artifact, Facts, Folder
+from conv_assets.project.store.spreadsheet import write_csv
+from conv_assets.project.tables.ends import logs_end
+from conv_assets.roster import read_roster
+
+NAME = "incrementality"
+_PROMISED = "promised.parquet"
+
+
+class IncrementalityFacts(Facts):
+    """Of the total."""
+
+    rows: int = 0
+    summary: str = "No audience has been in service for a day yet."
+    verdict: str | None = None
+    added_conversions: float | None = None
+    added_revenue: float | None = None
+
+
+def _write(folder: Folder, stored: str, published: str, rows: pd.DataFrame) -> None:
+    folder.write_table(stored, rows)
+    write_csv(folder / OUTPUT, published, rows.round(3).convert_dtypes())
+
+
+@stage(
+    NAME,
+    group="results",
+    inputs=["activity", "ad_events", "campaigns", "people", "opt_outs", "campaign_roster"],
+    facts=IncrementalityFacts,
+    published=True,
+)
+def build_incrementality(scope: StageScope) -> Artifact:
+    """One row per campaign, and one for all: the conversions and revenue that the ads have added since the start."""
+    record, as_of = Record.open(scope), read_roster(scope).as_of
+
+    def write(folder: Folder) -> IncrementalityFacts:
+        end = min(as_of, logs_end(scope))
+        conversions = read_conversions(scope, since := record.first_day or end)
+        unsound = logged_only_after_ads(scope, since) if record.is_randomised else ()
+        added = added_table(record, conversions, end, unsound)
+        _write(folder, tables.ROWS, "incrementality.csv", added)
+        _write(folder, _PROMISED, "promised.csv", promised_table(record, conversions, end))
+        total = added.iloc[0].dropna().to_dict() if len(added) else {}
+        return IncrementalityFacts.model_validate(total | {"rows": len(added)})
+
+    return scope.build(write, params=record.version)
+
+
+def read_added(scope: Scope) -> pd.DataFrame:
+    """The rows of `incrementality.csv`: the total, and then each campaign that has had an audience."""
+    return scope.store.get(NAME).folder.read_frame(tables.ROWS)
+
+
+def read_promised(scope: Scope) -> pd.DataFrame:
+    """The rows of `promised.csv`: each campaign's promised and delivered conversions, by as-of day."""
+    return scope.store.get(NAME).folder.read_frame(_PROMISED)

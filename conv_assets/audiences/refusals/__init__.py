@@ -1,0 +1,1 @@
+"""Who has said no, by an opt-out or by withholding consent."""

@@ -1,0 +1,1 @@
+"""Choosing each campaign's users, a shard at a time."""

@@ -1,6 +1,0 @@
-"""Keeping ad platforms and databases equal to the run in service. Nothing is sent until one is configured."""
-
-from conv_assets.destinations.base import Outcome, summary
-from conv_assets.destinations.rounds import deliver, outstanding, preview
-
-__all__ = ["Outcome", "deliver", "outstanding", "preview", "summary"]

@@ -1,5 +1,0 @@
-"""What the ads added: the record of who was assigned to what, and the tables that follow from it."""
-
-from conv_assets.incrementality.stage import build_incrementality, read_added, read_promised
-
-__all__ = ["build_incrementality", "read_added", "read_promised"]

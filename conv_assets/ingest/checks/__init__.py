@@ -1,0 +1,1 @@
+"""What `conv-assets check` finds in the input."""

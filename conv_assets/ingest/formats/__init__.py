@@ -1,0 +1,1 @@
+"""Reading files of each supported format as batches of cells."""

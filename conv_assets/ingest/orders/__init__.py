@@ -1,0 +1,1 @@
+"""Orders: their statuses, their net values, and which export of each is the latest."""

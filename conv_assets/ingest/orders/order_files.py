@@ -1,0 +1,50 @@
+"""The files that hold lines of orders, and what their names and rows say about which was exported later."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from conv_assets.ingest.formats.batches import Input
+from conv_assets.project.store import Artifact
+from conv_assets.project.tables.facts import FileFacts
+
+_SHARD_NUMBER = re.compile(r"part-\d{5}|0{6}\d{6}|data_\d+_\d+_\d+|\d{4}_part_\d+")
+"""How Spark, BigQuery, Snowflake and Redshift number the files of one export."""
+_NUMBERS = re.compile(r"[\s_(-]*\d+\)?")
+
+
+def describe_files(inputs: Sequence[Input], cleaned: Sequence[Artifact]) -> pa.Table:
+    """Return a row for each Parquet file of order lines in these cleaned files, with these columns:
+
+    - `_url`: the Parquet file.
+    - `_file`: a number for its input.
+    - `_export`: a number for the export that the input belongs to, ascending by name with numbers compared by value.
+      The shards of an export, and the weeks of a database's table, have the same one.
+    - `_series`: a number for the exports whose names differ only in numbers, such as dates.
+    - `_in_sequence`: whether the order of the rows means anything, as it does not in a database or across shards.
+    """
+    export_names = [_SHARD_NUMBER.sub("#", source.name) for source in inputs]
+    exports = {name: number for number, name in enumerate(sorted(set(export_names), key=_natural_order))}
+    inputs_by_export = Counter(export_names)
+    series: dict[str, int] = {}
+    rows = []
+    for number, (source, artifact, name) in enumerate(zip(inputs, cleaned, export_names, strict=True)):
+        described = {
+            "_file": number,
+            "_export": exports[name],
+            "_series": series.setdefault(_NUMBERS.sub("", name), len(series)),
+            "_in_sequence": inputs_by_export[name] == 1 and not source.feed.database,
+        }
+        for file, segment in FileFacts.of(artifact).segments.items():
+            if segment.has_orders:
+                rows.append({"_url": artifact.folder.url(file), **described})
+    return pa.Table.from_pylist(rows)
+
+
+def _natural_order(name: str) -> list[tuple[str, int]]:
+    """Return a sort key by which `orders.csv` comes before `orders (2).csv`, and that before `orders (10).csv`."""
+    stem = re.sub(r"(\.[A-Za-z]\w*)+$", "", name)
+    parts = [(text, int(digits or -1)) for text, digits in re.findall(r"(\D*)(\d*)", stem)]
+    return [*parts, (name, 0)]

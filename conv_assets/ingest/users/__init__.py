@@ -1,0 +1,1 @@
+"""The table `users`: its dated rows, and the consent that it states."""

@@ -1,0 +1,56 @@
+"""`settings.toml`: optional, with a sound default for every key."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, ValidationError, model_validator
+
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.settings.audience import AudienceSettings
+from conv_assets.project.settings.crawl import CrawlSettings
+from conv_assets.project.settings.features import FeatureSettings
+from conv_assets.project.settings.ingest import IngestSettings
+from conv_assets.project.settings.models import PRESETS, ModelSettings
+from conv_assets.project.settings.operations import ComputeSettings, PublishingSettings, StorageSettings
+from conv_assets.project.settings.response import ResponseSettings
+from conv_assets.project.settings.section import Section
+from conv_assets.project.settings.seeds import SeedSettings
+
+
+class Settings(Section):
+    ingest: IngestSettings = IngestSettings()
+    crawl: CrawlSettings = CrawlSettings()
+    features: FeatureSettings = FeatureSettings()
+    seeds: SeedSettings = SeedSettings()
+    models: ModelSettings = ModelSettings()
+    audience: AudienceSettings = AudienceSettings()
+    response: ResponseSettings = ResponseSettings()
+    publishing: PublishingSettings = PublishingSettings()
+    compute: ComputeSettings = ComputeSettings()
+    storage: StorageSettings = StorageSettings()
+    destinations: dict[str, dict[str, Any]] = Field(default={}, exclude=True)
+    """Each destination checks its own table, which stays out of a run's record."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _apply_preset(cls, given: dict[str, Any]) -> dict[str, Any]:
+        models = given.get("models")
+        preset = PRESETS.get(str(models.get("preset")), {}) if isinstance(models, dict) else {}
+        plain = {name: keys for name, keys in preset.items() if isinstance(given.get(name, {}), dict)}
+        return given | {name: keys | given.get(name, {}) for name, keys in plain.items()}
+
+
+def describe_faults(error: ValidationError) -> str:
+    return "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
+
+
+def read_settings(path: Path) -> Settings:
+    if not path.exists():
+        return Settings()
+    try:
+        return Settings.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except ValidationError as error:
+        raise InputError(f"{path}: {describe_faults(error)}") from None
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError, OSError) as error:
+        raise InputError(f"{path} cannot be read as UTF-8 TOML: {error}") from None

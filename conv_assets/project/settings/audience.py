@@ -1,0 +1,88 @@
+"""How audiences are ranked, sized, shared and exported."""
+
+import re
+from decimal import Decimal
+from typing import Literal
+
+from pydantic import Field, field_validator
+
+from conv_assets.project.settings.section import Section
+
+Destination = Literal["google", "meta", "xandr"]
+"""The upload formats. Each is the module of its name in `audiences/uploads/`."""
+ObjectiveName = Literal["conversions", "value", "uplift"]
+"""Each is the module of its name in `audiences/objectives/`."""
+DEFAULT_SHARE = 0.05
+SIZES = ("share", "count", "min_probability", "most_profitable")
+SAME_FOR_ALL = ("max_per_user", "holdout_share", "xandr_holdout_segment", "phone_region")
+_SEGMENT = r"^([A-Za-z0-9_.-]|\{key\})+$"
+
+
+class AudienceSettings(Section):
+    """`[audience]`. A column `audience_KEY` in `campaigns` overrides a key for one campaign."""
+
+    share: float | None = Field(default=None, gt=0, le=1)
+    count: int | None = Field(default=None, ge=1)
+    min_probability: float | None = Field(default=None, ge=0, le=1)
+    most_profitable: bool = False
+    objective: ObjectiveName = "conversions"
+    only: str | None = None
+    max_per_user: int | None = Field(default=None, ge=1)
+    cost_per_user: float | None = Field(default=None, gt=0)
+    margin: float | None = Field(default=None, gt=0, le=1)
+    conversion_value: float | None = Field(default=None, gt=0)
+    control_share: float = Field(default=0, ge=0, le=0.9)
+    holdout_share: float = Field(default=0, ge=0, le=0.9)
+    destinations: tuple[Destination, ...] = ()
+    phone_region: str | None = None
+    xandr_segment: str = Field(default="{key}", pattern=_SEGMENT)
+    xandr_control_segment: str = Field(default="{key}-control", pattern=_SEGMENT)
+    xandr_holdout_segment: str = Field(default="all-holdout", pattern=r"^[A-Za-z0-9_.-]+$")
+    xandr_days: int = Field(default=14, ge=1, le=180)
+    max_daily_events: int = Field(default=2000, ge=1)
+    max_volume_ratio: float = Field(default=10, ge=1)
+    explain_min_users: int = Field(default=20, ge=1)
+    allow_leak: bool = False
+
+    @field_validator("share", "min_probability", "control_share", "holdout_share", "margin", mode="before")
+    @classmethod
+    def _percent(cls, given: object) -> object:
+        percent = re.fullmatch(r"\s*(\d*\.?\d+)\s*%\s*", str(given))
+        return float(Decimal(percent[1]) / 100) if percent else given
+
+    @field_validator("cost_per_user", "conversion_value", mode="before")
+    @classmethod
+    def _money(cls, given: object) -> object:
+        """A table's cell may hold `$0.05` or `0,05 €`. `€1,234` could be either of two numbers, and stays an error."""
+        if not isinstance(given, str):
+            return given
+        return re.sub(r"^(0(?=,)|\d+(?=,\d\d?$)),", r"\1.", re.sub(r"[\s$€£¥]", "", given))
+
+    @field_validator("objective", mode="before")
+    @classmethod
+    def _any_case(cls, given: object) -> object:
+        return given.strip().lower() if isinstance(given, str) else given
+
+    @field_validator("destinations", mode="before")
+    @classmethod
+    def _names(cls, given: object) -> object:
+        """A table's cell holds `google; meta`, or `none`."""
+        names = re.findall(r"[^\s,;|\[\]'\"]+", given) if isinstance(given, str) else given
+        if not isinstance(names, list | tuple):
+            return given
+        return sorted({str(name).strip().lower() for name in names} - {"none"})
+
+    @field_validator("xandr_segment", "xandr_control_segment", "xandr_holdout_segment", mode="before")
+    @classmethod
+    def _segment_id(cls, given: object) -> str:
+        """A column with blanks turns 12 into 12.0 in many tools."""
+        return re.sub(r"^(\d+)\.0$", r"\1", str(given).strip())
+
+    @field_validator("phone_region")
+    @classmethod
+    def _known_region(cls, region: str | None) -> str | None:
+        import phonenumbers
+
+        if region is not None and region.upper() not in phonenumbers.SUPPORTED_REGIONS:
+            raise ValueError(f'{region!r} is not a two-letter country code such as "US" or "GB"')
+        return region and region.upper()

@@ -1,0 +1,7 @@
+"""Where everything is kept between steps: artifacts, their typed facts, and the folders that hold them."""
+
+from conv_assets.project.store.artifacts import OUTPUT, Artifact, Overlay, Store, Substitute
+from conv_assets.project.store.facts import Day, Facts
+from conv_assets.project.store.folder import Folder
+
+__all__ = ["OUTPUT", "Artifact", "Day", "Facts", "Folder", "Overlay", "Store", "Substitute"]

@@ -1,0 +1,1 @@
+"""Withdrawals, access and erasure."""

@@ -1,7 +1,0 @@
-"""Where everything is kept between steps: artifacts, their typed facts, and the folders that hold them."""
-
-from conv_assets.store.artifacts import OUTPUT, Artifact, Overlay, Store, Substitute
-from conv_assets.store.facts import Day, Facts
-from conv_assets.store.folder import Folder
-
-__all__ = ["OUTPUT", "Artifact", "Day", "Facts", "Folder", "Overlay", "Store", "Substitute"]
