@@ -11,10 +11,12 @@ import tracemalloc
 import cramjam
 import pytest
 import trustme
+import urllib3
 from pydantic import ValidationError
 
 from conv_assets.crawl import network
 from conv_assets.crawl.page import Unusable
+from conv_assets.project.basics.errors import InputError
 from conv_assets.project.settings.crawl import CrawlSettings
 
 PAGE = "<p>Hiking boots</p>"
@@ -147,6 +149,20 @@ def test_https_through_a_proxy(serve, crawl, tls, monkeypatch):
     monkeypatch.setattr(proxy.RequestHandlerClass, "do_CONNECT", tunnel, raising=False)
     assert crawl("https://shop.example/", proxy=proxy.url)[0].text == "Hiking boots"
     assert tunnels == ["shop.example:443"] * 2
+
+
+def test_a_urllib3_that_opens_its_own_socket_keeps_to_the_checked_address_and_stops_the_crawl(
+    serve, crawl, wire, monkeypatch
+):
+    def connect(self):
+        self.sock = socket.create_connection((self.host, self.port))
+
+    monkeypatch.setattr(urllib3.connection.HTTPConnection, "connect", connect)
+    site = serve({"/": PAGE})
+    wire.names["shop.example"] = "127.0.0.1"
+    with pytest.raises(InputError, match=r"urllib3 .* cannot keep its time limit"):
+        crawl(f"http://shop.example:{site.server_port}")
+    assert (wire.looked_up, site.paths) == (["shop.example"], ["/robots.txt"])
 
 
 def test_a_url_without_a_scheme_falls_back_on_http(serve, crawl, wire, monkeypatch):
