@@ -135,6 +135,49 @@ def test_the_time_of_the_last_change_decides_before_all_else(data):
     assert lines(data) == [("1", "A", 10)]
 
 
+DATED_HEAD = "order_id,user_id,timestamp,item_id,value,state,changed"
+
+
+@pytest.mark.parametrize("name", ["w2", "refunds"])
+@pytest.mark.parametrize("user", ["u", "account"])
+def test_an_undated_refund_replaces_a_dated_payment(data, name, user):
+    use(data, 'status = "state", order_updated_at = "changed"')
+    export(data, "w1", f"{A},5 March 2025", OTHER, head=DATED_HEAD)
+    export(data, name, f"1,{user},{DAY},A,10,refunded", head=DATED_HEAD)
+    assert lines(data) == [("2", "C", 1)]
+
+
+def test_within_a_file_a_dated_change_replaces_the_undated_original(data):
+    use(data, 'status = "state", order_updated_at = "changed"')
+    export(data, "log", f"{B},5 March 2025", f"1,u,{DAY},C,1,paid,4 March 2025", A, head=DATED_HEAD)
+    assert lines(data) == [("1", "B", 5)]
+
+
+def test_an_order_with_a_refund_counts_once_when_its_guest_opens_an_account(data):
+    head = "order_id,user_id,timestamp,item_id,value,kind"
+    use(data, "")
+    for name, user in (("w1", "guest"), ("w2", "account")):
+        export(data, name, f"1,{user},{DAY},A,30,purchase", f"1,{user},{LATER},A,10,refund", head=head)
+    assert data.rows("activity", "user_id", "value") == [("account", 20)]
+
+
+@pytest.mark.parametrize("zone", ["UTC", "Asia/Kolkata"])
+@pytest.mark.parametrize(
+    ("time", "values", "buyers"),
+    [
+        ("2025-03-03", (20, 35), ["ann", "bo"]),
+        ("2025-03-03", ("", ""), ["ann", "bo"]),
+        ("2025-03-03", (20, 20), ["bo"]),
+        ("2025-03-03 10:07:31", (20, 35), ["bo"]),
+    ],
+)
+def test_a_number_and_a_date_alone_do_not_make_two_orders_one(data, zone, time, values, buyers):
+    use(data, "", f'time_zone = "{zone}"')
+    for shop, user, value in zip(("de", "fr"), ("ann", "bo"), values, strict=True):
+        export(data, shop, f"1001,{user},{time},{value}", head="order_id,user_id,timestamp,value")
+    assert [user for (user,) in data.rows("activity", "user_id")] == buyers
+
+
 def test_renaming_a_file_can_change_which_copy_stands(data):
     use(data)
     first = export(data, "w1", A)

@@ -22,20 +22,21 @@ def describe_files(inputs: Sequence[Input], cleaned: Sequence[Artifact]) -> pa.T
     - `_file`: a number for its input.
     - `_export`: a number for the export that the input belongs to, ascending by name with numbers compared by value.
       The shards of an export, and the weeks of a database's table, have the same one.
-    - `_series`: a number for the exports whose names differ only in numbers, such as dates.
-    - `_in_sequence`: whether the order of the rows means anything, as it does not in a database or across shards.
+    - `_name_pattern`: a number that is shared by exports whose names differ only in digits, such as
+      `orders_2025-03-03.csv` and `orders_2025-03-10.csv`. Their names tell which of them is later.
+    - `_row_order_is_known`: whether the rows stand as they were exported. It is false for a database and for shards.
     """
     export_names = [_SHARD_NUMBER.sub("#", source.name) for source in inputs]
     exports = {name: number for number, name in enumerate(sorted(set(export_names), key=_natural_order))}
     inputs_by_export = Counter(export_names)
-    series: dict[str, int] = {}
+    patterns: dict[str, int] = {}
     rows = []
     for number, (source, artifact, name) in enumerate(zip(inputs, cleaned, export_names, strict=True)):
         described = {
             "_file": number,
             "_export": exports[name],
-            "_series": series.setdefault(_NUMBERS.sub("", name), len(series)),
-            "_in_sequence": inputs_by_export[name] == 1 and not source.feed.database,
+            "_name_pattern": patterns.setdefault(_NUMBERS.sub("", name), len(patterns)),
+            "_row_order_is_known": inputs_by_export[name] == 1 and not source.feed.database,
         }
         for file, segment in FileFacts.of(artifact).segments.items():
             if segment.has_orders:

@@ -20,7 +20,7 @@ ORDER_NOTES = (
     "_refund",
     "_subtotal",
     "_updated_at",
-    "_continues",  # whether the line left the customer, time or status to the order's first line
+    "_omits_order_cells",  # whether the customer, time or status is blank, and taken from the order's first line
     "_record",  # the number of the record, where one record holds a whole order
 )
 HALF_A_CENT = 0.005
