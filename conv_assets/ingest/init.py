@@ -22,7 +22,7 @@ _NO_CAMPAIGNS = """\
 """
 _IGNORED_CONSENT = """\
 [ingest]
-# These columns are not about ads, or a source below reads their refusals.
+# These columns are not about ads.
 """
 _KEYS_THAT_CHANGE_READING = {"date_order", "time_unit", "header", "encoding", "only", "statuses"}
 _SUGGESTED_ITEMS = 3

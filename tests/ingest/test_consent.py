@@ -75,6 +75,14 @@ def test_a_doubtful_column_stops_the_run_until_a_setting_settles_it(data, column
         assert column.lower() not in tables.read_small(data.project, "users")
 
 
+def test_a_doubtful_column_stops_the_run_only_once_it_is_filled(data):
+    data.put("users.csv", "user_id,Promotional Consent\na,\nb,\n")
+    assert listed(data) == EVERYONE
+    data.put("users.csv", "user_id,Promotional Consent\na,\nb,opt_out\n")
+    with pytest.raises(InputError, match="promotional_consent may state consent"):
+        data.ingest("users")
+
+
 def test_a_no_in_any_row_or_column_stands(data):
     data.put(
         "users/shop.csv", "user_id,consent,consent_date,do_not_sell\na,yes,2025-01-01,\nb,yes,,\nc,yes,,y\n"

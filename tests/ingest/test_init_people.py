@@ -6,6 +6,7 @@ import zipfile
 import pytest
 
 from conv_assets.ingest import check_input, init_settings
+from conv_assets.project.basics.errors import InputError
 
 ORDERS = """\
 order_id,customer_id,email,phone,order_date,sku,amount
@@ -131,6 +132,32 @@ def test_an_archive_of_different_files_must_be_unpacked(shop):
     assert "audience.zip: left out. It holds files with different columns" in init_settings(shop.project)
 
 
+def put_archive(data, name, *members):
+    with zipfile.ZipFile(data.put(name, ""), "w") as archive:
+        for number, member in enumerate(members):
+            archive.writestr(member, f"user_id,email\nc{number},c{number}@example.com\n")
+
+
+def file_finding(data):
+    findings = check_input(data.project).findings
+    return next(finding for finding in findings if finding.name == "all_files_are_read")
+
+
+@pytest.mark.parametrize("name", ["audience.zip", "users.zip", "users/export"])
+def test_an_archive_with_one_header_does_not_hide_the_unsubscribed(shop, name):
+    put_archive(shop, name, "lists/subscribed.csv", "lists/unsubscribed.csv")
+    assert "lists/unsubscribed.csv may list people who said no" in init_settings(shop.project)
+    finding = file_finding(shop)
+    assert (finding.passed, finding.severity) == (False, "error")
+    assert f"{name}/lists/unsubscribed.csv may list people who said no" in finding.message
+
+
+def test_an_archive_that_is_named_for_the_unsubscribed_is_read_as_opt_outs(shop):
+    put_archive(shop, "unsubscribed.zip", "unsubscribed_1.csv", "unsubscribed_2.csv")
+    assert "unsubscribed.zip: opt_outs" in init_settings(shop.project)
+    assert file_finding(shop).passed
+
+
 @pytest.mark.parametrize(
     ("name", "column", "yes", "no"),
     [
@@ -184,14 +211,15 @@ def test_an_unsubscribe_among_other_events_refuses_and_leaves_the_rest_listed(da
     assert check_input(data.project).passed
 
 
-def test_a_column_of_consent_that_is_still_blank_is_honoured_once_it_is_filled(data):
+def test_a_column_of_consent_that_is_still_blank_stops_the_run_once_it_is_filled(data):
     header = "id,Customer Email,Created,Amount,Promotional Consent,Terms of Service Consent\n"
     data.put("payments/1.csv", f"{header}1,ann@example.com,2025-03-01,20.00,,accepted\n")
     init_settings(data.project)
+    assert len(data.rows("users")) == 1
     rows = "2,bo@example.com,2025-03-02,20.00,opt_out,accepted\n3,cy@example.com,2025-03-02,20.00,opt_in,accepted\n"
     data.put("payments/2.csv", header + rows)
-    assert len(data.rows("users")) == 3
-    assert data.rows("opt_outs") == [("bo@example.com",)]
+    with pytest.raises(InputError, match="promotional_consent may state consent"):
+        data.ingest("users")
 
 
 def test_nested_profiles_keep_their_consent(shop):

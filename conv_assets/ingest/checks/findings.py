@@ -12,8 +12,9 @@ from conv_assets.ingest.checks.campaign_columns import idle_columns
 from conv_assets.ingest.cleaning.drops import BAD, count
 from conv_assets.ingest.columns import squashed
 from conv_assets.ingest.files import NO_TABLE, Reason
+from conv_assets.ingest.guessing.archives import archived_opt_outs
 from conv_assets.ingest.logs.attribution import UNKNOWN
-from conv_assets.ingest.sources import passed_over
+from conv_assets.ingest.sources import list_table, passed_over
 from conv_assets.ingest.users.unread_consent import find_unread_consent
 from conv_assets.project import Scope, tables
 from conv_assets.project.basics.days import day_date
@@ -89,21 +90,40 @@ def overlap_finding(name: str, total: int, matched: int) -> Finding:
 
 
 def file_finding(scope: Scope) -> tuple[Finding, list[str]]:
-    """Fails for files that are not read and may hold rows. Also returns a sentence on each harmless kind."""
-    names: dict[Reason, list[str]] = {}
+    """Fail if a file that may hold rows is not read. It is an error if the file may list people who said no.
+
+    Returns:
+        The finding, and a sentence for each harmless reason why other files are not read.
+    """
+    unread: dict[Reason, list[str]] = {}
     for name, reason in passed_over(scope).items():
-        names.setdefault(reason, []).append(name)
-    said = {reason: f"Not read ({reason.text}): {_some(some)}." for reason, some in names.items()}
-    doubtful = [sentence for reason, sentence in said.items() if reason.may_lose_rows]
-    harmless = [sentence for reason, sentence in said.items() if not reason.may_lose_rows]
-    message = " ".join(doubtful or harmless) or "Every file belongs to a table."
-    if refusals := [name for name in names.get(NO_TABLE, []) if _REFUSALS.search(squashed(name))]:
-        message += (
-            f" If {refusals[0]} lists people who said no, put opt_outs in its name. If not, move it away."
+        unread.setdefault(reason, []).append(name)
+    sentences = {reason: f"Not read ({reason.text}): {_some(names)}." for reason, names in unread.items()}
+    doubtful = [sentence for reason, sentence in sentences.items() if reason.may_lose_rows]
+    harmless = [sentence for reason, sentence in sentences.items() if not reason.may_lose_rows]
+
+    stray = unread.get(NO_TABLE, [])
+    errors = [f"{warning} Unpack it." for warning in _opt_outs_in_archives(scope, stray)]
+    if refusals := [name for name in stray if _REFUSALS.search(squashed(name))]:
+        errors.append(
+            f"If {refusals[0]} lists people who said no, put opt_outs in its name. If not, move it away."
         )
+    faults = doubtful + errors
+    message = " ".join(faults or harmless) or "Every file belongs to a table."
     return Finding(
-        "all_files_are_read", "activity", not doubtful, "error" if refusals else "warning", message
+        "all_files_are_read", "activity", not faults, "error" if errors else "warning", message
     ), harmless
+
+
+def _opt_outs_in_archives(scope: Scope, stray_files: list[str]) -> Iterator[str]:
+    """Yield a warning for each archive that holds a list of opt-outs and is read into another table, or into none."""
+    names_by_table = {
+        table: {file.name for file in list_table(scope, table, databases=False).files}
+        for table in tables.SCHEMAS
+    }
+    for name in sorted(set(stray_files).union(*names_by_table.values()) - names_by_table["opt_outs"]):
+        if warning := archived_opt_outs(scope.input, name):
+            yield warning
 
 
 def campaign_findings(campaigns: list[CampaignCounts], goals: list[Goal]) -> Iterator[Finding]:

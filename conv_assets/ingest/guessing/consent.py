@@ -30,7 +30,6 @@ _ANSWER = Role(
 _PURPOSE = Role("purpose channel consent_type list list_id list_name topic scope category")
 _REMOVAL = "unsub[a-z]*|suppress[a-z]*|clean|cleaned|opt(ed)?_?out"
 _NOT_ABOUT_ADS = "terms|tos|conditions"
-_USUAL_NO = ("no", "n", "false", "0")
 _MOST_ANSWERS = 200
 _REFUSAL = "marketing_opt_out"
 """A name that `users` reads as a refusal, and under which a person who never spoke may be listed."""
@@ -121,29 +120,15 @@ def user_sources(sample: Sample, people: People, times: Column | None) -> list[G
         guesses += answer_sources(sample, people, times, answers)
     if not guesses:
         return []
-    # `users` asks what any column means that is named for consent. A checkout often has some that it does not use.
-    for column in sample.columns:
-        if not speaks_of_consent(column.name) or plainly_states_consent(column.name):
-            continue
-        if column.is_named(_NOT_ABOUT_ADS):
-            guesses[0].ignored_consent.append(column.name)
-        elif column.is_empty:
-            guesses[0].ignored_consent.append(column.name)
-            guesses.append(_later_refusals(people, column))
+    # `users` asks what any filled column means that is named for consent, such as a checkout's consent to its terms.
+    guesses[0].ignored_consent += [
+        column.name
+        for column in sample.columns
+        if speaks_of_consent(column.name)
+        and not plainly_states_consent(column.name)
+        and column.is_named(_NOT_ABOUT_ADS)
+    ]
     return guesses
-
-
-def _later_refusals(people: People, column: Column) -> Guess:
-    """Return a source that opts out whoever says no in a column that is blank so far."""
-    if _LEAVES.search(column.words):
-        refusals = ["*", *(f"!{value}" for value in _USUAL_NO)]
-    else:
-        refusals = [*_USUAL_NO, "opt*out", "*unsub*", "denied", "declined", "withdrawn", "revoked"]
-    guess = Guess.for_table("opt_outs", user_id=people.ids_and_cookie)
-    guess.set(
-        "only", {column.name: refusals}, f"{column} is blank in the first rows. A later no in it is honoured."
-    )
-    return guess
 
 
 def _contact_source(sample: Sample, people: People, times: Column | None) -> Guess:

@@ -12,8 +12,16 @@ from conv_assets.ingest.guessing.column import Column, words_of
 from conv_assets.ingest.guessing.roles import Role
 
 
+def path_has_words(path: str, pattern: str) -> bool:
+    """Tell whether some whole words of a path, joined by underscores, match a regular expression."""
+    words = re.sub(r"\d+", "_", words_of(path))
+    return bool(re.search(f"(^|_)({pattern})(_|$)", words))
+
+
 @dataclass(frozen=True, eq=False)
 class Sample:
+    """The first rows of a source as text, with ways to find the column that plays a role."""
+
     files: str
     """The file, folder or pattern, as a source names it."""
     rows: pd.DataFrame
@@ -32,8 +40,7 @@ class Sample:
 
     def is_named(self, pattern: str) -> bool:
         """Tell whether some whole words of the file's path match a regular expression."""
-        words = re.sub(r"\d+", "_", words_of(self.files))
-        return bool(re.search(f"(^|_)({pattern})(_|$)", words))
+        return path_has_words(self.files, pattern)
 
     def candidates(self, role: Role, test: Callable[[Column], bool] | None = None) -> list[Column]:
         """Return the columns that are named for a role and pass the test, the likeliest first.

@@ -14,9 +14,10 @@ from conv_assets.ingest.formats import nested
 from conv_assets.ingest.formats.batches import Input, read_batches
 from conv_assets.ingest.formats.readers import EncodingError
 from conv_assets.ingest.guessing import roles
+from conv_assets.ingest.guessing.archives import archived_opt_outs
 from conv_assets.ingest.guessing.column import is_date, is_email, words_of
 from conv_assets.ingest.guessing.presets import preset_of
-from conv_assets.ingest.guessing.sample import Sample
+from conv_assets.ingest.guessing.sample import Sample, path_has_words
 from conv_assets.project.basics.errors import InputError
 from conv_assets.project.store import Folder
 from conv_assets.project.tables import SCHEMAS
@@ -112,6 +113,10 @@ def _sample(folder: Folder, pattern: str, reading: dict[str, Any]) -> Sample:
     ]
     if not frames:
         raise InputError("It is empty.")
+    if not path_has_words(pattern, roles.OPT_OUT_FILES):
+        for source in inputs:
+            if warning := archived_opt_outs(folder, source.name):
+                raise InputError(f"{warning} Unpack it, and run init again.")
     rows = pd.concat(frames, ignore_index=True).astype("str")
     sample = Sample(pattern, rows, list(rows.columns), reading)
     if preset_of(sample):

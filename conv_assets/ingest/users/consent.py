@@ -2,8 +2,8 @@
 
 Shops and CRMs each have their own names for consent, and some state the opposite (`do_not_contact`). A column
 whose meaning is plain, from its name or its values, is honoured. One that may or may not bear on ads, such as
-`accepts_sms_marketing`, stops the run until `ingest.consent` says what it means. A nested value is judged as
-a column named for its path, such as `subscriptions_email_marketing_consent`.
+`accepts_sms_marketing`, stops the run until `ingest.consent` says what it means, unless it is blank throughout.
+A nested value is judged as a column named for its path, such as `subscriptions_email_marketing_consent`.
 """
 
 import re
@@ -239,7 +239,7 @@ def consent_roles(
     stated = rule_of(roles.values())
     unsettled = []
     for column, values in doubtful.items():
-        if stated and (_all_among(values, _BLANK) or (_is_detail(column) and not holds_refusals(values))):
+        if _all_among(values, _BLANK) or (stated and _is_detail(column) and not holds_refusals(values)):
             roles[column] = "ignore"
         elif stated == "required" and _all_among(values, (*_LIST_STATES, *_BLANK)):
             roles[column] = "withdraws"
