@@ -16,11 +16,11 @@ from urllib.parse import quote
 import pandas as pd
 
 from benchmarks._measure import timed
-from conv_assets.crawl import build_landing_pages
 from conv_assets.crawl.stage import PageFacts
 from conv_assets.project import Project, tables
 from conv_assets.project.settings import Settings
 from conv_assets.project.settings.crawl import CrawlSettings
+from conv_assets.stages import graph
 
 
 def _page(path: str) -> bytes:
@@ -90,7 +90,7 @@ def _crawl(data: str, urls: list[str], connections: int, pipe: Connection) -> di
     rows = pd.DataFrame({"landing_url": urls})
     project.store.build("creatives", lambda folder: folder.write_table(tables.ROWS, rows) or {})
     cpu = time.process_time()
-    artifact, seconds = timed(build_landing_pages, project)
+    artifact, seconds = timed(graph.landing_pages, project)
     times = {"seconds": round(seconds, 1), "cpu_seconds": round(time.process_time() - cpu, 1)}
     pipe.send(True)
     return {**times, **pipe.recv(), "ok": PageFacts.of(artifact).statuses.get("ok", 0), "id": artifact.id}

@@ -30,10 +30,9 @@ from conv_assets.audiences import write_scores
 from conv_assets.examples import SIZES, Simulation, write_network
 from conv_assets.people import People
 from conv_assets.people.contacts import build_contacts
-from conv_assets.people.stage import build_people
 from conv_assets.project import Project, tables
 from conv_assets.project.basics.keys import uniform
-from conv_assets.stages import build, train
+from conv_assets.stages import build, graph, train
 
 PIPELINES = ("with_links", "without_links", "careless")
 _HORIZON, _SIGN_IN_SHARE, _RESAMPLES = pd.Timedelta(days=28), 0.1, 200
@@ -175,7 +174,7 @@ def _read_tables(data: Path) -> dict[str, Any]:
 def _resolve(data: Path) -> dict[str, Any]:
     project = Project.open(data)
     _, contact_seconds = timed(build_contacts, project)
-    people, seconds = timed(build_people, project)
+    people, seconds = timed(graph.people, project)
     return {
         "contacts_seconds": round(contact_seconds, 1),
         "seconds": round(seconds, 1),

@@ -16,7 +16,6 @@ import typer
 from threadpoolctl import threadpool_limits
 
 from benchmarks._measure import alone, timed
-from conv_assets.audiences import build_audiences, build_overlap
 from conv_assets.audiences.facts import AudienceFacts, OverlapFacts
 from conv_assets.audiences.values import build_values
 from conv_assets.examples import Network, write_network
@@ -24,7 +23,7 @@ from conv_assets.features.profiles import Profiles
 from conv_assets.project import Project
 from conv_assets.project.settings import Settings
 from conv_assets.roster import read_roster
-from conv_assets.stages import train
+from conv_assets.stages import graph, train
 
 _RUNNING = 10
 
@@ -57,9 +56,9 @@ def _build(data: Path, share: float, cap: int | None) -> dict[str, Any]:
     (project.store.root / "audience").remove()
     with threadpool_limits(1):
         cpu = time.process_time()
-        audiences, seconds = timed(build_audiences, project, read_roster(project).active)
+        audiences, seconds = timed(graph.audience, project, read_roster(project).active)
         cpu = time.process_time() - cpu
-        overlap, overlap_seconds = timed(build_overlap, project)
+        overlap, overlap_seconds = timed(graph.audience_overlap, project)
     facts, shared = list(map(AudienceFacts.of, audiences)), OverlapFacts.of(overlap)
     return {
         "seconds": round(seconds, 1),

@@ -25,13 +25,12 @@ from sklearn.feature_extraction.text import CountVectorizer
 
 from benchmarks._measure import alone, peak_gb, timed
 from conv_assets.features.profiles import Profiles
-from conv_assets.features.stage import build_user_profiles
 from conv_assets.ingest import read_table
 from conv_assets.project import Project, tables
 from conv_assets.project.engine import cores
 from conv_assets.project.settings import Settings
 from conv_assets.project.settings.features import FeatureSettings
-from conv_assets.roster import build_roster
+from conv_assets.stages import graph
 
 MONDAY, WEEKS = 20_094, 8
 SETTINGS = Settings(features=FeatureSettings(profile_days=7 * WEEKS))
@@ -81,7 +80,7 @@ def ingest(data: Path) -> Project:
     project = Project.open(data, SETTINGS)
     for name in tables.SCHEMAS:
         read_table(project, name)
-    build_roster(project)
+    graph.campaign_roster(project)
     return project
 
 
@@ -99,7 +98,7 @@ def _shard_totals(profiles: Profiles, shard: int) -> np.ndarray:
 
 def ours(data: Path) -> dict[str, Any]:
     project, start, cpu = Project.open(data, SETTINGS), time.perf_counter(), time.process_time()
-    _, build_seconds = timed(build_user_profiles, project)
+    _, build_seconds = timed(graph.user_profiles, project)
     profiles = Profiles.open(project)
     totals = sum(project.engine.map(partial(_shard_totals, profiles), range(profiles.shards)))
     return {

@@ -35,7 +35,7 @@ from conv_assets.project.settings.response import ResponseSettings
 from conv_assets.response.learning import learn
 from conv_assets.response.sample import Sample, hash_fields
 from conv_assets.response.training import SHARED, Trained
-from conv_assets.roster import build_roster
+from conv_assets.stages import graph
 
 LAST_DAY = date(2025, 3, 2)
 _PLAIN = ["campaign_id", "creative_id", "publisher", "hour(timestamp)", *sorted(CONTEXT.keys() - CONJUNCTION)]
@@ -68,7 +68,7 @@ def ingest(data: Path) -> dict[str, Any]:
     project, start = Project.open(data), time.perf_counter()
     for name in ("ad_events", "creatives", "campaigns", "opt_outs"):
         read_table(project, name)
-    build_roster(project, LAST_DAY)
+    graph.campaign_roster(project, LAST_DAY)
     return {"seconds": round(time.perf_counter() - start, 2)}
 
 
@@ -85,8 +85,8 @@ def ours(data: Path, settings: ResponseSettings) -> dict[str, Any]:
         settings,
     )
     project, cpu = Project.open(data, Settings(response=settings)), time.process_time()
-    rows, joining = timed(response.build_labelled_impressions, project)
-    model, training = timed(response.build_click_model, project)
+    rows, joining = timed(graph.labelled_impressions, project)
+    model, training = timed(graph.click_model, project)
     cpu = time.process_time() - cpu
     test, fitted = labelled(data, f"timestamp >= '{LAST_DAY}'").to_arrow_table(), Trained(model).model(SHARED)
     fields = hash_fields(test, {name for feature in fitted.features for name in feature})

@@ -14,11 +14,10 @@ import pandas as pd
 import typer
 
 from benchmarks._cases import DAYS, HORIZON
-from conv_assets.audiences import build_audiences
 from conv_assets.audiences.facts import AudienceFacts
 from conv_assets.examples import write_example
 from conv_assets.project import Project, tables
-from conv_assets.stages import train
+from conv_assets.stages import graph, train
 
 _SHARES, _OBJECTIVES, _RESAMPLES = (0.05, 0.1, 0.2), ("conversions", "value"), 2000
 
@@ -35,7 +34,7 @@ def _found(data: Path, day: str) -> tuple[pd.DataFrame, dict[str, float]]:
         audience = project.settings.audience.overridden({"objective": objective, "share": 1})
         ranking = Project.open(data, project.settings.model_copy(update={"audience": audience}))
         lists = []
-        for each in build_audiences(ranking, campaigns):
+        for each in graph.audience(ranking, campaigns):
             members, facts = each.folder.read_frame(tables.ROWS), AudienceFacts.of(each)
             lists.append(
                 members.assign(campaign_id=facts.campaign_id, **{objective: members["rank"] / facts.rows})

@@ -14,7 +14,6 @@ from conv_assets.project.basics.errors import InputError
 from conv_assets.project.basics.keys import campaign_key
 from conv_assets.project.settings import describe_faults
 from conv_assets.project.settings.section import Section
-from conv_assets.project.stage import stage
 from conv_assets.project.store import Artifact, Day, Facts, Folder
 from conv_assets.project.tables.ends import logs_end
 
@@ -54,6 +53,11 @@ class Roster:
     campaigns: Mapping[str, Campaign]
     """By key, in order of key."""
 
+    @staticmethod
+    def open(scope: Scope) -> "Roster":
+        """Read the stored roster, for a stage that takes it as an input."""
+        return read_roster(scope)
+
     @property
     def active(self) -> list[Campaign]:
         return [campaign for campaign in self.campaigns.values() if campaign.active]
@@ -70,14 +74,6 @@ def read_roster(scope: Scope) -> Roster:
     return Roster(artifact, RosterFacts.of(artifact).as_of, campaigns)
 
 
-@stage(
-    NAME,
-    group="input",
-    inputs=["activity", "ad_events", "creatives", "campaigns"],
-    settings=["seeds.window_days"],
-    facts=RosterFacts,
-    kept=True,
-)
 def build_roster(scope: StageScope, as_of: date | None = None, today: date | None = None) -> Artifact:
     """One row per campaign that any table names, and the run's as-of day. A backfill keeps the stored day.
 

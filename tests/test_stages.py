@@ -14,8 +14,10 @@ from conv_assets.project.basics.code import code_version
 from conv_assets.project.basics.errors import Undeclared
 from conv_assets.project.settings import Settings
 from conv_assets.project.stage import stage
+from conv_assets.project.store import Artifact
 from conv_assets.project.store.facts import RowFacts
-from conv_assets.roster import build_roster, read_roster
+from conv_assets.roster import read_roster
+from conv_assets.stages import graph
 from conv_assets.stages.graph import STAGES
 
 
@@ -54,7 +56,7 @@ def test_no_stage_can_read_or_write_what_it_did_not_declare(name, published_fold
         with pytest.raises(Undeclared):
             scope.input.files()
     with pytest.raises(Undeclared, match="runs the stage"):
-        build_roster(scope)
+        graph.campaign_roster(scope)
     assert not hasattr(scope, "output") and not hasattr(scope, "data")
 
 
@@ -77,12 +79,14 @@ def test_a_campaigns_own_settings_open_no_other_key(trained_folder):
 def test_a_stage_is_built_again_for_just_what_it_declares(tmp_path):
     builds = []
 
-    def declare(name, **declaration):
-        return stage(name, group="", **declaration)(
-            lambda scope: scope.build(lambda _: builds.append(name) or RowFacts())
-        )
+    @stage(group="", settings=["seeds.repeat"])
+    def first(scope):
+        return scope.build(lambda _: builds.append("first") or RowFacts())
 
-    first, second = declare("first", settings=["seeds.repeat"]), declare("second", inputs=["first"])
+    @stage(group="")
+    def second(scope, first: Artifact):
+        assert first.name == "first"
+        return scope.build(lambda _: builds.append("second") or RowFacts())
 
     def built(settings, stages=(first, second)):
         builds.clear()
@@ -120,4 +124,6 @@ def test_changed_code_changes_the_versions_of_the_stages_that_use_it(tmp_path):
     assert changed_by("report/templates/report.css") >= {"report"}
     solvers = changed_by("maths/solvers.py")
     assert {"pooled_fit", "global_local_model"} <= solvers and not solvers & {"activity", "user_profiles"}
+    assert changed_by("stages/seed_set.py") == {"seed_set"}
+    assert changed_by("stages/graph.py") == set()
     assert "activity" in changed_by("ingest/presets.toml")

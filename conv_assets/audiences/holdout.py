@@ -16,7 +16,6 @@ from conv_assets.audiences.uploads.base import Place
 from conv_assets.people import People, contacts
 from conv_assets.project import Scope, StageScope, tables
 from conv_assets.project.basics.code import code_version
-from conv_assets.project.stage import stage
 from conv_assets.project.store import Artifact, Folder
 from conv_assets.roster import read_roster
 
@@ -53,15 +52,6 @@ def _write(scope: Scope, sides: Sides, folder: Folder) -> HoldoutFacts:
     return facts.but(rows=len(held), exclusions=written)
 
 
-@stage(
-    NAME,
-    group="results",
-    inputs=["user_profiles", "users", "people", "opt_outs", "campaign_roster"],
-    settings=["audience"],
-    facts=HoldoutFacts,
-    working=[contacts.NAME],
-    published=True,
-)
 def build_holdout(scope: StageScope) -> Artifact:
     """One row per user whom `holdout_share` keeps from all campaigns, and the files that exclude them on a platform."""
     sides, formats = Sides.read(scope), list(map(code_version, uploads.MODULES.values()))

@@ -15,19 +15,18 @@ from conv_assets.audiences.selection.population import listed_in
 from conv_assets.audiences.selection.scratch import Sharded
 from conv_assets.project import Scope, StageScope
 from conv_assets.project.basics.keys import fingerprint
-from conv_assets.project.stage import stage
 from conv_assets.project.store import OUTPUT, Artifact, Folder
 from conv_assets.project.store.facts import HIDDEN, RowFacts
 from conv_assets.project.store.scratch import scratch_folder
 from conv_assets.project.store.spreadsheet import write_csv
-from conv_assets.roster import read_roster
+from conv_assets.roster import Roster
 
 _CAMPAIGNS, _PAIRS = "campaigns.parquet", "pairs.parquet"
 _PARTNERS = 50
 _SHARD_PLACES = 1_000_000
 
 
-class _Counted(OverlapFacts):
+class CountedOverlapFacts(OverlapFacts):
     content: Annotated[str, HIDDEN] = ""
     """See `content_of`."""
 
@@ -38,7 +37,7 @@ def content_of(audiences: list[Artifact]) -> str:
 
 
 def is_count_of(overlap: Artifact, audiences: list[Artifact]) -> bool:
-    return _Counted.of(overlap).content == content_of(audiences)
+    return CountedOverlapFacts.of(overlap).content == content_of(audiences)
 
 
 def read_overlap(overlap: Artifact) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -77,7 +76,7 @@ def _pairs(ids: list[str], both: np.ndarray) -> Iterator[tuple[str, str, int, fl
 
 def _write(
     scope: Scope, audiences: list[Artifact], ids: list[str], cap: int | None, folder: Folder
-) -> _Counted:
+) -> CountedOverlapFacts:
     """`ids` are those of the audiences' campaigns."""
     places = sum(RowFacts.of(each).rows for each in audiences)
     with scratch_folder(scope.store) as scratch:
@@ -96,7 +95,7 @@ def _write(
     folder.write_table(_PAIRS, pairs)
     write_csv(folder / OUTPUT, "overlap.csv", pairs)
     users = {count: int(each) for count, each in enumerate(spread) if count and each}
-    return _Counted(
+    return CountedOverlapFacts(
         places=places,
         users=sum(users.values()),
         users_by_audiences=users,
@@ -114,17 +113,9 @@ def count_again(scope: Scope, overlap: Artifact, audiences: list[Artifact], fold
     return _write(scope, lists, ids, OverlapFacts.of(overlap).max_per_user, folder)
 
 
-@stage(
-    "audience_overlap",
-    group="results",
-    inputs=["audience", "campaign_roster"],
-    settings=["audience.max_per_user"],
-    facts=_Counted,
-    published=True,
-)
-def build_overlap(scope: StageScope) -> Artifact:
+def build_overlap(scope: StageScope, roster: Roster) -> Artifact:
     """One row per pair of audiences that share users, and how many audiences each user is in."""
-    campaigns = [each for each in read_roster(scope).active if scope.store.find(f"audience/{each.key}")]
+    campaigns = [each for each in roster.active if scope.store.find(f"audience/{each.key}")]
     audiences = [scope.store.get(f"audience/{each.key}") for each in campaigns]
     write = partial(
         _write, scope, audiences, [each.id for each in campaigns], scope.settings.audience.max_per_user

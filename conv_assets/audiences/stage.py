@@ -3,23 +3,20 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
-from conv_assets.audiences import objectives, uploads, values
+from conv_assets.audiences import objectives, uploads
 from conv_assets.audiences.facts import AudienceFacts
 from conv_assets.audiences.incrementality.record import HOLDOUT
 from conv_assets.audiences.overrides import audience_settings, check_overrides, read_filters
 from conv_assets.audiences.selection.planning import build_plan
 from conv_assets.audiences.selection.requests import AudienceRequest
 from conv_assets.audiences.sides import Sides, control_of
-from conv_assets.people import contacts
 from conv_assets.project import Scope, StageScope
 from conv_assets.project.basics.code import code_version
 from conv_assets.project.basics.errors import InputError
 from conv_assets.project.basics.keys import fingerprint
 from conv_assets.project.basics.progress import log
-from conv_assets.project.stage import stage
 from conv_assets.project.store import Artifact
-from conv_assets.roster import Campaign, Roster, read_roster
-from conv_assets.training.campaign_models import MODEL_ASSETS
+from conv_assets.roster import Campaign, Roster
 
 Published = Callable[[str, int], Artifact | None]
 """A campaign's audience as published for the latest as-of day before the given one."""
@@ -63,23 +60,10 @@ def _warn(audiences: list[Artifact]) -> None:
         log.warning('Phones without a country code were skipped. Set audience.phone_region, such as "US".')
 
 
-@stage(
-    "audience",
-    group="results",
-    inputs=[
-        *("evaluation", *MODEL_ASSETS, "pooled_fit", "user_profiles"),
-        *("activity", "ad_events", "campaigns", "users", "people", "opt_outs", "campaign_roster"),
-        *(name for each in objectives.OBJECTIVES.values() for name in each.inputs),
-    ],
-    settings=["audience", "seeds.repeat", "seeds.horizon_days"],
-    facts=AudienceFacts,
-    per_campaign=True,
-    working=[contacts.NAME, values.NAME],
-    published=True,
-)
 def build_audiences(
     scope: StageScope,
     campaigns: list[Campaign],
+    roster: Roster,
     published: Published = lambda *_: None,
     rolled_back: Iterable[Artifact] = (),
 ) -> list[Artifact]:
@@ -91,7 +75,6 @@ def build_audiences(
     Under `max_per_user`, the given campaigns share the room that the other campaigns' stored audiences leave. Each
     then rests on those audiences and on its rivals' models, so a change to one campaign builds all again.
     """
-    roster = read_roster(scope)
     check_overrides(scope, roster.active)
     orders = _orders(
         scope, sorted(campaigns, key=lambda each: each.key), roster.as_of, published, rolled_back

@@ -10,7 +10,6 @@ from scipy.special import expit
 
 from conv_assets.backtest import revenue
 from conv_assets.evaluation.auc import cross_validated_auc
-from conv_assets.evaluation.evidence import build_evidence
 from conv_assets.evaluation.lift import lift_table
 from conv_assets.evaluation.measured import Evidence
 from conv_assets.features.profiles import Profiles
@@ -24,6 +23,7 @@ from conv_assets.seeds.campaign_logs import read_candidates, read_logs
 from conv_assets.seeds.rules import rule_scores
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.seeds.stage import labelled_rows
+from conv_assets.stages import graph
 from conv_assets.training.pooled import Pooled
 from conv_assets.training.scoring import Model
 
@@ -92,7 +92,7 @@ def outcomes(project: Project, logs_end: int) -> pd.DataFrame:
     judged = project.engine.map_in_processes(
         judge,
         campaigns,
-        build_evidence(project, campaigns),
+        graph.evidence(project, campaigns),
         revenue.with_values(project, roster.as_of, logs_end, due),
     )
     return pd.DataFrame([row for rows in judged for row in rows], columns=COLUMNS)

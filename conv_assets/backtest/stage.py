@@ -6,7 +6,6 @@ from datetime import date
 import pandas as pd
 
 from conv_assets.backtest.outcomes import COLUMNS, outcomes
-from conv_assets.evaluation.campaign import build_evaluations
 from conv_assets.project import Project
 from conv_assets.project.basics.days import day_date, day_number
 from conv_assets.project.basics.errors import InputError
@@ -17,7 +16,7 @@ from conv_assets.project.tables.ends import logs_end
 from conv_assets.report.backtest import render_backtest
 from conv_assets.seeds.campaign_logs import logs_begin
 from conv_assets.seeds.cutoffs import WEEK
-from conv_assets.stages import aside, build, read_input
+from conv_assets.stages import aside, build, graph, read_input
 
 PAGE, TABLE = "backtest.html", "backtest.csv"
 ROUNDS, MOST_ROUNDS = 3, 52
@@ -67,7 +66,7 @@ def run_backtest(
         end, found = logs_end(work), []
         for day in _days(work, end, rounds, days):
             log.info("Replaying %s", day_date(day))
-            build(work, [build_evaluations.name], day_date(day), is_replay=True)
+            build(work, [graph.evaluation.name], day_date(day), is_replay=True)
             found.append(outcomes(work, end))
     rows = pd.DataFrame([row for each in found for row in each.to_dict("records")], columns=COLUMNS)
     if rows.empty:

@@ -12,7 +12,6 @@ from conv_assets.crawl.page import OK, Page, Unusable
 from conv_assets.project import Scope, StageScope, tables
 from conv_assets.project.basics.keys import fingerprint
 from conv_assets.project.basics.progress import log, tracked
-from conv_assets.project.stage import stage
 from conv_assets.project.store import Artifact, Facts, Folder
 
 COLUMNS = ["url", "status", "title", "text", "page"]
@@ -26,15 +25,6 @@ class PageFacts(Facts):
     last_good_text: int
 
 
-@stage(
-    "landing_pages",
-    group="features",
-    inputs=["creatives"],
-    settings=["crawl"],
-    facts=PageFacts,
-    reads_files=True,
-    working=["crawl_cache"],
-)
 def build_landing_pages(scope: StageScope) -> Artifact:
     """One row per landing URL, with its status, title and main text.
 

@@ -10,20 +10,19 @@ from conv_assets.defs.building import URGENT, Builder
 from conv_assets.defs.names import Names
 from conv_assets.defs.plan import RosterConfig
 from conv_assets.defs.step import opened, step_asset
-from conv_assets.evaluation.campaign import build_evaluations
 from conv_assets.project import Stage
-from conv_assets.roster import build_roster
+from conv_assets.stages import graph
 from conv_assets.stages.graph import STAGES
 
 
 def stage_asset(stage: Stage, names: Names, specs: Mapping[str, dg.AssetSpec]) -> dg.AssetsDefinition:
-    is_checked = stage is build_evaluations
+    is_checked = stage is graph.evaluation
 
     @step_asset(
         names,
         specs[stage.name],
         check_specs=checks.campaign_specs(names) if is_checked else None,
-        config_schema=RosterConfig.to_fields_dict() if stage is build_roster else None,
+        config_schema=RosterConfig.to_fields_dict() if stage is graph.campaign_roster else None,
         # In the order of the list, so that a stage which may refuse the run comes before the costly ones.
         op_tags={"dagster/priority": str(1 if stage.name in URGENT else -list(STAGES).index(stage.name))},
     )

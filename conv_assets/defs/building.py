@@ -7,15 +7,13 @@ from typing import Any
 import dagster as dg
 
 from conv_assets import publishing
-from conv_assets.audiences import build_audiences, build_opt_outs, check_overrides
+from conv_assets.audiences import check_overrides
 from conv_assets.defs import checks, events, metadata
 from conv_assets.defs.names import Names
 from conv_assets.defs.partitions import Partitions
 from conv_assets.defs.plan import Plan
 from conv_assets.defs.resource import RunState
 from conv_assets.defs.step import resource_of
-from conv_assets.evaluation.campaign import build_evaluations
-from conv_assets.evaluation.evidence import build_evidence
 from conv_assets.features.profiles import Profiles
 from conv_assets.project import Project, Stage
 from conv_assets.project.basics.days import day_date
@@ -23,13 +21,12 @@ from conv_assets.project.basics.errors import InputError
 from conv_assets.project.basics.progress import log, tracked
 from conv_assets.project.store import Artifact
 from conv_assets.publishing.contents import some
-from conv_assets.report import build_report
 from conv_assets.report.advice import recommendations
-from conv_assets.roster import Campaign, build_roster, read_roster
+from conv_assets.roster import Campaign, read_roster
+from conv_assets.stages import graph
 from conv_assets.stages.graph import STAGES, leading_to
-from conv_assets.training.pooled_fit import build_pooled_fit
 
-URGENT = {stage.name for stage in leading_to([build_opt_outs.name])}
+URGENT = {stage.name for stage in leading_to([graph.opt_outs.name])}
 """What opt-outs wait for. It runs first, so that nothing else can hold it up."""
 _UNPUBLISHED = (
     "Not by this run. These figures reach output/ only when published_output is materialized, with what leads "
@@ -74,12 +71,12 @@ class Builder:
         """
         plan, upstream = self.plan, {each.name for each in leading_to(inputs)}
         due = upstream & plan.wanted
-        if plan.keys and build_roster.name not in plan.wanted and self._has_newcomer():
+        if plan.keys and graph.campaign_roster.name not in plan.wanted and self._has_newcomer():
             # Also for the later steps, to which the campaign will no longer be new.
             due.update(each.name for each in leading_to(plan.wanted) if self._can_go_first(each))
         if plan.covers_all:
             due.update(
-                name for name in upstream.intersection(build_pooled_fit.inputs) if STAGES[name].per_campaign
+                name for name in upstream.intersection(graph.pooled_fit.inputs) if STAGES[name].per_campaign
             )
         for name, stage in STAGES.items():
             if name in due - plan.own - self._state.built:
@@ -110,14 +107,14 @@ class Builder:
         self._state.built.add(stage.name)
         owners = campaigns if stage.per_campaign else [None]
         new = [(each, owner) for each, owner in zip(artifacts, owners, strict=True) if each.id not in before]
-        if stage is build_evaluations:  # it is shown with its charts and checks
-            build_evidence(project, campaigns)
+        if stage is graph.evaluation:  # it is shown with its charts and checks
+            graph.evidence(project, campaigns)
         self._report(project, stage, new)
-        if stage is build_evaluations:
+        if stage is graph.evaluation:
             checks.report_campaigns(self.context, self.names, project, [owner for _, owner in new if owner])
-            if build_evidence.name not in self.plan.own:
-                self.build(build_evidence)
-        if stage is build_report and new:
+            if graph.evidence.name not in self.plan.own:
+                self.build(graph.evidence)
+        if stage is graph.report and new:
             self._recommend(project)
 
     def note_published(self, number: int) -> None:
@@ -144,7 +141,7 @@ class Builder:
             )
             shown = {"published": published, "recommendation": str(advice.status), "because": advice.text}
             self.context.log_event(
-                dg.AssetObservation(self.names.key(build_audiences.name), partition=key, metadata=shown)
+                dg.AssetObservation(self.names.key(graph.audience.name), partition=key, metadata=shown)
             )
 
     def _recommend(self, project: Project) -> None:
@@ -153,13 +150,13 @@ class Builder:
         for key, advice in tracked(advised.items(), len(advised), "Recording advice in Dagster"):
             shown = {"recommendation": str(advice.status), "because": advice.text}
             self.context.log_event(
-                dg.AssetObservation(self.names.key(build_audiences.name), partition=key, metadata=shown)
+                dg.AssetObservation(self.names.key(graph.audience.name), partition=key, metadata=shown)
             )
 
     def _run(self, project: Project, stage: Stage, campaigns: list[Campaign]) -> list[Artifact]:
-        if stage is build_roster:
+        if stage is graph.campaign_roster:
             return [self._roster()]
-        if stage is build_audiences:
+        if stage is graph.audience:
             return publishing.build_next_audiences(project, campaigns)
         try:
             return stage(project, campaigns) if stage.per_campaign else [stage(project)]
@@ -177,7 +174,7 @@ class Builder:
                     f"A backfill uses the stored pooled fit, which is as of {stored}. For {as_of}, run all campaigns."
                 )
             as_of = stored
-        artifact = build_roster(self.project, as_of, self.plan.scheduled_for)
+        artifact = graph.campaign_roster(self.project, as_of, self.plan.scheduled_for)
         active = read_roster(self.project).active
         check_overrides(self.project, active)
         Partitions(self.context.instance, self.names).register(campaign.key for campaign in active)

@@ -9,13 +9,13 @@ from conv_assets.defs import events
 from conv_assets.defs.faults import explained
 from conv_assets.defs.names import Names
 from conv_assets.defs.step import opened
-from conv_assets.evaluation.campaign import build_evaluations
 from conv_assets.evaluation.checks import CHECKS, stored_checks
 from conv_assets.project import Project, tables
 from conv_assets.project.basics.progress import tracked
 from conv_assets.publishing.contents import some
 from conv_assets.publishing.feed import input_findings
 from conv_assets.roster import Campaign
+from conv_assets.stages import graph
 
 _SEVERITY = {"error": dg.AssetCheckSeverity.ERROR, "warning": dg.AssetCheckSeverity.WARN}
 
@@ -53,7 +53,7 @@ def input_checks(names: Names) -> dg.AssetChecksDefinition:
 
 
 def campaign_specs(names: Names) -> list[dg.AssetCheckSpec]:
-    asset = names.key(build_evaluations.name)
+    asset = names.key(graph.evaluation.name)
     return [
         dg.AssetCheckSpec(name, asset=asset, description=check.description, partitions_def=names.partitions)
         for name, check in CHECKS.items()
@@ -69,7 +69,7 @@ def report_campaigns(
         for campaign in tracked(campaigns, len(campaigns), "Recording checks in Dagster")
         for check in stored_checks(project, campaign.key)
     )
-    events.check_partitions(context, names.key(build_evaluations.name), results)
+    events.check_partitions(context, names.key(graph.evaluation.name), results)
 
 
 def summaries(

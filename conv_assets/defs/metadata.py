@@ -6,11 +6,11 @@ from typing import Any
 import dagster as dg
 import pyarrow.parquet as pq
 
-from conv_assets.evaluation.campaign import build_evaluations
 from conv_assets.project import Project, Stage, tables
 from conv_assets.project.store import Artifact
 from conv_assets.report.ui import campaign_markdown, markdown_table
 from conv_assets.roster import Campaign
+from conv_assets.stages import graph
 from conv_assets.training.evaluation_facts import EvaluationFacts
 
 _PREVIEW_ROWS, _PREVIEW_CHARACTERS, _LONGEST_LIST = 10, 80, 50
@@ -67,7 +67,7 @@ def _evaluation(project: Project, artifact: Artifact, campaign: Campaign) -> dic
 
 def describe(project: Project, stage: Stage, artifact: Artifact, campaign: Campaign | None) -> dict[str, Any]:
     shown = ({"campaign": campaign.name} if campaign else {}) | values(stage.facts.of(artifact).for_people())
-    if stage is build_evaluations and campaign:
+    if stage is graph.evaluation and campaign:
         shown.pop("auc", None)
         shown = _evaluation(project, artifact, campaign) | shown
     return shown | _table(project, stage, artifact)

@@ -8,11 +8,9 @@ from pydantic import Field
 
 from conv_assets.defs.names import PUBLISHED, Names
 from conv_assets.defs.partitions import PLACEHOLDER, Partitions
-from conv_assets.features.stage import build_user_profiles
 from conv_assets.project.basics.days import parse_day
-from conv_assets.roster import build_roster
+from conv_assets.stages import graph
 from conv_assets.stages.graph import STAGES
-from conv_assets.training.pooled_fit import build_pooled_fit
 
 
 class RosterConfig(dg.Config):
@@ -26,7 +24,7 @@ class RosterConfig(dg.Config):
 
 
 def roster_config(names: Names, **values: str | None) -> dict:
-    return {"ops": {names.step(build_roster.name): {"config": values}}}
+    return {"ops": {names.step(graph.campaign_roster.name): {"config": values}}}
 
 
 @dataclass(frozen=True)
@@ -53,13 +51,13 @@ class Plan:
             else []
         )
         steps: dict = dict(run.run_config).get("ops") or {}  # type: ignore[assignment]
-        config = RosterConfig(**steps.get(names.step(build_roster.name), {}).get("config") or {})
+        config = RosterConfig(**steps.get(names.step(graph.campaign_roster.name), {}).get("config") or {})
         return Plan(wanted, own, keys, parse_day(config.as_of), parse_day(config.scheduled_for))
 
     @property
     def covers_all(self) -> bool:
         """A new pooled fit outdates every campaign's models, so such a run builds them all, whatever its range."""
-        return build_pooled_fit.name in self.wanted
+        return graph.pooled_fit.name in self.wanted
 
     @property
     def is_backfill(self) -> bool:
@@ -69,7 +67,7 @@ class Plan:
     @property
     def keeps_day(self) -> bool:
         """Whether it builds campaigns from the stored profiles, whose as-of day must then stay."""
-        return bool(self.keys) and build_user_profiles.name not in self.wanted
+        return bool(self.keys) and graph.user_profiles.name not in self.wanted
 
     @property
     def publishes(self) -> bool:

@@ -6,10 +6,10 @@ from datetime import timedelta
 import dagster as dg
 
 from conv_assets import publishing
-from conv_assets.audiences import build_opt_outs
 from conv_assets.defs.names import PUBLISHED, WITHDRAWN, Names
 from conv_assets.project import Stage, tables
 from conv_assets.project.basics.code import code_version
+from conv_assets.stages import graph
 from conv_assets.stages.graph import STAGES
 
 _WEEKLY = dg.FreshnessPolicy.time_window(fail_window=timedelta(days=15), warn_window=timedelta(days=8))
@@ -42,7 +42,7 @@ def asset_specs(
     version = code_version(publishing.__name__)
     specs[WITHDRAWN] = dg.AssetSpec(
         names.key(WITHDRAWN),
-        deps=[names.key(build_opt_outs.name)],
+        deps=[names.key(graph.opt_outs.name)],
         description="The audiences in service, less those who have said no since, whatever becomes of this run.",
         group_name=names.of("input"),
         code_version=version,

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import dagster as dg
 
-from conv_assets.audiences import build_audiences
 from conv_assets.audiences.facts import AudienceFacts
 from conv_assets.defs import metadata
 from conv_assets.defs.names import WITHDRAWN, Names
 from conv_assets.project import Project
 from conv_assets.publishing import History
+from conv_assets.stages import graph
 
 
 def withdrawal_observations(project: Project, names: Names) -> Iterator[dg.AssetObservation]:
@@ -18,7 +18,7 @@ def withdrawal_observations(project: Project, names: Names) -> Iterator[dg.Asset
     audiences = [facts for facts in map(AudienceFacts.of, run.audiences if run else []) if facts.withdrawn]
     for facts in audiences:
         shown = metadata.values(facts.for_people())
-        yield dg.AssetObservation(names.key(build_audiences.name), partition=facts.key, metadata=shown)
+        yield dg.AssetObservation(names.key(graph.audience.name), partition=facts.key, metadata=shown)
     if run and audiences:
         total = {"run": run.number, "withdrawn": sum(facts.withdrawn for facts in audiences)}
         yield dg.AssetObservation(names.key(WITHDRAWN), metadata=total)

@@ -19,7 +19,6 @@ from conv_assets.maths.folds import FINAL
 from conv_assets.project import Scope, StageScope, tables
 from conv_assets.project.basics.days import day_date
 from conv_assets.project.settings.models import MODELS
-from conv_assets.project.stage import stage
 from conv_assets.project.store import Artifact, Folder
 from conv_assets.project.store.lineage import require_built_from
 from conv_assets.roster import Campaign
@@ -134,15 +133,6 @@ def _evaluate(scope: StageScope, pooled: Pooled, campaign: Campaign) -> Artifact
     return scope.build(partial(_write, scope, pooled, campaign, seed_set), campaign)
 
 
-@stage(
-    "evaluation",
-    group="results",
-    inputs=[*MODEL_ASSETS, "seed_set", "pooled_fit", "user_profiles"],
-    settings=["models.serve", "seeds.horizon_days"],
-    facts=EvaluationFacts,
-    per_campaign=True,
-    kept=True,
-)
-def build_evaluations(scope: StageScope, campaigns: list[Campaign]) -> list[Artifact]:
+def build_evaluations(scope: StageScope, campaigns: list[Campaign], pooled: Pooled) -> list[Artifact]:
     """One row per model: its AUC on later days, with a 95% interval, beside those of simple rules."""
-    return scope.build_each(campaigns, partial(_evaluate, scope, Pooled.open(scope)), "Evaluations")
+    return scope.build_each(campaigns, partial(_evaluate, scope, pooled), "Evaluations")

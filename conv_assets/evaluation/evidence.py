@@ -29,7 +29,6 @@ from conv_assets.features.profiles import Profiles
 from conv_assets.maths.folds import FOLDS
 from conv_assets.maths.ranking import Pairs
 from conv_assets.project import StageScope, tables
-from conv_assets.project.stage import stage
 from conv_assets.project.store import Artifact, Folder
 from conv_assets.project.tables.lasting import classify_columns
 from conv_assets.roster import Campaign
@@ -154,29 +153,10 @@ def _evidence(scope: StageScope, profiles: Profiles, campaign: Campaign, logs: _
     return scope.build(write, campaign)
 
 
-@stage(
-    "evidence",
-    group="results",
-    inputs=[
-        "evaluation",
-        "seed_set",
-        "user_profiles",
-        "people",
-        "users",
-        "campaign_vectors",
-        "activity",
-        "ad_events",
-    ],
-    settings=["audience.explain_min_users"],
-    facts=EvidenceFacts,
-    per_campaign=True,
-    kept=True,
-)
-def build_evidence(scope: StageScope, campaigns: list[Campaign]) -> list[Artifact]:
+def build_evidence(scope: StageScope, campaigns: list[Campaign], profiles: Profiles) -> list[Artifact]:
     """What the checks and the report say of the served model: lift, calibration and signs of a leak."""
 
     def build(stale: list[Campaign]) -> Iterator[Artifact]:
-        profiles = Profiles.open(scope)
         logs = _read_logs(scope, stale, profiles.facts.as_of)
         return scope.engine.map_in_processes(partial(_evidence, scope, profiles), stale, logs)
 

@@ -10,13 +10,11 @@ from conv_assets import __version__
 from conv_assets.maths.precision import SCORE_BITS, rounded
 from conv_assets.project import StageScope, tables
 from conv_assets.project.basics.keys import fingerprint, uniform
-from conv_assets.project.stage import stage
 from conv_assets.project.store import Artifact, Facts, Folder
 from conv_assets.project.store.facts import HIDDEN
 from conv_assets.project.store.lineage import require_built_from
 from conv_assets.roster import Campaign
 from conv_assets.seeds.seed_set import SeedSet
-from conv_assets.training.campaign_models import MODEL_ASSETS
 from conv_assets.training.evaluation_facts import EvaluationFacts
 from conv_assets.training.pooled import Pooled
 from conv_assets.training.registry import Stored, kind_of
@@ -50,15 +48,6 @@ def _held_out(scope: StageScope, pooled: Pooled, campaign: Campaign) -> Artifact
     return scope.build(write, campaign)
 
 
-@stage(
-    "held_out",
-    group="results",
-    inputs=["evaluation", "seed_set", "pooled_fit", *MODEL_ASSETS],
-    settings=["features", "models", "seeds"],
-    facts=HeldOutFacts,
-    per_campaign=True,
-    kept=True,
-)
 def build_held_out(scope: StageScope, campaigns: list[Campaign]) -> list[Artifact]:
     """One row per example of the seed set: its held-out score by the served model, for the next run to beat."""
     build = partial(_held_out, scope, Pooled(scope.store.get("pooled_fit")))

@@ -11,12 +11,11 @@ from scipy import sparse
 from conv_assets.features.arrays import flags, texts_of
 from conv_assets.features.stop_words import STOP_WORDS
 from conv_assets.features.text import Tokeniser, matches
-from conv_assets.project import Scope, StageScope, tables
+from conv_assets.project import Scope, tables
 from conv_assets.project.basics.days import day_date
-from conv_assets.project.stage import stage
-from conv_assets.project.store import Artifact, Facts, Folder
+from conv_assets.project.store import Facts, Folder
 from conv_assets.project.tables.goals import Goal, match_goals, read_goals
-from conv_assets.roster import read_roster
+from conv_assets.roster import Roster
 
 NAME = "campaign_vectors"
 KEPT_WORDS, SELECTED_WORDS = 300, 50
@@ -32,40 +31,28 @@ class VectorFacts(Facts):
     selected_words: int
 
 
-@stage(
-    NAME,
-    group="features",
-    inputs=["landing_pages", "creatives", "campaigns", "activity", "campaign_roster"],
-    settings=["features.blocked_terms", "features.creative_weighting"],
-    facts=VectorFacts,
-    kept=True,
-)
-def build_campaign_vectors(scope: StageScope) -> Artifact:
+def write_campaign_vectors(scope: Scope, roster: Roster, folder: Folder) -> VectorFacts:
     """One row per campaign and word of its creatives and landing pages: `campaign_id, word, weight, selected`.
 
     A campaign that has a goal and no creative is described by what its products are called in `activity`.
     """
     settings = scope.settings.features
-
-    def write(folder: Folder) -> VectorFacts:
-        creatives, campaigns, pages = (
-            tables.read_small(scope, name) for name in ("creatives", "campaigns", "landing_pages")
-        )
-        described = set(creatives.dropna(subset=["text", "landing_url"], how="all")["campaign_id"])
-        goals = read_goals(scope.store.get("campaigns").folder.read_table(tables.ROWS))
-        if goals := [goal for goal in goals if goal.campaign_id not in described]:
-            texts = _goal_texts(scope, goals, read_roster(scope).as_of)
-            creatives = pd.concat([creatives, texts], ignore_index=True)
-        shared = settings.creative_weighting == "shared"
-        rows = campaign_words(creatives, campaigns, pages, Tokeniser(settings.blocked_terms), shared)
-        folder.write_table(tables.ROWS, rows)
-        return VectorFacts(
-            rows=len(rows),
-            campaigns=rows["campaign_id"].nunique(),
-            selected_words=rows.loc[rows["selected"], "word"].nunique(),
-        )
-
-    return scope.build(write)
+    creatives, campaigns, pages = (
+        tables.read_small(scope, name) for name in ("creatives", "campaigns", "landing_pages")
+    )
+    described = set(creatives.dropna(subset=["text", "landing_url"], how="all")["campaign_id"])
+    goals = read_goals(scope.store.get("campaigns").folder.read_table(tables.ROWS))
+    if goals := [goal for goal in goals if goal.campaign_id not in described]:
+        texts = _goal_texts(scope, goals, roster.as_of)
+        creatives = pd.concat([creatives, texts], ignore_index=True)
+    shared = settings.creative_weighting == "shared"
+    rows = campaign_words(creatives, campaigns, pages, Tokeniser(settings.blocked_terms), shared)
+    folder.write_table(tables.ROWS, rows)
+    return VectorFacts(
+        rows=len(rows),
+        campaigns=rows["campaign_id"].nunique(),
+        selected_words=rows.loc[rows["selected"], "word"].nunique(),
+    )
 
 
 def _goal_texts(scope: Scope, goals: list[Goal], as_of: int) -> pd.DataFrame:

@@ -27,7 +27,6 @@ from conv_assets.features.profile_days import profile_days
 from conv_assets.features.profiles import (
     FEATURES,
     IMPUTATION,
-    NAME,
     TERMS,
     ProfileFacts,
     can_hold,
@@ -43,7 +42,6 @@ from conv_assets.features.windows import EVENTS, VIEW
 from conv_assets.people import People
 from conv_assets.project import Scope, StageScope, tables
 from conv_assets.project.basics.progress import log, tracked
-from conv_assets.project.stage import stage
 from conv_assets.project.store import Artifact, Folder
 from conv_assets.project.tables.lasting import classify_columns
 from conv_assets.roster import read_roster
@@ -207,17 +205,6 @@ def _write(scope: Scope, taxonomy: Taxonomy, folder: Folder) -> ProfileFacts:
     )
 
 
-@stage(
-    NAME,
-    group="features",
-    inputs=["activity", "ad_events", "users", "people", "opt_outs", "campaign_roster"],
-    settings=[*(f"features.{key}" for key in SETTINGS), "features.taxonomy", "seeds.share_data"],
-    facts=ProfileFacts,
-    reads_files=True,
-    slices=pieces.PREFIX,
-    in_backfill=False,
-    kept=True,
-)
 def build_user_profiles(scope: StageScope) -> Artifact:
     """One profile per person with activity before the as-of day, or with demographics, readable as of any day."""
     taxonomy = read_taxonomy(scope.input, scope.settings.features.taxonomy)

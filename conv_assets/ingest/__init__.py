@@ -1,6 +1,6 @@
 """Users' files in, clean tables out, with a count of what was dropped and why."""
 
-from conv_assets.ingest.build import TABLE_STAGES, campaign_ids, read_table
+from conv_assets.ingest.build import campaign_ids, read_table
 from conv_assets.ingest.checks.check import CHECKS, InputReport, check_input, check_tables
 from conv_assets.ingest.checks.findings import Finding
 from conv_assets.ingest.impressions import Impressions, read_impressions
@@ -9,7 +9,6 @@ from conv_assets.ingest.sources import input_signature
 
 __all__ = [
     "CHECKS",
-    "TABLE_STAGES",
     "Finding",
     "Impressions",
     "InputReport",

@@ -1,8 +1,5 @@
 """The clean input tables, each built from its files."""
 
-from collections.abc import Sequence
-from typing import Any
-
 import duckdb
 import pyarrow as pa
 
@@ -18,24 +15,18 @@ from conv_assets.ingest.logs.weeks import SLICE_ROWS, build_weeks
 from conv_assets.ingest.small import build_small, read_campaigns
 from conv_assets.ingest.sources import list_table
 from conv_assets.ingest.sql_pieces import map_with_sql
-from conv_assets.people import contacts
-from conv_assets.project import Scope, Stage, StageScope, tables
+from conv_assets.project import Scope, tables
 from conv_assets.project.basics.days import day_date
 from conv_assets.project.basics.errors import InputError
 from conv_assets.project.basics.progress import log
-from conv_assets.project.stage import stage
 from conv_assets.project.store import Artifact, Folder
 from conv_assets.project.tables.facts import (
-    AdEventFacts,
     FileFacts,
     LogFacts,
     SliceFacts,
     TableFacts,
-    UserFacts,
 )
 from conv_assets.project.tables.goals import Goal, read_goals
-
-_FACTS: dict[str, type[TableFacts]] = {"users": UserFacts, "activity": LogFacts, "ad_events": AdEventFacts}
 
 
 def read_table(scope: Scope, name: str) -> Artifact:
@@ -76,62 +67,6 @@ def read_table(scope: Scope, name: str) -> Artifact:
             "%s: dropped %d bad rows like this one. %s", name, drops.counts[reason], explain(first, reason)
         )
     return artifact
-
-
-def _table_stage(
-    name: str, description: str, inputs: Sequence[str] = (), **flags: Any
-) -> Stage[[], Artifact]:
-    settings = [
-        "ingest",
-        "features.taxonomy",
-        *(["seeds", "audience.phone_region"] if name == "ad_events" else []),
-    ]
-
-    @stage(
-        name,
-        group="input",
-        inputs=inputs,
-        settings=settings,
-        facts=_FACTS.get(name, TableFacts),
-        reads_files=True,
-        description=description,
-        **flags,
-    )
-    def table(scope: StageScope) -> Artifact:
-        return read_table(scope, name)
-
-    return table
-
-
-TABLE_STAGES = {
-    each.name: each
-    for each in (
-        _table_stage(
-            "users", "One row per user with demographics, or with contact data for export. Optional."
-        ),
-        _table_stage("identities", "One row per pair of ids that belong to one person. Optional."),
-        _table_stage(
-            "campaigns",
-            "One row per campaign that has a name, a goal, a bid or settings of its own.",
-            kept=True,
-        ),
-        _table_stage(
-            "activity",
-            "One row per thing a user did: page views, searches, purchases. Clean, typed and without repeats.",
-            in_backfill=False,
-        ),
-        _table_stage(
-            "ad_events",
-            "One row per view, click, conversion or holdout, with its campaign. Goals add conversions from activity.",
-            ["activity", "campaigns", "users", "identities"],
-            working=[contacts.NAME],
-        ),
-        _table_stage(
-            "creatives", "One row per campaign and creative, with its text and landing URL.", ["campaigns"]
-        ),
-    )
-}
-"""All tables but `opt_outs`, whose stage adds those who have said no before. Their keys follow their content."""
 
 
 def _refuse_dead_paths(files: list[FileFacts]) -> None:

@@ -4,12 +4,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from conv_assets.people import contacts, history, links
-from conv_assets.people.directory import MEMBERSHIP_SCHEMA, MEMBERSHIPS, NAME, PeopleFacts
+from conv_assets.people import history, links
+from conv_assets.people.directory import MEMBERSHIP_SCHEMA, MEMBERSHIPS, PeopleFacts
 from conv_assets.people.graph import ALWAYS, NO_PARENT, first_in_group
 from conv_assets.people.links import Links
 from conv_assets.project import Scope, StageScope, tables
-from conv_assets.project.stage import stage
 from conv_assets.project.store import Artifact, Folder
 from conv_assets.roster import read_roster
 
@@ -82,16 +81,6 @@ def _write(scope: Scope, stored_links: Artifact, is_replay: bool, folder: Folder
     )
 
 
-@stage(
-    NAME,
-    group="features",
-    inputs=[*links.SOURCES, "campaign_roster"],
-    settings=["audience.phone_region"],
-    facts=PeopleFacts,
-    working=[links.NAME, contacts.NAME],
-    in_backfill=False,
-    kept=True,
-)
 def build_people(scope: StageScope, is_replay: bool = False) -> Artifact:
     """One row per cookie, device or further id, with the id under which its person is listed.
 

@@ -1,31 +1,51 @@
-"""A stage: one step of the graph, declared once.
+"""A stage: one step of the graph, declared once. The stages themselves are in `conv_assets.stages`.
 
-The asset, its lineage, its cache key, the notebook's order and what a published run keeps all follow from the
-declaration. The stage's function is given a `StageScope`, which raises `Undeclared` for anything else.
-
-    @stage("conversion_delays", group="seeds", inputs=["ad_events", "campaign_roster"], settings=["seeds"])
-    def build_conversion_delays(scope: StageScope) -> Artifact:
+    @stage(group="seeds", settings=["seeds.window_days"], facts=DelayFacts)
+    def conversion_delays(scope: StageScope, ad_events: Log, campaign_roster: Roster) -> Artifact:
         '''One row per campaign: ... The first paragraph is the asset's description.'''
-        return scope.build(write)
+        return scope.build(partial(write_conversion_delays, scope, ad_events, campaign_roster))
+
+The function's name is the asset's. Its parameters are of four kinds:
+
+- `scope` comes first. It has the declared settings, the engine, and `build`, which makes the cache key. It raises
+  `Undeclared` for any setting or artifact that the stage does not declare.
+- `selected: list[Campaign]` makes it a stage with one artifact for each campaign. These are the campaigns to build.
+- A parameter with a default is an option of the run, such as `as_of`. The stage must put it into its cache key.
+- Every other parameter is an input, and is named for the asset that it reads. The inputs are the asset's lineage, and
+  their ids are part of its cache key, whether or not the function's body mentions them.
+
+An input's annotation says what the function is handed:
+
+    Table, Log, PerCampaign            A reference that reads on demand. See `project.inputs`.
+    Artifact                           The stored artifact.
+    Roster, Profiles, People, ...      `TYPE.open(scope)`, for any class that has such a static method.
+    TYPE | None                        The same, or None if the asset has not been built.
+    Annotated[dict[str, TYPE], Assets(names)]    Several assets by name, such as those of the registered models.
+
+Pass the inputs on to the package's functions as ordinary arguments. A helper that is given the scope can also open a
+declared input from it. Callers leave the inputs out: `conversion_delays(project)`, `seed_set(project, campaigns)`.
+
+A stage's code version covers its file and all that the file imports. So a stage's file imports just what it calls.
 """
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import partial
-from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from conv_assets.project.basics.code import code_version
 from conv_assets.project.basics.errors import Undeclared
 from conv_assets.project.basics.memory import give_back_memory
 from conv_assets.project.basics.progress import tracked
+from conv_assets.project.inputs import asset_names, load
 from conv_assets.project.scope import Scope
 from conv_assets.project.store import Artifact, Facts, Folder, Store
 from conv_assets.project.store.artifacts import Writer
 from conv_assets.project.store.facts import RowFacts
 
-P = ParamSpec("P")
 R = TypeVar("R")
+SELECTED = "selected"
 
 
 class Partition(Protocol):
@@ -172,26 +192,38 @@ class StageScope(Scope):
         return self.store.build(write=write, **self._recipe(campaign, over, params))
 
 
+def _parameters(function: Callable[..., object]) -> tuple[dict[str, Any], list[str]]:
+    """Return the annotations of a stage's inputs by parameter, and the names of the parameters that callers give."""
+    inputs, given = {}, []
+    for parameter in list(inspect.signature(function).parameters.values())[1:]:
+        if parameter.name == SELECTED or parameter.default is not parameter.empty:
+            given.append(parameter.name)
+        else:
+            inputs[parameter.name] = parameter.annotation
+    return inputs, given
+
+
 @dataclass(frozen=True)
-class Stage(Declaration, Generic[P, R]):
-    """Called with a project, it runs its function on the declared part of it, and returns what that returns."""
+class Stage(Declaration, Generic[R]):
+    """A declared stage. Calling it with a project loads its inputs from that project's store and runs its function."""
 
-    function: Callable[Concatenate[StageScope, P], R]
+    function: Callable[..., R]
 
-    def __call__(self, project: Scope, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        declaration = Declaration(**{each.name: getattr(self, each.name) for each in fields(Declaration)})
+    def __call__(self, project: Scope, /, *args: Any, **options: Any) -> R:
+        declaration = Declaration(**{field.name: getattr(self, field.name) for field in fields(Declaration)})
         give_back_memory()
-        return self.function(StageScope.within(project, declaration), *args, **kwargs)
+        scope = StageScope.within(project, declaration)
+        annotations, given = _parameters(self.function)
+        inputs = {name: load(scope, name, annotation) for name, annotation in annotations.items()}
+        return self.function(scope, **inputs, **dict(zip(given[: len(args)], args, strict=True)), **options)
 
 
 def stage(
-    name: str,
     *,
     group: str,
-    inputs: Sequence[str] = (),
+    name: str | None = None,
     settings: Sequence[str] = (),
     facts: type[Facts] = RowFacts,
-    per_campaign: bool = False,
     reads_files: bool = False,
     working: Sequence[str] = (),
     slices: str | None = None,
@@ -199,16 +231,14 @@ def stage(
     kept: bool = False,
     published: bool = False,
     description: str | None = None,
-) -> Callable[[Callable[Concatenate[StageScope, P], R]], Stage[P, R]]:
+) -> Callable[[Callable[..., R]], Stage[R]]:
     """Declare a stage. It joins the graph by one line in `stages/graph.py`.
 
     Args:
-        name: Of the asset, and of the artifact: `NAME`, or `NAME/KEY` for each campaign.
+        name: In place of the function's name. The artifact is `NAME`, or `NAME/KEY` for each campaign.
         group: The asset's group in the UI.
-        inputs: The stages whose artifacts it reads.
         settings: The tables (`"seeds"`) and keys (`"models.serve"`) of `settings.toml` that it reads.
         facts: The record that its artifacts keep, and that the UI shows.
-        per_campaign: The function also takes a list of campaigns, and returns an artifact for each.
         reads_files: It may read the input folder. What it finds there must go into its cache key.
         working: The names of further artifacts that it keeps for itself, such as a cache.
         slices: Its rows are in artifacts of its own, `SLICES/KEY`, which its facts list and which are kept with it.
@@ -218,17 +248,18 @@ def stage(
         description: In place of the first paragraph of the function's docstring.
     """
 
-    def declare(function: Callable[Concatenate[StageScope, P], R]) -> Stage[P, R]:
+    def declare(function: Callable[..., R]) -> Stage[R]:
         summary = description or " ".join((inspect.getdoc(function) or "").partition("\n\n")[0].split())
+        annotations, given = _parameters(function)
         return Stage(
-            name=name,
+            name=name or function.__name__,
             group=group,
             description=summary,
             code_version=code_version(function.__module__),
-            inputs=tuple(inputs),
+            inputs=tuple(asset for item in annotations.items() for asset in asset_names(*item)),
             settings=tuple(settings),
             facts=facts,
-            per_campaign=per_campaign,
+            per_campaign=SELECTED in given,
             reads_files=reads_files,
             working=tuple(working),
             slices=slices,

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
 from typing import Any
 
-from conv_assets.audiences import build_overlap
 from conv_assets.features import profiles
 from conv_assets.features.stage import SETTINGS
 from conv_assets.project import Project
@@ -20,9 +19,9 @@ from conv_assets.publishing.history import History, Run
 from conv_assets.publishing.provenance import provenance
 from conv_assets.publishing.repair import damaged_models, mend
 from conv_assets.publishing.withholding import screen_for_leaks
-from conv_assets.report import build_report
 from conv_assets.roster import NAME as ROSTER
 from conv_assets.roster import read_roster
+from conv_assets.stages import graph
 
 GUARDS = {
     "input_has_no_error": "`conv-assets check` finds no error in the input.",
@@ -109,7 +108,7 @@ class Candidate:
         screened = replace(self, artifacts=screening.artifacts, facts=self.facts | {"leaks": leaks})
         if leaks and self.served and not screened.is_new:
             # The run in service has its own versions of these, which already describe the lists that went out.
-            for name in (build_report.name, build_overlap.name):
+            for name in (graph.report.name, graph.audience_overlap.name):
                 if mend(project, self.served.artifacts[name]):
                     screened.artifacts[name] = self.served.artifacts[name]
         return screened

@@ -11,7 +11,7 @@ from datetime import date
 from functools import partial
 from typing import Any
 
-from conv_assets.audiences import build_audiences, converters, overlap
+from conv_assets.audiences import converters, overlap
 from conv_assets.audiences.facts import AudienceFacts
 from conv_assets.audiences.holdout import known_users
 from conv_assets.audiences.incrementality.keeping import forget_outcomes, record_outcomes
@@ -39,6 +39,7 @@ from conv_assets.publishing.privacy.opt_outs import screened
 from conv_assets.publishing.repair import beyond_repair, mend, without_damage
 from conv_assets.publishing.served_report import with_current_report
 from conv_assets.roster import Campaign, read_roster
+from conv_assets.stages import graph
 
 _OVERRIDE = "To publish all the same, do `conv-assets run --force`."
 
@@ -63,7 +64,7 @@ def _with_table(project: Project, run: Run) -> Run:
 
 def _with_overlap(project: Project, run: Run, aside: Scope) -> Run:
     """The run with the overlap of its audiences, as they are now. The working files go to the store of `aside`."""
-    counted = run.artifacts.get(overlap.build_overlap.name)
+    counted = run.artifacts.get(graph.audience_overlap.name)
     if counted is None or overlap.is_count_of(counted, run.audiences):
         return run
     counted = amended(project, counted, partial(overlap.count_again, aside, counted, run.audiences))
@@ -219,6 +220,6 @@ def build_next_audiences(project: Project, campaigns: list[Campaign]) -> list[Ar
     """The campaigns' audiences, as successors to those that have been published."""
     runs = [run for run in History.read(project).runs if run.rolled_back and feed.continues(project, run)]
     uploaded = (each for run in runs for each in run.audiences if "xandr" in AudienceFacts.of(each).uploads)
-    return build_audiences(
+    return graph.audience(
         project, campaigns, partial(previous_audience, project), filter(partial(mend, project), uploaded)
     )

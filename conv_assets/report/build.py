@@ -11,16 +11,15 @@ from pydantic import Field
 from conv_assets.evaluation.lift import CALIBRATION_COLUMNS, LIFT_COLUMNS, with_interval
 from conv_assets.project import Scope, StageScope, tables
 from conv_assets.project.basics.days import day_date
-from conv_assets.project.stage import stage
 from conv_assets.project.store import OUTPUT, Artifact, Facts, Folder
 from conv_assets.project.store.spreadsheet import write_csv
 from conv_assets.report.advice import Recommendation, recommend
 from conv_assets.report.notices import LeakNotice
-from conv_assets.report.outcomes import OUTCOMES, read_outcomes
+from conv_assets.report.outcomes import read_outcomes
 from conv_assets.report.page import render_page
-from conv_assets.report.response import RESPONSE, response_section
+from conv_assets.report.response import response_section
 from conv_assets.report.results import Result, read_results, titles
-from conv_assets.roster import read_roster
+from conv_assets.roster import Roster, read_roster
 
 NAME = "report"
 _PAGES = "landing_pages.csv"
@@ -140,14 +139,7 @@ def rewrite_report(
     return _write_report(scope, folder, Counter(statuses), leaks, ended)
 
 
-@stage(
-    NAME,
-    group="results",
-    inputs=["evidence", "audience", "reasons", "landing_pages", "campaign_roster", *OUTCOMES, *RESPONSE],
-    facts=ReportFacts,
-    published=True,
-)
-def build_report(scope: StageScope) -> Artifact:
+def build_report(scope: StageScope, roster: Roster) -> Artifact:
     """`report.html` and the tables behind it, for all active campaigns, with whatever is stored for each."""
 
     def write(folder: Folder) -> ReportFacts:
@@ -155,4 +147,4 @@ def build_report(scope: StageScope) -> Artifact:
         write_csv(folder / OUTPUT, _PAGES, pages)
         return _write_report(scope, folder, Counter(pages["status"]), leaks={}, ended=[])
 
-    return scope.build(write, over=read_roster(scope).active, params=scope.example())
+    return scope.build(write, over=roster.active, params=scope.example())

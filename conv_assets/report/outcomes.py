@@ -10,11 +10,11 @@ from pydantic import BaseModel
 from scipy.special import pdtr
 
 from conv_assets.audiences.facts import OverlapFacts
-from conv_assets.audiences.incrementality import build_incrementality, read_added, read_promised
-from conv_assets.audiences.overlap import build_overlap, read_overlap
+from conv_assets.audiences.incrementality import read_added, read_promised
+from conv_assets.audiences.overlap import read_overlap
 from conv_assets.project import Scope
 
-OUTCOMES = (build_overlap.name, build_incrementality.name)
+OUTCOMES = ("audience_overlap", "incrementality")
 """The stages that `read_outcomes` reads."""
 _PARTNERS = 3
 
@@ -83,13 +83,13 @@ def records(frame: pd.DataFrame) -> list[dict[Any, Any]]:
 
 def read_outcomes(scope: Scope) -> Outcomes:
     found = Outcomes()
-    if scope.store.find(build_incrementality.name):
+    if scope.store.find("incrementality"):
         for row in records(read_added(scope)):
             owner = found if row["campaign_id"] is None else found.campaigns[row["campaign_id"]]
             owner.added = Added.model_validate(row)
         for row in records(read_promised(scope).query("days > 0")):
             found.campaigns[row["campaign_id"]].promises.append(Promise.model_validate(row))
-    if overlap := scope.store.find(build_overlap.name):
+    if overlap := scope.store.find("audience_overlap"):
         found.overlap, (campaigns, pairs) = OverlapFacts.of(overlap), read_overlap(overlap)
         for row in records(campaigns):
             found.campaigns[row["campaign_id"]].shared_users = row["shared"]

@@ -14,7 +14,6 @@ from conv_assets.project import StageScope, tables
 from conv_assets.project.basics.ids import among
 from conv_assets.project.basics.keys import uniform
 from conv_assets.project.basics.runs import even_runs
-from conv_assets.project.stage import stage
 from conv_assets.project.store import Artifact, Facts, Folder
 from conv_assets.report.explanation.lenders import Lenders
 from conv_assets.report.traits import Habit, Trait, Traits, compare_habits
@@ -96,25 +95,14 @@ def _describe(
     ]
 
 
-@stage(
-    "reasons",
-    group="results",
-    inputs=[
-        *("audience", "user_profiles", "evaluation"),
-        *("pooled_fit", "campaign_vectors", "campaign_roster"),
-    ],
-    settings=["audience"],
-    facts=ReasonsFacts,
-    per_campaign=True,
-    kept=True,
-)
-def build_reasons(scope: StageScope, campaigns: list[Campaign]) -> list[Artifact]:
+def build_reasons(
+    scope: StageScope, campaigns: list[Campaign], profiles: Profiles, pooled: Pooled
+) -> list[Artifact]:
     """Why these people: how the members of the campaign's audience differ from everyone else."""
 
     def build(stale: list[Campaign]) -> Iterator[Artifact]:
-        profiles = Profiles.open(scope)
         drawn = scope.engine.map(partial(_sample_of_shard, profiles), range(profiles.shards))
-        lenders, everyone = Lenders(scope, Pooled.open(scope)), _sample(pd.concat(drawn), _EVERYONE)
+        lenders, everyone = Lenders(scope, pooled), _sample(pd.concat(drawn), _EVERYONE)
         batches = even_runs(stale, [1] * len(stale), -(-len(stale) // _CAMPAIGNS_PER_LOOKUP))
         return chain.from_iterable(profiles.in_batches(partial(_describe, scope, lenders, everyone), batches))
 

@@ -3,11 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from conv_assets.project import StageScope, tables
-from conv_assets.project.stage import stage
-from conv_assets.project.store import Artifact, Facts, Folder
+from conv_assets.project import Scope, tables
+from conv_assets.project.store import Facts, Folder
 from conv_assets.project.store.spreadsheet import write_csv
-from conv_assets.roster import read_roster
+from conv_assets.roster import Roster
 
 NAME = "id_churn"
 LEVELS = ("creative_id", "campaign_id", "conversion_id")
@@ -41,37 +40,24 @@ class ChurnFacts(Facts):
     rows: int
 
 
-@stage(
-    NAME,
-    group="response",
-    inputs=["ad_events", "campaign_roster"],
-    facts=ChurnFacts,
-    in_backfill=False,
-    published=True,
-)
-def build_id_churn(scope: StageScope) -> Artifact:
+def write_id_churn(scope: Scope, roster: Roster, folder: Folder) -> ChurnFacts:
     """One row per kind of id: how fast creative, campaign and conversion ids appear, and how long they live.
 
     `survival.parquet` has the share of new ids alive by age.
     """
-    roster = read_roster(scope)
-
-    def write(folder: Folder) -> ChurnFacts:
-        with scope.sql() as sql:
-            tables.scan(sql, "ad_events", tables.event_slices(scope, "ad_events"))
-            lives = sql.sql(f"""
-                SELECT level, min(day) AS first, max(day) AS last FROM (
-                    SELECT DISTINCT {", ".join(LEVELS)}, (timestamp::DATE - DATE '1970-01-01')::BIGINT AS day
-                    FROM ad_events WHERE day < {roster.as_of} AND event <> '{tables.HOLDOUT}'
-                ) UNPIVOT (id FOR level IN ({", ".join(LEVELS)})) GROUP BY level, id
-            """).df()
-        first, last = lives["first"].min(), lives["last"].max()
-        levels = {level: _level(own, first, last) for level, own in lives.groupby("level")}
-        rows = pd.DataFrame([{"level": level, **facts} for level, (facts, _) in levels.items()])
-        alive = [(level, *point) for level, (_, curve) in levels.items() for point in enumerate(curve)]
-        folder.write_table(tables.ROWS, rows)
-        folder.write_table("survival.parquet", pd.DataFrame(alive, columns=["level", "days", "alive"]))
-        write_csv(folder, "output/response/id_churn.csv", rows)
-        return ChurnFacts(status="ok" if last > first else "The logs hold only one day.", rows=len(rows))
-
-    return scope.build(write)
+    with scope.sql() as sql:
+        tables.scan(sql, "ad_events", tables.event_slices(scope, "ad_events"))
+        lives = sql.sql(f"""
+            SELECT level, min(day) AS first, max(day) AS last FROM (
+                SELECT DISTINCT {", ".join(LEVELS)}, (timestamp::DATE - DATE '1970-01-01')::BIGINT AS day
+                FROM ad_events WHERE day < {roster.as_of} AND event <> '{tables.HOLDOUT}'
+            ) UNPIVOT (id FOR level IN ({", ".join(LEVELS)})) GROUP BY level, id
+        """).df()
+    first, last = lives["first"].min(), lives["last"].max()
+    levels = {level: _level(own, first, last) for level, own in lives.groupby("level")}
+    rows = pd.DataFrame([{"level": level, **facts} for level, (facts, _) in levels.items()])
+    alive = [(level, *point) for level, (_, curve) in levels.items() for point in enumerate(curve)]
+    folder.write_table(tables.ROWS, rows)
+    folder.write_table("survival.parquet", pd.DataFrame(alive, columns=["level", "days", "alive"]))
+    write_csv(folder, "output/response/id_churn.csv", rows)
+    return ChurnFacts(status="ok" if last > first else "The logs hold only one day.", rows=len(rows))

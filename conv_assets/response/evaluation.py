@@ -8,10 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from conv_assets.project import Scope, StageScope, tables
+from conv_assets.project import Scope, tables
 from conv_assets.project.basics.days import day_date
-from conv_assets.project.stage import stage
-from conv_assets.project.store import Artifact, Facts, Folder
+from conv_assets.project.store import Facts, Folder
 from conv_assets.project.store.spreadsheet import write_csv
 from conv_assets.response.metrics import METRICS, calibration_bins, measure
 from conv_assets.response.training import TARGETS, Trained, read_sample
@@ -64,48 +63,30 @@ def _evaluate(scope: Scope, target: str, trained: Trained) -> Iterator[tuple[str
     yield "calibration", calibration_bins(scores, rows).to_dict("records")
 
 
-@stage(
-    NAME,
-    group="response",
-    inputs=[
-        "click_model",
-        "conversion_model",
-        "labelled_impressions",
-        "conversion_delays",
-        "campaign_roster",
-    ],
-    facts=ResponseFacts,
-    in_backfill=False,
-    published=True,
-)
-def build_response_evaluation(scope: StageScope) -> Artifact:
+def write_response_evaluation(scope: Scope, folder: Folder) -> ResponseFacts:
     """One row per model and campaign: auROC, auPRC, log loss and calibration, on later days than it learned from.
 
     The row with no campaign is for all of them together.
     """
     models = {target: scope.store.get(f"{target}_model") for target in TARGETS}
-
-    def write(folder: Folder) -> ResponseFacts:
-        found: dict[str, list[dict[str, Any]]] = {name: [] for name in _COLUMNS}
-        for target, artifact in models.items():
-            if Trained(artifact).groups:
-                for name, rows in _evaluate(scope, target, Trained(artifact)):
-                    found[name] += [{"model": target, **row} for row in rows]
-        frames = {name: pd.DataFrame(found[name], columns=columns) for name, columns in _COLUMNS.items()}
-        for name, frame in frames.items():
-            folder.write_table(f"{name}.parquet", frame)
-        if found["rows"]:
-            ranking = {target: each.folder.read_frame(tables.ROWS) for target, each in models.items()}
-            features = pd.concat(ranking, names=["model"]).reset_index("model")
-            for name, frame in {"evaluation": frames["rows"], "features": features}.items():
-                write_csv(folder, f"output/response/{name}.csv", frame)
-        overall = {
-            f"{row['model']}_{metric}": row[metric]
-            for row in found["rows"]
-            for metric in METRICS
-            if row["campaign_id"] is None and not np.isnan(row[metric])
-        }
-        status = "ok" if found["rows"] else Trained(models["click"]).facts.status
-        return ResponseFacts(status=status, rows=len(found["rows"]), **overall)
-
-    return scope.build(write)
+    found: dict[str, list[dict[str, Any]]] = {name: [] for name in _COLUMNS}
+    for target, artifact in models.items():
+        if Trained(artifact).groups:
+            for name, rows in _evaluate(scope, target, Trained(artifact)):
+                found[name] += [{"model": target, **row} for row in rows]
+    frames = {name: pd.DataFrame(found[name], columns=columns) for name, columns in _COLUMNS.items()}
+    for name, frame in frames.items():
+        folder.write_table(f"{name}.parquet", frame)
+    if found["rows"]:
+        ranking = {target: each.folder.read_frame(tables.ROWS) for target, each in models.items()}
+        features = pd.concat(ranking, names=["model"]).reset_index("model")
+        for name, frame in {"evaluation": frames["rows"], "features": features}.items():
+            write_csv(folder, f"output/response/{name}.csv", frame)
+    overall = {
+        f"{row['model']}_{metric}": row[metric]
+        for row in found["rows"]
+        for metric in METRICS
+        if row["campaign_id"] is None and not np.isnan(row[metric])
+    }
+    status = "ok" if found["rows"] else Trained(models["click"]).facts.status
+    return ResponseFacts(status=status, rows=len(found["rows"]), **overall)

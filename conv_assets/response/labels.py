@@ -9,16 +9,15 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from conv_assets.project import StageScope, tables
+from conv_assets.project import Scope, tables
 from conv_assets.project.basics.days import day_date
 from conv_assets.project.settings.response import ResponseSettings
-from conv_assets.project.stage import stage
 from conv_assets.project.store import Artifact, Facts, Folder
 from conv_assets.project.tables.facts import LogFacts
 from conv_assets.response.joins import join
 from conv_assets.response.learning import TEST_DAYS, period_start
 from conv_assets.response.sample import TIME_FIELDS, Sample, hash_fields
-from conv_assets.roster import Roster, read_roster
+from conv_assets.roster import Roster
 from conv_assets.seeds.attribution import DAY
 from conv_assets.seeds.delays import HOURS, Delays
 
@@ -26,7 +25,7 @@ NAME = "labelled_impressions"
 _CLICKS_MISSED = 20
 """A day on which this many clicks were due and none came has lost its click log."""
 _MATURE = 0.99
-_SETTINGS = ResponseSettings.model_fields.keys() - {"hash_bits", "max_conjunctions", "exploration"}
+LABEL_SETTINGS = ResponseSettings.model_fields.keys() - {"hash_bits", "max_conjunctions", "exploration"}
 
 
 class LabelFacts(Facts):
@@ -40,40 +39,28 @@ class LabelFacts(Facts):
     conversions: int
 
 
-@stage(
-    NAME,
-    group="response",
-    inputs=["ad_events", "people", "opt_outs", "campaign_roster"],
-    settings=[*(f"response.{key}" for key in sorted(_SETTINGS)), "seeds.post_click_days"],
-    facts=LabelFacts,
-    in_backfill=False,
-)
-def build_labelled_impressions(scope: StageScope) -> Artifact:
+def write_labelled_impressions(scope: Scope, roster: Roster, folder: Folder) -> LabelFacts:
     """One row per impression, with its click and the conversions that followed.
 
     `views.parquet`: the clicked impressions and a sample of the rest. `clicks.parquet`: the clicked ones
     with their conversions. `rows.parquet`: counts by campaign.
     """
-    roster, settings = read_roster(scope), scope.settings.response
+    settings = scope.settings.response
     end = min(roster.as_of, LogFacts.of(scope.store.get("ad_events")).last_day + 1)
     # The start moves only when a refit is due anyway.
     start = period_start(end - TEST_DAYS) - settings.history_days
     windows = [c.settings(scope.settings.seeds).post_click_days for c in roster.campaigns.values()]
-
-    def write(folder: Folder) -> LabelFacts:
-        rules = {
-            "campaign_id": [campaign.id for campaign in roster.campaigns.values()],
-            "_campaign": np.arange(len(windows), dtype=np.int32),
-            "_post_click": np.array(windows) * DAY,
-        }
-        with scope.sql() as sql:
-            sql.register("rules", pa.table(rules))
-            names = join(sql, scope, start, end)
-            counts = _write(sql, folder, names)
-        status = "ok" if counts["clicks"] else f"The logs hold no clicks since {day_date(start)}."
-        return LabelFacts(status=status, **counts)
-
-    return scope.build(write)
+    rules = {
+        "campaign_id": [campaign.id for campaign in roster.campaigns.values()],
+        "_campaign": np.arange(len(windows), dtype=np.int32),
+        "_post_click": np.array(windows) * DAY,
+    }
+    with scope.sql() as sql:
+        sql.register("rules", pa.table(rules))
+        names = join(sql, scope, start, end)
+        counts = _write(sql, folder, names)
+    status = "ok" if counts["clicks"] else f"The logs hold no clicks since {day_date(start)}."
+    return LabelFacts(status=status, **counts)
 
 
 def _write(sql: duckdb.DuckDBPyConnection, folder: Folder, names: list[str]) -> dict[str, Any]:

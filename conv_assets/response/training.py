@@ -24,7 +24,6 @@ from conv_assets.project.basics.days import day_date
 from conv_assets.project.basics.keys import fingerprint
 from conv_assets.project.basics.progress import tracked
 from conv_assets.project.settings.response import ResponseSettings
-from conv_assets.project.stage import stage
 from conv_assets.project.store import Artifact, Facts, Folder
 from conv_assets.response import labels
 from conv_assets.response.hashing import collision_rate, feature_keys
@@ -32,7 +31,7 @@ from conv_assets.response.learning import FEWEST_DAYS, FEWEST_POSITIVES, Schedul
 from conv_assets.response.metrics import measure
 from conv_assets.response.model import Model
 from conv_assets.response.sample import Sample
-from conv_assets.roster import read_roster
+from conv_assets.roster import Roster, read_roster
 from conv_assets.seeds.delays import Delays
 
 TARGETS = ("click", "conversion")
@@ -189,9 +188,10 @@ def _ranking(folder: Folder, groups: list[str]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["trained_on", "rank", "feature", "verdict", "gain"])
 
 
-def _build(scope: StageScope, target: str) -> Artifact:
-    name, settings, labelled = f"{target}_model", scope.settings.response, scope.store.get(labels.NAME)
-    campaigns = read_roster(scope).campaigns.values()
+def build_response_model(scope: StageScope, target: str, labelled: Artifact, roster: Roster) -> Artifact:
+    """Train or update the model of `target`, which is "click" or "conversion", on the labelled impressions."""
+    name, settings = f"{target}_model", scope.settings.response
+    campaigns = roster.campaigns.values()
     owners = np.array([SHARED if c.settings(scope.settings.seeds).share_data else c.key for c in campaigns])
 
     def write(folder: Folder) -> ResponseModelFacts:
@@ -210,28 +210,3 @@ def _build(scope: StageScope, target: str) -> Artifact:
         )
 
     return scope.build(write)
-
-
-_model_stage = partial(
-    stage,
-    group="response",
-    settings=["response.hash_bits", "response.max_conjunctions", "seeds.share_data"],
-    facts=ResponseModelFacts,
-    in_backfill=False,
-    kept=True,
-)
-
-
-@_model_stage("click_model", inputs=[labels.NAME, "campaign_roster"])
-def build_click_model(scope: StageScope) -> Artifact:
-    """The probability of a click on an impression, updated from each new day.
-
-    `rows.parquet` ranks the candidate features. The facts describe the model of the first group.
-    """
-    return _build(scope, "click")
-
-
-@_model_stage("conversion_model", inputs=[labels.NAME, "conversion_delays", "campaign_roster"])
-def build_conversion_model(scope: StageScope) -> Artifact:
-    """The probability that a click leads to at least one conversion, allowing for those still to come."""
-    return _build(scope, "conversion")

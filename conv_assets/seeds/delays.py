@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from conv_assets.project import Scope, StageScope, tables
-from conv_assets.project.stage import stage
+from conv_assets.project import Scope, tables
 from conv_assets.project.store import Artifact, Facts, Folder
-from conv_assets.roster import read_roster
+from conv_assets.roster import Roster
 from conv_assets.seeds.attribution import DAY, attribute
 
 NAME = "conversion_delays"
@@ -89,32 +88,20 @@ def _curves(conversions: pd.DataFrame, after: str) -> list[dict[str, Any]]:
     return rows
 
 
-@stage(
-    NAME,
-    group="seeds",
-    inputs=["ad_events", "people", "campaign_roster"],
-    settings=["seeds.window_days", "seeds.post_click_days", "seeds.post_view_days"],
-    facts=DelayFacts,
-)
-def build_conversion_delays(scope: StageScope) -> Artifact:
+def write_conversion_delays(scope: Scope, roster: Roster, folder: Folder) -> DelayFacts:
     """One row per campaign and kind of exposure: the share of conversions that come within each delay.
 
     It is measured from the first conversion that follows each exposure of the training window.
     """
-    roster = read_roster(scope)
-
-    def write(folder: Folder) -> DelayFacts:
-        with scope.sql() as sql:
-            attribute(sql, scope, roster, list(roster.campaigns.values()))
-            horizon = DAY * (sql.sql("SELECT max(t) FROM events").fetchall()[0][0] // DAY + 1)
-            conversions = sql.sql(f"""
-                SELECT campaign_id, after, (min(t) - exposed) / 3600 AS delay,
-                    ({horizon} - exposed) / 3600 AS observable
-                FROM conversions JOIN rules USING (campaign_id) WHERE exposed >= start
-                GROUP BY campaign_id, user_id, after, exposed
-            """).df()
-        rows = _curves(conversions, "any") + _curves(conversions[conversions["after"] == "click"], "click")
-        folder.write_table(tables.ROWS, pd.DataFrame(rows))
-        return DelayFacts(rows=len(rows), conversions=len(conversions), horizon=horizon)
-
-    return scope.build(write)
+    with scope.sql() as sql:
+        attribute(sql, scope, roster, list(roster.campaigns.values()))
+        horizon = DAY * (sql.sql("SELECT max(t) FROM events").fetchall()[0][0] // DAY + 1)
+        conversions = sql.sql(f"""
+            SELECT campaign_id, after, (min(t) - exposed) / 3600 AS delay,
+                ({horizon} - exposed) / 3600 AS observable
+            FROM conversions JOIN rules USING (campaign_id) WHERE exposed >= start
+            GROUP BY campaign_id, user_id, after, exposed
+        """).df()
+    rows = _curves(conversions, "any") + _curves(conversions[conversions["after"] == "click"], "click")
+    folder.write_table(tables.ROWS, pd.DataFrame(rows))
+    return DelayFacts(rows=len(rows), conversions=len(conversions), horizon=horizon)

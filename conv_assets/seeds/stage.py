@@ -16,7 +16,6 @@ from conv_assets.project import Scope, StageScope, tables
 from conv_assets.project.basics.errors import InputError
 from conv_assets.project.basics.keys import uniform
 from conv_assets.project.basics.runs import even_runs
-from conv_assets.project.stage import stage
 from conv_assets.project.store import Artifact, Folder
 from conv_assets.roster import Campaign
 from conv_assets.seeds import cutoffs, first_exposure
@@ -164,23 +163,6 @@ def _stored(scope: StageScope, campaigns: list[Campaign]) -> Iterator[Artifact]:
         yield from chain.from_iterable(stored)
 
 
-@stage(
-    "seed_set",
-    group="seeds",
-    inputs=[
-        "user_profiles",
-        "people",
-        "activity",
-        "ad_events",
-        "campaigns",
-        "conversion_delays",
-        "opt_outs",
-        "campaign_roster",
-    ],
-    settings=["seeds"],
-    facts=SeedSetFacts,
-    per_campaign=True,
-)
 def build_seed_sets(scope: StageScope, campaigns: list[Campaign]) -> list[Artifact]:
     """One row per converter or sampled non-converter, and weekly cut-off day, with their profile from before it."""
     return scope.build_stale(campaigns, partial(_stored, scope), "Seed sets", _training_days(scope))

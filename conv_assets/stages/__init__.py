@@ -6,14 +6,11 @@ from dataclasses import replace
 from datetime import date
 
 from conv_assets.audiences import check_overrides
-from conv_assets.evaluation.campaign import build_evaluations
-from conv_assets.features.campaigns import build_campaign_vectors
-from conv_assets.people.stage import build_people
 from conv_assets.project import Project, Scope, tables
 from conv_assets.project.engine import one_blas_thread
 from conv_assets.project.store import Overlay
-from conv_assets.roster import Campaign, build_roster, read_roster
-from conv_assets.seeds.stage import build_seed_sets
+from conv_assets.roster import Campaign, read_roster
+from conv_assets.stages import graph
 from conv_assets.stages.graph import leading_to
 
 
@@ -36,9 +33,9 @@ def build(project: Project, names: Iterable[str], as_of: date | None = None, is_
     project.store.drop_damaged(project.engine.local)
     with one_blas_thread():
         for stage in leading_to(names):
-            if stage is build_roster:
+            if stage is graph.campaign_roster:
                 stage(project, as_of)
-            elif stage is build_people:
+            elif stage is graph.people:
                 stage(project, is_replay)
             elif stage.per_campaign:
                 stage(project, read_roster(project).active)
@@ -52,7 +49,7 @@ def read_input(project: Project) -> None:
 
 def check_settings(scope: Scope, as_of: date | None = None) -> None:
     """Raise at once what a campaign's own settings would raise after training. The tables must be stored."""
-    build_roster(scope, as_of)
+    graph.campaign_roster(scope, as_of)
     campaigns = read_roster(scope).active
     for campaign in campaigns:
         campaign.settings(scope.settings.seeds)
@@ -61,11 +58,11 @@ def check_settings(scope: Scope, as_of: date | None = None) -> None:
 
 def prepare(project: Project, as_of: date | None = None) -> list[Campaign]:
     """Up to the seed sets and the campaigns' words. Returns the active campaigns."""
-    build(project, [build_seed_sets.name, build_campaign_vectors.name], as_of)
+    build(project, [graph.seed_set.name, graph.campaign_vectors.name], as_of)
     return read_roster(project).active
 
 
 def train(project: Project, as_of: date | None = None) -> list[Campaign]:
     """Up to the evaluations. Returns the active campaigns."""
-    build(project, [build_evaluations.name], as_of)
+    build(project, [graph.evaluation.name], as_of)
     return read_roster(project).active

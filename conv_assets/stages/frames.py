@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import ValidationError
 
-from conv_assets.audiences import build_audiences, write_scores
+from conv_assets.audiences import write_scores
 from conv_assets.audiences.table import FILE, write_audience_table
 from conv_assets.ingest import check_tables
 from conv_assets.project import Project, tables
@@ -22,7 +22,7 @@ from conv_assets.project.basics.errors import InputError
 from conv_assets.project.settings import Settings, describe_faults
 from conv_assets.project.store import Folder
 from conv_assets.roster import Campaign, read_roster
-from conv_assets.stages import build, check_settings, read_input
+from conv_assets.stages import build, check_settings, graph, read_input
 
 Table = Any
 """A pandas or Polars DataFrame, an Arrow table, or anything else that `pyarrow.table` takes."""
@@ -57,7 +57,7 @@ class Result:
             Folder.at(str(self.project.data)),
             {campaign.key: campaign.id for campaign in self.campaigns},
         )
-        write_audience_table(folder, build_audiences(self.project, self.campaigns), ids)
+        write_audience_table(folder, graph.audience(self.project, self.campaigns), ids)
         return folder.read_frame(FILE)
 
 
@@ -121,7 +121,7 @@ def fit(
         if errors := [each.message for each in findings if not each.passed and each.severity == "error"]:
             raise InputError(" ".join(errors))
         check_settings(project, day)
-        build(project, build_audiences.inputs, day)
+        build(project, graph.audience.inputs, day)
         return Result(project, read_roster(project).active, folder)
     except BaseException:
         folder.cleanup()

@@ -2,55 +2,67 @@
 
 from collections.abc import Iterable
 
-from conv_assets import response
-from conv_assets.audiences import build_audiences, build_holdout, build_opt_outs, build_overlap
-from conv_assets.audiences.incrementality import build_incrementality
-from conv_assets.audiences.uplift import build_experiments, build_uplift_model
-from conv_assets.crawl import build_landing_pages
-from conv_assets.evaluation.campaign import build_evaluations
-from conv_assets.evaluation.evidence import build_evidence
-from conv_assets.evaluation.held_out import build_held_out
-from conv_assets.features.campaigns import build_campaign_vectors
-from conv_assets.features.stage import build_user_profiles
-from conv_assets.ingest import TABLE_STAGES
-from conv_assets.people.stage import build_people
 from conv_assets.project import Stage
-from conv_assets.report import build_report
-from conv_assets.report.reasons import build_reasons
-from conv_assets.roster import build_roster
-from conv_assets.seeds.delays import build_conversion_delays
-from conv_assets.seeds.stage import build_seed_sets
-from conv_assets.training.campaign_models import MODEL_STAGES
-from conv_assets.training.pooled_fit import build_pooled_fit
+from conv_assets.stages.audience import audience
+from conv_assets.stages.audience_overlap import audience_overlap
+from conv_assets.stages.campaign_roster import campaign_roster
+from conv_assets.stages.campaign_vectors import campaign_vectors
+from conv_assets.stages.conversion_delays import conversion_delays
+from conv_assets.stages.evaluation import evaluation
+from conv_assets.stages.evidence import evidence
+from conv_assets.stages.experiments import experiments
+from conv_assets.stages.held_out import held_out
+from conv_assets.stages.holdout import holdout
+from conv_assets.stages.id_churn import id_churn
+from conv_assets.stages.incrementality import incrementality
+from conv_assets.stages.input_tables import activity, ad_events, campaigns, creatives, identities, users
+from conv_assets.stages.labelled_impressions import labelled_impressions
+from conv_assets.stages.landing_pages import landing_pages
+from conv_assets.stages.models import MODEL_STAGES
+from conv_assets.stages.opt_outs import opt_outs
+from conv_assets.stages.people import people
+from conv_assets.stages.pooled_fit import pooled_fit
+from conv_assets.stages.reasons import reasons
+from conv_assets.stages.report import report
+from conv_assets.stages.response_evaluation import response_evaluation
+from conv_assets.stages.response_models import click_model, conversion_model
+from conv_assets.stages.seed_set import seed_set
+from conv_assets.stages.uplift_model import uplift_model
+from conv_assets.stages.user_profiles import user_profiles
 
 _DECLARED: list[Stage] = [
-    *TABLE_STAGES.values(),
-    build_opt_outs,
-    build_roster,
-    build_people,
-    build_experiments,
-    build_landing_pages,
-    build_campaign_vectors,
-    build_user_profiles,
-    build_conversion_delays,
-    build_seed_sets,
-    build_pooled_fit,
+    users,
+    identities,
+    campaigns,
+    activity,
+    ad_events,
+    creatives,
+    opt_outs,
+    campaign_roster,
+    people,
+    experiments,
+    landing_pages,
+    campaign_vectors,
+    user_profiles,
+    conversion_delays,
+    seed_set,
+    pooled_fit,
     *MODEL_STAGES,
-    build_evaluations,
-    build_evidence,
-    build_held_out,
-    build_uplift_model,
-    build_audiences,
-    build_holdout,
-    build_overlap,
-    build_reasons,
-    response.build_labelled_impressions,
-    response.build_id_churn,
-    response.build_click_model,
-    response.build_conversion_model,
-    response.build_response_evaluation,
-    build_incrementality,
-    build_report,
+    evaluation,
+    evidence,
+    held_out,
+    uplift_model,
+    audience,
+    holdout,
+    audience_overlap,
+    reasons,
+    labelled_impressions,
+    id_churn,
+    click_model,
+    conversion_model,
+    response_evaluation,
+    incrementality,
+    report,
 ]
 STAGES = {stage.name: stage for stage in _DECLARED}
 

@@ -9,12 +9,11 @@ from typing import get_args
 
 from pydantic import ValidationError
 
-from conv_assets import response
 from conv_assets.project import Project
 from conv_assets.project.basics.errors import InputError
 from conv_assets.project.settings import Settings, describe_faults
 from conv_assets.project.settings.models import Algorithm
-from conv_assets.stages import aside, prepare
+from conv_assets.stages import aside, graph, prepare
 
 
 def with_preset(project: Project, preset: str) -> Project:
@@ -41,6 +40,6 @@ def workspace(project: Project, as_of: date | None = None) -> Iterator[Project]:
     """The project with seed sets and a click model from today's input, stored until the block ends."""
     with aside(replace(project, settings=_as_in_the_paper(project.settings)), "study") as work:
         prepare(work, as_of)
-        response.build_labelled_impressions(work)
-        response.build_click_model(work)
+        graph.labelled_impressions(work)
+        graph.click_model(work)
         yield work

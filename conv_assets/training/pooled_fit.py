@@ -15,9 +15,8 @@ from conv_assets.maths.prior import GlobalPart
 from conv_assets.maths.trees import Trees
 from conv_assets.project import Scope, StageScope
 from conv_assets.project.basics.progress import tracked
-from conv_assets.project.stage import stage
 from conv_assets.project.store import Artifact, Folder
-from conv_assets.roster import Campaign, read_roster
+from conv_assets.roster import Campaign, Roster, read_roster
 from conv_assets.seeds.likeness import trust_of
 from conv_assets.seeds.packing import pack_profiles
 from conv_assets.seeds.seed_set import SeedSet
@@ -124,21 +123,8 @@ def _write(scope: Scope, folder: Folder) -> PooledFacts:
     )
 
 
-@stage(
-    NAME,
-    group="models",
-    inputs=[
-        *("seed_set", "user_profiles", "campaign_vectors", "campaign_roster"),
-        *("activity", "ad_events", "campaigns", "people", "opt_outs"),
-    ],
-    settings=["models", "seeds"],
-    facts=PooledFacts,
-    in_backfill=False,
-    kept=True,
-)
-def build_pooled_fit(scope: StageScope) -> Artifact:
+def build_pooled_fit(scope: StageScope, roster: Roster, profiles: Profiles) -> Artifact:
     """What campaigns share, learned for each test and once on all data. Backfills are fitted against it."""
-    roster, profiles = read_roster(scope), Profiles.open(scope)
     for campaign in roster.active:
         for source in (roster.artifact, profiles.artifact):
             require_built_from(SeedSet.open(scope, campaign.key).artifact, source)

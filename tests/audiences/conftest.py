@@ -4,7 +4,7 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 
-from conv_assets.audiences import build_audiences, build_holdout, without_users, write_scores
+from conv_assets.audiences import without_users, write_scores
 from conv_assets.audiences.facts import AudienceFacts
 from conv_assets.audiences.files import output_of
 from conv_assets.features import profiles, stage
@@ -12,7 +12,8 @@ from conv_assets.ingest import read_table
 from conv_assets.project import Project
 from conv_assets.project.settings.audience import AudienceSettings
 from conv_assets.project.store import Folder
-from conv_assets.roster import build_roster, read_roster
+from conv_assets.roster import read_roster
+from conv_assets.stages import graph
 
 
 class Desk:
@@ -37,7 +38,7 @@ class Desk:
         pd.DataFrame(rows).to_csv(self.project.data / "input" / f"{table}.csv", index=False)
         read_table(self.project, table)
         if table == "campaigns":
-            build_roster(self.project)
+            graph.campaign_roster(self.project)
             self.campaigns = read_roster(self.project).active
 
     def build(self, *published, **settings):
@@ -47,11 +48,11 @@ class Desk:
         def latest(key, before):
             return next((each for each in reversed(published) if self.facts(each).as_of < before), None)
 
-        return build_audiences(self.project, self.campaigns[:1], latest)[0]
+        return graph.audience(self.project, self.campaigns[:1], latest)[0]
 
     def build_all(self, **settings):
         self.configure(**settings)
-        return build_audiences(self.project, self.campaigns)
+        return graph.audience(self.project, self.campaigns)
 
     def set_cells(self, **columns):
         """Cells of `campaigns`, from the first campaign on."""
@@ -65,7 +66,7 @@ class Desk:
     def cut_into_shards(self, monkeypatch):
         monkeypatch.setattr(stage, "SHARD_TOKENS", 50_000)
         (self.project.store.root / profiles.NAME).remove()
-        assert profiles.ProfileFacts.of(stage.build_user_profiles(self.project)).shards > 2
+        assert profiles.ProfileFacts.of(graph.user_profiles(self.project)).shards > 2
 
     def withdraw(self, audience, user_ids):
         target = Folder.at(str(self.project.data / "amended" / audience.name))
@@ -122,4 +123,4 @@ def groups(trained_folder, tmp_path_factory):
     desk = Desk(Project.open(shutil.copytree(trained_folder, tmp_path_factory.mktemp("groups") / "data")))
     audience = desk.build(count=30, control_share=0.2, holdout_share=0.2)
     lists = {group: desk.ids(audience, f"{group}.csv") for group in ("audience", "control", "holdout")}
-    return lists | {"all held out": desk.ids(build_holdout(desk.project), "holdout.csv")}
+    return lists | {"all held out": desk.ids(graph.holdout(desk.project), "holdout.csv")}

@@ -3,9 +3,9 @@ import hashlib
 import pandas as pd
 import pytest
 
-from conv_assets.audiences import build_audiences, build_holdout
 from conv_assets.audiences.facts import HoldoutFacts
 from conv_assets.project.basics.errors import InputError
+from conv_assets.stages import graph
 
 
 def sha(text):
@@ -15,7 +15,7 @@ def sha(text):
 def test_the_same_users_are_kept_from_all_campaigns_and_those_who_would_be_listed_are_named(desk, rankings):
     rankings = [each["user_id"].tolist() for each in rankings]
     audiences = desk.build_all(count=100, holdout_share=0.2, control_share=0.25)
-    held = set(desk.ids(build_holdout(desk.project), "holdout.csv"))
+    held = set(desk.ids(graph.holdout(desk.project), "holdout.csv"))
     assert len(held & set(rankings[0])) / len(rankings[0]) == pytest.approx(0.2, abs=0.03)
     assert not held & set(desk.read("opt_outs")["user_id"])
     for ranked, audience in zip(rankings, audiences, strict=True):
@@ -28,11 +28,11 @@ def test_the_same_users_are_kept_from_all_campaigns_and_those_who_would_be_liste
         assert (len(members), desk.facts(audience).holdout) == (100, len(holdout))
 
     desk.configure(holdout_share=0.1)
-    assert set(desk.ids(build_holdout(desk.project), "holdout.csv")) < held
+    assert set(desk.ids(graph.holdout(desk.project), "holdout.csv")) < held
     with pytest.raises(InputError, match=r"holdout_share has changed.*for all campaigns"):
-        build_audiences(desk.project, desk.campaigns[:1])
+        graph.audience(desk.project, desk.campaigns[:1])
     desk.configure()
-    assert desk.files(build_holdout(desk.project)) == {}
+    assert desk.files(graph.holdout(desk.project)) == {}
 
 
 def test_exclusion_lists_hold_the_control_users_and_lose_those_who_say_no(desk, groups):
@@ -45,7 +45,7 @@ def test_exclusion_lists_hold_the_control_users_and_lose_those_who_say_no(desk, 
     desk.replace(
         "users", pd.DataFrame([*emails.items(), (twin, emails[unlisted])], columns=["user_id", "email"])
     )
-    audience, holdout = desk.build(**settings, destinations=["google", "xandr"]), build_holdout(desk.project)
+    audience, holdout = desk.build(**settings, destinations=["google", "xandr"]), graph.holdout(desk.project)
 
     def reached(artifact, name):
         return {user for user, email in emails.items() if sha(email.lower()) in desk.files(artifact)[name]}

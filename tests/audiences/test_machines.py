@@ -2,11 +2,10 @@ import pandas as pd
 
 from conv_assets.audiences.selection.machines import find_machines
 from conv_assets.features.profiles import Profiles
-from conv_assets.features.stage import build_user_profiles
 from conv_assets.ingest import read_table
 from conv_assets.project import tables
 from conv_assets.project.settings.audience import AudienceSettings
-from conv_assets.roster import build_roster
+from conv_assets.stages import graph
 from tests.logs import START, write_logs
 
 
@@ -30,8 +29,8 @@ def test_machines_are_found_by_daily_and_relative_volume_but_not_by_what_they_bu
     pd.concat(activity).to_csv(tmp_path / "input/activity.csv", index=False)
     for name in tables.SCHEMAS:
         read_table(project, name)
-    build_roster(project)
-    build_user_profiles(project)
+    graph.campaign_roster(project)
+    graph.user_profiles(project)
     profiles = Profiles.open(project)
 
     def machines(**limits):

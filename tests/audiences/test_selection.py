@@ -5,26 +5,27 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from conv_assets.audiences import build_audiences, write_scores
+from conv_assets.audiences import write_scores
 from conv_assets.audiences.selection import ranking, scoring
 from conv_assets.ingest import read_table
 from conv_assets.project.basics.days import day_date
 from conv_assets.project.basics.errors import InputError
 from conv_assets.project.basics.keys import uniform
 from conv_assets.project.engine import Threads
+from conv_assets.stages import graph
 from conv_assets.training.scoring import Model
 
 
 def rebuilt(desk, campaigns):
     (desk.project.store.root / "audience").remove()
-    return [desk.files(each) for each in build_audiences(desk.project, campaigns)]
+    return [desk.files(each) for each in graph.audience(desk.project, campaigns)]
 
 
 def test_an_audience_is_the_best_share_of_those_not_left_out(desk):
     scores, events = desk.scores(), desk.read("ad_events")
     opted_out = set(desk.read("opt_outs")["user_id"])
     machines = set(desk.read("activity")["user_id"].value_counts().index[:2])  # the simulation has two
-    for campaign, audience in zip(desk.campaigns, build_audiences(desk.project, desk.campaigns), strict=True):
+    for campaign, audience in zip(desk.campaigns, graph.audience(desk.project, desk.campaigns), strict=True):
         own = events[(events["campaign_id"] == campaign.id) & (events["event"] == "conversion")]
         everyone = scores[scores["campaign_id"] == campaign.id]
         eligible = everyone[~everyone["user_id"].isin(opted_out | machines | set(own["user_id"]))]
@@ -95,7 +96,7 @@ def test_a_campaigns_own_size_replaces_the_general_one(desk):
         "campaigns", pd.DataFrame({"campaign_id": [each.id for each in desk.campaigns[:2]], **cells})
     )
     desk.configure(share=0.01, destinations=["google"])
-    first, second, third = build_audiences(desk.project, desk.campaigns[:3])
+    first, second, third = graph.audience(desk.project, desk.campaigns[:3])
     sizes = [400, round(0.1 * desk.facts(second).eligible), round(0.01 * desk.facts(third).eligible)]
     assert [desk.facts(each).rows for each in (first, second, third)] == sizes
     assert [list(desk.facts(each).uploads) for each in (first, second, third)] == [

@@ -4,11 +4,11 @@ from itertools import permutations
 import pandas as pd
 import pytest
 
-from conv_assets.audiences import build_audiences, build_overlap
 from conv_assets.audiences.facts import OverlapFacts
 from conv_assets.audiences.overlap import read_overlap
 from conv_assets.audiences.selection import sharing
 from conv_assets.project.basics.errors import InputError
+from conv_assets.stages import graph
 from tests.maths.test_allocation import optimum
 
 
@@ -73,10 +73,10 @@ def test_control_users_use_up_places_and_a_backfill_takes_only_the_room_that_is_
     assert max(places(desk, audiences, *groups).values()) == 1
     assert {desk.facts(each).rows for each in audiences} == {60}
     assert min(desk.facts(each).holdout * desk.facts(each).control for each in audiences) > 0
-    assert build_audiences(desk.project, desk.campaigns[::-1]) == audiences[::-1]
+    assert graph.audience(desk.project, desk.campaigns[::-1]) == audiences[::-1]
 
     desk.configure(count=90, max_per_user=1, **settings)
-    (larger,) = build_audiences(desk.project, desk.campaigns[:1])
+    (larger,) = graph.audience(desk.project, desk.campaigns[:1])
     taken, chosen = places(desk, others, *groups), places(desk, [larger], *groups)
     assert chosen.keys() == set([user for user in ranked if user not in taken][: len(chosen)])
     assert desk.facts(larger).rows == 90
@@ -84,13 +84,13 @@ def test_control_users_use_up_places_and_a_backfill_takes_only_the_room_that_is_
 
     desk.set_cells(audience_objective=["Value"])
     with pytest.raises(InputError, match="the same objective"):
-        build_audiences(desk.project, desk.campaigns)
+        graph.audience(desk.project, desk.campaigns)
 
 
 def test_overlap_is_counted_without_a_cap(desk):
     audiences = desk.build_all(count=150, control_share=0.2)
     members = {c.id: set(desk.ids(each)) for c, each in zip(desk.campaigns, audiences, strict=True)}
-    counts, overlap = places(desk, audiences), build_overlap(desk.project)
+    counts, overlap = places(desk, audiences), graph.audience_overlap(desk.project)
     facts, (campaigns, _) = OverlapFacts.of(overlap), read_overlap(overlap)
     assert (facts.places, facts.users) == (150 * len(members), len(counts))
     assert facts.users_by_audiences == Counter(counts.values())

@@ -2,14 +2,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from conv_assets.audiences import build_opt_outs
 from conv_assets.audiences.selection import planning, scoring
 from conv_assets.audiences.values import Levels, build_values
 from conv_assets.ingest import read_table
 from conv_assets.project import tables
 from conv_assets.project.basics.errors import InputError
 from conv_assets.project.settings.audience import AudienceSettings
-from conv_assets.roster import build_roster
+from conv_assets.stages import graph
 from tests.logs import START, write_logs
 
 
@@ -34,8 +33,8 @@ def estimate(data, activity):
     activity.to_csv(data / "input/activity.csv", index=False)
     for name in tables.SCHEMAS:
         read_table(project, name)
-    build_roster(project)
-    build_opt_outs(project)
+    graph.campaign_roster(project)
+    graph.opt_outs(project)
     values = build_values(project)
     factors = values.folder.read_frame(tables.ROWS).set_index("user_id")["factor"]
     return Levels.read(values).own["hats"] * factors[[f"u{u}" for u in range(400)]].to_numpy()

@@ -7,7 +7,8 @@ from conv_assets.audiences.last_week import rate_ratio
 from conv_assets.audiences.selection.population import Shard
 from conv_assets.project.basics.days import day_date
 from conv_assets.project.basics.errors import InputError
-from conv_assets.roster import build_roster, read_roster
+from conv_assets.roster import read_roster
+from conv_assets.stages import graph
 from conv_assets.training.scoring import Model
 
 SETTINGS = {"share": 0.3, "control_share": 0.2, "holdout_share": 0.1, "destinations": ["xandr"]}
@@ -83,7 +84,7 @@ def test_xandr_removes_whom_the_same_week_added_and_empties_an_old_segment(desk)
 
 
 def test_profiles_of_another_day_are_refused(desk):
-    build_roster(desk.project, day_date(read_roster(desk.project).as_of + 7))
+    graph.campaign_roster(desk.project, day_date(read_roster(desk.project).as_of + 7))
     with pytest.raises(InputError, match="user_profiles was built on an earlier"):
         desk.build()
 

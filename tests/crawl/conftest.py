@@ -9,9 +9,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pandas as pd
 import pytest
 
-from conv_assets.crawl import build_landing_pages, crawler
+from conv_assets.crawl import crawler
 from conv_assets.project import Project, tables
 from conv_assets.project.settings import Settings
+from conv_assets.stages import graph
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -105,7 +106,7 @@ def build(tmp_path):
         project = Project.open(tmp_path, Settings.model_validate({"crawl": crawl}))
         creatives = pd.DataFrame({"landing_url": urls}, dtype="str")
         project.store.build("creatives", lambda to: to.write_table(tables.ROWS, creatives) or {}, params=urls)
-        return build_landing_pages(project)
+        return graph.landing_pages(project)
 
     return run
 

@@ -4,10 +4,11 @@ from scipy import sparse
 from sklearn.metrics import roc_auc_score
 
 from conv_assets.evaluation.checks import CHECKS, campaign_checks, judge, stored_checks
-from conv_assets.evaluation.evidence import auc_lead, build_evidence
+from conv_assets.evaluation.evidence import auc_lead
 from conv_assets.evaluation.leaks import LEAST_ODDS_RATIO, telling_features
 from conv_assets.maths.ranking import Pairs
 from conv_assets.roster import read_roster
+from conv_assets.stages import graph
 from tests.evaluation.made import evidence
 
 
@@ -77,7 +78,7 @@ def test_the_honest_simulation_has_no_leak_and_is_checked_once(trained):
     assert checks["camping-01"][0].passed and checks["camping-01"][2].facts["tested"]
     assert not checks["flights-05"][0].passed
     assert stored_checks(trained, "cards-04") == checks["cards-04"]
-    assert build_evidence(trained, campaigns) == build_evidence(trained, campaigns)
+    assert graph.evidence(trained, campaigns) == graph.evidence(trained, campaigns)
 
 
 def test_every_check_describes_itself():

@@ -6,11 +6,11 @@ import pytest
 from scipy import stats
 from scipy.special import expit
 
-from conv_assets.evaluation.evidence import build_evidence
 from conv_assets.evaluation.lift import REACHES, calibration_table, lift_table, wilson
 from conv_assets.evaluation.measured import Evidence
 from conv_assets.examples import SIZES, Simulation
 from conv_assets.roster import read_roster
+from conv_assets.stages import graph
 from tests.training.test_training import probabilities
 
 REACH = np.array(REACHES)
@@ -123,7 +123,7 @@ def test_reported_lift_and_calibration_are_what_the_next_four_weeks_bring(traine
     )
     campaigns, lifts = read_roster(trained).active, []
     for campaign, evidence in zip(
-        campaigns, map(Evidence.read, build_evidence(trained, campaigns)), strict=True
+        campaigns, map(Evidence.read, graph.evidence(trained, campaigns)), strict=True
     ):
         if evidence.tested_converters >= 50:
             later = first[campaign.id] >= "2025-03-03"

@@ -6,13 +6,13 @@ import pytest
 from scipy.special import logit
 
 from conv_assets.audiences import write_scores
-from conv_assets.evaluation.campaign import build_evaluations
 from conv_assets.features.profiles import Profiles
 from conv_assets.project.basics.errors import InputError
 from conv_assets.report.explanation import PARTS, explain_campaign, explain_user
 from conv_assets.report.explanation.explain import RARE
 from conv_assets.roster import read_roster
 from conv_assets.seeds.seed_set import SeedSet
+from conv_assets.stages import graph
 from conv_assets.training.columns import SUMMARY_NAMES
 from conv_assets.training.pooled import Pooled
 from conv_assets.training.scoring import Model
@@ -25,7 +25,7 @@ def configured(project, section, **values):
 
 def serving(project, model):
     project = configured(project, "models", serve=model)
-    build_evaluations(project, read_roster(project).active)
+    graph.evaluation(project, read_roster(project).active)
     return project
 
 

@@ -6,13 +6,12 @@ import pyarrow as pa
 import pytest
 
 from conv_assets.features.profiles import Profiles
-from conv_assets.features.stage import build_user_profiles
 from conv_assets.ingest.parquet import parquet_writer
 from conv_assets.project import Project, tables
 from conv_assets.project.basics.days import day_date
 from conv_assets.project.settings import Settings
 from conv_assets.project.tables.facts import LogFacts
-from conv_assets.roster import build_roster
+from conv_assets.stages import graph
 
 AS_OF = 20_000
 
@@ -62,7 +61,7 @@ def make_project(tmp_path):
                 store_rows(project, name, schema, rows[name])
         schema = pa.schema([(name, pa.string()) for name in ("url", "status", "title", "text", "page")])
         store_rows(project, "landing_pages", schema, list(pages))
-        build_roster(project, day_date(as_of))
+        graph.campaign_roster(project, day_date(as_of))
         return project
 
     return make
@@ -72,7 +71,7 @@ def make_project(tmp_path):
 def make_profiles(make_project):
     def make(**given):
         project = make_project(**given)
-        build_user_profiles(project)
+        graph.user_profiles(project)
         return Profiles.open(project)
 
     return make

@@ -3,8 +3,8 @@ import math
 import pandas as pd
 import pytest
 
-from conv_assets.features.campaigns import build_campaign_vectors
 from conv_assets.project import tables
+from conv_assets.stages import graph
 
 
 def creative(campaign, name, text=None, url=None):
@@ -17,7 +17,7 @@ def page(url, text, title="", identity=None):
 
 @pytest.fixture
 def vectors(make_project):
-    return lambda **given: build_campaign_vectors(make_project(**given)).folder.read_frame(tables.ROWS)
+    return lambda **given: graph.campaign_vectors(make_project(**given)).folder.read_frame(tables.ROWS)
 
 
 def weights(rows, campaign):

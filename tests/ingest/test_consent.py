@@ -7,18 +7,18 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from conv_assets.audiences import build_opt_outs
 from conv_assets.audiences.refusals.stored import Refusals
 from conv_assets.ingest import check_input
 from conv_assets.project import tables
 from conv_assets.project.basics.errors import InputError
+from conv_assets.stages import graph
 
 EVERYONE = ["a", "b", "c", "unlisted"]
 
 
 def listed(data):
     data.ingest("users")
-    build_opt_outs(data.project)
+    graph.opt_outs(data.project)
     everyone = pd.Series(EVERYONE)
     return everyone[~Refusals.read(data.project).lack_consent(everyone)].tolist()
 

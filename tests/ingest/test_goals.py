@@ -6,14 +6,13 @@ import duckdb
 import pyarrow as pa
 import pytest
 
-from conv_assets.crawl import build_landing_pages
-from conv_assets.features.campaigns import build_campaign_vectors
 from conv_assets.ingest import check_input
 from conv_assets.project import tables
 from conv_assets.project.basics.days import day_date
 from conv_assets.project.basics.errors import InputError
 from conv_assets.project.tables.goals import ANY, Goal, match_goals
-from conv_assets.roster import build_roster, read_roster
+from conv_assets.roster import read_roster
+from conv_assets.stages import graph
 
 HEAD = "user_id,timestamp,kind,item_id,category,text,value\n"
 ORDERS = """\
@@ -86,17 +85,17 @@ def test_the_as_of_day_and_the_words_come_from_activity(data):
     for name in tables.SCHEMAS:
         data.ingest(name)
     project = data.project
-    build_landing_pages(project)
+    graph.landing_pages(project)
 
     def words():
-        rows = build_campaign_vectors(project).folder.read_frame(tables.ROWS)
+        rows = graph.campaign_vectors(project).folder.read_frame(tables.ROWS)
         return rows.groupby("campaign_id")["word"].agg(set).to_dict()
 
-    build_roster(project)
+    graph.campaign_roster(project)
     assert day_date(read_roster(project).as_of) == date(2025, 1, 23)
     known = {"kettle": {"copper", "kettle"}, "towel": {"soft", "cotton"}}
     assert words() == known | {"swing": {"swing"}}
-    build_roster(project, date(2025, 1, 22))
+    graph.campaign_roster(project, date(2025, 1, 22))
     assert words() == known
 
 

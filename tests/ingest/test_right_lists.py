@@ -10,7 +10,8 @@ from conv_assets.project import tables
 from conv_assets.project.basics.days import day_date
 from conv_assets.project.basics.errors import InputError
 from conv_assets.project.tables.ends import last_sound_day
-from conv_assets.roster import build_roster, read_roster
+from conv_assets.roster import read_roster
+from conv_assets.stages import graph
 
 EVENTS = "user_id,timestamp,event,campaign_id\n"
 
@@ -90,7 +91,7 @@ def test_a_misdated_event_does_not_move_the_as_of_day(data):
     data.put("creatives.csv", "campaign_id,creative_id\nc,1\n")
     for name in ("ad_events", "creatives", "campaigns"):
         data.ingest(name)
-    build_roster(data.project)
+    graph.campaign_roster(data.project)
     assert day_date(read_roster(data.project).as_of) == date(2025, 1, 21)
     assert "the log ends on 2025-01-20" in findings(data)[1]["dates_are_past"].message
 

@@ -6,10 +6,10 @@ from collections import Counter
 import pandas as pd
 import pytest
 
-from conv_assets.ingest import TABLE_STAGES, check_input, init_settings
-from conv_assets.people.stage import build_people
+from conv_assets.ingest import check_input, init_settings
 from conv_assets.project.tables import ROWS
-from conv_assets.roster import build_roster
+from conv_assets.stages import graph
+from conv_assets.stages.input_tables import TABLE_STAGES
 from tests.defs.runs import command
 from tests.ingest import shop_exports
 
@@ -55,8 +55,8 @@ def test_an_export_gives_the_right_rows_people_and_revenue(data, system):
 
     for table in TABLE_STAGES:
         data.ingest(table)
-    build_roster(data.project)
-    aliases = build_people(data.project).folder.read_table(ROWS).to_pydict()
+    graph.campaign_roster(data.project)
+    aliases = graph.people(data.project).folder.read_table(ROWS).to_pydict()
     person_of = dict(zip(aliases["user_id"], aliases["person_id"], strict=True))
     people = {person_of.get(user_id, user_id) for (user_id,) in data.stored("activity", "user_id")}
     assert sorted(map(customer_number, people)) == sorted({order.customer.number for order in KEPT})

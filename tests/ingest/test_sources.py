@@ -9,14 +9,12 @@ import fastavro
 import pyarrow as pa
 import pytest
 
-from conv_assets.features.stage import build_user_profiles
 from conv_assets.project import Project, tables
 from conv_assets.project.basics.errors import InputError
 from conv_assets.project.settings.seeds import SeedSettings
-from conv_assets.roster import build_roster, read_roster
-from conv_assets.seeds.delays import build_conversion_delays
+from conv_assets.roster import read_roster
 from conv_assets.seeds.seed_set import SeedSet
-from conv_assets.seeds.stage import build_seed_sets
+from conv_assets.stages import graph
 
 START = 1736935200
 EVENTS = [
@@ -169,10 +167,10 @@ def seed_sets(data):
     # These users have no activity before their first ad, so they are known on no cut-off day.
     seeds = SeedSettings(examples="first_exposure")
     project = Project.open(data.project.data, data.project.settings.model_copy(update={"seeds": seeds}))
-    for build in (build_roster, build_user_profiles, build_conversion_delays):
+    for build in (graph.campaign_roster, graph.user_profiles, graph.conversion_delays):
         build(project)
     campaigns = read_roster(project).active
-    build_seed_sets(project, campaigns)
+    graph.seed_set(project, campaigns)
     return {
         campaign.id: SeedSet.open(project, campaign.key).examples().to_dict("list") for campaign in campaigns
     }

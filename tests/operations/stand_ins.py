@@ -9,18 +9,16 @@ import pytest
 from scipy.special import logit
 
 from conv_assets import publishing
-from conv_assets.audiences import build_holdout, build_opt_outs, build_overlap
-from conv_assets.audiences.incrementality import build_incrementality
 from conv_assets.audiences.selection import scoring
 from conv_assets.features.profiles import ProfileFacts
-from conv_assets.features.stage import build_user_profiles
-from conv_assets.ingest import TABLE_STAGES, read_table
-from conv_assets.people.stage import build_people
+from conv_assets.ingest import read_table
 from conv_assets.project import Scope, engine, tables
 from conv_assets.project.basics.days import day_date
 from conv_assets.publishing import candidate, contents
 from conv_assets.publishing.feed import Verdict
-from conv_assets.roster import RosterFacts, build_roster, read_roster
+from conv_assets.roster import RosterFacts, read_roster
+from conv_assets.stages import graph
+from conv_assets.stages.input_tables import TABLE_STAGES
 
 CAMPAIGNS = ["boots", "tents"]
 CREATIVES = "campaign_id,creative_id,text\nboots,b,Boots\ntents,t,Tents\n"
@@ -79,9 +77,11 @@ def run(project, backfill=None):
     for name in TABLE_STAGES:
         if not (backfill and name == "activity"):
             read_table(project, name)
-    build_opt_outs(project)
+    graph.opt_outs(project)
     publishing.withdraw_opt_outs(project)
-    roster = build_roster(project, backfill and day_date(ProfileFacts.of(store.get("user_profiles")).as_of))
+    roster = graph.campaign_roster(
+        project, backfill and day_date(ProfileFacts.of(store.get("user_profiles")).as_of)
+    )
     build("campaign_vectors", [])
     stand_ins = {*contents.SHARED, "labelled_impressions"} - {roster.name, *tables.SCHEMAS}
     stand_ins -= {
@@ -94,8 +94,8 @@ def run(project, backfill=None):
         "audience_overlap",
     }
     if not backfill:
-        build_people(project)
-        build_user_profiles(project)
+        graph.people(project)
+        graph.user_profiles(project)
         for name in sorted(stand_ins):
             build(name, [roster])
     keys = [campaign.key for campaign in read_roster(project).active]
@@ -104,7 +104,7 @@ def run(project, backfill=None):
     for name in contents.campaign_names(others, backfill or keys):
         build(name, [roster])
     publishing.build_next_audiences(project, campaigns)
-    shared = [stage(project) for stage in (build_holdout, build_overlap, build_incrementality)]
+    shared = [stage(project) for stage in (graph.holdout, graph.audience_overlap, graph.incrementality)]
     reported = map(
         store.get,
         [

@@ -13,7 +13,6 @@ from conv_assets.audiences.facts import AudienceFacts
 from conv_assets.audiences.incrementality.record import LISTS
 from conv_assets.examples import write_network
 from conv_assets.features import profiles
-from conv_assets.features.stage import build_user_profiles
 from conv_assets.ingest import read_table
 from conv_assets.project import Project
 from conv_assets.project.basics.days import day_number
@@ -30,7 +29,7 @@ from conv_assets.publishing import (
     withdraw_opt_outs,
 )
 from conv_assets.publishing.history import sweep
-from conv_assets.roster import build_roster
+from conv_assets.stages import graph
 from conv_assets.stages.graph import STAGES
 from tests.operations.helpers import (
     KEY,
@@ -164,7 +163,7 @@ def test_kept_runs_share_their_pieces_and_keep_them_until_the_last_has_gone(publ
     assert len(first & second) >= 1
     before = scores(published, tmp_path / "s.parquet")
     project = with_settings(published, '[features]\nblocked_terms = ["nothing"]\n')
-    build_user_profiles(project)
+    graph.user_profiles(project)
     monkeypatch.setattr(profiles, "_held", {})
     assert scores(project, tmp_path / "s.parquet").equals(before)
     assert stored() > first | second
@@ -228,7 +227,7 @@ def test_an_ended_campaign_leaves_the_output_and_a_rollback_does_not_bring_it_ba
     table = pd.read_csv(path)
     table.assign(end_date=table["campaign_id"].map({"cards-04": "2025-02-01"})).to_csv(path, index=False)
     read_table(published, "campaigns")
-    build_roster(published)
+    graph.campaign_roster(published)
     build_results(published, [])
     publish(published, backfill=[KEY])
     assert not (published.data / "output/audiences/cards-04").exists()

@@ -6,11 +6,11 @@ from itertools import permutations
 import pandas as pd
 import pytest
 
-from conv_assets.audiences import build_audiences
 from conv_assets.audiences.converters import remember_converters
 from conv_assets.ingest import read_table
 from conv_assets.publishing import Blocked, exclusive, opt_in, publish, roll_back, withdraw_opt_outs
-from conv_assets.roster import build_roster, read_roster
+from conv_assets.roster import read_roster
+from conv_assets.stages import graph
 from tests.operations.helpers import KEY, build_results, members, replace_table, with_settings
 
 
@@ -147,10 +147,8 @@ def test_a_converter_who_opts_out_and_in_again_stays_out_although_the_conversion
     remember_converters(published, 3)
     assert opt_in(published, [user]) == 1
     project = with_settings(published, "share = 1\n")
-    build_roster(project)
-    own, other = build_audiences(
-        project, [read_roster(project).campaigns[key] for key in (KEY, "flights-05")]
-    )
+    graph.campaign_roster(project)
+    own, other = graph.audience(project, [read_roster(project).campaigns[key] for key in (KEY, "flights-05")])
     assert [user in set(each.folder.read_frame("rows.parquet")["user_id"]) for each in (own, other)] == [
         False,
         True,
@@ -160,7 +158,7 @@ def test_a_converter_who_opts_out_and_in_again_stays_out_although_the_conversion
 def test_converters_stay_out_when_their_files_age_out_unless_they_were_corrected(published):
     oldest, *_, newest = files = sorted((published.data / "input/ad_events").iterdir())
     project = with_settings(published, "share = 1\n")
-    (audience,) = build_audiences(project, [campaign := read_roster(project).campaigns[KEY]])
+    (audience,) = graph.audience(project, [campaign := read_roster(project).campaigns[KEY]])
     eligible = set(audience.folder.read_frame("rows.parquet")["user_id"])
     assert converters(oldest) - converters(*files[1:])
     mistaken = min(converters(newest) - converters(*files[:-1]))
@@ -169,6 +167,6 @@ def test_converters_stay_out_when_their_files_age_out_unless_they_were_corrected
     rows.loc[(rows["user_id"] == mistaken) & (rows["event"] == "conversion"), "event"] = "click"
     rows.to_parquet(newest)
     read_table(project, "ad_events")
-    build_roster(project)
-    (audience,) = build_audiences(project, [campaign])
+    graph.campaign_roster(project)
+    (audience,) = graph.audience(project, [campaign])
     assert set(audience.folder.read_frame("rows.parquet")["user_id"]) == eligible | {mistaken}

@@ -18,7 +18,8 @@ from conv_assets.evaluation.measured import Telling
 from conv_assets.ingest import read_table
 from conv_assets.publishing import History, publish, roll_back, withdraw_opt_outs
 from conv_assets.report.explanation import explain_user
-from conv_assets.roster import build_roster, read_roster
+from conv_assets.roster import read_roster
+from conv_assets.stages import graph
 from tests.operations.helpers import (
     KEY,
     build_all,
@@ -222,7 +223,7 @@ def test_a_rollback_leaves_out_a_campaign_that_has_just_been_given_an_end_date(
 def test_a_rollback_goes_by_the_input_if_it_can_and_else_by_the_roster(published, campaigns_file, is_back):
     edit_campaigns(published, "end_date", {OTHER: "2025-02-01"})
     read_table(published, "campaigns")
-    build_roster(published)
+    graph.campaign_roster(published)
     if campaigns_file == "mended":
         edit_campaigns(published, "end_date", {})
     else:

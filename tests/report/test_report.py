@@ -11,17 +11,15 @@ from markupsafe import Markup
 
 from conv_assets.cli import terminal
 from conv_assets.evaluation.checks import campaign_checks
-from conv_assets.evaluation.evidence import build_evidence
-from conv_assets.features.stage import build_user_profiles
 from conv_assets.project import Project
 from conv_assets.project.basics.days import day_date
-from conv_assets.report import build_report
 from conv_assets.report.advice import recommendations
 from conv_assets.report.outcomes import Added, Outcomes
 from conv_assets.report.page import render_page
-from conv_assets.report.reasons import Reasons, build_reasons
-from conv_assets.roster import build_roster, read_roster
+from conv_assets.report.reasons import Reasons
+from conv_assets.roster import read_roster
 from conv_assets.seeds.rules import RULES
+from conv_assets.stages import graph
 from conv_assets.training.evaluation_facts import EvaluationFacts
 from tests.report.hostile import FORMULA, MARKUP
 from tests.report.made import result
@@ -34,7 +32,7 @@ def built(leaky_folder):
 
 
 def output(project, name="report.html"):
-    return build_report(project).folder.read_bytes(f"output/{name}").decode()
+    return graph.report(project).folder.read_bytes(f"output/{name}").decode()
 
 
 def rows_of(project, name):
@@ -146,7 +144,7 @@ def test_features_of_too_few_users_still_trip_the_check_but_are_never_named(leak
     (leaky.data / "settings.toml").write_text("[audience]\nexplain_min_users = 5000\n")
     strict = Project.open(leaky.data)
     check = leak_checks(strict)["camping-01"]
-    build_reasons(strict, read_roster(strict).active)
+    graph.reasons(strict, read_roster(strict).active)
     assert not check.passed and check.facts["features"] == []
     for word in ('"quote"', '"saved"', "in their activity", "Days since last active"):
         assert word not in unescape(output(strict)) + output(strict, "checks.csv")
@@ -165,7 +163,7 @@ def test_evaluation_csv_follows_the_interface(built):
 
 
 def test_no_cell_of_any_table_is_a_formula(built):
-    names = [name for name in (build_report(built).folder / "output").files() if name.endswith(".csv")]
+    names = [name for name in (graph.report(built).folder / "output").files() if name.endswith(".csv")]
     cells = {cell for name in names for row in rows_of(built, name) for cell in row.values()}
     assert len(names) == 7 and not any(cell.startswith("=") for cell in cells)
     pages = {row["url"]: row for row in rows_of(built, "landing_pages.csv")}
@@ -180,11 +178,11 @@ def test_the_report_names_no_user_or_contact(built):
 
 
 def test_it_is_rebuilt_only_on_change_and_one_campaign_alone_is_described_the_same(leaky):
-    first, html = build_report(leaky), output(leaky)
-    assert build_report(leaky).folder == first.folder
+    first, html = graph.report(leaky), output(leaky)
+    assert graph.report(leaky).folder == first.folder
     for name in ("report", "evidence/cards-04", "reasons/cards-04"):
         (leaky.store.root / name).remove()
-    for build in (build_evidence, build_reasons):
+    for build in (graph.evidence, graph.reasons):
         build(leaky, read_roster(leaky).active)
     assert output(leaky) == html
 
@@ -203,8 +201,8 @@ def test_campaigns_without_results_or_an_audience_are_said_to_have_none(leaky):
 def test_results_of_an_earlier_run_are_kept_and_marked(leaky):
     before = output(leaky, "checks.csv")
     assert "earlier run" not in output(leaky)
-    build_roster(leaky, day_date(read_roster(leaky).as_of) - timedelta(days=3))
-    build_user_profiles(leaky)
+    graph.campaign_roster(leaky, day_date(read_roster(leaky).as_of) - timedelta(days=3))
+    graph.user_profiles(leaky)
     assert output(leaky).count("are from an earlier run") == 6
     assert output(leaky, "checks.csv") == before
     assert "could not be looked for" in leak_checks(leaky)["camping-01"].message

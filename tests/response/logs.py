@@ -3,12 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from conv_assets import response
 from conv_assets.ingest import read_table
 from conv_assets.project import Project
 from conv_assets.project.settings import Settings
-from conv_assets.roster import build_roster
-from conv_assets.seeds.delays import build_conversion_delays
+from conv_assets.stages import graph
 
 MONDAY = pd.Timestamp("2025-01-20")
 """The first day of a refit period."""
@@ -53,16 +51,16 @@ def label(data, as_of=None, **settings):
     project = Project.open(data, Settings.model_validate({"response": settings}))
     for name in ("ad_events", "creatives", "campaigns", "opt_outs"):
         read_table(project, name)
-    build_roster(project, as_of)
-    build_conversion_delays(project)
-    response.build_labelled_impressions(project)
+    graph.campaign_roster(project, as_of)
+    graph.conversion_delays(project)
+    graph.labelled_impressions(project)
     return project
 
 
 def run(data, as_of=None, **settings):
     project = label(data, as_of, **settings)
-    response.build_click_model(project)
-    response.build_conversion_model(project)
-    response.build_response_evaluation(project)
-    response.build_id_churn(project)
+    graph.click_model(project)
+    graph.conversion_model(project)
+    graph.response_evaluation(project)
+    graph.id_churn(project)
     return project

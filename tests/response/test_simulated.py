@@ -6,6 +6,7 @@ import pytest
 from conv_assets import response
 from conv_assets.examples import Network, Simulation, write_network
 from conv_assets.examples.network.ads import CONJUNCTION
+from conv_assets.stages import graph
 from tests.response.logs import label, run
 
 NETWORK = Network(
@@ -64,9 +65,9 @@ def test_clicks_are_calibrated_at_one_percent_of_negatives(tmp_path):
     network = Network(users=30_000, weeks=1, weekly_events=500, weekly_impressions=400_000, drift=0)
     write_network(network, tmp_path)
     project = label(tmp_path, min_daily_negatives=0)
-    assert response.ResponseModelFacts.of(response.build_click_model(project)).negative_rate == pytest.approx(
+    assert response.ResponseModelFacts.of(graph.click_model(project)).negative_rate == pytest.approx(
         0.01, rel=0.1
     )
-    response.build_conversion_model(project)
+    graph.conversion_model(project)
     views = response.predict(project, with_truth(network, tmp_path))
     assert views["p_click"].sum() == pytest.approx(views["true_p_click"].sum(), rel=0.05)

@@ -9,6 +9,7 @@ from conv_assets import response
 from conv_assets.project.basics.errors import InputError
 from conv_assets.report.response import response_section
 from conv_assets.report.study import sections
+from conv_assets.stages import graph
 from tests.response.logs import MONDAY, label, run, week, write
 
 PROBE = week(9, 200)
@@ -60,7 +61,7 @@ def test_holdouts_are_no_impressions(tmp_path):
     found = []
     for name, files in {"without": {"ads": events}, "with": {"ads": events, "control": holdouts}}.items():
         project = label(write(tmp_path / name, files))
-        labelled, churn = project.store.get("labelled_impressions"), response.build_id_churn(project)
+        labelled, churn = project.store.get("labelled_impressions"), graph.id_churn(project)
         found.append([each.folder.read_table("rows.parquet").to_pylist() for each in (labelled, churn)])
     assert repr(found[0]) == repr(found[1])
 

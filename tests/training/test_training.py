@@ -7,13 +7,12 @@ from scipy.stats import spearmanr
 
 from conv_assets.examples import SIZES, Simulation
 from conv_assets.features.profiles import Profiles
-from conv_assets.features.stage import build_user_profiles
 from conv_assets.project import Project, tables
 from conv_assets.project.basics.errors import InputError
 from conv_assets.project.settings.models import MODELS
 from conv_assets.roster import read_roster
 from conv_assets.seeds.seed_set import SeedSet
-from conv_assets.stages import train
+from conv_assets.stages import graph, train
 from conv_assets.stages.graph import STAGES
 from conv_assets.training.campaign_models import MODEL_ASSETS
 from conv_assets.training.corpus import Corpus
@@ -118,7 +117,7 @@ def test_beyond_its_bound_the_pool_samples_the_largest_campaigns_and_keeps_both_
 
 def test_a_pooled_fit_is_never_used_on_other_profiles(trained):
     project = with_settings(trained, "[features]\nprofile_days = 7")
-    build_user_profiles(project)
+    graph.user_profiles(project)
     with pytest.raises(InputError, match="pooled_fit was built on an earlier user_profiles"):
         STAGES["merge_model"](project, read_roster(project).active)
 

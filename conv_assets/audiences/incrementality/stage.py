@@ -7,11 +7,10 @@ from conv_assets.audiences.incrementality.conversions import logged_only_after_a
 from conv_assets.audiences.incrementality.promises import promised_table
 from conv_assets.audiences.incrementality.record import Record
 from conv_assets.project import Scope, StageScope, tables
-from conv_assets.project.stage import stage
 from conv_assets.project.store import OUTPUT, Artifact, Facts, Folder
 from conv_assets.project.store.spreadsheet import write_csv
 from conv_assets.project.tables.ends import logs_end
-from conv_assets.roster import read_roster
+from conv_assets.roster import Roster
 
 NAME = "incrementality"
 _PROMISED = "promised.parquet"
@@ -32,16 +31,9 @@ def _write(folder: Folder, stored: str, published: str, rows: pd.DataFrame) -> N
     write_csv(folder / OUTPUT, published, rows.round(3).convert_dtypes())
 
 
-@stage(
-    NAME,
-    group="results",
-    inputs=["activity", "ad_events", "campaigns", "people", "opt_outs", "campaign_roster"],
-    facts=IncrementalityFacts,
-    published=True,
-)
-def build_incrementality(scope: StageScope) -> Artifact:
+def build_incrementality(scope: StageScope, roster: Roster) -> Artifact:
     """One row per campaign, and one for all: the conversions and revenue that the ads have added since the start."""
-    record, as_of = Record.open(scope), read_roster(scope).as_of
+    record, as_of = Record.open(scope), roster.as_of
 
     def write(folder: Folder) -> IncrementalityFacts:
         end = min(as_of, logs_end(scope))

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from conv_assets.audiences.objectives.base import Objective, Ranker, Scored
-from conv_assets.audiences.uplift import Uplift, build_uplift_model
+from conv_assets.audiences.uplift import Uplift
 from conv_assets.project import Scope
 from conv_assets.roster import Campaign
 
@@ -18,4 +18,4 @@ def _ranker(scope: Scope, campaign: Campaign) -> Ranker:
     return partial(_added, Uplift.open(scope, campaign))
 
 
-OBJECTIVE = Objective(_ranker, "uplift", inputs=(build_uplift_model.name,), counts_added_conversions=True)
+OBJECTIVE = Objective(_ranker, "uplift", inputs=("uplift_model",), counts_added_conversions=True)

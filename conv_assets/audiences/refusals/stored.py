@@ -12,14 +12,13 @@ from conv_assets.audiences.refusals import refusal_ledger
 from conv_assets.audiences.refusals.refusal_ledger import ID, LEDGER, ledger_rows, values_of
 from conv_assets.ingest import read_table
 from conv_assets.ingest.cleaning.screening import linked_to_erased
-from conv_assets.people import contacts, links
+from conv_assets.people import links
 from conv_assets.people.erasures import Erasures
 from conv_assets.people.graph import NO_PARENT
 from conv_assets.people.links import Links
 from conv_assets.project import Scope, StageScope, tables
 from conv_assets.project.basics.ids import among
 from conv_assets.project.digests import DigestKey
-from conv_assets.project.stage import stage
 from conv_assets.project.store import Artifact, Folder, Store
 from conv_assets.project.tables.facts import TableFacts, UserFacts
 from conv_assets.project.tables.sql import fetch
@@ -237,16 +236,6 @@ def _checksum(rows: pd.Series | pd.DataFrame) -> int:
     return int(pd.util.hash_pandas_object(rows, index=False).sum())
 
 
-@stage(
-    NAME,
-    group="input",
-    inputs=links.SOURCES,
-    settings=["ingest", "features.taxonomy", "audience.phone_region"],
-    facts=RefusalFacts,
-    reads_files=True,
-    working=[contacts.NAME, links.NAME],
-    kept=True,
-)
 def build_opt_outs(scope: StageScope) -> Artifact:
     """One row per id kept from training and audiences: listed now or earlier, or linked to one that is."""
     local = replace(scope, engine=scope.engine.local)

@@ -14,7 +14,6 @@ from conv_assets.project import Scope, StageScope, tables
 from conv_assets.project.basics.days import day_date
 from conv_assets.project.basics.errors import InputError
 from conv_assets.project.digests import DigestKey
-from conv_assets.project.stage import stage
 from conv_assets.project.store import Artifact, Facts, Folder
 from conv_assets.roster import Campaign, Roster, read_roster
 
@@ -128,18 +127,11 @@ def _from_holdouts(scope: Scope, roster: Roster) -> Found:
     return converters, {campaign_id for (campaign_id,) in tested}
 
 
-@stage(
-    NAME,
-    group="seeds",
-    inputs=["activity", "ad_events", "campaigns", "people", "opt_outs", "campaign_roster"],
-    settings=["audience.objective", "seeds.horizon_days", "seeds.share_data"],
-    facts=ExperimentFacts,
-)
-def build_experiments(scope: StageScope) -> Artifact:
+def build_experiments(scope: StageScope, roster: Roster) -> Artifact:
     """One row per user who converted in a randomised experiment. Empty unless a campaign ranks by uplift."""
     if not (wanted := uplift_campaigns(scope)):
         return scope.build(lambda _: ExperimentFacts())
-    roster, record = read_roster(scope), Record.open(scope)
+    record = Record.open(scope)
 
     def write(folder: Folder) -> ExperimentFacts:
         (own, listed), (logged, held_out) = (

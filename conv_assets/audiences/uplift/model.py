@@ -12,10 +12,8 @@ from conv_assets.features.profiles import Profiles
 from conv_assets.maths.uplift import Converters, Ratio, fit_ratios
 from conv_assets.project import Scope, StageScope, tables
 from conv_assets.project.digests import DigestKey
-from conv_assets.project.stage import stage
 from conv_assets.project.store import Artifact, Facts, Folder
-from conv_assets.roster import Campaign, read_roster
-from conv_assets.training.campaign_models import MODEL_ASSETS
+from conv_assets.roster import Campaign, Roster
 from conv_assets.training.encoder import Users
 from conv_assets.training.pooled import Pooled
 from conv_assets.training.scoring import Model
@@ -127,18 +125,11 @@ def _named_converters(scope: Scope, profiles: Profiles) -> pd.DataFrame:
     return rows.sort_values(["campaign_id", "day", "user_id", "odds", "treated"])
 
 
-@stage(
-    NAME,
-    group="models",
-    inputs=[EXPERIMENTS, "evaluation", *MODEL_ASSETS, "pooled_fit", "user_profiles", "campaign_roster"],
-    settings=["audience.objective", "seeds.share_data"],
-    facts=UpliftFacts,
-)
-def build_uplift_model(scope: StageScope) -> Artifact:
+def build_uplift_model(scope: StageScope, roster: Roster) -> Artifact:
     """How much the ad changes each user's chance of converting. Empty unless a campaign ranks by uplift."""
     if not (wanted := uplift_campaigns(scope)):
         return scope.build(lambda _: UpliftFacts())
-    scored = [each for each in read_roster(scope).active if scope.store.find(f"evaluation/{each.key}")]
+    scored = [each for each in roster.active if scope.store.find(f"evaluation/{each.key}")]
     wanted = [each for each in wanted if each in scored]
 
     def write(folder: Folder) -> UpliftFacts:

@@ -1,11 +1,12 @@
 """Each campaign's checks. A new one is a file in this package and an entry in `CHECKS`: see `check.check`."""
 
+from pkgutil import resolve_name
+
 from conv_assets.evaluation.checks.check import Check, CheckSpec, Spend
 from conv_assets.evaluation.checks.converters import enough_conversions
 from conv_assets.evaluation.checks.leak import no_likely_leak
 from conv_assets.evaluation.checks.rival import beats_most_active
 from conv_assets.evaluation.checks.tag import conversions_arrive
-from conv_assets.evaluation.evidence import build_evidence
 from conv_assets.evaluation.measured import Evidence
 from conv_assets.project import Scope
 from conv_assets.project.store import Artifact
@@ -50,5 +51,7 @@ def stored_checks(scope: Scope, key: str) -> list[Check]:
 
 def campaign_checks(scope: Scope, campaigns: list[Campaign]) -> dict[str, list[Check]]:
     """By campaign key. Each campaign must have an evaluation, and its evidence is brought up to date."""
+    # The stages lie above this package, so the one that brings the evidence up to date is looked up by name.
+    build_evidence = resolve_name("conv_assets.stages.evidence:evidence")
     built = zip(campaigns, build_evidence(scope, campaigns), strict=True)
     return {campaign.key: judge(Evidence.read(evidence)) for campaign, evidence in built}

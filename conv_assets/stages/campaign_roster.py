@@ -1,0 +1,26 @@
+"""The stage that builds `campaign_roster`."""
+
+from datetime import date
+
+from conv_assets.project.inputs import Log, Table
+from conv_assets.project.stage import StageScope, stage
+from conv_assets.project.store import Artifact
+from conv_assets.roster import RosterFacts, build_roster
+
+
+@stage(group="input", settings=["seeds.window_days"], facts=RosterFacts, kept=True)
+def campaign_roster(
+    scope: StageScope,
+    activity: Log,
+    ad_events: Log,
+    creatives: Table,
+    campaigns: Table,
+    as_of: date | None = None,
+    today: date | None = None,
+) -> Artifact:
+    """One row per campaign that any table names, and the run's as-of day. A backfill keeps the stored day.
+
+    Without `as_of`, it is the day after the logs end, but no later than `today`, a scheduled run's day.
+    A campaign has ended once its `end_date` is past, or when only events before the window name it.
+    """
+    return build_roster(scope, as_of, today)

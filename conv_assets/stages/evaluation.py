@@ -1,0 +1,24 @@
+"""The stage that builds `evaluation`."""
+
+from conv_assets.evaluation.campaign import build_evaluations
+from conv_assets.features.profiles import Profiles
+from conv_assets.project.inputs import PerCampaign
+from conv_assets.project.stage import StageScope, stage
+from conv_assets.project.store import Artifact
+from conv_assets.roster import Campaign
+from conv_assets.stages.models import CampaignModels
+from conv_assets.training.evaluation_facts import EvaluationFacts
+from conv_assets.training.pooled import Pooled
+
+
+@stage(group="results", settings=["models.serve", "seeds.horizon_days"], facts=EvaluationFacts, kept=True)
+def evaluation(
+    scope: StageScope,
+    selected: list[Campaign],
+    models: CampaignModels,
+    seed_set: PerCampaign,
+    pooled_fit: Pooled,
+    user_profiles: Profiles,
+) -> list[Artifact]:
+    """One row per model: its AUC on later days, with a 95% interval, beside those of simple rules."""
+    return build_evaluations(scope, selected, pooled_fit)

@@ -1,0 +1,22 @@
+"""The stage that builds `incrementality`."""
+
+from conv_assets.audiences.incrementality.stage import IncrementalityFacts, build_incrementality
+from conv_assets.people.directory import People
+from conv_assets.project.inputs import Log, Table
+from conv_assets.project.stage import StageScope, stage
+from conv_assets.project.store import Artifact
+from conv_assets.roster import Roster
+
+
+@stage(group="results", facts=IncrementalityFacts, published=True)
+def incrementality(
+    scope: StageScope,
+    activity: Log,
+    ad_events: Log,
+    campaigns: Table,
+    people: People,
+    opt_outs: Table,
+    campaign_roster: Roster,
+) -> Artifact:
+    """One row per campaign, and one for all: the conversions and revenue that the ads have added since the start."""
+    return build_incrementality(scope, campaign_roster)

@@ -1,0 +1,26 @@
+"""The stage that builds `report`."""
+
+from conv_assets.project.inputs import PerCampaign, Table
+from conv_assets.project.stage import StageScope, stage
+from conv_assets.project.store import Artifact
+from conv_assets.report.build import ReportFacts, build_report
+from conv_assets.roster import Roster
+
+
+@stage(group="results", facts=ReportFacts, published=True)
+def report(
+    scope: StageScope,
+    evidence: PerCampaign,
+    audience: PerCampaign,
+    reasons: PerCampaign,
+    landing_pages: Table,
+    campaign_roster: Roster,
+    audience_overlap: Table,
+    incrementality: Table,
+    click_model: Table,
+    conversion_model: Table,
+    response_evaluation: Table,
+    id_churn: Table,
+) -> Artifact:
+    """`report.html` and the tables behind it, for all active campaigns, with whatever is stored for each."""
+    return build_report(scope, campaign_roster)
