@@ -1,4 +1,4 @@
-"""What one crawl leaves for the next, as the artifact `crawl_cache`."""
+"""Stores the pages of one crawl for the next, as the artifact `crawl_cache`."""
 
 import html
 from collections.abc import Mapping
@@ -11,7 +11,8 @@ from conv_assets.crawl.page import OK, Page
 from conv_assets.project.basics.code import code_version
 from conv_assets.project.store import Facts, Folder, Store
 
-_NAME, _READER = "crawl_cache", "conv_assets.crawl.crawler"
+_NAME = "crawl_cache"
+_READER = "conv_assets.crawl.crawler"
 _COLUMNS = ["key", *(field.name for field in fields(Page))]
 
 
@@ -21,7 +22,7 @@ class _CacheFacts(Facts):
 
 
 def read_cache(store: Store) -> tuple[dict[str, Page], dict[str, Page]]:
-    """The replies that can be revalidated, by requested URL, and the last good pages, by landing URL."""
+    """Return the replies that can be revalidated, by requested URL, and the last good pages, by landing URL."""
     cache = store.find(_NAME)
     if cache is None:
         return {}, {}
@@ -36,11 +37,13 @@ def read_cache(store: Store) -> tuple[dict[str, Page], dict[str, Page]]:
 
 
 def _still_passes(page: Page) -> bool:
+    """Tell whether the current code would accept a page's stored text."""
     markup = html.escape(page.text).replace("\n", "<p>")
     return read_html(f"<p>{markup}".encode()).status == OK
 
 
 def write_cache(store: Store, replies: Mapping[str, Page], good: Mapping[str, Page]) -> None:
+    """Replace the cache. The arguments are the two mappings that `read_cache` returns."""
     tables = {
         name: sorted((key, *astuple(page)) for key, page in pages.items())
         for name, pages in (("replies.parquet", replies), ("good.parquet", good))

@@ -1,4 +1,4 @@
-"""The main text of a page, without navigation, cookie banners and other furniture."""
+"""Finds the main text of a page, leaving out navigation, cookie banners and other boilerplate."""
 
 import re
 from collections import Counter
@@ -15,8 +15,8 @@ _NEVER_TEXT = re.compile(
 _INLINE = re.compile(
     "a|abbr|b|bdi|cite|code|del|em|font|i|ins|mark|q|ruby|s|small|span|strong|su[bp]|time|u|wbr"
 )
-_FURNITURE_TAGS = {"nav", "footer", "aside", "dialog"}
-_FURNITURE_ROLES = {
+_BOILERPLATE_TAGS = {"nav", "footer", "aside", "dialog"}
+_BOILERPLATE_ROLES = {
     "navigation",
     "contentinfo",
     "dialog",
@@ -26,7 +26,7 @@ _FURNITURE_ROLES = {
     "search",
     "tooltip",
 }
-_FURNITURE_NAMES = re.compile(
+_BOILERPLATE_NAMES = re.compile(
     r"\b(nav|navbar|navigation|menu|megamenu|breadcrumbs?|footer|masthead|sidebar|modal|popup|drawer|offcanvas"
     r"|newsletter|subscribe|share|sharing|social|related|recommendations?|recently|upsells?|minicart|cart|login"
     r"|pagination|filters?|facets?|skip|announcement|sr only|visually hidden|screen reader|search|tool ?tip"
@@ -57,7 +57,15 @@ _LONGEST_NOTICE = 1500
 
 @dataclass
 class _Line:
-    """`doubtful`: in an element whose name suggests furniture. On a restaurant's page, `menu` is not."""
+    """The text of one block of the page.
+
+    Attributes:
+        in_main: Whether it is inside the `main` element.
+        doubtful: Whether an enclosing element's name suggests boilerplate. On a restaurant's page, `menu` is
+            none.
+        fragments: Its text nodes.
+        linked: How many of its characters are in links.
+    """
 
     in_main: bool
     doubtful: bool
@@ -69,7 +77,7 @@ class _Line:
         return " ".join("".join(self.fragments).replace("\ufeff", "").split())
 
 
-class _Layout:
+class _TextDistribution:
     """How much unlinked text each element holds, and which ones hold the heading or the main part."""
 
     def __init__(self, soup: BeautifulSoup) -> None:
@@ -79,29 +87,33 @@ class _Layout:
             if type(node) is NavigableString:
                 self._sizes[id(node.parent)] += len(node.strip())
             elif isinstance(node, Tag) and not _NEVER_TEXT.fullmatch(node.name):
-                self._sizes[id(node.parent)] += self._sizes[id(node)] * (node.name != "a")
+                if node.name != "a":
+                    self._sizes[id(node.parent)] += self._sizes[id(node)]
                 if node.name in ("h1", "main") or id(node) in self._central:
                     self._central |= {id(node), id(node.parent)}
         self._total = max(1, self._sizes[id(soup)])
 
     def share(self, tag: Tag) -> float:
+        """Return the element's share of the page's unlinked text."""
         return self._sizes[id(tag)] / self._total
 
     def is_central(self, tag: Tag) -> bool:
+        """Tell whether the element is, or contains, the page's `h1` or `main`."""
         return id(tag) in self._central or tag.name in ("html", "head", "body")
 
 
 def _names(tag: Tag) -> str:
+    """Return the element's classes and id as lower-case words."""
     if "class" not in tag.attrs and "id" not in tag.attrs:
         return ""
     names = " ".join([*tag.get_attribute_list("class"), str(tag.get("id", ""))])
     return re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", names).lower()
 
 
-def _is_furniture(tag: Tag, names: str, layout: _Layout) -> bool:
+def _is_boilerplate(tag: Tag, names: str, layout: _TextDistribution) -> bool:
     if _NEVER_TEXT.fullmatch(tag.name):
         return True
-    if tag.name in _FURNITURE_TAGS or tag.get("role") in _FURNITURE_ROLES:
+    if tag.name in _BOILERPLATE_TAGS or tag.get("role") in _BOILERPLATE_ROLES:
         # One that was never closed holds the rest of the page.
         return not (layout.is_central(tag) and layout.share(tag) > 0.5)
     if layout.is_central(tag):
@@ -112,18 +124,22 @@ def _is_furniture(tag: Tag, names: str, layout: _Layout) -> bool:
     )
 
 
-def _is_doubtful(tag: Tag, names: str, in_main: bool, layout: _Layout) -> bool:
+def _is_doubtful(tag: Tag, names: str, in_main: bool, layout: _TextDistribution) -> bool:
     if layout.is_central(tag):
         return False
     if not in_main and (tag.name == "header" or tag.get("role") == "banner"):
         return True
     hidden = tag.has_attr("hidden") or _HIDDEN.search(str(tag.get("style", "")))
-    return bool(hidden or tag.name == "form" or _FURNITURE_NAMES.search(names)) and layout.share(tag) < 0.6
+    return bool(hidden or tag.name == "form" or _BOILERPLATE_NAMES.search(names)) and layout.share(tag) < 0.6
 
 
 def _lines(soup: BeautifulSoup) -> list[_Line]:
-    """Walks with a stack of its own, since pages nest deeper than Python's. None ends a block."""
-    layout, lines = _Layout(soup), []
+    """Split the page into blocks of text.
+
+    It walks with an explicit stack, since pages nest deeper than Python's recursion limit. None ends a block.
+    """
+    layout = _TextDistribution(soup)
+    lines = []
     stack: list[tuple[object, bool, bool, bool]] = [(soup, False, False, False)]
     while stack:
         node, in_main, doubtful, in_link = stack.pop()
@@ -131,8 +147,12 @@ def _lines(soup: BeautifulSoup) -> list[_Line]:
             lines.append(_Line(in_main, doubtful))
         elif type(node) is NavigableString:
             lines[-1].fragments.append(node)
-            lines[-1].linked += len(node.strip()) * in_link
-        elif isinstance(node, Tag) and not _is_furniture(node, names := _names(node), layout):
+            if in_link:
+                lines[-1].linked += len(node.strip())
+        elif isinstance(node, Tag):
+            names = _names(node)
+            if _is_boilerplate(node, names, layout):
+                continue
             inside = in_main or node.name == "main" or node.get("role") == "main"
             suspect = doubtful or _is_doubtful(node, names, in_main, layout)
             if suspect != doubtful or not _INLINE.fullmatch(node.name):
@@ -140,7 +160,8 @@ def _lines(soup: BeautifulSoup) -> list[_Line]:
                 lines.append(_Line(inside, suspect))
             elif node.name in ("a", "span") and isinstance(node.previous_sibling, Tag):
                 # Style sheets set neighbours apart, unless they are the letters of one word.
-                lines[-1].fragments.append(" " * (len(node.string or "  ") > 1))
+                is_letter = len(node.string or "") == 1
+                lines[-1].fragments.append("" if is_letter else " ")
             stack += [(child, inside, suspect, in_link or node.name == "a") for child in node.contents[::-1]]
     return lines
 
@@ -150,7 +171,11 @@ def _size(lines: list[_Line]) -> int:
 
 
 def main_text(soup: BeautifulSoup) -> str:
-    """One line per block, none twice."""
+    """Return the page's main text, with one line for each distinct block.
+
+    Doubtful blocks are kept only if the page has little else. `main` alone is taken if it holds enough of the
+    text.
+    """
     lines = [
         line
         for line in _lines(soup)

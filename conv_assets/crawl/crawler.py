@@ -1,4 +1,4 @@
-"""Many URLs to their pages: robots.txt, retries and redirects, with each address requested once."""
+"""Fetches many URLs in threads, with robots.txt, retries and redirects. Each address is requested once."""
 
 import re
 import threading
@@ -28,14 +28,14 @@ T = TypeVar("T")
 _MAX_HOPS = 10
 _ROBOTS_BYTES = 512 * 1024
 _BACKOFF_SECONDS = 0.25
-_PASSING_FAULTS = {408, 429, 500, 502, 503, 504}
+_TRANSIENT_STATUSES = {408, 429, 500, 502, 503, 504}
 _NOT_THE_PAGE = {202, 204, 205, 206}
 """Successes that bring a promise, nothing or a part. Some firewalls send their challenge with 202."""
 _HTML = {"", "text/html", "application/xhtml+xml"}
 
 
 def _location(response: Response) -> str:
-    """Keeps the bytes that the server sent, which the HTTP library has read as Latin-1."""
+    """Return a redirect's target, percent-encoding the bytes that the HTTP library has read as Latin-1."""
     return quote(response.headers["Location"].strip(), safe=punctuation, encoding="latin-1")
 
 
@@ -47,7 +47,10 @@ def _joined(base: str, link: str) -> str:
 
 
 def _parse_robots(body: bytes, agent: str) -> Protego:
-    """A group is ours if its product token is: Protego would take `conv` and miss `conv-assets/1.0`."""
+    """Parse robots.txt, taking a group for ours only if its product token is exactly `agent`.
+
+    Protego alone would apply a group for `conv`, and miss one for `conv-assets/1.0`.
+    """
 
     def renamed(line: re.Match[str]) -> str:
         return f"User-agent: {line[1] if line[1].lower() in ('*', agent.lower()) else '0'}"
@@ -57,10 +60,16 @@ def _parse_robots(body: bytes, agent: str) -> Protego:
 
 
 class Crawler:
-    """One crawl. `earlier` holds the last crawl's replies by URL, and `replies` collects this one's."""
+    """One crawl.
+
+    Attributes:
+        earlier: The last crawl's replies by URL. They are revalidated instead of being fetched again.
+        replies: This crawl's replies by URL, for the next one.
+    """
 
     def __init__(self, settings: CrawlSettings, earlier: Mapping[str, Page]) -> None:
-        self.settings, self.earlier = settings, earlier
+        self.settings = settings
+        self.earlier = earlier
         self.replies: dict[str, Page] = {}
         self._network = Network(settings)
         self._agent = settings.user_agent.replace("/", " ").split()[0]
@@ -71,7 +80,7 @@ class Crawler:
         self._hosts: dict[str, Host] = {}
 
     def crawl(self, urls: Sequence[str]) -> dict[str, Page]:
-        """The page at the end of each URL's redirects. A host's URLs are taken in the order given."""
+        """Return the page at the end of each URL's redirects. A host's URLs are fetched in the order given."""
         pages: dict[str, Future[Page]] = {url: Future() for url in urls}
         queues: dict[str, deque[str]] = defaultdict(deque)
         for url in pages:
@@ -92,26 +101,31 @@ class Crawler:
                 raise
 
     def _once(self, function: Callable[[str], T], url: str) -> T:
-        mine: Future[T] = Future()
-        shared = self._results.setdefault((function.__name__, url), mine)
-        if shared is mine:
-            _settle(mine, function, url)
+        """Call `function(url)` once per crawl. Other threads that ask for it wait for the same result or exception."""
+        fresh: Future[T] = Future()
+        shared = self._results.setdefault((function.__name__, url), fresh)
+        if shared is fresh:
+            _settle(fresh, function, url)
         return shared.result()
 
     def _host(self, url: str) -> Host:
         return self._hosts.setdefault(urlsplit(url).netloc, Host(self.settings, self._stop))
 
     def _follow(self, start: str) -> Page:
-        url, seen, cookies = start, set(), None
+        """Follow a URL's redirects and refreshes. A failure gives a page with its status."""
+        url = start
+        seen = set()
+        cookies = None
         trackers = self.settings.tracker_hosts
         try:
             for _ in range(_MAX_HOPS + 1):
                 seen.add(url)
                 page = self._once(self._fetch, url) if cookies is None else self._fetch(url, cookies)
                 link = _joined(url, page.moved_to)
-                here, url = page_url(url, trackers), page_url(link, trackers)
-                if url == here and (page.status == OK or not page.moved_to):
-                    return replace(page, url=here)
+                current = page_url(url, trackers)
+                url = page_url(link, trackers)
+                if url == current and (page.status == OK or not page.moved_to):
+                    return replace(page, url=current)
                 if cookies is None and url in seen:
                     # The site insists on a cookie or a parameter: go on as a browser would.
                     cookies = RequestsCookieJar()
@@ -122,6 +136,7 @@ class Crawler:
         return Page("too_many_redirects", start)
 
     def _fetch(self, url: str, cookies: RequestsCookieJar | None = None) -> Page:
+        """Fetch or revalidate one address, if robots.txt allows it."""
         if not self._once(self._robots, urljoin(url, "/robots.txt")).can_fetch(url, self._agent):
             raise Unusable("robots_disallowed")
         earlier = self.earlier.get(url, Page(""))
@@ -145,10 +160,8 @@ class Crawler:
         return page
 
     def _html_body(self, response: Response) -> bytes:
-        if (
-            response.headers.get("Content-Type", "").replace(",", ";").partition(";")[0].strip().lower()
-            not in _HTML
-        ):
+        media_type = re.split("[,;]", response.headers.get("Content-Type", ""))[0]
+        if media_type.strip().lower() not in _HTML:
             raise Unusable("not_html")
         body = read_body(response, self.settings.max_page_bytes)
         if len(body) > self.settings.max_page_bytes:
@@ -156,7 +169,7 @@ class Crawler:
         return body
 
     def _robots(self, url: str) -> Protego:
-        """RFC 9309: a missing file allows everything, and one that cannot be had forbids everything."""
+        """Fetch a robots.txt. By RFC 9309, a missing one allows everything, and an unavailable one nothing."""
         host = self._host(url)
         for _ in range(_MAX_HOPS):
             try:
@@ -183,36 +196,38 @@ class Crawler:
         read: Callable[[Response], bytes],
         cookies: RequestsCookieJar | None = None,
     ) -> tuple[Response, bytes]:
-        """The last response of a few tries, and its body if it succeeded."""
-        host, tries = self._host(url), 0
+        """Send a request, retrying transient faults. Return the last response, and its body if it succeeded."""
+        host = self._host(url)
+        tries = 0
         while True:
-            last = tries == self.settings.retries
+            is_last_try = tries == self.settings.retries
             try:
                 with host.turn(), self._network.get(url, headers, cookies) as response:
                     body = read(response) if response.status_code < 300 else b""
-                    passing = response.status_code in _PASSING_FAULTS
-                    if passing and not host.pause(retry_after(response.headers.get("Retry-After", ""))):
+                    is_transient = response.status_code in _TRANSIENT_STATUSES
+                    if is_transient and not host.pause(retry_after(response.headers.get("Retry-After", ""))):
                         return response, body
-                if last or not passing:
+                if is_last_try or not is_transient:
                     host.record(answered=response.status_code not in (429, 503))
                     return response, body
             except Unusable as fault:
                 if fault.status in ("timeout", "unreachable"):
                     host.record(answered=False)
-                if last or fault.status != "broken_reply":
+                if is_last_try or fault.status != "broken_reply":
                     raise
             self._stop.wait(_BACKOFF_SECONDS * 2**tries)
             tries += 1
 
 
 def _taken(queue: deque[str]) -> Iterator[str]:
-    """Empties a queue that other threads empty too."""
+    """Pop URLs from a queue until it is empty. Other threads may pop from it too."""
     with suppress(IndexError):
         while True:
             yield queue.popleft()
 
 
 def _settle(future: Future[T], function: Callable[[str], T], url: str) -> None:
+    """Store the result or the exception of `function(url)` in the future."""
     try:
         future.set_result(function(url))
     except Exception as error:

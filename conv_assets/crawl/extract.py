@@ -1,4 +1,4 @@
-"""HTML to a title and text, or to the reason that it has none worth using."""
+"""Extracts the title and the text of an HTML page, or the reason why it has none worth using."""
 
 import html
 import json
@@ -64,13 +64,13 @@ class _Soup(BeautifulSoup):
 
 
 def _plain(text: str) -> str:
-    """Shops put markup and entities in their product data, and JSON can spell half a character."""
+    """Clean a text of markup, entities and lone surrogates, all of which occur in shops' product data."""
     text = re.sub(r"<[^<>]*>|[\x00-\x1f\ud800-\udfff]", " ", html.unescape(re.sub(r"&#\d{9,}", "", text)))
     return " ".join(text.split())
 
 
 def _product_data(node: Any, depth: int = 0) -> Iterator[str]:
-    """The words of schema.org products in JSON-LD, leaving out those that are only listed as related."""
+    """Yield the texts of schema.org products in JSON-LD, leaving out products that are only listed as related."""
     if depth > 8:
         return
     if isinstance(node, list):
@@ -80,13 +80,16 @@ def _product_data(node: Any, depth: int = 0) -> Iterator[str]:
         for value in map(node.get, _PRODUCT_FIELDS):
             value = value.get("name") if isinstance(value, dict) else value
             yield from (
-                _plain(v) for v in (value if isinstance(value, list) else [value]) if isinstance(v, str)
+                _plain(text)
+                for text in (value if isinstance(value, list) else [value])
+                if isinstance(text, str)
             )
     elif isinstance(node, dict):
         yield from _product_data([node.get("@graph"), node.get("mainEntity")], depth + 1)
 
 
 def _products(soup: BeautifulSoup) -> Iterator[str]:
+    """Yield the texts of the page's product data, from microdata and from JSON-LD."""
     for tag in soup.find_all("meta")[:500]:
         if tag.get("itemprop") in _PRODUCT_FIELDS:
             scope = tag.find_parent(itemtype=True)
@@ -102,7 +105,10 @@ def _products(soup: BeautifulSoup) -> Iterator[str]:
 
 
 def _fault(soup: BeautifulSoup, headings: list[str], body: str, has_product: bool) -> str | None:
-    """Why a page that answered 200 is not the advertiser's. A long page may discuss any of these."""
+    """Return the status of a page that answered 200 but is a bot check, parked, missing or empty without scripts.
+
+    Only short pages are judged so, because a long one may merely discuss such things.
+    """
     short = body if len(body) < _SHORT else ""
     if short == body and any(map(_BOT_CHECK.search, (*headings, short))):
         return "bot_check"
@@ -123,7 +129,8 @@ def _page(soup: BeautifulSoup, meta: dict[str, str]) -> Page:
     named = soup.title if soup.title and soup.title.find_parent("svg") is None else None
     title, heading = (_plain(tag.get_text(" "))[:500] if tag else "" for tag in (named, soup.h1))
     title = title or _plain(meta.get("og:title", ""))[:500] or heading
-    text, products = main_text(soup)[:MAX_TEXT_CHARACTERS], list(islice(_products(soup), 100))
+    text = main_text(soup)[:MAX_TEXT_CHARACTERS]
+    products = list(islice(_products(soup), 100))
     if fault := _fault(soup, [title, heading], text, any(products)):
         return Page(fault)
     text, gate = behind_gates(soup, text)
@@ -138,7 +145,13 @@ def _page(soup: BeautifulSoup, meta: dict[str, str]) -> Page:
 
 
 def read_html(content: bytes, content_type: str | None = None, refresh: str = "") -> Page:
-    """`content_type` and `refresh` are the HTTP headers of those names."""
+    """Parse a page. One that cannot be used gets a status other than `OK`, and no text.
+
+    Args:
+        content: The page's bytes.
+        content_type: The Content-Type header, which may name the encoding.
+        refresh: The Refresh header. A prompt refresh, there or in the page, sets `moved_to`.
+    """
     markup = html_to_unicode(content_type, content)[1]
     start = markup[:1024]
     # One byte in ten of a compressed or binary file is such a character.
@@ -160,7 +173,8 @@ def read_html(content: bytes, content_type: str | None = None, refresh: str = ""
         for tag in reversed(soup.find_all("meta")[:500])
         if tag.find_parent("noscript") is None
     }
-    page, moved = _page(soup, meta), _REFRESH.match(refresh or meta.get("refresh", ""))
+    page = _page(soup, meta)
+    moved = _REFRESH.match(refresh or meta.get("refresh", ""))
     if moved and int(moved[1]) <= _MAX_REFRESH_SECONDS:
         with suppress(ValueError):
             link = urljoin(str(soup.base.get("href", "")) if soup.base else "", moved[2].strip())

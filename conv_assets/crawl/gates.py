@@ -12,7 +12,9 @@ from itertools import islice
 from bs4 import BeautifulSoup, Tag
 
 _GATE_SHARE = 0.6
-_LONGEST_GATE, _BRIEF, _SHORTEST_PROMPT = 6000, 200, 20
+_LONGEST_GATE = 6000
+_BRIEF = 200
+_SHORTEST_PROMPT = 20
 _LOGO = 25
 """Fewer characters than this beside a gate are the site's name, not its page."""
 _SENTENCE_END = re.compile(r"\n|(?<=[.!?]) |(?<=[\u3002\uff01\uff1f])")
@@ -168,12 +170,12 @@ def _squeezed(text: str) -> str:
 
 
 def _prompt(control: Tag, longest: int) -> list[str]:
-    """The fragments of text, without spaces, in the smallest element that holds the control and says something."""
+    """Return the text fragments, without spaces, of the smallest element that holds the control and a prompt."""
     for outer in islice(control.parents, 8):
         text = _text(outer)
         if outer.name in ("body", "html", "[document]") or len(text) > longest or _PRICE.search(text):
             break
-        labels = sum(len(_text(each)) for each in outer.find_all(("a", "button", "label")))
+        labels = sum(len(_text(clickable)) for clickable in outer.find_all(("a", "button", "label")))
         if len(text) - labels >= _SHORTEST_PROMPT:
             return list(map(_squeezed, outer.stripped_strings))
     return []
@@ -185,7 +187,7 @@ def _comes_from(line: str, fragments: list[str]) -> bool:
 
 
 def _said(soup: BeautifulSoup) -> str:
-    """The page's words, buttons and notices included, but not its menus, which offer to sign in anywhere."""
+    """Return the page's words, with buttons and notices but without menus, which offer to sign in on any page."""
     text = _text(soup)
     for menu in soup.find_all(("nav", "footer"))[:20]:
         text = text.replace(_text(menu), "")
@@ -198,27 +200,35 @@ def _is_all_there_is(gate: _Gate, lines: list[str]) -> bool:
     sentences = _SENTENCE_END.split(text)
     if len(text) < _BRIEF and re.search(gate.says, sentences[0].lower()) and not _PRICE.search(text):
         return True
-    size = whole = sum(map(len, sentences))
-    has_own = False
-    for each in sentences:
-        if re.search(f"{gate.says}|{gate.about}", each.lower()):
-            has_own = True
-        elif not _COURTESY.search(each):
-            size -= len(each)
-            if size < _GATE_SHARE * whole:  # the patterns are slow, and an ordinary page ends here early
+    gate_size = total_size = sum(map(len, sentences))
+    has_gate_sentence = False
+    for sentence in sentences:
+        if re.search(f"{gate.says}|{gate.about}", sentence.lower()):
+            has_gate_sentence = True
+        elif not _COURTESY.search(sentence):
+            gate_size -= len(sentence)
+            if (
+                gate_size < _GATE_SHARE * total_size
+            ):  # the patterns are slow, and an ordinary page ends here early
                 return False
-    return has_own or size == len(text) > 0
+    return has_gate_sentence or gate_size == len(text) > 0
 
 
 def behind_gates(soup: BeautifulSoup, body: str) -> tuple[str, str | None]:
-    """The page's main text without the gates that lie over it, and a status if a gate is all that it has."""
-    lines, is_short = body.splitlines(), len(body) < _LONGEST_GATE
+    """Remove the gates that lie over a page from its main text, `body`.
+
+    Returns:
+        The remaining text and None, or "" and the gate's status if the page is nothing but a gate.
+    """
+    lines = body.splitlines()
+    is_short = len(body) < _LONGEST_GATE
     names = ("button", "input", "a") if is_short else ("button", "input")
-    pressed = [tag for tag in soup.find_all(True) if tag.name in names][:1000]
-    controls, said = [(tag, _label(tag).rstrip(".!")) for tag in pressed], _said(soup) if is_short else ""
+    control_tags = [tag for tag in soup.find_all(True) if tag.name in names][:1000]
+    controls = [(tag, _label(tag).rstrip(".!")) for tag in control_tags]
+    said = _said(soup) if is_short else ""
     for gate in _GATES:
-        own = [tag for tag, label in controls if re.fullmatch(gate.control, label, re.I)]
-        prompts = [fragment for tag in own[:5] for fragment in _prompt(tag, gate.longest)]
+        gate_controls = [tag for tag, label in controls if re.fullmatch(gate.control, label, re.I)]
+        prompts = [fragment for tag in gate_controls[:5] for fragment in _prompt(tag, gate.longest)]
         rest = [line for line in lines if not _comes_from(line, prompts)]
         is_bare = rest != lines and sum(len(line) for line in rest if not _COURTESY.search(line)) < _LOGO
         fills_page = is_short and _is_all_there_is(gate, rest)

@@ -1,4 +1,4 @@
-"""Pages saved inside `input/`."""
+"""Finds and reads landing pages that the user has saved inside `input/`."""
 
 import gzip
 import posixpath
@@ -23,6 +23,8 @@ def _folded(name: str) -> str:
 
 
 class SavedPages:
+    """Matches landing URLs to the files of the input folder, ignoring case and Unicode normalisation."""
+
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
 
@@ -34,7 +36,7 @@ class SavedPages:
         return names
 
     def find(self, typed: str) -> str | None:
-        """The file that a landing URL names, or None if it is a web address. Raises if it is neither."""
+        """Return the file that a landing URL names, or None if it is a web address. Raises `Unusable` if neither."""
         path = re.sub(r"(?i)^file:/*(?=/)", "", typed.replace("\\", "/")).removeprefix(
             f"{self.folder.url()}/"
         )
@@ -57,7 +59,10 @@ class SavedPages:
 
 
 def read_saved(folder: Folder, limit: int, name: str) -> Page:
-    """Only files named as pages are read: the folder also holds users' addresses."""
+    """Read a saved page of at most `limit` bytes.
+
+    Only files that are named as pages are read, because the folder also holds users' personal data.
+    """
     if folder.is_local and not Path(folder.url(name)).resolve().is_relative_to(Path(folder.url()).resolve()):
         return Page("outside_input")
     if not _PAGE_NAME.search(name):

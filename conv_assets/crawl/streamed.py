@@ -1,7 +1,7 @@
-"""Putting together a page that was sent in fragments, as a browser would, without running its scripts.
+"""Assembles a page that was sent in fragments, as a browser would, without running its scripts.
 
-A server that streams sends a placeholder such as "Loading..." first. The real markup follows at the end of
-the document, hidden, with a script that moves it into the placeholder's spot.
+A server that streams sends a placeholder such as "Loading..." first. The real markup follows at the end of the
+document, hidden, with a script that moves it into the placeholder's spot.
 """
 
 import re
@@ -13,14 +13,17 @@ _REACT_MOVE = re.compile(r"""\$R[CRS]\(["']([^"']+)["'],\s*["']([^"']+)["']""")
 
 
 def _stand_ins(spot: Tag) -> list[PageElement]:
-    """What is shown at the spot meanwhile: all up to the comment that closes it, in React or in Solid."""
+    """Return the placeholder nodes at a spot: all up to the comment that closes it, in React or in Solid."""
     shown: list[PageElement] = []
     depth = 0
     for node in spot.next_siblings:
         if isinstance(node, Comment):
             if node == spot["id"] or (node == "/$" and not depth):
                 return shown
-            depth += node.startswith("$") - (node == "/$")
+            if node.startswith("$"):
+                depth += 1
+            elif node == "/$":
+                depth -= 1
         shown.append(node)
     return []
 
@@ -31,7 +34,7 @@ def assemble(soup: BeautifulSoup) -> None:
     templates = [tag for tag in tags if tag.name == "template"]
     spots = {str(tag["id"]): tag for tag in templates if tag.has_attr("id")}
     moves: dict[str, str] = {}
-    for script in soup.find_all("script") if spots else ():
+    for script in soup.find_all("script"):
         for one, other in _REACT_MOVE.findall(script.string or ""):
             moves |= {one: other, other: one}
 
@@ -44,13 +47,15 @@ def assemble(soup: BeautifulSoup) -> None:
             names = [f"pl-{name}"]
         else:
             continue
-        spot = next((spots.pop(each) for each in names if each in spots), None)
+        spot = next((spots.pop(spot_id) for spot_id in names if spot_id in spots), None)
         if spot is None or spot.parent is None or any(outer is fragment for outer in spot.parents):
             continue
         # React's `P:` marks a gap in finished markup, so what follows it is real.
-        for node in [] if re.search(r"P:\w+$", str(spot["id"])) else _stand_ins(spot):
-            node.extract()
-        fragment.name, fragment.attrs = "div", {}
+        if not re.search(r"P:\w+$", str(spot["id"])):
+            for node in _stand_ins(spot):
+                node.extract()
+        fragment.name = "div"
+        fragment.attrs = {}
         spot.replace_with(fragment.extract())
 
     for tag in templates:

@@ -1,4 +1,4 @@
-"""Click trackers, recognised and unwrapped from the URL alone: requesting one would record a click."""
+"""Recognises and unwraps click trackers from the URL alone, because requesting one would record a click."""
 
 import re
 from functools import lru_cache
@@ -36,21 +36,26 @@ _LIKELY_TARGET = re.compile(
 
 
 @lru_cache(maxsize=4096)
-def _is_tracker(host: str, own_hosts: tuple[str, ...]) -> bool:
-    listed = any(f".{host}".endswith(f".{name}") for name in (*_HOSTS, *own_hosts))
+def _is_tracker(host: str, extra_hosts: tuple[str, ...]) -> bool:
+    listed = any(f".{host}".endswith(f".{name}") for name in (*_HOSTS, *extra_hosts))
     return listed or any(host.removeprefix("www.").endswith(f".{name}") for name in _VENDORS)
 
 
-def target_of(url: str, own_hosts: tuple[str, ...]) -> str | None:
-    """What a tracker wraps, which is empty if it holds no target. None if `url` is no tracker."""
+def target_of(url: str, extra_hosts: tuple[str, ...]) -> str | None:
+    """Return the URL that a tracker wraps, "" if it shows none, or None if `url` is no tracker.
+
+    `extra_hosts` names trackers besides the built-in ones.
+    """
     parsed = urlsplit(url)
     host = parsed.hostname or ""
-    known = _is_tracker(host, own_hosts) or bool(_TRACKER_PATH.match(unquote(parsed.path)))
+    known = _is_tracker(host, extra_hosts) or bool(_TRACKER_PATH.match(unquote(parsed.path)))
     likely = known or bool(_REDIRECTOR.search(host + parsed.path))
-    patterns = {_SURE_TARGET: True, _LIKELY_TARGET: likely, _BARE_TARGET: known}
-    starts = [
-        found.end() for pattern, applies in patterns.items() if applies and (found := pattern.search(url))
-    ]
+    patterns = [_SURE_TARGET]
+    if likely:
+        patterns.append(_LIKELY_TARGET)
+    if known:
+        patterns.append(_BARE_TARGET)
+    starts = [match.end() for pattern in patterns if (match := pattern.search(url))]
     if not starts:
         return "" if known else None
     rest = url[min(starts) :]

@@ -1,4 +1,4 @@
-"""Landing URLs as people type them and ad servers decorate them, reduced to the page that they mean."""
+"""Normalises landing URLs, removing what typing, spreadsheets and ad servers have added to them."""
 
 import re
 from functools import lru_cache
@@ -26,7 +26,7 @@ _SCHEME = re.compile(r"([a-z][a-z0-9+-]+):(?!\d+([/?#]|$))", re.I)
 
 
 def tidy(typed: str) -> str:
-    """Without what spreadsheets, mail and ad tags put around a URL, and not percent-encoded whole."""
+    """Strip the quotes, spaces and click macros around a URL, and decode it if it was percent-encoded whole."""
     text = re.sub(r"[\t\r\n\u200b\ufeff]", "", typed).strip().strip("\"'<>“”").strip()
     text = _LEADING_MACROS.sub("", text.replace("&amp;", "&"))
     while re.match(r"https?(%(25)*3a|:%(25)*2f)", text, re.I):
@@ -35,27 +35,30 @@ def tidy(typed: str) -> str:
 
 
 def has_scheme(url: str) -> bool:
+    """Tell whether a URL starts with a scheme. `shop.example:8080` does not."""
     return bool(_SCHEME.match(url))
 
 
 def has_macro(text: str) -> bool:
+    """Tell whether a text holds an ad server's unfilled macro, such as `{campaignid}`, even if percent-encoded."""
     return bool(_MACRO.search(text) or _MACRO.search(unquote(text)))
 
 
 def _standard(url: str) -> str:
-    """The URL in the one spelling that goes on the wire, so that what is checked is what is requested."""
+    """Return the URL as it goes on the wire, so that what is checked is what is requested."""
     if not has_scheme(url):
         other_port = re.match(r"/*[^/?#]+:(?!443\b)\d+([/?#]|$)", url)
         url = f"{'http' if other_port else 'https'}://{url}"
-    found = re.fullmatch(r"(https?):[/\\]*([^/\\?#]*)([^?#]*)([^#]*).*", url, re.I | re.S)
-    if not found:
+    match = re.fullmatch(r"(https?):[/\\]*([^/\\?#]*)([^?#]*)([^#]*).*", url, re.I | re.S)
+    if not match:
         raise Unusable("invalid_url")
-    scheme, authority, path, query = found.groups()
+    scheme, authority, path, query = match.groups()
     return _origin(scheme, authority) + (path.replace("\\", "/") or "/") + query
 
 
 @lru_cache(maxsize=4096)
 def _origin(scheme: str, authority: str) -> str:
+    """Return the scheme and host in standard form, without a login or a default port."""
     if _MACRO.search(authority):
         raise Unusable("unfilled_macro")
     request = PreparedRequest()
@@ -80,7 +83,11 @@ def _quoted(url: str) -> str:
 
 
 def destination(url: str, tracker_hosts: tuple[str, ...] = ()) -> str:
-    """Where a click on `url` ends up, as far as the URL itself says: never a click tracker."""
+    """Unwrap click trackers without requesting them, and return the URL that a click would reach.
+
+    `tracker_hosts` names trackers besides the built-in ones. Raises `Unusable` if the URL is invalid, or is a
+    tracker that does not show its target.
+    """
     if len(url) > MAX_LENGTH:
         raise Unusable("invalid_url")
     for _ in range(_MAX_NESTING):
@@ -97,7 +104,7 @@ def destination(url: str, tracker_hosts: tuple[str, ...] = ()) -> str:
 
 
 def page_url(url: str, tracker_hosts: tuple[str, ...] = ()) -> str:
-    """The destination without tracking parameters or macros: equal for all spellings of one page."""
+    """Return the `destination` without tracking parameters and macros. All spellings of one page give the same URL."""
     scheme, host, path, query, _ = urlsplit(destination(url, tracker_hosts))
     path = re.sub(r";jsessionid=[^/]*", "", path, flags=re.I)
     path = _MACRO.sub(lambda macro: "" if _CACHE_BUSTER.search(macro[0]) else macro[0], path)

@@ -1,4 +1,4 @@
-"""Which column of a file is which column of a table."""
+"""Maps the columns of a file to the columns of a table."""
 
 import re
 import unicodedata
@@ -38,43 +38,60 @@ _ROW_NUMBERS = re.compile(r"(unnamed_\d+|index_level_\d+)?")
 
 
 def plain_name(name: str) -> str:
+    """Return a column's name in snake case: `Order ID` gives `order_id`."""
     return re.sub(r"[\W_]+", "_", unicodedata.normalize("NFKC", name).lower()).strip("_")
 
 
 @lru_cache(maxsize=4096)
 def squashed(name: str) -> str:
+    """Return a name without case, spaces or punctuation, for comparing: `Order ID` gives `orderid`."""
     return plain_name(name).replace("_", "")
 
 
 Place = tuple[int, str]
-"""A column's position in the file, and the path to a nested value in it."""
+"""A column's position in the file, and the path to a nested value in it. The path is empty for the cell itself."""
 
 
 class Layout:
-    """A header, matched to a feed without regard to case, spaces and punctuation."""
+    """Says where in a file's header a feed finds its columns. Case, spaces and punctuation are ignored.
+
+    A spec is how the settings name a column of the file: `sku`, or with a path, `items[0].sku`. One column of
+    the table may have several places, of which the first filled one counts.
+
+    Attributes:
+        wanted: The specs to look for, by the table's column.
+        known: The places of the wanted columns that the file has.
+        absent: The columns that the source maps and the file lacks.
+        extra: The places of the unmapped columns that the table keeps.
+        places: `known` and `extra` together.
+        filters: The places of the columns by which `only` selects rows.
+        status_filters: The names of those filters that select by an order's status.
+        key: The places of `unique_by`.
+        flags: The places of the feed's `flags`.
+        order_id: The places of the order's id.
+        order_columns: The places of the columns that a vendor fills only on an order's first line.
+        phone_context: The places of the countries and names that are needed to standardise phone numbers.
+    """
 
     def __init__(self, header: Sequence[str], feed: Feed) -> None:
-        self.header, self.feed = header, feed
-        self._positions = {squashed(name): i for i, name in reversed(list(enumerate(header)))}
-        self._exact = {name.strip(): i for i, name in reversed(list(enumerate(header)))}
+        self.header = header
+        self.feed = feed
+        # Reversed, so that the first of two columns with one name wins.
+        numbered = list(enumerate(header))[::-1]
+        self._positions = {squashed(name): position for position, name in numbered}
+        self._exact = {name.strip(): position for position, name in numbered}
+
         mapping = {plain_name(name): specs for name, specs in feed.columns.items()}
-        own = [] if feed.preset else feed.schema.names
-        self.wanted = {name: (name, *_ALIASES.get(name, ())) for name in own} | mapping
-        foreign = {name for schema in SCHEMAS.values() for name in schema.names} - set(feed.schema.names)
-        self.known = {
-            name: places
-            for name, specs in self.wanted.items()
-            if (places := self.find(specs)) and not (feed.preset and name in foreign)
-        }
-        self.absent = (
-            [] if feed.preset or feed.partial_rows else [name for name in mapping if name not in self.known]
-        )
-        if feed.is_log and "anonymous_id" in self.known:  # it stands in where user_id is blank or absent
+        by_default = [] if feed.preset else feed.schema.names
+        self.wanted = {name: (name, *_ALIASES.get(name, ())) for name in by_default} | mapping
+        self.known = self._find_wanted()
+        may_lack_columns = feed.preset or feed.partial_rows
+        self.absent = [] if may_lack_columns else [name for name in mapping if name not in self.known]
+        if feed.is_log and "anonymous_id" in self.known:  # It stands in where user_id is blank or absent.
             stand_ins = [*self.known.get("user_id", []), *self.known["anonymous_id"]]
             self.known["user_id"] = list(dict.fromkeys(stand_ins))
-        self.filters = {
-            name: self.find(mapping[name]) if name in mapping else self.find([name]) for name in feed.only
-        }
+
+        self.filters = {name: self.find(mapping.get(name, [name])) for name in feed.only}
         self.key = self.find([feed.unique_by] if feed.unique_by else [])
         self.flags = {name: self.find([name]) for name in feed.flags}
         is_activity = feed.table == "activity"
@@ -85,61 +102,86 @@ class Layout:
         self.phone_context = self.find(
             name for phone in feed.phones for name in (*phone.countries, phone.holder, phone.buyer) if name
         )
-        taken = {i for places in (*self.known.values(), self.key) for i, _ in places}
-        self.extra: dict[str, list[Place]] = {}
-        if not feed.preset and not feed.only_mapped and feed.table not in ("activity", "identities"):
-            for i, name in enumerate(map(plain_name, header)):
-                name = f"column_{i}" if feed.table == "opt_outs" else name
-                if i not in taken and name not in self.known and not _ROW_NUMBERS.fullmatch(name):
-                    self.extra[name] = [(i, "")]
+        self.extra = self._find_extra()
         self.places = self.known | self.extra
 
+    def _find_wanted(self) -> dict[str, list[Place]]:
+        """Locate the wanted columns. A preset maps those of all its tables, so the other tables' are left out."""
+        skipped: set[str] = set()
+        if self.feed.preset:
+            skipped = {name for schema in SCHEMAS.values() for name in schema.names} - set(
+                self.feed.schema.names
+            )
+        located = {name: self.find(specs) for name, specs in self.wanted.items() if name not in skipped}
+        return {name: places for name, places in located.items() if places}
+
+    def _find_extra(self) -> dict[str, list[Place]]:
+        """Locate the unmapped columns that the table keeps, such as the demographics of `users`."""
+        feed = self.feed
+        if feed.preset or feed.only_mapped or feed.table in ("activity", "identities"):
+            return {}
+        taken = {position for places in (*self.known.values(), self.key) for position, _ in places}
+        extra = {}
+        for position, title in enumerate(self.header):
+            name = f"column_{position}" if feed.table == "opt_outs" else plain_name(title)
+            if position not in taken and name not in self.known and not _ROW_NUMBERS.fullmatch(name):
+                extra[name] = [(position, "")]
+        return extra
+
     def title(self, name: str) -> str:
-        """What the file calls a column of the table."""
+        """Return the file's name for a column of the table, for messages."""
         return self.header[self.places[name][0][0]].strip() if name in self.places else name
 
     def find(self, specs: Iterable[str]) -> list[Place]:
-        """A spec is a column's name, or a name and then a path. Names may hold dots and brackets themselves."""
+        """Return the places that the specs name. Every split into name and path is tried, as names may hold dots."""
         places: list[Place] = []
         for spec in specs:
             marks = [] if spec in self._exact else [mark.start() for mark in re.finditer(r"(?!^)[.\[]", spec)]
             for end in (*marks, len(spec)):
-                places += [(i, spec[end:]) for i in self._named(spec[:end])]
+                places += [(position, spec[end:]) for position in self._named(spec[:end])]
         return list(dict.fromkeys(places))
 
     def _named(self, name: str) -> list[int]:
-        """Spelt exactly so, or else but for case and punctuation. `*` lets a name end in any version number."""
+        """Return the positions of a name, spelt exactly or else loosely. A final `*` matches any ending."""
         if name in self._exact:
             return [self._exact[name]]
         if name.endswith("*") and not name.endswith("[*"):
-            return [i for other, i in self._positions.items() if other.startswith(squashed(name))]
-        return [self._positions[squashed(name)]] if squashed(name) in self._positions.keys() - {""} else []
+            return [
+                position for other, position in self._positions.items() if other.startswith(squashed(name))
+            ]
+        key = squashed(name)
+        return [self._positions[key]] if key and key in self._positions else []
 
     @property
     def every_place(self) -> list[Place]:
+        """All places that are read for any purpose, sorted."""
         groups = (*self.places.values(), *self.filters.values(), *self.flags.values())
         helpers = (self.key, self.order_id, self.order_columns, self.phone_context)
         return sorted({place for places in (*groups, *helpers) for place in places})
 
     @property
     def used(self) -> list[int]:
-        return sorted({i for i, _ in self.every_place})
+        """The positions of the columns that must be read, sorted."""
+        return sorted({position for position, _ in self.every_place})
 
     @property
     def by_spec(self) -> dict[str, list[Place]]:
-        """The places of each mapping, filter and key that the user wrote, by how it is spelt."""
+        """The places of each mapping, filter and key that the user wrote, by its spelling in the settings."""
         specs = [
             *self.feed.columns.values(),
             *((name,) for name in self.feed.only),
             (self.feed.unique_by or "",),
         ]
-        found = {" or ".join(each): self.find(each) for each in specs}
+        located = {" or ".join(alternatives): self.find(alternatives) for alternatives in specs}
         return {
-            spec: places for spec, places in found.items() if places and set(places) <= set(self.every_place)
+            spec: places
+            for spec, places in located.items()
+            if places and set(places) <= set(self.every_place)
         }
 
     @property
     def missing(self) -> list[str]:
+        """The columns that are required, mapped or filtered on, and that the file lacks."""
         present = {*self.known, *self.feed.constants}
         if self.feed.table == "ad_events" and present & {"advertiser_id", "conversion_id"}:
             present.add("campaign_id")
@@ -155,24 +197,35 @@ class Layout:
             present.update(REQUIRED["identities"])
         required = () if self.feed.partial_rows else REQUIRED[str(self.feed.table)]
         unfiltered = [] if self.feed.preset else [name for name, places in self.filters.items() if not places]
-        return list(dict.fromkeys([*(n for n in required if n not in present), *self.absent, *unfiltered]))
+        return list(
+            dict.fromkeys(
+                [*(column for column in required if column not in present), *self.absent, *unfiltered]
+            )
+        )
 
     def check_names(self, where: str) -> None:
+        """Raise `InputError` if the header is too wide or a used name is ambiguous. `where` names the file."""
         if len(self.header) > MAX_COLUMNS:
             raise InputError(f"{where} has {len(self.header):,} columns; the limit is {MAX_COLUMNS:,}.")
         names = [squashed(name) for name in self.header]
         mapped = {spec for specs in self.feed.columns.values() for spec in specs}
-        for i in self.used:
-            is_spelt_out = self.header[i] in mapped and self.header.count(self.header[i]) == 1
-            if names[i] and names.count(names[i]) > 1 and not is_spelt_out:
-                raise InputError(f"{where} has two columns named {masked(self.header[i])!r}. Rename one.")
+        for position in self.used:
+            is_spelt_out = self.header[position] in mapped and self.header.count(self.header[position]) == 1
+            if names[position] and names.count(names[position]) > 1 and not is_spelt_out:
+                raise InputError(
+                    f"{where} has two columns named {masked(self.header[position])!r}. Rename one."
+                )
 
     def check_complete(self, where: str) -> None:
+        """Raise `InputError` if a column is `missing`. `where` names the file.
+
+        A header of `users` or `opt_outs` without a known column may be a person's data, so it is not shown.
+        """
         if missing := self.missing:
             wanted = ", ".join(" or ".join(self.feed.columns.get(name, [name])) for name in missing)
             private = self.feed.table in ("users", "opt_outs") and not self.known
-            found = "" if private else f" Its columns are: {', '.join(map(masked, self.header[:30]))}."
+            listed = "" if private else f" Its columns are: {', '.join(map(masked, self.header[:30]))}."
             raise InputError(
-                f"{where} has no column {wanted}.{found} Add or rename it in the header row, or map it "
+                f"{where} has no column {wanted}.{listed} Add or rename it in the header row, or map it "
                 f'in settings.toml under [[ingest.sources]]: columns = {{ {missing[0]} = "..." }}.'
             )

@@ -1,4 +1,4 @@
-"""Connections to a database through ADBC. The login comes from the environment, and no message repeats it."""
+"""Connects to a database through ADBC. The login comes from the environment, and no message repeats it."""
 
 import os
 import re
@@ -21,10 +21,10 @@ _FILES = ("sqlite", "duckdb")
 def connect(
     database: Database, *, autocommit: bool = True, create: bool = False, read_only: bool = False
 ) -> Iterator[Any]:
-    """An `adbc_driver_manager.dbapi.Connection`. A driver's error, inside the block too, becomes `InputError`.
+    """Yield an `adbc_driver_manager.dbapi.Connection`. A driver's error, in the block too, becomes `InputError`.
 
-    A missing SQLite or DuckDB file is an error, unless `create` is given. `read_only` lets others open a
-    DuckDB file meanwhile.
+    A missing SQLite or DuckDB file is an error, unless `create` is given. `read_only` lets others open a DuckDB
+    file meanwhile.
     """
     where = f"The {database.driver} database in ${database.login_env}"
     if not (login := os.environ.get(database.login_env)):
@@ -57,7 +57,7 @@ def connect(
 
 
 def _address(database: Database, login: str) -> str | dict[str, str]:
-    """BigQuery takes `scope` or `scope.dataset`, and signs in with Google's default credentials."""
+    """Return what the driver connects to. BigQuery takes `project` or `project.dataset`, and default credentials."""
     if database.driver != "bigquery":
         return login
     keys = ("adbc.bigquery.sql.project_id", "adbc.bigquery.sql.dataset_id")
@@ -65,14 +65,14 @@ def _address(database: Database, login: str) -> str | dict[str, str]:
 
 
 def _without(login: str, message: str) -> str:
-    """Drivers quote the parts of a login one by one, and cut a malformed one in unforeseen places."""
+    """Mask every word of the login in a message, since drivers quote its parts and cut it in unforeseen places."""
     words = {word for text in (login, unquote(login)) for word in re.findall(r"[^\W_]+", text)}
     hidden = re.sub(r"[^\W_]+", lambda word: "***" if word[0] in words else word[0], message)
     return " ".join(re.sub(r"\S*\*\*\*\S*", "***", hidden).split())
 
 
 def quoted(database: Database, name: str) -> str:
-    """One identifier, such as a column's name, as this database's SQL spells it."""
+    """Quote an identifier, such as a column's name, for this database's SQL."""
     if database.driver == "bigquery":
         return "`" + name.replace("\\", "\\\\").replace("`", "\\`") + "`"
     return '"' + name.replace('"', '""') + '"'

@@ -1,4 +1,9 @@
-"""A source of `settings.toml` as feeds: one for each table that it fills, with its preset filled in."""
+"""Resolves the sources of `settings.toml` into feeds.
+
+A source may fill several tables, as a vendor's preset does. A feed is the complete recipe for reading one source
+into one table: the settings of `[ingest]`, overridden by the preset in `presets.toml`, overridden by the
+source's own keys.
+"""
 
 import tomllib
 from functools import cache
@@ -16,8 +21,15 @@ from conv_assets.project.tables import LOGS, SCHEMAS
 _INHERITED_BY_PRESETS = {"placeholder_ids", "real_ids", "statuses"}
 
 
-class Lookup(Section):
-    """A column holds keys; other files of the source say what they stand for."""
+class MatchTable(Section):
+    """Says where a vendor's match tables are, which translate the keys in one column of its feed.
+
+    Attributes:
+        column: The column of our table that holds the keys.
+        names: A regular expression for the files of the match tables.
+        key: Their column of keys.
+        value: Their column of values.
+    """
 
     column: str
     names: str
@@ -37,18 +49,19 @@ class PhoneColumn(Section):
 
 
 class Feed(Source):
-    """A source narrowed to one table, with its preset filled in."""
+    """The recipe for reading one source into one table. The fields added here are set by presets, not by users."""
 
     names: str = ""
     """A regular expression for the files of the source that are read."""
     unused: str | None = None
-    """A regular expression for the vendor's other files, which are passed over without a warning."""
+    """A regular expression for the vendor's other files, which are skipped without a warning."""
     versions: str | None = None
     """A regular expression with the groups `slot` and `version`. Only a slot's last version is read.
     A group `owner` keeps the slots of different accounts apart."""
     manifests: str | None = None
     """A regular expression with the groups `hour`, `version` and `state`, which is empty for a whole version."""
     blank_ids: Texts = ()
+    """Values that the vendor writes in place of a missing campaign, creative or other id of an ad."""
     email_ids: bool = False
     """User ids are email addresses, so their case does not matter."""
     phones: tuple[PhoneColumn, ...] = ()
@@ -61,16 +74,19 @@ class Feed(Source):
     order_columns: Texts = ()
     """The column that names an order, and then further ones that the vendor fills only on its first line."""
     conversions_in: str | None = None
-    lookup: Lookup | None = None
+    """The column whose values the source's `conversions` selects."""
+    lookup: MatchTable | None = None
     partial_rows: bool = False
     """No column is required, all are read, and a row may end early."""
 
     @property
     def schema(self) -> pa.Schema:
+        """The Arrow schema of the feed's table."""
         return SCHEMAS[str(self.table)]
 
     @property
     def is_log(self) -> bool:
+        """Whether the feed's table is an event log, which is stored by week."""
         return self.table in ("activity", "ad_events")
 
     @property
@@ -79,32 +95,36 @@ class Feed(Source):
         return any("[*]" in spec for name in ("item_id", "value") for spec in self.columns.get(name, ()))
 
 
-def own_feed(settings: IngestSettings, table: str) -> Feed:
-    """How files in our schema are read."""
+def default_feed(settings: IngestSettings, table: str) -> Feed:
+    """Return the feed for files that are named for a table and use its column names, and so need no source."""
     reading = settings.model_dump(include=set(Reading.model_fields))
     return Feed.model_validate(reading | {"files": table, "table": table})
 
 
 @cache
 def presets() -> dict[str, Any]:
+    """Return the contents of `presets.toml`, by the preset's name."""
     return tomllib.loads(files("conv_assets.ingest").joinpath("presets.toml").read_text(encoding="utf-8"))
 
 
 def feeds_of(settings: IngestSettings, source: Source) -> list[Feed]:
+    """Return a feed for each table that the source fills. Raises `InputError` if a preset lacks `conversions`."""
     given = source.model_dump(exclude_defaults=True) | source.model_dump(exclude_unset=True)
     if not source.preset:
         # A database writes its numbers with a point, whatever the files do.
-        shared = own_feed(settings, str(source.table)).model_dump(
-            exclude={"files", *["decimal"] * bool(source.database)}
-        )
-        return [_layered(shared, given)]
+        not_inherited = {"files", "decimal"} if source.database else {"files"}
+        defaults = default_feed(settings, str(source.table)).model_dump(exclude=not_inherited)
+        return [_layered(defaults, given)]
     preset = dict(presets()[source.preset.replace("rudderstack", "segment")])
-    layers, inherited = preset.pop("feeds"), settings.model_dump(include=_INHERITED_BY_PRESETS)
+    layers = preset.pop("feeds")
+    inherited = settings.model_dump(include=_INHERITED_BY_PRESETS)
     wanted = source.tables or ([source.table] if source.table else preset["tables"])
     if set(wanted) & set(LOGS):
         wanted = [*wanted, "identities"]
     feeds = []
-    for layer in (layer for layer in layers if layer["table"] in wanted):
+    for layer in layers:
+        if layer["table"] not in wanted:
+            continue
         if column := layer.get("conversions_in"):
             if not source.conversions:
                 named = layer["columns"][column]
@@ -118,7 +138,7 @@ def feeds_of(settings: IngestSettings, source: Source) -> list[Feed]:
 
 
 def _layered(*layers: dict[str, Any]) -> Feed:
-    """Later layers win; mappings are merged key by key."""
+    """Merge settings into a feed. Later layers win, and mappings are merged key by key."""
     merged: dict[str, Any] = {}
     for layer in layers:
         for key, value in layer.items():

@@ -1,4 +1,4 @@
-"""The files under `input/`: which there are, which a name or pattern means, and which hold no data."""
+"""Lists the files under `input/`, matches them to names and patterns, and recognises those that hold no data."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -22,14 +22,17 @@ _FORMATS = {
 
 @dataclass(frozen=True)
 class Stamp:
+    """Identifies one version of a file without reading it."""
+
     digest: str
-    """Of what the file system says of a file, so that it changes when the file does."""
+    """A digest of the file's metadata, such as its size and modification time."""
     size: int
+    """In bytes."""
 
 
 @dataclass(frozen=True)
 class Reason:
-    """Why a file is not read."""
+    """Why a file is not read. With `may_lose_rows`, the file may hold data, so `check` warns of it."""
 
     text: str
     may_lose_rows: bool = False
@@ -52,31 +55,31 @@ _PASSED_OVER = {
 
 
 def suffix(name: str) -> str | None:
-    """The format that a file's name states, under any compression."""
+    """Return the format that a file's name states, ignoring compression ("csv" for `a.tsv.gz`), or None."""
     return _FORMATS.get(re.sub(r"\.(gz|gzip|bz2|xz|zstd?|zip)$", "", name.lower()).rpartition(".")[2])
 
 
 def why_not_data(name: str) -> Reason | None:
-    """By its name alone. Whatever has no reason here is read, or stops the run."""
+    """Return why a file's name shows that it is no data, or None. Any other file is read, or stops the run."""
     return next((reason for rule, reason in _PASSED_OVER.items() if re.search(rule, name, re.I)), None)
 
 
 def names_table(entry: str, table: str) -> bool:
-    """Whether a file or folder directly in `input/` is named for this table."""
+    """Tell whether a file or folder directly in `input/` is named for this table."""
     stem = squashed(entry.partition(".")[0])
-    return (
-        "optout" in stem and not entry.endswith(".html") if table == "opt_outs" else stem == squashed(table)
-    )
+    if table == "opt_outs":
+        return "optout" in stem and not entry.endswith(".html")
+    return stem == squashed(table)
 
 
 def table_root(name: str) -> str | None:
-    """The folder of the Delta or Iceberg table whose log or metadata this file is."""
-    found = re.fullmatch(r"(.+?)/(_delta_log/.*|metadata/[^/]*\.metadata\.json)", name)
-    return found[1] if found else None
+    """Return the folder of the Delta or Iceberg table whose log or metadata this file is, or None."""
+    match = re.fullmatch(r"(.+?)/(_delta_log/.*|metadata/[^/]*\.metadata\.json)", name)
+    return match[1] if match else None
 
 
 def is_page_file(name: str) -> bool:
-    """The creatives' folder may also hold saved pages, with their images and scripts."""
+    """Tell whether a file in the creatives' folder is a saved page, or one of its images or scripts."""
     return (
         "/" in name
         and names_table(name.partition("/")[0], "creatives")
@@ -85,19 +88,24 @@ def is_page_file(name: str) -> bool:
 
 
 def is_read_elsewhere(name: str) -> bool:
-    """Saved pages with what they load, and the taxonomy."""
+    """Tell whether a file is a saved page, one of its assets, or the taxonomy. Other stages read those."""
     page = r"(?i)\.html?(\.gz)?$|\.(png|jpe?g|gif|webp|svg|ico|css|js|woff2?)$|^[^/]*taxonomy[^/]*$"
     return is_page_file(name) or bool(re.search(page, name))
 
 
 def may_be_table(name: str) -> bool:
+    """Tell whether a file may hold the rows of a table, judging by its name."""
     return not why_not_data(name) and not is_read_elsewhere(name)
 
 
 def matching(folder: Folder, pattern: str) -> tuple[dict[str, Stamp], dict[str, Stamp]]:
-    """The files that a source's `files` means, and all those under the same entries of `input/`.
+    """Find the files that a source's `files` pattern names.
 
-    Only `*` is special, so that `exports [EU]` is a name.
+    Only `*` is special in the pattern, so that `exports [EU]` is a plain name.
+
+    Returns:
+        The matching files, and all files under the same top-level entries of the folder. Both are by relative
+        name.
     """
     pattern = pattern.removeprefix("./").rstrip("/").replace("**/", "*")
     top = _wildcards(re.sub(r"\*.*", "*", pattern.partition("/")[0]))
@@ -110,8 +118,11 @@ def _wildcards(pattern: str) -> str:
     return ".*".join(map(re.escape, pattern.split("*")))
 
 
-def walk(folder: Folder, wanted: Callable[[str], bool]) -> dict[str, Stamp]:
-    """Every file at or below the wanted entries of the folder, through links. A hidden folder is one entry."""
+def walk(folder: Folder, wanted: Callable[[str], bool] = lambda entry: True) -> dict[str, Stamp]:
+    """Return every file at or below the `wanted` top-level entries of a folder, by relative name.
+
+    Links are followed. A hidden folder is not entered, and is listed once with a trailing slash.
+    """
     folder.fs.invalidate_cache()
     return dict(_walk(folder, filter(wanted, folder.children())))
 

@@ -6,8 +6,15 @@ from contextlib import suppress
 
 from conv_assets.ingest import files
 from conv_assets.ingest.columns import Layout
-from conv_assets.ingest.feeds import own_feed
-from conv_assets.ingest.guessing import Guess, Neighbours, NoTableError, Sample, guess_sources, sample_input
+from conv_assets.ingest.feeds import default_feed
+from conv_assets.ingest.guessing import (
+    FileSample,
+    Guess,
+    Neighbours,
+    NoTableError,
+    guess_sources,
+    sample_input,
+)
 from conv_assets.ingest.guessing.guess import comments, printable, toml_value
 from conv_assets.project import Project
 from conv_assets.project.basics.errors import InputError
@@ -35,7 +42,7 @@ def init_settings(project: Project) -> str:
         raise InputError(
             f"{project.input.url()} holds no data file. Put your exports there, and run init again."
         )
-    neighbours = _neighbours(sample for sample in samples.values() if isinstance(sample, Sample))
+    neighbours = _neighbours(sample for sample in samples.values() if isinstance(sample, FileSample))
     blocks: list[str] = []
     report: list[str] = []
     tables: set[str | None] = set()
@@ -69,7 +76,7 @@ def init_settings(project: Project) -> str:
     return "\n".join(map(printable, [*report, _write_settings(project, blocks)]))
 
 
-def _neighbours(samples: Iterable[Sample]) -> Neighbours:
+def _neighbours(samples: Iterable[FileSample]) -> Neighbours:
     """Guess each file by itself, to learn the ids of people and products on which the files should agree."""
     neighbours = Neighbours()
     for sample in samples:
@@ -78,7 +85,7 @@ def _neighbours(samples: Iterable[Sample]) -> Neighbours:
     return neighbours
 
 
-def _table_read_as_it_is(project: Project, sample: Sample, guesses: list[Guess]) -> str | None:
+def _table_read_as_it_is(project: Project, sample: FileSample, guesses: list[Guess]) -> str | None:
     """Return the table that a file is named for, if a source would read nothing that is not read without one."""
     guess = guesses[0]
     if (
@@ -89,7 +96,7 @@ def _table_read_as_it_is(project: Project, sample: Sample, guesses: list[Guess])
         return None
     if guess.keys.keys() & _KEYS_THAT_CHANGE_READING or guess.keys.get("decimal") == "," or guess.doubts:
         return None
-    layout = Layout(sample.header, own_feed(project.settings.ingest, guess.table))
+    layout = Layout(sample.header, default_feed(project.settings.ingest, guess.table))
     for ours, theirs in guess.columns.items():
         names = [theirs] if isinstance(theirs, str) else theirs
         first = sample.column(names[0])

@@ -1,4 +1,4 @@
-"""The one way that clean rows are written, so that all files of a table have the same types."""
+"""Writes clean rows as Parquet. All tables are written here, so that their files have the same types."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,18 +18,21 @@ _GROUP_ROWS = 100_000
 
 @contextmanager
 def parquet_writer(folder: Folder, name: str, first: pa.Table) -> Iterator[pq.ParquetWriter]:
-    """Every column may be null, and reads back plain.
+    """Yield a writer for batches like `first`, which it does not write. Every column is nullable.
 
-    The `first` rows decide which, beside `FEW_VALUES` and `url`, are stored as dictionaries.
+    `FEW_VALUES`, `url`, and the columns with few values in `first` are stored as dictionaries, and read back
+    plain.
     """
-    schema = pa.schema(each.with_nullable(True) for each in first.schema)
-    few = [
-        each
-        for each in schema.names
-        if each in (*FEW_VALUES, "url") or (each != "timestamp" and is_coded(coded(first[each])))
+    schema = pa.schema(field.with_nullable(True) for field in first.schema)
+    dictionary_columns = [
+        column
+        for column in schema.names
+        if column in (*FEW_VALUES, "url") or (column != "timestamp" and is_coded(coded(first[column])))
     ]
     deltas = {
-        each.name: _DELTAS[each.type] for each in schema if each.name not in few and each.type in _DELTAS
+        field.name: _DELTAS[field.type]
+        for field in schema
+        if field.name not in dictionary_columns and field.type in _DELTAS
     }
     with (
         folder.open(name, "wb") as file,
@@ -39,7 +42,7 @@ def parquet_writer(folder: Folder, name: str, first: pa.Table) -> Iterator[pq.Pa
             compression="zstd",
             compression_level={"text": 3, "url": 3},
             dictionary_pagesize_limit=1 << 22,
-            use_dictionary=few,
+            use_dictionary=dictionary_columns,
             column_encoding=deltas,
             write_statistics=["timestamp", "event"],
             store_schema=False,
@@ -49,7 +52,10 @@ def parquet_writer(folder: Folder, name: str, first: pa.Table) -> Iterator[pq.Pa
 
 
 def write_query(sql: duckdb.DuckDBPyConnection, query: str, folder: Folder, name: str) -> None:
-    """The rows stream through. DuckDB's own writer would mark a column as required where a filter proves it full."""
+    """Stream a query's rows into the Parquet file `name`.
+
+    DuckDB's own writer is not used, because it marks a column as required where a filter proves it has no nulls.
+    """
     reader = sql.sql(query).to_arrow_reader(_GROUP_ROWS)
     batches = map(pa.table, reader)
     first = next(batches, reader.schema.empty_table())

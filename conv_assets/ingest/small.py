@@ -10,7 +10,7 @@ from conv_assets.ingest.cleaning.cleaned import cleaned_name
 from conv_assets.ingest.cleaning.drops import Drops
 from conv_assets.ingest.cleaning.reading import FileReading
 from conv_assets.ingest.formats.batches import Input
-from conv_assets.ingest.lookups import looked_up, read_lookup
+from conv_assets.ingest.lookups import apply_lookup, read_lookup
 from conv_assets.ingest.sources import list_table
 from conv_assets.ingest.users.merging import present_time, write_no_users, write_users
 from conv_assets.project import Scope
@@ -44,7 +44,7 @@ def build_small(
             return read
         with scope.sql() as sql:
             given = (
-                (file, looked_up(rows, file.feed, lookups.get(file.feed.files, {})))
+                (file, apply_lookup(rows, file.feed, lookups.get(file.feed.files, {})))
                 for file, each in cleaned
                 for rows in _stored_rows(each)
             )

@@ -1,4 +1,4 @@
-"""Work on many files or slices, shared out to the engine in pieces that each have one SQL connection."""
+"""Runs work on many files or slices in parallel, in batches that each share one SQL connection."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -16,9 +16,11 @@ PIECE_BYTES = 8_000_000
 
 
 class Sized(Protocol):
+    """A file or a slice to work on."""
+
     @property
     def size(self) -> int:
-        """Roughly, in bytes."""
+        """The approximate size in bytes."""
 
 
 S = TypeVar("S", bound=Sized)
@@ -30,11 +32,15 @@ def map_with_sql(
     items: Sequence[S],
     what: str,
 ) -> list[R]:
-    """Small neighbours share a connection, since opening one costs more than they do."""
+    """Return `work(scope, sql, item)` for each item, in order. `what` labels the progress bar.
+
+    Consecutive small items share a connection, since opening one costs more than their work.
+    """
     pieces: list[list[S]] = []
     room = 0
     for item in items:
-        room -= (size := max(item.size, PIECE_BYTES // 16))
+        size = max(item.size, PIECE_BYTES // 16)
+        room -= size
         if room < 0:
             pieces.append([])
             room = PIECE_BYTES - size

@@ -1,4 +1,4 @@
-"""The columns of `campaigns` that set nothing, and whether they were meant to."""
+"""Finds the columns of `campaigns` that set nothing, and judges whether they were meant to."""
 
 import re
 from collections.abc import Collection
@@ -24,9 +24,10 @@ _INSTRUCTIONS = re.compile(
 def idle_columns(
     campaigns: pa.Table, user_columns: Collection[str], settings: Settings
 ) -> dict[str, str | None]:
-    """Each filled column that nothing reads, with advice if it looks like an instruction and None if like a note.
+    """Return each filled column that nothing reads, with advice if it looks like an instruction, or else None.
 
-    To ignore an instruction, such as `country` or a misspelt setting, would publish a list that was not asked for.
+    Ignoring an instruction, such as `country` or a misspelt setting, would publish a list that was not asked
+    for.
     """
     known = [
         *_READ,

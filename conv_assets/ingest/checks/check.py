@@ -1,4 +1,4 @@
-"""What the input holds and what is wrong with it, for `conv-assets check` and for asset checks."""
+"""Reports what the input holds and what is wrong with it, for `conv-assets check` and for asset checks."""
 
 import tempfile
 from collections.abc import Callable
@@ -59,6 +59,8 @@ CHECKS: dict[str, dict[str, str]] = {
 
 @dataclass(frozen=True)
 class TableSummary:
+    """The size of one stored table, the days that it covers if it is a log, and its dropped rows by reason."""
+
     name: str
     files: int
     rows: int
@@ -71,6 +73,12 @@ class TableSummary:
 
 @dataclass(frozen=True)
 class InputReport:
+    """A summary of every table, and the findings of all checks.
+
+    `ad_users` counts the people in `ad_events`, and `ad_users_with_activity` those of them who are in
+    `activity`.
+    """
+
     tables: list[TableSummary]
     findings: list[Finding]
     campaigns: list[CampaignCounts] = field(default_factory=list)
@@ -82,26 +90,29 @@ class InputReport:
 
     @property
     def passed(self) -> bool:
+        """Whether no check has failed with an error. Warnings are allowed."""
         return all(finding.passed or finding.severity == "warning" for finding in self.findings)
 
 
 def check_input(scope: Scope, also: Callable[[Scope], object] = lambda _: None) -> InputReport:
-    """Ingest into a store that is thrown away. A table that fails gives the finding `is_readable`.
+    """Ingest the input into a temporary store, and report on it. The project's store is not changed.
 
-    If no finding is an error, `also` is called on that store. What it refuses gives the finding `settings_are_sound`.
+    A table that cannot be read gives the finding `is_readable`. If no finding is an error, `also` is called with
+    the temporary scope, and an `InputError` from it gives the finding `settings_are_sound`.
     """
     with tempfile.TemporaryDirectory(prefix="conv-assets-check-") as scratch:
         # Serial, since the workers of a cluster could not reach this folder.
         trial = replace(scope, store=scope.store.beside(Folder.at(scratch)), engine=SERIAL)
-        read, faults = [], []
+        read = []
+        faults = []
         for name in sorted(tables.SCHEMAS, key=lambda name: name == "ad_events"):  # it rests on the others
             try:
                 read.append(read_table(trial, name))
             except InputError as error:
                 faults.append(Finding("is_readable", name, False, "error", str(error)))
         # ad_events and creatives read campaigns, and goals read activity. Their faults are told once.
-        own = {fault.message: fault for fault in faults if scratch not in fault.message}
-        faults = list(own.values()) or faults
+        root_causes = {fault.message: fault for fault in faults if scratch not in fault.message}
+        faults = list(root_causes.values()) or faults
         if not faults:
             report = check_tables(trial)
             try:
@@ -112,19 +123,20 @@ def check_input(scope: Scope, also: Callable[[Scope], object] = lambda _: None) 
             return report
         return InputReport(
             [_summary(table) for name in tables.SCHEMAS for table in read if table.name == name],
-            [*faults, *(f for table in read for f in findings.own_findings(table))],
+            [*faults, *(finding for table in read for finding in findings.row_findings(table))],
         )
 
 
 def check_tables(scope: Scope) -> InputReport:
-    """The report on the input tables in the store."""
+    """Run every check on the input tables in the store, and return the report."""
     stored = {name: scope.store.get(name) for name in tables.SCHEMAS}
     goals = read_goals(stored["campaigns"].folder.read_table(tables.ROWS))
     files, harmless = findings.file_finding(scope)
     user_columns = classify_columns(stored["users"], scope.settings.features.lasting_columns)
     if user_columns.unknown_in_time:
         harmless.append(user_columns.describe_unread())
-    links = Links.read(stored_links := build_links(scope))
+    stored_links = build_links(scope)
+    links = Links.read(stored_links)
     with scope.sql() as sql:
         for name, table in stored.items():
             tables.scan(sql, name, tables.event_slices(scope, name) if name in tables.LOGS else [table])
@@ -144,8 +156,8 @@ def check_tables(scope: Scope) -> InputReport:
         # A goal's converters always have activity, and would hide an ad log with ids of its own.
         from_goals = f"event = 'conversion' AND {among('campaign_id', [goal.campaign_id for goal in goals])}"
         logged = findings.with_activity(sql, f"{ad_events} WHERE NOT ({from_goals})")
-        found = [
-            *(finding for table in stored.values() for finding in findings.own_findings(table)),
+        all_findings = [
+            *(finding for table in stored.values() for finding in findings.row_findings(table)),
             *(findings.date_finding(scope, name) for name in tables.LOGS),
             findings.overlap_finding("ad_events", *logged),
             findings.overlap_finding("users", *findings.with_activity(sql, users)),
@@ -161,11 +173,14 @@ def check_tables(scope: Scope) -> InputReport:
         ]
         ad_users = logged if logged[0] else findings.with_activity(sql, ad_events)
         people = summarise_people(sql, links)
-    return InputReport(list(map(_summary, stored.values())), found, campaigns, *ad_users, people, harmless)
+    return InputReport(
+        list(map(_summary, stored.values())), all_findings, campaigns, *ad_users, people, harmless
+    )
 
 
 def _summary(table: Artifact) -> TableSummary:
-    facts, first, last = TableFacts.of(table), None, None
+    facts = TableFacts.of(table)
+    first = last = None
     if table.name in tables.LOGS:
         log = LogFacts.of(table)
         first, last = day_date(log.first_day), day_date(log.last_day)

@@ -1,4 +1,7 @@
-"""What can be wrong with the stored tables. `sql` has each as a view, and `active`, the people in activity."""
+"""The checks on the stored input tables, each of which gives a `Finding`.
+
+Where a function takes `sql`, that has each table as a view, and the table `active` of the people in `activity`.
+"""
 
 import json
 import re
@@ -30,6 +33,8 @@ _REFUSALS = re.compile("opt(ed)?out|unsub|suppress|donot|consent|bl[ao]cklist")
 
 @dataclass(frozen=True)
 class Finding:
+    """The result of one check on one table. It blocks the run if it has not passed and its severity is "error"."""
+
     name: str
     table: str
     passed: bool
@@ -39,6 +44,8 @@ class Finding:
 
 @dataclass(frozen=True)
 class CampaignCounts:
+    """The numbers of a campaign's events and creatives."""
+
     campaign_id: str
     views: int
     clicks: int
@@ -46,24 +53,27 @@ class CampaignCounts:
     creatives: int
 
 
-def _some(names: list[str]) -> str:
+def _first_few(names: list[str]) -> str:
     return ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
 
 
-def own_findings(table: Artifact) -> Iterator[Finding]:
+def row_findings(table: Artifact) -> Iterator[Finding]:
+    """Yield the findings that need no other table: whether rows or values were lost to faults."""
     facts = TableFacts.of(table)
-    faults = [f"{reason} ({n:,} dropped)" for reason in (*BAD, UNKNOWN) if (n := count(facts, [reason]))]
+    dropped = {reason: count(facts, [reason]) for reason in (*BAD, UNKNOWN)}
+    faults = [f"{reason} ({rows:,} dropped)" for reason, rows in dropped.items() if rows]
     if blanked := facts.blanked_values:
         faults.append(f"unreadable value ({blanked:,} left blank)")
-    faults += (
-        [f"no rows in {_some(facts.empty_files)}"] if facts.empty_files and table.name in tables.LOGS else []
-    )
+    if facts.empty_files and table.name in tables.LOGS:
+        faults.append(f"no rows in {_first_few(facts.empty_files)}")
     message = f"Of {facts.read:,} rows, {facts.rows:,} are kept; faults: {'; '.join(faults) or 'none'}."
     yield Finding("rows_are_sound", table.name, not faults, "warning", message)
 
 
 def date_finding(scope: Scope, name: str) -> Finding:
-    end, facts = find_end(scope, name), LogFacts.of(scope.store.get(name))
+    """Fail if the log `name` has events in the future, or long after the rest."""
+    end = find_end(scope, name)
+    facts = LogFacts.of(scope.store.get(name))
     message = f"Events run from {day_date(facts.first_day)} to {day_date(facts.last_day)}."
     if end.later_rows:
         message += (
@@ -74,13 +84,14 @@ def date_finding(scope: Scope, name: str) -> Finding:
 
 
 def with_activity(sql: duckdb.DuckDBPyConnection, rows: str) -> tuple[int, int]:
-    """How many users these rows name, and how many of them are in the table `active`."""
+    """Return how many users the SQL relation `rows` names, and how many of them are in the table `active`."""
     users = f"(SELECT DISTINCT user_id FROM {rows}) LEFT JOIN active USING (user_id)"
     [counts] = sql.sql(f"SELECT count(*), count(active.user_id) FROM {users}").fetchall()
     return counts
 
 
 def overlap_finding(name: str, total: int, matched: int) -> Finding:
+    """Fail if few of a table's users have activity. It is an error if no user of `ad_events` has."""
     passed = matched >= _LOW_OVERLAP * total
     share = f" ({matched / total:.0%})" if total else ""
     advice = "" if passed else "; the two tables may use different user ids"
@@ -98,7 +109,9 @@ def file_finding(scope: Scope) -> tuple[Finding, list[str]]:
     unread: dict[Reason, list[str]] = {}
     for name, reason in passed_over(scope).items():
         unread.setdefault(reason, []).append(name)
-    sentences = {reason: f"Not read ({reason.text}): {_some(names)}." for reason, names in unread.items()}
+    sentences = {
+        reason: f"Not read ({reason.text}): {_first_few(names)}." for reason, names in unread.items()
+    }
     doubtful = [sentence for reason, sentence in sentences.items() if reason.may_lose_rows]
     harmless = [sentence for reason, sentence in sentences.items() if not reason.may_lose_rows]
 
@@ -127,20 +140,26 @@ def _opt_outs_in_archives(scope: Scope, stray_files: list[str]) -> Iterator[str]
 
 
 def campaign_findings(campaigns: list[CampaignCounts], goals: list[Goal]) -> Iterator[Finding]:
+    """Yield whether any campaign has a conversion, and whether every campaign has a creative or a goal."""
     converting = sum(campaign.conversions > 0 for campaign in campaigns)
     message = f"{converting:,} of {len(campaigns):,} campaigns have conversions."
     yield Finding("has_conversions", "ad_events", converting > 0, "error", message)
     described = {goal.campaign_id for goal in goals}
     bare = [
-        each.campaign_id for each in campaigns if not each.creatives and each.campaign_id not in described
+        counts.campaign_id
+        for counts in campaigns
+        if not counts.creatives and counts.campaign_id not in described
     ]
     message = (
-        f"No creative is listed for {_some(bare)}." if bare else "Every campaign has a creative or a goal."
+        f"No creative is listed for {_first_few(bare)}."
+        if bare
+        else "Every campaign has a creative or a goal."
     )
     yield Finding("campaigns_have_creatives", "creatives", not bare, "warning", message)
 
 
 def column_finding(scope: Scope, campaigns: Artifact, user_columns: list[str]) -> Finding:
+    """Fail if a column of `campaigns` sets nothing. It is an error if the column looks like an instruction."""
     idle = idle_columns(campaigns.folder.read_table(tables.ROWS), user_columns, scope.settings)
     named = "; ".join(f"{column} ({advice})" if advice else column for column, advice in idle.items())
     message = (
@@ -155,17 +174,23 @@ def column_finding(scope: Scope, campaigns: Artifact, user_columns: list[str]) -
 
 
 def goal_finding(sql: duckdb.DuckDBPyConnection, goals: list[Goal]) -> Finding:
-    """Each value of a goal is tried by itself, so that one misspelt item among several is found too."""
+    """Fail if a value of a goal matches no activity, or matches rows of several kinds.
+
+    Each value is tried by itself, so that one misspelt item among several is found too.
+    """
     singles: dict[str, Goal] = {}
     for goal in goals:
         narrowed = {
             **{f"goal_item {item!r}": replace(goal, items=(item,)) for item in goal.items},
-            **{f"goal_category {each!r}": replace(goal, categories=(each,)) for each in goal.categories},
+            **{
+                f"goal_category {category!r}": replace(goal, categories=(category,))
+                for category in goal.categories
+            },
             **{f"goal_kind {kind!r}": replace(goal, kinds=(kind,)) for kind in goal.kinds},
         }
-        singles |= {
-            f"{n} of campaign {goal.campaign_id!r}": g for n, g in narrowed.items() if " '*'" not in n
-        }
+        for value, single in narrowed.items():
+            if " '*'" not in value:
+                singles[f"{value} of campaign {goal.campaign_id!r}"] = single
     kinds: dict[str, list[str]] = {}
     if singles:
         match_goals(sql, "activity", [replace(goal, campaign_id=name) for name, goal in singles.items()])
@@ -173,32 +198,33 @@ def goal_finding(sql: duckdb.DuckDBPyConnection, goals: list[Goal]) -> Finding:
         kinds = dict(sql.sql(query).fetchall())
     faults = []
     if unmet := [name for name in singles if name not in kinds]:
-        faults.append(f"No row of activity matches {_some(unmet)}.")
-    if mixed := [
-        name for name, goal in singles.items() if goal.kinds == ANY and len(kinds.get(name, ())) > 1
-    ]:
-        found = _some(sorted(map(repr, kinds[mixed[0]])))
-        faults.append(f"Rows of the kinds {found} all convert for {mixed[0]}. Say which do in goal_kind.")
+        faults.append(f"No row of activity matches {_first_few(unmet)}.")
+    mixed = [name for name, goal in singles.items() if goal.kinds == ANY and len(kinds.get(name, ())) > 1]
+    if mixed:
+        listed = _first_few(sorted(map(repr, kinds[mixed[0]])))
+        faults.append(f"Rows of the kinds {listed} all convert for {mixed[0]}. Say which do in goal_kind.")
     message = " ".join(faults) or f"{len(goals):,} campaigns have a goal, and each matches some activity."
     return Finding("goals_match_activity", "campaigns", not faults, "warning", message)
 
 
 def unread_consent_finding(scope: Scope) -> Finding:
-    """An export of orders or events often holds people's consent, which counts only in `users` or `opt_outs`."""
-    if not (unread := find_unread_consent(scope)):
+    """Fail if a file states consent that neither `users` nor `opt_outs` reads, as exports of orders often do."""
+    unread = find_unread_consent(scope)
+    if not unread:
         return Finding(
             "consent_is_read", "users", True, "error", "No column that states consent is left unread."
         )
     message = unread[0].advice()
-    if others := [f"{found.column!r} in {found.file}" for found in unread[1:]]:
-        message += f" The same holds for {_some(others)}."
+    if others := [f"{other.column!r} in {other.file}" for other in unread[1:]]:
+        message += f" The same holds for {_first_few(others)}."
     return Finding("consent_is_read", "users", False, "error", message)
 
 
 def lasting_finding(columns: UserColumns) -> Finding:
     """Fails for a misspelt setting. A column that the models do not read is no fault, and is only named."""
     if columns.misspelt:
-        message = f"features.lasting_columns names no column of users that can be a feature: {_some(columns.misspelt)}."
+        misspelt = _first_few(columns.misspelt)
+        message = f"features.lasting_columns names no column of users that can be a feature: {misspelt}."
     elif columns.unknown_in_time:
         message = columns.describe_unread()
     else:
@@ -207,6 +233,7 @@ def lasting_finding(columns: UserColumns) -> Finding:
 
 
 def consent_finding(sql: duckdb.DuckDBPyConnection, users: Artifact) -> Finding:
+    """Fail if a yes is required and no user with activity has given one."""
     if UserFacts.of(users).consent != "required":
         return Finding("someone_consents", "users", True, "error", "No column of users asks for a yes.")
     [(total, yes)] = sql.sql(

@@ -78,10 +78,8 @@ def link_finding(scope: Scope, links: Links) -> Finding:
 def opt_out_finding(scope: Scope, sql: duckdb.DuckDBPyConnection, stored_links: Artifact) -> Finding:
     """Say how many opt-outs reach a user in the table `active_ids`. Fail if one misses only by its spelling."""
     names = sql.sql("SELECT user_id FROM opt_outs").to_arrow_table()["user_id"].to_pandas()
-    named, linked = (
-        ids_named(scope, stored_links, names),
-        Links.read(stored_links).ids[["user_id", "household"]],
-    )
+    named = ids_named(scope, stored_links, names)
+    linked = Links.read(stored_links).ids[["user_id", "household"]]
     sql.register("named", pa.Table.from_pandas(named))
     sql.register("households", pa.Table.from_pandas(linked))
     sql.execute("""

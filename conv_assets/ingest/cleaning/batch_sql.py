@@ -1,4 +1,8 @@
-"""The SQL that says what the cells of a batch mean, and why a row must go. `clean` runs it."""
+"""Writes the SQL that types the cells of a batch and finds the rows to drop. `clean` runs it.
+
+A column `x` takes up to three forms in the query: `"raw x"` is the trimmed text of its cell, `"plain x"` is that
+text with a date, number or status in standard spelling, and `x` is the typed value that is stored.
+"""
 
 from collections.abc import Collection
 from functools import partial
@@ -26,13 +30,20 @@ _EVENTS = {
 
 
 class BatchSql:
-    """Writes the expressions that select, type and judge the rows of one batch.
+    """Writes the expressions that filter, type and validate the rows of one batch.
 
-    `given` has the batch's columns by the name that they are mapped to, and `names` those that are stored.
+    Attributes:
+        raw: Collects the Arrow columns that the query reads.
+        given: The batch's columns, and the feed's defaults and constants, by the table's column that they fill.
+        names: The columns that are stored.
+        clock: SQL for the rows' UTC times if Arrow could parse them, or else None.
+        respelt: The columns that have a plain form.
     """
 
     def __init__(self, cells: Cells, layout: Layout, sql: duckdb.DuckDBPyConnection) -> None:
-        self.cells, self.layout, self.feed = cells, layout, layout.feed
+        self.cells = cells
+        self.layout = layout
+        self.feed = layout.feed
         self.raw = CellSql(self.feed, sql)
         self.given = {
             name: [cells.columns[place] for place in places] for name, places in layout.places.items()
@@ -66,7 +77,7 @@ class BatchSql:
         )
 
     def _event(self, cell: str) -> str:
-        """By its name, or else by the first of the feed's flag columns that is set."""
+        """Return SQL for the type of an ad event: by its name, or else by the first flag that is set."""
         names = _EVENTS | {label(key): event for key, event in self.feed.events.items()}
         patterns = sorted(names, key=lambda key: ("*" in key, -len(key)))
         flags = [
@@ -80,8 +91,10 @@ class BatchSql:
         )
 
     def parsed(self, name: str) -> str:
-        """The column as it is stored, from its `cells_of`."""
-        cell, feed, kind = raw(name), self.feed, self.raw.kind(name)
+        """Return SQL for a column's stored value, in terms of the cells that `cells_of` defines."""
+        cell = raw(name)
+        feed = self.feed
+        kind = self.raw.kind(name)
         if kind and name not in self.given:
             return f"NULL::{kind}"
         if kind == "TIMESTAMP":
@@ -112,7 +125,10 @@ class BatchSql:
         return f"lower({cell})" if name in ("kind", "pricing") else cell
 
     def _selected(self) -> str:
-        """A row must match one of a column's values, if it lists any, and none of those that start with `!`."""
+        """Return SQL for whether a row passes the source's `only`.
+
+        It must match one of each column's values, if any are listed, and none of those that start with `!`.
+        """
         tests = []
         for name, places in self.layout.filters.items():
             cell = self.raw.cell(name, self._at(places))
@@ -134,20 +150,29 @@ class BatchSql:
         return f"coalesce({' AND '.join(tests) or 'true'}, false)"
 
     def cells_of(self, writer: CellSql, name: str, columns: list[pa.ChunkedArray]) -> dict[str, str]:
-        """SQL for the `raw` cell of a column, and for the `plain` one if it has that."""
+        """Return SQL for the raw form of a column, and for its plain form if it has one, by alias."""
         cells = {raw(name): writer.cell(name, columns)}
         if self._is_status(name):
             states = [writer.translated(column, partial(spell_status, self.layout)) for column in columns]
             cells[plain(name)] = writer.cell(name, columns, states)
         elif name in self.respelt:
-            cells[plain(name)] = writer.cell(name, columns, [writer.respelt(name, each) for each in columns])
+            cells[plain(name)] = writer.cell(
+                name, columns, [writer.respelt(name, values_column) for values_column in columns]
+            )
         if name == "event" and self.feed.table == "ad_events":
             cells[plain(name)] = self._event(cells[raw(name)])
         return cells
 
-    def judging(self, cells: dict[str, str], wanted: list[str], known: Collection[str]) -> str:
-        """The query by row, which gives the notes, and the stored columns that are `wanted` but not `known`."""
-        feed, layout = self.feed, self.layout
+    def row_query(self, cells: dict[str, str], wanted: list[str], known: Collection[str]) -> str:
+        """Return the query for each row's stored columns, its hash, and its reason to be dropped or to stop.
+
+        Args:
+            cells: The expressions of `cells_of`, for all columns.
+            wanted: The stored columns to compute and to hash.
+            known: Those of them that the caller already has, and that are not returned.
+        """
+        feed = self.feed
+        layout = self.layout
         floats = [name for name in rules.JOINED_IDS if any(map(may_hold_floats, self.given.get(name, [])))]
         reasons = rules.reasons(layout, self.orders.reasons)
         stops = rules.stops(layout, self.respelt, floats)
@@ -187,17 +212,18 @@ class BatchSql:
 
 
 def aliased(cells: dict[str, str]) -> str:
-    """A select list, from expressions by their alias."""
+    """Return a select list of the expressions, which are keyed by their aliases."""
     return ", ".join(f"{cell} AS {alias}" for alias, cell in cells.items())
 
 
 def cell_hash(name: str) -> str:
-    """SQL for one cell's share of its row's hash. The shares are combined by exclusive or, in any order."""
+    """Return SQL for one cell's share of its row's hash. The shares are combined by exclusive or, in any order."""
     return f'hash(hash({literal(name)}, "{name}"))'
 
 
 def _xor(hashes: list[str]) -> str:
-    """By halves, since SQL limits how deeply expressions nest."""
-    if half := len(hashes) // 2:
+    """Combine the hashes as a balanced tree, since DuckDB limits how deeply expressions nest."""
+    if len(hashes) > 1:
+        half = len(hashes) // 2
         return f"xor({_xor(hashes[:half])}, {_xor(hashes[half:])})"
     return hashes[0] if hashes else "0::UBIGINT"

@@ -1,4 +1,4 @@
-"""Tests on the bytes of a whole column. They cost next to nothing, and mostly show that a step can be skipped."""
+"""Cheap tests on the bytes of a whole column, which usually show that a slow cleaning step can be skipped."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,7 @@ from conv_assets.ingest.cleaning.coding import is_coded, values_of
 
 
 def _chunks(column: pa.ChunkedArray) -> Iterator[tuple[pa.Array, np.ndarray, np.ndarray]]:
-    """Each chunk of a column of text, the offsets at which its cells start and the last one ends, and its bytes."""
+    """Yield each chunk of a text column, the offsets of its cells' starts and of the last one's end, and its bytes."""
     for chunk in filter(len, column.chunks):
         _, offsets, content = chunk.buffers()
         ends = np.frombuffer(offsets, np.int32, len(chunk) + 1, 4 * chunk.offset)
@@ -17,11 +17,12 @@ def _chunks(column: pa.ChunkedArray) -> Iterator[tuple[pa.Array, np.ndarray, np.
 
 
 def is_ascii(column: pa.ChunkedArray) -> bool:
+    """Tell whether a column has no character outside ASCII. That holds for any column that is not text."""
     return column.type != pa.string() or all(content.max(initial=0) < 128 for *_, content in _chunks(column))
 
 
 def may_hold_floats(column: pa.ChunkedArray) -> bool:
-    """False if no cell can be spelt like 12.0 or 1E+11."""
+    """Tell whether some cell may be spelt like 12.0 or 1E+11. Only a False is certain."""
     column = values_of(column) if is_coded(column) else column
     if column.type != pa.string():
         return not pa.types.is_integer(column.type)
@@ -30,12 +31,14 @@ def may_hold_floats(column: pa.ChunkedArray) -> bool:
 
 
 def is_trim(column: pa.ChunkedArray) -> bool:
-    """Whether each cell of a column of text is null, or begins and ends with a visible ASCII character."""
+    """Tell whether every cell of a text column is null, or begins and ends with a visible ASCII character."""
     for chunk, offsets, content in _chunks(column):
         cells = np.flatnonzero(chunk.is_valid()) if chunk.null_count else slice(None)
-        starts, ends = offsets[:-1][cells], offsets[1:][cells]
-        if (starts == ends).any() or any(
-            (content[at].view(np.int8) <= 32).any() for at in (starts, ends - 1)
-        ):
+        starts = offsets[:-1][cells]
+        ends = offsets[1:][cells]
+        if (starts == ends).any():
+            return False
+        edges = content[np.concatenate([starts, ends - 1])]
+        if ((edges <= ord(" ")) | (edges >= 128)).any():
             return False
     return True

@@ -1,4 +1,4 @@
-"""SQL for the value of a cell: which of its columns counts, and in which spelling."""
+"""Writes the SQL for one cell: which of the mapped columns supplies it, and in which spelling."""
 
 import unicodedata
 from collections.abc import Callable, Iterable
@@ -28,14 +28,15 @@ _ORDER_TYPES = {"order_updated_at": "TIMESTAMP", **dict.fromkeys(("quantity", *O
 
 
 class CellSql:
-    """Writes SQL over the view `raw`, and gathers in `columns` what that view must hold."""
+    """Writes SQL over the view `raw`, and collects in `columns` the Arrow columns that the view must hold."""
 
     def __init__(self, feed: Feed, sql: duckdb.DuckDBPyConnection) -> None:
-        self.feed, self.sql = feed, sql
+        self.feed = feed
+        self.sql = sql
         self.columns: dict[str, pa.ChunkedArray] = {}
 
     def clock(self, column: pa.ChunkedArray) -> str | None:
-        """The UTC times, if Arrow can read the column. They then never pass through text in SQL, which is slower."""
+        """Return SQL for a column's UTC times if Arrow can parse it, which is faster than parsing text in SQL."""
         self.columns["clock"] = _typed_times(column, self.feed.time_format)
         kind = self.columns["clock"].type
         if pa.types.is_timestamp(kind) and kind.tz:
@@ -46,28 +47,41 @@ class CellSql:
         return values.epoch("clock", self.feed) if kind == pa.int64() and not self.feed.time_format else None
 
     def add(self, column: pa.ChunkedArray) -> str:
-        """The name that the column gets in the view."""
-        self.columns[name := f"c{len(self.columns)}"] = column
+        """Add a column to the view, and return its name there."""
+        name = f"c{len(self.columns)}"
+        self.columns[name] = column
         return name
 
     def _text(self, column: pa.ChunkedArray, is_id: bool = False) -> str:
         return values.text(self.add(column), column.type, is_id)
 
     def run(self, query: str) -> pa.Table:
-        """The query's rows in the order of the view's. It must select the view's `_at`, which is then dropped."""
+        """Run a query over the view, and return its rows in the view's order.
+
+        The query must select the view's row number `_at`, which is dropped from the result.
+        """
         order = np.arange(len(next(iter(self.columns.values()))))
         # One batch is scanned by one thread, which seldom changes the order.
         cells = pa.table(self.columns | {"_at": order}).combine_chunks()
         self.sql.register("raw", cells.__arrow_c_stream__())
         rows = self.sql.sql(query).to_arrow_table()
-        if not np.array_equal(found := rows["_at"].to_numpy(), order):
-            rows = rows.take(np.argsort(found, kind="stable"))
+        returned_order = rows["_at"].to_numpy()
+        if not np.array_equal(returned_order, order):
+            rows = rows.take(np.argsort(returned_order, kind="stable"))
         return rows.drop_columns("_at")
 
     def cell(self, name: str, columns: list[pa.ChunkedArray], respelt: list[str] | None = None) -> str:
-        """The first of the columns that holds more than a placeholder, or its spelling in `respelt`."""
+        """Return SQL for the text of the table's column `name`: the first of `columns` that is no placeholder.
+
+        If `respelt` is given, it has an expression for each of the columns, and the chosen one of these is the
+        result.
+        """
         is_verbatim = name in _VERBATIM or all(map(is_ascii, columns))
-        columns = columns if is_verbatim else [_one_form(each, name in LABELS) for each in columns]
+        columns = (
+            columns
+            if is_verbatim
+            else [_normalise_unicode(unnormalised, name in LABELS) for unnormalised in columns]
+        )
         cells = [self._text(column, name in rules.JOINED_IDS) for column in columns]
         # An opt-out keeps its spelling, and gains the other when the table is merged.
         if name in IDS and not self.feed.literal_ids and self.feed.table != "opt_outs":
@@ -77,13 +91,14 @@ class CellSql:
             ]
         if name in _AD_IDS or self.feed.table == "opt_outs":
             cells = [
-                f"CASE WHEN NOT {among(c, (*_NO_IDS, *self.feed.blank_ids))} THEN {c} END" for c in cells
+                f"CASE WHEN NOT {among(text, (*_NO_IDS, *self.feed.blank_ids))} THEN {text} END"
+                for text in cells
             ]
         results = respelt or cells
         if len(cells) > 1:
             is_blank = partial(rules.is_placeholder, self.feed) if name in rules.JOINED_IDS else _says_null
             results = [
-                case((f"NOT {is_blank(c)}", r) for c, r in zip(cells, results, strict=True)),
+                case((f"NOT {is_blank(text)}", result) for text, result in zip(cells, results, strict=True)),
                 *results,
             ]
         cell = f"coalesce({', '.join(results)})" if len(results) > 1 else next(iter(results), "NULL::VARCHAR")
@@ -92,7 +107,7 @@ class CellSql:
         return cell if is_verbatim else f"nfc_normalize({cell})"
 
     def kind(self, name: str) -> str | None:
-        """The SQL type of a column, if it is not text."""
+        """Return the SQL type of a column of the table, or None if it is text."""
         if self.feed.table == "activity" and name in _ORDER_TYPES:
             return _ORDER_TYPES[name]
         return _SQL_TYPES.get(self.feed.schema.field(name).type) if name in self.feed.schema.names else None
@@ -102,46 +117,51 @@ class CellSql:
         return name not in (*self.feed.schema.names, *IDS) and self.feed.table in ("campaigns", "users")
 
     def respelt(self, name: str, column: pa.ChunkedArray) -> str:
-        feed, kind = self.feed, self.kind(name)
+        """Return SQL for a column with its dates or numbers in standard spelling."""
+        feed = self.feed
+        kind = self.kind(name)
         if kind in ("TIMESTAMP", "DATE") and feed.time_format:
-            column = self._as_told(column, feed.time_format)
+            column = self._parse_with_format(column, feed.time_format)
         if column.type != pa.string():
             return self._text(column)
         if kind == "DOUBLE":
-            pattern, spell = spelling.PLAIN_NUMBER, partial(spelling.number, decimal=feed.decimal)
+            pattern = spelling.PLAIN_NUMBER
+            spell = partial(spelling.number, decimal=feed.decimal)
         elif kind:
-            pattern, spell = (
-                spelling.PLAIN_TIME,
-                partial(spelling.time, order=feed.date_order, zone=feed.time_zone),
-            )
+            pattern = spelling.PLAIN_TIME
+            spell = partial(spelling.time, order=feed.date_order, zone=feed.time_zone)
         elif feed.table == "campaigns":
-            pattern, spell = spelling.NUMERIC_SETTING, partial(spelling.setting, decimal=feed.decimal)
+            pattern = spelling.NUMERIC_SETTING
+            spell = partial(spelling.setting, decimal=feed.decimal)
         else:
-            pattern, spell = spelling.NUMERIC_TRAIT, partial(spelling.trait, decimal=feed.decimal)
-        column = column if kind else _one_form(column, is_label=False)
+            pattern = spelling.NUMERIC_TRAIT
+            spell = partial(spelling.trait, decimal=feed.decimal)
+        column = column if kind else _normalise_unicode(column, is_label=False)
         return self._text(spelling.respell(column, spell, pattern, matching=not kind))
 
     def translated(self, column: pa.ChunkedArray, spell: Callable[[str], str]) -> str:
         """Return SQL for a column of labels, in which each distinct text is replaced by what `spell` makes of it."""
         return self.add(spelling.respell(column.cast(pa.string()), spell, "(?s:.*)", matching=True))
 
-    def _as_told(self, column: pa.ChunkedArray, time_format: str) -> pa.ChunkedArray:
-        """The cells that fit `time_format`, as ISO text. A zone's abbreviation is left for `spelling`."""
+    def _parse_with_format(self, column: pa.ChunkedArray, time_format: str) -> pa.ChunkedArray:
+        """Rewrite the cells that fit `time_format` as ISO text. A zone's abbreviation is left for `spelling`."""
         column = column.cast(pa.string())
         self.sql.register("told", pa.table({"cell": column.unique()}))
         zone = r"regexp_extract(cell, ' ?([A-Za-z_/]+)$', 1)" if time_format.endswith("%Z") else "''"
-        told = f"try_strptime(trim(cell[: len(cell) - len({zone})]), {literal(time_format.removesuffix('%Z').strip())})"
+        format_without_zone = literal(time_format.removesuffix("%Z").strip())
+        parsed = f"try_strptime(trim(cell[: len(cell) - len({zone})]), {format_without_zone})"
         pairs = self.sql.sql(
-            f"SELECT cell, trim({told}::VARCHAR || ' ' || {zone}) FROM told"
+            f"SELECT cell, trim({parsed}::VARCHAR || ' ' || {zone}) FROM told"
         ).to_arrow_table()
         return pc.coalesce(pairs[1].take(pc.index_in(column, pairs[0].combine_chunks())), column)
 
 
 def label(text: str) -> str:
+    """Normalise a value from the settings as the cells of the `LABELS` columns are normalised."""
     return unicodedata.normalize("NFKC", text).strip().lower()
 
 
-def _one_form(column: pa.ChunkedArray, is_label: bool) -> pa.ChunkedArray:
+def _normalise_unicode(column: pa.ChunkedArray, is_label: bool) -> pa.ChunkedArray:
     if column.type != pa.string():
         return column
     return pc.utf8_normalize(column, "NFKC") if is_label else pc.replace_substring(column, "\u00a0", " ")
@@ -152,11 +172,13 @@ def _says_null(cell: str) -> str:
 
 
 def case(branches: Iterable[tuple[str, str]]) -> str:
+    """Return a CASE expression from pairs of a condition and a result. It is null if no condition holds."""
     whens = " ".join(f"WHEN {test} THEN {result}" for test, result in branches)
     return f"CASE {whens} END" if whens else "NULL::VARCHAR"
 
 
 def _typed_times(column: pa.ChunkedArray, time_format: str | None) -> pa.ChunkedArray:
+    """Cast a text column to timestamps or integers if all its cells allow it, or else return it unchanged."""
     if column.type == pa.string() and not time_format:
         for kind in (pa.timestamp("us"), pa.timestamp("us", "UTC"), pa.int64()):
             with suppress(pa.ArrowInvalid):

@@ -1,4 +1,4 @@
-"""A batch's cells, one flat Arrow column for each place that is read, in types that SQL takes."""
+"""Flattens a batch into one trimmed Arrow column for each place that is read, in types that DuckDB accepts."""
 
 import uuid
 from dataclasses import dataclass
@@ -36,9 +36,12 @@ _AS_THEY_ARE = (
 
 @dataclass(frozen=True)
 class Cells:
-    """A path with `[*]` makes several rows of one. They share their number, and differ in `element`.
+    """The flat columns of a batch. A path with `[*]` expands one row of the input into several.
 
-    A column with few distinct values is a dictionary, as `coding.coded` makes it.
+    Attributes:
+        columns: A column for each place. One with few distinct values is dictionary-encoded by `coding.coded`.
+        rows: Each row's number in the input. Expanded rows share theirs.
+        element: Each row's position among those that were expanded from one, from 0.
     """
 
     columns: dict[Place, pa.ChunkedArray]
@@ -48,45 +51,54 @@ class Cells:
     """Whether each row is a line that took its customer, time or status from its order's first line."""
 
 
-def flat_cells(batch: Batch, layout: Layout, source: Input) -> Cells:
-    decoder, places = nested.json_decoder(source.feed), layout.every_place
+def flatten_batch(batch: Batch, layout: Layout, source: Input) -> Cells:
+    """Extract the places of the layout from a batch. Raises `InputError` for an overlong or binary field."""
+    decoder = nested.json_decoder(source.feed)
+    places = layout.every_place
     roots = {
-        i: batch.objects.get(i) or [nested.unpacked(value, decoder) for value in batch.cells[i].to_pylist()]
-        for i in {i for i, path in places if path}
+        position: batch.objects.get(position)
+        or [nested.unpacked(value, decoder) for value in batch.cells[position].to_pylist()]
+        for position in {position for position, path in places if path}
     }
     lists = {
-        (i, path): [nested.dig(value, path, decoder) for value in roots[i]]
-        for i, path in places
+        (position, path): [nested.values_at(value, path, decoder) for value in roots[position]]
+        for position, path in places
         if nested.EACH in path
     }
     counts = np.ones(len(batch.rows), int)
-    for found in lists.values():
-        counts = np.maximum(counts, list(map(len, found)))
-    owner = np.repeat(np.arange(len(counts)), counts)
-    element = np.arange(len(owner)) - (np.cumsum(counts) - counts)[owner]
-    columns, numbers = {}, batch.rows[owner]
-    for i, path in places:
-        column = batch.cells[i]
-        if (i, path) in lists:
+    for per_row in lists.values():
+        counts = np.maximum(counts, list(map(len, per_row)))
+    source_row = np.repeat(np.arange(len(counts)), counts)
+    element = np.arange(len(source_row)) - (np.cumsum(counts) - counts)[source_row]
+    numbers = batch.rows[source_row]
+    columns = {}
+    for position, path in places:
+        column = batch.cells[position]
+        if (position, path) in lists:
             values = chain(
-                *(each + [None] * (n - len(each)) for each, n in zip(lists[i, path], counts, strict=True))
+                *(
+                    elements + [None] * (count - len(elements))
+                    for elements, count in zip(lists[position, path], counts, strict=True)
+                )
             )
             column = pa.chunked_array([nested.as_texts(list(values), source.feed)])
         elif path:
-            column = pa.chunked_array([nested.as_texts(nested.firsts(roots[i], path, decoder), source.feed)])
-        column = column.take(owner) if len(column) < len(owner) else column
-        where = f"column {masked(batch.cells.column_names[i])}"
+            column = pa.chunked_array(
+                [nested.as_texts(nested.first_values_at(roots[position], path, decoder), source.feed)]
+            )
+        column = column.take(source_row) if len(column) < len(source_row) else column
+        where = f"column {masked(batch.cells.column_names[position])}"
         is_coded_text = column.type == pa.dictionary(pa.int32(), pa.string())
         column = column if is_coded_text else _simple(column, source, where)
-        columns[i, path] = _trimmed(coded(pa.chunked_array([column.combine_chunks()])))
-        _refuse_long(columns[i, path], numbers, source.url, where)
+        columns[position, path] = _trimmed(coded(pa.chunked_array([column.combine_chunks()])))
+        _refuse_long(columns[position, path], numbers, source.url, where)
     if _CONTINUES in batch.cells.column_names:
-        return Cells(columns, numbers, element, batch.cells[_CONTINUES].to_numpy()[owner])
+        return Cells(columns, numbers, element, batch.cells[_CONTINUES].to_numpy()[source_row])
     return Cells(columns, numbers, element, np.zeros(len(numbers), bool))
 
 
 def as_text(cells: pa.Table, source: Input) -> pd.DataFrame:
-    """Every column as trimmed text, with blanks missing."""
+    """Return every column as trimmed text, with blanks as missing values."""
     simple = [_simple(column, source, "a column").cast(pa.string()) for column in cells.columns]
     trimmed = [_or_null(pc.utf8_trim_whitespace(column)) for column in simple]
     return pd.DataFrame(
@@ -98,11 +110,11 @@ def as_text(cells: pa.Table, source: Input) -> pd.DataFrame:
 
 
 def _simple(column: pa.ChunkedArray, source: Input, where: str) -> pa.ChunkedArray:
-    """Integers, floats, booleans, dates and times stay typed. Every other type becomes text."""
+    """Convert a column to text, unless it holds integers, floats, booleans, dates or times."""
     kind = column.type
     if isinstance(kind, pa.BaseExtensionType):
         return _simple(
-            pa.chunked_array([each.storage for each in column.chunks], kind.storage_type), source, where
+            pa.chunked_array([chunk.storage for chunk in column.chunks], kind.storage_type), source, where
         )
     if pa.types.is_dictionary(kind):
         return _simple(column.cast(kind.value_type), source, where)
@@ -116,8 +128,8 @@ def _simple(column: pa.ChunkedArray, source: Input, where: str) -> pa.ChunkedArr
         )
     if pa.types.is_nested(kind) or pa.types.is_decimal(kind) or pa.types.is_floating(kind):
         values = [
-            Decimal(f"{v:f}".rstrip("0")) if isinstance(v, Decimal) and "." in f"{v:f}" else v
-            for v in column.to_pylist()
+            Decimal(f"{value:f}".rstrip("0")) if isinstance(value, Decimal) and "." in f"{value:f}" else value
+            for value in column.to_pylist()
         ]
         return pa.chunked_array([nested.as_texts(values, source.feed)])
     try:
@@ -143,9 +155,10 @@ def _refuse_long(column: pa.ChunkedArray, rows: np.ndarray, url: str, where: str
     if values.type != pa.string() or (pc.max(pc.binary_length(values)).as_py() or 0) <= MAX_FIELD_BYTES:
         return
     # A dictionary may hold values that no row of this batch has.
-    if (at := pc.index(pc.greater(pc.binary_length(decoded(column)), MAX_FIELD_BYTES), True).as_py()) >= 0:
+    first_long = pc.index(pc.greater(pc.binary_length(decoded(column)), MAX_FIELD_BYTES), True).as_py()
+    if first_long >= 0:
         raise InputError(
-            f"{url}, row {rows[at]}, {where}: a field is over the limit of {MAX_FIELD_BYTES:,} bytes."
+            f"{url}, row {rows[first_long]}, {where}: a field is over the limit of {MAX_FIELD_BYTES:,} bytes."
         )
 
 
@@ -165,7 +178,8 @@ class OrderFiller:
             lines = pa.concat_tables([self._last_line, lines])
         carried = len(lines) - len(batch.cells)
         lines, is_continuation = fill_later_lines(lines, layout)
-        if len(order_lines := np.flatnonzero(is_filled(lines, layout.order_id))):
+        order_lines = np.flatnonzero(is_filled(lines, layout.order_id))
+        if len(order_lines):
             self._last_line = lines.slice(order_lines[-1], 1)
         batch.cells = lines.append_column(_CONTINUES, pa.array(is_continuation))[carried:]
 

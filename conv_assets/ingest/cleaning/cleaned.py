@@ -1,11 +1,11 @@
-"""Each input file, cleaned, is an artifact of its own, so that later runs need not read it again.
+"""Caches each cleaned input as an artifact of its own, so that later runs need not read the input again.
 
-Its rows are in one or more Parquet files, its segments. A busy week of a log has a segment to itself, which the
-week's slice can often take over as it is.
+Its rows are in one or more Parquet files, called segments. A busy week of a log has a segment to itself, which
+the week's slice can often copy unchanged.
 
-Once a log's slices hold a large file's rows, the cleaned file keeps only its facts and linkable ids. They are
-enough to tell that a slice is unchanged. If the slice must be written anew, as for a late row, the file is
-read again.
+Once a log's slices hold a large file's rows, those are evicted, and the artifact keeps only its facts and
+linkable ids. They are enough to tell that a slice is unchanged. If the slice must be rewritten, as for a late
+row, the file is read again.
 """
 
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ import duckdb
 from conv_assets.ingest.cleaning.reading import FileReading
 from conv_assets.ingest.cleaning.screening import ErasureFilter, ScreenedFileFacts, linkable_ids
 from conv_assets.ingest.formats.batches import Input
-from conv_assets.ingest.logs.segments import Segments
+from conv_assets.ingest.logs.segments import SegmentWriter
 from conv_assets.ingest.sql_pieces import map_with_sql
 from conv_assets.people.erasures import Erasures
 from conv_assets.people.links import LINKABLE_SCHEMA
@@ -31,16 +31,17 @@ WORTH_FREEING_BYTES = 100_000
 
 
 def cleaned_name(file: Input) -> str:
-    """Changed input gets a new name, so that a run that fails overwrites nothing."""
+    """Return the name of an input's artifact. Changed input gets a new name, so a failed run overwrites nothing."""
     key = fingerprint([code_version(__name__), file.name, file.stamp, file.feed.model_dump()])
     return f"{file.feed.table}_files/{key}"
 
 
 def clean_files(scope: Scope, files: Sequence[Input]) -> list[Artifact]:
-    found = [scope.store.find(cleaned_name(file)) for file in files]
-    new = [file for file, stored in zip(files, found, strict=True) if stored is None]
+    """Return the artifact of each input, cleaning those that are not cached. Their rows may have been evicted."""
+    cached = [scope.store.find(cleaned_name(file)) for file in files]
+    new = [file for file, stored in zip(files, cached, strict=True) if stored is None]
     built = iter(map_with_sql(scope, _clean_file, new, "Reading input files"))
-    return [stored or next(built) for stored in found]
+    return [stored or next(built) for stored in cached]
 
 
 def _is_evicted(cleaned: Artifact) -> bool:
@@ -48,15 +49,19 @@ def _is_evicted(cleaned: Artifact) -> bool:
 
 
 def with_rows(scope: Scope, files: Sequence[Input]) -> list[Artifact]:
-    """The cleaned files, of which those that have let go of their rows are read again."""
+    """Return the artifacts of inputs that are cached, first reading again those whose rows were evicted."""
     stored = [scope.store.get(cleaned_name(file)) for file in files]
-    bare = [file for file, cleaned in zip(files, stored, strict=True) if _is_evicted(cleaned)]
-    map_with_sql(scope, _clean_file, bare, "Reading input files again")
-    return [scope.store.get(each.name) for each in stored]
+    evicted = [file for file, cleaned in zip(files, stored, strict=True) if _is_evicted(cleaned)]
+    map_with_sql(scope, _clean_file, evicted, "Reading input files again")
+    return [scope.store.get(artifact.name) for artifact in stored]
 
 
 def evict_cached_rows(scope: Scope, files: Sequence[Input], before: int) -> None:
-    """Of the files whose last week begins before this day. A database may not give the same rows twice, so its stay."""
+    """Delete the cached rows of large files whose last week begins before the day number `before`.
+
+    Database extracts are kept, because a query may not return the same rows again. So are files with orders,
+    because every new export is compared with them.
+    """
     for cleaned in (scope.store.get(cleaned_name(file)) for file in files if not file.feed.database):
         facts = FileFacts.of(cleaned)
         if facts.order_rows:  # every new export is compared with these
@@ -73,10 +78,11 @@ def _without_rows(cleaned: Artifact, folder: Folder) -> ScreenedFileFacts:
 
 def _clean_file(scope: Scope, sql: duckdb.DuckDBPyConnection, file: Input) -> Artifact:
     def write(folder: Folder) -> ScreenedFileFacts:
-        reading, erased = FileReading(file), ErasureFilter(Erasures.read(scope))
+        reading = FileReading(file)
+        erased = ErasureFilter(Erasures.read(scope))
         linkable = []
         with ExitStack() as stack:
-            segments = Segments(folder, stack, str(file.feed.table))
+            segments = SegmentWriter(folder, stack, str(file.feed.table))
             for rows in filter(len, map(erased.apply, reading.rows(sql))):
                 segments.write(rows)
                 if file.feed.is_log:

@@ -1,4 +1,4 @@
-"""Why rows are dropped, the count of them, and how many may be dropped before a run stops."""
+"""Counts dropped rows by reason, and stops the run if there are too many."""
 
 import re
 from collections import Counter
@@ -13,7 +13,8 @@ from conv_assets.project.tables.facts import DroppedRow, FileFacts, ReadFacts
 SAMPLES_PER_REASON = 5
 _BROKEN_FILE_ROWS = 20
 
-UNPAID, REFUNDED = "unpaid order", "refunded order"
+UNPAID = "unpaid order"
+REFUNDED = "refunded order"
 NOT_DATA = (
     UNPAID,
     REFUNDED,
@@ -43,7 +44,7 @@ _HARMLESS = re.compile(
 
 
 def masked(value: str) -> str:
-    """The value for a message or sample; only its shape if it could be an email, a phone or a device id."""
+    """Return a value for a message. If it could be an email, a phone or a device id, only its shape is kept."""
     if not _HARMLESS.fullmatch(value) and ("@" in value or len(re.findall(r"\d", value)) >= 6):
         value = re.sub(r"[^\W\d]", "x", re.sub(r"\d", "9", value))
     return value[:60]
@@ -57,26 +58,29 @@ class Drops:
     samples: list[DroppedRow] = field(default_factory=list)
 
     def add(self, reason: str, count: int, samples: Iterable[DroppedRow] = ()) -> None:
+        """Count rows that were dropped for one reason, and keep samples of them up to `SAMPLES_PER_REASON`."""
         if count:
             self.counts[reason] += count
             room = SAMPLES_PER_REASON - sum(sample.reason == reason for sample in self.samples)
             self.samples += list(samples)[:room]
 
     def absorb(self, facts: ReadFacts) -> None:
+        """Add the counts and samples of a file or a table."""
         for reason, count in facts.dropped.items():
             self.add(reason, count, (sample for sample in facts.samples if sample.reason == reason))
 
     def fields(self) -> dict[str, Any]:
-        """As `ReadFacts` names them."""
+        """Return the counts and samples as fields of `ReadFacts`."""
         return {"dropped": dict(sorted(self.counts.items())), "samples": self.samples}
 
 
 def count(facts: ReadFacts, reasons: Iterable[str]) -> int:
+    """Return how many rows were dropped for any of these reasons."""
     return sum(facts.dropped.get(reason, 0) for reason in reasons)
 
 
 def explain(file: FileFacts, reason: str) -> str:
-    """Where a file's first row with this fault is, and what to do."""
+    """Return a message that says where a file's first row with this fault is, and how to mend it."""
     sample = next(sample for sample in file.samples if sample.reason == reason)
     value = f" ({sample.value!r})" if sample.value else ""
     return f"{file.url}, row {sample.row}: {reason}{value}. {BAD.get(reason, '')}".strip()
@@ -91,26 +95,32 @@ def no_paid_order(url: str) -> InputError:
 
 
 def refuse_too_many(table: str, files: Sequence[FileFacts], settings: IngestSettings) -> None:
+    """Raise `InputError` if a table has lost too many rows to be trusted.
+
+    That is so if bad or anonymous rows exceed their share in the settings, if one file is mostly bad, if every
+    order is unpaid, or if there are unknown events and no conversions.
+    """
     sizes = [file.read - count(file, NOT_DATA) for file in files]
     for reasons, kind, key in (
         (BAD, "bad", "max_bad_share"),
         (ANONYMOUS, "anonymous", "max_anonymous_share"),
     ):
-        limit, counts = getattr(settings, key), [count(file, reasons) for file in files]
+        limit = getattr(settings, key)
+        counts = [count(file, reasons) for file in files]
         groups = [(table, files, sum(counts), sum(sizes), limit)]
         if kind == "bad":
             # One broken file, such as the conversions, can be a tiny share of its table.
             groups += [
-                (file.file, [file], n, size, max(limit, 0.5))
-                for file, n, size in zip(files, counts, sizes, strict=True)
-                if n >= _BROKEN_FILE_ROWS
+                (file.file, [file], dropped, size, max(limit, 0.5))
+                for file, dropped, size in zip(files, counts, sizes, strict=True)
+                if dropped >= _BROKEN_FILE_ROWS
             ]
-        for name, members, n, size, most in groups:
-            if n > most * size:
+        for name, members, dropped, size, allowed_share in groups:
+            if dropped > allowed_share * size:
                 worst = max(members, key=lambda file: count(file, reasons))
                 reason = max(reasons, key=lambda reason: count(worst, [reason]))
                 raise InputError(
-                    f"{explain(worst, reason)} In {name}, {n:,} of {size:,} rows are {kind}; "
+                    f"{explain(worst, reason)} In {name}, {dropped:,} of {size:,} rows are {kind}; "
                     f"ingest.{key} allows {limit:.0%}."
                 )
     unpaid = [file for file in files if UNPAID in file.dropped]

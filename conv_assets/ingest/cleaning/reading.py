@@ -1,4 +1,4 @@
-"""One input file from its first batch to its last: the rows that are kept, and the count of those that are not."""
+"""Reads and cleans one input batch by batch, counting the rows that are dropped."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from conv_assets.ingest.cleaning.cells import OrderFiller, flat_cells
+from conv_assets.ingest.cleaning.cells import OrderFiller, flatten_batch
 from conv_assets.ingest.cleaning.clean import NOTES, clean
 from conv_assets.ingest.cleaning.coding import all_decoded, equals
 from conv_assets.ingest.cleaning.drops import BAD, SAMPLES_PER_REASON, Drops, explain, masked
@@ -27,8 +27,8 @@ from conv_assets.project.tables.facts import DroppedRow, FileFacts
 T = TypeVar("T")
 
 
-def _ahead(items: Iterator[T]) -> Iterator[T]:
-    """Make the next item while this one is used."""
+def _prefetch(items: Iterator[T]) -> Iterator[T]:
+    """Yield the items, computing the next one in a thread while the caller uses the current one."""
     with ThreadPoolExecutor(1) as pool:
         coming = pool.submit(next, items, None)
         while (item := coming.result()) is not None:
@@ -37,20 +37,24 @@ def _ahead(items: Iterator[T]) -> Iterator[T]:
 
 
 class FileReading:
-    """The rows kept from one file and, once they are all read, the facts about it."""
+    """One pass over an input. Iterate over `rows` to its end, and then `facts` describes the input."""
 
     def __init__(self, file: Input) -> None:
-        self.file, self.drops = file, Drops()
+        self.file = file
+        self.drops = Drops()
         self.totals: Counter[str] = Counter()
         self.campaigns: set[str] = set()
-        self.found: dict[str, bool] = {}
+        self.paths_found: dict[str, bool] = {}
         """Whether each of the user's nested paths has led to any value."""
         self.unread_consent: set[str] = set()
         self._orders = OrderFiller()
 
     def rows(self, sql: duckdb.DuckDBPyConnection) -> Iterator[pa.Table]:
-        """Batches with each row's `_hash`. Only those of a log have columns that are dictionaries."""
-        for rows in _ahead(self._kept(sql)):
+        """Yield batches of the clean rows, each row with its `_hash`. Only a log's columns stay dictionary-encoded.
+
+        Raises `InputError` at the end if `opt_outs` or `campaigns` had a bad row, as none of theirs may be lost.
+        """
+        for rows in _prefetch(self._kept(sql)):
             yield (rows if self.file.feed.is_log else all_decoded(rows)).drop_columns(NOTES[1:])
         faults = [reason for reason in BAD if reason in self.drops.counts]
         if faults and self.file.feed.table in ("opt_outs", "campaigns"):
@@ -59,19 +63,22 @@ class FileReading:
             )
 
     def facts(self) -> FileFacts:
+        """Return the counts and samples of what has been read so far."""
         return FileFacts(
             file=self.file.name,
             url=self.file.url,
             campaigns=sorted(self.campaigns),
-            paths_found=self.found,
+            paths_found=self.paths_found,
             unread_consent=sorted(self.unread_consent),
         ).but(**self.totals, **self.drops.fields())
 
     def _kept(self, sql: duckdb.DuckDBPyConnection) -> Iterator[pa.Table]:
         is_searched = self.file.feed.table in ("users", *TABLES_WITHOUT_CONSENT)
-        for batch in _ahead(read_batches(SearchedInput.of(self.file) if is_searched else self.file)):
+        for batch in _prefetch(read_batches(SearchedInput.of(self.file) if is_searched else self.file)):
             for reason, numbers in batch.skipped.items():
-                self._drop(reason, len(numbers), [{"_row": n} for n in numbers[:SAMPLES_PER_REASON]])
+                self._drop(
+                    reason, len(numbers), [{"_row": number} for number in numbers[:SAMPLES_PER_REASON]]
+                )
             self.totals["read"] += sum(map(len, batch.skipped.values()))
             if not len(batch.rows):
                 continue
@@ -101,12 +108,12 @@ class FileReading:
             layout = Layout(layout.header, with_consent_mapped(batch, layout))
         elif feed.table in TABLES_WITHOUT_CONSENT:
             self.unread_consent.update(consent_in_log(batch, layout))
-        cells = flat_cells(batch, layout, self.file)
+        cells = flatten_batch(batch, layout, self.file)
         for spec, places in mapped_by_user.items():
             has_value = any(
                 not path or cells.columns[i, path].null_count < len(cells.rows) for i, path in places
             )
-            self.found[spec] = self.found.get(spec, False) or has_value
+            self.paths_found[spec] = self.paths_found.get(spec, False) or has_value
         return clean(cells, layout, self.file, sql)
 
     def _drop(self, reason: str, count: int, rows: list[dict[str, Any]]) -> None:

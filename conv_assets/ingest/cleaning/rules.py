@@ -1,4 +1,4 @@
-"""When a row is dropped and when it stops the run, as SQL over a column `x` and its cell `"raw x"`."""
+"""The SQL conditions under which a row is dropped, or stops the run. `batch_sql` explains the columns."""
 
 from conv_assets.ingest.cleaning import values
 from conv_assets.ingest.columns import ORDER_AMOUNTS, REQUIRED, Layout
@@ -28,15 +28,17 @@ STOPS = {
 
 
 def raw(name: str) -> str:
+    """Return the SQL name of a column's trimmed text."""
     return f'"raw {name}"'
 
 
 def plain(name: str) -> str:
-    """The cell as `spelling` respelt it."""
+    """Return the SQL name of a column's text in standard spelling."""
     return f'"plain {name}"'
 
 
 def is_placeholder(feed: Feed, cell: str) -> str:
+    """Return SQL for whether a cell is a stand-in for a missing id, such as `unknown`."""
     fake = {name.lower() for name in (*PLACEHOLDERS, *feed.placeholder_ids)}
     return f"({among(f'lower({cell})', fake)} AND NOT {among(cell, feed.real_ids)})"
 
@@ -46,11 +48,12 @@ def reasons(layout: Layout, of_orders: list[tuple[str, str, str]]) -> list[tuple
 
     The reasons `of_orders` come before the faults, since a draft may well lack a customer or a time.
     """
-    feed, required = layout.feed, REQUIRED[str(layout.feed.table)]
+    feed = layout.feed
+    required = REQUIRED[str(feed.table)]
     titles = {required[0], layout.title(required[0])}
     if feed.email_ids:
         titles = {title.lower() for title in titles}
-    found = [
+    rules = [
         ("not selected", "NOT _selected", "NULL"),
         ("empty row", " AND ".join(f"{raw(name)} IS NULL" for name in layout.places) or "true", "NULL"),
         ("repeated header", among(required[0], titles), "NULL"),
@@ -65,26 +68,27 @@ def reasons(layout: Layout, of_orders: list[tuple[str, str, str]]) -> list[tuple
         blanks = [f"{raw(name)} IS NULL" for name in required[1:]]
         real = among(required[0], feed.real_ids)
         sums = " AND ".join([*others, f"NOT {real}"])
-        found.append(("footer", f"CASE WHEN {' AND '.join([*blanks, label])} THEN {sums} END", required[0]))
-    found += of_orders
+        rules.append(("footer", f"CASE WHEN {' AND '.join([*blanks, label])} THEN {sums} END", required[0]))
+    rules += of_orders
     if feed.table == "ad_events":
-        found.append(("skipped event", "event = 'skip'", raw("event")))
+        rules.append(("skipped event", "event = 'skip'", raw("event")))
     if feed.table == "identities" and feed.preset:
         # A vendor also logs the calls that name only one of the two ids.
         has_one_id = f"user_id IS NULL OR other_id IS NULL OR {is_placeholder(feed, 'user_id')}"
-        found.append(("not selected", has_one_id, "NULL"))
+        rules.append(("not selected", has_one_id, "NULL"))
     if feed.table == "opt_outs":
-        found.append(("no user_id", "user_id IS NULL", "NULL"))
+        rules.append(("no user_id", "user_id IS NULL", "NULL"))
     elif "user_id" in required:
         placeholder = is_placeholder(feed, "user_id")
-        found += [("no user_id", "user_id IS NULL", "NULL"), ("placeholder user_id", placeholder, "user_id")]
+        rules += [("no user_id", "user_id IS NULL", "NULL"), ("placeholder user_id", placeholder, "user_id")]
         if feed.table == "identities":
-            found.append(("no other_id", "other_id IS NULL", "NULL"))
+            rules.append(("no other_id", "other_id IS NULL", "NULL"))
     else:
-        found += [(f"no {name}", f"{name} IS NULL", "NULL") for name in required]
+        rules += [(f"no {name}", f"{name} IS NULL", "NULL") for name in required]
     if feed.is_log:
-        cell, earliest = raw("timestamp"), "1970-01-01 00:00:01" if feed.time_unit else "1980-01-01"
-        found += [
+        cell = raw("timestamp")
+        earliest = "1970-01-01 00:00:01" if feed.time_unit else "1980-01-01"
+        rules += [
             ("no timestamp", f"{cell} IS NULL", "NULL"),
             ("unreadable timestamp", "timestamp IS NULL", cell),
             ("timestamp out of range", f"timestamp NOT BETWEEN '{earliest}' AND '2100-01-01'", cell),
@@ -93,20 +97,26 @@ def reasons(layout: Layout, of_orders: list[tuple[str, str, str]]) -> list[tuple
         attributable = "event = 'conversion' AND coalesce(advertiser_id, conversion_id) NOT NULL"
         # An ad server also logs other buyers' ads, without a campaign.
         orphan = "not selected" if feed.preset else "no campaign_id"
-        found += [
+        rules += [
             ("unknown event", "event IS NULL", raw("event")),
             (orphan, f"campaign_id IS NULL AND NOT ({attributable})", "NULL"),
         ]
-    return found
+    return rules
 
 
 def stops(layout: Layout, respelt: list[str], floats: list[str]) -> list[tuple[str, str, str]]:
-    """A key of `STOPS`, a column and a condition, for what is ambiguous or too costly to drop.
+    """Return the conditions that stop the run, for cells that are ambiguous or too costly to drop.
 
-    `floats` are those of the `JOINED_IDS` that may hold a number with a point or an exponent.
+    Args:
+        layout: The batch's layout.
+        respelt: The columns that have a plain form.
+        floats: Those of the `JOINED_IDS` that may hold a number with a point or an exponent.
+
+    Returns:
+        Triples of a key of `STOPS`, the column, and the SQL condition.
     """
     feed = layout.feed
-    found = [
+    rules = [
         (kind, name, f"{plain(name)} = '?{kind}'") for name in respelt for kind in ("day", "zone", "comma")
     ]
     for name in (name for name in feed.schema.names if name in layout.places):
@@ -114,23 +124,23 @@ def stops(layout: Layout, respelt: list[str], floats: list[str]) -> list[tuple[s
         is_only_stored = name == "order_id" and feed.table == "ad_events"
         if name in floats and not feed.literal_ids and not is_only_stored:
             rounded = f"regexp_full_match({cell}, {literal(values.ROUNDED)})"
-            found.append(("rounded", name, rounded))
+            rules.append(("rounded", name, rounded))
         # In a file that is also a log, `valid_from` is an event's time, and the log counts unreadable ones.
         is_own_date = name == "valid_from" and not (feed.preset or feed.only_mapped)
         if name in ("bid", "end_date") or is_own_date or (name == "timestamp" and not feed.is_log):
-            found.append(("unreadable", name, f"{name} IS NULL AND {values.is_filled(cell)}"))
+            rules.append(("unreadable", name, f"{name} IS NULL AND {values.is_filled(cell)}"))
     if feed.table == "activity":
         faults = {
             "status": ("status", f"{plain('status')} = '?status'"),
             "order_updated_at": ("unreadable", f"{values.time(plain('order_updated_at'), feed)} IS NULL"),
             **{name: ("unreadable", f"try_cast({plain(name)} AS DOUBLE) IS NULL") for name in ORDER_AMOUNTS},
         }
-        found += [
+        rules += [
             (kind, name, f"_reason IS NULL AND {values.is_filled(raw(name))} AND {test}")
             for name, (kind, test) in faults.items()
             if name in respelt
         ]
     if feed.table == "opt_outs":
         lost = r"_reason = 'no user_id' OR regexp_matches(user_id, '[\t\n]|^#(N/A|[A-Z/0]+[!?])$|^\[.*\]$')"
-        found.append(("opt-out", "user_id", lost))
-    return found
+        rules.append(("opt-out", "user_id", lost))
+    return rules

@@ -1,4 +1,4 @@
-"""SQL that turns a cell into text, an id or a time."""
+"""SQL expressions that turn a cell into text, an id or a time."""
 
 import pyarrow as pa
 
@@ -13,9 +13,11 @@ NO_VALUE = ("nan", "na", "n/a", "#n/a", "null", "none", "-", r"\n")
 
 
 def text(column: str, kind: pa.DataType, is_id: bool = False) -> str:
-    """A float id too large to be exact gets an exponent, so that it is refused like one in a CSV file."""
+    """Return SQL for a column as text. An id too large for its float gets an exponent, so that it is refused."""
     if pa.types.is_floating(kind):
-        exact = 2**24 if kind == pa.float32() and is_id else 2**53 if is_id else 2**63
+        exact = 2**63
+        if is_id:
+            exact = 2**24 if kind == pa.float32() else 2**53
         return f"""CASE WHEN isnan({column}) THEN NULL
             WHEN abs({column}) >= {exact} THEN printf('%.5E', {column})
             WHEN {column} = trunc({column}) THEN {column}::BIGINT::VARCHAR ELSE {column}::VARCHAR END"""
@@ -23,17 +25,21 @@ def text(column: str, kind: pa.DataType, is_id: bool = False) -> str:
 
 
 def whole_id(cell: str) -> str:
-    """12637.0 is 12637, as a tool writes it once a blank has made the column one of floats."""
+    """Return SQL that reads 12637.0 as 12637. Tools write ids so once a blank has made the column one of floats."""
     whole = rf"regexp_replace({cell}, '^(0|-?[1-9]\d{{0,14}})[.,]0+$', '\1')"
     return f"CASE WHEN contains({cell}, '.0') OR contains({cell}, ',0') THEN {whole} ELSE {cell} END"
 
 
 def in_utc(local: str, feed: Feed) -> str:
+    """Return SQL that converts a time in the feed's zone to UTC."""
     return local if feed.time_zone == "UTC" else f"timezone({literal(feed.time_zone)}, {local})::TIMESTAMP"
 
 
 def epoch(number: str, feed: Feed) -> str:
-    """Without `time_unit` the size tells: from 1980 to 2100, no two units overlap."""
+    """Return SQL for the UTC time that a number stands for.
+
+    Without `time_unit`, its size tells the unit: from 1980 to 2100, no two units overlap.
+    """
     if feed.time_unit == "excel":
         return in_utc(f"try(make_timestamp(round(({number} - 25569) * 86400)::BIGINT * 1000000))", feed)
     times = {
@@ -51,7 +57,7 @@ def epoch(number: str, feed: Feed) -> str:
 
 
 def time(cell: str, feed: Feed) -> str:
-    """The UTC time of a text that matches `spelling.PLAIN_TIME`, or null."""
+    """Return SQL for the UTC time of a text that matches `spelling.PLAIN_TIME`. Other texts give null."""
     return rf"""CASE
         WHEN regexp_full_match({cell}, '{ISO}') THEN {in_utc(f"try_cast({cell} AS TIMESTAMP)", feed)}
         WHEN regexp_full_match({cell}, '-?[\d.]+') THEN {epoch(f"try_cast({cell} AS DECIMAL(28, 9))", feed)}
@@ -59,4 +65,5 @@ def time(cell: str, feed: Feed) -> str:
 
 
 def is_filled(cell: str) -> str:
+    """Return SQL for whether a cell holds more than a word for a missing value, such as `n/a`."""
     return f"NOT {among(f'lower({cell})', NO_VALUE)}"

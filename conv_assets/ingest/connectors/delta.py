@@ -1,4 +1,4 @@
-"""Delta Lake tables. Only the log knows which files and rows are current, so `deltalake` reads them."""
+"""Reads Delta Lake tables through `deltalake`, since only a table's log knows which files and rows are current."""
 
 from collections.abc import Iterator
 
@@ -10,6 +10,7 @@ from conv_assets.project.basics.keys import fingerprint
 
 
 def take(offer: Offer) -> None:
+    """Claim each Delta table among the offered files as one input, which changes when its log does."""
     for root, files in offer.take_tables("_delta_log/.*"):
         log = {name: stamp for name, stamp in files.items() if "/_delta_log/" in name}
         size = sum(stamp.size for stamp in files.values())

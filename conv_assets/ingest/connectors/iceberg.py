@@ -1,4 +1,4 @@
-"""Apache Iceberg tables in a folder, read by `pyiceberg` as of their current snapshot."""
+"""Reads Apache Iceberg tables in a folder through `pyiceberg`, as of their current snapshot."""
 
 import re
 from collections.abc import Iterator
@@ -16,28 +16,36 @@ _METADATA = r"metadata/v?(\d+)[^/]*\.metadata\.json"
 
 
 def take(offer: Offer) -> None:
-    """The current metadata file is the one that `version-hint.text` names, or else the last."""
+    """Claim each Iceberg table among the offered files as one input.
+
+    Its current metadata file is the one that `version-hint.text` names, or else the one with the highest
+    version.
+    """
     for root, files in offer.take_tables(_METADATA):
         table = offer.folder / root
-        found = [match for name in files if (match := re.fullmatch(_METADATA, name.removeprefix(f"{root}/")))]
+        versions = [
+            match for name in files if (match := re.fullmatch(_METADATA, name.removeprefix(f"{root}/")))
+        ]
         if f"{root}/metadata/version-hint.text" in files:
             hint = table.read_bytes("metadata/version-hint.text").decode().strip()
-            found = [m for m in found if hint == m[1] or m[0].startswith(f"metadata/{hint}.")] or found
-        newest = max(int(match[1]) for match in found)
-        current, *rivals = [match[0] for match in found if int(match[1]) == newest]
+            versions = [
+                version
+                for version in versions
+                if hint == version[1] or version[0].startswith(f"metadata/{hint}.")
+            ] or versions
+        newest = max(int(match[1]) for match in versions)
+        current, *rivals = [match[0] for match in versions if int(match[1]) == newest]
         if rivals:
             raise InputError(
                 f"{table.url()}: both {current} and {rivals[0]} claim to be current. Remove the stale one."
             )
-        stamp, size = (
-            fingerprint([current, files[f"{root}/{current}"]]),
-            sum(each.size for each in files.values()),
-        )
+        stamp = fingerprint([current, files[f"{root}/{current}"]])
+        size = sum(file.size for file in files.values())
         offer.inputs.append(Input(root, table.url(), offer.feed, partial(_read, table, current), stamp, size))
 
 
 @dataclass(frozen=True)
-class _Files:
+class _FolderFileIO:
     """Stands in for pyiceberg's `FileIO` and `InputFile`.
 
     Metadata holds the addresses at which the table was written. They are looked up in the table's folder, so
@@ -48,13 +56,15 @@ class _Files:
     written_at: str
     location: str = ""
 
-    def new_input(self, location: str) -> "_Files":
-        home, path = (re.sub(r"^\w+:/+|^/+", "", each) for each in (self.written_at.rstrip("/"), location))
-        if home and not path.startswith(f"{home}/"):
+    def new_input(self, location: str) -> "_FolderFileIO":
+        table_path, path = (
+            re.sub(r"^\w+:/+|^/+", "", address) for address in (self.written_at.rstrip("/"), location)
+        )
+        if table_path and not path.startswith(f"{table_path}/"):
             raise InputError(
                 f"{self.folder.url()}: the Iceberg table has a file outside its folder, {location}."
             )
-        return _Files(self.folder, self.written_at, path.removeprefix(f"{home}/"))
+        return _FolderFileIO(self.folder, self.written_at, path.removeprefix(f"{table_path}/"))
 
     def open(self, seekable: bool = True) -> IO[bytes]:
         return self.folder.open(self.location)
@@ -65,9 +75,9 @@ def _read(folder: Folder, current: str, source: Input) -> Iterator[Batch]:
         from pyiceberg.serializers import FromInputFile
         from pyiceberg.table import DataScan
 
-        file: Any = _Files(folder, "", current)
+        file: Any = _FolderFileIO(folder, "", current)
         metadata = FromInputFile.table_metadata(file)
-        files: Any = _Files(folder, metadata.location)
+        files: Any = _FolderFileIO(folder, metadata.location)
 
         def read(names: list[str]) -> Any:
             scan = DataScan(metadata, files, selected_fields=tuple(names))

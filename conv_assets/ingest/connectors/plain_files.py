@@ -1,4 +1,4 @@
-"""Ordinary files: which of a feed's are read, and which are unfinished or superseded."""
+"""The connector for ordinary files. It runs last, and claims all files that are left."""
 
 import re
 from urllib.parse import unquote
@@ -15,7 +15,9 @@ _NOT_THE_OWNER = r"(?i)intraday|daily|streaming|(?<!\d)20\d\d([-/_]?\d\d){0,2}(?
 
 
 def take(offer: Offer) -> None:
-    feed, names = offer.feed, []
+    """Make an input of each offered file, or record why it is skipped: no data, unused, unfinished or superseded."""
+    feed = offer.feed
+    names = []
     for name in offer.files:
         if reason := files.why_not_data(name):
             offer.passed_over[name] = reason
@@ -24,7 +26,9 @@ def take(offer: Offer) -> None:
         elif feed.unused and re.search(feed.unused, name):
             offer.passed_over[name] = Reason(f"not needed from the {feed.preset} feed")
     offer.passed_over |= _replaced(offer, names)
-    for name in (name for name in names if name not in offer.passed_over):
+    for name in names:
+        if name in offer.passed_over:
+            continue
         stamp = offer.files[name]
         offer.inputs.append(
             file_input(offer.folder, name, _with_folders(feed, name), stamp.digest, stamp.size)
@@ -33,7 +37,7 @@ def take(offer: Offer) -> None:
 
 
 def _with_folders(feed: Feed, name: str) -> Feed:
-    """A folder such as `campaign_id=7` gives its files that column."""
+    """Return the feed with the constants that a file's Hive-style folders give it, such as `campaign_id=7`."""
     folders = [folder.partition("=") for folder in name.split("/")[:-1] if "=" in folder]
     cells = {
         plain_name(key): unquote(value).replace("__HIVE_DEFAULT_PARTITION__", "") for key, _, value in folders
@@ -43,15 +47,14 @@ def _with_folders(feed: Feed, name: str) -> Feed:
 
 
 def _replaced(offer: Offer, names: list[str]) -> dict[str, Reason]:
-    """Where a vendor delivers a period more than once, only its last whole version is read."""
-    versions = {
-        name: (
-            (re.sub(_NOT_THE_OWNER, "", found.groupdict().get("owner", "")), found["slot"]),
-            found["version"] or "",
-        )
-        for name in names
-        if offer.feed.versions and (found := re.search(offer.feed.versions, name))
-    }
+    """Return the files to skip where a vendor delivers a period more than once: all but its last whole version."""
+    if not offer.feed.versions:
+        return {}
+    versions = {}
+    for name in names:
+        if match := re.search(offer.feed.versions, name):
+            owner = re.sub(_NOT_THE_OWNER, "", match.groupdict().get("owner", ""))
+            versions[name] = ((owner, match["slot"]), match["version"] or "")
     broken = _broken(offer, {name: (slot, version) for name, ((_, slot), version) in versions.items()})
     latest = dict(sorted(pair for name, pair in versions.items() if name not in broken))
     return {
@@ -62,13 +65,18 @@ def _replaced(offer: Offer, names: list[str]) -> dict[str, Reason]:
 
 
 def _broken(offer: Offer, versions: dict[str, tuple[str, str]]) -> set[str]:
-    """The files of an hour that has manifests, anywhere in the input, unless one says that they are whole."""
+    """Return the files of the hours that have manifests, anywhere in the input, unless one declares them whole.
+
+    `versions` has the slot and the version of each file.
+    """
     if not offer.feed.manifests:
         return set()
-    found = filter(None, (re.search(offer.feed.manifests, name) for name in files.walk(offer.folder, bool)))
     whole: dict[str, set[str]] = {}
-    for manifest in found:
-        whole.setdefault(manifest["hour"], set()).update([] if manifest["state"] else [manifest["version"]])
+    for name in files.walk(offer.folder):
+        if manifest := re.search(offer.feed.manifests, name):
+            of_hour = whole.setdefault(manifest["hour"], set())
+            if not manifest["state"]:
+                of_hour.add(manifest["version"])
     return {
         name
         for name, (slot, version) in versions.items()

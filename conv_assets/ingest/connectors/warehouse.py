@@ -1,4 +1,4 @@
-"""A table or query in a database, streamed as Arrow through ADBC.
+"""Reads a table or query in a database, streamed as Arrow through ADBC.
 
 A log is cut into weeks by its time column. One query asks the database for each day's row count and, where
 that is cheap, a checksum. A week is read again if these changed, or if it is within `late_days` of the log's
@@ -23,6 +23,7 @@ from conv_assets.ingest.connectors.offer import Offer
 from conv_assets.ingest.databases import connect, quoted
 from conv_assets.ingest.feeds import Feed
 from conv_assets.ingest.formats.batches import Batch, Input, from_arrow
+from conv_assets.ingest.logs.segments import monday_of
 from conv_assets.project.basics.days import day_date, day_number
 from conv_assets.project.basics.keys import fingerprint
 from conv_assets.project.settings.ingest import Database
@@ -41,26 +42,43 @@ class _Calendar:
     start: Callable[[int], str]
 
 
+@dataclass(frozen=True)
+class _Period:
+    """The rows that are read and cached as one input."""
+
+    condition: str
+    """The SQL condition that selects them."""
+    stamp: object
+    """Their counts and checksums, or None if they are to be read on every run."""
+    rows: int
+
+
+_WHOLE_TABLE = _Period("1 = 1", None, 0)
+
+
 def take(offer: Offer) -> None:
+    """Add the inputs of a feed that names a database: one for each week of a log, or one for a whole table."""
     feed = offer.feed
-    if not (database := feed.database) or not re.search(feed.names, feed.from_table or ""):
+    database = feed.database
+    if not database or not re.search(feed.names, feed.from_table or ""):
         return
     name = feed.from_table or f"query {fingerprint(feed.query)[:6]}"
     url = f"{name} in the {database.driver} database"
-    for condition, stamp, rows in _periods(database, feed) if feed.is_log else [("1 = 1", None, 0)]:
-        digest = fingerprint([condition, stamp or uuid.uuid4()])
-        offer.inputs.append(
-            Input(name, url, feed, partial(_read, database, condition), digest, rows * _BYTES_PER_ROW)
-        )
+    periods = _periods(database, feed) if feed.is_log else [_WHOLE_TABLE]
+    for period in periods:
+        digest = fingerprint([period.condition, period.stamp or uuid.uuid4()])
+        reader = partial(_read, database, period.condition)
+        offer.inputs.append(Input(name, url, feed, reader, digest, period.rows * _BYTES_PER_ROW))
 
 
 def _relation(database: Database, feed: Feed) -> str:
+    """Return the feed's table or query as an SQL relation named `src`."""
     if feed.query:
         return f"(\n{feed.query.strip().rstrip(';')}\n) AS src"
     # Snowflake keeps a name that was given without quotes in capitals.
     names = [
-        p.upper() if database.driver == "snowflake" and p.islower() else p
-        for p in str(feed.from_table).split(".")
+        part.upper() if database.driver == "snowflake" and part.islower() else part
+        for part in str(feed.from_table).split(".")
     ]
     return ".".join(quoted(database, name) for name in names) + " AS src"
 
@@ -71,15 +89,15 @@ def _ask(connection: Any, query: str) -> pa.Table:
         return cursor.fetch_arrow_table()
 
 
-def _periods(database: Database, feed: Feed) -> list[tuple[str, object, int]]:
-    """For each week: its SQL condition, its counts (None if it is to be read anyway) and its rows.
+def _periods(database: Database, feed: Feed) -> list[_Period]:
+    """Cut a log into weeks, or return it whole if the database cannot order its times.
 
     The conditions meet end to end and are open at both ends, so every row is in exactly one, whatever it holds.
     """
     relation = _relation(database, feed)
     with connect(database, read_only=True) as connection:
         if not (calendar := _calendar(connection, database, feed, relation)):
-            return [("1 = 1", None, 0)]
+            return [_WHOLE_TABLE]
         checksum = _CHECKSUMS.get(database.driver, "0")
         counts = _ask(
             connection, f"SELECT {calendar.day}, count(*) AS n, {checksum} AS c FROM {relation} GROUP BY 1"
@@ -91,32 +109,38 @@ def _periods(database: Database, feed: Feed) -> list[tuple[str, object, int]]:
     mondays = sorted(monday for monday in weeks if monday is not None)
     today = day_number(datetime.now(UTC).date())
     recent = max((monday for monday in mondays if monday <= today), default=today) - feed.late_days
-    periods: list[tuple[str, object, int]] = []
-    for k, monday in enumerate(mondays):
-        bounds = [f"{calendar.column} >= {calendar.start(monday)}"] if k else []
-        bounds += [f"{calendar.column} < {calendar.start(following)}" for following in mondays[k + 1 : k + 2]]
-        condition = (" AND ".join(bounds) or "1 = 1") + ("" if k else f" OR {calendar.column} IS NULL")
+    periods = []
+    for index, monday in enumerate(mondays):
+        is_first = index == 0
+        bounds = []
+        if not is_first:
+            bounds.append(f"{calendar.column} >= {calendar.start(monday)}")
+        if index + 1 < len(mondays):
+            bounds.append(f"{calendar.column} < {calendar.start(mondays[index + 1])}")
+        condition = " AND ".join(bounds) or "1 = 1"
+        if is_first:
+            condition += f" OR {calendar.column} IS NULL"
         # A row without a time is in the first week. One with an unreadable time may be in any.
-        stamp = [sorted(weeks[monday]), [each for each in undated if not k or each[0] != "None"]]
-        periods.append(
-            (condition, stamp if monday + 7 <= recent else None, sum(n for _, n, _ in weeks[monday]))
-        )
-    return periods or [("1 = 1", None, 0)]
+        stamp = [sorted(weeks[monday]), [counted for counted in undated if is_first or counted[0] != "None"]]
+        row_count = sum(day_rows for _, day_rows, _ in weeks[monday])
+        periods.append(_Period(condition, stamp if monday + 7 <= recent else None, row_count))
+    return periods or [_WHOLE_TABLE]
 
 
 def _calendar(connection: Any, database: Database, feed: Feed, relation: str) -> _Calendar | None:
+    """Work out from the largest value how the time column is cut into days. Return None if it cannot be."""
     header = _ask(connection, f"SELECT * FROM {relation} WHERE 1 = 0").column_names
     places = Layout(header, feed).known.get("timestamp", [])
     if len(places) != 1 or places[0][1] or feed.time_format:
         return None
     column = quoted(database, header[places[0][0]])
-    [first] = _ask(connection, f"SELECT max({column}) FROM {relation}")[0].to_pylist()
-    if isinstance(first, date):
+    [latest] = _ask(connection, f"SELECT max({column}) FROM {relation}")[0].to_pylist()
+    if isinstance(latest, date):
         return _Calendar(column, f"CAST({column} AS DATE)", lambda day: f"'{day_date(day)}'")
-    if isinstance(first, str) and re.match(r"\d{4}-\d\d-\d\d", first):
+    if isinstance(latest, str) and re.match(r"\d{4}-\d\d-\d\d", latest):
         return _Calendar(column, f"substr({column}, 1, 10)", lambda day: f"'{day_date(day)}'")
     for per_second in (1, 10**3, 10**6, 10**9):
-        if isinstance(first, int | float | Decimal) and 3e8 < first / per_second < 5e9:
+        if isinstance(latest, int | float | Decimal) and 3e8 < latest / per_second < 5e9:
             per_day = 86_400 * per_second
             days = (
                 f"CAST({column} / {per_day} AS INTEGER)"
@@ -128,10 +152,10 @@ def _calendar(connection: Any, database: Database, feed: Feed, relation: str) ->
 
 
 def _monday(value: object) -> int | None:
-    """Of a day as the database gives it: a date, ISO text or a day number."""
+    """Return the Monday of a day that the database gives as a date, ISO text or a day number, or else None."""
     with suppress(ValueError, OverflowError):
         day = day_number(date.fromisoformat(str(value))) if "-" in str(value) else int(float(str(value)))
-        return (day + 3) // 7 * 7 - 3
+        return monday_of(day)
     return None
 
 
@@ -149,7 +173,10 @@ def _read(database: Database, condition: str, source: Input) -> Iterator[Batch]:
 
 
 def _cell(database: Database, field: pa.Field) -> str:
-    """SQLite's columns have no one type, and Postgres sends a UUID or an enum as bytes. These are read as text."""
+    """Return SQL that selects a column, as text if its type needs that.
+
+    SQLite's columns have no one type, and Postgres sends a UUID or an enum as bytes.
+    """
     column = quoted(database, field.name)
     is_opaque = isinstance(field.type, pa.BaseExtensionType) or field.type == pa.binary()
     if database.driver == "sqlite" or (database.driver == "postgres" and is_opaque):

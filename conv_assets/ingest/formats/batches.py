@@ -1,4 +1,4 @@
-"""What every kind of source gives: inputs, each read as a stream of batches."""
+"""The interface between connectors and cleaning: an `Input`, which is read as a stream of `Batch`es."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -18,11 +18,11 @@ _BATCH_BYTES_A_COLUMN = 1_500_000
 
 @dataclass
 class Batch:
-    """Some rows of an input, under its own column names."""
+    """Consecutive raw rows of an input, under the input's own column names."""
 
     cells: pa.Table
     rows: np.ndarray
-    """The number of each, for messages."""
+    """The number of each row in the input, from 1, for messages."""
     header: list[str]
     """All the input's columns, also those that `cells` leaves out because nothing needs them."""
     skipped: dict[str, list[int]] = field(default_factory=dict)
@@ -33,28 +33,28 @@ class Batch:
 
 @dataclass(frozen=True)
 class Input:
-    """What is read and cached as one: a file, a Delta table, or a week of a database's table."""
+    """The unit that is read and cached: a file, a Delta or Iceberg table, or a week of a database's table."""
 
     name: str
     url: str
-    """What messages call it."""
+    """How messages name the input."""
     feed: Feed
     reader: Callable[["Input"], Iterator[Batch]]
-    """Must pickle, so that a cluster can run it."""
+    """Yields the input's batches. It must be picklable, so that a cluster can run it."""
     stamp: str = ""
-    """Changes whenever the rows may have."""
+    """A digest that changes whenever the rows may have changed. It is part of the cache key."""
     size: int = 0
-    """Roughly, in bytes."""
+    """The approximate size in bytes, by which work is shared out."""
 
     def needed(self, header: list[str]) -> list[int]:
-        """The positions of the columns that are worth reading."""
+        """Return the positions in the header of the columns that must be read."""
         layout = Layout(header, self.feed)
         layout.check_names(self.url)
         return list(range(len(header))) if self.feed.partial_rows or layout.missing else layout.used
 
 
 def read_batches(source: Input) -> Iterator[Batch]:
-    """The input's batches. It is refused at the end if none had a column that its table needs."""
+    """Yield the input's batches. Raises `InputError` at the end if a required column was in none of them."""
     names: dict[str, None] = {}
     for batch in source.reader(source):
         names |= dict.fromkeys(batch.header)
@@ -66,30 +66,40 @@ def read_batches(source: Input) -> Iterator[Batch]:
 def from_arrow(
     source: Input, header: list[str], read: Callable[[list[str]], Iterable[pa.RecordBatch]]
 ) -> Iterator[Batch]:
-    """Batches of typed columns. `read` is given the names of those needed.
+    """Yield the batches of an input that is read as Arrow data.
 
-    Small batches are joined, since cleaning one has a fixed cost for each column.
+    Small record batches are joined, because cleaning a batch has a fixed cost for each column.
+
+    Args:
+        source: The input.
+        header: The names of all its columns.
+        read: Takes the names of the needed columns, and yields record batches of those, in that order.
     """
     Layout(header, source.feed).check_complete(source.url)
-    names, done = [header[i] for i in source.needed(header)], 0
+    names = [header[position] for position in source.needed(header)]
+    rows_read = 0
     for joined in _joined(read(names)):
-        yield Batch(joined.rename_columns(names), np.arange(len(joined)) + done + 1, header)
-        done += len(joined)
+        yield Batch(joined.rename_columns(names), np.arange(len(joined)) + rows_read + 1, header)
+        rows_read += len(joined)
 
 
 def _joined(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
-    waiting, rows, size = list[pa.RecordBatch](), 0, 0
+    waiting: list[pa.RecordBatch] = []
+    rows = size = 0
     for batch in batches:
         waiting.append(batch)
-        rows, size = rows + len(batch), size + batch.nbytes
+        rows += len(batch)
+        size += batch.nbytes
         if rows >= BATCH_ROWS or size >= _BATCH_BYTES_A_COLUMN * batch.num_columns:
             yield pa.Table.from_batches(waiting)
-            waiting, rows, size = [], 0, 0
+            waiting = []
+            rows = size = 0
     if waiting:
         yield pa.Table.from_batches(waiting)
 
 
 def too_wide(where: str) -> InputError:
+    """Return the error for a row that is longer than `MAX_ROW_CHARACTERS`."""
     return InputError(
         f"{where} has a row of more than {MAX_ROW_CHARACTERS:,} characters, which is the limit."
     )

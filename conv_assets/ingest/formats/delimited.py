@@ -1,4 +1,4 @@
-"""CSV and TSV, read by Python's `csv`, and the rows of text that they share with a workbook's sheets.
+"""Reads CSV and TSV with Python's `csv`, and turns rows of text into batches, for workbooks too.
 
 DuckDB and Arrow are faster, but reject or garble hand-made rows such as `a,  "b, c"` and `"Big" tent`.
 """
@@ -30,7 +30,10 @@ csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
 
 
 def read_delimited(text: IO[str], source: Input) -> Iterator[Batch]:
-    """The separator is the one that makes a header of the table's columns. Sniffers are misled by commas in text."""
+    """Yield the batches of a delimited text. The first has no rows, and reports the titles above the header.
+
+    The separator is the one under which a row names the table's columns. Sniffers are misled by commas in text.
+    """
     lines = chain.from_iterable(map(io.StringIO, _chunks(text, source)))
     head = [line.lstrip("\ufeff") for line in islice(lines, HEADER_SEARCH_ROWS)]
     if not "".join(head).strip():
@@ -39,12 +42,14 @@ def read_delimited(text: IO[str], source: Input) -> Iterator[Batch]:
     separators = _SEPARATORS + " " if _is_space_separated(head, source.feed) else _SEPARATORS
     readers = [partial(split, delimiter=separator) for separator in separators]
     splits = [[next(reader([line[:-1]])) for line in head] for reader in readers]
-    choice, done, header, titles = find_header(splits, source.feed, source.url)
-    yield replace(from_rows(pa.array([], ROWS), done, header, source), skipped={"above the header": titles})
-    size = min(BATCH_ROWS, _BATCH_CHARACTERS // max(map(len, head)))
-    for rows in _rows(readers[choice], chain(head[done:], lines), size, done, source.url):
-        yield from_rows(rows, done, header, source)
-        done += len(rows)
+    choice, rows_read, header, titles = find_header(splits, source.feed, source.url)
+    yield replace(
+        from_rows(pa.array([], ROWS), rows_read, header, source), skipped={"above the header": titles}
+    )
+    batch_rows = min(BATCH_ROWS, _BATCH_CHARACTERS // max(map(len, head)))
+    for rows in _rows(readers[choice], chain(head[rows_read:], lines), batch_rows, rows_read, source.url):
+        yield from_rows(rows, rows_read, header, source)
+        rows_read += len(rows)
 
 
 def _is_space_separated(head: list[str], feed: Feed) -> bool:
@@ -61,9 +66,10 @@ def _is_space_separated(head: list[str], feed: Feed) -> bool:
 
 
 def _chunks(text: IO[str], source: Input) -> Iterator[str]:
-    r"""Whole lines, in which Spark's `\"` has become the standard's doubled quote."""
+    r"""Yield the text in chunks of whole lines, with Spark's `\"` replaced by the standard doubled quote."""
     while chunk := text.read(MAX_ROW_CHARACTERS // 8):
-        if len(rest := text.readline(MAX_ROW_CHARACTERS + 2)) > MAX_ROW_CHARACTERS + 1:
+        rest = text.readline(MAX_ROW_CHARACTERS + 2)
+        if len(rest) > MAX_ROW_CHARACTERS + 1:
             raise too_wide(source.url)
         chunk = (chunk + rest).removesuffix("\n") + "\n"
         if source.feed.quotes and '\\"' in chunk:
@@ -71,19 +77,30 @@ def _chunks(text: IO[str], source: Input) -> Iterator[str]:
         yield chunk
 
 
-def _rows(reader: Any, lines: Iterator[str], size: int, done: int, url: str) -> Iterator[pa.ListArray]:
-    """A row of several lines must also pass strict quoting, or a stray quote could swallow the rows after it."""
-    (lines, again), numbers = tee(lines), count(done + 1)
-    rows, suspect = compress(reader(lines), numbers), None
+def _rows(
+    reader: Any, lines: Iterator[str], batch_rows: int, rows_read: int, url: str
+) -> Iterator[pa.ListArray]:
+    """Yield the parsed rows in batches.
+
+    A row that spans several lines is parsed again with strict quoting, or a stray quote could swallow later
+    rows.
+    """
+    lines, raw_lines = tee(lines)
+    numbers = count(rows_read + 1)
+    # `compress` keeps every row, and advances `numbers` as it goes, so that an error can name its row.
+    rows = compress(reader(lines), numbers)
+    suspect = None
     try:
-        while cells := pa.array(islice(rows, size), ROWS):
-            heights = pc.count_substring(pc.binary_join(cells, ""), "\n").to_numpy() + 1
-            taken, ends = list(islice(again, heights.sum())), heights.cumsum()
-            for k in np.flatnonzero(heights > 1):
-                suspect = done + k + 1
-                next(reader(taken[ends[k] - heights[k] : ends[k]], strict=True))
+        while cells := pa.array(islice(rows, batch_rows), ROWS):
+            line_counts = pc.count_substring(pc.binary_join(cells, ""), "\n").to_numpy() + 1
+            taken = list(islice(raw_lines, line_counts.sum()))
+            ends = line_counts.cumsum()
+            for index in np.flatnonzero(line_counts > 1):
+                suspect = rows_read + index + 1
+                next(reader(taken[ends[index] - line_counts[index] : ends[index]], strict=True))
             yield cells
-            done, suspect = done + len(cells), None
+            rows_read += len(cells)
+            suspect = None
     except csv.Error:
         raise InputError(
             f"{url}, row {suspect or next(numbers)}: a quote is opened and not closed. Mend the row, "
@@ -91,19 +108,27 @@ def _rows(reader: Any, lines: Iterator[str], size: int, done: int, url: str) -> 
         ) from None
 
 
-def from_rows(rows: pa.ListArray, done: int, header: list[str], source: Input) -> Batch:
-    """A log's short row may have been cut off. A small table's was typed without its last blank cells."""
-    widths, numbers = rows.value_lengths().to_numpy(), np.arange(len(rows)) + done + 1
-    named = max(i for i, name in enumerate(header, 1) if name.strip())
-    fewest, filled = named if source.feed.is_log and not source.feed.partial_rows else 0, _has_text(rows)
+def from_rows(rows: pa.ListArray, rows_before: int, header: list[str], source: Input) -> Batch:
+    """Turn lists of cells into a batch of the needed columns, leaving out blank and malformed rows.
+
+    A row with text beyond the header is malformed. So is a short row of a log, which may have been cut off. In
+    other tables a short row is taken to have been typed without its last blank cells.
+    """
+    widths = rows.value_lengths().to_numpy()
+    numbers = np.arange(len(rows)) + rows_before + 1
+    named = max(position for position, name in enumerate(header, 1) if name.strip())
+    fewest = named if source.feed.is_log and not source.feed.partial_rows else 0
+    filled = _has_text(rows)
     is_malformed = (filled & (widths < fewest)) | _has_text(pc.list_slice(rows, len(header)))
-    kept, used = ~is_malformed & ((widths > 1) | filled), source.needed(header)
-    starts, widths = rows.offsets.to_numpy()[:-1][kept], widths[kept]
-    columns = [rows.values.take(pa.array(starts + i, mask=widths <= i)) for i in used]
+    kept = ~is_malformed & ((widths > 1) | filled)
+    starts = rows.offsets.to_numpy()[:-1][kept]
+    kept_widths = widths[kept]
+    used = source.needed(header)
+    columns = [rows.values.take(pa.array(starts + column, mask=kept_widths <= column)) for column in used]
     skipped = {"malformed row": numbers[is_malformed].tolist()}
-    return Batch(pa.table(columns, [header[i] for i in used]), numbers[kept], header, skipped)
+    return Batch(pa.table(columns, [header[column] for column in used]), numbers[kept], header, skipped)
 
 
 def _has_text(rows: pa.ListArray) -> np.ndarray:
-    """A line of backticks, as around a table pasted from a chat, has none."""
+    """Tell for each row whether it has text. A line of backticks, as around a table pasted from a chat, has none."""
     return np.asarray(pc.match_substring_regex(pc.binary_join(rows, ""), r"[^\s`]"))

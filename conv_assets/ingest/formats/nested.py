@@ -1,4 +1,4 @@
-"""Values inside records, lists and JSON text, found by a path such as `items[0].sku` or `params[name]`."""
+"""Extracts values from records, lists and JSON text by a path such as `items[0].sku` or `params[name]`."""
 
 import json
 import re
@@ -19,7 +19,10 @@ _ELEMENT = re.compile(r"\[(\*|-?\d+)\](.*)", re.S)
 
 
 def number_text(feed: Feed, digits: str) -> str:
-    """A typed number as text. 12.0 is 12, and where text has decimal commas, 1.234 must not read as 1,234."""
+    """Write a typed number as text that cleaning will read as the same number.
+
+    12.0 becomes 12. If the feed has decimal commas, 1.234 becomes 1.2340, so that it is not read as 1,234.
+    """
     whole, _, fraction = digits.partition(".")
     if len(whole) <= 15 and not fraction.strip("0"):
         return whole
@@ -27,18 +30,19 @@ def number_text(feed: Feed, digits: str) -> str:
 
 
 def json_decoder(feed: Feed) -> json.JSONDecoder:
-    """Numbers stay text, since an id such as 1234.1736935200 would lose digits as a float."""
+    """Return a decoder that leaves numbers as text, since an id such as 1234.1736935200 loses digits as a float."""
     return json.JSONDecoder(parse_int=str, parse_float=partial(number_text, feed))
 
 
 def as_texts(values: Sequence[Any], feed: Feed) -> pa.Array:
+    """Convert Python values to an Arrow array of strings. Records, lists and booleans become JSON."""
     with suppress(TypeError, ValueError):
         return pa.array(values, pa.string())
     return pa.array([_as_text(value, feed) for value in values], pa.string())
 
 
 def _as_text(value: Any, feed: Feed) -> str | None:
-    if value is None or value != value:
+    if value is None or value != value:  # NaN differs from itself.
         return None
     if isinstance(value, dict | list | bool):
         return json.dumps(value, default=str, separators=(",", ":"))
@@ -49,15 +53,18 @@ def _as_text(value: Any, feed: Feed) -> str | None:
 
 
 def unpacked(value: Any, decoder: json.JSONDecoder) -> Any:
-    """What JSON text spells. Anything else is left as it is."""
+    """Decode a value that is the JSON text of a record or a list. Return any other value as it is."""
     if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
         with suppress(ValueError, RecursionError):
             return decoder.decode(value)
     return value
 
 
-def dig(value: Any, path: str, decoder: json.JSONDecoder) -> list[Any]:
-    """The values at the path: one, which may be None, or with `[*]` one for each element."""
+def values_at(value: Any, path: str, decoder: json.JSONDecoder) -> list[Any]:
+    """Return the values at a path: one, which may be None, or with `[*]` one for each element of the list.
+
+    A list of key-value entries, such as GA4's `event_params`, is treated as a record.
+    """
     if not path or value is None:
         return [value]
     if type(value) is dict and path[0] == "." and path[1:] in value:
@@ -65,13 +72,15 @@ def dig(value: Any, path: str, decoder: json.JSONDecoder) -> list[Any]:
     value = unpacked(value, decoder)
     if isinstance(value, list) and (element := _ELEMENT.fullmatch(path)):
         chosen = value if element[1] == "*" else value[int(element[1]) :][:1]
-        return [found for item in chosen for found in dig(item, element[2], decoder)] or [None]
-    if from_entries := isinstance(value, list):
+        return [leaf for item in chosen for leaf in values_at(item, element[2], decoder)] or [None]
+    from_entries = isinstance(value, list)
+    if from_entries:
         value = dict(map(_entry, reversed(value)))
     if not isinstance(value, dict):
         return [None]
     # A key spelt exactly so comes first. Then case, spaces and punctuation do not matter.
-    if not (steps := [(key, rest) for key, rest in _steps(path) if key in value]):
+    steps = [(key, rest) for key, rest in _steps(path) if key in value]
+    if not steps:
         alike = {squashed(str(key)): key for key in reversed(value)}
         steps = [(alike[squashed(key)], rest) for key, rest in _steps(path) if squashed(key) in alike]
     if not steps:
@@ -79,33 +88,30 @@ def dig(value: Any, path: str, decoder: json.JSONDecoder) -> list[Any]:
     key, rest = steps[0]
     if from_entries and not rest and isinstance(value[key], dict):
         return [_typed_slot(value[key])]
-    return dig(value[key], rest.removeprefix(".value" if from_entries else ""), decoder)
+    return values_at(value[key], rest.removeprefix(".value" if from_entries else ""), decoder)
 
 
-def firsts(values: Sequence[Any], path: str, decoder: json.JSONDecoder) -> list[Any]:
-    """The first that `dig` finds in each value. Most paths are one key, which is quicker to look up here."""
-    key = path[1:] if path[0] == "." else object()
-    return [
-        each[key] if type(each) is dict and key in each else dig(each, path, decoder)[0] for each in values
-    ]
+def first_values_at(values: Sequence[Any], path: str, decoder: json.JSONDecoder) -> list[Any]:
+    """Return, for each record, the first value at the path."""
+    return [values_at(value, path, decoder)[0] for value in values]
 
 
 def _entry(entry: Any) -> tuple[Any, Any]:
-    """An element of a list of keys and values, or of an Arrow map."""
+    """Return the key and the value of an element of a list of entries, or of an Arrow map."""
     if isinstance(entry, dict):
         return str(entry.get("key", entry.get("name"))), entry.get("value")
     return (str(entry[0]), entry[1]) if isinstance(entry, tuple | list) and len(entry) == 2 else (None, None)
 
 
 def _typed_slot(slots: dict[str, Any]) -> Any:
-    """The filled one of `string_value`, `int_value` and so on. Some exporters write "" or 0 in the others."""
+    """Return the filled one of `string_value`, `int_value` and so on. Some exporters write "" or 0 in the others."""
     filled = [cell for name, cell in slots.items() if cell not in (None, "") and "timestamp" not in name]
     return next((cell for cell in filled if cell not in (0, "0")), filled[0] if filled else None)
 
 
 @lru_cache(maxsize=1024)
 def _steps(path: str) -> list[tuple[str, str]]:
-    """Each way to take a key off the front of the path, longest first, since keys may hold dots and brackets."""
+    """Return each way to split the path into a first key and a rest, longest key first. Keys may hold dots."""
     path = path.removeprefix(".")
     ends = [len(path), *(mark.start() for mark in reversed(list(re.finditer(r"(?!^)[.\[]", path))))]
     return [

@@ -1,4 +1,4 @@
-"""A file of any supported format, in any supported wrapping, as a stream of batches."""
+"""Reads a file of any supported format and compression as a stream of batches."""
 
 import io
 import re
@@ -34,10 +34,14 @@ from conv_assets.ingest.formats.nested import as_texts, json_decoder, number_tex
 from conv_assets.project.basics.errors import InputError
 from conv_assets.project.store import Folder
 
-_RECORD_ROWS, _SPREADSHEET_DIGITS = 40_000, 15
+_RECORD_ROWS = 40_000
+_SPREADSHEET_DIGITS = 15
 _CODED_BYTES = 2
+"""A Parquet column that takes fewer bytes a row than this is taken to have few distinct values."""
 _CODECS = {"gz": "gzip", "bz2": "bz2", "xz": "xz", "zst": "zstd"}
-_BETWEEN_OBJECTS, _NEXT_OBJECT = re.compile(r"(?:[\s,\[\]\ufeff]+|```\w*)*"), re.compile(r"\n|(?<=\})\{|\Z")
+_MAGIC_BYTES = {b"PAR1": "parquet", b"Obj\x01": "avro"}
+_BETWEEN_OBJECTS = re.compile(r"(?:[\s,\[\]\ufeff]+|```\w*)*")
+_NEXT_OBJECT = re.compile(r"\n|(?<=\})\{|\Z")
 
 
 class EncodingError(InputError):
@@ -45,6 +49,7 @@ class EncodingError(InputError):
 
 
 def file_input(folder: Folder, name: str, feed: Feed, stamp: str = "", size: int = 0) -> Input:
+    """Return the `Input` that reads the file `name` of a folder. `stamp` and `size` are those of its `Stamp`."""
     return Input(name, folder.url(name), feed, partial(_read_file, folder), stamp, size)
 
 
@@ -65,33 +70,44 @@ def _read_file(folder: Folder, source: Input) -> Iterator[Batch]:
 
 
 def _unwrap(stream: IO[bytes], source: Input) -> Iterator[Batch]:
-    """Compression is told by the first bytes. So is the format, if the name has no suffix that says it."""
+    """Decompress the stream, and yield its batches. All data files of a zip archive are read, one after another.
+
+    The first bytes tell the compression, Parquet and Avro. They tell other formats only if the name states none.
+    """
     start = stream.read(8192)
     stream.seek(0)
     kind = filetype.guess_extension(start)
-    text = "json" if re.match(rb"(\xef\xbb\xbf)?[\s\[]*\{", start) else "csv"
-    found = {b"PAR1": "parquet", b"Obj\x01": "avro"}.get(start[:4], suffix(source.name) or kind or text)
+    text_format = "json" if re.match(rb"(\xef\xbb\xbf)?[\s\[]*\{", start) else "csv"
+    file_format = _MAGIC_BYTES.get(start[:4]) or suffix(source.name) or kind or text_format
     if kind in _CODECS:
         with compr[_CODECS[kind]](stream, mode="rb") as inner:
             yield from _unwrap(inner, source)
     elif kind == "zip" and not source.name.lower().endswith(".xlsx"):
         with zipfile.ZipFile(stream) as archive:
-            for name in (name for name in archive.namelist() if name[-1] != "/" and not why_not_data(name)):
+            for name in archive.namelist():
+                if name.endswith("/") or why_not_data(name):
+                    continue
                 with archive.open(name) as inner:
                     yield from _unwrap(inner, replace(source, name=name, url=f"{source.url}/{name}"))
-    elif found not in _READERS:
+    elif file_format not in _READERS:
         raise InputError(
             f"{source.url} is not in a format that can be read. Save it as .parquet, .csv, .tsv, .jsonl, "
             ".avro or .xlsx, or move it out of the input."
         )
-    elif first := next(batches := _READERS[found](stream, source), None):
-        yield from chain([first], batches)
-    elif found in ("csv", "xlsx") and not (source.feed.is_log or source.feed.header):
-        raise InputError(f"{source.url} is empty. Export it again, give it a header row, or delete it.")
+    else:
+        is_empty = True
+        for batch in _READERS[file_format](stream, source):
+            is_empty = False
+            yield batch
+        if is_empty and file_format in ("csv", "xlsx") and not (source.feed.is_log or source.feed.header):
+            raise InputError(f"{source.url} is empty. Export it again, give it a header row, or delete it.")
 
 
 def _text(stream: IO[bytes], feed: Feed) -> IO[str]:
-    """`encoding` is for files that are not UTF-8, so that one old sheet does not garble the logs beside it."""
+    """Decode a stream. The feed's `encoding` applies only if the file is not UTF-8 and has no byte-order mark.
+
+    So a setting that was made for one old sheet does not garble the logs beside it.
+    """
     encoding, mark = read_bom(stream.read(4))
     if not encoding and feed.encoding != "utf-8":
         stream.seek(0)
@@ -101,29 +117,30 @@ def _text(stream: IO[bytes], feed: Feed) -> IO[str]:
     return io.TextIOWrapper(stream, encoding or feed.encoding)
 
 
-def _is_coded(facts: pq.FileMetaData, column: int) -> bool:
-    """Whether it takes only a few bytes a row, and Arrow can read it as a dictionary, as it cannot from deltas."""
-    chunks = [facts.row_group(k).column(column) for k in range(facts.num_row_groups)]
+def _is_coded(metadata: pq.FileMetaData, column: int) -> bool:
+    """Tell whether a column has few values and can be read as a dictionary, which a delta encoding rules out."""
+    chunks = [metadata.row_group(group).column(column) for group in range(metadata.num_row_groups)]
     has_deltas = any(name.startswith("DELTA") for chunk in chunks for name in chunk.encodings)
     return (
         not has_deltas
-        and sum(each.total_uncompressed_size for each in chunks) < _CODED_BYTES * facts.num_rows
+        and sum(stored.total_uncompressed_size for stored in chunks) < _CODED_BYTES * metadata.num_rows
     )
 
 
 def _parquet(stream: IO[bytes], source: Input) -> Iterator[Batch]:
-    """A log's columns of few values are read as the dictionaries that they are stored as."""
-    facts, feed = pq.read_metadata(stream), source.feed
+    """Yield the batches of a Parquet file. A log's columns with few values stay dictionary-encoded."""
+    metadata = pq.read_metadata(stream)
+    feed = source.feed
     coded = [
         column.path
-        for i, column in enumerate(map(facts.schema.column, range(facts.num_columns)))
+        for position, column in enumerate(map(metadata.schema.column, range(metadata.num_columns)))
         if feed.is_log
         and not (feed.partial_rows or feed.order_columns)
         and column.path == column.name
-        and _is_coded(facts, i)
+        and _is_coded(metadata, position)
     ]
     file = pq.ParquetFile(
-        stream, metadata=facts, read_dictionary=coded, buffer_size=1 << 20, pre_buffer=False
+        stream, metadata=metadata, read_dictionary=coded, buffer_size=1 << 20, pre_buffer=False
     )
 
     def read(names: list[str]) -> Iterator[pa.RecordBatch]:
@@ -134,34 +151,52 @@ def _parquet(stream: IO[bytes], source: Input) -> Iterator[Batch]:
 
 
 def _records(records: Iterator[Any], source: Input) -> Iterator[Batch]:
-    """Every value becomes text, so that a key may hold a number in one record and a string in the next."""
-    done = 0
-    while some := list(islice(records, _RECORD_ROWS)):
-        numbers, is_whole = np.arange(len(some)) + done + 1, np.array([each is not None for each in some])
-        some, done = list(compress(some, is_whole)), done + len(some)
-        header = list(dict.fromkeys(chain.from_iterable(some)))
-        names = [header[i] for i in source.needed(header)]
-        columns = {i: [record.get(name) for record in some] for i, name in enumerate(names)}
+    """Yield batches of records, of which None stands for a malformed one.
+
+    Every value becomes text, so that a key may hold a number in one record and a string in the next.
+    """
+    rows_read = 0
+    while chunk := list(islice(records, _RECORD_ROWS)):
+        numbers = np.arange(len(chunk)) + rows_read + 1
+        rows_read += len(chunk)
+        is_whole = np.array([record is not None for record in chunk])
+        chunk = list(compress(chunk, is_whole))
+        header = list(dict.fromkeys(chain.from_iterable(chunk)))
+        names = [header[position] for position in source.needed(header)]
+        columns = {position: [record.get(name) for record in chunk] for position, name in enumerate(names)}
         # A column that only paths reach is not turned into text.
-        flat = {i for i, path in Layout(names, source.feed).every_place if not path}
-        objects = {i: columns[i] for i in columns.keys() - flat if not source.feed.partial_rows}
-        cells = [pa.nulls(len(some)) if i in objects else as_texts(columns[i], source.feed) for i in columns]
+        flat = {position for position, path in Layout(names, source.feed).every_place if not path}
+        objects = {
+            position: columns[position] for position in columns.keys() - flat if not source.feed.partial_rows
+        }
+        cells = [
+            pa.nulls(len(chunk)) if position in objects else as_texts(columns[position], source.feed)
+            for position in columns
+        ]
         skipped = {"malformed row": numbers[~is_whole].tolist()}
         yield Batch(pa.table(cells, names), numbers[is_whole], header, skipped, objects)
 
 
 def _objects(text: IO[str], source: Input) -> Iterator[Any]:
-    """JSON objects, on lines, in an array or back to back. None stands for a broken one."""
-    decode, buffer, more, end = json_decoder(source.feed).raw_decode, "", " ", 0
-    while more or end < len(buffer):
-        if more and len(buffer) - end <= MAX_ROW_CHARACTERS:
-            buffer, end = buffer[end:] + (more := text.read(MAX_ROW_CHARACTERS + 1)), 0
+    """Yield the JSON objects of a text, whether on lines, in an array or back to back. A broken one yields None."""
+    decoder = json_decoder(source.feed)
+    buffer = ""
+    end = 0
+    is_exhausted = False
+    while not is_exhausted or end < len(buffer):
+        if not is_exhausted and len(buffer) - end <= MAX_ROW_CHARACTERS:
+            chunk = text.read(MAX_ROW_CHARACTERS + 1)
+            is_exhausted = not chunk
+            buffer = buffer[end:] + chunk
+            end = 0
         start = end = cast("re.Match[str]", _BETWEEN_OBJECTS.match(buffer, end)).end()
         if start < len(buffer):
             try:
-                record, end = decode(buffer, start) if buffer[start] == "{" else decode("")
+                record, end = decoder.raw_decode(buffer, start) if buffer[start] == "{" else (None, start)
             except (ValueError, RecursionError):
-                record, end = None, cast("re.Match[str]", _NEXT_OBJECT.search(buffer, start + 1)).start()
+                record = None
+            if record is None:
+                end = cast("re.Match[str]", _NEXT_OBJECT.search(buffer, start + 1)).start()
             if end - start > MAX_ROW_CHARACTERS:
                 raise too_wide(source.url)
             yield record
@@ -174,32 +209,37 @@ def _avro(stream: IO[bytes], source: Input) -> Iterator[Batch]:
 
 
 def _workbook(stream: IO[bytes], source: Input) -> Iterator[Batch]:
-    """Every sheet that has the table's columns is read, and the rows of the others are counted."""
+    """Yield a batch for each sheet that has the table's columns. The rows of other sheets are counted as skipped."""
     import openpyxl
 
-    faults: list[InputError | None] = []
+    faults: list[InputError] = []
+    has_table = False
     for sheet in openpyxl.load_workbook(stream, read_only=True, data_only=True).worksheets:
         sheet.reset_dimensions()
         rows = [[_cell_text(cell, source.feed) for cell in row] for row in sheet.iter_rows()]
-        if not (filled := [n for n, row in enumerate(rows, 1) if "".join(row).strip()]):
+        filled = [number for number, row in enumerate(rows, 1) if "".join(row).strip()]
+        if not filled:
             continue
-        width, where = max(map(len, rows)), f"{source.url}, sheet {sheet.title!r}"
+        width = max(map(len, rows))
+        where = f"{source.url}, sheet {sheet.title!r}"
         rows = [row + [""] * (width - len(row)) if "".join(row).strip() else [] for row in rows]
         try:
-            _, at, header, titles = find_header([rows[: filled[:HEADER_SEARCH_ROWS][-1]]], source.feed, where)
+            _, header_number, header, titles = find_header(
+                [rows[: filled[:HEADER_SEARCH_ROWS][-1]]], source.feed, where
+            )
         except InputError as fault:
             faults.append(fault)
             yield Batch(pa.table({}), np.arange(0), [], {"on another sheet": filled})
         else:
-            faults.append(None)
-            batch = from_rows(pa.array(rows[at:], ROWS), at, header, source)
+            has_table = True
+            batch = from_rows(pa.array(rows[header_number:], ROWS), header_number, header, source)
             yield replace(batch, skipped={"above the header": titles, **batch.skipped})
-    if any(faults) and (all(faults) or source.feed.table == "opt_outs"):
-        raise next(filter(None, faults))
+    if faults and (not has_table or source.feed.table == "opt_outs"):
+        raise faults[0]
 
 
 def _cell_text(cell: Any, feed: Feed) -> str:
-    """As the sheet shows it. A number too long for a spreadsheet keeps the notation that says so."""
+    """Return a cell as the sheet shows it. A number that has lost digits gets an exponent, so an id is refused."""
     value = cell.value
     if isinstance(value, bool) or not isinstance(value, int | float):
         return "" if value is None else str(value)

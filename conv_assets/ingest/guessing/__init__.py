@@ -6,8 +6,8 @@ files, `roles` and `column` judge a column by its name and by its cells, and `ta
 
 from conv_assets.ingest.guessing.guess import Guess, NoTableError
 from conv_assets.ingest.guessing.neighbours import Neighbours
-from conv_assets.ingest.guessing.sample import Sample
+from conv_assets.ingest.guessing.sample import FileSample
 from conv_assets.ingest.guessing.sampling import sample_input
 from conv_assets.ingest.guessing.tables import guess_sources
 
-__all__ = ["Guess", "Neighbours", "NoTableError", "Sample", "guess_sources", "sample_input"]
+__all__ = ["FileSample", "Guess", "Neighbours", "NoTableError", "guess_sources", "sample_input"]

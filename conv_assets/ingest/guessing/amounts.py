@@ -11,7 +11,7 @@ from conv_assets.ingest.guessing.column import Column
 from conv_assets.ingest.guessing.guess import Guess
 from conv_assets.ingest.guessing.order_groups import OrderGroups, exceeds, share_alike
 from conv_assets.ingest.guessing.roles import Role
-from conv_assets.ingest.guessing.sample import Sample
+from conv_assets.ingest.guessing.sample import FileSample
 
 
 @dataclass(frozen=True)
@@ -28,23 +28,23 @@ class Value:
         return self.column.numbers * self.quantity.numbers.fillna(1) if self.quantity else self.column.numbers
 
 
-def amount_columns(sample: Sample, *wanted: Role) -> list[Column]:
+def amount_columns(sample: FileSample, *wanted: Role) -> list[Column]:
     """Return the columns that are named for these amounts and hold numbers or nothing, the likeliest first."""
     return [
         column for role in wanted for column in sample.candidates(role, lambda column: column.holds_numbers)
     ]
 
 
-def filled_amounts(sample: Sample, *wanted: Role) -> list[Column]:
+def filled_amounts(sample: FileSample, *wanted: Role) -> list[Column]:
     """Return those of the `amount_columns` that have a value. In a file without rows, any will do."""
     return [column for column in amount_columns(sample, *wanted) if not column.is_empty or sample.rows.empty]
 
 
-def has_value(sample: Sample) -> bool:
+def has_value(sample: FileSample) -> bool:
     return bool(filled_amounts(sample, roles.TOTAL, roles.PRICE, roles.SUBTOTAL) or _unnamed_money(sample))
 
 
-def _unnamed_money(sample: Sample) -> list[Column]:
+def _unnamed_money(sample: FileSample) -> list[Column]:
     """Return the columns of no known name whose cells have cents, where a sign or the file says that it is money."""
     is_likely = sample.is_named(roles.ORDER_FILES) or "header" in sample.reading or sample.filled(roles.ORDER)
     pattern = r"-?[$€£¥] ?-?[\d.,]+|-?[\d.,]+ ?[$€£]" + (r"|-?[\d.,]*\d[.,]\d\d" if is_likely else "")
@@ -58,7 +58,7 @@ def _unnamed_money(sample: Sample) -> list[Column]:
     ]
 
 
-def map_value(guess: Guess, sample: Sample, orders: OrderGroups) -> Value | None:
+def map_value(guess: Guess, sample: FileSample, orders: OrderGroups) -> Value | None:
     """Map `value`, and `quantity` if the value is a unit price."""
     value = _named_value(sample, orders)
     if not value and (totals := filled_amounts(sample, roles.TOTAL)):
@@ -77,7 +77,7 @@ def map_value(guess: Guess, sample: Sample, orders: OrderGroups) -> Value | None
     return value
 
 
-def _named_value(sample: Sample, orders: OrderGroups) -> Value | None:
+def _named_value(sample: FileSample, orders: OrderGroups) -> Value | None:
     totals, subtotals = filled_amounts(sample, roles.TOTAL), filled_amounts(sample, roles.SUBTOTAL)
     prices = [column for column in filled_amounts(sample, roles.PRICE) if column not in totals + subtotals]
     line_totals = [column for column in totals if not orders.is_of_whole_order(column)]
@@ -101,7 +101,7 @@ def _named_value(sample: Sample, orders: OrderGroups) -> Value | None:
     return None
 
 
-def _by_price(sample: Sample, price: Column, quantity: Column) -> Value:
+def _by_price(sample: FileSample, price: Column, quantity: Column) -> Value:
     """Multiply the price by the quantity, unless it grows with the quantity and so is the whole line's already."""
     if item := sample.filled(roles.ITEM):
         price_of_one = price.numbers.where(quantity.numbers == 1).groupby(item.cells).transform("median")
@@ -111,7 +111,7 @@ def _by_price(sample: Sample, price: Column, quantity: Column) -> Value:
     return Value(price, quantity, is_gross=True)
 
 
-def use_one_currency(guess: Guess, sample: Sample) -> None:
+def use_one_currency(guess: Guess, sample: FileSample) -> None:
     """Where the mapped amounts are in several currencies, read the columns that give them in the shop's own."""
     currency = sample.filled(roles.CURRENCY, lambda column: column.distinct_ids > 1)
     if not currency:

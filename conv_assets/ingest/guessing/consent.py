@@ -8,9 +8,9 @@ import pyarrow as pa
 from conv_assets.ingest.guessing import roles
 from conv_assets.ingest.guessing.column import Column, words_of
 from conv_assets.ingest.guessing.guess import Guess
-from conv_assets.ingest.guessing.people import People
+from conv_assets.ingest.guessing.people import PersonColumns
 from conv_assets.ingest.guessing.roles import Role
-from conv_assets.ingest.guessing.sample import Sample
+from conv_assets.ingest.guessing.sample import FileSample
 from conv_assets.ingest.guessing.times import describe_times, has_unreadable_times
 from conv_assets.ingest.users.consent import plainly_states_consent, speaks_of_consent, states_consent_in_log
 from conv_assets.project.tables import CONSENT
@@ -49,7 +49,7 @@ def opt_out_sources(ids: Sequence[Column]) -> list[Guess]:
     return [first, *further]
 
 
-def marked_opt_out_sources(sample: Sample, ids: Sequence[Column]) -> list[Guess]:
+def marked_opt_out_sources(sample: FileSample, ids: Sequence[Column]) -> list[Guess]:
     """Return the sources for a file whose every row gives a time or reason of leaving, or else nothing.
 
     Mailchimp's `UNSUB_TIME` is such a column. Only the first rows were seen, so later rows without it are no opt-outs.
@@ -64,7 +64,7 @@ def marked_opt_out_sources(sample: Sample, ids: Sequence[Column]) -> list[Guess]
     return []
 
 
-def consent_columns(sample: Sample) -> list[Column]:
+def consent_columns(sample: FileSample) -> list[Column]:
     """Return the columns that are named for consent and hold people's answers."""
     answers = answer_column(sample)
     return [
@@ -77,7 +77,7 @@ def consent_columns(sample: Sample) -> list[Column]:
     ]
 
 
-def answer_column(sample: Sample) -> Column | None:
+def answer_column(sample: FileSample) -> Column | None:
     """Return a column of events or states, some of which give or withdraw consent."""
     for column in sample.candidates(_ANSWER):
         if plainly_states_consent(column.name) or len(column.values) > _MOST_ANSWERS:
@@ -88,7 +88,7 @@ def answer_column(sample: Sample) -> Column | None:
     return None
 
 
-def _answers(sample: Sample, column: Column) -> tuple[list[str], list[str]]:
+def _answers(sample: FileSample, column: Column) -> tuple[list[str], list[str]]:
     """Return the values that withdraw consent, and those that give it. A bare yes or no needs a file named so."""
     is_bare = sample.is_named(roles.CONSENT_FILES) or column.is_named("consent")
     refusals, grants = [], []
@@ -101,17 +101,17 @@ def _answers(sample: Sample, column: Column) -> tuple[list[str], list[str]]:
     return refusals, grants
 
 
-def holds_only_answers(sample: Sample, column: Column) -> bool:
+def holds_only_answers(sample: FileSample, column: Column) -> bool:
     """Tell whether nearly every row gives or withdraws consent, so that the file is no log of activity."""
     refusals, grants = _answers(sample, column)
     return column.cells.dropna().isin(refusals + grants).mean() >= 0.8
 
 
-def gives_consent(sample: Sample, column: Column) -> bool:
+def gives_consent(sample: FileSample, column: Column) -> bool:
     return bool(_answers(sample, column)[1])
 
 
-def user_sources(sample: Sample, people: People, times: Column | None) -> list[Guess]:
+def user_sources(sample: FileSample, people: PersonColumns, times: Column | None) -> list[Guess]:
     """Return the sources that read contacts and consent from a log, or nothing if it has neither."""
     answers, guesses = answer_column(sample), []
     if any(not column.is_empty for column in people.contacts) or consent_columns(sample):
@@ -131,7 +131,7 @@ def user_sources(sample: Sample, people: People, times: Column | None) -> list[G
     return guesses
 
 
-def _contact_source(sample: Sample, people: People, times: Column | None) -> Guess:
+def _contact_source(sample: FileSample, people: PersonColumns, times: Column | None) -> Guess:
     """Fill `users` from a log with its people's contacts and the columns that state their consent."""
     guess = _users_from_log(people, times)
     guess.map(country=sample.filled(roles.COUNTRY))
@@ -163,7 +163,9 @@ def consent_doubts(columns: Sequence[Column]) -> list[str]:
     ]
 
 
-def answer_sources(sample: Sample, people: People, times: Column | None, column: Column) -> list[Guess]:
+def answer_sources(
+    sample: FileSample, people: PersonColumns, times: Column | None, column: Column
+) -> list[Guess]:
     """Turn events such as `subscribe` and `unsubscribe` into statements of consent, of which the latest stands.
 
     A file of nothing but such events is the record of consent, so a person needs a yes in it. In a log of other
@@ -193,7 +195,7 @@ def _state_answer(guess: Guess, column: Column, name: str, answer: str, note: st
     guess.set("constants", {name: answer}, note)
 
 
-def _users_from_log(people: People, times: Column | None) -> Guess:
+def _users_from_log(people: PersonColumns, times: Column | None) -> Guess:
     if times and has_unreadable_times(times):
         times = (
             None  # A log drops such a row, but in `users` it stops the run. Undated, every refusal stands.
@@ -209,7 +211,7 @@ def _users_from_log(people: People, times: Column | None) -> Guess:
     return guess
 
 
-def _keep_refusals_of_any_purpose(guess: Guess, sample: Sample) -> None:
+def _keep_refusals_of_any_purpose(guess: Guess, sample: FileSample) -> None:
     """Leave the statements undated where they are about several things, or a yes to SMS would lift a no to ads."""
     purpose = sample.filled(_PURPOSE, lambda column: column.distinct_ids > 1)
     is_record_of_consent = not any(sample.filled(role) for role in (roles.ITEM, roles.ORDER, roles.URL))

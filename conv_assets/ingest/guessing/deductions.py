@@ -16,7 +16,7 @@ from conv_assets.ingest.guessing.amounts import Value, amount_columns, filled_am
 from conv_assets.ingest.guessing.column import Column
 from conv_assets.ingest.guessing.guess import Guess
 from conv_assets.ingest.guessing.order_groups import OF_AN_ORDER, OrderGroups, exceeds, share_alike
-from conv_assets.ingest.guessing.sample import Sample
+from conv_assets.ingest.guessing.sample import FileSample
 
 _MOST = 0.8
 """The share of orders that must add up. Gift cards, tips and fees spoil the sums of some."""
@@ -26,7 +26,7 @@ _FLAG = {"0", "1"}
 @dataclass(frozen=True)
 class Deductions:
     guess: Guess
-    sample: Sample
+    sample: FileSample
     orders: OrderGroups
     value: Value
 

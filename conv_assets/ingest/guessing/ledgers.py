@@ -11,7 +11,7 @@ from conv_assets.ingest.guessing import roles
 from conv_assets.ingest.guessing.amounts import amount_columns
 from conv_assets.ingest.guessing.column import Column, words_of
 from conv_assets.ingest.guessing.guess import Guess
-from conv_assets.ingest.guessing.sample import Sample
+from conv_assets.ingest.guessing.sample import FileSample
 
 _BEHAVIOUR = re.compile(r"view|visit|page|click|cart|search|open|sign|log_?in|wish|receiv|brows|^pv$")
 _MONEY_BACK = re.compile(r"refund|return|revers|chargeback|cancel|void|credit_(note|memo)")
@@ -21,7 +21,7 @@ _NO_SALE = re.compile(
 )
 
 
-def entry_type_column(sample: Sample) -> Column | None:
+def entry_type_column(sample: FileSample) -> Column | None:
     """In a file of sales, return a `type` that is an entry's or a product's, and so is no `kind` of activity."""
     column = sample.filled(roles.KIND)
     if not column or not column.is_named("type"):
@@ -37,7 +37,7 @@ def entry_type_column(sample: Sample) -> Column | None:
 
 @dataclass(frozen=True)
 class Ledger:
-    sample: Sample
+    sample: FileSample
     entry_type: Column
     value: Column | None
 

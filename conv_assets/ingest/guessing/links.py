@@ -4,15 +4,15 @@ from conv_assets.ingest.guessing import roles
 from conv_assets.ingest.guessing.column import Column
 from conv_assets.ingest.guessing.consent import consent_columns
 from conv_assets.ingest.guessing.guess import Guess
-from conv_assets.ingest.guessing.people import People
-from conv_assets.ingest.guessing.sample import Sample
+from conv_assets.ingest.guessing.people import PersonColumns
+from conv_assets.ingest.guessing.sample import FileSample
 from conv_assets.ingest.guessing.times import describe_times
 
 _MOST_OTHER_COLUMNS = 1
 """A file of links may say where each came from. One with more columns describes people."""
 
 
-def identities_source(sample: Sample, people: People, times: Column | None) -> Guess | None:
+def identities_source(sample: FileSample, people: PersonColumns, times: Column | None) -> Guess | None:
     """Return the source for a file of pairs, which may say when each became known. Return None for any other file."""
     pair = _pair(sample, people)
     if not pair:
@@ -27,7 +27,7 @@ def identities_source(sample: Sample, people: People, times: Column | None) -> G
     return guess
 
 
-def _pair(sample: Sample, people: People) -> tuple[Column, Column] | None:
+def _pair(sample: FileSample, people: PersonColumns) -> tuple[Column, Column] | None:
     """Return the id under which a person is best known, and their other id."""
     is_named_for_links = sample.is_named(roles.LINK_FILES)
     if people.contacts or consent_columns(sample):

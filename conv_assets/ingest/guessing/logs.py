@@ -9,8 +9,8 @@ from conv_assets.ingest.guessing.guess import Guess
 from conv_assets.ingest.guessing.ledgers import Ledger, entry_type_column
 from conv_assets.ingest.guessing.neighbours import Neighbours
 from conv_assets.ingest.guessing.order_groups import OrderGroups
-from conv_assets.ingest.guessing.people import People
-from conv_assets.ingest.guessing.sample import Sample
+from conv_assets.ingest.guessing.people import PersonColumns
+from conv_assets.ingest.guessing.sample import FileSample
 from conv_assets.ingest.guessing.times import describe_times
 
 _AD_EVENTS = {
@@ -22,7 +22,7 @@ _AD_EVENTS = {
 _MOST_AD_EVENTS = 20
 
 
-def _log_source(table: str, people: People, times: Column) -> Guess:
+def _log_source(table: str, people: PersonColumns, times: Column) -> Guess:
     guess = Guess.for_table(table, user_id=people.ids, anonymous_id=people.anonymous, timestamp=times)
     guess.doubts += people.doubts
     if len(people.ids) > 1:
@@ -32,7 +32,7 @@ def _log_source(table: str, people: People, times: Column) -> Guess:
 
 
 def activity_sources(
-    sample: Sample, people: People, times: Column, order: Column | None, neighbours: Neighbours
+    sample: FileSample, people: PersonColumns, times: Column, order: Column | None, neighbours: Neighbours
 ) -> list[Guess]:
     """Return the source for a log of what people did or bought, and for a ledger also that of its refunds."""
     guess = _log_source("activity", people, times)
@@ -69,7 +69,7 @@ def activity_sources(
     return [guess]
 
 
-def _name_of_product(sample: Sample) -> Column | None:
+def _name_of_product(sample: FileSample) -> Column | None:
     """Return a bare `name` if it goes with the product. It may as well be the buyer's, which is no feature."""
     item, name = sample.filled(roles.ITEM), sample.filled(roles.Role("name"))
     return (
@@ -77,7 +77,7 @@ def _name_of_product(sample: Sample) -> Column | None:
     )
 
 
-def ad_events_source(sample: Sample, people: People, times: Column) -> Guess:
+def ad_events_source(sample: FileSample, people: PersonColumns, times: Column) -> Guess:
     guess = _log_source("ad_events", people, times)
     event = sample.best(roles.KIND)
     guess.map(event=event, campaign_id=sample.best(roles.CAMPAIGN), creative_id=sample.best(roles.CREATIVE))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from conv_assets.ingest.guessing.column import Column
 from conv_assets.ingest.guessing.guess import Guess
-from conv_assets.ingest.guessing.sample import Sample
+from conv_assets.ingest.guessing.sample import FileSample
 
 _PURCHASE = re.compile(
     r"purchase|buy|bought|sale|^order(ed)?$|(placed|completed?).?order|order.?(placed|complete|ed.product)"
@@ -28,7 +28,7 @@ class Neighbours:
     """The products that campaigns name."""
     kinds: set[str] = field(default_factory=set)
 
-    def learn(self, sample: Sample, guesses: Iterable[Guess]) -> None:
+    def learn(self, sample: FileSample, guesses: Iterable[Guess]) -> None:
         """Add what one file holds, as its guesses read it."""
         for guess in guesses:
             if guess.keys.get("preset") == "shopify":
@@ -82,6 +82,6 @@ def _ids(column: Column | None) -> list[str]:
     return list(column.ids.dropna().unique()) if column else []
 
 
-def _first_mapped(sample: Sample, guess: Guess, ours: str) -> Column | None:
+def _first_mapped(sample: FileSample, guess: Guess, ours: str) -> Column | None:
     theirs = guess.columns.get(ours, "")
     return sample.column(theirs if isinstance(theirs, str) else theirs[0])

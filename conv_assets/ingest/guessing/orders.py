@@ -8,7 +8,7 @@ from conv_assets.ingest.guessing.amounts import has_value
 from conv_assets.ingest.guessing.column import Column, determines, words_of
 from conv_assets.ingest.guessing.guess import Guess
 from conv_assets.ingest.guessing.ledgers import entry_type_column
-from conv_assets.ingest.guessing.sample import Sample
+from conv_assets.ingest.guessing.sample import FileSample
 from conv_assets.ingest.orders.statuses import known_status
 
 _CALLED_OFF = re.compile(
@@ -24,7 +24,7 @@ _PAID = re.compile(
 _MOST_STATUSES = 40
 
 
-def find_order(sample: Sample, times: Column, person: Column | None) -> Column | None:
+def find_order(sample: FileSample, times: Column, person: Column | None) -> Column | None:
     """Return the column whose rows with one value are the lines of one order: one buyer, one time, one status."""
     status = status_column(sample)
     has_other_events = sample.filled(roles.KIND) is not None and not entry_type_column(sample)
@@ -56,12 +56,12 @@ def find_order(sample: Sample, times: Column, person: Column | None) -> Column |
     return next(filter(is_order, [*unnamed, *sample.candidates(roles.ROW_ID)]), None)
 
 
-def status_column(sample: Sample) -> Column | None:
+def status_column(sample: FileSample) -> Column | None:
     """Return the column that says whether an order was paid."""
     return next(iter(_status_columns(sample)), None)
 
 
-def _status_columns(sample: Sample) -> list[Column]:
+def _status_columns(sample: FileSample) -> list[Column]:
     def holds_statuses(column: Column) -> bool:
         if len(column.values) > _MOST_STATUSES:
             return False
@@ -71,7 +71,7 @@ def _status_columns(sample: Sample) -> list[Column]:
     return [column for column in sample.candidates(roles.STATUS, holds_statuses) if not column.is_empty]
 
 
-def map_statuses(guess: Guess, sample: Sample) -> None:
+def map_statuses(guess: Guess, sample: FileSample) -> None:
     """Map the status, and leave out the orders that another column says were called off."""
     columns = _status_columns(sample)
     if columns:

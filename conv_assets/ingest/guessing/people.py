@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from conv_assets.ingest.guessing import roles
 from conv_assets.ingest.guessing.column import Column, determines, is_email
-from conv_assets.ingest.guessing.sample import Sample
+from conv_assets.ingest.guessing.sample import FileSample
 
 _ANY_USER = "user|uid|account"
 """Words for an id that may be a member of staff's as well as a customer's."""
@@ -17,7 +17,7 @@ _FEWEST_ROWS_AS_EVIDENCE = 10
 
 
 @dataclass
-class People:
+class PersonColumns:
     """The columns of one file that name a person."""
 
     customer: Column | None = None
@@ -46,17 +46,17 @@ class People:
         return max(self.ids_and_cookie, key=lambda column: column.filled_share, default=None)
 
 
-def find_people(sample: Sample) -> People:
+def find_people(sample: FileSample) -> PersonColumns:
     """Find the columns by their names and cells. An email address is recognised under any name."""
-    people = People(emails=_emails(sample), phones=_phones(sample))
+    people = PersonColumns(emails=_emails(sample), phones=_phones(sample))
     people.customer = _customer(sample, people)
     people.anonymous = _anonymous(sample, people)
     if not any(column.filled_share for column in people.ids) and not people.anonymous and len(sample.rows):
-        return People()
+        return PersonColumns()
     return people
 
 
-def _emails(sample: Sample) -> list[Column]:
+def _emails(sample: FileSample) -> list[Column]:
     def is_contact(column: Column) -> bool:
         if roles.EMAIL.knows(column) and column.mostly(lambda text: "@" in text):
             return True
@@ -75,7 +75,7 @@ def _emails(sample: Sample) -> list[Column]:
     return _own_contacts(filled) or named[:1]
 
 
-def _phones(sample: Sample) -> list[Column]:
+def _phones(sample: FileSample) -> list[Column]:
     named = sample.candidates(roles.PHONE, lambda column: column.holds_phones or column.holds_digests)
     filled = [column for column in named if not column.is_empty]
     unnamed = [
@@ -93,7 +93,7 @@ def _own_contacts(columns: list[Column]) -> list[Column]:
     return [column for column in columns if not column.is_named(_OF_A_DELIVERY)] or columns
 
 
-def _customer(sample: Sample, people: People) -> Column | None:
+def _customer(sample: FileSample, people: PersonColumns) -> Column | None:
     def is_id(column: Column) -> bool:
         if roles.CUSTOMER.knows(column) or column.holds_codes or column.holds_emails:
             return True
@@ -132,7 +132,7 @@ def _is_shared(candidate: Column, person: Column) -> bool:
     return has_both.any() and person.ids[has_both].nunique() >= 2 * candidate.ids[has_both].nunique()
 
 
-def _anonymous(sample: Sample, people: People) -> Column | None:
+def _anonymous(sample: FileSample, people: PersonColumns) -> Column | None:
     def is_of_one_browser(column: Column) -> bool:
         """A till's or a tenant's id stands beside many customers, and a cookie beside one or two."""
         if column is people.customer or column.mostly(
@@ -148,7 +148,7 @@ def _anonymous(sample: Sample, people: People) -> Column | None:
     return column
 
 
-def infer_people(sample: Sample, times: Column, order: Column | None) -> People:
+def infer_people(sample: FileSample, times: Column, order: Column | None) -> PersonColumns:
     """Find the customer in a log where no column is named for one.
 
     A customer's id comes back at different times, and is the same on all the lines of an order.
@@ -157,19 +157,19 @@ def infer_people(sample: Sample, times: Column, order: Column | None) -> People:
         doubt = (
             f"No column holds a customer id or a contact, so {name} is used. People with one name become one."
         )
-        return People(customer=name, doubts=[doubt])
+        return PersonColumns(customer=name, doubts=[doubt])
     candidates = [
         column
         for column in sample.columns
         if column not in (times, order) and _repeats_like_a_customer(column, times, order)
     ]
     if not candidates:
-        return People()
+        return PersonColumns()
     customer, *others = sorted(candidates, key=lambda column: -column.distinct_ids)
     doubt = f"No column is named for the customer. {customer} repeats like one, and is used."
     if others:
         doubt += f" It could also be {' or '.join(map(str, others[:3]))}."
-    return People(customer=customer, doubts=[doubt])
+    return PersonColumns(customer=customer, doubts=[doubt])
 
 
 def _repeats_like_a_customer(column: Column, times: Column, order: Column | None) -> bool:

@@ -1,7 +1,7 @@
 """Recognises the vendors' feeds that have a preset."""
 
 from conv_assets.ingest.columns import squashed
-from conv_assets.ingest.guessing.sample import Sample
+from conv_assets.ingest.guessing.sample import FileSample
 
 _SIGNS = {
     "shopify": ("Name", "Lineitem name", "Financial Status"),
@@ -13,7 +13,7 @@ _SIGNS = {
 }
 
 
-def preset_of(sample: Sample) -> str | None:
+def preset_of(sample: FileSample) -> str | None:
     """Return the preset whose telltale columns the file has, if any."""
     header = set(map(squashed, sample.header))
     return next((preset for preset, signs in _SIGNS.items() if header >= set(map(squashed, signs))), None)

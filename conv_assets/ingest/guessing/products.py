@@ -6,7 +6,7 @@ from conv_assets.ingest.guessing import roles
 from conv_assets.ingest.guessing.column import Column, determines
 from conv_assets.ingest.guessing.guess import Guess
 from conv_assets.ingest.guessing.neighbours import Neighbours
-from conv_assets.ingest.guessing.sample import Sample
+from conv_assets.ingest.guessing.sample import FileSample
 
 _MANY_CAMPAIGNS = 50
 _NAME = roles.Role(
@@ -14,7 +14,7 @@ _NAME = roles.Role(
 )
 
 
-def item_in_log(sample: Sample, neighbours: Neighbours) -> list[Column]:
+def item_in_log(sample: FileSample, neighbours: Neighbours) -> list[Column]:
     """Return the column that names a row's product, and then its name for the rows that leave it blank."""
     candidates = [column for column in sample.candidates(roles.ITEM) if not column.is_empty]
     # WooCommerce's `item_id` is that of an order's line. It has far more values than there are products.
@@ -37,7 +37,7 @@ def _most_known(candidates: list[Column], known: Set[str]) -> Column | None:
     return max(candidates, key=lambda column: len(known & set(column.values)), default=None)
 
 
-def creatives_source(sample: Sample) -> Guess | None:
+def creatives_source(sample: FileSample) -> Guess | None:
     campaign, creative = sample.best(roles.CAMPAIGN), sample.best(roles.CREATIVE)
     if not (campaign and creative):
         return None
@@ -50,7 +50,7 @@ def creatives_source(sample: Sample) -> Guess | None:
     )
 
 
-def campaigns_source(sample: Sample, neighbours: Neighbours) -> Guess | None:
+def campaigns_source(sample: FileSample, neighbours: Neighbours) -> Guess | None:
     """Make a campaign of each row of a list of campaigns, products or categories."""
     campaign, name = sample.filled(roles.CAMPAIGN), sample.filled(_NAME)
     item = _item_in_list(sample, neighbours, name) if not campaign else sample.filled(roles.ITEM)
@@ -83,7 +83,7 @@ def campaigns_source(sample: Sample, neighbours: Neighbours) -> Guess | None:
     return guess
 
 
-def _item_in_list(sample: Sample, neighbours: Neighbours, name: Column | None) -> Column | None:
+def _item_in_list(sample: FileSample, neighbours: Neighbours, name: Column | None) -> Column | None:
     """Return the column that the logs know the products by. A bare `id` or a name counts only in a file of products."""
     candidates = [
         column for column in sample.candidates(roles.ITEM) if not column.is_empty or sample.rows.empty

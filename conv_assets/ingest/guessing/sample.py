@@ -19,7 +19,7 @@ def path_has_words(path: str, pattern: str) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class FileSample:
     """The first rows of a source as text, with ways to find the column that plays a role."""
 
     files: str

@@ -17,7 +17,7 @@ from conv_assets.ingest.guessing import roles
 from conv_assets.ingest.guessing.archives import archived_opt_outs
 from conv_assets.ingest.guessing.column import is_date, is_email, words_of
 from conv_assets.ingest.guessing.presets import preset_of
-from conv_assets.ingest.guessing.sample import Sample, path_has_words
+from conv_assets.ingest.guessing.sample import FileSample, path_has_words
 from conv_assets.project.basics.errors import InputError
 from conv_assets.project.store import Folder
 from conv_assets.project.tables import SCHEMAS
@@ -30,10 +30,10 @@ _NUMBERING = re.compile(r"(?<![\d.][A-Za-z]{2})\d[\d_-]*")
 _ORDER_LINES = re.compile(r"(^|_)(items|lines|products)$")
 
 
-def sample_input(folder: Folder) -> dict[str, Sample | InputError]:
+def sample_input(folder: Folder) -> dict[str, FileSample | InputError]:
     """Return a sample, or why there is none, for each folder and each series of files such as `orders_*.csv`."""
-    names = [name for name in files.walk(folder, bool) if files.table_root(name) or files.may_be_table(name)]
-    samples: dict[str, Sample | InputError] = {}
+    names = [name for name in files.walk(folder) if files.table_root(name) or files.may_be_table(name)]
+    samples: dict[str, FileSample | InputError] = {}
     for pattern in _series({name.partition("/")[0] for name in names}):
         whole = _try_sample(folder, pattern)
         inside = [name for name in names if name.startswith(f"{pattern}/")]
@@ -50,26 +50,26 @@ def _series(names: Iterable[str]) -> list[str]:
 
 
 def _unlike_parts(
-    folder: Folder, whole: Sample | InputError, names: list[str]
-) -> dict[str, Sample | InputError]:
+    folder: Folder, whole: FileSample | InputError, names: list[str]
+) -> dict[str, FileSample | InputError]:
     """Sample each series of a folder that holds different exports. Return nothing if it is one source."""
     patterns = _series(names)
     if not 1 < len(patterns) <= _MOST_SERIES_IN_FOLDER or any(map(files.table_root, names)):
         return {}
     if any(files.names_table(names[0].partition("/")[0], table) for table in SCHEMAS if table != "opt_outs"):
         return {}
-    if isinstance(whole, Sample) and preset_of(whole) not in (None, "shopify"):
+    if isinstance(whole, FileSample) and preset_of(whole) not in (None, "shopify"):
         return {}  # These presets tell their own files apart.
     parts = {pattern: _try_sample(folder, pattern) for pattern in patterns}
     kinds = {
         (frozenset(part.header), part.is_named(roles.OPT_OUT_FILES))
         for part in parts.values()
-        if isinstance(part, Sample)
+        if isinstance(part, FileSample)
     }
     return parts if len(kinds) > 1 else {}
 
 
-def _try_sample(folder: Folder, pattern: str) -> Sample | InputError:
+def _try_sample(folder: Folder, pattern: str) -> FileSample | InputError:
     try:
         try:
             sample = _sample(folder, pattern, {})
@@ -85,7 +85,7 @@ def _try_sample(folder: Folder, pattern: str) -> Sample | InputError:
     return sample
 
 
-def _lacks_header(sample: Sample) -> bool:
+def _lacks_header(sample: FileSample) -> bool:
     """Tell whether what was taken for the header is the first row of data."""
     names = [name.strip() for name in sample.header if name.strip()]
     if any(role.knows(column) for role in roles.ALL for column in sample.columns):
@@ -99,7 +99,7 @@ def _lacks_header(sample: Sample) -> bool:
     return any(is_email(name) or is_date(name) for name in names)
 
 
-def _sample(folder: Folder, pattern: str, reading: dict[str, Any]) -> Sample:
+def _sample(folder: Folder, pattern: str, reading: dict[str, Any]) -> FileSample:
     """Read the first rows of some files that are spread over the series."""
     known_names = {f"role_{number}": tuple(role.names.split()) for number, role in enumerate(roles.ALL)}
     probe = Feed(files=pattern, table="activity", columns=known_names, partial_rows=True, **reading)
@@ -118,14 +118,14 @@ def _sample(folder: Folder, pattern: str, reading: dict[str, Any]) -> Sample:
             if warning := archived_opt_outs(folder, source.name):
                 raise InputError(f"{warning} Unpack it, and run init again.")
     rows = pd.concat(frames, ignore_index=True).astype("str")
-    sample = Sample(pattern, rows, list(rows.columns), reading)
+    sample = FileSample(pattern, rows, list(rows.columns), reading)
     if preset_of(sample):
         return sample
     # A source can map only the columns that all its files have.
     shared = [name for name in rows.columns if all(name in frame for frame in frames)]
     if len(shared) < min(2, *(len(frame.columns) for frame in frames)):
         raise InputError("Its files have different columns. Give each kind of file a name of its own.")
-    return Sample(pattern, _flattened(rows[shared], probe), shared, reading)
+    return FileSample(pattern, _flattened(rows[shared], probe), shared, reading)
 
 
 def _first_rows(source: Input, limit: int) -> pd.DataFrame | None:

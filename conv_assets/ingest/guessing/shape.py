@@ -6,8 +6,8 @@ from functools import cached_property
 from conv_assets.ingest import files
 from conv_assets.ingest.guessing import amounts, roles
 from conv_assets.ingest.guessing.column import Column
-from conv_assets.ingest.guessing.people import People, find_people
-from conv_assets.ingest.guessing.sample import Sample
+from conv_assets.ingest.guessing.people import PersonColumns, find_people
+from conv_assets.ingest.guessing.sample import FileSample
 from conv_assets.ingest.guessing.times import time_columns
 
 _TIME_OF_A_RECORD = "created?|creation|added|updated|modified|changed"
@@ -15,13 +15,13 @@ _TIME_OF_A_RECORD = "created?|creation|added|updated|modified|changed"
 
 @dataclass(frozen=True)
 class Shape:
-    sample: Sample
+    sample: FileSample
 
     @cached_property
-    def people(self) -> People:
+    def people(self) -> PersonColumns:
         people = find_people(self.sample)
         if not people.main and self.sample.is_named(roles.PEOPLE_FILES) and not self.holds_orders:
-            return People(customer=self.sample.filled(roles.ROW_ID))
+            return PersonColumns(customer=self.sample.filled(roles.ROW_ID))
         return people
 
     @cached_property

@@ -6,16 +6,16 @@ from conv_assets.ingest.guessing.guess import Guess, NoTableError
 from conv_assets.ingest.guessing.links import identities_source
 from conv_assets.ingest.guessing.neighbours import Neighbours
 from conv_assets.ingest.guessing.orders import find_order
-from conv_assets.ingest.guessing.people import People, infer_people
+from conv_assets.ingest.guessing.people import PersonColumns, infer_people
 from conv_assets.ingest.guessing.presets import preset_of
-from conv_assets.ingest.guessing.sample import Sample
+from conv_assets.ingest.guessing.sample import FileSample
 from conv_assets.ingest.guessing.shape import Shape
 
 _NO_PERSON = "no column names the user: an id, an email address, a phone number or a cookie"
 _NO_TIME = "no column holds a date or a time"
 
 
-def guess_sources(sample: Sample, neighbours: Neighbours) -> list[Guess]:
+def guess_sources(sample: FileSample, neighbours: Neighbours) -> list[Guess]:
     """Return the sources that read a file. Raises `NoTableError` if it fits no table.
 
     Each of the functions that are tried returns no source for a file of another kind.
@@ -52,7 +52,7 @@ def _opt_outs(shape: Shape) -> list[Guess]:
     return consent.opt_out_sources(ids)
 
 
-def _preset(sample: Sample) -> list[Guess]:
+def _preset(sample: FileSample) -> list[Guess]:
     preset = preset_of(sample)
     if not preset:
         return []
@@ -146,7 +146,7 @@ def _holds_ads(shape: Shape, order: Column | None) -> bool:
     return bool(shape.sample.filled(roles.CAMPAIGN)) and not (order or shape.sample.filled(roles.ITEM))
 
 
-def _what_is_missing(shape: Shape, people: People) -> str:
+def _what_is_missing(shape: Shape, people: PersonColumns) -> str:
     if len(shape.sample.header) == 1 and not people.main:
         return (
             "It has one column, which names neither users nor products. If it should have more, separate them "

@@ -3,7 +3,7 @@
 from conv_assets.ingest.guessing import roles
 from conv_assets.ingest.guessing.column import Column, is_date
 from conv_assets.ingest.guessing.guess import Guess
-from conv_assets.ingest.guessing.sample import Sample
+from conv_assets.ingest.guessing.sample import FileSample
 
 _NEVER_AN_EVENT = "birth|birthday|dob|born|expir[a-z]+|due"
 
@@ -12,7 +12,7 @@ def _holds_times(column: Column) -> bool:
     return column.holds_dates or column.holds_epochs or column.holds_serial_days
 
 
-def time_columns(sample: Sample) -> list[Column]:
+def time_columns(sample: FileSample) -> list[Column]:
     """Return the columns that may date the rows, the likeliest first.
 
     A column that is named as a time comes first, then any other that holds dates, and last one that dates

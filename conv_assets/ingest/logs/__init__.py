@@ -1,1 +1,5 @@
-"""Merging the cleaned files of a log into weekly slices, with each conversion's campaign."""
+"""Merges the cleaned files of an event log into slices of one or more weeks.
+
+`segments` lays out a cleaned file by week. `weeks` decides which slices there are and which have changed, and
+`slices` writes one. `attribution` and `dated` give conversions their campaign and their time.
+"""

@@ -1,4 +1,4 @@
-"""The campaign of a conversion that names only an advertiser or a conversion tag.
+"""Finds the campaign of a conversion that names only an advertiser or a conversion tag.
 
 Its candidates are the campaigns that list the tag in `campaigns`; else the advertiser's campaigns; else
 those that other events pair with the tag; else all, if the data holds one advertiser or one campaign. It goes
@@ -85,7 +85,7 @@ def tables_with_links(scope: Scope) -> list[Artifact]:
 def attribute(
     scope: Scope, sql: duckdb.DuckDBPyConnection, cleaned: list[Artifact], campaigns: pa.Table
 ) -> pa.Table:
-    """The distinct rows of the cleaned files that had no campaign. Each has one now, or a `_reason`.
+    """Return the distinct rows of the cleaned files that had no campaign, each with one or with a `_reason`.
 
     `_is_copy` marks the further rows of a conversion that goes to several campaigns.
     """
@@ -101,7 +101,8 @@ def attribute(
     sql.register("campaigns", pa.table(columns))
     days = {name: f"coalesce(try_cast({name} AS DOUBLE), {getattr(seeds, name)})" for name in windows}
     # A copy must not be taken for a repeat of the same `unique_by`.
-    key = ", if(_is_copy, _key || '@' || _touched, _key) AS _key" * ("_key" in sql.table("events").columns)
+    has_key = "_key" in sql.table("events").columns
+    key = ", if(_is_copy, _key || '@' || _touched, _key) AS _key" if has_key else ""
     return sql.sql(
         _QUERY.format(unknown=literal(UNKNOWN), unexposed=literal(UNEXPOSED), key=key, **days)
     ).to_arrow_table()

@@ -1,4 +1,4 @@
-"""Conversions that are dated by day, as in an export of orders.
+"""Gives a time of day to conversions that have only a date, as in an export of orders.
 
 Read as midnight, such a conversion would come before the ads of its own day, and no ad could take credit for
 it. So it is placed at the user's last view or click of that campaign on that day. With none, it stays at
@@ -22,23 +22,27 @@ _IS_DATED = f"event = 'conversion' AND (epoch_us(timestamp) + 1) % {_QUARTER_HOU
 
 
 def zones(settings: IngestSettings) -> list[str]:
+    """Return the time zones in which a midnight may stand for a bare date."""
     return sorted({"UTC", settings.time_zone, *(source.time_zone for source in settings.sources)})
 
 
 def _is_midnight(time: str, zones: list[str]) -> str:
-    clocks = [time if z == "UTC" else f"timezone({literal(z)}, {time}::TIMESTAMPTZ)" for z in zones]
+    clocks = [time if zone == "UTC" else f"timezone({literal(zone)}, {time}::TIMESTAMPTZ)" for zone in zones]
     midnight = " OR ".join(f"{clock}::TIME = '00:00'" for clock in clocks)
     return f"CASE WHEN epoch_us({time}) % {_QUARTER_HOUR} = 0 THEN {midnight} ELSE false END"
 
 
 def at_end_of_day(zone: str) -> str:
-    """The first step: SQL for the `timestamp` of a row of `ad_events` in a file of this time zone."""
+    """Take the first step: return SQL for the `timestamp` of a row of `ad_events` in a file of this time zone."""
     dated = f"event = 'conversion' AND {_is_midnight('timestamp', [zone])}"
     return f"CASE WHEN {dated} THEN timestamp + {_REST_OF_DAY} ELSE timestamp END"
 
 
 def _placed(conversions: str, events: str) -> str:
-    """Each conversion may have come at any time from its `_earliest` to its `timestamp`."""
+    """Return a query that moves each conversion to the last ad from its `_earliest` to its `timestamp`.
+
+    Without such an ad, it goes to `_earliest`. Both arguments are queries.
+    """
     return f"""
         SELECT c.* EXCLUDE (_earliest) REPLACE (greatest(_earliest, ad.timestamp) AS timestamp)
         FROM ({conversions}) AS c ASOF LEFT JOIN (
@@ -49,7 +53,10 @@ def _placed(conversions: str, events: str) -> str:
 
 
 def after_exposure(sql: duckdb.DuckDBPyConnection, events: str, ads: str) -> str:
-    """The second step: the query `events`, with its dated conversions placed at `ads`. None leaves its week."""
+    """Take the second step: return the query `events` with its dated conversions placed at the query `ads`.
+
+    No conversion leaves its week.
+    """
     earliest = f"greatest(timestamp - {_REST_OF_DAY}, date_trunc('week', timestamp))"
     sql.execute(
         f"CREATE OR REPLACE TABLE dated AS SELECT *, {earliest} AS _earliest FROM ({events}) WHERE {_IS_DATED}"
@@ -60,7 +67,7 @@ def after_exposure(sql: duckdb.DuckDBPyConnection, events: str, ads: str) -> str
 
 
 def goals_after_exposure(settings: IngestSettings, conversions: str, events: str) -> str:
-    """Both steps, for conversions made from `activity`.
+    """Take both steps for the query `conversions`, whose rows were made from `activity`.
 
     These never leave their UTC day: a profile as of the next day would already hold the purchase itself.
     """

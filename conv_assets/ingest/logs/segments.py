@@ -1,10 +1,10 @@
-"""Writing the clean rows of one input file as Parquet, and the facts that tell when they have changed."""
+"""Writes the clean rows of one input as Parquet segments, with the digests that show when a week has changed."""
 
 import tempfile
 from collections import Counter, defaultdict
 from contextlib import ExitStack
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -19,16 +19,30 @@ from conv_assets.project.tables.facts import Segment, WeekOfFile
 
 SEGMENT_ROWS = 10_000
 """A week with this many rows in one batch gets a segment of its own."""
-_SMALL_GROUP_ROWS, _MOST_OPEN = 25_000, 50
-_QUIET, _RARE, _ORDERS = "quiet", "rare", "orders"
+_SMALL_GROUP_ROWS = 25_000
+_MOST_OPEN = 50
+# A busy week's segment is keyed by the day number of its Monday. These are the keys of the others.
+_QUIET = "quiet"
+_RARE = "rare"
+_ORDERS = "orders"
 DAY_US = 86_400_000_000
 
 
-class _Writer:
-    """One segment. Its rows' hashes wait on the disk, to tell in the end whether any repeats."""
+Days = TypeVar("Days", int, np.ndarray)
+
+
+def monday_of(day: Days) -> Days:
+    """Return the day number of the Monday on or before a day. Day 0, 1 January 1970, was a Thursday."""
+    return (day + 3) // 7 * 7 - 3
+
+
+class _SegmentFile:
+    """Writes one segment. Its rows' hashes are spilled to disk, to tell at the end whether any row is repeated."""
 
     def __init__(self, folder: Folder, name: str, first: pa.Table, stack: ExitStack, is_log: bool) -> None:
-        self.name, self.is_log, self.times = name, is_log, list[int]()
+        self.name = name
+        self.is_log = is_log
+        self.times: list[int] = []
         self.parquet = stack.enter_context(parquet_writer(folder, name, first.drop_columns("_hash")))
         self.hashes = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
 
@@ -36,10 +50,11 @@ class _Writer:
         self.parquet.write_table(rows.drop_columns("_hash").cast(self.parquet.schema), group_rows)
         self.hashes.write(rows["_hash"].to_numpy().data)
         if self.is_log:
-            self.times += [int((times := _times(rows)).min()), int(times.max())]
+            times = _times(rows)
+            self.times += [int(times.min()), int(times.max())]
 
     def segment(self, content: int | str) -> Segment:
-        """Rows with `unique_by` may be repeats without being equal."""
+        """Describe the finished segment of a log. Rows with `unique_by` may be duplicates without being equal."""
         self.hashes.seek(0)
         hashes = np.fromfile(self.hashes, np.uint64)
         hashes.sort()
@@ -54,22 +69,28 @@ class _Writer:
         )
 
 
-class Segments:
-    """Fills a cleaned file's folder.
+class SegmentWriter:
+    """Routes the batches of one cleaned input to the segments in its artifact's folder.
 
-    A log has a segment for each busy week, and one for all quiet weeks. Ad events other than views have one apart,
-    since conversions may yet be moved or credited, and since many queries need no view. So have the lines of orders,
-    which a later file may replace. Batches that differ in their columns go to different segments.
+    A log has a segment for each busy week, and one for all quiet weeks. Ad events other than views have their
+    own, since conversions may yet be moved or attributed, and since many queries need no view. So do the lines
+    of orders, which a later file may replace. Batches that differ in their columns go to different segments.
     """
 
     def __init__(self, folder: Folder, stack: ExitStack, table: str) -> None:
-        self.folder, self.stack, self.table, self.is_log = folder, stack, table, table in LOGS
-        self.writers: dict[tuple[int | str, tuple[str, ...]], _Writer] = {}
+        self.folder = folder
+        self.stack = stack
+        self.table = table
+        self.is_log = table in LOGS
+        self.writers: dict[tuple[int | str, tuple[str, ...]], _SegmentFile] = {}
         self.weeks: dict[int, Counter[str]] = defaultdict(Counter)
         self.digest = 0
-        self._order_lines, self._order_runs, self._last_order = 0, 0, ""
+        self._order_lines = 0
+        self._order_runs = 0
+        self._last_order = ""
 
     def write(self, rows: pa.Table) -> None:
+        """Append a batch of clean rows, which has the column `_hash`."""
         if not self.is_log:
             self.digest += _digest(rows)
             self._add(_QUIET, rows)
@@ -84,9 +105,11 @@ class Segments:
         if (mondays[1:] < mondays[:-1]).any():
             order = np.argsort(mondays, kind="stable")
             rows, mondays, rare = rows.take(order), mondays[order], rare[order]
-        cuts, quiet = [0, *np.flatnonzero(mondays[1:] > mondays[:-1]) + 1, len(rows)], ~rare
+        cuts = [0, *np.flatnonzero(mondays[1:] > mondays[:-1]) + 1, len(rows)]
+        quiet = ~rare
         for start, end in pairwise(cuts):
-            monday, week = int(mondays[start]), rows[start:end]
+            monday = int(mondays[start])
+            week = rows[start:end]
             pending = week["campaign_id"].null_count if rare.any() else 0
             self.weeks[monday].update(rows=len(week), digest=_digest(week), pending=pending)
             # The batch may have ended just after a busy week began.
@@ -107,7 +130,9 @@ class Segments:
         previous = pa.chunked_array([[self._last_order], *ids[:-1].chunks], pa.string())
         runs = self._order_runs + np.cumsum(pc.not_equal(ids, previous).to_numpy())
         positions = self._order_lines + np.arange(len(lines))
-        self._order_lines, self._order_runs, self._last_order = positions[-1] + 1, runs[-1], ids[-1].as_py()
+        self._order_lines = positions[-1] + 1
+        self._order_runs = runs[-1]
+        self._last_order = ids[-1].as_py()
         # The order of the lines bears on the result, so it counts in the digest.
         digests = lines["_hash"].to_numpy() * (2 * positions + 1).astype(np.uint64)
         mondays = _mondays(lines)
@@ -117,18 +142,19 @@ class Segments:
         self._add(_ORDERS, lines.append_column("_position", [positions]).append_column("_run", [runs]))
 
     def _add(self, segment: int | str, rows: pa.Table, chosen: np.ndarray | None = None) -> None:
-        """A segment of several weeks has small row groups, so that one week can be read without most others."""
+        """Append the `chosen` rows. A segment of several weeks gets small row groups, so one week is cheap to read."""
         if chosen is not None and not chosen.all():
             rows = rows.take(np.flatnonzero(chosen))
         if not len(rows):
             return
-        if (key := (segment, tuple(rows.column_names))) not in self.writers:
+        key = (segment, tuple(rows.column_names))
+        if key not in self.writers:
             name = f"rows-{len(self.writers)}.parquet"
-            self.writers[key] = _Writer(self.folder, name, rows, self.stack, self.is_log)
+            self.writers[key] = _SegmentFile(self.folder, name, rows, self.stack, self.is_log)
         self.writers[key].write(rows, _SMALL_GROUP_ROWS if self.is_log and isinstance(segment, str) else None)
 
     def facts(self) -> dict[str, Any]:
-        """As `FileFacts` names them."""
+        """Return the digests and the segments as fields of `FileFacts`."""
         return {
             "digest": self.digest,
             "weeks": {monday: WeekOfFile(**counts) for monday, counts in self.weeks.items()},
@@ -145,7 +171,7 @@ def _times(rows: pa.Table) -> np.ndarray:
 
 
 def _mondays(rows: pa.Table) -> np.ndarray:
-    return (_times(rows) // DAY_US + 3) // 7 * 7 - 3
+    return monday_of(_times(rows) // DAY_US)
 
 
 def _digest(rows: pa.Table) -> int:

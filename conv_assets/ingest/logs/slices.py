@@ -1,4 +1,4 @@
-"""Writing one slice of a log: the files' rows without repeats, and the goals' conversions."""
+"""Writes one slice of a log: the deduplicated rows of its files, and the conversions that goals derive."""
 
 import shutil
 from collections.abc import Sequence
@@ -27,11 +27,11 @@ _MONDAY = "date_trunc('week', timestamp)::DATE - DATE '1970-01-01'"
 
 @dataclass
 class Week:
-    """What a log has in one UTC week, before repeats are dropped."""
+    """What a log has in one UTC week, before duplicates are dropped. `monday` is a day number."""
 
     monday: int
     files: list[Input] = field(default_factory=list)
-    """Those that have rows in the week."""
+    """The inputs that have rows in the week."""
     rows: int = 0
     digest: int = 0
     attributed: pa.Table | None = None
@@ -44,113 +44,121 @@ class Week:
 
 
 @dataclass(frozen=True)
-class Stretch:
-    """The weeks that make one slice."""
+class SlicePlan:
+    """The plan for one slice: its artifact's name, its weeks, and what they are made from."""
 
     table: str
     name: str
     weeks: list[Week]
     goals: list[Goal]
     cleaned: Sequence[Artifact] = ()
-    """Its `files`, with their rows."""
+    """The artifacts of `files`, with their rows. They are loaded only for a slice that must be written."""
 
     @property
     def files(self) -> list[Input]:
+        """The distinct inputs that have rows in these weeks."""
         return list({id(file): file for week in self.weeks for file in week.files}.values())
 
     @property
     def size(self) -> int:
-        """Roughly, in bytes."""
+        """The approximate size in bytes, by which work is shared out."""
         return 50 * sum(week.rows + week.activity_rows for week in self.weeks)
 
     @property
     def period(self) -> str:
+        """An SQL condition that selects the rows of these weeks."""
         start, end = day_date(self.weeks[0].monday), day_date(self.weeks[-1].monday + 7)
         return f"timestamp >= '{start}' AND timestamp < '{end}'"
 
 
-def build_slice(scope: Scope, sql: duckdb.DuckDBPyConnection, stretch: Stretch) -> Artifact:
-    """Segments that need no change are copied. The other rows, among them all ad events but views, go through SQL."""
+def build_slice(scope: Scope, sql: duckdb.DuckDBPyConnection, plan: SlicePlan) -> Artifact:
+    """Store a slice. Segments that need no change are copied, and the other rows go through SQL.
+
+    Ad events other than views always go through SQL.
+    """
 
     def write(folder: Folder) -> SliceFacts:
-        names = chain([tables.ROWS], (f"rows-{k}.parquet" for k in count(1)))
-        ready, from_goals = _ready_segments(stretch), 0
-        for home, name in ready:
-            with home.open(name) as source, folder.open(next(names), "wb") as copy:
+        names = chain([tables.ROWS], (f"rows-{number}.parquet" for number in count(1)))
+        ready = _ready_segments(plan)
+        from_goals = 0
+        for segment_folder, name in ready:
+            with segment_folder.open(name) as source, folder.open(next(names), "wb") as copy:
                 shutil.copyfileobj(source, copy, 1 << 20)
-        if stretch.table == "ad_events" or not ready:
-            query = _logged(sql, stretch, without_views=bool(ready))
-            if stretch.table == "ad_events":
-                views = f"FROM files WHERE {stretch.period} AND event = 'view'"
+        if plan.table == "ad_events" or not ready:
+            query = _logged(sql, plan, without_views=bool(ready))
+            if plan.table == "ad_events":
+                views = f"FROM files WHERE {plan.period} AND event = 'view'"
                 ads = f"{views} UNION ALL BY NAME FROM ({query})" if ready else query
-                query, from_goals = _with_conversions(scope, sql, stretch, query, ads)
-            write_query(sql, _with_orders(stretch, query), folder, next(names))
-        elif orders := _orders(stretch):
+                query, from_goals = _with_conversions(scope, sql, plan, query, ads)
+            write_query(sql, _with_orders(plan, query), folder, next(names))
+        elif orders := _orders(plan):
             write_query(sql, orders, folder, next(names))
-        return _described(scope, sql, stretch, folder).but(from_goals=from_goals)
+        return _described(scope, sql, plan, folder).but(from_goals=from_goals)
 
-    return scope.store.build(stretch.name, write)
+    return scope.store.build(plan.name, write)
 
 
-def _orders(stretch: Stretch) -> str | None:
+def _orders(plan: SlicePlan) -> str | None:
     """Return a query for the settled lines of the orders in these weeks, if there are any."""
-    url = next((week.orders_url for week in stretch.weeks if week.orders_url), None)
+    url = next((week.orders_url for week in plan.weeks if week.orders_url), None)
     if url is None:
         return None
-    return (
-        f"FROM read_parquet({literal(tables.exact(url))}, hive_partitioning = false) WHERE {stretch.period}"
-    )
+    return f"FROM read_parquet({literal(tables.exact(url))}, hive_partitioning = false) WHERE {plan.period}"
 
 
-def _with_orders(stretch: Stretch, query: str) -> str:
-    orders = _orders(stretch)
+def _with_orders(plan: SlicePlan, query: str) -> str:
+    orders = _orders(plan)
     return f"FROM ({query}) UNION ALL BY NAME {orders}" if orders else query
 
 
-def _ready_segments(stretch: Stretch) -> list[tuple[Folder, str]]:
-    """The segments with the slice's activity or views, if they can be taken as they are. Else none.
+def _ready_segments(plan: SlicePlan) -> list[tuple[Folder, str]]:
+    """Return the segments with the slice's activity or views if all can be copied unchanged, or else none.
 
-    They can if they hold no other week and no repeat. Segments that do not overlap in time cannot repeat each
-    other. Many small ones are better merged.
+    They can if they hold no other week and no duplicate. Segments that do not overlap in time cannot duplicate
+    each other. Many small segments are merged instead.
     """
-    start, end = (monday * DAY_US for monday in (stretch.weeks[0].monday, stretch.weeks[-1].monday + 7))
-    found = {
+    start, end = (monday * DAY_US for monday in (plan.weeks[0].monday, plan.weeks[-1].monday + 7))
+    overlapping = {
         (cleaned.folder, name): segment
-        for cleaned in stretch.cleaned
+        for cleaned in plan.cleaned
         for name, segment in FileFacts.of(cleaned).segments.items()
         if segment.first_us < end and segment.last_us >= start and segment.is_bulk
     }
-    segments = sorted(found.values(), key=lambda each: each.first_us)
+    segments = sorted(overlapping.values(), key=lambda part: part.first_us)
     is_ready = (
-        sum(each.rows for each in segments) >= len(segments) * SEGMENT_ROWS
-        and all(start <= each.first_us and each.last_us < end and not each.may_repeat for each in segments)
+        sum(part.rows for part in segments) >= len(segments) * SEGMENT_ROWS
+        and all(start <= part.first_us and part.last_us < end and not part.may_repeat for part in segments)
         and all(one.last_us < other.first_us for one, other in pairwise(segments))
     )
-    return list(found) if is_ready else []
+    return list(overlapping) if is_ready else []
 
 
-def _logged(sql: duckdb.DuckDBPyConnection, stretch: Stretch, without_views: bool) -> str:
-    """A query for the distinct rows that the files have in these weeks, other than the lines of orders."""
-    table, weeks, schema = stretch.table, stretch.weeks, tables.SCHEMAS[stretch.table]
-    if not stretch.cleaned:
+def _logged(sql: duckdb.DuckDBPyConnection, plan: SlicePlan, without_views: bool) -> str:
+    """Return a query for the distinct rows that the files have in these weeks, other than the lines of orders."""
+    table = plan.table
+    weeks = plan.weeks
+    schema = tables.SCHEMAS[table]
+    if not plan.cleaned:
         sql.register("no_rows", schema.empty_table())
         return "FROM no_rows"
-    tables.scan(sql, "files", list(stretch.cleaned))
+    tables.scan(sql, "files", list(plan.cleaned))
     present = sql.table("files").columns
     extra = sorted(name for name in present if name not in schema.names and not name.startswith("_"))
     columns = ", ".join(f'"{name}"' for name in (*schema.names, *extra))
-    source = f"FROM files WHERE {stretch.period}"
+    source = f"FROM files WHERE {plan.period}"
     if table == "ad_events":
-        source += " AND campaign_id NOT NULL" + " AND event <> 'view'" * without_views
+        source += " AND campaign_id NOT NULL"
+        if without_views:
+            source += " AND event <> 'view'"
     if attributed := [week.attributed.select(present) for week in weeks if week.attributed]:
         sql.register("attributed", pa.concat_tables(attributed))
         source += " UNION ALL BY NAME FROM attributed"
     if "_key" in present:
         event = f"_key, user_id, {'event' if table == 'ad_events' else 'kind'}, {_MONDAY}"
         # Of two copies from different tables, the one that names an item or a value says more.
-        order = f"timestamp, {'item_id IS NULL, ' * (table == 'activity')}value IS NULL, {columns}"
+        order = f"timestamp, value IS NULL, {columns}"
         if table == "activity":
-            order = f"order_id IS NULL, {order}"
+            order = f"order_id IS NULL, timestamp, item_id IS NULL, value IS NULL, {columns}"
         first = f"row_number() OVER (PARTITION BY {event} ORDER BY {order}) = 1"
         sql.execute(f"CREATE OR REPLACE TABLE earliest AS FROM ({source}) QUALIFY _key IS NULL OR {first}")
         source = "FROM earliest"
@@ -168,19 +176,23 @@ def _logged(sql: duckdb.DuckDBPyConnection, stretch: Stretch, without_views: boo
 
 
 def _with_conversions(
-    scope: Scope, sql: duckdb.DuckDBPyConnection, stretch: Stretch, logged: str, ads: str
+    scope: Scope, sql: duckdb.DuckDBPyConnection, plan: SlicePlan, logged: str, ads: str
 ) -> tuple[str, int]:
-    """The query `logged` with its dated conversions in place and those of the goals added, and how many these are.
+    """Place the dated conversions of the query `logged`, and add those that the goals derive from activity.
 
     The lines of one order are one conversion, worth their sum, and so are a user's rows at one time that name no
     order. One that is also logged is not added again. `ads` is a query for the views, clicks and holdouts.
+
+    Returns:
+        The new query, and the number of conversions that it adds.
     """
     logged = dated.after_exposure(sql, logged, ads)
-    if not (activity := {week.activity.name: week.activity for week in stretch.weeks if week.activity}):
+    activity = {week.activity.name: week.activity for week in plan.weeks if week.activity}
+    if not activity:
         return logged, 0
     tables.scan(sql, "all_activity", list(activity.values()))
-    sql.execute(f"CREATE OR REPLACE VIEW activity AS FROM all_activity WHERE {stretch.period}")
-    match_goals(sql, "activity", stretch.goals)
+    sql.execute(f"CREATE OR REPLACE VIEW activity AS FROM all_activity WHERE {plan.period}")
+    match_goals(sql, "activity", plan.goals)
     conversions = """
         SELECT user_id, timestamp, 'conversion' AS event, campaign_id, order_id,
             sum(value::DECIMAL(38, 9))::DOUBLE AS value
@@ -195,25 +207,32 @@ def _with_conversions(
     return f"FROM ({logged}) UNION ALL BY NAME FROM from_goals", len(sql.table("from_goals"))
 
 
-def _described(scope: Scope, sql: duckdb.DuckDBPyConnection, stretch: Stretch, folder: Folder) -> SliceFacts:
-    """The facts of the rows that were written. A user with too many of them stops the run."""
+def _described(scope: Scope, sql: duckdb.DuckDBPyConnection, plan: SlicePlan, folder: Folder) -> SliceFacts:
+    """Return the facts of the rows in the folder. A user with too many of them stops the run."""
     urls = ", ".join(literal(tables.exact(folder.url(name))) for name in folder.files())
     written = f"read_parquet([{urls}], union_by_name = true, hive_partitioning = false)"
     days = dict(sql.execute(f"SELECT {_DAY}, count(*) FROM {written} GROUP BY 1 ORDER BY 1").fetchall())
     if not days:
         return SliceFacts(rows=0)
-    limit = scope.settings.ingest.max_weekly_events_per_user
-    # Counting users by the thousand is quick, and nearly always shows that none is over the limit.
+    _refuse_busy_users(sql, plan, written, scope.settings.ingest.max_weekly_events_per_user)
+    return SliceFacts(rows=sum(days.values()), first_day=min(days), last_day=max(days), rows_by_day=days)
+
+
+def _refuse_busy_users(sql: duckdb.DuckDBPyConnection, plan: SlicePlan, written: str, limit: int) -> None:
+    """Raise `InputError` if a user has more than `limit` events in one week of the SQL relation `written`."""
+    # Counting in 2,048 buckets of users is quick, and nearly always shows that no user is over the limit.
     crowded = f"SELECT 1 FROM {written} GROUP BY (hash(user_id) & 2047)::SMALLINT HAVING count(*) > {limit}"
-    busy = [week for week in stretch.weeks if week.rows + len(week.attributed or ()) > limit]
-    for week in busy if busy and sql.execute(crowded).fetchall() else []:
+    busy = [week for week in plan.weeks if week.rows + len(week.attributed or ()) > limit]
+    if not busy or not sql.execute(crowded).fetchall():
+        return
+    for week in busy:
         too_busy = f"""
             SELECT count(*), user_id FROM {written} WHERE {_DAY} - {week.monday} BETWEEN 0 AND 6
             GROUP BY user_id HAVING count(*) > {limit} ORDER BY ALL DESC"""
-        for most, user in sql.execute(too_busy).fetchall():
+        if busiest := sql.execute(too_busy).fetchone():
+            most, user = busiest
             raise InputError(
                 f"{week.files[0].url}: user {masked(user)!r} has {most:,} events in the week of "
                 f"{day_date(week.monday)}; the limit is {limit:,}. If that id is shared or a robot's, list it in "
                 "ingest.placeholder_ids. Otherwise raise ingest.max_weekly_events_per_user."
             )
-    return SliceFacts(rows=sum(days.values()), first_day=min(days), last_day=max(days), rows_by_day=days)

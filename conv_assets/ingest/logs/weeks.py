@@ -1,4 +1,4 @@
-"""The event tables: which slices they are made of, and which of those must be written anew."""
+"""Partitions an event log into slices of whole weeks, and rewrites only the slices whose rows have changed."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,7 +12,8 @@ from conv_assets.ingest.cleaning.drops import SAMPLES_PER_REASON, Drops, masked,
 from conv_assets.ingest.formats.batches import Input
 from conv_assets.ingest.logs import dated
 from conv_assets.ingest.logs.attribution import UNEXPOSED, UNKNOWN, attribute
-from conv_assets.ingest.logs.slices import Stretch, Week, build_slice
+from conv_assets.ingest.logs.segments import monday_of
+from conv_assets.ingest.logs.slices import SlicePlan, Week, build_slice
 from conv_assets.ingest.orders.settling import settle_orders
 from conv_assets.ingest.sql_pieces import map_with_sql
 from conv_assets.project import Scope, tables
@@ -45,9 +46,16 @@ def build_weeks(
     goals: list[Goal],
     read: TableFacts,
 ) -> LogFacts:
-    """Store the log's slices, and complete the facts of what was `read`.
+    """Store the slices of a log, and return the log's facts.
 
-    `campaigns` is given when some conversions lack one.
+    Args:
+        scope: Gives the settings, the store and the engine.
+        name: "activity" or "ad_events".
+        inputs: The log's inputs, which are already cleaned.
+        files: The facts of each input.
+        campaigns: The table `campaigns` if some conversions name no campaign, or else None.
+        goals: The goals that derive conversions from the stored `activity`.
+        read: The counts from cleaning, to which the rows that are dropped here are added.
     """
     weeks: dict[int, Week] = {}
     drops = Drops()
@@ -65,10 +73,13 @@ def build_weeks(
         mondays = pc.floor_temporal(rows["timestamp"], unit="week").cast(pa.date32()).cast(pa.int32())
         for monday in mondays.unique().to_pylist():
             weeks[monday].attributed = rows.filter(pc.equal(mondays, monday))
-    for activity in tables.event_slices(scope, "activity") if goals else []:
-        for day, count in SliceFacts.of(activity).daily.items():
-            week = weeks.setdefault(monday := (day + 3) // 7 * 7 - 3, Week(monday))
-            week.activity, week.activity_rows = activity, week.activity_rows + count
+    activity_slices = tables.event_slices(scope, "activity") if goals else []
+    for activity in activity_slices:
+        for day, count in SliceFacts.of(activity).rows_by_day.items():
+            monday = monday_of(day)
+            week = weeks.setdefault(monday, Week(monday))
+            week.activity = activity
+            week.activity_rows += count
     with scratch_folder(scope.store) as scratch:
         orders = settle_orders(scope, inputs, files, scratch)
         for monday, (lines, digest) in orders.weeks.items():
@@ -81,22 +92,24 @@ def build_weeks(
         lost += lines
     if orders.url and not built:
         raise no_paid_order(next(file.url for file in files if file.order_rows))
-    if not (slices := {each.name: facts for each in built if (facts := SliceFacts.of(each)).rows}):
+    described = {artifact.name: SliceFacts.of(artifact) for artifact in built}
+    slices = {slice_name: facts for slice_name, facts in described.items() if facts.rows}
+    if not slices:
         raise InputError(
             f"campaigns: no row of activity meets the goal of {goals[0].campaign_id!r} or of any other campaign. "
             "Spell goal_item, goal_category and goal_kind as activity's item_id, category and kind are spelt."
             if goals
             else f"{files[0].url}: no row names a campaign. Fill the column campaign_id."
         )
-    total = sum(each.rows for each in slices.values())
-    from_goals = sum(each.from_goals for each in slices.values())
+    total = sum(slice_facts.rows for slice_facts in slices.values())
+    from_goals = sum(slice_facts.from_goals for slice_facts in slices.values())
     drops.add("repeated row", sum(file.rows for file in files) + from_goals + copies - lost - total)
     log = LogFacts(
         **dict(read.but(read=read.read + from_goals + copies, rows=total, **drops.fields())),
-        first_day=min(each.first_day for each in slices.values()),
-        last_day=max(each.last_day for each in slices.values()),
+        first_day=min(slice_facts.first_day for slice_facts in slices.values()),
+        last_day=max(slice_facts.last_day for slice_facts in slices.values()),
         slices=list(slices),
-        empty_slices=[each.name for each in built if each.name not in slices],
+        empty_slices=[slice_name for slice_name in described if slice_name not in slices],
     )
     return (
         AdEventFacts(**dict(log), attributed=attributed, from_goals=from_goals)
@@ -106,18 +119,18 @@ def build_weeks(
 
 
 def _slices(scope: Scope, table: str, weeks: list[Week], goals: list[Goal]) -> list[Artifact]:
-    """The slices of the weeks that may have rows: the stored ones, or else new ones."""
+    """Return the slices of the weeks that may have rows, writing those that are not in the store."""
     settings = scope.settings.ingest
     rules = fingerprint([goals and [goals, dated.zones(settings)], settings.max_weekly_events_per_user])
     filled = [week for week in weeks if week.rows or week.attributed or week.activity]
-    stretches = [Stretch(table, _slice_name(table, each, rules), each, goals) for each in _grouped(filled)]
-    stored = [scope.store.find(each.name) for each in stretches]
-    missing = [each for each, found in zip(stretches, stored, strict=True) if found is None]
-    needed = {id(file): file for each in missing for file in each.files}
+    plans = [SlicePlan(table, _slice_name(table, group, rules), group, goals) for group in _grouped(filled)]
+    stored = [scope.store.find(plan.name) for plan in plans]
+    missing = [plan for plan, cached in zip(plans, stored, strict=True) if cached is None]
+    needed = {id(file): file for plan in missing for file in plan.files}
     cleaned = dict(zip(needed, with_rows(scope, list(needed.values())), strict=True))
-    missing = [replace(each, cleaned=[cleaned[id(file)] for file in each.files]) for each in missing]
+    missing = [replace(plan, cleaned=[cleaned[id(file)] for file in plan.files]) for plan in missing]
     built = iter(map_with_sql(scope, build_slice, missing, f"Sorting {table} by week"))
-    return [found or next(built) for found in stored]
+    return [cached or next(built) for cached in stored]
 
 
 def _grouped(weeks: list[Week], level: int = 8) -> Iterator[list[Week]]:
@@ -126,23 +139,25 @@ def _grouped(weeks: list[Week], level: int = 8) -> Iterator[list[Week]]:
     The cuts are at fixed dates, so they depend on the rows alone, and a new week changes only its own block.
     """
     for _, block in groupby(weeks, lambda week: week.monday // 7 >> level):
-        some = list(block)
-        if level == 0 or sum(week.rows + week.activity_rows for week in some) <= SLICE_ROWS:
-            yield some
+        block_weeks = list(block)
+        if level == 0 or sum(week.rows + week.activity_rows for week in block_weeks) <= SLICE_ROWS:
+            yield block_weeks
         else:
-            yield from _grouped(some, level - 1)
+            yield from _grouped(block_weeks, level - 1)
 
 
 def _attribute(
     scope: Scope, cleaned: list[Artifact], campaigns: pa.Table, drops: Drops
 ) -> tuple[pa.Table, int, int]:
-    """The conversions that found a campaign, the number that did not, and the number of copies for holdouts."""
+    """Return the conversions that got a campaign, the number that did not, and the number of copies for holdouts."""
     with scope.sql() as sql:
         rows = attribute(scope, sql, cleaned, campaigns)
     for reason in (UNKNOWN, UNEXPOSED):
         lost = rows.filter(pc.field("_reason") == reason)
         names = pc.coalesce(lost["advertiser_id"], lost["conversion_id"]).unique()[:SAMPLES_PER_REASON]
-        drops.add(reason, len(lost), (DroppedRow(reason=reason, value=masked(n)) for n in names.to_pylist()))
+        drops.add(
+            reason, len(lost), (DroppedRow(reason=reason, value=masked(name)) for name in names.to_pylist())
+        )
     kept = rows.filter(rows["_reason"].is_null())
     converting = [file for file in map(FileFacts.of, cleaned) if file.conversions]
     all_pending = all(
@@ -161,7 +176,7 @@ def _attribute(
 
 
 def _slice_name(table: str, weeks: list[Week], rules: str) -> str:
-    """Named for its content, so that the table in force keeps its slices until a new table is whole."""
+    """Name a slice for its content, so that the current table keeps its slices until a new table is complete."""
     contents = [
         [
             week.monday,

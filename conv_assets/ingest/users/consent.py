@@ -141,7 +141,7 @@ _DETAIL = re.compile(
 
 
 def speaks_of_consent(column: str) -> bool:
-    """Whether a column's name has to do with consent, in any table."""
+    """Tell whether a column's name has to do with consent, in any table."""
     return plainly_states_consent(column) or bool(_DOUBTFUL.search(squashed(column)))
 
 
@@ -180,7 +180,7 @@ def states_consent_in_log(column: str, values: pa.ChunkedArray) -> bool:
 
 
 def rule_of(roles: Iterable[Role]) -> ConsentRule | None:
-    """The rule is "required" if some column asks for a yes, else "refusable" if some column records a no."""
+    """Return "required" if some column asks for a yes, else "refusable" if some column records a no, else None."""
     seen = set(roles)
     if "grants" in seen:
         return "required"
@@ -188,7 +188,7 @@ def rule_of(roles: Iterable[Role]) -> ConsentRule | None:
 
 
 def read_answers(rows: pa.Table, roles: Mapping[str, Role]) -> dict[str, pa.ChunkedArray]:
-    """For each column of these rows of `users` that states consent, the `Answer` in every row, or null.
+    """Return the `Answer` in every row, or null, for each column of these rows of `users` that states consent.
 
     A dated row that leaves all its columns of consent blank says nothing, so the row before it still stands.
     """
