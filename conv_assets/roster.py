@@ -74,10 +74,10 @@ def read_roster(scope: Scope) -> Roster:
     return Roster(artifact, RosterFacts.of(artifact).as_of, campaigns)
 
 
-def build_roster(scope: StageScope, as_of: date | None = None, today: date | None = None) -> Artifact:
+def build_roster(scope: StageScope, as_of: date | None = None, scheduled_for: date | None = None) -> Artifact:
     """One row per campaign that any table names, and the run's as-of day. A backfill keeps the stored day.
 
-    Without `as_of`, it is the day after the logs end, but no later than `today`, a scheduled run's day.
+    Without `as_of`, it is the day after the logs end, but no later than `scheduled_for`, a scheduled run's day.
     A campaign has ended once its `end_date` is past, or when only events before the window name it.
     """
     window = scope.settings.seeds.window_days
@@ -85,7 +85,7 @@ def build_roster(scope: StageScope, as_of: date | None = None, today: date | Non
         day = day_number(as_of)
     else:
         day = logs_end(scope)
-        day = min(day, day_number(today)) if today else day
+        day = min(day, day_number(scheduled_for)) if scheduled_for else day
 
     def write(folder: Folder) -> RosterFacts:
         with scope.sql() as sql:

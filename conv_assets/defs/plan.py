@@ -1,8 +1,5 @@
 """What a run is for, worked out from the stages that it was launched to build."""
 
-from dataclasses import dataclass
-from datetime import date
-
 import dagster as dg
 from pydantic import Field
 
@@ -11,6 +8,7 @@ from conv_assets.defs.partitions import PLACEHOLDER, Partitions
 from conv_assets.project.basics.days import parse_day
 from conv_assets.stages import graph
 from conv_assets.stages.graph import STAGES
+from conv_assets.stages.options import RunOptions
 
 
 class RosterConfig(dg.Config):
@@ -27,51 +25,25 @@ def roster_config(names: Names, **values: str | None) -> dict:
     return {"ops": {names.step(graph.campaign_roster.name): {"config": values}}}
 
 
-@dataclass(frozen=True)
-class Plan:
-    wanted: frozenset[str]
-    """The assets, without their prefix, that the user asked for. In a re-execution, those of the first run."""
-    own: frozenset[str]
-    """Those of them that have a step in this run."""
-    keys: list[str]
-    """The campaigns that it was launched for."""
-    as_of: date | None
-    scheduled_for: date | None
-
-    @staticmethod
-    def of(context: dg.OpExecutionContext, names: Names) -> "Plan":
-        instance, run = context.instance, context.run
-        first = run.root_run_id and instance.get_run_by_id(run.root_run_id)
-        own = _with_steps(context, names, run)
-        wanted = own | _with_steps(context, names, first) if first else own
-        has_campaigns = any(STAGES[name].per_campaign for name in wanted & STAGES.keys())
-        keys = (
-            [key for key in Partitions(instance, names).of_run(run) if key != PLACEHOLDER]
-            if has_campaigns
-            else []
-        )
-        steps: dict = dict(run.run_config).get("ops") or {}  # type: ignore[assignment]
-        config = RosterConfig(**steps.get(names.step(graph.campaign_roster.name), {}).get("config") or {})
-        return Plan(wanted, own, keys, parse_day(config.as_of), parse_day(config.scheduled_for))
-
-    @property
-    def covers_all(self) -> bool:
-        """A new pooled fit outdates every campaign's models, so such a run builds them all, whatever its range."""
-        return graph.pooled_fit.name in self.wanted
-
-    @property
-    def is_backfill(self) -> bool:
-        """Whether it builds some campaigns against the stored pooled fit, and leaves the others alone."""
-        return bool(self.keys) and not self.covers_all
-
-    @property
-    def keeps_day(self) -> bool:
-        """Whether it builds campaigns from the stored profiles, whose as-of day must then stay."""
-        return bool(self.keys) and graph.user_profiles.name not in self.wanted
-
-    @property
-    def publishes(self) -> bool:
-        return PUBLISHED in self.wanted
+def run_options(context: dg.OpExecutionContext, names: Names) -> RunOptions:
+    """Return the options of the run that this step belongs to. Asset names in them have no prefix."""
+    instance, run = context.instance, context.run
+    first_attempt = run.root_run_id and instance.get_run_by_id(run.root_run_id)
+    steps = _with_steps(context, names, run)
+    wanted = steps | _with_steps(context, names, first_attempt) if first_attempt else steps
+    keys = []
+    if any(STAGES[name].per_campaign for name in wanted & STAGES.keys()):
+        keys = [key for key in Partitions(instance, names).of_run(run) if key != PLACEHOLDER]
+    configs: dict = dict(run.run_config).get("ops") or {}  # type: ignore[assignment]
+    config = RosterConfig(**configs.get(names.step(graph.campaign_roster.name), {}).get("config") or {})
+    return RunOptions(
+        wanted,
+        keys or None,
+        as_of=parse_day(config.as_of),
+        scheduled_for=parse_day(config.scheduled_for),
+        for_service=True,
+        steps=steps,
+    )
 
 
 def _with_steps(context: dg.OpExecutionContext, names: Names, run: dg.DagsterRun) -> frozenset[str]:

@@ -81,10 +81,8 @@ def published_output(names: Names, specs: Mapping[str, dg.AssetSpec]) -> dg.Asse
         severity = dg.AssetCheckSeverity.WARN if config.force else dg.AssetCheckSeverity.ERROR
         with opened(step := context.op_execution_context, names) as project:
             (builder := Builder(step, names, specs, project)).prepare(STAGES)
-            plan = builder.plan
-            candidate = publishing.Candidate.review(
-                project, plan.keys if plan.is_backfill else None, plan.scheduled_for
-            )
+            options = builder.runner.options
+            candidate = publishing.Candidate.review(project, options.backfill_keys, options.scheduled_for)
             results = [
                 dg.AssetCheckResult(
                     check_name=guard,

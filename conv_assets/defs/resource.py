@@ -10,12 +10,11 @@ from pydantic import Field, PrivateAttr
 from conv_assets.defs.event_log import reusing_engines
 from conv_assets.defs.instance import as_lock_holder, forget_old_runs
 from conv_assets.defs.names import Names
-from conv_assets.defs.plan import Plan
+from conv_assets.defs.plan import run_options
 from conv_assets.project import Project
 from conv_assets.project.basics.errors import InputError
-from conv_assets.project.basics.progress import log
-from conv_assets.publishing import Busy, exclusive, open_despite_settings, withdraw_opt_outs
-from conv_assets.publishing.contents import some
+from conv_assets.publishing import open_despite_settings
+from conv_assets.stages.runner import Runner, take_turn
 
 
 @dataclass
@@ -31,26 +30,18 @@ class RunState:
     held: ExitStack = field(default_factory=ExitStack)
     """What is let go when the last of them has ended."""
     has_turn: bool = False
-    built: set[str] = field(default_factory=set)
-    """The stages that they have brought up to date."""
 
     @cached_property
-    def plan(self) -> Plan:
-        return Plan.of(self.first_step, self.names)
+    def runner(self) -> Runner:
+        return Runner(self.project, run_options(self.first_step, self.names))
 
     def take_turn(self) -> None:
         """Hold the store's run lock from now on. If that means waiting, opt-outs leave the audiences first."""
         if self.has_turn:
             return
-        try:
-            self.held.enter_context(exclusive(self.project, wait=False))
-        except Busy:
-            withdraw_opt_outs(self.project)
-            self.held.enter_context(exclusive(self.project))
+        self.held.enter_context(take_turn(self.project, for_service=True))
         self.held.enter_context(as_lock_holder(self.first_step.instance, self.first_step.run, self.project))
         self.has_turn = True
-        if damaged := self.project.store.drop_damaged(self.project.engine.local):
-            log.warning("Damaged in the store, and built again when needed: %s", some(damaged))
 
 
 class ConvAssetsResource(dg.ConfigurableResource):

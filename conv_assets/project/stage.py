@@ -80,6 +80,10 @@ class Declaration:
     kept: bool
     published: bool
 
+    def artifact_name(self, campaign: Partition | None = None) -> str:
+        """Return the name in the store of the stage's artifact, or of one campaign's."""
+        return f"{self.name}/{campaign.key}" if campaign else self.name
+
     def owns(self, artifact: str) -> bool:
         return _owner(artifact) in (self.name, self.slices, *self.working)
 
@@ -145,7 +149,7 @@ class StageScope(Scope):
             shared = self.store.find(name)
             inputs += [shared] if shared else (self.store.find(f"{name}/{key}") for key in keys)
         return {
-            "name": f"{self.stage.name}/{campaign.key}" if campaign else self.stage.name,
+            "name": self.stage.artifact_name(campaign),
             "inputs": list(filter(None, inputs)),
             "params": [self.settings.narrowed(self.stage.settings), campaign and campaign.columns, params],
             "code": self.stage.code_version,
@@ -170,7 +174,7 @@ class StageScope(Scope):
         """
         if stale := [campaign for campaign in campaigns if not self.stored(campaign, params=params)]:
             list(tracked(build(stale), len(stale), what))
-        return [self.store.get(f"{self.stage.name}/{campaign.key}") for campaign in campaigns]
+        return [self.store.get(self.stage.artifact_name(campaign)) for campaign in campaigns]
 
     def build_each(self, campaigns: Sequence[C], build: Callable[[C], Artifact], what: str) -> list[Artifact]:
         """Every campaign's artifact, for a stage that works on one at a time. `build` runs on the engine."""
@@ -208,6 +212,11 @@ class Stage(Declaration, Generic[R]):
     """A declared stage. Calling it with a project loads its inputs from that project's store and runs its function."""
 
     function: Callable[..., R]
+
+    @property
+    def options(self) -> list[str]:
+        """The names of the options of a run that the function takes."""
+        return [name for name in _parameters(self.function)[1] if name != SELECTED]
 
     def __call__(self, project: Scope, /, *args: Any, **options: Any) -> R:
         declaration = Declaration(**{field.name: getattr(self, field.name) for field in fields(Declaration)})

@@ -20,7 +20,6 @@ from conv_assets.publishing.privacy.lookup import look_up
 from conv_assets.publishing.privacy.salvage import open_despite_settings
 from conv_assets.publishing.repair import damaged_models
 from conv_assets.publishing.service import (
-    build_next_audiences,
     opt_in,
     previous_audience,
     publish,
@@ -38,7 +37,6 @@ __all__ = [
     "History",
     "Run",
     "backfilling",
-    "build_next_audiences",
     "erase",
     "exclusive",
     "in_service",

@@ -16,11 +16,11 @@ def campaign_roster(
     creatives: Table,
     campaigns: Table,
     as_of: date | None = None,
-    today: date | None = None,
+    scheduled_for: date | None = None,
 ) -> Artifact:
     """One row per campaign that any table names, and the run's as-of day. A backfill keeps the stored day.
 
-    Without `as_of`, it is the day after the logs end, but no later than `today`, a scheduled run's day.
+    Without `as_of`, it is the day after the logs end, but no later than `scheduled_for`, a scheduled run's day.
     A campaign has ended once its `end_date` is past, or when only events before the window name it.
     """
-    return build_roster(scope, as_of, today)
+    return build_roster(scope, as_of, scheduled_for)

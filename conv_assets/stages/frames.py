@@ -22,7 +22,9 @@ from conv_assets.project.basics.errors import InputError
 from conv_assets.project.settings import Settings, describe_faults
 from conv_assets.project.store import Folder
 from conv_assets.roster import Campaign, read_roster
-from conv_assets.stages import build, check_settings, graph, read_input
+from conv_assets.stages import graph
+from conv_assets.stages.runner import Runner
+from conv_assets.stages.shortcuts import build, check_settings, read_input
 
 Table = Any
 """A pandas or Polars DataFrame, an Arrow table, or anything else that `pyarrow.table` takes."""
@@ -53,11 +55,9 @@ class Result:
 
     def audiences(self) -> pd.DataFrame:
         """The rows of `audiences.parquet`: `as_of, campaign_id, user_id, score, rank, group`."""
-        folder, ids = (
-            Folder.at(str(self.project.data)),
-            {campaign.key: campaign.id for campaign in self.campaigns},
-        )
-        write_audience_table(folder, graph.audience(self.project, self.campaigns), ids)
+        folder = Folder.at(str(self.project.data))
+        audiences = [artifact for artifact, _ in Runner(self.project).build(graph.audience).artifacts]
+        write_audience_table(folder, audiences, {campaign.key: campaign.id for campaign in self.campaigns})
         return folder.read_frame(FILE)
 
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable
 
-from conv_assets.project import Stage
+from conv_assets.audiences.overrides import check_overrides
+from conv_assets.project import Scope, Stage
+from conv_assets.roster import read_roster
 from conv_assets.stages.audience import audience
 from conv_assets.stages.audience_overlap import audience_overlap
 from conv_assets.stages.campaign_roster import campaign_roster
@@ -68,9 +70,20 @@ STAGES = {stage.name: stage for stage in _DECLARED}
 
 
 def leading_to(names: Iterable[str]) -> list[Stage]:
-    """These stages and all that they rest on, each after its inputs."""
+    """Return the named stages and all that they depend on, each after its inputs."""
     needed = set(names)
     for stage in reversed(_DECLARED):
         if stage.name in needed:
             needed.update(stage.inputs)
     return [stage for stage in _DECLARED if stage.name in needed]
+
+
+def check_audience_settings(scope: Scope) -> None:
+    """Raise `InputError` if an active campaign's audience settings are faulty."""
+    check_overrides(scope, read_roster(scope).active)
+
+
+URGENT = frozenset(stage.name for stage in leading_to([opt_outs.name]))
+"""The stages that the withdrawal of opt-outs waits for. They run first, so that nothing else can hold it up."""
+EARLY_CHECKS = {campaign_roster.name: check_audience_settings}
+"""What a run for service checks as soon as a stage is built, so that a mistake does not surface after training."""

@@ -9,31 +9,23 @@ import pandas as pd
 
 from conv_assets.ingest import read_table
 from conv_assets.project import Project
-from conv_assets.publishing import backfilling, build_next_audiences
-from conv_assets.roster import read_roster
-from conv_assets.stages import build
+from conv_assets.stages import Runner, RunOptions
 from conv_assets.stages.graph import STAGES, leading_to
 
 SETTINGS = '[audience]\ndestinations = ["google", "xandr"]\n'
 KEY = "camping-01"
-TRAINED = ["evaluation", "response_evaluation", "id_churn"]
+_TRAINING = {stage.name for stage in leading_to(["evaluation", "response_evaluation", "id_churn"])}
+RESULTS = frozenset(STAGES.keys() - _TRAINING)
+"""The stages after training, up to the report."""
 
 
 def build_all(project, as_of=None):
-    """Everything short of publishing, without Dagster."""
-    build(project, TRAINED, as_of)
-    build_results(project)
+    Runner(project, RunOptions(as_of=as_of)).run()
 
 
 def build_results(project, keys=None):
-    """The stages from the evaluations to the report. With `keys`, as a backfill of those campaigns builds them."""
-    project = project if keys is None else backfilling(project, keys)
-    campaigns = [each for each in read_roster(project).active if keys is None or each.key in keys]
-    trained = {stage.name for stage in leading_to(TRAINED)}
-    for stage in STAGES.values():
-        if stage.name not in trained and stage.group != "input":
-            run = build_next_audiences if stage.name == "audience" else stage
-            run(project, *[campaigns] * stage.per_campaign)
+    """With `keys`, as a backfill of those campaigns builds them."""
+    Runner(project, RunOptions(RESULTS, keys)).run()
 
 
 def copy_of(folder, target):

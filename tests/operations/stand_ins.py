@@ -1,6 +1,7 @@
 """A run that takes a moment. Ingest, profiles, audiences and publishing are real, and the models are random draws."""
 
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import count
 
 import duckdb
@@ -8,17 +9,13 @@ import numpy as np
 import pytest
 from scipy.special import logit
 
-from conv_assets import publishing
 from conv_assets.audiences.selection import scoring
-from conv_assets.features.profiles import ProfileFacts
-from conv_assets.ingest import read_table
-from conv_assets.project import Scope, engine, tables
+from conv_assets.project import Scope, engine
 from conv_assets.project.basics.days import day_date
-from conv_assets.publishing import candidate, contents
+from conv_assets.publishing import candidate
 from conv_assets.publishing.feed import Verdict
-from conv_assets.roster import RosterFacts, read_roster
-from conv_assets.stages import graph
-from conv_assets.stages.input_tables import TABLE_STAGES
+from conv_assets.roster import Roster, read_roster
+from conv_assets.stages import Runner, RunOptions, graph
 
 CAMPAIGNS = ["boots", "tents"]
 CREATIVES = "campaign_id,creative_id,text\nboots,b,Boots\ntents,t,Tents\n"
@@ -61,58 +58,41 @@ def one_database(monkeypatch):
         yield
 
 
+def _placeholder(folder):
+    folder.write_bytes("weights", b"0")
+    return {"served": "local", "rows": 0, "auc": {}, "calibration": {}}
+
+
+def _shared(scope):
+    return scope.build(_placeholder)
+
+
+def _per_campaign(scope, selected):
+    return [scope.build(_placeholder, campaign) for campaign in selected]
+
+
+def _report(scope, campaign_roster: Roster):
+    """The page holds only its as-of day."""
+
+    def write(folder):
+        folder.write_bytes("output/report.html", str(day_date(campaign_roster.as_of)).encode())
+        return {"rows": 0}
+
+    return scope.build(write, over=campaign_roster.active)
+
+
+_MODELLING = [
+    *(stage for stage in graph.STAGES.values() if stage.group == "response"),
+    *(graph.conversion_delays, graph.seed_set, graph.pooled_fit, *graph.MODEL_STAGES),
+    *(graph.evaluation, graph.evidence, graph.held_out, graph.reasons),
+]
+STAND_INS = {
+    stage.name: replace(stage, function=_per_campaign if stage.per_campaign else _shared)
+    for stage in _MODELLING
+} | {"report": replace(graph.report, function=_report)}
+"""For the stages that fit, measure or describe a model."""
+
+
 def run(project, backfill=None):
-    """The steps of the job, in its order."""
-    store = project.store
-
-    def build(name, inputs, files=None):
-        def write(folder):
-            for file, text in (files or {"weights": "0"}).items():
-                folder.write_bytes(file, text.encode())
-            return {"served": "local", "rows": 0, "auc": {}, "calibration": {}}
-
-        return store.build(name, write, inputs=inputs)
-
-    store.drop_damaged(project.engine.local)
-    for name in TABLE_STAGES:
-        if not (backfill and name == "activity"):
-            read_table(project, name)
-    graph.opt_outs(project)
-    publishing.withdraw_opt_outs(project)
-    roster = graph.campaign_roster(
-        project, backfill and day_date(ProfileFacts.of(store.get("user_profiles")).as_of)
-    )
-    build("campaign_vectors", [])
-    stand_ins = {*contents.SHARED, "labelled_impressions"} - {roster.name, *tables.SCHEMAS}
-    stand_ins -= {
-        "people",
-        "user_profiles",
-        "campaign_vectors",
-        "report",
-        "incrementality",
-        "holdout",
-        "audience_overlap",
-    }
-    if not backfill:
-        graph.people(project)
-        graph.user_profiles(project)
-        for name in sorted(stand_ins):
-            build(name, [roster])
-    keys = [campaign.key for campaign in read_roster(project).active]
-    campaigns = [campaign for campaign in read_roster(project).active if campaign.key in (backfill or keys)]
-    others = sorted(set(contents.PER_CAMPAIGN) - {"audience"})
-    for name in contents.campaign_names(others, backfill or keys):
-        build(name, [roster])
-    publishing.build_next_audiences(project, campaigns)
-    shared = [stage(project) for stage in (graph.holdout, graph.audience_overlap, graph.incrementality)]
-    reported = map(
-        store.get,
-        [
-            roster.name,
-            *(each.name for each in shared),
-            *sorted(stand_ins),
-            *contents.campaign_names(contents.PER_CAMPAIGN, keys),
-        ],
-    )
-    build("report", reported, {"output/report.html": str(day_date(RosterFacts.of(roster).as_of))})
-    publishing.publish(project, backfill, force=True)
+    options = RunOptions.backfill(backfill) if backfill else RunOptions()
+    Runner(project, options, STAND_INS).run_and_publish(force=True)

@@ -1,0 +1,210 @@
+"""The one runner, through which Dagster, the command line, notebooks, the study and the backtest build stages.
+
+It chooses a stage's campaigns and options, and holds the store's run lock while it builds. It treats all stages alike:
+what differs between them is in their declarations, in `graph`, or in the `RunOptions`.
+
+It is the only module of this package that uses `publishing`, which in turn reads the graph.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from datetime import date
+from functools import partial
+from typing import Any
+
+from conv_assets import publishing
+from conv_assets.features.profiles import Profiles
+from conv_assets.project import Project, Stage
+from conv_assets.project.basics.days import day_date
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.basics.progress import log
+from conv_assets.project.engine import one_blas_thread
+from conv_assets.project.store import Artifact, Overlay
+from conv_assets.publishing.contents import some
+from conv_assets.publishing.rolled_back import rolled_back_audiences
+from conv_assets.roster import Campaign, read_roster
+from conv_assets.stages import graph
+from conv_assets.stages.graph import EARLY_CHECKS, STAGES, URGENT, leading_to
+from conv_assets.stages.options import RunOptions
+
+
+@dataclass(frozen=True)
+class StageResult:
+    """What building one stage gave.
+
+    Attributes:
+        project: The project as the stage saw it. In a backfill, other campaigns are as they are in service.
+        artifacts: Each artifact with its campaign, which is None for a stage that serves all campaigns.
+        changed: Those of the `artifacts` that were not in the store before.
+    """
+
+    project: Project
+    artifacts: list[tuple[Artifact, Campaign | None]]
+    changed: list[tuple[Artifact, Campaign | None]]
+
+
+@contextmanager
+def take_turn(project: Project, for_service: bool = False) -> Iterator[None]:
+    """Hold the store's run lock, which the same thread may take again, and first drop damaged artifacts.
+
+    With `for_service`, opt-outs leave the published audiences before any wait for the lock.
+    """
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(publishing.exclusive(project, wait=not for_service))
+        except publishing.Busy:
+            publishing.withdraw_opt_outs(project)
+            stack.enter_context(publishing.exclusive(project))
+        if damaged := project.store.drop_damaged(project.engine.local):
+            log.warning("Damaged in the store, and built again when needed: %s", some(damaged))
+        yield
+
+
+@contextmanager
+def aside(project: Project, name: str) -> Iterator[Project]:
+    """Yield the project with a scratch folder of the store to build in, which is removed when the block ends.
+
+    Stored artifacts that are up to date are reused, so the run lock is held throughout. None of them changes.
+    """
+    scratch = project.store.root / name
+    with publishing.exclusive(project):
+        scratch.remove()
+        try:
+            yield replace(project, store=Overlay(scratch, project.store))
+        finally:
+            scratch.remove()
+
+
+@dataclass(frozen=True)
+class Runner:
+    """Builds the stages of one run.
+
+    Attributes:
+        project: The data folder.
+        options: What the run is asked to build.
+        stand_ins: Stages to run in place of the graph's, by name, such as quick models for a test. Make one with
+            `dataclasses.replace(stage, function=...)`, which keeps the declared inputs and cache key.
+        built: The names of the stages that this run has brought up to date.
+    """
+
+    project: Project
+    options: RunOptions = field(default_factory=RunOptions)
+    stand_ins: Mapping[str, Stage] = field(default_factory=dict)
+    built: set[str] = field(default_factory=set)
+
+    def run(self) -> None:
+        """Build the wanted stages, each after its inputs. Nothing is published."""
+        with take_turn(self.project, self.options.for_service):
+            self._build_in_order(self.options.wanted)
+
+    def run_and_publish(self, force: bool = False) -> dict[str, Any]:
+        """Do what the jobs `retrain` and `backfill_campaigns` do, without Dagster, and return the published facts.
+
+        Opt-outs are withdrawn as soon as they are known. Raises `Blocked` if a guard fails, unless `force` is set.
+        """
+        runner = replace(self, options=replace(self.options, for_service=True))
+        options = runner.options
+        with take_turn(self.project, for_service=True):
+            runner._build_in_order(options.wanted & URGENT)
+            publishing.withdraw_opt_outs(self.project)
+            runner._build_in_order(options.wanted - URGENT)
+            return publishing.publish(self.project, options.backfill_keys, options.scheduled_for, force)
+
+    def build(self, stage: Stage) -> StageResult:
+        """Bring one stage up to date for this run's campaigns. Its inputs must be stored."""
+        with publishing.exclusive(self.project), one_blas_thread():
+            return self._build(stage)
+
+    def campaigns(self) -> list[Campaign]:
+        """Return the campaigns that this run builds. One that has ended is passed over."""
+        active, keys = read_roster(self.project).active, self.options.backfill_keys
+        if keys is None:
+            return active
+        wanted = set(keys)
+        selected = [campaign for campaign in active if campaign.key in wanted]
+        if keys and not selected:
+            raise InputError(
+                f"Nothing was built: {some(keys)} has ended, or no table names it any more. A campaign ends "
+                "with its end_date in campaigns, or when only events before the training window name it."
+            )
+        return selected
+
+    def overdue(self, inputs: Iterable[str]) -> Iterator[Stage]:
+        """Yield the stages to build before a step that reads `inputs`, because no step of this run would.
+
+        This is for a caller that builds one stage at a time, and there are three cases. A re-execution skips the steps
+        that succeeded, although the user has mended the input since. A new campaign can be asked for before the roster
+        knows it. And the pooled fit needs every campaign's seed set.
+        """
+        options, upstream = self.options, {stage.name for stage in leading_to(inputs)}
+        due = upstream & options.wanted
+        if graph.campaign_roster.name not in options.wanted and self._has_new_campaign():
+            # This includes what the later steps need, since to them the campaign will no longer be new.
+            due.update(stage.name for stage in leading_to(options.wanted) if self._can_go_first(stage))
+        if options.covers_all:
+            due.update(name for name in upstream & {*graph.pooled_fit.inputs} if STAGES[name].per_campaign)
+        for name, stage in STAGES.items():
+            if name in due - options.steps - self.built:
+                yield stage
+
+    def _has_new_campaign(self) -> bool:
+        keys = self.options.keys
+        if not keys:
+            return False
+        known = read_roster(self.project).campaigns
+        return not known.keys() >= set(keys) or not any(known[key].active for key in keys)
+
+    def _can_go_first(self, stage: Stage) -> bool:
+        """Return whether a backfill builds the stage, and it waits for no campaign's artifact and no step."""
+        return stage.in_backfill and not any(
+            source.per_campaign or source.name in self.options.steps for source in leading_to([stage.name])
+        )
+
+    def _build_in_order(self, names: frozenset[str]) -> None:
+        with one_blas_thread():
+            for name, stage in STAGES.items():
+                if name in names:
+                    self._build(stage)
+
+    def _build(self, stage: Stage) -> StageResult:
+        stage, keys = self.stand_ins.get(stage.name, stage), self.options.backfill_keys
+        project = self.project if keys is None else publishing.backfilling(self.project, keys)
+        owners = self.campaigns() if stage.per_campaign else [None]
+        stored = (project.store.find(stage.artifact_name(owner)) for owner in owners)
+        stored_ids = {artifact.id for artifact in stored if artifact}
+        options = {name: self._option(name, project) for name in stage.options}
+        try:
+            artifacts = (
+                stage(project, owners, **options) if stage.per_campaign else [stage(project, **options)]
+            )
+        except Exception:
+            if self.options.for_service and stage.name in URGENT:  # the run will not reach its withdrawal
+                publishing.withdraw_opt_outs(self.project)
+            raise
+        if self.options.for_service and stage.name in EARLY_CHECKS:
+            EARLY_CHECKS[stage.name](self.project)
+        self.built.add(stage.name)
+        results = list(zip(artifacts, owners, strict=True))
+        changed = [(artifact, owner) for artifact, owner in results if artifact.id not in stored_ids]
+        return StageResult(project, results, changed)
+
+    def _option(self, name: str, project: Project) -> object:
+        """Return the value for a stage's option. Most are the field of that name in the `RunOptions`."""
+        derived = {
+            "as_of": self._as_of,
+            "published": lambda: partial(publishing.previous_audience, project),
+            "rolled_back": lambda: rolled_back_audiences(project),
+        }
+        return derived[name]() if name in derived else getattr(self.options, name)
+
+    def _as_of(self) -> date | None:
+        as_of = self.options.as_of
+        if not self.options.keeps_day:
+            return as_of
+        stored = day_date(Profiles.open(self.project).facts.as_of)
+        if as_of not in (None, stored):
+            raise InputError(
+                f"A backfill uses the stored pooled fit, which is as of {stored}. For {as_of}, run all campaigns."
+            )
+        return stored
