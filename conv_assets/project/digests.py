@@ -6,13 +6,17 @@ Without the data folder's secret key, nobody can tell whose a digest is, or matc
 import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from conv_assets.project.basics.keys import fingerprint, sip_hashes
-from conv_assets.project.scope import Scope
+
+if TYPE_CHECKING:
+    from conv_assets.project.scope import Scope
+    from conv_assets.project.store import Folder
 
 _COPIES = ("key.json", "key.spare.json")
 _PROVISIONAL = "no ledger exists"
@@ -34,17 +38,24 @@ class DigestKey:
     secret: str
 
     @staticmethod
-    def read(scope: Scope) -> "DigestKey":
+    def read(scope: "Scope") -> "DigestKey":
+        """Return the data folder's key, or a provisional one if it has none yet."""
+        return DigestKey.from_folder(scope.store.ledger_root)
+
+    @staticmethod
+    def from_folder(ledgers: "Folder") -> "DigestKey":
+        """Return the key that is stored in this folder of ledgers, or a provisional one."""
         for copy in _COPIES:
-            if record := scope.store.ledger_root.read_record(copy):
+            if record := ledgers.read_record(copy):
                 return DigestKey(record["secret"])
         return DigestKey(_PROVISIONAL)
 
     @staticmethod
     def create() -> "DigestKey":
+        """Return a new random key, which is not stored yet."""
         return DigestKey(secrets.token_urlsafe(12))
 
-    def write(self, scope: Scope) -> None:
+    def write(self, scope: "Scope") -> None:
         """Store each copy that is missing or damaged. The caller holds the service lock."""
         for copy in _COPIES:
             if scope.store.ledger_root.read_record(copy) is None:
@@ -52,11 +63,12 @@ class DigestKey:
 
     @property
     def is_provisional(self) -> bool:
+        """Whether this is the placeholder for a folder that has no key yet."""
         return self.secret == _PROVISIONAL
 
     @property
     def name(self) -> str:
-        """Tells keys apart without giving them away."""
+        """A fingerprint that tells keys apart without revealing them."""
         return fingerprint(self.secret)
 
     def digests(self, texts: ArrayLike) -> np.ndarray:
@@ -72,8 +84,10 @@ class DigestKey:
     def look_up(self, digests: ArrayLike, candidates: Iterable[pd.Series]) -> pd.Series:
         """Return those of the candidate texts that have one of these digests, indexed by digest."""
         wanted = pd.Index(np.unique(np.asarray(digests)))
-        found = [pd.Series([], pd.Index([], dtype=np.int64), dtype="str")]
-        for texts in candidates if len(wanted) else ():
+        matches = [pd.Series([], pd.Index([], dtype=np.int64), dtype="str", name="user_id")]
+        if wanted.empty:
+            return matches[0]
+        for texts in candidates:
             by_digest = texts.astype("str").set_axis(self.digests(texts))
-            found.append(by_digest[wanted.get_indexer(by_digest.index) >= 0])
-        return pd.concat(found).drop_duplicates().rename("user_id")
+            matches.append(by_digest[wanted.get_indexer(by_digest.index) >= 0])
+        return pd.concat(matches).drop_duplicates().rename("user_id")

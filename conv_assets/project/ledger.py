@@ -1,4 +1,4 @@
-"""A table that the input cannot give again, and which is therefore stored twice."""
+"""Ledgers: tables that cannot be rebuilt from the input, and that are therefore stored in two copies."""
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -9,34 +9,36 @@ import pyarrow.parquet as pq
 
 from conv_assets.project.basics.errors import InputError
 from conv_assets.project.digests import DigestKey
-from conv_assets.project.ledger_upgrade import upgraded
 from conv_assets.project.scope import Scope
 from conv_assets.project.store.encoding import compact
+from conv_assets.project.store.upgrades.ledgers import has_plain_ids, upgrade_ledger
 
 
-def _note(stored: pa.Table, name: str) -> str | None:
-    note = (stored.schema.metadata or {}).get(name.encode())
-    return None if note is None else note.decode()
+def _metadata(stored: pa.Table, name: str) -> str | None:
+    value = (stored.schema.metadata or {}).get(name.encode())
+    return None if value is None else value.decode()
 
 
 @dataclass(frozen=True)
 class Ledger:
-    """`store/ledgers/NAME.parquet` and its spare. Anyone may read it; a writer holds the service lock.
+    """`store/ledgers/NAME.parquet` and its spare copy. Readers need no lock; a writer holds the service lock.
 
-    It records which example it was written for, if any. Examples reuse each other's user ids, so one
-    example starts without the ledger of another. It names people only by digests, and records under which key.
+    A ledger names people only by keyed digests, and its metadata says under which key. The metadata also names the
+    example data set that it was written for, if any. Examples reuse each other's user ids, so the ledger of one
+    example reads as empty under another.
     """
 
     name: str
     schema: pa.Schema
     loss: str = "whoever has left the input since may return to the audiences"
-    """What follows if both copies are removed."""
+    """What happens if both copies are removed, as a clause for the error message."""
 
     @property
     def _copies(self) -> list[str]:
         return [f"{self.name}.parquet", f"{self.name}.spare.parquet"]
 
     def empty(self) -> pd.DataFrame:
+        """Return a frame with the ledger's columns and no rows."""
         return self.schema.empty_table().to_pandas()
 
     def _stored(self, scope: Scope) -> pa.Table | None:
@@ -56,36 +58,28 @@ class Ledger:
     def is_outdated(self, scope: Scope) -> bool:
         """Return whether an earlier release wrote the ledger, with plain ids."""
         stored = self._stored(scope)
-        return stored is not None and _note(stored, "key") is None
+        return stored is not None and has_plain_ids(stored)
 
     def read(self, scope: Scope) -> pd.DataFrame | None:
         """Return the rows in today's form, or None if the ledger has never been written."""
         if (stored := self._stored(scope)) is None:
             return None
-        example, key = _note(stored, "example"), DigestKey.read(scope)
+        example, key = _metadata(stored, "example"), DigestKey.read(scope)
         if example and scope.example() not in (None, example):
             return self.empty()
-        if _note(stored, "key") is None:
-            return self._upgraded(scope, stored, key)
-        if _note(stored, "key") != key.name:
+        if has_plain_ids(stored):
+            return upgrade_ledger(
+                self.name, stored, self.schema, key, lambda name: replace(self, name=name)._stored(scope)
+            ).to_pandas()
+        if _metadata(stored, "key") != key.name:
             raise InputError(
                 f"{scope.store.ledger_root.url('key.json')} is lost, or is not the key that {self._copies[0]} was "
                 "written with. Restore the whole folder from one backup."
             )
         return stored.to_pandas()
 
-    def _upgraded(self, scope: Scope, stored: pa.Table, key: DigestKey) -> pd.DataFrame:
-        refusals = replace(self, name="refusals")._stored(scope) if self.name == "converters" else None
-        old_refusals = refusals.to_pandas() if refusals and _note(refusals, "key") is None else None
-        rows = pa.Table.from_pandas(upgraded(self.name, stored.to_pandas(), key, old_refusals))
-        columns = [
-            rows[field.name] if field.name in rows.column_names else pa.nulls(len(rows), field.type)
-            for field in self.schema
-        ]
-        return pa.table(columns, self.schema.names).cast(self.schema).to_pandas()
-
     def rows(self, scope: Scope) -> pd.DataFrame:
-        """As `read`, but with no rows if the ledger has never been written."""
+        """Return the rows, or an empty frame if the ledger has never been written."""
         return self.empty() if (rows := self.read(scope)) is None else rows
 
     def mend(self, scope: Scope) -> None:
@@ -99,7 +93,7 @@ class Ledger:
             self.write(scope, rows)
 
     def write(self, scope: Scope, rows: pd.DataFrame) -> None:
-        """Replace each copy that differs, one after the other."""
+        """Store the rows. The copies are replaced one after the other, so a kill leaves at least one intact."""
         table = pa.Table.from_pandas(rows, self.schema, preserve_index=False).combine_chunks()
         if (key := DigestKey.read(scope)).is_provisional:
             raise RuntimeError("A ledger is written without the service lock, which creates the key.")

@@ -19,6 +19,8 @@ from conv_assets.project import Project
 from conv_assets.project.basics.errors import InputError
 from conv_assets.project.store import Artifact, Folder, Store
 from conv_assets.project.store.artifacts import Writer
+from conv_assets.project.store.upgrades.folders import with_upgraded_files
+from conv_assets.project.store.upgrades.records import upgrade_run
 from conv_assets.publishing.contents import PER_CAMPAIGN, SHARED, SLICES, campaign_names
 from conv_assets.report.notices import LeakNotice
 from conv_assets.stages.graph import STAGES
@@ -134,7 +136,7 @@ def amended(project: Project, artifact: Artifact, write: Writer) -> Artifact:
 
 
 def _is_amended(root: Folder, artifact: Artifact) -> bool:
-    return artifact.folder == root / AMENDED / artifact.folder.name
+    return artifact.folder.path == (root / AMENDED / artifact.folder.name).path
 
 
 @lru_cache(maxsize=16)
@@ -142,12 +144,9 @@ def _parse(root: Folder, file: str, size: int) -> Run | None:
     """`size` only keys the cache: a record never changes, unless it is damaged."""
     if (record := (root / _HOME).read_record(file)) is None:
         return None
-    digests = record.get("checksums", {})  # format version 1 keeps them apart
     artifacts = {
-        name: Artifact.of_record(
-            name, root / each.get("home", name), {"digests": digests.get(name, {})} | each
-        )
-        for name, each in record["artifacts"].items()
+        name: with_upgraded_files(Artifact.of_record(name, root / stored.get("home", name), stored))
+        for name, stored in upgrade_run(root, record)["artifacts"].items()
     }
     return Run(record["number"], record["facts"], artifacts, record["screened"])
 

@@ -1,4 +1,4 @@
-"""How tables and arrays are laid out in their files, so that they compress. Nothing is lost."""
+"""Lossless encodings that make stored tables and arrays compress well."""
 
 import json
 from collections.abc import Collection, Mapping
@@ -8,6 +8,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
+from conv_assets.project.store.upgrades.arrays import byte_planes
+
 _ENCODINGS = {
     **dict.fromkeys([pa.float32(), pa.float64()], "BYTE_STREAM_SPLIT"),
     **dict.fromkeys([pa.int32(), pa.int64()], "DELTA_BINARY_PACKED"),
@@ -16,22 +18,22 @@ _ENCODINGS = {
 
 
 def compact(schema: pa.Schema) -> dict[str, Any]:
-    """Options of a Parquet writer, for tables of ids, scores and ranks.
+    """Return the options of a Parquet writer that suit tables of ids, scores and ranks.
 
-    Those seldom repeat, so Parquet's usual dictionary only adds to them. Not every warehouse reads these encodings:
-    they are for the store, never for `output/`.
+    Such values seldom repeat, so Parquet's default dictionary only adds to their size. Not every warehouse reads these
+    encodings, so they are for the store, never for `output/`.
     """
-    encodings = {each.name: _ENCODINGS[each.type] for each in schema if each.type in _ENCODINGS}
+    encodings = {field.name: _ENCODINGS[field.type] for field in schema if field.type in _ENCODINGS}
     others = [name for name in schema.names if name not in encodings]
     return {"compression": "zstd", "column_encoding": encodings, "use_dictionary": others}
 
 
 def write_arrays(file: IO[bytes], arrays: Mapping[str, np.ndarray]) -> None:
-    """An Arrow file with a batch of bytes for each array, and their dtypes and shapes in its metadata.
+    """Write named arrays as an Arrow file, with one batch of bytes for each array, and dtypes and shapes as metadata.
 
-    A batch is in planes: the first byte of every number, then the second, and so on. Like bytes compress better.
+    The bytes are split into planes, which compress better: the first byte of every number, then the second, and so on.
 
-    NumPy's own files will not do. It reads their headers with `ast`, which in early releases of
+    NumPy's own file format is avoided, because NumPy reads their headers with `ast`, which in early releases of
     Python 3.11 fails now and then when two threads use it.
     """
     layout = {key: [dtype_to_descr(array.dtype), array.shape] for key, array in arrays.items()}
@@ -44,16 +46,13 @@ def write_arrays(file: IO[bytes], arrays: Mapping[str, np.ndarray]) -> None:
 
 
 def read_arrays(file: IO[bytes], only: Collection[str] | None = None) -> dict[str, np.ndarray]:
-    """The reverse of `write_arrays`. Format version 1 has each array's bytes as one plane."""
+    """Read a file that `write_arrays` wrote: all its arrays, or those whose names are in `only`."""
+    arrays = {}
     with pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False)) as reader:
-        layout, in_planes = json.loads(reader.schema.metadata[b"layout"]), reader.schema.names == ["planes"]
-
-        def read(batch: int, dtype: np.dtype, shape: list[int]) -> np.ndarray:
-            planes = reader.get_batch(batch)[0].to_numpy().reshape(dtype.itemsize if in_planes else 1, -1)
-            return np.stack(list(planes), axis=1).ravel().view(dtype).reshape(shape)
-
-        return {
-            key: read(batch, descr_to_dtype(dtype), shape)
-            for batch, (key, (dtype, shape)) in enumerate(layout.items())
-            if only is None or key in only
-        }
+        layout = json.loads(reader.schema.metadata[b"layout"])
+        for position, (name, (description, shape)) in enumerate(layout.items()):
+            if only is None or name in only:
+                dtype = descr_to_dtype(description)
+                planes = byte_planes(reader.get_batch(position), dtype.itemsize)
+                arrays[name] = np.stack(list(planes), axis=1).ravel().view(dtype).reshape(shape)
+    return arrays
