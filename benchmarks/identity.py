@@ -10,7 +10,9 @@ are trained on them:
   that the chance campaign can tell a leak.
 
 All are judged on the same rows: each cookie known on the as-of day, with the score of its profile, and with whether
-its true owner converted in the next 28 days. Intervals are from 200 resamples of the owners.
+its true owner converted in the next 28 days. Intervals are from 200 resamples of the owners. The chance campaign's
+ads are targeted like any other's, so its converters are random only among those whom the ads reached. It is also judged
+among those.
 
 `scale` times the `people` asset alone, on customers who each have two cookies and an email. One in twenty shares a
 cookie with another, and one in twenty has a second account with the same email.
@@ -115,27 +117,41 @@ def accuracy(size: str, seed: int) -> dict[str, Any]:
             scores[pipeline], reported[pipeline] = _scores(data, owners.index.to_series())
 
     conversions = logs["ad_events"].query("event == 'conversion'")
+    later_views = logs["ad_events"].query("event == 'view' and timestamp >= @as_of")
     owner_numbers, distinct = pd.factorize(owners)
     resamples = np.random.default_rng(0).poisson(size=(_RESAMPLES, len(distinct)))
     weights = np.vstack([np.ones(len(distinct)), resamples])[:, owner_numbers]
+
+    def resampled_aucs(pipeline: str, campaign: str, judged: np.ndarray, converts: np.ndarray) -> np.ndarray:
+        ranked = scores[pipeline][campaign].to_numpy()[judged]
+        return np.array(
+            [roc_auc_score(converts[judged], ranked, sample_weight=row[judged]) for row in weights]
+        )
+
     aucs: dict[str, dict[str, np.ndarray]] = {pipeline: {} for pipeline in PIPELINES}
-    for campaign, own in conversions.groupby("campaign_id"):
-        eligible = ~owners.isin(own.query("timestamp < @as_of")["user_id"]).to_numpy()
-        labels = owners.isin(own.query("timestamp >= @as_of")["user_id"]).to_numpy()[eligible]
-        for pipeline in PIPELINES if labels.sum() >= 30 and campaign in scores["with_links"] else ():
-            ranked = scores[pipeline][campaign].to_numpy()[eligible]
-            aucs[pipeline][campaign] = np.array(
-                [roc_auc_score(labels, ranked, sample_weight=row[eligible]) for row in weights]
-            )
+    chance_aucs_of_reached = {}
+    for campaign, rows in conversions.groupby("campaign_id"):
+        eligible = ~owners.isin(rows.query("timestamp < @as_of")["user_id"]).to_numpy()
+        converts = owners.isin(rows.query("timestamp >= @as_of")["user_id"]).to_numpy()
+        if converts[eligible].sum() < 30 or campaign not in scores["with_links"]:
+            continue
+        reached = owners.isin(later_views.query("campaign_id == @campaign")["user_id"]).to_numpy()
+        for pipeline in PIPELINES:
+            aucs[pipeline][campaign] = resampled_aucs(pipeline, campaign, eligible, converts)
+            if campaign == chance:
+                chance_aucs_of_reached[pipeline] = resampled_aucs(
+                    pipeline, campaign, eligible & reached, converts
+                )
 
     means = {
-        pipeline: np.mean([auc for key, auc in own.items() if key != chance], axis=0)
-        for pipeline, own in aucs.items()
+        pipeline: np.mean([auc for key, auc in by_campaign.items() if key != chance], axis=0)
+        for pipeline, by_campaign in aucs.items()
     }
     figures = {
         pipeline: {
             "forward_auc": _with_interval(means[pipeline]),
             "chance_forward_auc": _with_interval(aucs[pipeline][chance]),
+            "chance_forward_auc_of_reached": _with_interval(chance_aucs_of_reached[pipeline]),
             "chance_reported_auc": round(reported[pipeline][chance], 3),
         }
         for pipeline in PIPELINES
