@@ -1,4 +1,4 @@
-"""`python _deliver.py DIR DAY`: trains with whichever conv-assets is on the path, and saves its scores and AUCs."""
+"""`python _deliver.py DIR DAY`: trains as of that day, and saves the scores and AUCs."""
 
 import sys
 from datetime import date

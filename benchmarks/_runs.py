@@ -1,4 +1,4 @@
-"""Whole runs of `conv-assets run`, by this code or by release 0.1.0, each in a process of its own."""
+"""Whole runs of `conv-assets run`, each in a process of its own."""
 
 import json
 import os
@@ -11,42 +11,33 @@ from typing import Any
 
 from benchmarks._measure import timed
 
-RELEASE, OURS = "1a1a43c", Path(__file__).parents[1]
+_REPOSITORY = Path(__file__).parents[1]
 _STEP = re.compile(r"^(\w+) +([\d.]+) s$", re.MULTILINE)
 
 
-def release_code(home: Path) -> Path:
-    """Release 0.1.0's source, taken from the git history into `home` unless it is there."""
-    if not (code := home / RELEASE).exists():
-        archive = subprocess.run(["git", "archive", RELEASE], cwd=OURS, check=True, capture_output=True)
-        code.mkdir()
-        subprocess.run(["tar", "-x", "-C", code], input=archive.stdout, check=True)
-    return code
-
-
-def python(code: Path, *arguments: str | Path) -> tuple[str, dict[str, float]]:
-    """What `python -m ...` prints with this source on its path, and the time it takes."""
-    command, before = [sys.executable, "-m", *arguments], os.times()
-    printed, seconds = timed(
-        subprocess.check_output, command, text=True, cwd=code, env=os.environ | {"PYTHONPATH": str(code)}
-    )
+def python(*arguments: str | Path) -> tuple[str, dict[str, float]]:
+    """Run `python -m ...` on this repository's source, and return what it prints and the time it takes."""
+    command = [sys.executable, "-m", *arguments]
+    environment = os.environ | {"PYTHONPATH": str(_REPOSITORY)}
+    before = os.times()
+    printed, seconds = timed(subprocess.check_output, command, text=True, cwd=_REPOSITORY, env=environment)
     return printed, {
         "seconds": round(seconds, 1),
         "cpu_seconds": round(sum(os.times()[2:4]) - sum(before[2:4]), 1),
     }
 
 
-def warm_up(code: Path) -> None:
+def warm_up() -> None:
     """Compile the kernels, as any earlier run on the machine would have."""
     with tempfile.TemporaryDirectory() as scratch:
-        python(code, "conv_assets", "demo", "--size", "tiny", "--data", Path(scratch, "data"))
+        python("conv_assets", "demo", "--size", "tiny", "--data", Path(scratch, "data"))
 
 
-def whole_run(code: Path, data: Path, *options: str) -> dict[str, Any]:
-    printed, times = python(code, "benchmarks._observed", "run", "--data", data, *options)
+def whole_run(data: Path, *options: str) -> dict[str, Any]:
+    printed, times = python("benchmarks._observed", "run", "--data", data, *options)
     sizes = {
-        each.name: sum(file.stat().st_size for file in each.rglob("*") if file.is_file())
-        for each in (data / "store").iterdir()
+        artifact.name: sum(file.stat().st_size for file in artifact.rglob("*") if file.is_file())
+        for artifact in (data / "store").iterdir()
     }
     figures = {
         **times,
@@ -57,14 +48,5 @@ def whole_run(code: Path, data: Path, *options: str) -> dict[str, Any]:
         },
         "steps": {step: float(taken) for step, taken in _STEP.findall(printed)},
     }
-    print(code.name, json.dumps(figures), file=sys.stderr, flush=True)  # the whole benchmark may take hours
+    print(json.dumps(figures), file=sys.stderr, flush=True)  # the whole benchmark may take hours
     return figures
-
-
-def beside_release(ours: dict[str, Any], release: dict[str, Any]) -> dict[str, Any]:
-    return {
-        "release": release,
-        "speedup_over_release": round(release["seconds"] / ours["seconds"], 2),
-        "memory_share_of_release": round(ours["peak_gb"] / release["peak_gb"], 2),
-        "store_share_of_release": round(ours["store_mb"] / release["store_mb"], 3),
-    }

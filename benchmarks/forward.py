@@ -1,4 +1,4 @@
-"""Who converted next: ours, release 0.1.0 and the peers, each given a log cut at a day and judged on the 28 after.
+"""Who converted next: ours and the peers, each given a log cut at a day and judged on the 28 after.
 
 A campaign counts on a day if five or more of the users who could be listed then converted, and each such pair weighs
 the same. Where views are logged, a converter is compared with the users whom the ads did, or did not, reach as well;
@@ -20,7 +20,6 @@ import pandas as pd
 from scipy.stats import rankdata
 
 from benchmarks._cases import DAYS, Case, cases
-from benchmarks._runs import release_code
 from benchmarks._script import Script
 
 _FEWEST, _TOP = 5, 0.05
@@ -67,11 +66,11 @@ def judge(case: Case, scores: pd.DataFrame) -> pd.DataFrame:
     return pd.concat(rows, ignore_index=True)
 
 
-def _product(case: Case, code: Path) -> pd.DataFrame:
+def _product(case: Case) -> pd.DataFrame:
     with tempfile.TemporaryDirectory() as scratch:
         case.write(data := Path(scratch))
         command = [sys.executable, "-P", _HERE / "_deliver.py", data, f"{case.as_of:%Y-%m-%d}"]
-        subprocess.run(command, check=True, env=os.environ | {"PYTHONPATH": str(code)})
+        subprocess.run(command, check=True, env=os.environ | {"PYTHONPATH": str(_HERE.parent)})
         scores = pd.read_parquet(data / "scores.parquet").pivot(
             index="user_id", columns="campaign_id", values="score"
         )
@@ -80,24 +79,17 @@ def _product(case: Case, code: Path) -> pd.DataFrame:
     return rows.assign(reported=rows["campaign"].map(reported))
 
 
-def _contenders(case: Case, part: str, keep: Path) -> dict[str, Callable[[], pd.DataFrame]]:
-    def release() -> pd.DataFrame:
-        return _product(case, release_code(keep)).assign(contender="release")
+def _contenders(case: Case, part: str) -> dict[str, Callable[[], pd.DataFrame]]:
+    def ours() -> pd.DataFrame:
+        return _product(case).assign(contender="ours")
 
     def peers() -> pd.DataFrame:
-        found = Script(case).scores(models=part != "repeat")
-        return pd.concat(judge(case, scores).assign(contender=name) for name, scores in found.items())
+        by_peer = Script(case).scores(models=part != "repeat")
+        return pd.concat(judge(case, scores).assign(contender=name) for name, scores in by_peer.items())
 
-    everyone = {
-        "peers": peers,
-        "release": release,
-        "ours": lambda: _product(case, _HERE.parent).assign(contender="ours"),
-    }
-    return {
-        name: run
-        for name, run in everyone.items()
-        if (part, name) not in [("young", "peers"), ("repeat", "release")]
-    }
+    if part == "young":
+        return {"ours": ours}
+    return {"peers": peers, "ours": ours}
 
 
 def _results(
@@ -108,7 +100,7 @@ def _results(
         variants |= {"young": case.younger()} if name in _YOUNG else {}
         variants |= {"repeat": replace(case, repeat=True)} if name in _REPEAT else {}
         for part in (part for part in parts if part in variants):
-            for contender, run in _contenders(variants[part], part, keep).items():
+            for contender, run in _contenders(variants[part], part).items():
                 file = keep / f"{name}-{case.as_of:%Y-%m-%d}-{part}-{contender}.parquet"
                 if contender in only and not file.exists():
                     print(file.stem, file=sys.stderr, flush=True)
@@ -129,50 +121,45 @@ def _lead(ours: pd.DataFrame, theirs: pd.DataFrame, figure: str) -> list[float]:
     size = pairs.transform("size")
     influence = (both["lead"] - pairs.transform("mean")) / np.sqrt(size * (size - 1)) / pairs.ngroups
     lead, reach = pairs.mean().mean(), 1.96 * np.linalg.norm(influence.groupby(both["user"]).sum())
-    return [round(float(each), 4) for each in (lead, lead - reach, lead + reach)]
+    return [round(float(bound), 4) for bound in (lead, lead - reach, lead + reach)]
 
 
 def summarise(rows: pd.DataFrame) -> dict[str, Any]:
-    part = {key: dict(list(each.groupby("contender"))) for key, each in rows.groupby("part")}
-    found: dict[str, Any] = {}
+    part = {name: dict(list(group.groupby("contender"))) for name, group in rows.groupby("part")}
+    summary: dict[str, Any] = {}
     if main := part.get("main"):
-        figures = [
-            "auc",
-            "lift",
-            *(["auc_among_all", "lift_among_all"] * (rows["auc"] != rows["auc_among_all"]).any().item()),
-        ]
-        found["campaign_days"] = next(iter(main.values())).groupby(_PAIR).ngroups
-        found |= {name: {figure: mean_of(each, figure) for figure in figures} for name, each in main.items()}
-        for name in main.keys() & {"ours", "release"}:
-            measured = main[name].dropna(subset="reported")
-            found[name]["reported_less_delivered"] = round(
+        figures = ["auc", "lift"]
+        if (rows["auc"] != rows["auc_among_all"]).any():
+            figures += ["auc_among_all", "lift_among_all"]
+        summary["campaign_days"] = next(iter(main.values())).groupby(_PAIR).ngroups
+        for name, judged in main.items():
+            summary[name] = {figure: mean_of(judged, figure) for figure in figures}
+        if "ours" in main:
+            measured = main["ours"].dropna(subset="reported")
+            summary["ours"]["reported_less_delivered"] = round(
                 mean_of(measured, "reported") - mean_of(measured, "auc"), 4
             )
-            found[name]["predicted_over_real"] = round(float(main[name]["predicted"].mean()), 3)
-        if "ours" in main and (peers := main.keys() - {"ours", "release"}):
+            summary["ours"]["predicted_over_real"] = round(float(main["ours"]["predicted"].mean()), 3)
+        if "ours" in main and (peers := main.keys() - {"ours"}):
             for figure in figures:
-                best = max(sorted(peers), key=lambda name: found[name][figure])
-                found[f"{figure}_over_best_peer"] = [best, *_lead(main["ours"], main[best], figure)]
-        if main.keys() >= {"ours", "release"}:
-            found["auc_over_release"] = _lead(main["ours"], main["release"], "auc")
-    if len(young := part.get("young", {})) == 2:
-        found["young_auc_over_release"] = {
-            age: _lead(each, young["release"], "auc") for age, each in young["ours"].groupby("age")
-        }
+                best = max(sorted(peers), key=lambda name: summary[name][figure])
+                summary[f"{figure}_over_best_peer"] = [best, *_lead(main["ours"], main[best], figure)]
+    if young := part.get("young"):
+        summary["young_auc"] = {age: mean_of(judged, "auc") for age, judged in young["ours"].groupby("age")}
     if "ours" in (repeat := part.get("repeat", {})) and "past_orders" in repeat:
         buyers = {name: round(float(repeat[name]["lift"].sum() * _TOP)) for name in ("ours", "past_orders")}
-        found["repeat"] = {
+        summary["repeat"] = {
             "buyers_in_best_5_percent": buyers,
             "lift_lead": _lead(repeat["ours"], repeat["past_orders"], "lift"),
         }
-    return found
+    return summary
 
 
 def main(
     shared: Path = Path("../shared/data"),
     data_sets: str = ",".join(DAYS),
     parts: str = "main,young,repeat",
-    only: str = "peers,release,ours",
+    only: str = "peers,ours",
     keep: Path | None = None,
 ) -> dict[str, Any]:
     """--shared holds online-retail/ and amazon-sports/. With --keep DIR, a result that is there is not made again."""

@@ -1,7 +1,4 @@
-"""Whole runs on simulated data: at the paper's scale, at ten times that, one week later, and with 1,000 campaigns.
-
-All but the added week are set beside release 0.1.0, on the same files.
-"""
+"""Whole runs on simulated data: at the paper's scale, at ten times that, one week later, and with 1,000 campaigns."""
 
 import os
 import tempfile
@@ -13,7 +10,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from benchmarks._measure import alone
-from benchmarks._runs import OURS, beside_release, release_code, warm_up, whole_run
+from benchmarks._runs import warm_up, whole_run
 from conv_assets.examples import SIZES, Network, write_network
 from conv_assets.project import Project, tables
 from conv_assets.project.store.facts import RowFacts
@@ -42,29 +39,22 @@ def _linked(source: Path, data: Path, without: set[Path]) -> None:
             os.link(path, target)
 
 
-def _run(network: Network, home: Path, code: Path) -> dict[str, Any]:
+def _run(network: Network, home: Path) -> dict[str, Any]:
     with tempfile.TemporaryDirectory(dir=home) as name:
         _linked(_input(network, home), data := Path(name), set())
-        figures = whole_run(code, data)
-        if code != OURS:
-            return figures
+        figures = whole_run(data)
         store = Project.open(data).store
         counted = {"users": "user_profiles", "seed_rows": "pooled_fit"} | {log: log for log in tables.LOGS}
         return {what: RowFacts.of(store.get(asset)).rows for what, asset in counted.items()} | figures
 
 
-def _compared(network: Network, home: Path, release: bool) -> dict[str, Any]:
-    ours = _run(network, home, OURS)
-    return {"ours": ours} | (beside_release(ours, _run(network, home, release_code(home))) if release else {})
-
-
-def _growth(network: Network, factor: int, home: Path, base: dict[str, Any], release: bool) -> dict[str, Any]:
+def _growth(network: Network, factor: int, home: Path, base: dict[str, Any]) -> dict[str, Any]:
     volumes = {
         name: getattr(network, name) * factor for name in ("users", "weekly_events", "weekly_impressions")
     }
-    large = _compared(replace(network, **volumes), home, release)
+    large = _run(replace(network, **volumes), home)
     ratios = {"time_ratio": "seconds", "memory_ratio": "peak_gb"}
-    return large | {name: round(large["ours"][figure] / base[figure], 2) for name, figure in ratios.items()}
+    return large | {name: round(large[figure] / base[figure], 2) for name, figure in ratios.items()}
 
 
 def _one_more_week(network: Network, home: Path) -> dict[str, Any]:
@@ -72,10 +62,10 @@ def _one_more_week(network: Network, home: Path) -> dict[str, Any]:
     source = _input(longer, home)
     with tempfile.TemporaryDirectory(dir=home) as name:
         _linked(source, data := Path(name), {max((source / log).iterdir()) for log in tables.LOGS})
-        whole_run(OURS, data)
+        whole_run(data)
         _linked(source, data, set())
-        added = whole_run(OURS, data)
-    fresh = _run(longer, home, OURS)
+        added = whole_run(data)
+    fresh = _run(longer, home)
     return {"added": added, "fresh": fresh, "share": round(added["seconds"] / fresh["seconds"], 2)}
 
 
@@ -83,18 +73,16 @@ def main(
     size: Annotated[Literal["tiny", "demo", "paper"], typer.Option(help="The smaller network.")] = "paper",
     factor: Annotated[int, typer.Option(min=2, help="The larger one's multiple of users and events.")] = 10,
     only: Annotated[str, typer.Option(help="Which of these to measure.")] = "base,growth,week,campaigns",
-    release: Annotated[bool, typer.Option(help="Also run release 0.1.0.")] = True,
     keep: Annotated[Path | None, typer.Option(help="Keep the generated input here, and reuse it.")] = None,
 ) -> dict[str, Any]:
     with tempfile.TemporaryDirectory(prefix="conv-assets-") as scratch:
         (home := (keep or Path(scratch)).resolve()).mkdir(parents=True, exist_ok=True)
-        for code in [OURS, release_code(home)] if release else [OURS]:
-            warm_up(code)
-        base = cache(lambda: _compared(SIZES[size], home, release))
+        warm_up()
+        base = cache(lambda: _run(SIZES[size], home))
         measures = {
             "base": base,
-            "growth": lambda: _growth(SIZES[size], factor, home, base()["ours"], release),
+            "growth": lambda: _growth(SIZES[size], factor, home, base()),
             "week": lambda: _one_more_week(SIZES[size], home),
-            "campaigns": lambda: _compared(_MANY_CAMPAIGNS, home, release),
+            "campaigns": lambda: _run(_MANY_CAMPAIGNS, home),
         }
         return {name: measures[name]() for name in only.split(",")}
