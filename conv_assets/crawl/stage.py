@@ -1,7 +1,8 @@
-"""The `landing_pages` artifact: one row per distinct landing URL."""
+"""Builds the artifact `landing_pages`, from saved files and from the web."""
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from urllib.request import getproxies
@@ -19,18 +20,27 @@ _FORBIDDEN = {"robots_disallowed", "private_address"}
 
 
 class PageFacts(Facts):
+    """The counts of a crawl.
+
+    Attributes:
+        rows: The number of distinct landing URLs.
+        pages: The number of distinct pages that they lead to.
+        statuses: The number of URLs with each status.
+        last_good_text: The number of URLs that failed, and kept their text from an earlier crawl.
+    """
+
     rows: int
     pages: int
     statuses: dict[str, int]
     last_good_text: int
 
 
-def build_landing_pages(scope: StageScope) -> Artifact:
-    """One row per landing URL, with its status, title and main text.
+def build_landing_pages(scope: StageScope, landing_urls: Iterable[str]) -> Artifact:
+    """Read the page of each distinct URL, and store a row for it with the `COLUMNS`.
 
-    Crawls on every call. The artifact, and so all that is built from it, changes only if a row does.
+    The column `page` names the page that a URL leads to, and is the same for URLs that give the same text.
     """
-    urls = sorted(set(tables.read_small(scope, "creatives", ["landing_url"])["landing_url"].dropna()))
+    urls = sorted(set(landing_urls))
     pages = _read_all(scope, urls) if urls else {}
     # Addresses that give the same words are one page, whatever parameter or alias sets them apart.
     names: dict[tuple[str, str], str] = {}
@@ -62,12 +72,16 @@ def build_landing_pages(scope: StageScope) -> Artifact:
 
 
 def _read_all(scope: Scope, urls: list[str]) -> dict[str, Page]:
+    """Return the page of each URL, whether it is a saved file, a web address or unusable."""
     # Imported here so that commands which crawl nothing start quickly.
     from conv_assets.crawl.saved import SavedPages, read_saved
     from conv_assets.crawl.urls import MAX_LENGTH, has_scheme, page_url, tidy
 
-    settings, saved = scope.settings.crawl, SavedPages(scope.input)
-    pages, files, addresses = {}, {}, {}
+    settings = scope.settings.crawl
+    saved = SavedPages(scope.input)
+    pages: dict[str, Page] = {}
+    files: dict[str, str] = {}
+    addresses: dict[str, tuple[str, str]] = {}
     for url in urls:
         try:
             if len(url) > MAX_LENGTH:
@@ -88,29 +102,43 @@ def _read_all(scope: Scope, urls: list[str]) -> dict[str, Page]:
 
 
 def _crawl(scope: Scope, addresses: dict[str, tuple[str, str]]) -> dict[str, Page]:
-    """Each URL has an address, and another to try if that one has no working HTTPS."""
+    """Fetch the page of each URL, and update the cache. One that fails keeps its last good text, unless forbidden.
+
+    `addresses` has for each URL the address to fetch, and another to try if that one has no working HTTPS.
+    """
     from conv_assets.crawl.cache import read_cache, write_cache
     from conv_assets.crawl.crawler import Crawler
 
     replies, good = read_cache(scope.store)
     crawler = Crawler(scope.settings.crawl, replies)
     # Unread pages first, so that a host that allows only a few a run is covered in time.
-    found = crawler.crawl(sorted({first for first, _ in addresses.values()}, key=lambda a: (a in good, a)))
-    insecure = {pair for pair in addresses.values() if found[pair[0]].status in ("unreachable", "tls_error")}
-    found |= crawler.crawl(sorted({second for _, second in insecure} - found.keys()))
+    fetched = crawler.crawl(
+        sorted(
+            {preferred for preferred, _ in addresses.values()}, key=lambda address: (address in good, address)
+        )
+    )
+    insecure = {
+        pair for pair in addresses.values() if fetched[pair[0]].status in ("unreachable", "tls_error")
+    }
+    fetched |= crawler.crawl(sorted({fallback for _, fallback in insecure} - fetched.keys()))
 
-    pages, still_good = {}, {}
-    for url, (first, second) in addresses.items():
-        page = found[second] if (first, second) in insecure and found[second].status == OK else found[first]
+    pages = {}
+    still_good = {}
+    for url, (preferred, fallback) in addresses.items():
+        page = (
+            fetched[fallback]
+            if (preferred, fallback) in insecure and fetched[fallback].status == OK
+            else fetched[preferred]
+        )
         if page.status == OK:
-            still_good[first] = page
-        elif first in good and page.status not in _FORBIDDEN:
-            still_good.setdefault(first, good[first])
-            page = replace(good[first], status=page.status)
+            still_good[preferred] = page
+        elif preferred in good and page.status not in _FORBIDDEN:
+            still_good.setdefault(preferred, good[preferred])
+            page = replace(good[preferred], status=page.status)
         pages[url] = page
     kept = {page.url: replies[page.url] for page in still_good.values() if page.url in replies}
     write_cache(scope.store, kept | crawler.replies, still_good)
-    if all(page.status == "unreachable" for page in found.values()):
+    if all(page.status == "unreachable" for page in fetched.values()):
         advice = " Proxy variables are not used: set `proxy` under [crawl]." if getproxies() else ""
         log.warning(
             "No landing page could be reached, so earlier text or the creatives' text is used.%s", advice

@@ -1,4 +1,7 @@
-"""The small tables: the rows of all their files, made one row per id. `users` has a module of its own."""
+"""Merges the cleaned files of a table that is no event log, mostly into one row per id.
+
+The merging of `users`, with its history and its consent, is in the package `users`.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -19,7 +22,7 @@ from conv_assets.project.store import Artifact, Folder
 from conv_assets.project.tables import ROWS, SCHEMAS
 from conv_assets.project.tables.facts import FileFacts, TableFacts
 
-Given = Iterable[tuple[Input, pa.Table]]
+CleanBatches = Iterable[tuple[Input, pa.Table]]
 """Batches of clean rows, each with its file."""
 _SEVERAL_ROWS_PER_ID = ("creatives", "identities")
 
@@ -27,7 +30,14 @@ _SEVERAL_ROWS_PER_ID = ("creatives", "identities")
 def build_small(
     scope: Scope, name: str, cleaned: Sequence[tuple[Input, Artifact]], read: TableFacts
 ) -> Artifact:
-    """Store the table, and complete the facts of what was `read`."""
+    """Store a table that is no event log, and return its artifact.
+
+    Args:
+        scope: Gives the settings and the store.
+        name: The table.
+        cleaned: Each of its inputs, with the artifact of its clean rows.
+        read: The counts from cleaning, to which the rows that merging drops are added.
+    """
     contents = [(FileFacts.of(artifact).digest, file.feed.preset) for file, artifact in cleaned]
     if name == "users":
         return _build_users(scope, cleaned, read, contents)
@@ -39,14 +49,14 @@ def build_small(
     def write(folder: Folder) -> TableFacts:
         drops = Drops()
         drops.absorb(read)
-        if not any(each.sizes for _, each in cleaned):
+        if not any(artifact.sizes for _, artifact in cleaned):
             folder.write_table(ROWS, SCHEMAS[name].empty_table())
             return read
         with scope.sql() as sql:
             given = (
                 (file, apply_lookup(rows, file.feed, lookups.get(file.feed.files, {})))
-                for file, each in cleaned
-                for rows in _stored_rows(each)
+                for file, of_file in cleaned
+                for rows in _stored_rows(of_file)
             )
             rows = sql.sql(_merged(sql, name, given, drops)).to_arrow_table()
         rows = _with_other_spellings(rows["user_id"]) if name == "opt_outs" else rows
@@ -68,24 +78,24 @@ def _build_users(
         drops = Drops()
         drops.absorb(read)
         with scope.sql() as sql:
-            found = write_users(sql, cleaned, consent, drops, folder)
-        return found.but(**dict(read.but(rows=found.rows, **drops.fields())))
+            merged = write_users(sql, cleaned, consent, drops, folder)
+        return merged.but(**dict(read.but(rows=merged.rows, **drops.fields())))
 
     present = present_time([artifact for _, artifact in cleaned])
     return scope.store.build("users", write, params=[read, contents, consent, str(present)])
 
 
 def read_campaigns(scope: Scope) -> pa.Table:
-    """As the input has them now, whether or not the table `campaigns` is stored yet."""
+    """Return the rows of `campaigns` as the input has them now, whether or not the table is stored yet."""
     files = list_table(scope, "campaigns").files
     if not files:
         return SCHEMAS["campaigns"].empty_table()
     with scope.sql() as sql:
-        given = [
-            (file, rows)
-            for file, cleaned in ((file, scope.store.find(cleaned_name(file))) for file in files)
-            for rows in (_stored_rows(cleaned) if cleaned else FileReading(file).rows(sql))
-        ]
+        given = []
+        for file in files:
+            cleaned = scope.store.find(cleaned_name(file))
+            batches = _stored_rows(cleaned) if cleaned else FileReading(file).rows(sql)
+            given += [(file, rows) for rows in batches]
         return sql.sql(_merged(sql, "campaigns", given, Drops())).to_arrow_table()
 
 
@@ -93,13 +103,16 @@ def _stored_rows(cleaned: Artifact) -> Iterator[pa.Table]:
     return map(cleaned.folder.read_table, cleaned.folder.files())
 
 
-def _gather(sql: duckdb.DuckDBPyConnection, schema: pa.Schema, given: Given) -> tuple[list[str], list[str]]:
-    """Fill the table `given`. Returns its columns, quoted, and the files' addresses.
+def _gather(
+    sql: duckdb.DuckDBPyConnection, schema: pa.Schema, given: CleanBatches
+) -> tuple[list[str], list[str]]:
+    """Load the batches into the SQL table `given`. Return its quoted column names, and each batch's file URL.
 
-    It also has `_own`, which is false for a vendor's rows, and `_file`, a position among the addresses.
+    The table also has `_is_first_party`, which is false for a vendor's rows, and `_file`, an index into the URLs.
     """
-    sql.from_arrow(schema.empty_table()).project("*, true AS _own, 0 AS _file").to_table("given")
-    extra, urls = set[str](), list[str]()
+    sql.from_arrow(schema.empty_table()).project("*, true AS _is_first_party, 0 AS _file").to_table("given")
+    extra: set[str] = set()
+    urls: list[str] = []
     for file, rows in given:
         names = [name for name in rows.column_names if name[0] != "_"]
         for name in set(names) - {*schema.names, *extra}:
@@ -107,22 +120,23 @@ def _gather(sql: duckdb.DuckDBPyConnection, schema: pa.Schema, given: Given) -> 
             extra.add(name)
         sql.register("batch", rows.select(names))
         sql.execute(
-            "INSERT INTO given BY NAME SELECT *, ? AS _own, ? AS _file FROM batch",
+            "INSERT INTO given BY NAME SELECT *, ? AS _is_first_party, ? AS _file FROM batch",
             [not file.feed.preset, len(urls)],
         )
         urls.append(file.url)
     return [f'"{name}"' for name in (*schema.names, *sorted(extra))], urls
 
 
-def _merged(sql: duckdb.DuckDBPyConnection, name: str, given: Given, drops: Drops) -> str:
-    """A query for the table. Rows of one id fill each other's blanks, and the user's own files win over a vendor's.
+def _merged(sql: duckdb.DuckDBPyConnection, name: str, given: CleanBatches, drops: Drops) -> str:
+    """Return a query for the merged table, and count the rows that merging removes in `drops`.
 
-    A campaign whose rows disagree stops the run.
+    Rows of one id fill each other's blanks, and the user's own files win over a vendor's. A campaign whose rows
+    disagree stops the run.
     """
     columns, urls = _gather(sql, SCHEMAS[name], given)
     key, *others = columns
     listed = ", ".join(columns)
-    cells = [f"coalesce(min({column}) FILTER (_own), min({column}))" for column in others]
+    cells = [f"coalesce(min({column}) FILTER (_is_first_party), min({column}))" for column in others]
     merging = (
         f"DISTINCT {listed} FROM different"
         if name in _SEVERAL_ROWS_PER_ID
@@ -131,7 +145,7 @@ def _merged(sql: duckdb.DuckDBPyConnection, name: str, given: Given, drops: Drop
     # Most ids have one row, which needs no merging.
     sql.execute(f"""
         CREATE TABLE repeated AS SELECT {key}, count(*) AS _rows FROM given GROUP BY 1 HAVING _rows > 1;
-        CREATE TABLE different AS SELECT DISTINCT {listed}, _own FROM given SEMI JOIN repeated USING ({key});
+        CREATE TABLE different AS SELECT DISTINCT {listed}, _is_first_party FROM given SEMI JOIN repeated USING ({key});
         CREATE TABLE merged AS SELECT {merging}
     """)
     [(repeated, different, merged)] = sql.execute(
@@ -147,19 +161,23 @@ def _merged(sql: duckdb.DuckDBPyConnection, name: str, given: Given, drops: Drop
 
 def _refuse_conflicts(sql: duckdb.DuckDBPyConnection, columns: list[str], urls: list[str]) -> None:
     differ = ", ".join(f"count(DISTINCT {column}) > 1" for column in columns)
-    query = f"SELECT campaign_id, [{differ}] FROM different GROUP BY campaign_id, _own ORDER BY 1"
+    query = f"SELECT campaign_id, [{differ}] FROM different GROUP BY campaign_id, _is_first_party ORDER BY 1"
     for campaign, flags in sql.execute(query).fetchall():
         if any(flags):
             files = sql.execute("SELECT _file FROM given WHERE campaign_id = ?", [campaign]).fetchall()
+            where = " and ".join(sorted({urls[index] for (index,) in files}))
             raise InputError(
-                f"{' and '.join(sorted({urls[k] for (k,) in files}))}: campaign {campaign!r} has rows that disagree "
+                f"{where}: campaign {campaign!r} has rows that disagree "
                 f"in the column {columns[flags.index(True)]}. Keep one row for each campaign."
             )
 
 
 def _with_other_spellings(ids: pa.ChunkedArray) -> pa.Table:
-    """Tools write 12 as 12.0, '12 or ="12", and an email address is the same in any case. All are suppressed."""
+    """Add the plain spelling of each opt-out, so that both are suppressed.
+
+    Tools write 12 as 12.0, '12 or ="12", and an email address is the same in any case.
+    """
     bare = pc.replace_substring_regex(ids, r"""^(?:(\d+)[.,]0+|=?["'](.+?)["']?)$""", r"\1\2")
     lower = pc.utf8_lower(bare.filter(pc.match_substring(bare, "@")))
-    every = pa.chunked_array([*ids.chunks, *bare.chunks, *lower.chunks], pa.string())
-    return pa.table({"user_id": every.unique().sort()})
+    spellings = pa.chunked_array([*ids.chunks, *bare.chunks, *lower.chunks], pa.string())
+    return pa.table({"user_id": spellings.unique().sort()})

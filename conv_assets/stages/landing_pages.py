@@ -12,4 +12,4 @@ def landing_pages(scope: StageScope, creatives: Table) -> Artifact:
 
     Crawls on every call. The artifact, and so all that is built from it, changes only if a row does.
     """
-    return build_landing_pages(scope)
+    return build_landing_pages(scope, creatives.read(["landing_url"])["landing_url"].dropna())

@@ -74,14 +74,14 @@ def _fill(
     lines: pa.Table, group: list[Place], orders: np.ndarray, may_fill: np.ndarray
 ) -> tuple[pa.Table, np.ndarray]:
     """Fill one group of columns in the lines that `may_fill`. Also returns which lines were changed."""
-    own = np.arange(len(lines))
+    positions = np.arange(len(lines))
     filled = is_filled(lines, group)
     if any(path for _, path in group) or not filled.any() or filled[may_fill].all():
         return lines, np.zeros(len(lines), bool)
-    by_order = pd.Series(own).where(filled).groupby(orders)
+    by_order = pd.Series(positions).where(filled).groupby(orders)
     nearest = by_order.ffill().fillna(by_order.bfill()).to_numpy()
-    sources = np.where(may_fill & ~np.isnan(nearest), nearest, own).astype(int)
-    return _copied(lines, group, sources), sources != own
+    sources = np.where(may_fill & ~np.isnan(nearest), nearest, positions).astype(int)
+    return _copied(lines, group, sources), sources != positions
 
 
 def _copied(lines: pa.Table, places: list[Place], sources: np.ndarray) -> pa.Table:

@@ -57,6 +57,7 @@ class _FolderFileIO:
     location: str = ""
 
     def new_input(self, location: str) -> "_FolderFileIO":
+        """Return the file in the table's folder that an address in its metadata stands for."""
         table_path, path = (
             re.sub(r"^\w+:/+|^/+", "", address) for address in (self.written_at.rstrip("/"), location)
         )
@@ -67,6 +68,7 @@ class _FolderFileIO:
         return _FolderFileIO(self.folder, self.written_at, path.removeprefix(f"{table_path}/"))
 
     def open(self, seekable: bool = True) -> IO[bytes]:
+        """Open the file for reading."""
         return self.folder.open(self.location)
 
 

@@ -25,6 +25,7 @@ class Value:
 
     @property
     def amounts(self) -> pd.Series:
+        """What each row is worth."""
         return self.column.numbers * self.quantity.numbers.fillna(1) if self.quantity else self.column.numbers
 
 
@@ -41,6 +42,7 @@ def filled_amounts(sample: FileSample, *wanted: Role) -> list[Column]:
 
 
 def has_value(sample: FileSample) -> bool:
+    """Tell whether some column holds a price, a total or other money."""
     return bool(filled_amounts(sample, roles.TOTAL, roles.PRICE, roles.SUBTOTAL) or _unnamed_money(sample))
 
 

@@ -30,6 +30,7 @@ def words_of(name: str) -> str:
 
 
 def is_email(text: str) -> bool:
+    """Tell whether a text is shaped like an email address."""
     return bool(_EMAIL.fullmatch(text))
 
 
@@ -53,6 +54,7 @@ class Column:
 
     @cached_property
     def words(self) -> str:
+        """The name's words in lower case, joined by underscores."""
         return words_of(self.name)
 
     def is_named(self, pattern: str) -> bool:
@@ -72,22 +74,27 @@ class Column:
 
     @cached_property
     def distinct_ids(self) -> int:
+        """The number of distinct values, ignoring case and placeholders."""
         return self.ids.nunique()
 
     @cached_property
     def filled_share(self) -> float:
+        """The share of cells that are neither blank nor a placeholder."""
         return self.ids.count() / max(len(self.ids), 1)
 
     @property
     def is_empty(self) -> bool:
+        """Whether every cell is blank."""
         return not self.values
 
     @property
     def repeats(self) -> bool:
+        """Whether some id occurs in more than one row."""
         return self.distinct_ids < self.ids.count()
 
     @property
     def is_nearly_unique(self) -> bool:
+        """Whether there are at least nine distinct ids for every ten filled cells."""
         return self.distinct_ids >= 0.9 * self.ids.count()
 
     @cached_property
@@ -102,10 +109,12 @@ class Column:
 
     @cached_property
     def holds_dates(self) -> bool:
+        """Whether most cells are dates or times."""
         return self.mostly(is_date)
 
     @property
     def holds_epochs(self) -> bool:
+        """Whether most cells could be times counted from 1970."""
         return self.mostly(_EPOCH.fullmatch)
 
     @property
@@ -115,14 +124,17 @@ class Column:
 
     @property
     def holds_emails(self) -> bool:
+        """Whether most cells are email addresses."""
         return self.mostly(is_email)
 
     @property
     def holds_phones(self) -> bool:
+        """Whether most cells look like phone numbers, and not like dates."""
         return self.mostly(_PHONE.fullmatch) and not self.holds_dates
 
     @property
     def holds_digests(self) -> bool:
+        """Whether most cells look like hashes."""
         return self.mostly(_DIGEST.fullmatch)
 
     @property

@@ -108,6 +108,7 @@ def holds_only_answers(sample: FileSample, column: Column) -> bool:
 
 
 def gives_consent(sample: FileSample, column: Column) -> bool:
+    """Tell whether some value of a column of events or states gives consent."""
     return bool(_answers(sample, column)[1])
 
 

@@ -25,6 +25,8 @@ _FLAG = {"0", "1"}
 
 @dataclass(frozen=True)
 class Deductions:
+    """Adds the columns of discounts and refunds to a guessed source of orders."""
+
     guess: Guess
     sample: FileSample
     orders: OrderGroups

@@ -39,10 +39,12 @@ class Guess:
 
     @property
     def table(self) -> str | None:
+        """The table that the source fills, or None for a preset."""
         return self.keys.get("table")
 
     @property
     def columns(self) -> dict[str, str | list[str]]:
+        """The file's column or columns for each of ours."""
         return self.keys.get("columns", {})
 
     def map(self, **columns: Column | Sequence[Column] | None) -> None:

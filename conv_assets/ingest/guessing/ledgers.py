@@ -37,6 +37,8 @@ def entry_type_column(sample: FileSample) -> Column | None:
 
 @dataclass(frozen=True)
 class Ledger:
+    """A sample of a payment provider's ledger, in which `entry_type` tells sales from refunds and other entries."""
+
     sample: FileSample
     entry_type: Column
     value: Column | None

@@ -78,6 +78,7 @@ def _name_of_product(sample: FileSample) -> Column | None:
 
 
 def ad_events_source(sample: FileSample, people: PersonColumns, times: Column) -> Guess:
+    """Return a source that reads the file as `ad_events`."""
     guess = _log_source("ad_events", people, times)
     event = sample.best(roles.KIND)
     guess.map(event=event, campaign_id=sample.best(roles.CAMPAIGN), creative_id=sample.best(roles.CREATIVE))

@@ -28,6 +28,8 @@ def share_alike(amounts: pd.Series, others: pd.Series, among: pd.Series) -> floa
 
 @dataclass(frozen=True)
 class OrderGroups:
+    """The rows of a sample, grouped into orders."""
+
     keys: pd.Series
     """The order of each row."""
 
@@ -39,6 +41,7 @@ class OrderGroups:
 
     @cached_property
     def have_several_lines(self) -> bool:
+        """Whether some order has more than one row."""
         return self.keys.duplicated().any()
 
     def is_of_whole_order(self, column: Column) -> bool:
@@ -64,6 +67,7 @@ class OrderGroups:
         return (self.sum(column.numbers.abs() > 0) > 1).any()
 
     def sum(self, amounts: pd.Series) -> pd.Series:
+        """Return the sum of the rows' amounts for each order."""
         return amounts.groupby(self.keys).sum()
 
     def amount(self, column: Column) -> pd.Series:

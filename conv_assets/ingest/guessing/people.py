@@ -28,6 +28,7 @@ class PersonColumns:
 
     @property
     def contacts(self) -> list[Column]:
+        """The columns of email addresses, and then those of phone numbers."""
         return [*self.emails, *self.phones]
 
     @property

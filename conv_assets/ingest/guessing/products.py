@@ -38,6 +38,7 @@ def _most_known(candidates: list[Column], known: Set[str]) -> Column | None:
 
 
 def creatives_source(sample: FileSample) -> Guess | None:
+    """Return a source for `creatives`, or None unless the file names both campaigns and creatives."""
     campaign, creative = sample.best(roles.CAMPAIGN), sample.best(roles.CREATIVE)
     if not (campaign and creative):
         return None

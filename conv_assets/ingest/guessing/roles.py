@@ -42,6 +42,7 @@ class Role:
         return self.rank(column) not in (None, len(self._ranks))
 
     def rules_out(self, column: Column) -> bool:
+        """Tell whether the column's name has a word that excludes it from this role."""
         return bool(self.unless) and column.is_named(self.unless)
 
 

@@ -33,9 +33,11 @@ class FileSample:
 
     @cached_property
     def columns(self) -> list[Column]:
+        """The columns that have a name."""
         return [Column(name, self.rows[name]) for name in self.rows.columns if name.strip()]
 
     def column(self, name: str) -> Column | None:
+        """Return the column with exactly this name, or None."""
         return next((column for column in self.columns if column.name == name), None)
 
     def is_named(self, pattern: str) -> bool:
@@ -47,13 +49,13 @@ class FileSample:
 
         Empty columns come last. They count only under a whole name of the role, since no cell speaks for them.
         """
-        found = []
+        matches = []
         for column in self.columns:
             if role.rank(column) is None:
                 continue
             if role.knows(column) if column.is_empty else test is None or test(column):
-                found.append(column)
-        return sorted(found, key=lambda column: (column.is_empty, role.rank(column)))
+                matches.append(column)
+        return sorted(matches, key=lambda column: (column.is_empty, role.rank(column)))
 
     def best(self, role: Role, test: Callable[[Column], bool] | None = None) -> Column | None:
         """Return the likeliest of the `candidates`."""

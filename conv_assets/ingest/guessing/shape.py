@@ -15,10 +15,13 @@ _TIME_OF_A_RECORD = "created?|creation|added|updated|modified|changed"
 
 @dataclass(frozen=True)
 class Shape:
+    """The evidence on what kind of file a sample is from: its columns of people and times, and what they imply."""
+
     sample: FileSample
 
     @cached_property
     def people(self) -> PersonColumns:
+        """The columns that name a person. In a file that is named for people, a bare row id may be the customer's."""
         people = find_people(self.sample)
         if not people.main and self.sample.is_named(roles.PEOPLE_FILES) and not self.holds_orders:
             return PersonColumns(customer=self.sample.filled(roles.ROW_ID))
@@ -31,6 +34,7 @@ class Shape:
 
     @property
     def time(self) -> Column | None:
+        """The likeliest of the `times`, or None."""
         return self.times[0] if self.times else None
 
     def is_named_for(self, *tables: str) -> bool:

@@ -154,5 +154,5 @@ def _what_is_missing(shape: Shape, people: PersonColumns) -> str:
         )
     if not (shape.time or people.main or shape.holds_events):
         return f"It fits no table: {_NO_PERSON}. Nor does any name a campaign or a product."
-    missing = [reason for reason, found in ((_NO_PERSON, people.main), (_NO_TIME, shape.time)) if not found]
+    missing = [reason for reason, column in ((_NO_PERSON, people.main), (_NO_TIME, shape.time)) if not column]
     return f"It looks like a log, but {'; and '.join(missing)}."

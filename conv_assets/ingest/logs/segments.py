@@ -47,6 +47,7 @@ class _SegmentFile:
         self.hashes = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
 
     def write(self, rows: pa.Table, group_rows: int | None) -> None:
+        """Append rows in row groups of at most `group_rows`, or of the default size."""
         self.parquet.write_table(rows.drop_columns("_hash").cast(self.parquet.schema), group_rows)
         self.hashes.write(rows["_hash"].to_numpy().data)
         if self.is_log:

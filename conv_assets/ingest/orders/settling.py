@@ -131,8 +131,9 @@ def _scan_lines(sql: duckdb.DuckDBPyConnection, files: pa.Table) -> str:
     sql.register("order_files", files)
     urls = ", ".join(literal(tables.exact(url)) for url in files["_url"].to_pylist())
     lines = f"read_parquet([{urls}], union_by_name = true, hive_partitioning = false, filename = '_url')"
-    present, own = sql.sql(f"FROM {lines}").columns, tables.SCHEMAS["activity"].names
-    extra = sorted(name for name in present if name not in own and not name.startswith("_"))
+    present = sql.sql(f"FROM {lines}").columns
+    standard = tables.SCHEMAS["activity"].names
+    extra = sorted(name for name in present if name not in standard and not name.startswith("_"))
     selected = [f'"{name}" AS "extra {name}"' if name in extra else name for name in present]
     if "_key" not in present:
         selected.append("NULL::VARCHAR AS _key")
@@ -140,7 +141,7 @@ def _scan_lines(sql: duckdb.DuckDBPyConnection, files: pa.Table) -> str:
         CREATE VIEW exported AS
         SELECT * EXCLUDE (_url) REPLACE (if(regexp_full_match(kind, '{_REFUND_KINDS}'), -abs(value), value) AS value)
         FROM (SELECT {", ".join(selected)} FROM {lines}) JOIN order_files USING (_url)""")
-    return ", ".join([*own, *(f'"extra {name}" AS "{name}"' for name in extra)])
+    return ", ".join([*standard, *(f'"extra {name}" AS "{name}"' for name in extra)])
 
 
 def _warn_if_mostly_waiting(sql: duckdb.DuckDBPyConnection) -> None:

@@ -39,6 +39,7 @@ class SearchedInput(Input):
 
     @staticmethod
     def of(file: Input) -> "SearchedInput":
+        """Return the same input, with the further columns."""
         return SearchedInput(**vars(file))
 
     def needed(self, header: list[str]) -> list[int]:
@@ -47,13 +48,13 @@ class SearchedInput(Input):
 
 
 def with_consent_mapped(batch: Batch, layout: Layout) -> Feed:
-    """The feed of `users`, with a column added for each further place of the batch that may state consent."""
+    """Return the feed of `users`, with a column added for each further place of the batch that may state consent."""
     feed, header = layout.feed, layout.header
     columns = dict(feed.columns)
     mapped = {place for places in layout.known.values() for place in places}
-    own = {place for name in feed.schema.names for place in layout.known.get(name, [])}
+    standard = {place for name in feed.schema.names for place in layout.known.get(name, [])}
     for position, name in enumerate(header):
-        if (position, "") in own:
+        if (position, "") in standard:
             continue
         values_by_path = _values_by_path(batch, position, feed, None)
         if values_by_path.keys() == {""} and [(position, "")] in layout.extra.values():
@@ -70,7 +71,7 @@ def with_consent_mapped(batch: Batch, layout: Layout) -> Feed:
 
 
 def consent_in_log(batch: Batch, layout: Layout) -> Iterator[str]:
-    """The columns and nested paths of a log's batch that state consent, spelt as a source would map them."""
+    """Yield the columns and nested paths of a log's batch that state consent, spelt as a source would map them."""
     event_names = {position for name in ("kind", "event") for position, _ in layout.known.get(name, [])}
     filtered = {place for places in layout.filters.values() for place in places}
     for position, name in enumerate(layout.header):
@@ -112,12 +113,12 @@ def _values_by_path(batch: Batch, position: int, feed: Feed, limit: int | None) 
             return {"": pa.chunked_array([texts])}
         records = [*texts.filter(is_json)[:limit].to_pylist(), *texts.filter(pc.invert(is_json)).to_pylist()]
     decoder = nested.json_decoder(feed)
-    found = defaultdict[str, list[Any]](list)
+    by_path = defaultdict[str, list[Any]](list)
     for record in records:
         for path, value in _leaves(record, "", decoder):
-            found[path].append(value)
+            by_path[path].append(value)
     return {
-        path: pa.chunked_array([nested.as_texts(values, feed).unique()]) for path, values in found.items()
+        path: pa.chunked_array([nested.as_texts(values, feed).unique()]) for path, values in by_path.items()
     }
 
 

@@ -43,17 +43,17 @@ class UnreadConsent:
 
 
 def find_unread_consent(scope: Scope) -> list[UnreadConsent]:
-    """Every such column that `ingest.consent` does not ignore. The tables must be in the scope's store."""
+    """Return every such column that `ingest.consent` does not ignore. The tables must be in the scope's store."""
     readers: dict[str, list[Feed]] = {}
     for table in ("users", "opt_outs"):
         for file in list_table(scope, table, databases=False).files:
             readers.setdefault(file.name, []).append(file.feed)
     ignored = {squashed(name) for name, role in scope.settings.ingest.consent.items() if role == "ignore"}
     return [
-        found
-        for found in dict.fromkeys([*_in_logs(scope), *_in_unread_files(scope)])
-        if squashed(found.column) not in ignored
-        and not any(_honours(feed, found.column) for feed in readers.get(found.file, []))
+        unread
+        for unread in dict.fromkeys([*_in_logs(scope), *_in_unread_files(scope)])
+        if squashed(unread.column) not in ignored
+        and not any(_honours(feed, unread.column) for feed in readers.get(unread.file, []))
     ]
 
 
