@@ -3,12 +3,14 @@
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import conv_assets
+from conv_assets.ingest import read_table
 from conv_assets.project import Project
 from conv_assets.project.basics.code import code_version
 from conv_assets.project.basics.errors import Undeclared
@@ -16,8 +18,9 @@ from conv_assets.project.settings import Settings
 from conv_assets.project.stage import stage
 from conv_assets.project.store import Artifact
 from conv_assets.project.store.facts import RowFacts
+from conv_assets.publishing import Busy, exclusive
 from conv_assets.roster import read_roster
-from conv_assets.stages import graph
+from conv_assets.stages import Runner, RunOptions, graph
 from conv_assets.stages.graph import STAGES
 
 
@@ -127,3 +130,44 @@ def test_changed_code_changes_the_versions_of_the_stages_that_use_it(tmp_path):
     assert changed_by("stages/seed_set.py") == {"seed_set"}
     assert changed_by("stages/graph.py") == set()
     assert "activity" in changed_by("ingest/presets.toml")
+
+
+@pytest.mark.parametrize("name", [name for name, declared in STAGES.items() if declared.keyed_by_content])
+def test_a_stage_that_is_keyed_by_content_is_built_again_for_new_code_alone(name, trained):
+    declared, stored = STAGES[name], trained.store.get(name)
+    other_seeds = Project.open(trained.data, Settings.model_validate({"seeds": {"horizon_days": 3}}))
+    assert declared(other_seeds) == stored
+    assert replace(declared, code_version="new")(trained).id != stored.id
+
+
+def test_a_table_has_the_same_key_outside_of_its_stage(trained):
+    for name in ("users", "activity"):
+        stored = trained.store.get(name)
+        assert read_table(trained, name) == stored
+
+
+def test_no_stage_can_bypass_its_declared_key(tmp_path):
+    @stage(group="")
+    def thing(scope):
+        return scope.store.build("thing", lambda _: RowFacts())
+
+    with pytest.raises(Undeclared, match="bypasses its declared cache key"):
+        thing(Project.open(tmp_path))
+
+
+def test_a_notebook_builds_under_the_run_lock(tmp_path):
+    project = Project.open(tmp_path)
+
+    def try_to_lock():
+        with exclusive(project, wait=False):
+            pass
+
+    def users(scope):
+        with ThreadPoolExecutor(1) as pool, pytest.raises(Busy):
+            pool.submit(try_to_lock).result()
+        return scope.build(lambda _: RowFacts())
+
+    runner = Runner(project, RunOptions(frozenset({"users"})), {"users": reaching(graph.users, users)})
+    runner.run()
+    assert runner.built == {"users"}
+    try_to_lock()

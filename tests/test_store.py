@@ -1,10 +1,14 @@
 import ast
 import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from conv_assets.project.basics.errors import InputError
+from conv_assets.project.engine import Threads
 from conv_assets.project.store import Folder, Store
 
 
@@ -80,3 +84,47 @@ def test_a_newer_format_is_refused_and_left_alone(store):
     with pytest.raises(InputError, match=r"format version 99, written by conv-assets 9\.0.*upgrade"):
         build(store, "two")
     assert folder.exists("file")
+
+
+def overlapping(store, meanwhile, params="slow"):
+    """Build an artifact of two files, and run `meanwhile` on another thread between writing them."""
+
+    def write(folder):
+        folder.write_bytes("first", b"1")
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(meanwhile).result()
+        folder.write_bytes("second", b"2")
+        return {}
+
+    return store.build("thing/one", write, params=params, code="1")
+
+
+def test_overlapping_builds_leave_a_whole_artifact(store):
+    slow = overlapping(store, lambda: build(store, "quick"))
+    assert store.get("thing/one") == slow
+    assert slow.folder.files() == ["first", "second"]
+    assert (store.root / "thing/one").children() == sorted([slow.folder.name, "current.json"])
+
+
+def test_overlapping_builds_of_the_same_thing_share_the_one_that_ends_first(store):
+    quick = []
+    slow = overlapping(store, lambda: quick.append(build(store, "same", code="1")), params="same")
+    assert [slow] == quick and slow.folder.read_bytes("file") == b"same"
+
+
+def test_a_build_in_another_process_takes_no_file_away(tmp_path):
+    script = (
+        "import sys; from conv_assets.project.store import Folder, Store; "
+        "Store(Folder.at(sys.argv[1])).build('thing/one', lambda folder: {})"
+    )
+    store = Store(Folder.at(str(tmp_path)))
+    overlapping(store, lambda: subprocess.run([sys.executable, "-c", script, tmp_path], check=True))
+    assert store.get("thing/one").folder.files() == ["first", "second"]
+
+
+def test_a_build_that_a_starting_run_clears_away_is_refused_and_not_stored(store):
+    first = build(store, "one")
+    with pytest.raises(InputError, match="another run"):
+        overlapping(store, lambda: store.drop_damaged(Threads(1)))
+    assert store.get("thing/one") == first
+    assert (store.root / "thing/one").children() == sorted([first.folder.name, "current.json"])

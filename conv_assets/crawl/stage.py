@@ -58,7 +58,7 @@ def build_landing_pages(scope: StageScope) -> Artifact:
 
     digests = {text: fingerprint(text) for _, text in names}
     content = [(url, status, title, digests[text], page) for url, status, title, text, page in rows]
-    return scope.store.build("landing_pages", write, params=content)
+    return scope.build(write, params=content)
 
 
 def _read_all(scope: Scope, urls: list[str]) -> dict[str, Page]:

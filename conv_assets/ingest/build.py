@@ -15,6 +15,7 @@ from conv_assets.ingest.logs.weeks import SLICE_ROWS, build_weeks
 from conv_assets.ingest.small import build_small, read_campaigns
 from conv_assets.ingest.sources import list_table
 from conv_assets.ingest.sql_pieces import map_with_sql
+from conv_assets.ingest.table_key import store_table
 from conv_assets.project import Scope, tables
 from conv_assets.project.basics.days import day_date
 from conv_assets.project.basics.errors import InputError
@@ -122,9 +123,7 @@ def _build_log(
         merge_linkable_ids(scope, cleaned, folder)
         return build_weeks(scope, name, inputs, files, campaigns, goals, facts)
 
-    artifact = scope.store.build(
-        name, write, inputs=[scope.store.get("activity")] if goals else [], params=params
-    )
+    artifact = store_table(scope, name, write, params, [scope.store.get("activity")] if goals else [])
     stored = LogFacts.of(artifact)
     scope.store.keep_only(f"{name}_weeks", stored.slices + stored.empty_slices)
     # A change of goals or of attribution writes every slice anew, and the next rows often go to the last one,

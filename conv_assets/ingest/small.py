@@ -12,6 +12,7 @@ from conv_assets.ingest.cleaning.reading import FileReading
 from conv_assets.ingest.formats.batches import Input
 from conv_assets.ingest.lookups import looked_up, read_lookup
 from conv_assets.ingest.sources import list_table
+from conv_assets.ingest.table_key import store_table
 from conv_assets.ingest.users.merging import present_time, write_no_users, write_users
 from conv_assets.project import Scope
 from conv_assets.project.basics.errors import InputError
@@ -53,7 +54,7 @@ def build_small(
         folder.write_table(ROWS, rows)
         return read.but(rows=len(rows), **drops.fields())
 
-    return scope.store.build(name, write, params=[read, contents, lookups])
+    return store_table(scope, name, write, [read, contents, lookups])
 
 
 def _build_users(
@@ -72,7 +73,7 @@ def _build_users(
         return found.but(**dict(read.but(rows=found.rows, **drops.fields())))
 
     present = present_time([artifact for _, artifact in cleaned])
-    return scope.store.build("users", write, params=[read, contents, consent, str(present)])
+    return store_table(scope, "users", write, [read, contents, consent, str(present)])
 
 
 def read_campaigns(scope: Scope) -> pa.Table:

@@ -74,6 +74,7 @@ class Declaration:
     facts: type[Facts]
     per_campaign: bool
     reads_files: bool
+    keyed_by_content: bool
     working: Sequence[str]
     slices: str | None
     in_backfill: bool
@@ -108,17 +109,32 @@ class _Declared(Store):
 
     def find(self, name: str) -> Artifact | None:
         declared = self.stage.owns(name) or _owner(name) in self.stage.inputs
-        if not (declared or any(name in each.slices for each in self.shared.values())):
+        if not (declared or any(name in source.slices for source in self.shared.values())):
             raise Undeclared(f"{self.stage.name} reads {name}, which is not among its declared inputs.")
         return self.shared.get(name) or self.base.find(name)
 
     def get(self, name: str) -> Artifact:
         return self.find(name) or self.base.get(name)
 
-    def new_version(self, name: str) -> Folder:
+    def build(
+        self,
+        name: str,
+        write: Writer,
+        *,
+        inputs: Iterable[Artifact] = (),
+        params: object = None,
+        code: str | None = None,
+    ) -> Artifact:
+        """Build a working artifact as any store does, and the stage's asset only under its declared key."""
+        if name.partition("/")[0] == self.stage.name:
+            if not self.stage.keyed_by_content and code != self.stage.code_version:
+                raise Undeclared(f"{self.stage.name} bypasses its declared cache key. Use `scope.build`.")
+            code = self.stage.code_version
+        return super().build(name, write, inputs=inputs, params=params, code=code)
+
+    def _require_writable(self, name: str) -> None:
         if not self.stage.owns(name):
             raise Undeclared(f"{self.stage.name} builds {name}, which is not its own.")
-        return super().new_version(name)
 
 
 @dataclass(frozen=True)
@@ -144,15 +160,20 @@ class StageScope(Scope):
     def _recipe(
         self, campaign: Partition | None, over: Iterable[Partition], params: object
     ) -> dict[str, Any]:
-        inputs, keys = list[Artifact | None](), [each.key for each in ([campaign] if campaign else over)]
-        for name in self.stage.inputs:
+        """Return the arguments of `Store.build` that make up the cache key."""
+        stage = self.stage
+        recipe = {"name": stage.artifact_name(campaign), "code": stage.code_version}
+        if stage.keyed_by_content:
+            return {**recipe, "inputs": [], "params": params}
+        keys = [campaign.key] if campaign else [partition.key for partition in over]
+        inputs: list[Artifact | None] = []
+        for name in stage.inputs:
             shared = self.store.find(name)
-            inputs += [shared] if shared else (self.store.find(f"{name}/{key}") for key in keys)
+            inputs += [shared] if shared else [self.store.find(f"{name}/{key}") for key in keys]
         return {
-            "name": self.stage.artifact_name(campaign),
-            "inputs": list(filter(None, inputs)),
-            "params": [self.settings.narrowed(self.stage.settings), campaign and campaign.columns, params],
-            "code": self.stage.code_version,
+            **recipe,
+            "inputs": [artifact for artifact in inputs if artifact],
+            "params": [self.settings.narrowed(stage.settings), campaign and campaign.columns, params],
         }
 
     def stored(
@@ -234,6 +255,7 @@ def stage(
     settings: Sequence[str] = (),
     facts: type[Facts] = RowFacts,
     reads_files: bool = False,
+    keyed_by_content: bool = False,
     working: Sequence[str] = (),
     slices: str | None = None,
     in_backfill: bool = True,
@@ -249,6 +271,8 @@ def stage(
         settings: The tables (`"seeds"`) and keys (`"models.serve"`) of `settings.toml` that it reads.
         facts: The record that its artifacts keep, and that the UI shows.
         reads_files: It may read the input folder. What it finds there must go into its cache key.
+        keyed_by_content: It reads its sources on every call, and its cache key is its code version and what it found.
+            A change of an input or a setting that leaves its rows alone then rebuilds nothing downstream.
         working: The names of further artifacts that it keeps for itself, such as a cache.
         slices: Its rows are in artifacts of its own, `SLICES/KEY`, which its facts list and which are kept with it.
         in_backfill: False if a backfill leaves it as the last full run built it.
@@ -270,6 +294,7 @@ def stage(
             facts=facts,
             per_campaign=SELECTED in given,
             reads_files=reads_files,
+            keyed_by_content=keyed_by_content,
             working=tuple(working),
             slices=slices,
             in_backfill=in_backfill,

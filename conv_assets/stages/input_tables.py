@@ -10,25 +10,34 @@ from conv_assets.project.tables.facts import AdEventFacts, LogFacts, TableFacts,
 _SETTINGS = ["ingest", "features.taxonomy"]
 
 
-@stage(group="input", settings=_SETTINGS, reads_files=True, facts=UserFacts)
+@stage(group="input", settings=_SETTINGS, reads_files=True, keyed_by_content=True, facts=UserFacts)
 def users(scope: StageScope) -> Artifact:
     """One row per user with demographics, or with contact data for export. Optional."""
     return read_table(scope, "users")
 
 
-@stage(group="input", settings=_SETTINGS, reads_files=True, facts=TableFacts)
+@stage(group="input", settings=_SETTINGS, reads_files=True, keyed_by_content=True, facts=TableFacts)
 def identities(scope: StageScope) -> Artifact:
     """One row per pair of ids that belong to one person. Optional."""
     return read_table(scope, "identities")
 
 
-@stage(group="input", settings=_SETTINGS, reads_files=True, facts=TableFacts, kept=True)
+@stage(
+    group="input", settings=_SETTINGS, reads_files=True, keyed_by_content=True, facts=TableFacts, kept=True
+)
 def campaigns(scope: StageScope) -> Artifact:
     """One row per campaign that has a name, a goal, a bid or settings of its own."""
     return read_table(scope, "campaigns")
 
 
-@stage(group="input", settings=_SETTINGS, reads_files=True, facts=LogFacts, in_backfill=False)
+@stage(
+    group="input",
+    settings=_SETTINGS,
+    reads_files=True,
+    keyed_by_content=True,
+    facts=LogFacts,
+    in_backfill=False,
+)
 def activity(scope: StageScope) -> Artifact:
     """One row per thing a user did: page views, searches, purchases. Clean, typed and without repeats."""
     return read_table(scope, "activity")
@@ -38,6 +47,7 @@ def activity(scope: StageScope) -> Artifact:
     group="input",
     settings=[*_SETTINGS, "seeds", "audience.phone_region"],
     reads_files=True,
+    keyed_by_content=True,
     facts=AdEventFacts,
     working=[contacts.NAME],
 )
@@ -48,7 +58,7 @@ def ad_events(
     return read_table(scope, "ad_events")
 
 
-@stage(group="input", settings=_SETTINGS, reads_files=True, facts=TableFacts)
+@stage(group="input", settings=_SETTINGS, reads_files=True, keyed_by_content=True, facts=TableFacts)
 def creatives(scope: StageScope, campaigns: Table) -> Artifact:
     """One row per campaign and creative, with its text and landing URL."""
     return read_table(scope, "creatives")

@@ -6,7 +6,14 @@ from conv_assets.project.stage import StageScope, stage
 from conv_assets.project.store import Artifact
 
 
-@stage(group="features", settings=["crawl"], facts=PageFacts, reads_files=True, working=["crawl_cache"])
+@stage(
+    group="features",
+    settings=["crawl"],
+    facts=PageFacts,
+    reads_files=True,
+    keyed_by_content=True,
+    working=["crawl_cache"],
+)
 def landing_pages(scope: StageScope, creatives: Table) -> Artifact:
     """One row per landing URL, with its status, title and main text.
 

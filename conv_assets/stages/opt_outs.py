@@ -12,6 +12,7 @@ from conv_assets.project.store import Artifact
     settings=["ingest", "features.taxonomy", "audience.phone_region"],
     facts=RefusalFacts,
     reads_files=True,
+    keyed_by_content=True,
     working=[contacts.NAME, links.NAME],
     kept=True,
 )
