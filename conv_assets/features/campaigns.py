@@ -1,4 +1,4 @@
-"""The `campaign_vectors` asset: what each campaign is about, in the words of its creatives and pages.
+"""Builds the `campaign_vectors` asset: what each campaign is about, in the words of its creatives and landing pages.
 
 A campaign with a goal and no creative is described by the texts that its goal's items have in `activity`.
 """
@@ -13,9 +13,9 @@ from conv_assets.features.stop_words import STOP_WORDS
 from conv_assets.features.text import Tokeniser, matches
 from conv_assets.project import Scope, tables
 from conv_assets.project.basics.days import day_date
+from conv_assets.project.inputs import Log, Table
 from conv_assets.project.store import Facts, Folder
 from conv_assets.project.tables.goals import Goal, match_goals, read_goals
-from conv_assets.roster import Roster
 
 NAME = "campaign_vectors"
 KEPT_WORDS, SELECTED_WORDS = 300, 50
@@ -23,30 +23,37 @@ _GOAL_ITEMS = 100
 _HEADLINE = 3
 """A word in a title or in the creative itself counts as this many in a page's body."""
 _BOILERPLATE_SHARE, _BOILERPLATE_CAMPAIGNS = 0.8, 3
+"""A word that this share of the campaigns has, and at least this many, tells nothing and is never selected."""
 
 
 class VectorFacts(Facts):
+    """The metadata of `campaign_vectors`."""
+
     rows: int
     campaigns: int
     selected_words: int
 
 
-def write_campaign_vectors(scope: Scope, roster: Roster, folder: Folder) -> VectorFacts:
-    """One row per campaign and word of its creatives and landing pages: `campaign_id, word, weight, selected`.
-
-    A campaign that has a goal and no creative is described by what its products are called in `activity`.
-    """
-    settings = scope.settings.features
-    creatives, campaigns, pages = (
-        tables.read_small(scope, name) for name in ("creatives", "campaigns", "landing_pages")
-    )
-    described = set(creatives.dropna(subset=["text", "landing_url"], how="all")["campaign_id"])
-    goals = read_goals(scope.store.get("campaigns").folder.read_table(tables.ROWS))
-    if goals := [goal for goal in goals if goal.campaign_id not in described]:
-        texts = _goal_texts(scope, goals, roster.as_of)
-        creatives = pd.concat([creatives, texts], ignore_index=True)
+def write_campaign_vectors(
+    scope: Scope,
+    landing_pages: Table,
+    creatives: Table,
+    campaigns: Table,
+    activity: Log,
+    as_of: int,
+    folder: Folder,
+) -> VectorFacts:
+    """Write the table of `campaign_words` to `folder`, and return the asset's facts."""
+    settings, texts = scope.settings.features, creatives.read()
+    described = set(texts.dropna(subset=["text", "landing_url"], how="all")["campaign_id"])
+    goals = read_goals(campaigns.artifact.folder.read_table(tables.ROWS))
+    goals = [goal for goal in goals if goal.campaign_id not in described]
+    if goals:
+        texts = pd.concat([texts, _goal_texts(scope, activity, goals, as_of)], ignore_index=True)
     shared = settings.creative_weighting == "shared"
-    rows = campaign_words(creatives, campaigns, pages, Tokeniser(settings.blocked_terms), shared)
+    rows = campaign_words(
+        texts, campaigns.read(), landing_pages.read(), Tokeniser(settings.blocked_terms), shared
+    )
     folder.write_table(tables.ROWS, rows)
     return VectorFacts(
         rows=len(rows),
@@ -55,14 +62,14 @@ def write_campaign_vectors(scope: Scope, roster: Roster, folder: Folder) -> Vect
     )
 
 
-def _goal_texts(scope: Scope, goals: list[Goal], as_of: int) -> pd.DataFrame:
-    """Rows like those of `creatives`: for a goal's commonest items, the commonest text before the as-of day.
+def _goal_texts(scope: Scope, activity: Log, goals: list[Goal], as_of: int) -> pd.DataFrame:
+    """Return rows like those of `creatives`: the commonest text, before the as-of day, of a goal's commonest items.
 
     Any kind of activity will do, so that a product that was viewed and not yet bought has a text too. An item
     without a text is described by its category.
     """
     with scope.sql() as sql:
-        tables.scan(sql, "log", tables.event_slices(scope, "activity"))
+        tables.scan(sql, "log", activity.slices())
         sql.execute(f"CREATE VIEW activity AS FROM log WHERE timestamp < DATE '{day_date(as_of)}'")
         match_goals(sql, "activity", [goal.of_any_kind() for goal in goals])
         return sql.sql(f"""
@@ -78,7 +85,20 @@ def _goal_texts(scope: Scope, goals: list[Goal], as_of: int) -> pd.DataFrame:
 def campaign_words(
     creatives: pd.DataFrame, campaigns: pd.DataFrame, pages: pd.DataFrame, tokeniser: Tokeniser, shared: bool
 ) -> pd.DataFrame:
-    """A document is a creative's text with its page's. A campaign's name is one more document."""
+    """Weigh and select each campaign's words.
+
+    A creative's text and its landing page form one document, and the campaign's name is another.
+
+    Args:
+        creatives: The rows of `creatives`.
+        campaigns: The rows of `campaigns`.
+        pages: The rows of `landing_pages`.
+        tokeniser: Splits the texts, and removes blocked terms.
+        shared: Whether a creative counts less if several campaigns run it.
+
+    Returns:
+        Up to `KEPT_WORDS` rows for each campaign, with the columns `campaign_id, word, weight, selected`.
+    """
     pages = pages[pages["text"].fillna("") != ""].astype({"page": "str", "url": "str"})
     pages = pages.assign(page=pages["page"].fillna(pages["url"])).sort_values(["page", "url"])
     bodies = pages.drop_duplicates("page")
@@ -91,18 +111,23 @@ def campaign_words(
     links = links[keys].drop_duplicates().sort_values(keys)
 
     # The last page is the empty one, for creatives that have none.
-    held, words = _count_words([*bodies["text"], "", *bodies["title"].fillna(""), "", *lines], tokeniser)
-    count = len(bodies) + 1
-    by_page, by_line = held[:count] + _HEADLINE * held[count : 2 * count], _HEADLINE * held[2 * count :]
+    word_counts, words = _count_words(
+        [*bodies["text"], "", *bodies["title"].fillna(""), "", *lines], tokeniser
+    )
+    page_count = len(bodies) + 1
+    by_page, by_line = (
+        word_counts[:page_count] + _HEADLINE * word_counts[page_count : 2 * page_count],
+        _HEADLINE * word_counts[2 * page_count :],
+    )
     links = links[np.diff(by_page.indptr)[links["page"]] + np.diff(by_line.indptr)[links["line"]] > 0].copy()
     links["weight"] = _link_weights(links, shared)
     # Creatives that lead to one page are one source of a word; one without a page is a source of its own.
-    links["source"] = np.where(links["page"] < len(bodies), links["page"], count + links["line"])
+    links["source"] = np.where(links["page"] < len(bodies), links["page"], page_count + links["line"])
 
     rows = [_NO_WORDS]
-    for campaign, own in links.groupby("campaign_id"):
-        documents = by_page[own["page"].to_numpy()] + by_line[own["line"].to_numpy()]
-        rows.append(_weigh(documents, own).assign(campaign_id=campaign))
+    for campaign, campaign_links in links.groupby("campaign_id"):
+        documents = by_page[campaign_links["page"].to_numpy()] + by_line[campaign_links["line"].to_numpy()]
+        rows.append(_weigh(documents, campaign_links).assign(campaign_id=campaign))
     return _select(pd.concat(rows, ignore_index=True), words)
 
 
@@ -112,7 +137,9 @@ _NO_WORDS = pd.DataFrame(columns=["word", "weight", "pages", "campaign_id"]).ast
 
 
 def _count_words(texts: list[str], tokeniser: Tokeniser) -> tuple[sparse.csr_array, np.ndarray]:
-    """Texts × words, and the words, which are in alphabetical order."""
+    """Return a matrix of counts, texts × words, and the words in alphabetical order. Stop words and numbers are left
+    out.
+    """
     lists, words = tokeniser.split(texts_of(texts))
     useless = flags(pc.is_in(words, texts_of(STOP_WORDS))) | matches(words, r"^\d*$")
     lists = lists.where(~useless[lists.values])
@@ -122,7 +149,9 @@ def _count_words(texts: list[str], tokeniser: Tokeniser) -> tuple[sparse.csr_arr
 
 
 def _link_weights(links: pd.DataFrame, shared: bool) -> pd.Series:
-    """Each creative has weight 1, split over its pages and, if `shared`, over the campaigns that run it."""
+    """Return each link's weight. A creative has 1, split over its pages and, if `shared`, over the campaigns that run
+    it.
+    """
     weights = 1 / links.groupby(["campaign_id", "named", "creative_id"], dropna=False)["page"].transform(
         "size"
     )
@@ -133,7 +162,11 @@ def _link_weights(links: pd.DataFrame, shared: bool) -> pd.Series:
 
 
 def _weigh(documents: sparse.csr_array, links: pd.DataFrame) -> pd.DataFrame:
-    """A document gives a word from 1/2, by the log of its count, up to 1 for its most frequent word."""
+    """Return the `word, weight, pages` of one campaign's documents.
+
+    A word's weight is its mean strength in the documents. That goes from 1/2, by the log of its count, up to 1 for a
+    document's most frequent word.
+    """
     row = np.repeat(np.arange(len(links)), np.diff(documents.indptr))
     logs = np.log1p(documents.data)
     strength = 0.5 + 0.5 * logs / np.maximum.reduceat(logs, documents.indptr[:-1])[row]
@@ -145,12 +178,18 @@ def _weigh(documents: sparse.csr_array, links: pd.DataFrame) -> pd.DataFrame:
 
 
 def _select(rows: pd.DataFrame, words: np.ndarray) -> pd.DataFrame:
-    """Select by number of pages, then by weight and rarity among campaigns. Keep the heaviest of the rest."""
-    total, holders = rows["campaign_id"].nunique(), rows.groupby("word")["weight"].transform("size")
-    rows["telling"] = holders < max(_BOILERPLATE_SHARE * total, _BOILERPLATE_CAMPAIGNS)
-    rows["merit"] = rows["weight"] * np.log1p(total / holders)
-    rows = rows.sort_values(["telling", "pages", "merit", "word"], ascending=[False, False, False, True])
-    rows["selected"] = rows["telling"] & (rows.groupby("campaign_id").cumcount() < SELECTED_WORDS)
+    """Mark each campaign's selected words, and keep the heaviest of the rest.
+
+    Words are selected by their number of pages, and then by their weight and their rarity among campaigns.
+    """
+    total, campaigns_with_word = (
+        rows["campaign_id"].nunique(),
+        rows.groupby("word")["weight"].transform("size"),
+    )
+    rows["distinctive"] = campaigns_with_word < max(_BOILERPLATE_SHARE * total, _BOILERPLATE_CAMPAIGNS)
+    rows["merit"] = rows["weight"] * np.log1p(total / campaigns_with_word)
+    rows = rows.sort_values(["distinctive", "pages", "merit", "word"], ascending=[False, False, False, True])
+    rows["selected"] = rows["distinctive"] & (rows.groupby("campaign_id").cumcount() < SELECTED_WORDS)
     rows = rows.sort_values(["selected", "merit", "word"], ascending=[False, False, True])
     rows = rows.groupby("campaign_id").head(KEPT_WORDS)
     rows = rows.sort_values(

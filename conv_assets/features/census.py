@@ -1,11 +1,11 @@
-"""What is counted of a shard when profiles are built: who its users are, and how many hold each term."""
+"""Lists the users of a shard and counts the users of each term, while the profiles are being built."""
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from conv_assets.features.arrays import Lists, run_offsets
-from conv_assets.features.joins import Joins
+from conv_assets.features.joins import AliasJoins
 from conv_assets.features.packed import Packed, next_value
 from conv_assets.features.shards import Shard
 from conv_assets.features.windows import CONVERSION, Ads, Days
@@ -18,23 +18,27 @@ KNOWN_WITHOUT_ROWS = "known_without_rows"
 
 
 def count_holders(shard: Shard, terms: int, uncounted: np.ndarray) -> np.ndarray:
-    """For each of so many terms, the users who hold it and whose hash is not in `uncounted`."""
-    (days, ads), holders = shard, np.zeros(terms, np.int64)
-    clicks = ads.term >= 0
-    for user, held in (
-        (days.user, Packed(days.offsets, days.terms)),
-        (ads.user[clicks], Packed.of(Lists(np.arange(clicks.sum() + 1), ads.term[clicks]))),
-    ):
-        runs = run_offsets(user)
-        _add_holders(held.offsets[runs], held.units, ~np.isin(user[runs[:-1]], uncounted), holders)
+    """Return, for each of the `terms` term numbers, how many of the shard's users have that term.
+
+    Users whose hash is in `uncounted` are left out.
+    """
+    days, ads = shard
+    has_term = ads.term >= 0
+    activity_terms = Packed(days.offsets, days.terms)
+    ad_terms = Packed.of(Lists(np.arange(has_term.sum() + 1), ads.term[has_term]))
+    holders = np.zeros(terms, np.int64)
+    for users, row_terms in ((days.user, activity_terms), (ads.user[has_term], ad_terms)):
+        runs = run_offsets(users)
+        is_counted = ~np.isin(users[runs[:-1]], uncounted)
+        _add_holders(row_terms.offsets[runs], row_terms.units, is_counted, holders)
     return holders
 
 
 def _known_from(days: Days, ads: Ads, starts: np.ndarray, with_undated_rows: bool) -> np.ndarray:
-    """The first as-of day on which each user is known to have had a profile.
+    """Return the first as-of day on which each user is known to have had a profile.
 
-    A row of `users` makes its user known from their first view or click, and not before its date. Counted from
-    the start, undated rows would bring in people who were added only because they later converted.
+    A row of `users` makes its user known from their first view or click, and not before its date. Counted from the
+    start, undated rows would bring in people who were added only because they later converted.
     """
     is_demographic = days.day == ALWAYS
     known = np.minimum.reduceat(
@@ -48,14 +52,17 @@ def _known_from(days: Days, ads: Ads, starts: np.ndarray, with_undated_rows: boo
     exposure_starts = run_offsets(ads.user[is_shown])[:-1]
     first_exposures = np.minimum.reduceat(exposure_days, exposure_starts)
     exposed = ads.user[is_shown][exposure_starts]
-    _, ours, theirs = np.intersect1d(days.user[starts], exposed, assume_unique=True, return_indices=True)
-    known[ours] = np.minimum(known[ours], np.maximum(described[ours], first_exposures[theirs]))
+    _, in_days, in_exposed = np.intersect1d(
+        days.user[starts], exposed, assume_unique=True, return_indices=True
+    )
+    known[in_days] = np.minimum(known[in_days], np.maximum(described[in_days], first_exposures[in_exposed]))
     return known
 
 
-def list_users(shard: Shard, events: pa.Table, window_start: int, joins: Joins) -> pa.Table:
+def list_users(shard: Shard, events: pa.Table, window_start: int, joins: AliasJoins) -> pa.Table:
     """Return the rows of `Profiles.users_ever`. The ids are taken from the shard's `Source.events`."""
-    (days, ads), named = shard, events.filter(pc.is_valid(events["user_id"]))
+    days, ads = shard
+    named = events.filter(pc.is_valid(events["user_id"]))
     starts = run_offsets(days.user)[:-1]
     first_day = np.minimum.reduceat(np.where(days.day == ALWAYS, NEVER, days.day), starts)
     day_starts = run_offsets(days.user, days.day)[:-1]
@@ -75,10 +82,11 @@ def list_users(shard: Shard, events: pa.Table, window_start: int, joins: Joins) 
 
 @kernel
 def _add_holders(offsets: np.ndarray, units: np.ndarray, counted: np.ndarray, holders: np.ndarray) -> None:
-    seen_by = np.full(len(holders), -1, np.int32)
+    """Add 1 to `holders` for each distinct term in the packed list of each counted user."""
+    last_seen_by = np.full(len(holders), -1, np.int32)
     for user in range(len(counted)):
         at, end = np.uint64(offsets[user]), np.uint64(offsets[user + 1])
         while counted[user] and at < end:
             term, at = next_value(units, at)
-            holders[term] += seen_by[term] != user
-            seen_by[term] = user
+            holders[term] += last_seen_by[term] != user
+            last_seen_by[term] = user

@@ -1,4 +1,4 @@
-"""Which tokens a row of `users` gives: one for each readable column, with numbers and dates in bins."""
+"""Turns rows of `users` into tokens: one for each readable column, with numbers and dates in bins."""
 
 import re
 from itertools import pairwise
@@ -24,7 +24,10 @@ _BINS = 8
 
 
 def describe(users: pa.Table, tokeniser: Tokeniser) -> pa.Table:
-    """`user_id` and, for each demographic, `column=value` or "", row for row."""
+    """Return `user_id` and, for each demographic column, the text `column=value` of every row.
+
+    The text is empty where the value is missing, personal or blocked.
+    """
     described = {}
     for column in filter(describes_user, users.column_names):
         rows, values = distinct(users[column])
@@ -36,15 +39,16 @@ def describe(users: pa.Table, tokeniser: Tokeniser) -> pa.Table:
 
 
 def has_demographics(described: pa.Table) -> np.ndarray:
-    """Whether each row that `describe` gave has any value."""
-    found = np.zeros(len(described), bool)
+    """Return a mask of the rows of `describe`'s result that have any value."""
+    has_value = np.zeros(len(described), bool)
     for column in described.drop_columns("user_id").columns:
         rows, names = distinct(column)
-        found |= (np.array(pc.binary_length(names)) > 0)[rows]
-    return found
+        has_value |= (np.array(pc.binary_length(names)) > 0)[rows]
+    return has_value
 
 
 def tokenise(described: pa.Table) -> Tokens:
+    """Return the tokens of each row of `describe`'s result."""
     tokens = Tokens()
     for column in described.column_names:
         if column.startswith(_PREFIX):
@@ -54,7 +58,10 @@ def tokenise(described: pa.Table) -> Tokens:
 
 
 def _binned(column: str, values: pa.Array, rows: np.ndarray) -> pa.Array:
-    """What each distinct value counts as. Contact data or a street address counts as nothing."""
+    """Return the bin or text that each distinct value counts as. Contact data and street addresses become empty.
+
+    `rows` has each user's position in `values`, so that the bins are quantiles of the users.
+    """
     text = pd.Series(values, dtype="str").str.replace(r"^(-?\d+)\.0+$", r"\1", regex=True)
     text = text.str.replace(r"^(\d{4})-\d\d-\d\d([t ].*)?$", r"\1", regex=True)
     digits = text.str.replace(r"^[$€£] ?|,(?=\d{3}(\D|$))", "", regex=True).str.replace(",", ".")
@@ -62,8 +69,10 @@ def _binned(column: str, values: pa.Array, rows: np.ndarray) -> pa.Array:
     numeric = ~np.isnan(numbers)
     cells = texts_of(text.tolist())
     text = text.mask((holds_contact(cells) & ~text.str.fullmatch(_AMOUNT)) | look_personal(cells), "")
-    measured = len(np.unique(numbers[numeric])) > max(12, 4 * (~numeric).sum()) and not _CODE.search(column)
-    if measured or column == "age":
+    is_quantity = len(np.unique(numbers[numeric])) > max(12, 4 * (~numeric).sum()) and not _CODE.search(
+        column
+    )
+    if is_quantity or column == "age":
         edges = _AGES if column == "age" else _edges(numbers[rows][numeric[rows]])
         bounds = [np.format_float_positional(edge, trim="-") for edge in edges]
         between = (f"{low} to under {high}" for low, high in pairwise(bounds))
@@ -73,7 +82,7 @@ def _binned(column: str, values: pa.Array, rows: np.ndarray) -> pa.Array:
 
 
 def _edges(numbers: np.ndarray) -> tuple[float, ...]:
-    """Quantiles, rounded to a tenth of their spread's order of magnitude."""
+    """Return the bins' edges: quantiles, rounded to a tenth of their spread's order of magnitude."""
     quantiles = np.quantile(numbers, np.arange(1, _BINS) / _BINS)
     spread = np.ptp(quantiles) or np.ptp(numbers)
     edges = np.round(quantiles, 1 - int(np.floor(np.log10(spread))))

@@ -1,7 +1,8 @@
-"""Whether merely having an undated value in `users` tells who converts.
+"""Tests whether merely having an undated value in `users` tells who converts.
 
-An export of customers has a row for those who bought, also after a cut-off day. So each undated column is
-compared between converters and the others, and so is having a row at all.
+An export of customers has a row for everyone who bought, even if they did so after a cut-off day. So the share of
+users who have each undated column filled is compared between converters and the others, and so is having a row at
+all.
 """
 
 from collections.abc import Sequence
@@ -19,7 +20,7 @@ from conv_assets.people.graph import ALWAYS
 from conv_assets.people.history import NEVER
 
 _SIGNIFICANCE = 0.05
-"""For one column, over all its tests."""
+"""The significance level for one column, with a Bonferroni correction over all its tests."""
 _LEAST_ODDS_RATIO = 1.15
 """A smaller difference in filling adds under 0.02 to an AUC."""
 _LEAST_COVERAGE = 0.1
@@ -35,7 +36,7 @@ _PLACEHOLDERS = (
 
 @dataclass(frozen=True)
 class UndatedTerms:
-    """Which terms are values of the columns that have undated values."""
+    """Maps terms to the columns of `users` that have undated values."""
 
     columns: Sequence[str]
     column_of_term: np.ndarray
@@ -45,6 +46,7 @@ class UndatedTerms:
 
     @staticmethod
     def of(columns: Sequence[str], term_names: pa.Array) -> "UndatedTerms":
+        """Find the terms of these columns by their names, which have the form `demographic::COLUMN=VALUE`."""
         parts = pd.Series(term_names, dtype="str").str.extract(r"(?s)^demographic::([^=]*)=(.*)")
         positions = pd.Index(columns, dtype="str").get_indexer(parts[0])
         return UndatedTerms(columns, positions, parts[1].isin(_PLACEHOLDERS).to_numpy())
@@ -52,14 +54,14 @@ class UndatedTerms:
 
 @dataclass(frozen=True)
 class FillingCounts:
-    """What the users of some shards have filled in. The two tables are as `_cross_table` makes them."""
+    """Counts of who has which columns filled, which add up over shards. `_cross_table` gives the tables' layout."""
 
     by_column: np.ndarray
-    """Of the users who can be examples, against each undated column."""
+    """Outcomes against each undated column, among the users who can be examples."""
     by_row: np.ndarray
-    """Of the users who were shown an ad before any activity, against having a row."""
+    """Outcomes against having a row, among the users who were shown an ad before any activity."""
     donors: np.ndarray
-    """Some users with a value × the undated columns: the term that each has, or -1."""
+    """A sample of the users with a value × the undated columns: the term that each has, or -1."""
 
     def __add__(self, other: "FillingCounts") -> "FillingCounts":
         donors = np.concatenate([self.donors, other.donors])[:_MOST_DONORS]
@@ -73,7 +75,16 @@ class FillingCounts:
 def count_filling(
     days: Days, ads: Ads, campaigns: int, terms: UndatedTerms, uncounted: np.ndarray, as_of: int
 ) -> FillingCounts:
-    """Count one shard's users, but for those whose hash is in `uncounted`. `ads` are of so many `campaigns`."""
+    """Count who has which undated columns filled in one shard.
+
+    Args:
+        days: The shard's activity and demographics.
+        ads: The shard's ad events.
+        campaigns: The number of campaigns that `ads` refer to.
+        terms: Which terms are values of the undated columns.
+        uncounted: The hashes of the users to leave out.
+        as_of: The as-of day.
+    """
     users = np.union1d(days.user, ads.user)
     day_users, ad_users = np.searchsorted(users, days.user), np.searchsorted(users, ads.user)
     is_demographic, is_shown = days.day == ALWAYS, ads.event != CONVERSION
@@ -84,12 +95,12 @@ def count_filling(
     has_row[day_users[is_demographic]] = True
 
     rows_in_force = np.flatnonzero(is_demographic & (days.counts_from <= as_of) & (as_of < days.counts_until))
-    held = Packed(days.offsets, days.terms).take(rows_in_force).lists()
-    holders = np.repeat(day_users[rows_in_force], np.diff(held.offsets))
-    columns = terms.column_of_term[held.values]
-    is_value = (columns >= 0) & ~terms.is_placeholder[held.values]
+    row_terms = Packed(days.offsets, days.terms).take(rows_in_force).lists()
+    user_of_term = np.repeat(day_users[rows_in_force], np.diff(row_terms.offsets))
+    columns = terms.column_of_term[row_terms.values]
+    is_value = (columns >= 0) & ~terms.is_placeholder[row_terms.values]
     values = np.full((len(users), len(terms.columns)), -1, np.int32)
-    values[holders[is_value], columns[is_value]] = held.values[is_value]
+    values[user_of_term[is_value], columns[is_value]] = row_terms.values[is_value]
 
     outcomes = _outcomes(ads, ad_users, campaigns, len(users), as_of)
     is_counted = ~np.isin(users, uncounted)
@@ -117,6 +128,7 @@ class UnevenColumns:
 
     @staticmethod
     def of(terms: UndatedTerms, counts: FillingCounts) -> "UnevenColumns":
+        """Test each column, and decide whether it is read as it is, imputed or dropped."""
         is_uneven = _differs(counts.by_column)
         never_converted = counts.by_column[-1] - counts.by_column[_CONVERTED]
         is_sparse = never_converted[:-1] < _LEAST_COVERAGE * never_converted[-1]
@@ -124,7 +136,7 @@ class UnevenColumns:
         return UnevenColumns(terms, imputed, dropped, counts.donors)
 
     @property
-    def barred_terms(self) -> np.ndarray:
+    def excluded_terms(self) -> np.ndarray:
         """For each term, whether it must not become a feature."""
         columns = self.terms.column_of_term
         return np.isin(columns, self.dropped) | (np.isin(columns, self.imputed) & self.terms.is_placeholder)
@@ -151,39 +163,46 @@ class UnevenColumns:
 
 
 def _outcomes(ads: Ads, ad_users: np.ndarray, campaigns: int, users: int, as_of: int) -> sparse.csr_array:
-    """Outcomes × users, with 1 where the user had the outcome: `_OUTCOMES` on any campaign, and then on each."""
+    """Return a matrix of outcomes × users, with 1 where the user had the outcome.
+
+    The rows are the `_OUTCOMES` on any campaign, and then the same on each campaign.
+    """
     is_conversion = ads.event == CONVERSION
-    own = pd.DataFrame({"campaign": ads.campaign + 1, "user": ad_users, "day": ads.day}, copy=False)[
+    by_campaign = pd.DataFrame({"campaign": ads.campaign + 1, "user": ad_users, "day": ads.day}, copy=False)[
         is_conversion
     ]
-    conversions = pd.concat([own.assign(campaign=0), own] if campaigns > 1 else [own.assign(campaign=0)])
+    conversions = by_campaign.assign(campaign=0)
+    if campaigns > 1:
+        conversions = pd.concat([conversions, by_campaign])
     converters = conversions.groupby(["campaign", "user"])["day"].agg(["min", "max"]).reset_index()
-    had = {
+    by_outcome = {
         _CONVERTED: converters,
         _CONVERTED_AGAIN: converters[converters["min"] < converters["max"]],
         _CONVERTED_RECENTLY: converters[converters["max"] >= as_of - _RECENT_DAYS],
     }
-    rows = np.concatenate([len(_OUTCOMES) * found["campaign"] + outcome for outcome, found in had.items()])
-    columns = np.concatenate([found["user"] for found in had.values()])
+    rows = np.concatenate(
+        [len(_OUTCOMES) * outcome_rows["campaign"] + outcome for outcome, outcome_rows in by_outcome.items()]
+    )
+    columns = np.concatenate([outcome_rows["user"] for outcome_rows in by_outcome.values()])
     shape = len(_OUTCOMES) * (campaigns + 1), users
     return sparse.csr_array((np.ones(len(rows), np.int64), (rows, columns)), shape=shape)
 
 
 def _cross_table(outcomes: sparse.csr_array, is_filled: np.ndarray, is_counted: np.ndarray) -> np.ndarray:
-    """Outcomes × columns: the counted users who have both. A last row and a last column hold the totals."""
+    """Return outcomes × columns: how many counted users have both. A last row and a last column hold the totals."""
     filled = np.column_stack([is_filled & is_counted[:, None], is_counted])
     return np.vstack([outcomes @ filled, filled.sum(axis=0)])
 
 
 def _differs(table: np.ndarray) -> np.ndarray:
-    """For each column of a cross table, whether some outcome goes with its filling, by Fisher's exact test."""
+    """Return, for each column of a cross table, whether its filling goes with some outcome by Fisher's exact test."""
     from scipy.stats import hypergeom
 
     users, filled = table[-1, -1], table[-1, :-1]
     tested = np.unique(table[:-1][(table[:-1, -1] > 0) & (table[:-1, -1] < users)], axis=0)
     converters, both = tested[:, -1:], tested[:, :-1]
-    alike = hypergeom(users, filled, converters)
-    p_values = 2 * np.minimum(alike.cdf(both), alike.sf(both - 1))
+    null_distribution = hypergeom(users, filled, converters)
+    p_values = 2 * np.minimum(null_distribution.cdf(both), null_distribution.sf(both - 1))
     concordant = both.astype(float) * (users - filled - converters + both)
     discordant = (converters - both).astype(float) * (filled - both)
     is_large = np.maximum(concordant, discordant) > _LEAST_ODDS_RATIO * np.minimum(concordant, discordant)

@@ -28,16 +28,18 @@ class Imputation:
     a user's imputed city and country fit together."""
 
     def to_arrays(self) -> dict[str, np.ndarray]:
+        """Return the imputation as plain arrays by name, for `Folder.write_arrays`."""
         donors = {f"donors {column}": values for column, values in enumerate(self.donors)}
         return {"column_of_feature": self.column_of_feature, **donors}
 
     @staticmethod
     def from_arrays(arrays: Mapping[str, np.ndarray]) -> "Imputation":
+        """Rebuild an imputation from the result of `to_arrays`."""
         donors = [arrays[f"donors {column}"] for column in range(len(arrays) - 1)]
         return Imputation(arrays["column_of_feature"], donors)
 
     def labelled(self, features: pa.Table) -> pa.Table:
-        """The table of features, with labels that say where a user's value may not be their own."""
+        """Return the table of features, with labels that say where a user's value may not be their own."""
         labels = [
             f"{label} (known or imputed)" if column >= 0 else label
             for label, column in zip(features["label"].to_pylist(), self.column_of_feature, strict=True)
@@ -47,7 +49,7 @@ class Imputation:
         )
 
     def fill(self, snapshot: Snapshot, users: np.ndarray) -> Snapshot:
-        """The snapshot with a value of every imputed column in every row. `users` has the rows' hashes."""
+        """Return the snapshot with a value of every imputed column in every row. `users` has the rows' hashes."""
         if not self.donors:
             return snapshot
         counts, width = snapshot.counts, snapshot.counts.shape[1]

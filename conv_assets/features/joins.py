@@ -1,4 +1,4 @@
-"""Hands the events of a cookie or other alias to the profiles that it has become part of."""
+"""Credits the events of a cookie or other alias to the profiles that it has become part of."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,18 +14,18 @@ from conv_assets.people.history import NEVER
 
 
 @dataclass(frozen=True)
-class Joins:
+class AliasJoins:
     """Looks up `People.memberships` by the hash of the user's id."""
 
     people: People
 
     def __reduce__(self) -> tuple[type, tuple[People]]:
-        """Workers read the tables themselves."""
-        return Joins, (self.people,)
+        """Pickle without the cached tables, which workers read themselves."""
+        return AliasJoins, (self.people,)
 
     @cached_property
     def _in_others(self) -> tuple[np.ndarray, pa.Table]:
-        """The memberships in another id's profile, in order of their member's hash and their day, and those hashes."""
+        """The memberships in another id's profile, sorted by member and day: the members' hashes, and the rows."""
         rows = self.people.memberships
         rows = rows.filter(pc.not_equal(rows["user_id"], rows["profile_id"]))
         members = user_hashes(rows["user_id"])
@@ -33,13 +33,14 @@ class Joins:
         return members[order], rows.select(["profile_id", "since"]).take(order).combine_chunks()
 
     def joined_on(self, users: np.ndarray) -> np.ndarray:
-        """For each of these hashes, return the first cut-off day on which the id has no profile of its own."""
+        """For each of these hashes, return the first cut-off day on which the id has no profile of its own, or
+        `NEVER`.
+        """
         members, memberships = self._in_others
         first = np.searchsorted(members, users)
         is_member = np.append(members, -1)[first] == users
-        return np.where(is_member, np.append(memberships["since"].to_numpy(), NEVER)[first], NEVER).astype(
-            np.int32
-        )
+        since = np.append(memberships["since"].to_numpy(), NEVER)[first]
+        return np.where(is_member, since, NEVER).astype(np.int32)
 
     def joined_by(self, day: int) -> np.ndarray:
         """Return the hashes of the ids that are part of another profile on this day."""

@@ -1,6 +1,7 @@
-"""Lists of integers in 16-bit units, as they are stored and held in memory. Most values need only one unit.
+"""Lists of integers packed into 16-bit units, the form in which terms are stored and cached.
 
-A value below `WIDE` is itself. Any other takes two units: `WIDE` plus its upper bits, and then its lower sixteen.
+A value below `WIDE` takes one unit, and most do. Any other takes two: `WIDE` plus its upper bits, and then its lower
+sixteen bits.
 """
 
 from dataclasses import dataclass
@@ -8,56 +9,58 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from conv_assets.features.arrays import Lists, cut_to, from_raw, offsets_of, raw
+from conv_assets.features.arrays import Lists, from_raw, offsets_of, raw, truncate
 from conv_assets.maths.jit import kernel
 
 Array = np.ndarray
 WIDE = 0xF000
-"""It leaves room for values below 2**28."""
+"""The lowest value that takes two units. It leaves room for values below 2**28."""
 
 
 @dataclass(frozen=True)
 class Packed:
-    """List i is in `units[offsets[i]:offsets[i + 1]]`."""
+    """Packed lists of integers. List i is encoded in `units[offsets[i]:offsets[i + 1]]`."""
 
     offsets: Array
     units: Array
 
     @staticmethod
     def of(lists: Lists, order: Array | None = None) -> "Packed":
-        """The lists as they are, or in this order."""
+        """Pack the lists, in the given order of their positions if there is one."""
         offsets, units = np.zeros_like(lists.offsets), np.empty(2 * len(lists.values), np.uint16)
         _pack(lists.offsets, lists.values, np.arange(len(lists)) if order is None else order, offsets, units)
-        return Packed(offsets, cut_to(units, offsets[-1]))
+        return Packed(offsets, truncate(units, offsets[-1]))
 
     def lists(self) -> Lists:
+        """Return the lists unpacked."""
         offsets, values = np.zeros_like(self.offsets), np.empty(len(self.units), np.int32)
         _unpack(self.offsets, self.units, offsets, values)
         return Lists(offsets, values[: offsets[-1]])
 
     def take(self, rows: Array) -> "Packed":
-        """The lists at these positions."""
+        """Return the lists at these positions."""
         starts, lengths = self.offsets[rows], self.offsets[rows + 1] - self.offsets[rows]
         offsets = offsets_of(lengths)
         return Packed(offsets, self.units[np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])])
 
     def renumbered(self, numbers: Array) -> "Packed":
-        """With `numbers[value]` in place of each value, and without those for which that is -1."""
-        offsets, units = np.zeros_like(self.offsets), np.empty(2 * len(self.units) + 1, np.uint16)
+        """Return the lists with `numbers[value]` in place of each value, and without those for which that is -1."""
+        offsets, units = np.zeros_like(self.offsets), np.empty(2 * len(self.units), np.uint16)
         _renumber(self.offsets, self.units, numbers, offsets, units)
-        return Packed(offsets, cut_to(units, offsets[-1]))
+        return Packed(offsets, truncate(units, offsets[-1]))
 
     def to_column(self) -> pa.Array:
-        """Each list as bytes, which Parquet reads and writes far faster than a list column."""
+        """Return each list as bytes, which Parquet reads and writes far faster than a list column."""
         return from_raw(self.offsets * 2, self.units, pa.large_binary())
 
     @staticmethod
     def from_column(column: pa.ChunkedArray) -> "Packed":
+        """Read lists that `to_column` wrote."""
         return Packed(*numbers_in(column, np.uint16))
 
 
 def numbers_in(column: pa.ChunkedArray, dtype: type) -> tuple[Array, Array]:
-    """The offsets and the values of a column whose cells are the bytes of some numbers."""
+    """Decode a binary column whose cells are arrays of `dtype`, and return the cells' offsets and all their values."""
     offsets, content = raw(column.chunk(0) if column.num_chunks == 1 else column.combine_chunks())
     values: Array = content[offsets[0] : offsets[-1]].view(dtype)
     return (offsets - offsets[0]) // values.itemsize, values.copy()
@@ -65,7 +68,7 @@ def numbers_in(column: pa.ChunkedArray, dtype: type) -> tuple[Array, Array]:
 
 @kernel
 def next_value(units: Array, at: np.uint64) -> tuple[np.uint64, np.uint64]:
-    """The value that starts at this place, and the place of the next."""
+    """Return the value that starts at position `at`, and the position of the next value."""
     value, one = np.uint64(units[at]), np.uint64(1)
     if value < WIDE:
         return value, at + one
@@ -74,9 +77,10 @@ def next_value(units: Array, at: np.uint64) -> tuple[np.uint64, np.uint64]:
 
 @kernel
 def _put(units: Array, at: np.uint64, value: int) -> np.uint64:
-    """Returns the place of the next value."""
-    units[at] = WIDE + (value >> 16)
-    at += np.uint64(value >= WIDE)
+    """Write a value at position `at`, and return the position of the next value."""
+    if value >= WIDE:
+        units[at] = WIDE + (value >> 16)
+        at += np.uint64(1)
     units[at] = value & 0xFFFF
     return at + np.uint64(1)
 
@@ -96,7 +100,8 @@ def _renumber(offsets: Array, old: Array, numbers: Array, ends: Array, units: Ar
     for row in range(1, len(offsets)):
         while at < np.uint64(offsets[row]):
             value, at = next_value(old, at)
-            size = _put(units, size, numbers[value]) - np.uint64(numbers[value] < 0)
+            if numbers[value] >= 0:
+                size = _put(units, size, numbers[value])
         ends[row] = size
 
 

@@ -17,5 +17,5 @@ _SHAPES = (
 
 
 def look_personal(values: pa.Array) -> np.ndarray:
-    """Whether each text has the shape of an email, IP or street address, or of an international phone number."""
+    """Return a mask of the texts that look like an email, IP or street address, or an international phone number."""
     return matches(values, _SHAPES)

@@ -1,7 +1,8 @@
-"""What profiles are read from: each slice of a log, and `users`, sorted by user and tokenised.
+"""Builds and reads pieces, the cache from which profiles are computed.
 
-A piece depends on neither the vocabulary nor the other pieces, so a new week leaves the rest alone. A published
-run keeps the pieces of its profiles. A piece has one numbered file for each of its spans of users.
+A piece is one slice of a log, or the table `users`, tokenised and sorted by user. It depends on neither the
+vocabulary nor the other pieces, so a new week leaves the rest alone. A published run keeps the pieces of its
+profiles. A piece has one numbered file for each of its spans, which are ranges of the users' hashes.
 
 Where ids are linked, each piece has a twin that holds copies of its aliases' rows, under the ids of the profiles that
 they have joined. Only the twins change when a link does.
@@ -18,7 +19,7 @@ import pyarrow.parquet as pq
 
 from conv_assets.features import activity, demographics, terms
 from conv_assets.features.arrays import integers, run_offsets, texts_of
-from conv_assets.features.joins import Joins
+from conv_assets.features.joins import AliasJoins
 from conv_assets.features.packed import Packed
 from conv_assets.features.sorted_files import by_user, read_span, user_hashes, within, write_sorted
 from conv_assets.features.taxonomy import Taxonomy
@@ -38,43 +39,57 @@ from conv_assets.project.tables.users import HISTORY
 
 PREFIX = "profile_pieces"
 TALLY = "tally.parquet"
+"""The file in which a piece counts the users of its most common terms. See `terms.TALLY`."""
 _BATCH_ROWS = 1 << 17
 _FINE_BITS = 48
-"""Hashes do not compress, so a row has only the first bits of its user's. The user's first row has their id."""
-_SHORTLIST_FACTOR, _SURE_USERS = 3, 4
-"""Spans are random samples of the users. Once they show enough terms that so many hold, the rest need no tally."""
+"""The low bits of a user's hash that are not stored, since hashes do not compress.
+
+The user's first row has their id, from which the reader computes the whole hash.
+"""
+_SHORTLIST_FACTOR = 3
+_SURE_USERS = 4
+"""Spans are random samples of the users. Tallying stops once enough terms have been seen in this many users."""
 
 
 class PieceFacts(Facts):
+    """The metadata of a piece."""
+
     spans: list[tuple[int, int]]
     """The first and last user hash of each file."""
     size: int
-    """Roughly, in tokens."""
+    """Its approximate size in tokens, from which the number of shards follows."""
     until: int | None = None
     """Its activity is from before this day. None for demographics."""
     campaigns: tuple[str, ...] | None = None
-    """None unless it holds ad events."""
+    """The ids of the campaigns that its rows refer to by position. None unless it holds ad events."""
     holds_copies: bool = False
-    """Whether its rows are `Joins.copies`, and so have the column `counts_from`."""
+    """Whether its rows are `AliasJoins.copies`, and so have the column `counts_from`."""
     holds_versions: bool = False
     """Whether its rows are `UserVersions`, and so have the columns `counts_from` and `counts_until`."""
     undated_columns: tuple[str, ...] = ()
     """The columns of `users` of which it holds values that count on every day."""
 
 
-def _build(scope: Scope, source: Artifact, write: Writer, params: object, joins: Joins | None) -> Artifact:
-    """Named for its content, so that the profiles in force keep their pieces until new profiles are whole."""
+def _build(
+    scope: Scope, source: Artifact, write: Writer, params: object, joins: AliasJoins | None
+) -> Artifact:
+    """Build a piece, or reuse the stored one.
+
+    Its name is a fingerprint of its content, so that the current profiles keep their pieces until new profiles are
+    complete.
+    """
     people = joins.people.artifact if joins else None
     name = f"{PREFIX}/{fingerprint([code_version(__name__), source.id, params, people and people.id])}"
     return scope.store.build(name, write, inputs=[source])
 
 
 def shortlist_size(scope: Scope) -> int:
+    """Return how many terms are counted exactly before the features are chosen among them."""
     return max(_SHORTLIST_FACTOR * scope.settings.features.max_features, 10_000)
 
 
 def build_activity(
-    scope: Scope, taxonomy: Taxonomy, as_of: int, week: Artifact, joins: Joins | None
+    scope: Scope, taxonomy: Taxonomy, as_of: int, week: Artifact, joins: AliasJoins | None
 ) -> Artifact:
     """Build the piece of one slice of activity or, given `joins`, its twin."""
     settings, until = scope.settings.features, min(as_of, SliceFacts.of(week).last_day + 1)
@@ -83,8 +98,8 @@ def build_activity(
     def write(folder: Folder) -> PieceFacts:
         tokeniser = Tokeniser(settings.blocked_terms)
         batches = (
-            activity.without_domains(b, settings.own_domains)
-            for b in _read(week, [*activity.COLUMNS, "value"], until)
+            activity.without_domains(batch, settings.own_domains)
+            for batch in _read(week, [*activity.COLUMNS, "value"], until)
         )
         return _write_tokens(
             folder, batches, lambda rows: activity.tokenise(rows, tokeniser, taxonomy), limit, joins
@@ -94,8 +109,11 @@ def build_activity(
     return _build(scope, week, write, params, joins)
 
 
-def build_demographics(scope: Scope, as_of: int, users: Artifact, joins: Joins | None) -> Artifact:
-    """Build a piece like a week of activity, with one event on the day `ALWAYS` for each version of a user."""
+def build_demographics(scope: Scope, as_of: int, users: Artifact, joins: AliasJoins | None) -> Artifact:
+    """Build the piece of `users` or, given `joins`, its twin.
+
+    It has the layout of a piece of activity, with one event on the day `ALWAYS` for each version of a user.
+    """
     settings, limit = scope.settings.features, shortlist_size(scope)
 
     def write(folder: Folder) -> PieceFacts:
@@ -121,8 +139,11 @@ def build_demographics(scope: Scope, as_of: int, users: Artifact, joins: Joins |
     )
 
 
-def build_ads(scope: Scope, as_of: int, week: Artifact, joins: Joins | None) -> Artifact:
-    """Views, clicks and conversions, but no holdouts. Campaigns are positions in the `campaigns` of its facts."""
+def build_ads(scope: Scope, as_of: int, week: Artifact, joins: AliasJoins | None) -> Artifact:
+    """Build the piece of one slice of ad events or, given `joins`, its twin.
+
+    It has views, clicks and conversions, but no holdouts. Campaigns are positions in the `campaigns` of its facts.
+    """
     until = min(as_of, SliceFacts.of(week).last_day + 1)
 
     def write(folder: Folder) -> PieceFacts:
@@ -150,8 +171,8 @@ def build_ads(scope: Scope, as_of: int, week: Artifact, joins: Joins | None) -> 
 
 
 @dataclass(frozen=True)
-class Piece:
-    """Reads a stored piece, a file at a time. A `span` is the first and the last hash of the users who are wanted."""
+class ProfilePiece:
+    """Reads a stored piece one file at a time. A `span` is the first and the last hash of the users who are wanted."""
 
     artifact: Artifact
 
@@ -160,7 +181,12 @@ class Piece:
         return PieceFacts.of(self.artifact)
 
     def _files(self, span: tuple[int, int]) -> list[int]:
-        return [k for k, (low, high) in enumerate(self.facts.spans) if low <= span[1] and high >= span[0]]
+        """Return the numbers of the files that overlap the span."""
+        return [
+            number
+            for number, (low, high) in enumerate(self.facts.spans)
+            if low <= span[1] and high >= span[0]
+        ]
 
     def _read_file(self, number: int, first: int, last: int, columns: list[str]) -> pa.Table:
         """Read these columns, of the rows whose first column is from `first` to `last`.
@@ -180,33 +206,43 @@ class Piece:
         return rows
 
     def ads(self, span: tuple[int, int]) -> Iterator[pa.Table]:
-        """Yield `user, day, event, campaign, counts_from`."""
+        """Yield the span's ad events, with the columns `user, day, event, campaign, counts_from`."""
         for number in self._files(span):
             yield self._read_file(number, *span, ["user", "day", "event", "campaign", "counts_from"])
 
     def events(
         self, span: tuple[int, int], only: np.ndarray | None, with_tokens: bool
     ) -> Iterator[tuple[pa.Table, np.ndarray | None]]:
-        """`user, day, spend, user_id, counts_from, counts_until`, of the span's users or of `only` these hashes.
+        """Yield the span's rows of activity or demographics, file by file.
 
-        If they are wanted, the rows also have `tokens`, which are places in the keys that come with them.
+        Args:
+            span: The first and last hash to read.
+            only: If given, the hashes of the only users to keep.
+            with_tokens: Whether to read the tokens.
+
+        Yields:
+            Rows with the columns `user, day, spend, user_id, counts_from, counts_until`, and the keys of the file's
+            tokens or None. With tokens, the rows also have `tokens`: packed lists of positions in those keys.
         """
-        folder, columns = (
-            self.artifact.folder,
-            ["coarse", "day", "spend", "user_id", "counts_from", "counts_until", *["tokens"] * with_tokens],
-        )
+        first, last = span
+        columns = ["coarse", "day", "spend", "user_id", "counts_from", "counts_until"]
+        if with_tokens:
+            columns.append("tokens")
         for number in self._files(span):
-            rows = self._read_file(number, span[0] >> _FINE_BITS, span[1] >> _FINE_BITS, columns)
-            starts = np.flatnonzero(rows["user_id"].is_valid())
-            users, counts = user_hashes(rows["user_id"].drop_null()), np.diff(starts, append=len(rows))
-            rows = within(rows.set_column(0, "user", [np.repeat(users, counts)]), *span)
-            inside = (span[0] <= users) & (users <= span[1])
-            if only is not None and not (wanted := np.isin(users[inside], only, assume_unique=True)).all():
-                rows = rows.filter(np.repeat(wanted, counts[inside]))
-            yield rows, folder.read_arrays(f"{number}.arrow")["keys"] if with_tokens else None
+            rows = self._read_file(number, first >> _FINE_BITS, last >> _FINE_BITS, columns)
+            users = user_hashes(rows["user_id"].drop_null())
+            rows_per_user = np.diff(np.flatnonzero(rows["user_id"].is_valid()), append=len(rows))
+            rows = within(rows.set_column(0, "user", [np.repeat(users, rows_per_user)]), first, last)
+            if only is not None:
+                in_span = (first <= users) & (users <= last)
+                is_wanted = np.isin(users[in_span], only, assume_unique=True)
+                if not is_wanted.all():
+                    rows = rows.filter(np.repeat(is_wanted, rows_per_user[in_span]))
+            yield rows, self.artifact.folder.read_arrays(f"{number}.arrow")["keys"] if with_tokens else None
 
 
 def _read(week: Artifact, columns: list[str], until: int) -> Iterator[pa.Table]:
+    """Yield a slice's rows from before the day `until` in batches, with `user_id`, `day` and these columns."""
     for name in week.folder.files():
         if name.startswith("rows"):
             with week.folder.open(name) as file:
@@ -224,10 +260,14 @@ def _write_tokens(
     batches: Iterable[pa.Table],
     tokenise: Callable[[pa.Table], terms.Tokens],
     limit: int,
-    joins: Joins | None,
+    joins: AliasJoins | None,
 ) -> PieceFacts:
+    """Write the rows sorted by user and tokenised, one file for each span, and a tally of the `limit` commonest
+    terms.
+    """
     spans: list[tuple[int, int]] = []
-    tally, tallied, size = terms.TALLY.empty_table(), 0, 0
+    tally = terms.TALLY.empty_table()
+    spans_tallied = size = 0
     for span, rows in by_user(map(joins.copies, batches) if joins else batches):
         users = integers(rows["user"])
         order = np.argsort(users, kind="stable")
@@ -249,9 +289,9 @@ def _write_tokens(
         folder.write_arrays(f"{len(spans)}.arrow", {"keys": keys})
         if not joins and (tally["users"].to_numpy() >= _SURE_USERS).sum() < limit / _SHORTLIST_FACTOR:
             tally = terms.merge_tallies([tally, terms.tally(tokens, keys, texts, users, limit)], limit)
-            tallied += 1
+            spans_tallied += 1
         spans.append(span)
         size += len(tokens.values) + 2 * len(rows)
-    holders = tally["users"].to_numpy() * len(spans) // max(tallied, 1)
-    write_sorted(folder, TALLY, tally.set_column(1, "users", [holders]))
+    estimated_users = tally["users"].to_numpy() * len(spans) // max(spans_tallied, 1)
+    write_sorted(folder, TALLY, tally.set_column(1, "users", [estimated_users]))
     return PieceFacts(spans=spans, size=size, holds_copies=joins is not None)

@@ -1,4 +1,7 @@
-"""The stored `user_profiles`, from which any user's profile is read as of any day. `stage` builds them."""
+"""Reads any user's profile as of any day from the stored `user_profiles`.
+
+The module `stage` builds that artifact, and `profile_table` describes its plain table of the as-of day.
+"""
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -19,8 +22,8 @@ from conv_assets.features.census import KNOWN_WITHOUT_ROWS
 from conv_assets.features.excerpt import Excerpt
 from conv_assets.features.format_1 import StoredShards
 from conv_assets.features.imputation import Imputation
-from conv_assets.features.pieces import Piece
-from conv_assets.features.shards import Reader, Shard, Source, join_shards
+from conv_assets.features.pieces import ProfilePiece
+from conv_assets.features.shards import Shard, ShardReader, Source, join_shards
 from conv_assets.features.snapshot import Snapshot
 from conv_assets.features.sorted_files import shard_of, user_hashes
 from conv_assets.people.history import NEVER
@@ -35,19 +38,25 @@ T = TypeVar("T")
 NAME = "user_profiles"
 FEATURES, TERMS, IMPUTATION = "features.parquet", "terms.arrow", "imputation.arrow"
 _HELD_SHARDS = 16
-"""Half a gigabyte or so. Beyond it, every campaign's seed set must store its own copy of its examples' profiles."""
+"""The most shards that a process caches, which take about half a gigabyte.
 
-_holding = threading.RLock()
+With more shards, every campaign's seed set must store its own copy of its examples' profiles.
+"""
+
+_cache_lock = threading.RLock()
 _held: dict[Folder, Shard] = {}
-"""All shards of the profiles that were read last. An artifact's folder never changes."""
+"""The joined shards of the profiles that were read last, by folder. An artifact's folder never changes."""
 
 
 def users_file(shard: int) -> str:
+    """Return the name of the file that lists a shard's users."""
     return f"users/{shard}.parquet"
 
 
 def joined_file(shard: int) -> str:
-    """The file of the ids that had a profile of their own until they were linked to a person."""
+    """Return the name of the file of a shard's ids that had a profile of their own until they were linked to a
+    person.
+    """
     return f"joined/{shard}.parquet"
 
 
@@ -55,53 +64,65 @@ def _hashes(user_ids: ArrayLike) -> np.ndarray:
     return user_hashes(pa.array(user_ids, pa.large_string()))
 
 
-def can_hold(shards: int) -> bool:
+def fits_in_cache(shards: int) -> bool:
+    """Return whether profiles with this many shards are small enough to cache in memory."""
     return shards <= _HELD_SHARDS
 
 
-def hold_shards(folder: Folder, shards: Iterable[Shard]) -> None:
-    """Keep these, all the shards of the profiles in this folder, in place of any others."""
-    with _holding:
+def cache_shards(folder: Folder, shards: Iterable[Shard]) -> None:
+    """Cache all the shards of the profiles in this folder, and evict any other profiles."""
+    with _cache_lock:
         _held.clear()
         _held[folder] = join_shards(shards)
 
 
 class ProfileFacts(Facts):
+    """The metadata of `user_profiles`."""
+
     rows: int
+    """The number of profiled users, including opt-outs."""
     features: int
     features_by_source: dict[str, int]
     shards: int
     as_of: Day
     profile_days: int
     history_days: int
+    table_rows: int | None = None
+    """The number of rows in the table of profiles. None if an earlier release built them, which wrote no table."""
     format_version: int = 1
     slices: Annotated[Sequence[str], HIDDEN] = ()
-    """The names of its pieces."""
+    """The names of the pieces that the profiles are read from."""
     campaigns: Annotated[Sequence[str], HIDDEN] = ()
-    """See `Source.campaigns`."""
+    """The ids of the campaigns that share their data, and whose ad events therefore count in profiles."""
     imputed_columns: Sequence[str] = ()
     """Undated columns of `users` whose blanks are imputed, since converters have them filled unlike others."""
     unread_columns: Sequence[str] = ()
     """Columns of `users` whose undated values are no features, since they may hold the outcome."""
     rows_reveal_converters: Annotated[bool, HIDDEN] = False
-    """If so, an undated row of `users` makes nobody an example."""
+    """Whether merely having a row in `users` tells who converts. If so, an undated row makes nobody an example."""
 
 
 @dataclass(frozen=True)
 class Profiles:
-    """Reads `user_profiles`, a shard at a time."""
+    """A reader of `user_profiles`.
+
+    Use `at` to look up given users on given days. To go through all users with bounded memory, call `users` and
+    `shard_at` for each of `range(shards)`.
+    """
 
     artifact: Artifact
     store: Store
     engine: Engine
     excerpt: Excerpt | None = None
-    """If there is one, only its users are known."""
+    """If set, look-ups read this working copy, and find only the users in it."""
 
     @staticmethod
     def open(scope: Scope) -> "Profiles":
+        """Open the profiles that are stored in this project."""
         return Profiles(scope.store.get(NAME), scope.store, scope.engine)
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        """Pickle only the fields, and none of the cached properties."""
         return Profiles, (self.artifact, self.store, self.engine, self.excerpt)
 
     @cached_property
@@ -110,32 +131,33 @@ class Profiles:
 
     @property
     def shards(self) -> int:
+        """The number of shards into which the users are partitioned."""
         return self.facts.shards
 
     @property
     def fits_in_memory(self) -> bool:
-        """Whether each process keeps all shards once it has read them, so that a look-up reads no file."""
-        return can_hold(self.shards)
+        """Whether each process caches all shards once it has read them, so that a look-up reads no file."""
+        return fits_in_cache(self.shards)
 
     @property
     def is_current_format(self) -> bool:
-        """Those of format version 1 can be scored, but lack what seed sets are drawn from."""
+        """False for profiles of format 1, which can be scored but lack what seed sets are drawn from."""
         return self.facts.format_version > 1
 
     @cached_property
     def features(self) -> pd.DataFrame:
-        """Row i describes column i: `feature, label, source, term, campaign_id, users`."""
+        """A table whose row i describes column i of a profile: `feature, label, source, term, campaign_id, users`."""
         return self.artifact.folder.read_frame(FEATURES)
 
     @cached_property
-    def _source(self) -> Reader:
+    def _source(self) -> ShardReader:
         folder, facts = self.artifact.folder, self.facts
         if self.excerpt:
             return self.excerpt
         if not self.is_current_format:
             return StoredShards(folder, facts.shards)
         terms = folder.read_arrays(TERMS)
-        pieces = [Piece(self.store.get(name)) for name in facts.slices]
+        pieces = [ProfilePiece(self.store.get(name)) for name in facts.slices]
         return Source(pieces, facts.shards, terms["keys"], facts.campaigns, terms["ad_terms"])
 
     @cached_property
@@ -145,23 +167,32 @@ class Profiles:
         return Imputation.from_arrays(self.artifact.folder.read_arrays(IMPUTATION))
 
     def hold(self) -> Shard | None:
-        """All shards, if they fit in memory. Worker processes that start after this share the one copy."""
+        """Load all shards into this process's cache and return them joined, or return None if they do not fit.
+
+        Worker processes that are forked afterwards share the one copy.
+        """
         if not self.fits_in_memory:
             return None
-        with _holding:
+        with _cache_lock:
             if self.artifact.folder not in _held:
                 # Not the engine's own threads, which may all be waiting for this lock.
                 threads = Threads(self.engine.local.workers)
-                hold_shards(self.artifact.folder, threads.map(self._source.read, range(self.shards)))
+                cache_shards(self.artifact.folder, threads.map(self._source.read, range(self.shards)))
             return _held[self.artifact.folder]
 
     def in_batches(
         self, work: Callable[["Profiles", Any], T], batches: Sequence[Any], user_ids: ArrayLike | None = None
     ) -> Iterator[T]:
-        """`work(profiles, batch)` for each batch, where that looks up many users.
+        """Yield `work(profiles, batch)` for each batch, for work that looks up many users.
 
-        Batches run side by side on profiles that are held. Otherwise they take turns, which bounds memory, and the
-        engine spreads each look-up over the shards. Given all their `user_ids`, they share an `Excerpt` of those.
+        If the profiles fit in memory, the batches run in parallel processes. Otherwise they run one after another,
+        which bounds memory, and each look-up is spread over the shards.
+
+        Args:
+            work: Is given the profiles to read, and one batch.
+            batches: The units of work. Results come in this order.
+            user_ids: All users whom any batch looks up, if known. Their rows are then gathered from the pieces only
+                once, into an `Excerpt`.
         """
         if self.hold():
             yield from self.engine.map_in_processes(partial(work, self), batches, heavy=True)
@@ -173,6 +204,7 @@ class Profiles:
 
     @contextmanager
     def _excerpted(self, user_ids: ArrayLike) -> Iterator["Profiles"]:
+        """Provide profiles that read a temporary copy of only these users' rows."""
         users = np.unique(_hashes(user_ids))
         by_shard = np.split(users, np.searchsorted(shard_of(users, self.shards), range(1, self.shards)))
         with scratch_folder(self.store) as folder:
@@ -181,7 +213,12 @@ class Profiles:
             yield replace(self, excerpt=excerpt)
 
     def users(self, shard: int) -> pd.DataFrame:
-        """`user_id, first_day, known_from, events, busiest_day_events`, by `user_id`. The last two cover the window."""
+        """Return the users of one shard, sorted by `user_id`.
+
+        The other columns are `first_day` (of activity), `known_from` (the first cut-off day on which the user can be
+        an example), and `events` and `busiest_day_events`, which both cover the profile's window before the as-of
+        day.
+        """
         return self._read_users(users_file(shard))
 
     def _read_users(self, file: str) -> pd.DataFrame:
@@ -201,9 +238,12 @@ class Profiles:
         return pd.concat([users, self._read_users(joined_file(shard))], ignore_index=True)
 
     def at(self, user_ids: ArrayLike, days: ArrayLike) -> Snapshot:
-        """Row k is `user_ids[k]` from the events before the day `days[k]`. One day may serve for all.
+        """Return the profiles of these users, each built from the events before their day.
 
-        Users who come in the order of their `user_hashes` are read with the least copying.
+        Args:
+            user_ids: The user of each row of the result. Ids may repeat, and an unknown one has no activity. Users
+                who come in the order of their `user_hashes` are read with the least copying.
+            days: The cut-off day of each row, in days since 1970-01-01, or one day for all.
         """
         users = _hashes(user_ids)
         until = np.broadcast_to(np.asarray(days, np.int64), users.shape)
@@ -212,29 +252,30 @@ class Profiles:
         order = np.argsort(users, kind="stable")
         groups = np.split(order, np.flatnonzero(np.diff(shard_of(users[order], self.shards))) + 1)
         stacked = Snapshot.stack(
-            self.engine.map(self._read, [users[g] for g in groups], [until[g] for g in groups])
+            self.engine.map(self._read, [users[rows] for rows in groups], [until[rows] for rows in groups])
         )
         return stacked if (np.diff(order) > 0).all() else stacked.take(np.argsort(order))
 
     def at_each(self, wanted: Sequence[tuple[ArrayLike, ArrayLike]]) -> Iterator[Snapshot]:
-        """`at` for each pair of ids and days, with one reading of the shards for all."""
+        """Yield the result of `at` for each pair of ids and days, while reading the shards only once."""
         ids = [np.asarray(user_ids, object) for user_ids, _ in wanted]
-        days = [np.broadcast_to(days, len(own)) for own, (_, days) in zip(ids, wanted, strict=True)]
+        days = [np.broadcast_to(days, len(group)) for group, (_, days) in zip(ids, wanted, strict=True)]
         snapshot = self.at(np.concatenate(ids), np.concatenate(days))
         return (snapshot.take(slice(*ends)) for ends in pairwise(offsets_of(list(map(len, ids)))))
 
     def shard_at(self, shard: int, day: int) -> Snapshot:
-        """The profiles of `users(shard)`, in that order."""
+        """Return the profiles of `users(shard)` as of this day, in the same order."""
         users = user_hashes(self.artifact.folder.read_table(users_file(shard), ["user_id"])["user_id"])
         return self._read(users, np.full(len(users), day, np.int64))
 
     def _read(self, users: np.ndarray, until: np.ndarray) -> Snapshot:
-        """Unless the shards are held, the users are of one."""
+        """Compute the profiles for these user hashes. Unless the shards are cached, all must be in one shard."""
         facts, rows = self.facts, self.hold()
         if rows is None:
             wanted = np.unique(users)
             shard = int(shard_of(wanted.max(initial=0), self.shards))
             rows = self._source.read(shard, wanted, int(until.min(initial=facts.as_of)) - facts.profile_days)
-        lengths = facts.profile_days, facts.history_days
-        snapshot = windows.snapshot(*rows, facts.features, users, until, lengths)
+        snapshot = windows.snapshot(
+            *rows, facts.features, users, until, facts.profile_days, facts.history_days
+        )
         return self._imputation.fill(snapshot, users) if self._imputation else snapshot

@@ -1,4 +1,4 @@
-"""Profiles of some users, each as of some day."""
+"""The in-memory form of profiles: a sparse matrix of counts, with a few summary columns for each user."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -42,30 +42,36 @@ that also means never.
 
 @dataclass(frozen=True)
 class Snapshot:
+    """The profiles of some users, one in each row. Each row may be as of another day."""
+
     counts: sparse.csr_array
-    """Rows × features, float32, with sorted int32 indices: the number of events that hold the feature."""
+    """A float32 matrix of rows × features, with sorted int32 indices: the number of events that have the feature."""
     ages: np.ndarray
-    """Beside `counts.data`: days since the feature was last seen, 1 for yesterday and for demographics."""
+    """For each value of `counts.data`, the days since the feature was last seen: 1 for yesterday and for
+    demographics.
+    """
     summary: np.ndarray
-    """Rows × `SUMMARY`, float32."""
+    """A float32 array of rows × `SUMMARY`."""
 
     def __len__(self) -> int:
         return len(self.summary)
 
     @lazy
     def ranges(self) -> tuple[np.ndarray, np.ndarray]:
-        """From 0 to the largest count, and to the largest age: for tables of functions of them."""
-        counts, ages = (
-            np.arange(each.max(initial=0) + 1, dtype=np.float32) for each in (self.counts.data, self.ages)
-        )
+        """The whole numbers from 0 to the largest count, and from 0 to the largest age.
+
+        A function of the count or age is evaluated on these once, and then looked up for each cell.
+        """
+        counts = np.arange(self.counts.data.max(initial=0) + 1, dtype=np.float32)
+        ages = np.arange(self.ages.max(initial=0) + 1, dtype=np.float32)
         return counts, ages
 
     def column(self, name: str) -> np.ndarray:
-        """One of `SUMMARY`."""
+        """Return the column of `summary` with this name from `SUMMARY`."""
         return self.summary[:, SUMMARY.index(name)]
 
     def take(self, rows: ArrayLike | slice) -> "Snapshot":
-        """The rows at these positions, or those marked in a mask."""
+        """Return a snapshot of the given rows, which are positions, a slice or a boolean mask."""
         chosen = np.arange(len(self))[rows if isinstance(rows, slice) else _index(rows)]
         arrays, offsets = self.to_arrays(), self.counts.indptr.astype(np.int64)
         for name in ("indices", "data", "ages"):
@@ -75,16 +81,20 @@ class Snapshot:
 
     @staticmethod
     def stack(snapshots: Iterable["Snapshot"]) -> "Snapshot":
-        """Their arrays are let go as they are joined, so an iterator of them needs little room beside the result."""
-        stacked = [snapshot.to_arrays() for snapshot in snapshots]
+        """Concatenate the rows of several snapshots.
+
+        The inputs' arrays are released as they are copied, so an iterator needs little memory beside the result.
+        """
+        parts = [snapshot.to_arrays() for snapshot in snapshots]
         joined = {
-            name: np.concatenate([each.pop(name) for each in stacked])
+            name: np.concatenate([arrays.pop(name) for arrays in parts])
             for name in ("indices", "data", "ages", "summary")
         }
-        offsets = offsets_of(np.concatenate([np.diff(each["indptr"]) for each in stacked]))
-        return Snapshot.from_arrays(joined | {"indptr": offsets, "width": stacked[0]["width"]})
+        offsets = offsets_of(np.concatenate([np.diff(arrays["indptr"]) for arrays in parts]))
+        return Snapshot.from_arrays(joined | {"indptr": offsets, "width": parts[0]["width"]})
 
     def to_arrays(self) -> dict[str, np.ndarray]:
+        """Return the snapshot as plain arrays by name, for `Folder.write_arrays`."""
         return {
             "indptr": self.counts.indptr,
             "indices": self.counts.indices.astype(np.int32, copy=False),
@@ -96,7 +106,7 @@ class Snapshot:
 
     @staticmethod
     def from_arrays(arrays: Mapping[str, np.ndarray]) -> "Snapshot":
-        """The reverse of `to_arrays`. Other keys are ignored."""
+        """Rebuild a snapshot from the result of `to_arrays`. Other keys are ignored."""
         offsets = arrays["indptr"].astype(np.int32 if len(arrays["data"]) < 2**31 else np.int64, copy=False)
         shape = len(arrays["summary"]), int(arrays["width"])
         counts = sparse.csr_array((arrays["data"], arrays["indices"], offsets), shape=shape)
@@ -104,5 +114,6 @@ class Snapshot:
 
 
 def _index(rows: ArrayLike) -> np.ndarray:
+    """Return the rows as a NumPy index. An empty list would otherwise become an array of floats."""
     index = np.asarray(rows)
     return index if index.size else index.astype(int)

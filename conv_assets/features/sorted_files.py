@@ -1,4 +1,7 @@
-"""Parquet files in order of `user`, a stable hash of the user's id. A shard is a range of that hash."""
+"""Writes and reads Parquet files that are sorted by `user`, a stable hash of the user's id.
+
+Shards and spans are ranges of that hash, so reading one touches only a few row groups of each file.
+"""
 
 import tempfile
 from bisect import bisect_left, bisect_right
@@ -19,14 +22,19 @@ _DELTAS = {
     pa.int64(): "DELTA_BINARY_PACKED",
 }
 SPAN_BYTES = 100_000_000
+"""About how much memory the rows of one span take in `by_user`."""
 
 
 def user_hashes(user_ids: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    """Return the stable hash of each id, an int64 in [0, 2**63)."""
     return hashes(texts_of(user_ids))
 
 
 def span(shard: int, shards: int, users: np.ndarray | None = None) -> tuple[int, int]:
-    """The first and the last hash of a shard, or of only these of its `users`, who are in ascending order."""
+    """Return the first and last hash of one of `shards` equal ranges.
+
+    Given `users`, which are hashes within that shard in ascending order, return their range instead.
+    """
     if users is not None:
         return (int(users[0]), int(users[-1])) if len(users) else (0, -1)
     width = -(-(2**63) // shards)
@@ -34,18 +42,21 @@ def span(shard: int, shards: int, users: np.ndarray | None = None) -> tuple[int,
 
 
 def shard_of(users: np.ndarray, shards: int) -> np.ndarray:
+    """Return the number of the shard that each of these hashes falls in."""
     return np.searchsorted([span(shard, shards)[1] for shard in range(shards)], users)
 
 
 def write_sorted(folder: Folder, name: str, table: pa.Table) -> None:
-    """The table is in order of its first column."""
+    """Write a table that is sorted by its first column, so that `read_span` can read parts of it."""
     with folder.open(name, "wb") as file:
         pq.write_table(
             table,
             file,
             _GROUP_ROWS,
-            use_dictionary=[each.name for each in table.schema if each.type in (pa.int8(), pa.int32())],
-            column_encoding={each.name: _DELTAS[each.type] for each in table.schema if each.type in _DELTAS},
+            use_dictionary=[field.name for field in table.schema if field.type in (pa.int8(), pa.int32())],
+            column_encoding={
+                field.name: _DELTAS[field.type] for field in table.schema if field.type in _DELTAS
+            },
             compression="zstd",
             compression_level=3,
             write_statistics=table.column_names[:1],
@@ -53,22 +64,26 @@ def write_sorted(folder: Folder, name: str, table: pa.Table) -> None:
 
 
 def read_span(folder: Folder, name: str, first: int, last: int, columns: list[str] | None = None) -> pa.Table:
-    """The rows whose first column is from `first` to `last`."""
+    """Read the rows whose first column is from `first` to `last`, inclusive, from a file of `write_sorted`."""
     with folder.open(name) as handle:
         file = pq.ParquetFile(handle)
-        ranges = (file.metadata.row_group(k).column(0).statistics for k in range(file.num_row_groups))
-        groups = [k for k, held in enumerate(ranges) if held and held.min <= last and held.max >= first]
+        ranges = (file.metadata.row_group(group).column(0).statistics for group in range(file.num_row_groups))
+        groups = [
+            group
+            for group, bounds in enumerate(ranges)
+            if bounds and bounds.min <= last and bounds.max >= first
+        ]
         return within(file.read_row_groups(groups, columns, use_threads=False), first, last)
 
 
 def within(table: pa.Table, first: int, last: int) -> pa.Table:
-    """Of a table in order of its first column."""
+    """Return the rows whose first column, by which the table is sorted, is from `first` to `last`, inclusive."""
     keys = table[0].to_numpy()
     return table[np.searchsorted(keys, first) : np.searchsorted(keys, last, "right")]
 
 
 class _Spilled:
-    """A batch in order of `user`, in a temporary file. It is not mapped, which would count it all as in memory."""
+    """A batch sorted by `user`, in a temporary file. It is not memory-mapped, which would count it all as resident."""
 
     def __init__(self, path: Path, batch: pa.Table) -> None:
         self.path, self.firsts = str(path), batch["user"].to_numpy()[::_SPILL_ROWS].tolist()
@@ -83,7 +98,12 @@ class _Spilled:
 
 
 def by_user(batches: Iterable[pa.Table]) -> Iterator[tuple[tuple[int, int], pa.Table]]:
-    """The rows again, with `user`, a span of whole users at a time, so that each fits in memory."""
+    """Partition rows by the hash of their `user_id`, spilling to temporary files so that each part fits in memory.
+
+    Yields:
+        The first and last hash of each span that has rows, and all its rows. Their new first column `user` is the
+            hash.
+    """
     with tempfile.TemporaryDirectory(prefix="conv-assets-") as spill:
         files: list[_Spilled] = []
         size = 0
@@ -94,10 +114,10 @@ def by_user(batches: Iterable[pa.Table]) -> Iterator[tuple[tuple[int, int], pa.T
             size += 48 * len(batch) + sum(_text_bytes(column) for column in batch.columns)
             files.append(_Spilled(Path(spill, str(len(files))), batch))
         spans = -(-size // SPAN_BYTES)
-        for hashed in (span(number, spans) for number in range(spans)):
-            rows = pa.concat_tables((each.read(*hashed) for each in files), promote_options="permissive")
+        for hash_range in (span(number, spans) for number in range(spans)):
+            rows = pa.concat_tables((file.read(*hash_range) for file in files), promote_options="permissive")
             if len(rows):
-                yield hashed, rows
+                yield hash_range, rows
 
 
 def _text_bytes(column: pa.ChunkedArray) -> int:

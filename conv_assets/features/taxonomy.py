@@ -1,4 +1,4 @@
-"""Categories and their ancestors: from paths such as `a > b`, and from the IAB content taxonomy."""
+"""Expands categories to their ancestors, from paths such as `a > b` and from the IAB content taxonomy."""
 
 import csv
 import io
@@ -24,72 +24,108 @@ def _plain(name: str) -> str:
 
 
 def _lineage(path: Path) -> list[str]:
+    """Return the names of a category's ancestors and of itself: `a`, `a > b` and so on."""
     return [" > ".join(path[:depth]) for depth in range(1, min(len(path), _DEEPEST) + 1)]
 
 
 def _singular(words: pa.Array) -> pa.Array:
-    """The same stem for an English noun and its plural."""
+    """Reduce English nouns and their plurals to the same stem."""
     for ending, plain in ((r"(..[^s])s$", r"\1"), ("ie$", "y"), ("(ch|sh|ss|x)e$", r"\1")):
         words = pc.replace_substring_regex(words, ending, plain)
     return words
 
 
 def _phrases(name: str) -> list[str]:
-    """Two topics in "Bars & Restaurants", but in "Auto Buying and Selling" the last word is none."""
+    """Split a category's name into the phrases that refer to it.
+
+    "Bars & Restaurants" gives two, but in "Auto Buying and Selling" the last word is no topic by itself.
+    """
     topics = [topic.strip() for topic in re.split(r",|&|/|\band\b", name) if topic.strip()]
     return [topic for topic in topics if " " in topic] or topics
 
 
 @dataclass(frozen=True)
 class Taxonomy:
-    """With no file there are no nodes, and only paths are expanded."""
+    """A tree of categories. Without a taxonomy file it is empty, and only written-out paths are expanded."""
 
     paths: dict[str, Path] = field(default_factory=dict)
-    """By node id, and by node name where only one node has it."""
+    """Each node's path from the root, by its id, and also by its name if no other node has that name."""
     phrases: dict[Path, list[str]] = field(default_factory=dict)
     """The categories, ancestors included, that a sequence of words names."""
 
     def expand(self, cell: str) -> list[str]:
-        """The categories in a `category` cell, with their ancestors."""
-        found = []
+        """Return the categories in a cell of the column `category`, with their ancestors."""
+        categories = []
         for value in map(_plain, re.split("[|;]", cell)):
             listed = re.findall(r"[^\s,\[\]\"']+", value)
             if value in self.paths:
                 paths = [self.paths[value]]
-            elif "," in value and all(one in self.paths for one in listed):
-                paths = [self.paths[one] for one in listed]
+            elif "," in value and all(node in self.paths for node in listed):
+                paths = [self.paths[node] for node in listed]
             else:
                 paths = [tuple(filter(None, map(str.strip, value.split(">" if ">" in value else "/"))))]
-            found += [category for path in paths for category in _lineage(path)]
-        return found
+            categories += [category for path in paths for category in _lineage(path)]
+        return categories
 
     def mentioned(self, texts: Lists, words: pa.Array) -> tuple[Lists, pa.Array]:
-        """The categories that each tokenised text names, as positions among the returned names."""
-        stems = {stem: k for k, stem in enumerate(sorted({s for phrase in self.phrases for s in phrase}), 1)}
-        base = len(stems) + 1
-        known = {sum(stems[s] * base**k for k, s in enumerate(p)): c for p, c in self.phrases.items()}
-        codes = np.array(sorted(known))
-        stem = integers(pc.index_in(_singular(words), texts_of(list(stems))).fill_null(-1))[texts.values] + 1
-        owners, starts = texts.owners(), np.flatnonzero(stem)
-        code, rows, hits = np.zeros(len(starts), np.int64), [], []
-        for k in range(_LONGEST_PHRASE):
-            going = starts + k < texts.offsets[owners[starts] + 1]
-            going[going] = stem[starts[going] + k] > 0
-            starts = starts[going]
-            code = code[going] + stem[starts + k] * base**k
-            whole = np.isin(code, codes)
-            rows.append(owners[starts[whole]])
-            hits.append(np.searchsorted(codes, code[whole]))
-        row, names = np.concatenate(rows), [known[code] for code in codes]
-        sizes = offsets_of([len(categories) for categories in names])
-        found = Lists(sizes, np.arange(sizes[-1], dtype=np.int32)).take(np.concatenate(hits)[np.argsort(row)])
-        offsets = found.offsets[offsets_of(np.bincount(row, minlength=len(texts)))]
-        return Lists(offsets, found.values), texts_of([name for group in names for name in group])
+        """Find the categories whose names occur in texts.
+
+        Args:
+            texts: Each text's words, as positions in `words`. Both are the result of `Tokeniser.split`.
+            words: The distinct words.
+
+        Returns:
+            Each text's categories, as positions among some names, and those names.
+        """
+        # Stems are numbered from 1, and a phrase is encoded as a number with one digit for each stem.
+        all_stems = sorted({stem for phrase in self.phrases for stem in phrase})
+        digits = {stem: digit for digit, stem in enumerate(all_stems, 1)}
+        base = len(digits) + 1
+        categories_by_code = {
+            sum(digits[stem] * base**place for place, stem in enumerate(phrase)): categories
+            for phrase, categories in self.phrases.items()
+        }
+        codes = np.array(sorted(categories_by_code))
+        digit_of_word = integers(pc.index_in(_singular(words), texts_of(all_stems)).fill_null(-1)) + 1
+        text_digits, owners = digit_of_word[texts.values], texts.owners()
+
+        # A candidate phrase starts at every known stem, and grows by one word in each round.
+        starts = np.flatnonzero(text_digits)
+        prefixes = np.zeros(len(starts), np.int64)
+        hit_texts, hit_phrases = [], []
+        for place in range(_LONGEST_PHRASE):
+            continues = starts + place < texts.offsets[owners[starts] + 1]
+            continues[continues] = text_digits[starts[continues] + place] > 0
+            starts = starts[continues]
+            prefixes = prefixes[continues] + text_digits[starts + place] * base**place
+            is_phrase = np.isin(prefixes, codes)
+            hit_texts.append(owners[starts[is_phrase]])
+            hit_phrases.append(np.searchsorted(codes, prefixes[is_phrase]))
+
+        text_of_hit = np.concatenate(hit_texts)
+        names = [categories_by_code[code] for code in codes]
+        name_offsets = offsets_of([len(categories) for categories in names])
+        by_phrase = Lists(name_offsets, np.arange(name_offsets[-1], dtype=np.int32))
+        by_hit = by_phrase.take(np.concatenate(hit_phrases)[np.argsort(text_of_hit)])
+        offsets = by_hit.offsets[offsets_of(np.bincount(text_of_hit, minlength=len(texts)))]
+        return Lists(offsets, by_hit.values), texts_of([name for group in names for name in group])
 
 
 def read_taxonomy(folder: Folder, name: str | None) -> Taxonomy:
-    """From the named file, or else from the one CSV or TSV file with "taxonomy" in its name."""
-    names = [name] if name else [n for n in folder.children() if re.search(r"(?i)taxonomy.*\.[ct]sv$", n)]
+    """Read the IAB content taxonomy from the input folder.
+
+    Args:
+        folder: The input folder.
+        name: The file to read. None looks for the one CSV or TSV file with "taxonomy" in its name, and "" reads none.
+
+    Raises:
+        InputError: If several files qualify, or the file cannot be parsed.
+    """
+    names = (
+        [name]
+        if name
+        else [file for file in folder.children() if re.search(r"(?i)taxonomy.*\.[ct]sv$", file)]
+    )
     if not names or name == "":
         return Taxonomy()
     if len(names) > 1:
@@ -104,11 +140,14 @@ def read_taxonomy(folder: Folder, name: str | None) -> Taxonomy:
 
 
 def _parse(text: str) -> Taxonomy:
+    """Parse the text of the file that IAB Tech Lab publishes."""
     header = re.search(r'(?i)unique id *"?([\t,;]) *"?parent(?: id)? *"?\1 *"?name', text)
     if not header:
         raise ValueError("no line starts with the columns Unique ID, Parent and Name")
     _, *rows = csv.reader(io.StringIO(text[header.end() :].lstrip('"'), newline=""), delimiter=header[1])
-    nodes = {_plain(r[0]): (_plain(r[1]), _plain(r[2])) for r in rows if len(r) > 2 and r[2].strip()}
+    nodes = {
+        _plain(row[0]): (_plain(row[1]), _plain(row[2])) for row in rows if len(row) > 2 and row[2].strip()
+    }
     paths, named = {}, defaultdict(list)
     for node, (parent, name) in nodes.items():
         line = [node]
@@ -125,4 +164,6 @@ def _parse(text: str) -> Taxonomy:
         # Without its lone letters, "Business I.T." would claim every mention of business.
         if len(phrase.split()) <= end - start <= _LONGEST_PHRASE:
             phrases[tuple(stems[start:end])] += _lineage(path)
-    return Taxonomy({name: found[0] for name, found in named.items() if len(found) == 1} | paths, phrases)
+    return Taxonomy(
+        {name: namesakes[0] for name, namesakes in named.items() if len(namesakes) == 1} | paths, phrases
+    )

@@ -1,6 +1,7 @@
-"""The one tokeniser, for profiles and campaigns alike. Contact data and blocked terms end here.
+"""The tokeniser for both profiles and campaigns. It also removes contact data and blocked terms.
 
-Plain ASCII goes straight to a kernel. Only the strings that need more pay for it.
+Plain ASCII text goes straight to a numba kernel. Only the strings that need it go through the slower Unicode
+normalisation and regular expressions.
 """
 
 import re
@@ -40,7 +41,9 @@ _LONG_TERM = 5
 
 
 class _Characters(dict[int, str]):
-    """For `str.translate`: digits become ASCII, invisible marks go, and other non-letters are spaces."""
+    """A table for `str.translate`: digits become ASCII, invisible marks are dropped, and other non-letters become
+    spaces.
+    """
 
     def __missing__(self, code: int) -> str:
         character = chr(code)
@@ -63,7 +66,9 @@ def _fold(text: str) -> str:
 
 
 def _pairs(run: re.Match[str]) -> str:
-    """A run without spaces as overlapping pairs of characters, each with its vowel and tone marks."""
+    """Split a run of a script without spaces into overlapping pairs of characters, each with its vowel and tone
+    marks.
+    """
     units: list[str] = []
     for character in run[0]:
         if units and unicodedata.category(character)[0] == "M":
@@ -74,11 +79,12 @@ def _pairs(run: re.Match[str]) -> str:
 
 
 def readable(bigram: str) -> str:
-    """Two overlapping pairs from a script without spaces, joined again. Other text is left alone."""
+    """Join two overlapping pairs from a script without spaces, for display. Other text is returned unchanged."""
     return bigram if bigram.isascii() else re.sub(rf"([{_UNSPACED}]+) \1", r"\1", bigram)
 
 
 def _rewrite(texts: pa.Array, chosen: np.ndarray, change: Callable[[str], str]) -> pa.Array:
+    """Apply `change` to the texts that are marked in the mask `chosen`."""
     if not chosen.any():
         return texts
     changed = [change(text) for text in texts.filter(chosen).to_pylist()]
@@ -86,28 +92,30 @@ def _rewrite(texts: pa.Array, chosen: np.ndarray, change: Callable[[str], str]) 
 
 
 def matches(texts: pa.Array, pattern: str) -> np.ndarray:
+    """Return a mask of the texts in which this RE2 pattern occurs."""
     return flags(pc.match_substring_regex(texts, pattern))
 
 
 def normalise(texts: pa.Array) -> pa.Array:
-    """Percent-decoded, in lower case, and with one spelling for each character."""
+    """Return the texts percent-decoded, in lower case, and with one spelling for each character."""
     needs = _needs(*raw(texts))
     texts = _rewrite(texts, needs & _ESCAPED > 0, lambda text: unquote(unquote(text)))
     return pc.ascii_lower(_rewrite(texts, needs & (_ESCAPED | _FOREIGN) > 0, _fold))
 
 
 def _without_contacts(texts: pa.Array) -> pa.Array:
+    """Replace email addresses, device ids and phone numbers with gaps."""
     chosen = _needs(*raw(texts)) & _PERSONAL > 0
     if not chosen.any():
         return texts
-    some = texts.filter(chosen)
+    suspects = texts.filter(chosen)
     for pattern in (EMAIL, _DEVICE, _PHONE):
-        some = pc.replace_substring_regex(some, pattern, _GAP)
-    return pc.replace_with_mask(texts, chosen, some)
+        suspects = pc.replace_substring_regex(suspects, pattern, _GAP)
+    return pc.replace_with_mask(texts, chosen, suspects)
 
 
 def holds_contact(texts: pa.Array) -> np.ndarray:
-    """Whether each text holds what looks like an email address, a phone number or a device id."""
+    """Return a mask of the texts that contain what looks like an email address, a phone number or a device id."""
     texts = normalise(texts)
     return flags(pc.not_equal(texts, _without_contacts(texts))) | matches(texts, "[0-9a-f]{16}")
 
@@ -139,14 +147,14 @@ class Tokeniser:
         return _rewrite(texts, matches(texts, self._anywhere), lambda text: self._blocked.sub(_GAP, text))
 
     def blocks(self, names: pa.Array) -> np.ndarray:
-        """Whether each name holds a blocked term."""
+        """Return a mask of the names that contain a blocked term."""
         if not self._anywhere:
             return np.zeros(len(names), bool)
         names = normalise(names)
         return flags(pc.not_equal(names, self._without_blocked(names)))
 
     def split(self, texts: pa.Array) -> tuple[Lists, pa.Array]:
-        """Each text's words, as positions among the distinct words, and those words. "" marks a gap."""
+        """Return each text's words as positions among the distinct words, and those words. The word "" marks a gap."""
         texts = self._without_blocked(_without_contacts(normalise(texts)))
         foreign = ~flags(pc.string_is_ascii(texts))
         texts = _rewrite(texts, foreign, lambda text: _UNSPACED_RUN.sub(_pairs, text))
@@ -155,12 +163,14 @@ class Tokeniser:
         return Lists(offsets, positions), words
 
     def words(self, texts: Sequence[str]) -> list[list[str]]:
+        """Return the result of `split` as a Python list of words for each text."""
         lists, words = self.split(texts_of(texts))
         return pa.LargeListArray.from_arrays(lists.offsets, words.take(lists.values)).to_pylist()
 
 
 @kernel
 def _needs(offsets: np.ndarray, content: np.ndarray) -> np.ndarray:
+    """Return for each string the flags `_ESCAPED`, `_FOREIGN` and `_PERSONAL`, which say what cleaning it may need."""
     needs = np.empty(len(offsets) - 1, np.uint8)
     for row in range(len(needs)):
         escapes = foreign = digits = 0
@@ -175,7 +185,10 @@ def _needs(offsets: np.ndarray, content: np.ndarray) -> np.ndarray:
 
 @kernel
 def _split(offsets: np.ndarray, content: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Lone letters and digits are skipped. A long code, which may be an id, leaves a gap."""
+    """Split strings into words, and return each string's offsets into the words, and the words' offsets and bytes.
+
+    Lone letters and digits are skipped. A long code, which may be an id, leaves a gap.
+    """
     rows = np.zeros(len(offsets), np.int64)
     letters = np.empty(offsets[-1] - offsets[0], np.uint8)
     ends = np.empty(len(letters) + len(offsets), np.int64)

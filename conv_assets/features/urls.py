@@ -1,4 +1,4 @@
-"""What a visited URL says: its site, its path, and what was searched for."""
+"""Extracts from a visited URL its site, its path, and what was searched for."""
 
 import re
 from contextlib import suppress
@@ -17,10 +17,10 @@ _HOST = re.compile(r"[^\x00-,/:-@\[-^`{-\x7f]+")
 
 
 def split_urls(urls: pa.Array) -> tuple[pa.Array, pa.Array]:
-    """Each URL's authority, and its path followed by any search text. The rest of a query is tracking."""
+    """Return each URL's authority, and its path followed by any search text. The rest of a query is tracking."""
     offsets, content = raw(pc.ascii_trim_whitespace(urls))
     sections = from_raw(_cuts(offsets, content), content)
-    authority, path, query = (sections.take(np.arange(k, len(sections), 4)) for k in (1, 2, 3))
+    authority, path, query = (sections.take(np.arange(section, len(sections), 4)) for section in (1, 2, 3))
     searched = pc.match_substring_regex(query, _SEARCH)
     if searched.true_count:
         words = pc.extract_regex(query.filter(searched), _SEARCH).field("words")
@@ -31,7 +31,7 @@ def split_urls(urls: pa.Array) -> tuple[pa.Array, pa.Array]:
 
 @lru_cache(1 << 15)
 def site(authority: str) -> str:
-    """The host in lower case and its own script, without `www.`; "" if there is none."""
+    """Return the host in lower case and in its own script, without `www.`, or "" if there is no valid host."""
     host = authority.partition(":")[0].lower().strip(".").removeprefix("www.")
     if "xn--" in host:
         with suppress(UnicodeError):
@@ -41,14 +41,14 @@ def site(authority: str) -> str:
 
 @lru_cache(1 << 15)
 def domains(host: str) -> list[str]:
-    """The host and the domains above it, short of the top level."""
+    """Return the host and its parent domains, without the top-level domain."""
     labels = [host] if host[-1:].isdigit() else host.split(".")
-    return [".".join(labels[k:]) for k in range(max(len(labels) - 1, 1))] if host else []
+    return [".".join(labels[start:]) for start in range(max(len(labels) - 1, 1))] if host else []
 
 
 @kernel
 def _cuts(offsets: np.ndarray, content: np.ndarray) -> np.ndarray:
-    """Four sections a URL: scheme and login, authority, path (with a `#/route`), and the rest."""
+    """Return offsets that cut each URL up: scheme and login, authority, path (with a `#/route`), and the rest."""
     cuts = np.empty(4 * len(offsets) - 3, np.int64)
     for row in range(len(offsets) - 1):
         start, end = offsets[row], offsets[row + 1]

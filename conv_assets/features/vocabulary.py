@@ -1,4 +1,4 @@
-"""Which terms become features, and what they are called."""
+"""Chooses which terms become features, and gives each a name and a readable label."""
 
 from collections.abc import Iterable, Sequence
 
@@ -36,8 +36,12 @@ _ITEM_LABELS = {
 
 
 def history_terms(campaigns: Sequence[Campaign]) -> pa.Array:
-    """The names of two terms for each campaign. They are numbered after the shortlist."""
-    return texts_of([f"{action}::{each.id}" for each in campaigns for action in ("clicked", "converted")])
+    """Return the names of each campaign's two terms, for a click and a conversion. They are numbered after the
+    shortlist.
+    """
+    return texts_of(
+        [f"{action}::{campaign.id}" for campaign in campaigns for action in ("clicked", "converted")]
+    )
 
 
 def choose_features(
@@ -47,11 +51,22 @@ def choose_features(
     contacts: Iterable[pa.Table],
     settings: FeatureSettings,
 ) -> tuple[pa.Table, np.ndarray]:
-    """The features, most widely held first, and the number of the term that each is."""
+    """Choose up to `max_features` terms that enough users have, and that are neither blocked nor anyone's contact.
+
+    Args:
+        shortlist: The candidates' names, as `role:kind:text`.
+        campaigns: The campaigns whose `history_terms` are candidates too.
+        holders: The number of users who have each term of the shortlist, and then each history term.
+        contacts: Batches of the users' phone numbers and device ids.
+        settings: The limits and the blocked terms.
+
+    Returns:
+        The table of `Profiles.features`, with the most common feature first, and each feature's number as a term.
+    """
     names = pa.concat_arrays([shortlist, history_terms(campaigns)])
     texts = pc.list_element(pc.split_pattern(shortlist, ":", max_splits=2), 2)
-    named = texts_of([f"{campaign.id}|{campaign.name}" for campaign in campaigns for _ in range(2)])
-    blocked = Tokeniser(settings.blocked_terms).blocks(pa.concat_arrays([texts, named]))
+    campaign_texts = texts_of([f"{campaign.id}|{campaign.name}" for campaign in campaigns for _ in range(2)])
+    blocked = Tokeniser(settings.blocked_terms).blocks(pa.concat_arrays([texts, campaign_texts]))
     allowed = (holders >= settings.min_users) & ~blocked
     allowed[: len(shortlist)] &= ~_is_contact(pc.ascii_lower(texts), contacts)
     terms = np.flatnonzero(allowed)
@@ -63,21 +78,28 @@ def choose_features(
     titles = {campaign.id: campaign.name for campaign in campaigns}
     described = [_describe(name, titles) for name in table["name"].to_pylist()]
     fields = ("feature", "label", "source", "term", "campaign_id")
-    features = {field: pa.array([row[k] for row in described], pa.string()) for k, field in enumerate(fields)}
+    features = {
+        field: pa.array([row[position] for row in described], pa.string())
+        for position, field in enumerate(fields)
+    }
     return pa.table(features | {"users": table["users"]}), integers(table["term"])
 
 
 def _is_contact(texts: pa.Array, contacts: Iterable[pa.Table]) -> np.ndarray:
-    """Whether a term is some user's listed phone or device id, which may look like any other code."""
-    codes = matches(texts, r"\d")
-    found, suspects = [texts_of([])], texts.filter(codes)
-    for column in (column for rows in contacts for column in rows.columns) if codes.any() else ():
-        listed = pc.ascii_lower(pc.ascii_ltrim(texts_of(column.drop_null()), "+"))
-        found.append(listed.filter(pc.is_in(listed, suspects)))
-    return flags(pc.is_in(texts, pa.concat_arrays(found)))
+    """Return a mask of the texts that are some user's phone or device id, which may look like any other code."""
+    suspects = texts.filter(matches(texts, r"\d"))
+    if not len(suspects):
+        return np.zeros(len(texts), bool)
+    confirmed = [texts_of([])]
+    for batch in contacts:
+        for column in batch.columns:
+            listed = pc.ascii_lower(pc.ascii_ltrim(texts_of(column.drop_null()), "+"))
+            confirmed.append(listed.filter(pc.is_in(listed, suspects)))
+    return flags(pc.is_in(texts, pa.concat_arrays(confirmed)))
 
 
 def _describe(name: str, titles: dict[str, str]) -> tuple[str, str, str, str, str | None]:
+    """Return the `feature, label, source, term, campaign_id` of a term. `titles` has the campaigns' names by id."""
     role, kind, text = name.split(":", 2)
     source = _SOURCES.get(role, role)
     if role in ("word", "bigram"):

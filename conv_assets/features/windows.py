@@ -1,11 +1,11 @@
-"""From a shard's days and ad events to profiles as of any day. Arrays in, arrays out."""
+"""Computes profiles as of any day from a shard's activity and ad events. It takes arrays and reads no files."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba.cpython.unsafe import numbers
 
-from conv_assets.features.arrays import cut_to
+from conv_assets.features.arrays import truncate
 from conv_assets.features.packed import next_value
 from conv_assets.features.snapshot import SUMMARY, Snapshot
 from conv_assets.maths.jit import kernel
@@ -21,18 +21,20 @@ trailing_zeros: Any = numbers.trailing_zeros
 
 
 class Days(NamedTuple):
-    """Each user's active days, in order of user and day. A term is listed once for each event that holds it.
+    """Each user's active days, sorted by user and day. A term is listed once for each event that has it.
 
-    A day has several rows if some of its events came under an id that was linked to the user only later.
+    A day has several rows if some of its events came under an id that was linked to the user only later. Demographics
+    are rows of the day `ALWAYS`.
     """
 
     user: np.ndarray
+    """The hash of the user's id."""
     day: np.ndarray
     events: np.ndarray
     spend: np.ndarray
     offsets: np.ndarray
     terms: np.ndarray
-    """With `offsets`, as `Packed` holds them."""
+    """Together with `offsets`, each row's terms in the encoding of `Packed`."""
     counts_from: np.ndarray
     """The first cut-off day on which the row is known to be this user's, or `ALWAYS`."""
     counts_until: np.ndarray
@@ -40,7 +42,11 @@ class Days(NamedTuple):
 
 
 class Ads(NamedTuple):
-    """One row per ad event, in order of user and day. `term` is -1 if it gives none."""
+    """One row per ad event, sorted by user and day.
+
+    `event` is a position in `EVENTS`, and `campaign` one among the campaigns that share their data. `term` is -1 if
+    the event gives no term. `user` and `counts_from` are as in `Days`.
+    """
 
     user: np.ndarray
     day: np.ndarray
@@ -51,49 +57,82 @@ class Ads(NamedTuple):
 
 
 def snapshot(
-    days: Days, ads: Ads, width: int, users: np.ndarray, until: np.ndarray, lengths: tuple[int, int]
+    days: Days,
+    ads: Ads,
+    width: int,
+    users: np.ndarray,
+    until: np.ndarray,
+    profile_days: int,
+    history_days: int,
 ) -> Snapshot:
-    """Terms are the `width` features. `lengths` are the profile's and the history's days."""
-    order, bounds = np.argsort(users), np.empty((len(users), 4), np.int64)
+    """Compute one profile for each pair of a user and a cut-off day.
+
+    Args:
+        days: The activity and demographics. Their terms must be numbered as the features are.
+        ads: The ad events, numbered likewise.
+        width: The number of features.
+        users: The hash of each row's user.
+        until: Each row's cut-off day. Only events before it count.
+        profile_days: How many days of activity a profile covers.
+        history_days: How many days of ad events it covers.
+    """
+    order = np.argsort(users)
+    bounds = np.empty((len(users), 4), np.int64)
     _find_rows(days.user, users, order, bounds, _FIRST_DAY)
     _find_rows(ads.user, users, order, bounds, _FIRST_AD)
-    offsets, room = np.zeros(len(users) + 1, np.int64), _room(days, bounds, until, lengths[0], width)
-    cells = np.empty(room, np.int32), np.empty(room, np.float32), np.empty(room, np.float32)
-    _count(days, ads, width, bounds, until, *lengths, offsets, *cells)
-    arrays = {
-        name: cut_to(cell, offsets[-1]) for name, cell in zip(("indices", "data", "ages"), cells, strict=True)
-    }
+
+    capacity = _most_cells(days, bounds, until, profile_days, width)
+    offsets = np.zeros(len(users) + 1, np.int64)
+    indices = np.empty(capacity, np.int32)
+    counts = np.empty(capacity, np.float32)
+    ages = np.empty(capacity, np.float32)
+    _count(days, ads, width, bounds, until, profile_days, history_days, offsets, indices, counts, ages)
+
     summary = np.zeros((len(users), len(SUMMARY)), np.float32)
-    lines = summary.view(_SUMMARY_LINE)[:, 0]
-    _summarise(days, ads, np.full(ads.campaign.max(initial=0) + 1, -1), bounds, until, *lengths, lines)
-    return Snapshot.from_arrays(arrays | {"indptr": offsets, "summary": summary, "width": np.array(width)})
+    last_seen_by = np.full(ads.campaign.max(initial=0) + 1, -1)
+    records = summary.view(_SUMMARY_LINE)[:, 0]
+    _summarise(days, ads, last_seen_by, bounds, until, profile_days, history_days, records)
+    return Snapshot.from_arrays(
+        {
+            "indptr": offsets,
+            "indices": truncate(indices, offsets[-1]),
+            "data": truncate(counts, offsets[-1]),
+            "ages": truncate(ages, offsets[-1]),
+            "summary": summary,
+            "width": np.array(width),
+        }
+    )
 
 
 @kernel
 def _find_rows(
     rows: np.ndarray, users: np.ndarray, order: np.ndarray, bounds: np.ndarray, column: int
 ) -> None:
-    """Where each user's `rows` begin, and in the next column where they end. Each search sets out from the last."""
+    """Write to `bounds[:, column]` where each user begins in the sorted hashes `rows`, and to the next column where
+    they end.
+
+    Users are visited in ascending `order`, so each search gallops on from the last one.
+    """
     first = 0
-    for k in order:
+    for profile in order:
         reach = 16
-        while first + reach < len(rows) and rows[first + reach] < users[k]:
+        while first + reach < len(rows) and rows[first + reach] < users[profile]:
             first, reach = first + reach, 2 * reach
-        end = first = first + np.searchsorted(rows[first : first + reach], users[k])
-        while end < len(rows) and rows[end] == users[k]:
+        end = first = first + np.searchsorted(rows[first : first + reach], users[profile])
+        while end < len(rows) and rows[end] == users[profile]:
             end += 1
-        bounds[k, column], bounds[k, column + 1] = first, end
+        bounds[profile, column], bounds[profile, column + 1] = first, end
 
 
 @kernel
-def _room(days: Days, bounds: np.ndarray, until: np.ndarray, window: int, width: int) -> int:
-    """No fewer than the values that the profiles will hold."""
+def _most_cells(days: Days, bounds: np.ndarray, until: np.ndarray, window: int, width: int) -> int:
+    """Return an upper bound on the number of cells that the profiles will store."""
     total = 0
-    for k in range(len(until)):
-        size = bounds[k, _END_AD] - bounds[k, _FIRST_AD]
-        for row in range(bounds[k, _FIRST_DAY], bounds[k, _END_DAY]):
-            is_in_window = days.day[row] == ALWAYS or 0 < until[k] - days.day[row] <= window
-            if is_in_window and days.counts_from[row] <= until[k] < days.counts_until[row]:
+    for profile in range(len(until)):
+        size = bounds[profile, _END_AD] - bounds[profile, _FIRST_AD]
+        for row in range(bounds[profile, _FIRST_DAY], bounds[profile, _END_DAY]):
+            is_in_window = days.day[row] == ALWAYS or 0 < until[profile] - days.day[row] <= window
+            if is_in_window and days.counts_from[row] <= until[profile] < days.counts_until[row]:
                 size += days.offsets[row + 1] - days.offsets[row]
         total += min(size, width)
     return total
@@ -113,31 +152,34 @@ def _count(
     counts: np.ndarray,
     ages: np.ndarray,
 ) -> None:
-    # A bit for each column held, and a bit for each word of those bits, give the columns back in order.
-    cells, size, terms = np.zeros((width, 2), np.float32), 0, days.terms
+    """Fill `offsets`, `indices` and `counts`, the arrays of a CSR matrix, and `ages` beside the counts."""
+    cells = np.zeros((width, 2), np.float32)  # the current profile's count and age of each feature
+    size, terms = 0, days.terms
+    # A two-level bitmap of the features in `cells` yields them in order without a sort. `fine` has a bit for each
+    # feature, and `coarse` a bit for each word of `fine`.
     fine, coarse = np.zeros(width // 64 + 1, np.int64), np.zeros(width // 4096 + 1, np.int64)
 
-    def hold(column: np.int64, age: int) -> None:
+    def add(column: np.int64, age: int) -> None:
         cells[np.uint64(column), 0] += 1
         cells[np.uint64(column), 1] = age
         fine[np.uint64(column >> 6)] |= 1 << (column & 63)
         coarse[np.uint64(column >> 12)] |= 1 << ((column >> 6) & 63)
 
-    for k in range(len(until)):
-        for row in range(bounds[k, _FIRST_DAY], bounds[k, _END_DAY]):
-            age = 1 if days.day[row] == ALWAYS else until[k] - days.day[row]
-            if 0 < age <= window and days.counts_from[row] <= until[k] < days.counts_until[row]:
+    for profile in range(len(until)):
+        for row in range(bounds[profile, _FIRST_DAY], bounds[profile, _END_DAY]):
+            age = 1 if days.day[row] == ALWAYS else until[profile] - days.day[row]
+            if 0 < age <= window and days.counts_from[row] <= until[profile] < days.counts_until[row]:
                 at, end = np.uint64(days.offsets[row]), np.uint64(days.offsets[row + 1])
                 while at < end:
                     term, at = next_value(terms, at)
-                    hold(np.int64(term), age)
-        for row in range(bounds[k, _FIRST_AD], bounds[k, _END_AD]):
+                    add(np.int64(term), age)
+        for row in range(bounds[profile, _FIRST_AD], bounds[profile, _END_AD]):
             if (
                 ads.term[row] >= 0
-                and 0 < until[k] - ads.day[row] <= history
-                and ads.counts_from[row] <= until[k]
+                and 0 < until[profile] - ads.day[row] <= history
+                and ads.counts_from[row] <= until[profile]
             ):
-                hold(np.int64(ads.term[row]), until[k] - ads.day[row])
+                add(np.int64(ads.term[row]), until[profile] - ads.day[row])
         for block in range(len(coarse)):
             while coarse[block]:
                 word = 64 * block + trailing_zeros(coarse[block])
@@ -149,52 +191,64 @@ def _count(
                     indices[size], counts[size], ages[size] = column, cells[column, 0], cells[column, 1]
                     cells[column, 0] = 0
                     size += 1
-        offsets[k + 1] = size
+        offsets[profile + 1] = size
 
 
 @kernel
 def _summarise(
     days: Days,
     ads: Ads,
-    seen_by: np.ndarray,
+    last_seen_by: np.ndarray,
     bounds: np.ndarray,
     until: np.ndarray,
     window: int,
     history: int,
-    lines: np.ndarray,
+    records: np.ndarray,
 ) -> None:
-    """Fills one record of `SUMMARY` for each user."""
-    for k in range(len(until)):
-        line = lines[k]
-        line.days_since_active = line.days_since_conversion = history
+    """Fill one record of `SUMMARY` for each profile. `last_seen_by` is working space, with -1 for each campaign."""
+    for profile in range(len(until)):
+        record, cutoff = records[profile], until[profile]
+        record.days_since_active = record.days_since_conversion = history
         last_counted_day = ALWAYS
-        for row in range(bounds[k, _FIRST_DAY], bounds[k, _END_DAY]):
-            age, events = until[k] - days.day[row], days.events[row]
-            if age > 0 and days.day[row] != ALWAYS and days.counts_from[row] <= until[k]:
-                line.days_since_active = min(age, history)
-                line.days_known = max(line.days_known, line.days_since_active)
-                line.events += events * (age <= window)
-                line.events_last_week += events * (age <= min(_WEEK, window))
-                line.events_last_month += events * (age <= _MONTH)
-                line.events_ever += events * (age <= history)
-                if days.day[row] != last_counted_day:
-                    last_counted_day = days.day[row]
-                    line.active_days += age <= window
-                    line.active_days_last_week += age <= _WEEK
-                    line.active_days_last_month += age <= _MONTH
-                    line.active_days_last_quarter += age <= _QUARTER
-                    line.active_days_ever += age <= history
-                line.spend_last_quarter += days.spend[row] * (age <= _QUARTER)
-                line.spend_ever += days.spend[row] * (age <= history)
-        for row in range(bounds[k, _FIRST_AD], bounds[k, _END_AD]):
-            age, event, campaign = until[k] - ads.day[row], ads.event[row], ads.campaign[row]
-            if 0 < age <= history and ads.counts_from[row] <= until[k]:
-                line.ad_views += event == VIEW
-                line.ad_clicks += event == CLICK
-                if event == CONVERSION:
-                    line.conversions += 1
-                    line.conversions_last_month += age <= _MONTH
-                    line.days_since_conversion = age
-                elif seen_by[campaign] != k:
-                    seen_by[campaign] = k
-                    line.campaigns_seen += 1
+        for row in range(bounds[profile, _FIRST_DAY], bounds[profile, _END_DAY]):
+            age, events = cutoff - days.day[row], days.events[row]
+            if age <= 0 or days.day[row] == ALWAYS or days.counts_from[row] > cutoff:
+                continue
+            record.days_since_active = min(age, history)
+            record.days_known = max(record.days_known, record.days_since_active)
+            new_days = 0 if days.day[row] == last_counted_day else 1
+            last_counted_day = days.day[row]
+            if age <= window:
+                record.events += events
+                record.active_days += new_days
+            if age <= min(_WEEK, window):
+                record.events_last_week += events
+            if age <= _WEEK:
+                record.active_days_last_week += new_days
+            if age <= _MONTH:
+                record.events_last_month += events
+                record.active_days_last_month += new_days
+            if age <= _QUARTER:
+                record.active_days_last_quarter += new_days
+                record.spend_last_quarter += days.spend[row]
+            if age <= history:
+                record.events_ever += events
+                record.active_days_ever += new_days
+                record.spend_ever += days.spend[row]
+        for row in range(bounds[profile, _FIRST_AD], bounds[profile, _END_AD]):
+            age, event, campaign = cutoff - ads.day[row], ads.event[row], ads.campaign[row]
+            if not 0 < age <= history or ads.counts_from[row] > cutoff:
+                continue
+            if event == CONVERSION:
+                record.conversions += 1
+                record.days_since_conversion = age
+                if age <= _MONTH:
+                    record.conversions_last_month += 1
+                continue
+            if event == VIEW:
+                record.ad_views += 1
+            else:
+                record.ad_clicks += 1
+            if last_seen_by[campaign] != profile:
+                last_seen_by[campaign] = profile
+                record.campaigns_seen += 1

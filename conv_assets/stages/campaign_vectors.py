@@ -27,4 +27,7 @@ def campaign_vectors(
 
     A campaign that has a goal and no creative is described by what its products are called in `activity`.
     """
-    return scope.build(partial(write_campaign_vectors, scope, campaign_roster))
+    as_of = campaign_roster.as_of
+    return scope.build(
+        partial(write_campaign_vectors, scope, landing_pages, creatives, campaigns, activity, as_of)
+    )

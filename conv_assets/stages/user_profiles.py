@@ -1,8 +1,11 @@
 """The stage that builds `user_profiles`."""
 
+from functools import partial
+
 from conv_assets.features import pieces
 from conv_assets.features.profiles import ProfileFacts
-from conv_assets.features.stage import SETTINGS, build_user_profiles
+from conv_assets.features.stage import SETTINGS, ProfileInputs, write_user_profiles
+from conv_assets.features.taxonomy import read_taxonomy
 from conv_assets.people.directory import People
 from conv_assets.project.inputs import Log, Table
 from conv_assets.project.stage import StageScope, stage
@@ -28,5 +31,13 @@ def user_profiles(
     opt_outs: Table,
     campaign_roster: Roster,
 ) -> Artifact:
-    """One profile per person with activity before the as-of day, or with demographics, readable as of any day."""
-    return build_user_profiles(scope)
+    """Every person's profile on the as-of day, as one row per feature: `user_id, feature, count, days_since_seen`.
+
+    A person is profiled if they have activity before the as-of day, or demographics. Opt-outs have no rows. The table
+    is in the parts `rows/SHARD.parquet`. Later stages read profiles as of any day through `Profiles`.
+    """
+    taxonomy = read_taxonomy(scope.input, scope.settings.features.taxonomy)
+    inputs = ProfileInputs(activity, ad_events, users, people, opt_outs, campaign_roster, taxonomy)
+    artifact = scope.build(partial(write_user_profiles, scope, inputs), params=taxonomy.paths)
+    scope.store.keep_only(pieces.PREFIX, artifact.slices)
+    return artifact

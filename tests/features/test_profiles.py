@@ -9,11 +9,12 @@ import pyarrow as pa
 import pytest
 
 from conv_assets.features import activity as activity_module
-from conv_assets.features import pieces, sorted_files, stage
+from conv_assets.features import erasure, pieces, profile_table, sorted_files, stage
 from conv_assets.features import profiles as profiles_module
 from conv_assets.features.arrays import Lists
 from conv_assets.features.packed import WIDE, Packed
 from conv_assets.features.snapshot import SUMMARY, Snapshot
+from conv_assets.project.store import Folder
 
 AS_OF = 20_000
 WORDS = [f"w{k}" for k in range(90)]
@@ -126,6 +127,7 @@ def small_pieces(monkeypatch):
     monkeypatch.setattr(sorted_files, "_GROUP_ROWS", 16)
     monkeypatch.setattr(sorted_files, "_SPILL_ROWS", 4)
     monkeypatch.setattr(stage, "SHARD_TOKENS", 4_000)
+    monkeypatch.setattr(profile_table, "_ROW_GROUP_ROWS", 100)
 
 
 @pytest.mark.parametrize(
@@ -152,6 +154,51 @@ def test_profiles_equal_a_count_by_hand(make_profiles, request, monkeypatch, cut
         assert users["user_id"].is_monotonic_increasing
         for k, user in enumerate(users["user_id"]):
             assert row_of(profiles, snapshot, k) == expected(tables, user, AS_OF, 10, 30)
+
+
+def read_table(folder):
+    """The table of profiles, read as a user without this package would."""
+    return pd.read_parquet(folder.url("rows"))
+
+
+@pytest.mark.parametrize(("cut_up", "held_shards"), [(False, 1), (True, 1), (True, 100)])
+def test_the_table_has_the_profiles_of_the_as_of_day_but_none_of_an_opt_out(
+    make_profiles, request, monkeypatch, cut_up, held_shards
+):
+    if cut_up:
+        request.getfixturevalue("small_pieces")
+    monkeypatch.setattr(profiles_module, "_HELD_SHARDS", held_shards)
+    tables, opt_outs = random_tables(1), {"u3", "u55"}
+    profiles = make_profiles(
+        **tables, opt_outs=[{"user_id": user} for user in sorted(opt_outs)], profile_days=10, history_days=30
+    )
+    active = {row["user_id"] for row in tables["activity"] if row["day"] < AS_OF}
+    users = active | {row["user_id"] for row in tables["users"]}
+    assert opt_outs < users
+    wanted = sorted(
+        (user, feature, count, None if feature.startswith("demographic:") else age)
+        for user in users - opt_outs
+        for feature, (count, age) in expected(tables, user, AS_OF, 10, 30)[0].items()
+    )
+    table = read_table(profiles.artifact.folder)
+    assert list(table) == ["user_id", "feature", "count", "days_since_seen"]
+    assert sorted(table.astype(object).where(table.notna(), None).itertuples(index=False)) == wanted
+    assert profiles.facts.table_rows == len(wanted)
+    parts = [file for file in profiles.artifact.sizes if file.startswith("rows/")]
+    assert len(parts) == profiles.shards
+    assert (len(parts) > 1) == cut_up
+
+
+def test_erasure_takes_a_user_out_of_the_table_and_leaves_the_other_rows(
+    make_profiles, small_pieces, tmp_path
+):
+    artifact, erased = make_profiles(**random_tables(1)).artifact, pd.Series(["u7"])
+    files = erasure.files_with_users(artifact, erased)
+    assert sorted(file.partition("/")[0] for file in files) == ["rows", "users"]
+    copy = Folder.at(str(tmp_path / "copy"))
+    erasure.copy_without_users(artifact, files, erased, copy)
+    before = read_table(artifact.folder)
+    pd.testing.assert_frame_equal(read_table(copy), before[before["user_id"] != "u7"].reset_index(drop=True))
 
 
 def test_packing_keeps_values_of_every_width():
