@@ -1,4 +1,7 @@
-"""How long conversions take: the one measurement that seed sets and the conversion-rate model share."""
+"""Builds and reads `conversion_delays`: how long conversions take after an exposure.
+
+The paper's seed sets and the conversion-rate model both use this one measurement.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,22 +9,28 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from conv_assets.people import People
 from conv_assets.project import Scope, tables
+from conv_assets.project.inputs import Log
 from conv_assets.project.store import Artifact, Facts, Folder
 from conv_assets.roster import Roster
 from conv_assets.seeds.attribution import DAY, attribute
 
 NAME = "conversion_delays"
 HOURS = np.concatenate([[0], 24 * 2.0 ** (np.arange(-42, 36) / 4)])
-"""Where the curves are measured: at once, then from a minute to over a year."""
+"""The delays at which the curves are measured: 0, and then from a minute to over a year."""
 _BORROWED_CONVERSIONS = 10
 
 
 def delay_curve(delays: np.ndarray, observable: np.ndarray) -> np.ndarray:
-    """The share of conversions that come within each of `HOURS`.
+    """Estimate the share of conversions that come within each of `HOURS`.
 
-    Recent exposures can only show short delays, at most `observable`. Lynden-Bell's product-limit estimate
-    corrects for that. Its risk sets are floored at √n, since a tiny one would swing the whole curve.
+    Recent exposures can only show short delays. Lynden-Bell's product-limit estimator corrects for that truncation.
+    Its risk sets are floored at √n, since a tiny one would swing the whole curve.
+
+    Args:
+        delays: The hours from each exposure to its conversion.
+        observable: The hours from each of those exposures to the end of the log.
     """
     cells, last = np.searchsorted(HOURS[:-1], delays), np.searchsorted(HOURS[:-1], observable)
     counts = np.bincount(cells, minlength=len(HOURS))
@@ -35,6 +44,8 @@ def delay_curve(delays: np.ndarray, observable: np.ndarray) -> np.ndarray:
 
 
 class DelayFacts(Facts):
+    """The metadata of `conversion_delays`. For `horizon`, see `Delays.horizon`."""
+
     rows: int
     conversions: int
     horizon: float
@@ -49,6 +60,7 @@ class Delays:
 
     @staticmethod
     def open(scope: Scope) -> "Delays":
+        """Read the curves that are stored in this project."""
         artifact = scope.store.get(NAME)
         rows = artifact.folder.read_table(tables.ROWS).to_pylist()
         return Delays(artifact, {(row["campaign_id"], row["after"]): np.array(row["shares"]) for row in rows})
@@ -59,9 +71,13 @@ class Delays:
         return DelayFacts.of(self.artifact).horizon
 
     def curve(self, campaign_id: str | None, after: str = "any") -> np.ndarray:
+        """Return the share of conversions within each of `HOURS`. A campaign without conversions gets the overall
+        curve.
+        """
         return self.curves.get((campaign_id, after), self.curves[None, after])
 
     def hours_until(self, share: float, campaign_id: str | None, after: str = "any") -> float:
+        """Return the hours within which this share of the campaign's conversions come."""
         return _hours_until(share, self.curve(campaign_id, after))
 
 
@@ -70,7 +86,9 @@ def _hours_until(share: float, curve: np.ndarray) -> float:
 
 
 def _curves(conversions: pd.DataFrame, after: str) -> list[dict[str, Any]]:
-    """A campaign with few conversions leans on the curve of all campaigns."""
+    """Return the rows of the overall curve and of each campaign's. One with few conversions is shrunk to the overall
+    curve.
+    """
 
     def row(campaign_id: object, count: int, shares: np.ndarray) -> dict[str, Any]:
         hours = {f"hours_to_{percent}_percent": _hours_until(percent / 100, shares) for percent in (50, 90)}
@@ -78,23 +96,25 @@ def _curves(conversions: pd.DataFrame, after: str) -> list[dict[str, Any]]:
 
     overall = delay_curve(conversions["delay"].to_numpy(), conversions["observable"].to_numpy())
     rows = [row(None, len(conversions), overall)]
-    for campaign_id, own in conversions.groupby("campaign_id"):
-        trust = len(own) / (len(own) + _BORROWED_CONVERSIONS)
-        shares = delay_curve(own["delay"].to_numpy(), own["observable"].to_numpy())
+    for campaign_id, of_campaign in conversions.groupby("campaign_id"):
+        trust = len(of_campaign) / (len(of_campaign) + _BORROWED_CONVERSIONS)
+        shares = delay_curve(of_campaign["delay"].to_numpy(), of_campaign["observable"].to_numpy())
         # Delays longer than the campaign's age are borrowed too.
-        seen = np.interp(own["observable"].max(), HOURS, overall)
+        seen = np.interp(of_campaign["observable"].max(), HOURS, overall)
         shares = np.minimum(shares * seen + np.maximum(overall - seen, 0), 1)
-        rows.append(row(campaign_id, len(own), overall + trust * (shares - overall)))
+        rows.append(row(campaign_id, len(of_campaign), overall + trust * (shares - overall)))
     return rows
 
 
-def write_conversion_delays(scope: Scope, roster: Roster, folder: Folder) -> DelayFacts:
-    """One row per campaign and kind of exposure: the share of conversions that come within each delay.
+def write_conversion_delays(
+    scope: Scope, ad_events: Log, people: People, roster: Roster, folder: Folder
+) -> DelayFacts:
+    """Write the curves to `folder`, and return the asset's facts.
 
-    It is measured from the first conversion that follows each exposure of the training window.
+    They are measured from the first conversion that follows each exposure of the training window.
     """
     with scope.sql() as sql:
-        attribute(sql, scope, roster, list(roster.campaigns.values()))
+        attribute(sql, ad_events, people, roster.as_of, scope.settings.seeds, list(roster.campaigns.values()))
         horizon = DAY * (sql.sql("SELECT max(t) FROM events").fetchall()[0][0] // DAY + 1)
         conversions = sql.sql(f"""
             SELECT campaign_id, after, (min(t) - exposed) / 3600 AS delay,

@@ -1,7 +1,7 @@
-"""The paper's examples, for its preset and the study: one for each user, anchored at their first exposure.
+"""Draws the paper's examples, for its preset and the study: one for each user, anchored at their first exposure.
 
-Both classes get their anchor days by one rule. Otherwise any word that belongs to certain days would tell them
-apart, and so would the pages that surround a conversion.
+Both classes get their anchor days by one rule. Otherwise any word that belongs to certain days would tell them apart,
+and so would the pages that surround a conversion.
 """
 
 from dataclasses import dataclass, replace
@@ -9,13 +9,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from conv_assets.people import People
 from conv_assets.project import Scope, tables
 from conv_assets.project.basics.ids import among
 from conv_assets.project.basics.keys import uniform
-from conv_assets.roster import Campaign, Roster, read_roster
+from conv_assets.roster import Campaign
 from conv_assets.seeds.attribution import DAY, attribute
-from conv_assets.seeds.campaign_logs import CHECKOUT_HOURS
+from conv_assets.seeds.campaign_logs import CHECKOUT_HOURS, SeedInputs
 from conv_assets.seeds.candidates import Candidates
 from conv_assets.seeds.cutoffs import REACHED, UNREACHED, Examples
 from conv_assets.seeds.delays import Delays
@@ -26,48 +25,55 @@ COLUMNS = ["user_id", "day", "label", "known_day"]
 
 
 @dataclass(frozen=True)
-class Labelled:
+class AnchoredUsers:
+    """One campaign's labelled users, each with the day at which their profile is read."""
+
     examples: pd.DataFrame
-    """With `COLUMNS`."""
+    """A table with the `COLUMNS`."""
     all_negatives: int
-    """Before sampling."""
+    """The number of non-converters before sampling."""
     waiting_days: float
     converters: pd.DataFrame | None = None
-    """Set instead of the examples when the campaign has no exposures: user_id, t of the first conversion."""
+    """Set instead of the examples if the campaign has no exposures: `user_id`, and `t` of their first conversion."""
 
 
-def draw_examples(scope: Scope, candidates: Candidates, campaigns: list[Campaign]) -> dict[str, Examples]:
-    """By campaign id. The paper has no rule for a campaign without exposures, which `label_lookalikes` supplies."""
-    roster, drawn = read_roster(scope), {}
+def draw_examples(
+    scope: Scope, inputs: SeedInputs, candidates: Candidates, campaigns: list[Campaign]
+) -> dict[str, Examples]:
+    """Return each campaign's examples, by campaign id.
+
+    The paper has no rule for a campaign without exposures, so `label_lookalikes` labels those.
+    """
+
     lifetimes = pd.DataFrame(
         {"first_day": candidates.known_from - 1, "joined_on": candidates.joined_on}, candidates.ids
     )
     owners = pd.DataFrame({"user_id": candidates.ids, "person_id": candidates.person_ids})
-    people = People.open(scope)
-    for campaign, found in zip(
-        campaigns, label_exposures(scope, roster, Delays.open(scope), campaigns), strict=True
-    ):
-        settings, reached = campaign.settings(scope.settings.seeds), found.converters is None
-        if found.converters is not None:
-            start = roster.as_of - settings.window_days
-            converters = found.converters.rename(columns={"user_id": "person_id"}).merge(owners)
+    drawn = {}
+    for campaign, anchored in zip(campaigns, label_exposures(scope, inputs, campaigns), strict=True):
+        settings, reached = campaign.settings(scope.settings.seeds), anchored.converters is None
+        if anchored.converters is not None:
+            start = inputs.roster.as_of - settings.window_days
+            converters = anchored.converters.rename(columns={"user_id": "person_id"}).merge(owners)
             sampled = (candidates.draws < candidates.share) | among(candidates.ids, converters["user_id"])
-            found = label_lookalikes(
+            anchored = label_lookalikes(
                 campaign.id, converters, lifetimes[sampled], start, settings.max_negatives
             )
-            found = replace(found, all_negatives=round(found.all_negatives / candidates.share))
-        rows = found.examples.astype({"label": bool})
+            anchored = replace(anchored, all_negatives=round(anchored.all_negatives / candidates.share))
+        rows = anchored.examples.astype({"label": bool})
         rows = rows.assign(
-            person_id=people.person_ids(rows["user_id"]),
+            person_id=inputs.people.person_ids(rows["user_id"]),
             reached=REACHED if reached else UNREACHED,
             period=periods(rows["day"].to_numpy(), rows["label"].to_numpy()),
         )
-        drawn[campaign.id] = Examples(rows, found.all_negatives, found.waiting_days)
+        drawn[campaign.id] = Examples(rows, anchored.all_negatives, anchored.waiting_days)
     return drawn
 
 
 def periods(days: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Number the anchor days, joining neighbours until each period has enough negatives to compare with."""
+    """Return each example's period. Neighbouring anchor days are joined until each has enough negatives to compare
+    with.
+    """
     distinct, position = np.unique(days, return_inverse=True)
     numbers, period, filled = np.zeros(len(distinct), np.int32), 0, 0
     for index, negatives in enumerate(np.bincount(position[~labels], minlength=len(distinct))):
@@ -77,29 +83,28 @@ def periods(days: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return np.minimum(numbers, max(period - 1, 0))[position]
 
 
-def label_exposures(
-    scope: Scope, roster: Roster, delays: Delays, campaigns: list[Campaign]
-) -> list[Labelled]:
-    """Users exposed in the window, anchored at their first exposure in it.
+def label_exposures(scope: Scope, inputs: SeedInputs, campaigns: list[Campaign]) -> list[AnchoredUsers]:
+    """Label the users who were exposed in each campaign's window, anchored at their first exposure in it.
 
-    Left out, whatever their label: opt-outs, users who had converted already, and those exposed too recently.
+    Opt-outs, users who had converted already, and those exposed too recently are left out, whatever their label.
     """
     settings = [campaign.settings(scope.settings.seeds) for campaign in campaigns]
+    delays = Delays.open(scope)
     waits = [
         delays.hours_until(_SHARE_WAITED_FOR, campaign.id) / 24
-        if each.waiting_days is None
-        else each.waiting_days
-        for campaign, each in zip(campaigns, settings, strict=True)
+        if seeds.waiting_days is None
+        else seeds.waiting_days
+        for campaign, seeds in zip(campaigns, settings, strict=True)
     ]
     limits = {
         "campaign_id": [campaign.id for campaign in campaigns],
         "latest": [delays.horizon - wait * DAY for wait in waits],
-        "max_negatives": [each.max_negatives for each in settings],
+        "max_negatives": [seeds.max_negatives for seeds in settings],
     }
     with scope.sql() as sql:
-        attribute(sql, scope, roster, campaigns)
+        attribute(sql, inputs.ad_events, inputs.people, inputs.roster.as_of, scope.settings.seeds, campaigns)
         sql.register("limits", pd.DataFrame(limits))
-        tables.scan(sql, "opt_outs", [scope.store.get("opt_outs")])
+        tables.scan(sql, "opt_outs", [inputs.opt_outs.artifact])
         sql.execute("""
             CREATE TABLE firsts AS
             SELECT campaign_id, user_id, min(t) AS t, min(t) FILTER (exposed >= start) AS credited
@@ -125,25 +130,30 @@ def label_exposures(
             SELECT campaign_id, user_id, t FROM firsts
             ANTI JOIN (FROM events WHERE event IN ('view', 'click')) USING (campaign_id)
         """).df()
-    by_campaign, converters = (
-        dict(list(examples.groupby("campaign_id"))),
-        dict(list(unexposed.groupby("campaign_id"))),
-    )
+    by_campaign = dict(list(examples.groupby("campaign_id")))
+    converters = dict(list(unexposed.groupby("campaign_id")))
     results = []
     for campaign, wait in zip(campaigns, waits, strict=True):
-        own = by_campaign.get(campaign.id, examples[:0])
-        negatives = int(own.loc[~own["label"], "class_size"].to_numpy().max(initial=0))
-        results.append(Labelled(own[COLUMNS], negatives, wait, converters.get(campaign.id)))
+        rows = by_campaign.get(campaign.id, examples[:0])
+        negatives = int(rows.loc[~rows["label"], "class_size"].to_numpy().max(initial=0))
+        results.append(AnchoredUsers(rows[COLUMNS], negatives, wait, converters.get(campaign.id)))
     return results
 
 
 def label_lookalikes(
     campaign_id: str, converters: pd.DataFrame, lifetimes: pd.DataFrame, start: int, max_negatives: int
-) -> Labelled:
-    """Converters at their first conversion, and other users on days drawn from the converters'.
+) -> AnchoredUsers:
+    """Anchor converters at their first conversion, and other users on days that are drawn from the converters' days.
 
-    `lifetimes` has, by id, each eligible user's `first_day` of activity and the day on which they `joined_on` another
-    profile. In both classes a user counts only between the two; else an empty profile would give converters away.
+    In both classes a user counts only during their lifetime. Otherwise an empty profile would give converters away.
+
+    Args:
+        campaign_id: Seeds the draws.
+        converters: Each converter's `user_id`, and the time `t` of their first conversion in seconds since 1970.
+        lifetimes: By id, each eligible user's `first_day` of activity and the day on which they `joined_on` another
+            profile.
+        start: The first day of the training window.
+        max_negatives: The most non-converters to keep.
     """
     days = ((converters["t"] - 3600 * CHECKOUT_HOURS) // DAY).astype(int)
     positives = converters.assign(day=days, label=True, known_day=(converters["t"] // DAY).astype(int))
@@ -152,7 +162,7 @@ def label_lookalikes(
     known &= positives["day"] < joined_on.reindex(positives["user_id"]).to_numpy()
     positives = positives.loc[known & (positives["known_day"] >= start), COLUMNS]
     if positives.empty:
-        return Labelled(positives, 0, 0.0)
+        return AnchoredUsers(positives, 0, 0.0)
     others = first_days[~among(first_days.index, converters["user_id"])]
     anchors, counts = np.unique(positives["day"], return_counts=True)
     # Early days lose more draws to users not yet known, so they get more.
@@ -162,4 +172,4 @@ def label_lookalikes(
     negatives = pd.DataFrame({"user_id": others.index, "day": drawn, "label": False, "known_day": drawn})
     negatives = negatives[(others.to_numpy() < drawn) & (drawn < joined_on[others.index].to_numpy())]
     kept = np.argsort(uniform(negatives["user_id"], f"sample {campaign_id}"))[:max_negatives]
-    return Labelled(pd.concat([positives, negatives.iloc[kept]]), len(others), 0.0)
+    return AnchoredUsers(pd.concat([positives, negatives.iloc[kept]]), len(others), 0.0)

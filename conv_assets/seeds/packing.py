@@ -1,14 +1,16 @@
-"""Profiles in the narrow types in which they are stored."""
+"""Converts a seed set's profiles to and from the compact arrays in which they are stored."""
 
 import numpy as np
 
 from conv_assets.features.snapshot import Snapshot
 
+EXCLUDED_DRAWS = "barred"
+"""The stored name of the array that identifies the converters who cannot be listed again."""
 _WHOLE_NUMBERS = ("data", "ages")
 
 
 def pack_profiles(snapshot: Snapshot) -> dict[str, np.ndarray]:
-    """Each column is stored as its distance from the one before."""
+    """Return the snapshot's arrays with counts and ages in the narrowest type, and the features delta-encoded."""
     arrays = snapshot.to_arrays()
     indices = arrays.pop("indices")
     narrow = {
@@ -19,7 +21,7 @@ def pack_profiles(snapshot: Snapshot) -> dict[str, np.ndarray]:
 
 
 def unpack_profiles(arrays: dict[str, np.ndarray]) -> Snapshot:
-    """Format version 1 holds the columns themselves."""
+    """Reverse `pack_profiles`. It also reads format 1, in which the features are not delta-encoded."""
     wide = {name: arrays[name].astype(np.float32) for name in _WHOLE_NUMBERS}
     indices = arrays["steps"].cumsum(dtype=np.int32) if "steps" in arrays else arrays["indices"]
     return Snapshot.from_arrays(arrays | wide | {"indices": indices.astype(np.int32, copy=False)})

@@ -18,9 +18,13 @@ HABITS = ("events", "days_since_active", "active_days_ever", "spend_ever", "even
 
 
 def rule_scores(column: Callable[[str], np.ndarray], likeness: np.ndarray) -> dict[str, np.ndarray]:
-    """`column` gives each of the users' `HABITS`, and `likeness` is (users, `LIKENESS`).
+    """Return the users' scores by each of the `RULES`.
 
-    RFM adds three ranks, with events for spend if none is logged.
+    RFM averages the ranks by recency, frequency and spend, with the number of events for spend if none is logged.
+
+    Args:
+        column: Returns the users' values of one of the `HABITS`.
+        likeness: An array of users × `LIKENESS`.
     """
     events, days_since, frequency, spend, events_ever = map(column, HABITS)
     ranks = (

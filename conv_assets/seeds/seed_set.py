@@ -1,4 +1,4 @@
-"""A campaign's stored seed set: labelled users, each with their profile from before the example's day."""
+"""Reads a campaign's stored seed set: labelled users, each with their profile from before the example's day."""
 
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -17,16 +17,18 @@ from conv_assets.project.store.facts import Day
 from conv_assets.project.store.lineage import require_built_from
 from conv_assets.seeds.cutoffs import PERIOD_COLUMNS
 from conv_assets.seeds.likeness import Likeness
-from conv_assets.seeds.packing import unpack_profiles
+from conv_assets.seeds.packing import EXCLUDED_DRAWS, unpack_profiles
 from conv_assets.seeds.rules import HABITS, rule_scores
 
-PROFILES, COLUMNS, NOW, LATER = "profiles.arrow", "columns.arrow", "now.arrow", "later/"
+PROFILES, COLUMNS, NOW = "profiles.arrow", "columns.arrow", "now.arrow"
+TRAINING_PREFIX, TEST_PREFIX = "", "later/"
+"""What the names of the files of the training examples, and of the test examples, start with."""
 ALL = slice(None)
 TestedOn = Literal["later_days", "user_folds"]
 
 
 class SeedSetFacts(Facts):
-    """Of the training examples."""
+    """The metadata of a seed set. Its counts are of the training examples."""
 
     rows: int
     positives: int
@@ -34,24 +36,30 @@ class SeedSetFacts(Facts):
     sampling_rate: float
     """The share of the non-converters that was drawn."""
     cutoff_days: int | None = None
-    """How many there are. None for the paper's examples."""
+    """The number of cut-off days. None for the paper's examples, which may fall on any day."""
     waiting_days: float
     max_positives: int | None
     test_day: Day | None = None
     tested_on: TestedOn = "user_folds"
+    """Whether models are tested on the examples of the test day, or by cross-validation over folds of users."""
 
 
 @dataclass(frozen=True)
 class SeedSet:
-    """The examples that models learn from or, as `later`, those that ask the as-of day's question on the test day."""
+    """A reader of one campaign's training examples. Its `later` reads the test examples in the same way.
+
+    An example is a user on a cut-off day, labelled by whether they then converted. The test examples ask on the test
+    day what an audience asks on the as-of day: who converts within the horizon?
+    """
 
     artifact: Artifact
     scope: Scope = field(repr=False, compare=False)
-    prefix: str = ""
-    """Of the names of its files."""
+    prefix: str = TRAINING_PREFIX
+    """Which of the two tables of examples it reads."""
 
     @staticmethod
     def open(scope: Scope, key: str) -> "SeedSet":
+        """Open the stored seed set of the campaign with this key."""
         return SeedSet(scope.store.get(f"seed_set/{key}"), scope)
 
     @lazy
@@ -60,6 +68,7 @@ class SeedSet:
 
     @property
     def teaches(self) -> bool:
+        """Whether a model can learn from it: it has both classes, and the settings allow some converters."""
         return self.facts.positives > 0 and self.facts.negatives > 0 and self.facts.max_positives != 0
 
     @property
@@ -69,21 +78,23 @@ class SeedSet:
 
     @property
     def on_cutoff_days(self) -> bool:
-        """False for the paper's examples."""
+        """Whether the examples fall on weekly cut-off days. False for the paper's examples."""
         return self.facts.cutoff_days is not None
 
     @property
     def test_day(self) -> int | None:
+        """The cut-off day of the test examples, or None if the logs are too short for a test."""
         return self.facts.test_day
 
     @property
     def tested_on(self) -> TestedOn:
+        """How the campaign's models are tested. See `SeedSetFacts.tested_on`."""
         return self.facts.tested_on
 
     @lazy
     def later(self) -> "SeedSet":
-        """No model learns from these. There are none if the log or the campaign is too young."""
-        return replace(self, prefix=LATER)
+        """The test examples, from which no model learns. There are none if the log or the campaign is too young."""
+        return replace(self, prefix=TEST_PREFIX)
 
     @property
     def reported(self) -> "SeedSet":
@@ -94,11 +105,22 @@ class SeedSet:
         return self.artifact.folder.read_table(self.prefix + tables.ROWS, columns)
 
     def examples(self) -> pd.DataFrame:
-        """user_id, day, label, known_day, reached, fold, period, draw, and weight: the users that it stands for."""
+        """Return one row for each example, sorted by day and user.
+
+        The columns are:
+
+        - `user_id`, `day` and `label`: the user, the cut-off day, and whether they converted in the period that it
+          starts.
+        - `known_day`: the day by whose end the label was known.
+        - `reached`: whether the campaign's ads reached the user. See `cutoffs.REACHED`.
+        - `period`: the number of the stratum. Examples of one stratum can be compared.
+        - `fold` and `draw`: the person's fold for cross-validation, and their rank in a random order.
+        - `weight`: the number of users that the example stands for.
+        """
         return self._table().to_pandas()
 
     def snapshot(self, rows: np.ndarray | slice = ALL) -> Snapshot:
-        """The examples' profiles, each from before its day.
+        """Return the profiles of all examples, or of these rows, each from before its day.
 
         They are stored with the seed set only if `user_profiles` is too large to hold in memory. Otherwise they are
         looked up there, so a stage that calls this must have it among its inputs.
@@ -119,11 +141,11 @@ class SeedSet:
         return rule_scores(self._arrays(*HABITS).__getitem__, self.likeness())
 
     def likeness(self) -> np.ndarray:
-        """(examples, `LIKENESS`)"""
+        """Return each example's likeness to the earlier converters, as an array of examples × `LIKENESS`."""
         return self._arrays("likeness")["likeness"].T
 
     def periods(self) -> pd.DataFrame:
-        """The campaign's pace: see `cutoffs.count_periods`."""
+        """Return the campaign's users and converters in each period. See `cutoffs.count_periods`."""
         return self._periods.copy(deep=False)
 
     @lazy
@@ -134,31 +156,24 @@ class SeedSet:
         return self.artifact.folder.read_arrays(self.prefix + COLUMNS, list(names))
 
     def likeness_now(self) -> Likeness:
+        """Return what compares users with the campaign's converters on the as-of day."""
         return Likeness.from_arrays(self.artifact.folder.read_arrays(NOW))
 
     def barred(self) -> np.ndarray:
-        """The `Candidates.draws` of those who cannot be listed on the as-of day because they have converted."""
-        return self.artifact.folder.read_arrays(NOW, ["barred"])["barred"]
+        """Return the `Candidates.draws` of those who cannot be listed on the as-of day because they have converted."""
+        return self.artifact.folder.read_arrays(NOW, [EXCLUDED_DRAWS])[EXCLUDED_DRAWS]
 
     @property
     def reached(self) -> np.ndarray:
+        """The column `reached` of the `examples`."""
         return self._table(["reached"])["reached"].to_numpy()
 
     @lazy
     def split(self) -> Split:
-        names = ["label", "fold", "period", "draw", "day", "known_day"]
-        labels, folds, periods, draws, days, known_days = (
-            each.to_numpy() for each in self._table(names).columns
-        )
-        test_day, withheld = self.test_day, self.tested_on == "later_days"
+        """The examples' labels, folds and days, from which training and validation rows are chosen."""
+        table = self._table(["label", "fold", "period", "draw", "day", "known_day"])
+        labels, folds, periods, draws, days, known_days = (column.to_numpy() for column in table.columns)
+        withheld = self.tested_on == "later_days"
         return Split(
-            labels,
-            folds,
-            periods,
-            draws,
-            days,
-            known_days,
-            self.facts.max_positives,
-            test_day,
-            withheld,
+            labels, folds, periods, draws, days, known_days, self.facts.max_positives, self.test_day, withheld
         )

@@ -20,4 +20,4 @@ def conversion_delays(scope: StageScope, ad_events: Log, people: People, campaig
 
     It is measured from the first conversion that follows each exposure of the training window.
     """
-    return scope.build(partial(write_conversion_delays, scope, campaign_roster))
+    return scope.build(partial(write_conversion_delays, scope, ad_events, people, campaign_roster))

@@ -6,6 +6,7 @@ from conv_assets.project.inputs import Log, Table
 from conv_assets.project.stage import StageScope, stage
 from conv_assets.project.store import Artifact
 from conv_assets.roster import Campaign, Roster
+from conv_assets.seeds.campaign_logs import SeedInputs
 from conv_assets.seeds.seed_set import SeedSetFacts
 from conv_assets.seeds.stage import build_seed_sets
 
@@ -24,4 +25,5 @@ def seed_set(
     campaign_roster: Roster,
 ) -> list[Artifact]:
     """One row per converter or sampled non-converter, and weekly cut-off day, with their profile from before it."""
-    return build_seed_sets(scope, selected)
+    inputs = SeedInputs(user_profiles, people, ad_events, opt_outs, campaign_roster)
+    return build_seed_sets(scope, inputs, selected)
