@@ -4,20 +4,14 @@ from typing import Any, Literal, get_args
 
 from pydantic import Field, field_validator
 
+from conv_assets.project.plugins import of_kind
 from conv_assets.project.settings.section import Section
 
 Extra = Literal["history", "summary", "latent", "match"]
 Algorithm = Literal["logistic", "squared_hinge", "hinge", "l1_logistic", "naive_bayes"]
 
-MODELS = {
-    "local": "conv_assets.training.local_model:Local",
-    "merge": "conv_assets.training.pooled_models:Merge",
-    "interaction": "conv_assets.training.pooled_models:Interaction",
-    "global_local": "conv_assets.training.pooled_models:GlobalLocal",
-    "trees": "conv_assets.training.pooled_models:BoostedTrees",
-    "blend": "conv_assets.training.pooled_models:Blend",
-}
-"""Every model, by name. To add one, write a `training.learner.Learner` in a file of its own and name it here."""
+BUILT_IN_MODELS = ("local", "merge", "interaction", "global_local", "trees", "blend")
+"""The names of the models that come with conv-assets. `training.registry` has their classes, and the plug-ins."""
 
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "paper": {
@@ -38,7 +32,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
 
 
 class ModelSettings(Section):
-    """`[models]`"""
+    """The table `[models]` of `settings.toml`. docs/models.md explains its keys."""
 
     preset: Literal["default", "paper"] = "default"
     weighting: Literal["frequency", "intensity", "binary"] = "frequency"
@@ -55,6 +49,11 @@ class ModelSettings(Section):
     @field_validator("serve")
     @classmethod
     def _is_registered(cls, name: str) -> str:
-        if name not in ("auto", *MODELS):
-            raise ValueError(f"there is no model {name!r}. Choose from auto, {', '.join(MODELS)}")
+        choices = dict.fromkeys(["auto", *BUILT_IN_MODELS, *of_kind("model")])
+        if name not in choices:
+            raise ValueError(f"there is no model {name!r}. Choose from {', '.join(choices)}")
         return name
+
+
+FIT_SETTINGS = tuple(f"models.{key}" for key in ModelSettings.model_fields if key != "serve")
+"""The keys that bear on fitting. `serve` only chooses among the fitted models, so changing it refits none."""
