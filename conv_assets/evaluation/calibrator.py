@@ -13,7 +13,7 @@ from conv_assets.maths.folds import EARLY, FINAL, FOLDS
 from conv_assets.maths.pace import Pace
 from conv_assets.project.basics.lazy import lazy
 from conv_assets.seeds.seed_set import SeedSet
-from conv_assets.training.kind import Scores
+from conv_assets.training.kind import ExampleScores
 from conv_assets.training.pooled import Pooled
 
 _FEWEST_NEGATIVES = 10
@@ -53,7 +53,7 @@ class Calibrator:
             (~split.labels & (split.folds != fold)).sum() >= _FEWEST_NEGATIVES for fold in range(FOLDS)
         )
 
-    def _held_out(self, scores: Scores) -> tuple[np.ndarray, np.ndarray]:
+    def _held_out(self, scores: ExampleScores) -> tuple[np.ndarray, np.ndarray]:
         """The reported examples' scores in standard deviations, and the deviation of each fit."""
         split, later = self.seed_set.split, self.seed_set.later.split
         mean, deviation = standardiser(scores.training[~split.labels].astype(float))
@@ -62,10 +62,10 @@ class Calibrator:
         return split.held_out((scores.training - mean) / deviation), deviation
 
     @staticmethod
-    def _expected_slope(scores: Scores, deviation: float) -> float:
+    def _expected_slope(scores: ExampleScores, deviation: float) -> float:
         return max(deviation, 0.02) if scores.are_log_odds else _PLAIN_SLOPE
 
-    def line(self, scores: Scores, reference: np.ndarray) -> tuple[float, float]:
+    def line(self, scores: ExampleScores, reference: np.ndarray) -> tuple[float, float]:
         """The slope and intercept that turn the final fit's scores into log-odds.
 
         `reference` has that fit's scores of the pooled fit's reference users.
@@ -87,7 +87,7 @@ class Calibrator:
         day, days = (self.seed_set.later.periods()[name].iloc[0] for name in ("day", "days"))
         return self._pace.before(day).rate(days, self.pooled.facts.typical_pace, self._overlap)
 
-    def held_out(self, scores: Scores) -> np.ndarray:
+    def held_out(self, scores: ExampleScores) -> np.ndarray:
         """The reported examples' probabilities. Each fold's slope comes from the other folds.
 
         On later days the level is the one that would have been forecast on the test day; else it is the other folds'.

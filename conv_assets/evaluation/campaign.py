@@ -18,7 +18,6 @@ from conv_assets.evaluation.choice import DEFAULT, served_model
 from conv_assets.maths.folds import FINAL
 from conv_assets.project import Scope, StageScope, tables
 from conv_assets.project.basics.days import day_date
-from conv_assets.project.settings.models import MODELS
 from conv_assets.project.store import Artifact, Folder
 from conv_assets.project.store.lineage import require_built_from
 from conv_assets.roster import Campaign
@@ -26,16 +25,16 @@ from conv_assets.seeds.rules import RULES
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.training.campaign_models import MODEL_ASSETS
 from conv_assets.training.evaluation_facts import EvaluationFacts
-from conv_assets.training.kind import Scores
+from conv_assets.training.kind import ExampleScores
 from conv_assets.training.pooled import Pooled
 from conv_assets.training.pooled_models import GlobalLocal
-from conv_assets.training.registry import Stored, kind_of
+from conv_assets.training.registry import MODELS, StoredModels, kind_of
 from conv_assets.training.scoring import logits_of
 
 SERVABLE = tuple(MODELS)
 
 
-def _served(stored: Stored, seed_set: SeedSet, scores: dict[str, Scores]) -> str:
+def _served(stored: StoredModels, seed_set: SeedSet, scores: dict[str, ExampleScores]) -> str:
     served = stored.scope.settings.models.serve
     if served == "auto":
         inner_auc = {name: each.inner_auc for name, each in scores.items() if each.inner_auc is not None}
@@ -51,7 +50,9 @@ def _row(campaign: Campaign, name: str, examples: SeedSet, scores: np.ndarray) -
     return {"campaign_id": campaign.id, "model": name, **auc, **counts}
 
 
-def _tests(stored: Stored, campaign: Campaign, seed_set: SeedSet, scores: Scores) -> list[dict[str, Any]]:
+def _tests(
+    stored: StoredModels, campaign: Campaign, seed_set: SeedSet, scores: ExampleScores
+) -> list[dict[str, Any]]:
     """Global+local as a new campaign, on other users of the same days, and on later days."""
     arrays, later = GlobalLocal(DEFAULT).arrays(stored, ["cold_start"]), seed_set.later
     tests = [_row(campaign, name, seed_set.reported, each) for name, each in arrays.items()]
@@ -79,7 +80,7 @@ def _no_auc_because(reported: SeedSet) -> str:
 def _write(
     scope: Scope, pooled: Pooled, campaign: Campaign, seed_set: SeedSet, folder: Folder
 ) -> EvaluationFacts:
-    stored, reported = Stored(scope, pooled, campaign.key), seed_set.reported
+    stored, reported = StoredModels(scope, pooled, campaign.key), seed_set.reported
     found = {
         name: each for model in SERVABLE for name, each in kind_of(model).scores(stored, seed_set).items()
     }

@@ -17,7 +17,7 @@ from conv_assets.roster import Campaign
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.training.evaluation_facts import EvaluationFacts
 from conv_assets.training.pooled import Pooled
-from conv_assets.training.registry import Stored, kind_of
+from conv_assets.training.registry import StoredModels, kind_of
 
 
 class HeldOutFacts(Facts):
@@ -37,7 +37,7 @@ def _held_out(scope: StageScope, pooled: Pooled, campaign: Campaign) -> Artifact
         )
         require_built_from(evaluation, seed_set.artifact)
         name = EvaluationFacts.of(evaluation).served
-        served = kind_of(name).scores(Stored(scope, pooled, campaign.key), seed_set)[name]
+        served = kind_of(name).scores(StoredModels(scope, pooled, campaign.key), seed_set)[name]
         scores = rounded(seed_set.split.held_out(served.training), SCORE_BITS)
         rows = {"row": _row_keys(seed_set.examples()), "score": scores}
         folder.write_table(tables.ROWS, pd.DataFrame(rows))

@@ -68,15 +68,17 @@ class Plugin:
         return f"{version}:{self.target}"
 
     @property
-    def docstring(self) -> str | None:
-        """The docstring of the target, read from its source, if its module defines it."""
-        if (file := locate(self.module)) is None:
-            return None
+    def description(self) -> str:
+        """The first paragraph of the target's docstring, read from its module's source, or else a plain sentence."""
         attribute = self.target.partition(":")[2].strip()
-        for node in parse_source(file).body:
+        file = locate(self.module)
+        definitions = parse_source(file).body if file else []
+        for node in definitions:
             if isinstance(node, ast.ClassDef | ast.FunctionDef) and node.name == attribute:
-                return ast.get_docstring(node)
-        return None
+                if docstring := ast.get_docstring(node):
+                    return " ".join(docstring.partition("\n\n")[0].split())
+                break
+        return f"A {self.kind} of the package {self.distribution}."
 
     def error(self, problem: str) -> PluginError:
         """Return an error that names this plug-in. `problem` completes a sentence of which it is the subject."""

@@ -3,6 +3,8 @@
 from conv_assets.features.profiles import Profiles
 from conv_assets.people.directory import People
 from conv_assets.project.inputs import Log, PerCampaign, Table
+from conv_assets.project.plugins import verify_plugins
+from conv_assets.project.settings.models import FIT_SETTINGS
 from conv_assets.project.stage import StageScope, stage
 from conv_assets.project.store import Artifact
 from conv_assets.roster import Roster
@@ -10,7 +12,7 @@ from conv_assets.training.pooled import PooledFacts
 from conv_assets.training.pooled_fit import build_pooled_fit
 
 
-@stage(group="models", settings=["models", "seeds"], facts=PooledFacts, in_backfill=False, kept=True)
+@stage(group="models", settings=[*FIT_SETTINGS, "seeds"], facts=PooledFacts, in_backfill=False, kept=True)
 def pooled_fit(
     scope: StageScope,
     seed_set: PerCampaign,
@@ -24,4 +26,5 @@ def pooled_fit(
     opt_outs: Table,
 ) -> Artifact:
     """What campaigns share, learned for each test and once on all data. Backfills are fitted against it."""
+    verify_plugins()
     return build_pooled_fit(scope, campaign_roster, user_profiles)

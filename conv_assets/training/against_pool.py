@@ -1,18 +1,23 @@
-"""One campaign's results under the pooled models, as arrays to store.
+"""Fits one campaign against the stored pooled fit, and gives its results as arrays to store.
 
-For each model they are `MODEL scores` (training examples, fits), the early fit's `MODEL later` and, if it is linear,
-`MODEL inner_auc`. Global+local adds its final `own` weights, and `cold_start`: the reported examples' scores by
-each of the `reported_fits` without this campaign. The campaign's `CampaignView.to_arrays` serve all models.
+The arrays are:
+
+- `MODEL scores`: the training examples' scores by every fit, (examples, fits).
+- `MODEL later`: the later examples' scores by the early fit.
+- `MODEL inner_auc`: for a linear model, the AUC that each fit's tuning saw.
+- `own`: the campaign's own weights in the final fit of global+local.
+- `cold_start`: the reported examples' scores by each of the `reported_fits` of global+local without this campaign.
+- Those of `CampaignView.to_arrays`, which serve all models.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from conv_assets.maths.design import Rows
 from conv_assets.maths.family import OWN, PARTS
 from conv_assets.maths.folds import EARLY, FINAL, FITS, FOLDS
-from conv_assets.maths.pooled import OwnPart, reported_fits
+from conv_assets.maths.pooled import OwnPart, PooledFit, reported_fits
 from conv_assets.maths.precision import SCORE_BITS, rounded
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.training.campaigns import CampaignView
@@ -24,40 +29,48 @@ POOLED_MODELS = (*PARTS, "trees")
 Arrays = dict[str, np.ndarray]
 
 
-class AgainstPool:
-    """Encodes the campaign's examples once, for as many models as are asked for."""
+class CampaignFitter:
+    """Encodes one campaign's examples once, and fits as many of the `POOLED_MODELS` on them as are asked for."""
 
     def __init__(self, pooled: Pooled, campaign_id: str, view: CampaignView, seed_set: SeedSet) -> None:
-        self.pooled, self.campaign_id, self.view, self.seed_set = pooled, campaign_id, view, seed_set
+        self.pooled = pooled
+        self.campaign_id = campaign_id
+        self.view = view
+        self.seed_set = seed_set
         self.position = pooled.position(campaign_id)
         self.rows = view.rows(pooled.space.encode(seed_set), seed_set)
-        self.later = view.pairing.rows(pooled.space.encode(seed_set.later), seed_set.later.split.labels)
+        self.later_rows = view.pairing.rows(pooled.space.encode(seed_set.later), seed_set.later.split.labels)
 
     def results(self, models: Iterable[str]) -> Arrays:
-        arrays, special = self.view.to_arrays(), {"global_local": self._global_local, "trees": self._trees}
+        """Return the arrays of the named models, as the module's docstring lists them."""
+        arrays = self.view.to_arrays()
         for model in models:
-            arrays |= special[model]() if model in special else self._global_only(model)
+            if model == "global_local":
+                arrays |= self._global_local() | self._cold_start()
+            elif model == "trees":
+                arrays |= self._trees()
+            else:
+                arrays |= self._global_only(model)
         return arrays
 
-    def _scores(self, rows: Rows, weights: list[np.ndarray]) -> np.ndarray:
-        scores = rows.scores(np.column_stack([self.view.without_strata(each) for each in weights]))
-        return rounded(scores, SCORE_BITS)
+    def _scores(self, rows: Rows, weights_by_fit: list[np.ndarray]) -> np.ndarray:
+        weights = np.column_stack([self.view.without_strata(weights) for weights in weights_by_fit])
+        return rounded(rows.scores(weights), SCORE_BITS)
 
-    def _linear(self, model: str, weights: list[np.ndarray], inner_auc: list[float]) -> Arrays:
+    def _linear(self, model: str, weights_by_fit: list[np.ndarray], inner_auc: Sequence[float]) -> Arrays:
         return {
-            f"{model} scores": self._scores(self.rows, weights),
-            f"{model} later": self._scores(self.later, [weights[EARLY]])[:, 0],
+            f"{model} scores": self._scores(self.rows, weights_by_fit),
+            f"{model} later": self._scores(self.later_rows, [weights_by_fit[EARLY]])[:, 0],
             f"{model} inner_auc": np.array(inner_auc),
         }
 
     def _trees(self) -> Arrays:
         columns = tree_columns(self.rows.dense, self.seed_set.likeness())
-        later = tree_columns(self.later.dense, self.seed_set.later.likeness())
+        later_columns = tree_columns(self.later_rows.dense, self.seed_set.later.likeness())
+        scores = np.column_stack([trees.scores(columns) for trees in self.pooled.trees])
         return {
-            "trees scores": rounded(
-                np.column_stack([each.scores(columns) for each in self.pooled.trees]), SCORE_BITS
-            ),
-            "trees later": rounded(self.pooled.trees[EARLY].scores(later), SCORE_BITS),
+            "trees scores": rounded(scores, SCORE_BITS),
+            "trees later": rounded(self.pooled.trees[EARLY].scores(later_columns), SCORE_BITS),
         }
 
     def _global_only(self, model: str) -> Arrays:
@@ -65,25 +78,42 @@ class AgainstPool:
         inner_auc = [np.nan if self.position is None else fit.inner_auc[self.position] for fit in fits]
         return self._linear(model, [fit.part.weights(self.view.metadata) for fit in fits], inner_auc)
 
-    def _global_local(self) -> Arrays:
-        split, metadata = self.seed_set.split, self.view.metadata
-        own = OwnPart(family(self.pooled.space, metadata[None]), self.rows, split)
-        fits = [self.pooled.fit("global_local", fit) for fit in FITS]
-        bases = [fit.part.weights(metadata) for fit in fits]
-        offsets = self.rows.scores(np.column_stack(bases)).T
+    def _tune(self, own_part: OwnPart, fits: list[PooledFit], offsets: np.ndarray) -> list[tuple]:
+        """Return for each fit the shift of the prior scale of the campaign's own weights, and the AUC that it gave.
+
+        A joint pooled fit has tuned the campaigns that it learned from. Any other is tuned here on each fold, and its
+        final and early fits take the folds' mean.
+        """
         if self.position is not None and self.pooled.settings.fit == "joint":
-            tuned = [(fit.scales.by_campaign[self.position], fit.inner_auc[self.position]) for fit in fits]
-        else:
-            tuned = [own.tune(offsets[fit], fits[fit].scales.by_group[OWN], fit) for fit in range(FOLDS)]
-            tuned += [tuple(np.mean(tuned, axis=0))] * (len(FITS) - FOLDS)
-        scales = [fit.scales.by_group[OWN] + shift for fit, (shift, _) in zip(fits, tuned, strict=True)]
-        owns = [
-            rounded(own.fit(offsets[fit], scales[fit], split.training(fit), fit == FINAL)) for fit in FITS
+            return [(fit.scales.by_campaign[self.position], fit.inner_auc[self.position]) for fit in fits]
+        by_fold = [
+            own_part.tune(offsets[fold], fits[fold].scales.by_group[OWN], fold) for fold in range(FOLDS)
         ]
-        weights = [base + each for base, each in zip(bases, owns, strict=True)]
-        arrays = self._linear("global_local", weights, [auc for _, auc in tuned]) | {"own": owns[FINAL]}
-        if strangers := self.pooled.left_out(self.campaign_id, reported_fits(split.withheld)):
-            reported = self.later if split.withheld else self.rows
-            scores = self._scores(reported, [part.weights(metadata) for part in strangers])
-            arrays["cold_start"] = scores[:, 0] if split.withheld else scores
-        return arrays
+        mean = tuple(np.mean(by_fold, axis=0))
+        return [by_fold[fit] if fit < FOLDS else mean for fit in FITS]
+
+    def _global_local(self) -> Arrays:
+        split = self.seed_set.split
+        metadata = self.view.metadata
+        own_part = OwnPart(family(self.pooled.space, metadata[None]), self.rows, split)
+        fits = [self.pooled.fit("global_local", fit) for fit in FITS]
+        global_weights = [fit.part.weights(metadata) for fit in fits]
+        offsets = self.rows.scores(np.column_stack(global_weights)).T
+        shifts, inner_auc = zip(*self._tune(own_part, fits, offsets), strict=True)
+        own_weights = []
+        for fit in FITS:
+            scales = fits[fit].scales.by_group[OWN] + shifts[fit]
+            own_weights.append(rounded(own_part.fit(offsets[fit], scales, split.training(fit), fit == FINAL)))
+        weights = [global_weights[fit] + own_weights[fit] for fit in FITS]
+        return self._linear("global_local", weights, inner_auc) | {"own": own_weights[FINAL]}
+
+    def _cold_start(self) -> Arrays:
+        """Score the reported examples as if the campaign were new. It is empty if the pooled fit lacks those fits."""
+        withheld = self.seed_set.split.withheld
+        parts = self.pooled.left_out(self.campaign_id, reported_fits(withheld))
+        if not parts:
+            return {}
+        weights = [part.weights(self.view.metadata) for part in parts]
+        if withheld:
+            return {"cold_start": self._scores(self.later_rows, weights)[:, 0]}
+        return {"cold_start": self._scores(self.rows, weights)}

@@ -1,24 +1,26 @@
-"""Fitting one campaign's model, for each registered model that is fitted: `local_model`, `merge_model` and so on."""
+"""Which models have an asset, such as `local_model` or `merge_model`, and fitting one of them for one campaign."""
 
 from functools import partial
 
 from conv_assets.project import StageScope
-from conv_assets.project.settings import models
 from conv_assets.project.store import Artifact
 from conv_assets.project.store.lineage import require_built_from
 from conv_assets.roster import Campaign
 from conv_assets.seeds.seed_set import SeedSet
-from conv_assets.training.kind import Fitted, Shared, Task
-from conv_assets.training.registry import kind_of
+from conv_assets.training.kind import FitInputs, FittedKind
+from conv_assets.training.registry import MODELS, kind_of
+
+FITTED_MODELS = tuple(
+    name for name in MODELS if name in MODELS.plugins or isinstance(kind_of(name), FittedKind)
+)
+"""The names of the models that have an asset. The blend has none, since it only combines two others."""
+MODEL_ASSETS = [f"{name}_model" for name in FITTED_MODELS]
 
 
-def fit_campaign_model(scope: StageScope, kind: Fitted, shared: Shared, campaign: Campaign) -> Artifact:
+def fit_campaign_model(
+    scope: StageScope, kind: FittedKind, inputs: FitInputs, campaign: Campaign
+) -> Artifact:
     """Fit the campaign's model of this kind on its seed set, unless the stored one is up to date."""
     seed_set = SeedSet.open(scope, campaign.key)
-    require_built_from(seed_set.artifact, shared.profiles.artifact)
-    return scope.build(partial(kind.write, Task(scope, shared, campaign, seed_set)), campaign)
-
-
-FITTED = [kind for kind in map(kind_of, models.MODELS) if isinstance(kind, Fitted)]
-MODELS = tuple(kind.name for kind in FITTED)
-MODEL_ASSETS = [f"{name}_model" for name in MODELS]
+    require_built_from(seed_set.artifact, inputs.profiles.artifact)
+    return scope.build(partial(kind.write, inputs, campaign, seed_set), campaign)

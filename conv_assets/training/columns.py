@@ -1,4 +1,8 @@
-"""The dense columns that stand in front of a profile: their order, groups and names."""
+"""The dense columns that stand in front of a profile's sparse features: their order, groups and names.
+
+In order, they are two stratum columns that only training uses, the pair columns that depend on both the user and the
+campaign, the summaries of the user's habits, and the user's position along the latent directions.
+"""
 
 import numpy as np
 
@@ -7,23 +11,27 @@ from conv_assets.features.snapshot import SUMMARY, Snapshot
 
 STRATUM, MATCH, SUMMARIES, MAJOR, MINOR, ACTIVITY, DEMOGRAPHIC, HISTORY, OWN_HISTORY = range(9)
 """The groups of columns, each with prior scales of its own. `MAJOR` and `MINOR` are latent directions."""
-PAIR_NAMES = (
-    "match with the campaign's words",
-    "match with the campaign's subject",
-    "clicks and conversions on similar campaigns",
-    "having any of the campaign's words",
-    "recent match with the campaign's words",
-    "recent match with the campaign's subject",
-    "number of clicks on this campaign",
-    "number of conversions on this campaign",
-    "having converted on this campaign lately",
-)
+_PAIR_NAMES = {
+    "word_match": "match with the campaign's words",
+    "subject_match": "match with the campaign's subject",
+    "similar_campaigns": "clicks and conversions on similar campaigns",
+    "any_word_match": "having any of the campaign's words",
+    "recent_word_match": "recent match with the campaign's words",
+    "recent_subject_match": "recent match with the campaign's subject",
+    "clicks": "number of clicks on this campaign",
+    "conversions": "number of conversions on this campaign",
+    "recent_conversion": "having converted on this campaign lately",
+}
+PAIR_KEYS = tuple(_PAIR_NAMES)
+PAIR_NAMES = tuple(_PAIR_NAMES.values())
 """What explanations call each of `pairing.Pairing.columns`."""
-FOLDED, MATCHES = 3, 6
-"""How many of them, from the first, can be folded into the user's own weights, and how many are matches."""
+FOLDED = 3
+"""How many pair columns, from the first, are linear in the user's own columns and can be folded into their weights."""
+MATCHES = 6
+"""How many pair columns, from the first, are matches. The rest are the user's history with the campaign."""
 PAIRS = slice(2, 2 + len(PAIR_NAMES))
 PAIR_COLUMNS = PAIRS.stop
-"""The first columns depend on the campaign: two for the stratum, used in training alone, and then `PAIRS`."""
+"""The number of leading columns that depend on the campaign: those of the stratum, and `PAIRS`."""
 
 _SUMMARY_NAMES = {
     "events": "number of events",
@@ -50,6 +58,7 @@ _SUMMARY_NAMES = {
     "spend_ever": "spend in the long run",
     "items": "number of different items",
 }
+SUMMARY_KEYS = tuple(name.replace(" ", "_") for name in _SUMMARY_NAMES)
 SUMMARY_NAMES = tuple(_SUMMARY_NAMES.values())
 """What explanations call each summary column. Stored models rely on the order: append."""
 OF_EXPOSURE = np.isin(list(_SUMMARY_NAMES), ["ad_views", "campaigns_seen"])
@@ -58,9 +67,10 @@ OF_AD_HISTORY = np.array(["click" in name or "conversion" in name for name in _S
 
 
 def summary_columns(snapshot: Snapshot, memory: Memory) -> np.ndarray:
-    named = dict(zip(SUMMARY, snapshot.summary.T, strict=True)) | {"items": memory.item_counts(snapshot)}
+    """Return (users, `SUMMARY_NAMES`): the log of one plus each count, or for "any ..." whether it is positive."""
+    counts = dict(zip(SUMMARY, snapshot.summary.T, strict=True)) | {"items": memory.item_counts(snapshot)}
     columns = [
-        named[name.removeprefix("any ")] > 0 if name.startswith("any ") else np.log1p(named[name].clip(0))
+        counts[name.removeprefix("any ")] > 0 if name.startswith("any ") else np.log1p(counts[name].clip(0))
         for name in _SUMMARY_NAMES
     ]
     return np.column_stack(columns).astype(np.float32)

@@ -20,7 +20,7 @@ from conv_assets.roster import Campaign, Roster, read_roster
 from conv_assets.seeds.likeness import trust_of
 from conv_assets.seeds.packing import pack_profiles
 from conv_assets.seeds.seed_set import SeedSet
-from conv_assets.training.against_pool import POOLED_MODELS, AgainstPool
+from conv_assets.training.against_pool import POOLED_MODELS, CampaignFitter
 from conv_assets.training.columns import PAIR_COLUMNS, PAIRS
 from conv_assets.training.corpus import Corpus
 from conv_assets.training.pooled import (
@@ -54,7 +54,7 @@ def _write_results(scope: Scope, pooled: Pooled, campaign: Campaign) -> Votes | 
     """Returns how the early fits, and blends of them, ranked its converters of the later days, if that counts."""
     seed_set, space = SeedSet.open(scope, campaign.key), pooled.space
     view = space.view(campaign.id, space.words_of(campaign.id))
-    results = AgainstPool(pooled, campaign.id, view, seed_set).results(POOLED_MODELS)
+    results = CampaignFitter(pooled, campaign.id, view, seed_set).results(POOLED_MODELS)
     pooled.artifact.folder.write_arrays(results_file(campaign.key), results)
     # Only a logistic model's scores are log-odds, as the trees' are.
     if (

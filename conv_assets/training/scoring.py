@@ -19,47 +19,69 @@ from conv_assets.training.encoder import Users
 from conv_assets.training.evaluation_facts import EvaluationFacts
 from conv_assets.training.pairing import Pairing
 from conv_assets.training.pooled import Pooled
-from conv_assets.training.registry import Stored, kind_of
+from conv_assets.training.registry import StoredModels, kind_of
 
 
 @dataclass(frozen=True)
-class Learned:
-    """A `Learner`'s term in a model. Nothing is known of its form."""
+class LearnerTerm:
+    """A `Learner`'s term in a model's logit: `weight` times a score of which nothing else is known."""
 
     score: Callable[[Rows], np.ndarray]
     weight: float = 1.0
 
 
 @dataclass(frozen=True)
-class Boosted:
-    """The trees' term in a model."""
+class TreeTerm:
+    """The trees' term in a model's logit. `likeness` compares users with the campaign's converters."""
 
     trees: Trees
     likeness: Likeness
     weight: float = 1.0
 
-    def columns(self, users: Users, pairs: np.ndarray, found: Products | None = None) -> np.ndarray:
-        """(users, `TREE_NAMES`), laid out column by column, as the trees read them."""
-        likeness = self.likeness.columns(users.memories, found=found)
+    def columns(self, users: Users, pairs: np.ndarray, products: Products | None = None) -> np.ndarray:
+        """Return the trees' input, (users, `TREE_NAMES`), laid out column by column as the trees read it.
+
+        Args:
+            users: The encoded users.
+            pairs: Their `Pairing.columns`.
+            products: Their products with `likeness.probes`, if those have been computed.
+        """
+        likeness = self.likeness.columns(users.memories, found=products)
         return np.vstack([pairs.T, users.summaries.T, likeness.T]).T
 
 
 @dataclass(frozen=True)
 class Model:
-    """Scores the `Users` that `Pooled.space.encoder.encode` makes of a snapshot."""
+    """One campaign's model. It scores the users that `Pooled.space.encoder.encode` makes of a snapshot.
+
+    The logit is the sum of the intercept, a linear term, and the terms of the trees and of a learner if it has them.
+
+    Attributes:
+        weights: The linear term's, over the dense and then the sparse columns. A local model has only the sparse ones.
+        intercept: It is 0 until the model is calibrated.
+        reads_presence: Whether the sparse weights apply to the mere presence of a feature.
+        pairing: Fills the pair columns. It is None if the model reads none.
+        boosted: The trees' term.
+        learned: A learner's term.
+    """
 
     weights: np.ndarray
-    """Over the dense and then the sparse columns; a local model has only the sparse ones."""
     intercept: float = 0.0
     reads_presence: bool = False
     pairing: Pairing | None = None
-    """None if no pair column has a weight."""
-    boosted: Boosted | None = None
-    learned: Learned | None = None
+    boosted: TreeTerm | None = None
+    learned: LearnerTerm | None = None
 
     @staticmethod
     def calibrated(scope: Scope, pooled: Pooled, key: str, model: str | None = None) -> "Model":
-        """The named model, or the served one, giving the probability of converting within `horizon_days`."""
+        """Load a campaign's model, calibrated to give the probability of converting within `horizon_days`.
+
+        Args:
+            scope: Its store holds the campaign's models and evaluation.
+            pooled: The pooled fit that they were built from.
+            key: The campaign's key.
+            model: The name of a model. By default it is the one that serves the campaign.
+        """
         evaluation = scope.store.get(f"evaluation/{key}")
         facts = EvaluationFacts.of(evaluation)
         model = model or facts.served
@@ -67,54 +89,62 @@ class Model:
             raise InputError(
                 f"The stored models are of an earlier release, which had no {model}. Do `conv-assets run`."
             )
-        kind, stored = kind_of(model), Stored(scope, pooled, key)
+        kind = kind_of(model)
+        stored = StoredModels(scope, pooled, key)
         for source in (pooled.artifact, *map(stored.artifact, kind.sources)):
             require_built_from(evaluation, source)
         slope, intercept = facts.calibration[model]
         return replace(kind.model(stored).times(slope), intercept=intercept)
 
     def times(self, factor: float) -> "Model":
-        boosted = self.boosted and replace(self.boosted, weight=self.boosted.weight * factor)
-        learned = self.learned and replace(self.learned, weight=self.learned.weight * factor)
+        """Return the model with every term but the intercept multiplied by `factor`."""
+        boosted = replace(self.boosted, weight=self.boosted.weight * factor) if self.boosted else None
+        learned = replace(self.learned, weight=self.learned.weight * factor) if self.learned else None
         return replace(self, weights=self.weights * np.float32(factor), boosted=boosted, learned=learned)
 
-    def _probes(self, users: Users) -> list[Probe]:
-        """That of its own weights comes first."""
-        weights = self.weights[len(self.weights) - users.sparse.shape[1] :, None]
-        return [
-            Probe("presence" if self.reads_presence else "sparse", slice(None), weights),
-            *(self.pairing.probes if self.pairing else ()),
-            *(self.boosted.likeness.probes if self.boosted else ()),
-        ]
+    def _dense_count(self, users: Users) -> int:
+        return len(self.weights) - users.sparse.shape[1]
 
-    def _logits(self, users: Users, own: Probe, found: Products) -> np.ndarray:
-        dense = len(self.weights) - users.sparse.shape[1]
-        # Not BLAS, whose rounding depends on a row's place in the batch: equal profiles must tie exactly.
-        front = np.einsum("ij,j->i", users.dense[:, :dense], self.weights[:dense])
-        logits = (front + found[own][0]).astype(float) + self.intercept
+    def _probes(self, users: Users) -> list[Probe]:
+        """Return the sparse products that the logits need. That with the model's own weights comes first."""
+        matrix = "presence" if self.reads_presence else "sparse"
+        probes = [Probe(matrix, slice(None), self.weights[self._dense_count(users) :, None])]
         if self.pairing:
-            pairs = self.pairing.columns(users, found)
-            logits += sum(
-                column * weight for column, weight in zip(pairs.T, self.weights[PAIRS], strict=True)
-            )
-            if self.boosted and self.boosted.weight:
-                columns = self.boosted.columns(users, pairs, found)
-                logits += self.boosted.weight * self.boosted.trees.scores(columns)
-            if self.learned:
-                rows = self.pairing.rows(users, np.zeros(len(users), bool))
-                logits += self.learned.weight * self.learned.score(rows)
+            probes += self.pairing.probes
+        if self.boosted:
+            probes += self.boosted.likeness.probes
+        return probes
+
+    def _logits(self, users: Users, weights_probe: Probe, products: Products) -> np.ndarray:
+        dense = self._dense_count(users)
+        # This avoids BLAS, whose rounding depends on a row's place in the batch: equal profiles must tie exactly.
+        dense_term = np.einsum("ij,j->i", users.dense[:, :dense], self.weights[:dense])
+        logits = (dense_term + products[weights_probe][0]).astype(float) + self.intercept
+        if self.pairing is None:
+            return logits
+        pairs = self.pairing.columns(users, products)
+        logits += sum(column * weight for column, weight in zip(pairs.T, self.weights[PAIRS], strict=True))
+        if self.boosted and self.boosted.weight:
+            columns = self.boosted.columns(users, pairs, products)
+            logits += self.boosted.weight * self.boosted.trees.scores(columns)
+        if self.learned:
+            rows = self.pairing.rows(users, np.zeros(len(users), bool))
+            logits += self.learned.weight * self.learned.score(rows)
         return logits
 
     def logits(self, users: Users) -> np.ndarray:
+        """Return each user's score. For a calibrated model it is the log-odds of converting."""
         return next(logits_of([self], users))
 
     def probabilities(self, users: Users) -> np.ndarray:
+        """Return each user's probability of converting. The model must be calibrated."""
         return expit(self.logits(users))
 
 
 def logits_of(models: Sequence[Model], users: Users) -> Iterator[np.ndarray]:
-    """Each model's `logits`, exactly, but quicker than one by one: several share each pass over the profiles."""
+    """Yield exactly each model's `logits`, but faster than one by one: a batch shares its passes over the profiles."""
     for first in range(0, len(models), LANES):
-        some = [(model, model._probes(users)) for model in models[first : first + LANES]]
-        found = multiply(users.matrix, [probe for _, probes in some for probe in probes])
-        yield from (model._logits(users, probes[0], found) for model, probes in some)
+        batch = [(model, model._probes(users)) for model in models[first : first + LANES]]
+        products = multiply(users.matrix, [probe for _, probes in batch for probe in probes])
+        for model, probes in batch:
+            yield model._logits(users, probes[0], products)

@@ -11,22 +11,22 @@ from conv_assets.roster import read_roster
 from conv_assets.seeds.likeness import LIKENESS, OF_CONVERTERS
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.stages import prepare
-from conv_assets.training.campaign_models import MODELS
+from conv_assets.training.campaign_models import FITTED_MODELS
 from conv_assets.training.columns import PAIRS
 from conv_assets.training.corpus import Corpus
 from conv_assets.training.pooled import Pooled
-from conv_assets.training.registry import Stored, kind_of
+from conv_assets.training.registry import StoredModels, kind_of
 from conv_assets.training.tree_columns import tree_columns
 from tests.logs import write_logs
 
 KEY = "camping-01"
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", FITTED_MODELS)
 def test_a_served_model_scores_a_training_example_as_its_fit_did(trained_folder, model):
     project = Project.open(trained_folder)
     pooled, seed_set = Pooled.open(project), SeedSet.open(project, KEY)
-    kind, stored = kind_of(model), Stored(project, pooled, KEY)
+    kind, stored = kind_of(model), StoredModels(project, pooled, KEY)
     users, raw = pooled.space.encode(seed_set), kind.model(stored)
     fitted = kind.scores(stored, seed_set)[model].training[:, 3]
     if raw.boosted:  # whose likeness is that of the as-of day

@@ -9,7 +9,6 @@ from conv_assets.examples import SIZES, Simulation
 from conv_assets.features.profiles import Profiles
 from conv_assets.project import Project, tables
 from conv_assets.project.basics.errors import InputError
-from conv_assets.project.settings.models import MODELS
 from conv_assets.roster import read_roster
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.stages import graph, train
@@ -19,6 +18,7 @@ from conv_assets.training.corpus import Corpus
 from conv_assets.training.evaluation_facts import EvaluationFacts
 from conv_assets.training.pooled import Pooled
 from conv_assets.training.pooled_models import PooledModelFacts
+from conv_assets.training.registry import MODELS
 from conv_assets.training.scoring import Model, logits_of
 from tests.logs import write_logs
 

@@ -8,6 +8,8 @@ from typing import Any
 
 from conv_assets.evaluation.measured import Evidence
 
+__all__ = ["Check", "CheckSpec", "Evidence", "Finding", "Spend", "check"]
+
 
 class Spend(IntEnum):
     """How much may be spent on a campaign's audience, least first."""
@@ -19,19 +21,24 @@ class Spend(IntEnum):
 
 @dataclass(frozen=True)
 class Finding:
-    """What a check's function returns. `message` and `facts` may hold users' words, unescaped."""
+    """What a check's function returns. `message` and `facts` may hold users' words, unescaped.
+
+    Attributes:
+        passed: Whether the campaign passes.
+        message: Whole sentences for a campaign manager. A failure says what to do.
+        facts: Any figures behind the message.
+        tested: False if there was too little to go on, whether or not that counts as a pass.
+    """
 
     passed: bool
     message: str
-    """Whole sentences for a campaign manager. A failure says what to do."""
     facts: dict[str, Any] = field(default_factory=dict)
     tested: bool = True
-    """False if there was too little to go on, whether or not that counts as a pass."""
 
 
 @dataclass(frozen=True)
 class Check:
-    """One check's result for one campaign. `facts["tested"]` is always set."""
+    """One check's result for one campaign, with the spending that it `allows`. `facts["tested"]` is always set."""
 
     name: str
     passed: bool
@@ -42,22 +49,25 @@ class Check:
 
 @dataclass(frozen=True)
 class CheckSpec:
+    """A declared check. Calling it with a campaign's evidence gives that campaign's result."""
+
     name: str
     description: str
     failure_allows: Spend
     function: Callable[[Evidence], Finding]
 
     def __call__(self, evidence: Evidence) -> Check:
-        found = self.function(evidence)
-        allows = Spend.FULL if found.passed else self.failure_allows
-        return Check(self.name, found.passed, found.message, {"tested": found.tested} | found.facts, allows)
+        finding = self.function(evidence)
+        allows = Spend.FULL if finding.passed else self.failure_allows
+        facts = {"tested": finding.tested} | finding.facts
+        return Check(self.name, finding.passed, finding.message, facts, allows)
 
 
 def check(*, failure_allows: Spend) -> Callable[[Callable[[Evidence], Finding]], CheckSpec]:
-    """Declare a check. It is run on every campaign once it is listed in `CHECKS`.
+    """Declare a check. Name it as the entry point `check.NAME` of `conv_assets.plugins` to run it on every campaign.
 
-    It has the function's name, and the docstring's first paragraph describes it in the Dagster UI. A campaign that
-    fails it is recommended no more than `failure_allows`, with the finding's message as the reason.
+    The first paragraph of the function's docstring describes it in the Dagster UI. A campaign that fails it is
+    recommended no more than `failure_allows`, with the finding's message as the reason.
     """
 
     def declare(function: Callable[[Evidence], Finding]) -> CheckSpec:
