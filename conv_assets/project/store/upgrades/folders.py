@@ -33,6 +33,8 @@ def _view_for(artifact: "Artifact") -> type[Folder] | None:
     match artifact.name.partition("/")[0]:
         case "user_profiles" if format_1.is_format_1(artifact):
             return _Format1Profiles
+        case "pooled_fit" if format_1.is_format_1(artifact):
+            return _Format1PooledFit
         case "evaluation" if not artifact.sizes:  # format 1 recorded no sizes
             return _Format1Evaluation
         case "response_evaluation" if not artifact.sizes:
