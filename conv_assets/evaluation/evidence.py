@@ -105,8 +105,6 @@ def _later_converters(seed_set: SeedSet) -> int | None:
 def _measure(scope: StageScope, profiles: Profiles, campaign: Campaign, logs: _Logs) -> Evidence:
     evaluation, seed_set = scope.store.get(f"evaluation/{campaign.key}"), SeedSet.open(scope, campaign.key)
     facts, held_out = EvaluationFacts.of(evaluation), evaluation.folder.read_frame("held_out.parquet")
-    # Format version 1 knew one rule, and had one example for each user.
-    held_out = held_out.rename(columns={"events": "rule"}).assign(draw=held_out.get("draw", held_out.index))
     held_out = held_out.astype({"probability": float})
     labels, weights, periods, folds, users, probabilities, rule = (
         held_out[name].to_numpy()

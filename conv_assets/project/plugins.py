@@ -207,7 +207,7 @@ def _verify(plugin: Plugin) -> None:
             f'must be declared as "KIND.NAME" = "module:attribute", where KIND is one of {", ".join(KINDS)}, '
             "and NAME has small letters, digits and underscores"
         )
-    if (first := of_kind(plugin.kind)[plugin.name]) is not plugin:
+    if (first := of_kind(plugin.kind)[plugin.name]) != plugin:
         raise plugin.error(f"has the same name as a plug-in of the package {first.distribution}")
     registry = _REGISTRIES.get(plugin.kind)
     if registry is None:  # Nothing in this process uses its kind, as with destinations in a notebook.

@@ -13,10 +13,10 @@ import numpy as np
 from conv_assets.maths.blending import blend
 from conv_assets.maths.folds import FINAL
 from conv_assets.project.store import Facts, Folder
+from conv_assets.project.store.upgrades import format_1
 from conv_assets.roster import Campaign
 from conv_assets.seeds.likeness import Likeness, trust_of
 from conv_assets.seeds.seed_set import SeedSet
-from conv_assets.training import format_1
 from conv_assets.training.against_pool import Arrays, CampaignFitter
 from conv_assets.training.campaigns import CampaignView
 from conv_assets.training.columns import MATCHES, PAIRS
@@ -125,8 +125,8 @@ class _LinearKind(PooledKind):
         return facts.but(rows=write_weights(folder, inputs.encoder_column_names, columns))
 
     def model(self, stored: StoredModels) -> Model:
-        if not stored.pooled.is_current_format:
-            return Model(format_1.weights(self.arrays(stored, ["weights"])["weights"]))
+        if format_1.is_format_1(stored.pooled.artifact):
+            return Model(format_1.read_final_weights(stored.artifact(self.name)))
         view, weights = self._final_weights(stored.pooled, self.arrays(stored, self._array_names))
         return Model(weights, pairing=view.pairing)
 

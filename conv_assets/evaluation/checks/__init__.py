@@ -65,12 +65,7 @@ def judge(evidence: Evidence) -> list[Check]:
 
 
 def leak_warning(evidence: Artifact) -> str | None:
-    """Return the message of `no_likely_leak` if this stored evidence fails it, and otherwise None.
-
-    Evidence of format version 1 holds nothing to judge, and so does not fail.
-    """
-    if not Evidence.is_in(evidence):
-        return None
+    """Return the message of `no_likely_leak` if this stored evidence fails it, and otherwise None."""
     check = no_likely_leak(Evidence.read(evidence))
     return None if check.passed else check.message
 
