@@ -1,4 +1,4 @@
-"""The score of every profiled user who has not said no, for every active campaign, as one file."""
+"""Exports the score of every profiled user for every active campaign, as one CSV or Parquet file."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,7 +11,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from scipy.special import expit
 
-from conv_assets.audiences.facts import AudienceFacts
 from conv_assets.audiences.files import write_rows
 from conv_assets.audiences.refusals.stored import Refusals
 from conv_assets.audiences.selection.population import current_profiles
@@ -22,6 +21,7 @@ from conv_assets.project.basics.errors import InputError
 from conv_assets.project.basics.progress import tracked
 from conv_assets.project.store.folder import drafting
 from conv_assets.roster import Campaign, read_roster
+from conv_assets.training.evaluation_facts import EvaluationFacts
 from conv_assets.training.pooled import Pooled
 from conv_assets.training.scoring import Model, logits_of
 
@@ -30,40 +30,47 @@ _SCHEMA = pa.schema([("user_id", pa.string()), ("campaign_id", pa.string()), ("s
 
 
 @contextmanager
-def _csv(path: Path) -> Iterator[Callable[[pa.Table], None]]:
+def _csv_writer(path: Path) -> Iterator[Callable[[pa.Table], None]]:
     with path.open("wb") as file:
         file.write(f"{','.join(_SCHEMA.names)}\n".encode())
         yield partial(write_rows, file)
 
 
 @contextmanager
-def _parquet(path: Path) -> Iterator[Callable[[pa.Table], None]]:
+def _parquet_writer(path: Path) -> Iterator[Callable[[pa.Table], None]]:
     with pq.ParquetWriter(path, _SCHEMA) as writer:
         yield writer.write_table
 
 
-_WRITERS = {".csv": _csv, ".parquet": _parquet}
+_WRITERS = {".csv": _csv_writer, ".parquet": _parquet_writer}
 
 
 def score_period(scope: Scope, campaign: Campaign) -> str:
-    """What completes "the probability of converting", for the stored model and not for today's settings."""
-    if audience := scope.store.find(f"audience/{campaign.key}"):
-        facts = AudienceFacts.of(audience)
-        days, as_of = facts.horizon_days, day_date(facts.as_of)
+    """Return the words that complete "the probability of converting" for the campaign's stored model.
+
+    The horizon is the one that the model was calibrated for, whatever the settings say today. The audience is not
+    consulted, because the list in service is older than the model if the new list was withheld.
+    """
+    if evaluation := scope.store.find(f"evaluation/{campaign.key}"):
+        horizon_days = EvaluationFacts.of(evaluation).horizon_days
     else:
-        days, as_of = campaign.settings(scope.settings.seeds).horizon_days, day_date(read_roster(scope).as_of)
-    return f"within {days} days of {as_of}" if days else "once shown the campaign"
+        horizon_days = campaign.settings(scope.settings.seeds).horizon_days
+    if horizon_days is None:  # The models of format version 1 have no horizon.
+        return "once shown the campaign"
+    return f"within {horizon_days} days of {day_date(read_roster(scope).as_of)}"
 
 
-def _scores(scope: Scope, model: str | None) -> Iterator[pa.Table]:
-    """One table for each shard and campaign."""
+def _score_tables(scope: Scope, model: str | None) -> Iterator[pa.Table]:
+    """Yield one table of scores for each shard and campaign."""
     roster, profiles, refusals = read_roster(scope), current_profiles(scope), Refusals.read(scope)
     if model != BASELINE:
         pooled = Pooled.open(scope)
-        models = [Model.calibrated(scope, pooled, each.key, model) for each in roster.active]
+        models = [Model.calibrated(scope, pooled, campaign.key, model) for campaign in roster.active]
     for shard in tracked(range(profiles.shards), profiles.shards, "Scoring shards"):
-        everyone, snapshot = profiles.users(shard)["user_id"], profiles.shard_at(shard, roster.as_of)
-        user_ids, allowed = pa.array(everyone), ~refusals.cover(everyone)
+        snapshot = profiles.shard_at(shard, roster.as_of)
+        profiled_ids = profiles.users(shard)["user_id"]
+        user_ids = pa.array(profiled_ids)
+        allowed = ~refusals.cover(profiled_ids)
         by_campaign = (
             repeat(snapshot.column("events").astype(np.float64))
             if model == BASELINE
@@ -75,10 +82,15 @@ def _scores(scope: Scope, model: str | None) -> Iterator[pa.Table]:
 
 
 def write_scores(scope: Scope, out: Path, model: str | None = None) -> None:
-    """`user_id, campaign_id, score`, without opt-outs and users who lack consent. Converters stay.
+    """Write `user_id, campaign_id, score` for every profiled user and active campaign.
 
-    The score is the probability of converting within the campaign's `horizon_days`, by the named model or
-    else the served one. For `most_active` it is the number of events.
+    Opt-outs and users who lack consent are left out. Converters stay in.
+
+    Args:
+        scope: Its store holds the profiles and models to score with.
+        out: The file to write. Its name must end in `.csv` or `.parquet`.
+        model: The model to use instead of each campaign's served one. A score is the probability of converting within
+            the campaign's `horizon_days`, except for `most_active`, whose score is the user's number of events.
     """
     if model not in (None, *SERVABLE, BASELINE):
         raise InputError(f"There is no model {model!r}. Choose from {', '.join([*SERVABLE, BASELINE])}.")
@@ -88,7 +100,7 @@ def write_scores(scope: Scope, out: Path, model: str | None = None) -> None:
         raise InputError(f"{out} is inside the input folder. Write the scores somewhere else.")
     try:
         with drafting(out) as draft, _WRITERS[suffix](draft) as write:
-            for table in _scores(scope, model):
+            for table in _score_tables(scope, model):
                 write(table)
     except OSError as error:
         raise InputError(f"{out} could not be written: {error}") from None

@@ -166,6 +166,8 @@ def test_backfills_scores_and_explanations_go_on(leaky, lines, tmp_path):
     assert len(members(project.data, OTHER)) == 7 and advice(project)["withheld"] == "true"
     assert {name: digest for name, digest in shown(project.data).items() if f"/{KEY}/" in name} == before
 
+    recorded = publishing.History.read(project).in_service.seen_from(project)  # with the carried list
+    assert score_period(recorded, read_roster(recorded).campaigns[KEY]) == f"within 28 days of {SECOND_DAY}"
     with publishing.in_service(project) as served:
         write_scores(served, tmp_path / "scores.parquet")
         assert score_period(served, read_roster(served).campaigns[KEY]).endswith(SECOND_DAY)
