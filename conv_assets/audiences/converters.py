@@ -29,9 +29,10 @@ def read_converters(
     and the aliases.
 
     Returns:
-        `campaign`, its place in the list; `user_id`; the `day` of the first conversion; and the `last_day`.
+        `campaign`, its position in `campaigns`; `user_id`; the `day` of the first conversion; and the `last_day`.
     """
-    people, conversions = People.open(scope), reconciling.reconcile(scope, LEDGER.rows(scope))
+    people = People.open(scope)
+    conversions = reconciling.reconcile(scope, LEDGER.rows(scope))
     conversions["campaign"] = pd.Index([campaign.id for campaign in campaigns]).get_indexer(
         conversions["campaign_id"]
     )
@@ -55,6 +56,6 @@ def remember_converters(scope: Scope, run: int) -> None:
 
 
 def forget_converters(scope: Scope, after_run: int) -> None:
-    """Strike those whom only later runs saw: a run may have been rolled back for its false conversions."""
+    """Delete the conversions that only later runs saw, since a run may have been rolled back for false ones."""
     if (rows := LEDGER.read(scope)) is not None:
         LEDGER.write(scope, rows[rows["run"] <= after_run])

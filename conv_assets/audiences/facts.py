@@ -1,4 +1,4 @@
-"""What is recorded of each audience, of the holdout and of the overlap. Nothing here names a user."""
+"""The facts that are recorded of each audience, of the holdout and of the overlap. None of them names a user."""
 
 from pydantic import Field
 
@@ -6,7 +6,7 @@ from conv_assets.project.store import Day, Facts
 
 
 class Upload(Facts):
-    """One list in one upload format."""
+    """What was written of one list in one upload format."""
 
     rows: int
     """The lines written."""
@@ -19,6 +19,8 @@ class Upload(Facts):
 
 
 class Group(Facts):
+    """The size of a group of users, and how many of them converted."""
+
     users: int
     converters: int
 
@@ -51,7 +53,7 @@ class MostProfitable(Facts):
     users: int
     profit: float
     share: float
-    """Of the eligible users."""
+    """`users`, as a share of the eligible users."""
     cost_per_user: float
     margin: float
     counts_added_only: bool
@@ -63,7 +65,7 @@ class MostProfitable(Facts):
 
 
 class ListFacts(Facts):
-    """Of any artifact that lists users, and from which a user can therefore be withdrawn."""
+    """The facts of any artifact that lists users, and from which a user can therefore be withdrawn."""
 
     as_of: Day
     rows: int
@@ -74,7 +76,7 @@ class ListFacts(Facts):
 
 
 class AudienceFacts(ListFacts):
-    """`rows` counts the members."""
+    """The facts of one campaign's audience. `rows` counts its members."""
 
     key: str
     campaign_id: str | None = None
@@ -87,15 +89,15 @@ class AudienceFacts(ListFacts):
     mean_score: float | None
     lowest_score: float | None
     eligible_mean_score: float | None = None
-    """Of all eligible users. None in format version 1."""
+    """The mean score of all eligible users. None in format version 1."""
     expected_revenue: float | None = None
-    """From the members, with or without ads. None if no conversion has a value."""
+    """The revenue to expect from the members, with or without ads. None if no conversion has a value."""
     expected_added_conversions: float | None = None
     """What the ads should add among the members. Only an objective that models it gives this."""
     most_profitable: MostProfitable | None = None
     """None unless the campaign has a `cost_per_user` and a `margin`."""
     expected_profit: float | None = None
-    """Of this audience, reckoned as in `most_profitable`."""
+    """The profit to expect from this audience, calculated as in `most_profitable`."""
 
     eligible: int
     left_out: dict[str, int]
@@ -137,12 +139,14 @@ class AudienceFacts(ListFacts):
 
 
 class HoldoutFacts(ListFacts):
-    """`rows` counts the users who are kept from all campaigns."""
+    """The facts of the holdout. `rows` counts the users who are kept from all campaigns."""
 
     holdout_share: float
 
 
 class OverlapFacts(Facts):
+    """How far the audiences of all campaigns hold the same users."""
+
     places: int
     """The members of all audiences, added up."""
     users: int

@@ -1,4 +1,4 @@
-"""This week's audience beside the one published before it, and what became of that one."""
+"""Compares this week's audience with the one published before it, and measures how that one did."""
 
 from collections import Counter
 
@@ -17,56 +17,70 @@ from conv_assets.project.store import Artifact
 
 
 def changes(
-    members: pd.Series, previous: Artifact, refused: pd.Series, people: People
+    members: pd.Series, previous: Artifact, refused_ids: pd.Series, people: People
 ) -> tuple[pd.DataFrame, int]:
-    """Return `user_id, change`, and how many more were removed but go unnamed because they said no.
+    """Return `user_id, change`, and how many more users were removed but go unnamed because they said no.
 
     An id that has since become an alias is removed, and its person's id added, so that a list can be kept in step.
     """
     before = previous.folder.read_frame(tables.ROWS, ["user_id"])["user_id"]
-    added, removed = members[~among(members, before)], before[~among(before, members)]
-    named = removed[~among(people.person_ids(removed), refused)]
+    added = members[~among(members, before)]
+    removed = before[~among(before, members)]
+    named = removed[~among(people.person_ids(removed), refused_ids)]
     lists = [added.to_frame().assign(change="added"), named.to_frame().assign(change="removed")]
     return pd.concat(lists, ignore_index=True), len(removed) - len(named)
 
 
 def rate_ratio(group: Group, base: Group) -> Ratio | None:
-    """The ratio of two conversion rates, with the exact Poisson 95% interval."""
-    own, other = group.converters, base.converters
-    if not (own + other and group.users and base.users):
+    """Return the group's conversion rate over the base's, with the exact Poisson 95% interval.
+
+    The result is None if either has no users, or nobody has converted.
+    """
+    in_group, in_base = group.converters, base.converters
+    if not (in_group + in_base and group.users and base.users):
         return None
-    shares = {  # the group's share of all converters, with Clopper and Pearson's interval
-        "ratio": own / (own + other),
-        "low": betaincinv(own, other + 1, 0.025) if own else 0,
-        "high": betaincinv(own + 1, other, 0.975) if other else 1,
-    }
-    scale = base.users / group.users
-    return Ratio(**{name: float(p / (1 - p) * scale) if p < 1 else None for name, p in shares.items()})
+
+    def as_ratio(share: float) -> float | None:
+        return float(share / (1 - share) * (base.users / group.users)) if share < 1 else None
+
+    # These are the group's share of all converters, and Clopper and Pearson's interval for it.
+    return Ratio(
+        ratio=as_ratio(in_group / (in_group + in_base)),
+        low=as_ratio(betaincinv(in_group, in_base + 1, 0.025) if in_group else 0),
+        high=as_ratio(betaincinv(in_group + 1, in_base, 0.975) if in_base else 1),
+    )
 
 
-def count(shard: Shard, k: int) -> Counter[tuple[str, str]]:
-    """By group of `LastWeek` and field of `Group`: one shard's users, and the converters since the previous day.
+def count_outcomes(shard: Shard, campaign_index: int) -> Counter[tuple[str, str]]:
+    """Count one shard's users in each group of `LastWeek`, and those who have converted since it was selected.
 
-    The others could have been chosen on that day, so they include no newcomer and, unless the campaign
-    has `repeat`, no earlier converter.
+    The keys are a group and a field of `Group`, such as `("control", "converters")`. The `others` could have been
+    selected on that day, so they include no newcomer and, unless the campaign has `repeat`, no earlier converter.
     """
     counts = Counter[tuple[str, str]]()
-    if (previous := shard.orders[k].previous) is None:
+    previous = shard.requests[campaign_index].previous
+    if previous is None:
         return counts
-    since, others = AudienceFacts.of(previous).as_of, np.zeros(len(shard), bool)
-    members = shard.of_campaign("previous", k, "group", groups.MEMBER, groups.CONTROL)
-    control = shard.of_campaign("previous", k, "group", groups.CONTROL, np.inf)
-    others[: shard.profiled] = shard.eligible(k, since) & (shard.first_days < since)
-    counted = ~(shard.refusing | shard.spent(k, since))
-    converted = shard.of_campaign("converters", k, "last_day", since, np.inf)
-    for name, users in ("audience", members), ("control", control), ("others", others & ~members & ~control):
-        counts[name, "users"] = int(np.count_nonzero(users & counted))
-        counts[name, "converters"] = int(np.count_nonzero(users & counted & converted))
+    since = AudienceFacts.of(previous).as_of
+    was_member = shard.has_row("previous", campaign_index, "group", below=groups.CONTROL)
+    was_control = shard.has_row("previous", campaign_index, "group", at_least=groups.CONTROL)
+    was_eligible = np.zeros(len(shard), bool)
+    was_eligible[: shard.profiled] = shard.is_eligible(campaign_index, since) & (shard.first_days < since)
+    is_counted = ~(shard.has_refused | shard.is_excluded_converter(campaign_index, since))
+    has_converted = shard.has_row("converters", campaign_index, "last_day", at_least=since)
+    masks = {
+        "audience": was_member,
+        "control": was_control,
+        "others": was_eligible & ~was_member & ~was_control,
+    }
+    for name, in_group in masks.items():
+        counts[name, "users"] = int(np.count_nonzero(in_group & is_counted))
+        counts[name, "converters"] = int(np.count_nonzero(in_group & is_counted & has_converted))
     return counts
 
 
-def result(counts: Counter[tuple[str, str]], previous: Artifact, as_of: int) -> LastWeek:
-    """From the sum of all shards' counts."""
+def summarize(counts: Counter[tuple[str, str]], previous: Artifact, as_of: int) -> LastWeek:
+    """Return how the previous audience did, given the sum of all shards' `count_outcomes`."""
     since = AudienceFacts.of(previous).as_of
     audience, control, others = (
         Group(users=counts[name, "users"], converters=counts[name, "converters"])

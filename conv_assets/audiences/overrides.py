@@ -1,6 +1,6 @@
-"""Each campaign's audience settings, and whether they make sense together."""
+"""Works out each campaign's audience settings, and checks that they make sense together."""
 
-from conv_assets.audiences.selection.only import Only, read_only
+from conv_assets.audiences.selection.only import Conditions, read_conditions
 from conv_assets.project import Scope
 from conv_assets.project.basics.errors import InputError
 from conv_assets.project.settings.audience import SAME_FOR_ALL, SIZES, AudienceSettings
@@ -11,11 +11,15 @@ _UNSIZED = {size: AudienceSettings.model_fields[size].default for size in SIZES}
 
 
 def is_sized(settings: AudienceSettings) -> bool:
+    """Return whether any of the settings that limit an audience's size is set."""
     return any(getattr(settings, size) is not unset for size, unset in _UNSIZED.items())
 
 
 def audience_settings(scope: Scope, campaign: Campaign) -> AudienceSettings:
-    """A campaign that states any size sets aside all the sizes in `settings.toml`."""
+    """Return `[audience]` with the overrides in the campaign's `audience_*` columns.
+
+    A campaign that states any size sets aside all the sizes in `settings.toml`.
+    """
     section = scope.settings.audience
     settings = campaign.settings(section.model_copy(update=_UNSIZED), prefix=_PREFIX)
     if not is_sized(settings):
@@ -29,28 +33,35 @@ def audience_settings(scope: Scope, campaign: Campaign) -> AudienceSettings:
     )
 
 
-def read_filters(scope: Scope, campaigns: list[Campaign]) -> list[Only]:
-    """Each campaign's `audience_only`. Raises if one names a column or a value that the stored `users` lacks."""
-    texts, places = [audience_settings(scope, campaign).only for campaign in campaigns], dict[str, str]()
+def read_filters(scope: Scope, campaigns: list[Campaign]) -> list[Conditions]:
+    """Return each campaign's parsed `audience_only`.
+
+    Raises:
+        InputError: One of them names a column or a value that the stored `users` lacks.
+    """
+    texts = [audience_settings(scope, campaign).only for campaign in campaigns]
+    origins: dict[str, str] = {}
     for campaign, text in zip(campaigns, texts, strict=True):
-        if text:
-            own = f"campaigns, campaign {campaign.id!r}: {_PREFIX}only"
-            places.setdefault(
-                text, own if f"{_PREFIX}only" in campaign.columns else "settings.toml: audience.only"
-            )
-    found = read_only(scope, places)
-    return [found[text] if text else () for text in texts]
+        if text and f"{_PREFIX}only" in campaign.columns:
+            origins.setdefault(text, f"campaigns, campaign {campaign.id!r}: {_PREFIX}only")
+        elif text:
+            origins.setdefault(text, "settings.toml: audience.only")
+    conditions = read_conditions(scope, origins)
+    return [conditions[text] if text else () for text in texts]
 
 
-def _check_segments(scope: Scope, settings: dict[str, AudienceSettings]) -> None:
-    general = scope.settings.audience
-    owners = {general.xandr_holdout_segment: "the holdout"} if general.holdout_share else {}
-    for campaign_id, own in settings.items():
-        lists = {"xandr_segment": "audience"} | (
-            {"xandr_control_segment": "control group"} if own.control_share else {}
-        )
-        for key, kind in lists.items() if "xandr" in own.destinations else ():
-            segment, owner = getattr(own, key), f"the {kind} of campaign {campaign_id!r}"
+def _check_segments(shared: AudienceSettings, by_campaign: dict[str, AudienceSettings]) -> None:
+    """Raise if two lists would be uploaded to the same Xandr segment."""
+    owners = {shared.xandr_holdout_segment: "the holdout"} if shared.holdout_share else {}
+    for campaign_id, settings in by_campaign.items():
+        if "xandr" not in settings.destinations:
+            continue
+        lists = {"xandr_segment": "audience"}
+        if settings.control_share:
+            lists["xandr_control_segment"] = "control group"
+        for key, kind in lists.items():
+            segment = getattr(settings, key)
+            owner = f"the {kind} of campaign {campaign_id!r}"
             if owners.setdefault(segment, owner) != owner:
                 raise InputError(
                     f"campaigns: {owners[segment]} and {owner} share the Xandr segment {segment}, so "
@@ -59,18 +70,17 @@ def _check_segments(scope: Scope, settings: dict[str, AudienceSettings]) -> None
 
 
 def check_overrides(scope: Scope, campaigns: list[Campaign]) -> None:
-    """Raise on a bad cell, or on settings that contradict each other or `users`, if that is stored."""
-    settings = {campaign.id: audience_settings(scope, campaign) for campaign in campaigns}
-    _check_segments(scope, settings)
-    for campaign_id, own in settings.items():
-        if own.most_profitable and (
-            lacking := [key for key in ("cost_per_user", "margin") if not getattr(own, key)]
-        ):
+    """Raise an `InputError` on a bad cell, or on settings that contradict each other or the stored `users`."""
+    by_campaign = {campaign.id: audience_settings(scope, campaign) for campaign in campaigns}
+    _check_segments(scope.settings.audience, by_campaign)
+    for campaign_id, settings in by_campaign.items():
+        lacking = [key for key in ("cost_per_user", "margin") if not getattr(settings, key)]
+        if settings.most_profitable and lacking:
             raise InputError(
                 f"Campaign {campaign_id!r} is to take its most profitable size, but has no {lacking[0]}. "
                 f"Set it under [audience], or in the column {_PREFIX}{lacking[0]} of campaigns."
             )
-    objectives = sorted({own.objective for own in settings.values()})
+    objectives = sorted({settings.objective for settings in by_campaign.values()})
     if scope.settings.audience.max_per_user and len(objectives) > 1:
         raise InputError(
             f"audience.max_per_user shares users for the greatest total, but the campaigns' objectives "

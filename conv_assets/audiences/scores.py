@@ -13,8 +13,9 @@ from scipy.special import expit
 
 from conv_assets.audiences.files import write_rows
 from conv_assets.audiences.refusals.stored import Refusals
-from conv_assets.audiences.selection.population import current_profiles
+from conv_assets.audiences.selection.population import require_current_profiles
 from conv_assets.evaluation.campaign import SERVABLE
+from conv_assets.features.profiles import Profiles
 from conv_assets.project import Scope
 from conv_assets.project.basics.days import day_date
 from conv_assets.project.basics.errors import InputError
@@ -62,7 +63,10 @@ def score_period(scope: Scope, campaign: Campaign) -> str:
 
 def _score_tables(scope: Scope, model: str | None) -> Iterator[pa.Table]:
     """Yield one table of scores for each shard and campaign."""
-    roster, profiles, refusals = read_roster(scope), current_profiles(scope), Refusals.read(scope)
+    roster = read_roster(scope)
+    profiles = Profiles.open(scope)
+    require_current_profiles(profiles, roster)
+    refusals = Refusals.read(scope)
     if model != BASELINE:
         pooled = Pooled.open(scope)
         models = [Model.calibrated(scope, pooled, campaign.key, model) for campaign in roster.active]

@@ -53,19 +53,21 @@ class Sides:
         """Return the sides as the last published run had them."""
         rows = INHERITED.rows(scope).set_index("user")
         return Sides(
-            DigestKey.read(scope), {str(name): own["draw"] for name, own in rows.groupby("experiment")}
+            DigestKey.read(scope), {str(name): draws["draw"] for name, draws in rows.groupby("experiment")}
         )
 
     @staticmethod
     def read(scope: Scope) -> "Sides":
         """Return the sides for the stored `people`, who may have been merged since the last published run."""
-        recorded, people = Sides.recorded(scope), People.open(scope)
+        recorded = Sides.recorded(scope)
+        people = People.open(scope)
         lists = LISTS.rows(scope)
         record = Record(lists, lambda campaign_id: assignments_ledger(campaign_id).rows(scope))
         if not (people.has_aliases and record.is_randomised):
             return recorded
 
-        ids, inherited = people.ids_by_digest(recorded.key), dict(recorded.inherited)
+        ids = people.ids_by_digest(recorded.key)
+        inherited = dict(recorded.inherited)
         for experiment, assigned in _first_assignments(scope, record, ids.index):
             firsts = assigned.join(ids, on="user").sort_values([*assigned.columns.drop("user"), "rank"])
             firsts = firsts.drop_duplicates("person").query("user != person")
@@ -75,6 +77,7 @@ class Sides:
         return Sides(recorded.key, inherited)
 
     def draws(self, user_ids: pd.Series, experiment: str) -> np.ndarray:
+        """Return each user's draw in this experiment, which is uniform in [0, 1)."""
         draws = uniform(user_ids, experiment)
         if (inherited := self.inherited.get(experiment)) is None:
             return draws
@@ -82,12 +85,13 @@ class Sides:
         return np.where(rows >= 0, inherited.to_numpy()[rows], draws)
 
     def is_held_out(self, user_ids: pd.Series, share: float) -> np.ndarray:
+        """Return whether a holdout of this share keeps each user from all campaigns."""
         return self.draws(user_ids, HOLDOUT) < share if share else np.zeros(len(user_ids), bool)
 
     def version(self, *experiments: str) -> str:
-        """Stands for the draws of these experiments in a cache key."""
-        draws = [self.inherited[name] for name in experiments if name in self.inherited]
-        return fingerprint([int(pd.util.hash_pandas_object(own).sum()) for own in draws])
+        """Return a fingerprint of these experiments' inherited draws, for a cache key."""
+        inherited = [self.inherited[name] for name in experiments if name in self.inherited]
+        return fingerprint([int(pd.util.hash_pandas_object(draws).sum()) for draws in inherited])
 
 
 def _first_assignments(scope: Scope, record: Record, users: pd.Index) -> Iterable[tuple[str, pd.DataFrame]]:

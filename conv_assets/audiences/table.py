@@ -1,4 +1,4 @@
-"""`output/audiences.parquet`: every campaign's audience and control groups as one table."""
+"""Writes `output/audiences.parquet`, which has every campaign's audience and control groups as one table."""
 
 from collections.abc import Iterable, Mapping
 
@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from conv_assets.audiences.facts import AudienceFacts
-from conv_assets.audiences.files import GROUPS
+from conv_assets.audiences.files import group_files
 from conv_assets.project.basics.days import day_date
 from conv_assets.project.store import Artifact, Folder
 
@@ -21,7 +21,7 @@ SCHEMA = pa.schema(
         "group": pa.string(),
     }
 )
-_REPEATED = ["as_of", "campaign_id", "group"]
+_DICTIONARY_COLUMNS = ["as_of", "campaign_id", "group"]
 
 
 def write_audience_table(
@@ -35,14 +35,15 @@ def write_audience_table(
     written = 0
     with (
         output.open(FILE, "wb") as file,
-        pq.ParquetWriter(file, SCHEMA, compression="zstd", use_dictionary=_REPEATED) as writer,
+        pq.ParquetWriter(file, SCHEMA, compression="zstd", use_dictionary=_DICTIONARY_COLUMNS) as writer,
     ):
-        for audience in sorted(audiences, key=lambda each: each.name):
+        for audience in sorted(audiences, key=lambda audience: audience.name):
             facts = AudienceFacts.of(audience)
-            for group, name in GROUPS.items():
-                if not audience.folder.exists(name) or not len(users := audience.folder.read_table(name)):
+            for group, name in group_files(audience).items():
+                users = audience.folder.read_table(name)
+                if not len(users):
                     continue
-                same_for_all = {
+                constants = {
                     "as_of": day_date(facts.as_of),
                     "campaign_id": campaign_ids[facts.key],
                     "group": group,
@@ -50,7 +51,7 @@ def write_audience_table(
                 columns = [
                     users[field.name].cast(field.type)
                     if field.name in users.column_names
-                    else pa.repeat(pa.scalar(same_for_all.get(field.name), field.type), len(users))
+                    else pa.repeat(pa.scalar(constants.get(field.name), field.type), len(users))
                     for field in SCHEMA
                 ]
                 writer.write_table(pa.table(columns, schema=SCHEMA))

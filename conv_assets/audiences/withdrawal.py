@@ -1,4 +1,4 @@
-"""Taking users out of a published list: a campaign's audience, with its control groups, or the holdout."""
+"""Takes users out of a finished list: a campaign's audience with its control groups, or the holdout."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -19,7 +19,7 @@ from conv_assets.audiences.files import (
     write_lists,
 )
 from conv_assets.audiences.objectives import OBJECTIVES
-from conv_assets.audiences.uploads.base import Place
+from conv_assets.audiences.uploads.base import UploadFiles
 from conv_assets.people import People
 from conv_assets.people.contacts import FORMS, build_contacts, contacts_of, read_sharing
 from conv_assets.project import Scope, tables
@@ -28,7 +28,7 @@ from conv_assets.project.store import Artifact, Folder
 
 
 def lists_users(artifact: Artifact) -> bool:
-    """Whether it is a campaign's audience or the holdout."""
+    """Return whether the artifact is a campaign's audience or the holdout."""
     return artifact.name.partition("/")[0] in ("audience", "holdout")
 
 
@@ -43,86 +43,120 @@ def listed_users(artifact: Artifact) -> pd.Series:
 
 
 def holds_contacts(artifact: Artifact) -> bool:
-    """If so, it may reach someone through a member's shared address, which no list of ids shows."""
-    return any(uploads.by_contact(place.written) for place in uploads.places_of(artifact).values())
+    """Return whether an upload has contacts, and so may reach someone unlisted through a shared address."""
+    return any(uploads.by_contact(files.written) for files in uploads.upload_files_of(artifact).values())
 
 
-def _reachable(scope: Scope, source: Place, staying: pd.Series, gone: pd.Series) -> tuple[pd.DataFrame, int]:
-    """Return the uploaded contacts of those who stay, apart from all that is known of those who go.
+def _remaining_contacts(
+    scope: Scope, source: UploadFiles, staying: pd.Series, leaving: pd.Series
+) -> tuple[pd.DataFrame, int]:
+    """Return the uploaded contacts of those who stay, without any that is known to reach someone who leaves.
 
     The second result is the number of those who stay but can no longer be reached, since they share a contact.
     """
-    columns, by_id = ["user_id", *FORMS], People(None)
+    columns = ["user_id", *FORMS]
+    unmerged = People(None)  # Contacts are looked up by the ids in the files, whoever has been merged since.
     formats = [uploads.FORMATS[name] for name in source.written if uploads.FORMATS[name].by_contact]
-    held = pd.concat(
-        file.contacts(source).assign(nth=lambda rows: rows.groupby("user_id").cumcount()) for file in formats
+    # A user's nth line in one format and their nth line in another are taken to be the same contact.
+    in_files = pd.concat(
+        upload_format.contacts(source).assign(nth=lambda rows: rows.groupby("user_id").cumcount())
+        for upload_format in formats
     )
-    uploaded = held.reindex(columns=[*columns, "nth"]).astype(dict.fromkeys(columns, "str"))
+    uploaded = in_files.reindex(columns=[*columns, "nth"]).astype(dict.fromkeys(columns, "str"))
     uploaded = uploaded.groupby(["user_id", "nth"], as_index=False).first()[columns]
-    table = build_contacts(scope)
-    listed = contacts_of(table, pd.concat([uploaded["user_id"], gone]), by_id)[columns]
-    if "google_email" not in held:  # never written, but it links the spellings of a Gmail address
-        spellings = listed.dropna(subset="meta_email").drop_duplicates("meta_email").set_index("meta_email")
+    contacts = build_contacts(scope)
+    in_input = contacts_of(contacts, pd.concat([uploaded["user_id"], leaving]), unmerged)[columns]
+    if "google_email" not in in_files:  # It was never written, but it links the spellings of a Gmail address.
+        spellings = in_input.dropna(subset="meta_email").drop_duplicates("meta_email").set_index("meta_email")
         uploaded["google_email"] = uploaded["meta_email"].map(spellings["google_email"]).astype("str")
-    known = pd.concat([uploaded, listed])
-    barred = known[among(known["user_id"], gone)]
-    return uploads.apart_from(staying.to_frame().merge(uploaded), barred, read_sharing(table, by_id))
+    known = pd.concat([uploaded, in_input])
+    barred = known[among(known["user_id"], leaving)]
+    return uploads.drop_shared_contacts(
+        staying.to_frame().merge(uploaded), barred, read_sharing(contacts, unmerged)
+    )
 
 
-def _rewrite(
-    scope: Scope, source: Place, target: Folder, staying: pd.Series, gone: pd.Series
+def _rewrite_uploads(
+    scope: Scope, source: UploadFiles, folder: Folder, staying: pd.Series, leaving: pd.Series
 ) -> tuple[dict[str, Upload], int]:
-    """One list's upload files, and how many of those who stay share a contact with one who goes."""
-    people, linked = {False: uploads.with_aliases(staying, read_aliases(source.folder))}, 0
+    """Copy one list's upload files into `folder`, with only the users who stay.
+
+    Returns:
+        What was written, by format; and how many of those who stay share a contact with someone who leaves.
+    """
+    ids = uploads.with_aliases(staying, read_aliases(source.folder))
+    contacts, unreachable = pd.DataFrame(), 0
     if uploads.by_contact(source.written):
-        people[True], linked = _reachable(scope, source, staying, gone)
-    formats, place = {name: uploads.FORMATS[name] for name in source.written}, replace(source, folder=target)
-    return {
-        name: each.rewrite(source, place, people[each.by_contact]) for name, each in formats.items()
-    }, linked
+        contacts, unreachable = _remaining_contacts(scope, source, staying, leaving)
+    target = replace(source, folder=folder)
+    written = {}
+    for name in source.written:
+        upload_format = uploads.FORMATS[name]
+        written[name] = upload_format.rewrite(source, target, contacts if upload_format.by_contact else ids)
+    return written, unreachable
 
 
-def _recounted(facts: AudienceFacts, before: pd.DataFrame, lists: dict[str, pd.DataFrame]) -> AudienceFacts:
-    """What is expected of the audience shrinks with its members' total worth."""
-    counts, column = describe_lists(lists), OBJECTIVES[facts.objective].column
-    withdrawn = facts.rows - counts["rows"]
-    if CHANGES in lists:  # those who were not new this week count as removed
-        counts["removed"] = (facts.removed or 0) + withdrawn - ((facts.added or 0) - counts["added"])
-    left = float(lists[tables.ROWS][column].sum() / before[column].sum()) if withdrawn else 1
+def _updated_facts(
+    facts: AudienceFacts, old_members: pd.DataFrame, lists: dict[str, pd.DataFrame]
+) -> AudienceFacts:
+    """Return the facts for the remaining lists. The expectations shrink with the members' total utility."""
+    updates = describe_lists(lists)
+    withdrawn = facts.rows - updates["rows"]
+    if CHANGES in lists:  # Those who were not new this week count as removed.
+        withdrawn_newcomers = (facts.added or 0) - updates["added"]
+        updates["removed"] = (facts.removed or 0) + withdrawn - withdrawn_newcomers
+    utility = OBJECTIVES[facts.objective].column
+    share_left = float(lists[tables.ROWS][utility].sum() / old_members[utility].sum()) if withdrawn else 1
     for name in ("expected_revenue", "expected_added_conversions", "expected_profit"):
-        counts[name] = getattr(facts, name) and getattr(facts, name) * left
-    return facts.but(**counts, withdrawn=facts.withdrawn + withdrawn)
+        if expected := getattr(facts, name):
+            updates[name] = expected * share_left
+    return facts.but(**updates, withdrawn=facts.withdrawn + withdrawn)
 
 
 def without_users(
     scope: Scope, source: Artifact, target: Folder, user_ids: Iterable[str], erase: bool = False
 ) -> ListFacts:
-    """Write to `target` a copy of the artifact that reaches none of these users, and return its facts.
+    """Write a copy of an audience or of the holdout that reaches none of these users, and return its facts.
 
-    Their contacts are those in the upload files and those now in `users`. Xandr is told to remove them, unless
-    `erase` forbids naming them.
+    Args:
+        scope: Its store holds today's `users`. The users' contacts are those there and those in the upload files.
+        source: The artifact to copy.
+        target: The folder of the copy.
+        user_ids: The users to take out. An alias takes out its whole person.
+        erase: Whether no file may name them. Otherwise Xandr's file has a line that removes each of them.
     """
-    gone, before = pd.Series(list(user_ids), dtype="str"), read_lists(source.folder)
     aliases = read_aliases(source.folder)
-    gone = pd.concat([gone, aliases.loc[among(aliases["user_id"], gone), "person_id"]], ignore_index=True)
-    write_aliases(target, aliases, aliases.loc[~among(aliases["person_id"], gone), "person_id"])
+    leaving = pd.Series(list(user_ids), dtype="str")
+    leaving = pd.concat(
+        [leaving, aliases.loc[among(aliases["user_id"], leaving), "person_id"]], ignore_index=True
+    )
+    write_aliases(target, aliases, aliases.loc[~among(aliases["person_id"], leaving), "person_id"])
+
+    old_lists = read_lists(source.folder)
     lists = {
-        file: rows[~among(rows["user_id"], gone)].reset_index(drop=True) for file, rows in before.items()
+        file: rows[~among(rows["user_id"], leaving)].reset_index(drop=True)
+        for file, rows in old_lists.items()
     }
     if tables.ROWS in lists:
         lists[tables.ROWS]["rank"] = lists[tables.ROWS].index + 1
     write_lists(target, source.name, lists)
-    written, linked = {}, {}
-    for group, place in uploads.places_of(source).items():
-        staying = lists[GROUPS[group]]["user_id"] if GROUPS[group] in lists else gone[:0].rename("user_id")
-        written[group], linked[group] = _rewrite(
-            scope, replace(place, erased=set(gone) if erase else ()), target, staying, gone
+
+    written, unreachable = {}, {}
+    erased = set(leaving) if erase else set()
+    for group, files in uploads.upload_files_of(source).items():
+        staying = lists[GROUPS[group]]["user_id"] if GROUPS[group] in lists else leaving[:0].rename("user_id")
+        written[group], unreachable[group] = _rewrite_uploads(
+            scope, replace(files, erased=erased), target, staying, leaving
         )
+
     if "holdout" in written:
-        held, rows = HoldoutFacts.of(source), len(lists.get(HOLDOUT, ()))
-        return held.but(rows=rows, exclusions=written["holdout"], withdrawn=held.withdrawn + held.rows - rows)
-    facts = _recounted(AudienceFacts.of(source), before[tables.ROWS], lists)
+        holdout = HoldoutFacts.of(source)
+        rows = len(lists.get(HOLDOUT, ()))
+        return holdout.but(
+            rows=rows, exclusions=written["holdout"], withdrawn=holdout.withdrawn + holdout.rows - rows
+        )
+    facts = _updated_facts(AudienceFacts.of(source), old_lists[tables.ROWS], lists)
     skipped = dict(facts.skipped)
-    if linked["audience"]:
-        skipped[uploads.SHARED_CONTACT] = skipped.get(uploads.SHARED_CONTACT, 0) + linked["audience"]
+    if unreachable["audience"]:
+        skipped[uploads.SHARED_CONTACT] = skipped.get(uploads.SHARED_CONTACT, 0) + unreachable["audience"]
     return facts.but(uploads=written["audience"], exclusions=written["control"], skipped=skipped)

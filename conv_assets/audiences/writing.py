@@ -1,4 +1,4 @@
-"""From the users whom a campaign chose to its artifact: lists, upload files and facts."""
+"""Writes the users whom a campaign has selected as its `audience` artifact: the lists, upload files and facts."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,16 +7,24 @@ import numpy as np
 import pandas as pd
 
 from conv_assets.audiences import groups, last_week, uploads
-from conv_assets.audiences.facts import AudienceFacts
-from conv_assets.audiences.files import CHANGES, CONTROL, GROUPS, describe_lists, write_aliases, write_lists
+from conv_assets.audiences.facts import AudienceFacts, Upload
+from conv_assets.audiences.files import (
+    CHANGES,
+    CONTROL,
+    GROUPS,
+    HOLDOUT,
+    describe_lists,
+    write_aliases,
+    write_lists,
+)
 from conv_assets.audiences.objectives import OBJECTIVES
-from conv_assets.audiences.selection.census import Census
-from conv_assets.audiences.selection.profit import Optimum, gains
-from conv_assets.audiences.selection.ranking import Target
+from conv_assets.audiences.selection.counting import Eligibility
+from conv_assets.audiences.selection.profit import ProfitOptimum, expected_profits
+from conv_assets.audiences.selection.ranking import SelectionRule
 from conv_assets.audiences.selection.requests import AudienceRequest
 from conv_assets.audiences.sides import Sides
-from conv_assets.audiences.uploads import Reach
-from conv_assets.audiences.uploads.base import Place
+from conv_assets.audiences.uploads import Identifiers
+from conv_assets.audiences.uploads.base import UploadFiles
 from conv_assets.people import People
 from conv_assets.project import tables
 from conv_assets.project.basics.ids import among
@@ -24,152 +32,176 @@ from conv_assets.project.store import Folder
 from conv_assets.training.evaluation_facts import EvaluationFacts
 
 _ALWAYS_COUNTED = ("opted_out", "converted", "machine_like")
+"""The reasons for leaving users out that the facts list even with a count of 0."""
 
 
 @dataclass(frozen=True)
-class Draft:
-    """One campaign's audience, chosen but not yet written."""
+class SelectedAudience:
+    """One campaign's audience, selected but not yet written.
 
-    k: int
-    order: AudienceRequest
+    Attributes:
+        request: The campaign and its settings.
+        as_of: The run's as-of day.
+        rule: The size and thresholds by which the users were selected.
+        eligibility: How many users could be selected, and why the others could not.
+        optimum: The most profitable size, if the campaign has costs.
+        eligible_score_sum: The sum of all eligible users' scores.
+        qualified: The number of eligible users who pass the rule's thresholds.
+        candidates: The `CANDIDATE` records of the members and control users, in rank order.
+        user_ids: The ids of the selected users, in rank order.
+        refused_ids: Those who have opted out or lack consent, of last week's users and of those who share a contact.
+        sides: The draws that put users into the holdout.
+    """
+
+    request: AudienceRequest
     as_of: int
-    census: Census
-    target: Target
-    optimum: Optimum | None
-    tally: np.ndarray
-    """See `Target.tally`."""
-    chosen: np.ndarray
-    """Candidates, best first."""
+    rule: SelectionRule
+    eligibility: Eligibility
+    optimum: ProfitOptimum | None
+    eligible_score_sum: float
+    qualified: int
+    candidates: np.ndarray
     user_ids: pd.Series
-    """The ids of the chosen users, in the same order."""
+    refused_ids: pd.Series
     sides: Sides
 
-    def _lists(self) -> dict[str, pd.DataFrame]:
-        settings = self.order.settings
-        columns = {"user_id": self.user_ids, "score": self.chosen["score"], "rank": 0}
-        rows = pd.DataFrame(columns | {OBJECTIVES[settings.objective].column: self.chosen["worth"]})
-        members, *kept_back = (
-            rows[self.chosen["group"] == k].reset_index(drop=True) for k in range(len(GROUPS))
-        )
-        lists = {tables.ROWS: members.assign(rank=members.index + 1)}
-        shares = settings.control_share, settings.holdout_share
-        for file, users, share in zip(list(GROUPS.values())[1:], kept_back, shares, strict=True):
-            if share:
-                lists[file] = users.drop(columns="rank")
-        return lists
-
-    def _expected(self) -> dict[str, Any]:
-        settings, members = self.order.settings, self.chosen[self.chosen["group"] == groups.MEMBER]
-        scores, worths, values = members["score"], members["worth"], members["value"]
-        revenue, is_causal = scores @ values, OBJECTIVES[settings.objective].counts_added_conversions
-        return {
-            # Rounded, since the sum over shards depends on their number in its last digits.
-            "eligible_mean_score": float(f"{self.tally[0] / max(self.target.eligible, 1):.6g}"),
-            "expected_revenue": round(revenue, 2) if revenue > 0 else None,
-            "expected_added_conversions": worths.sum() if is_causal else None,
-            "most_profitable": self.optimum and self.optimum.facts,
-            "expected_profit": self.optimum and round(gains(settings, scores, worths, values).sum(), 2),
-        }
-
-    def _short_by(self, members: int) -> int:
-        passed_over = round((self.tally[1] - len(self.chosen)) * self.target.member_share)
-        return min(self.target.size - members, passed_over)
-
-    def _warning(self, members: int) -> str | None:
-        settings, left_out, start = self.order.settings, self.census.left_out[self.k], "is empty"
-        counts = ", ".join(f"{count:,} {reason}" for reason, count in left_out.items() if count)
-        if short_by := self._short_by(members):
-            start = f"has {members:,} of {members + short_by:,} users" if members else start
-            cause = "under audience.max_per_user, the others went to other campaigns. Raise it, or ask for fewer users"
-        elif members:
-            return None
-        elif self.optimum and settings.most_profitable and not self.optimum.facts.users:
-            cause = "no size is expected to earn back its cost_per_user"
-        elif self.tally[1]:
-            cause = "all who could be listed are in a control group"
-        elif self.target.eligible:
-            is_floored = settings.min_probability
-            cause = (
-                "nobody reaches audience.min_probability"
-                if is_floored
-                else "the ad is expected to win nobody"
-            )
-        elif left_out["converted"]:
-            cause = (
-                f"everyone who may be listed has converted already ({counts}). To keep earlier converters, set "
-                "repeat = true, under [seeds] or in the campaign's row of campaigns"
-            )
-        else:
-            cause = f"every user is left out ({counts})"
-        return f"The audience of {self.order.campaign.id} {start}: {cause}."
-
-    def _upload(
-        self,
-        folder: Folder,
-        name: str,
-        lists: dict[str, pd.DataFrame],
-        reach: Reach,
-    ) -> dict[str, Any]:
-        order, ids, control = (
-            self.order,
-            reach.sharing["user_id"],
-            self.user_ids[self.chosen["group"] == groups.CONTROL],
-        )
-        refusing = among(ids, self.census.refused)
-        kept_back = self.sides.is_held_out(ids, order.settings.holdout_share) | among(ids, control)
-        barred = {
-            "audience": refusing | kept_back | among(ids, self.census.spent[self.k]),
-            "control": refusing,
-        }
-        published = [
-            uploads.places_of(each, self.as_of) for each in filter(None, [order.previous, *order.since])
-        ]
-
-        def write(group: str) -> tuple[Any, dict[str, int]]:
-            place, earlier = Place(folder, name, group), [each[group] for each in published]
-            listed = lists[GROUPS[group]]["user_id"]
-            return uploads.write_uploads(place, order.settings, listed, reach, barred[group], earlier)
-
-        written, skipped = write("audience")
-        return {
-            "uploads": written,
-            "skipped": skipped,
-            "exclusions": write("control")[0] if CONTROL in lists else {},
-        }
-
-    def write(self, reach: Reach, people: People, folder: Folder) -> AudienceFacts:
-        """Fill the audience's folder. `reach` includes the chosen users."""
-        order, settings, previous = self.order, self.order.settings, self.order.previous
-        name, lists, unnamed, result = f"audience/{order.campaign.key}", self._lists(), 0, None
+    def write(self, identifiers: Identifiers, people: People, folder: Folder) -> AudienceFacts:
+        """Fill the artifact's folder, and return its facts. `identifiers` must cover the selected users."""
+        request, settings = self.request, self.request.settings
+        name = f"audience/{request.campaign.key}"
+        lists = self._lists()
         members = lists[tables.ROWS]["user_id"]
-        if previous:
-            lists[CHANGES], unnamed = last_week.changes(members, previous, self.census.refused, people)
-            result = last_week.result(self.census.last_week[self.k], previous, self.as_of)
+        unnamed_removals, previous_outcome = 0, None
+        if request.previous:
+            lists[CHANGES], unnamed_removals = last_week.changes(
+                members, request.previous, self.refused_ids, people
+            )
+            previous_outcome = last_week.summarize(self.eligibility.last_week, request.previous, self.as_of)
         write_lists(folder, name, lists)
-        write_aliases(folder, reach.aliases, self.user_ids)
-        counts, left_out = describe_lists(lists), self.census.left_out[self.k]
-        if unnamed:
-            counts["removed"] += unnamed
+        write_aliases(folder, identifiers.aliases, self.user_ids)
+        counts = describe_lists(lists)
+        if unnamed_removals:
+            counts["removed"] += unnamed_removals
         return AudienceFacts(
-            key=order.campaign.key,
-            campaign_id=order.campaign.id,
+            key=request.campaign.key,
+            campaign_id=request.campaign.id,
             as_of=self.as_of,
-            model=EvaluationFacts.of(order.evaluation).served,
+            model=EvaluationFacts.of(request.evaluation).served,
             objective=settings.objective,
-            horizon_days=order.seeds.horizon_days,
-            score_means=f"The probability of converting within {order.seeds.horizon_days} days.",
-            eligible=self.target.eligible,
+            horizon_days=request.seeds.horizon_days,
+            score_means=f"The probability of converting within {request.seeds.horizon_days} days.",
+            eligible=self.rule.eligible,
             left_out={
-                reason: count for reason, count in left_out.items() if count or reason in _ALWAYS_COUNTED
+                reason: count
+                for reason, count in self.eligibility.left_out.items()
+                if count or reason in _ALWAYS_COUNTED
             },
-            only="; ".join(map(str, order.only)) or None,
+            only="; ".join(map(str, request.conditions)) or None,
             max_per_user=settings.max_per_user,
             short_by=self._short_by(len(members)),
             control_share=settings.control_share,
             holdout_share=settings.holdout_share,
-            last_week=result,
+            last_week=previous_outcome,
             warning=self._warning(len(members)),
             **counts,
-            **self._expected(),
-            **self._upload(folder, name, lists, reach),
+            **self._expectations(),
+            **self._write_uploads(folder, name, lists, identifiers),
         )
+
+    def _lists(self) -> dict[str, pd.DataFrame]:
+        """Return, by file name, the members and whichever control groups the settings ask for."""
+        settings = self.request.settings
+        rows = pd.DataFrame({"user_id": self.user_ids, "score": self.candidates["score"], "rank": 0})
+        rows[OBJECTIVES[settings.objective].column] = self.candidates["utility"]
+
+        def rows_of(group: int) -> pd.DataFrame:
+            return rows[self.candidates["group"] == group].reset_index(drop=True)
+
+        members = rows_of(groups.MEMBER)
+        lists = {tables.ROWS: members.assign(rank=members.index + 1)}
+        if settings.control_share:
+            lists[CONTROL] = rows_of(groups.CONTROL).drop(columns="rank")
+        if settings.holdout_share:
+            lists[HOLDOUT] = rows_of(groups.HELD_OUT).drop(columns="rank")
+        return lists
+
+    def _expectations(self) -> dict[str, Any]:
+        """Return the fields of `AudienceFacts` that forecast what the members will do."""
+        settings = self.request.settings
+        members = self.candidates[self.candidates["group"] == groups.MEMBER]
+        scores, utilities, values = members["score"], members["utility"], members["value"]
+        revenue = scores @ values
+        expectations = {
+            # Rounded, since the last digits of a sum over shards depend on the number of shards.
+            "eligible_mean_score": float(f"{self.eligible_score_sum / max(self.rule.eligible, 1):.6g}"),
+            "expected_revenue": round(revenue, 2) if revenue > 0 else None,
+        }
+        if OBJECTIVES[settings.objective].counts_added_conversions:
+            expectations["expected_added_conversions"] = utilities.sum()
+        if self.optimum:
+            expectations["most_profitable"] = self.optimum.facts
+            expectations["expected_profit"] = round(
+                expected_profits(settings, scores, utilities, values).sum(), 2
+            )
+        return expectations
+
+    def _short_by(self, members: int) -> int:
+        """Return how many members are missing because qualified users went to other campaigns."""
+        passed_over = round((self.qualified - len(self.candidates)) * self.rule.member_share)
+        return min(self.rule.size - members, passed_over)
+
+    def _warning(self, members: int) -> str | None:
+        """Return a sentence that explains an empty or short audience, or None if it is neither."""
+        subject = f"The audience of {self.request.campaign.id}"
+        if short_by := self._short_by(members):
+            state = f"has {members:,} of {members + short_by:,} users" if members else "is empty"
+            return (
+                f"{subject} {state}: under audience.max_per_user, the others went to other campaigns. "
+                "Raise it, or ask for fewer users."
+            )
+        return None if members else f"{subject} is empty: {self._why_empty()}."
+
+    def _why_empty(self) -> str:
+        settings, left_out = self.request.settings, self.eligibility.left_out
+        if self.optimum and settings.most_profitable and not self.optimum.facts.users:
+            return "no size is expected to earn back its cost_per_user"
+        if self.qualified:
+            return "all who could be listed are in a control group"
+        if self.rule.eligible and settings.min_probability:
+            return "nobody reaches audience.min_probability"
+        if self.rule.eligible:
+            return "the ad is expected to win nobody"
+        counts = ", ".join(f"{count:,} {reason}" for reason, count in left_out.items() if count)
+        if left_out["converted"]:
+            return (
+                f"everyone who may be listed has converted already ({counts}). To keep earlier converters, set "
+                "repeat = true, under [seeds] or in the campaign's row of campaigns"
+            )
+        return f"every user is left out ({counts})"
+
+    def _write_uploads(
+        self, folder: Folder, name: str, lists: dict[str, pd.DataFrame], identifiers: Identifiers
+    ) -> dict[str, Any]:
+        """Write the upload files of the members and the control group, and return their fields of `AudienceFacts`."""
+        request = self.request
+        published = [
+            uploads.upload_files_of(audience, self.as_of)
+            for audience in (request.previous, *request.published_since)
+            if audience
+        ]
+
+        def write(group: str, is_barred: np.ndarray) -> tuple[dict[str, Upload], dict[str, int]]:
+            target = UploadFiles(folder, name, group)
+            earlier = [files[group] for files in published]
+            user_ids = lists[GROUPS[group]]["user_id"]
+            return uploads.write_uploads(target, request.settings, user_ids, identifiers, is_barred, earlier)
+
+        # A member's contact must not reach someone else who holds it too, and whom the campaign has to leave alone.
+        sharing_ids = identifiers.sharing["user_id"]
+        has_refused = among(sharing_ids, self.refused_ids)
+        is_held_out = self.sides.is_held_out(sharing_ids, request.settings.holdout_share)
+        is_control = among(sharing_ids, self.user_ids[self.candidates["group"] == groups.CONTROL])
+        has_converted = among(sharing_ids, self.eligibility.converter_ids)
+        written, skipped = write("audience", has_refused | is_held_out | is_control | has_converted)
+        exclusions = write("control", has_refused)[0] if CONTROL in lists else {}
+        return {"uploads": written, "skipped": skipped, "exclusions": exclusions}

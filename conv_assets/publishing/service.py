@@ -4,12 +4,14 @@ Each of these holds the service lock, which is short, and reads the refusals ane
 publishes or rolls back holds the run lock too.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date
 from functools import partial
 from typing import Any
+
+import pandas as pd
 
 from conv_assets.audiences import converters, overlap
 from conv_assets.audiences.facts import AudienceFacts
@@ -19,6 +21,8 @@ from conv_assets.audiences.refusals import refusal_ledger
 from conv_assets.audiences.refusals.today import TodaysRefusals, read_today, take_back
 from conv_assets.audiences.sides import remember_sides
 from conv_assets.audiences.table import write_audience_table
+from conv_assets.features.profiles import Profiles
+from conv_assets.people import People
 from conv_assets.project import Project, Scope
 from conv_assets.project.basics.errors import InputError
 from conv_assets.project.basics.progress import log
@@ -46,7 +50,7 @@ _OVERRIDE = "To publish all the same, do `conv-assets run --force`."
 
 def _with_table(project: Project, run: Run) -> Run:
     """The run with the one table of all its audiences, as they are now."""
-    wanted = overlap.content_of(run.audiences)
+    wanted = overlap.content_fingerprint(run.audiences)
     if TABLE in run.artifacts and run.artifacts[TABLE].id == wanted:
         return run
 
@@ -65,9 +69,9 @@ def _with_table(project: Project, run: Run) -> Run:
 def _with_overlap(project: Project, run: Run, aside: Scope) -> Run:
     """The run with the overlap of its audiences, as they are now. The working files go to the store of `aside`."""
     counted = run.artifacts.get(graph.audience_overlap.name)
-    if counted is None or overlap.is_count_of(counted, run.audiences):
+    if counted is None or overlap.is_up_to_date(counted, run.audiences):
         return run
-    counted = amended(project, counted, partial(overlap.count_again, aside, counted, run.audiences))
+    counted = amended(project, counted, partial(overlap.recount, aside, counted, run.audiences))
     return replace(run, artifacts={**run.artifacts, counted.name: counted}, file=None)
 
 
@@ -93,6 +97,12 @@ def serve(project: Project, history: History, run: Run, today: TodaysRefusals) -
     return run
 
 
+def _holdout_population(project: Project) -> Iterator[pd.Series]:
+    """Yield the ids of everyone whom the stored holdout has given a side. Without a holdout there are none."""
+    if project.settings.audience.holdout_share:
+        yield from known_users(Profiles.open(project), project.store.get("users"), People.open(project))
+
+
 def put_in_service(project: Project, candidate: Candidate, force: bool = False) -> dict[str, Any]:
     """Publish a reviewed candidate, or raise `Blocked`. Returns the facts to show."""
     candidate = candidate.withholding_leaks(project, force)
@@ -115,8 +125,7 @@ def put_in_service(project: Project, candidate: Candidate, force: bool = False) 
         if lost := beyond_repair(project, run):
             raise Blocked(f"{some(lost)}: damaged in the store. `conv-assets run` builds that again.")
         converters.remember_converters(project, run.number)
-        has_holdout = project.settings.audience.holdout_share > 0
-        remember_sides(project, run.as_of, known_users(project) if has_holdout else ())
+        remember_sides(project, run.as_of, _holdout_population(project))
         history, roster = history if candidate.served else History(), read_roster(project)
         sure_day = min(logs_end(project), *(each.as_of for each in _kept(project, history, run).runs))
         record_outcomes(project, run.number, sure_day, [each.id for each in roster.campaigns.values()])

@@ -4,9 +4,11 @@ from collections.abc import Iterable
 from typing import Annotated
 
 from conv_assets.audiences import values
+from conv_assets.audiences.build import Published, build_audiences
 from conv_assets.audiences.facts import AudienceFacts
 from conv_assets.audiences.objectives import OBJECTIVES
-from conv_assets.audiences.stage import Published, build_audiences
+from conv_assets.audiences.selection.requests import AudienceInputs
+from conv_assets.audiences.sides import Sides
 from conv_assets.features.profiles import Profiles
 from conv_assets.people import contacts
 from conv_assets.people.directory import People
@@ -55,4 +57,7 @@ def audience(
     Under `max_per_user`, the given campaigns share the room that the other campaigns' stored audiences leave. Each
     then rests on those audiences and on its rivals' models, so a change to one campaign builds all again.
     """
-    return build_audiences(scope, selected, campaign_roster, published, rolled_back)
+    inputs = AudienceInputs(
+        campaign_roster, user_profiles, people, users, opt_outs, evaluation, Sides.read(scope)
+    )
+    return build_audiences(scope, inputs, selected, published, rolled_back)

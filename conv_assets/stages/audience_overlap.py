@@ -10,4 +10,4 @@ from conv_assets.roster import Roster
 @stage(group="results", settings=["audience.max_per_user"], facts=CountedOverlapFacts, published=True)
 def audience_overlap(scope: StageScope, audience: PerCampaign, campaign_roster: Roster) -> Artifact:
     """One row per pair of audiences that share users, and how many audiences each user is in."""
-    return build_overlap(scope, campaign_roster)
+    return build_overlap(scope, audience, campaign_roster)

@@ -21,4 +21,4 @@ def holdout(
     campaign_roster: Roster,
 ) -> Artifact:
     """One row per user whom `holdout_share` keeps from all campaigns, and the files that exclude them on a platform."""
-    return build_holdout(scope)
+    return build_holdout(scope, user_profiles, users, people, campaign_roster)

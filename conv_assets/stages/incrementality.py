@@ -1,6 +1,6 @@
 """The stage that builds `incrementality`."""
 
-from conv_assets.audiences.incrementality.stage import IncrementalityFacts, build_incrementality
+from conv_assets.audiences.incrementality.build import IncrementalityFacts, build_incrementality
 from conv_assets.people.directory import People
 from conv_assets.project.inputs import Log, Table
 from conv_assets.project.stage import StageScope, stage

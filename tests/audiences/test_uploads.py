@@ -4,9 +4,9 @@ import pandas as pd
 import pytest
 
 from conv_assets.audiences.facts import AudienceFacts, Upload
-from conv_assets.audiences.files import write_exact
+from conv_assets.audiences.files import write_list_csv
 from conv_assets.audiences.uploads import FORMATS
-from conv_assets.audiences.uploads.base import Place
+from conv_assets.audiences.uploads.base import UploadFiles
 from conv_assets.project.settings.audience import AudienceSettings
 from conv_assets.project.store import Folder
 
@@ -31,16 +31,16 @@ def test_ids_stay_exact_but_none_reads_as_a_formula(tmp_path):
     ids = pd.Series(
         ["007", "5727816213491965430", "-5", "NA", "=1+1", 'a,"b"', "x\ny", "1,9:0"], name="user_id"
     )
-    write_exact(Folder.at(str(tmp_path)), "ids.csv", ids.to_frame())
+    write_list_csv(Folder.at(str(tmp_path)), "ids.csv", ids.to_frame())
     written = pd.read_csv(tmp_path / "ids.csv", dtype=str, keep_default_na=False)["user_id"]
     assert written.equals(ids.replace("=1+1", "'=1+1"))
-    place = Place(Folder.at(str(tmp_path)), "audience/a", "audience")
-    assert FORMATS["xandr"].write(place, ids.to_frame().assign(person_id=ids), AudienceSettings(), [])[1] == {
-        "bad_xandr_id": 4
-    }
-    assert [line.partition(",")[0] for line in place.output.read_bytes("xandr.txt").decode().split()] == list(
-        ids[:4]
-    )
+    target = UploadFiles(Folder.at(str(tmp_path)), "audience/a", "audience")
+    assert FORMATS["xandr"].write(target, ids.to_frame().assign(person_id=ids), AudienceSettings(), [])[
+        1
+    ] == {"bad_xandr_id": 4}
+    assert [
+        line.partition(",")[0] for line in target.output.read_bytes("xandr.txt").decode().split()
+    ] == list(ids[:4])
 
 
 def test_each_destination_gets_its_own_form_and_nothing_else_holds_contacts(desk, ranked, caplog):

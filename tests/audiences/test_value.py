@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from conv_assets.audiences.selection import planning, scoring
-from conv_assets.audiences.values import Levels, build_values
+from conv_assets.audiences.values import ValueLevels, build_values
 from conv_assets.ingest import read_table
 from conv_assets.project import tables
 from conv_assets.project.basics.errors import InputError
@@ -37,7 +37,7 @@ def estimate(data, activity):
     graph.opt_outs(project)
     values = build_values(project)
     factors = values.folder.read_frame(tables.ROWS).set_index("user_id")["factor"]
-    return Levels.read(values).own["hats"] * factors[[f"u{u}" for u in range(400)]].to_numpy()
+    return ValueLevels.read(values).by_campaign["hats"] * factors[[f"u{u}" for u in range(400)]].to_numpy()
 
 
 def test_values_follow_the_truth_and_survive_refunds_and_outliers(tmp_path):
@@ -78,7 +78,7 @@ def test_value_ranks_by_expected_revenue_and_the_most_profitable_size_is_taken_o
     assert desk.facts(taken).rows == desk.facts(taken).most_profitable.users == pytest.approx(200, abs=2)
     dear = desk.facts(desk.build(most_profitable=True, cost_per_user=9, margin=1, conversion_value=8))
     assert (dear.rows, "earn back" in dear.warning) == (0, True)
-    monkeypatch.setattr(planning.Levels, "read", lambda values: Levels({}, None))
+    monkeypatch.setattr(planning.ValueLevels, "read", lambda values: ValueLevels({}, None))
     with pytest.raises(InputError, match="no conversion has a value"):
         desk.build(objective="value")
 

@@ -23,12 +23,14 @@ def test_this_week_beside_the_last(desk, monkeypatch):
     since = day_date(read_roster(desk.project).as_of - 7)
     events = desk.read("ad_events").query("event == 'conversion' and campaign_id == @desk.key")
     is_recent = events["timestamp"].dt.date >= since
-    spent, converted = set(events["user_id"][~is_recent]), set(events["user_id"][is_recent])
+    earlier_converters, converted = set(events["user_id"][~is_recent]), set(events["user_id"][is_recent])
     with (
         monkeypatch.context() as patch
     ):  # last week's list: other scores, and this week's converters still in
         patch.setattr(Model, "_logits", lambda self, users, *_: np.full(len(users), -2.0))
-        patch.setattr(Shard, "spent", lambda self, k, before=0: self.user_ids.isin(spent).to_numpy())
+        patch.setattr(
+            Shard, "is_excluded_converter", lambda self, *_: self.user_ids.isin(earlier_converters).to_numpy()
+        )
         could_be_chosen = set(desk.ids(desk.build(share=1)))
         previous = desk.a_week_old(desk.keep(desk.build(**SETTINGS), "last week"))
     before, held = (

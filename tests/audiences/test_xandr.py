@@ -3,7 +3,7 @@ from dataclasses import replace
 import pandas as pd
 
 from conv_assets.audiences.uploads import xandr
-from conv_assets.audiences.uploads.base import Place
+from conv_assets.audiences.uploads.base import UploadFiles
 from conv_assets.project.settings.audience import AudienceSettings
 from conv_assets.project.store import Folder
 
@@ -12,12 +12,12 @@ def test_a_list_that_is_too_long_for_one_file_goes_on_in_the_next(tmp_path, monk
     monkeypatch.setattr(xandr, "_FILE_BYTES", 24)
 
     def write(name, ids, *earlier):
-        place = Place(Folder.at(str(tmp_path / name)), "audience/boots", "audience")
+        target = UploadFiles(Folder.at(str(tmp_path / name)), "audience/boots", "audience")
         settings = AudienceSettings(xandr_segment="5", xandr_days=1)
         written, _ = xandr.FORMAT.write(
-            place, pd.DataFrame({"user_id": ids, "person_id": ids}), settings, earlier
+            target, pd.DataFrame({"user_id": ids, "person_id": ids}), settings, earlier
         )
-        return replace(place, written={"xandr": written})
+        return replace(target, written={"xandr": written})
 
     write("new", ["100", "200", "300"], write("old", ["100", "200", "9"]))
     assert {path.name: path.read_text() for path in (tmp_path / "new").rglob("*.txt")} == {

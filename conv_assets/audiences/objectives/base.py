@@ -1,4 +1,4 @@
-"""What an objective is given, and what it gives."""
+"""The interface of an objective, which turns predictions into the utility that users are ranked by."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,30 +11,33 @@ from conv_assets.training.encoder import Users
 
 
 @dataclass(frozen=True)
-class Scored:
-    """Some users, as one campaign sees them."""
+class Predictions:
+    """What one campaign's model predicts for a block of users."""
 
     users: Users
     probabilities: np.ndarray
-    """Of converting within the campaign's horizon."""
+    """The probability of converting within the campaign's horizon."""
     values: np.ndarray
-    """The revenue to expect of each if they do. NaN if it is not known."""
+    """The revenue to expect of each user who converts. NaN if it is not known."""
 
 
-Ranker = Callable[[Scored], np.ndarray]
-"""The worth of listing each user, in a unit that can be added up over users and campaigns. It must pickle.
+Ranker = Callable[[Predictions], np.ndarray]
+"""Returns the utility of listing each user, in a unit that adds up over users and campaigns. It must pickle.
 
-Nobody whose worth is 0 or less is listed."""
+Nobody whose utility is 0 or less is listed."""
 
 
 @dataclass(frozen=True)
 class Objective:
+    """One choice for `audience.objective`."""
+
     ranker: Callable[[Scope, Campaign], Ranker]
-    """It may raise an `InputError` that says what the objective needs."""
+    """Returns a campaign's ranker. It may raise an `InputError` that says what the objective needs."""
     column: str = "score"
-    """The column of `audience.csv` that holds the worth."""
+    """The column of `audience.csv` that holds the utility."""
     inputs: tuple[str, ...] = ()
     """The stages that `ranker` reads."""
     needs_values: bool = False
+    """Whether it is an error if no conversion has a value."""
     counts_added_conversions: bool = False
-    """Whether a worth is the conversions that the ad adds. Then only those count towards profit."""
+    """Whether the utility is the conversions that the ad adds. Then only those count towards profit."""

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from conv_assets.audiences.objectives.base import Objective, Scored
+from conv_assets.audiences.objectives.base import Objective, Predictions
 
 
-def _probability(scored: Scored) -> np.ndarray:
-    return scored.probabilities
+def _probability(predictions: Predictions) -> np.ndarray:
+    return predictions.probabilities
 
 
 OBJECTIVE = Objective(lambda scope, campaign: _probability)

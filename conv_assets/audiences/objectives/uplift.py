@@ -4,14 +4,14 @@ from functools import partial
 
 import numpy as np
 
-from conv_assets.audiences.objectives.base import Objective, Ranker, Scored
+from conv_assets.audiences.objectives.base import Objective, Predictions, Ranker
 from conv_assets.audiences.uplift import Uplift
 from conv_assets.project import Scope
 from conv_assets.roster import Campaign
 
 
-def _added(model: Uplift, scored: Scored) -> np.ndarray:
-    return model.added(scored.users, scored.probabilities)
+def _added(model: Uplift, predictions: Predictions) -> np.ndarray:
+    return model.added(predictions.users, predictions.probabilities)
 
 
 def _ranker(scope: Scope, campaign: Campaign) -> Ranker:

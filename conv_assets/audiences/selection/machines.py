@@ -1,4 +1,4 @@
-"""Users whose volume of activity marks them as robots. What they buy does not count towards it."""
+"""Finds the users whose volume of activity marks them as robots. What they buy does not count towards it."""
 
 from functools import partial
 
@@ -20,8 +20,8 @@ def _is_over(volumes: pd.DataFrame, daily: int, total: float) -> np.ndarray:
     return ((volumes["busiest_day_events"] > daily) | (volumes["events"] > total)).to_numpy()
 
 
-def _browsing(scope: Scope, profiles: Profiles, user_ids: pd.Series) -> pd.DataFrame:
-    """These users' `events` and `busiest_day_events` in the profile window, without their purchases.
+def _browsing_volumes(scope: Scope, profiles: Profiles, user_ids: pd.Series) -> pd.DataFrame:
+    """Return these users' `events` and `busiest_day_events` in the profile window, without their purchases.
 
     A purchase is a row whose kind says so, or that has a value and no kind. Rows with an item but no kind
     or URL may be the lines of an order, so those of one moment count as one event.
@@ -46,28 +46,32 @@ def _browsing(scope: Scope, profiles: Profiles, user_ids: pd.Series) -> pd.DataF
 
 
 def _event_counts(profiles: Profiles, shard: int) -> pd.Series:
-    """How many of the shard's active users have each number of events."""
+    """Return how many of the shard's active users have each number of events."""
     events = profiles.users(shard)["events"]
     return events[events > 0].value_counts()
 
 
 def _suspects(profiles: Profiles, limits: tuple[int, float], shard: int) -> pd.Series:
+    """Return the ids of the shard's users who are over a limit when their purchases are counted too."""
     users = profiles.users(shard)
     return users["user_id"][_is_over(users, *limits)]
 
 
 def find_machines(scope: Scope, profiles: Profiles, settings: AudienceSettings) -> pd.Series:
-    """The ids of those who have too many events in a day, or far more than the network's heavy users.
+    """Return the ids of those who have too many events in a day, or far more than the network's heavy users.
 
     The profiles count all events. The log is read only for those whom these counts put over a limit.
     """
     shards = range(profiles.shards)
-    holders = pd.concat(scope.engine.map(partial(_event_counts, profiles), shards)).groupby(level=0).sum()
-    place = np.searchsorted(holders.cumsum(), int(_HEAVY_QUANTILE * (holders.sum() - 1)), "right")
-    heavy = holders.index[place] if len(holders) else 0
-    limits = settings.max_daily_events, max(settings.max_volume_ratio * heavy, _ALWAYS_HUMAN_EVENTS)
+    histogram = pd.concat(scope.engine.map(partial(_event_counts, profiles), shards)).groupby(level=0).sum()
+    position = np.searchsorted(histogram.cumsum(), int(_HEAVY_QUANTILE * (histogram.sum() - 1)), "right")
+    heavy_user_events = histogram.index[position] if len(histogram) else 0
+    limits = (
+        settings.max_daily_events,
+        max(settings.max_volume_ratio * heavy_user_events, _ALWAYS_HUMAN_EVENTS),
+    )
     suspects = pd.concat(scope.engine.map(partial(_suspects, profiles, limits), shards))
     if suspects.empty:
         return suspects
-    volumes = _browsing(scope, profiles, suspects)
+    volumes = _browsing_volumes(scope, profiles, suspects)
     return volumes["user_id"][_is_over(volumes, *limits)]

@@ -1,26 +1,37 @@
-"""The passes that build audiences: count the users, score the shards, then write each batch of campaigns."""
+"""Runs the passes over the shards that build audiences.
 
-from collections.abc import Collection, Iterable
+1. `counting` counts the eligible users, which fixes each audience's size.
+2. `profit` finds the most profitable size, for the campaigns that have costs.
+3. `ranking` shortlists each campaign's best users. Under `max_per_user`, `sharing` allocates them instead.
+4. `writing` turns each batch of shortlists into audiences.
+"""
+
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from math import ceil
 
 import numpy as np
 import pandas as pd
 
 from conv_assets.audiences import uploads
 from conv_assets.audiences.groups import member_share
-from conv_assets.audiences.selection.census import Census, take_census
+from conv_assets.audiences.selection.counting import Eligibility, count_eligible
 from conv_assets.audiences.selection.population import Population
-from conv_assets.audiences.selection.profit import Optimum, find_optima
-from conv_assets.audiences.selection.ranking import Shortlists, Target, shortlist_shard
-from conv_assets.audiences.selection.requests import AudienceRequest
-from conv_assets.audiences.selection.scoring import Scorer, value_level
-from conv_assets.audiences.selection.sharing import share_users
-from conv_assets.audiences.sides import Sides
-from conv_assets.audiences.uploads import Reach
-from conv_assets.audiences.values import Levels, build_values
-from conv_assets.audiences.writing import Draft
+from conv_assets.audiences.selection.profit import ProfitOptimum, find_optima
+from conv_assets.audiences.selection.ranking import (
+    QUALIFIED,
+    SCORE_SUM,
+    SelectionRule,
+    Shortlists,
+    shortlist_shard,
+)
+from conv_assets.audiences.selection.requests import AudienceInputs, AudienceRequest
+from conv_assets.audiences.selection.scoring import BlockScorer, value_level
+from conv_assets.audiences.selection.sharing import allocate_users
+from conv_assets.audiences.uploads import Identifiers
+from conv_assets.audiences.values import ValueLevels, build_values
+from conv_assets.audiences.writing import SelectedAudience
 from conv_assets.features.profiles import Profiles
 from conv_assets.people.contacts import build_contacts
 from conv_assets.project import StageScope
@@ -29,106 +40,139 @@ from conv_assets.project.basics.runs import even_runs
 from conv_assets.project.store import Artifact
 from conv_assets.project.store.scratch import scratch_folder
 
-_FEWEST_BATCHES, _BATCH_PLACES = 4, 400_000
+_MIN_BATCHES = 4
+_BATCH_MEMBERS = 400_000
 
 
-def _target(order: AudienceRequest, eligible: int, optimum: Optimum | None) -> Target:
-    settings, size, least_worth = order.settings, order.size(eligible), 0.0
+def _selection_rule(request: AudienceRequest, eligible: int, optimum: ProfitOptimum | None) -> SelectionRule:
+    settings = request.settings
+    size = request.max_size(eligible)
+    min_utility = 0.0
     if optimum and settings.most_profitable:
-        size, least_worth = min(size, optimum.facts.users), optimum.least_worth
-    return Target(size, eligible, member_share(settings), settings.min_probability or 0, least_worth)
+        size = min(size, optimum.facts.users)
+        min_utility = optimum.min_utility
+    return SelectionRule(size, eligible, member_share(settings), settings.min_probability or 0, min_utility)
 
 
-def _batches(campaigns: list[int], targets: list[Target]) -> list[list[int]]:
-    """Runs of campaigns whose lists fit in memory together, and enough runs to keep some cores busy."""
-    places = [targets[k].size + 1 for k in campaigns]
-    return even_runs(campaigns, places, max(-(-sum(places) // _BATCH_PLACES), _FEWEST_BATCHES))
+def _batches(campaign_indices: list[int], rules: list[SelectionRule]) -> list[list[int]]:
+    """Split the campaigns into batches whose lists fit in memory together, and into enough to keep some cores busy."""
+    sizes = [rules[index].size + 1 for index in campaign_indices]
+    return even_runs(campaign_indices, sizes, max(ceil(sum(sizes) / _BATCH_MEMBERS), _MIN_BATCHES))
 
 
-def _user_ids(profiles: Profiles, lists: Iterable[np.ndarray]) -> pd.Series:
-    """Of the candidates in these lists, one list after another."""
-    shards, rows = (
-        np.concatenate(each) for each in zip(*((c["shard"], c["row"]) for c in lists), strict=True)
-    )
-    found = [profiles.users(shard)["user_id"].take(rows[shards == shard]) for shard in range(profiles.shards)]
-    return pd.concat(found).take(np.argsort(np.argsort(shards, kind="stable"))).reset_index(drop=True)
+def _look_up_user_ids(profiles: Profiles, candidate_lists: Collection[np.ndarray]) -> pd.Series:
+    """Return the ids of the candidates, one list after another. Each shard is read once."""
+    shards = np.concatenate([candidates["shard"] for candidates in candidate_lists])
+    rows = np.concatenate([candidates["row"] for candidates in candidate_lists])
+    by_shard = [
+        profiles.users(shard)["user_id"].take(rows[shards == shard]) for shard in range(profiles.shards)
+    ]
+    original_order = np.argsort(np.argsort(shards, kind="stable"))
+    return pd.concat(by_shard).take(original_order).reset_index(drop=True)
 
 
 @dataclass(frozen=True)
-class _Writer:
+class _AudienceWriter:
+    """What a worker needs to turn shortlists into audiences. The lists and mappings are by campaign index."""
+
     scope: StageScope
     population: Population
-    census: Census
-    targets: list[Target]
-    optima: dict[int, Optimum]
+    eligibility: list[Eligibility]
+    refused_ids: pd.Series
+    rules: list[SelectionRule]
+    optima: dict[int, ProfitOptimum]
     contacts: Artifact | None
-    keys: dict[int, Any]
-    """For each campaign to write, what its cache key holds beside the stage's declaration."""
+    cache_params: dict[int, object]
 
-    def write(self, lists: Shortlists, tallies: np.ndarray, batch: list[int]) -> list[int]:
-        """Returns the campaigns for which some shard kept too few users."""
-        found = {k: self.targets[k].choose(each) for k, each in lists.read(batch).items() if k in self.keys}
-        if chosen := {k: each for k, each in found.items() if each is not None}:
-            profiles = self.population.profiles
-            user_ids = _user_ids(profiles, chosen.values())
-            reach = Reach.read(self.contacts, self.population.people, user_ids)
-            for k, users in chosen.items():
-                order, own, user_ids = (
-                    self.population.orders[k],
-                    user_ids[: len(users)],
-                    user_ids[len(users) :],
-                )
-                known = self.census, self.targets[k], self.optima.get(k), tallies[k]
-                draft = Draft(
-                    k,
-                    order,
-                    profiles.facts.as_of,
-                    *known,
-                    users,
-                    own.reset_index(drop=True),
-                    self.population.sides,
-                )
-                self.scope.build(
-                    partial(draft.write, reach, self.population.people), order.campaign, params=self.keys[k]
-                )
-        return [k for k in found if k not in chosen]
+    def write_batch(self, shortlists: Shortlists, totals: np.ndarray, batch: list[int]) -> list[int]:
+        """Build the batch's audiences, and return the campaigns that need longer shortlists first."""
+        selections = {
+            index: self.rules[index].select(candidates)
+            for index, candidates in shortlists.read(batch).items()
+            if index in self.cache_params
+        }
+        complete = {index: selected for index, selected in selections.items() if selected is not None}
+        if complete:
+            self._write(complete, totals)
+        return [index for index in selections if index not in complete]
+
+    def _write(self, selections: dict[int, np.ndarray], totals: np.ndarray) -> None:
+        population = self.population
+        user_ids = _look_up_user_ids(population.profiles, selections.values())
+        identifiers = Identifiers.read(self.contacts, population.people, user_ids)
+        start = 0
+        for index, candidates in selections.items():
+            audience = SelectedAudience(
+                request=population.requests[index],
+                as_of=population.profiles.facts.as_of,
+                rule=self.rules[index],
+                eligibility=self.eligibility[index],
+                optimum=self.optima.get(index),
+                eligible_score_sum=totals[index, SCORE_SUM],
+                qualified=int(totals[index, QUALIFIED]),
+                candidates=candidates,
+                user_ids=user_ids[start : start + len(candidates)].reset_index(drop=True),
+                refused_ids=self.refused_ids,
+                sides=population.sides,
+            )
+            write = partial(audience.write, identifiers, population.people)
+            self.scope.build(write, audience.request.campaign, params=self.cache_params[index])
+            start += len(candidates)
 
 
-def build_plan(
+def select_and_write(
     scope: StageScope,
-    orders: list[AudienceRequest],
-    keys: dict[int, Any],
-    settled: Collection[Artifact],
-    cap: int | None,
-    sides: Sides,
+    inputs: AudienceInputs,
+    requests: list[AudienceRequest],
+    cache_params: dict[int, object],
+    existing: list[Artifact],
+    max_per_user: int | None,
 ) -> None:
-    """Choose the users for all `orders`, and write the audiences of those in `keys`, by their place in the list.
+    """Select the users for all requests, and store the audiences of those in `cache_params`.
 
-    With a `cap`, the orders compete for the room that the `settled` audiences leave.
+    Args:
+        scope: The `audience` stage's scope.
+        inputs: The assets that all campaigns share.
+        requests: The audiences that take part in the selection.
+        cache_params: By campaign index, what each audience to store adds to the stage's cache key.
+        existing: The other campaigns' audiences, whose users count against `max_per_user`.
+        max_per_user: If set, the requests compete for the capacity that the `existing` audiences leave.
     """
-    engine, values = scope.engine, build_values(scope)
-    levels = list(map(partial(value_level, levels=Levels.read(values)), orders))
-    contacts = (
-        build_contacts(scope)
-        if any(uploads.by_contact(each.settings.destinations) for each in orders)
-        else None
-    )
+    engine, shards = scope.engine, inputs.profiles.shards
+    values = build_values(scope)
+    levels = ValueLevels.read(values)
+    value_levels = [value_level(request, levels) for request in requests]
+    needs_contacts = any(uploads.by_contact(request.settings.destinations) for request in requests)
+    contacts = build_contacts(scope) if needs_contacts else None
+
     with scratch_folder(scope.store) as scratch:
-        population = Population.prepare(scope, orders, list(settled), sides, contacts, values, scratch)
-        (scorer,) = engine.persist(partial(Scorer, scope, levels), [population])
-        census, shards = take_census(engine, population), population.profiles.shards
-        optima = find_optima(engine, scorer, population, census)
-        targets = [_target(order, census.eligible(k), optima.get(k)) for k, order in enumerate(orders)]
-        writer = _Writer(scope, population, census, targets, optima, contacts, keys)
-        waiting, keep_all = list(range(len(orders))), False
-        while waiting:
-            lists = Shortlists(scratch / ("all" if keep_all else "best"), _batches(waiting, targets))
-            if cap and len(orders) > 1:
-                tallies = share_users(engine, scorer, population, targets, lists, cap)
+        population = Population.partition(scope, inputs, requests, existing, contacts, values, scratch)
+        [scorer] = engine.persist(partial(BlockScorer, scope, value_levels), [population])
+        eligibility, refused_ids = count_eligible(engine, population)
+        eligible = [counts.eligible for counts in eligibility]
+        optima = find_optima(engine, scorer, population, eligible)
+        rules = [
+            _selection_rule(request, eligible[index], optima.get(index))
+            for index, request in enumerate(requests)
+        ]
+        writer = _AudienceWriter(
+            scope, population, eligibility, refused_ids, rules, optima, contacts, cache_params
+        )
+
+        # The second pass is rare. It is for the campaigns whose shortlists the first has truncated too early.
+        pending = list(range(len(requests)))
+        for truncate in (True, False):
+            shortlists = Shortlists(scratch / ("best" if truncate else "all"), _batches(pending, rules))
+            if max_per_user and len(requests) > 1:
+                totals = allocate_users(engine, scorer, population, rules, shortlists, max_per_user)
             else:
-                score = partial(shortlist_shard, targets=targets, lists=lists, keep_all=keep_all)
-                scored = engine.map(score, [scorer] * shards, range(shards))
-                tallies = np.sum(list(tracked(scored, shards, "Scoring shards")), axis=0)
-            written = engine.map_in_processes(partial(writer.write, lists, tallies), lists.batches)
-            short = tracked(written, len(lists.batches), "Audiences, in batches")
-            waiting, keep_all = [k for batch in short for k in batch], True
+                shortlist = partial(shortlist_shard, rules=rules, shortlists=shortlists, truncate=truncate)
+                by_shard = engine.map(shortlist, [scorer] * shards, range(shards))
+                totals = np.sum(list(tracked(by_shard, shards, "Scoring shards")), axis=0)
+            by_batch = engine.map_in_processes(
+                partial(writer.write_batch, shortlists, totals), shortlists.batches
+            )
+            incomplete = tracked(by_batch, len(shortlists.batches), "Audiences, in batches")
+            pending = [index for batch in incomplete for index in batch]
+            if not pending:
+                break

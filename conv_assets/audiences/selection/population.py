@@ -1,7 +1,15 @@
-"""The profiled users, and which of them each campaign may reach, a shard at a time.
+"""Decides which of the profiled users each campaign may select, one shard at a time.
 
-All that bears on a user, from their consent to last week's lists, is first cut up as the profiles are. So no
-process holds a row for every user.
+Everything that bears on a user, from their consent to last week's lists, is first partitioned like the profiles. So no
+process holds a row for every user. The partitioned tables are:
+
+- `opted_out`, `declined`, `consenting`: the refusals. See `refusals.stored.Refusals`.
+- `machines-...`: the robots, for each combination of limits that a campaign sets.
+- `traits`: the columns of `users` that some `audience_only` names.
+- `sharing`: the users who hold a contact that another id holds too.
+- `values`: each buyer's spending `factor`. See `values`.
+- `converters`: each campaign's converters. See `converters.read_converters`.
+- `previous`, `existing`: the users of last week's audiences, and of this week's audiences that are not being built.
 """
 
 from collections.abc import Iterable, Iterator
@@ -16,12 +24,12 @@ import pyarrow.compute as pc
 
 from conv_assets.audiences import groups
 from conv_assets.audiences.converters import read_converters
-from conv_assets.audiences.files import GROUPS
+from conv_assets.audiences.files import group_files
 from conv_assets.audiences.refusals import stored as refusals
 from conv_assets.audiences.selection.machines import find_machines
 from conv_assets.audiences.selection.only import Condition, columns_of
-from conv_assets.audiences.selection.requests import AudienceRequest
-from conv_assets.audiences.selection.scratch import Sharded
+from conv_assets.audiences.selection.requests import AudienceInputs, AudienceRequest
+from conv_assets.audiences.selection.scratch import ShardedTables
 from conv_assets.audiences.sides import Sides, control_of
 from conv_assets.features.profiles import Profiles
 from conv_assets.people import People
@@ -31,110 +39,148 @@ from conv_assets.project.basics.keys import uniform
 from conv_assets.project.settings.audience import AudienceSettings
 from conv_assets.project.store import Artifact, Folder
 from conv_assets.project.store.lineage import require_built_from
-from conv_assets.roster import read_roster
+from conv_assets.roster import Roster
 
-_REFUSALS = {"opted_out": tables.ROWS, "declined": refusals.DECLINED, "consenting": refusals.CONSENTING}
 _MAY_LACK_PROFILES = ("converters", "previous", "sharing")
 
 
-def current_profiles(scope: Scope) -> Profiles:
-    """Refuses profiles of another as-of day than the run's."""
-    profiles, roster = Profiles.open(scope), read_roster(scope)
+def require_current_profiles(profiles: Profiles, roster: Roster) -> None:
+    """Raise an `InputError` if the profiles were built for another as-of day than the run's."""
     if profiles.facts.as_of != roster.as_of:
         require_built_from(profiles.artifact, roster.artifact)
-    return profiles
 
 
-def _machines_name(settings: AudienceSettings) -> str:
+def _machines_table(settings: AudienceSettings) -> str:
     return f"machines-{settings.max_daily_events}-{settings.max_volume_ratio}"
 
 
-def listed_in(audiences: Iterable[Artifact | None]) -> Iterator[pa.Table]:
-    """`user_id`, `group`, and `campaign`: the audience's place in the list."""
-    for k, audience in enumerate(audiences):
-        for group, file in enumerate(GROUPS.values()):
-            if audience and audience.folder.exists(file):
-                ids = audience.folder.read_table(file, ["user_id"])["user_id"].cast(pa.string())
-                same = {"campaign": np.int32(k), "group": np.int8(group)}
-                yield pa.table({"user_id": ids} | {name: np.full(len(ids), x) for name, x in same.items()})
+def read_memberships(audiences: Iterable[Artifact | None]) -> Iterator[pa.Table]:
+    """Yield everyone whom the audiences selected: `user_id`, `campaign` (the audience's position) and `group`."""
+    for position, audience in enumerate(audiences):
+        if audience is None:
+            continue
+        for group, file in group_files(audience).items():
+            user_ids = audience.folder.read_table(file, ["user_id"])["user_id"].cast(pa.string())
+            yield pa.table(
+                {
+                    "user_id": user_ids,
+                    "campaign": np.full(len(user_ids), position, np.int32),
+                    "group": np.full(len(user_ids), groups.CODES[group], np.int8),
+                }
+            )
 
 
-def _traits(scope: Scope, people: People, columns: list[str]) -> Iterator[pa.Table]:
-    """Yield these columns of `users` by person. The rows of a person's aliases fill the blanks of their own."""
+def _read_traits(users: Artifact, people: People, columns: list[str]) -> Iterator[pa.Table]:
+    """Yield these columns of `users` by person. The rows of a person's aliases fill the blanks in the person's row."""
     linked_ids = pa.chunked_array(
         [*people.aliases["user_id"].chunks, *people.aliases["person_id"].chunks], pa.string()
     )
     linked = []
-    for rows in scope.store.get("users").folder.read_batches(tables.ROWS, ["user_id", *columns]):
+    for rows in users.folder.read_batches(tables.ROWS, ["user_id", *columns]):
         is_linked = pc.is_in(rows["user_id"], linked_ids)
         linked.append(rows.filter(is_linked).to_pandas())
         yield rows.filter(pc.invert(is_linked))
     if any(map(len, linked)):
         merged = pd.concat(linked, ignore_index=True)
         person_ids = people.person_ids(merged["user_id"])
-        own_first = merged.assign(user_id=person_ids).iloc[
-            np.argsort(merged["user_id"] != person_ids, kind="stable")
-        ]
-        yield pa.Table.from_pandas(own_first.groupby("user_id", as_index=False).first(), rows.schema)
+        is_alias = merged["user_id"] != person_ids
+        aliases_last = merged.assign(user_id=person_ids).iloc[np.argsort(is_alias, kind="stable")]
+        yield pa.Table.from_pandas(aliases_last.groupby("user_id", as_index=False).first(), rows.schema)
 
 
 @dataclass(frozen=True)
 class Population:
-    """Campaigns are numbered by their place in `orders`."""
+    """All users and the campaigns that select from them. It holds no rows, so it is cheap to send to a worker.
+
+    Attributes:
+        profiles: The users' profiles, whose shards are the units of work.
+        requests: The audiences to build, by campaign index.
+        tables: The partitioned tables that this module's docstring lists.
+        requires_consent: Whether only users who have said yes may be listed.
+        people: Which ids belong to one person.
+        sides: The draws that put users into control groups.
+    """
 
     profiles: Profiles
-    orders: list[AudienceRequest]
-    cut: Sharded
-    asks_consent: bool
+    requests: list[AudienceRequest]
+    tables: ShardedTables
+    requires_consent: bool
     people: People
     sides: Sides
 
     @staticmethod
-    def prepare(
+    def partition(
         scope: Scope,
-        orders: list[AudienceRequest],
-        settled: list[Artifact],
-        sides: Sides,
+        inputs: AudienceInputs,
+        requests: list[AudienceRequest],
+        existing: list[Artifact],
         contacts: Artifact | None,
         values: Artifact,
         scratch: Folder,
     ) -> "Population":
-        """`settled` are other campaigns' audiences, whose places count against `max_per_user`."""
-        profiles, refused = current_profiles(scope), scope.store.get(refusals.NAME).folder
-        cut, people = Sharded(scratch / "users", profiles.shards), People.open(scope)
-        for name, file in _REFUSALS.items():
-            if name == "opted_out" or refused.exists(file):
-                cut.write(name, refused.read_batches(file, ["user_id"]))
-        for name, settings in {_machines_name(each.settings): each.settings for each in orders}.items():
-            cut.write(name, [pa.table({"user_id": find_machines(scope, profiles, settings).astype("str")})])
-        if columns := columns_of(order.only for order in orders):
-            cut.write("traits", _traits(scope, people, columns))
+        """Write the partitioned tables into `scratch`, and return the population that reads them.
+
+        Args:
+            scope: Gives the logs and the ledger of converters.
+            inputs: The profiles, people and refusals.
+            requests: The audiences to build.
+            existing: Other campaigns' audiences, whose users count against `max_per_user`.
+            contacts: The artifact of `build_contacts`, or None if no upload format needs contacts.
+            values: The artifact of `build_values`.
+            scratch: A temporary folder that outlives the population.
+        """
+        profiles, people = inputs.profiles, inputs.people
+        require_current_profiles(profiles, inputs.roster)
+        sharded = ShardedTables(scratch / "users", profiles.shards)
+
+        opt_outs = inputs.opt_outs.artifact.folder
+        sharded.write("opted_out", opt_outs.read_batches(tables.ROWS, ["user_id"]))
+        for name, file in (("declined", refusals.DECLINED), ("consenting", refusals.CONSENTING)):
+            if opt_outs.exists(file):
+                sharded.write(name, opt_outs.read_batches(file, ["user_id"]))
+        machine_limits = {_machines_table(request.settings): request.settings for request in requests}
+        for name, settings in machine_limits.items():
+            sharded.write(
+                name, [pa.table({"user_id": find_machines(scope, profiles, settings).astype("str")})]
+            )
+        if columns := columns_of(request.conditions for request in requests):
+            sharded.write("traits", _read_traits(inputs.users.artifact, people, columns))
         sharing = read_sharing(contacts, people)[["user_id"]]
-        cut.write("sharing", [pa.Table.from_pandas(sharing, preserve_index=False)])
-        cut.write("values", values.folder.read_batches(tables.ROWS))
-        known_ids = chain(
-            [sharing["user_id"]], (profiles.users(shard)["user_id"] for shard in range(profiles.shards))
+        sharded.write("sharing", [pa.Table.from_pandas(sharing, preserve_index=False)])
+        sharded.write("values", values.folder.read_batches(tables.ROWS))
+
+        profiled_ids = (profiles.users(shard)["user_id"] for shard in range(profiles.shards))
+        known_ids = chain([sharing["user_id"]], profiled_ids)
+        campaigns = [request.campaign for request in requests]
+        sharded.write("converters", [read_converters(scope, campaigns, profiles.facts.as_of, known_ids)])
+        previous = read_memberships(request.previous for request in requests)
+        sharded.write("previous", map(people.by_person, previous))
+        sharded.write("existing", read_memberships(existing))
+        return Population(
+            profiles, requests, sharded, opt_outs.exists(refusals.CONSENTING), people, inputs.sides
         )
-        campaigns = [order.campaign for order in orders]
-        cut.write("converters", [read_converters(scope, campaigns, profiles.facts.as_of, known_ids)])
-        cut.write("previous", map(people.by_person, listed_in(order.previous for order in orders)))
-        cut.write("settled", listed_in(settled))
-        return Population(profiles, orders, cut, refused.exists(refusals.CONSENTING), people, sides)
 
 
 class Shard:
-    """One shard's users, as arrays. The first `profiled` are those of `Profiles.users`, in that order.
+    """One shard's users. Its methods return arrays with one entry for each user, unless they say otherwise.
 
-    The others have no profile, and are here because they converted, were listed last week or share a contact.
+    The first `profiled` users are those of `Profiles.users`, in that order. The others have no profile, and are here
+    because they converted, were listed last week or share a contact.
     """
 
-    def __init__(self, population: Population, number: int) -> None:
-        self.population, self.number, self.orders = population, number, population.orders
-        users = population.profiles.users(number)
-        self.profiled, self.first_days = len(users), users["first_day"].to_numpy()
-        named = [population.cut.read(name, number) for name in _MAY_LACK_PROFILES]
-        ids = [pa.chunked_array(users["user_id"]), *(rows["user_id"] for rows in named if rows)]
-        self._ids = pa.chunked_array([each.cast(pa.large_string()).combine_chunks() for each in ids]).unique()
+    def __init__(self, population: Population, index: int) -> None:
+        self.population = population
+        self.index = index
+        self.requests = population.requests
+        users = population.profiles.users(index)
+        self.profiled = len(users)
+        self.first_days = users["first_day"].to_numpy()
+
+        other_tables = [population.tables.read(name, index) for name in _MAY_LACK_PROFILES]
+        id_columns = [pa.chunked_array(users["user_id"]), *(rows["user_id"] for rows in other_tables if rows)]
+        self._ids = pa.chunked_array(
+            [ids.cast(pa.large_string()).combine_chunks() for ids in id_columns]
+        ).unique()
         self.user_ids = self._ids.to_pandas()
         self._masks: dict[str | Condition, np.ndarray] = {}
         self._by_campaign: dict[str, dict[object, pd.DataFrame]] = {}
@@ -142,106 +188,121 @@ class Shard:
     def __len__(self) -> int:
         return len(self.user_ids)
 
-    def _rows(self, name: str) -> pd.DataFrame | None:
-        """A table's rows for these users, with `_row` in place of `user_id`."""
-        if (rows := self.population.cut.read(name, self.number)) is None:
+    def _read(self, table: str) -> pd.DataFrame | None:
+        """Return a table's rows for these users, with the user's position `_row` in place of `user_id`."""
+        rows = self.population.tables.read(table, self.index)
+        if rows is None:
             return None
-        found = pc.index_in(rows["user_id"].cast(pa.large_string()), self._ids)
-        return rows.drop_columns("user_id").append_column("_row", found).filter(found.is_valid()).to_pandas()
+        positions = pc.index_in(rows["user_id"].cast(pa.large_string()), self._ids)
+        return (
+            rows.drop_columns("user_id")
+            .append_column("_row", positions)
+            .filter(positions.is_valid())
+            .to_pandas()
+        )
 
-    def mask(self, rows: pd.DataFrame | None) -> np.ndarray:
-        marked = np.zeros(len(self), bool)
+    def _mask(self, rows: pd.DataFrame | None) -> np.ndarray:
+        mask = np.zeros(len(self), bool)
         if rows is not None:
-            marked[rows["_row"]] = True
-        return marked
+            mask[rows["_row"]] = True
+        return mask
 
-    def among(self, name: str) -> np.ndarray:
-        """Whether the table of this name lists each user."""
-        if name not in self._masks:
-            self._masks[name] = self.mask(self._rows(name))
-        return self._masks[name]
+    def is_in(self, table: str) -> np.ndarray:
+        """Return whether the named table lists each user."""
+        if table not in self._masks:
+            self._masks[table] = self._mask(self._read(table))
+        return self._masks[table]
 
-    def of_campaign(self, name: str, k: int, column: str, least: float, below: float) -> np.ndarray:
-        """Whether each user has a row of this campaign in the table, with `least <= column < below`."""
-        if name not in self._by_campaign:
-            rows = self._rows(name)
-            self._by_campaign[name] = {} if rows is None else dict(list(rows.groupby("campaign")))
-        own = self._by_campaign[name].get(k)
-        return self.mask(None if own is None else own[own[column].between(least, below, "left")])
+    def has_row(
+        self, table: str, campaign_index: int, column: str, at_least: float = -np.inf, below: float = np.inf
+    ) -> np.ndarray:
+        """Return whether each user has a row of this campaign in the table, with `at_least <= column < below`."""
+        if table not in self._by_campaign:
+            rows = self._read(table)
+            self._by_campaign[table] = {} if rows is None else dict(list(rows.groupby("campaign")))
+        rows = self._by_campaign[table].get(campaign_index)
+        return self._mask(None if rows is None else rows[rows[column].between(at_least, below, "left")])
 
     def _meets(self, condition: Condition) -> np.ndarray:
         if condition not in self._masks:
-            rows = self._traits
-            self._masks[condition] = self.mask(
-                None if rows is None else rows[condition.holds(rows[condition.column])]
-            )
+            traits = self._traits
+            matching = None if traits is None else traits[condition.holds(traits[condition.column])]
+            self._masks[condition] = self._mask(matching)
         return self._masks[condition]
 
     @cached_property
     def _traits(self) -> pd.DataFrame | None:
-        return self._rows("traits")
+        return self._read("traits")
 
     @cached_property
-    def _lack_consent(self) -> np.ndarray:
-        if self.population.asks_consent:
-            return ~self.among("consenting") | self.among("declined")
-        return self.among("declined")
+    def _lacks_consent(self) -> np.ndarray:
+        if self.population.requires_consent:
+            return ~self.is_in("consenting") | self.is_in("declined")
+        return self.is_in("declined")
 
     @cached_property
-    def refusing(self) -> np.ndarray:
-        return self.among("opted_out") | self._lack_consent
+    def _is_held_out(self) -> np.ndarray:
+        return self.population.sides.is_held_out(self.user_ids, self.requests[0].settings.holdout_share)
 
     @cached_property
-    def draws(self) -> np.ndarray:
-        """They break ties."""
+    def has_refused(self) -> np.ndarray:
+        """Whether each user has opted out or lacks consent."""
+        return self.is_in("opted_out") | self._lacks_consent
+
+    @cached_property
+    def tie_breakers(self) -> np.ndarray:
+        """A hash of each user's id in [0, 1), which orders users of equal utility."""
         return uniform(self.user_ids, "rank")
 
     @cached_property
-    def held_out(self) -> np.ndarray:
-        return self.population.sides.is_held_out(self.user_ids, self.orders[0].settings.holdout_share)
-
-    @cached_property
-    def places(self) -> np.ndarray:
-        """In how many of the settled audiences each user is, or would have been."""
-        rows = self._rows("settled")
+    def existing_memberships(self) -> np.ndarray:
+        """How many of the audiences that are not being built have selected each user, as a member or as a control."""
+        rows = self._read("existing")
         return np.bincount([] if rows is None else rows["_row"], minlength=len(self))
 
     @cached_property
     def value_factors(self) -> np.ndarray:
+        """What each user spends relative to a typical buyer. It is 1 for those who have bought nothing."""
         factors = np.ones(len(self))
-        if (rows := self._rows("values")) is not None:
+        if (rows := self._read("values")) is not None:
             factors[rows["_row"]] = rows["factor"]
         return factors
 
-    def spent(self, k: int, before: float = np.inf) -> np.ndarray:
-        """Those who are left out for having converted before this day."""
-        return self.of_campaign(
-            "converters", k, "day", -np.inf, -np.inf if self.orders[k].seeds.repeat else before
-        )
+    def is_excluded_converter(self, campaign_index: int, before_day: float = np.inf) -> np.ndarray:
+        """Return whether the campaign leaves each user out for having converted before this day."""
+        if self.requests[campaign_index].seeds.repeat:
+            return np.zeros(len(self), bool)
+        return self.has_row("converters", campaign_index, "day", below=before_day)
 
-    def reasons(self, k: int, before: float = np.inf) -> dict[str, np.ndarray]:
-        """Which profiled users the campaign leaves out, each under the first reason that holds."""
-        order, earlier = self.orders[k], np.zeros(self.profiled, bool)
-        reasons = {"opted_out": self.among("opted_out"), "no_consent": self._lack_consent}
-        if order.only:
-            reasons["not_in_audience_only"] = ~np.all(list(map(self._meets, order.only)), axis=0)
-        reasons |= {
-            "converted": self.spent(k, before),
-            "machine_like": self.among(_machines_name(order.settings)),
-        }
-        for name, holds in reasons.items():
-            reasons[name], earlier = holds[: self.profiled] & ~earlier, earlier | holds[: self.profiled]
-        return reasons
+    def exclusions(self, campaign_index: int, before_day: float = np.inf) -> dict[str, np.ndarray]:
+        """Return, by reason, a mask of the profiled users whom the campaign leaves out.
 
-    def eligible(self, k: int, before: float = np.inf) -> np.ndarray:
-        """Of the profiled users."""
-        return ~np.any(list(self.reasons(k, before).values()), axis=0)
+        A user is marked under the first reason that holds. Only conversions before `before_day` count.
+        """
+        request = self.requests[campaign_index]
+        reasons = {"opted_out": self.is_in("opted_out"), "no_consent": self._lacks_consent}
+        if request.conditions:
+            reasons["not_in_audience_only"] = ~np.all(list(map(self._meets, request.conditions)), axis=0)
+        reasons["converted"] = self.is_excluded_converter(campaign_index, before_day)
+        reasons["machine_like"] = self.is_in(_machines_table(request.settings))
 
-    def groups(self, k: int, rows: np.ndarray) -> np.ndarray:
-        """The group that each of these users joins if the campaign chooses them."""
-        order, joined = self.orders[k], np.full(len(rows), groups.MEMBER, np.int8)
-        if share := order.settings.control_share:
-            draws = self.population.sides.draws(self.user_ids.take(rows), control_of(order.campaign.id))
-            joined[draws < share] = groups.CONTROL
-        joined[self.held_out[rows]] = groups.HELD_OUT
-        return joined
+        exclusions = {}
+        is_excluded = np.zeros(self.profiled, bool)
+        for reason, applies in reasons.items():
+            exclusions[reason] = applies[: self.profiled] & ~is_excluded
+            is_excluded |= exclusions[reason]
+        return exclusions
+
+    def is_eligible(self, campaign_index: int, before_day: float = np.inf) -> np.ndarray:
+        """Return, for the profiled users only, whether none of the `exclusions` applies."""
+        return ~np.any(list(self.exclusions(campaign_index, before_day).values()), axis=0)
+
+    def assign_groups(self, campaign_index: int, rows: np.ndarray) -> np.ndarray:
+        """Return the one of `groups` that each user at these positions joins if the campaign selects them."""
+        request = self.requests[campaign_index]
+        assigned = np.full(len(rows), groups.MEMBER, np.int8)
+        if share := request.settings.control_share:
+            draws = self.population.sides.draws(self.user_ids.take(rows), control_of(request.campaign.id))
+            assigned[draws < share] = groups.CONTROL
+        assigned[self._is_held_out[rows]] = groups.HELD_OUT
+        return assigned

@@ -1,8 +1,8 @@
-"""The size of audience with the greatest expected profit.
+"""Finds the audience size with the greatest expected profit.
 
-Listing a user brings margin × expected revenue − cost_per_user. These gains are added up down the campaign's
-ranking, and the best size is where the sum is greatest. So that shards can be added, users are counted in steps of
-worth, each about 0.1% wide.
+Listing a user brings margin × expected revenue − cost_per_user. These profits are summed down the campaign's
+ranking, and the best size is where the sum is greatest. So that shards can be added up, users are counted in a
+histogram of utility, whose bins are each about 0.1% wide.
 """
 
 from dataclasses import dataclass
@@ -15,58 +15,66 @@ import pandas as pd
 from conv_assets.audiences.facts import MostProfitable
 from conv_assets.audiences.groups import member_share
 from conv_assets.audiences.objectives import OBJECTIVES
-from conv_assets.audiences.selection.census import Census
 from conv_assets.audiences.selection.population import Population
-from conv_assets.audiences.selection.scoring import Appraisal, Scorer
+from conv_assets.audiences.selection.scoring import BlockScorer, ScoredBlock
 from conv_assets.project.basics.progress import tracked
 from conv_assets.project.engine import Engine
 from conv_assets.project.settings.audience import AudienceSettings
 
 _BITS_DROPPED = 43
-"""Of a 64-bit float, whose remaining bits are in the order of its size."""
+"""A utility's bin is its 64-bit float without this many low bits. For positive floats, that preserves the order."""
+
+_Histograms = dict[int, pd.DataFrame]
+"""By campaign index, the `users` and their total `profit` in each bin of utility."""
 
 
 @dataclass(frozen=True)
-class Optimum:
+class ProfitOptimum:
+    """A campaign's most profitable audience, which consists of the users with a utility of at least `min_utility`."""
+
     facts: MostProfitable
-    least_worth: float
-    """The audience of that size is the users who are worth this or more."""
+    min_utility: float
 
 
-def gains(
-    settings: AudienceSettings, scores: np.ndarray, worths: np.ndarray, values: np.ndarray
+def expected_profits(
+    settings: AudienceSettings, scores: np.ndarray, utilities: np.ndarray, values: np.ndarray
 ) -> np.ndarray:
-    """The profit to expect from listing each user."""
-    conversions = worths if OBJECTIVES[settings.objective].counts_added_conversions else scores
+    """Return the profit to expect from listing each user. `values` is their revenue if they convert."""
+    conversions = utilities if OBJECTIVES[settings.objective].counts_added_conversions else scores
     return (settings.margin or 0) * conversions * values - (settings.cost_per_user or 0)
 
 
-def _step(seen: Appraisal) -> pd.DataFrame:
-    gain = gains(seen.block.shard.orders[seen.k].settings, seen.scores, seen.worths, seen.values)
-    rows = seen.eligible & (seen.worths > 0)
-    steps = seen.worths[rows].astype(np.float64).view(np.int64) >> _BITS_DROPPED
-    return pd.DataFrame({"users": 1, "gain": gain[rows]}).groupby(steps).sum()
+def _histogram(scored: ScoredBlock) -> pd.DataFrame:
+    profits = expected_profits(scored.settings, scored.scores, scored.utilities, scored.values)
+    is_counted = scored.is_eligible & (scored.utilities > 0)
+    bins = scored.utilities[is_counted].astype(np.float64).view(np.int64) >> _BITS_DROPPED
+    return pd.DataFrame({"users": 1, "profit": profits[is_counted]}).groupby(bins).sum()
 
 
-def _steps(scorer: Scorer, number: int, campaigns: list[int]) -> dict[int, pd.DataFrame]:
-    """For each campaign, the shard's `users` and `gain` by step of worth."""
-    blocks = (
-        {seen.k: _step(seen) for seen in scorer.appraise(block, campaigns)} for block in scorer.blocks(number)
+def _add_histograms(totals: _Histograms, more: _Histograms) -> _Histograms:
+    return totals | {
+        index: histogram.add(totals[index], fill_value=0) if index in totals else histogram
+        for index, histogram in more.items()
+    }
+
+
+def _shard_histograms(scorer: BlockScorer, shard_index: int, campaign_indices: list[int]) -> _Histograms:
+    by_block = (
+        {scored.campaign_index: _histogram(scored) for scored in scorer.score(block, campaign_indices)}
+        for block in scorer.blocks(shard_index)
     )
-    return reduce(_added, blocks, {})
+    return reduce(_add_histograms, by_block, {})
 
 
-def _added(one: dict[int, pd.DataFrame], other: dict[int, pd.DataFrame]) -> dict[int, pd.DataFrame]:
-    return one | {k: steps.add(one[k], fill_value=0) if k in one else steps for k, steps in other.items()}
-
-
-def _optimum(steps: pd.DataFrame, settings: AudienceSettings, eligible: int) -> Optimum:
-    sums = steps.sort_index(ascending=False).cumsum() * member_share(settings)
-    users, profit, least_worth = 0, 0.0, np.inf
-    if (sums["gain"] > 0).any():
-        best = sums["gain"].idxmax()
-        users, profit = round(sums["users"][best]), round(sums["gain"][best], 2)
-        least_worth = float((np.int64(best) << _BITS_DROPPED).view(np.float64))
+def _optimum(histogram: pd.DataFrame, settings: AudienceSettings, eligible: int) -> ProfitOptimum:
+    cumulative = histogram.sort_index(ascending=False).cumsum() * member_share(settings)
+    if (cumulative["profit"] > 0).any():
+        best_bin = cumulative["profit"].idxmax()
+        users = round(cumulative["users"][best_bin])
+        profit = round(cumulative["profit"][best_bin], 2)
+        min_utility = float((np.int64(best_bin) << _BITS_DROPPED).view(np.float64))
+    else:
+        users, profit, min_utility = 0, 0.0, np.inf
     facts = MostProfitable(
         users=users,
         profit=profit,
@@ -76,14 +84,29 @@ def _optimum(steps: pd.DataFrame, settings: AudienceSettings, eligible: int) -> 
         counts_added_only=OBJECTIVES[settings.objective].counts_added_conversions,
         taken=settings.most_profitable,
     )
-    return Optimum(facts, least_worth)
+    return ProfitOptimum(facts, min_utility)
 
 
-def find_optima(engine: Engine, scorer: Any, population: Population, census: Census) -> dict[int, Optimum]:
-    """For each campaign that has a cost and a margin. `scorer` is the engine's handle on a `Scorer`."""
-    orders, shards = population.orders, population.profiles.shards
-    if not (costed := [k for k, order in enumerate(orders) if order.has_costs]):
+def find_optima(
+    engine: Engine, scorer: Any, population: Population, eligible: list[int]
+) -> dict[int, ProfitOptimum]:
+    """Return, by campaign index, the optimum of each campaign that has a cost and a margin.
+
+    Args:
+        engine: Scores the shards in parallel.
+        scorer: The engine's handle on a `BlockScorer`.
+        population: The users and the campaigns.
+        eligible: The number of eligible users, by campaign index.
+    """
+    requests, shards = population.requests, population.profiles.shards
+    with_costs = [index for index, request in enumerate(requests) if request.has_costs]
+    if not with_costs:
         return {}
-    found = engine.map(partial(_steps, campaigns=costed), [scorer] * shards, range(shards))
-    steps = reduce(_added, tracked(found, shards, "Profit by size"))
-    return {k: _optimum(each, orders[k].settings, census.eligible(k)) for k, each in steps.items()}
+    by_shard = engine.map(
+        partial(_shard_histograms, campaign_indices=with_costs), [scorer] * shards, range(shards)
+    )
+    histograms = reduce(_add_histograms, tracked(by_shard, shards, "Profit by size"))
+    return {
+        index: _optimum(histogram, requests[index].settings, eligible[index])
+        for index, histogram in histograms.items()
+    }

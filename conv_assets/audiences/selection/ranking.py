@@ -1,7 +1,8 @@
-"""Each campaign's best users, found without holding users × campaigns.
+"""Finds each campaign's top users without holding a matrix of users × campaigns.
 
-Shards are random samples of the users, so each one keeps a little more than its share of an audience. The
-last user that a shard keeps is marked. If no marked user makes the audience, nobody behind one could.
+Blocks are random samples of the users, so each one shortlists a little more than its share of an audience, and marks
+the last user on its shortlist. If no marked user makes the audience, nobody behind one could have, and the result is
+exact. Otherwise the campaign is scored again without truncation.
 """
 
 from collections.abc import Iterable, Mapping
@@ -11,84 +12,120 @@ from itertools import islice
 import numpy as np
 
 from conv_assets.audiences.groups import MEMBER
-from conv_assets.audiences.selection.scoring import CANDIDATE, Appraisal, Scorer, best_first
+from conv_assets.audiences.selection.scoring import (
+    BlockScorer,
+    ScoredBlock,
+    best_first,
+    concatenate_candidates,
+)
 from conv_assets.project.store import Folder
 
 _MARGIN_DEVIATIONS = 6.0
+"""The standard deviations by which a block's shortlist exceeds its expected share of the audience."""
+
+SCORE_SUM, QUALIFIED = range(2)
+"""The entries of a campaign's totals: the sum of its eligible users' scores, and how many of them qualify."""
 
 
 @dataclass(frozen=True)
-class Target:
-    """What one campaign is looking for."""
+class SelectionRule:
+    """How many users one campaign wants, and the thresholds that they must pass.
+
+    Attributes:
+        size: The number of members wanted.
+        eligible: The number of eligible users in all shards.
+        member_share: The probability that a selected user becomes a member, and joins no control group.
+        min_score: The lowest probability of converting that qualifies.
+        min_utility: The lowest utility that qualifies. A utility of 0 or less never does.
+    """
 
     size: int
     eligible: int
     member_share: float
-    """The chance that a chosen user becomes a member, and joins no control group."""
-    least_score: float
-    least_worth: float
+    min_score: float
+    min_utility: float
 
-    def qualified(self, seen: Appraisal) -> np.ndarray:
-        passing = (seen.scores >= self.least_score) & (seen.worths >= self.least_worth) & (seen.worths > 0)
-        return seen.eligible & passing
+    def qualifies(self, scored: ScoredBlock) -> np.ndarray:
+        """Return whether each user of the block is eligible and passes the thresholds."""
+        has_utility = (scored.utilities >= self.min_utility) & (scored.utilities > 0)
+        return scored.is_eligible & (scored.scores >= self.min_score) & has_utility
 
-    def share_of(self, seen: Appraisal) -> float:
-        """How many of those to be chosen, control users included, should be in this block."""
-        return self.size / self.member_share * seen.eligible.sum() / max(self.eligible, 1)
+    def expected_in(self, scored: ScoredBlock) -> float:
+        """Return how many of the users to be selected, control users included, are expected in this block."""
+        return self.size / self.member_share * scored.is_eligible.sum() / max(self.eligible, 1)
 
-    def tally(self, seen: Appraisal) -> tuple[float, int]:
-        """The sum of the eligible users' scores, and how many of them qualify."""
-        return seen.scores[seen.eligible].sum(), self.qualified(seen).sum()
+    def totals(self, scored: ScoredBlock) -> tuple[float, int]:
+        """Return the block's `SCORE_SUM` and `QUALIFIED`."""
+        return scored.scores[scored.is_eligible].sum(), self.qualifies(scored).sum()
 
-    def choose(self, candidates: np.ndarray) -> np.ndarray | None:
-        """The members, best first, and the control users who rank among them. None if a shard kept too few."""
+    def select(self, candidates: np.ndarray) -> np.ndarray | None:
+        """Return the members and the control users who rank among them, best first.
+
+        The result is None if some block's shortlist was truncated too early for the ranking to be certain.
+        """
         ranked = best_first(candidates)
         end = np.searchsorted(np.cumsum(ranked["group"] == MEMBER), self.size) + 1 if self.size else 0
-        return None if ranked["last"][:end].any() else ranked[:end]
+        return None if ranked["ends_shortlist"][:end].any() else ranked[:end]
 
 
 @dataclass(frozen=True)
 class Shortlists:
-    """Files of candidates. Any piece of work may add one for each batch of campaigns, and a batch is read whole."""
+    """Temporary files of `CANDIDATE` records. Any task may add a file to each batch, and a batch is read whole.
+
+    Attributes:
+        folder: Where the files are.
+        batches: The campaign indices, in groups whose candidates fit in memory together.
+    """
 
     folder: Folder
     batches: list[list[int]]
 
-    def write(self, name: str, batch: list[int], found: Mapping[int, Iterable[np.ndarray]]) -> None:
-        arrays = {str(k): np.concatenate([np.zeros(0, CANDIDATE), *found.get(k, ())]) for k in batch}
+    def write(self, name: str, batch: list[int], candidates: Mapping[int, Iterable[np.ndarray]]) -> None:
+        """Add a file of this name to the batch. `candidates` is by campaign index, and may omit campaigns."""
+        arrays = {str(index): concatenate_candidates(candidates.get(index, ())) for index in batch}
         self.folder.write_arrays(f"{batch[0]}/{name}", arrays)
 
     def read(self, batch: list[int]) -> dict[int, np.ndarray]:
-        home = self.folder / str(batch[0])
-        files = [home.read_arrays(name) for name in home.children()]
-        return {k: np.concatenate([np.zeros(0, CANDIDATE), *(each[str(k)] for each in files)]) for k in batch}
+        """Return all candidates of the batch's campaigns, by campaign index."""
+        folder = self.folder / str(batch[0])
+        files = [folder.read_arrays(name) for name in folder.children()]
+        return {index: concatenate_candidates(file[str(index)] for file in files) for index in batch}
 
 
-def _best(seen: Appraisal, target: Target, keep_all: bool) -> np.ndarray:
-    shard, share = seen.block.shard, target.share_of(seen)
-    has_room = shard.places[seen.block.rows] < (shard.orders[seen.k].settings.max_per_user or np.inf)
-    rows = np.flatnonzero(target.qualified(seen) & has_room)
-    quota = int(share + _MARGIN_DEVIATIONS * (share**0.5 + 2)) + 1
-    if keep_all or quota >= len(rows):
-        return seen.candidates(rows)
-    kept = best_first(
-        seen.candidates(rows[seen.worths[rows] >= np.partition(seen.worths[rows], -quota)[-quota]])
-    )
-    kept["last"][quota - 1] = True
-    return kept[:quota].copy()
+def _shortlist(scored: ScoredBlock, rule: SelectionRule, truncate: bool) -> np.ndarray:
+    """Return the block's best candidates for one campaign."""
+    block = scored.block
+    has_capacity = block.shard.existing_memberships[block.rows] < (scored.settings.max_per_user or np.inf)
+    positions = np.flatnonzero(rule.qualifies(scored) & has_capacity)
+    expected = rule.expected_in(scored)
+    quota = int(expected + _MARGIN_DEVIATIONS * (expected**0.5 + 2)) + 1
+    if not truncate or quota >= len(positions):
+        return scored.candidates(positions)
+    utilities = scored.utilities[positions]
+    threshold = np.partition(utilities, -quota)[-quota]
+    shortlist = best_first(scored.candidates(positions[utilities >= threshold]))[:quota].copy()
+    shortlist["ends_shortlist"][-1] = True
+    return shortlist
 
 
 def shortlist_shard(
-    scorer: Scorer, number: int, targets: list[Target], lists: Shortlists, keep_all: bool
+    scorer: BlockScorer, shard_index: int, rules: list[SelectionRule], shortlists: Shortlists, truncate: bool
 ) -> np.ndarray:
-    """Write one shard's candidates for the campaigns of `lists`, and return each campaign's `Target.tally`."""
-    tallies = np.zeros((len(targets), 2))
-    for block in scorer.blocks(number):
-        appraisals = scorer.appraise(block, [k for batch in lists.batches for k in batch])
-        for batch in lists.batches:
-            found = {}
-            for seen in islice(appraisals, len(batch)):
-                found[seen.k] = [_best(seen, targets[seen.k], keep_all)]
-                tallies[seen.k] += targets[seen.k].tally(seen)
-            lists.write(f"{number}-{block.rows[0]}", batch, found)
-    return tallies
+    """Score one shard, and write its candidates for the campaigns of `shortlists`.
+
+    Without `truncate`, every user who qualifies is written.
+
+    Returns:
+        The shard's `SelectionRule.totals`, with shape (campaigns, 2).
+    """
+    totals = np.zeros((len(rules), 2))
+    for block in scorer.blocks(shard_index):
+        scored_blocks = scorer.score(block, [index for batch in shortlists.batches for index in batch])
+        for batch in shortlists.batches:
+            candidates = {}
+            for scored in islice(scored_blocks, len(batch)):
+                index = scored.campaign_index
+                candidates[index] = [_shortlist(scored, rules[index], truncate)]
+                totals[index] += rules[index].totals(scored)
+            shortlists.write(f"{shard_index}-{block.rows[0]}", batch, candidates)
+    return totals

@@ -1,34 +1,60 @@
-"""What is asked of each audience."""
+"""What the selection of users is given: the inputs that all campaigns share, and a request for each audience."""
 
 from dataclasses import dataclass
 
 from conv_assets.audiences.overrides import is_sized
-from conv_assets.audiences.selection.only import Only
+from conv_assets.audiences.selection.only import Conditions
+from conv_assets.audiences.sides import Sides
+from conv_assets.features.profiles import Profiles
+from conv_assets.people import People
+from conv_assets.project.inputs import PerCampaign, Table
 from conv_assets.project.settings.audience import DEFAULT_SHARE, AudienceSettings
 from conv_assets.project.settings.seeds import SeedSettings
 from conv_assets.project.store import Artifact
-from conv_assets.roster import Campaign
+from conv_assets.roster import Campaign, Roster
+
+
+@dataclass(frozen=True)
+class AudienceInputs:
+    """The assets that every campaign's audience is built from, and the draws that decide the control groups."""
+
+    roster: Roster
+    profiles: Profiles
+    people: People
+    users: Table
+    opt_outs: Table
+    evaluations: PerCampaign
+    sides: Sides
 
 
 @dataclass(frozen=True)
 class AudienceRequest:
-    """One audience to build."""
+    """One audience to build.
+
+    Attributes:
+        campaign: The campaign that it is for.
+        settings: `[audience]`, with the campaign's overrides.
+        seeds: `[seeds]`, with the campaign's overrides.
+        conditions: The parsed `audience_only`. It is empty if everyone may be listed.
+        evaluation: The campaign's evaluation, which names the served model.
+        previous: The audience that was published for the latest earlier as-of day.
+        published_since: The audiences published after `previous`: for this same day, or in runs that were rolled back.
+    """
 
     campaign: Campaign
     settings: AudienceSettings
     seeds: SeedSettings
-    only: Only
+    conditions: Conditions
     evaluation: Artifact
     previous: Artifact | None
-    """The audience published for the latest earlier as-of day."""
-    since: list[Artifact]
-    """Those published after it: for this same week, or in runs that were rolled back."""
+    published_since: list[Artifact]
 
-    def size(self, eligible: int) -> int:
-        """The most members that the share and the count allow."""
+    def max_size(self, eligible: int) -> int:
+        """Return the most members that `share` and `count` allow, given the number of eligible users."""
         share = self.settings.share or (1 if is_sized(self.settings) else DEFAULT_SHARE)
         return min(max(round(share * eligible), 1), self.settings.count or eligible, eligible)
 
     @property
     def has_costs(self) -> bool:
+        """Whether the campaign has both settings that an expected profit needs."""
         return bool(self.settings.cost_per_user and self.settings.margin)

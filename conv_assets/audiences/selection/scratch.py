@@ -1,4 +1,4 @@
-"""Working files of one build, by which a table with a row for each user is read a shard at a time."""
+"""Temporary files that partition a table of users, so that it can be read one shard at a time."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -11,34 +11,39 @@ from conv_assets.project.store import Folder
 from conv_assets.project.store.folder import BATCH_ROWS
 
 
-def _joined(small: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    waiting: list[pa.Table] = []
-    for table in filter(len, small):
-        waiting.append(table)
-        if sum(map(len, waiting)) >= BATCH_ROWS:
-            yield pa.concat_tables(waiting, promote_options="permissive")
-            waiting = []
-    if waiting:
-        yield pa.concat_tables(waiting, promote_options="permissive")
+def _coalesce(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Concatenate small tables into batches of at least `BATCH_ROWS` rows, so that few files are written."""
+    pending: list[pa.Table] = []
+    for table in filter(len, tables):
+        pending.append(table)
+        if sum(map(len, pending)) >= BATCH_ROWS:
+            yield pa.concat_tables(pending, promote_options="permissive")
+            pending = []
+    if pending:
+        yield pa.concat_tables(pending, promote_options="permissive")
 
 
 @dataclass(frozen=True)
-class Sharded:
-    """Tables with a column `user_id`, each cut up as the profiles are."""
+class ShardedTables:
+    """Named tables with a column `user_id`, partitioned by the same hash as the profiles."""
 
     folder: Folder
     shards: int
 
-    def write(self, name: str, rows: Iterable[pa.Table]) -> None:
-        for number, table in enumerate(_joined(rows)):
-            shards = shard_of(user_hashes(table["user_id"]), self.shards)
-            table, counts = table.take(np.argsort(shards, kind="stable")), np.bincount(shards)
+    def write(self, name: str, tables: Iterable[pa.Table]) -> None:
+        """Partition the rows of `tables`, and store them under this name."""
+        for batch_index, batch in enumerate(_coalesce(tables)):
+            shards = shard_of(user_hashes(batch["user_id"]), self.shards)
+            by_shard = batch.take(np.argsort(shards, kind="stable"))
+            counts = np.bincount(shards)
             for shard, end in enumerate(counts.cumsum()):
                 if counts[shard]:
-                    self.folder.write_table(f"{shard}/{name}/{number}", table[end - counts[shard] : end])
+                    self.folder.write_table(
+                        f"{shard}/{name}/{batch_index}", by_shard[end - counts[shard] : end]
+                    )
 
     def read(self, name: str, shard: int) -> pa.Table | None:
-        """None if the shard has no rows."""
-        home = self.folder / f"{shard}/{name}"
-        found = [home.read_table(file) for file in home.children()]
-        return pa.concat_tables(found, promote_options="permissive") if found else None
+        """Return one shard's rows of the named table, or None if it has none."""
+        folder = self.folder / f"{shard}/{name}"
+        batches = [folder.read_table(file) for file in folder.children()]
+        return pa.concat_tables(batches, promote_options="permissive") if batches else None

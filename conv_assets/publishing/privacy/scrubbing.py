@@ -75,7 +75,7 @@ class Scrubber:
         return replace(artifact, folder=folder).sealed()
 
     def _scrub_list(self, artifact: Artifact) -> Artifact:
-        places = uploads.places_of(artifact).values()
+        places = uploads.upload_files_of(artifact).values()
         removals = {line for place in places for line in xandr.removal_lines(place, self.user_ids)}
         self.xandr_removals |= removals
         is_named = removals or among(withdrawal.listed_users(artifact), self.user_ids).any()

@@ -1,0 +1,135 @@
+"""Builds the `audience` asset: works out which audiences are stale, and what each one's cache key holds."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+from conv_assets.audiences import objectives, uploads
+from conv_assets.audiences.facts import AudienceFacts
+from conv_assets.audiences.incrementality.record import HOLDOUT
+from conv_assets.audiences.overrides import audience_settings, check_overrides, read_filters
+from conv_assets.audiences.selection.planning import select_and_write
+from conv_assets.audiences.selection.requests import AudienceInputs, AudienceRequest
+from conv_assets.audiences.sides import control_of
+from conv_assets.project import Scope, StageScope
+from conv_assets.project.basics.code import code_version
+from conv_assets.project.basics.errors import InputError
+from conv_assets.project.basics.keys import fingerprint
+from conv_assets.project.basics.progress import log
+from conv_assets.project.store import Artifact
+from conv_assets.roster import Campaign, Roster
+
+Published = Callable[[str, int], Artifact | None]
+"""Given a campaign's key and a day, returns its audience as published for the latest as-of day before that one."""
+
+
+def _make_requests(
+    scope: Scope,
+    inputs: AudienceInputs,
+    campaigns: list[Campaign],
+    published: Published,
+    rolled_back: Iterable[Artifact],
+) -> list[AudienceRequest]:
+    rolled_back_by_name = defaultdict(list)
+    for audience in rolled_back:
+        rolled_back_by_name[audience.name].append(audience)
+    requests = []
+    for campaign, conditions in zip(campaigns, read_filters(scope, campaigns), strict=True):
+        latest = published(campaign.key, inputs.roster.as_of + 1)
+        requests.append(
+            AudienceRequest(
+                campaign=campaign,
+                settings=audience_settings(scope, campaign),
+                seeds=campaign.settings(scope.settings.seeds),
+                conditions=conditions,
+                evaluation=inputs.evaluations[campaign.key],
+                previous=published(campaign.key, inputs.roster.as_of),
+                published_since=list(
+                    filter(None, [latest, *rolled_back_by_name[f"audience/{campaign.key}"]])
+                ),
+            )
+        )
+    return requests
+
+
+def _existing_audiences(scope: Scope, roster: Roster, campaigns: list[Campaign]) -> list[Artifact]:
+    """Return this week's audiences of the campaigns that are not being built.
+
+    Raises:
+        InputError: One of them was built with another `holdout_share` or `max_per_user`.
+    """
+    keys = {campaign.key for campaign in roster.active} - {campaign.key for campaign in campaigns}
+    stored = filter(None, (scope.store.find(f"audience/{key}") for key in sorted(keys)))
+    existing = [audience for audience in stored if AudienceFacts.of(audience).as_of == roster.as_of]
+    for facts in map(AudienceFacts.of, existing):
+        for name in ("holdout_share", "max_per_user"):
+            if getattr(facts, name) != getattr(scope.settings.audience, name):
+                raise InputError(
+                    f"audience.{name} has changed since the audience of {facts.key} was built, and it holds for "
+                    "all audiences together. Do `conv-assets run` for all campaigns."
+                )
+    return existing
+
+
+def _log_warnings(audiences: list[Artifact]) -> None:
+    all_facts = list(map(AudienceFacts.of, audiences))
+    for facts in all_facts:
+        if facts.warning:
+            log.warning("%s", facts.warning)
+    if any("phone_without_country_code" in facts.skipped for facts in all_facts):
+        log.warning('Phones without a country code were skipped. Set audience.phone_region, such as "US".')
+
+
+def build_audiences(
+    scope: StageScope,
+    inputs: AudienceInputs,
+    campaigns: list[Campaign],
+    published: Published,
+    rolled_back: Iterable[Artifact],
+) -> list[Artifact]:
+    """Return the campaigns' audiences, and build those that are stale.
+
+    Under `max_per_user`, the campaigns share the capacity that the other campaigns' stored audiences leave. Each then
+    depends on those audiences and on its rivals' models, so a change to one campaign builds all of them again.
+
+    Args:
+        scope: The `audience` stage's scope.
+        inputs: The assets that all campaigns share.
+        campaigns: The campaigns to build.
+        published: Finds last week's audiences, to compare with.
+        rolled_back: Audiences that were rolled back. They may have been uploaded, so Xandr must remove their users.
+    """
+    roster = inputs.roster
+    check_overrides(scope, roster.active)
+    by_key = sorted(campaigns, key=lambda campaign: campaign.key)
+    requests = _make_requests(scope, inputs, by_key, published, rolled_back)
+    existing = _existing_audiences(scope, roster, campaigns)
+    max_per_user = scope.settings.audience.max_per_user
+    if max_per_user and max_per_user < len(roster.active):
+        evaluations = [request.evaluation for request in requests]
+        rivals = fingerprint([artifact.id for artifact in (*evaluations, *existing)])
+    else:  # No user can exceed the limit, so the campaigns are independent.
+        max_per_user, existing, rivals = None, [], None
+    plug_ins = list(map(code_version, [*objectives.MODULES.values(), *uploads.MODULES.values()]))
+
+    def cache_params(request: AudienceRequest) -> object:
+        previous = request.previous
+        baseline = (previous.id, AudienceFacts.of(previous).withdrawn) if previous else None
+        return baseline, rivals, plug_ins, inputs.sides.version(HOLDOUT, control_of(request.campaign.id))
+
+    stale_keys = {
+        request.campaign.key
+        for request in requests
+        if not scope.stored(request.campaign, params=cache_params(request))
+    }
+    if stale_keys:
+        if not max_per_user:
+            requests = [request for request in requests if request.campaign.key in stale_keys]
+        to_store = {
+            index: cache_params(request)
+            for index, request in enumerate(requests)
+            if request.campaign.key in stale_keys
+        }
+        select_and_write(scope, inputs, requests, to_store, existing, max_per_user)
+    audiences = [scope.store.get(f"audience/{campaign.key}") for campaign in campaigns]
+    _log_warnings(audiences)
+    return audiences
