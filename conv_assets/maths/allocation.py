@@ -13,14 +13,20 @@ import numpy as np
 
 from conv_assets.maths.jit import kernel
 
-_COOLING, _FINEST, _MOST_LEVELS = 5.0, 1e-4, 11
-_STEPS_PER_LEVEL, _USERS_OFF = 40, 0.3
+_COOLING = 5.0
+"""τ is divided by this from one level to the next."""
+_FINEST_SMOOTHING = 1e-4
+"""The last τ, relative to the smallest mean worth of any campaign."""
+_MOST_LEVELS = 11
+_STEPS_PER_LEVEL = 40
+_DEMAND_TOLERANCE = 0.3
+"""A level is solved once each campaign's demand is within this many users of its size."""
 _MOST_SWEEPS = 12
 
 
 @dataclass(frozen=True)
 class Offers:
-    """The pairs of a user and a campaign that may be chosen, user by user."""
+    """The pairs of a user and a campaign that may be chosen, stored user by user like the rows of a CSR matrix."""
 
     starts: np.ndarray
     """(users + 1,): where each user's pairs begin."""
@@ -33,8 +39,11 @@ class Offers:
 
 
 @kernel
-def _bar(surplus: np.ndarray, room: int, smoothing: float, best: np.ndarray) -> float:
-    """A user's own price: a q ≥ 0 at which Σ clip((surplus − q) / smoothing, 0, 1) just fits their room."""
+def _user_price(surplus: np.ndarray, room: int, smoothing: float, best: np.ndarray) -> float:
+    """Find a price q ≥ 0 at which Σ clip((surplus − q) / smoothing, 0, 1) just fits one user's room.
+
+    `surplus` holds the user's positive w_uc − p_c. `best` is scratch space for the `room` + 1 largest of them.
+    """
     if len(surplus) <= room:
         return 0.0
     best[: room + 1] = 0.0
@@ -48,23 +57,23 @@ def _bar(surplus: np.ndarray, room: int, smoothing: float, best: np.ndarray) -> 
     if best[room - 1] - best[room] >= smoothing:
         return (best[room - 1] - smoothing + best[room]) / 2
     low, high = max(best[room - 1] - smoothing, 0.0), best[room - 1]
-    bar = low
+    user_price = low
     for _ in range(40):  # Newton's method on a broken line, kept inside a bracket
         excess, slope = -float(room), 0
         for value in surplus:
-            if value > bar:
-                excess += min((value - bar) / smoothing, 1.0)
-                slope += value - bar <= smoothing
-        if abs(excess) < 1e-9 or (excess < 0 and bar == 0):
+            if value > user_price:
+                excess += min((value - user_price) / smoothing, 1.0)
+                slope += value - user_price <= smoothing
+        if abs(excess) < 1e-9 or (excess < 0 and user_price == 0):
             break
-        low, high = (bar, high) if excess > 0 else (low, bar)
-        step = bar + excess * smoothing / max(slope, 1)
-        bar = step if low < step < high else (low + high) / 2
-    return bar
+        low, high = (user_price, high) if excess > 0 else (low, user_price)
+        step = user_price + excess * smoothing / max(slope, 1)
+        user_price = step if low < step < high else (low + high) / 2
+    return user_price
 
 
 @kernel
-def _respond(
+def _demand(
     starts: np.ndarray,
     campaigns: np.ndarray,
     worths: np.ndarray,
@@ -72,52 +81,65 @@ def _respond(
     prices: np.ndarray,
     smoothing: float,
 ) -> tuple[float, np.ndarray, np.ndarray]:
-    """At these prices: the users' part of the dual, the demand for each campaign, and each user's own price."""
-    total, demand, bars = 0.0, np.zeros(len(prices)), np.zeros(len(room))
-    surplus, best, which = np.empty(len(prices)), np.empty(len(prices)), np.empty(len(prices), np.int64)
+    """Return, at these prices, the users' part of the dual, the demand for each campaign, and each user's price."""
+    total, demand, user_prices = 0.0, np.zeros(len(prices)), np.zeros(len(room))
+    surplus, best, candidates = np.empty(len(prices)), np.empty(len(prices)), np.empty(len(prices), np.int64)
     for user in range(len(room)):
         count = 0
         for pair in range(starts[user], starts[user + 1]):
-            surplus[count], which[count] = worths[pair] - prices[campaigns[pair]], campaigns[pair]
+            surplus[count], candidates[count] = worths[pair] - prices[campaigns[pair]], campaigns[pair]
             count += surplus[count] > 0
-        bars[user] = bar = _bar(surplus[:count], room[user], smoothing, best)
-        total += bar * room[user]
-        for k in range(count):
-            if surplus[k] > bar:
-                share = min((surplus[k] - bar) / smoothing, 1.0)
-                demand[which[k]] += share
-                total += share * (surplus[k] - bar - smoothing * share / 2)
-    return total, demand, bars
+        user_prices[user] = user_price = _user_price(surplus[:count], room[user], smoothing, best)
+        total += user_price * room[user]
+        for place in range(count):
+            if surplus[place] > user_price:
+                share = min((surplus[place] - user_price) / smoothing, 1.0)
+                demand[candidates[place]] += share
+                total += share * (surplus[place] - user_price - smoothing * share / 2)
+    return total, demand, user_prices
 
 
 def find_prices(offers: Offers, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The price of each campaign and of each user. A pair belongs to the optimum if it is worth more than both."""
+    """Solve the dual. A pair belongs to the optimum if it is worth more than its campaign's and its user's prices.
+
+    Args:
+        offers: The pairs that may be chosen.
+        sizes: (campaigns,). The most pairs that each campaign may take; need not be whole.
+
+    Returns:
+        The prices of the campaigns, (campaigns,), and of the users, (users,).
+    """
     from scipy.optimize import minimize  # slow to import, and only a run with a cap comes here
 
-    prices, arrays = np.zeros(len(sizes)), (offers.starts, offers.campaigns, offers.worths, offers.room)
+    prices = np.zeros(len(sizes))
+    arrays = (offers.starts, offers.campaigns, offers.worths, offers.room)
     counts = np.bincount(offers.campaigns, minlength=len(sizes))
     if not counts.any():
         return prices, np.zeros(len(offers.room))
-    typical = np.bincount(offers.campaigns, offers.worths, len(sizes))[counts > 0] / counts[counts > 0]
+    mean_worths = np.bincount(offers.campaigns, offers.worths, len(sizes))[counts > 0] / counts[counts > 0]
     sizes = np.minimum(sizes, counts + 1.0)
 
     def dual(scaled: np.ndarray, smoothing: float) -> tuple[float, np.ndarray]:
-        total, demand, _ = _respond(*arrays, scaled * smoothing, smoothing)
+        total, demand, _ = _demand(*arrays, scaled * smoothing, smoothing)
         return total / smoothing + sizes @ scaled, sizes - demand
 
-    levels = np.log(typical.max() / typical.min() / _FINEST) / np.log(_COOLING)
-    for smoothing in typical.max() / _COOLING ** np.arange(min(levels + 1, _MOST_LEVELS)):
-        options = {"maxfun": _STEPS_PER_LEVEL, "gtol": _USERS_OFF, "ftol": 0}
-        bounds = [(0, None)] * len(sizes)
-        found = minimize(
-            dual, prices / smoothing, (smoothing,), "L-BFGS-B", True, bounds=bounds, options=options
+    levels = np.log(mean_worths.max() / mean_worths.min() / _FINEST_SMOOTHING) / np.log(_COOLING)
+    for smoothing in mean_worths.max() / _COOLING ** np.arange(min(levels + 1, _MOST_LEVELS)):
+        result = minimize(
+            dual,
+            prices / smoothing,
+            args=(smoothing,),
+            method="L-BFGS-B",
+            jac=True,
+            bounds=[(0, None)] * len(sizes),
+            options={"maxfun": _STEPS_PER_LEVEL, "gtol": _DEMAND_TOLERANCE, "ftol": 0},
         )
-        prices = found.x * smoothing
-    return prices, _respond(*arrays, prices, smoothing)[2]
+        prices = result.x * smoothing
+    return prices, _demand(*arrays, prices, smoothing)[2]
 
 
 @kernel
-def _take(
+def _reassign(
     order: np.ndarray,
     users: np.ndarray,
     campaigns: np.ndarray,
@@ -126,7 +148,10 @@ def _take(
     sizes: np.ndarray,
     taken: np.ndarray,
 ) -> None:
-    """Give up these pairs, then take them in this order while both sides have room. Updates the last three."""
+    """Release the pairs in `order`, then take them in that order while the user and the campaign both have room.
+
+    Updates `room`, `sizes` and `taken` in place.
+    """
     for pair in order:
         if taken[pair]:
             room[users[pair]] += 1
@@ -141,28 +166,34 @@ def _take(
 def allocate(
     offers: Offers, sizes: np.ndarray, counted: np.ndarray, counted_shares: np.ndarray, ranked: np.ndarray
 ) -> np.ndarray:
-    """Which pairs are taken. No room and no size is exceeded.
+    """Choose the pairs of the greatest total worth, without exceeding a user's room or a campaign's size.
 
-    Pairs are taken in order of their worth over both prices. Then each campaign in turn chooses again among its
-    own users and those with room to spare, so that it passes over nobody whom it could have had.
+    Pairs are taken in order of their worth over both prices. Then each campaign in turn chooses again among its own
+    users and those with room to spare, so that it passes over nobody whom it could have had.
 
     Args:
-        sizes: (campaigns,), whole numbers.
-        counted: (pairs,): whether the pair counts towards its campaign's size. One that does not, such as a
-            control user's, is chosen by the same rule, and uses up the user's room all the same.
-        counted_shares: (campaigns,): the chance that a pair counts.
-        ranked: All pairs' numbers, campaign by campaign, and best first within each.
+        offers: The pairs that may be chosen.
+        sizes: (campaigns,). The most counted pairs that each campaign may take, in whole numbers.
+        counted: (pairs,). Whether the pair counts towards its campaign's size. One that does not, such as a control
+            user's, is chosen by the same rule, and uses up the user's room all the same.
+        counted_shares: (campaigns,). The chance that a pair counts.
+        ranked: (pairs,). The positions of all pairs, campaign by campaign, and best first within each.
+
+    Returns:
+        (pairs,). Whether each pair is taken.
     """
-    prices, bars = find_prices(offers, sizes / counted_shares)
+    prices, user_prices = find_prices(offers, sizes / counted_shares)
     users = np.repeat(np.arange(len(offers.room)), np.diff(offers.starts))
     taken = np.zeros(len(users), bool)
     state = users, offers.campaigns, counted, offers.room.copy(), sizes.astype(np.int64), taken
-    _take(np.argsort(prices[offers.campaigns] + bars[users] - offers.worths, kind="stable"), *state)
-    turns = np.split(ranked, np.flatnonzero(np.diff(offers.campaigns[ranked])) + 1)
+    _reassign(
+        np.argsort(prices[offers.campaigns] + user_prices[users] - offers.worths, kind="stable"), *state
+    )
+    pairs_by_campaign = np.split(ranked, np.flatnonzero(np.diff(offers.campaigns[ranked])) + 1)
     for _ in range(_MOST_SWEEPS):
         before = taken.copy()
-        for turn in turns:
-            _take(turn, *state)
+        for pairs in pairs_by_campaign:
+            _reassign(pairs, *state)
         if np.array_equal(before, taken):
             break
     return taken

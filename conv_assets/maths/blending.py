@@ -1,4 +1,4 @@
-"""How much the trees count beside the linear model, as days that neither learned from show."""
+"""Choosing the weight of the trees in a blend with the linear model, on days that neither learned from."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,47 +9,60 @@ from conv_assets.maths.folds import FINAL, FOLDS, Split
 
 SHARES = np.array([0, 0.25, 0.5, 0.75, 1])
 _FEWEST_CONVERTERS = 20
-_FULL_VOICE = 50
-"""A campaign with more converters than this has no more say."""
+_FULL_WEIGHT_CONVERTERS = 50
+"""A campaign with more converters than this weighs no more than one with this many."""
 
 
 @dataclass(frozen=True)
 class Votes:
-    """One campaign's evidence from later days."""
+    """How well each blend of `SHARES` ranks one campaign's examples of later days."""
 
     won: np.ndarray
     """(folds, `SHARES`): the converters' summed shares of pairs won."""
     converters: np.ndarray
+    """(folds,): the converters that were compared."""
 
     @staticmethod
     def of(split: Split, linear: np.ndarray, trees: np.ndarray, trust: float) -> "Votes":
+        """Measure every blend on each fold.
+
+        Args:
+            split: The campaign's examples of later days.
+            linear: (examples,). The linear model's scores.
+            trees: (examples,). The trees' scores, on the same scale.
+            trust: The factor, from 0 to 1, by which this campaign scales every share.
+        """
         folds = [split.pairs(split.folds == fold) for fold in range(FOLDS)]
         won = [[pairs.won(blend(linear, trees, share * trust)).sum() for share in SHARES] for pairs in folds]
         return Votes(np.array(won), np.array([pairs.positives for pairs in folds]))
 
 
 def blend(linear: np.ndarray, trees: np.ndarray, share: float | np.ndarray) -> np.ndarray:
+    """Return (1 − share)·linear + share·trees."""
     return (1 - share) * linear + share * trees
 
 
-def _peak(won: np.ndarray) -> float:
-    """The best share on a parabola through the measured ones, so that a near tie makes no score jump."""
+def _best_share(won: np.ndarray) -> float:
+    """Return the peak of a parabola through the measured shares, so that a near tie makes no score jump."""
     shares = np.linspace(0, 1, 1001)
     return float(shares[np.argmax(np.polyval(np.polyfit(SHARES, won - won[0], 2), shares))])
 
 
 def tree_shares(votes: Sequence[Votes]) -> list[float]:
-    """The share with the best AUC over all campaigns, 0 unless another beats it.
+    """Choose the trees' share with the best AUC over all campaigns. It is 0 unless another share beats that.
 
-    There is one for each fold of users, chosen without that fold so that it can be reported on. The last is served.
+    Returns:
+        One share for each fold of users, chosen without that fold so that it can be reported on, and last the share
+        that is served.
     """
     shares = []
     for fit in range(FINAL + 1):
         used = np.arange(FOLDS) != fit
-        won = sum(
-            (each.won[used].sum(axis=0) / max(each.converters.sum() / _FULL_VOICE, 1) for each in votes),
-            0 * SHARES,
-        )
-        enough = sum(each.converters[used].sum() for each in votes) >= _FEWEST_CONVERTERS
-        shares.append(_peak(won) if enough else 0.0)
+        won = np.zeros(len(SHARES))
+        for campaign in votes:
+            won += campaign.won[used].sum(axis=0) / max(
+                campaign.converters.sum() / _FULL_WEIGHT_CONVERTERS, 1
+            )
+        enough = sum(campaign.converters[used].sum() for campaign in votes) >= _FEWEST_CONVERTERS
+        shares.append(_best_share(won) if enough else 0.0)
     return shares

@@ -1,9 +1,10 @@
-"""What every solver does when it runs out of steps."""
+"""The warning that every solver gives when it runs out of steps."""
 
 import warnings
 
 
 def warn_unfinished(solver: str, limit: int) -> None:
+    """Issue scikit-learn's `ConvergenceWarning`. `solver` starts the sentence, as in "The local L1 solver"."""
     from sklearn.exceptions import ConvergenceWarning
 
     warnings.warn(

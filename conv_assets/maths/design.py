@@ -7,7 +7,7 @@ per-campaign weights are vectors over slots, so the cost follows the stored valu
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise, starmap
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -27,41 +27,67 @@ _MANY_SLOTS = 4_000_000
 
 @dataclass(frozen=True)
 class Rows:
-    """One campaign's examples. The features are the dense columns followed by the sparse ones."""
+    """One campaign's examples. The features are the dense columns followed by the sparse ones.
+
+    Attributes:
+        sparse: (rows, sparse features).
+        dense: (rows, dense features).
+        labels: (rows,) booleans, true for a converter.
+        weights: (rows,). How much each example counts in a fit. None is 1 for all.
+    """
 
     sparse: sparse.csr_array
     dense: np.ndarray
     labels: np.ndarray
     weights: np.ndarray | None = None
-    """How much each example counts in a fit. None is 1 for all."""
 
     @staticmethod
     def of(matrix: sparse.csr_array, labels: np.ndarray) -> "Rows":
+        """Make unweighted rows that have no dense features."""
         return Rows(matrix, np.zeros((len(labels), 0), np.float32), labels)
 
     def take(self, rows: np.ndarray) -> "Rows":
+        """Select rows by their positions or by a mask."""
         weights = None if self.weights is None else self.weights[rows]
         return Rows(self.sparse[rows], self.dense[rows], self.labels[rows], weights)
 
     def compact(self) -> tuple["Rows", np.ndarray]:
-        """Without the sparse features that no row holds; and the features that are left, dense ones included."""
-        matrix, slots = self.sparse, np.empty(self.sparse.nnz, np.uint32)
-        seen, width = renumber(matrix.indices, matrix.shape[1], 0, slots), self.dense.shape[1]
+        """Drop the sparse features that no row holds.
+
+        Returns:
+            The narrower rows, and the former position of each feature that is left, dense ones included.
+        """
+        matrix = self.sparse
+        slots = np.empty(self.sparse.nnz, np.uint32)
+        seen = renumber(matrix.indices, matrix.shape[1], 0, slots)
+        width = self.dense.shape[1]
         narrow = sparse.csr_array(
             (matrix.data, slots.view(np.int32), matrix.indptr), (matrix.shape[0], len(seen))
         )
         return replace(self, sparse=narrow), np.concatenate([np.arange(width), width + seen])
 
     def scores(self, weights: np.ndarray) -> np.ndarray:
-        """`weights` is (features,) or (features, models)."""
+        """Return x·w for every row: (rows,) for `weights` of (features,), and (rows, models) for (features, models)."""
         width = self.dense.shape[1]
-        rest = self.sparse @ weights[width:] if weights.ndim == 1 else times(self.sparse, weights[width:])
-        return self.dense @ weights[:width] + rest
+        sparse_scores = (
+            self.sparse @ weights[width:] if weights.ndim == 1 else times(self.sparse, weights[width:])
+        )
+        return self.dense @ weights[:width] + sparse_scores
 
 
 @kernel
 def renumber(indices: np.ndarray, width: int, reserved: int, out: np.ndarray) -> np.ndarray:
-    """Number the columns in use from `reserved` up, into `out`. Returns each new number's shifted column."""
+    """Number the sparse columns that are in use consecutively, after the dense ones.
+
+    Args:
+        indices: (stored values,). The column of each value of a sparse matrix.
+        width: That matrix's number of columns.
+        reserved: The number of dense columns, which keep the numbers below it.
+        out: (stored values,) uint32. Receives each value's new number.
+
+    Returns:
+        (slots,). The feature of each new number, with the dense columns counted first.
+    """
     number = np.zeros(reserved + width, np.uint32)
     shifted = number[reserved:]
     for t in range(len(indices)):
@@ -78,7 +104,23 @@ def renumber(indices: np.ndarray, width: int, reserved: int, out: np.ndarray) ->
 
 @dataclass(frozen=True)
 class Piece:
-    """Some adjacent campaigns, the unit of parallel work. Indices are unsigned so that kernels skip checks."""
+    """The rows of some adjacent campaigns: the unit of parallel work.
+
+    Indices are unsigned, so that kernels skip the check for negative ones.
+
+    Attributes:
+        campaigns: The campaigns' positions in the design.
+        features: The number of features, dense and sparse.
+        row_start: (campaigns + 1,). Where each campaign's rows begin.
+        slot_start: (campaigns + 1,). Where each campaign's slots begin. Its dense features come first.
+        columns: (slots,). The feature of each slot.
+        indptr: (rows + 1,). Where each row's sparse values begin.
+        indices: (stored values,). The slot of each value, counted from its campaign's first.
+        values: (stored values,).
+        dense: (rows, dense features).
+        sign: (rows,). 1 for a converter, else −1.
+        weights: (rows,). How much each row counts in a fit.
+    """
 
     campaigns: slice
     features: int
@@ -94,20 +136,23 @@ class Piece:
 
     @property
     def matrix(self) -> tuple[np.ndarray, ...]:
+        """The arrays that the kernels take as their `matrix`."""
         return self.row_start, self.slot_start, self.indptr, self.indices, self.values, self.dense
 
 
 def _starts(sizes: Sequence[int] | np.ndarray) -> np.ndarray:
+    """Return where consecutive runs of these sizes begin, followed by where the last one ends."""
     return np.concatenate([[0], np.cumsum(sizes)]).astype(np.int64)
 
 
-def _joined(arrays: list[np.ndarray]) -> np.ndarray:
+def _concatenate(arrays: list[np.ndarray]) -> np.ndarray:
     return np.ascontiguousarray(arrays[0] if len(arrays) == 1 else np.concatenate(arrays), np.float32)
 
 
-def _piece(load: Callable[[int], Rows], campaigns: slice) -> Piece:
+def _load_piece(load: Callable[[int], Rows], campaigns: slice) -> Piece:
     loaded = [load(campaign) for campaign in range(campaigns.start, campaigns.stop)]
-    reserved, width = loaded[0].dense.shape[1], loaded[0].sparse.shape[1]
+    reserved = loaded[0].dense.shape[1]
+    width = loaded[0].sparse.shape[1]
     value_start = _starts([rows.sparse.nnz for rows in loaded])
     indices = np.empty(value_start[-1], np.uint32)
     columns = [
@@ -122,40 +167,41 @@ def _piece(load: Callable[[int], Rows], campaigns: slice) -> Piece:
         columns=np.concatenate(columns),
         indptr=_starts(np.concatenate([np.diff(rows.sparse.indptr) for rows in loaded])).astype(np.uint64),
         indices=indices,
-        values=_joined([rows.sparse.data for rows in loaded]),
-        dense=_joined([rows.dense for rows in loaded]),
-        sign=_joined([np.where(rows.labels, 1.0, -1.0) for rows in loaded]),
-        weights=_joined(
+        values=_concatenate([rows.sparse.data for rows in loaded]),
+        dense=_concatenate([rows.dense for rows in loaded]),
+        sign=_concatenate([np.where(rows.labels, 1.0, -1.0) for rows in loaded]),
+        weights=_concatenate(
             [np.ones(len(rows.labels)) if rows.weights is None else rows.weights for rows in loaded]
         ),
     )
 
 
 @kernel
-def _narrow(
+def _copy_rows(
     matrix: tuple[np.ndarray, ...], kept: np.ndarray, indices: np.ndarray, values: np.ndarray
 ) -> np.ndarray:
-    """Fills `indices` and `values` with the kept rows' cells, numbered anew. Marks the slots that remain."""
+    """Fill `indices` and `values` from the rows marked `kept`, renumbered. Returns a mask of the slots that remain."""
     row_start, slot_start, indptr, old_indices, old_values, dense = matrix
     remains, size = np.zeros(slot_start[-1], np.bool_), np.uint64(0)
     for c in range(len(row_start) - 1):
-        mine, first = remains[slot_start[c] : slot_start[c + 1]], size
-        mine[: dense.shape[1]] = True
+        used, first = remains[slot_start[c] : slot_start[c + 1]], size
+        used[: dense.shape[1]] = True
         for i in range(row_start[c], row_start[c + 1]):
             if kept[i]:
                 for t in range(indptr[i], indptr[i + 1]):
-                    indices[size], values[size], mine[old_indices[t]] = old_indices[t], old_values[t], True
+                    indices[size], values[size], used[old_indices[t]] = old_indices[t], old_values[t], True
                     size += np.uint64(1)
-        number = np.cumsum(mine) - 1
+        number = np.cumsum(used) - 1
         for t in range(first, size):
             indices[t] = number[indices[t]]
     return remains
 
 
-def _only(piece: Piece, kept: np.ndarray) -> Piece:
+def _select_rows(piece: Piece, kept: np.ndarray) -> Piece:
     indptr = _starts(np.diff(piece.indptr)[kept]).astype(np.uint64)
-    indices, values = np.empty(indptr[-1], np.uint32), np.empty(indptr[-1], np.float32)
-    slots = np.flatnonzero(_narrow(piece.matrix, kept, indices, values))
+    indices = np.empty(indptr[-1], np.uint32)
+    values = np.empty(indptr[-1], np.float32)
+    slots = np.flatnonzero(_copy_rows(piece.matrix, kept, indices, values))
     return replace(
         piece,
         row_start=_starts(kept)[piece.row_start],
@@ -170,60 +216,86 @@ def _only(piece: Piece, kept: np.ndarray) -> Piece:
     )
 
 
-def _outline(piece: Piece) -> tuple[Any, ...]:
+def _summary(piece: Piece) -> tuple[Any, ...]:
+    """Return what `Design` needs to know of a piece, whose large arrays stay with the engine."""
     sizes = np.diff(piece.row_start), np.diff(piece.slot_start)
     return piece.campaigns, piece.features, *sizes, piece.columns, piece.sign > 0, piece.weights
 
 
 class Design:
-    """Rows of all campaigns, one campaign after another. The pieces stay with the engine between passes.
+    """The rows of all campaigns, one campaign after another. The pieces stay with the engine between passes.
 
     How campaigns are cut into pieces depends on their sizes alone, so results do not depend on the engine.
+
+    Attributes:
+        campaigns: The number of campaigns.
+        features: The number of features.
+        row_start: (campaigns + 1,). Where each campaign's rows begin.
+        slot_start: (campaigns + 1,). Where each campaign's slots begin.
+        columns: (slots,). The feature of each slot.
+        labels: (rows,) booleans.
+        weights: (rows,). How much each row counts in a fit.
+        row_campaign: (rows,). The position of each row's campaign.
     """
 
     def __init__(self, pieces: Sequence[Piece], engine: Engine) -> None:
-        """`pieces` are handles from the engine's `keep`."""
-        self.pieces, self.engine = pieces, engine
-        self._campaigns, features, *joined = zip(*engine.map(_outline, pieces), strict=True)
+        """Take `pieces` as the handles that `engine.persist` returned."""
+        self.pieces = pieces
+        self.engine = engine
+        self._campaigns, features, *joined = zip(*engine.map(_summary, pieces), strict=True)
         rows, slots, self.columns, self.labels, self.weights = map(np.concatenate, joined)
-        self.campaigns, self.features = len(rows), int(features[0])
-        self.row_start, self.slot_start = _starts(rows), _starts(slots)
+        self.campaigns = len(rows)
+        self.features = int(features[0])
+        self.row_start = _starts(rows)
+        self.slot_start = _starts(slots)
         self.row_campaign = np.repeat(np.arange(self.campaigns), rows)
 
     @staticmethod
     def loaded(load: Callable[[int], Rows], sizes: Sequence[int], engine: Engine = SERIAL) -> "Design":
-        """`load` gives a campaign's rows by its position, and `sizes` says how many each has."""
+        """Lay out campaigns that are loaded where their pieces will stay.
+
+        Args:
+            load: Gives a campaign's rows by its position.
+            sizes: The number of rows of each campaign.
+            engine: Holds the pieces and runs the passes over them.
+        """
+        # A power of two, so that the pieces divide evenly among the usual numbers of cores.
         count = 2 ** int(np.log2(np.clip(sum(sizes) // _ROWS_PER_PIECE, 1, _MOST_PIECES)))
         runs = [slice(run[0], run[-1] + 1) for run in even_runs(range(len(sizes)), sizes, count)]
-        return Design(engine.persist(partial(_piece, load), runs), engine)
+        return Design(engine.persist(partial(_load_piece, load), runs), engine)
 
     @staticmethod
     def of(campaigns: Sequence[Rows], engine: Engine = SERIAL) -> "Design":
+        """Lay out campaigns whose rows are already in memory."""
         return Design.loaded(campaigns.__getitem__, [len(rows.labels) for rows in campaigns], engine)
 
     def only(self, rows: np.ndarray) -> "Design":
-        """The marked rows, and the slots that they hold. A fit to a few rows is then spared the others' slots."""
+        """Select rows by a mask, (rows,), and drop the slots that none of them holds, which makes a fit cheaper."""
         if rows.all():
             return self
-        return Design(self.engine.persist(_only, self.pieces, self.split_rows(rows)), self.engine)
+        return Design(self.engine.persist(_select_rows, self.pieces, self.split_rows(rows)), self.engine)
 
-    def places(self, fewer: "Design") -> np.ndarray:
-        """Where the slots of a design from `only` stand in this one."""
-        ends, places = pairwise(self.slot_start), np.empty(len(fewer.columns), np.int32)
-        for (first, last), own in zip(ends, starmap(slice, pairwise(fewer.slot_start)), strict=True):
-            places[own] = first + np.searchsorted(self.columns[first:last], fewer.columns[own])
+    def places(self, subset: "Design") -> np.ndarray:
+        """Return the position in this design of each slot of `subset`, which came from `only`."""
+        places = np.empty(len(subset.columns), np.int32)
+        for campaign in range(self.campaigns):
+            first, end = self.slot_start[campaign : campaign + 2]
+            kept = slice(*subset.slot_start[campaign : campaign + 2])
+            places[kept] = first + np.searchsorted(self.columns[first:end], subset.columns[kept])
         return places
 
     def map_nested(self, fit: Callable[[Any], T], tasks: Sequence[Any]) -> Iterator[T]:
-        """Independent fits to these rows, side by side unless their vectors over slots would take much memory."""
+        """Run independent fits to these rows, in parallel unless their vectors over slots would take much memory."""
         return self.engine.map_nested(fit, tasks) if len(self.columns) < _MANY_SLOTS else map(fit, tasks)
 
     def split_rows(self, vector: np.ndarray) -> list[np.ndarray]:
-        return [vector[self.row_start[each.start] : self.row_start[each.stop]] for each in self._campaigns]
+        """Cut a vector over rows into one view for each piece."""
+        return [vector[self.row_start[span.start] : self.row_start[span.stop]] for span in self._campaigns]
 
     def split_slots(self, vector: np.ndarray) -> list[np.ndarray]:
-        return [vector[self.slot_start[each.start] : self.slot_start[each.stop]] for each in self._campaigns]
+        """Cut a vector over slots into one view for each piece."""
+        return [vector[self.slot_start[span.start] : self.slot_start[span.stop]] for span in self._campaigns]
 
     def class_totals(self, weight: np.ndarray) -> np.ndarray:
-        """(campaigns, 2): the weight of each campaign's negatives and positives."""
+        """Sum the row weights, (rows,), into (campaigns, 2): each campaign's non-converters and converters."""
         return np.bincount(2 * self.row_campaign + self.labels, weight, 2 * self.campaigns).reshape(-1, 2)

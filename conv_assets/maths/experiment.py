@@ -25,38 +25,50 @@ _LONGEST_GROWTH = 1e9
 
 
 def critical_value(events: float) -> float:
-    """The interval's half-width in standard errors: 3.0 at its least, where a single look would need 1.96."""
+    """Return the interval's half-width in standard errors: 3.0 at its least, where a single look would need 1.96.
+
+    With t = (events + 1) / 5 and α = `ERROR_RATE`, it is √((1 + 1/t) · log((1 + t) / α²)). See `Effect.events`.
+    """
     time = (events + 1) / _MIXTURE_EVENTS
     return sqrt((1 + 1 / time) * log((1 + time) / ERROR_RATE**2))
 
 
 @dataclass(frozen=True)
 class Effect:
-    """Sums over the users of an experiment, from which the estimate and its interval follow."""
+    """Sums over the users of an experiment, from which the estimate and its interval follow.
+
+    Attributes:
+        added: The estimate of what the treatment added among the treated, in the outcome's unit.
+        variance: The variance of `added`.
+        treated_total: Σy over the treated.
+        events: The users with an outcome that the smaller group would have, if the treatment did nothing.
+        size: Σ|y|. With the next two, it gives the variance that one more unit of outcome would bring.
+        squares: Σ(y − m)².
+        weighted_squares: Σ odds · (y − m)².
+    """
 
     added: float
     variance: float
     treated_total: float
     events: float
-    """The users with an outcome that the smaller group would have, if the treatment did nothing."""
     size: float
-    """Σ|y|. With the next two, it gives the variance that one more unit of outcome would bring."""
     squares: float
-    """Σ(y − m)²."""
     weighted_squares: float
-    """Σ odds · (y − m)²."""
 
     @staticmethod
     def estimate(
         outcomes: np.ndarray, held: np.ndarray, odds: np.ndarray, covariates: np.ndarray
     ) -> tuple["Effect", np.ndarray]:
-        """The effect, and each user's term in `added`.
+        """Estimate the effect, with m from a least-squares fit of the outcomes to the covariates.
 
         Args:
-            outcomes: (users,) such as conversions or revenue since the assignment.
-            held: (users,) whether the user was held back.
-            odds: (users,) the user's chance of being treated, over that of being held back.
-            covariates: (users, k) known before the assignment. A constant is added.
+            outcomes: (users,). Such as conversions or revenue since the assignment.
+            held: (users,). Whether the user was held back.
+            odds: (users,). The user's chance of being treated, over that of being held back.
+            covariates: (users, covariates), known before the assignment. A constant is added.
+
+        Returns:
+            The effect, and each user's term in `added`, (users,).
         """
         design = np.column_stack([np.ones(len(outcomes)), covariates])
         residuals = outcomes - design @ np.linalg.lstsq(design, outcomes)[0]
@@ -76,13 +88,21 @@ class Effect:
 
     @staticmethod
     def expected(count: float, odds: float) -> "Effect":
-        """What a treatment without effect would give, if the treated have `count` conversions."""
-        return Effect(0, count * (1 + odds), count, count / max(odds, 1), count, count, count * odds)
+        """Return what a treatment without effect would give at these odds, if the treated have `count` conversions."""
+        return Effect(
+            added=0,
+            variance=count * (1 + odds),
+            treated_total=count,
+            events=count / max(odds, 1),
+            size=count,
+            squares=count,
+            weighted_squares=count * odds,
+        )
 
     @staticmethod
     def total(effects: list["Effect"], covariance: float) -> "Effect":
-        """The sum over experiments. `covariance` is what the users whom they share add to its variance."""
-        summed = Effect(*np.sum([astuple(each) for each in effects], axis=0))
+        """Add up experiments. `covariance` is what the users whom they share add to the variance of the sum."""
+        summed = Effect(*np.sum([astuple(effect) for effect in effects], axis=0))
         return replace(summed, variance=max(summed.variance + covariance, 0))
 
     @property
@@ -96,7 +116,10 @@ class Effect:
         return (self.weighted_squares / self.size, self.squares / self.size) if self.size else (0, 0)
 
     def _margins(self, growth: float = 1) -> tuple[float, float]:
-        """The roots d of d² = c² (variance + slope · d), with `growth` times today's data."""
+        """Return the interval's reach below and above the estimate, with `growth` times today's data.
+
+        Each is the positive root d of d² = c² (variance + slope · d), c being the critical value.
+        """
         square = critical_value(self.events * growth) ** 2
         below, above = (
             square * slope / 2 + sqrt((square * slope / 2) ** 2 + square * self.variance * growth)
@@ -106,17 +129,22 @@ class Effect:
 
     @property
     def interval(self) -> tuple[float, float]:
-        """Not a number until some user has an outcome."""
+        """The lower and upper end of the confidence sequence for `added`. Both are NaN until a user has an outcome."""
         below, above = self._margins() if self.size else (np.nan, np.nan)
         return self.added - below, self.added + above
 
     def growth_to_show(self, added: float) -> float:
-        """How many times today's data it takes until an effect of this size today, kept up, is told from none."""
+        """Return how many times today's data it takes for the interval to exclude 0.
+
+        `added` is the supposed effect on today's data, and grows with the data. The result is at least 1, or NaN if
+        no amount of data would do.
+        """
         from scipy.optimize import brentq  # slow to import, and only a run with an experiment comes here
 
         def gap(log_growth: float) -> float:
             growth = np.exp(log_growth)
-            return abs(added) * growth - self._margins(growth)[bool(added < 0)]
+            below, above = self._margins(growth)
+            return abs(added) * growth - (above if added < 0 else below)
 
         if not added or gap(log(_LONGEST_GROWTH)) <= 0:
             return np.nan

@@ -1,4 +1,4 @@
-"""Which user features may interact with the campaign's metadata."""
+"""Feature selection for the interaction model: which user features may interact with the campaign's metadata."""
 
 from functools import partial
 
@@ -16,11 +16,17 @@ def _counts(piece: Piece, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def interaction_scores(design: Design, training: np.ndarray, method: str) -> np.ndarray:
-    """How much each sparse feature's conversion rate differs between campaigns, on the training rows only.
+    """Score how much each sparse feature's conversion rate differs between campaigns.
 
-    `deviance` compares its converters in each campaign with the number that the feature's and the campaign's
-    main effects predict. `kl` is the paper's Σ q_ic·log(q_ic / q_i), which also rewards mere differences in the
-    campaigns' base rates. Features that no training row holds get −∞.
+    Args:
+        design: The rows of all campaigns.
+        training: (rows,). A mask of the rows to count.
+        method: "deviance" compares the feature's converters in each campaign with the number that the feature's and
+            the campaign's main effects predict. "kl" is the paper's Σ q_ic·log(q_ic / q_i), with q_ic the conversion
+            rate of feature i in campaign c. It also rewards mere differences in the campaigns' base rates.
+
+    Returns:
+        (features,). Dense features, and those that no training row holds, get −∞.
     """
     weight = training.astype(np.float32)
     counted = design.engine.map(_counts, design.pieces, design.split_rows(weight))
@@ -28,7 +34,8 @@ def interaction_scores(design: Design, training: np.ndarray, method: str) -> np.
     totals = design.class_totals(weight)
     base_rate = np.repeat(totals[:, 1] / np.maximum(totals.sum(axis=1), 1), np.diff(design.slot_start))
     per_feature = partial(np.bincount, design.columns, minlength=design.features)
-    all_holders, all_converters = per_feature(holders), per_feature(converters)
+    all_holders = per_feature(holders)
+    all_converters = per_feature(converters)
     tiny = 1e-12
     if method == "kl":
         rate = (all_converters / (all_holders + tiny))[design.columns]
@@ -42,7 +49,10 @@ def interaction_scores(design: Design, training: np.ndarray, method: str) -> np.
 
 
 def filter_features(design: Design, training: np.ndarray, keep: int, method: str, dense: int) -> np.ndarray:
-    """The `dense` leading columns and the `keep` best sparse ones, ascending."""
+    """Return the positions of the `dense` leading features and of the `keep` best sparse ones, ascending.
+
+    `training` and `method` are those of `interaction_scores`.
+    """
     scores = interaction_scores(design, training, method)[dense:]
     best = np.argsort(-scores, kind="stable")[:keep]
     return np.concatenate([np.arange(dense), dense + np.sort(best[np.isfinite(scores[best])])])

@@ -16,29 +16,50 @@ from conv_assets.project.basics.lazy import lazy
 T = TypeVar("T")
 
 FOLDS = 3
-FINAL, EARLY = FOLDS, FOLDS + 1
+FINAL = FOLDS
+EARLY = FOLDS + 1
 FITS = range(FOLDS + 2)
 _LONGEST_FIRST = (FINAL, EARLY, *range(FOLDS))
-_HALF_LIFE_DAYS, _LEAST_WEIGHT = 42, 0.15
-_FEWEST_OTHERS, _PLENTY_OTHERS = 600, 6000
-_CHECK_CONVERTERS, _TUNING_CONVERTERS = 2000, 1500
+_HALF_LIFE_DAYS = 42
+_LEAST_WEIGHT = 0.15
+_FEWEST_OTHERS = 600
+_PLENTY_OTHERS = 6000
+_CHECK_CONVERTERS = 2000
+_TUNING_CONVERTERS = 1500
 
 
 def each_fit(run: Callable[[Sequence[int]], Iterable[T]]) -> list[T]:
-    """By fit, what `run` yields for it. It is given the fits with the longest first, so that threads end together."""
-    found = dict(zip(_LONGEST_FIRST, run(_LONGEST_FIRST), strict=True))
-    return [found[fit] for fit in FITS]
+    """Call `run` with the fits' numbers, and return what it yields for each, in the order of `FITS`.
+
+    `run` is given the longest fits first, so that parallel threads end together.
+    """
+    results = dict(zip(_LONGEST_FIRST, run(_LONGEST_FIRST), strict=True))
+    return [results[fit] for fit in FITS]
 
 
 def inner_folds(fit: int) -> list[tuple[int, int]]:
-    """The (training, validation) folds on which a fit is tuned."""
-    a, b = (fold for fold in range(FOLDS) if fold != fit)
-    return [(a, b), (b, a)]
+    """Return the two (training, validation) pairs of folds on which one of the fits 0 to 2 is tuned."""
+    first, second = (fold for fold in range(FOLDS) if fold != fit)
+    return [(first, second), (second, first)]
 
 
 @dataclass(frozen=True)
 class Split:
-    """One value per example. `draws` put the users in the random order in which they are sampled."""
+    """One campaign's examples without their features: all that decides which fit may see which.
+
+    The methods take and return sets of rows as boolean masks, (examples,).
+
+    Attributes:
+        labels: (examples,) booleans, true for a converter.
+        folds: (examples,). The fold of the example's user, from 0 to 2.
+        periods: (examples,). Numbered from 0. Only examples of one period are compared.
+        draws: (examples,). A random number for each user. Samples take the lowest first.
+        days: (examples,). The cut-off day.
+        known_days: (examples,). The day by whose end the label was known.
+        max_positives: The most converters that a fit may learn from. None is no limit.
+        test_day: The early fit learns from the labels known before this day.
+        withheld: Whether the campaign is reported on the days from `test_day` on, which tuning then must not see.
+    """
 
     labels: np.ndarray
     folds: np.ndarray
@@ -46,24 +67,28 @@ class Split:
     draws: np.ndarray
     days: np.ndarray
     known_days: np.ndarray
-    """The day by whose end the label was known."""
     max_positives: int | None = None
     test_day: int | None = None
     withheld: bool = False
-    """Whether the campaign is reported on the days from `test_day` on, which tuning then must not see."""
 
     def capped(self, max_positives: int | None) -> "Split":
+        """Return the same examples with another limit on the converters that a fit learns from."""
         return replace(self, max_positives=max_positives)
 
     def take(self, rows: np.ndarray) -> "Split":
-        columns = self.labels, self.folds, self.periods, self.draws, self.days, self.known_days
-        labels, folds, periods, draws, days, known_days = (column[rows] for column in columns)
-        return Split(
-            labels, folds, periods, draws, days, known_days, self.max_positives, self.test_day, self.withheld
+        """Select examples by their positions or by a mask."""
+        return replace(
+            self,
+            labels=self.labels[rows],
+            folds=self.folds[rows],
+            periods=self.periods[rows],
+            draws=self.draws[rows],
+            days=self.days[rows],
+            known_days=self.known_days[rows],
         )
 
     def sample(self, among: np.ndarray, most: int | None) -> np.ndarray:
-        """The first `most` of the marked rows, in the order of the draws."""
+        """Sample up to `most` of the rows `among`, lowest draws first. None takes them all."""
         rows = np.flatnonzero(among)
         if most is None or most >= len(rows):
             return among
@@ -73,18 +98,29 @@ class Split:
 
     @property
     def early(self) -> np.ndarray:
+        """The rows whose labels were known before the test day."""
         return self.known_days < (self.test_day or 0)
 
     def training(self, fit: int) -> np.ndarray:
-        """The fit's rows. Where later days are reported on, the folds' fits are only a check, and take fewer."""
+        """Return the rows that a fit learns from.
+
+        Where later days are reported on, the folds' fits are only a check, and take fewer rows.
+        """
         inside = self.early if fit == EARLY else self.folds != fit
-        inside = inside & self._for_checks if self.withheld and fit < FOLDS else inside
-        return inside & ~self.labels | self.sample(inside & self.labels, self.max_positives)
+        if self.withheld and fit < FOLDS:
+            inside = inside & self._for_checks
+        return (inside & ~self.labels) | self.sample(inside & self.labels, self.max_positives)
 
     def thin(self, among: np.ndarray, converters: int | None, others: Callable[[int], int]) -> np.ndarray:
-        """Of the marked rows: up to so many converters, and as many `others` as the number of those calls for."""
-        kept = self.sample(among & self.labels, converters)
-        return kept | self.sample(among & ~self.labels, others(int(kept.sum())))
+        """Sample both classes.
+
+        Args:
+            among: The rows to sample from.
+            converters: The most converters to keep. None keeps all.
+            others: Gives the most non-converters to keep, from the number of converters kept.
+        """
+        kept_converters = self.sample(among & self.labels, converters)
+        return kept_converters | self.sample(among & ~self.labels, others(int(kept_converters.sum())))
 
     @lazy
     def for_sharing(self) -> np.ndarray:
@@ -101,26 +137,29 @@ class Split:
         )
 
     def for_scales(self, among: np.ndarray) -> np.ndarray:
-        """Enough of the marked rows to tune on. Prior scales hardly depend on the number of non-converters."""
+        """Sample enough of these rows to tune on. Prior scales hardly depend on the number of non-converters."""
         return self.thin(among, _TUNING_CONVERTERS, lambda count: 200 + min(3 * count, 2000))
 
     def tuning(self, fit: int) -> np.ndarray:
-        """The fit's training rows, without those of the days that are reported on."""
+        """Return the fit's training rows, without those of the days that are reported on."""
         return self.training(fit) & self.early if self.withheld else self.training(fit)
 
     def recency(self) -> np.ndarray:
-        """Row weights that halve every six weeks back from the latest example, but never forget."""
+        """Return row weights that halve every six weeks back from the latest example, down to a floor above zero."""
         return np.maximum(np.exp2((self.days - self.days.max(initial=0)) / _HALF_LIFE_DAYS), _LEAST_WEIGHT)
 
     def offsets(self, among: np.ndarray | bool = True) -> np.ndarray:
-        """The log-odds of each row's period among the marked rows: what is known before any profile is read."""
+        """Return the log-odds of each row's period among the marked rows: what is known before any profile is read."""
         converters, others = (
             np.bincount(self.periods, side & among)[self.periods] for side in (self.labels, ~self.labels)
         )
         return np.log((converters + 0.1) / (others + 0.1))
 
     def pairs(self, wanted: np.ndarray | None = None) -> Pairs:
-        """Users are compared within one fold and one period, so neither dates nor exposure can earn AUC."""
+        """Return the pairs on which an AUC is measured, among the `wanted` rows or all.
+
+        Users are compared within one fold and one period, so neither dates nor exposure can earn AUC.
+        """
         return self._all_pairs if wanted is None else self._pairs(wanted)
 
     def _pairs(self, wanted: np.ndarray | None = None) -> Pairs:
@@ -131,5 +170,5 @@ class Split:
         return self._pairs()
 
     def held_out(self, scores: np.ndarray) -> np.ndarray:
-        """From (examples, fits), each example's score by the fit that never saw it."""
+        """Pick from `scores`, (examples, fits), each example's score by the fit that left out its fold."""
         return scores[np.arange(len(scores)), self.folds]

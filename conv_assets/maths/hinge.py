@@ -18,17 +18,29 @@ Solver = Callable[[Objective, np.ndarray | None, float], Point]
 
 
 def fit_hinge(solve: Solver, objective: Objective, start: np.ndarray | None, tolerance: float) -> Point:
-    """`solve` minimises a smooth objective with its penalty. Stops at a relative duality gap of √`tolerance`."""
-    design, gap = objective.design, np.sqrt(tolerance)
+    """Minimise Σ weight · max(0, 1 − margin) plus a penalty.
+
+    Args:
+        solve: Minimises a smooth objective with that penalty: `solvers.fit_l2` or `solvers.fit_l1`.
+        objective: The problem, with the loss `losses.HINGE`.
+        start: (objective.size,). The θ to start from. None is zero.
+        tolerance: Passed to `solve`. The rounds stop at a relative duality gap of its square root.
+
+    Returns:
+        The last round's solution. Its `loss` is that of the rounded problem.
+    """
+    design = objective.design
+    gap = np.sqrt(tolerance)
     both_classes = design.class_totals(objective.weight).min(axis=1) > 0
-    weight, sign = objective.weight * both_classes[design.row_campaign], np.where(design.labels, 1.0, -1.0)
+    weight = np.where(both_classes[design.row_campaign], objective.weight, 0)
+    sign = np.where(design.labels, 1.0, -1.0)
     multipliers = np.zeros(len(sign))
     for _ in range(_MOST_ROUNDS):
         offset = objective.offset - ROUNDED * sign * multipliers
         point = solve(Objective(design, objective.prior, weight, objective.loss, offset), start, tolerance)
         start = point.theta
         slack = 1 - sign * (objective.scores(start) + point.intercepts[design.row_campaign])
-        multipliers = np.clip(multipliers + slack / ROUNDED, 0, 1) * (weight > 0)
+        multipliers = np.where(weight > 0, np.clip(multipliers + slack / ROUNDED, 0, 1), 0)
         loss = weight @ np.maximum(slack, 0)
         if loss - weight @ (multipliers * slack) <= gap * (loss + 0.5 * start @ start):
             break

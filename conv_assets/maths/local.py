@@ -25,33 +25,50 @@ GRIDS = {
 """Each algorithm's constants: C times the rows' mean squared length for the L2 models, C over the largest that
 keeps all weights zero for L1, and the smoothing for Naive Bayes."""
 _CLEAR_LEAD = 0.8
+"""Over the root of the number of converters, the AUC by which another algorithm must beat the first."""
 
 
 def fit_grid(
     algorithm: str, matrix: sparse.csr_array, labels: np.ndarray, training: np.ndarray, last: int = -1
 ) -> np.ndarray:
-    """Weights (features, constants); all zero unless both classes are there to learn from.
+    """Fit one algorithm with each constant of its grid.
 
-    The constants after the `last` that is wanted repeat it, since the weakest penalty takes longest.
+    Args:
+        algorithm: A key of `GRIDS`.
+        matrix: (examples, features).
+        labels: (examples,) booleans.
+        training: (examples,). A mask of the rows to learn from.
+        last: The position of the last constant that is wanted. Those after it repeat it, since the weakest penalty
+            takes longest.
+
+    Returns:
+        The weights, (features, constants). They are all zero unless the training rows hold both classes.
     """
-    grid, rows = np.minimum(GRIDS[algorithm], GRIDS[algorithm][last]), np.flatnonzero(training)
+    grid = np.minimum(GRIDS[algorithm], GRIDS[algorithm][last])
+    rows = np.flatnonzero(training)
     if not 0 < labels[rows].sum() < len(rows) or not matrix.nnz:
         return np.zeros((matrix.shape[1], LANES), np.float32)
     if algorithm == "naive_bayes":
         return fit_bayes(matrix[rows], labels[rows], grid)[0]
     if algorithm == "l1_logistic":
-        some = matrix[rows]
-        return fit_lasso(some, labels[rows], grid * smallest_cost(some, labels[rows]))[0]
-    length = max(float(squared_norms(matrix)[rows].mean()), 1e-3)
-    return fit_dual(matrix, labels, rows, LOSSES[algorithm], grid / length)[0]
+        training_matrix = matrix[rows]
+        return fit_lasso(training_matrix, labels[rows], grid * smallest_cost(training_matrix, labels[rows]))[
+            0
+        ]
+    mean_squared_norm = max(float(squared_norms(matrix)[rows].mean()), 1e-3)
+    return fit_dual(matrix, labels, rows, LOSSES[algorithm], grid / mean_squared_norm)[0]
 
 
 def reads_presence(algorithm: str) -> bool:
+    """Tell whether the algorithm's weights apply to `bayes.presence` of a matrix, and not to its values."""
     return algorithm == "naive_bayes"
 
 
 def best_constant(aucs: np.ndarray) -> int:
-    """The peak of the validation curve, smoothed so that one lucky constant does not win."""
+    """Return the position of the peak of a validation curve, smoothed so that one lucky constant does not win.
+
+    A tie goes to the constant nearest the middle of the grid.
+    """
     padded = np.pad(np.nan_to_num(aucs, nan=0.5), 1, mode="edge")
     smooth = np.convolve(padded, [0.25, 0.5, 0.25], "valid")
     return int(np.argmax(smooth - 1e-9 * np.abs(np.arange(len(aucs)) - len(aucs) / 2)))
@@ -59,16 +76,24 @@ def best_constant(aucs: np.ndarray) -> int:
 
 @dataclass(frozen=True)
 class LocalFit:
+    """One algorithm, tuned and fitted to one campaign. Scores have no intercept, since they only rank.
+
+    Attributes:
+        algorithm: A key of `GRIDS`.
+        weights: (features,). The weights of the final fit.
+        early_weights: (features,). The weights of the early fit.
+        scores: (examples, fits). Every example's score by each of `folds.FITS`.
+        inner_auc: (fits,). The AUC that each fit's tuning saw.
+        grid_auc: (constants,). Each constant's cross-validated AUC.
+        constant: The constant of the final fit.
+    """
+
     algorithm: str
     weights: np.ndarray
     early_weights: np.ndarray
-    """Of the final fit, and of the early one."""
     scores: np.ndarray
-    """(examples, fits)"""
     inner_auc: np.ndarray
-    """For each fit, the AUC that its tuning saw."""
     grid_auc: np.ndarray
-    """Each constant's cross-validated AUC."""
     constant: float
 
 
@@ -77,39 +102,46 @@ def _mean(aucs: list[np.ndarray]) -> np.ndarray:
 
 
 def fit_local(algorithm: str, matrix: sparse.csr_array, split: Split) -> LocalFit:
+    """Tune an algorithm of `GRIDS` by nested cross-validation, and fit it once for each of `folds.FITS`.
+
+    `matrix` is (examples, features), with its rows in the order of `split`.
+    """
     rows, seen = Rows.of(matrix, split.labels).compact()
     compact = rows.sparse
     scored = presence(compact) if reads_presence(algorithm) else compact
-    cache: dict[bytes, np.ndarray] = {}
+    scores_by_training_rows: dict[bytes, np.ndarray] = {}
 
     def aucs(training: np.ndarray, validation: np.ndarray) -> np.ndarray:
-        if (key := training.tobytes()) not in cache:
-            cache[key] = times(scored, fit_grid(algorithm, compact, split.labels, training))
+        key = training.tobytes()
+        if key not in scores_by_training_rows:
+            scores_by_training_rows[key] = times(scored, fit_grid(algorithm, compact, split.labels, training))
         pairs = split.pairs(validation)
-        return np.array([pairs.auc(lane) for lane in cache[key].T])
+        return np.array([pairs.auc(lane) for lane in scores_by_training_rows[key].T])
 
     curves = []
     for fit in range(FOLDS):
         usable = split.tuning(fit)
-        curves.append(
-            _mean(
-                [aucs(usable & (split.folds == a), usable & (split.folds == b)) for a, b in inner_folds(fit)]
-            )
-        )
+        inner_aucs = [
+            aucs(usable & (split.folds == training_fold), usable & (split.folds == validation_fold))
+            for training_fold, validation_fold in inner_folds(fit)
+        ]
+        curves.append(_mean(inner_aucs))
+    # The final and the early fit take the mean of the folds' validation curves.
     curves += [_mean(curves)] * (len(FITS) - FOLDS)
     best = [best_constant(curve) for curve in curves]
-    weights, early = np.zeros((2, matrix.shape[1]), np.float32)
+    weights, early_weights = np.zeros((2, matrix.shape[1]), np.float32)
     fitted = np.column_stack(
         [
             rounded(fit_grid(algorithm, compact, split.labels, split.training(fit), best[fit])[:, best[fit]])
             for fit in FITS
         ]
     )
-    weights[seen], early[seen] = fitted[:, FINAL], fitted[:, EARLY]
+    weights[seen] = fitted[:, FINAL]
+    early_weights[seen] = fitted[:, EARLY]
     return LocalFit(
         algorithm,
         weights,
-        early,
+        early_weights,
         scores=times(scored, fitted),
         inner_auc=np.array([curve[lane] for curve, lane in zip(curves, best, strict=True)]),
         grid_auc=curves[FINAL],
@@ -118,9 +150,10 @@ def fit_local(algorithm: str, matrix: sparse.csr_array, split: Split) -> LocalFi
 
 
 def best_of(fits: list[LocalFit], converters: int) -> LocalFit:
-    """For each fit, the algorithm that its tuning preferred. The first wins unless it is clearly beaten.
+    """Combine, for each of `folds.FITS`, the algorithm that its tuning preferred.
 
-    The best of several AUCs leads by luck alone, and the more so the fewer the converters.
+    The first of `fits` wins unless it is clearly beaten: the best of several AUCs leads by luck alone, and the more
+    so the fewer `converters` the campaign has.
     """
     aucs = np.array([fit.inner_auc for fit in fits])
     aucs[0] += _CLEAR_LEAD / np.sqrt(max(converters, 1))

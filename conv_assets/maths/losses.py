@@ -19,6 +19,12 @@ VARIANCE_FACTOR = {"logistic": 1.0, "squared_hinge": 0.02, "hinge": 0.04}
 
 @kernel
 def loss_value(loss: int, margin: float) -> float:
+    """Return the loss at a margin m. With the slack s = max(1 − m, 0):
+
+    LOGISTIC        log(1 + exp(−m))
+    SQUARED_HINGE   s²
+    HINGE           s² / (2·ROUNDED) up to s = ROUNDED, and s − ROUNDED / 2 beyond
+    """
     if loss == LOGISTIC:
         return max(-margin, 0.0) + math.log(1.0 + math.exp(-abs(margin)))
     slack = max(1.0 - margin, 0.0)
@@ -29,10 +35,10 @@ def loss_value(loss: int, margin: float) -> float:
 
 @kernel
 def loss_slopes(loss: int, margin: float) -> tuple[float, float]:
-    """The first and second derivative in the margin."""
+    """Return the first and the second derivative of `loss_value` in the margin."""
     if loss == LOGISTIC:
-        wrong = 1.0 / (1.0 + math.exp(margin))
-        return -wrong, wrong * (1.0 - wrong)
+        miss_probability = 1.0 / (1.0 + math.exp(margin))
+        return -miss_probability, miss_probability * (1.0 - miss_probability)
     slack = 1.0 - margin
     if slack <= 0.0:
         return 0.0, 0.0
@@ -45,8 +51,16 @@ def loss_slopes(loss: int, margin: float) -> tuple[float, float]:
 def best_intercept(
     loss: int, scores: np.ndarray, sign: np.ndarray, weight: np.ndarray, start: float
 ) -> float:
-    """Newton's method, kept inside a bracket. Both classes must have weight."""
-    intercept, low, high, reach = start, -np.inf, np.inf, 2.0
+    """Find the b that minimises Σ weight · loss(sign · (scores + b)), by Newton's method inside a bracket.
+
+    Args:
+        loss: One of the values of `LOSSES`.
+        scores: (rows,). The scores without an intercept.
+        sign: (rows,). 1 for a converter, else −1.
+        weight: (rows,). Both classes must have some weight.
+        start: The first guess at b.
+    """
+    intercept, low, high, max_step = start, -np.inf, np.inf, 2.0
     for _ in range(100):
         slope, curvature = 0.0, 1e-12
         for i in range(len(scores)):
@@ -55,11 +69,11 @@ def best_intercept(
                 slope += weight[i] * sign[i] * first
                 curvature += weight[i] * second
         low, high = (low, intercept) if slope > 0 else (intercept, high)
-        step = min(max(-slope / curvature, -reach), reach)
+        step = min(max(-slope / curvature, -max_step), max_step)
         intercept += step
         if abs(step) < (1e-3 if loss == LOGISTIC else 1e-7):  # what is left is about step²
             break
         if not low < intercept < high:
             intercept = 0.5 * (low + high)
-        reach *= 1.5
+        max_step *= 1.5
     return intercept

@@ -7,7 +7,8 @@ WEIGHT_BITS, SCORE_BITS = 8, 12
 
 
 def rounded(values: np.ndarray, bits: int = WEIGHT_BITS) -> np.ndarray:
-    """Single-precision numbers, each the nearest one with so many significant binary digits."""
+    """Round each value to the nearest float32 that has only `bits` significant binary digits, of its 24."""
     dropped = 24 - bits
     patterns = np.ascontiguousarray(values, np.float32).view(np.uint32)
-    return ((patterns + (1 << dropped - 1)) >> dropped << dropped).view(np.float32)
+    half = 1 << (dropped - 1)
+    return (((patterns + half) >> dropped) << dropped).view(np.float32)

@@ -15,25 +15,41 @@ from conv_assets.maths.design import Piece
 
 @dataclass(frozen=True)
 class GlobalPart:
-    """What campaigns share: β, and D (rank, filtered features) with the features it covers."""
+    """The weights that all campaigns share.
+
+    Attributes:
+        shared: (features,). β.
+        interaction: (rank, filtered features). The transpose of D.
+        filtered: (filtered features,). The positions of the features that D covers.
+    """
 
     shared: np.ndarray
     interaction: np.ndarray
     filtered: np.ndarray
 
     def from_metadata(self, metadata: np.ndarray) -> np.ndarray:
-        """D z, over all features."""
+        """Return D z, (features,), for one campaign's metadata z, (rank,)."""
         weights = np.zeros_like(self.shared)
         weights[self.filtered] = metadata @ self.interaction
         return weights
 
     def weights(self, metadata: np.ndarray) -> np.ndarray:
+        """Return β + D z, (features,), for one campaign's metadata z, (rank,)."""
         return self.shared + self.from_metadata(metadata)
 
 
 @dataclass(frozen=True)
 class Prior:
-    """Standard deviations, all float32. β_c's is `own` (features) times `campaign` (campaigns)."""
+    """The prior standard deviation of every weight, in float32, and the map from β and D to a campaign's weights.
+
+    Attributes:
+        shared: (features,). The deviations of β.
+        interaction: (filtered features,). The deviations of D, alike in every dimension of z.
+        own: (features,). Times `campaign`, the deviations of β_c.
+        campaign: (campaigns,). Each campaign's factor on `own`.
+        filtered: (filtered features,). The positions of the features that D covers.
+        metadata: (campaigns, rank). Each campaign's z_c.
+    """
 
     shared: np.ndarray
     interaction: np.ndarray
@@ -53,7 +69,17 @@ class Prior:
         campaign: float | np.ndarray = 1.0,
         filtered: np.ndarray | None = None,
     ) -> "Prior":
-        """From variances, each a number or one per feature. `metadata` is (campaigns, rank)."""
+        """Build a prior from variances. Each is one number, or an array of the shape given here.
+
+        Args:
+            features: The number of features.
+            metadata: (campaigns, rank).
+            shared: (features,). The variances of β.
+            interaction: (features,). The variances of D, of which only the `filtered` are used.
+            own: (features,). The variances of β_c.
+            campaign: (campaigns,). Each campaign's factor on `own`.
+            filtered: The positions of the features that D covers, if any.
+        """
 
         def deviations(variance: float | np.ndarray, size: int) -> np.ndarray:
             return np.sqrt(np.broadcast_to(variance, size), dtype=np.float32)
@@ -70,6 +96,7 @@ class Prior:
 
     @cached_property
     def has_own(self) -> bool:
+        """Whether the model has weights β_c."""
         return bool(self.own.any())
 
     @cached_property
@@ -85,15 +112,18 @@ class Prior:
         return position
 
     def unflatten(self, flat: np.ndarray) -> GlobalPart:
+        """Cut a vector that is laid out like `global_sd` into β and D."""
         shape = self.metadata.shape[1], len(self.filtered)
         return GlobalPart(flat[: len(self.shared)], flat[len(self.shared) :].reshape(shape), self.filtered)
 
     def own_sd(self, piece: Piece) -> np.ndarray:
+        """Return the deviation of β_c on each of the piece's slots."""
         return self.own[piece.columns] * np.repeat(self.campaign[piece.campaigns], np.diff(piece.slot_start))
 
     def expand(self, piece: Piece, flat: np.ndarray) -> np.ndarray:
-        """β + D z_c on the piece's slots."""
-        part, metadata = self.unflatten(flat), self.metadata[piece.campaigns]
+        """Return β + D z_c on the piece's slots, from β and D as one vector of weights."""
+        part = self.unflatten(flat)
+        metadata = self.metadata[piece.campaigns]
         by_campaign = np.zeros((len(metadata), len(self.filtered) + 1), np.float32)
         by_campaign[:, :-1] = np.dot(metadata, part.interaction)
         return pooled_kernels.expand(
@@ -101,7 +131,7 @@ class Prior:
         )
 
     def collapse(self, piece: Piece, vector: np.ndarray, power: int = 1) -> np.ndarray:
-        """The transpose of `expand`; with power 2, of its elementwise square."""
+        """Apply the transpose of `expand` to `vector`, (slots,); with `power` 2, that of its elementwise square."""
         shared, by_campaign = pooled_kernels.collapse(
             piece.slot_start, piece.columns, self._position, len(self.filtered) + 1, vector
         )

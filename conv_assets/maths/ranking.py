@@ -1,4 +1,8 @@
-"""AUC within strata: a converter is compared only with non-converters of the same stratum."""
+"""The stratified AUC and its variance: a converter is compared only with non-converters of the same stratum.
+
+A converter's *placement* is the share of those non-converters that score lower, a tie counting half. The AUC is the
+mean placement, and its variance is DeLong's.
+"""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,18 +14,19 @@ _STRATUM_BITS = 16
 
 
 def _keys(scores: np.ndarray, strata: np.ndarray) -> np.ndarray:
-    """Integers in the order of stratum and then score, so that one sort serves all. Scores keep ten digits."""
+    """Return integers that sort by stratum and then by score, so that one sort serves all. Scores keep ten digits."""
     bits = (scores.astype(np.float64) + 0.0).view(np.int64)  # adding zero turns -0 into 0
-    ordered = bits ^ (bits >> 63 & np.iinfo(np.int64).max)
-    return (strata.astype(np.uint64) << (64 - _STRATUM_BITS)) + (
-        (ordered >> _STRATUM_BITS) + 2 ** (63 - _STRATUM_BITS)
-    ).view(np.uint64)
+    # Flipping all but the sign bit of the negative numbers makes the integers sort as the floats do.
+    ordered = bits ^ ((bits >> 63) & np.iinfo(np.int64).max)
+    score_part = ((ordered >> _STRATUM_BITS) + 2 ** (63 - _STRATUM_BITS)).view(np.uint64)
+    return (strata.astype(np.uint64) << (64 - _STRATUM_BITS)) + score_part
 
 
 @kernel
 def _others_below(keys: np.ndarray, order: np.ndarray, positive: np.ndarray) -> np.ndarray:
-    """For each row, how many of the other class have a lower key. A tie counts half. `order` sorts the keys."""
-    below, first, passed, passed_positives = np.empty(len(keys)), 0, 0, 0
+    """Count, for each row, the rows of the other class with a lower key. A tie counts half. `order` sorts the keys."""
+    below = np.empty(len(keys))
+    first, passed_negatives, passed_positives = 0, 0, 0
     while first < len(keys):
         end, positives = first, 0
         while end < len(keys) and keys[order[end]] == keys[order[first]]:
@@ -29,22 +34,42 @@ def _others_below(keys: np.ndarray, order: np.ndarray, positive: np.ndarray) -> 
         others = end - first - positives
         for place in range(first, end):
             row = order[place]
-            below[row] = passed + others / 2 if positive[row] else passed_positives + positives / 2
-        first, passed, passed_positives = end, passed + others, passed_positives + positives
+            below[row] = passed_negatives + others / 2 if positive[row] else passed_positives + positives / 2
+        first, passed_negatives, passed_positives = (
+            end,
+            passed_negatives + others,
+            passed_positives + positives,
+        )
     return below
 
 
 def delong_variance(influence: np.ndarray, converters: ArrayLike) -> float:
-    """Of the mean of some campaigns' AUCs, from each source of error's influence on it and each campaign's converters.
+    """Return the variance of the mean of some campaigns' AUCs: Σ influence², and a small floor.
 
-    One converter's worth of the variance of chance is mixed in, so that a few lucky ones cannot make it vanish.
+    The floor is one converter's worth of the variance of chance, so that a few lucky ones cannot make it vanish.
+
+    Args:
+        influence: The centred influence on that mean of each independent source of error, such as a user.
+        converters: (campaigns,). The number of converters behind each AUC.
     """
     counts = np.asarray(converters, float)
     return float(np.square(influence).sum() + np.mean(counts**-2) / len(counts) / 12)
 
 
 class Pairs:
-    """The comparable pairs of some rows. Strata that lack either class take no part."""
+    """The pairs of a converter and a non-converter that an AUC compares. Strata that lack a class take no part.
+
+    Every method takes `scores` for all rows, (rows,), whether they take part or not.
+
+    Args:
+        labels: (rows,) booleans, true for a converter.
+        strata: (rows,). Rows are compared only where this is equal. It may have up to 65,536 distinct values.
+        wanted: (rows,). A mask of the rows to use. None is all.
+        users: (rows,). Rows with the same value are one source of error. With None, each row is one.
+
+    Attributes:
+        positives: The number of converters that take part.
+    """
 
     def __init__(
         self,
@@ -53,20 +78,18 @@ class Pairs:
         wanted: np.ndarray | None = None,
         users: np.ndarray | None = None,
     ) -> None:
-        """Rows with the same value in `users` are one source of error. Without it, each row is."""
         rows = np.arange(len(labels)) if wanted is None else np.flatnonzero(wanted)
         distinct, codes = np.unique(strata[rows], return_inverse=True)
         if len(distinct) > 2**_STRATUM_BITS:
             raise ValueError(f"An AUC can have up to {2**_STRATUM_BITS:,} strata, not {len(distinct):,}.")
         counts = np.bincount(2 * codes + labels[rows], minlength=2 * len(distinct)).reshape(-1, 2)
-        self._counts = counts * (counts.min(axis=1, keepdims=True) > 0)
+        self._counts = np.where(counts.min(axis=1, keepdims=True) > 0, counts, 0)
         """(strata, 2): the non-converters and the converters that take part."""
         compared = self._counts[codes, 0] > 0
-        self._rows, self._strata = rows[compared], codes[compared]
-        self._positive, self._user_values = (
-            labels[self._rows],
-            np.arange(len(labels)) if users is None else users,
-        )
+        self._rows = rows[compared]
+        self._strata = codes[compared]
+        self._positive = labels[self._rows]
+        self._user_values = np.arange(len(labels)) if users is None else users
         self.positives = int(self._positive.sum())
 
     @lazy
@@ -78,30 +101,40 @@ class Pairs:
         return _others_below(keys, np.argsort(keys), self._positive)
 
     def _won(self, below: np.ndarray) -> np.ndarray:
-        others, strata = self._counts[:, 0], self._strata[self._positive]
+        others = self._counts[:, 0]
+        strata = self._strata[self._positive]
         return (below[self._positive] - (np.cumsum(others) - others)[strata]) / others[strata]
 
     def won(self, scores: np.ndarray) -> np.ndarray:
-        """Each converter's share of pairs won."""
+        """Return each converter's placement, (positives,): the share of its pairs that it wins."""
         return self._won(self._below(scores))
 
     def placements(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`won`, and each non-converter's effect on their sum, centred."""
-        below, strata = self._below(scores), self._strata[~self._positive]
-        others, beaten = self._counts[strata, 0], below[~self._positive]
+        """Return `won`, and for each non-converter that takes part, its centred effect on the sum of `won`."""
+        below = self._below(scores)
+        strata = self._strata[~self._positive]
+        others = self._counts[strata, 0]
+        beaten = below[~self._positive]
         return self._won(below), (np.bincount(strata, beaten)[strata] / others - beaten) / others
 
     def tally(self, scores: np.ndarray, sources: np.ndarray, count: int = 0) -> np.ndarray:
-        """(2, sources of error): each one's term in the sum of the converters' AUCs, and its converters.
+        """Sum the placements by source of error. The tallies of different rows add up.
 
-        `sources` numbers each row's. Tallies of different rows add up.
+        Args:
+            scores: (rows,).
+            sources: (rows,). Each row's source of error, numbered from 0.
+            count: The least number of sources that the result has.
+
+        Returns:
+            (2, sources). Each source's term in the sum of the converters' placements, and its number of converters.
         """
-        sources, terms = sources[self._rows], np.zeros(len(self._rows))
+        sources = sources[self._rows]
+        terms = np.zeros(len(self._rows))
         terms[self._positive], terms[~self._positive] = self.placements(scores)
-        return np.array([np.bincount(sources, each, count) for each in (terms, self._positive)])
+        return np.array([np.bincount(sources, values, count) for values in (terms, self._positive)])
 
     def mean_and_variance(self, scores: np.ndarray, rival: np.ndarray | None = None) -> tuple[float, float]:
-        """The AUC, less the rival's if one is given, and its variance with each user as one source of error."""
+        """Return the AUC, less that of the `rival` scores if given, and its variance. There must be a pair."""
         won, converters = self.tally(scores, self._users)
         if rival is not None:
             won = won - self.tally(rival, self._users)[0]
@@ -109,5 +142,5 @@ class Pairs:
         return float(mean), delong_variance((won - mean * converters) / self.positives, [self.positives])
 
     def auc(self, scores: np.ndarray) -> float:
-        """NaN when there is no pair."""
+        """Return the AUC, or NaN when there is no pair."""
         return float(self.won(scores).mean()) if self.positives else np.nan

@@ -10,7 +10,8 @@ from conv_assets.maths.jit import kernel
 if TYPE_CHECKING:
     import lightgbm
 
-_ROUNDS, _LEAVES = 100, 8
+_ROUNDS = 100
+_LEAVES = 8
 _BLOCK = 256
 _OPTIONS = {
     "objective": "binary",
@@ -32,6 +33,8 @@ _NODE = np.dtype([("column", np.int32), ("left", np.int32), ("threshold", np.flo
 
 @dataclass(frozen=True)
 class Trees:
+    """A boosted ensemble, whose score is the sum of the values of the leaves that a row reaches."""
+
     nodes: np.ndarray
     """(trees, nodes) records, each tree's root first. A row goes to the node `left` if its `column` is at most
     `threshold`, else to the node after that. A leaf's `left` is 0. `value` is the node's log-odds."""
@@ -40,7 +43,15 @@ class Trees:
     def fit(
         columns: np.ndarray, labels: np.ndarray, weights: np.ndarray, offsets: np.ndarray, rising: np.ndarray
     ) -> "Trees":
-        """Boosts the log-odds `offsets`, which scores leave out. A score never falls with a column marked `rising`."""
+        """Boost trees under the logistic loss. There are none if a class is missing or every column is constant.
+
+        Args:
+            columns: (rows, columns).
+            labels: (rows,) booleans.
+            weights: (rows,). How much each row counts.
+            offsets: (rows,). The log-odds that boosting starts from, which `scores` leaves out.
+            rising: (columns,) booleans. A score never falls as a marked column grows.
+        """
         import lightgbm  # slow to import, and scoring does without it
 
         if not 0 < labels.sum() < len(labels) or not np.ptp(columns, axis=0).any():
@@ -56,40 +67,53 @@ class Trees:
 
     @staticmethod
     def none() -> "Trees":
+        """Return an ensemble without trees, which scores 0 everywhere."""
         return Trees(np.zeros((0, 1), _NODE))
 
     @staticmethod
     def of(booster: "lightgbm.Booster") -> "Trees":
+        """Convert a LightGBM model with numerical splits into arrays."""
         grown = booster.dump_model()["tree_info"]
         nodes = np.zeros((len(grown), 2 * max(tree["num_leaves"] for tree in grown) - 1), _NODE)
-        for own, tree in zip(nodes, grown, strict=True):
+        for records, tree in zip(nodes, grown, strict=True):
             queue: list[dict[str, Any]] = [tree["tree_structure"]]
             for place, node in enumerate(queue):
                 if "leaf_value" in node:
-                    own[place] = 0, 0, 0, node["leaf_value"]
+                    records[place] = 0, 0, 0, node["leaf_value"]
                 else:
-                    own[place] = node["split_feature"], len(queue), node["threshold"], node["internal_value"]
+                    records[place] = (
+                        node["split_feature"],
+                        len(queue),
+                        node["threshold"],
+                        node["internal_value"],
+                    )
                     queue += node["left_child"], node["right_child"]
         return Trees(nodes)
 
     def scores(self, columns: np.ndarray) -> np.ndarray:
-        _scores(self.nodes, np.ascontiguousarray(columns.T, np.float32), scores := np.zeros(len(columns)))
+        """Return the log-odds that the trees add to each row of `columns`, (rows, columns)."""
+        scores = np.zeros(len(columns))
+        _scores(self.nodes, np.ascontiguousarray(columns.T, np.float32), scores)
         return scores
 
     def contributions(self, columns: np.ndarray) -> np.ndarray:
-        """What each column adds to each row's score, beyond `base`: every split's step is put down to its column."""
+        """Return what each column adds to each row's score beyond `base`, (rows, columns).
+
+        The change in value at every split is put down to the split's column.
+        """
         return _contributions(self.nodes, np.ascontiguousarray(columns, np.float32))
 
     @property
     def base(self) -> float:
+        """The score before any column is read: the sum of the roots' values."""
         return float(self.nodes["value"][:, 0].sum())
 
 
 @kernel
 def _scores(nodes: np.ndarray, columns: np.ndarray, scores: np.ndarray) -> None:
-    """Each node's value for a block of rows is chosen from its children's, leaves first. That needs no branch.
+    """Add the trees' values to `scores`. `columns` is (columns, rows).
 
-    `columns` is (columns, rows).
+    For a block of rows, each node's value is chosen from its children's, leaves first. That needs no branch.
     """
     values = np.empty((nodes.shape[1], _BLOCK), np.float32)
     for first in range(0, len(scores), _BLOCK):
@@ -97,21 +121,24 @@ def _scores(nodes: np.ndarray, columns: np.ndarray, scores: np.ndarray) -> None:
         total = scores[first : first + size]
         for tree in range(len(nodes)):
             for place in range(nodes.shape[1] - 1, -1, -1):
-                node, own = nodes[tree, place], values[place]
+                node, node_values = nodes[tree, place], values[place]
                 if node.left:
-                    read, low, high = columns[node.column, first:], values[node.left], values[node.left + 1]
-                    threshold = np.float32(
-                        node.threshold
-                    )  # rounded down, it parts single-precision values alike
+                    column, left_values, right_values = (
+                        columns[node.column, first:],
+                        values[node.left],
+                        values[node.left + 1],
+                    )
+                    # Rounded down, the threshold parts single-precision values just as it did.
+                    threshold = np.float32(node.threshold)
                     if threshold > node.threshold:
                         threshold = np.nextafter(threshold, np.float32(-np.inf))
                     for row in range(size):
-                        below, above = low[row], high[row]
-                        own[row] = above if read[row] > threshold else below
+                        below, above = left_values[row], right_values[row]
+                        node_values[row] = above if column[row] > threshold else below
                 else:
                     value = np.float32(node.value)
                     for row in range(size):
-                        own[row] = value
+                        node_values[row] = value
             for row in range(size):
                 total[row] += values[0, row]
 
@@ -123,7 +150,8 @@ def _contributions(nodes: np.ndarray, columns: np.ndarray) -> np.ndarray:
         for tree in nodes:
             node = tree[0]
             while node.left:
-                child = tree[node.left + (columns[row, node.column] > node.threshold)]
+                goes_right = columns[row, node.column] > node.threshold
+                child = tree[node.left + 1 if goes_right else node.left]
                 added[row, node.column] += child.value - node.value
                 node = child
     return added

@@ -1,4 +1,4 @@
-"""By what factor an ad multiplies a user's chance of converting, learned from randomised experiments.
+"""Uplift: the factor by which an ad multiplies a user's chance of converting, learned from randomised experiments.
 
 In campaign c the chance is p(x) without the ad and p(x) · r_c(x) with it. If users were treated at known odds, then
 
@@ -24,36 +24,52 @@ _FIRST_VARIANCE, _LEAST_VARIANCE = 0.25, 1e-5
 """Of a whole group's term in log r: where the search starts, and below which it is zero."""
 _SPARSITY = 1.0
 """The penalty, in effective parameters."""
-_CLEARLY = 2.58
-_STEPS, _TOLERANCE = 60, 1e-4
+_CLEAR_DEVIATIONS = 2.58
+"""How many standard deviations below zero a log ratio must lie to be believed."""
+_STEPS = 60
+_TOLERANCE = 1e-4
 
 
 @dataclass(frozen=True)
 class Converters:
-    """Those of one campaign's experiments, of whom there may be none."""
+    """The converters in one campaign's experiments, of whom there may be none.
+
+    Attributes:
+        columns: (converters, columns), as they were before the assignment.
+        treated: (converters,). Whether the user was treated.
+        log_odds: (converters,). The log odds of being treated, as the experiment set them.
+    """
 
     columns: np.ndarray
-    """(converters, columns), as they were before the assignment."""
     treated: np.ndarray
     log_odds: np.ndarray
-    """Of being treated, as the experiment set them."""
 
 
 @dataclass(frozen=True)
 class Ratio:
-    """One campaign's r."""
+    """One campaign's risk ratio: log r(x) = x · weights + intercept.
+
+    Attributes:
+        weights: (columns,).
+        intercept: log r at x = 0.
+        level: log r at the campaign's average converter.
+    """
 
     weights: np.ndarray
     intercept: float
     level: float
-    """log r at the campaign's average converter."""
 
     def added(self, columns: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-        """What the ad adds to each probability of converting. Negative where it puts the user off.
+        """Return what the ad adds to each user's probability of converting. It is negative where it puts them off.
 
-        A conversion model learns from users with the ad and without, so its probability p lies between the two chances.
-        Users are compared as if it lay halfway, where the difference is 2p (r − 1) / (r + 1). The scale is cautious:
-        the average converter gets p (1 − 1/r), as if p already held all of the ad's effect, and nobody more than p.
+        A conversion model learns from users with the ad and without, so its probability p lies between the two
+        chances. Users are compared as if it lay halfway, where the difference is 2p (r − 1) / (r + 1). The scale is
+        cautious: the average converter gets p (1 − 1/r), as if p already held all of the ad's effect, and nobody
+        more than p.
+
+        Args:
+            columns: (users, columns).
+            probabilities: (users,). The conversion model's p.
         """
         # Not BLAS, whose rounding depends on a row's place in the batch: equal profiles must tie exactly.
         log_ratios = np.einsum("ij,j->i", columns, self.weights) + self.intercept
@@ -76,71 +92,99 @@ class _Posterior:
 def _newton(
     designs: list[np.ndarray], data: Sequence[Converters], weights: np.ndarray, scales: np.ndarray
 ) -> _Posterior:
-    """One step from each campaign's `weights`. Own parts are eliminated one by one, so the cost is linear in them."""
-    on, own_on = scales > 0
-    shared_scale, own_scale = scales[0, on], scales[1, own_on]
-    precision, target, eliminated = np.eye(on.sum()), np.zeros(on.sum()), []
-    for design, each, current in zip(designs, data, weights, strict=True):
+    """Take one Newton step from each campaign's `weights`, (campaigns, columns).
+
+    `scales`, (2, columns), holds the prior deviations of the shared and the own parts. Own parts are eliminated one
+    by one, so the cost is linear in the campaigns.
+    """
+    shared_on, own_on = scales > 0
+    shared_scale = scales[0, shared_on]
+    own_scale = scales[1, own_on]
+    precision = np.eye(shared_on.sum())
+    target = np.zeros(shared_on.sum())
+    eliminated = []
+    for design, converters, current in zip(designs, data, weights, strict=True):
         logits = design @ current
-        chances = expit(logits + each.log_odds)
+        chances = expit(logits + converters.log_odds)
         curvature = np.maximum(chances * (1 - chances), 1e-3)
-        working = curvature * logits + each.treated - chances
-        shared, own = design[:, on] * shared_scale, design[:, own_on] * own_scale
-        inverse = np.linalg.inv(np.eye(len(own_scale)) + (own.T * curvature) @ own)
-        cross = (own.T * curvature) @ shared
-        coupling, alone = inverse @ cross, inverse @ (working @ own)
-        precision += (shared.T * curvature) @ shared - cross.T @ coupling
-        target += working @ shared - alone @ cross
+        working_response = curvature * logits + converters.treated - chances
+        shared_design = design[:, shared_on] * shared_scale
+        own_design = design[:, own_on] * own_scale
+        inverse = np.linalg.inv(np.eye(len(own_scale)) + (own_design.T * curvature) @ own_design)
+        cross = (own_design.T * curvature) @ shared_design
+        coupling = inverse @ cross
+        own_solution = inverse @ (working_response @ own_design)
+        precision += (shared_design.T * curvature) @ shared_design - cross.T @ coupling
+        target += working_response @ shared_design - own_solution @ cross
         centre = design.mean(axis=0) if len(design) else np.eye(design.shape[1])[0]
         own_centre = centre[own_on] * own_scale
-        level = centre[on] * shared_scale - own_centre @ coupling, own_centre @ inverse @ own_centre
-        eliminated.append((coupling, alone, inverse.diagonal().copy(), *level))
+        level = centre[shared_on] * shared_scale - own_centre @ coupling, own_centre @ inverse @ own_centre
+        eliminated.append((coupling, own_solution, inverse.diagonal().copy(), *level))
     covariance = np.linalg.inv(precision)
-    found = _Posterior(
-        np.zeros(len(on)), np.zeros(weights.shape), np.zeros(scales.shape), np.zeros(len(data))
+    posterior = _Posterior(
+        np.zeros(len(shared_on)), np.zeros(weights.shape), np.zeros(scales.shape), np.zeros(len(data))
     )
-    found.shared[on], found.determined[0, on] = covariance @ target, 1 - covariance.diagonal()
-    for k, (coupling, alone, variances, direction, rest) in enumerate(eliminated):
-        found.own[k, own_on] = alone - coupling @ found.shared[on]
-        found.determined[1, own_on] += 1 - variances - ((coupling @ covariance) * coupling).sum(axis=1)
-        found.level_variances[k] = direction @ covariance @ direction + rest
-    return found
+    posterior.shared[shared_on] = covariance @ target
+    posterior.determined[0, shared_on] = 1 - covariance.diagonal()
+    for campaign, (coupling, own_solution, variances, direction, own_variance) in enumerate(eliminated):
+        posterior.own[campaign, own_on] = own_solution - coupling @ posterior.shared[shared_on]
+        posterior.determined[1, own_on] += 1 - variances - ((coupling @ covariance) * coupling).sum(axis=1)
+        posterior.level_variances[campaign] = direction @ covariance @ direction + own_variance
+    return posterior
 
 
-def _hopeful(level: float, deviation: float) -> float:
-    """The mean of a log ratio, given that ads do not put off the average converter, unless it is clear that they do.
+def _truncated_mean(level: float, deviation: float) -> float:
+    """Return a log ratio's mean, given that ads do not put off the average converter, unless they clearly do.
 
     Otherwise noise would now and then make a ratio fall below 1, and turn the ranking upside down.
     """
-    if level < -_CLEARLY * deviation:
+    if level < -_CLEAR_DEVIATIONS * deviation:
         return level
     # The mean of a normal distribution that is cut off below zero.
     return float(level + deviation * np.sqrt(2 / np.pi) / erfcx(-level / deviation / np.sqrt(2)))
 
 
 def fit_ratios(data: Sequence[Converters], groups: np.ndarray) -> list[Ratio]:
-    """Each campaign's ratio. `groups` numbers the columns' groups from 0. A group should be of one scale."""
-    count = max(sum(len(each.columns) for each in data), 1)
-    centre = sum(each.columns.sum(axis=0, dtype=float) for each in data) / count
-    designs = [np.column_stack([np.ones(len(each.columns)), each.columns - centre]) for each in data]
+    """Fit all campaigns together, and return their ratios in the order of `data`.
+
+    Args:
+        data: Each campaign's converters.
+        groups: (columns,). Each column's group, from 0. The columns of a group should be of one scale.
+    """
+    count = max(sum(len(converters.columns) for converters in data), 1)
+    centre = sum(converters.columns.sum(axis=0, dtype=float) for converters in data) / count
+    designs = [
+        np.column_stack([np.ones(len(converters.columns)), converters.columns - centre])
+        for converters in data
+    ]
     groups = np.concatenate([[0], groups + 1])
     spreads = np.bincount(groups, sum((design**2).sum(axis=0) for design in designs) / count)
     variances = np.tile(np.where(spreads > 1e-9, _FIRST_VARIANCE, 0), (2, 1))
-    spreads, weights = np.maximum(spreads, 1e-9), np.zeros((len(data), len(groups)))
+    spreads = np.maximum(spreads, 1e-9)
+    weights = np.zeros((len(data), len(groups)))
     variances[:, 0], spreads[0] = _LEVEL_VARIANCES, 1
     for _ in range(_STEPS):
         scales = np.sqrt(variances / spreads)[:, groups]
-        found = _newton(designs, data, weights, scales)
-        before, weights = weights, found.shared * scales[0] + found.own * scales[1]
-        for part, squares in enumerate([found.shared**2, (found.own**2).sum(axis=0)]):
-            growth = np.bincount(groups, squares) / (np.bincount(groups, found.determined[part]) + _SPARSITY)
+        posterior = _newton(designs, data, weights, scales)
+        before = weights
+        weights = posterior.shared * scales[0] + posterior.own * scales[1]
+        for part, squares in enumerate([posterior.shared**2, (posterior.own**2).sum(axis=0)]):
+            growth = np.bincount(groups, squares) / (
+                np.bincount(groups, posterior.determined[part]) + _SPARSITY
+            )
             variances[part, 1:] *= growth[1:]
         variances[variances < _LEAST_VARIANCE] = 0
         if np.abs((weights - before) * np.sqrt(spreads)[groups]).max() < _TOLERANCE:
             break
     ratios = []
-    for design, own, variance in zip(designs, weights, found.level_variances, strict=True):
-        level = float((design @ own).mean() if len(design) else own[0])
-        hoped = _hopeful(level, variance**0.5)
-        ratios.append(Ratio(own[1:], own[0] - centre @ own[1:] + hoped - level, hoped))
+    for design, campaign_weights, variance in zip(designs, weights, posterior.level_variances, strict=True):
+        level = float((design @ campaign_weights).mean() if len(design) else campaign_weights[0])
+        adjusted_level = _truncated_mean(level, variance**0.5)
+        ratios.append(
+            Ratio(
+                campaign_weights[1:],
+                campaign_weights[0] - centre @ campaign_weights[1:] + adjusted_level - level,
+                adjusted_level,
+            )
+        )
     return ratios

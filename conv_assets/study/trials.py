@@ -13,7 +13,7 @@ from conv_assets.maths.family import OWN, PARTS, Family, Scales
 from conv_assets.maths.folds import Split, inner_folds
 from conv_assets.maths.local import best_constant, fit_grid, reads_presence
 from conv_assets.maths.pooled import OwnPart
-from conv_assets.maths.tuning import Sample, tune
+from conv_assets.maths.tuning import TuningSample, tune
 from conv_assets.study.cohorts import ALL, Cohort
 
 YOUNG = 30
@@ -72,7 +72,7 @@ def _scales_without(family: Family, cohorts: list[Cohort], batch: list[int], fol
     splits = [cohorts[c].split for c in others]
     chosen = [np.flatnonzero(split.for_scales(split.tuning(fold))) for split in splits]
     design = Design.of([cohorts[c].rows.take(rows) for c, rows in zip(others, chosen, strict=True)])
-    sample = Sample(fold, design, list(map(Split.take, splits, chosen)))
+    sample = TuningSample(fold, design, list(map(Split.take, splits, chosen)))
     scales = {}
     for model in PARTS:
         tuned = tune(replace(family, metadata=family.metadata[others]), model, sample)

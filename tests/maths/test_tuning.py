@@ -11,7 +11,7 @@ from conv_assets.maths.folds import EARLY, Split
 from conv_assets.maths.local import GRIDS, LocalFit, best_of, fit_local
 from conv_assets.maths.objective import Point
 from conv_assets.maths.pooled import Pool, PooledFit
-from conv_assets.maths.tuning import Sample, Trial, tune
+from conv_assets.maths.tuning import TuningSample, TuningTrial, tune
 
 FEATURES, CAMPAIGNS, ROWS = 30, 12, 600
 
@@ -38,7 +38,7 @@ def network(shared=0.0, by_metadata=0.0, own=0.0):
 
 def sample_of(campaigns):
     kept = np.flatnonzero(np.arange(ROWS) % 3)
-    return Sample.of(
+    return TuningSample.of(
         0,
         Design.of([rows.take(kept) for rows in campaigns]),
         [split_of(rows.labels).take(kept) for rows in campaigns],
@@ -57,7 +57,7 @@ def test_slopes_are_the_derivatives_of_the_validation_loss(monkeypatch):
     monkeypatch.setattr("conv_assets.maths.tuning._TOLERANCE", 1e-10)
     family, campaigns = network(0.5, 0.5, 0.5)
     sample = sample_of(campaigns)
-    trial = Trial(family, "global_local", sample.design, sample.in_fold(1), sample.in_fold(2))
+    trial = TuningTrial(family, "global_local", sample.design, sample.in_fold(1), sample.in_fold(2))
 
     def loss(by_group=0.0, by_campaign=0.0):
         scales = Scales(family.typical + by_group, np.zeros(CAMPAIGNS) + by_campaign)
