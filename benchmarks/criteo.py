@@ -23,7 +23,7 @@ from vowpalwabbit import Workspace
 from benchmarks._measure import timed
 from conv_assets.project.settings.response import ResponseSettings
 from conv_assets.response.learning import learn
-from conv_assets.response.sample import Sample, hash_fields
+from conv_assets.response.sample import LabelledRows, hash_fields
 
 Scorer = Callable[..., np.ndarray]
 
@@ -38,7 +38,7 @@ def ours(train: pd.DataFrame, test: pd.DataFrame) -> tuple[np.ndarray, Any]:
         return hash_fields(table, ["campaign_id", *table.column_names])
 
     days = np.arange(len(train)) * 10 // len(train)
-    model = learn(Sample.of(fields(train), train[0].to_numpy(bool), days), ResponseSettings()).model
+    model = learn(LabelledRows.of(fields(train), train[0].to_numpy(bool), days), ResponseSettings()).model
     return model.scores(fields(test)), {"features": len(model.features)}
 
 

@@ -33,8 +33,8 @@ from conv_assets.project import Project
 from conv_assets.project.settings import Settings
 from conv_assets.project.settings.response import ResponseSettings
 from conv_assets.response.learning import learn
-from conv_assets.response.sample import Sample, hash_fields
-from conv_assets.response.training import SHARED, Trained
+from conv_assets.response.sample import LabelledRows, hash_fields
+from conv_assets.response.training import SHARED, ResponseModels
 from conv_assets.stages import graph
 
 LAST_DAY = date(2025, 3, 2)
@@ -77,7 +77,7 @@ def ours(data: Path, settings: ResponseSettings) -> dict[str, Any]:
     threadpool_limits(1)
     count = np.arange(900)
     learn(
-        Sample.of(
+        LabelledRows.of(
             hash_fields(pa.table({"campaign_id": count % 3, "a": count % 5}), ["campaign_id", "a"]),
             count % 4 == 0,
             count // 100,
@@ -88,7 +88,10 @@ def ours(data: Path, settings: ResponseSettings) -> dict[str, Any]:
     rows, joining = timed(graph.labelled_impressions, project)
     model, training = timed(graph.click_model, project)
     cpu = time.process_time() - cpu
-    test, fitted = labelled(data, f"timestamp >= '{LAST_DAY}'").to_arrow_table(), Trained(model).model(SHARED)
+    test, fitted = (
+        labelled(data, f"timestamp >= '{LAST_DAY}'").to_arrow_table(),
+        ResponseModels(model).model(SHARED),
+    )
     fields = hash_fields(test, {name for feature in fitted.features for name in feature})
     return {
         "seconds": round(joining + training, 2),

@@ -1,4 +1,4 @@
-"""Earlier as-of days, replayed: what would have been reported then, beside what really followed."""
+"""The backtest: replays earlier as-of days, and sets what would have been reported then beside what really followed."""
 
 from conv_assets.backtest.stage import PAGE, ROUNDS, TABLE, backtest_folder, read_backtest, run_backtest
 

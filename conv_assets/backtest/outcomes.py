@@ -28,6 +28,7 @@ from conv_assets.training.pooled import Pooled
 from conv_assets.training.scoring import Model
 
 REACH = 0.05
+"""The share of users, best first, at which lift and revenue are measured."""
 COLUMNS = [
     *("as_of", "horizon_days", "campaign_id", "model", "served"),
     *("reported_auc", "auc", "auc_low", "auc_high", "reported_lift", "lift", "lift_low", "lift_high"),
@@ -36,46 +37,58 @@ COLUMNS = [
 _NEGATIVES_PER_CONVERTER = 100
 
 
-def _judge(
+def _measure_campaign(
     project: Project, pooled: Pooled, as_of: int, campaign: Campaign, evidence: Artifact, rows: pd.DataFrame
 ) -> list[dict[str, Any]]:
-    """`rows` are the horizon's converters and a sample of the others, as a seed set would hold them."""
+    """Measure one campaign's served model and each simple rule, and return a row of `COLUMNS` for each.
+
+    `rows` are the horizon's converters and a sample of the others, as a seed set would hold them. `evidence` holds
+    what was reported on the as-of day.
+    """
     users = pooled.space.encoder.encode(Profiles.open(project).at(rows["user_id"].to_numpy(), as_of))
-    then = Evidence.read(evidence)
+    reported = Evidence.read(evidence)
     likeness = SeedSet.open(project, campaign.key).likeness_now().columns(users.memories)
-    scores = {then.served: Model.calibrated(project, pooled, campaign.key).logits(users)}
+    scores = {reported.served: Model.calibrated(project, pooled, campaign.key).logits(users)}
     rules = rule_scores(users.snapshot.column, likeness)
-    scores |= {rule: pd.Series(each).rank().to_numpy() for rule, each in rules.items()}
+    scores |= {rule: pd.Series(values).rank().to_numpy() for rule, values in rules.items()}
     labels, periods, draws, days, weights = (
         rows[name].to_numpy() for name in ("label", "period", "draw", "day", "weight")
     )
     split = Split(labels, np.zeros(len(rows), int), periods, draws, days, days)
-    lifts = {then.served: then.lift, then.best_rule: then.rule_lift}
-    shared = {"as_of": str(day_date(as_of)), "horizon_days": then.horizon_days, "campaign_id": campaign.id}
+    lifts = {reported.served: reported.lift, reported.best_rule: reported.rule_lift}
+    shared = {
+        "as_of": str(day_date(as_of)),
+        "horizon_days": reported.horizon_days,
+        "campaign_id": campaign.id,
+    }
     shared |= {"converters": int(labels.sum()), "users": round(weights.sum())}
-    of_served = revenue.revenue_found(rows, expit(scores[then.served]), REACH)
-    of_served["predicted_converters"] = (then.forecast_rate or 0) * weights.sum()
+    served_figures = revenue.revenue_found(rows, expit(scores[reported.served]), REACH)
+    served_figures["predicted_converters"] = (reported.forecast_rate or 0) * weights.sum()
 
-    def judged(name: str) -> dict[str, Any]:
+    def result_row(name: str) -> dict[str, Any]:
         table = lift_table(labels, scores[name], weights, periods, split.folds)
         return {
             **shared,
             "model": name,
-            "served": name == then.served,
-            "reported_auc": then.auc(name).auc,
+            "served": name == reported.served,
+            "reported_auc": reported.auc(name).auc,
             "reported_lift": next((row.lift for row in lifts.get(name, ()) if row.reach == REACH), None),
             **asdict(cross_validated_auc(split, scores[name])),
             **next(iter(table[table["reach"] == REACH].to_dict("records")), {}),
-            **(of_served if name == then.served else {}),
+            **(served_figures if name == reported.served else {}),
         }
 
-    return list(map(judged, scores))
+    return list(map(result_row, scores))
 
 
 def outcomes(project: Project, logs_end: int) -> pd.DataFrame:
-    """`COLUMNS`, for each trained campaign that had a converter, and whose horizon ends by `logs_end`."""
-    roster, candidates = read_roster(project), read_candidates(project, Profiles.open(project))
-    due = []
+    """Measure the models in the store on the horizon after their as-of day, and return a table of `COLUMNS`.
+
+    It covers each trained campaign that had a converter in its horizon, if that ends by the day `logs_end`.
+    """
+    roster = read_roster(project)
+    candidates = read_candidates(project, Profiles.open(project))
+    measurable = []
     for campaign, log in zip(
         roster.active, read_logs(project, candidates, roster.active, logs_end, roster.as_of), strict=True
     ):
@@ -84,15 +97,13 @@ def outcomes(project: Project, logs_end: int) -> pd.DataFrame:
         period = cutoffs.count_periods(candidates, log, logs_end, settings.repeat, [horizon])
         if horizon[1] <= logs_end and period["converters"].any():
             examples = cutoffs.draw_examples(candidates, log, settings, period, _NEGATIVES_PER_CONVERTER)
-            due.append((campaign, labelled_rows(campaign.id, examples)))
-    campaigns, judge = (
-        [campaign for campaign, _ in due],
-        partial(_judge, project, Pooled.open(project), roster.as_of),
-    )
-    judged = project.engine.map_in_processes(
-        judge,
+            measurable.append((campaign, labelled_rows(campaign.id, examples)))
+    campaigns = [campaign for campaign, _ in measurable]
+    measure = partial(_measure_campaign, project, Pooled.open(project), roster.as_of)
+    results = project.engine.map_in_processes(
+        measure,
         campaigns,
         graph.evidence(project, campaigns),
-        revenue.with_values(project, roster.as_of, logs_end, due),
+        revenue.with_values(project, roster.as_of, logs_end, measurable),
     )
-    return pd.DataFrame([row for rows in judged for row in rows], columns=COLUMNS)
+    return pd.DataFrame([row for rows in results for row in rows], columns=COLUMNS)

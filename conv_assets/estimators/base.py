@@ -14,27 +14,31 @@ from sklearn.utils.validation import validate_data
 from conv_assets.maths.folds import FOLDS, Split
 
 
-def one_of(name: str, value: object, options: Any) -> None:
+def check_option(name: str, value: object, options: Any) -> None:
+    """Raise `ValueError` unless the parameter `name` has one of the `options` as its value."""
     if value not in list(options):
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}.")
 
 
 def random_folds(labels: np.ndarray, random: np.random.RandomState) -> Split:
-    """Folds that hold a third of each class."""
-    draws, zeros = random.random_sample(len(labels)), np.zeros(len(labels), int)
+    """Split rows at random into three stratified folds, which each hold a third of each class."""
+    draws = random.random_sample(len(labels))
+    zeros = np.zeros(len(labels), int)
     return Split(labels, np.argsort(np.lexsort([draws, labels])) % FOLDS, zeros, draws, zeros, zeros)
 
 
-class Binary(ClassifierMixin, BaseEstimator):
-    """Checks input at the edge. The second of `classes_` is the converters'."""
+class BinaryClassifier(ClassifierMixin, BaseEstimator):
+    """The base of the classifiers, which validates their input. The second of `classes_` is the converters'."""
 
-    def _rows(self, X: Any, reset: bool = False, **y: Any) -> Any:
+    def _validate(self, X: Any, reset: bool = False, **y: Any) -> Any:
         return validate_data(self, X, **y, reset=reset, accept_sparse="csr", dtype=np.float64)
 
-    def _training(self, X: Any, y: ArrayLike) -> tuple[sparse.csr_array, np.ndarray]:
-        X, y = self._rows(X, reset=True, y=y)
+    def _validate_training(self, X: Any, y: ArrayLike) -> tuple[sparse.csr_array, np.ndarray]:
+        """Validate the training data and set `classes_`. Returns the matrix, and whether each row is a converter."""
+        X, y = self._validate(X, reset=True, y=y)
         check_classification_targets(y)
-        if (kind := type_of_target(y, input_name="y")) != "binary":
+        kind = type_of_target(y, input_name="y")
+        if kind != "binary":
             raise ValueError(f"Only binary classification is supported. The type of the target is {kind}.")
         self.classes_, codes = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
@@ -48,7 +52,7 @@ class Binary(ClassifierMixin, BaseEstimator):
 
 
 def for_solvers(matrix: sparse.csr_array) -> sparse.csr_array:
-    """A copy in single precision, without repeated or zero cells."""
+    """Copy a matrix into the solvers' form: float32 values, int32 indices, and no repeated or zero cells."""
     matrix = matrix.astype(np.float32)
     matrix.sum_duplicates()
     matrix.eliminate_zeros()
@@ -56,5 +60,6 @@ def for_solvers(matrix: sparse.csr_array) -> sparse.csr_array:
     return sparse.csr_array(cells, matrix.shape)
 
 
-def both_classes(log_odds: np.ndarray) -> np.ndarray:
+def class_probabilities(log_odds: np.ndarray) -> np.ndarray:
+    """Turn log-odds, (rows,), into the probabilities of the two classes, (rows, 2)."""
     return expit(np.column_stack([-log_odds, log_odds]))

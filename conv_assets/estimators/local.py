@@ -8,14 +8,20 @@ from scipy import sparse
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from conv_assets.estimators.base import Binary, both_classes, for_solvers, one_of, random_folds
+from conv_assets.estimators.base import (
+    BinaryClassifier,
+    check_option,
+    class_probabilities,
+    for_solvers,
+    random_folds,
+)
 from conv_assets.maths.bayes import presence
 from conv_assets.maths.calibration import fit_intercept, fit_slope, standardiser
 from conv_assets.maths.folds import FINAL
 from conv_assets.maths.local import GRIDS, fit_local, reads_presence
 
 
-class LocalClassifier(Binary):
+class LocalClassifier(BinaryClassifier):
     """One campaign's linear model, b + x·w, with its penalty chosen among eight by 3-fold AUC.
 
     Whatever the algorithm, scores are scaled to log-odds by Platt's method on the held-out folds.
@@ -35,12 +41,20 @@ class LocalClassifier(Binary):
     """
 
     def __init__(self, algorithm: str = "logistic", random_state: Any = 0) -> None:
-        self.algorithm, self.random_state = algorithm, random_state
+        self.algorithm = algorithm
+        self.random_state = random_state
 
     def fit(self, X: Any, y: ArrayLike) -> Self:
-        """`X` is (rows, features), sparse or dense, and `y` has two classes."""
-        one_of("algorithm", self.algorithm, GRIDS)
-        matrix, labels = self._training(X, y)
+        """Choose the penalty, fit the model to all rows, and calibrate it.
+
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (rows, features)
+        y : array of shape (rows,)
+            Two classes, of which the greater is the converters'.
+        """
+        check_option("algorithm", self.algorithm, GRIDS)
+        matrix, labels = self._validate_training(X, y)
         split = random_folds(labels, check_random_state(self.random_state))
         fitted = fit_local(self.algorithm, for_solvers(matrix), split)
         mean, deviation = standardiser(fitted.scores.astype(float))
@@ -51,15 +65,18 @@ class LocalClassifier(Binary):
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """Each row's log-odds of being a converter."""
+        """Return each row's log-odds of being a converter."""
         check_is_fitted(self)
-        matrix = sparse.csr_array(self._rows(X))
-        matrix = presence(for_solvers(matrix)) if reads_presence(self.algorithm) else matrix
+        matrix = sparse.csr_array(self._validate(X))
+        if reads_presence(self.algorithm):
+            matrix = presence(for_solvers(matrix))
         return matrix @ self.coef_[0] + self.intercept_[0]
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        return both_classes(self.decision_function(X))
+        """Return the probabilities of `classes_`, of shape (rows, 2)."""
+        return class_probabilities(self.decision_function(X))
 
     def predict(self, X: Any) -> np.ndarray:
+        """Return each row's more probable class."""
         converts = self.decision_function(X) > 0
         return self.classes_[converts.astype(int)]

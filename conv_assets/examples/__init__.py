@@ -18,7 +18,18 @@ NAMES = ("simulated", "online-retail", "complete-journey")
 def write_example(
     name: str, data: Path, *, source: Path | None = None, size: str = "demo", seed: int = 0
 ) -> str:
-    """Write an example's input and settings into a data folder, and return its description and credit."""
+    """Write an example's input and settings into a data folder, and return its description and credit.
+
+    Args:
+        name: One of `NAMES`.
+        data: The data folder. An earlier example in it is replaced, but nothing of the user's.
+        source: For "online-retail" only: the downloaded spreadsheet, or its rows as CSV or Parquet.
+        size: For "simulated" only: a key of `SIZES`.
+        seed: For "simulated" only.
+
+    Raises:
+        InputError: An argument does not fit the example, or the folder holds the user's own input.
+    """
     if name not in NAMES:
         raise InputError(f"There is no example called {name!r}. Choose from {', '.join(NAMES)}.")
     if source is not None and name != "online-retail":
@@ -44,9 +55,10 @@ def write_example(
 
 
 def write_network(network: Network, data: Path, lists: Lists | None = None) -> str:
-    """The simulated example, with any parameters. `Simulation(network, lists)` knows the truth behind it.
+    """Write the simulated example with any parameters into a data folder, and return its description.
 
-    The label leaves out the weeks, so that more of them continue the same example, with its history and its ledgers.
+    `Simulation(network, lists)` knows the truth behind it. The description leaves out the weeks, so that more of
+    them continue the same example, with its history and its ledgers.
     """
     label = (
         f"Simulated data: an ad network of {network.users:,} invented users and {network.campaigns:,} "

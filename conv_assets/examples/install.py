@@ -19,7 +19,17 @@ _REMEDY = "Nothing was changed. Give the example a folder of its own with `--dat
 
 
 def install(data: Path, label: str, write: Callable[[Path], None], settings: str = "") -> None:
-    """Make what `write` puts in a folder the input of `data`, with these lines of `settings.toml`."""
+    """Make an example the input of a data folder, in place of any earlier example.
+
+    Args:
+        data: The data folder, which need not exist.
+        label: The example's description and credit.
+        write: Writes the input files into the empty folder that it is given.
+        settings: Lines that the example needs in `settings.toml`.
+
+    Raises:
+        InputError: The folder holds input or conflicting settings of the user's, or cannot be written.
+    """
     if settings:
         settings = f"\n# Added by `conv-assets demo` for this example.\n{settings}"
     try:
@@ -39,6 +49,7 @@ def install(data: Path, label: str, write: Callable[[Path], None], settings: str
 
 
 def _swap(data: Path, record: Written) -> None:
+    """Move the staged input and the settings into place. The marker lists the old and the new files meanwhile."""
     # Writing took time, in which the user may have added something.
     settings = _check(data, record.settings)
     _replace(data, MARKER, RECORDS.dump_json([record, *read_marker(data)], indent=1))
@@ -53,8 +64,9 @@ def _swap(data: Path, record: Written) -> None:
 
 
 def _check(data: Path, settings: str) -> bytes | None:
-    """Refuse a folder with the user's own input. Return its new `settings.toml`, or None to leave that be."""
-    records, folder = read_marker(data), data / "input"
+    """Refuse a folder with the user's own input, and return the result of `_new_settings` for it."""
+    records = read_marker(data)
+    folder = data / "input"
     if folder.is_symlink() or folder.is_file():
         raise InputError(f"{folder} is a link or file that no example wrote. {_REMEDY}")
     for path in _files(folder):
@@ -66,16 +78,21 @@ def _check(data: Path, settings: str) -> bytes | None:
     return _new_settings(data / "settings.toml", settings, {record.settings for record in records} - {""})
 
 
-def _new_settings(path: Path, wanted: str, added: set[str]) -> bytes | None:
-    """An example's lines go into, and come out of, a file that sets nothing else. Its comments stay."""
-    if not wanted and not added:
+def _new_settings(path: Path, wanted_lines: str, added_lines: set[str]) -> bytes | None:
+    """Return the new content of `settings.toml`: empty to delete the file, or None to leave it as it is.
+
+    An example's lines go into, and come out of, a file that sets nothing else. Its comments stay. `added_lines` are
+    those that earlier examples put there.
+    """
+    if not wanted_lines and not added_lines:
         return None
-    current = own = path.read_bytes() if path.exists() else b""
-    for lines in added:
-        own = own.replace(lines.encode(), b"")
-    values, needed = _values(path, current), _values(path, wanted.encode())
-    if not path.is_symlink() and _sets_nothing(own, wanted):
-        new = own + wanted.encode()
+    current = users_text = path.read_bytes() if path.exists() else b""
+    for lines in added_lines:
+        users_text = users_text.replace(lines.encode(), b"")
+    values = _values(path, current)
+    needed = _values(path, wanted_lines.encode())
+    if not path.is_symlink() and _sets_nothing(users_text, wanted_lines):
+        new = users_text + wanted_lines.encode()
         return None if new == current else new
     if missing := [f"{key} = {value}" for key, value in needed.items() if values.get(key) != value]:
         raise InputError(
@@ -83,7 +100,7 @@ def _new_settings(path: Path, wanted: str, added: set[str]) -> bytes | None:
         )
     stale = {
         key
-        for lines in added
+        for lines in added_lines
         for key, value in _values(path, lines.encode()).items()
         if values.get(key) == value
     }
@@ -96,12 +113,13 @@ def _new_settings(path: Path, wanted: str, added: set[str]) -> bytes | None:
 
 
 def _sets_nothing(toml: bytes, wanted: str) -> bool:
-    """Only comments, and empty tables other than those that `wanted` opens."""
+    """Tell whether the text has only comments, and empty tables other than those that `wanted` opens."""
     lines = (line.partition("#")[0].strip() for line in toml.decode("utf-8-sig").splitlines())
     return all(not line or (line.startswith("[") and line not in wanted) for line in lines)
 
 
 def _values(path: Path, toml: bytes) -> dict[str, object]:
+    """Parse TOML into its values by `table.key`. `path` is for the error message."""
     try:
         tables = tomllib.loads(toml.decode("utf-8-sig"))
     except ValueError as error:
@@ -111,6 +129,7 @@ def _values(path: Path, toml: bytes) -> dict[str, object]:
 
 
 def _replace(data: Path, name: str, content: bytes) -> None:
+    """Write a file of the data folder atomically."""
     draft = data / _STAGING / name
     draft.write_bytes(content)
     draft.replace(data / name)

@@ -31,6 +31,7 @@ _FEWEST_BUYERS = 30
 
 
 def write(source: Path, folder: Path) -> None:
+    """Convert the data set in the file `source` into input tables in `folder`."""
     bought = purchases(source)
     names = _commonest(bought, "item_id", "text")
     products = _choose_products(bought)
@@ -53,6 +54,7 @@ def write(source: Path, folder: Path) -> None:
 
 
 def _read(source: Path) -> pd.DataFrame:
+    """Read the order lines, with numbers and times parsed. Raises `InputError` for any other kind of file."""
     try:
         if source.suffix.lower() == ".parquet":
             lines = pd.read_parquet(source)
@@ -75,7 +77,9 @@ def _read(source: Path) -> pd.DataFrame:
 
 
 def _times(values: pd.Series) -> pd.Series:
-    """A spreadsheet saves dates month first or day first. The one order that fits every row is right."""
+    """Parse the dates, which a spreadsheet saves month first or day first. The one order that fits every row is
+    right.
+    """
     fitting: list[pd.Series] = []
     for layout in ["ISO8601", *(f"{day} %H:%M" for day in _SAVED_DATES)]:
         times = pd.to_datetime(values, format=layout, errors="coerce")
@@ -87,7 +91,7 @@ def _times(values: pd.Series) -> pd.Series:
 
 
 def purchases(source: Path) -> pd.DataFrame:
-    """Paid lines of products with a known customer, oldest first.
+    """Return the paid lines of products with a known customer, oldest first.
 
     A return is no purchase. It does not undo the purchase either, which would use later knowledge.
     """
@@ -116,12 +120,13 @@ def purchases(source: Path) -> pd.DataFrame:
 
 
 def _commonest(rows: pd.DataFrame, key: str, column: str) -> pd.Series:
+    """Return the commonest value of `column` for each value of `key`."""
     counts = rows.groupby([key, column]).size().sort_values(ascending=False, kind="stable")
     return counts.reset_index().drop_duplicates(key).set_index(key)[column]
 
 
 def _choose_products(bought: pd.DataFrame) -> pd.Index:
-    """Evenly spaced ranks of popularity, a rule that knows nothing of how predictable a product is."""
+    """Choose products at evenly spaced ranks of popularity, a rule that knows nothing of how predictable they are."""
     buyers = bought.groupby("item_id")["user_id"].nunique().sort_values(ascending=False, kind="stable")
     ranked = buyers.index[buyers >= _FEWEST_BUYERS]
     return ranked[np.linspace(0, len(ranked) - 1, min(_CAMPAIGNS, len(ranked))).round().astype(int)]

@@ -1,4 +1,9 @@
-"""Click and conversion rates for impressions, and bids as eCPM."""
+"""Response prediction: the click and conversion rates of impressions, and their worth as eCPM.
+
+It follows Chapelle, Manavoglu and Rosales. `labels` joins impressions to clicks and conversions, `training` fits and
+updates the logistic regression of `model` on them, `evaluation` measures it on later days, and `prediction` applies
+it to new rows. The audiences do not depend on any of this.
+"""
 
 from conv_assets.response.evaluation import ResponseFacts
 from conv_assets.response.experiments import study

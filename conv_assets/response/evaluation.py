@@ -1,6 +1,6 @@
-"""Both models on the last days, as they stood before them, and how a model decays without updates."""
+"""Evaluating the click and conversion models on the last days, and how they decay without updates."""
 
-from collections.abc import Iterator
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -8,15 +8,17 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from conv_assets.project import Scope, tables
+from conv_assets.project import tables
 from conv_assets.project.basics.days import day_date
-from conv_assets.project.store import Facts, Folder
+from conv_assets.project.store import Artifact, Facts, Folder
 from conv_assets.project.store.spreadsheet import write_csv
+from conv_assets.response.labels import read_clicks, read_views
 from conv_assets.response.metrics import METRICS, calibration_bins, measure
-from conv_assets.response.training import TARGETS, Trained, read_sample
-from conv_assets.roster import read_roster
+from conv_assets.response.sample import LabelledRows
+from conv_assets.response.training import ResponseModels
+from conv_assets.roster import Roster
+from conv_assets.seeds.delays import Delays
 
-NAME = "response_evaluation"
 _COUNTS = ["rows", "positives", "predicted"]
 _COLUMNS = {
     "rows": ["model", "campaign_id", "first_day", *_COUNTS, *METRICS, "rate"],
@@ -26,7 +28,7 @@ _COLUMNS = {
 
 
 class ResponseFacts(Facts):
-    """The figures are for all campaigns together, and absent where there is no model."""
+    """The facts of `response_evaluation`. They are for all campaigns together, and None where there is no model."""
 
     status: str
     rows: int
@@ -42,51 +44,69 @@ class ResponseFacts(Facts):
     conversion_calibration: float | None = None
 
 
-def _evaluate(scope: Scope, target: str, trained: Trained) -> Iterator[tuple[str, list[dict[Any, Any]]]]:
-    """Rows for each of the tables."""
-    rows, campaigns = read_sample(scope, target), list(read_roster(scope).campaigns.values())
+def _evaluate(trained: ResponseModels, rows: LabelledRows, roster: Roster) -> dict[str, list[dict[Any, Any]]]:
+    """Score the test days with the models as they stood before them. Returns the records of each of `_COLUMNS`."""
+    campaigns = list(roster.campaigns.values())
     served_by = np.array([trained.group_of(campaign.key) for campaign in campaigns])
     scores = np.full(len(rows), np.nan)
+    decay = []
     for group in trained.groups:
         record = trained.record(group)
         tested = (served_by == group)[rows.campaign] & (rows.day >= record["schedule"]["test"])
         scores[tested] = trained.model(group, "test").scores(rows[tested].fields)
-        yield "decay", [{"trained_on": group, **row} for day in record["days"].values() for row in day]
-    rows, scores = replace(rows, fields={})[~np.isnan(scores)], scores[~np.isnan(scores)]
-    by_campaign = pd.Series(rows.campaign).groupby(rows.campaign).indices
-    for campaign_id, at in [(None, slice(None)), *((campaigns[c].id, at) for c, at in by_campaign.items())]:
-        first_day = str(day_date(rows.day[at][0]))
-        # Unlike `predicted`, this counts the conversions that young clicks have yet to bring.
-        rate = float(np.average(expit(scores[at]), weights=rows[at].weight))
-        about = {"campaign_id": campaign_id, "first_day": first_day, "rate": rate}
-        yield "rows", [about | measure(scores[at], rows[at])]
-    yield "calibration", calibration_bins(scores, rows).to_dict("records")
+        decay += [{"trained_on": group, **row} for day in record["days"].values() for row in day]
+
+    is_scored = ~np.isnan(scores)
+    rows = replace(rows, fields={})[is_scored]
+    scores = scores[is_scored]
+    metrics = [_metrics_row(None, scores, rows)]
+    for position, selected in pd.Series(rows.campaign).groupby(rows.campaign).indices.items():
+        metrics.append(_metrics_row(campaigns[position].id, scores[selected], rows[selected]))
+    return {"rows": metrics, "calibration": calibration_bins(scores, rows).to_dict("records"), "decay": decay}
 
 
-def write_response_evaluation(scope: Scope, folder: Folder) -> ResponseFacts:
-    """One row per model and campaign: auROC, auPRC, log loss and calibration, on later days than it learned from.
+def _metrics_row(campaign_id: str | None, scores: np.ndarray, rows: LabelledRows) -> dict[str, Any]:
+    # Unlike `predicted`, the rate counts the conversions that young clicks have yet to bring.
+    rate = float(np.average(expit(scores), weights=rows.weight))
+    first_day = str(day_date(rows.day[0]))
+    return {"campaign_id": campaign_id, "first_day": first_day, "rate": rate, **measure(scores, rows)}
 
-    The row with no campaign is for all of them together.
+
+def write_response_evaluation(
+    models: Mapping[str, Artifact], labelled: Artifact, delays: Delays, roster: Roster, folder: Folder
+) -> ResponseFacts:
+    """Write the metrics by campaign, the calibration bins and the decay by day, of each model that exists.
+
+    Args:
+        models: The artifacts of the models, by "click" and "conversion".
+        labelled: The artifact of `labelled_impressions`.
+        delays: The curves by which young clicks are discounted.
+        roster: The campaigns, in the order in which the labelled rows number them.
+        folder: Where the tables go.
     """
-    models = {target: scope.store.get(f"{target}_model") for target in TARGETS}
-    found: dict[str, list[dict[str, Any]]] = {name: [] for name in _COLUMNS}
+    records: dict[str, list[dict[str, Any]]] = {name: [] for name in _COLUMNS}
     for target, artifact in models.items():
-        if Trained(artifact).groups:
-            for name, rows in _evaluate(scope, target, Trained(artifact)):
-                found[name] += [{"model": target, **row} for row in rows]
-    frames = {name: pd.DataFrame(found[name], columns=columns) for name, columns in _COLUMNS.items()}
+        trained = ResponseModels(artifact)
+        if not trained.groups:
+            continue
+        rows = read_views(labelled) if target == "click" else read_clicks(labelled, roster, delays)
+        for name, table in _evaluate(trained, rows, roster).items():
+            records[name] += [{"model": target, **row} for row in table]
+    frames = {name: pd.DataFrame(records[name], columns=columns) for name, columns in _COLUMNS.items()}
     for name, frame in frames.items():
         folder.write_table(f"{name}.parquet", frame)
-    if found["rows"]:
-        ranking = {target: each.folder.read_frame(tables.ROWS) for target, each in models.items()}
-        features = pd.concat(ranking, names=["model"]).reset_index("model")
-        for name, frame in {"evaluation": frames["rows"], "features": features}.items():
-            write_csv(folder, f"output/response/{name}.csv", frame)
+    if not records["rows"]:
+        return ResponseFacts(status=ResponseModels(models["click"]).facts.status, rows=0)
+
+    rankings = {target: artifact.folder.read_frame(tables.ROWS) for target, artifact in models.items()}
+    write_csv(folder, "output/response/evaluation.csv", frames["rows"])
+    write_csv(
+        folder, "output/response/features.csv", pd.concat(rankings, names=["model"]).reset_index("model")
+    )
     overall = {
         f"{row['model']}_{metric}": row[metric]
-        for row in found["rows"]
+        for row in records["rows"]
         for metric in METRICS
         if row["campaign_id"] is None and not np.isnan(row[metric])
     }
-    status = "ok" if found["rows"] else Trained(models["click"]).facts.status
-    return ResponseFacts(status=status, rows=len(found["rows"]), **overall)
+    return ResponseFacts(status="ok", rows=len(records["rows"]), **overall)

@@ -15,14 +15,23 @@ from conv_assets.project.tables.personal import names_a_person
 from conv_assets.response.sample import TIME_FIELDS
 
 _IDS = ("campaign_id", "creative_id", "advertiser_id")
-_SAMPLE, _FEWEST_OWNERS = 1000, 20
-_PERSONAL_SHARE, _OWNED_SHARE = 0.2, 0.8
+_SAMPLED_VALUES = 1000
+_FEWEST_SINGLE_USER_VALUES = 20
+_PERSONAL_SHARE = 0.2
+_SINGLE_USER_SHARE = 0.8
 
 
 def choose_fields(
     sql: duckdb.DuckDBPyConnection, views: str, columns: list[str], ignore: Collection[str]
 ) -> list[str]:
-    """The ids, the time, and each context column that some row of `views` fills and that identifies nobody."""
+    """Choose the ids, the time fields, and each context column that some row fills and that identifies nobody.
+
+    Args:
+        sql: The connection that holds `views`.
+        views: The name of a table of impressions.
+        columns: Its columns that could be fields.
+        ignore: The names that the settings rule out. `campaign_id` cannot be ruled out.
+    """
     ignored = set(map(plain_name, ignore)) - {"campaign_id"}
     return [
         name
@@ -33,9 +42,10 @@ def choose_fields(
 
 
 def _is_context(sql: duckdb.DuckDBPyConnection, views: str, name: str) -> bool:
-    """A column may give a person away by its name, by the shape of its values, or by how they recur.
+    """Tell whether a column describes the impression, and not the person.
 
-    The last finds ids under any name: when a value comes again, it nearly always comes with the same user.
+    A column may give a person away by its name, by the shape of its values, or by how they recur. The last finds ids
+    under any name: when a value comes again, it nearly always comes with the same user.
     """
     if names_a_person(name) or speaks_of_consent(name):
         return False
@@ -44,10 +54,12 @@ def _is_context(sql: duckdb.DuckDBPyConnection, views: str, name: str) -> bool:
         SELECT "{name}" AS value, count(user_id) AS n, min(user_id) = max(user_id) AS owned
         FROM {views} WHERE "{name}" NOT NULL GROUP BY 1
     """)
-    sample = sql.sql(f"SELECT value FROM field_values ORDER BY hash(value) LIMIT {_SAMPLE}").to_arrow_table()
+    sample = sql.sql(
+        f"SELECT value FROM field_values ORDER BY hash(value) LIMIT {_SAMPLED_VALUES}"
+    ).to_arrow_table()
     if not len(sample) or look_personal(texts_of(sample["value"])).mean() >= _PERSONAL_SHARE:
         return False
-    [(owners, share)] = sql.sql(
+    [(single_user_values, share)] = sql.sql(
         "SELECT count(*) FILTER (owned), count(*) FILTER (owned) / count(*) FROM field_values WHERE n > 1"
     ).fetchall()
-    return owners < _FEWEST_OWNERS or share < _OWNED_SHARE
+    return single_user_values < _FEWEST_SINGLE_USER_VALUES or share < _SINGLE_USER_SHARE

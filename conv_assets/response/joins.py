@@ -1,10 +1,24 @@
-"""Which impression each click belongs to, and which click each conversion. Our own columns start with `_`."""
+"""The SQL that matches each click to its impression, and each conversion to its click.
+
+Columns that are added here start with `_`: `_t` is the time in seconds, `_key` identifies an impression, and `_id` a
+click or a conversion. `join` leaves these tables and views on the connection:
+
+    rates      Each campaign's views on each day, and the share of them to sample.
+    drawn      The share that was really sampled.
+    views      The sampled views and those that a click may belong to, deduplicated.
+    clicks     All clicks.
+    matches    The view of each click that has one.
+    visits     Each click with its `_visit`: the key of its view, or else its own.
+    outcomes   Each visit's first click, and the number of conversions credited to it.
+"""
 
 import duckdb
 
 from conv_assets.people import People
-from conv_assets.project import Scope, tables
+from conv_assets.project import tables
 from conv_assets.project.basics.days import day_date
+from conv_assets.project.inputs import Log, Table
+from conv_assets.project.settings.response import ResponseSettings
 from conv_assets.response.fields import choose_fields
 
 _NOT_FIELDS = {"timestamp", "event", "impression_id", "conversion_id", "value", "anonymous_id", "order_id"}
@@ -89,15 +103,24 @@ _UNLESS_SLOT = "CASE WHEN impression_id NOT IN (FROM slots) THEN impression_id E
 _BY_USER = """OR hash(campaign_id, user_id) IN (SELECT hash(campaign_id, user_id) FROM clicks WHERE {})"""
 
 
-def join(sql: duckdb.DuckDBPyConnection, scope: Scope, start: int, end: int) -> list[str]:
-    """Create the tables above for the days from `start` up to `end`, given each campaign's `rules`.
+def join(
+    sql: duckdb.DuckDBPyConnection,
+    ad_events: Log,
+    people: People,
+    opt_outs: Table,
+    settings: ResponseSettings,
+    start: int,
+    end: int,
+) -> list[str]:
+    """Create the tables for the days `start <= day < end`, and return the names that may be features.
 
-    Returns the columns that may be features.
+    The connection must have a table `rules`, with each `campaign_id` and its `_post_click` window in seconds. Users
+    who opted out are left out.
     """
-    settings, slices = scope.settings.response, tables.event_slices(scope, "ad_events", start, end)
-    tables.scan(sql, "ad_events", slices or tables.event_slices(scope, "ad_events")[:1])
-    tables.scan(sql, "opt_outs", [scope.store.get("opt_outs")])
-    People.open(scope).register(sql)
+    # If no slice reaches into the period, any one of them gives the view its columns.
+    tables.scan(sql, "ad_events", ad_events.slices(start, end) or ad_events.slices()[:1])
+    tables.scan(sql, "opt_outs", [opt_outs.artifact])
+    people.register(sql)
     columns = sorted(set(sql.table("ad_events").columns) - _NOT_FIELDS)
     period = f"timestamp >= '{day_date(start)}' AND timestamp < '{day_date(end)}'"
     listed = ", ".join(f'"{name}"' for name in columns)
@@ -108,18 +131,24 @@ def join(sql: duckdb.DuckDBPyConnection, scope: Scope, start: int, end: int) -> 
         WHERE event = 'click' AND impression_id NOT NULL
         GROUP BY campaign_id, impression_id HAVING count(DISTINCT user_id) > {_USERS_PER_ID}
     """)
-    if slots := len(sql.table("slots")):
+    has_slots = len(sql.table("slots")) > 0
+    if has_slots:
         sql.execute(_RESPONSES.format(columns=listed, impression_id=_UNLESS_SLOT))
-    unnamed = {
-        e for (e,) in sql.sql("SELECT DISTINCT event FROM recent WHERE impression_id IS NULL").fetchall()
-    }
-    by_user = _BY_USER.format("true" if slots or "view" in unnamed else "impression_id IS NULL")
+    kinds = sql.sql("SELECT DISTINCT event FROM recent WHERE impression_id IS NULL").fetchall()
+    events_without_id = {event for (event,) in kinds}
+    # A click that cannot be matched by its impression id is matched by its user, whose views are then needed.
+    if has_slots or "view" in events_without_id:
+        or_by_user = _BY_USER.format("true")
+    elif "click" in events_without_id:
+        or_by_user = _BY_USER.format("impression_id IS NULL")
+    else:
+        or_by_user = ""
     sql.execute(
         _JOINS.format(
             columns=listed,
             rate=settings.negative_rate,
             fewest=settings.min_daily_negatives,
-            or_by_user=by_user if slots or unnamed & {"view", "click"} else "",
+            or_by_user=or_by_user,
             skew=_CLOCK_SKEW_SECONDS,
             window=settings.click_window_hours * 3600,
         )

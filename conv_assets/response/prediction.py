@@ -21,53 +21,68 @@ from conv_assets.project.store.folder import drafting
 from conv_assets.project.store.spreadsheet import with_ids_as_text
 from conv_assets.project.tables import read_small
 from conv_assets.response.sample import hash_fields
-from conv_assets.response.training import TARGETS, Trained
+from conv_assets.response.training import TARGETS, ResponseModels
 
 COLUMNS = ["p_click", "p_conversion", "ecpm"]
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 
 
 def ecpm(pricing: np.ndarray, bid: np.ndarray, p_click: np.ndarray, p_conversion: np.ndarray) -> np.ndarray:
-    """The expected price of a thousand impressions. NaN without a bid, a pricing or a rate that it needs."""
+    """Return the expected price of a thousand impressions. All arguments are (rows,).
+
+    `pricing` says what the `bid` pays for: "cpm" a thousand impressions, "cpc" a click and "cpa" a conversion.
+    `p_conversion` is the rate after a click. The result is NaN without a bid, a pricing or a rate that it needs.
+    """
     paid = {"cpm": 1.0, "cpc": 1000 * p_click, "cpa": 1000 * p_click * p_conversion}
     return bid * np.select([pricing == kind for kind in paid], list(paid.values()), np.nan)
 
 
-class _Rate:
-    """One target's predictions. Draws follow the rows, however a file is cut into batches."""
+class _RatePredictor:
+    """Predicts clicks or conversions, batch by batch. Draws follow the rows, however a file is cut into batches."""
 
-    def __init__(self, trained: Trained, random: np.random.Generator, exploration: float) -> None:
-        self.trained, self.random, self.exploration = trained, random, exploration
+    def __init__(self, trained: ResponseModels, random: np.random.Generator, exploration: float) -> None:
+        self.trained = trained
+        self.random = random
+        self.exploration = exploration
         self.model = cache(trained.model)
 
     def __call__(self, rows: pa.Table, campaign: np.ndarray, keys: list[str]) -> np.ndarray:
-        groups = np.array([self.trained.group_of(key) or "" for key in keys], str)
-        noise, scores = self.exploration * self.random.standard_normal(len(rows)), np.full(len(rows), np.nan)
-        for group in set(groups.tolist()) - {""}:
-            model, own = self.model(group), (groups == group)[campaign]
-            fields = hash_fields(rows.filter(own), {name for feature in model.features for name in feature})
-            scores[own] = model.scores(fields, noise[own])
+        """Return each row's rate, or NaN if its campaign has no model. `campaign` holds positions in `keys`."""
+        groups = np.array([self.trained.group_of(key) for key in keys], object)
+        noise = self.exploration * self.random.standard_normal(len(rows))
+        scores = np.full(len(rows), np.nan)
+        for group in set(groups.tolist()) - {None}:
+            model = self.model(group)
+            in_group = (groups == group)[campaign]
+            fields = hash_fields(
+                rows.filter(in_group), {name for feature in model.features for name in feature}
+            )
+            scores[in_group] = model.scores(fields, noise[in_group])
         return expit(scores)
 
 
 def _predictions(
     scope: Scope, source: Path, thompson: bool, seed: int | None
 ) -> Iterator[tuple[pa.Table, dict[str, np.ndarray]]]:
-    """Batches of the file's own cells, each with its `COLUMNS`."""
-    models = [Trained(scope.store.get(f"{target}_model")) for target in TARGETS]
+    """Yield the file's cells in batches, as they were read, each with the values of its `COLUMNS`."""
+    models = [ResponseModels(scope.store.get(f"{target}_model")) for target in TARGETS]
     if not any(model.groups for model in models):
         raise InputError(f"There is no model to predict with. {models[0].facts.status}")
     if seed is not None and seed < 0:
         raise InputError(f"The seed must be 0 or more, not {seed}.")
     exploration = scope.settings.response.exploration if thompson else 0.0
     streams = np.random.default_rng(seed).spawn(len(models))
-    rates = [_Rate(model, random, exploration) for model, random in zip(models, streams, strict=True)]
+    rates = [
+        _RatePredictor(model, random, exploration) for model, random in zip(models, streams, strict=True)
+    ]
     prices = read_small(scope, "campaigns", ["campaign_id", "pricing", "bid"]).set_index("campaign_id")
     for batch in read_impressions(scope, source):
         campaign, ids = pd.factorize(batch.clean["campaign_id"].fill_null("").to_pandas())
-        keys, price = [campaign_key(each) for each in ids], prices.reindex(ids)
+        keys = [campaign_key(campaign_id) for campaign_id in ids]
+        price = prices.reindex(ids)
         p_click, p_conversion = (rate(batch.clean, campaign, keys) for rate in rates)
-        pricing, bid = price["pricing"].to_numpy(object)[campaign], price["bid"].to_numpy(float)[campaign]
+        pricing = price["pricing"].to_numpy(object)[campaign]
+        bid = price["bid"].to_numpy(float)[campaign]
         results = p_click, p_conversion, ecpm(pricing, bid, p_click, p_conversion)
         yield batch.original, dict(zip(COLUMNS, results, strict=True))
 
@@ -75,9 +90,16 @@ def _predictions(
 def predict(
     scope: Scope, frame: pd.DataFrame, thompson: bool = False, seed: int | None = None
 ) -> pd.DataFrame:
-    """`frame` with `p_click`, `p_conversion` and `ecpm`. Its cells are read exactly as a file's would be.
+    """Return a copy of `frame` with the columns `p_click`, `p_conversion` (after a click) and `ecpm`.
 
-    With `thompson`, each row has its own draw of the weights; the same `seed` repeats the draws.
+    Args:
+        scope: The project whose models to use.
+        frame: Impressions, with the columns of `ad_events`. Its cells are read exactly as a file's would be.
+        thompson: Whether to score each row with its own draw of the weights, and not with their means.
+        seed: The same seed repeats the draws.
+
+    Raises:
+        InputError: There is no model, or the frame cannot be read.
     """
     if frame.columns.has_duplicates:
         raise InputError(f"The frame has two columns named {frame.columns[frame.columns.duplicated()][0]!r}.")
@@ -92,7 +114,10 @@ def predict(
 def predict_file(
     scope: Scope, source: Path, out: Path, thompson: bool = False, seed: int | None = None
 ) -> int:
-    """Write the rows of `source` with predictions to `out`, whole or not at all. Returns their number."""
+    """Do as `predict` does for a file of any size, and return the number of rows.
+
+    `out` ends in .parquet, .csv or .tsv, and is written whole or not at all.
+    """
     suffix = out.suffix.lower()
     if suffix not in (".parquet", *_DELIMITERS):
         raise InputError(f"{out}: the name must end in .parquet, .csv or .tsv.")
@@ -102,7 +127,7 @@ def predict_file(
     try:
         with drafting(out) as draft, ExitStack() as stack:
             for cells, results in _predictions(scope, source, thompson, seed):
-                table = cells.select([i for i, n in enumerate(cells.column_names) if n not in COLUMNS])
+                table = cells.select([i for i, name in enumerate(cells.column_names) if name not in COLUMNS])
                 for name, values in results.items():
                     table = table.append_column(name, pa.array(values, from_pandas=True))
                 if suffix in _DELIMITERS:
@@ -117,7 +142,8 @@ def predict_file(
 
 
 def _writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter | csv.CSVWriter:
-    if (delimiter := _DELIMITERS.get(path.suffix.lower())) is None:
+    delimiter = _DELIMITERS.get(path.suffix.lower())
+    if delimiter is None:
         return pq.ParquetWriter(path, schema.remove_metadata())
     if nested := [field.name for field in schema if pa.types.is_nested(field.type)]:
         raise InputError(f"The column {nested[0]} holds lists or records. Write to a .parquet file instead.")

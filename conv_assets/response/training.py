@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from conv_assets.project import Scope, StageScope, tables
+from conv_assets.project import Scope, tables
 from conv_assets.project.basics.code import code_version
 from conv_assets.project.basics.days import day_date
 from conv_assets.project.basics.keys import fingerprint
@@ -27,11 +27,11 @@ from conv_assets.project.settings.response import ResponseSettings
 from conv_assets.project.store import Artifact, Facts, Folder
 from conv_assets.response import labels
 from conv_assets.response.hashing import collision_rate, feature_keys
-from conv_assets.response.learning import FEWEST_DAYS, FEWEST_POSITIVES, Schedule, learn, usable_fields
+from conv_assets.response.learning import FEWEST_DAYS, FEWEST_POSITIVES, RefitSchedule, learn, usable_fields
 from conv_assets.response.metrics import measure
-from conv_assets.response.model import Model
-from conv_assets.response.sample import Sample
-from conv_assets.roster import Roster, read_roster
+from conv_assets.response.model import HashedModel
+from conv_assets.response.sample import LabelledRows
+from conv_assets.roster import Roster
 from conv_assets.seeds.delays import Delays
 
 TARGETS = ("click", "conversion")
@@ -41,7 +41,7 @@ _RECORD = "record.json"
 
 
 class ResponseModelFacts(Facts):
-    """Of `click_model` or `conversion_model`. From `features` on, they describe the first group's model, if any."""
+    """The facts of `click_model` or `conversion_model`. From `features` on, they describe the first group's model."""
 
     status: str
     rows: int
@@ -60,15 +60,15 @@ class ResponseModelFacts(Facts):
     days_updated: int = 0
 
 
-def _save(folder: Folder, state: str, model: Model) -> None:
+def _save(folder: Folder, state: str, model: HashedModel) -> None:
     plain = {"features": np.array(json.dumps(model.features)), "bits": np.array(model.bits)}
     folder.write_arrays(f"{state}.arrow", vars(model) | plain)
 
 
-def _load(folder: Folder, state: str) -> Model:
+def _load(folder: Folder, state: str) -> HashedModel:
     arrays = folder.read_arrays(f"{state}.arrow")
     features = [tuple(feature) for feature in json.loads(arrays.pop("features").item())]
-    return Model(features=features, bits=int(arrays.pop("bits")), **arrays)
+    return HashedModel(features=features, bits=int(arrays.pop("bits")), **arrays)
 
 
 def _record(folder: Folder) -> dict[str, Any]:
@@ -76,82 +76,103 @@ def _record(folder: Folder) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class Trained:
-    """A built click or conversion model."""
+class ResponseModels:
+    """Reads the artifact of `click_model` or `conversion_model`, which has a model for each group of campaigns."""
 
     artifact: Artifact
 
     @cached_property
     def facts(self) -> ResponseModelFacts:
+        """The artifact's facts."""
         return ResponseModelFacts.of(self.artifact)
 
     @property
     def groups(self) -> list[str]:
+        """The groups that have a model. `SHARED` comes first, if it has one."""
         return self.facts.groups
 
     def group_of(self, campaign_key: str) -> str | None:
+        """Return the group whose model serves a campaign: its own, else the shared one, else None."""
         return next((group for group in (campaign_key, SHARED) if group in self.groups), None)
 
     def record(self, group: str) -> dict[str, Any]:
+        """Return a group's `drift`, feature `ranking`, `schedule`, names of `states`, and metrics of the updated
+        `days`.
+        """
         return _record(self.artifact.folder / "groups" / group)
 
-    def model(self, group: str, before: str = "end") -> Model:
-        """`before` names a day of the group's `Schedule`."""
+    def model(self, group: str, before: str = "end") -> HashedModel:
+        """Load a group's model as it stood before a day of its schedule: "refit", "test" or "end"."""
         return _load(self.artifact.folder / "groups" / group, self.record(group)["states"][before])
 
 
-def read_sample(scope: Scope, target: str) -> Sample:
-    labelled = scope.store.get(labels.NAME)
-    if target == "click":
-        return labels.read_views(labelled)
-    return labels.read_clicks(labelled, read_roster(scope), Delays.open(scope))
-
-
-def _train(
-    settings: ResponseSettings, old: Folder, new: Folder, group: str, rows: Sample
-) -> dict[str, Any] | None:
-    """Write one group's states and record. Returns its facts, or None if it has too little data."""
-    if (schedule := Schedule.of(rows)) is None:
-        return None
-    old, new, past = old / group, new / group, rows.days(end=schedule.refit)
-    names, choices = usable_fields(past), [settings.hash_bits, settings.max_conjunctions]
+def _state_names(rows: LabelledRows, schedule: RefitSchedule, settings: ResponseSettings) -> dict[int, str]:
+    """Name the model's state before each day from the refit on, by a digest of all that goes into it."""
+    past = rows.days(end=schedule.refit)
+    fields = usable_fields(past)
+    choices = [settings.hash_bits, settings.max_conjunctions]
     states = {
         schedule.refit: fingerprint(
-            [code_version(__name__), choices, names, past.digest(names), schedule.refit]
+            [code_version(__name__), choices, fields, past.digest(fields), schedule.refit]
         )
     }
     for day in range(schedule.refit, schedule.end):
-        states[day + 1] = fingerprint([states[day], rows.days(day, day + 1).digest(names)])
+        states[day + 1] = fingerprint([states[day], rows.days(day, day + 1).digest(fields)])
+    return states
+
+
+def _train(
+    settings: ResponseSettings, old: Folder, new: Folder, group: str, rows: LabelledRows
+) -> dict[str, Any] | None:
+    """Write one group's states and record under `new`, reusing those under `old` whose names still hold.
+
+    Returns the group's facts, or None if it has too little data.
+    """
+    schedule = RefitSchedule.of(rows)
+    if schedule is None:
+        return None
+    old = old / group
+    new = new / group
+    states = _state_names(rows, schedule, settings)
     stored = {day for day, state in states.items() if old.exists(f"{state}.arrow")}
     if schedule.refit in stored:
-        record, stale = _record(old), _load(old, states[schedule.refit])
+        record = _record(old)
+        stale = _load(old, states[schedule.refit])
     else:
-        fit, stored = learn(past, settings), set()
-        record = {"drift": fit.drift.tolist(), "ranking": [asdict(c) for c in fit.ranking], "days": {}}
+        fit = learn(rows.days(end=schedule.refit), settings)
+        stored = set()
+        record = {
+            "drift": fit.drift.tolist(),
+            "ranking": [asdict(candidate) for candidate in fit.ranking],
+            "days": {},
+        }
         stale = fit.model
     # The last day's clicks may fall after midnight, so the next run can seldom start later than `settled`.
     settled = max(schedule.refit, int(rows.day[rows.maturity < 1].min(initial=schedule.end)) - 1)
     model, reached, updates = stale, schedule.refit, 0
     for stop in sorted({schedule.refit, schedule.test, settled, schedule.end}):
-        if (latest := max((day for day in stored if day <= stop), default=reached)) > reached:
-            model, reached = _load(old, states[latest]), latest
+        latest = max((day for day in stored if day <= stop), default=reached)
+        if latest > reached:
+            model = _load(old, states[latest])
+            reached = latest
         for day in tracked(range(reached, stop), stop - reached, "Updating by day"):
             today = rows.days(day, day + 1)
             versions = {"stale": stale, "updated": model}
             record["days"][states[day + 1]] = [
-                {"day": str(day_date(day)), "version": version, **measure(each.scores(today.fields), today)}
-                for version, each in versions.items()
+                {"day": str(day_date(day)), "version": version, **measure(scorer.scores(today.fields), today)}
+                for version, scorer in versions.items()
             ]
-            model, updates = model.aged(np.array(record["drift"])).updated(today), updates + 1
+            model = model.aged(np.array(record["drift"])).updated(today)
+            updates = updates + 1
         _save(new, states[stop], model)
         reached = stop
     record["days"] = {state: record["days"][state] for state in list(states.values())[1:]}
     record |= {
         "schedule": asdict(schedule),
-        "states": {k: states[day] for k, day in asdict(schedule).items()},
+        "states": {milestone: states[day] for milestone, day in asdict(schedule).items()},
     }
     new.write_bytes(_RECORD, json.dumps(record).encode())
-    keys = np.concatenate([pd.unique(feature_keys(rows.fields, [each])[0]) for each in model.features])
+    keys = np.concatenate([pd.unique(feature_keys(rows.fields, [feature])[0]) for feature in model.features])
     features = [" × ".join(feature) for feature in model.features]
     return {
         "features": features,
@@ -169,6 +190,7 @@ def _train(
 
 
 def _status(target: str, labelled: Artifact, trained: bool) -> str:
+    """Return "ok", or the sentence that says why there is no model."""
     counts = labels.LabelFacts.of(labelled)
     if trained or not counts.clicks:
         return counts.status
@@ -180,6 +202,7 @@ def _status(target: str, labelled: Artifact, trained: bool) -> str:
 
 
 def _ranking(folder: Folder, groups: list[str]) -> pd.DataFrame:
+    """Tabulate the candidate features of every group."""
     rows = [
         (group, rank, " × ".join(candidate["fields"]), candidate["verdict"], candidate["gain"])
         for group in groups
@@ -188,25 +211,43 @@ def _ranking(folder: Folder, groups: list[str]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["trained_on", "rank", "feature", "verdict", "gain"])
 
 
-def build_response_model(scope: StageScope, target: str, labelled: Artifact, roster: Roster) -> Artifact:
-    """Train or update the model of `target`, which is "click" or "conversion", on the labelled impressions."""
-    name, settings = f"{target}_model", scope.settings.response
-    campaigns = roster.campaigns.values()
-    owners = np.array([SHARED if c.settings(scope.settings.seeds).share_data else c.key for c in campaigns])
+def write_click_model(scope: Scope, labelled: Artifact, roster: Roster, folder: Folder) -> ResponseModelFacts:
+    """Train or update the click models on the artifact of `labelled_impressions`, and write them to `folder`."""
+    return _write_models(scope, "click", labels.read_views(labelled), labelled, roster, folder)
 
-    def write(folder: Folder) -> ResponseModelFacts:
-        rows, previous = read_sample(scope, target), scope.store.find(name)
-        groups = sorted(set(owners.tolist()), key=lambda group: (group != SHARED, group))
-        samples = (rows[(owners == group)[rows.campaign]] if groups[1:] else rows for group in groups)
-        old = (previous.folder if previous else folder) / "groups"
-        train: Callable[..., dict[str, Any] | None] = partial(_train, settings, old, folder / "groups")
-        results = zip(groups, scope.engine.map(train, groups, samples), strict=True)
-        facts = {group: result for group, result in results if result}
-        ranking = _ranking(folder / "groups", list(facts))
-        folder.write_table(tables.ROWS, ranking)
-        status = _status(target, labelled, bool(facts))
-        return ResponseModelFacts(
-            status=status, rows=len(ranking), groups=list(facts), **next(iter(facts.values()), {})
-        )
 
-    return scope.build(write)
+def write_conversion_model(
+    scope: Scope, labelled: Artifact, delays: Delays, roster: Roster, folder: Folder
+) -> ResponseModelFacts:
+    """Do the same for the models of a conversion after a click, allowing for the conversions still to come."""
+    return _write_models(
+        scope, "conversion", labels.read_clicks(labelled, roster, delays), labelled, roster, folder
+    )
+
+
+def _write_models(
+    scope: Scope, target: str, rows: LabelledRows, labelled: Artifact, roster: Roster, folder: Folder
+) -> ResponseModelFacts:
+    """Write a model for each group of campaigns, starting from the states in the asset's previous artifact."""
+    campaign_groups = np.array(
+        [
+            SHARED if campaign.settings(scope.settings.seeds).share_data else campaign.key
+            for campaign in roster.campaigns.values()
+        ]
+    )
+    groups = sorted(set(campaign_groups.tolist()), key=lambda group: (group != SHARED, group))
+    samples = (
+        rows if len(groups) == 1 else rows[(campaign_groups == group)[rows.campaign]] for group in groups
+    )
+    previous = scope.store.find(f"{target}_model")
+    old = (previous.folder if previous else folder) / "groups"
+    train: Callable[..., dict[str, Any] | None] = partial(
+        _train, scope.settings.response, old, folder / "groups"
+    )
+    results = zip(groups, scope.engine.map(train, groups, samples), strict=True)
+    facts = {group: result for group, result in results if result}
+    ranking = _ranking(folder / "groups", list(facts))
+    folder.write_table(tables.ROWS, ranking)
+    first_group = next(iter(facts.values()), {})
+    status = _status(target, labelled, bool(facts))
+    return ResponseModelFacts(status=status, rows=len(ranking), groups=list(facts), **first_group)

@@ -15,4 +15,4 @@ def id_churn(scope: StageScope, ad_events: Log, campaign_roster: Roster) -> Arti
 
     `survival.parquet` has the share of new ids alive by age.
     """
-    return scope.build(partial(write_id_churn, scope, campaign_roster))
+    return scope.build(partial(write_id_churn, scope, ad_events, campaign_roster))

@@ -24,4 +24,6 @@ def labelled_impressions(
     `views.parquet`: the clicked impressions and a sample of the rest. `clicks.parquet`: the clicked ones
     with their conversions. `rows.parquet`: counts by campaign.
     """
-    return scope.build(partial(write_labelled_impressions, scope, campaign_roster))
+    return scope.build(
+        partial(write_labelled_impressions, scope, ad_events, people, opt_outs, campaign_roster)
+    )

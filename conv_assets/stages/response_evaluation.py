@@ -2,11 +2,11 @@
 
 from functools import partial
 
-from conv_assets.project.inputs import Table
 from conv_assets.project.stage import StageScope, stage
 from conv_assets.project.store import Artifact
 from conv_assets.response.evaluation import ResponseFacts, write_response_evaluation
 from conv_assets.roster import Roster
+from conv_assets.seeds.delays import Delays
 
 
 @stage(group="response", facts=ResponseFacts, in_backfill=False, published=True)
@@ -15,11 +15,14 @@ def response_evaluation(
     click_model: Artifact,
     conversion_model: Artifact,
     labelled_impressions: Artifact,
-    conversion_delays: Table,
+    conversion_delays: Delays,
     campaign_roster: Roster,
 ) -> Artifact:
     """One row per model and campaign: auROC, auPRC, log loss and calibration, on later days than it learned from.
 
     The row with no campaign is for all of them together.
     """
-    return scope.build(partial(write_response_evaluation, scope))
+    models = {"click": click_model, "conversion": conversion_model}
+    return scope.build(
+        partial(write_response_evaluation, models, labelled_impressions, conversion_delays, campaign_roster)
+    )

@@ -14,19 +14,20 @@ _SHARED_TRAINING = 2.0
 """Each fold's labels also train the other folds' models. At worst, that doubles the variance."""
 
 
-class Judge:
-    """The held-out users of one campaign."""
+class HeldOutAuc:
+    """Tallies the AUC of scores on one campaign's held-out examples. `buckets` has each example's bucket."""
 
     def __init__(self, split: Split, buckets: np.ndarray) -> None:
-        self._pairs, self._buckets = split.pairs(), buckets
+        self._pairs = split.pairs()
+        self._buckets = buckets
 
     def tally(self, scores: np.ndarray) -> np.ndarray:
-        """(2, BUCKETS): see `Pairs.tally`."""
+        """Return the placements and the converters by bucket, (2, BUCKETS): see `Pairs.tally`."""
         return self._pairs.tally(scores, self._buckets, BUCKETS)
 
 
 def _linearised(tallies: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """Each fold's term in the campaigns' mean AUC, (folds, draws), and each bucket's influence on it."""
+    """Return each fold's term in the campaigns' mean AUC, (folds, draws), and each bucket's influence on that mean."""
     won, converters = np.moveaxis(np.array(tallies), 3, 0)
     count = converters.sum(axis=(1, 3), keepdims=True)
     aucs = won.sum(axis=(1, 3), keepdims=True) / count
@@ -37,23 +38,35 @@ def _linearised(tallies: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
 def estimate(
     tallies: Sequence[np.ndarray], baseline: Sequence[np.ndarray] | None = None
 ) -> tuple[float, float, float]:
-    """The mean AUC, less the baseline's if one is given, and its 95% interval.
+    """Estimate the mean AUC of some campaigns, which weigh the same.
 
-    There is one (folds, draws, 2, BUCKETS) array for each campaign, and campaigns weigh the same. The
-    variance is DeLong's for the test users plus that of each fold's own draws; the degrees of freedom are
+    The variance is DeLong's for the test users plus that of each fold's own draws. The degrees of freedom are
     Satterthwaite's.
+
+    Args:
+        tallies: One array of (folds, draws, 2, BUCKETS) for each campaign.
+        baseline: The same for another model on the same users, whose AUC is then subtracted.
+
+    Returns:
+        The estimate, and the lower and upper end of its 95% interval.
     """
     terms, influence = _linearised(tallies)
     if baseline is not None:
-        other = _linearised(baseline)
-        terms, influence = terms - other[0], influence - other[1]
-    counts, mean = np.array([tally[:, 0, 1].sum() for tally in tallies]), float(terms.sum(axis=0).mean())
-    if abs(mean - 0.5 * (baseline is None)) < 1e-9 and np.allclose(influence, 0):
+        baseline_terms, baseline_influence = _linearised(baseline)
+        terms = terms - baseline_terms
+        influence = influence - baseline_influence
+    counts = np.array([tally[:, 0, 1].sum() for tally in tallies])
+    mean = float(terms.sum(axis=0).mean())
+    no_skill = 0.5 if baseline is None else 0.0
+    if abs(mean - no_skill) < 1e-9 and np.allclose(influence, 0):
         return mean, mean, mean  # a constant score, or a model against itself
-    users = _SHARED_TRAINING * delong_variance(influence, counts)
-    converters, draws = min(len(counts) ** 2 / np.sum(1 / counts), BUCKETS), terms.shape[1]
-    drawn = terms.var(axis=1, ddof=1) / draws
-    variance = users + drawn.sum()
-    freedom = variance**2 / (users**2 / (converters - 1) + np.square(drawn).sum() / (draws - 1))
-    reach = float(stdtrit(freedom, 0.975) * np.sqrt(variance))
-    return mean, max(mean - reach, 0.0 if baseline is None else -1.0), min(mean + reach, 1.0)
+    user_variance = _SHARED_TRAINING * delong_variance(influence, counts)
+    converters = min(len(counts) ** 2 / np.sum(1 / counts), BUCKETS)
+    draws = terms.shape[1]
+    draw_variances = terms.var(axis=1, ddof=1) / draws
+    variance = user_variance + draw_variances.sum()
+    degrees_of_freedom = variance**2 / (
+        user_variance**2 / (converters - 1) + np.square(draw_variances).sum() / (draws - 1)
+    )
+    half_width = float(stdtrit(degrees_of_freedom, 0.975) * np.sqrt(variance))
+    return mean, max(mean - half_width, 0.0 if baseline is None else -1.0), min(mean + half_width, 1.0)

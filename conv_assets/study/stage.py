@@ -1,4 +1,4 @@
-"""Runs the study and writes `DIR/study/`."""
+"""Running the study, and its files in `DIR/study/`."""
 
 from datetime import date
 
@@ -17,16 +17,19 @@ from conv_assets.study.experiments import audience_tables
 from conv_assets.study.workspace import with_preset, workspace
 
 PAGE = "study.html"
-DRAWS, MOST_DRAWS = 3, 100
+DRAWS = 3
+MOST_DRAWS = 100
 
 
 def study_folder(project: Project) -> Folder:
+    """Return the folder that holds the study's tables and page."""
     return Folder.at(str(project.data / "study"))
 
 
 def read_results(project: Project) -> dict[str, pd.DataFrame]:
-    """The last study's tables, by name."""
-    folder, results = study_folder(project), {}
+    """Read the last study's tables, by name."""
+    folder = study_folder(project)
+    results = {}
     for name in (name for name in TOPICS if folder.exists(f"{name}.csv")):
         with folder.open(f"{name}.csv") as file:
             texts = dict.fromkeys(("campaign_id", "name", "x"), str)
@@ -41,13 +44,29 @@ def run_study(
     as_of: date | None = None,
     label: str | None = None,
 ) -> dict[str, pd.DataFrame]:
-    """Returns the tables by name. It reads today's input, and leaves store and output as they were."""
+    """Run the study on today's input and write `DIR/study/`. The store and the output stay as they were.
+
+    Args:
+        project: The project to study.
+        preset: A value for `models.preset`, in place of that in `settings.toml`.
+        draws: How often each fit is repeated on another sample of the training rows, from 2 to 100.
+        as_of: Only the events before this day are used. None is all of them.
+        label: The description of example data, for the page.
+
+    Returns:
+        The tables by name.
+    """
     if not 2 <= draws <= MOST_DRAWS:
         raise InputError(f"The study takes from 2 to {MOST_DRAWS} draws, not {draws}.")
     log.info("Building the seed sets and the click model")
     with workspace(with_preset(project, preset) if preset else project, as_of) as work:
-        results = audience_tables(work, draws) | response.study(work, draws)
-        last_day = day_date(read_roster(work).as_of - 1)
+        roster = read_roster(work)
+        click_model = work.store.get("click_model")
+        labelled = work.store.get("labelled_impressions")
+        results = audience_tables(work, draws) | response.study(
+            click_model, labelled, roster, work.engine, draws
+        )
+        last_day = day_date(roster.as_of - 1)
     page = render_study(
         results, last_day=last_day, preset=work.settings.models.preset, draws=draws, label=label
     )

@@ -23,8 +23,15 @@ POOLED_SIZES = {"merge": SEED_SIZES, "interaction": (0, YOUNG, ALL), "global_loc
 _TOLERANCE = 1e-4
 
 
-class Key(NamedTuple):
-    """`model` is a pooled model, `offset` or a local algorithm. `lane` fixes the constant; None tunes it."""
+class TrialKey(NamedTuple):
+    """Identifies what a tally measured.
+
+    Attributes:
+        campaign_id: The campaign whose test users were scored.
+        model: A pooled model, "offset" or a local algorithm.
+        x: The most converters of that campaign that the model learned from.
+        lane: The position of a local algorithm's constant in its grid. None is the tuned one.
+    """
 
     campaign_id: str
     model: str
@@ -32,46 +39,54 @@ class Key(NamedTuple):
     lane: int | None = None
 
 
-Tallies = Iterator[tuple[Key, int, np.ndarray]]
+Tallies = Iterator[tuple[TrialKey, int, np.ndarray]]
 """Each with its draw."""
 
 
 def _local(
     algorithm: str, matrix: sparse.csr_array, split: Split, fold: int, test: sparse.csr_array
 ) -> tuple[np.ndarray, int]:
-    """The test rows' scores under each constant, and the constant that the training folds prefer."""
-    usable, aucs = split.training(fold), []
-    read = presence if reads_presence(algorithm) else lambda rows: rows
-    for a, b in inner_folds(fold):
-        scores = read(matrix) @ fit_grid(algorithm, matrix, split.labels, usable & (split.folds == a))
-        pairs = split.pairs(usable & (split.folds == b))
+    """Return the test rows' scores under each constant, and the position of the one that the training folds prefer."""
+    usable = split.training(fold)
+    aucs = []
+    as_input = presence if reads_presence(algorithm) else lambda rows: rows
+    for training_fold, validation_fold in inner_folds(fold):
+        scores = as_input(matrix) @ fit_grid(
+            algorithm, matrix, split.labels, usable & (split.folds == training_fold)
+        )
+        pairs = split.pairs(usable & (split.folds == validation_fold))
         aucs.append([pairs.auc(lane) for lane in scores.T])
     best = best_constant(np.mean(np.nan_to_num(aucs, nan=0.5), axis=0))
-    return read(test) @ fit_grid(algorithm, matrix, split.labels, usable), best
+    return as_input(test) @ fit_grid(algorithm, matrix, split.labels, usable), best
 
 
 def local_trials(algorithms: Sequence[str], main: str, draws: int, cohort: Cohort, fold: int) -> Tallies:
-    """Every algorithm and constant on the whole seed set, and `main` at every x."""
-    test, judge = cohort.test(fold)
+    """Fit every algorithm and constant on the whole seed set, and `main` at every x, and test them on `fold`."""
+    test, held_out = cohort.test(fold)
     for draw in range(draws):
         rows, split = cohort.training(fold, draw)
         for algorithm in dict.fromkeys([main, *algorithms]):
             whole, tuned = _local(algorithm, rows.sparse, split, fold, test.sparse)
             for lane, scores in enumerate(whole.T):
-                yield Key(cohort.id, algorithm, ALL, lane), draw, judge.tally(scores)
+                yield TrialKey(cohort.id, algorithm, ALL, lane), draw, held_out.tally(scores)
             for x in SEED_SIZES if algorithm == main else [ALL]:
                 scores, best = whole, tuned
                 if x < split.labels.sum():
                     scores, best = _local(algorithm, rows.sparse, split.capped(x), fold, test.sparse)
-                yield Key(cohort.id, algorithm, x), draw, judge.tally(scores[:, best])
+                yield TrialKey(cohort.id, algorithm, x), draw, held_out.tally(scores[:, best])
 
 
 def _scales_without(family: Family, cohorts: list[Cohort], batch: list[int], fold: int) -> dict[str, Scales]:
-    """Tuned on the other campaigns alone, and so fair at every x. The batch gets the typical own scale."""
-    others = [c for c in range(len(cohorts)) if c not in batch]
-    splits = [cohorts[c].split for c in others]
+    """Tune each pooled model on the campaigns outside the batch, which is fair at every x.
+
+    The campaigns of the batch get the typical scale for their own weights.
+    """
+    others = [position for position in range(len(cohorts)) if position not in batch]
+    splits = [cohorts[position].split for position in others]
     chosen = [np.flatnonzero(split.for_scales(split.tuning(fold))) for split in splits]
-    design = Design.of([cohorts[c].rows.take(rows) for c, rows in zip(others, chosen, strict=True)])
+    design = Design.of(
+        [cohorts[position].rows.take(rows) for position, rows in zip(others, chosen, strict=True)]
+    )
     sample = TuningSample(fold, design, list(map(Split.take, splits, chosen)))
     scales = {}
     for model in PARTS:
@@ -85,38 +100,56 @@ def _scales_without(family: Family, cohorts: list[Cohort], batch: list[int], fol
 def _offset(
     family: Family, scales: Scales, base: np.ndarray, rows: Rows, split: Split, fold: int
 ) -> np.ndarray:
-    own, scale, offset = OwnPart(family, rows, split), scales.by_group[OWN], rows.scores(base)
-    return base + own.fit(offset, scale + own.tune(offset, scale, fold)[0], split.training(fold))
+    """Return the weights of the offset model: the global weights `base`, and β_c fitted on top of them afterwards."""
+    own_part = OwnPart(family, rows, split)
+    scale = scales.by_group[OWN]
+    offset = rows.scores(base)
+    shift, _ = own_part.tune(offset, scale, fold)
+    return base + own_part.fit(offset, scale + shift, split.training(fold))
 
 
 def pooled_trials(family: Family, draws: int, cohorts: list[Cohort], batch: list[int], fold: int) -> Tallies:
-    """The campaigns at the positions in `batch` are capped at x and judged; the others keep their data."""
-    scales, tests = _scales_without(family, cohorts, batch, fold), {c: cohorts[c].test(fold) for c in batch}
+    """Fit the pooled models at each of their sizes, and test them on `fold`.
 
-    def judged(c: int, model: str, x: int, draw: int, weights: np.ndarray) -> tuple[Key, int, np.ndarray]:
-        test, judge = tests[c]
+    The cohorts at the positions in `batch` are capped at x and tested. The others keep their data.
+    """
+    scales = _scales_without(family, cohorts, batch, fold)
+    tests = {position: cohorts[position].test(fold) for position in batch}
+
+    def result(
+        position: int, model: str, x: int, draw: int, weights: np.ndarray
+    ) -> tuple[TrialKey, int, np.ndarray]:
+        test, held_out = tests[position]
         return (
-            Key(cohorts[c].id, model, x),
+            TrialKey(cohorts[position].id, model, x),
             draw,
-            judge.tally(test.scores(cohorts[c].view.without_strata(weights))),
+            held_out.tally(test.scores(cohorts[position].view.without_strata(weights))),
         )
 
     for draw in range(draws):
         rows, splits = zip(*(cohort.training(fold, draw) for cohort in cohorts), strict=True)
-        design, most = Design.of(rows), max(splits[c].labels.sum() for c in batch)
+        design = Design.of(rows)
+        most_converters = max(splits[position].labels.sum() for position in batch)
         for model, sizes in POOLED_SIZES.items():
-            start, fitted = None, -1
+            start = None
+            fitted_x = -1
             for x in sizes:
-                capped = [split.capped(x) if c in batch else split for c, split in enumerate(splits)]
-                if fitted < most:
+                capped = [
+                    split.capped(x) if position in batch else split for position, split in enumerate(splits)
+                ]
+                if (
+                    fitted_x < most_converters
+                ):  # else the last fit's cap took every converter, and a higher one changes nothing
                     # A campaign without converters is absent: its non-converters would still sway the filter.
                     training = [split.training(fold) & (split.max_positives != 0) for split in capped]
                     objective = family.objective(model, design, scales[model], np.concatenate(training))
-                    theta, fitted = family.solve(objective, start, _TOLERANCE).theta, x
+                    theta, fitted_x = family.solve(objective, start, _TOLERANCE).theta, x
                     start = theta if model == "merge" else None  # the filter moves the others' columns
-                for c in batch:
-                    base = objective.global_part(theta).weights(family.metadata[c])
-                    yield judged(c, model, x, draw, base + objective.own_matrix(theta)[[c]].toarray()[0])
+                for position in batch:
+                    base = objective.global_part(theta).weights(family.metadata[position])
+                    yield result(
+                        position, model, x, draw, base + objective.own_matrix(theta)[[position]].toarray()[0]
+                    )
                     if model == "interaction" and x == YOUNG:
-                        weights = _offset(family, scales[model], base, rows[c], capped[c], fold)
-                        yield judged(c, "offset", x, draw, weights)
+                        weights = _offset(family, scales[model], base, rows[position], capped[position], fold)
+                        yield result(position, "offset", x, draw, weights)

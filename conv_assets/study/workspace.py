@@ -17,7 +17,7 @@ from conv_assets.stages import aside, graph, prepare
 
 
 def with_preset(project: Project, preset: str) -> Project:
-    """As if `settings.toml` named this preset. The other keys that it sets still win."""
+    """Return the project as if `settings.toml` named this preset. The other keys that the file sets still win."""
     file = project.data / "settings.toml"
     given = tomllib.loads(file.read_text(encoding="utf-8-sig")) if file.exists() else {}
     given["models"] = given.get("models", {}) | {"preset": preset}
@@ -28,7 +28,7 @@ def with_preset(project: Project, preset: str) -> Project:
 
 
 def _as_in_the_paper(settings: Settings) -> Settings:
-    """The paper's examples under any preset, and all its local algorithms unless some are named."""
+    """Use the paper's kind of examples under any preset, and all its local algorithms unless some are named."""
     given = settings.model_dump(exclude_unset=True)
     seeds = given.get("seeds", {}) | {"examples": "first_exposure"}
     models = {"local_algorithms": get_args(Algorithm)} | given.get("models", {})
@@ -37,7 +37,7 @@ def _as_in_the_paper(settings: Settings) -> Settings:
 
 @contextmanager
 def workspace(project: Project, as_of: date | None = None) -> Iterator[Project]:
-    """The project with seed sets and a click model from today's input, stored until the block ends."""
+    """Yield the project with seed sets and a click model from today's input, in a store that lasts for the block."""
     with aside(replace(project, settings=_as_in_the_paper(project.settings)), "study") as work:
         prepare(work, as_of)
         graph.labelled_impressions(work)

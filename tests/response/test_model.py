@@ -12,8 +12,8 @@ from conv_assets.response.churn import survival
 from conv_assets.response.drift import daily_drift
 from conv_assets.response.hashing import collision_rate, feature_columns, feature_keys, hash_texts
 from conv_assets.response.metrics import calibration_bins, measure
-from conv_assets.response.model import Model
-from conv_assets.response.sample import Sample
+from conv_assets.response.model import HashedModel
+from conv_assets.response.sample import LabelledRows
 from conv_assets.response.selection import select
 
 VARIANCES = {("a",): 0.5, ("a", "b"): 0.1}
@@ -22,7 +22,7 @@ VARIANCES = {("a",): 0.5, ("a", "b"): 0.1}
 def draw(seed, count=2000):
     random = np.random.default_rng(seed)
     a, b = random.integers(1, 5, (2, count)).astype(np.uint32)
-    return Sample.of({"a": a, "b": b}, random.random(count) < 0.1 * a, np.zeros(count, int))
+    return LabelledRows.of({"a": a, "b": b}, random.random(count) < 0.1 * a, np.zeros(count, int))
 
 
 def one_hot(model, rows):
@@ -32,7 +32,7 @@ def one_hot(model, rows):
 
 @pytest.mark.parametrize(("rate", "youngest"), [(1, 1), (0.2, 1), (1, 0.05)])
 def test_an_update_finds_the_posterior_mode(rate, youngest):
-    before = Model.fit(draw(0, 300), VARIANCES, 24)
+    before = HashedModel.fit(draw(0, 300), VARIANCES, 24)
     rows = replace(draw(1), rate=np.full(2000, rate), maturity=np.linspace(youngest, 1, 2000))
     x = one_hot(before, rows)
 
@@ -51,13 +51,13 @@ def test_an_update_finds_the_posterior_mode(rate, youngest):
 
 def test_a_day_without_positives_does_not_wipe_out_the_model():
     rows = draw(0)
-    model = Model.fit(rows, VARIANCES, 24)
+    model = HashedModel.fit(rows, VARIANCES, 24)
     after = model.updated(replace(rows[:5], label=np.zeros(5, bool)))
     assert 0.98 < expit(after.scores(rows.fields)).sum() / expit(model.scores(rows.fields)).sum() < 1
 
 
 def test_unseen_values_are_at_their_prior():
-    model, fields = Model.fit(draw(0), VARIANCES, 24), dict.fromkeys("ab", np.array([99], np.uint32))
+    model, fields = HashedModel.fit(draw(0), VARIANCES, 24), dict.fromkeys("ab", np.array([99], np.uint32))
     assert model.scores(fields) == model.mean[-1]
     spread = model.scores(fields, np.ones(1)) - model.scores(fields)
     assert spread**2 == pytest.approx(0.6 + model.variance[-1])
@@ -100,7 +100,7 @@ def test_metrics_match_scikit_learn_with_weights_and_ties():
 def test_a_constant_earns_nothing_from_the_age_of_clicks():
     maturity = np.linspace(0.01, 1, 5000)
     label = np.random.default_rng(0).random(5000) < 0.5 * maturity
-    found = measure(np.zeros(5000), replace(Sample.of({}, label, np.zeros(5000)), maturity=maturity))
+    found = measure(np.zeros(5000), replace(LabelledRows.of({}, label, np.zeros(5000)), maturity=maturity))
     assert found["auroc"] == 0.5
     assert 1 <= found["normalised_log_loss"] < 1.001
 
@@ -110,7 +110,7 @@ def test_selection_sees_through_ids_noise_and_leaks():
     fields = {name: random.integers(1, 3, count) for name in ("campaign_id", "x", "y", "noise")}
     label = random.random(count) < np.where(fields["x"] == fields["y"], 0.2, 0.05)
     fields |= {"id": np.arange(count), "clicked_at": label * np.arange(count)}
-    rows = Sample.of({k: v.astype(np.uint32) for k, v in fields.items()}, label, np.zeros(count))
+    rows = LabelledRows.of({k: v.astype(np.uint32) for k, v in fields.items()}, label, np.zeros(count))
     variances, ranking = select(rows, 14_000, 24, 10)
     verdicts = {candidate.fields: candidate.verdict for candidate in ranking}
     assert [feature for feature in variances if len(feature) > 1] == [("x", "y")]
@@ -123,8 +123,8 @@ def test_drift_is_found_in_the_field_that_has_it():
     random, day = np.random.default_rng(0), np.repeat(np.arange(20), 2000)
     a, b = random.integers(10, size=(2, len(day))).astype(np.uint32)
     logits = random.normal(0, 0.16, (20, 10)).cumsum(axis=0)[day, a] + 0.1 * b - 1
-    rows = Sample.of({"a": a, "b": b}, random.random(len(day)) < expit(logits), day)
-    drift = daily_drift(Model.fit(rows, {("a",): 0.5, ("b",): 0.5}, 24), rows)
+    rows = LabelledRows.of({"a": a, "b": b}, random.random(len(day)) < expit(logits), day)
+    drift = daily_drift(HashedModel.fit(rows, {("a",): 0.5, ("b",): 0.5}, 24), rows)
     assert drift[:2] == pytest.approx([0.16**2, 0])
 
 

@@ -6,15 +6,15 @@ from sklearn.metrics import roc_auc_score
 
 from conv_assets.maths.folds import Split
 from conv_assets.study.cohorts import LENDS, MEASURED, assign_roles, size_groups
-from conv_assets.study.estimates import BUCKETS, Judge, estimate
+from conv_assets.study.estimates import BUCKETS, HeldOutAuc, estimate
 
 LABELS = np.arange(600) < 60
 ZEROS = np.zeros(len(LABELS), int)
-JUDGE = Judge(Split(LABELS, ZEROS, ZEROS, ZEROS, ZEROS, ZEROS), np.arange(len(LABELS)) % BUCKETS)
+HELD_OUT = HeldOutAuc(Split(LABELS, ZEROS, ZEROS, ZEROS, ZEROS, ZEROS), np.arange(len(LABELS)) % BUCKETS)
 
 
 def tallies(*draws):
-    return np.array([[JUDGE.tally(scores) for scores in draws]])
+    return np.array([[HELD_OUT.tally(scores) for scores in draws]])
 
 
 def noisy(seed, shift=1.0):
@@ -37,7 +37,7 @@ def test_folds_add_up_by_their_converters():
     folds, scores = (np.arange(len(LABELS)) % 5).clip(max=2), noisy(0)
     split, expected, parts = Split(LABELS, folds, ZEROS, ZEROS, ZEROS, ZEROS), 0, []
     for rows in (np.flatnonzero(folds == fold) for fold in range(3)):
-        parts.append([Judge(split.take(rows), rows % BUCKETS).tally(scores[rows])] * 2)
+        parts.append([HeldOutAuc(split.take(rows), rows % BUCKETS).tally(scores[rows])] * 2)
         expected += roc_auc_score(LABELS[rows], scores[rows]) * LABELS[rows].sum() / LABELS.sum()
     assert estimate([np.array(parts)])[0] == pytest.approx(expected)
 

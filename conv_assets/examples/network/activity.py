@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from conv_assets.examples.network.columns import join, numbered, pick, timestamps
 from conv_assets.examples.network.parameters import Network
-from conv_assets.examples.network.people import People, waking_hours
+from conv_assets.examples.network.people import UserBlock, waking_hours
 from conv_assets.examples.network.spells import Spells
 from conv_assets.examples.network.words import (
     COMMON_WORDS,
@@ -21,7 +21,9 @@ from conv_assets.examples.network.words import (
 _KINDS = ["page_view", "search", "ad_view", "product_view", "purchase"]
 _PAGE, _SEARCH, _AD, _PRODUCT, _PURCHASE = range(len(_KINDS))
 _WORDS = [word for words in TOPIC_WORDS for word in words]
-_CATEGORIES = [f"{VERTICALS[at // TOPICS_PER_VERTICAL]}/{topic}" for at, topic in enumerate(TOPICS)]
+_CATEGORIES = [
+    f"{VERTICALS[position // TOPICS_PER_VERTICAL]}/{topic}" for position, topic in enumerate(TOPICS)
+]
 _PASSING_SHARE = 0.25
 """The share of events on a random topic, which say nothing of the user's interests."""
 _NEWS_SHARE = 0.12
@@ -30,18 +32,21 @@ _SPELL_PACE = 0.8
 """A spell adds events on its topic, at this share of the user's usual pace."""
 
 
-def _occasions(
-    network: Network, random: np.random.Generator, people: People, spells: Spells, week: int
+def _draw_events(
+    network: Network, random: np.random.Generator, people: UserBlock, spells: Spells, week: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The user, time and topic of each of the week's events: the usual ones, then those that spells add."""
+    """Draw the user, time and topic of each of the week's events: the usual ones, then those that spells add."""
     in_spells = _SPELL_PACE * network.weekly_spells * network.spell_days / 7
     pace = people.activity * network.weekly_events / network.users / (1 + in_spells)
     user = np.repeat(np.arange(len(people)), random.poisson(pace * random.gamma(4, 1 / 4, len(people))))
-    passing = random.random(len(user)) < _PASSING_SHARE
-    topic = np.where(passing, random.integers(len(TOPICS), size=len(user)), people.favoured(random, user))
+    is_off_topic = random.random(len(user)) < _PASSING_SHARE
+    topic = np.where(
+        is_off_topic, random.integers(len(TOPICS), size=len(user)), people.favoured(random, user)
+    )
     day = 7 * (week + random.random(len(user)))
 
-    first, last = np.maximum(spells.start, 7 * week), np.minimum(spells.end, 7 * week + 7)
+    first = np.maximum(spells.start, 7 * week)
+    last = np.minimum(spells.end, 7 * week + 7)
     spell = np.flatnonzero(first < last)
     spell = np.repeat(
         spell, random.poisson(_SPELL_PACE * pace[spells.user[spell]] * (last - first)[spell] / 7)
@@ -53,23 +58,23 @@ def _occasions(
     )
 
 
-def browse(network: Network, people: People, spells: Spells, week: int) -> pa.Table:
-    """One week of these users' activity."""
+def browse(network: Network, people: UserBlock, spells: Spells, week: int) -> pa.Table:
+    """Draw one week of these users' activity, as rows of the input table `activity`."""
     random = network.random("activity", people.block, week)
-    user, day, topic = _occasions(network, random, people, spells, week)
+    user, day, topic = _draw_events(network, random, people, spells, week)
     count = len(user)
 
-    def some(share: float | np.ndarray) -> np.ndarray:
+    def bernoulli(share: float | np.ndarray) -> np.ndarray:
         return random.random(count) < share
 
     kind = random.choice([_PAGE, _SEARCH, _AD], count, p=[0.55, 0.33, 0.12])
-    shops = some(0.12 * np.exp(0.8 * people.shopping[user]))
-    kind = np.where(shops, np.where(some(0.2), _PURCHASE, _PRODUCT), kind)
-    news = (kind <= _SEARCH) & some(_NEWS_SHARE)
+    shops = bernoulli(0.12 * np.exp(0.8 * people.shopping[user]))
+    kind = np.where(shops, np.where(bernoulli(0.2), _PURCHASE, _PRODUCT), kind)
+    news = (kind <= _SEARCH) & bernoulli(_NEWS_SHARE)
 
     def topic_word(keep: np.ndarray | None = None) -> pa.Array:
-        each = len(TOPIC_WORDS[0])
-        return pick(_WORDS, topic * each + zipf(random, each, count), keep)
+        words_per_topic = len(TOPIC_WORDS[0])
+        return pick(_WORDS, topic * words_per_topic + zipf(random, words_per_topic, count), keep)
 
     def common_word(keep: np.ndarray | None = None) -> pa.Array:
         return pick(COMMON_WORDS, zipf(random, len(COMMON_WORDS), count), keep)
@@ -77,16 +82,16 @@ def browse(network: Network, people: People, spells: Spells, week: int) -> pa.Ta
     brands = network.brands_per_topic
     names = invent_names(network.random("brands"), _PORTALS + len(TOPICS) * brands)
     brand = _PORTALS + topic * brands + zipf(random, brands, count)
-    site = np.where(news | ~shops & some(0.5), zipf(random, _PORTALS, count), brand)
-    story_names = [invent_names(network.random("news", 7 * week + at), 1)[0] for at in range(7)]
+    site = np.where(news | ~shops & bernoulli(0.5), zipf(random, _PORTALS, count), brand)
+    story_names = [invent_names(network.random("news", 7 * week + position), 1)[0] for position in range(7)]
     story = join("storm ", pick(story_names, day.astype(int) % 7, news))
     subject = pc.coalesce(story, topic_word())
     words = [
-        common_word(some(0.6) & ~shops),
-        pick(names, brand, (some(0.4) | (kind >= _AD)) & ~news),
+        common_word(bernoulli(0.6) & ~shops),
+        pick(names, brand, (bernoulli(0.4) | (kind >= _AD)) & ~news),
         subject,
-        topic_word(some(0.5) & ~news),
-        common_word(some(0.4) & ~shops),
+        topic_word(bernoulli(0.5) & ~news),
+        common_word(bernoulli(0.4) & ~shops),
     ]
     has_page = (kind != _SEARCH) & (kind != _AD)
     folder = pick([*TOPICS, "news"], np.where(news, len(TOPICS), topic))
@@ -99,7 +104,7 @@ def browse(network: Network, people: People, spells: Spells, week: int) -> pa.Ta
             "kind": pick(_KINDS, kind),
             "text": pc.binary_join_element_wise(*words, " ", null_handling="skip"),
             "url": join("https://www.", pick(names, site, has_page), ".example/", folder, "/", slug),
-            "category": pick(_CATEGORIES, topic, has_page & ~news & (shops | some(0.4))),
+            "category": pick(_CATEGORIES, topic, has_page & ~news & (shops | bernoulli(0.4))),
             "item_id": join(item, numbered("", brand * 10 + zipf(random, 4, count), 6)),
             "value": pa.array(random.lognormal(3.5, 0.7, count).round(2), mask=kind != _PURCHASE),
         }
@@ -107,7 +112,7 @@ def browse(network: Network, people: People, spells: Spells, week: int) -> pa.Ta
 
 
 def visits(user_ids: pa.Array, days: np.ndarray, advertisers: pa.Array, path: str, title: str) -> pa.Table:
-    """Views of one page on the advertisers' own sites."""
+    """Return rows of `activity` for views of one page on the advertisers' own sites, one for each of `days`."""
     blank = pa.nulls(len(days), pa.string())
     return pa.table(
         {

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit, ndtri
 
-from conv_assets.examples.network.campaigns import Campaign
+from conv_assets.examples.network.campaigns import SimulatedCampaign
 from conv_assets.examples.network.parameters import Network
-from conv_assets.examples.network.people import DEVICES, NEEDS_THE_AD, REGIONS, People, waking_hours
-from conv_assets.examples.network.reach import Reach
+from conv_assets.examples.network.people import DEVICES, NEEDS_THE_AD, REGIONS, UserBlock, waking_hours
+from conv_assets.examples.network.reach import BlockReach
 from conv_assets.examples.network.words import zipf
 
 PUBLISHERS = 60
@@ -27,16 +27,17 @@ BRAND_CREATIVE = -1
 """The creative that an advertiser's campaigns share."""
 
 _CLICK_SPREAD = {"site_section": 0.3, "device": 0.2, "ad_size": 0.2, "position": 0.35, "region": 0.1}
-_POST_CLICK_DAYS, _POST_VIEW_DAYS = 30, 7
+_POST_CLICK_DAYS = 30
+_POST_VIEW_DAYS = 7
 _CREATIVE_TURN_DAYS = 5
 _BURST_DAYS = 2
 
 
-def serve(campaigns: list[Campaign], reach: Reach) -> Iterator[pd.DataFrame]:
-    """One row per impression, a frame for each week's exposures.
+def serve(campaigns: list[SimulatedCampaign], reach: BlockReach) -> Iterator[pd.DataFrame]:
+    """Yield the impressions of each week's exposures, as a frame with one row per impression.
 
-    `user` and `campaign` are positions. `conversion_day` is empty unless a conversion follows, however late. A row that
-    is `held` was never shown, and has neither a click nor a conversion.
+    `user` and `campaign` are positions. `conversion_day` is empty unless a conversion follows, however late. A row
+    that is `held` was never shown, and has neither a click nor a conversion.
     """
     network, people = reach.network, reach.people
     exposures = pd.concat([_exposures(campaign, reach) for campaign in campaigns])
@@ -47,22 +48,23 @@ def serve(campaigns: list[Campaign], reach: Reach) -> Iterator[pd.DataFrame]:
         rows["clicked"] = (random.random(len(rows)) < rows["p_click"]) & ~rows["held"]
         _add_conversions(network, random, rows)
         is_moved = (people.kind[rows["user"]] == NEEDS_THE_AD) & ~rows["held"]
-        rows["p_conversion"] *= is_moved
+        rows["p_conversion"] = rows["p_conversion"].where(is_moved, 0)
         rows["conversion_day"] = rows["conversion_day"].where(is_moved)
         rows["number"] = (people.block * 100 + week) * 10**8 + np.arange(len(rows))
         yield rows
 
 
-def unprompted(campaigns: list[Campaign], reach: Reach) -> pd.DataFrame:
-    """The conversions that no ad caused: `user, campaign, conversion_day, value`."""
+def unprompted(campaigns: list[SimulatedCampaign], reach: BlockReach) -> pd.DataFrame:
+    """Return the conversions that no ad caused, with the columns `user, campaign, conversion_day, value`."""
     rows = pd.concat(map(reach.unprompted, campaigns), ignore_index=True)
-    value = np.exp(4 + 0.6 * ndtri(rows["luck"].clip(1e-6, 1 - 1e-6))).round(2)
+    value = np.exp(4 + 0.6 * ndtri(rows["uniform"].clip(1e-6, 1 - 1e-6))).round(2)
     return rows[["user", "campaign"]].assign(conversion_day=waking_hours(rows["day"].to_numpy()), value=value)
 
 
-def _exposures(campaign: Campaign, reach: Reach) -> pd.DataFrame:
+def _exposures(campaign: SimulatedCampaign, reach: BlockReach) -> pd.DataFrame:
+    """Return a campaign's exposures, with `p_user`, the probability that the exposure makes its user convert."""
     rows = reach.exposures(campaign)
-    return rows.drop(columns="luck").assign(
+    return rows.drop(columns="uniform").assign(
         p_user=reach.probability(campaign, rows),
         interest=reach.people.interests[rows["user"], campaign.topic],
         creatives=campaign.creatives,
@@ -72,28 +74,37 @@ def _exposures(campaign: Campaign, reach: Reach) -> pd.DataFrame:
 
 
 def _impressions(
-    network: Network, random: np.random.Generator, people: People, exposures: pd.DataFrame
+    network: Network, random: np.random.Generator, people: UserBlock, exposures: pd.DataFrame
 ) -> pd.DataFrame:
-    """The impressions of one exposure come within `_BURST_DAYS` of the first."""
+    """Draw each exposure's impressions and their context. They come within `_BURST_DAYS` of the first.
+
+    `pair` is the position of the exposure, and `first` marks its first impression.
+    """
     pair = np.repeat(np.arange(len(exposures)), 1 + random.poisson(network.frequency - 1, len(exposures)))
-    rows, count = exposures.iloc[pair].reset_index(drop=True), len(pair)
-    rows["pair"], rows["first"] = pair, np.diff(pair, prepend=-1) > 0
-    later = ~rows["first"].to_numpy() * random.uniform(0, _BURST_DAYS, count)
-    rows["day"] = waking_hours(rows["day"].to_numpy() + later)
+    rows = exposures.iloc[pair].reset_index(drop=True)
+    count = len(pair)
+    rows["pair"] = pair
+    rows["first"] = np.diff(pair, prepend=-1) > 0
+    delay_after_first = np.where(rows["first"], 0, random.uniform(0, _BURST_DAYS, count))
+    rows["day"] = waking_hours(rows["day"].to_numpy() + delay_after_first)
     rows["publisher"] = zipf(random, PUBLISHERS, count)
     for field, values in CONTEXT.items():
         rows[field] = random.integers(len(values), size=count, dtype=np.int8)
     rows["device"] = np.where(random.random(count) < 0.8, people.device[rows["user"]], rows["device"])
     rows["region"] = people.region[rows["user"]]
     turn = ((rows["day"] - rows["first_day"]) // _CREATIVE_TURN_DAYS).astype(int)
-    own = (turn + random.integers(2, size=count)) % rows["creatives"]
-    rows["creative"] = np.where(random.random(count) < 0.1, BRAND_CREATIVE, own)
+    rotating_creative = (turn + random.integers(2, size=count)) % rows["creatives"]
+    rows["creative"] = np.where(random.random(count) < 0.1, BRAND_CREATIVE, rotating_creative)
     return rows
 
 
-def _click_probability(network: Network, campaigns: list[Campaign], rows: pd.DataFrame) -> np.ndarray:
+def _click_probability(
+    network: Network, campaigns: list[SimulatedCampaign], rows: pd.DataFrame
+) -> np.ndarray:
+    """Return each impression's true click probability. The model's effects are the same in every week and block."""
     random = network.random("click model")
-    day, publisher = rows["day"].to_numpy(), rows["publisher"].to_numpy()
+    day = rows["day"].to_numpy()
+    publisher = rows["publisher"].to_numpy()
     total = random.normal(0, 0.4, PUBLISHERS)[publisher]
     for field, spread in _CLICK_SPREAD.items():
         effects = random.normal(0, spread, len(CONTEXT[field]))
@@ -101,7 +112,9 @@ def _click_probability(network: Network, campaigns: list[Campaign], rows: pd.Dat
     # Each device has one ad size that suits it.
     total += np.where(rows[CONJUNCTION[0]] == rows[CONJUNCTION[1]], 0.8, -0.4)
     total += random.normal(0, 0.25, len(campaigns))[rows["campaign"]]
-    creatives = random.normal(0, 0.25, (len(campaigns), 1 + max(c.creatives for c in campaigns)))
+    creatives = random.normal(
+        0, 0.25, (len(campaigns), 1 + max(campaign.creatives for campaign in campaigns))
+    )
     total += creatives[rows["campaign"], rows["creative"]]
     total += 0.15 * np.sin(2 * np.pi * day) + np.sqrt(rows["interest"].to_numpy())
     steps = random.normal(0, network.drift, (7 * network.weeks + _BURST_DAYS, PUBLISHERS))
@@ -126,13 +139,15 @@ def _add_conversions(network: Network, random: np.random.Generator, rows: pd.Dat
     p_conversion *= np.minimum(1, p_user / total(p_click * p_conversion))
     p_by_click = -np.expm1(total(np.log1p(-p_click * p_conversion)))
     p_by_view = (p_user - p_by_click) / np.exp(total(np.log1p(-p_click)))
-    clicked, luck = rows["clicked"].to_numpy(), random.random(len(rows))
+    clicked = rows["clicked"].to_numpy()
+    uniforms = random.random(len(rows))
     converts = np.where(
-        clicked, luck < p_conversion, rows["first"] & (total(clicked) == 0) & (luck < p_by_view)
+        clicked, uniforms < p_conversion, rows["first"] & (total(clicked) == 0) & (uniforms < p_by_view)
     )
 
     # Weibull delays, cut off at the usual attribution windows.
-    scale, shape = rows["delay_days"].to_numpy(), network.delay_shape
+    scale = rows["delay_days"].to_numpy()
+    shape = network.delay_shape
     longest = np.where(clicked, _POST_CLICK_DAYS, _POST_VIEW_DAYS) - 0.01
     within = -np.expm1(-((longest / scale) ** shape))
     delay = scale * (-np.log1p(-within * random.random(len(rows)))) ** (1 / shape)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from conv_assets.examples.network.ads import BRAND_CREATIVE
-from conv_assets.examples.network.campaigns import Campaign
+from conv_assets.examples.network.campaigns import SimulatedCampaign
 from conv_assets.examples.network.parameters import Network
 from conv_assets.examples.network.words import TOPIC_WORDS, TOPICS, TOPICS_PER_VERTICAL, VERTICALS, zipf
 
@@ -44,18 +44,20 @@ We use cookies to improve your experience. <button>Accept all</button> <button>M
 """
 
 
-def creative_id(campaign: Campaign, creative: int) -> str:
+def creative_id(campaign: SimulatedCampaign, creative: int) -> str:
+    """Return the id of a campaign's creative, from its number or `BRAND_CREATIVE`."""
     return f"{campaign.advertiser}-brand" if creative == BRAND_CREATIVE else f"{campaign.id}-ad{creative + 1}"
 
 
-def write_descriptions(network: Network, campaigns: list[Campaign], folder: Path) -> None:
+def write_descriptions(network: Network, campaigns: list[SimulatedCampaign], folder: Path) -> None:
+    """Write `campaigns.csv`, `creatives.csv` and the landing pages under `pages/` into the input folder."""
     pages: dict[str, str] = {}
     creatives: list[tuple[str, str, str, str | None]] = []
     for campaign in campaigns:
         random = network.random("creatives", campaign.position)
         brand = campaign.advertiser.title()
         home = f"pages/{campaign.advertiser}.html"
-        siblings = [campaign.vertical * TOPICS_PER_VERTICAL + at for at in range(TOPICS_PER_VERTICAL)]
+        siblings = [campaign.vertical * TOPICS_PER_VERTICAL + offset for offset in range(TOPICS_PER_VERTICAL)]
         pages.setdefault(home, _page(random, f"{brand} {VERTICALS[campaign.vertical]}", siblings))
         creatives.append((campaign.id, creative_id(campaign, BRAND_CREATIVE), home, f"Discover {brand}"))
         for creative in range(campaign.creatives):
@@ -73,12 +75,15 @@ def write_descriptions(network: Network, campaigns: list[Campaign], folder: Path
         (folder / url).write_text(html, encoding="utf-8")
     table = pd.DataFrame(creatives, columns=["campaign_id", "creative_id", "landing_url", "text"])
     table.to_csv(folder / "creatives.csv", index=False)
-    described = [(c.id, _name(c), c.advertiser, c.pricing, c.bid) for c in campaigns]
+    described = [
+        (campaign.id, _name(campaign), campaign.advertiser, campaign.pricing, campaign.bid)
+        for campaign in campaigns
+    ]
     table = pd.DataFrame(described, columns=["campaign_id", "name", "advertiser_id", "pricing", "bid"])
     table.to_csv(folder / "campaigns.csv", index=False)
 
 
-def _name(campaign: Campaign) -> str:
+def _name(campaign: SimulatedCampaign) -> str:
     return f"{campaign.advertiser.title()} {TOPICS[campaign.topic]}"
 
 

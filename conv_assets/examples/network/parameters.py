@@ -12,7 +12,10 @@ LAUNCH_DAY = 56
 
 @dataclass(frozen=True)
 class Network:
-    """Volumes are weekly, so a larger `weeks` adds files and leaves the earlier weeks as they were."""
+    """The parameters of a simulated ad network.
+
+    Volumes are weekly, so a larger `weeks` adds files and leaves the earlier weeks as they were.
+    """
 
     users: int = 20_000
     campaigns: int = 14
@@ -68,7 +71,10 @@ class Network:
                 raise ValueError(f"there is no campaign at position {position}")
 
     def random(self, stream: str, *numbers: int) -> np.random.Generator:
-        """A generator of its own for each purpose, so that changing one of them leaves the others alone."""
+        """Return the generator for one purpose, named by `stream` and `numbers`.
+
+        Each purpose has its own, so that a change to the draws of one leaves the others alone.
+        """
         return np.random.default_rng([self.seed, int.from_bytes(stream.encode()), *numbers])
 
 

@@ -26,47 +26,65 @@ _HOURLY_SHARE = np.cumsum([0, 3, 2, 1, 1, 1, 2, 3, 5, 6, 6, 6, 7, 8, 7, 6, 6, 6,
 
 
 @dataclass(frozen=True)
-class People:
-    """A block of consecutive users. Every array has a row for each."""
+class UserBlock:
+    """A block of consecutive simulated users. Every array has a row for each.
+
+    Attributes:
+        block: The block's number, which seeds its draws.
+        number: The user's number in the whole network.
+        ids: The user's id in the logs.
+        activity: Events relative to the average user.
+        machine: Whether the user is a bot, which never converts.
+        interests: (users, topics). The share of attention that each topic gets.
+        shopping: A standard normal taste for buying online, which shows in product views and purchases.
+        age: A position in `AGES`.
+        gender: A position in `GENDERS`.
+        region: A position in `REGIONS`.
+        device: The usual device, as a position in `DEVICES`.
+        kind: What an ad does to the user, as a position in `KINDS`.
+    """
 
     block: int
     number: np.ndarray
     ids: pa.Array
     activity: np.ndarray
-    """Events relative to the average user."""
     machine: np.ndarray
     interests: np.ndarray
-    """The share of attention that each topic gets."""
     shopping: np.ndarray
-    """A standard normal taste for buying online, which shows in product views and purchases."""
     age: np.ndarray
     gender: np.ndarray
     region: np.ndarray
     device: np.ndarray
     kind: np.ndarray
-    """What an ad does to the user: a position in `KINDS`."""
 
     def __len__(self) -> int:
         return len(self.number)
 
     def favoured(self, random: np.random.Generator, user: np.ndarray) -> np.ndarray:
-        """A topic for each of these positions, drawn by the user's lasting interests."""
+        """Draw a topic for the user at each of these positions, by their lasting interests."""
         # Each user's interests sum to 1, so user u owns the stretch from u to u + 1 of their running total.
         return np.searchsorted(self.interests.cumsum(), user + random.random(len(user))) % len(TOPICS)
 
 
 def _kinds(network: Network, block: int, shopping: np.ndarray, age: np.ndarray) -> np.ndarray:
-    """The keenest shoppers buy anyway, and the oldest of the rest are put off, both by a measure that is blurred."""
-    blur, kind = network.random("kinds", block).normal(0, 0.5, (2, len(age))), np.full(len(age), NEEDS_THE_AD)
-    kind[np.argsort(-shopping - blur[0])[: round(network.buy_anyway * len(age))]] = BUYS_ANYWAY
-    by_age = np.argsort(-age / np.arange(len(AGES)).std() - blur[1])
+    """Draw what an ad does to each user.
+
+    The keenest shoppers buy anyway, and the oldest of the rest are put off, both by a measure with noise in it.
+    """
+    noise = network.random("kinds", block).normal(0, 0.5, (2, len(age)))
+    kind = np.full(len(age), NEEDS_THE_AD)
+    kind[np.argsort(-shopping - noise[0])[: round(network.buy_anyway * len(age))]] = BUYS_ANYWAY
+    by_age = np.argsort(-age / np.arange(len(AGES)).std() - noise[1])
     kind[by_age[kind[by_age] == NEEDS_THE_AD][: round(network.put_off * len(age))]] = PUT_OFF
     return kind
 
 
-def draw_people(network: Network, block: int, number: np.ndarray) -> People:
-    random, count = network.random("people", block), len(number)
-    age, gender = random.integers(len(AGES), size=count), random.integers(len(GENDERS), size=count)
+def draw_people(network: Network, block: int, number: np.ndarray) -> UserBlock:
+    """Draw the block of the users with these numbers."""
+    random = network.random("people", block)
+    count = len(number)
+    age = random.integers(len(AGES), size=count)
+    gender = random.integers(len(GENDERS), size=count)
     leaning = network.random("leaning").lognormal(0, 0.35, (len(AGES), len(GENDERS), len(VERTICALS)))
     verticals = random.gamma(0.25 * leaning[age, gender]) + 1e-9
     verticals /= verticals.sum(axis=1, keepdims=True)
@@ -76,7 +94,7 @@ def draw_people(network: Network, block: int, number: np.ndarray) -> People:
     interests[machine] = 1 / len(TOPICS)
     activity = np.where(machine, _MACHINE_ACTIVITY, random.lognormal(-0.405, 0.9, count))
     shopping = random.standard_normal(count)
-    return People(
+    return UserBlock(
         block=block,
         number=number,
         ids=numbered("u", number, 7),
@@ -97,28 +115,31 @@ def waking_hours(days: np.ndarray) -> np.ndarray:
     return np.floor(days) + np.interp(days % 1, _HOURLY_SHARE, np.linspace(0, 1, 25))
 
 
-def users_table(network: Network, people: People) -> pa.Table:
-    random, count = network.random("contacts", people.block), len(people)
+def users_table(network: Network, people: UserBlock) -> pa.Table:
+    """Return the block's rows of the input table `users`, in which some contacts and demographics are missing."""
+    random = network.random("contacts", people.block)
+    count = len(people)
 
-    def some(share: float) -> np.ndarray:
+    def bernoulli(share: float) -> np.ndarray:
         return random.random(count) < share
 
-    hosts = pick(["@example.com", "@example.net", "@example.org"], people.number % 3, some(0.8))
+    hosts = pick(["@example.com", "@example.net", "@example.org"], people.number % 3, bernoulli(0.8))
     stride = max(network.users // len(_PHONES) + 1, 3)
     bits = random.bytes(16 * count)
-    devices = [str(UUID(bytes=bits[at : at + 16], version=4)) for at in range(0, len(bits), 16)]
+    devices = [str(UUID(bytes=bits[start : start + 16], version=4)) for start in range(0, len(bits), 16)]
     return pa.table(
         {
             "user_id": people.ids,
             "email": join(numbered("person", people.number), hosts),
             "phone": pick(_PHONES, people.number // stride, people.number % stride == 0),
-            "device_id": pick(devices, np.arange(count), some(0.6)),
-            "age": pick(AGES, people.age, some(0.7)),
-            "gender": pick(GENDERS, people.gender, some(0.7)),
+            "device_id": pick(devices, np.arange(count), bernoulli(0.6)),
+            "age": pick(AGES, people.age, bernoulli(0.7)),
+            "gender": pick(GENDERS, people.gender, bernoulli(0.7)),
             "region": pick(REGIONS, people.region),
         }
     )
 
 
-def opt_outs_table(people: People) -> pa.Table:
+def opt_outs_table(people: UserBlock) -> pa.Table:
+    """Return the block's rows of the input table `opt_outs`."""
     return pa.table({"user_id": people.ids.filter(people.number % _OPT_OUT_EVERY == _OPT_OUT_EVERY - 1)})

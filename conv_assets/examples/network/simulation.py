@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from math import ceil
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ from conv_assets.examples.network.campaigns import draw_campaigns
 from conv_assets.examples.network.creatives import write_descriptions
 from conv_assets.examples.network.parameters import START, Network
 from conv_assets.examples.network.people import KINDS, NEEDS_THE_AD, draw_people, opt_outs_table, users_table
-from conv_assets.examples.network.reach import Lists, Reach
+from conv_assets.examples.network.reach import BlockReach, Lists
 from conv_assets.examples.network.spells import draw_spells
 from conv_assets.project.basics.progress import tracked
 
@@ -25,13 +26,19 @@ _BLOCK_WEEKLY_ROWS = 500_000
 
 
 class Simulation:
-    """Everything follows from the parameters, so the truth is drawn again on demand and never stored.
+    """A simulated ad network, which writes its input files and knows the true probabilities behind them.
 
-    Beside those whom it chooses itself, a campaign reaches everyone on its `lists` for the week.
+    Everything follows from the parameters, so the truth is drawn again on demand and never stored.
+
+    Args:
+        network: The parameters.
+        lists: By week, counted from 0, a frame of `campaign_id, user_id`. Beside those whom it chooses itself, a
+            campaign reaches everyone on its list for the week.
     """
 
     def __init__(self, network: Network, lists: Lists | None = None) -> None:
-        self.network, self.lists = network, lists or {}
+        self.network = network
+        self.lists = lists or {}
         self.campaigns = draw_campaigns(network)
 
     def write(self, folder: Path) -> None:
@@ -49,26 +56,33 @@ class Simulation:
                 writers[name].write_table(table)
 
     def conversion_probabilities(self, campaign_ids: Sequence[str] | None = None) -> pd.DataFrame:
-        """Each user's probability that an ad makes them convert, if shown as the logs end, with their intent then.
+        """Return each user's probability that an ad makes them convert, if shown as the logs end, with their intent
+        then.
 
-        There is a row per `user_id` and a column per campaign.
+        There is a row per `user_id` and a column per campaign: those of `campaign_ids`, or all.
         """
-        by_id, frames = {campaign.id: campaign for campaign in self.campaigns}, []
+        by_id = {campaign.id: campaign for campaign in self.campaigns}
+        frames = []
         for reach in self._blocks():
             people = reach.people
             now = pd.DataFrame({"user": np.arange(len(people)), "day": 7.0 * self.network.weeks})
             moved = people.kind == NEEDS_THE_AD
-            truth = {id_: reach.probability(by_id[id_], now) * moved for id_ in campaign_ids or by_id}
+            truth = {
+                campaign_id: np.where(moved, reach.probability(by_id[campaign_id], now), 0)
+                for campaign_id in campaign_ids or by_id
+            }
             frames.append(pd.DataFrame(truth, pd.Index(people.ids.to_pandas(), name="user_id")))
         return pd.concat(frames)
 
     def weekly_conversions(self, week: int | None = None) -> pd.DataFrame:
-        """What an ad changes: `user_id, campaign_id, kind`, and the expected conversions `without_ad` and `with_ad`.
+        """Return what an ad changes: `user_id, campaign_id, kind`, and the expected conversions `without_ad` and
+        `with_ad`.
 
-        They are for one week, counted from 0 and at the latest the one after the logs, which is the default. The second
-        conversion that follows some clicks is not counted.
+        They are for one week, counted from 0 and at the latest the one after the logs, which is the default. The
+        second conversion that follows some clicks is not counted.
         """
-        week, frames = self.network.weeks if week is None else week, []
+        week = self.network.weeks if week is None else week
+        frames = []
         for reach in self._blocks():
             users = pd.DataFrame(
                 {"user_id": reach.people.ids.to_pandas(), "kind": np.take(KINDS, reach.people.kind)}
@@ -79,7 +93,7 @@ class Simulation:
         return pd.concat(frames, ignore_index=True)
 
     def impressions(self) -> pd.DataFrame:
-        """One row per logged view, with `p_click`, `p_conversion` (after a click) and what came of it.
+        """Return one row per logged view, with `p_click`, `p_conversion` (after a click) and what came of it.
 
         `converted` says that a conversion follows the click, even if only after the logs end.
         """
@@ -93,17 +107,18 @@ class Simulation:
                 frames.append(frame[(rows["day"] < 7 * self.network.weeks) & ~rows["held"]])
         return pd.concat(frames, ignore_index=True)
 
-    def _blocks(self) -> Iterator[Reach]:
+    def _blocks(self) -> Iterator[BlockReach]:
+        """Draw the users in blocks that are small enough to hold a week of their logs in memory."""
         network = self.network
         rows = max(network.weekly_events, network.weekly_impressions)
-        count = max(-(-network.users // _BLOCK_USERS), -(-rows // _BLOCK_WEEKLY_ROWS))
+        count = max(ceil(network.users / _BLOCK_USERS), ceil(rows / _BLOCK_WEEKLY_ROWS))
         blocks = np.array_split(np.arange(network.users), min(count, network.users))
         for block, numbers in enumerate(tracked(blocks, len(blocks), "Simulating blocks of users")):
             people = draw_people(network, block, numbers)
-            yield Reach(network, people, draw_spells(network, people), self.lists)
+            yield BlockReach(network, people, draw_spells(network, people), self.lists)
 
     def _tables(self) -> Iterator[tuple[str, pa.Table]]:
-        """Rows to add, with the name of their file."""
+        """Yield rows to add, each time with the name of their file."""
         network = self.network
         for reach in self._blocks():
             people, spells = reach.people, reach.spells
@@ -113,19 +128,20 @@ class Simulation:
             for week, rows in enumerate(serve(self.campaigns, reach)):
                 yield from self._by_week("activity", browse(network, people, spells, week))
                 random = network.random("logs", people.block, week)
-                seen, own = (
-                    logs.views(network, self.campaigns, people, rows),
-                    organic[organic["conversion_day"] // 7 == week],
-                )
+                seen = logs.views(network, self.campaigns, people, rows)
+                weeks_organic = organic[organic["conversion_day"] // 7 == week]
                 events = [
                     logs.ad_events(random, rows, seen),
-                    logs.unprompted_events(self.campaigns, people, own),
+                    logs.unprompted_events(self.campaigns, people, weeks_organic),
                 ]
                 yield from self._by_week("ad_events", pa.concat_tables(events, promote_options="default"))
-                visits = logs.site_visits(network, random, self.campaigns, people, pd.concat([rows, own]))
+                visits = logs.site_visits(
+                    network, random, self.campaigns, people, pd.concat([rows, weeks_organic])
+                )
                 yield from self._by_week("activity", pa.concat_tables(visits))
 
     def _by_week(self, name: str, table: pa.Table) -> Iterator[tuple[str, pa.Table]]:
+        """Cut a log's rows into weekly files. Rows outside the simulated weeks are dropped."""
         weeks = (table["timestamp"].to_numpy() - START) // np.timedelta64(7, "D")
         for week in np.intersect1d(weeks, range(self.network.weeks)):
             yield f"{name}/week-{week + 1:02}", table.filter(weeks == week)

@@ -85,12 +85,12 @@ _ENDINGS = ["lix", "ra", "von", "dex", "mo", "tia", "nor", "ly", "sen", "quo", "
 
 
 def invent_names(random: np.random.Generator, count: int) -> list[str]:
-    """Distinct names that can be pronounced, such as `kavolix`."""
+    """Draw distinct names that can be pronounced, such as `kavolix`."""
     shape = (len(_SYLLABLES), len(_SYLLABLES), len(_ENDINGS))
     places = np.unravel_index(random.choice(np.prod(shape), count, replace=False), shape)
     return [_SYLLABLES[a] + _SYLLABLES[b] + _ENDINGS[c] for a, b, c in zip(*places, strict=True)]
 
 
 def zipf(random: np.random.Generator, ranks: int, count: int) -> np.ndarray:
-    """Ranks from 0 up, drawn with a probability close to 1 / (rank + 2.5)."""
+    """Draw `count` ranks from 0 up to `ranks`, each with a probability close to 1 / (rank + 2.5)."""
     return (2 * (ranks / 2 + 1) ** random.random(count) - 2).astype(np.int32).clip(0, ranks - 1)
