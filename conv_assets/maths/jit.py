@@ -26,11 +26,11 @@ _VERSION_IN_FILE_NAME = re.compile(r"__v([0-9a-f]{12})-")
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile a function on its first call, to run without the interpreter lock, and cache it on disk.
+    """Compile a function of this package on its first call, to run without the interpreter lock, and cache it.
 
-    The kernel is compiled again after an edit to its module, or to any module of this package that its module imports,
-    directly or not. numba chooses the cache's folder: `NUMBA_CACHE_DIR`, else `__pycache__` beside the module, else the
-    user's cache folder. If none is writable, every process compiles for itself.
+    The kernel is compiled again after an edit to its module, or to any module of the package that its module
+    imports, directly or not. numba chooses the cache's folder: `NUMBA_CACHE_DIR`, else `__pycache__` beside the
+    module, else the user's cache folder. If none is writable, every process compiles for itself.
     """
     # Hashed again, because the version of a module from outside the package can be any text.
     version = hashlib.sha256(code_version(function.__module__).encode()).hexdigest()[:12]
