@@ -5,11 +5,11 @@ import sys
 
 import typer
 
-from conv_assets.cli.asking import explain, predict, score
-from conv_assets.cli.examining import backtest, check, init, study
-from conv_assets.cli.operating import deliver, demo, rollback, run, ui
-from conv_assets.cli.options import opened
+from conv_assets.cli.diagnostics import backtest, check, init, study
+from conv_assets.cli.operations import deliver, demo, rollback, run, ui
+from conv_assets.cli.options import CurrentCommand
 from conv_assets.cli.privacy import erase, lookup, opt_in, withdraw
+from conv_assets.cli.scoring import explain, predict, score
 from conv_assets.project.basics.errors import InputError, for_folder
 
 _INTERRUPTED = 130
@@ -43,16 +43,17 @@ for command in (
 
 
 def main() -> None:
-    gc.set_threshold(
-        50_000
-    )  # the libraries make a million lasting objects, which are not worth searching often
+    """Run the command, and end with a message in place of a traceback if the user can mend the fault."""
+    # The libraries create a million long-lived objects, which the garbage collector need not scan often.
+    gc.set_threshold(50_000)
     try:
         app()
     except (InputError, OSError) as error:
-        sys.exit(f"conv-assets: {for_folder(str(error), *opened) if opened else error}")
+        message = for_folder(str(error), CurrentCommand.data) if CurrentCommand.data else str(error)
+        sys.exit(f"conv-assets: {message}")
     except SystemExit as end:
         if end.code == _INTERRUPTED:
             print("conv-assets: Interrupted. The audiences in service are whole.", file=sys.stderr)
         raise
     finally:
-        gc.freeze()  # or Python searches them all once more as it exits
+        gc.freeze()  # Otherwise Python scans all those objects once more as it exits.

@@ -23,12 +23,16 @@ AsOf = Annotated[
 Out = Annotated[Path, typer.Option(help="The file to write: .parquet or .csv.", metavar="FILE")]
 
 
-opened: list[Path] = []
-"""The data folder of this command, for the remedies in its error message."""
+class CurrentCommand:
+    """What `main` needs to know of the running command when it reports an error."""
+
+    data: Path | None = None
+    """Its data folder, which is added to the commands that the error message suggests."""
 
 
 def open_folder(data: Path | None) -> "Project":
+    """Open the data folder that `--data` names, or the default one."""
     from conv_assets.project.data_folder import Project, data_folder
 
-    opened[:] = [data_folder(data)]
+    CurrentCommand.data = data_folder(data)
     return Project.open(data)

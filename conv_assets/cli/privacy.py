@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from conv_assets.cli.operating import then_delivering
-from conv_assets.cli.options import Data, open_folder, opened
+from conv_assets.cli.operations import then_delivering
+from conv_assets.cli.options import CurrentCommand, Data, open_folder
 from conv_assets.project.basics.errors import InputError
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ def withdraw(data: Data = None) -> None:
     from conv_assets.cli import terminal
     from conv_assets.project.data_folder import data_folder
 
-    opened[:] = [data_folder(data)]
+    CurrentCommand.data = data_folder(data)
     project, settings_fault = publishing.open_despite_settings(data)
     with then_delivering(project), terminal.progress():
         facts = publishing.withdraw_opt_outs(project, verify=True)
@@ -86,7 +86,8 @@ def erase(
     from conv_assets import publishing
     from conv_assets.cli import terminal
 
-    with then_delivering(project := open_folder(data)), terminal.progress():
+    project = open_folder(data)
+    with then_delivering(project), terminal.progress():
         erasure = publishing.erase(project, users)
         terminal.show_erasure(erasure)
         if erasure.ids and publishing.History.read(project).in_service:

@@ -1,6 +1,7 @@
 """What the command line prints: progress, and tables of results."""
 
 import logging
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -30,42 +31,57 @@ from conv_assets.report.study import TOPICS, headlines, judge_claims
 from conv_assets.report.words import about, times
 from conv_assets.roster import read_roster
 
-_MOST_ROWS, _MOST_SENTENCES = 60, 14
-_URGENCY = (Status.HOLD, Status.CUT_BACK, Status.SPEND, Status.TRIAL, Status.WAITING)
-_STYLES = {Status.SPEND: "green", Status.HOLD: "red"}
+_MAX_TABLE_ROWS = 60
+_MAX_ADVICE_SENTENCES = 5
+"""How many campaigns that need action get their advice in full. The others are only named."""
+
 console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 if not console.is_terminal:
     console.width = 160
 
 
 def plain(value: object) -> Text:
-    """Users' text stays text: no markup, and no control characters for the terminal to obey."""
+    """Return the value as text without markup or control characters, so that users' data cannot steer the terminal."""
     return Text(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", str(value)))
 
 
-def show_table(headers: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> None:
-    """The first `left` columns hold words, the others numbers."""
-    table, rows = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True), list(rows)
+def show_line(line: str, style: str | None = None) -> None:
+    """Print one line that may hold users' data."""
+    console.print(plain(line), style=style)
+
+
+def _cell(value: object) -> Text:
+    if value is None:
+        return plain("")
+    return plain(f"{value:,}" if type(value) is int else value)
+
+
+def show_table(headers: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> None:
+    """Print a table, cut off if it is long. The first `text_columns` are aligned left, and the others right."""
+    rows = list(rows)
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for position, header in enumerate(headers):
-        table.add_column(header, justify="left" if position < left else "right", no_wrap=position > 0)
-    for row in rows[:_MOST_ROWS]:
-        table.add_row(
-            *(plain(f"{cell:,}" if type(cell) is int else "" if cell is None else cell) for cell in row)
-        )
+        table.add_column(header, justify="left" if position < text_columns else "right", no_wrap=position > 0)
+    for row in rows[:_MAX_TABLE_ROWS]:
+        table.add_row(*map(_cell, row))
     console.print(table, soft_wrap=False)
-    if len(rows) > _MOST_ROWS:
-        console.print(f"... and {len(rows) - _MOST_ROWS:,} more")
+    if len(rows) > _MAX_TABLE_ROWS:
+        console.print(f"... and {len(rows) - _MAX_TABLE_ROWS:,} more")
 
 
-class _Progress(logging.Handler):
+class _ProgressHandler(logging.Handler):
+    """Prints log records as dim, indented lines."""
+
     def emit(self, record: logging.LogRecord) -> None:
-        console.print(plain(f"    {record.getMessage()}"), style="dim")
+        show_line(f"    {record.getMessage()}", style="dim")
 
 
 @contextmanager
 def progress() -> Iterator[None]:
+    """Print the package's progress messages while the block runs."""
+    handler = _ProgressHandler()
     log.setLevel(logging.INFO)
-    log.addHandler(handler := _Progress())
+    log.addHandler(handler)
     try:
         yield
     finally:
@@ -74,109 +90,149 @@ def progress() -> Iterator[None]:
 
 @contextmanager
 def steps() -> Iterator[Callable[[Any], None]]:
-    """Gives a listener for a run's Dagster events, which prints each step's time and each failed check."""
+    """Yield a listener for a run's Dagster events, which prints the time of every step and the checks that fail."""
     with progress(), console.status("Reading the input") as status:
 
         def on_event(event: Any) -> None:
             data = event.event_specific_data
+            asset, _, inner_step = (event.step_key or "").partition(".")
+            if inner_step == "start":  # It does no work: see `defs.step`.
+                return
             if event.is_step_start:
-                status.update(event.step_key)
+                status.update(asset)
             elif event.is_step_success:
-                console.print(f"{event.step_key:<22}{data.duration_ms / 1000:7.1f} s")
+                console.print(f"{asset:<22}{data.duration_ms / 1000:7.1f} s")
             elif getattr(data, "passed", True) is False and not data.partition and "finding" in data.metadata:
-                console.print(
-                    plain(f"    {data.check_name}: {data.metadata['finding'].value}"), style="yellow"
-                )
+                show_line(f"    {data.check_name}: {data.metadata['finding'].value}", style="yellow")
 
         yield on_event
 
 
-def _auc(value: float | None) -> str:
-    return "-" if value is None or value != value else f"{value:.3f}"
-
-
 def show_periods(project: Project) -> None:
-    """Say what a score means. Campaigns that differ from most are named."""
-    by_period: dict[str, list[str]] = {}
+    """Say which period a score covers, and name the campaigns whose period differs from the most common one."""
+    ids_by_period: dict[str, list[str]] = {}
     for campaign in read_roster(project).active:
-        by_period.setdefault(score_period(project, campaign), []).append(campaign.id)
-    for position, (period, ids) in enumerate(sorted(by_period.items(), key=lambda each: -len(each[1]))):
-        subject = f"For {some(ids)}, it" if position else "A score"
-        console.print(plain(f"{subject} is the probability of converting {period}."))
+        ids_by_period.setdefault(score_period(project, campaign), []).append(campaign.id)
+    most_common_first = sorted(ids_by_period, key=lambda period: -len(ids_by_period[period]))
+    for position, period in enumerate(most_common_first):
+        subject = "A score" if position == 0 else f"For {some(ids_by_period[period])}, it"
+        show_line(f"{subject} is the probability of converting {period}.")
+
+
+def _format_auc(auc: float | None, footnote: str = "") -> str:
+    return "-" if auc is None or math.isnan(auc) else f"{auc:.3f}{footnote}"
 
 
 def _result_row(result: Result, advice: Recommendation) -> list[object]:
-    evidence, lift, expected = result.evidence, result.own_lift, result.expected_conversions
-    mark = "*" * (evidence.tested_on == "user_folds")
+    evidence = result.evidence
+    footnote = "*" if evidence.tested_on == "user_folds" else ""
     if result.lift and result.is_likeliest:
-        shown = f"{times(result.lift.lift)} ({result.lift.lift_low:.1f}-{result.lift.lift_high:.1f}){mark}"
+        lift = f"{times(result.lift.lift)} ({result.lift.lift_low:.1f}-{result.lift.lift_high:.1f}){footnote}"
+    elif result.own_lift is not None:
+        lift = f"{times(result.own_lift)} forecast"
     else:
-        shown = "-" if lift is None else f"{times(lift)} forecast"
-    auc = evidence.auc(evidence.served).auc
+        lift = "-"
+    without_audience = "withheld" if result.is_withheld else None
     return [
         result.campaign.id,
         advice.status,
-        result.audience.rows if result.audience else "withheld" if result.is_withheld else None,
-        shown,
-        "-" if expected is None else about(expected),
-        "-" if auc is None else _auc(auc) + mark,
-        _auc(evidence.auc(evidence.best_rule).auc),
+        result.audience.rows if result.audience else without_audience,
+        lift,
+        "-" if result.expected_conversions is None else about(result.expected_conversions),
+        _format_auc(evidence.auc(evidence.served).auc, footnote),
+        _format_auc(evidence.auc(evidence.best_rule).auc),
     ]
 
 
+def show_actions(advised: Sequence[tuple[Result, Recommendation]]) -> None:
+    """Name every campaign that needs action, and give the advice in full for the most urgent few."""
+    groups: dict[str, list[tuple[str, Recommendation]]] = {
+        "Withheld": [],
+        Status.HOLD: [],
+        Status.CUT_BACK: [],
+    }
+    could_widen = []
+    for result, advice in advised:
+        group = "Withheld" if result.is_withheld else advice.status
+        if group in groups:
+            groups[group].append((result.campaign.id, advice))
+        elif advice.suggestion:
+            could_widen.append(result.campaign.id)
+
+    sentences_left = _MAX_ADVICE_SENTENCES
+    for group, campaigns in groups.items():
+        style = "yellow" if group == Status.CUT_BACK else "red"
+        in_full, only_named = campaigns[:sentences_left], campaigns[sentences_left:]
+        sentences_left -= len(in_full)
+        for campaign_id, advice in in_full:
+            line = plain(f"{campaign_id}: {advice.text}")
+            line.stylize(style, 0, len(campaign_id))
+            console.print(line)
+        if only_named:
+            show_line(f"{group}: {', '.join(campaign_id for campaign_id, _ in only_named)}.", style)
+    if could_widen:
+        show_line(f"The report suggests a wider audience for {some(could_widen)}.")
+
+
 def show_results(project: Project, only: Sequence[str]) -> None:
-    """Print the advice for the run that has just been published, on all campaigns or `only` on these."""
-    leaks = {}
-    if run := History.read(project).in_service:
-        project, leaks = run.seen_from(project), run.leaks
+    """Print the table of the run in service, what needs action, and where the report is.
+
+    Args:
+        only: The ids or keys of the campaigns to show. If it is empty, all are shown.
+    """
+    run = History.read(project).in_service
+    if run:
+        project = run.seen_from(project)
     roster = read_roster(project)
-    campaigns = [each for each in roster.active if not only or {each.id, each.key} & set(only)]
-    advised = [(result, recommend(result)) for result in read_results(project, campaigns, leaks)]
+    campaigns = [
+        campaign for campaign in roster.active if not only or campaign.id in only or campaign.key in only
+    ]
+    results = read_results(project, campaigns, run.leaks if run else {})
+    advised = [(result, recommend(result)) for result in results]
     headers = ["Campaign", "Advice", "Users", "Lift (95%)", "Should\nconvert", "AUC", "Best\nrule"]
-    show_table(headers, (_result_row(*each) for each in advised), left=2)
-    urgent_first = sorted(advised, key=lambda pair: (not pair[0].is_withheld, _URGENCY.index(pair[1].status)))
-    for result, advice in urgent_first[:_MOST_SENTENCES]:
-        line = plain(f"{result.campaign.id}: {advice.text}")
-        line.stylize(_STYLES.get(advice.status, "yellow"), 0, len(result.campaign.id))
-        console.print(line)
-    if len(advised) > _MOST_SENTENCES:
-        console.print(f"The advice on {len(advised) - _MOST_SENTENCES:,} more is in recommendations.csv.")
-    folds = " *: on other users of the same days, which may flatter." * any(
-        result.evidence.tested_on == "user_folds"
-        and result.evidence.auc(result.evidence.served).auc is not None
-        for result, _ in advised
-    )
-    console.print(f"\nLift and AUC are measured on later days than the fit learned from.{folds}")
-    together = read_outcomes(project)
-    if (overlap := together.overlap) and overlap.most_per_user > 1:
-        console.print(
-            f"The audiences' {overlap.places:,} places go to {overlap.users:,} users, "
-            f"and one user is in as many as {overlap.most_per_user}."
-        )
-    if together.added:
-        console.print(plain(f"All campaigns: {together.added.summary}"))
+    rows = [_result_row(result, advice) for result, advice in advised]
+    show_table(headers, rows, text_columns=2)
+    show_actions(advised)
+
+    measured = "Lift and AUC are measured on later days than the fit learned from."
+    if any(str(cell).endswith("*") for row in rows for cell in row[1:]):
+        measured += " *: on other users of the same days, which may flatter."
+    console.print(measured)
+    if added := read_outcomes(project).added:
+        show_line(f"All campaigns: {added.summary}")
     show_periods(run.for_scoring().seen_from(project) if run else project)
-    console.print(f"As of {day_date(roster.as_of)}. Report: {project.output.url('report.html')}")
+    report = project.output.url("report.html")
+    console.print(f"As of {day_date(roster.as_of)}. The reasons for the advice are in the report: {report}")
 
 
 def show_history(history: History) -> None:
+    """Print the kept runs, newest first, and what the run in service leaves out."""
     rows = []
     for run in reversed(history.runs):
-        state = (
-            "in service" if run.number == history.serving else "rolled back" if run.rolled_back else "kept"
-        )
-        kind = ("backfill" if run.facts["backfill"] else "full") + ", forced" * bool(run.facts["overridden"])
+        state = "rolled back" if run.rolled_back else "kept"
+        if run.number == history.serving:
+            state = "in service"
+        kind = "backfill" if run.facts["backfill"] else "full"
+        if run.facts["overridden"]:
+            kind += ", forced"
         users = sum(AudienceFacts.of(audience).rows for audience in run.audiences)
-        when = day_date(run.as_of), run.facts["published_at"]
-        rows.append([run.number, state, kind, *when, len(run.audiences), users])
-    show_table(["Run", "State", "Kind", "As of", "Published", "Audiences", "Users"], rows, left=5)
+        rows.append(
+            [
+                run.number,
+                state,
+                kind,
+                day_date(run.as_of),
+                run.facts["published_at"],
+                len(run.audiences),
+                users,
+            ]
+        )
+    show_table(["Run", "State", "Kind", "As of", "Published", "Audiences", "Users"], rows, text_columns=5)
     if served := history.in_service:
         if served.withheld_keys:
-            console.print(
-                plain(f"Run {served.number} withheld the new lists of {some(served.withheld_keys)}.")
-            )
+            show_line(f"Run {served.number} withheld the new lists of {some(served.withheld_keys)}.")
         if served.ended:
-            console.print(plain(f"Run {served.number} is in service without the ended {some(served.ended)}."))
+            show_line(f"Run {served.number} is in service without the ended {some(served.ended)}.")
 
 
 def show_erasure(erasure: Erasure) -> None:
@@ -187,19 +243,20 @@ def show_erasure(erasure: Erasure) -> None:
             "These input files still hold rows of erased people. Runs pass over them, but remove them there too:"
         )
     for file, rows in sorted(erasure.input_rows.items()):
-        console.print(plain(f"    {file}: {rows:,}"))
+        show_line(f"    {file}: {rows:,}")
     if erasure.xandr_removals:
         console.print("Upload these lines to Xandr. No file holds them:")
     for line in erasure.xandr_removals:
-        console.print(plain(line))
+        show_line(line)
 
 
 def show_study(project: Project) -> None:
+    """Print the stored study's main tables, and its verdict on the papers' claims."""
     results = study.read_results(project)
     for table in headlines(results):
         show_table(list(table), table.itertuples(index=False))
-    for each in chain.from_iterable(judge_claims(results).values()):
-        console.print(plain(f"{each.verdict:<12} {each.claim}. {each.here}"))
+    for judgement in chain.from_iterable(judge_claims(results).values()):
+        show_line(f"{judgement.verdict:<12} {judgement.claim}. {judgement.here}")
     for name, topic in TOPICS.items():
         if name not in results:
             console.print(f"{topic.title}: not measured. {topic.why_missing}")
@@ -207,60 +264,82 @@ def show_study(project: Project) -> None:
 
 
 def show_backtest(project: Project) -> None:
+    """Print the stored backtest's summary, with one column per as-of day."""
     table = summary(backtest.read_backtest(project)).set_index("As of").T
     show_table(["As of", *table], table.itertuples())
-    console.print(
-        plain(f"Lift is that of the best 5%. Charts: {backtest.backtest_folder(project).url(backtest.PAGE)}")
-    )
+    show_line(f"Lift is that of the best 5%. Charts: {backtest.backtest_folder(project).url(backtest.PAGE)}")
 
 
 def show_explanations(explanations: list[UserExplanation]) -> None:
-    for each in explanations:
-        chance = f"{each.score:.2%} likely to convert {each.period}"
-        console.print(plain(f"{each.campaign_id}: {chance}, by the {each.model} model. In log-odds:"))
-        cells = each.features[["label", *PARTS, "total"]].itertuples(index=False)
+    """Print a user's score on every explained campaign, and what the features contribute to it."""
+    for explanation in explanations:
+        chance = f"{explanation.score:.2%} likely to convert {explanation.period}"
+        show_line(f"{explanation.campaign_id}: {chance}, by the {explanation.model} model. In log-odds:")
+        features = explanation.features[["label", *PARTS, "total"]].itertuples(index=False)
         rows = (
-            [label, *("" if part != part else f"{part:+.3f}" for part in parts)] for label, *parts in cells
+            [label, *("" if math.isnan(part) else f"{part:+.3f}" for part in parts)]
+            for label, *parts in features
         )
         show_table(["Feature", *map(str.capitalize, PARTS), "Total"], rows)
-        for reason in dict.fromkeys(each.missing.values()):
+        for reason in dict.fromkeys(explanation.missing.values()):
             console.print(reason)
 
 
-def show_input(found: InputReport) -> None:
+def _show_tables(report: InputReport) -> None:
+    """Print the size of every input table, and an example of every kind of row that was dropped."""
     show_table(
         ["Table", "Files", "Rows", "Dropped", "First day", "Last day"],
-        ([t.name, t.files, t.rows, sum(t.dropped.values()), t.first_day, t.last_day] for t in found.tables),
+        (
+            [
+                table.name,
+                table.files,
+                table.rows,
+                sum(table.dropped.values()),
+                table.first_day,
+                table.last_day,
+            ]
+            for table in report.tables
+        ),
     )
-    for table in found.tables:
+    for table in report.tables:
         for reason, count in table.dropped.items():
-            sample = next((each for each in table.samples if each["reason"] == reason), {})
-            such_as = ", ".join(
+            sample = next((row for row in table.samples if row["reason"] == reason), {})
+            cells = [
                 f"{key} {value!r}" for key, value in sample.items() if key != "reason" and value is not None
-            )
-            console.print(
-                plain(
-                    f"{table.name}: dropped {count:,}, {reason}"
-                    + (f" (such as {such_as})" if such_as else "")
-                )
-            )
-    if found.campaigns:
+            ]
+            example = f" (such as {', '.join(cells)})" if cells else ""
+            show_line(f"{table.name}: dropped {count:,}, {reason}{example}")
+
+
+def show_input(report: InputReport) -> None:
+    """Print what `conv-assets check` found: the tables, the campaigns, the linked ids and the faults."""
+    _show_tables(report)
+    if report.campaigns:
         show_table(
             ["Campaign", "Views", "Clicks", "Conversions", "Creatives"],
-            ([c.campaign_id, c.views, c.clicks, c.conversions, c.creatives] for c in found.campaigns),
+            (
+                [
+                    campaign.campaign_id,
+                    campaign.views,
+                    campaign.clicks,
+                    campaign.conversions,
+                    campaign.creatives,
+                ]
+                for campaign in report.campaigns
+            ),
         )
         console.print(
-            f"{found.ad_users_with_activity:,} of {found.ad_users:,} users with ad events have activity."
+            f"{report.ad_users_with_activity:,} of {report.ad_users:,} users with ad events have activity."
         )
-    if found.people:
-        console.print(f"{found.people.ids:,} ids are {found.people.people:,} people.")
-        for line in found.people.refused_links:
-            console.print(plain(line))
-    for line in found.passed_over:
-        console.print(plain(line))
-    failed = [finding for finding in found.findings if not finding.passed]
+    if report.people:
+        console.print(f"{report.people.ids:,} ids are {report.people.people:,} people.")
+        for line in report.people.refused_links:
+            show_line(line)
+    for line in report.passed_over:
+        show_line(line)
+    failed = [finding for finding in report.findings if not finding.passed]
     for finding in failed:
         style = "red" if finding.severity == "error" else "yellow"
-        console.print(plain(f"{finding.severity}: {finding.table}: {finding.message}"), style=style)
+        show_line(f"{finding.severity}: {finding.table}: {finding.message}", style)
     if not failed:
         console.print("No faults found.")

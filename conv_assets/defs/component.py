@@ -25,6 +25,7 @@ class ConvAssetsComponent(dg.Component, dg.Resolvable):
     ] = None
 
     def build_defs(self, context: dg.ComponentLoadContext) -> dg.Definitions:
+        """Return the definitions for the data folder."""
         return build_defs(
             context.project_root / Path(self.data).expanduser(),
             key_prefix=self.key_prefix,

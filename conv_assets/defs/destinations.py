@@ -1,4 +1,4 @@
-"""Delivering the audiences in service to the ad platforms and the database.
+"""Delivers the audiences in service to the ad platforms and the database.
 
 This is a job of its own, which "Materialize all" does not start. A platform takes half an hour or more over its
 verdict, which must not hold up a run, and an opt-out or a rollback must reach the platforms when no run has published.
@@ -23,25 +23,28 @@ _ARRIVED = ("delivered", "partial")
 
 
 class DeliveryConfig(dg.Config):
+    """The run config of the job `deliver`."""
+
     wait_minutes: float | None = Field(
         default=None, ge=0, description="How long to wait for verdicts. Default: each destination's setting."
     )
 
 
-def _show(
+def _report_campaign(
     context: dg.OpExecutionContext, names: Names, key: str, outcomes: list[destinations.Outcome]
 ) -> None:
-    """A campaign's partition is materialized once all its destinations hold its list. Until then it is observed."""
-    shown: dict[str, str] = {}
-    for each in outcomes:  # there are two for a platform if the campaign has moved to another account
-        shown[each.destination] = f"{shown.get(each.destination, '')} {each.state}: {each.message}".strip()
-    event = (
-        dg.AssetMaterialization if all(each.state in _ARRIVED for each in outcomes) else dg.AssetObservation
-    )
-    context.log_event(event(names.key(DELIVERED), partition=key, metadata=shown))
+    """Materialize a campaign's partition if all its destinations hold its list, and otherwise observe it."""
+    messages: dict[str, list[str]] = {}
+    for outcome in outcomes:  # A platform has two if the campaign has moved to another account.
+        messages.setdefault(outcome.destination, []).append(f"{outcome.state}: {outcome.message}".strip())
+    metadata = {destination: " ".join(lines) for destination, lines in messages.items()}
+    has_arrived = all(outcome.state in _ARRIVED for outcome in outcomes)
+    event_type = dg.AssetMaterialization if has_arrived else dg.AssetObservation
+    context.log_event(event_type(names.key(DELIVERED), partition=key, metadata=metadata))
 
 
 def delivery(names: Names, folder: ConvAssetsResource) -> dg.Definitions:
+    """Return the asset `delivered_audience`, the job `deliver` and the sensor that starts it."""
     spec = dg.AssetSpec(
         names.key(DELIVERED),
         deps=[names.key(PUBLISHED)],
@@ -55,19 +58,19 @@ def delivery(names: Names, folder: ConvAssetsResource) -> dg.Definitions:
     def job(context: dg.OpExecutionContext, config: DeliveryConfig) -> None:
         """Brings the ad platforms and the database in line with the audiences in service."""
         with opened(context, names, builds=False, withdraws=True) as project:
-            if (run := History.read(project).in_service) is None:
+            run = History.read(project).in_service
+            if run is None:
                 raise InputError("Nothing has been published yet. Do `conv-assets run`.")
             outcomes = destinations.deliver(project, config.wait_minutes)
-            for line in destinations.summary(
-                each for each in outcomes if each.state != "failed"
-            ).splitlines():
+            not_failed = [outcome for outcome in outcomes if outcome.state != "failed"]
+            for line in destinations.summary(not_failed).splitlines():
                 log.info("%s", line)
             keys = [audience.name.partition("/")[2] for audience in run.audiences]
             Partitions(context.instance, names).register(keys)
             for key in keys:
-                if own := [each for each in outcomes if each.key in (key, None)]:
-                    _show(context, names, key, own)
-            if failed := [each for each in outcomes if each.state == "failed"]:
+                if campaign_outcomes := [outcome for outcome in outcomes if outcome.key in (key, None)]:
+                    _report_campaign(context, names, key, campaign_outcomes)
+            if failed := [outcome for outcome in outcomes if outcome.state == "failed"]:
                 raise InputError(
                     f"The audiences are published, but not all were delivered.\n{destinations.summary(failed)}"
                 )

@@ -11,16 +11,21 @@ from conv_assets.report import backtest as backtest_page
 from conv_assets.report.study import sections
 from conv_assets.report.ui import markdown_images, markdown_table, markdown_text
 
-STUDY, BACKTEST = "study_results", "backtest_results"
+STUDY = "study_results"
+BACKTEST = "backtest_results"
 
 
 class StudyConfig(dg.Config):
+    """The run config of the job `study`."""
+
     preset: str | None = Field(default=None, description="default or paper, in place of models.preset.")
     draws: int = Field(default=study.DRAWS, description="How often the training rows are drawn anew.")
     as_of: str | None = Field(default=None, description="Use events before this day, YYYY-MM-DD.")
 
 
 class BacktestConfig(dg.Config):
+    """The run config of the job `backtest`."""
+
     rounds: int = Field(default=backtest.ROUNDS, description="How many earlier as-of days to replay.")
     as_of: list[str] = Field(
         default=[], description="The days to replay, YYYY-MM-DD. Default: the latest possible."
@@ -35,18 +40,18 @@ def _study(names: Names) -> dg.JobDefinition:
             results = study.run_study(
                 project, config.preset, config.draws, parse_day(config.as_of), project.example()
             )
-        shown: dict = {"page": dg.MetadataValue.path(study.study_folder(project).url(study.PAGE))}
+        metadata: dict = {"page": dg.MetadataValue.path(study.study_folder(project).url(study.PAGE))}
         for section in sections(results):
             charts = markdown_images(
-                {f"{section.title}, {n}": svg for n, svg in enumerate(section.charts, 1)}
+                {f"{section.title}, {number}": svg for number, svg in enumerate(section.charts, 1)}
             )
             table = section.why_missing if section.table is None else markdown_table(section.table)
             verdicts = "\n".join(
-                f"- {markdown_text(f'{each.verdict}: {each.claim} {each.here}')}"
-                for each in section.judgements
+                f"- {markdown_text(f'{judgement.verdict}: {judgement.claim} {judgement.here}')}"
+                for judgement in section.judgements
             )
-            shown[section.name] = dg.MetadataValue.md(f"{verdicts}\n\n{charts}\n\n{table}")
-        context.log_event(dg.AssetMaterialization(names.key(STUDY), metadata=shown))
+            metadata[section.name] = dg.MetadataValue.md(f"{verdicts}\n\n{charts}\n\n{table}")
+        context.log_event(dg.AssetMaterialization(names.key(STUDY), metadata=metadata))
 
     return job
 
@@ -58,17 +63,18 @@ def _backtest(names: Names) -> dg.JobDefinition:
         with opened(context, names) as project:
             days = [day for day in map(parse_day, config.as_of) if day]
             rows = backtest.run_backtest(project, config.rounds, days, project.example())
-        shown = {
+        metadata = {
             "page": dg.MetadataValue.path(backtest.backtest_folder(project).url(backtest.PAGE)),
             "summary": dg.MetadataValue.md(markdown_table(backtest_page.summary(rows))),
             "charts": dg.MetadataValue.md(markdown_images(backtest_page.charts(rows))),
         }
-        context.log_event(dg.AssetMaterialization(names.key(BACKTEST), metadata=shown))
+        context.log_event(dg.AssetMaterialization(names.key(BACKTEST), metadata=metadata))
 
     return job
 
 
 def experiments(names: Names) -> dg.Definitions:
+    """Return the jobs `study` and `backtest`, and the assets that show their results."""
     jobs = {STUDY: _study(names), BACKTEST: _backtest(names)}
     specs = [
         dg.AssetSpec(

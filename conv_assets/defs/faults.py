@@ -1,4 +1,4 @@
-"""A fault that the user can mend, as the Dagster UI shows it: the message, and where the remedy is in the UI."""
+"""How the Dagster UI shows a fault that the user can mend: the message, and where the remedy is in the UI."""
 
 from pathlib import Path
 
@@ -9,29 +9,32 @@ from conv_assets.project.basics.errors import commands_in, for_folder
 
 
 def explained(message: str, names: Names, data: Path) -> str:
-    """The message with `--data` in each command that it names, and then what stands for these in the UI."""
+    """Return the message with `--data` in the commands that it names, followed by their equivalents in the UI."""
     retrain = f"open the job {names.of('retrain')} and materialize all of it"
-    instead = {
-        "run": retrain,
-        "run --force": f"{retrain}, with force: true in the config of {names.step(PUBLISHED)}",
-        "check": f"look at the checks of the assets in the group {names.of('input')}",
-        "backtest": f"launch the job {names.of('backtest')}",
-        "deliver": f"launch the job {names.of('deliver')}",
+    # Flow style, because the UI does not keep a message's indentation everywhere.
+    force_yaml = f"ops: {{{names.step(PUBLISHED)}: {{config: {{force: true}}}}}}"
+    remedies = {
+        "run": f"{retrain}.",
+        "run --force": f"open the job {names.of('retrain')}, choose Open launchpad beside Materialize all, "
+        f"select all partitions, and replace the config with:\n{force_yaml}",
+        "check": f"look at the checks of the assets in the group {names.of('input')}.",
+        "backtest": f"launch the job {names.of('backtest')}.",
+        "deliver": f"launch the job {names.of('deliver')}.",
     }
     advice = [
-        f"For `conv-assets {command}` in the UI, {instead[command]}."
+        f"For `conv-assets {command}` in the UI, {remedies[command]}"
         for command in dict.fromkeys(commands_in(message))
-        if command in instead
+        if command in remedies
     ]
     return "\n".join([for_folder(message, data), *advice])
 
 
 def failure(message: str, names: Names, data: Path) -> dg.Failure:
-    """Trying again would not help, so it is not retried."""
+    """Return the step failure for an `InputError`. It is not retried, because trying again would not help."""
     return dg.Failure(explained(message, names, data), allow_retries=False)
 
 
 def input_fault(event: dg.DagsterEvent) -> str | None:
-    """The message of the `InputError` behind a step's failure, if that is what it was, without the UI's advice."""
-    found = getattr(event.event_specific_data, "user_failure_data", None)
-    return found.description.partition("\nFor `conv-assets ")[0] if found else None
+    """Return the message of the `InputError` that failed a step, without the UI's remedies, or None for a bug."""
+    failure_data = getattr(event.event_specific_data, "user_failure_data", None)
+    return failure_data.description.partition("\nFor `conv-assets ")[0] if failure_data else None

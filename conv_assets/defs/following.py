@@ -1,4 +1,4 @@
-"""Following the input between runs: new campaigns get a partition, and opt-outs leave the audiences at once."""
+"""The job and sensor that follow the input between runs, to register new campaigns and withdraw opt-outs."""
 
 import dagster as dg
 
@@ -29,10 +29,8 @@ def _job(names: Names) -> dg.JobDefinition:
     def find_campaigns(context: dg.OpExecutionContext) -> None:
         """Gives each new campaign a partition, and takes it from those that no table names any more."""
         with opened(context, names, builds=False) as project:
-            named, partitions = (
-                set(map(campaign_key, ingest.campaign_ids(project))),
-                Partitions(context.instance, names),
-            )
+            named = set(map(campaign_key, ingest.campaign_ids(project)))
+            partitions = Partitions(context.instance, names)
             partitions.register(named - ended_keys(project))
             partitions.drop(set(partitions.known()) - named)
 
@@ -46,9 +44,12 @@ def _job(names: Names) -> dg.JobDefinition:
 
 
 def following(names: Names, folder: ConvAssetsResource) -> dg.Definitions:
+    """Return the job `follow_input` and the sensor that starts it."""
+    job = _job(names)
+
     @dg.sensor(
         name=names.of("register_campaigns"),
-        job=(job := _job(names)),
+        job=job,
         minimum_interval_seconds=15,
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
@@ -57,7 +58,8 @@ def following(names: Names, folder: ConvAssetsResource) -> dg.Definitions:
 
         A fault in the settings or the input folder counts as a change, so that a failed run shows it.
         """
-        partitions, campaigns = Partitions(context.instance, names), []
+        partitions = Partitions(context.instance, names)
+        campaigns = []
         try:
             project, fault = folder.open_despite_settings()
             signature = fingerprint([ingest.input_signature(project), project.input.children(), fault])
@@ -71,6 +73,7 @@ def following(names: Names, folder: ConvAssetsResource) -> dg.Definitions:
             context.update_cursor(f"{signature} followed")
             return dg.RunRequest()
         partitions.register(campaign.key for campaign in campaigns if campaign.active)
+        partitions.ensure_launchable()
         context.update_cursor(signature)
         return dg.SkipReason("The input has changed, and may still be being written.")
 

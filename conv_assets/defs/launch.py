@@ -1,19 +1,17 @@
-"""Running the jobs from the command line, in this process."""
+"""Runs the Dagster jobs for the command line, in this process, and records them where the UI finds them."""
 
 import logging
 import re
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import date
 from typing import Any
 
 import dagster as dg
-from dagster._core.errors import DagsterExecutionInterruptedError
 
 from conv_assets import ingest, publishing
 from conv_assets.definitions import defs
-from conv_assets.defs.event_log import reusing_engines
 from conv_assets.defs.faults import input_fault
 from conv_assets.defs.instance import use_data_folder
 from conv_assets.defs.names import PUBLISHED, Names
@@ -29,7 +27,9 @@ _INTERRUPTED = re.compile("DagsterExecutionInterruptedError|KeyboardInterrupt|Qu
 _DISK_FULL = re.compile("No space left on device|Disk quota exceeded|disk is full|disk I/O error")
 
 
-class _Events(logging.Handler):
+class _EventHandler(logging.Handler):
+    """Passes the Dagster events among a run's log records to a listener."""
+
     def __init__(self, on_event: OnEvent) -> None:
         super().__init__()
         self.on_event = on_event
@@ -42,19 +42,28 @@ class _Events(logging.Handler):
 def execute(
     project: Project, job: str, on_event: OnEvent, config: dict[str, Any], tags: dict[str, str] | None = None
 ) -> None:
-    """One run, recorded where the UI finds it. A fault in the input is raised as the `InputError` that it was."""
+    """Run one job, and pass its events to `on_event` in place of Dagster's console log.
+
+    Raises:
+        InputError: If a step failed with one.
+        KeyboardInterrupt: If the user pressed Ctrl-C.
+        RuntimeError: For any other failure, which is a bug.
+    """
     logger = logging.Logger(job)
-    logger.addHandler(_Events(on_event))
-    quiet = defs.resolve_job_def(job).with_logger_defs({"console": dg.LoggerDefinition(lambda _: logger)})
+    logger.addHandler(_EventHandler(on_event))
+    quiet_job = defs.resolve_job_def(job).with_logger_defs({"console": dg.LoggerDefinition(lambda _: logger)})
+    # With this tag, the UI lists the run on its job's page.
     tags = {".dagster/repository": "__repository__@conv_assets", **(tags or {})}
     try:
-        with _instance(project) as instance, reusing_engines(instance):
-            result = quiet.execute_in_process(
+        with _instance(project) as instance:
+            result = quiet_job.execute_in_process(
                 config | {"loggers": {"console": {}}}, instance, tags=tags, raise_on_error=False
             )
-    except DagsterExecutionInterruptedError:
+    except dg.DagsterExecutionInterruptedError:
         raise KeyboardInterrupt from None
-    failures: list[Any] = [e for e in result.all_events if getattr(e.event_specific_data, "error", None)]
+    failures: list[Any] = [
+        event for event in result.all_events if getattr(event.event_specific_data, "error", None)
+    ]
     if any(_INTERRUPTED.search(event.event_specific_data.error.to_string()) for event in failures):
         raise KeyboardInterrupt
     failures = [event for event in failures if event.is_step_failure] or failures
@@ -67,7 +76,22 @@ def execute(
 
 
 def _instance(project: Project) -> dg.DagsterInstance:
-    return dg.DagsterInstance.from_config(str(use_data_folder(project.data)))
+    use_data_folder(project.data)
+    return dg.DagsterInstance.get()
+
+
+def register_first_partitions(project: Project) -> None:
+    """Give a fresh instance the input's campaigns as partitions, because the UI cannot launch a run without one.
+
+    If the input is faulty or names no campaign, a placeholder is added, so that a run can start and show the fault.
+    """
+    with _instance(project) as instance:
+        partitions = Partitions(instance, Names())
+        if partitions.known():
+            return
+        with suppress(InputError):
+            partitions.register(set(map(campaign_key, ingest.campaign_ids(project))) - ended_keys(project))
+        partitions.ensure_launchable()
 
 
 def report_withdrawals(project: Project) -> None:
@@ -78,7 +102,7 @@ def report_withdrawals(project: Project) -> None:
 
 
 def _read_ahead(project: Project) -> list[str]:
-    """The campaigns' ids. The files that are read to find them are kept for the run, unless another has the store."""
+    """Return the campaigns' ids. The files read for that are cached for the run, unless another run has the lock."""
     try:
         with _naming_a_full_disk(project), publishing.exclusive(project, wait=False):
             return ingest.campaign_ids(project, keep=True)
@@ -87,7 +111,7 @@ def _read_ahead(project: Project) -> list[str]:
 
 
 def _campaign_ids(project: Project) -> list[str]:
-    """Where a faulty table keeps the run from starting, opt-outs are withdrawn all the same."""
+    """Return the campaigns' ids. If a faulty table keeps the run from starting, opt-outs are withdrawn first."""
     try:
         if ids := _read_ahead(project):
             return ids
@@ -102,14 +126,15 @@ def _campaign_ids(project: Project) -> list[str]:
 
 @contextmanager
 def _naming_a_full_disk(project: Project) -> Iterator[None]:
-    """Arrow, DuckDB and Dagster's database each report it with an error of their own."""
+    """Turn the different errors with which Arrow, DuckDB and SQLite report a full disk into one `InputError`."""
     try:
         yield
     except Exception as error:
-        if not (found := _DISK_FULL.search(str(error))):
+        match = _DISK_FULL.search(str(error))
+        if match is None:
             raise
         raise InputError(
-            f"A disk is full or failing ({found[0]}): that of {project.data} or of {tempfile.gettempdir()}. "
+            f"A disk is full or failing ({match[0]}): that of {project.data} or of {tempfile.gettempdir()}. "
             "The audiences in service are whole. Make room and run again."
         ) from None
 
@@ -117,24 +142,25 @@ def _naming_a_full_disk(project: Project) -> Iterator[None]:
 def run(
     project: Project, as_of: date | None, backfill: Sequence[str], on_event: OnEvent, force: bool = False
 ) -> None:
-    """Retrain everything, or backfill the campaigns with these ids or keys."""
+    """Retrain and publish every campaign, or backfill only those whose ids or keys are in `backfill`."""
     ids = _campaign_ids(project)
-    key_of = {campaign_key(each): campaign_key(each) for each in ids} | {
-        each: campaign_key(each) for each in ids
-    }
-    if unknown := [each for each in backfill if each not in key_of]:
+    keys = set(map(campaign_key, ids))
+    key_by_name = {key: key for key in keys} | {campaign_id: campaign_key(campaign_id) for campaign_id in ids}
+    if unknown := [name for name in backfill if name not in key_by_name]:
         raise InputError(
             f"No input table names the campaign {unknown[0]!r}. `conv-assets check` lists those that are."
         )
     config = roster_config(Names(), as_of=as_of.isoformat() if as_of else None)
     config["ops"][PUBLISHED] = {"config": {"force": force}}
-    wanted = {key_of[each] for each in backfill}
+    selected = {key_by_name[name] for name in backfill}
     with _naming_a_full_disk(project):
+        ended = ended_keys(project) - selected
         with _instance(project) as instance:
-            partitions, ended = Partitions(instance, Names()), ended_keys(project) - wanted
-            partitions.register(set(key_of.values()) - ended)
-            ranges = list(map(range_tags, adjacent_runs(partitions.known(), wanted))) or [
-                partitions.everything(ended)
-            ]
+            partitions = Partitions(instance, Names())
+            partitions.register(keys - ended)
+            if selected:
+                ranges = [range_tags(adjacent) for adjacent in adjacent_runs(partitions.known(), selected)]
+            else:
+                ranges = [partitions.everything(ended)]
         for tags in ranges:
-            execute(project, "backfill_campaigns" if wanted else "retrain", on_event, config, tags)
+            execute(project, "backfill_campaigns" if selected else "retrain", on_event, config, tags)

@@ -7,8 +7,7 @@ from functools import cached_property
 import dagster as dg
 from pydantic import Field, PrivateAttr
 
-from conv_assets.defs.event_log import reusing_engines
-from conv_assets.defs.instance import as_lock_holder, forget_old_runs
+from conv_assets.defs.instance import as_lock_holder, delete_old_runs
 from conv_assets.defs.names import Names
 from conv_assets.defs.plan import Plan
 from conv_assets.project import Project
@@ -81,8 +80,7 @@ class ConvAssetsResource(dg.ConfigurableResource):
         if self._state is None:
             self._state = RunState(*self.open_despite_settings(), context, names)
             if self.owns_instance:
-                forget_old_runs(context.instance, context.run, self._state.project)
-                self._state.held.enter_context(reusing_engines(context.instance))
+                delete_old_runs(context.instance, context.run, self._state.project)
         return self._state
 
     def teardown_after_execution(self, context: dg.InitResourceContext) -> None:

@@ -12,7 +12,6 @@ from dagster._core.loader import LoadingContextForTest
 
 from conv_assets import cli
 from conv_assets.definitions import defs
-from conv_assets.defs.event_log import reusing_engines
 from conv_assets.defs.names import Names
 from conv_assets.defs.partitions import Partitions
 
@@ -101,8 +100,7 @@ def ui_of(data):
         dg.DagsterInstance.from_config(str(data / "dagster")) as instance,
     ):
         patch.setenv("CONV_ASSETS_DATA", str(data))
-        with reusing_engines(instance):
-            yield UI(instance)
+        yield UI(instance)
 
 
 def failure_of(result):

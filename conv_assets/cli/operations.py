@@ -19,7 +19,10 @@ if TYPE_CHECKING:
 
 @contextmanager
 def then_delivering(project: "Project") -> Iterator[None]:
-    """Deliver whatever the block changes. One that fails may still have withdrawn opt-outs."""
+    """Deliver the block's changes to the destinations, even if it fails: it may still have withdrawn opt-outs.
+
+    If both the block and the delivery fail, the delivery's fault is printed and the block's is raised.
+    """
     from conv_assets.publishing import destinations
 
     faults: list[Exception] = []
@@ -84,7 +87,8 @@ def run(
     ] = False,
 ) -> None:
     """Train, evaluate and publish every campaign's audience."""
-    with then_delivering(project := open_folder(data)):
+    project = open_folder(data)
+    with then_delivering(project):
         _run(project, as_of.date() if as_of else None, campaign or [], force)
 
 
@@ -108,8 +112,8 @@ def deliver(
     if dry_run:
         plans = destinations.preview(project)
         for line in destinations.summary(plans, most=len(plans)).splitlines():
-            terminal.console.print(terminal.plain(line))
-        raise typer.Exit(any(plan.state == "failed" for plan in plans))
+            terminal.show_line(line)
+        raise typer.Exit(1 if any(plan.state == "failed" for plan in plans) else 0)
     _deliver(project, wait)
 
 
@@ -143,9 +147,14 @@ def rollback(
 
 def ui(data: Data = None, port: Annotated[int, typer.Option(min=1, max=65535)] = 3000) -> None:
     """Serve the Dagster UI on loopback, with the daemon that runs the schedule and backfills."""
+    from conv_assets.cli import terminal
+    from conv_assets.defs import launch
     from conv_assets.defs.instance import use_data_folder
 
-    os.chdir(use_data_folder(open_folder(data).data))
+    project = open_folder(data)
+    with terminal.progress():
+        launch.register_first_partitions(project)
+    os.chdir(use_data_folder(project.data))
     workspace = str(Path(__file__).parents[1] / "defs" / "workspace.yaml")
     options = ["--workspace", workspace, "--host", "127.0.0.1", "--port", str(port)]
     os.execv(sys.executable, [sys.executable, "-m", "dagster", "dev", *options])

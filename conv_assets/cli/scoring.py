@@ -1,4 +1,4 @@
-"""The commands that answer from the run in service."""
+"""The commands that score users and impressions with the models in service."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -14,7 +14,7 @@ def init(data: Data = None) -> None:
     from conv_assets.cli import terminal
 
     for line in ingest.init_settings(open_folder(data)).splitlines():
-        terminal.console.print(terminal.plain(line))
+        terminal.show_line(line)
 
 
 def check(data: Data = None) -> None:
@@ -22,9 +22,9 @@ def check(data: Data = None) -> None:
     from conv_assets import ingest, stages
     from conv_assets.cli import terminal
 
-    found = ingest.check_input(open_folder(data), stages.check_settings)
-    terminal.show_input(found)
-    raise typer.Exit(0 if found.passed else 1)
+    report = ingest.check_input(open_folder(data), stages.check_settings)
+    terminal.show_input(report)
+    raise typer.Exit(0 if report.passed else 1)
 
 
 def study(
