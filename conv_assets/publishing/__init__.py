@@ -69,5 +69,5 @@ def in_service(project: Project) -> Iterator[Project]:
         scratch = project.store.beside(
             Folder.at(stack.enter_context(TemporaryDirectory(prefix="conv-assets-")))
         )
-        base = (run.for_scoring().seen_from(project) if run else project).store
+        base = (run.seen_from(project) if run else project).store
         yield replace(project, store=Substitute(base.root, base, scratch.build(refusals.NAME, found.write)))

@@ -8,12 +8,12 @@ Other versions are removed, unless an empty marker file protects them: `NAME/VER
 uses, and `NAME/VERSION.building` for one that is being written. Builds of one name may therefore overlap.
 """
 
-import os
 import uuid
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -263,7 +263,7 @@ class Store:
                 (home / child).remove()
         if not kept and home.is_local:
             with suppress(OSError):  # a build has begun in it
-                os.rmdir(home.path)
+                Path(home.path).rmdir()
 
 
 @dataclass(frozen=True)
