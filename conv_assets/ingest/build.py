@@ -15,6 +15,7 @@ from conv_assets.ingest.logs.weeks import SLICE_ROWS, build_weeks
 from conv_assets.ingest.small import build_small, read_campaigns
 from conv_assets.ingest.sources import TableInputs, list_table
 from conv_assets.ingest.sql_pieces import map_with_sql
+from conv_assets.ingest.table_key import store_table
 from conv_assets.project import Scope, tables
 from conv_assets.project.basics.days import day_date
 from conv_assets.project.basics.errors import InputError
@@ -140,9 +141,7 @@ def _build_log(
         merge_linkable_ids(scope, cleaned, folder)
         return build_weeks(scope, name, inputs, files, campaigns, goals, facts)
 
-    artifact = scope.store.build(
-        name, write, inputs=[scope.store.get("activity")] if goals else [], params=params
-    )
+    artifact = store_table(scope, name, write, params, [scope.store.get("activity")] if goals else [])
     stored = LogFacts.of(artifact)
     scope.store.keep_only(f"{name}_weeks", stored.slices + stored.empty_slices)
     # With goals or attribution nothing is evicted, because a change to either rewrites every slice. The files of the
