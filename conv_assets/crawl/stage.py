@@ -112,11 +112,8 @@ def _crawl(scope: Scope, addresses: dict[str, tuple[str, str]]) -> dict[str, Pag
     replies, good = read_cache(scope.store)
     crawler = Crawler(scope.settings.crawl, replies)
     # Unread pages first, so that a host that allows only a few a run is covered in time.
-    fetched = crawler.crawl(
-        sorted(
-            {preferred for preferred, _ in addresses.values()}, key=lambda address: (address in good, address)
-        )
-    )
+    preferred_addresses = {preferred for preferred, _ in addresses.values()}
+    fetched = crawler.crawl(sorted(preferred_addresses, key=lambda address: (address in good, address)))
     insecure = {
         pair for pair in addresses.values() if fetched[pair[0]].status in ("unreachable", "tls_error")
     }
@@ -125,11 +122,9 @@ def _crawl(scope: Scope, addresses: dict[str, tuple[str, str]]) -> dict[str, Pag
     pages = {}
     still_good = {}
     for url, (preferred, fallback) in addresses.items():
-        page = (
-            fetched[fallback]
-            if (preferred, fallback) in insecure and fetched[fallback].status == OK
-            else fetched[preferred]
-        )
+        page = fetched[preferred]
+        if (preferred, fallback) in insecure and fetched[fallback].status == OK:
+            page = fetched[fallback]
         if page.status == OK:
             still_good[preferred] = page
         elif preferred in good and page.status not in _FORBIDDEN:
