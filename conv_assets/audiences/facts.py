@@ -18,14 +18,14 @@ class Upload(Facts):
     files: int = 1
 
 
-class Group(Facts):
+class GroupOutcome(Facts):
     """The size of a group of users, and how many of them converted."""
 
     users: int
     converters: int
 
 
-class Ratio(Facts):
+class RateRatio(Facts):
     """A ratio of two conversion rates, with its 95% interval. None is unbounded."""
 
     ratio: float | None
@@ -38,13 +38,13 @@ class LastWeek(Facts):
 
     as_of: Day
     days: int
-    audience: Group
-    control: Group | None
+    audience: GroupOutcome
+    control: GroupOutcome | None
     """Its control group and its holdout group together."""
-    others: Group
+    others: GroupOutcome
     """Those who could have been chosen on that day, and were not."""
-    versus_others: Ratio | None
-    versus_control: Ratio | None
+    versus_others: RateRatio | None
+    versus_control: RateRatio | None
 
 
 class MostProfitable(Facts):
@@ -79,17 +79,16 @@ class AudienceFacts(ListFacts):
     """The facts of one campaign's audience. `rows` counts its members."""
 
     key: str
-    campaign_id: str | None = None
-    """None in format version 1."""
+    campaign_id: str
     model: str
     objective: str = "conversions"
     horizon_days: int | None = None
-    """The days from `as_of` that scores and expectations are for. None in format version 1."""
+    """The days from `as_of` that scores and expectations are for. None if it was not recorded."""
     score_means: str = "The probability of converting once shown the campaign."
     mean_score: float | None
     lowest_score: float | None
     eligible_mean_score: float | None = None
-    """The mean score of all eligible users. None in format version 1."""
+    """The mean score of all eligible users. None if it was not recorded."""
     expected_revenue: float | None = None
     """The revenue to expect from the members, with or without ads. None if no conversion has a value."""
     expected_added_conversions: float | None = None
@@ -108,8 +107,7 @@ class AudienceFacts(ListFacts):
     short_by: int = 0
     """How many members it lacks because the users went to other campaigns under `max_per_user`."""
     control: int
-    control_share: float | None = None
-    """None in format version 1."""
+    control_share: float = 0
     holdout: int = 0
     """The users kept from all campaigns who would otherwise have been listed for this one."""
     holdout_share: float = 0

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.special import betaincinv
 
 from conv_assets.audiences import groups
-from conv_assets.audiences.facts import AudienceFacts, Group, LastWeek, Ratio
+from conv_assets.audiences.facts import AudienceFacts, GroupOutcome, LastWeek, RateRatio
 from conv_assets.audiences.files import CONTROL, HOLDOUT
 from conv_assets.audiences.selection.population import Shard
 from conv_assets.people import People
@@ -31,7 +31,7 @@ def changes(
     return pd.concat(lists, ignore_index=True), len(removed) - len(named)
 
 
-def rate_ratio(group: Group, base: Group) -> Ratio | None:
+def rate_ratio(group: GroupOutcome, base: GroupOutcome) -> RateRatio | None:
     """Return the group's conversion rate over the base's, with the exact Poisson 95% interval.
 
     The result is None if either has no users, or nobody has converted.
@@ -44,7 +44,7 @@ def rate_ratio(group: Group, base: Group) -> Ratio | None:
         return float(share / (1 - share) * (base.users / group.users)) if share < 1 else None
 
     # These are the group's share of all converters, and Clopper and Pearson's interval for it.
-    return Ratio(
+    return RateRatio(
         ratio=as_ratio(in_group / (in_group + in_base)),
         low=as_ratio(betaincinv(in_group, in_base + 1, 0.025) if in_group else 0),
         high=as_ratio(betaincinv(in_group + 1, in_base, 0.975) if in_base else 1),
@@ -54,8 +54,8 @@ def rate_ratio(group: Group, base: Group) -> Ratio | None:
 def count_outcomes(shard: Shard, campaign_index: int) -> Counter[tuple[str, str]]:
     """Count one shard's users in each group of `LastWeek`, and those who have converted since it was selected.
 
-    The keys are a group and a field of `Group`, such as `("control", "converters")`. The `others` could have been
-    selected on that day, so they include no newcomer and, unless the campaign has `repeat`, no earlier converter.
+    The keys are a group and a field of `GroupOutcome`, such as `("control", "converters")`. The `others` could have
+    been selected on that day, so they include no newcomer and, unless the campaign has `repeat`, no earlier converter.
     """
     counts = Counter[tuple[str, str]]()
     previous = shard.requests[campaign_index].previous
@@ -83,7 +83,7 @@ def summarize(counts: Counter[tuple[str, str]], previous: Artifact, as_of: int) 
     """Return how the previous audience did, given the sum of all shards' `count_outcomes`."""
     since = AudienceFacts.of(previous).as_of
     audience, control, others = (
-        Group(users=counts[name, "users"], converters=counts[name, "converters"])
+        GroupOutcome(users=counts[name, "users"], converters=counts[name, "converters"])
         for name in ("audience", "control", "others")
     )
     return LastWeek(

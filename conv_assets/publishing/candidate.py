@@ -1,4 +1,4 @@
-"""The stored results on their way into service, and what the guards say of them."""
+"""Gathers the stored results into a candidate for publishing, and runs the guards on it."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -17,7 +17,7 @@ from conv_assets.publishing.contents import Blocked, gather, some
 from conv_assets.publishing.feed import Verdict
 from conv_assets.publishing.history import History, Run
 from conv_assets.publishing.provenance import provenance
-from conv_assets.publishing.repair import damaged_models, mend
+from conv_assets.publishing.repair import damaged_models, repair_artifact
 from conv_assets.publishing.withholding import screen_for_leaks
 from conv_assets.roster import NAME as ROSTER
 from conv_assets.roster import read_roster
@@ -32,21 +32,30 @@ GUARDS = {
 """What must hold for a run to be published, by the name of its asset check."""
 
 
-def _sharing(project: Project, seeds: SeedSettings) -> dict[str, bool]:
-    return {each.id: each.settings(seeds).share_data for each in read_roster(project).campaigns.values()}
+def _share_data_by_campaign(project: Project, seeds: SeedSettings) -> dict[str, bool]:
+    return {
+        campaign.id: campaign.settings(seeds).share_data
+        for campaign in read_roster(project).campaigns.values()
+    }
 
 
-def _require_applied(project: Project, found: dict[str, Artifact], served: Run) -> None:
+def _require_settings_applied(project: Project, artifacts: dict[str, Artifact], served: Run) -> None:
     """Refuse to record settings, such as blocked terms, that the profiles in service were not built with."""
-    if found[profiles.NAME].id != served.ids.get(profiles.NAME):
+    if artifacts[profiles.NAME].id != served.ids.get(profiles.NAME):
         return
     now = project.settings.features.model_dump(mode="json", include=set(SETTINGS))
     then = served.facts["settings"]
     changed = [f"features.{key}" for key, value in now.items() if then["features"].get(key, value) != value]
     if not served.artifacts[ROSTER].damaged_files():
-        shared = _sharing(served.seen_from(project), SeedSettings(share_data=then["seeds"]["share_data"]))
-        shares = _sharing(project, project.settings.seeds)
-        changed += [f"share_data of {id_}" for id_ in shares if shared.get(id_) and not shares[id_]]
+        shared_then = _share_data_by_campaign(
+            served.seen_from(project), SeedSettings(share_data=then["seeds"]["share_data"])
+        )
+        shares_now = _share_data_by_campaign(project, project.settings.seeds)
+        changed += [
+            f"share_data of {campaign_id}"
+            for campaign_id in shares_now
+            if shared_then.get(campaign_id) and not shares_now[campaign_id]
+        ]
     if changed:
         raise Blocked(
             f"{some(changed)} changed since the profiles in service were built, and a backfill keeps those. "
@@ -54,51 +63,80 @@ def _require_applied(project: Project, found: dict[str, Artifact], served: Run) 
         )
 
 
+def _run_guards(
+    project: Project,
+    artifacts: dict[str, Artifact],
+    logs: feed.Feed,
+    as_of: int,
+    served: Run | None,
+    scheduled_for: date | None,
+) -> dict[str, Verdict]:
+    """Return the verdict of each of the `GUARDS`."""
+    verdicts = dict.fromkeys(GUARDS, Verdict(True, "Nothing is in service to compare with."))
+    if served:
+        verdicts["feed_is_fresh"] = feed.judge_age(project, logs, as_of, served, scheduled_for)
+        verdicts["feed_is_whole"] = feed.judge_volume(project, logs, as_of, served)
+        if lost := damaged_models(project, served):
+            reason = f"Not compared, since {some(lost)} of run {served.number} is damaged."
+            verdicts["models_hold_up"] = Verdict(True, reason)
+        else:
+            verdicts["models_hold_up"] = judge_models(project, artifacts, served)
+    verdicts["input_has_no_error"] = feed.judge_input(project)
+    return verdicts
+
+
 @dataclass(frozen=True)
 class Candidate:
-    """The stored results, found to be of one week, and what the guards say of them."""
+    """A consistent set of stored results that may be published, and what the guards say of it.
+
+    Attributes:
+        artifacts: The results, by name. All are of one as-of day.
+        facts: What the run will record: `as_of`, `backfill`, `feed` and, once they are screened, `leaks`.
+        verdicts: The result of each of the `GUARDS`.
+        served: The run in service, unless it was made from an example that the input has replaced.
+    """
 
     artifacts: dict[str, Artifact]
     facts: dict[str, Any]
     verdicts: dict[str, Verdict]
     served: Run | None
-    """The run in service, unless it was made from another example."""
 
     @staticmethod
     def review(
         project: Project, backfill: Collection[str] | None = None, scheduled_for: date | None = None
     ) -> "Candidate":
-        roster, served = read_roster(project), History.read(project).in_service
+        """Gather the stored results and run the guards. A guard that fails raises nothing here.
+
+        Args:
+            project: The project whose store holds the results.
+            backfill: The keys of the only campaigns that may change, or None for a full run.
+            scheduled_for: The day of a scheduled run, which the logs must reach.
+
+        Raises:
+            Blocked: The stored results are incomplete, or do not belong together.
+        """
+        roster = read_roster(project)
+        served = History.read(project).in_service
         if served and not feed.continues(project, served):
             require_no_own_results(project)
             served = None
-        if backfill is not None:
+        if backfill is None:
+            artifacts = gather(project.store, roster, roster.campaigns)
+        else:
             require_basis_in_service(project.store, served.ids if served else {})
             project = backfilling(project, backfill)
-        if backfill is None:
-            found = gather(project.store, roster, roster.campaigns)
-        else:
             withheld = set(served.withheld_keys if served else ()).difference(backfill)
-            found = gather(project.store, roster, backfill, withheld)
+            artifacts = gather(project.store, roster, backfill, withheld)
         if served:
-            _require_applied(project, found, served)
-        now = feed.describe_feed(project, roster.as_of)
-        compared = [Verdict(True, "Nothing is in service to compare with.")] * (len(GUARDS) - 1)
-        if served:
-            lost = damaged_models(project, served)
-            compared = [
-                feed.judge_age(project, now, roster.as_of, served, scheduled_for),
-                feed.judge_volume(project, now, roster.as_of, served),
-                Verdict(True, f"Not compared, since {some(lost)} of run {served.number} is damaged.")
-                if lost
-                else judge_models(project, found, served),
-            ]
-        verdicts = dict(zip(GUARDS, [feed.judge_input(project), *compared], strict=True))
-        facts = {"as_of": roster.as_of, "backfill": backfill and sorted(backfill), "feed": now}
-        return Candidate(found, facts, verdicts, served)
+            _require_settings_applied(project, artifacts, served)
+        logs = feed.describe_feed(project, roster.as_of)
+        verdicts = _run_guards(project, artifacts, logs, roster.as_of, served, scheduled_for)
+        facts = {"as_of": roster.as_of, "backfill": backfill and sorted(backfill), "feed": logs}
+        return Candidate(artifacts, facts, verdicts, served)
 
     @property
     def ids(self) -> dict[str, str]:
+        """Each artifact's id, by name."""
         return {name: artifact.id for name, artifact in self.artifacts.items()}
 
     def withholding_leaks(self, project: Project, force: bool) -> "Candidate":
@@ -109,7 +147,7 @@ class Candidate:
         if leaks and self.served and not screened.is_new:
             # The run in service has its own versions of these, which already describe the lists that went out.
             for name in (graph.report.name, graph.audience_overlap.name):
-                if mend(project, self.served.artifacts[name]):
+                if repair_artifact(project, self.served.artifacts[name]):
                     screened.artifacts[name] = self.served.artifacts[name]
         return screened
 
@@ -121,7 +159,10 @@ class Candidate:
         return self.facts.get("leaks", {}) != self.served.facts.get("leaks", {})
 
     def as_run(self, project: Project, number: int, overridden: list[str]) -> Run:
-        """The record of a new run. A backfill's keeps what is said of whatever it did not build."""
+        """Return the record of a new run. `overridden` names the guards that `force` has overridden.
+
+        A backfill's record keeps what the run in service says of the input and settings that the backfill did not read.
+        """
         facts = self.facts | provenance(project)
         if self.served and facts["backfill"]:
             facts["inputs"]["activity"] = self.served.facts["inputs"]["activity"]
@@ -132,7 +173,7 @@ class Candidate:
         return Run(number, facts, self.artifacts)
 
     def renewing(self, served: Run) -> Run:
-        """The run in service, which has these same results, with the stored copies of them.
+        """Return the run in service, which has these same results, with the stored copies of them.
 
         That replaces what was damaged and built again, and brings back those who have opted in again.
         """
@@ -142,7 +183,10 @@ class Candidate:
 
 
 def require_no_own_results(project: Project) -> None:
-    """An example starts the history afresh, so it must not come where the user's own data was published."""
+    """Raise `Blocked` if the output folder holds results of the user's own data.
+
+    An example starts the history afresh, so it must not be published there.
+    """
     runs = History.read(project).runs
     is_own = any(run.facts["feed"]["example"] is None for run in runs)
     if is_own or (not runs and project.output.exists("manifest.json") and not project.example()):

@@ -11,7 +11,7 @@ import pandas as pd
 
 from conv_assets.audiences.converters import read_converters
 from conv_assets.audiences.facts import AudienceFacts
-from conv_assets.audiences.files import GROUPS
+from conv_assets.audiences.files import group_files
 from conv_assets.audiences.withdrawal import without_users
 from conv_assets.evaluation.checks import leak_warning
 from conv_assets.people import People
@@ -20,7 +20,7 @@ from conv_assets.project.basics.ids import among
 from conv_assets.project.store import Artifact
 from conv_assets.project.tables import goals
 from conv_assets.publishing.history import Run, amended
-from conv_assets.publishing.repair import mend
+from conv_assets.publishing.repair import repair_artifact
 from conv_assets.roster import NAME as ROSTER
 from conv_assets.roster import Campaign, read_roster
 
@@ -48,16 +48,22 @@ def why_not_carried(project: Project, campaign: Campaign, new_list: Artifact, se
 
     The reason completes the sentence "Its earlier list is out of service, because ...".
     """
-    earlier, evidence = served.artifacts[new_list.name], served.artifacts.get(f"evidence/{campaign.key}")
+    earlier = served.artifacts[new_list.name]
+    evidence = served.artifacts.get(f"evidence/{campaign.key}")
     if evidence is None:
         return "the release that published it kept no record of its checks"
-    if not mend(project, earlier) or evidence.damaged_files() or served.artifacts[ROSTER].damaged_files():
+    if (
+        not repair_artifact(project, earlier)
+        or evidence.damaged_files()
+        or served.artifacts[ROSTER].damaged_files()
+    ):
         return "it is damaged in the store"
     notice = served.leaks.get(campaign.key)
     is_vetted = notice is not None and notice.action != "allowed"
     if not is_vetted and leak_warning(evidence) is not None:
         return "it has a likely leak too"
-    facts, today = AudienceFacts.of(earlier), AudienceFacts.of(new_list).as_of
+    facts = AudienceFacts.of(earlier)
+    today = AudienceFacts.of(new_list).as_of
     if facts.as_of > today:
         return "it is of a later day than this run"
     if today >= facts.as_of + (facts.horizon_days or 0):
@@ -67,27 +73,27 @@ def why_not_carried(project: Project, campaign: Campaign, new_list: Artifact, se
     return None
 
 
-def _chosen_users(audience: Artifact) -> pd.Series:
+def _selected_users(audience: Artifact) -> pd.Series:
     """Return the ids of the members and of those held back, who all count against `max_per_user`."""
-    files = [file for file in GROUPS.values() if audience.folder.exists(file)]
-    lists = [audience.folder.read_frame(file, ["user_id"])["user_id"] for file in files]
+    lists = [
+        audience.folder.read_frame(file, ["user_id"])["user_id"] for file in group_files(audience).values()
+    ]
     return pd.concat(lists, ignore_index=True)
 
 
 def _converters(project: Project, campaign: Campaign, as_of: int, user_ids: pd.Series) -> pd.Series:
     """Return those of the users whom the campaign may no longer list because they have converted."""
-    found = [user_ids[:0]]
-    if not campaign.settings(project.settings.seeds).repeat:
-        converted = read_converters(project, [campaign], as_of, [user_ids])["user_id"].to_pandas()
-        found.append(user_ids[among(People.open(project).person_ids(user_ids), converted)])
-    return pd.concat(found)
+    if campaign.settings(project.settings.seeds).repeat:
+        return user_ids[:0]
+    converted = read_converters(project, [campaign], as_of, [user_ids])["user_id"].to_pandas()
+    return user_ids[among(People.open(project).person_ids(user_ids), converted)]
 
 
-def _without_room(user_ids: pd.Series, other_lists: list[Artifact], max_per_user: int | None) -> pd.Series:
+def _at_capacity(user_ids: pd.Series, other_lists: list[Artifact], max_per_user: int | None) -> pd.Series:
     """Return those of the users who already have `max_per_user` places in the other lists."""
     if max_per_user is None or len(other_lists) < max_per_user:
         return user_ids[:0]
-    places = sum(among(user_ids, _chosen_users(audience)).astype(int) for audience in other_lists)
+    places = sum(among(user_ids, _selected_users(audience)).astype(int) for audience in other_lists)
     return user_ids[places >= max_per_user]
 
 
@@ -98,15 +104,17 @@ def trim_carried_lists(project: Project, run: Run, scratch: Scope) -> Run:
     """
     if not run.carried_keys:
         return run
-    campaigns, artifacts = read_roster(project).campaigns, dict(run.artifacts)
+    campaigns = read_roster(project).campaigns
+    artifacts = dict(run.artifacts)
     carried = {f"audience/{key}": campaigns[key] for key in run.carried_keys}
-    settled = [audience for audience in run.audiences if audience.name not in carried]
+    other_lists = [audience for audience in run.audiences if audience.name not in carried]
     for name, campaign in carried.items():
-        user_ids = _chosen_users(artifacts[name])
+        user_ids = _selected_users(artifacts[name])
         converted = _converters(project, campaign, run.as_of, user_ids)
-        crowded_out = _without_room(user_ids, settled, project.settings.audience.max_per_user)
-        if len(leaving := pd.concat([converted, crowded_out])):
+        crowded_out = _at_capacity(user_ids, other_lists, project.settings.audience.max_per_user)
+        leaving = pd.concat([converted, crowded_out])
+        if len(leaving):
             write = partial(without_users, scratch, artifacts[name], user_ids=leaving)
             artifacts[name] = amended(project, artifacts[name], write)
-        settled.append(artifacts[name])
+        other_lists.append(artifacts[name])
     return run if artifacts == run.artifacts else replace(run, artifacts=artifacts, file=None)

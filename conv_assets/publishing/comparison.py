@@ -5,7 +5,8 @@ model as it is served. Rows that both seed sets hold have a held-out score from 
 the profiles: that would drag both models down alike on the newer rows.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import astuple, dataclass
 from functools import partial
 
 import numpy as np
@@ -28,107 +29,150 @@ from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.training.pooled import Pooled
 from conv_assets.training.scoring import Model
 
-_FALSE_ALARMS = 0.01
-"""The most that chance may block a run, however many campaigns it has."""
-_FEWEST_CONVERTERS = 10
+_FALSE_ALARM_RATE = 0.01
+"""The highest probability that chance alone blocks a run, however many campaigns it has."""
+_MIN_CONVERTERS = 10
 
 
 @dataclass(frozen=True)
-class Duel:
+class AucComparison:
+    """The AUCs of the old and the new model on the same rows.
+
+    Attributes:
+        old: The AUC of the model in service.
+        new: The AUC of the new model.
+        variance: The variance of the difference between the two.
+        converters: The number of converters among the rows.
+    """
+
     old: float
     new: float
     variance: float
-    """Of the difference between the two AUCs."""
     converters: int
 
     @staticmethod
-    def of(pairs: Pairs, old: np.ndarray, new: np.ndarray) -> "Duel | None":
+    def of(pairs: Pairs, old_scores: np.ndarray, new_scores: np.ndarray) -> "AucComparison | None":
+        """Compare two models' scores on these pairs of rows. The result is None if there is no converter."""
         if not pairs.positives:
             return None
-        return Duel(pairs.auc(old), pairs.auc(new), pairs.mean_and_variance(old, new)[1], pairs.positives)
+        variance = pairs.mean_and_variance(old_scores, new_scores)[1]
+        return AucComparison(pairs.auc(old_scores), pairs.auc(new_scores), variance, pairs.positives)
 
     @staticmethod
-    def joined(duels: list["Duel"]) -> "Duel":
-        old, new, variance, converters = np.array([list(vars(duel).values()) for duel in duels]).T
+    def pooled(comparisons: Iterable["AucComparison"]) -> "AucComparison":
+        """Return the mean of independent comparisons, weighted by their converters."""
+        old, new, variance, converters = np.array(list(map(astuple, comparisons))).T
         weights = converters / converters.sum()
-        return Duel(weights @ old, weights @ new, weights**2 @ variance, int(converters.sum()))
+        return AucComparison(weights @ old, weights @ new, weights**2 @ variance, int(converters.sum()))
+
+    def __str__(self) -> str:
+        return f"AUC {self.new:.3f} against {self.old:.3f} ({self.converters:,} converters)"
 
 
-def clearly_lost(duels: dict[str, Duel], margin: float) -> dict[str, Duel]:
-    """Those in which the AUC fell by more than `margin`, beyond what chance does in so many comparisons."""
-    fair = {name: duel for name, duel in duels.items() if duel.converters >= _FEWEST_CONVERTERS}
-    return {
-        name: duel
-        for name, duel in fair.items()
-        if duel.old - duel.new - margin
-        > stdtrit(duel.converters - 1, 1 - _FALSE_ALARMS / len(fair)) * duel.variance**0.5
-    }
+def significant_drops(comparisons: dict[str, AucComparison], margin: float) -> dict[str, AucComparison]:
+    """Return the comparisons in which the AUC fell by significantly more than `margin`.
+
+    Each is a one-sided t-test with a Bonferroni correction. Comparisons with few converters are not tested.
+    """
+    testable = {name: auc for name, auc in comparisons.items() if auc.converters >= _MIN_CONVERTERS}
+    drops = {}
+    for name, auc in testable.items():
+        critical_value = stdtrit(auc.converters - 1, 1 - _FALSE_ALARM_RATE / len(testable))
+        if auc.old - auc.new - margin > critical_value * auc.variance**0.5:
+            drops[name] = auc
+    return drops
 
 
-def in_columns(snapshot: Snapshot, columns: np.ndarray, width: int) -> Snapshot:
-    """The same profiles with feature i in column `columns[i]`, or left out where that is -1."""
+def remap_columns(snapshot: Snapshot, columns: np.ndarray, width: int) -> Snapshot:
+    """Return the same profiles with feature i in column `columns[i]`, or left out where that is -1."""
     cells = snapshot.counts.tocoo()
     kept = np.flatnonzero(columns[cells.col] >= 0)
-    places = sparse.csr_array((kept + 1, (cells.row[kept], columns[cells.col[kept]])), (len(snapshot), width))
-    places.sort_indices()
-    order = places.data - 1
-    moved = {"indptr": places.indptr, "indices": places.indices.astype(np.int32), "width": np.array(width)}
-    values = {"data": snapshot.counts.data[order], "ages": snapshot.ages[order], "summary": snapshot.summary}
+    # Each cell holds its position in the old arrays, plus 1, so that counts and ages can be reordered alike.
+    positions = sparse.csr_array(
+        (kept + 1, (cells.row[kept], columns[cells.col[kept]])), (len(snapshot), width)
+    )
+    positions.sort_indices()
+    old_positions = positions.data - 1
+    moved = {
+        "indptr": positions.indptr,
+        "indices": positions.indices.astype(np.int32),
+        "width": np.array(width),
+    }
+    values = {
+        "data": snapshot.counts.data[old_positions],
+        "ages": snapshot.ages[old_positions],
+        "summary": snapshot.summary,
+    }
     return Snapshot.from_arrays(moved | values)
 
 
-def _duels(
-    project: Project, served: Run, pooled: Pooled, columns: np.ndarray | None, key: str
-) -> tuple[Duel | None, Duel | None]:
-    """On the newer rows, and on those in common. After a change of settings, only the first counts."""
-    old, new = served.artifacts[f"held_out/{key}"], project.store.get(f"held_out/{key}")
-    seed_set, rows = SeedSet.open(project, key), new.folder.read_frame(tables.ROWS)
-    split, scores, since, common = seed_set.split, rows["score"].to_numpy(), None, None
-    newer = split.days >= served.as_of
-    if columns is not None and (newer & split.labels).any():
-        profiles = in_columns(seed_set.snapshot(newer), columns, len(pooled.space.features))
-        model, theirs = Model.calibrated(served.seen_from(project), pooled, key), np.zeros(len(scores))
-        theirs[newer] = model.logits(pooled.space.encoder.encode(profiles))
-        since = Duel.of(split.pairs(newer), theirs, scores)
-    if HeldOutFacts.of(old) == HeldOutFacts.of(new):
-        theirs = old.folder.read_frame(tables.ROWS).set_index("row")["score"].reindex(rows["row"]).to_numpy()
-        common = Duel.of(split.pairs(~np.isnan(theirs)), theirs, scores)
-    return since, common
+def _compare_campaign(
+    project: Project, served: Run, pooled: Pooled, old_columns: np.ndarray | None, key: str
+) -> tuple[AucComparison | None, AucComparison | None]:
+    """Compare one campaign's models on the rows since the served run, and on the rows that both runs hold.
+
+    The first is None without `old_columns`, which has each of today's features' column in the old model. The second is
+    None after a change of settings.
+    """
+    old_held_out = served.artifacts[f"held_out/{key}"]
+    new_held_out = project.store.get(f"held_out/{key}")
+    seed_set = SeedSet.open(project, key)
+    split = seed_set.split
+    rows = new_held_out.folder.read_frame(tables.ROWS)
+    new_scores = rows["score"].to_numpy()
+
+    on_newer_rows = on_common_rows = None
+    is_newer = split.days >= served.as_of
+    if old_columns is not None and (is_newer & split.labels).any():
+        profiles = remap_columns(seed_set.snapshot(is_newer), old_columns, len(pooled.space.features))
+        old_model = Model.calibrated(served.seen_from(project), pooled, key)
+        old_scores = np.zeros(len(new_scores))
+        old_scores[is_newer] = old_model.logits(pooled.space.encoder.encode(profiles))
+        on_newer_rows = AucComparison.of(split.pairs(is_newer), old_scores, new_scores)
+    if HeldOutFacts.of(old_held_out) == HeldOutFacts.of(new_held_out):
+        old_rows = old_held_out.folder.read_frame(tables.ROWS).set_index("row")
+        old_scores = old_rows["score"].reindex(rows["row"]).to_numpy()
+        on_common_rows = AucComparison.of(split.pairs(~np.isnan(old_scores)), old_scores, new_scores)
+    return on_newer_rows, on_common_rows
 
 
-def judge_models(project: Project, found: dict[str, Artifact], served: Run) -> Verdict:
-    """Each changed campaign is judged alone, and all of them together."""
-    names = (name for name in found if name.startswith("held_out/") and name in served.artifacts)
-    keys = [name.partition("/")[2] for name in names if served.artifacts[name].id != found[name].id]
-    pooled, columns = Pooled(served.artifacts["pooled_fit"]), None
+def _describe(comparisons: dict[str, AucComparison]) -> str:
+    return some([f"{name}: {comparison}" for name, comparison in comparisons.items()])
+
+
+def judge_models(project: Project, artifacts: dict[str, Artifact], served: Run) -> Verdict:
+    """Compare the new results with the run in service: each changed campaign alone, and all of them together."""
+    changed_keys = [
+        name.removeprefix("held_out/")
+        for name, artifact in artifacts.items()
+        if name.startswith("held_out/")
+        and name in served.artifacts
+        and served.artifacts[name].id != artifact.id
+    ]
+    pooled = Pooled(served.artifacts["pooled_fit"])
+    old_columns = None
     # Another release may encode profiles otherwise than the old weights expect.
     if served.facts["versions"]["conv-assets"] == __version__:
-        known = pd.Index(pooled.artifact.folder.read_frame("features.parquet", ["feature"])["feature"])
-        columns = known.get_indexer((profiles := Profiles.open(project)).features["feature"])
-        if keys:
+        profiles = Profiles.open(project)
+        old_features = pd.Index(pooled.artifact.folder.read_frame("features.parquet", ["feature"])["feature"])
+        old_columns = old_features.get_indexer(profiles.features["feature"])
+        if changed_keys:
             profiles.hold()
-    results = list(project.engine.map_in_processes(partial(_duels, project, served, pooled, columns), keys))
-    duels: dict[str, Duel] = {}
-    for kind, rows in enumerate([f"rows since {day_date(served.as_of)}", "rows that both runs hold"]):
-        each = {
-            f"{key} on {rows}": duel for key, both in zip(keys, results, strict=True) if (duel := both[kind])
-        }
-        duels |= {f"all campaigns on {rows}": Duel.joined(list(each.values()))} if len(each) > 1 else {}
-        duels |= each
-    lost = clearly_lost(duels, project.settings.publishing.max_auc_drop)
-    shown = (
-        lost or {name: duel for name, duel in duels.items() if name.startswith("all campaigns on")} or duels
-    )
-    figures = some(
-        [
-            f"{name}: AUC {d.new:.3f} against {d.old:.3f} ({d.converters:,} converters)"
-            for name, d in shown.items()
-        ]
-    )
-    if lost:
+    compare = partial(_compare_campaign, project, served, pooled, old_columns)
+    results = dict(zip(changed_keys, project.engine.map_in_processes(compare, changed_keys), strict=True))
+
+    comparisons: dict[str, AucComparison] = {}
+    overall: dict[str, AucComparison] = {}
+    for position, rows in enumerate([f"rows since {day_date(served.as_of)}", "rows that both runs hold"]):
+        by_campaign = {f"{key} on {rows}": auc for key, pair in results.items() if (auc := pair[position])}
+        if len(by_campaign) > 1:
+            name = f"all campaigns on {rows}"
+            overall[name] = comparisons[name] = AucComparison.pooled(by_campaign.values())
+        comparisons |= by_campaign
+    if not comparisons:
+        return Verdict(True, "There are no rows to compare on.")
+    if drops := significant_drops(comparisons, project.settings.publishing.max_auc_drop):
         return Verdict(
-            False, f"The new models are clearly worse than those of run {served.number}: {figures}."
+            False, f"The new models are clearly worse than those of run {served.number}: {_describe(drops)}."
         )
-    return Verdict(
-        True, f"None is clearly worse: {figures}." if duels else "There are no rows to compare on."
-    )
+    return Verdict(True, f"None is clearly worse: {_describe(overall or comparisons)}.")

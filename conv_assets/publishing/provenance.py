@@ -1,4 +1,4 @@
-"""What a published run was made from: its input files, settings and versions."""
+"""Records what a published run was made from: its input files, settings and versions."""
 
 import json
 import platform
@@ -14,21 +14,24 @@ from conv_assets.project.tables.facts import FileFacts, TableFacts
 _LIBRARIES = ("dagster", "duckdb", "numba", "numpy", "pandas", "pyarrow", "scikit-learn", "scipy")
 
 
-def _table(project: Project, name: str) -> dict[str, Any]:
-    table, prefix = project.store.get(name), f"{name}_files"
+def _describe_table(project: Project, name: str) -> dict[str, Any]:
+    table = project.store.get(name)
+    prefix = f"{name}_files"
     store = refusals.listed_store(project) if name == refusals.NAME else project.store
     cleaned = (store.find(f"{prefix}/{child}") for child in (store.root / prefix).children())
-    files = sorted((each.file, each.read, each.digest) for each in map(FileFacts.of, filter(None, cleaned)))
+    files = sorted(
+        (facts.file, facts.read, facts.digest) for facts in map(FileFacts.of, filter(None, cleaned))
+    )
     described = [dict(zip(("name", "rows", "digest"), file, strict=True)) for file in files]
     return {"id": table.id, "rows": TableFacts.of(table).rows, "files": described}
 
 
 def provenance(project: Project) -> dict[str, Any]:
-    """Storage options and the logins inside URLs are left out."""
+    """Return a run's `inputs`, `settings` and `versions`. Storage options and the logins in URLs are left out."""
     settings = project.settings.model_dump_json(exclude={"storage": {"options"}})
     libraries = {name: version(name) for name in _LIBRARIES}
     return {
-        "inputs": {name: _table(project, name) for name in tables.SCHEMAS},
+        "inputs": {name: _describe_table(project, name) for name in tables.SCHEMAS},
         "settings": json.loads(URL_LOGIN.sub("", settings)),
         "versions": {"conv-assets": __version__, "python": platform.python_version(), **libraries},
     }

@@ -7,7 +7,7 @@ from conv_assets.project import Project
 from conv_assets.project.store import Artifact
 from conv_assets.publishing import feed
 from conv_assets.publishing.history import History
-from conv_assets.publishing.repair import mend
+from conv_assets.publishing.repair import repair_artifact
 
 
 def rolled_back_audiences(project: Project) -> Iterator[Artifact]:
@@ -15,5 +15,5 @@ def rolled_back_audiences(project: Project) -> Iterator[Artifact]:
     for run in History.read(project).runs:
         if run.rolled_back and feed.continues(project, run):
             for audience in run.audiences:
-                if "xandr" in AudienceFacts.of(audience).uploads and mend(project, audience):
+                if "xandr" in AudienceFacts.of(audience).uploads and repair_artifact(project, audience):
                     yield audience

@@ -1,9 +1,8 @@
-"""Writing a run's report again, where publishing has changed which lists go out with it."""
+"""Writes a run's report again, where publishing has changed which lists go out with it."""
 
 from dataclasses import replace
 from functools import partial
 
-from conv_assets.evaluation.measured import Evidence
 from conv_assets.project import Project
 from conv_assets.project.basics.progress import log
 from conv_assets.publishing.history import Run, amended
@@ -15,8 +14,7 @@ from conv_assets.report.outcomes import OUTCOMES
 
 def _can_report(project: Project, run: Run) -> bool:
     """Return whether the run holds all that a report is made from. One of format version 1 does not."""
-    evidence = [artifact for name, artifact in run.artifacts.items() if name.startswith("evidence/")]
-    is_complete = run.artifacts.keys() >= set(OUTCOMES) and all(map(Evidence.is_in, evidence))
+    is_complete = run.artifacts.keys() >= set(OUTCOMES)
     return is_complete and not damaged_models(project, run)
 
 

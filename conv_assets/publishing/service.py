@@ -1,7 +1,7 @@
-"""Changing what is in service: publishing, withdrawing those who have said no, and rolling back.
+"""Changes what is in service: publishes a run, withdraws those who have said no, or rolls back.
 
-Each of these holds the service lock, which is short, and reads the refusals anew from the input. Whoever
-publishes or rolls back holds the run lock too.
+Each of these holds the service lock, which is held only briefly, and reads the refusals anew from the input. Whoever
+publishes or rolls back holds the run lock too. All three end in `serve`.
 """
 
 from collections.abc import Collection, Iterator
@@ -26,6 +26,7 @@ from conv_assets.people import People
 from conv_assets.project import Project, Scope
 from conv_assets.project.basics.errors import InputError
 from conv_assets.project.basics.progress import log
+from conv_assets.project.plugins import skipping_broken_plugins
 from conv_assets.project.store import OUTPUT, Artifact, Folder
 from conv_assets.project.store.facts import RowFacts
 from conv_assets.project.tables.ends import logs_end
@@ -40,59 +41,59 @@ from conv_assets.publishing.history import TABLE, History, Run, amended, sweep
 from conv_assets.publishing.lock import SERVICE, Busy, exclusive, require_lock
 from conv_assets.publishing.privacy.missed_refusals import missed_refusals
 from conv_assets.publishing.privacy.opt_outs import screened
-from conv_assets.publishing.repair import beyond_repair, mend, without_damage
+from conv_assets.publishing.repair import repair_artifact, repair_outputs, without_damage
 from conv_assets.publishing.served_report import with_current_report
-from conv_assets.roster import Campaign, read_roster
+from conv_assets.roster import Roster, read_roster
 from conv_assets.stages import graph
 
-_OVERRIDE = "To publish all the same, do `conv-assets run --force`."
+_HOW_TO_FORCE = "To publish all the same, do `conv-assets run --force`."
 
 
-def _with_table(project: Project, run: Run) -> Run:
-    """The run with the one table of all its audiences, as they are now."""
-    wanted = overlap.content_fingerprint(run.audiences)
-    if TABLE in run.artifacts and run.artifacts[TABLE].id == wanted:
+def _with_audience_table(project: Project, run: Run) -> Run:
+    """Return the run with an `audiences.parquet` that matches its audiences as they are now."""
+    content = overlap.content_fingerprint(run.audiences)
+    if TABLE in run.artifacts and run.artifacts[TABLE].id == content:
         return run
 
     def write(folder: Folder) -> RowFacts:
-        ids: dict[str, Any] = {each.key: each.campaign_id for each in map(AudienceFacts.of, run.audiences)}
-        if None in ids.values():  # format version 1
-            ids = {
-                key: campaign.id for key, campaign in read_roster(run.seen_from(project)).campaigns.items()
-            }
-        return RowFacts(rows=write_audience_table(folder / OUTPUT, run.audiences, ids))
+        campaign_ids = {facts.key: facts.campaign_id for facts in map(AudienceFacts.of, run.audiences)}
+        return RowFacts(rows=write_audience_table(folder / OUTPUT, run.audiences, campaign_ids))
 
-    table = amended(project, Artifact(TABLE, wanted, project.store.root), write)
+    table = amended(project, Artifact(TABLE, content, project.store.root), write)
     return replace(run, artifacts={**run.artifacts, TABLE: table}, file=None)
 
 
-def _with_overlap(project: Project, run: Run, aside: Scope) -> Run:
-    """The run with the overlap of its audiences, as they are now. The working files go to the store of `aside`."""
+def _with_overlap(project: Project, run: Run, scratch: Scope) -> Run:
+    """Return the run with an overlap that matches its audiences. The store of `scratch` takes the working files."""
     counted = run.artifacts.get(graph.audience_overlap.name)
     if counted is None or overlap.is_up_to_date(counted, run.audiences):
         return run
-    counted = amended(project, counted, partial(overlap.recount, aside, counted, run.audiences))
+    counted = amended(project, counted, partial(overlap.recount, scratch, counted, run.audiences))
     return replace(run, artifacts={**run.artifacts, counted.name: counted}, file=None)
 
 
-def _kept(project: Project, history: History, run: Run) -> History:
-    """The history once this run is in service."""
+def _history_after(project: Project, history: History, run: Run) -> History:
+    """Return the history as it will be once this run is in service and the old runs are pruned."""
     return history.serve(run).pruned(project.settings.publishing.keep_runs, run.as_of)
 
 
 def serve(project: Project, history: History, run: Run, today: TodaysRefusals) -> Run:
-    """Put the run in service, without those who have said no. The caller holds the service lock.
+    """Put the run in service without those who have said no, and return it as it is served.
 
-    Nothing is shown until the files are written aside. After a kill beyond that, the next run finishes.
+    The caller holds the service lock. The files are staged first, then the history is committed, and then the output
+    folder is switched. If the process is killed after the commit, the next run finishes the work.
     """
     require_lock(project)
     refusal_ledger.LEDGER.write(project, today.ledger)
-    run = _with_table(project, _with_overlap(project, screened(project, run, today.scope), today.scope))
-    wanted = _kept(project, history, run)
+    run = screened(project, run, today.scope)
+    run = _with_overlap(project, run, today.scope)
+    run = _with_audience_table(project, run)
+    new_history = _history_after(project, history, run)
     with delivering(project.output, run, project.engine.local):
         require_lock(project)
-        if wanted != History.read(project) or not all(each.file for each in wanted.runs):
-            wanted.write(project)
+        is_saved = new_history == History.read(project) and all(kept.file for kept in new_history.runs)
+        if not is_saved:
+            new_history.write(project)
     record_service(project, history.serve(run), today.opt_out_digests)
     return run
 
@@ -103,37 +104,69 @@ def _holdout_population(project: Project) -> Iterator[pd.Series]:
         yield from known_users(Profiles.open(project), project.store.get("users"), People.open(project))
 
 
+def _objections(candidate: Candidate, history: History) -> dict[str, str]:
+    """Return, by the name of the guard, why the candidate should not be published without `force`."""
+    objections = {name: verdict.message for name, verdict in candidate.verdicts.items() if not verdict.passed}
+    same_results = [run for run in history.runs if run.rolled_back and run.ids == candidate.ids]
+    if candidate.is_new and same_results:
+        objections["rolled_back"] = (
+            f"These are the results of run {same_results[-1].number}, which was rolled back."
+        )
+    return objections
+
+
+def _update_ledgers(project: Project, history: History, run: Run, roster: Roster) -> None:
+    """Record the converters, sides and outcomes that the run has seen, since they may later leave the input."""
+    converters.remember_converters(project, run.number)
+    remember_sides(project, run.as_of, _holdout_population(project))
+    kept_runs = _history_after(project, history, run).runs
+    final_day = min(logs_end(project), *(kept.as_of for kept in kept_runs))
+    record_outcomes(project, run.number, final_day, [campaign.id for campaign in roster.campaigns.values()])
+
+
 def put_in_service(project: Project, candidate: Candidate, force: bool = False) -> dict[str, Any]:
-    """Publish a reviewed candidate, or raise `Blocked`. Returns the facts to show."""
+    """Publish a reviewed candidate.
+
+    Returns:
+        The facts to show: the `run`'s number, whether it `is_new`, its `as_of` day, the keys of the campaigns whose
+        lists were `withheld`, and the numbers of `audiences` and `files`.
+
+    Raises:
+        Blocked: A guard has failed and `force` is not set, or a result is damaged. If a guard has failed, today's
+            opt-outs are still withdrawn from the run in service.
+    """
     candidate = candidate.withholding_leaks(project, force)
-    faults = {name: verdict.message for name, verdict in candidate.verdicts.items() if not verdict.passed}
-    is_new = candidate.is_new
-    again = [run for run in History.read(project).runs if run.rolled_back and run.ids == candidate.ids]
-    if is_new and again:
-        faults["rolled_back"] = f"These are the results of run {again[-1].number}, which was rolled back."
-    if faults and not force:
+    objections = _objections(candidate, History.read(project))
+    if objections and not force:
         withdraw_opt_outs(project)
-        raise Blocked(" ".join([*faults.values(), _OVERRIDE]))
+        raise Blocked(" ".join([*objections.values(), _HOW_TO_FORCE]))
     with exclusive(project, SERVICE), read_today(project) as today:
         today.require(*today.faults)
         history = History.read(project)
-        if is_new or history.in_service is None:
+        if candidate.is_new or history.in_service is None:
             number = max((run.number for run in history.runs), default=0) + 1
-            run = candidate.as_run(project, number, list(faults))
+            run = candidate.as_run(project, number, overridden=list(objections))
         else:
             run = candidate.renewing(history.in_service)
-        if lost := beyond_repair(project, run):
+        if lost := repair_outputs(project, run):
             raise Blocked(f"{some(lost)}: damaged in the store. `conv-assets run` builds that again.")
-        converters.remember_converters(project, run.number)
-        remember_sides(project, run.as_of, _holdout_population(project))
-        history, roster = history if candidate.served else History(), read_roster(project)
-        sure_day = min(logs_end(project), *(each.as_of for each in _kept(project, history, run).runs))
-        record_outcomes(project, run.number, sure_day, [each.id for each in roster.campaigns.values()])
-        run = _with_overlap(project, trim_carried_lists(project, run, today.scope), today.scope)
-        run = serve(project, history, with_current_report(project, run), today)
+        if candidate.served is None:  # This is the first run, or its input has replaced an example's.
+            history = History()
+        roster = read_roster(project)
+        _update_ledgers(project, history, run, roster)
+        run = trim_carried_lists(project, run, today.scope)
+        run = _with_overlap(project, run, today.scope)
+        run = with_current_report(project, run)
+        run = serve(project, history, run, today)
         sweep(project, [campaign.key for campaign in roster.active])
-    counts = {"audiences": len(run.audiences), "files": sum(map(len, run.checksums.values()))}
-    return {"run": run.number, "is_new": is_new, "as_of": run.as_of, "withheld": run.withheld_keys, **counts}
+    return {
+        "run": run.number,
+        "is_new": candidate.is_new,
+        "as_of": run.as_of,
+        "withheld": run.withheld_keys,
+        "audiences": len(run.audiences),
+        "files": sum(map(len, run.checksums.values())),
+    }
 
 
 def publish(
@@ -142,33 +175,47 @@ def publish(
     scheduled_for: date | None = None,
     force: bool = False,
 ) -> dict[str, Any]:
-    """Put the stored results in service, or raise `Blocked`. Only the keys in `backfill` may change."""
+    """Review the stored results and publish them. See `Candidate.review` and `put_in_service`."""
     return put_in_service(project, Candidate.review(project, backfill, scheduled_for), force)
 
 
 def withdraw_opt_outs(project: Project, verify: bool = False) -> dict[str, Any]:
-    """Record who has said no, take them out of the audiences in service, and mend the output folder.
+    """Record who has said no, take them out of the audiences in service, and repair the output folder.
 
-    It waits for no run. If a table cannot be read, the others still count, and the returned facts have the `faults`.
-    With `verify`, those include the `missed_refusals`. A run leaves that to its guard on the input.
+    It does not wait for a run that is under way. If one table cannot be read or a plug-in is broken, the other
+    tables still count.
+
+    Args:
+        project: The project whose output to amend.
+        verify: Whether to look for `missed_refusals` too. A run leaves that to its guard on the input.
+
+    Returns:
+        The facts to show: if a `run` is in service, its number and how many members have been `withdrawn` from it;
+        and, if there are any, the `faults` as one text.
     """
-    with exclusive(project, SERVICE), read_today(project) as today:
-        history, facts = History.read(project), dict[str, Any]()
+    facts: dict[str, Any] = {}
+    with (
+        skipping_broken_plugins() as plugin_faults,
+        exclusive(project, SERVICE),
+        read_today(project) as today,
+    ):
+        history = History.read(project)
         faults = list(map(str, today.faults.values()))
         if history.in_service is None:
             refusal_ledger.LEDGER.write(project, today.ledger)
         else:
             run = serve(project, history, without_damage(project, history.in_service), today)
-            facts = {
-                "run": run.number,
-                "withdrawn": sum(AudienceFacts.of(each).withdrawn for each in run.audiences),
-            }
+            facts["run"] = run.number
+            facts["withdrawn"] = sum(AudienceFacts.of(audience).withdrawn for audience in run.audiences)
             if verify:
                 faults += missed_refusals(today, run)
-            # A run that is under way may be reading the files that were replaced. It clears them away itself.
+            # A run that is under way may be reading the files that were replaced. It deletes them itself.
             with suppress(Busy), exclusive(project, wait=False):
                 sweep(project)
-    return facts | ({"faults": " ".join(dict.fromkeys(faults))} if faults else {})
+    faults += plugin_faults
+    if faults:
+        facts["faults"] = " ".join(dict.fromkeys(faults))
+    return facts
 
 
 def opt_in(project: Project, user_ids: Collection[str]) -> int:
@@ -177,40 +224,49 @@ def opt_in(project: Project, user_ids: Collection[str]) -> int:
         return take_back(project, user_ids)
 
 
-def _kept_run(project: Project, history: History, number: int | None) -> Run:
-    """The run to roll back to, if it is fit to serve."""
+def _rollback_target(project: Project, history: History, number: int | None) -> Run:
+    """Return the run to roll back to, repaired, or raise an `InputError` if it is not fit to serve."""
     if (served := history.in_service) is None:
         raise InputError(f"Nothing has been published from {project.store.root.url()}.")
     if number is None:
-        wanted = [run for run in history.runs if run.number < served.number and not run.rolled_back]
+        matching = [run for run in history.runs if run.number < served.number and not run.rolled_back]
     else:
-        wanted = [run for run in history.runs if run.number == number]
-    if not wanted:
+        matching = [run for run in history.runs if run.number == number]
+    if not matching:
         sought = f"before run {served.number}" if number is None else f"numbered {number}"
         raise InputError(f"No run {sought} is kept. `conv-assets rollback --list` shows those that are.")
-    run = wanted[-1]
-    blocked = run.facts["settings"]["features"]["blocked_terms"]
-    if terms := sorted(set(project.settings.features.blocked_terms).difference(blocked)):
+    run = matching[-1]
+    blocked_then = run.facts["settings"]["features"]["blocked_terms"]
+    if terms := sorted(set(project.settings.features.blocked_terms).difference(blocked_then)):
         raise InputError(
             f"Run {run.number} was trained before features.blocked_terms had {some(terms)}, so it may use "
             "them. To serve it all the same, take them out of that setting first."
         )
-    if lost := [name for name in beyond_repair(project, run) if name != TABLE]:
+    if lost := [name for name in repair_outputs(project, run) if name != TABLE]:
         raise InputError(f"Run {run.number} cannot be served, since {some(lost)} is damaged in the store.")
     return without_damage(project, run)
 
 
 def roll_back(project: Project, number: int | None = None) -> Run:
-    """Serve a kept run, by default the one before that in service, less ended campaigns and all who have said no."""
+    """Serve a kept run again, and return it.
+
+    Campaigns that have ended since, and all users who have said no, are left out of it.
+
+    Args:
+        project: The project whose output to change.
+        number: The run's number. The default is the last run before the one in service that was not rolled back.
+    """
     with exclusive(project, SERVICE):
         history = History.read(project)
-        run = _kept_run(project, history, number)
+        run = _rollback_target(project, history, number)
         with read_today(project) as today:
             today.require("opt_outs")
             for fault in today.faults.values():
                 log.warning("%s The table as it was last read counts instead.", fault)
-            run = _with_overlap(project, without_ended_campaigns(project, history, run), today.scope)
-            run = serve(project, history, with_current_report(project, run), today)
+            run = without_ended_campaigns(project, history, run)
+            run = _with_overlap(project, run, today.scope)
+            run = with_current_report(project, run)
+            run = serve(project, history, run, today)
         converters.forget_converters(project, after_run=run.number)
         forget_outcomes(project, after_run=run.number)
         sweep(project)
@@ -218,17 +274,8 @@ def roll_back(project: Project, number: int | None = None) -> Run:
 
 
 def previous_audience(project: Project, key: str, before_day: int) -> Artifact | None:
-    """The campaign's audience as published for the latest as-of day before this one, unless it is lost."""
+    """Return the campaign's audience as published for the latest as-of day before this one, unless it is lost."""
     history = History.read(project)
     run = history.before(before_day)
     audience = history.as_first_published(run, key) if run and feed.continues(project, run) else None
-    return audience if audience and mend(project, audience) else None
-
-
-def build_next_audiences(project: Project, campaigns: list[Campaign]) -> list[Artifact]:
-    """The campaigns' audiences, as successors to those that have been published."""
-    runs = [run for run in History.read(project).runs if run.rolled_back and feed.continues(project, run)]
-    uploaded = (each for run in runs for each in run.audiences if "xandr" in AudienceFacts.of(each).uploads)
-    return graph.audience(
-        project, campaigns, partial(previous_audience, project), filter(partial(mend, project), uploaded)
-    )
+    return audience if audience and repair_artifact(project, audience) else None

@@ -23,4 +23,4 @@ def experiments(
     campaign_roster: Roster,
 ) -> Artifact:
     """One row per user who converted in a randomised experiment. Empty unless a campaign ranks by uplift."""
-    return build_experiments(scope, campaign_roster)
+    return build_experiments(scope, ad_events, people, opt_outs, campaign_roster)

@@ -20,4 +20,4 @@ def uplift_model(
     campaign_roster: Roster,
 ) -> Artifact:
     """How much the ad changes each user's chance of converting. Empty unless a campaign ranks by uplift."""
-    return build_uplift_model(scope, campaign_roster)
+    return build_uplift_model(scope, experiments, evaluation, user_profiles, campaign_roster)

@@ -9,13 +9,21 @@ from conv_assets.project.store import Artifact, Folder
 
 
 def test_members_and_control_groups_of_all_campaigns_are_one_table(tmp_path):
+    ids = {"boots": "Boots & more", "tents": "tents", "empty": "empty"}
+
     def audience(key, *groups):
         frames = (pd.DataFrame({"user_id": pd.Series(ids, dtype="str"), "score": 0.5}) for ids in groups)
         lists, folder = dict(zip(GROUPS.values(), frames, strict=False)), Folder.at(str(tmp_path / key))
         lists["rows.parquet"]["rank"] = lists["rows.parquet"].index + 1
         write_lists(folder, f"audience/{key}", lists)
         facts = {"key": key, "as_of": 20_000, "model": "local", "eligible": 9, "last_week": None}
-        facts |= {"left_out": {}, "uploads": {}, "skipped": {}, **describe_lists(lists)}
+        facts |= {
+            "campaign_id": ids[key],
+            "left_out": {},
+            "uploads": {},
+            "skipped": {},
+            **describe_lists(lists),
+        }
         return Artifact(f"audience/{key}", key, folder, meta=facts)
 
     audiences = [
@@ -23,7 +31,6 @@ def test_members_and_control_groups_of_all_campaigns_are_one_table(tmp_path):
         audience("empty", []),
         audience("boots", ["b", "a"], ["c"], ["d"]),
     ]
-    ids = {"boots": "Boots & more", "tents": "tents", "empty": "empty"}
     assert write_audience_table(Folder.at(str(tmp_path)), audiences, ids) == 5
     table, day = pq.read_table(tmp_path / "audiences.parquet"), date(2024, 10, 4)
     assert table.column_names == ["as_of", "campaign_id", "user_id", "score", "rank", "group"]

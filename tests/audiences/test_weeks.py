@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from conv_assets.audiences.facts import Group
+from conv_assets.audiences.facts import GroupOutcome
 from conv_assets.audiences.last_week import rate_ratio
 from conv_assets.audiences.selection.population import Shard
 from conv_assets.project.basics.days import day_date
@@ -92,7 +92,7 @@ def test_profiles_of_another_day_are_refused(desk):
 
 
 def test_rate_ratio_matches_the_closed_forms():
-    none, ten = Group(users=100, converters=0), Group(users=200, converters=10)
+    none, ten = GroupOutcome(users=100, converters=0), GroupOutcome(users=200, converters=10)
     assert rate_ratio(none, none) is None
     edge = 0.025 ** (1 / 10)
     assert dict(rate_ratio(ten, none)) == {
@@ -100,4 +100,4 @@ def test_rate_ratio_matches_the_closed_forms():
         "low": pytest.approx(edge / (1 - edge) / 2),
         "high": None,
     }
-    assert rate_ratio(Group(users=50, converters=5), ten).ratio == pytest.approx(2)
+    assert rate_ratio(GroupOutcome(users=50, converters=5), ten).ratio == pytest.approx(2)

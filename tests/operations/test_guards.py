@@ -14,7 +14,7 @@ from conv_assets.project import Project, tables
 from conv_assets.project.basics.days import day_number
 from conv_assets.project.basics.errors import InputError
 from conv_assets.publishing import Blocked, Candidate, History, feed, publish, roll_back
-from conv_assets.publishing.comparison import Duel, clearly_lost, in_columns
+from conv_assets.publishing.comparison import AucComparison, remap_columns, significant_drops
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.training.pooled import Pooled
 from conv_assets.training.scoring import Model
@@ -116,7 +116,7 @@ def test_the_old_model_scores_new_rows_as_it_would_have_itself(ready, first_week
     pooled, examples = Pooled.open(old), seed_set.examples()
     rows = (examples["day"] == MONDAY - 7).to_numpy()
     columns = pd.Index(pooled.space.features["feature"]).get_indexer(Profiles.open(ready).features["feature"])
-    mapped = in_columns(seed_set.snapshot().take(rows), columns, len(pooled.space.features))
+    mapped = remap_columns(seed_set.snapshot().take(rows), columns, len(pooled.space.features))
     own = Profiles.open(old).at(examples["user_id"][rows].to_numpy(), MONDAY - 7)
     model = Model.calibrated(old, pooled, KEY)
     assert rows.sum() > 10
@@ -129,7 +129,7 @@ def test_features_are_matched_to_the_old_columns(published):
     snapshot = SeedSet.open(published, KEY).snapshot().take(slice(50))
     width = snapshot.counts.shape[1]
     columns = np.random.default_rng(0).permutation(width) - 100
-    moved = in_columns(snapshot, np.maximum(columns, -1), width - 100)
+    moved = remap_columns(snapshot, np.maximum(columns, -1), width - 100)
     source = np.argsort(columns)[100:]
     assert np.array_equal(moved.counts.toarray(), snapshot.counts.toarray()[:, source])
     for each in (snapshot, moved):
@@ -143,20 +143,23 @@ def views(random, converters, old, new):
     return labels, *(strength * labels + random.normal(size=len(labels)) for strength in (old, new))
 
 
-def duel(labels, old, new):
-    return Duel.of(Pairs(labels, np.zeros(len(labels))), old, new)
+def comparison(labels, old, new):
+    return AucComparison.of(Pairs(labels, np.zeros(len(labels))), old, new)
 
 
 def test_chance_does_not_block_a_thousand_campaigns_and_one_real_loss_does():
     random = np.random.default_rng(0)
-    duels = {str(k): duel(*views(random, random.integers(10, 80), 1, 1)) for k in range(1000)}
-    assert sum(each.old - each.new > 0.05 for each in duels.values()) > 100
-    errors = [(each.old - each.new) / each.variance**0.5 for each in duels.values()]
+    comparisons = {str(k): comparison(*views(random, random.integers(10, 80), 1, 1)) for k in range(1000)}
+    assert sum(each.old - each.new > 0.05 for each in comparisons.values()) > 100
+    errors = [(each.old - each.new) / each.variance**0.5 for each in comparisons.values()]
     assert np.std(errors) == pytest.approx(1, abs=0.1)
     labels, *scores = views(random, 150, 1, 0)
-    duels["broken"], aucs = duel(labels, *scores), [roc_auc_score(labels, each) for each in scores]
-    assert [duels["broken"].old, duels["broken"].new] == pytest.approx(aucs)
-    assert list(clearly_lost(duels, 0.02)) == ["broken"]
+    comparisons["broken"], aucs = (
+        comparison(labels, *scores),
+        [roc_auc_score(labels, each) for each in scores],
+    )
+    assert [comparisons["broken"].old, comparisons["broken"].new] == pytest.approx(aucs)
+    assert list(significant_drops(comparisons, 0.02)) == ["broken"]
 
 
 def test_an_error_in_the_input_blocks_even_the_first_run(ready):

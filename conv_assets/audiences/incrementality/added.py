@@ -1,4 +1,4 @@
-"""The rows of `incrementality.csv`: what each campaign added, and what all added together.
+"""Computes the rows of `incrementality.csv`: what each campaign added, and what all added together.
 
 A campaign is compared with its own control group, or else with the holdout. The total is compared with the holdout, on
 all conversions. Without one it is the sum of the campaigns that have a control group. Campaigns' conversions of one
@@ -14,7 +14,13 @@ import pandas as pd
 
 from conv_assets.audiences.incrementality.figures import ESTIMATES, WEEK, Figures
 from conv_assets.audiences.incrementality.record import AUDIENCE, CONTROL, HOLDOUT, Record
-from conv_assets.audiences.incrementality.trials import Trial, as_conversions, earliest, entries, positions
+from conv_assets.audiences.incrementality.trials import (
+    Trial,
+    conversion_records,
+    first_entries,
+    merge_entries,
+    positions,
+)
 from conv_assets.audiences.incrementality.verdicts import NO_CONTROL, ONLY_AFTER_ADS, summary
 
 COLUMNS = [
@@ -27,125 +33,168 @@ Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class _Campaign:
-    """All that is needed of its ledger, which is far larger."""
+class _CampaignSummary:
+    """All that is needed of one campaign's ledger, which is far larger.
+
+    Attributes:
+        first: The as-of day of its first list.
+        end: Its conversions count until its last list has had its horizon. Later days would add only noise.
+        horizon_days: The longest horizon of its lists.
+        members: The digests of everyone whom it has listed, in ascending order.
+        trial: The experiment with its own control group, if it has one.
+        holdout_entries: The `ENTRY` records with which its lists put users into the holdout's experiment.
+        conversions: Its `CONVERSION` records.
+    """
 
     first: int
     end: int
-    """Its conversions count until its last list has had its horizon. Later days would add only noise."""
     horizon_days: int
     members: np.ndarray
-    own: Trial | None
+    trial: Trial | None
     holdout_entries: np.ndarray
     conversions: np.ndarray
 
     @staticmethod
-    def read(record: Record, campaign_id: str, conversions: np.ndarray, end: int) -> "_Campaign":
-        rows, lists = record.assignments(campaign_id), record.lists_of(campaign_id)
-        users, days, horizons = (
-            rows["user"].to_numpy(),
-            lists["as_of"].to_numpy(),
-            lists["horizon_days"].to_numpy(),
-        )
-        end = min(end, (days + horizons.clip(WEEK)).max())
-        return _Campaign(
-            first=days.min(),
+    def read(record: Record, campaign_id: str, conversions: np.ndarray, end: int) -> "_CampaignSummary":
+        assignments = record.assignments(campaign_id)
+        lists = record.lists_of(campaign_id)
+        as_of_days, horizons = lists["as_of"].to_numpy(), lists["horizon_days"].to_numpy()
+        end = min(end, (as_of_days + horizons.clip(WEEK)).max())
+        return _CampaignSummary(
+            first=as_of_days.min(),
             end=end,
             horizon_days=horizons.max(),
-            members=np.unique(users[(rows["group"] == AUDIENCE).to_numpy()]),
-            own=Trial.of(entries(rows, users, CONTROL), record.control_shares[campaign_id], end),
-            holdout_entries=entries(rows, users, HOLDOUT),
+            members=np.unique(assignments["user"].to_numpy()[(assignments["group"] == AUDIENCE).to_numpy()]),
+            trial=Trial.of(first_entries(assignments, CONTROL), record.control_shares[campaign_id], end),
+            holdout_entries=first_entries(assignments, HOLDOUT),
             conversions=conversions,
         )
 
-    def row(self, holdout: Trial | None, listed: np.ndarray) -> Row | None:
-        """`listed` ascends, and holds each user once for each campaign that has listed them."""
-        if self.own:
-            control = self.own.users[self.own.held]
-            audiences = np.searchsorted(listed, control, "right") - np.searchsorted(listed, control)
-            elsewhere = audiences > (positions(control, self.members) >= 0)
-            row = Figures(CONTROL, self.horizon_days, self.own.users).add(self.own, self.conversions).row()
-            return row and row | {"control_in_other_audiences": elsewhere.mean()}
+    def row(self, holdout: Trial | None, all_members: np.ndarray) -> Row | None:
+        """Compare the campaign with its control group, or else with the holdout. Return None if it has neither.
+
+        `all_members` is sorted, and holds each user once for each campaign that has listed them.
+        """
+        if self.trial:
+            row = (
+                Figures(CONTROL, self.horizon_days, self.trial.users).add(self.trial, self.conversions).row()
+            )
+            if row is None:
+                return None
+            control = self.trial.users[self.trial.held]
+            memberships = np.searchsorted(all_members, control, "right") - np.searchsorted(
+                all_members, control
+            )
+            in_this_audience = (positions(control, self.members) >= 0).astype(int)
+            return row | {"control_in_other_audiences": (memberships > in_this_audience).mean()}
         if holdout is None:
             return None
         # Other campaigns' ads may change whom this one lists, so all of the holdout's users are compared.
-        entered, scores = self.holdout_entries, np.zeros(len(holdout.users))
-        places = positions(entered["user"], holdout.users)
-        at_once = (places >= 0) & (entered["day"] == holdout.first[places])
-        scores[places[at_once]] = entered["score"][at_once]
+        entries = self.holdout_entries
+        user_positions = positions(entries["user"], holdout.users)
+        listed_on_entry = (user_positions >= 0) & (entries["day"] == holdout.first[user_positions])
+        scores = np.zeros(len(holdout.users))
+        scores[user_positions[listed_on_entry]] = entries["score"][listed_on_entry]
         trial = replace(holdout, scores=scores).within(self.first, self.end)
         return Figures(HOLDOUT, self.horizon_days, trial.users).add(trial, self.conversions).row()
 
 
-def _orders(conversions: np.ndarray, rank: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A number for each conversion's order, and for each order the position of its conversion of the lowest rank."""
-    order = np.lexsort([rank, conversions["instant"], conversions["user"]])
-    is_new, numbers = np.ones(len(order), bool), np.zeros(len(order), int)
-    is_new[1:] = (np.diff(conversions["user"][order]) != 0) | (np.diff(conversions["instant"][order]) != 0)
-    numbers[order] = is_new.cumsum() - 1
-    return numbers, order[is_new]
+def _group_into_orders(conversions: np.ndarray, rank: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each conversion's order number, and for each order the position of its conversion of lowest `rank`."""
+    by_order = np.lexsort([rank, conversions["instant"], conversions["user"]])
+    is_new = np.ones(len(by_order), bool)
+    order_numbers = np.zeros(len(by_order), int)
+    is_new[1:] = (np.diff(conversions["user"][by_order]) != 0) | (
+        np.diff(conversions["instant"][by_order]) != 0
+    )
+    order_numbers[by_order] = is_new.cumsum() - 1
+    return order_numbers, by_order[is_new]
 
 
-def _against_holdout(holdout: Trial, campaigns: Collection[_Campaign], horizon_days: int) -> Row | None:
-    """An order is worth the most that any campaign says."""
-    conversions = np.concatenate([each.conversions[each.conversions["day"] < each.end] for each in campaigns])
-    _, dearest = _orders(conversions, -conversions["value"])
-    return Figures(HOLDOUT, horizon_days, holdout.users).add(holdout, conversions[dearest]).row()
+def _total_against_holdout(
+    holdout: Trial, campaigns: Collection[_CampaignSummary], horizon_days: int
+) -> Row | None:
+    """Compare all conversions with the holdout. An order has the highest value that any campaign gives it."""
+    conversions = np.concatenate(
+        [campaign.conversions[campaign.conversions["day"] < campaign.end] for campaign in campaigns]
+    )
+    _, most_valuable = _group_into_orders(conversions, -conversions["value"])
+    return Figures(HOLDOUT, horizon_days, holdout.users).add(holdout, conversions[most_valuable]).row()
 
 
-def _summed(campaigns: Collection[_Campaign], horizon_days: int) -> Row | None:
-    """An order goes to the campaigns whose experiment had the user first, in equal shares.
+def _total_of_control_groups(campaigns: Collection[_CampaignSummary], horizon_days: int) -> Row | None:
+    """Sum the effects of the campaigns that have a control group.
 
-    Whom a later campaign lists may be the result of an earlier one's ads, and so must not bear on the earlier's credit.
+    An order is credited to the campaigns whose experiment had the user first, in equal shares. Whom a later campaign
+    lists may be the result of an earlier one's ads, and so must not bear on the earlier one's credit.
     """
-    if not (trials := [(each.own, *each.own.counted(each.conversions)) for each in campaigns if each.own]):
+    trials, counted, entry_days = [], [], []
+    for campaign in campaigns:
+        if campaign.trial:
+            conversions, user_positions = campaign.trial.counted(campaign.conversions)
+            trials.append(campaign.trial)
+            counted.append(conversions)
+            entry_days.append(campaign.trial.first[user_positions])
+    if not trials:
         return None
-    claims = np.concatenate([counted for _, counted, _ in trials])
-    entered = np.concatenate([trial.first[places] for trial, _, places in trials])
-    numbers, first = _orders(claims, entered)
-    wins = entered == entered[first][numbers]
-    for field in ("count", "value"):
-        claims[field] *= wins / np.bincount(numbers, wins)[numbers]
-    figures = Figures(CONTROL, horizon_days, np.unique(np.concatenate([trial.users for trial, *_ in trials])))
-    credited = np.split(claims, np.cumsum([len(counted) for _, counted, _ in trials[:-1]], dtype=int))
-    for (trial, *_), own in zip(trials, credited, strict=True):
-        figures.add(trial, own)
+    claims, entry_day = np.concatenate(counted), np.concatenate(entry_days)
+    order_numbers, earliest_claims = _group_into_orders(claims, entry_day)
+    is_earliest = entry_day == entry_day[earliest_claims][order_numbers]
+    credit = np.where(is_earliest, 1 / np.bincount(order_numbers, is_earliest)[order_numbers], 0)
+    claims["count"] *= credit
+    claims["value"] *= credit
+
+    figures = Figures(CONTROL, horizon_days, np.unique(np.concatenate([trial.users for trial in trials])))
+    by_trial = np.split(claims, np.cumsum(list(map(len, counted[:-1])), dtype=int))
+    for trial, credited in zip(trials, by_trial, strict=True):
+        figures.add(trial, credited)
     return figures.row()
 
 
 def _rows(record: Record, conversions: pd.DataFrame, end: int, only_after_ads: Collection[str]) -> list[Row]:
-    counted, places = as_conversions(conversions), conversions.groupby("campaign_id").indices
-    campaigns = {
-        id_: _Campaign.read(record, id_, counted[places.get(id_, [])], end) for id_ in record.campaign_ids
+    records = conversion_records(conversions)
+    rows_of = conversions.groupby("campaign_id").indices
+    by_id = {
+        campaign_id: _CampaignSummary.read(record, campaign_id, records[rows_of.get(campaign_id, [])], end)
+        for campaign_id in record.campaign_ids
     }
-    listed = np.sort(np.concatenate([each.members for each in campaigns.values()]))
-    entered = earliest(np.concatenate([each.holdout_entries for each in campaigns.values()]))
-    holdout = Trial.of(entered, record.holdout_shares, max(each.end for each in campaigns.values()))
-    sound = {id_: each for id_, each in campaigns.items() if id_ not in only_after_ads}
-    horizon_days = max(each.horizon_days for each in campaigns.values())
+    campaigns = by_id.values()
+    all_members = np.sort(np.concatenate([campaign.members for campaign in campaigns]))
+    entries = merge_entries(np.concatenate([campaign.holdout_entries for campaign in campaigns]))
+    holdout = Trial.of(entries, record.holdout_shares, max(campaign.end for campaign in campaigns))
+    horizon_days = max(campaign.horizon_days for campaign in campaigns)
 
-    def row(campaign_id: str | None) -> Row | None:
-        if not sound or campaign_id in only_after_ads:
-            return {"verdict": ONLY_AFTER_ADS}
-        if campaign_id is not None:
-            return sound[campaign_id].row(holdout, listed)
-        if holdout:
-            return _against_holdout(holdout, sound.values(), horizon_days)
-        return _summed(sound.values(), horizon_days)
-
-    return [
-        {"scope": "total" if id_ is None else "campaign", "campaign_id": id_}
-        | (row(id_) or {"verdict": NO_CONTROL})
-        for id_ in (None, *campaigns)
-    ]
+    measurable = [campaign for campaign_id, campaign in by_id.items() if campaign_id not in only_after_ads]
+    total: Row | None
+    if not measurable:
+        total = {"verdict": ONLY_AFTER_ADS}
+    elif holdout:
+        total = _total_against_holdout(holdout, measurable, horizon_days)
+    else:
+        total = _total_of_control_groups(measurable, horizon_days)
+    no_control: Row = {"verdict": NO_CONTROL}
+    rows: list[Row] = [{"scope": "total", "campaign_id": None, **(total or no_control)}]
+    for campaign_id, campaign in by_id.items():
+        cells = (
+            {"verdict": ONLY_AFTER_ADS}
+            if campaign_id in only_after_ads
+            else campaign.row(holdout, all_members)
+        )
+        rows.append({"scope": "campaign", "campaign_id": campaign_id, **(cells or no_control)})
+    return rows
 
 
 def added_table(
     record: Record, conversions: pd.DataFrame, end: int, only_after_ads: Collection[str] = ()
 ) -> pd.DataFrame:
-    """The total and then each campaign, on the `conversions` before the day `end`. No row without any list.
+    """Return `incrementality.csv`: the total, and then each campaign. It has no rows if no list has been served.
 
-    The campaigns whose conversions are logged `only_after_ads` get no figures, and add nothing to the total.
+    Args:
+        record: Who was assigned to which group.
+        conversions: The result of `read_conversions`.
+        end: The first day whose conversions do not count.
+        only_after_ads: The ids of the campaigns whose conversions are logged only after an ad. They get no figures, and
+            add nothing to the total.
     """
     rows = _rows(record, conversions, end, only_after_ads) if len(record.lists) else []
     return pd.DataFrame([row | {"summary": summary(row)} for row in rows], columns=COLUMNS)

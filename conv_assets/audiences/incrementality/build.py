@@ -1,4 +1,4 @@
-"""The `incrementality` asset: `incrementality.csv` and `promised.csv`."""
+"""Builds the `incrementality` asset: `incrementality.csv` and `promised.csv`."""
 
 import pandas as pd
 
@@ -17,7 +17,7 @@ _PROMISED = "promised.parquet"
 
 
 class IncrementalityFacts(Facts):
-    """Of the total."""
+    """The headline figures, which are those of the row for all campaigns together."""
 
     rows: int = 0
     summary: str = "No audience has been in service for a day yet."
@@ -32,14 +32,15 @@ def _write(folder: Folder, stored: str, published: str, rows: pd.DataFrame) -> N
 
 
 def build_incrementality(scope: StageScope, roster: Roster) -> Artifact:
-    """One row per campaign, and one for all: the conversions and revenue that the ads have added since the start."""
-    record, as_of = Record.open(scope), roster.as_of
+    """Return the tables of what the ads have added, and of what each audience promised and delivered."""
+    record = Record.open(scope)
 
     def write(folder: Folder) -> IncrementalityFacts:
-        end = min(as_of, logs_end(scope))
-        conversions = read_conversions(scope, since := record.first_day or end)
-        unsound = logged_only_after_ads(scope, since) if record.is_randomised else ()
-        added = added_table(record, conversions, end, unsound)
+        end = min(roster.as_of, logs_end(scope))
+        since = record.first_day or end
+        conversions = read_conversions(scope, since)
+        only_after_ads = logged_only_after_ads(scope, since) if record.is_randomised else ()
+        added = added_table(record, conversions, end, only_after_ads)
         _write(folder, tables.ROWS, "incrementality.csv", added)
         _write(folder, _PROMISED, "promised.csv", promised_table(record, conversions, end))
         total = added.iloc[0].dropna().to_dict() if len(added) else {}
@@ -49,10 +50,10 @@ def build_incrementality(scope: StageScope, roster: Roster) -> Artifact:
 
 
 def read_added(scope: Scope) -> pd.DataFrame:
-    """The rows of `incrementality.csv`: the total, and then each campaign that has had an audience."""
+    """Return the rows of `incrementality.csv`: the total, and then each campaign that has had an audience."""
     return scope.store.get(NAME).folder.read_frame(tables.ROWS)
 
 
 def read_promised(scope: Scope) -> pd.DataFrame:
-    """The rows of `promised.csv`: each campaign's promised and delivered conversions, by as-of day."""
+    """Return the rows of `promised.csv`: each campaign's promised and delivered conversions, by as-of day."""
     return scope.store.get(NAME).folder.read_frame(_PROMISED)

@@ -18,6 +18,7 @@ CONVERSIONS = Ledger("conversions", reconciling.SCHEMA, LOSS)
 
 
 def without_opt_outs(scope: Scope, conversions: pd.DataFrame) -> pd.DataFrame:
+    """Return the conversions without those of the stored `opt_outs`."""
     return conversions[~conversions["user"].isin(opt_out_digests(scope))]
 
 
@@ -37,13 +38,15 @@ def read_conversions(scope: Scope, since: int) -> pd.DataFrame:
 
 
 def logged_only_after_ads(scope: Scope, since: int) -> set[str]:
-    """The campaigns of whose many converters since this day every one has a view, click or holdout of theirs.
+    """Return the ids of the campaigns that have many converters since this day, all with a view, click or holdout.
 
     Ad servers often log only the conversions that they can credit to an ad. A control group then seems to buy nothing,
     and the ads to cause everything. A campaign with a goal has its conversions from `activity`, and is never named.
     """
     with_goal = {
-        each.id for each in read_roster(scope).campaigns.values() if each.columns.keys() & goals.COLUMNS
+        campaign.id
+        for campaign in read_roster(scope).campaigns.values()
+        if campaign.columns.keys() & goals.COLUMNS
     }
     with scope.sql() as sql:
         People.open(scope).scan(sql, "ad_events", tables.event_slices(scope, "ad_events"))

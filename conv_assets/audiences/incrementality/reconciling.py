@@ -187,20 +187,21 @@ def reconcile(
 
         moves = _moves(missing, logged)
         logged["run"] = logged["run"].fillna(moves.groupby("row_now")["run"].min())
-        is_struck = np.isin(np.arange(len(missing)), moves["row"])
+        is_deleted = np.isin(np.arange(len(missing)), moves["row"])
         before, now = SOURCE_FILES.rows(scope), files_now(scope)
         for log, is_sought in (
             ("activity", is_from_goal & has_goal),
             ("ad_events", ~is_from_goal & is_known),
         ):
             rows = np.flatnonzero(is_sought & ~missing["has_aged_out"].to_numpy())
-            is_struck[rows] |= were_corrected(before, now, log, missing["timestamp"].iloc[rows])
-        rows = np.flatnonzero(is_from_goal & has_goal & ~is_struck)
-        is_struck[rows] = ~_meet_their_goals(sql, missing.iloc[rows], present + removed)
-    return pd.concat([logged, missing[~is_struck].assign(has_aged_out=True)], ignore_index=True)
+            is_deleted[rows] |= were_corrected(before, now, log, missing["timestamp"].iloc[rows])
+        rows = np.flatnonzero(is_from_goal & has_goal & ~is_deleted)
+        is_deleted[rows] = ~_meet_their_goals(sql, missing.iloc[rows], present + removed)
+    return pd.concat([logged, missing[~is_deleted].assign(has_aged_out=True)], ignore_index=True)
 
 
 def days_of(conversions: pd.DataFrame) -> np.ndarray:
+    """Return the day of each conversion's `timestamp`, counted from 1970."""
     return conversions["timestamp"].to_numpy("datetime64[D]").astype(np.int64)
 
 

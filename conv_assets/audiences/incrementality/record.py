@@ -58,6 +58,7 @@ _ASSIGNMENTS = pa.schema(
 
 
 def assignments_ledger(campaign_id: str) -> Ledger:
+    """Return the ledger that holds the users of all of one campaign's lists."""
     return Ledger(f"{HOME}/{campaign_key(campaign_id)}", _ASSIGNMENTS, LOSS)
 
 
@@ -88,7 +89,7 @@ def read_assignments(
 
 
 def of_this_input(lists: pd.DataFrame, example: str | None, campaign_ids: Collection[str]) -> pd.DataFrame:
-    """Without an example's lists, if another example or the user's own campaigns have taken its place."""
+    """Return the lists without an example's, if another example or the user's own campaigns have replaced it."""
     if example:
         return lists[lists["example"].isin(["", example])]
     return lists[(lists["example"] == "") | lists["campaign_id"].isin(campaign_ids)]
@@ -96,17 +97,24 @@ def of_this_input(lists: pd.DataFrame, example: str | None, campaign_ids: Collec
 
 @dataclass(frozen=True)
 class Record:
-    """Reads the record, a campaign at a time."""
+    """Reads the record, one campaign at a time.
+
+    Attributes:
+        lists: The rows of `LISTS` that count.
+        read: Returns the rows of a campaign's ledger, given its id.
+    """
 
     lists: pd.DataFrame
     read: Callable[[str], pd.DataFrame]
-    """Gives a campaign's ledger."""
 
     @staticmethod
     def open(scope: Scope) -> "Record":
-        """The lists from before the as-of day, without opt-outs. Those of the day itself have no outcome yet."""
-        roster, linked_ids = read_roster(scope), People.open(scope).ids_by_digest(DigestKey.read(scope))
-        lists = of_this_input(LISTS.rows(scope), scope.example(), [c.id for c in roster.campaigns.values()])
+        """Open the lists from before the as-of day, without opt-outs. Those of the day itself have no outcome yet."""
+        roster = read_roster(scope)
+        linked_ids = People.open(scope).ids_by_digest(DigestKey.read(scope))
+        lists = of_this_input(
+            LISTS.rows(scope), scope.example(), [campaign.id for campaign in roster.campaigns.values()]
+        )
         return Record(
             lists[lists["as_of"] < roster.as_of],
             partial(read_assignments, scope, opt_out_digests(scope), linked_ids),
@@ -114,15 +122,17 @@ class Record:
 
     @property
     def version(self) -> str:
-        """For cache keys. Publishing the results that rest on this record leaves it as it is."""
+        """A fingerprint for cache keys. Publishing the results that rest on this record does not change it."""
         return fingerprint(self.lists[["audience", "is_final"]].to_numpy().tolist())
 
     @property
     def first_day(self) -> int | None:
+        """The as-of day of the earliest list, if there is one."""
         return int(self.lists["as_of"].min()) if len(self.lists) else None
 
     @property
     def is_randomised(self) -> bool:
+        """Whether any list held users back."""
         return bool(self.lists[["control_share", "holdout_share"]].to_numpy().any())
 
     @cached_property
@@ -131,16 +141,20 @@ class Record:
 
     @property
     def campaign_ids(self) -> list[str]:
+        """The ids of the campaigns that have a list, in alphabetical order."""
         return list(self._by_campaign)
 
     def lists_of(self, campaign_id: str) -> pd.DataFrame:
-        """Oldest first."""
+        """Return the campaign's rows of `lists`, oldest first."""
         return self._by_campaign[campaign_id]
 
     @cached_property
     def control_shares(self) -> dict[str, dict[int, float]]:
         """By campaign and as-of day, the share that was held back in the end."""
-        return {id_: _final_shares(lists, "control_share") for id_, lists in self._by_campaign.items()}
+        return {
+            campaign_id: _final_shares(lists, "control_share")
+            for campaign_id, lists in self._by_campaign.items()
+        }
 
     @cached_property
     def holdout_shares(self) -> dict[int, float]:
@@ -148,22 +162,28 @@ class Record:
         return _final_shares(self.lists, "holdout_share")
 
     def assignments(self, campaign_id: str) -> pd.DataFrame:
-        """The rows of the campaign's ledger, oldest first, each with its list's `as_of` and the two shares.
+        """Return the campaign's ledger, oldest first, each row with its list's `as_of` and the two shares.
 
         A share is 0 where the row is no part of that experiment. Users in the holdout take no part in a campaign's own,
         and a share counts for nothing if a rerun for the same day held nobody back.
         """
-        lists, rows = self.lists_of(campaign_id), self.read(campaign_id)
-        places, days = pd.Index(lists["list"]).get_indexer(rows["list"]), lists["as_of"].to_numpy()
-        order = np.argsort(places, kind="stable")[np.count_nonzero(places < 0) :]
-        rows, places = rows.take(order), places[order]
-        finals = {"control_share": self.control_shares[campaign_id], "holdout_share": self.holdout_shares}
-        control, holdout = (
-            (lists[name].to_numpy() * [final[day] > 0 for day in days])[places]
-            for name, final in finals.items()
-        )
+        lists = self.lists_of(campaign_id)
+        days = lists["as_of"].to_numpy()
+        rows = self.read(campaign_id)
+        list_positions = pd.Index(lists["list"]).get_indexer(rows["list"])
+        # Rows of lists that do not count have the position -1, so they sort first and are cut off.
+        oldest_first = np.argsort(list_positions, kind="stable")[np.count_nonzero(list_positions < 0) :]
+        rows, list_positions = rows.take(oldest_first), list_positions[oldest_first]
+
+        def shares(column: str, final_shares: dict[int, float]) -> np.ndarray:
+            return np.where([final_shares[day] > 0 for day in days], lists[column].to_numpy(), 0.0)[
+                list_positions
+            ]
+
+        control = shares("control_share", self.control_shares[campaign_id])
+        holdout = shares("holdout_share", self.holdout_shares)
         control[(rows["group"] == HOLDOUT).to_numpy()] = 0
-        return rows.assign(as_of=days[places], control_share=control, holdout_share=holdout)
+        return rows.assign(as_of=days[list_positions], control_share=control, holdout_share=holdout)
 
 
 def _final_shares(lists: pd.DataFrame, column: str) -> dict[int, float]:

@@ -1,4 +1,4 @@
-"""What an experiment's figures come to, in a word and in plain sentences."""
+"""Sums up an experiment's figures in a one-word verdict and in plain sentences."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -22,7 +22,7 @@ _UNMEASURED = {
 }
 _SMALL_LIFT = 0.1
 """Ads that add less than this share of what would happen anyway do little or nothing."""
-_MOST_WEEKS = 104
+_MAX_WEEKS = 104
 _MEANINGS = {
     (
         "campaign",
@@ -38,32 +38,35 @@ _MEANINGS = {
 
 
 def judge(conversions: Effect, expected: Effect, weeks: float) -> tuple[str, float]:
-    """The verdict and, if it is too early for one, about how many more weeks it will take.
+    """Return the verdict and, if it is too early for one, about how many more weeks it will take.
 
     That assumes the pace of the `weeks` for which the average user has been followed, and an effect as large as it now
     looks, but at least `_SMALL_LIFT`. Until somebody converts, the pace is the one `expected` from the scores.
     """
     low, high = conversions.interval
-    if low > 0 or high < 0:
-        return (ADDS if low > 0 else HARMS), np.nan
+    if low > 0:
+        return ADDS, np.nan
+    if high < 0:
+        return HARMS, np.nan
     if high < _SMALL_LIFT * conversions.baseline:
         return LITTLE, np.nan
-    seen = conversions if conversions.size else expected
-    small = _SMALL_LIFT * seen.baseline
-    growth = seen.growth_to_show(seen.added if abs(seen.added) > small else small)
+    basis = conversions if conversions.size else expected
+    small = _SMALL_LIFT * basis.baseline
+    growth = basis.growth_to_show(basis.added if abs(basis.added) > small else small)
     return TOO_EARLY, float(np.maximum(np.ceil((growth - 1) * weeks), 1))
 
 
-def _wait(weeks: float) -> str:
-    if weeks <= _MOST_WEEKS:
-        return f"At this pace, an answer takes about {weeks:.0f} more week{'s' * (weeks > 1)}."
+def _waiting_time(weeks: float) -> str:
+    if weeks <= _MAX_WEEKS:
+        return f"At this pace, an answer takes about {weeks:.0f} more week{'s' if weeks > 1 else ''}."
     return "At this pace, an answer takes over two years. Hold back more users, or list more."
 
 
 def summary(row: Mapping[str, Any]) -> str:
-    """For a row of `incrementality.csv`."""
+    """Return the `summary` of a row of `incrementality.csv`, given its other cells."""
     if (verdict := row["verdict"]) in _UNMEASURED:
         return _UNMEASURED[verdict]
+    # Adding 0.0 turns -0.0 into 0.0, which prints without a sign.
     added, low, high = (np.round(row[f"added_conversions{end}"]) + 0.0 for end in ("", "_low", "_high"))
     between = f"between {low:,.0f} and {high:,.0f}"
     finding = {
@@ -72,7 +75,7 @@ def summary(row: Mapping[str, Any]) -> str:
         LITTLE: f"The ads added little or nothing: {between} conversions, beside {row['conversions']:,} in all.",
         TOO_EARLY: "It is too early to tell: "
         + ("nobody has converted yet. " if np.isnan(low) else f"the ads added {between} conversions. ")
-        + _wait(row["weeks_to_tell"]),
+        + _waiting_time(row["weeks_to_tell"]),
     }[verdict]
     elsewhere = row.get("control_in_other_audiences")
     overlap = f": {elsewhere:.0%} of it has been in another audience" if elsewhere else ""

@@ -28,7 +28,7 @@ Nobody whose utility is 0 or less is listed."""
 
 
 @dataclass(frozen=True)
-class Objective:
+class AudienceObjective:
     """One choice for `audience.objective`."""
 
     ranker: Callable[[Scope, Campaign], Ranker]

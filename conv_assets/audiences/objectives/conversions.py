@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from conv_assets.audiences.objectives.base import Objective, Predictions
+from conv_assets.audiences.objectives.base import AudienceObjective, Predictions
 
 
 def _probability(predictions: Predictions) -> np.ndarray:
     return predictions.probabilities
 
 
-OBJECTIVE = Objective(lambda scope, campaign: _probability)
+OBJECTIVE = AudienceObjective(lambda scope, campaign: _probability)

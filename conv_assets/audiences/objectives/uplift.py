@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from conv_assets.audiences.objectives.base import Objective, Predictions, Ranker
+from conv_assets.audiences.objectives.base import AudienceObjective, Predictions, Ranker
 from conv_assets.audiences.uplift import Uplift
 from conv_assets.project import Scope
 from conv_assets.roster import Campaign
@@ -18,4 +18,4 @@ def _ranker(scope: Scope, campaign: Campaign) -> Ranker:
     return partial(_added, Uplift.open(scope, campaign))
 
 
-OBJECTIVE = Objective(_ranker, "uplift", inputs=("uplift_model",), counts_added_conversions=True)
+OBJECTIVE = AudienceObjective(_ranker, "uplift", inputs=("uplift_model",), counts_added_conversions=True)

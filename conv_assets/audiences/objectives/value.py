@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from conv_assets.audiences.objectives.base import Objective, Predictions
+from conv_assets.audiences.objectives.base import AudienceObjective, Predictions
 
 
 def _revenue(predictions: Predictions) -> np.ndarray:
     return predictions.probabilities * predictions.values
 
 
-OBJECTIVE = Objective(lambda scope, campaign: _revenue, column="expected_value", needs_values=True)
+OBJECTIVE = AudienceObjective(lambda scope, campaign: _revenue, column="expected_value", needs_values=True)

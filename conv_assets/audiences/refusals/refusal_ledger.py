@@ -33,12 +33,14 @@ DECLINED = "declined"
 
 
 def ledger_rows(kind: str, sources: Iterable[int], values: Iterable[int]) -> pd.DataFrame:
+    """Return new rows of this kind for the ledger, one for each pair of digests."""
     return pd.DataFrame(
         {"kind": kind, "source": np.asarray(sources, np.int64), "value": np.asarray(values, np.int64)}
     )
 
 
 def values_of(ledger: pd.DataFrame, *kinds: str) -> np.ndarray:
+    """Return the digests in the ledger's column `value`, for the rows of these kinds."""
     return ledger.loc[ledger["kind"].isin(kinds), "value"].to_numpy()
 
 
@@ -83,14 +85,14 @@ def add_opt_outs(
         holders = holders.assign(
             user=key.digests(holders["user_id"]), contact=key.digests(holders["contact"])
         )
-        own = holders[holders["user"].isin(own_ids) & ~holders["is_placeholder"]]
+        own_contacts = holders[holders["user"].isin(own_ids) & ~holders["is_placeholder"]]
         reached = holders.merge(contacts, on="contact")
         reached = reached[(reached["kind"] == ADDRESS) | ~reached["is_placeholder"]]
         rows += [
-            ledger_rows(CONTACT, own["user"], own["contact"]),
+            ledger_rows(CONTACT, own_contacts["user"], own_contacts["contact"]),
             ledger_rows(ID, reached["source"], reached["user"]),
         ]
-        met += [own["user_id"], reached["user_id"]]
+        met += [own_contacts["user_id"], reached["user_id"]]
     ledger = pd.concat(rows)
 
     linked = links.ids[["user_id", "household"]].assign(value=key.digests(links.ids["user_id"]))

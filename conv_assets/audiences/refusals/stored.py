@@ -55,18 +55,20 @@ class Refusals:
 
     @staticmethod
     def read(scope: Scope) -> "Refusals":
-        folder, erasures = scope.store.get(NAME).folder, Erasures.read(scope)
+        """Read the stored `opt_outs` and the record of erasures."""
+        folder = scope.store.get(NAME).folder
         opted_out = folder.read_frame(tables.ROWS, ["user_id"])["user_id"]
         declined, consenting = (
             folder.read_frame(file)["user_id"] if folder.exists(file) else None
             for file in (DECLINED, CONSENTING)
         )
-        if folder.exists(DIGESTS):
-            digests = folder.read_frame(DIGESTS)
-        else:  # an earlier release stored every id in plain
-            digests = pd.DataFrame({"user": erasures.key.digests(opted_out), "is_opt_out": True})
+        digests = folder.read_frame(DIGESTS)
         return Refusals(
-            opted_out, opted_out[:0] if declined is None else declined, consenting, digests, erasures
+            opted_out,
+            opted_out[:0] if declined is None else declined,
+            consenting,
+            digests,
+            Erasures.read(scope),
         )
 
     def write(self, folder: Folder) -> RefusalFacts:
@@ -81,6 +83,7 @@ class Refusals:
 
     @property
     def opt_out_digests(self) -> np.ndarray:
+        """The digests of all opt-outs on record, without those who only lack consent."""
         return self.digests.loc[self.digests["is_opt_out"], "user"].to_numpy()
 
     @property
@@ -117,7 +120,7 @@ def remembered(scope: Scope) -> pd.DataFrame:
 
 
 def listed_store(scope: Scope) -> Store:
-    """The folder of the store in which the input's own list is ingested, since that artifact has the same name."""
+    """Return the store in which the input's own list is ingested, since that artifact has the same name."""
     return scope.store.beside(scope.store.root / "opt_outs_listed")
 
 
@@ -206,7 +209,7 @@ def store_refusals(
     if search_logs and not digests["user"].isin(names.index).all():
         names = key.look_up(digests["user"], [names, *_ids_in_tables(scope)])
     plain_opt_outs, plain_declined = (
-        names[names.index.isin(some)].sort_values() for some in (opt_outs, without_consent)
+        names[names.index.isin(wanted)].sort_values() for wanted in (opt_outs, without_consent)
     )
     refusals = Refusals(plain_opt_outs, plain_declined, consenting, digests, erasures)
 
@@ -237,7 +240,7 @@ def _checksum(rows: pd.Series | pd.DataFrame) -> int:
 
 
 def build_opt_outs(scope: StageScope) -> Artifact:
-    """One row per id kept from training and audiences: listed now or earlier, or linked to one that is."""
+    """Read the input's own list, and return the artifact with every id that is refused now or was earlier."""
     local = replace(scope, engine=scope.engine.local)
     listed = read_table(replace(local, store=listed_store(scope)), NAME)
     store_refusals(local, remembered(scope), listed, links.build_links(local), search_logs=True)

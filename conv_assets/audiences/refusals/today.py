@@ -67,41 +67,42 @@ def _clean_newer_files(scope: Scope, log: str) -> list[Artifact]:
 def _read(scope: Scope, lists: Store, known: pd.DataFrame, logs: Collection[str]) -> TodaysRefusals:
     """Read the tables into the scope's store and the input's own list into `lists`, and build `opt_outs` from them."""
     scope = replace(scope, engine=scope.engine.local)
-    faults, found, newer_files = {}, {}, []
+    faults, artifacts, newer_files = {}, {}, []
     for name in (NAME, "users", "identities", *logs):
         try:
             if name in logs:
                 newer_files += _clean_newer_files(scope, name)
             else:
-                found[name] = read_table(replace(scope, store=lists) if name == NAME else scope, name)
+                artifacts[name] = read_table(replace(scope, store=lists) if name == NAME else scope, name)
         except InputError as error:
             faults[name] = error
     ledger, names = store_refusals(
-        scope, known, found.get(NAME), build_links(scope, newer_files), search_logs=False
+        scope, known, artifacts.get(NAME), build_links(scope, newer_files), search_logs=False
     )
     return TodaysRefusals(scope, ledger, names, faults)
 
 
 @contextmanager
 def read_today(scope: Scope, taken_back: Collection[str] = ()) -> Iterator[TodaysRefusals]:
-    """Give today's refusals, less what the ledger holds on the ids in `taken_back`.
+    """Yield today's refusals, less what the ledger holds on the ids in `taken_back`.
 
     Someone may have signed in on a listed cookie since the last run, and then opted out. So where the logs link ids,
     their new files are read too.
     """
-    known, struck = remembered(scope), DigestKey.read(scope).digests(list(taken_back))
-    known = known[~(known["source"].isin(struck) | known["value"].isin(struck))]
+    known = remembered(scope)
+    digests = DigestKey.read(scope).digests(list(taken_back))
+    known = known[~(known["source"].isin(digests) | known["value"].isin(digests))]
     logs = tables.LOGS if _logs_have_links(scope) else ()
     with TemporaryDirectory(prefix="conv-assets-") as scratch:
-        aside = Folder.at(scratch)
+        scratch_folder = Folder.at(scratch)
         try:
-            overlaid = replace(scope, store=Overlay(aside / "tables", scope.store))
-            today = _read(overlaid, Overlay(aside / "lists", listed_store(scope)), known, logs)
+            overlaid = replace(scope, store=Overlay(scratch_folder / "tables", scope.store))
+            today = _read(overlaid, Overlay(scratch_folder / "lists", listed_store(scope)), known, logs)
             Refusals.read(today.scope)
         except (OSError, ValueError, duckdb.Error):
             # What the store offered is damaged, or a run has just replaced it.
-            anew = replace(scope, store=scope.store.beside(aside / "anew"))
-            today = _read(anew, scope.store.beside(aside / "new lists"), known, logs)
+            from_scratch = replace(scope, store=scope.store.beside(scratch_folder / "anew"))
+            today = _read(from_scratch, scope.store.beside(scratch_folder / "new lists"), known, logs)
         yield today
 
 
@@ -115,7 +116,7 @@ def _why_still_refused(today: TodaysRefusals, kind: str, source: int, value: int
 
 
 def take_back(scope: Scope, user_ids: Collection[str]) -> int:
-    """Strike these users' refusals from the ledger, and return how many ids that frees, linked ones included.
+    """Delete these users' refusals from the ledger, and return how many ids that frees, linked ones included.
 
     Nothing changes if the input would renew one of them. The caller holds the service lock.
     """
@@ -126,7 +127,9 @@ def take_back(scope: Scope, user_ids: Collection[str]) -> int:
     for user_id, digest in zip(user_ids, erasures.key.digests(list(user_ids)), strict=True):
         if erasures.cover(pd.Series([user_id]))[0]:
             raise InputError(f"Nothing was changed. User {user_id!r} was erased, which cannot be taken back.")
-        for kind, source, value in today.ledger[today.ledger["value"] == digest].itertuples(index=False):
+        renewed = today.ledger[today.ledger["value"] == digest]
+        if len(renewed):
+            kind, source, value = next(renewed.itertuples(index=False))
             raise InputError(
                 f"Nothing was changed. User {user_id!r} {_why_still_refused(today, kind, source, value)}."
             )

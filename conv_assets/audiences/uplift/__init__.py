@@ -2,6 +2,4 @@
 
 from conv_assets.audiences.uplift.model import Uplift
 
-__all__ = [
-    "Uplift",
-]
+__all__ = ["Uplift"]

@@ -1,4 +1,4 @@
-"""The `experiments` asset: the randomised data that uplift is learned from.
+"""Builds the `experiments` asset: the randomised data that uplift is learned from.
 
 It needs no profile or model, so a run that lacks such data stops before any training.
 """
@@ -14,10 +14,12 @@ from conv_assets.project import Scope, StageScope, tables
 from conv_assets.project.basics.days import day_date
 from conv_assets.project.basics.errors import InputError
 from conv_assets.project.digests import DigestKey
+from conv_assets.project.inputs import Log, Table
+from conv_assets.project.settings.audience import AudienceSettings
+from conv_assets.project.settings.seeds import SeedSettings
 from conv_assets.project.store import Artifact, Facts, Folder
-from conv_assets.roster import Campaign, Roster, read_roster
+from conv_assets.roster import Campaign, Roster
 
-NAME = "experiments"
 _SCHEMA = pa.schema(
     {
         "campaign_id": pa.string(),
@@ -27,70 +29,81 @@ _SCHEMA = pa.schema(
         "odds": pa.float64(),
     }
 )
-Found = tuple[pd.DataFrame, set[str]]
+_Experiments = tuple[pd.DataFrame, set[str]]
 """The converters, and the campaigns in which some users were treated and some held back."""
 
 
 class ExperimentFacts(Facts):
-    """All are 0 unless a campaign has `objective = "uplift"`."""
+    """How much randomised data there is. All counts are 0 unless a campaign has `objective = "uplift"`."""
 
     rows: int = 0
     campaigns: int = 0
-    """Those with an experiment."""
+    """The number of campaigns that have an experiment."""
     converters_held_back: int = 0
 
 
-def uplift_campaigns(scope: Scope) -> list[Campaign]:
-    """The active campaigns with this objective."""
-    section = scope.settings.audience
-    return [c for c in read_roster(scope).active if c.settings(section, "audience_").objective == "uplift"]
+def uplift_campaigns(roster: Roster, settings: AudienceSettings) -> list[Campaign]:
+    """Return the active campaigns that rank by uplift, given `[audience]`."""
+    return [
+        campaign
+        for campaign in roster.active
+        if campaign.settings(settings, "audience_").objective == "uplift"
+    ]
 
 
-def private_campaigns(scope: Scope) -> set[str]:
-    """The ids of those whose experiments no other campaign may learn from."""
-    campaigns = read_roster(scope).campaigns.values()
-    return {each.id for each in campaigns if not each.settings(scope.settings.seeds).share_data}
+def private_campaigns(roster: Roster, settings: SeedSettings) -> set[str]:
+    """Return the ids of the campaigns whose experiments no other campaign may learn from, given `[seeds]`."""
+    return {
+        campaign.id for campaign in roster.campaigns.values() if not campaign.settings(settings).share_data
+    }
 
 
-def _from_lists(scope: Scope, record: Record, as_of: int) -> Found:
-    """Of our own control groups and holdout. A user counts from the first list that could have held them back."""
+def _from_lists(scope: Scope, record: Record, as_of: int) -> _Experiments:
+    """Read the experiments of the published control groups and holdout.
+
+    A user counts from the first list that could have held them back.
+    """
+    no_rows = _SCHEMA.empty_table().to_pandas()
     if not record.is_randomised:
-        return _SCHEMA.empty_table().to_pandas(), set()
-    conversions = read_conversions(scope, since := record.first_day or as_of)
-    lists, converters, tested = record.lists.set_index("list"), [], set()
-    chances = (1 - lists["control_share"]) * (1 - lists["holdout_share"])
+        return no_rows, set()
+    since = record.first_day or as_of
+    conversions = read_conversions(scope, since)
+    lists = record.lists.set_index("list")
+    propensities = (1 - lists["control_share"]) * (1 - lists["holdout_share"])
+    converters, tested = [], set()
     for campaign_id in sorted(set(record.campaign_ids) - logged_only_after_ads(scope, since)):
         rows = record.assignments(campaign_id)
-        rows = rows.assign(chance=rows["list"].map(chances), treated=rows["group"] == AUDIENCE)
-        rows = rows[rows["chance"] < 1].drop_duplicates("user")
-        if rows["treated"].nunique() == 2:
-            tested.add(campaign_id)
-            rows = rows.merge(conversions[conversions["campaign_id"] == campaign_id], on="user")
-            end = np.minimum(rows["as_of"] + rows["list"].map(lists["horizon_days"]), as_of)
-            rows = rows[(rows["as_of"] <= rows["day"]) & (rows["day"] < end)].drop_duplicates("user")
-            converters.append(
-                rows.assign(
-                    user=rows["listed_as"], day=rows["as_of"], odds=rows["chance"] / (1 - rows["chance"])
-                )
-            )
-    return pd.concat([_SCHEMA.empty_table().to_pandas(), *converters], join="inner"), tested
+        rows = rows.assign(propensity=rows["list"].map(propensities), treated=rows["group"] == AUDIENCE)
+        rows = rows[rows["propensity"] < 1].drop_duplicates("user")
+        if rows["treated"].nunique() < 2:
+            continue
+        tested.add(campaign_id)
+        rows = rows.merge(conversions[conversions["campaign_id"] == campaign_id], on="user")
+        end = np.minimum(rows["as_of"] + rows["list"].map(lists["horizon_days"]), as_of)
+        rows = rows[(rows["as_of"] <= rows["day"]) & (rows["day"] < end)].drop_duplicates("user")
+        odds = rows["propensity"] / (1 - rows["propensity"])
+        converters.append(rows.assign(user=rows["listed_as"], day=rows["as_of"], odds=odds))
+    return pd.concat([no_rows, *converters], join="inner"), tested
 
 
-def _from_holdouts(scope: Scope, roster: Roster) -> Found:
-    """Of the log's `holdout` events. A user counts from their first view or holdout once the experiment has begun.
+def _from_holdouts(
+    scope: Scope, ad_events: Log, people: People, opt_outs: Table, roster: Roster
+) -> _Experiments:
+    """Read the experiments that the log's `holdout` events describe.
 
-    The odds are counted among those who entered in the same week, so the share held out may change.
+    A user counts from their first view or holdout once the experiment has begun. The odds are counted among those who
+    entered in the same week, so the share held out may change.
     """
     campaigns = roster.campaigns.values()
     horizons = {
-        "campaign_id": pa.array([each.id for each in campaigns], pa.string()),
-        "horizon": [each.settings(scope.settings.seeds).horizon_days for each in campaigns],
+        "campaign_id": pa.array([campaign.id for campaign in campaigns], pa.string()),
+        "horizon": [campaign.settings(scope.settings.seeds).horizon_days for campaign in campaigns],
     }
     with scope.sql() as sql:
-        tables.scan(sql, "ad_events", tables.event_slices(scope, "ad_events"))
-        People.open(scope).register(sql)
+        ad_events.scan(sql)
+        people.register(sql)
         sql.register("horizons", pa.table(horizons))
-        sql.register("opt_outs", scope.store.get("opt_outs").folder.read_table(tables.ROWS, ["user_id"]))
+        sql.register("opt_outs", opt_outs.artifact.folder.read_table(tables.ROWS, ["user_id"]))
         sql.execute(f"""
             CREATE VIEW events AS
             SELECT campaign_id, coalesce(person_id, user_id) AS user_id, user_id AS given_id, timestamp, event
@@ -127,21 +140,29 @@ def _from_holdouts(scope: Scope, roster: Roster) -> Found:
     return converters, {campaign_id for (campaign_id,) in tested}
 
 
-def build_experiments(scope: StageScope, roster: Roster) -> Artifact:
-    """One row per user who converted in a randomised experiment. Empty unless a campaign ranks by uplift."""
-    if not (wanted := uplift_campaigns(scope)):
+def build_experiments(
+    scope: StageScope, ad_events: Log, people: People, opt_outs: Table, roster: Roster
+) -> Artifact:
+    """Return the converters of all randomised experiments, or an empty artifact if no campaign ranks by uplift.
+
+    A row has the `campaign_id`, the `user`, the `day` on which they entered, whether they were `treated`, and the
+    `odds` of that.
+
+    Raises:
+        InputError: A campaign ranks by uplift, and has no experiment that it may learn from.
+    """
+    campaigns = uplift_campaigns(roster, scope.settings.audience)
+    if not campaigns:
         return scope.build(lambda _: ExperimentFacts())
     record = Record.open(scope)
 
     def write(folder: Folder) -> ExperimentFacts:
-        (own, listed), (logged, held_out) = (
-            _from_lists(scope, record, roster.as_of),
-            _from_holdouts(scope, roster),
-        )
-        tested = listed | held_out
-        if not tested - private_campaigns(scope) and (
-            lacking := [c.id for c in wanted if c.id not in tested]
-        ):
+        list_converters, tested_by_lists = _from_lists(scope, record, roster.as_of)
+        log_converters, tested_in_log = _from_holdouts(scope, ad_events, people, opt_outs, roster)
+        tested = tested_by_lists | tested_in_log
+        shared = tested - private_campaigns(roster, scope.settings.seeds)
+        lacking = [campaign.id for campaign in campaigns if campaign.id not in tested]
+        if lacking and not shared:
             raise InputError(
                 f'objective = "uplift" needs randomised data, and there is none for {lacking[0]} to learn from. Either '
                 'publish audiences with objective = "conversions" and a control_share or holdout_share under '
@@ -149,7 +170,8 @@ def build_experiments(scope: StageScope, roster: Roster) -> Artifact:
                 'ad included. Or add ad_events with event = "holdout": users who would have been shown the campaign, '
                 "and were kept from it at random."
             )
-        rows = pd.concat([own, logged]).sort_values(["campaign_id", "day", "user", "odds", "treated"])
+        rows = pd.concat([list_converters, log_converters])
+        rows = rows.sort_values(["campaign_id", "day", "user", "odds", "treated"])
         folder.write_table(tables.ROWS, pa.Table.from_pandas(rows, _SCHEMA, preserve_index=False))
         return ExperimentFacts(
             rows=len(rows), campaigns=len(tested), converters_held_back=(~rows["treated"]).sum()

@@ -35,7 +35,7 @@ def ids_of_people(project: Project, names: Sequence[str]) -> dict[str, pd.Series
         project, stored_links, pd.Series([name for name in names if not name.isdigit()], dtype="str")
     )
 
-    found = {}
+    ids_by_name = {}
     for name in names:
         holding = holders.loc[(holders["name"] == name) & (holders["user_id"] != name), "user_id"]
         person = links.with_same("person", holding[:1])["user_id"]
@@ -44,5 +44,5 @@ def ids_of_people(project: Project, names: Sequence[str]) -> dict[str, pd.Series
                 f"Nothing was done: several people hold {name!r}. Name each by their user id instead."
             )
         user_ids = links.with_same("person", pd.concat([pd.Series([name], dtype="str"), person]))["user_id"]
-        found[name] = user_ids.reset_index(drop=True)
-    return found
+        ids_by_name[name] = user_ids.reset_index(drop=True)
+    return ids_by_name

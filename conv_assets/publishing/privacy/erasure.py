@@ -88,8 +88,8 @@ def _own_contacts(scratch: Project, user_ids: pd.Series) -> pd.DataFrame:
 def _own_emails(project: Project, user_ids: pd.Series, contacts: pd.DataFrame) -> list[str]:
     """Return the ids' email addresses as `users` spells them, as far as they are among their own contacts."""
     emails = {row["email"] for row in table_rows(project, user_ids).get("contacts", []) if "email" in row}
-    own = set(contacts["contact"])
-    return [email for email in emails if email_forms(email)[1] in own]
+    own_contacts = set(contacts["contact"])
+    return [email for email in emails if email_forms(email)[1] in own_contacts]
 
 
 def _refuse_contacts(project: Project, contacts: pd.DataFrame) -> None:

@@ -37,13 +37,13 @@ def _records(rows: pd.DataFrame) -> Records:
 
 def table_rows(project: Project, user_ids: pd.Series) -> dict[str, Records]:
     """Return these ids' rows in the stored input tables."""
-    found = {}
+    sections = {}
     with project.sql() as sql:
         sql.register("wanted", pa.table({"user_id": pa.array(user_ids, pa.string())}))
 
         def select(section: str) -> None:
             rows = sql.sql("FROM held SEMI JOIN wanted USING (user_id) ORDER BY ALL")
-            found[section] = _records(rows.to_arrow_table().to_pandas())
+            sections[section] = _records(rows.to_arrow_table().to_pandas())
 
         for name in ("users", "identities", *tables.LOGS):
             if table := project.store.find(name):
@@ -58,12 +58,13 @@ def table_rows(project: Project, user_ids: pd.Series) -> dict[str, Records]:
                     "held"
                 )
                 select(section)
-    return found
+    return sections
 
 
 def _profiles(project: Project, run: Run, user_ids: pd.Series) -> Records:
     """Return the profile that the run scored for each of these ids that has one."""
-    profiles, found = Profiles.open(run.seen_from(project)), []
+    profiles = Profiles.open(run.seen_from(project))
+    records = []
     for shard in range(profiles.shards):
         profiled = profiles.users(shard)["user_id"]
         for user_id in profiled[among(profiled, user_ids)]:
@@ -74,14 +75,14 @@ def _profiles(project: Project, run: Run, user_ids: pd.Series) -> Records:
                 for label, count in zip(labels, snapshot.counts.data, strict=True)
             ]
             summary = dict(zip(SUMMARY, snapshot.summary[0].tolist(), strict=True))
-            found.append(
+            records.append(
                 {"user_id": user_id, "as_of": str(day_date(run.as_of)), **summary, "features": features}
             )
-    return found
+    return records
 
 
-def _places_in_lists(history: History, user_ids: pd.Series) -> Records:
-    found = []
+def _memberships(history: History, user_ids: pd.Series) -> Records:
+    records = []
     for run in history.runs:
         for artifact in filter(lists_users, run.artifacts.values()):
             known = {
@@ -92,8 +93,8 @@ def _places_in_lists(history: History, user_ids: pd.Series) -> Records:
             for group, file in GROUPS.items():
                 if artifact.folder.exists(file):
                     rows = artifact.folder.read_frame(file)
-                    found += _records(rows[among(rows["user_id"], user_ids)].assign(group=group, **known))
-    return found
+                    records += _records(rows[among(rows["user_id"], user_ids)].assign(group=group, **known))
+    return records
 
 
 def _ledger_rows(project: Project, user_ids: pd.Series) -> dict[str, Records]:
@@ -101,16 +102,22 @@ def _ledger_rows(project: Project, user_ids: pd.Series) -> dict[str, Records]:
     erasures = Erasures.read(project)
     names = user_ids.set_axis(erasures.key.digests(user_ids)).rename("user_id")
 
-    def own(rows: pd.DataFrame, column: str = "user") -> pd.DataFrame:
+    def rows_of_person(rows: pd.DataFrame, column: str = "user") -> pd.DataFrame:
         return rows.join(names, on=column, how="inner").drop(columns=column)
 
     lists = LISTS.rows(project)[["list", "campaign_id", "as_of"]]
     assignments = []
     for campaign_id in lists["campaign_id"].unique():
-        rows = own(assignments_ledger(campaign_id).rows(project)).merge(lists).drop(columns=["list", "draw"])
+        rows = (
+            rows_of_person(assignments_ledger(campaign_id).rows(project))
+            .merge(lists)
+            .drop(columns=["list", "draw"])
+        )
         assignments += _records(rows.assign(as_of=[str(day_date(day)) for day in rows["as_of"]]))
-    conversions = pd.concat([own(CONVERSIONS.rows(project)), own(converters.LEDGER.rows(project))])
-    refusals = own(remembered(project), "value")
+    conversions = pd.concat(
+        [rows_of_person(CONVERSIONS.rows(project)), rows_of_person(converters.LEDGER.rows(project))]
+    )
+    refusals = rows_of_person(remembered(project), "value")
     refusals = refusals.assign(kind=refusals["kind"].replace({refusal_ledger.ID: "opted_out"}))
     return {
         "assignments": assignments,
@@ -123,11 +130,11 @@ def _ledger_rows(project: Project, user_ids: pd.Series) -> dict[str, Records]:
 def holdings(project: Project, user_ids: pd.Series) -> dict[str, Records]:
     """Return what the store holds under these ids, by section. Sections that would be empty are left out."""
     history = History.read(project)
-    found = table_rows(project, user_ids)
+    sections = table_rows(project, user_ids)
     if history.in_service and not damaged_models(project, history.in_service):
-        found["profiles"] = _profiles(project, history.in_service, user_ids)
-    found |= {"audiences": _places_in_lists(history, user_ids)} | _ledger_rows(project, user_ids)
-    return {section: records for section, records in found.items() if records}
+        sections["profiles"] = _profiles(project, history.in_service, user_ids)
+    sections |= {"audiences": _memberships(history, user_ids)} | _ledger_rows(project, user_ids)
+    return {section: records for section, records in sections.items() if records}
 
 
 def look_up(project: Project, name: str) -> dict[str, Any]:
@@ -137,8 +144,8 @@ def look_up(project: Project, name: str) -> dict[str, Any]:
     """
     with with_scratch_store(project) as scratch:
         user_ids = ids_of_people(scratch, [name])[name]
-    if not (found := holdings(project, user_ids)):
+    if not (sections := holdings(project, user_ids)):
         raise InputError(
             f"Nothing is held on {name!r}. Ids must be spelt as in the input, and read by a run."
         )
-    return {"ids": sorted(user_ids), **found}
+    return {"ids": sorted(user_ids), **sections}

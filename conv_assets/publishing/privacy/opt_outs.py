@@ -1,4 +1,4 @@
-"""Taking those who have said no out of a published run."""
+"""Takes those who have said no out of a published run."""
 
 from dataclasses import replace
 from functools import partial
@@ -15,30 +15,40 @@ from conv_assets.publishing.history import Run, amended
 
 
 def screened(project: Project, run: Run, today: Scope) -> Run:
-    """The run without anyone whom the `opt_outs` in the store of `today` leaves out."""
-    sources = {each.name: each.id for each in map(today.store.find, ("opt_outs", "users")) if each}
-    if run.screened == (mark := fingerprint(sources)):
+    """Return the run without anyone whom the `opt_outs` in the store of `today` leaves out.
+
+    A list with contacts is rewritten whenever `opt_outs` or `users` has changed since it was built, because it may
+    reach such a user through a shared contact without naming them.
+    """
+    sources = {
+        artifact.name: artifact.id for artifact in map(today.store.find, ("opt_outs", "users")) if artifact
+    }
+    version = fingerprint(sources)
+    if run.screened == version:
         return run
-    refusals, lists = Refusals.read(today), list(filter(withdrawal.lists_users, run.artifacts.values()))
+    refusals = Refusals.read(today)
+    lists = list(filter(withdrawal.lists_users, run.artifacts.values()))
     by_contact = {
-        each.name
-        for each in lists
-        if withdrawal.holds_contacts(each) and not sources.items() <= each.built_from.items()
+        artifact.name
+        for artifact in lists
+        if withdrawal.holds_contacts(artifact) and not sources.items() <= artifact.built_from.items()
     }
     if by_contact and "users" in sources:
-        build_contacts(today)
+        build_contacts(today)  # Build it once, before the workers each need it.
 
     def screen(artifact: Artifact) -> Artifact:
         listed = withdrawal.listed_users(artifact)
         refused = listed[refusals.cover(listed)]
         if refused.empty and artifact.name not in by_contact:
             return artifact
-        gone = pd.concat([refusals.named, refused])
-        copy = amended(project, artifact, partial(withdrawal.without_users, today, artifact, user_ids=gone))
+        leaving = pd.concat([refusals.named, refused])
+        copy = amended(
+            project, artifact, partial(withdrawal.without_users, today, artifact, user_ids=leaving)
+        )
         if copy.digests != artifact.digests:
             return copy
         copy.folder.remove()
         return artifact
 
-    changed = {each.name: each for each in project.engine.local.map_in_processes(screen, lists)}
-    return replace(run, artifacts={**run.artifacts, **changed}, screened=mark, file=None)
+    changed = {artifact.name: artifact for artifact in project.engine.local.map_in_processes(screen, lists)}
+    return replace(run, artifacts={**run.artifacts, **changed}, screened=version, file=None)

@@ -16,7 +16,7 @@ from conv_assets.project import Project, Scope
 from conv_assets.project.basics.ids import among
 from conv_assets.project.store import Artifact, Folder
 from conv_assets.publishing.history import AMENDED, TABLE, History, Run, amended
-from conv_assets.publishing.repair import mend
+from conv_assets.publishing.repair import repair_artifact
 from conv_assets.seeds.candidates import draws_of
 
 _ID_COLUMNS = ("user_id", "person_id", "profile_id")
@@ -40,7 +40,9 @@ class Scrubber:
         """Return the history without the ids. What is damaged cannot be searched, and so is left out."""
         runs = []
         for run in history.runs:
-            sound = {name: kept for name, kept in run.artifacts.items() if mend(self.project, kept)}
+            sound = {
+                name: kept for name, kept in run.artifacts.items() if repair_artifact(self.project, kept)
+            }
             if len(sound) == len(run.artifacts) or run.number == history.serving:
                 runs.append(self._scrub_run(run, sound))
         return replace(history, runs=tuple(runs))
@@ -94,7 +96,7 @@ class Scrubber:
     def _scrub_reference(self, artifact: Artifact) -> Artifact:
         """The models are scaled on a sample of profiles. A profile stays in it, but loses the hash of its id."""
         arrays = artifact.folder.read_arrays(_REFERENCE)
-        is_theirs = np.isin(arrays.get("draws", []), draws_of(self.user_ids))
+        is_theirs = np.isin(arrays["draws"], draws_of(self.user_ids))
         if not is_theirs.any():
             return artifact
 
