@@ -93,8 +93,8 @@ def test_a_stage_is_built_again_for_just_what_it_declares(tmp_path):
 
     def built(settings, stages=(first, second)):
         builds.clear()
-        for each in stages:
-            each(Project.open(tmp_path, Settings.model_validate(settings)))
+        for declared in stages:
+            declared(Project.open(tmp_path, Settings.model_validate(settings)))
         return builds
 
     assert built({}) == ["first", "second"]
@@ -115,7 +115,7 @@ def test_changed_code_changes_the_versions_of_the_stages_that_use_it(tmp_path):
         (package / file).write_text(f"{original}\n")
         script = "import sys; from conv_assets.project.basics.code import code_version as v; "
         script += "print(*map(v, sys.argv[1:]))"
-        modules = [each.function.__module__ for each in STAGES.values()]
+        modules = [declared.function.__module__ for declared in STAGES.values()]
         versions = subprocess.check_output(
             [sys.executable, "-c", script, *modules], cwd=tmp_path, text=True
         ).split()

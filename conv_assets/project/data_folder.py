@@ -7,6 +7,9 @@ from functools import partial
 from importlib.util import find_spec
 from itertools import permutations
 from pathlib import Path
+from pkgutil import resolve_name
+
+import pandas as pd
 
 from conv_assets.project.basics.errors import InputError
 from conv_assets.project.engine import Engine, Threads
@@ -30,11 +33,12 @@ _EXTRAS = {
 
 
 def data_folder(given: str | Path | None = None) -> Path:
+    """Return the data folder's absolute path: the given one, else `$CONV_ASSETS_DATA`, else `./data`."""
     return Path(given or os.environ.get(DATA_VARIABLE) or "data").expanduser().resolve()
 
 
 def _without_logins(error: Exception, storage: StorageSettings) -> str:
-    """A client's message may repeat the address or the options that it was given."""
+    """Return a storage client's message without the logins and secret options that it may repeat."""
     message = URL_LOGIN.sub("", str(error))
     for key, value in storage.options.items():
         if value and re.search("key|secret|token|password|credential|connection_string", key):
@@ -60,11 +64,11 @@ def _locate(data: Path, name: str, storage: StorageSettings) -> Folder:
 
 
 def _locations(data: Path, storage: StorageSettings) -> list[Folder]:
-    """Output and store are written over, so they must hold nothing else of the project's."""
+    """Return the input, store and output folders. The last two are written over, so none may lie inside another."""
     folders = {name: _locate(data, name, storage) for name in ("input", "store", "output")}
     urls = {
-        name: f"{Path(each.path).resolve() if each.is_local else each.url()}/"
-        for name, each in folders.items()
+        name: f"{Path(folder.path).resolve() if folder.is_local else folder.url()}/"
+        for name, folder in folders.items()
     }
     for outer, inner in permutations(urls, 2):
         if urls[inner].startswith(urls[outer]):
@@ -98,3 +102,20 @@ class Project(Scope):
         source, store, output = _locations(folder, settings.storage)
         engine, example = _engine(settings.compute, source, store), partial(example_label, folder)
         return Project(settings, Store(store), engine, source, example, folder, output)
+
+    def read(self, asset: str, campaign: str | None = None) -> pd.DataFrame:
+        """Return an asset's table as it was last built. Nothing is built or locked, and all rows are loaded.
+
+        Args:
+            asset: The asset's name without a prefix, such as `"user_profiles"`.
+            campaign: The campaign's id, for an asset that has a table for each.
+
+        Returns:
+            The rows. An asset that is switched off, such as `holdout` without a share, has no rows or columns.
+
+        Raises:
+            InputError: The asset or the campaign is unknown, the campaign is missing or needless, or the asset has
+                not been built.
+        """
+        # The graph lies above this package, so it is looked up by name.
+        return resolve_name("conv_assets.stages.reading:read_asset")(self, asset, campaign)

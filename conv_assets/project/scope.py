@@ -30,13 +30,14 @@ class Scope:
 
     @property
     def input(self) -> Folder:
+        """The input folder. Raises `Undeclared` in a stage that may not read it."""
         if self.files is None:
             raise Undeclared("This stage reads the input folder, but is not declared with `reads_files`.")
         return self.files
 
     @contextmanager
     def sql(self) -> Iterator[duckdb.DuckDBPyConnection]:
-        """An empty DuckDB database in UTC that spills to disk, downloads nothing and reads `Folder.url`s."""
-        remote = [each.fs for each in (self.files, self.store.root) if each and not each.is_local]
+        """Yield an empty DuckDB database in UTC that spills to disk, downloads nothing and reads `Folder.url`s."""
+        remote = [folder.fs for folder in (self.files, self.store.root) if folder and not folder.is_local]
         with empty_database(self.settings.compute.query_memory_mb, frozenset(remote)) as connection:
             yield connection

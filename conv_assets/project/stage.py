@@ -10,7 +10,8 @@ The function's name is the asset's. Its parameters are of four kinds:
 - `scope` comes first. It has the declared settings, the engine, and `build`, which makes the cache key. It raises
   `Undeclared` for any setting or artifact that the stage does not declare.
 - `selected: list[Campaign]` makes it a stage with one artifact for each campaign. These are the campaigns to build.
-- A parameter with a default is an option of the run, such as `as_of`. The stage must put it into its cache key.
+- A parameter with a default is an option of the run, such as `as_of`, which the runner fills in by name. The
+  stage must put it into its cache key.
 - Every other parameter is an input, and is named for the asset that it reads. The inputs are the asset's lineage, and
   their ids are part of its cache key, whether or not the function's body mentions them.
 
@@ -77,6 +78,7 @@ class Declaration:
     keyed_by_content: bool
     working: Sequence[str]
     slices: str | None
+    table: str | None
     in_backfill: bool
     kept: bool
     published: bool
@@ -86,16 +88,17 @@ class Declaration:
         return f"{self.name}/{campaign.key}" if campaign else self.name
 
     def owns(self, artifact: str) -> bool:
+        """Return whether the stage may write the artifact of this name."""
         return _owner(artifact) in (self.name, self.slices, *self.working)
 
 
 def _owner(artifact: str) -> str:
-    """`NAME/KEY`, and a table's `NAME_files/...` and `NAME_weeks/...`, belong to the stage `NAME`."""
+    """Return the stage `NAME` for the artifacts `NAME/KEY`, `NAME_files/...` and `NAME_weeks/...`."""
     return artifact.partition("/")[0].removesuffix("_files").removesuffix("_weeks")
 
 
 @dataclass(frozen=True)
-class _Declared(Store):
+class _DeclaredStore(Store):
     """The store as one stage sees it: its inputs to read, and its own artifacts to read and write."""
 
     base: Store
@@ -145,12 +148,13 @@ class StageScope(Scope):
 
     @staticmethod
     def within(scope: Scope, stage: Declaration) -> "StageScope":
+        """Return the part of `scope` that the stage declares. A stage may not run another."""
         if isinstance(scope, StageScope):
             raise Undeclared(f"{scope.stage.name} runs the stage {stage.name}. It may only read its result.")
-        shared = {name: found for name in stage.inputs if (found := scope.store.find(name))}
+        shared = {name: artifact for name in stage.inputs if (artifact := scope.store.find(name))}
         return StageScope(
             settings=scope.settings.narrowed([*stage.settings, "compute"]),
-            store=_Declared(scope.store.root, scope.store, stage, shared),
+            store=_DeclaredStore(scope.store.root, scope.store, stage, shared),
             engine=scope.engine,
             files=scope.files if stage.reads_files else None,
             example=scope.example,
@@ -179,7 +183,7 @@ class StageScope(Scope):
     def stored(
         self, campaign: Partition | None = None, *, over: Iterable[Partition] = (), params: object = None
     ) -> Artifact | None:
-        """The artifact that `build` would keep, if there is one."""
+        """Return the artifact that `build` would reuse, if there is one."""
         return self.store.matching(**self._recipe(campaign, over, params))
 
     def build_stale(
@@ -189,7 +193,7 @@ class StageScope(Scope):
         what: str,
         params: object = None,
     ) -> list[Artifact]:
-        """Every campaign's artifact, for a stage that works on several campaigns at once.
+        """Return every campaign's artifact, for a stage that works on several campaigns at once.
 
         `build` is given those that have none `stored`, if there are any, and yields each artifact as it builds it.
         """
@@ -198,7 +202,7 @@ class StageScope(Scope):
         return [self.store.get(self.stage.artifact_name(campaign)) for campaign in campaigns]
 
     def build_each(self, campaigns: Sequence[C], build: Callable[[C], Artifact], what: str) -> list[Artifact]:
-        """Every campaign's artifact, for a stage that works on one at a time. `build` runs on the engine."""
+        """Return every campaign's artifact, for a stage that works on one at a time. `build` runs on the engine."""
         return self.build_stale(campaigns, partial(self.engine.map_in_processes, build), what)
 
     def build(
@@ -209,10 +213,10 @@ class StageScope(Scope):
         over: Iterable[Partition] = (),
         params: object = None,
     ) -> Artifact:
-        """The stage's artifact, or one campaign's. `write` is called only if something that it rests on has changed.
+        """Return the stage's artifact, or one campaign's. `write` is called only if the cache key has changed.
 
-        That is the stage's code, inputs or settings, the campaign's row, or `params`: whatever else `write` uses. A
-        stage for all campaigns names in `over` those whose artifacts it reads.
+        The key covers the stage's code, inputs and settings, the campaign's row, and `params`: whatever else `write`
+        uses. A stage for all campaigns names in `over` those whose artifacts it reads.
         """
         return self.store.build(write=write, **self._recipe(campaign, over, params))
 
@@ -258,6 +262,7 @@ def stage(
     keyed_by_content: bool = False,
     working: Sequence[str] = (),
     slices: str | None = None,
+    table: str | None = None,
     in_backfill: bool = True,
     kept: bool = False,
     published: bool = False,
@@ -275,6 +280,7 @@ def stage(
             A change of an input or a setting that leaves its rows alone then rebuilds nothing downstream.
         working: The names of further artifacts that it keeps for itself, such as a cache.
         slices: Its rows are in artifacts of its own, `SLICES/KEY`, which its facts list and which are kept with it.
+        table: The file with its table, if that is not `rows.parquet`. See `project.asset_tables`.
         in_backfill: False if a backfill leaves it as the last full run built it.
         kept: A published run keeps it, to score, explain, compare or report with.
         published: It has files for the output folder. That implies `kept`.
@@ -297,6 +303,7 @@ def stage(
             keyed_by_content=keyed_by_content,
             working=tuple(working),
             slices=slices,
+            table=table,
             in_backfill=in_backfill,
             kept=kept or published,
             published=published,

@@ -54,7 +54,7 @@ __all__ = [
 
 @contextmanager
 def in_service(project: Project) -> Iterator[Project]:
-    """The project with the models and profiles in service, and with today's refusals as `opt_outs`.
+    """Yield the project with the models and profiles in service, and with today's refusals as `opt_outs`.
 
     It waits for no run. Until the first publish it has the stored models, and raises `Busy` during a run.
     """
@@ -65,9 +65,11 @@ def in_service(project: Project) -> Iterator[Project]:
             raise InputError(f"{some(lost)}: damaged in the store. `conv-assets run` builds that again.")
         with read_today(project) as today:
             today.require(*today.faults)
-            found = refusals.Refusals.read(today.scope)
+            todays_refusals = refusals.Refusals.read(today.scope)
         scratch = project.store.beside(
             Folder.at(stack.enter_context(TemporaryDirectory(prefix="conv-assets-")))
         )
         base = (run.seen_from(project) if run else project).store
-        yield replace(project, store=Substitute(base.root, base, scratch.build(refusals.NAME, found.write)))
+        yield replace(
+            project, store=Substitute(base.root, base, scratch.build(refusals.NAME, todays_refusals.write))
+        )

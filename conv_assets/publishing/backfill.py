@@ -1,4 +1,4 @@
-"""What a backfill stands on: its own campaigns as they are stored, and all else as it is in service."""
+"""A backfill's view of the store: its own campaigns as they are stored, and the others as they are in service."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -11,6 +11,8 @@ from conv_assets.publishing.history import History, Run
 
 @dataclass(frozen=True)
 class _BackfillStore(Store):
+    """Reads `base`, except that the kept artifacts of campaigns outside `keys` come from `run`."""
+
     base: Store
     run: Run
     keys: frozenset[str]
@@ -22,7 +24,7 @@ class _BackfillStore(Store):
 
 
 def backfilling(project: Project, keys: Iterable[str]) -> Project:
-    """The project as a backfill of these campaigns sees it: all others are as they are in service.
+    """Return the project as a backfill of these campaigns sees it: all others are as they are in service.
 
     Whatever has been built for those since, and not published, thus neither goes out with it nor holds it up.
     """

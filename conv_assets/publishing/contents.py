@@ -12,12 +12,16 @@ from conv_assets.stages.graph import STAGES
 
 _KEPT = [stage for stage in STAGES.values() if stage.kept]
 SHARED = [stage.name for stage in _KEPT if not stage.per_campaign]
+"""The assets of which a published run keeps one artifact."""
 PER_CAMPAIGN = [stage.name for stage in _KEPT if stage.per_campaign]
+"""The assets of which it keeps one artifact for each campaign."""
 SLICES = [stage.slices for stage in _KEPT if stage.slices]
+"""The prefixes of the further artifacts that hold those assets' rows."""
 BASIS = [stage.name for stage in STAGES.values() if not stage.in_backfill and stage.inputs]
-"""What is built from the tables and left alone by a backfill."""
+"""The assets that are built from the tables, and that a backfill leaves alone."""
 _REBUILT = [stage.name for stage in _KEPT if stage.published and stage.in_backfill and not stage.per_campaign]
-_NAMED = 5
+"""The assets that even a backfill publishes anew for all campaigns, such as the report."""
+_MOST_NAMED = 5
 
 
 class Blocked(InputError):
@@ -28,48 +32,64 @@ class Blocked(InputError):
 
 
 def campaign_names(prefixes: Iterable[str], keys: Collection[str]) -> list[str]:
+    """Return the artifact name `PREFIX/KEY` for every prefix and campaign key."""
     return [f"{prefix}/{key}" for prefix in prefixes for key in keys]
 
 
 def some(names: list[str]) -> str:
-    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED} more" if len(names) > _NAMED else "")
+    """Return the first few names for a message, with a count of the rest."""
+    first = ", ".join(names[:_MOST_NAMED])
+    return f"{first} and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else first
 
 
-def _stale(store: Store, found: dict[str, Artifact], roster: Roster) -> list[str]:
-    """Those of the `found` that were built on another version of something than the one they would go out with.
+def _stale(store: Store, results: dict[str, Artifact], roster: Roster) -> list[str]:
+    """Return the names of the results that were built on another version of something than would go out with them.
 
     A backfill reads the small tables and the ad events anew, so what it leaves alone may rest on older versions of
     those. All that it leaves alone must still rest on the profiles or on their roster. What it publishes anew for all
-    campaigns, such as the report, must rest on today's, and leave out none of its inputs.
+    campaigns, such as the report, must rest on today's roster, and leave out none of its inputs.
     """
     basis = {name: store.get(name) for name in BASIS}
-    ids = {name: each.id for name, each in (found | basis).items() if "/" in name or name in basis}
-    stale = [
+    artifacts = results | basis
+    ids = {name: artifact.id for name, artifact in artifacts.items() if "/" in name or name in basis}
+    stale = {
         name
-        for name, each in (found | basis).items()
-        if any(ids.get(source, id_) != id_ for source, id_ in each.built_from.items())
-    ]
-    profiles, today = found[PROFILES], roster.artifact.id
-    week = profiles.built_from[ROSTER]
-    beside = {name: each for name, each in basis.items() if PROFILES not in each.built_from}
-    stale += [name for name, each in beside.items() if each.built_from.get(ROSTER, week) != week]
+        for name, artifact in artifacts.items()
+        if any(ids.get(source, source_id) != source_id for source, source_id in artifact.built_from.items())
+    }
+
+    profiles = results[PROFILES]
+    profiles_roster = profiles.built_from[ROSTER]
+    for name, artifact in basis.items():
+        sources = artifact.built_from
+        if PROFILES not in sources and sources.get(ROSTER, profiles_roster) != profiles_roster:
+            stale.add(name)
     if ProfileFacts.of(profiles).as_of != roster.as_of:
-        stale.append(PROFILES)
+        stale.add(PROFILES)
+
+    todays_roster = roster.artifact.id
     for name in _REBUILT:
-        sources = found[name].built_from
-        needed = {each for each in found if each.partition("/")[0] in STAGES[name].inputs}
-        if sources.get(ROSTER, today) != today or not needed <= sources.keys():
-            stale.append(name)
-    return sorted(set(stale))
+        sources = results[name].built_from
+        needed = {source for source in results if source.partition("/")[0] in STAGES[name].inputs}
+        if sources.get(ROSTER, todays_roster) != todays_roster or not needed <= sources.keys():
+            stale.add(name)
+    return sorted(stale)
 
 
 def gather(
     store: Store, roster: Roster, wanted: Collection[str], withheld: Collection[str] = ()
 ) -> dict[str, Artifact]:
-    """Return the stored results of the active campaigns, if they are of one week and the `wanted` ones are there.
+    """Return, by name, the stored artifacts that a published run of the active campaigns would keep.
 
-    `withheld` has the keys of the campaigns that a backfill leaves alone and whose new lists were withheld. Such a
-    campaign has an earlier week's list or none, and keeps its models either way.
+    Args:
+        store: Where the artifacts are looked up.
+        roster: The run's campaigns and as-of day.
+        wanted: The keys of the campaigns that must have an audience.
+        withheld: The keys of the campaigns that a backfill leaves alone and whose new lists were withheld. Such a
+            campaign has an earlier week's list or none, and keeps its models either way.
+
+    Raises:
+        Blocked: A wanted audience is missing, or the results are not all of one week.
     """
     keys = [campaign.key for campaign in roster.active]
     listed = [key for key in keys if store.find(f"audience/{key}")]
@@ -81,10 +101,10 @@ def gather(
     }
     names = campaign_names(PER_CAMPAIGN, [key for key in keys if key in listed or key in withheld])
     withheld_lists = set(campaign_names(["audience"], withheld))
-    found = {name: store.get(name) for name in (*SHARED, *names) if name not in withheld_lists}
-    found |= {name: store.get(name) for each in found.values() for name in each.slices}
-    if stale := _stale(store, found, roster):
+    results = {name: store.get(name) for name in (*SHARED, *names) if name not in withheld_lists}
+    results |= {name: store.get(name) for artifact in results.values() for name in artifact.slices}
+    if stale := _stale(store, results, roster):
         raise Blocked(
             f"{some(stale)}: built on older data than the rest, and weeks must not be mixed. Do `conv-assets run`."
         )
-    return found | carried
+    return results | carried

@@ -1,4 +1,4 @@
-"""Taking turns in a store: by a file lock, or on an object store by a lease that its holder keeps renewing.
+"""The store's locks: file locks on a disk, and on an object store leases that their holder keeps renewing.
 
 The run lock is held for a whole run or study, by whoever builds or removes artifacts. The service lock is held
 only while the history, the ledgers and the output folder change.
@@ -21,10 +21,11 @@ from conv_assets.project.store import Folder
 from conv_assets.publishing.history import History
 from conv_assets.publishing.privacy.ledgers import prepare_ledgers
 
-RUN, SERVICE = "run", "service"
+RUN = "run"
+SERVICE = "service"
 _FREE = b"free"
-_RENEWALS, _LOOKS = 8, 60
-"""Per lease."""
+_RENEWALS_PER_LEASE = 8
+_POLLS_PER_LEASE = 60
 
 
 class Busy(InputError):
@@ -35,18 +36,23 @@ class Busy(InputError):
 
 
 class Lease:
-    """The holder is whoever created the highest-numbered file, which a conditional write lets only one do.
+    """A lock on an object store, which expires if its holder stops renewing it for `seconds`.
+
+    The holder is whoever created the highest-numbered file, which a conditional write lets only one do.
 
     A waiter times the silence on its own clock, so machines need not agree on the time.
     """
 
     def __init__(self, folder: Folder, seconds: float) -> None:
-        self._folder, self._seconds = folder, seconds
-        self._turn, self._done = "", threading.Event()
+        self._folder = folder
+        self._seconds = seconds
+        self._turn = ""
+        self._done = threading.Event()
         self._renewer = threading.Thread(target=self._renew, daemon=True)
 
     @staticmethod
-    def _sign() -> bytes:
+    def _heartbeat() -> bytes:
+        """Return new content for the lease's file. It names the host, and differs every time."""
         return f"{socket.gethostname()} {uuid.uuid4().hex}".encode()
 
     def _latest(self) -> str:
@@ -55,7 +61,7 @@ class Lease:
     def _take(self, latest: str) -> bool:
         self._turn = f"{int(latest or 0) + 1:012}"
         try:
-            self._folder.fs.pipe_file(f"{self._folder.path}/{self._turn}", self._sign(), mode="create")
+            self._folder.fs.pipe_file(f"{self._folder.path}/{self._turn}", self._heartbeat(), mode="create")
         except OSError:  # servers differ in how they say that the file exists
             if self._latest() < self._turn:
                 raise
@@ -63,33 +69,36 @@ class Lease:
         return self.is_held()
 
     def is_held(self) -> bool:
+        """Return whether nobody has taken the lease over."""
         return self._latest() == self._turn
 
     def acquire(self, wait: bool = True) -> None:
+        """Take the lease once it is free or has expired, and keep renewing it. Without `wait`, raise `Busy`."""
         seen, since = None, time.monotonic()
         while True:
             latest = self._latest()
             with suppress(FileNotFoundError):  # the next holder has cleared it away
-                sign = self._folder.read_bytes(latest) if latest else _FREE
-                if sign != _FREE and not wait:
+                heartbeat = self._folder.read_bytes(latest) if latest else _FREE
+                if heartbeat != _FREE and not wait:
                     raise Busy(self._folder)
-                if seen is None and sign != _FREE:
-                    log.info("Waiting for the run on %s to end", sign.decode().partition(" ")[0])
-                if (latest, sign) != seen:
-                    seen, since = (latest, sign), time.monotonic()
-                if (sign == _FREE or time.monotonic() - since > self._seconds) and self._take(latest):
+                if seen is None and heartbeat != _FREE:
+                    log.info("Waiting for the run on %s to end", heartbeat.decode().partition(" ")[0])
+                if (latest, heartbeat) != seen:
+                    seen, since = (latest, heartbeat), time.monotonic()
+                if (heartbeat == _FREE or time.monotonic() - since > self._seconds) and self._take(latest):
                     break
-            time.sleep(self._seconds / _LOOKS)
+            time.sleep(self._seconds / _POLLS_PER_LEASE)
         self._renewer.start()
         for earlier in (turn for turn in self._folder.children() if turn < self._turn):
             (self._folder / earlier).remove()
 
     def _renew(self) -> None:
-        while not self._done.wait(self._seconds / _RENEWALS):
+        while not self._done.wait(self._seconds / _RENEWALS_PER_LEASE):
             with suppress(Exception):  # try again; `require_lock` notices if the lease was lost meanwhile
-                self._folder.write_bytes(self._turn, self._sign())
+                self._folder.write_bytes(self._turn, self._heartbeat())
 
     def release(self) -> None:
+        """Stop renewing the lease, and mark it as free."""
         self._done.set()
         self._renewer.join()
         self._folder.write_bytes(self._turn, _FREE)
@@ -132,13 +141,15 @@ def exclusive(project: Project, name: str = RUN, wait: bool = True) -> Iterator[
 
     Without `wait`, raises `Busy` if another has it. A store of a newer format is refused before any write.
     """
-    root, seconds = project.store.root, project.settings.storage.lease_seconds
-    if (key := (root.url(), name, threading.get_ident())) in _held:
+    root = project.store.root
+    seconds = project.settings.storage.lease_seconds
+    key = (root.url(), name, threading.get_ident())
+    if key in _held:
         yield
         return
     folder = root / ("lock" if name == RUN else f"{name}_lock")
     with _locked(root, name, wait) if root.is_local else _leased(folder, seconds, wait) as lease:
-        History.read(project)
+        History.read(project)  # raises for a newer format
         _held[key] = lease
         try:
             if name == SERVICE:
@@ -152,7 +163,7 @@ def exclusive(project: Project, name: str = RUN, wait: bool = True) -> Iterator[
 
 
 def require_lock(project: Project) -> None:
-    """A run that stalled for longer than its lease must not publish over its successor."""
+    """Raise if this process has lost a lease, so that a stalled run does not publish over its successor."""
     leases = [lease for (url, *_), lease in _held.copy().items() if lease and url == project.store.root.url()]
     if not all(lease.is_held() for lease in leases):
         raise InputError("This run stalled for so long that another took its place. It published nothing.")

@@ -7,7 +7,13 @@ from conv_assets.project.store import Artifact
 from conv_assets.roster import Roster
 
 
-@stage(group="results", settings=["audience.max_per_user"], facts=CountedOverlapFacts, published=True)
+@stage(
+    group="results",
+    settings=["audience.max_per_user"],
+    table="pairs.parquet",
+    facts=CountedOverlapFacts,
+    published=True,
+)
 def audience_overlap(scope: StageScope, audience: PerCampaign, campaign_roster: Roster) -> Artifact:
     """One row per pair of audiences that share users, and how many audiences each user is in."""
     return build_overlap(scope, audience, campaign_roster)

@@ -1,11 +1,12 @@
 """The stage that builds `campaign_roster`."""
 
 from datetime import date
+from functools import partial
 
 from conv_assets.project.inputs import Log, Table
 from conv_assets.project.stage import StageScope, stage
 from conv_assets.project.store import Artifact
-from conv_assets.roster import RosterFacts, build_roster
+from conv_assets.roster import RosterFacts, choose_as_of, write_roster
 
 
 @stage(group="input", settings=["seeds.window_days"], facts=RosterFacts, kept=True)
@@ -23,4 +24,5 @@ def campaign_roster(
     Without `as_of`, it is the day after the logs end, but no later than `scheduled_for`, a scheduled run's day.
     A campaign has ended once its `end_date` is past, or when only events before the window name it.
     """
-    return build_roster(scope, as_of, scheduled_for)
+    day = choose_as_of(scope, as_of, scheduled_for)
+    return scope.build(partial(write_roster, scope, ad_events, creatives, campaigns, day), params=day)

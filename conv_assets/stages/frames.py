@@ -45,16 +45,19 @@ class Result:
         Every profiled user has a row for every active campaign, but for opt-outs and those without consent. `model`
         names another model than the served one, as `conv-assets score --model` does.
         """
-        write_scores(self.project, out := self.project.data / "scores.parquet", model)
+        out = self.project.data / "scores.parquet"
+        write_scores(self.project, out, model)
         return pd.read_parquet(out)
 
     def evaluation(self) -> pd.DataFrame:
-        """The rows of `evaluation.csv`: each model's and rule's AUC on each campaign, with its 95% interval."""
-        found = (self.project.store.get(f"evaluation/{campaign.key}") for campaign in self.campaigns)
-        return pd.concat([each.folder.read_frame(tables.ROWS) for each in found], ignore_index=True)
+        """Return the rows of `evaluation.csv`: each model's and rule's AUC on each campaign, with its 95% interval."""
+        evaluations = (self.project.store.get(f"evaluation/{campaign.key}") for campaign in self.campaigns)
+        return pd.concat(
+            [artifact.folder.read_frame(tables.ROWS) for artifact in evaluations], ignore_index=True
+        )
 
     def audiences(self) -> pd.DataFrame:
-        """The rows of `audiences.parquet`: `as_of, campaign_id, user_id, score, rank, group`."""
+        """Return the rows of `audiences.parquet`: `as_of, campaign_id, user_id, score, rank, group`."""
         folder = Folder.at(str(self.project.data))
         audiences = [artifact for artifact, _ in Runner(self.project).build(graph.audience).artifacts]
         write_audience_table(folder, audiences, {campaign.key: campaign.id for campaign in self.campaigns})
@@ -80,7 +83,7 @@ def _settings(given: Mapping[str, Any]) -> Settings:
 
 
 def _as_of(given: date | str | None) -> date | None:
-    """A timestamp counts by its day."""
+    """Parse the as-of day. A timestamp counts by its day."""
     try:
         return None if given is None else parse_day(re.sub(r" \d\d:.*", "", str(given)).strip())
     except InputError as error:
@@ -107,18 +110,23 @@ def fit(
 
     Raises `InputError` for whatever `conv-assets check` would call an error.
     """
-    day, checked = _as_of(as_of), _settings(settings or {})
+    day = _as_of(as_of)
+    checked = _settings(settings or {})
     folder = tempfile.TemporaryDirectory(prefix="conv-assets-fit-")
     try:
-        (source := Path(folder.name, "input")).mkdir()
+        source = Path(folder.name, "input")
+        source.mkdir()
         given = {"activity": activity, "ad_events": ad_events, "creatives": creatives}
         given |= {"campaigns": campaigns, "users": users, "identities": identities, "opt_outs": opt_outs}
         for name, table in given.items():
             if table is not None:
                 _write(source, name, table)
-        read_input(project := Project.open(folder.name, checked))
+        project = Project.open(folder.name, checked)
+        read_input(project)
         findings = check_tables(project).findings
-        if errors := [each.message for each in findings if not each.passed and each.severity == "error"]:
+        if errors := [
+            finding.message for finding in findings if not finding.passed and finding.severity == "error"
+        ]:
             raise InputError(" ".join(errors))
         check_settings(project, day)
         build(project, graph.audience.inputs, day)

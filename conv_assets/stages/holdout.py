@@ -1,6 +1,7 @@
 """The stage that builds `holdout`."""
 
 from conv_assets.audiences.facts import HoldoutFacts
+from conv_assets.audiences.files import HOLDOUT
 from conv_assets.audiences.holdout import build_holdout
 from conv_assets.features.profiles import Profiles
 from conv_assets.people import contacts
@@ -11,7 +12,14 @@ from conv_assets.project.store import Artifact
 from conv_assets.roster import Roster
 
 
-@stage(group="results", settings=["audience"], facts=HoldoutFacts, working=[contacts.NAME], published=True)
+@stage(
+    group="results",
+    settings=["audience"],
+    table=HOLDOUT,
+    facts=HoldoutFacts,
+    working=[contacts.NAME],
+    published=True,
+)
 def holdout(
     scope: StageScope,
     user_profiles: Profiles,

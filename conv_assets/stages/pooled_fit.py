@@ -12,7 +12,14 @@ from conv_assets.training.pooled import PooledFacts
 from conv_assets.training.pooled_fit import build_pooled_fit
 
 
-@stage(group="models", settings=[*FIT_SETTINGS, "seeds"], facts=PooledFacts, in_backfill=False, kept=True)
+@stage(
+    group="models",
+    settings=[*FIT_SETTINGS, "seeds"],
+    table="features.parquet",
+    facts=PooledFacts,
+    in_backfill=False,
+    kept=True,
+)
 def pooled_fit(
     scope: StageScope,
     seed_set: PerCampaign,

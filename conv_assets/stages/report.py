@@ -7,7 +7,7 @@ from conv_assets.report.build import ReportFacts, build_report
 from conv_assets.roster import Roster
 
 
-@stage(group="results", facts=ReportFacts, published=True)
+@stage(group="results", table="output/recommendations.csv", facts=ReportFacts, published=True)
 def report(
     scope: StageScope,
     evidence: PerCampaign,
