@@ -1,1 +1,5 @@
-"""How good the models are: metrics, the choice of served model, checks, and the paper's experiments."""
+"""How good each campaign's models are.
+
+`campaign` measures every model's AUC, chooses the one to serve and calibrates them. `evidence` adds the served model's
+lift and the review of leaks, and `checks` judges that evidence. `held_out` keeps scores for the next run to beat.
+"""

@@ -12,7 +12,7 @@ FEWEST_CONVERTERS = 3
 
 @dataclass(frozen=True)
 class Auc:
-    """NaN throughout when it cannot be measured."""
+    """An AUC with its 95% interval. All three are NaN if it cannot be measured."""
 
     auc: float = np.nan
     auc_low: float = np.nan
@@ -20,7 +20,7 @@ class Auc:
 
 
 def _instability(scores: np.ndarray) -> float:
-    """The factor, from 1 to 2, by which cross-validation widens the variance.
+    """Return the factor, from 1 to 2, by which cross-validation widens the variance.
 
     Each fold's labels also train the other folds' models, so the folds' errors are correlated. Models that fit
     only noise share half their data, correlate by ½ and have twice the variance; identical models have none extra.
@@ -32,9 +32,12 @@ def _instability(scores: np.ndarray) -> float:
 
 
 def cross_validated_auc(split: Split, scores: np.ndarray, wanted: np.ndarray | None = None) -> Auc:
-    """`scores` is (examples, fits), or one column for a ranking that no fold took part in.
+    """Return the AUC of held-out scores. Its interval is Wilson's, at the sample size that matches DeLong's variance.
 
-    The interval is Wilson's, at the sample size that matches DeLong's variance.
+    Args:
+        split: The examples' labels, folds and strata.
+        scores: (examples, fits), or (examples,) for a ranking that no fold took part in.
+        wanted: Marks the examples to measure on. By default all count.
     """
     pairs = split.pairs(wanted)
     if pairs.positives < FEWEST_CONVERTERS:
@@ -43,9 +46,11 @@ def cross_validated_auc(split: Split, scores: np.ndarray, wanted: np.ndarray | N
     count = pairs.positives
     if scores.ndim == 2:
         variance *= _instability(scores[~split.labels, :FOLDS])
-    eased = (count * auc + 0.5) / (count + 1)
-    pull = stdtrit(count, 0.975) ** 2 * variance / (eased * (1 - eased))
-    centre, reach = auc + pull / 2, np.sqrt(pull * auc * (1 - auc) + pull**2 / 4)
-    return Auc(
-        auc, max(float(centre - reach) / (1 + pull), 0.0), min(float(centre + reach) / (1 + pull), 1.0)
-    )
+    smoothed = (count * auc + 0.5) / (count + 1)
+    # Wilson's z²/n, where n is the effective sample size.
+    shrinkage = stdtrit(count, 0.975) ** 2 * variance / (smoothed * (1 - smoothed))
+    centre = auc + shrinkage / 2
+    half_width = np.sqrt(shrinkage * auc * (1 - auc) + shrinkage**2 / 4)
+    low = float(centre - half_width) / (1 + shrinkage)
+    high = float(centre + half_width) / (1 + shrinkage)
+    return Auc(auc, max(low, 0.0), min(high, 1.0))

@@ -23,6 +23,8 @@ _PLAIN_SLOPE = 0.5
 
 @dataclass(frozen=True)
 class Calibrator:
+    """Calibrates any model of the campaign that has this seed set, for conversions within `horizon_days`."""
+
     pooled: Pooled
     seed_set: SeedSet
     horizon_days: int
@@ -41,21 +43,23 @@ class Calibrator:
         return self._pace.rate(self.horizon_days, self.pooled.facts.typical_pace, self._overlap)
 
     @lazy
-    def _listed(self) -> np.ndarray:
+    def _is_listable(self) -> np.ndarray:
         """Which of the reference users may be listed. All count if none may."""
-        listed = ~np.isin(self.pooled.reference_draws, self.seed_set.barred())
-        return listed | ~listed.any()
+        is_listable = ~np.isin(self.pooled.reference_draws, self.seed_set.barred())
+        return is_listable if is_listable.any() else np.ones_like(is_listable)
 
     @lazy
-    def _usable(self) -> bool:
+    def _can_fit_slope(self) -> bool:
+        """Whether enough non-converters lie outside every fold to fit a slope on."""
         split = self.seed_set.reported.split
         return all(
             (~split.labels & (split.folds != fold)).sum() >= _FEWEST_NEGATIVES for fold in range(FOLDS)
         )
 
-    def _held_out(self, scores: ExampleScores) -> tuple[np.ndarray, np.ndarray]:
-        """The reported examples' scores in standard deviations, and the deviation of each fit."""
-        split, later = self.seed_set.split, self.seed_set.later.split
+    def _standardised(self, scores: ExampleScores) -> tuple[np.ndarray, np.ndarray]:
+        """Return the reported examples' standardised held-out scores, and the standard deviation of each fit."""
+        split = self.seed_set.split
+        later = self.seed_set.later.split
         mean, deviation = standardiser(scores.training[~split.labels].astype(float))
         if self.seed_set.tested_on == "later_days":
             return (scores.later - scores.later[~later.labels].mean()) / deviation[EARLY], deviation
@@ -66,13 +70,15 @@ class Calibrator:
         return max(deviation, 0.02) if scores.are_log_odds else _PLAIN_SLOPE
 
     def line(self, scores: ExampleScores, reference: np.ndarray) -> tuple[float, float]:
-        """The slope and intercept that turn the final fit's scores into log-odds.
+        """Return the slope and intercept that turn the final fit's scores into log-odds.
 
-        `reference` has that fit's scores of the pooled fit's reference users.
+        Args:
+            scores: The model's scores of the campaign's examples.
+            reference: The final fit's scores of the pooled fit's reference users.
         """
-        reference = reference[self._listed] if len(reference) else np.zeros(1)
-        if self._usable:
-            held_out, deviations = self._held_out(scores)
+        reference = reference[self._is_listable] if len(reference) else np.zeros(1)
+        if self._can_fit_slope:
+            held_out, deviations = self._standardised(scores)
             deviation = deviations[FINAL]
             slope = fit_slope(
                 held_out, self.seed_set.reported.split.labels, self._expected_slope(scores, deviation)
@@ -84,26 +90,34 @@ class Calibrator:
         return slope, fit_intercept(slope * reference, np.ones(len(reference)), self.rate)
 
     def _forecast_on_test_day(self) -> float:
-        day, days = (self.seed_set.later.periods()[name].iloc[0] for name in ("day", "days"))
+        """Return the rate that would have been forecast for the test period on its first day."""
+        periods = self.seed_set.later.periods()
+        day = periods["day"].iloc[0]
+        days = periods["days"].iloc[0]
         return self._pace.before(day).rate(days, self.pooled.facts.typical_pace, self._overlap)
 
     def held_out(self, scores: ExampleScores) -> np.ndarray:
-        """The reported examples' probabilities. Each fold's slope comes from the other folds.
+        """Return the reported examples' probabilities, or NaN if there are too few.
 
-        On later days the level is the one that would have been forecast on the test day; else it is the other folds'.
+        Each fold's slope comes from the other folds. So does its level, unless the test is on later days: then the
+        level is the one that would have been forecast on the test day.
         """
         reported = self.seed_set.reported
-        split, weights = reported.split, reported.examples()["weight"].to_numpy()
+        split = reported.split
+        weights = reported.examples()["weight"].to_numpy()
         probabilities = np.full(len(weights), np.nan)
-        if not self._usable:
+        if not self._can_fit_slope:
             return probabilities
-        held_out, deviations = self._held_out(scores)
+        held_out, deviations = self._standardised(scores)
         forecast = None if reported is self.seed_set else self._forecast_on_test_day()
         for fold in range(FOLDS):
-            inside, fit = split.folds == fold, fold
-            rate = (split.labels[~inside].sum() + 0.5) / (weights[~inside].sum() + 1)
-            if forecast is not None:
-                fit, rate = EARLY, forecast
+            inside = split.folds == fold
+            if forecast is None:
+                fit = fold
+                rate = (split.labels[~inside].sum() + 0.5) / (weights[~inside].sum() + 1)
+            else:
+                fit = EARLY
+                rate = forecast
             slope = fit_slope(
                 held_out[~inside], split.labels[~inside], self._expected_slope(scores, deviations[fit])
             )

@@ -32,42 +32,50 @@ from conv_assets.training.registry import MODELS, StoredModels, kind_of
 from conv_assets.training.scoring import logits_of
 
 SERVABLE = tuple(MODELS)
+"""The names of all models, each of which can serve a campaign."""
 
 
-def _served(stored: StoredModels, seed_set: SeedSet, scores: dict[str, ExampleScores]) -> str:
+def _choose_served(stored: StoredModels, seed_set: SeedSet, scores: dict[str, ExampleScores]) -> str:
+    """Return the name of the model that serves the campaign. Global+local stands in for one that is untrained."""
     served = stored.scope.settings.models.serve
     if served == "auto":
-        inner_auc = {name: each.inner_auc for name, each in scores.items() if each.inner_auc is not None}
+        inner_auc = {name: model.inner_auc for name, model in scores.items() if model.inner_auc is not None}
         served = served_model(inner_auc, int((seed_set.split.tuning(FINAL) & seed_set.split.labels).sum()))
         if served == DEFAULT and stored.pooled.facts.tree_shares[FINAL] * seed_set.likeness_now().trust:
             served = "blend"
     return served if kind_of(served).is_trained(stored) else DEFAULT
 
 
-def _row(campaign: Campaign, name: str, examples: SeedSet, scores: np.ndarray) -> dict[str, Any]:
-    labels, auc = examples.split.labels, asdict(cross_validated_auc(examples.split, scores))
-    counts = {"positives": int(labels.sum()), "negatives": int((~labels).sum())}
-    return {"campaign_id": campaign.id, "model": name, **auc, **counts}
+def _auc_row(campaign: Campaign, name: str, examples: SeedSet, scores: np.ndarray) -> dict[str, Any]:
+    labels = examples.split.labels
+    return {
+        "campaign_id": campaign.id,
+        "model": name,
+        **asdict(cross_validated_auc(examples.split, scores)),
+        "positives": int(labels.sum()),
+        "negatives": int((~labels).sum()),
+    }
 
 
-def _tests(
+def _test_rows(
     stored: StoredModels, campaign: Campaign, seed_set: SeedSet, scores: ExampleScores
 ) -> list[dict[str, Any]]:
-    """Global+local as a new campaign, on other users of the same days, and on later days."""
-    arrays, later = GlobalLocal(DEFAULT).arrays(stored, ["cold_start"]), seed_set.later
-    tests = [_row(campaign, name, seed_set.reported, each) for name, each in arrays.items()]
-    tests.append(_row(campaign, "user_folds", seed_set, scores.training))
+    """Return the AUCs of global+local as a new campaign, on other users of the same days, and on later days."""
+    rows = []
+    cold_start = GlobalLocal(DEFAULT).arrays(stored, ["cold_start"]).get("cold_start")
+    if cold_start is not None:
+        rows.append(_auc_row(campaign, "cold_start", seed_set.reported, cold_start))
+    rows.append(_auc_row(campaign, "user_folds", seed_set, scores.training))
     if len(scores.later):
-        events = later.rule_scores["most_active"]
-        tests += [
-            _row(campaign, "out_of_time", later, scores.later),
-            _row(campaign, "out_of_time_most_active", later, events),
-        ]
-    return tests
+        later = seed_set.later
+        rows.append(_auc_row(campaign, "out_of_time", later, scores.later))
+        rows.append(_auc_row(campaign, "out_of_time_most_active", later, later.rule_scores["most_active"]))
+    return rows
 
 
 def _no_auc_because(reported: SeedSet) -> str:
-    converters, compared = int(reported.split.labels.sum()), reported.split.pairs().positives
+    converters = int(reported.split.labels.sum())
+    compared = reported.split.pairs().positives
     needs = f"An AUC needs {FEWEST_CONVERTERS} converters to test on"
     if converters < FEWEST_CONVERTERS:
         return f"{needs}, and the campaign has {converters or 'none'} in its seed set."
@@ -77,51 +85,67 @@ def _no_auc_because(reported: SeedSet) -> str:
     )
 
 
+def _all_scores(stored: StoredModels, seed_set: SeedSet) -> dict[str, ExampleScores]:
+    """Return the scores of every model by name, followed by those of the models' variants."""
+    scores: dict[str, ExampleScores] = {}
+    for model in SERVABLE:
+        scores |= kind_of(model).scores(stored, seed_set)
+    return {model: scores[model] for model in SERVABLE} | scores
+
+
+def _calibrate(
+    stored: StoredModels, calibrator: Calibrator, scores: dict[str, ExampleScores]
+) -> dict[str, tuple[float, float]]:
+    """Return each model's slope and intercept."""
+    models = [kind_of(name).model(stored) for name in SERVABLE]
+    reference_logits = logits_of(models, stored.pooled.space.reference)
+    return {
+        name: calibrator.line(scores[name], logits)
+        for name, logits in zip(SERVABLE, reference_logits, strict=True)
+    }
+
+
 def _write(
     scope: Scope, pooled: Pooled, campaign: Campaign, seed_set: SeedSet, folder: Folder
 ) -> EvaluationFacts:
-    stored, reported = StoredModels(scope, pooled, campaign.key), seed_set.reported
-    found = {
-        name: each for model in SERVABLE for name, each in kind_of(model).scores(stored, seed_set).items()
-    }
-    models = {name: found[name] for name in SERVABLE} | found
-    served, forward = _served(stored, seed_set, models), seed_set.tested_on == "later_days"
-    scores = {name: each.later if forward else each.training for name, each in models.items()}
-    scores |= reported.rule_scores
-    rows = pd.DataFrame([_row(campaign, name, reported, each) for name, each in scores.items()])
+    stored = StoredModels(scope, pooled, campaign.key)
+    reported = seed_set.reported
+    scores = _all_scores(stored, seed_set)
+    served = _choose_served(stored, seed_set, scores)
+    on_later_days = seed_set.tested_on == "later_days"
+    rankings = {name: model.later if on_later_days else model.training for name, model in scores.items()}
+    rankings |= reported.rule_scores
+    rows = pd.DataFrame([_auc_row(campaign, name, reported, ranking) for name, ranking in rankings.items()])
     folder.write_table(tables.ROWS, rows.assign(served=rows["model"] == served, tested_on=seed_set.tested_on))
-    tests = _tests(stored, campaign, seed_set, models[DEFAULT])
+    tests = _test_rows(stored, campaign, seed_set, scores[DEFAULT])
     folder.write_table("tests.parquet", pd.DataFrame(tests))
     aucs = {
         row["model"]: None if np.isnan(row["auc"]) else row["auc"]
         for row in [*rows.to_dict("records"), *tests]
     }
-    rule = max(RULES, key=lambda name: aucs[name] or 0)
+    best_rule = max(RULES, key=lambda name: aucs[name] or 0)
 
     horizon = campaign.settings(scope.settings.seeds).horizon_days
-    calibrator, examples = Calibrator(pooled, seed_set, horizon), reported.examples()
+    calibrator = Calibrator(pooled, seed_set, horizon)
+    examples = reported.examples()
     held_out = examples[["label", "weight", "fold", "period", "draw"]].assign(
-        probability=calibrator.held_out(models[served]).astype(np.float32),
-        rule=scores[rule].astype(np.float32),
+        probability=calibrator.held_out(scores[served]).astype(np.float32),
+        rule=rankings[best_rule].astype(np.float32),
     )
     folder.write_table("held_out.parquet", held_out)
-    references = logits_of([kind_of(model).model(stored) for model in SERVABLE], pooled.space.reference)
-    lines = {
-        model: calibrator.line(models[model], each) for model, each in zip(SERVABLE, references, strict=True)
-    }
     days = reported.periods()["days"].max() if seed_set.on_cutoff_days and len(examples) else None
     return EvaluationFacts(
         rows=len(rows),
         no_auc_because=_no_auc_because(reported) if aucs[served] is None else None,
         served=served,
         auc=aucs,
-        best_rule=rule,
+        best_rule=best_rule,
         tested_on=seed_set.tested_on,
         tested_from=day_date(examples["day"].min()) if len(examples) else None,
         tested_days=None if days is None else int(days),
         horizon_days=horizon,
         forecast_rate=calibrator.rate,
-        calibration=lines,
+        calibration=_calibrate(stored, calibrator, scores),
     )
 
 
@@ -135,5 +159,8 @@ def _evaluate(scope: StageScope, pooled: Pooled, campaign: Campaign) -> Artifact
 
 
 def build_evaluations(scope: StageScope, campaigns: list[Campaign], pooled: Pooled) -> list[Artifact]:
-    """One row per model: its AUC on later days, with a 95% interval, beside those of simple rules."""
+    """Return these campaigns' evaluations, and make those that are not up to date.
+
+    Raises `InputError` if a campaign's models were fitted on another seed set or pooled fit than the stored ones.
+    """
     return scope.build_each(campaigns, partial(_evaluate, scope, pooled), "Evaluations")

@@ -1,4 +1,4 @@
-"""Which model a campaign is served by."""
+"""Chooses among the linear models when `models.serve` is "auto"."""
 
 from collections.abc import Mapping
 
@@ -12,15 +12,18 @@ _STANDARD_ERRORS = 2.0
 
 
 def served_model(inner_auc: Mapping[str, np.ndarray], positives: int) -> str:
-    """Global+local, which contains the others, unless one beats it clearly in the tuning of every fold.
+    """Return global+local, which contains the others, unless one beats it clearly in the tuning of every fold.
 
-    The AUCs that are reported play no part. A converter's share of pairs won has a variance of about 1/12, and
-    each fold's tuning sees two thirds of the converters.
+    The AUCs that are reported play no part. The margin follows from a converter's share of pairs won having a variance
+    of about 1/12, and from each fold's tuning seeing two thirds of the converters.
+
+    Args:
+        inner_auc: By model, the AUC that the tuning of each fit saw.
+        positives: The number of converters that the final fit was tuned on.
     """
     if positives < _FEWEST_CONVERTERS:
         return DEFAULT
     margin = _STANDARD_ERRORS * np.sqrt(1 / 12 / (positives * (FOLDS - 1) / FOLDS))
     leads = {model: np.min(aucs[:FOLDS] - inner_auc[DEFAULT][:FOLDS]) for model, aucs in inner_auc.items()}
-    return max(
-        (model for model, lead in leads.items() if lead > margin), key=leads.__getitem__, default=DEFAULT
-    )
+    clearly_better = [model for model, lead in leads.items() if lead > margin]
+    return max(clearly_better, key=lambda model: leads[model], default=DEFAULT)

@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 from scipy.special import logit
 
-from conv_assets.evaluation.leak_kinds import Catalogue, read_paid_kinds
+from conv_assets.evaluation.leak_kinds import FeatureCatalogue, read_paid_kinds
 from conv_assets.evaluation.leak_review import review_features
 from conv_assets.evaluation.leak_timing import Conversions, read_conversions
 from conv_assets.evaluation.lift import (
@@ -37,7 +37,7 @@ from conv_assets.training.evaluation_facts import EvaluationFacts
 
 
 @dataclass(frozen=True)
-class _Logs:
+class _CampaignLogs:
     """What one campaign's evidence needs from the tables, which are read once for all campaigns."""
 
     tracking: Tracking
@@ -47,8 +47,9 @@ class _Logs:
     campaign_words: set[str]
 
 
-def _read_logs(scope: StageScope, campaigns: list[Campaign], as_of: int) -> list[_Logs]:
-    trackings, paid_kinds = read_tracking(scope, as_of), read_paid_kinds(scope, as_of)
+def _read_logs(scope: StageScope, campaigns: list[Campaign], as_of: int) -> list[_CampaignLogs]:
+    trackings = read_tracking(scope, as_of)
+    paid_kinds = read_paid_kinds(scope, as_of)
     conversions = read_conversions(scope, [campaign.id for campaign in campaigns], as_of)
     trait_columns = classify_columns(scope.store.get("users"), lasting_columns=()).lasting
     vectors = tables.read_small(scope, "campaign_vectors", ["campaign_id", "word", "selected"])
@@ -57,7 +58,7 @@ def _read_logs(scope: StageScope, campaigns: list[Campaign], as_of: int) -> list
         for campaign_id, rows in vectors[vectors["selected"]].groupby("campaign_id")
     }
     return [
-        _Logs(
+        _CampaignLogs(
             trackings.get(campaign.id, Tracking()),
             conversions[campaign.id],
             paid_kinds,
@@ -69,27 +70,27 @@ def _read_logs(scope: StageScope, campaigns: list[Campaign], as_of: int) -> list
 
 
 def _records(frame: pd.DataFrame) -> list[Any]:
-    """With None in place of NaN."""
+    """Return the rows as dictionaries, with None in place of NaN."""
     return pa.Table.from_pandas(frame, preserve_index=False, nthreads=1).to_pylist()
 
 
 def auc_lead(pairs: Pairs, scores: np.ndarray, rival: np.ndarray) -> Lead | None:
-    """By how much `scores` beat `rival` in AUC on the same users, with the paired standard error."""
+    """Return by how much `scores` beat `rival` in AUC on the same users, or None if that cannot be measured."""
     if pairs.positives < FEWEST_CONVERTERS or not np.isfinite(scores).all():
         return None
     lead, variance = pairs.mean_and_variance(scores, rival)
     return Lead(lead=lead, error=variance**0.5)
 
 
-def _telling(
-    scope: StageScope, profiles: Profiles, campaign: Campaign, seed_set: SeedSet, logs: _Logs
+def _review_leaks(
+    scope: StageScope, profiles: Profiles, campaign: Campaign, seed_set: SeedSet, logs: _CampaignLogs
 ) -> Telling | None:
     """Review the features for leaks. Returns None unless the seed set and the profiles are those evaluated."""
     evaluation = scope.store.get(f"evaluation/{campaign.key}")
     chain = (evaluation, seed_set.artifact), (seed_set.artifact, profiles.artifact)
     if any(built.built_from[source.name] != source.id for built, source in chain):
         return None
-    catalogue = Catalogue(
+    catalogue = FeatureCatalogue(
         profiles.features, logs.paid_kinds, logs.trait_columns, campaign, logs.campaign_words
     )
     min_users = campaign.settings(scope.settings.audience, "audience_").explain_min_users
@@ -102,19 +103,19 @@ def _later_converters(seed_set: SeedSet) -> int | None:
     return None
 
 
-def _measure(scope: StageScope, profiles: Profiles, campaign: Campaign, logs: _Logs) -> Evidence:
-    evaluation, seed_set = scope.store.get(f"evaluation/{campaign.key}"), SeedSet.open(scope, campaign.key)
-    facts, held_out = EvaluationFacts.of(evaluation), evaluation.folder.read_frame("held_out.parquet")
-    held_out = held_out.astype({"probability": float})
-    labels, weights, periods, folds, users, probabilities, rule = (
+def _measure(scope: StageScope, profiles: Profiles, campaign: Campaign, logs: _CampaignLogs) -> Evidence:
+    evaluation = scope.store.get(f"evaluation/{campaign.key}")
+    seed_set = SeedSet.open(scope, campaign.key)
+    facts = EvaluationFacts.of(evaluation)
+    held_out = evaluation.folder.read_frame("held_out.parquet").astype({"probability": float})
+    labels, weights, periods, folds, users, probabilities, rule_scores = (
         held_out[name].to_numpy()
         for name in ("label", "weight", "period", "fold", "draw", "probability", "rule")
     )
     scores = logit(probabilities.clip(1e-15, 1 - 1e-15))
-    ours, theirs = (
-        lift_table(labels, each, weights, periods, folds, users, FINE_REACHES)
-        for each in (scores, held_out["rule"].rank().to_numpy())
-    )
+    rule_ranks = held_out["rule"].rank().to_numpy()
+    model_lift = lift_table(labels, scores, weights, periods, folds, users, FINE_REACHES)
+    rule_lift = lift_table(labels, rule_ranks, weights, periods, folds, users, FINE_REACHES)
     return Evidence(
         served=facts.served,
         best_rule=facts.best_rule,
@@ -132,17 +133,17 @@ def _measure(scope: StageScope, profiles: Profiles, campaign: Campaign, logs: _L
         tracking=logs.tracking,
         aucs=_records(evaluation.folder.read_frame(tables.ROWS)),
         tests=_records(evaluation.folder.read_frame("tests.parquet")),
-        lift=_records(ours[ours["reach"].isin(REACHES)]),
-        rule_lift=_records(theirs[theirs["reach"].isin(REACHES)]),
-        curve=LiftCurve.model_validate(ours.to_dict("list")),
-        rule_curve=LiftCurve.model_validate(theirs.to_dict("list")),
+        lift=_records(model_lift[model_lift["reach"].isin(REACHES)]),
+        rule_lift=_records(rule_lift[rule_lift["reach"].isin(REACHES)]),
+        curve=LiftCurve.model_validate(model_lift.to_dict("list")),
+        rule_curve=LiftCurve.model_validate(rule_lift.to_dict("list")),
         calibration=_records(calibration_table(labels, probabilities, weights)),
-        over_rule=auc_lead(Pairs(labels, periods * FOLDS + folds, users=users), scores, rule),
-        telling=_telling(scope, profiles, campaign, seed_set, logs),
+        over_rule=auc_lead(Pairs(labels, periods * FOLDS + folds, users=users), scores, rule_scores),
+        telling=_review_leaks(scope, profiles, campaign, seed_set, logs),
     )
 
 
-def _evidence(scope: StageScope, profiles: Profiles, campaign: Campaign, logs: _Logs) -> Artifact:
+def _evidence(scope: StageScope, profiles: Profiles, campaign: Campaign, logs: _CampaignLogs) -> Artifact:
     def write(folder: Folder) -> EvidenceFacts:
         evidence = _measure(scope, profiles, campaign, logs)
         folder.write_bytes(FILE, evidence.model_dump_json().encode())
@@ -152,7 +153,7 @@ def _evidence(scope: StageScope, profiles: Profiles, campaign: Campaign, logs: _
 
 
 def build_evidence(scope: StageScope, campaigns: list[Campaign], profiles: Profiles) -> list[Artifact]:
-    """What the checks and the report say of the served model: lift, calibration and signs of a leak."""
+    """Return these campaigns' evidence, and measure what is not up to date. The logs are read once for all."""
 
     def build(stale: list[Campaign]) -> Iterator[Artifact]:
         logs = _read_logs(scope, stale, profiles.facts.as_of)

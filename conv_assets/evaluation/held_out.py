@@ -21,20 +21,24 @@ from conv_assets.training.registry import StoredModels, kind_of
 
 
 class HeldOutFacts(Facts):
+    """The facts of a campaign's held-out scores.
+
+    Attributes:
+        method: A digest of the release and the settings. Two runs' scores are comparable only if it is equal.
+    """
+
     method: Annotated[str, HIDDEN]
-    """Stands for the release and the settings. Two runs' scores of one row are comparable only if it is equal."""
 
 
 def _row_keys(examples: pd.DataFrame) -> np.ndarray:
+    """Return a hash of each example's user and day, which finds it in the next run without storing the id."""
     return uniform(examples["user_id"] + " " + examples["day"].astype(str), "held out")
 
 
 def _held_out(scope: StageScope, pooled: Pooled, campaign: Campaign) -> Artifact:
     def write(folder: Folder) -> HeldOutFacts:
-        evaluation, seed_set = (
-            scope.store.get(f"evaluation/{campaign.key}"),
-            SeedSet.open(scope, campaign.key),
-        )
+        evaluation = scope.store.get(f"evaluation/{campaign.key}")
+        seed_set = SeedSet.open(scope, campaign.key)
         require_built_from(evaluation, seed_set.artifact)
         name = EvaluationFacts.of(evaluation).served
         served = kind_of(name).scores(StoredModels(scope, pooled, campaign.key), seed_set)[name]
@@ -49,6 +53,6 @@ def _held_out(scope: StageScope, pooled: Pooled, campaign: Campaign) -> Artifact
 
 
 def build_held_out(scope: StageScope, campaigns: list[Campaign]) -> list[Artifact]:
-    """One row per example of the seed set: its held-out score by the served model, for the next run to beat."""
+    """Return these campaigns' held-out scores by their served models, and store those that are not up to date."""
     build = partial(_held_out, scope, Pooled(scope.store.get("pooled_fit")))
     return scope.build_each(campaigns, build, "Held-out scores")

@@ -18,7 +18,7 @@ _ORDER = re.compile(r"(^|_)(purchase|order|buy|transaction)")
 _RECENT_DAYS = 28
 
 
-class Kind(IntEnum):
+class FeatureKind(IntEnum):
     """The kinds of events come first, from the most suspect to the least."""
 
     OTHER = 0
@@ -36,7 +36,7 @@ class Kind(IntEnum):
 
     @property
     def is_event(self) -> bool:
-        return self <= Kind.CART
+        return self <= FeatureKind.CART
 
 
 def _plain_kind(kind: str) -> str:
@@ -58,7 +58,7 @@ def read_paid_kinds(scope: Scope, as_of: int) -> set[str]:
 
 
 @dataclass(frozen=True)
-class Catalogue:
+class FeatureCatalogue:
     """What is known of the shop's products and of one campaign's goal."""
 
     features: pd.DataFrame
@@ -83,29 +83,29 @@ class Catalogue:
         same_item = (name.split(":", 2) for name in names[names.str.endswith(f":{item}")])
         return any(self._is_order(event_kind) for _, event_kind, _ in same_item)
 
-    def kind_of(self, column: int) -> Kind:
+    def kind_of(self, column: int) -> FeatureKind:
         """Return the kind of the feature in this column of the profiles."""
         role, _, text = self.features["feature"].iloc[column].partition(":")
         if role == "demographic":
-            return Kind.TRAIT if text.partition("=")[0] in self.trait_columns else Kind.COLUMN
+            return FeatureKind.TRAIT if text.partition("=")[0] in self.trait_columns else FeatureKind.COLUMN
         if role == "kind":
             if _CART.search(text):
-                return Kind.CART
-            return Kind.ANY_ORDER if self._is_order(text) else Kind.OTHER
+                return FeatureKind.CART
+            return FeatureKind.ANY_ORDER if self._is_order(text) else FeatureKind.OTHER
         if role in ("category", "clicked", "converted"):
-            return Kind.PRODUCT
+            return FeatureKind.PRODUCT
         if role not in ("word", "bigram", "item", "url"):
-            return Kind.OTHER
+            return FeatureKind.OTHER
         event_kind = ""
         if role != "url":
             event_kind, _, text = text.partition(":")
         if _CART.search(event_kind):
-            return Kind.CART
+            return FeatureKind.CART
         if self._is_order(event_kind):
-            return Kind.PRODUCT
+            return FeatureKind.PRODUCT
         is_product = (
             self._is_product(text) if role == "item" else set(text.split()) <= set(self.campaign_words)
         )
         if is_product:
-            return Kind.PRODUCT
-        return Kind.CART if _CART.search(text.lower()) else Kind.OTHER
+            return FeatureKind.PRODUCT
+        return FeatureKind.CART if _CART.search(text.lower()) else FeatureKind.OTHER

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from conv_assets.evaluation.leak_kinds import Catalogue, Kind
+from conv_assets.evaluation.leak_kinds import FeatureCatalogue, FeatureKind
 from conv_assets.evaluation.leak_timing import NEVER, Conversions, Timing, measure_timing
 from conv_assets.evaluation.leaks import LEAST_ODDS_RATIO, telling_features
 from conv_assets.evaluation.lift import matched_shares, wilson
@@ -19,11 +19,11 @@ from conv_assets.maths.bayes import presence
 from conv_assets.seeds.seed_set import SeedSet
 
 LEAST_FOLLOW_THROUGH = {
-    Kind.OTHER: 0.5,
-    Kind.TRAIT: 0.5,
-    Kind.COLUMN: 0.5,
-    Kind.ANY_ORDER: 0.75,
-    Kind.PRODUCT: 0.75,
+    FeatureKind.OTHER: 0.5,
+    FeatureKind.TRAIT: 0.5,
+    FeatureKind.COLUMN: 0.5,
+    FeatureKind.ANY_ORDER: 0.75,
+    FeatureKind.PRODUCT: 0.75,
 }
 """A feature is a leak if this share of its holders go on to convert."""
 LEAST_PRECEDED = 0.7
@@ -48,28 +48,28 @@ def _since_last_conversion(
     return counts
 
 
-def _leak_reason(timing: Timing, feature: int, kind: Kind, share_of_others: float) -> str | None:
+def _leak_reason(timing: Timing, feature: int, kind: FeatureKind, share_of_others: float) -> str | None:
     """Say what makes the feature a leak, or return None if it is a signal."""
-    if kind == Kind.CART:
+    if kind == FeatureKind.CART:
         return None
     follow_through, precedes = timing.follow_through[feature], timing.precedes[feature]
     if follow_through >= LEAST_FOLLOW_THROUGH[kind]:
         return f"{follow_through:.0%} of those with it went on to convert"
-    if kind in (Kind.PRODUCT, Kind.TRAIT):
+    if kind in (FeatureKind.PRODUCT, FeatureKind.TRAIT):
         return None
     surely_precedes = wilson(precedes, max(len(timing.lead_days), 1))[0]
     is_common_step = surely_precedes >= LEAST_PRECEDED and share_of_others <= MOST_OTHERS
-    if kind == Kind.COLUMN:
+    if kind == FeatureKind.COLUMN:
         return f"{precedes:.0%} of converters had it beforehand" if is_common_step else None
-    often_converts = kind == Kind.OTHER and follow_through >= LEAST_STEP_FOLLOW_THROUGH
+    often_converts = kind == FeatureKind.OTHER and follow_through >= LEAST_STEP_FOLLOW_THROUGH
     if is_common_step and (often_converts or timing.has_fixed_lead(feature)):
         return f"it came before {precedes:.0%} of conversions"
-    if kind == Kind.OTHER and np.isnan(follow_through):
+    if kind == FeatureKind.OTHER and np.isnan(follow_through):
         return "hardly anyone has had it lately without converting"
     return None
 
 
-def _leak_reasons(strong: pd.DataFrame, timing: Timing, catalogue: Catalogue) -> list[str | None]:
+def _leak_reasons(strong: pd.DataFrame, timing: Timing, catalogue: FeatureCatalogue) -> list[str | None]:
     """Return `_leak_reason` for each of the strong features.
 
     A URL or a category does not say which event it came from. So a feature takes the kind of a less suspect one that
@@ -93,7 +93,11 @@ def _named(features: pd.DataFrame, min_users: int) -> list[TellingFeature]:
 
 
 def review_features(
-    profiles: Profiles, seed_set: SeedSet, conversions: Conversions, catalogue: Catalogue, min_users: int
+    profiles: Profiles,
+    seed_set: SeedSet,
+    conversions: Conversions,
+    catalogue: FeatureCatalogue,
+    min_users: int,
 ) -> Telling:
     """Find the features that set the campaign's converters apart, and decide which of them are leaks.
 

@@ -15,26 +15,37 @@ _Z = 3.0
 """Wide, since every feature is tried."""
 
 
-def telling_features(counts: sparse.csr_array, labels: np.ndarray, strata: np.ndarray) -> pd.DataFrame:
-    """The features that surely a tenth of converters hold, the most telling first.
+def _effective_size(weights: np.ndarray) -> float:
+    """Return the effective size of a sample whose weights sum to 1."""
+    return 1 / (np.square(weights).sum() or 1)
 
-    `converters` and `others` are the shares that hold the feature, matched on strata so that a word of
-    certain days is innocent. `odds_ratio` is a lower bound.
+
+def telling_features(counts: sparse.csr_array, labels: np.ndarray, strata: np.ndarray) -> pd.DataFrame:
+    """Return the features that surely a tenth of converters hold, with the highest odds ratio first.
+
+    Args:
+        counts: The examples' profiles, (examples, features).
+        labels: Whether each example converted.
+        strata: The stratum of each example. The classes are matched on it, so that a word of certain days is innocent.
+
+    Returns:
+        For each feature its `column`, the shares of `converters` and of `others` that hold it, and a lower bound of its
+        `odds_ratio`.
     """
     held = presence(counts)
-    matched, converters = matched_shares(labels, strata), np.flatnonzero(labels)
-    common = np.flatnonzero(np.bincount(held[converters].indices) >= _FEWEST_HOLDERS)
-    shares = [np.minimum((weights @ held)[common], 1) for weights in matched]
-    (least, _), (_, most) = (
-        wilson(share, 1 / (np.square(weights).sum() or 1), _Z)
-        for share, weights in zip(shares, matched, strict=True)
-    )
-    sure = least >= LEAST_SHARE
-    least, most = least[sure], most[sure]
+    converter_weights, other_weights = matched_shares(labels, strata)
+    common = np.flatnonzero(np.bincount(held[np.flatnonzero(labels)].indices) >= _FEWEST_HOLDERS)
+    converter_share = np.minimum((converter_weights @ held)[common], 1)
+    other_share = np.minimum((other_weights @ held)[common], 1)
+    converter_low, _ = wilson(converter_share, _effective_size(converter_weights), _Z)
+    _, other_high = wilson(other_share, _effective_size(other_weights), _Z)
+    is_sure = converter_low >= LEAST_SHARE
+    converter_low = converter_low[is_sure]
+    other_high = other_high[is_sure]
     table = {
-        "column": common[sure],
-        "converters": shares[0][sure],
-        "others": shares[1][sure],
-        "odds_ratio": least / (1 - least) * (1 - most) / most,
+        "column": common[is_sure],
+        "converters": converter_share[is_sure],
+        "others": other_share[is_sure],
+        "odds_ratio": converter_low / (1 - converter_low) * (1 - other_high) / other_high,
     }
     return pd.DataFrame(table).sort_values("odds_ratio", ascending=False, kind="stable")

@@ -55,11 +55,14 @@ class LiftCurve(BaseModel):
     lift_high: list[float] = []
 
     def at(self, reach: float) -> Lift | None:
+        """Return the lift at this reach, by linear interpolation, or None if the curve is empty."""
         if not self.reach:
             return None
-        columns = {name: values for name, values in self if name != "reach"}
         return Lift(
-            reach=reach, **{name: np.interp(reach, self.reach, each) for name, each in columns.items()}
+            reach=reach,
+            lift=np.interp(reach, self.reach, self.lift),
+            lift_low=np.interp(reach, self.reach, self.lift_low),
+            lift_high=np.interp(reach, self.reach, self.lift_high),
         )
 
 
@@ -93,6 +96,8 @@ class TellingFeature(BaseModel):
 
 
 class Telling(BaseModel):
+    """The result of reviewing a campaign's most predictive features for leaks."""
+
     suspects: int
     """How many features all but give converters away, those too rare to be named included."""
     features: list[TellingFeature]
@@ -118,10 +123,24 @@ class Tracking(BaseModel):
 
 
 class EvidenceFacts(Facts):
+    """The figures of a campaign's evidence that the UI shows.
+
+    Attributes:
+        served: The name of the model that makes the campaign's audience.
+        best_rule: The simple rule with the highest AUC.
+        converters: The number of converters in the seed set.
+        tested_on: Whether the model was tested on later days or on other users of the same days.
+        tested_from: The first day of the examples that were tested on.
+        tested_days: The length of the period in which the tested users could convert.
+        tested_converters: The number of converters among the tested examples.
+        tested_users: The number of users that the tested examples stand for.
+        horizon_days: The period that the probabilities refer to.
+        forecast_rate: The share of the users who may be listed that is expected to convert within the horizon.
+    """
+
     served: str
     best_rule: str
     converters: int
-    """In the seed set."""
     tested_on: Literal["later_days", "user_folds"]
     tested_from: date | None = None
     tested_days: int | None = None
@@ -129,16 +148,31 @@ class EvidenceFacts(Facts):
     tested_users: int
     horizon_days: int | None = None
     forecast_rate: float | None = None
-    """The share of the users who may be listed that is expected to convert within the horizon."""
 
 
 class Evidence(EvidenceFacts):
+    """All that was measured of one campaign, which is what a check reads. It also has the fields of `EvidenceFacts`.
+
+    Attributes:
+        roster: The id of the roster that the campaign was trained on.
+        has_views: Whether converters were compared with users whom the ads reached as much.
+        later_converters: The converters since the test day, even if they are too few to test on. It is None if the
+            campaign or the log is younger than that day.
+        tracking: What `ad_events` holds of the campaign.
+        aucs: The AUC of every model and rule, as in `evaluation.csv`.
+        tests: The further tests of global+local, as in `tests.csv`.
+        lift: The served model's lift at each of `lift.REACHES`. It is empty if the converters are too few.
+        rule_lift: The same for the best rule.
+        curve: The served model's lift at any reach.
+        rule_curve: The same for the best rule.
+        calibration: The served model's predicted and observed conversion rates.
+        over_rule: The served model's lead in AUC over the best rule, if it can be measured.
+        telling: The review of leaks. It is None if the profiles that the campaign was trained on were gone by then.
+    """
+
     roster: str
-    """The id of the roster that the campaign was trained on."""
     has_views: bool
-    """Whether converters were compared with users whom the ads reached as much."""
     later_converters: int | None = None
-    """Since the test day, even if too few to test on. None if the campaign or the log is younger than that day."""
     tracking: Tracking
     aucs: list[AucRow]
     tests: list[AucRow]
@@ -149,7 +183,6 @@ class Evidence(EvidenceFacts):
     calibration: list[CalibrationRow]
     over_rule: Lead | None
     telling: Telling | None
-    """None if the profiles that the campaign was trained on were gone before they could be looked at."""
 
     @staticmethod
     def is_in(artifact: Artifact) -> bool:
@@ -158,9 +191,11 @@ class Evidence(EvidenceFacts):
 
     @staticmethod
     def read(artifact: Artifact) -> "Evidence":
+        """Read the evidence from a campaign's `evidence` artifact."""
         return Evidence.model_validate_json(artifact.folder.read_bytes(FILE))
 
     def auc(self, model: str) -> AucRow:
+        """Return the row of `aucs` for the model or rule with this name."""
         return next(row for row in self.aucs if row.model == model)
 
     @property

@@ -31,10 +31,10 @@ _COUNTS = """
 
 
 def read_tracking(scope: Scope, as_of: int) -> dict[str, Tracking]:
-    """By campaign id, for each that has an event before the day `as_of`.
+    """Return the counts of every campaign that has an event before the day `as_of`, by campaign id.
 
-    A campaign's rate is the least that its shown users' conversions make likely. One that never had a conversion
-    is expected to do as well as the median of the others.
+    The missing converters are estimated from the lower end of the interval of the campaign's own conversion rate. One
+    that never had a conversion is expected to do as well as the median of the others.
     """
     with scope.sql() as sql:
         People.open(scope).scan(sql, "ad_events", tables.event_slices(scope, "ad_events"))

@@ -34,8 +34,12 @@ from conv_assets.training.columns import (
     summary_columns,
 )
 
-_RANK, _MAJOR_RANK = 48, 12
+_RANK = 48
+"""The most latent directions."""
+_MAJOR_RANK = 12
+"""How many of them, from the first, form the group `MAJOR`."""
 _LATENT_FEATURES = 30_000
+"""The directions are learned from so many of the most widely held features."""
 
 
 def _unit_rows(matrix: np.ndarray) -> np.ndarray:
@@ -43,7 +47,7 @@ def _unit_rows(matrix: np.ndarray) -> np.ndarray:
 
 
 def _projection(matrix: sparse.csr_array, weighting: Weighting) -> np.ndarray:
-    """The leading directions of the profiles, as a map (features, rank) from their weighted values.
+    """Return the leading directions of the profiles, as a map (features, rank) from their weighted values.
 
     They are learned from presence alone, so that fuller profiles say more. As in correspondence analysis,
     features count by the inverse root of their holders, in place of the weighting's own scale, so that the
@@ -54,17 +58,27 @@ def _projection(matrix: sparse.csr_array, weighting: Weighting) -> np.ndarray:
     rank = min(_RANK, len(columns) // 4, matrix.shape[0] // 20)
     projection = np.zeros((matrix.shape[1], rank), np.float32)
     if rank:
-        part, weight = matrix[:, columns], 1 / np.sqrt(holders[columns] + np.median(holders[columns]))
-        part.data[:] = weight[part.indices]
+        weight = 1 / np.sqrt(holders[columns] + np.median(holders[columns]))
+        held = matrix[:, columns]
+        held.data[:] = weight[held.indices]
         projection[columns] = rounded(
-            leading_directions(part, rank, 4) * (weight / weighting.scale[columns])[:, None]
+            leading_directions(held, rank, 4) * (weight / weighting.scale[columns])[:, None]
         )
     return projection
 
 
 @dataclass(frozen=True)
 class Encoder:
-    """Learned from profiles alone, never from labels."""
+    """Turns profiles into the columns that the pooled models read. It is learned from profiles, never from labels.
+
+    Attributes:
+        weighting: Turns a profile's counts into sparse values.
+        memory: Gives the short-term and long-term forms of a profile.
+        sparse_groups: The group of each feature, from `columns`.
+        projection: The map from the sparse values to the latent directions, (features, rank).
+        centre: The mean of each summary and latent column.
+        spread: The reciprocal scale of each summary and latent column. A 0 switches the column off.
+    """
 
     weighting: Weighting
     memory: Memory
@@ -72,59 +86,68 @@ class Encoder:
     projection: np.ndarray
     centre: np.ndarray
     spread: np.ndarray
-    """The reciprocal scale of each summary and latent column; 0 switches it off."""
 
     @staticmethod
     def learn(features: pd.DataFrame, sample: Snapshot, settings: ModelSettings) -> "Encoder":
-        weighting, memory = Weighting.of(features, settings), Memory.of(features)
+        """Learn the latent directions and the scales of the dense columns from a sample of profiles."""
+        weighting = Weighting.of(features, settings)
+        memory = Memory.of(features)
         matrix = weighting.matrix(sample)
-        projection = _projection(matrix if "latent" in settings.extras else matrix[:0], weighting)
-        summaries, latent = summary_columns(sample, memory), _unit_rows(times(matrix, projection))
-        columns = (
-            np.hstack([summaries, latent]) if len(latent) else np.zeros((1, summaries.shape[1]), np.float32)
-        )
+        if "latent" in settings.extras:
+            projection = _projection(matrix, weighting)
+        else:
+            projection = np.zeros((matrix.shape[1], 0), np.float32)
+        summaries = summary_columns(sample, memory)
+        latent = _unit_rows(times(matrix, projection))
+        summary_count = summaries.shape[1]
+        columns = np.hstack([summaries, latent]) if len(latent) else np.zeros((1, summary_count), np.float32)
         deviations = columns.std(axis=0)
-        wanted = np.full(summaries.shape[1], "summary" in settings.extras)
-        wanted &= ~OF_EXPOSURE & (~OF_AD_HISTORY | ("history" in settings.extras))
-        size = max(float(np.linalg.norm(deviations[len(wanted) :])), 1e-3)
-        spread = np.concatenate(
-            [wanted / np.maximum(deviations[: len(wanted)], 0.5), np.full(latent.shape[1], 1 / size)]
-        )
+
+        is_used = np.full(summary_count, "summary" in settings.extras) & ~OF_EXPOSURE
+        if "history" not in settings.extras:
+            is_used &= ~OF_AD_HISTORY
+        summary_spread = np.where(is_used, 1 / np.maximum(deviations[:summary_count], 0.5), 0)
+        latent_size = max(float(np.linalg.norm(deviations[summary_count:])), 1e-3)
+        spread = np.concatenate([summary_spread, np.full(latent.shape[1], 1 / latent_size)])
         groups = features["source"].map({"history": HISTORY, "demographic": DEMOGRAPHIC}).fillna(ACTIVITY)
         return Encoder(
-            weighting,
-            memory,
-            groups.to_numpy(np.int64),
-            projection,
-            columns.mean(axis=0),
-            spread.astype(np.float32),
+            weighting=weighting,
+            memory=memory,
+            sparse_groups=groups.to_numpy(np.int64),
+            projection=projection,
+            centre=columns.mean(axis=0),
+            spread=spread.astype(np.float32),
         )
 
     @property
     def dense(self) -> int:
+        """The number of dense columns."""
         return PAIR_COLUMNS + len(self.centre)
 
     @property
     def summaries(self) -> slice:
+        """Where the summaries lie among the dense columns."""
         return slice(PAIR_COLUMNS, self.latent.start)
 
     @property
     def latent(self) -> slice:
+        """Where the latent directions lie among the dense columns."""
         return slice(self.dense - self.projection.shape[1], self.dense)
 
     @cached_property
     def groups(self) -> np.ndarray:
-        """Each column's group."""
+        """The group of every column, dense and then sparse. The columns of a group share their prior scales."""
         latent = np.where(np.arange(self.projection.shape[1]) < _MAJOR_RANK, MAJOR, MINOR)
         summaries = np.full(self.latent.start - PAIR_COLUMNS, SUMMARIES)
         pairs = np.where(np.arange(len(PAIR_NAMES)) < MATCHES, MATCH, OWN_HISTORY)
         return np.concatenate([np.full(PAIRS.start, STRATUM), pairs, summaries, latent, self.sparse_groups])
 
     def embed(self, matrix: sparse.csr_array) -> np.ndarray:
+        """Return the latent positions of these weighted profiles, as unit vectors, (users, rank)."""
         return _unit_rows(times(matrix, self.projection))
 
     def encode(self, snapshot: Snapshot) -> "Users":
-        """Unlabelled rows, with the pair columns at zero."""
+        """Encode these profiles. The columns that depend on a campaign are left at zero."""
         matrix = self.weighting.matrix(snapshot)
         dense = np.zeros((matrix.shape[0], self.dense), np.float32)
         dense[:, PAIR_COLUMNS:] = (
@@ -133,12 +156,20 @@ class Encoder:
         return Users(self, snapshot, matrix, dense)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        fields = {**vars(self.weighting), **vars(self)}
-        names = "method", "scale", "activity", "sparse_groups", "projection", "centre", "spread"
-        return {name: np.asarray(fields[name]) for name in names}
+        """Return the encoder as arrays to store. Its `memory` is left out, since the features determine it."""
+        return {
+            "method": np.asarray(self.weighting.method),
+            "scale": self.weighting.scale,
+            "activity": self.weighting.activity,
+            "sparse_groups": self.sparse_groups,
+            "projection": self.projection,
+            "centre": self.centre,
+            "spread": self.spread,
+        }
 
     @staticmethod
     def from_arrays(arrays: dict[str, np.ndarray], features: pd.DataFrame) -> "Encoder":
+        """Restore an encoder from the result of `to_arrays` and the features that it was learned with."""
         weighting = Weighting(str(arrays["method"]), arrays["scale"], arrays["activity"])
         return Encoder(
             weighting,
@@ -149,7 +180,14 @@ class Encoder:
 
 @dataclass(frozen=True)
 class Users:
-    """Encoded profiles, with what every campaign derives from them worked out once."""
+    """Some users' encoded profiles. What every campaign derives from them is computed once and cached.
+
+    Attributes:
+        encoder: The encoder that made them.
+        snapshot: The profiles as counts.
+        sparse: The weighted profiles, (users, features).
+        dense: The dense columns, (users, `encoder.dense`). Those that depend on a campaign are zero.
+    """
 
     encoder: Encoder
     snapshot: Snapshot
@@ -161,38 +199,50 @@ class Users:
 
     @property
     def latent(self) -> np.ndarray:
+        """The standardised latent columns, (users, rank)."""
         return self.dense[:, self.encoder.latent]
 
     @lazy
     def summaries(self) -> np.ndarray:
+        """The standardised summary columns, laid out column by column as the trees read them."""
         return np.asfortranarray(self.dense[:, self.encoder.summaries])
 
     @lazy
     def memories(self) -> Memories:
+        """The short-term and long-term forms of the profiles."""
         return Memories(self.encoder.memory, self.snapshot)
 
     @lazy
     def _history(self) -> list[sparse.csc_array]:
-        (counts, ages), marked = self.snapshot.ranges, self.encoder.memory.is_history.astype(np.float32)
-        factors = (counts, np.ones_like(ages)), (np.ones_like(counts), ages)
-        return [weighted(self.snapshot, marked, *each).tocsc() for each in factors]
+        """The counts of the features of ad history, and the days since each was last seen, both (users, features)."""
+        counts, ages = self.snapshot.ranges
+        is_history = self.encoder.memory.is_history.astype(np.float32)
+        return [
+            weighted(self.snapshot, is_history, counts, np.ones_like(ages)).tocsc(),
+            weighted(self.snapshot, is_history, np.ones_like(counts), ages).tocsc(),
+        ]
 
     def history(self, column: int) -> np.ndarray:
-        """Each user's count of one feature of ad history, and the days since. Both are 0 without it, or for -1."""
-        found = np.zeros((2, len(self)), np.float32)
-        for line, matrix in zip(found, self._history, strict=True) if column >= 0 else ():
-            held = slice(*matrix.indptr[column : column + 2])
-            line[matrix.indices[held]] = matrix.data[held]
-        return found
+        """Return each user's count of one feature of ad history and the days since it was last seen, (2, users).
+
+        Both are 0 for a user without the feature, and for everyone if `column` is -1.
+        """
+        counts_and_ages = np.zeros((2, len(self)), np.float32)
+        if column < 0:
+            return counts_and_ages
+        for values, matrix in zip(counts_and_ages, self._history, strict=True):
+            holders = slice(matrix.indptr[column], matrix.indptr[column + 1])
+            values[matrix.indices[holders]] = matrix.data[holders]
+        return counts_and_ages
 
     def matrix(self, name: str) -> sparse.csr_array:
-        """What a `Probe` may name: `sparse`, the `presence` of its features, or one of `memories`."""
+        """Return the matrix that a `Probe` names: `sparse`, the `presence` of its features, or one of `memories`."""
         if name == "presence":
             return presence(self.sparse)
         return self.sparse if name == "sparse" else getattr(self.memories, name)
 
     @lazy
     def recent_latent(self) -> np.ndarray:
-        """The short memory's latent position, as long as that memory is."""
+        """The latent position of each user's short-term profile, scaled to that profile's length."""
         short = self.memories.short
         return self.encoder.embed(short) * row_lengths(short)[:, None]

@@ -9,24 +9,35 @@ from conv_assets.seeds.seed_set import TestedOn
 
 
 class EvaluationFacts(Facts):
+    """The facts of one campaign's evaluation.
+
+    Attributes:
+        rows: The number of its rows in `evaluation.csv`.
+        served: The name of the model that makes the campaign's audience.
+        auc: By model, rule and further test. It is None where it cannot be measured.
+        no_auc_because: A sentence that says why, if the served model has no AUC.
+        best_rule: The simple rule with the highest AUC.
+        tested_on: Whether the AUCs come from later days or from other users of the same days.
+        tested_from: The first day of the examples that were tested on.
+        tested_days: The length of the period in which the tested users could convert.
+        horizon_days: The period that the calibrated probabilities refer to.
+        forecast_rate: The share of the users who may be listed that is expected to convert within the horizon.
+        calibration: By model, the slope and intercept that turn its scores into log-odds.
+    """
+
     rows: int
     served: str
-    """The model that makes the campaign's audience."""
     auc: dict[str, float | None]
-    """By model, rule and further test. None where it cannot be measured."""
     no_auc_because: str | None = None
-    """A sentence, if the served model has no AUC."""
     best_rule: str = "most_active"
     tested_on: TestedOn = "user_folds"
     tested_from: date | None = None
     tested_days: int | None = None
-    """The length of the period in which the tested users could convert."""
     horizon_days: int | None = None
     forecast_rate: float | None = None
-    """The share of the users who may be listed that is expected to convert within the horizon."""
     calibration: Annotated[dict[str, tuple[float, float]], HIDDEN]
-    """By model, the slope and intercept that turn its scores into log-odds."""
 
     @property
     def served_auc(self) -> float | None:
+        """The AUC of the served model, if it can be measured."""
         return self.auc[self.served]

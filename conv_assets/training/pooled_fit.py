@@ -1,4 +1,4 @@
-"""The `pooled_fit` asset: learns all that campaigns share, in the form that `pooled.Pooled` reads."""
+"""Learns all that campaigns share, and writes it in the form that `pooled.Pooled` reads."""
 
 from functools import partial
 
@@ -16,7 +16,8 @@ from conv_assets.maths.trees import Trees
 from conv_assets.project import Scope, StageScope
 from conv_assets.project.basics.progress import tracked
 from conv_assets.project.store import Artifact, Folder
-from conv_assets.roster import Campaign, Roster, read_roster
+from conv_assets.project.store.lineage import require_built_from
+from conv_assets.roster import Campaign, Roster
 from conv_assets.seeds.likeness import trust_of
 from conv_assets.seeds.packing import pack_profiles
 from conv_assets.seeds.seed_set import SeedSet
@@ -28,31 +29,38 @@ from conv_assets.training.pooled import (
     Pooled,
     PooledFacts,
     global_model,
-    require_built_from,
     results_file,
 )
 from conv_assets.training.tree_columns import fit_trees
 
 _UNTRAINED_WEIGHT = 0.2
 _UNTRAINED_PACE = 0.001 / 28
+"""The conversions per user and day that are assumed if no campaign has any."""
 
 
 def _untrained(corpus: Corpus) -> PooledFit:
-    """With no converter anywhere: favour active users whose profiles match the campaign's words."""
+    """Return the fit to use with no converter anywhere. It favours active users who match the campaign's words."""
     space = corpus.space
-    shared, word_match, events = np.zeros(len(space.encoder.groups), np.float32), PAIRS.start, PAIR_COLUMNS
-    shared[[word_match, events]] = _UNTRAINED_WEIGHT
+    word_match_column = PAIRS.start
+    event_count_column = PAIR_COLUMNS
+    shared = np.zeros(len(space.encoder.groups), np.float32)
+    shared[[word_match_column, event_count_column]] = _UNTRAINED_WEIGHT
     part = GlobalPart(shared, np.zeros((space.basis.shape[1], 0), np.float32), np.zeros(0, np.int64))
     return PooledFit(part, Scales(corpus.family.typical, np.zeros(0)), np.zeros(0))
 
 
-def _to_store(part: GlobalPart) -> dict[str, np.ndarray]:
+def _part_arrays(part: GlobalPart) -> dict[str, np.ndarray]:
     return vars(part) | {"shared": rounded(part.shared), "interaction": rounded(part.interaction)}
 
 
 def _write_results(scope: Scope, pooled: Pooled, campaign: Campaign) -> Votes | None:
-    """Returns how the early fits, and blends of them, ranked its converters of the later days, if that counts."""
-    seed_set, space = SeedSet.open(scope, campaign.key), pooled.space
+    """Fit the campaign against the pooled fit, and store its arrays there.
+
+    Returns how the early fits, and blends of them, ranked its converters of the later days. That is None if the
+    campaign has no say in the trees' share.
+    """
+    seed_set = SeedSet.open(scope, campaign.key)
+    space = pooled.space
     view = space.view(campaign.id, space.words_of(campaign.id))
     results = CampaignFitter(pooled, campaign.id, view, seed_set).results(POOLED_MODELS)
     pooled.artifact.folder.write_arrays(results_file(campaign.key), results)
@@ -78,54 +86,65 @@ def _write_space(folder: Folder, corpus: Corpus) -> None:
     folder.write_table("words.parquet", space.words)
 
 
-def _write(scope: Scope, folder: Folder) -> PooledFacts:
-    corpus, base = Corpus.learn(scope), global_model(scope.settings.models)
-    models = [model for model in PARTS if model != "global_local" or model == base]
-    _write_space(folder, corpus)
-    pace, groups = _UNTRAINED_PACE, []
-    if corpus.campaigns:
-        pool = corpus.pool(scope)
-        fits = pool.fit(models)
-        for (group, fit), part in pool.without_campaigns(base, fits[base]):
-            folder.write_arrays(f"left_out/{group}-{fit}.arrow", _to_store(part))
-        groups = pool.groups.tolist()
-        trees = fit_trees(corpus, pool.design)
-        del pool
-        paces = [Pace(seed_set.periods()).while_converting() for seed_set in corpus.seed_sets]
-        pace = float(
-            np.median([each.daily(np.inf) for each in paces if each.periods["days"].any()] or [pace])
-        )
-    else:
-        fits = {model: [_untrained(corpus)] * len(FITS) for model in models}
-        trees = [Trees.none()] * len(FITS)
-    for model, each in fits.items():
-        for fit, fitted in enumerate(each):
-            arrays = _to_store(fitted.part) | vars(fitted.scales) | {"inner_auc": fitted.inner_auc}
+def _write_fits(folder: Folder, fits: dict[str, list[PooledFit]], trees: list[Trees]) -> None:
+    for model, by_fit in fits.items():
+        for fit, fitted in enumerate(by_fit):
+            arrays = _part_arrays(fitted.part) | vars(fitted.scales) | {"inner_auc": fitted.inner_auc}
             folder.write_arrays(f"{model}/{fit}.arrow", arrays)
-    folder.write_arrays("trees.arrow", {str(fit): each.nodes for fit, each in enumerate(trees)})
+    folder.write_arrays("trees.arrow", {str(fit): trees[fit].nodes for fit in FITS})
+
+
+def _fit_and_write(scope: Scope, corpus: Corpus, folder: Folder) -> list[int]:
+    """Fit and store the shared part of every model. Return the group with which each campaign is left out."""
+    base = global_model(scope.settings.models)
+    models = [model for model in PARTS if model != "global_local" or model == base]
+    if not corpus.campaigns:
+        untrained = [_untrained(corpus)] * len(FITS)
+        _write_fits(folder, dict.fromkeys(models, untrained), [Trees.none()] * len(FITS))
+        return []
+    pool = corpus.pool(scope)
+    fits = pool.fit(models)
+    for (group, fit), part in pool.without_campaigns(base, fits[base]):
+        folder.write_arrays(f"left_out/{group}-{fit}.arrow", _part_arrays(part))
+    _write_fits(folder, fits, fit_trees(corpus, pool.design))
+    return pool.groups.tolist()
+
+
+def _typical_pace(corpus: Corpus) -> float:
+    """Return the median campaign's conversions per user and day."""
+    paces = [Pace(seed_set.periods()).while_converting() for seed_set in corpus.seed_sets]
+    daily_rates = [pace.daily(np.inf) for pace in paces if pace.periods["days"].any()]
+    return float(np.median(daily_rates)) if daily_rates else _UNTRAINED_PACE
+
+
+def _write(scope: Scope, roster: Roster, folder: Folder) -> PooledFacts:
+    corpus = Corpus.learn(scope)
+    _write_space(folder, corpus)
+    left_out_groups = _fit_and_write(scope, corpus, folder)
     facts = PooledFacts(
         format_version=2,
-        as_of=read_roster(scope).as_of,
+        as_of=roster.as_of,
         campaigns=[campaign.id for campaign in corpus.campaigns],
         converters=[seed_set.facts.positives for seed_set in corpus.seed_sets],
-        left_out_groups=groups,
+        left_out_groups=left_out_groups,
         rows=sum(seed_set.facts.rows for seed_set in corpus.seed_sets),
         features=len(corpus.space.features),
-        typical_pace=pace,
+        typical_pace=_typical_pace(corpus),
         settings=scope.settings.models,
     )
-    pooled, active = Pooled(Artifact(NAME, "", folder, meta=facts.model_dump())), read_roster(scope).active
-    votes = scope.engine.map_in_processes(partial(_write_results, scope, pooled), active)
-    return facts.but(
-        tree_shares=tree_shares(
-            list(filter(None, tracked(votes, len(active), "Each campaign's own weights")))
-        )
-    )
+    # The campaigns are fitted against the files just written, exactly as a later backfill would be.
+    pooled = Pooled(Artifact(NAME, "", folder, meta=facts.model_dump()))
+    results = scope.engine.map_in_processes(partial(_write_results, scope, pooled), roster.active)
+    votes = tracked(results, len(roster.active), "Each campaign's own weights")
+    return facts.but(tree_shares=tree_shares(list(filter(None, votes))))
 
 
 def build_pooled_fit(scope: StageScope, roster: Roster, profiles: Profiles) -> Artifact:
-    """What campaigns share, learned for each test and once on all data. Backfills are fitted against it."""
+    """Return the pooled fit of the active campaigns, and make it first unless the stored one is up to date.
+
+    Raises `InputError` if a seed set was built on another roster or on other profiles than these.
+    """
     for campaign in roster.active:
         for source in (roster.artifact, profiles.artifact):
             require_built_from(SeedSet.open(scope, campaign.key).artifact, source)
-    return scope.build(partial(_write, scope), over=roster.active)
+    return scope.build(partial(_write, scope, roster), over=roster.active)

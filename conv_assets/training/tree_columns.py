@@ -1,9 +1,10 @@
-"""What the trees read, and their fits on all campaigns' examples.
+"""The columns that the trees read, and fitting the trees on all campaigns' examples.
 
 Likeness to earlier converters goes to the trees alone. Beside a campaign's own weights, which are fitted on all its
 converters, a linear model subtracts the earlier ones to single out the later ones, and delivers less.
 """
 
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -17,12 +18,14 @@ from conv_assets.training.columns import MATCHES, PAIR_NAMES, PAIRS, SUMMARY_NAM
 from conv_assets.training.corpus import Corpus
 
 TREE_NAMES = (*PAIR_NAMES, *SUMMARY_NAMES, *LIKENESS)
+"""The names of the trees' columns, in order."""
 _RISING = np.isin(TREE_NAMES, [*PAIR_NAMES[:MATCHES], *LIKENESS[:OF_CONVERTERS]])
+"""Marks the columns in which the trees' score may only rise."""
 _DENSE = slice(PAIRS.start, PAIRS.stop + len(SUMMARY_NAMES))
 
 
 def tree_columns(dense: np.ndarray, likeness: np.ndarray) -> np.ndarray:
-    """(rows, `TREE_NAMES`), from the encoder's dense columns with the pair columns filled."""
+    """Return (rows, `TREE_NAMES`), from the dense columns with the pair columns filled, and the likeness columns."""
     return np.hstack([dense[:, _DENSE], likeness])
 
 
@@ -30,24 +33,36 @@ def _piece_columns(piece: Piece) -> np.ndarray:
     return piece.dense[:, _DENSE]
 
 
-def _examples(seed_set: SeedSet, chosen: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The likeness columns and, for each fit, the log-odds to boost and whether it may learn from the example."""
+@dataclass(frozen=True)
+class _TreeExamples:
+    """All campaigns' examples. `offsets` are the log-odds to boost, and are (examples, fits) as `is_training` is."""
+
+    columns: np.ndarray
+    labels: np.ndarray
+    weights: np.ndarray
+    offsets: np.ndarray
+    is_training: np.ndarray
+
+    def fit(self, fit: int) -> Trees:
+        rows = self.is_training[:, fit]
+        return Trees.fit(
+            self.columns[rows], self.labels[rows], self.weights[rows], self.offsets[rows, fit], _RISING
+        )
+
+
+def _campaign_examples(seed_set: SeedSet, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the chosen examples' likeness columns, and their `offsets` and `is_training` of `_TreeExamples`."""
     split = seed_set.split.take(chosen)
-    fits = [split.training(fit) for fit in FITS]
-    return seed_set.likeness()[chosen], np.column_stack(list(map(split.offsets, fits))), np.column_stack(fits)
-
-
-def _fit(examples: tuple[np.ndarray, ...], fit: int) -> Trees:
-    columns, labels, weights, offsets, _ = (each[examples[-1][:, fit]] for each in examples)
-    return Trees.fit(columns, labels, weights, offsets[:, fit].copy(), _RISING)
+    is_training = [split.training(fit) for fit in FITS]
+    offsets = [split.offsets(mask) for mask in is_training]
+    return seed_set.likeness()[chosen], np.column_stack(offsets), np.column_stack(is_training)
 
 
 def fit_trees(corpus: Corpus, design: Design) -> list[Trees]:
-    """One model for all campaigns in each of `FITS`. `design` holds the corpus's `shared_examples`."""
+    """Fit one model for all campaigns in each of `FITS`. `design` holds the corpus's `shared_examples`."""
     engine = design.engine
-    found = engine.map(_examples, corpus.seed_sets, corpus.shared_examples)
-    likeness, offsets, fits = map(np.concatenate, zip(*found, strict=True))
+    by_campaign = engine.map(_campaign_examples, corpus.seed_sets, corpus.shared_examples)
+    likeness, offsets, is_training = map(np.concatenate, zip(*by_campaign, strict=True))
     columns = np.hstack([np.vstack(list(engine.map(_piece_columns, design.pieces))), likeness])
-    return each_fit(
-        partial(engine.map, partial(_fit, (columns, design.labels, design.weights, offsets, fits)))
-    )
+    examples = _TreeExamples(columns, design.labels, design.weights, offsets, is_training)
+    return each_fit(partial(engine.map, examples.fit))

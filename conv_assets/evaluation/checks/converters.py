@@ -9,7 +9,8 @@ ENOUGH_CONVERTERS = 30
 @check(failure_allows=Spend.TRIAL)
 def enough_conversions(evidence: Evidence) -> Finding:
     """The campaign has at least 30 converters to learn from."""
-    count, logged = evidence.converters, evidence.tracking
+    count = evidence.converters
+    logged = evidence.tracking
     untested = "Its audience rests on what other campaigns have learned, and is untested."
     if count >= ENOUGH_CONVERTERS:
         message = f"{count:,} converters are enough to learn from."

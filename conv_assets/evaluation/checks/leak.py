@@ -36,7 +36,8 @@ def no_likely_leak(evidence: Evidence) -> Finding:
         return Finding(False, message, tested=False)
     if evidence.converters < FEWEST_CONVERTERS and not telling.suspects:
         return Finding(True, "Too few converters to look for a leak.", tested=False)
-    served, rule = evidence.auc(evidence.served), evidence.auc(evidence.best_rule)
+    served = evidence.auc(evidence.served)
+    rule = evidence.auc(evidence.best_rule)
     is_explained = telling.explained >= LEAST_EXPLAINED or (rule.auc or 0) >= EASY_AUC
     if telling.suspects:
         named = [feature for feature in telling.features if feature.odds_ratio >= LEAST_ODDS_RATIO]

@@ -16,17 +16,23 @@ def beats_most_active(evidence: Evidence) -> Finding:
     judged on, which favours it. A failure limits no spending: an audience is worth what its lift says, even if a
     rule would have found as good a one.
     """
-    rule, measured = evidence.best_rule, evidence.over_rule
+    rule = evidence.best_rule
+    lead = evidence.over_rule
     served = evidence.auc(evidence.served)
-    ours, theirs = served.auc, evidence.auc(rule).auc
-    if measured is None or ours is None or theirs is None:
+    rule_auc = evidence.auc(rule).auc
+    if lead is None or served.auc is None or rule_auc is None:
         message = "Too little data to show that the model beats simple rules, such as picking the most active users."
         return Finding(False, message, tested=False)
     # Where every rule does worse than chance, chance would beat them too.
-    passed = measured.lead > _ONE_SIDED_Z * measured.error and (served.auc_low or 0) > 0.5
-    verdict = "beats" if passed else "is not clearly better than" if ours > theirs else "is no better than"
-    is_chance = ours > theirs and theirs < 0.5 and not passed
-    rival = "chance" if is_chance else f"the best simple rule, picking {RULES[rule]}"
-    facts = {"auc": ours, "rule": rule, "rule_auc": theirs, "most_active": evidence.auc("most_active").auc}
-    message = f"The model {verdict} {rival} (AUC {ours:.2f}; the rule has {theirs:.2f})."
-    return Finding(passed, message, facts | dict(measured))
+    passed = lead.lead > _ONE_SIDED_Z * lead.error and (served.auc_low or 0) > 0.5
+    rival = f"the best simple rule, picking {RULES[rule]}"
+    if passed:
+        verdict = f"beats {rival}"
+    elif served.auc > rule_auc:
+        verdict = f"is not clearly better than {'chance' if rule_auc < 0.5 else rival}"
+    else:
+        verdict = f"is no better than {rival}"
+    most_active_auc = evidence.auc("most_active").auc
+    facts = {"auc": served.auc, "rule": rule, "rule_auc": rule_auc, "most_active": most_active_auc}
+    message = f"The model {verdict} (AUC {served.auc:.2f}; the rule has {rule_auc:.2f})."
+    return Finding(passed, message, facts | dict(lead))

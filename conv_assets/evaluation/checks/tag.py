@@ -16,7 +16,8 @@ def conversions_arrive(evidence: Evidence) -> Finding:
     stopped, and at other campaigns' if it never had one.
     """
     logged = evidence.tracking
-    due, facts = logged.missing_converters, {"shown_users": logged.shown_users}
+    due = logged.missing_converters
+    facts = {"shown_users": logged.shown_users}
     if due < _TOO_MANY_MISSING:
         if logged.last_conversion is None:
             return Finding(True, "It has been shown too little to expect a conversion.", facts, tested=False)
