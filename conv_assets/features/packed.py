@@ -56,14 +56,9 @@ class Packed:
     @staticmethod
     def from_column(column: pa.ChunkedArray) -> "Packed":
         """Read lists that `to_column` wrote."""
-        return Packed(*numbers_in(column, np.uint16))
-
-
-def numbers_in(column: pa.ChunkedArray, dtype: type) -> tuple[Array, Array]:
-    """Decode a binary column whose cells are arrays of `dtype`, and return the cells' offsets and all their values."""
-    offsets, content = raw(column.chunk(0) if column.num_chunks == 1 else column.combine_chunks())
-    values: Array = content[offsets[0] : offsets[-1]].view(dtype)
-    return (offsets - offsets[0]) // values.itemsize, values.copy()
+        byte_offsets, content = raw(column.chunk(0) if column.num_chunks == 1 else column.combine_chunks())
+        units = content[byte_offsets[0] : byte_offsets[-1]].view(np.uint16)
+        return Packed((byte_offsets - byte_offsets[0]) // units.itemsize, units.copy())
 
 
 @kernel

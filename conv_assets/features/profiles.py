@@ -20,7 +20,6 @@ from conv_assets.features import windows
 from conv_assets.features.arrays import offsets_of
 from conv_assets.features.census import KNOWN_WITHOUT_ROWS
 from conv_assets.features.excerpt import Excerpt
-from conv_assets.features.format_1 import StoredShards
 from conv_assets.features.imputation import Imputation
 from conv_assets.features.pieces import ProfilePiece
 from conv_assets.features.shards import Shard, ShardReader, Source, join_shards
@@ -32,6 +31,7 @@ from conv_assets.project.engine import Engine, Threads
 from conv_assets.project.store import Artifact, Day, Facts, Folder, Store
 from conv_assets.project.store.facts import HIDDEN
 from conv_assets.project.store.scratch import scratch_folder
+from conv_assets.project.store.upgrades import format_1
 
 T = TypeVar("T")
 
@@ -139,11 +139,6 @@ class Profiles:
         """Whether each process caches all shards once it has read them, so that a look-up reads no file."""
         return fits_in_cache(self.shards)
 
-    @property
-    def is_current_format(self) -> bool:
-        """False for profiles of format 1, which can be scored but lack what seed sets are drawn from."""
-        return self.facts.format_version > 1
-
     @cached_property
     def features(self) -> pd.DataFrame:
         """A table whose row i describes column i of a profile: `feature, label, source, term, campaign_id, users`."""
@@ -154,8 +149,8 @@ class Profiles:
         folder, facts = self.artifact.folder, self.facts
         if self.excerpt:
             return self.excerpt
-        if not self.is_current_format:
-            return StoredShards(folder, facts.shards)
+        if format_1.is_format_1(self.artifact):
+            return Excerpt(folder)  # the upgraded folder has the files of an excerpt of all users
         terms = folder.read_arrays(TERMS)
         pieces = [ProfilePiece(self.store.get(name)) for name in facts.slices]
         return Source(pieces, facts.shards, terms["keys"], facts.campaigns, terms["ad_terms"])

@@ -1,4 +1,4 @@
-"""Each campaign's one recommendation on spending, which the report, the terminal and the Dagster UI all show."""
+"""Makes each campaign's one recommendation on spending, which the report, the terminal and the Dagster UI all show."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ _LEAST_FORECAST = 1.1
 
 
 class Status(StrEnum):
-    """From the most spending to the least."""
+    """How much to spend on an audience, from the most to the least."""
 
     SPEND = "Spend"
     CUT_BACK = "Cut back"
@@ -33,7 +33,7 @@ class Status(StrEnum):
 
 @dataclass(frozen=True)
 class Recommendation:
-    """`sentence` says what to do and why. It may hold users' words, unescaped."""
+    """Advice on one campaign. `sentence` says what to do and why, and may contain users' words, unescaped."""
 
     status: Status
     sentence: str
@@ -42,20 +42,22 @@ class Recommendation:
 
     @property
     def text(self) -> str:
-        """The sentence, and the setting that takes its suggestion."""
-        how = self.suggestion and f" Set {self.suggestion.setting} in its row of campaigns."
-        return self.sentence + (how or "")
+        """The sentence, followed by the setting that carries out its suggestion."""
+        if not self.suggestion:
+            return self.sentence
+        return f"{self.sentence} Set {self.suggestion.setting} in its row of campaigns."
 
 
 NO_RESULTS = Recommendation(Status.WAITING, "It has no audience to spend on yet. Do `conv-assets run`.")
 
 
 def _failures(result: Result, allowed: Spend) -> Iterator[str]:
+    """Yield the messages of the failed checks that allow only this much spending."""
     return (check.message for check in result.checks if check.allows == allowed)
 
 
 def _experiment(result: Result, verdict: str) -> list[str]:
-    """What its control group showed, if that is the verdict."""
+    """Return the summary of the campaign's control group in a list if it has this verdict, and else an empty list."""
     added = result.outcome.added
     return [added.summary] if added and added.verdict == verdict else []
 
@@ -96,48 +98,62 @@ def _reasons_for_a_trial(result: Result, audience: AudienceFacts) -> Iterator[st
 
 
 def _support(result: Result, audience: AudienceFacts) -> list[str]:
-    """The sentences that speak for spending."""
-    said = _experiment(result, ADDS)
+    """Return the sentences that speak for spending."""
+    sentences = _experiment(result, ADDS)
     if result.lift and result.is_likeliest:
-        said.append(
+        sentences.append(
             f"An audience of this size converted {lift_with_interval(result.lift)} as often as anyone."
         )
     elif result.own_lift is not None and audience.objective != "uplift":
-        said.append(f"Its members are forecast to convert {times(result.own_lift)} as often as anyone.")
+        sentences.append(f"Its members are forecast to convert {times(result.own_lift)} as often as anyone.")
     if result.evidence.tested_on == "user_folds":
-        said.append("It has not been tested on later days, so that may flatter.")
-    return said
+        sentences.append("It has not been tested on later days, so that may flatter.")
+    return sentences
 
 
 def _at_what_size(result: Result, audience: AudienceFacts) -> Recommendation:
-    """For an audience that nothing else speaks against. One chosen by uplift has been proven by its control group."""
+    """Recommend a size for an audience that nothing else speaks against.
+
+    An audience that is chosen by uplift gets here only if its control group has proven it.
+    """
 
     def is_proven(share: float) -> bool:
         return audience.objective == "uplift" or beats_anyone(result.evidence, share)
 
-    other = suggest_size(result.evidence, audience)
-    if other and other.users < audience.rows and (is_proven(other.share) or is_proven(audience.share)):
-        change = f"from {counted(audience.rows, 'user')} to {other.size}"
-        return Recommendation(Status.CUT_BACK, f"Spend, but cut back {change}: {other.why}.", other)
-    wider = other if other and other.users > audience.rows and is_proven(other.share) else None
+    suggestion = suggest_size(result.evidence, audience)
+    if (
+        suggestion
+        and suggestion.users < audience.rows
+        and (is_proven(suggestion.share) or is_proven(audience.share))
+    ):
+        change = f"from {counted(audience.rows, 'user')} to {suggestion.size}"
+        return Recommendation(Status.CUT_BACK, f"Spend, but cut back {change}: {suggestion.why}.", suggestion)
+    wider = (
+        suggestion
+        if suggestion and suggestion.users > audience.rows and is_proven(suggestion.share)
+        else None
+    )
     if result.lift and not is_proven(audience.share):
-        said = [_TRIAL, f"The lift at this size, {lift_with_interval(result.lift)}, could be chance."]
-        said += (
-            [f"To spend more, first widen it to {wider.size}, which clearly beat picking at random."]
-            if wider
-            else []
-        )
-        return Recommendation(Status.TRIAL, " ".join(said), wider)
-    said = ["Spend on this audience.", *_support(result, audience)]
-    said += [f"You can widen it to {wider.size}: {wider.why}."] if wider else []
-    return Recommendation(Status.SPEND, " ".join(said), wider)
+        sentences = [_TRIAL, f"The lift at this size, {lift_with_interval(result.lift)}, could be chance."]
+        if wider:
+            sentences.append(
+                f"To spend more, first widen it to {wider.size}, which clearly beat picking at random."
+            )
+        return Recommendation(Status.TRIAL, " ".join(sentences), wider)
+    sentences = ["Spend on this audience.", *_support(result, audience)]
+    if wider:
+        sentences.append(f"You can widen it to {wider.size}: {wider.why}.")
+    return Recommendation(Status.SPEND, " ".join(sentences), wider)
 
 
 def recommend(result: Result) -> Recommendation:
-    """The gravest finding decides. Only an audience that has clearly beaten picking at random gets `SPEND`."""
+    """Return the campaign's recommendation, which its gravest finding decides.
+
+    Only an audience that has clearly beaten picking at random gets `SPEND`.
+    """
     if result.leak and result.leak.is_withheld:
-        said = [*_failures(result, Spend.NOTHING), result.leak.describe(result.carried)]
-        return Recommendation(Status.HOLD, f"Its new list was withheld. {' '.join(said)}")
+        sentences = [*_failures(result, Spend.NOTHING), result.leak.describe(result.carried)]
+        return Recommendation(Status.HOLD, f"Its new list was withheld. {' '.join(sentences)}")
     if (audience := result.audience) is None:
         return NO_RESULTS
     if reasons := " ".join(_reasons_to_hold(result, audience)):
@@ -150,6 +166,8 @@ def recommend(result: Result) -> Recommendation:
 def recommendations(
     scope: Scope, campaigns: list[Campaign], leaks: Mapping[str, LeakNotice] | None = None
 ) -> dict[str, Recommendation]:
-    """By campaign key, from what the store holds. Nothing is built."""
-    found = {result.campaign.key: recommend(result) for result in read_results(scope, campaigns, leaks)}
-    return {campaign.key: found.get(campaign.key, NO_RESULTS) for campaign in campaigns}
+    """Return each campaign's recommendation by its key, from what the store holds. Nothing is built."""
+    with_results = {
+        result.campaign.key: recommend(result) for result in read_results(scope, campaigns, leaks)
+    }
+    return {campaign.key: with_results.get(campaign.key, NO_RESULTS) for campaign in campaigns}

@@ -1,11 +1,11 @@
-"""The backtest's summary, charts and page, from the rows of `backtest.csv`."""
+"""Renders the backtest's summary, charts and page from the rows of `backtest.csv`."""
 
 import pandas as pd
 from markupsafe import Markup
 
 from conv_assets.evaluation.lift import FEWEST_CONVERTERS
 from conv_assets.report.charts import Series, dot_chart, line_chart
-from conv_assets.report.figures import MODEL_NAMES
+from conv_assets.report.figures import model_names
 from conv_assets.report.outcomes import records
 from conv_assets.report.templating import TEMPLATES
 from conv_assets.report.words import times
@@ -14,11 +14,13 @@ _OURS = "The served model"
 
 
 def _named(rows: pd.DataFrame) -> pd.DataFrame:
-    return rows.assign(name=rows["model"].map(MODEL_NAMES).mask(rows["served"], _OURS))
+    return rows.assign(name=rows["model"].map(model_names()).mask(rows["served"], _OURS))
 
 
 def _means(rows: pd.DataFrame, figure: str) -> pd.DataFrame:
-    """By day and name, over the campaigns whose served model has the figure both as reported and as delivered."""
+    """Average a figure, as reported and as delivered, by day and model, over the campaigns whose served model has
+    both.
+    """
     pair = ["as_of", "campaign_id"]
     both = rows.loc[rows["served"], [*pair, figure, f"reported_{figure}"]].dropna()[pair]
     return (
@@ -27,15 +29,16 @@ def _means(rows: pd.DataFrame, figure: str) -> pd.DataFrame:
 
 
 def summary(rows: pd.DataFrame) -> pd.DataFrame:
-    """One line of text cells for each as-of day."""
-    aucs, lifts, lines = _means(rows, "auc"), _means(rows, "lift"), []
+    """Return a table of text with one row for each as-of day."""
+    aucs, lifts = _means(rows, "auc"), _means(rows, "lift")
+    lines = []
     for day, served in rows[rows["served"]].groupby("as_of"):
         line = {"As of": day, "Campaigns": str(len(served))}
         for title, means, shown in (("AUC", aucs, "{:.3f}".format), ("Lift", lifts, times)):
             cells = ["-"] * 3
             if day in means.index:
-                own = means.loc[day]
-                cells = [*map(shown, own.loc[_OURS]), shown(own.drop(_OURS).iloc[:, 1].max())]
+                of_day = means.loc[day]
+                cells = [*map(shown, of_day.loc[_OURS]), shown(of_day.drop(_OURS).iloc[:, 1].max())]
             line |= dict(
                 zip((f"{title} reported", f"{title} delivered", f"{title} of best rule"), cells, strict=True)
             )
@@ -61,18 +64,20 @@ def _by_day(rows: pd.DataFrame, figure: str, title: str, value_title: str, refer
 
 
 def charts(rows: pd.DataFrame) -> dict[str, Markup]:
-    """SVG by name. A chart with nothing measured is left out."""
-    served, found = rows[rows["served"]], {}
-    if len(judged := served.dropna(subset=["auc", "reported_auc"])):
-        found["AUC"] = _by_day(
+    """Return the backtest's charts as SVG, by name. A chart with nothing measured is left out."""
+    served = rows[rows["served"]]
+    judged = served.dropna(subset=["auc", "reported_auc"])
+    by_name = {}
+    if len(judged):
+        by_name["AUC"] = _by_day(
             rows, "auc", "Mean AUC on each as-of day", "AUC (0.5 is chance, 1 is perfect)", 0.5
         )
         means = _means(rows, "auc").groupby("name", sort=False)["auc"].mean()
         series = [Series("", [_OURS], [means.pop(_OURS)]), Series("", means.index, means, baseline=True)]
-        found["Rules"] = dot_chart(
+        by_name["Rules"] = dot_chart(
             series, title="Delivered AUC, beside the rules", value_title="Mean AUC", reference=0.5
         )
-        found["Campaigns"] = line_chart(
+        by_name["Campaigns"] = line_chart(
             [Series("", judged["reported_auc"], judged["auc"])],
             title="Each campaign and day: kept promises lie on the line",
             x_title="Reported AUC",
@@ -81,11 +86,12 @@ def charts(rows: pd.DataFrame) -> dict[str, Markup]:
             joined=False,
         )
     if len(served.dropna(subset=["lift", "reported_lift"])):
-        found["Lift"] = _by_day(rows, "lift", "Mean lift of the best 5%", "Lift (1 is anyone)", 1)
-    return found
+        by_name["Lift"] = _by_day(rows, "lift", "Mean lift of the best 5%", "Lift (1 is anyone)", 1)
+    return by_name
 
 
 def render_backtest(rows: pd.DataFrame, label: str | None) -> str:
+    """Return the HTML of `backtest.html`. `label` is a notice for the top, such as that the data is simulated."""
     rules = rows[~rows["served"]].groupby(["as_of", "campaign_id"])["auc"].max().rename("rule_auc")
     served = (
         rows[rows["served"]].join(rules, on=["as_of", "campaign_id"]).sort_values(["campaign_id", "as_of"])

@@ -1,4 +1,4 @@
-"""The `report` artifact: `report.html` and the tables behind it."""
+"""Builds the `report` artifact: `report.html` and the CSV tables behind it."""
 
 import io
 from collections import Counter
@@ -9,8 +9,9 @@ import pandas as pd
 from pydantic import Field
 
 from conv_assets.evaluation.lift import CALIBRATION_COLUMNS, LIFT_COLUMNS, with_interval
-from conv_assets.project import Scope, StageScope, tables
+from conv_assets.project import Scope
 from conv_assets.project.basics.days import day_date
+from conv_assets.project.inputs import Table
 from conv_assets.project.store import OUTPUT, Artifact, Facts, Folder
 from conv_assets.project.store.spreadsheet import write_csv
 from conv_assets.report.advice import Recommendation, recommend
@@ -38,13 +39,15 @@ _COLUMNS = {
 
 
 class ReportFacts(Facts):
+    """The metadata of `report`."""
+
     rows: int
-    """The campaigns with results."""
+    """The number of campaigns with results."""
     without_results: int = 0
     campaigns_by_recommendation: dict[str, int] = Field(default={})
     bytes: int = 0
     leaks: dict[str, LeakNotice] = Field(default={})
-    """What it says of likely leaks, by campaign key. Only `rewrite_report` fills this and `ended`."""
+    """What the report says of likely leaks, by campaign key. Only `rewrite_report` fills this and `ended`."""
     ended: list[str] = Field(default=[])
 
 
@@ -60,7 +63,7 @@ def _recommendation_row(result: Result, advice: Recommendation) -> dict[str, Any
 
 
 def _rows(result: Result, advice: Recommendation) -> dict[str, list[dict[str, Any]]]:
-    """One campaign's rows of each table."""
+    """Return one campaign's rows of each table, by the table's file name."""
     evidence = result.evidence
     return {
         "recommendations.csv": [_recommendation_row(result, advice)],
@@ -78,22 +81,30 @@ def _rows(result: Result, advice: Recommendation) -> dict[str, list[dict[str, An
 def _write_tables(folder: Folder, results: list[Result], advice: Mapping[str, Recommendation]) -> None:
     by_campaign = {result.campaign.id: _rows(result, advice[result.campaign.key]) for result in results}
     for name, columns in _COLUMNS.items():
-        rows = [row | {"campaign_id": id_} for id_, own in by_campaign.items() for row in own[name]]
+        rows = [
+            row | {"campaign_id": campaign_id}
+            for campaign_id, rows_by_table in by_campaign.items()
+            for row in rows_by_table[name]
+        ]
         frame = pd.DataFrame(rows, columns=["campaign_id", *columns])
-        flags = {c: frame[c].map({True: "true", False: "false"}) for c in frame.select_dtypes(bool)}
-        counts = {c: frame[c].astype("Int64") for c in columns if c.endswith(("users", "days"))}
+        flags = {
+            column: frame[column].map({True: "true", False: "false"}) for column in frame.select_dtypes(bool)
+        }
+        counts = {
+            column: frame[column].astype("Int64") for column in columns if column.endswith(("users", "days"))
+        }
         write_csv(folder, name, frame.assign(**flags, **counts))
 
 
-def _write_report(
+def _write_page_and_tables(
     scope: Scope,
+    roster: Roster,
     folder: Folder,
     page_counts: Mapping[str, int],
     leaks: dict[str, LeakNotice],
     ended: list[str],
 ) -> ReportFacts:
     """Write the page and the campaigns' tables. `page_counts` has the number of landing pages by status."""
-    roster = read_roster(scope)
     results = read_results(scope, roster.active, leaks)
     advice = {result.campaign.key: recommend(result) for result in results}
     waiting = [campaign for campaign in roster.active if campaign.key not in advice]
@@ -114,7 +125,9 @@ def _write_report(
     return ReportFacts(
         rows=len(results),
         without_results=len(waiting),
-        campaigns_by_recommendation=Counter(own.status.value for own in advice.values()),
+        campaigns_by_recommendation=Counter(
+            recommendation.status.value for recommendation in advice.values()
+        ),
         bytes=len(html),
         leaks=leaks,
         ended=ended,
@@ -136,15 +149,11 @@ def rewrite_report(
     pages = (report.folder / OUTPUT).read_bytes(_PAGES)
     (folder / OUTPUT).write_bytes(_PAGES, pages)
     statuses = pd.read_csv(io.BytesIO(pages), usecols=["status"], dtype=str, keep_default_na=False)["status"]
-    return _write_report(scope, folder, Counter(statuses), leaks, ended)
+    return _write_page_and_tables(scope, read_roster(scope), folder, Counter(statuses), leaks, ended)
 
 
-def build_report(scope: StageScope, roster: Roster) -> Artifact:
-    """`report.html` and the tables behind it, for all active campaigns, with whatever is stored for each."""
-
-    def write(folder: Folder) -> ReportFacts:
-        pages = tables.read_small(scope, "landing_pages", ["url", "status", "title", "text"])
-        write_csv(folder / OUTPUT, _PAGES, pages)
-        return _write_report(scope, folder, Counter(pages["status"]), leaks={}, ended=[])
-
-    return scope.build(write, over=roster.active, params=scope.example())
+def write_report(scope: Scope, roster: Roster, landing_pages: Table, folder: Folder) -> ReportFacts:
+    """Write the report on all active campaigns to `folder`, from whatever is stored for each, and return its facts."""
+    pages = landing_pages.read(["url", "status", "title", "text"])
+    write_csv(folder / OUTPUT, _PAGES, pages)
+    return _write_page_and_tables(scope, roster, folder, Counter(pages["status"]), leaks={}, ended=[])

@@ -1,4 +1,4 @@
-"""Charts as SVG text, fit for a page, a `.svg` file or a data URI. All labels are escaped."""
+"""Draws charts as SVG text, fit for a page, a `.svg` file or a data URI. All labels are escaped."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -13,18 +13,22 @@ from conv_assets.report.canvas import COLOURS, GREY, GRID, LETTER, Format, Scale
 
 
 def number(value: float) -> str:
+    """Format a number with four significant digits, or as a whole number from 1,000 on."""
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
 def percent(share: float) -> str:
-    """Two significant digits, without an exponent."""
+    """Format a share as a percentage with two significant digits, without an exponent."""
     digits = max(1 - math.floor(math.log10(abs(share) * 100)), 0) if share else 0
     return f"{share * 100:.{digits}f}".rstrip("0").rstrip(".") + "%" if digits else f"{share:.0%}"
 
 
 @dataclass(frozen=True)
 class Series:
-    """Columns of equal length. A None or NaN `y` is left out. An empty name has no legend entry."""
+    """One line or group of dots, as columns of equal length, with an optional interval from `low` to `high`.
+
+    A point whose `y` is None or NaN is left out. A series with an empty name has no entry in the legend.
+    """
 
     name: str
     x: Iterable[Any]
@@ -33,9 +37,10 @@ class Series:
     low: Iterable[float | None] | None = None
     high: Iterable[float | None] | None = None
     baseline: bool = False
-    """Drawn grey and dashed."""
+    """Whether it is drawn grey and dashed."""
 
     def points(self) -> list[tuple[Any, float, float, float]]:
+        """Return `(x, y, low, high)` for each point that has a `y`. A missing bound is `y` itself."""
         lows, highs = (repeat(None) if bound is None else bound for bound in (self.low, self.high))
         return [
             (x, y, _known(low, y), _known(high, y))
@@ -49,7 +54,11 @@ def _known(value: float | None, otherwise: float) -> float:
 
 
 def _legend(series: Sequence[Series]) -> list[tuple[str, str]]:
-    return [(s.name, GREY if s.baseline else COLOURS[k % len(COLOURS)]) for k, s in enumerate(series)]
+    """Return each series' name and colour."""
+    return [
+        (one.name, GREY if one.baseline else COLOURS[position % len(COLOURS)])
+        for position, one in enumerate(series)
+    ]
 
 
 def line_chart(
@@ -69,41 +78,47 @@ def line_chart(
     width: int = 480,
     height: int = 300,
 ) -> Markup:
-    """Lines with interval bands or, when not `joined`, points with whiskers. A log axis may hold zero.
+    """Draw lines with interval bands or, if not `joined`, points with whiskers. A log axis may include zero.
 
-    `reference` is a level to mark. `diagonal` marks y = x and gives both axes one scale, as for calibration.
+    `reference` is a level of y to mark. `diagonal` marks y = x and gives both axes one scale, as for calibration.
+    `x_format` and `y_format` turn ticks into labels. `width` and `height` are in pixels.
     """
-    lines, legend = [sorted(each.points()) for each in series], _legend(series)
-    xs, ys = [p[0] for line in lines for p in line], [v for line in lines for p in line for v in p[1:]]
-    ys += [] if reference is None else [reference]
-    across = Scale.over(xs + ys * diagonal, log_x, x_ticks)
-    up = across if diagonal else Scale.over(ys, log_y)
+    lines = [sorted(one.points()) for one in series]
+    legend = _legend(series)
+    xs = [point[0] for line in lines for point in line]
+    ys = [value for line in lines for point in line for value in point[1:]]
+    if reference is not None:
+        ys.append(reference)
+    x_scale = Scale.over(xs + ys if diagonal else xs, log_x, x_ticks)
+    y_scale = x_scale if diagonal else Scale.over(ys, log_y)
     shapes, top = canvas.heading(title, legend, width)
-    left = 34 + round(LETTER * max(len(y_format(tick)) for tick in up.ticks))
+    left = 34 + round(LETTER * max(len(y_format(tick)) for tick in y_scale.ticks))
     right, bottom = width - 24, height - 44
 
     def x_at(value: float) -> int:
-        return round(left + (right - left) * across(value))
+        return round(left + (right - left) * x_scale(value))
 
     def y_at(value: float) -> int:
-        return round(bottom - (bottom - top) * up(value))
+        return round(bottom - (bottom - top) * y_scale(value))
 
-    grid = [f"M{left} {y_at(tick)}H{right}" for tick in up.ticks]
+    grid = [f"M{left} {y_at(tick)}H{right}" for tick in y_scale.ticks]
     shapes.append(
-        stroke("".join(grid + [f"M{x_at(tick)} {top}V{bottom + 4}" for tick in across.ticks]), GRID)
+        stroke("".join(grid + [f"M{x_at(tick)} {top}V{bottom + 4}" for tick in x_scale.ticks]), GRID)
     )
-    shapes += [text(left - 7, y_at(tick) + 4, y_format(tick), "end") for tick in up.ticks]
-    shapes += [text(x_at(tick), bottom + 17, x_format(tick)) for tick in across.ticks]
+    shapes += [text(left - 7, y_at(tick) + 4, y_format(tick), "end") for tick in y_scale.ticks]
+    shapes += [text(x_at(tick), bottom + 17, x_format(tick)) for tick in x_scale.ticks]
     shapes.append(text((left + right) / 2, height - 8, x_title))
     shapes.append(text(-(top + bottom) / 2, 17, y_title, more=' transform="rotate(-90)"'))
-    shapes.append(stroke(f"M{left} {bottom}L{right} {top}" * diagonal, GREY, dashed=True))
-    shapes.append("" if reference is None else stroke(f"M{left} {y_at(reference)}H{right}", "#1d2939"))
-    for index, (each, line, (_, colour)) in enumerate(zip(series, lines, legend, strict=True)):
+    if diagonal:
+        shapes.append(stroke(f"M{left} {bottom}L{right} {top}", GREY, dashed=True))
+    if reference is not None:
+        shapes.append(stroke(f"M{left} {y_at(reference)}H{right}", "#1d2939"))
+    for index, (one, line, (_, colour)) in enumerate(zip(series, lines, legend, strict=True)):
         drawn = [(x_at(x), *map(y_at, values)) for x, *values in line]
         if joined and len(drawn) > 1:
             edge = [f"{x} {low}" for x, _, low, _ in drawn] + [f"{x} {high}" for x, *_, high in drawn[::-1]]
             shapes.append(f'<path d="M{" ".join(edge)}z" fill="{colour}" opacity=".15"/>')
-            shapes.append(stroke("M" + " ".join(f"{x} {y}" for x, y, *_ in drawn), colour, 2, each.baseline))
+            shapes.append(stroke("M" + " ".join(f"{x} {y}" for x, y, *_ in drawn), colour, 2, one.baseline))
         else:
             shapes.append(stroke("".join(f"M{x} {low}V{high}" for x, _, low, high in drawn), colour, 1.5))
         shapes.append(
@@ -123,30 +138,47 @@ def dot_chart(
     bars: bool = False,
     width: int = 480,
 ) -> Markup:
-    """A row for each label, in order of appearance, with each series' dot or bar and its interval."""
-    groups, legend = [each.points() for each in series], _legend(series)
+    """Draw a row for each label, in order of appearance, with each series' dot or bar and its interval.
+
+    `reference` is a value to mark with a line. With `log` the axis is logarithmic, and with `bars` the values are
+    bars from zero. `width` is in pixels, and the height follows from the number of rows.
+    """
+    groups = [one.points() for one in series]
+    legend = _legend(series)
     rows = list(dict.fromkeys(point[0] for group in groups for point in group))
-    sharing = {row: [k for k, group in enumerate(groups) if any(p[0] == row for p in group)] for row in rows}
+    sharing = {
+        row: [position for position, group in enumerate(groups) if any(point[0] == row for point in group)]
+        for row in rows
+    }
     values = [value for group in groups for point in group for value in point[1:]]
-    scale = Scale.over(values + [0.0] * bars + ([] if reference is None else [reference]), log)
+    if bars:
+        values.append(0.0)
+    if reference is not None:
+        values.append(reference)
+    scale = Scale.over(values, log)
     labels = [canvas.shorten(str(row), int(width * 0.42 / LETTER)) for row in rows]
     shapes, top = canvas.heading(title, legend, width)
     pitch = 12 + 11 * max(map(len, sharing.values()), default=1)
     left, right = 18 + round(LETTER * max(map(len, labels), default=0)), width - 24
     bottom = top + pitch * len(rows)
-    middles = {row: top + pitch * k + pitch // 2 for k, row in enumerate(rows)}
+    middles = {row: top + pitch * position + pitch // 2 for position, row in enumerate(rows)}
 
     def x_at(value: float) -> int:
         return round(left + (right - left) * scale(value))
 
     shapes.append(stroke("".join(f"M{x_at(tick)} {top}V{bottom + 4}" for tick in scale.ticks), GRID))
-    shapes.append(stroke("".join(f"M8 {top + pitch * k}H{right}" for k in range(len(rows) + 1)), "#f2f4f7"))
+    shapes.append(
+        stroke(
+            "".join(f"M8 {top + pitch * position}H{right}" for position in range(len(rows) + 1)), "#f2f4f7"
+        )
+    )
     shapes += [text(x_at(tick), bottom + 17, value_format(tick)) for tick in scale.ticks]
     shapes += [
         text(left - 8, middles[row] + 4, label, "end") for row, label in zip(rows, labels, strict=True)
     ]
     shapes.append(text((left + right) / 2, bottom + 36, value_title))
-    shapes.append("" if reference is None else stroke(f"M{x_at(reference)} {top}V{bottom}", "#1d2939"))
+    if reference is not None:
+        shapes.append(stroke(f"M{x_at(reference)} {top}V{bottom}", "#1d2939"))
     for index, (group, (_, colour)) in enumerate(zip(groups, legend, strict=True)):
         drawn = [
             (

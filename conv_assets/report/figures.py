@@ -1,4 +1,4 @@
-"""A campaign's charts, from its evidence."""
+"""Draws a campaign's charts from its evidence."""
 
 from collections.abc import Mapping, Sequence
 
@@ -13,8 +13,8 @@ from conv_assets.seeds.rules import RULES
 from conv_assets.training.registry import model_title
 
 WIDTH = 380
-"""So narrow that the labels can still be read on a phone, and with two charts side by side on paper."""
-MODEL_NAMES = {name: model_title(name) for name in SERVABLE} | {
+"""The charts' width in pixels: narrow enough to read on a phone, and to fit two side by side on paper."""
+_RULE_NAMES = {
     "most_active": "Most active users",
     "most_recent": "Most recent users",
     "rfm": "RFM",
@@ -28,6 +28,11 @@ _TEST_NAMES = {
 }
 
 
+def model_names() -> dict[str, str]:
+    """Return the title of every model and rule, by name. It loads the plug-ins, so do not call it at import."""
+    return {name: model_title(name) for name in SERVABLE} | _RULE_NAMES
+
+
 def _series(
     name: str, rows: Sequence[BaseModel], xs: Sequence[object], y: str, baseline: bool = False
 ) -> Series:
@@ -36,14 +41,18 @@ def _series(
 
 
 def _lift_chart(evidence: Evidence) -> Markup:
-    """Leaves out reaches too narrow to expect a converter in, whose intervals would dwarf the rest."""
-    ours, theirs = (
+    """Draw lift by reach. Reaches too narrow to expect a converter in are left out: their intervals dwarf the rest."""
+    model_rows, rule_rows = (
         [row for row in rows if row.reach * evidence.tested_converters >= 0.5]
         for rows in (evidence.lift, evidence.rule_lift)
     )
-    reaches, rule = [row.reach for row in ours], f"Best rule: {MODEL_NAMES[evidence.best_rule]}"
+    reaches = [row.reach for row in model_rows]
+    rule = f"Best rule: {model_names()[evidence.best_rule]}"
     return line_chart(
-        [_series("This model", ours, reaches, "lift"), _series(rule, theirs, reaches, "lift", baseline=True)],
+        [
+            _series("This model", model_rows, reaches, "lift"),
+            _series(rule, rule_rows, reaches, "lift", baseline=True),
+        ],
         title="Lift by size of audience",
         x_title="Share of users, best first",
         y_title="Lift (1× is anyone)",
@@ -83,7 +92,7 @@ def _auc_chart(title: str, groups: Mapping[str, Sequence[AucRow]], names: Mappin
 
 
 def campaign_charts(evidence: Evidence) -> dict[str, Markup]:
-    """SVG by name. A chart with nothing measured is left out."""
+    """Return the campaign's charts as SVG, by name. A chart with nothing measured is left out."""
     charts = {}
     if evidence.lift:
         charts["Lift"] = _lift_chart(evidence)
@@ -91,7 +100,7 @@ def campaign_charts(evidence: Evidence) -> dict[str, Markup]:
         charts["Calibration"] = _calibration_chart(evidence)
     models, tests = (
         [row for row in rows if row.model in names and row.auc is not None]
-        for rows, names in ((evidence.aucs, MODEL_NAMES), (evidence.tests, _TEST_NAMES))
+        for rows, names in ((evidence.aucs, model_names()), (evidence.tests, _TEST_NAMES))
     )
     if models:
         groups = {
@@ -100,7 +109,7 @@ def campaign_charts(evidence: Evidence) -> dict[str, Markup]:
             "Baseline": [row for row in models if row.model in RULES],
         }
         unseen = "on later days" if evidence.tested_on == "later_days" else "users it has not seen"
-        charts["AUC"] = _auc_chart(f"How well each model ranks {unseen}", groups, MODEL_NAMES)
+        charts["AUC"] = _auc_chart(f"How well each model ranks {unseen}", groups, model_names())
     if tests:
         groups = {
             "Global+local": [row for row in tests if not row.model.endswith("most_active")],

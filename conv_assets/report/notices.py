@@ -1,4 +1,4 @@
-"""What publishing did with the list of a campaign that fails `no_likely_leak`, and how to say it."""
+"""Records and describes what publishing did with the list of a campaign that fails `no_likely_leak`."""
 
 from typing import Literal
 
@@ -28,6 +28,7 @@ class LeakNotice(BaseModel):
 
     @property
     def is_withheld(self) -> bool:
+        """Whether the new list was kept out of service."""
         return self.action == "withheld"
 
     def describe(self, carried: AudienceFacts | None) -> str:

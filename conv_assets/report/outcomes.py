@@ -1,4 +1,4 @@
-"""What the report reads from the stages for all campaigns: what the ads added, kept promises, and the overlap."""
+"""Reads what the ads added, how past audiences did against their forecasts, and how the audiences overlap."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -20,7 +20,7 @@ _PARTNERS = 3
 
 
 class Added(BaseModel):
-    """A row of `incrementality.csv`."""
+    """A row of `incrementality.csv`: what the ads added, as measured against a control group."""
 
     verdict: str
     summary: str
@@ -50,49 +50,53 @@ class Promise(BaseModel):
 
 
 @dataclass
-class Outcome:
-    """One campaign's."""
+class CampaignOutcome:
+    """What came of one campaign's audiences."""
 
     added: Added | None = None
     promises: list[Promise] = field(default_factory=list)
-    """Oldest first."""
+    """Its past audiences' forecasts and results, oldest first."""
     shared_users: int | None = None
-    """Its members who are in another audience too."""
+    """The number of its members who are in another audience too."""
     partners: dict[str, float] = field(default_factory=dict)
     """By id, the campaigns that hold most of its members, and the share that each holds."""
 
     @property
     def latest_promise(self) -> Promise | None:
-        """The latest of those that have had the most of their horizon."""
-        return max(reversed(self.promises), key=lambda each: each.days / each.horizon_days, default=None)
+        """The latest of the promises for which the largest share of the horizon has passed."""
+        return max(
+            reversed(self.promises), key=lambda promise: promise.days / promise.horizon_days, default=None
+        )
 
 
 @dataclass
 class Outcomes:
-    """Of all campaigns together, and of each by id. What has not been built is left empty."""
+    """The outcomes of all campaigns together, and of each by id. What has not been built is left empty."""
 
     added: Added | None = None
     overlap: OverlapFacts | None = None
-    campaigns: defaultdict[str, Outcome] = field(default_factory=lambda: defaultdict(Outcome))
+    campaigns: defaultdict[str, CampaignOutcome] = field(default_factory=lambda: defaultdict(CampaignOutcome))
 
 
 def records(frame: pd.DataFrame) -> list[dict[Any, Any]]:
-    """The rows, with None in their empty cells."""
+    """Return the rows as dictionaries, with None in their empty cells."""
     return frame.astype(object).where(frame.notna(), None).to_dict("records")
 
 
 def read_outcomes(scope: Scope) -> Outcomes:
-    found = Outcomes()
+    """Read the stored `incrementality` and `audience_overlap`, as far as they have been built."""
+    outcomes = Outcomes()
     if scope.store.find("incrementality"):
         for row in records(read_added(scope)):
-            owner = found if row["campaign_id"] is None else found.campaigns[row["campaign_id"]]
+            owner = outcomes if row["campaign_id"] is None else outcomes.campaigns[row["campaign_id"]]
             owner.added = Added.model_validate(row)
         for row in records(read_promised(scope).query("days > 0")):
-            found.campaigns[row["campaign_id"]].promises.append(Promise.model_validate(row))
+            outcomes.campaigns[row["campaign_id"]].promises.append(Promise.model_validate(row))
     if overlap := scope.store.find("audience_overlap"):
-        found.overlap, (campaigns, pairs) = OverlapFacts.of(overlap), read_overlap(overlap)
+        outcomes.overlap = OverlapFacts.of(overlap)
+        campaigns, pairs = read_overlap(overlap)
         for row in records(campaigns):
-            found.campaigns[row["campaign_id"]].shared_users = row["shared"]
+            outcomes.campaigns[row["campaign_id"]].shared_users = row["shared"]
         for row in records(pairs.groupby("campaign_id").head(_PARTNERS)):
-            found.campaigns[row["campaign_id"]].partners[row["other_campaign_id"]] = row["share"]
-    return found
+            outcomes.campaigns[row["campaign_id"]].partners[row["other_campaign_id"]] = row["share"]
+    return outcomes

@@ -14,7 +14,7 @@ from typing import Any
 from markupsafe import Markup
 
 from conv_assets.report.advice import NO_RESULTS, Recommendation, Status, recommend
-from conv_assets.report.figures import MODEL_NAMES, campaign_charts
+from conv_assets.report.figures import campaign_charts, model_names
 from conv_assets.report.outcomes import Outcomes
 from conv_assets.report.results import Result
 from conv_assets.report.sizing import added_lift
@@ -29,12 +29,14 @@ _TONES = {Status.SPEND: "good", Status.HOLD: "bad"}
 
 
 def _sizes(result: Result) -> list[dict[str, Any]]:
-    """The rows of the table of sizes: those of `lift.csv` and, in its place among them, the audience's own."""
-    own = result.lift if result.is_likeliest else None
-    lifts = [row for row in result.evidence.lift if not own or abs(row.reach / own.reach - 1) > 0.05]
-    rows = sorted([*lifts, *([own] if own else [])], key=lambda row: row.reach)
+    """Return the rows of the table of sizes: those of `lift.csv` and, in its place among them, the audience's own."""
+    audience_lift = result.lift if result.is_likeliest else None
+    rows = list(result.evidence.lift)
+    if audience_lift:
+        rows = [row for row in rows if abs(row.reach / audience_lift.reach - 1) > 0.05] + [audience_lift]
+    rows.sort(key=lambda row: row.reach)
     return [
-        dict(row) | {"is_own": row is own, "added_lift": added_lift(result.evidence, narrow, wide)}
+        dict(row) | {"is_own": row is audience_lift, "added_lift": added_lift(result.evidence, narrow, wide)}
         for row, (narrow, wide) in zip(rows, pairwise([0, *(row.reach for row in rows)]), strict=True)
     ]
 
@@ -58,9 +60,11 @@ def render_page(
     outcomes: Outcomes | None = None,
     response: str = "",
 ) -> str:
-    """The whole page.
+    """Return the HTML of the whole report.
 
     Args:
+        results: The campaigns that have results. The one with most converters is shown first.
+        last_day: The last day of the logs that the results rest on.
         titles: What to call each campaign, by id.
         advice: The results' recommendations by campaign key, if they have been worked out already.
         waiting: The active campaigns that have no results.
@@ -72,19 +76,24 @@ def render_page(
     """
     results = sorted(results, key=lambda result: -result.evidence.converters)
     advised = [(result, advice[result.campaign.key] if advice else recommend(result)) for result in results]
-    cold = [t.auc for r in results for t in r.evidence.tests if t.model == "cold_start" and t.auc]
+    tests = [test for result in results for test in result.evidence.tests]
+    cold_start_aucs = [test.auc for test in tests if test.model == "cold_start" and test.auc]
     shared = {
         "titles": titles,
         "tones": _TONES,
-        "model_names": MODEL_NAMES,
+        "model_names": model_names(),
         "rules": RULES,
         "weeks_shown": _WEEKS_SHOWN,
-        "cold_start": cold and median(cold),
+        "cold_start": median(cold_start_aucs) if cold_start_aucs else None,
     }
-    sections = [(result.campaign.key, _section(result, own, shared)) for result, own in advised]
+    sections = [
+        (result.campaign.key, _section(result, recommendation, shared)) for result, recommendation in advised
+    ]
     packed = gzip.compress(json.dumps(dict(sections[OPEN_SECTIONS:])).encode(), 6, mtime=0)
     script = TEMPLATES.get_template("report.js").render(open_sections=OPEN_SECTIONS)
-    counts = Counter([*(own.status for _, own in advised), *(NO_RESULTS.status for _ in waiting)])
+    counts = Counter(
+        [*(recommendation.status for _, recommendation in advised), *(NO_RESULTS.status for _ in waiting)]
+    )
     return TEMPLATES.get_template("report.html").render(
         shared,
         advised=advised,
@@ -97,7 +106,9 @@ def render_page(
         label=label,
         pages=pages or {},
         outcomes=outcomes or Outcomes(),
-        holds_back=any(r.audience and r.audience.control + r.audience.holdout for r in results),
+        holds_back=any(
+            result.audience and result.audience.control + result.audience.holdout for result in results
+        ),
         response=response,
         sections=[Markup(html) for _, html in sections[:OPEN_SECTIONS]],
         packed=base64.b64encode(packed).decode(),

@@ -1,5 +1,6 @@
-"""`reasons/KEY`: who is in a campaign's audience, beside everyone else, and which campaigns it learned from."""
+"""Builds the `reasons` asset: how an audience differs from everyone else, and which campaigns it learned from."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from itertools import chain
@@ -14,6 +15,7 @@ from conv_assets.project import StageScope, tables
 from conv_assets.project.basics.ids import among
 from conv_assets.project.basics.keys import uniform
 from conv_assets.project.basics.runs import even_runs
+from conv_assets.project.inputs import PerCampaign
 from conv_assets.project.store import Artifact, Facts, Folder
 from conv_assets.report.explanation.lenders import Lenders
 from conv_assets.report.traits import Habit, Trait, Traits, compare_habits
@@ -22,13 +24,13 @@ from conv_assets.training.pooled import Pooled
 
 _FILE = "reasons.json"
 _MEMBERS, _EVERYONE = 2_000, 10_000
-"""The most users that are looked at, of each audience and of all users. That gives shares to within 2 points."""
+"""The most users that are sampled from each audience, and from all users. That gives shares to within 2 points."""
 _CAMPAIGNS_PER_LOOKUP = 25
 _LENDERS = 3
 
 
 class Lender(BaseModel):
-    """A campaign like this one, whose conversions it learned from, and the words that their pages share."""
+    """A similar campaign whose conversions this one learned from, and the words that their pages share."""
 
     campaign_id: str
     name: str
@@ -36,25 +38,28 @@ class Lender(BaseModel):
 
 
 class ReasonsFacts(Facts):
+    """The metadata of a campaign's `reasons`: the sizes of the two samples."""
+
     members_compared: int = 0
     """0 if the audience, or the rest, has too few users to be described without telling of single ones."""
     others_compared: int = 0
 
 
 class Reasons(ReasonsFacts):
+    """The stored comparison of an audience with everyone else, and the campaigns that its model learned from."""
+
     habits: tuple[Habit, ...] = ()
     traits: tuple[Trait, ...] = ()
     lenders: tuple[Lender, ...] = ()
 
     @staticmethod
-    def read(artifact: Artifact) -> "Reasons | None":
-        """None for format version 1, which held a model's weights."""
-        folder = artifact.folder
-        return Reasons.model_validate_json(folder.read_bytes(_FILE)) if folder.exists(_FILE) else None
+    def read(artifact: Artifact) -> "Reasons":
+        """Read a campaign's stored reasons."""
+        return Reasons.model_validate_json(artifact.folder.read_bytes(_FILE))
 
 
 def _sample(user_ids: pd.Series, most: int) -> pd.Series:
-    """The same users are drawn first from any list, so audiences that overlap need few look-ups."""
+    """Sample users by a stable hash. Audiences that overlap then share most of their samples, and need few look-ups."""
     return user_ids.iloc[np.argsort(uniform(user_ids, "reasons"), kind="stable")[:most]]
 
 
@@ -63,17 +68,24 @@ def _sample_of_shard(profiles: Profiles, shard: int) -> pd.Series:
 
 
 def _describe(
-    scope: StageScope, lenders: Lenders, everyone: pd.Series, profiles: Profiles, campaigns: list[Campaign]
+    scope: StageScope,
+    audiences: PerCampaign,
+    lenders: Lenders,
+    everyone: pd.Series,
+    profiles: Profiles,
+    campaigns: list[Campaign],
 ) -> list[Artifact]:
-    """Several campaigns' profiles are looked up together, since each look-up reads every shard."""
+    """Build the reasons of a batch of campaigns. Their profiles are looked up together, as a look-up reads every
+    shard.
+    """
     groups = []
     for campaign in campaigns:
-        audience = scope.store.get(f"audience/{campaign.key}")
-        members = audience.folder.read_frame(tables.ROWS, ["user_id"])["user_id"]
+        members = audiences[campaign.key].folder.read_frame(tables.ROWS, ["user_id"])["user_id"]
         groups.append((_sample(members, _MEMBERS), np.flatnonzero(~among(everyone, members))))
     users = pd.Index(pd.concat([everyone, *(members for members, _ in groups)]).unique())  # `everyone` first
-    snapshot, traits = profiles.at(users.to_numpy(), profiles.facts.as_of), Traits(profiles.features)
-    held = traits.held(snapshot)
+    snapshot = profiles.at(users.to_numpy(), profiles.facts.as_of)
+    traits = Traits(profiles.features)
+    user_traits = traits.held(snapshot)
 
     def write(campaign: Campaign, members: np.ndarray, others: np.ndarray, folder: Folder) -> ReasonsFacts:
         reasons = Reasons.model_validate({"lenders": lenders.of(campaign, _LENDERS).to_dict("records")})
@@ -84,7 +96,7 @@ def _describe(
                 members_compared=len(members),
                 others_compared=len(others),
                 habits=compare_habits(snapshot, members, others, days),
-                traits=traits.compare(held, members, others, min_users),
+                traits=traits.compare(user_traits, members, others, min_users),
             )
         folder.write_bytes(_FILE, reasons.model_dump_json().encode())
         return ReasonsFacts.model_validate(dict(reasons))
@@ -96,14 +108,15 @@ def _describe(
 
 
 def build_reasons(
-    scope: StageScope, campaigns: list[Campaign], profiles: Profiles, pooled: Pooled
+    scope: StageScope, campaigns: list[Campaign], audiences: PerCampaign, profiles: Profiles, pooled: Pooled
 ) -> list[Artifact]:
-    """Why these people: how the members of the campaign's audience differ from everyone else."""
+    """Return each campaign's reasons, and build those that are missing or out of date."""
 
     def build(stale: list[Campaign]) -> Iterator[Artifact]:
-        drawn = scope.engine.map(partial(_sample_of_shard, profiles), range(profiles.shards))
-        lenders, everyone = Lenders(scope, pooled), _sample(pd.concat(drawn), _EVERYONE)
-        batches = even_runs(stale, [1] * len(stale), -(-len(stale) // _CAMPAIGNS_PER_LOOKUP))
-        return chain.from_iterable(profiles.in_batches(partial(_describe, scope, lenders, everyone), batches))
+        by_shard = scope.engine.map(partial(_sample_of_shard, profiles), range(profiles.shards))
+        everyone = _sample(pd.concat(by_shard), _EVERYONE)
+        describe = partial(_describe, scope, audiences, Lenders(scope, pooled), everyone)
+        batches = even_runs(stale, [1] * len(stale), math.ceil(len(stale) / _CAMPAIGNS_PER_LOOKUP))
+        return chain.from_iterable(profiles.in_batches(describe, batches))
 
     return scope.build_stale(campaigns, build, "Explanations")

@@ -1,9 +1,9 @@
-"""The report's section on click and conversion rates, and its charts."""
+"""Renders the report's section on click and conversion rates, and draws its charts."""
 
 from collections.abc import Iterable
 from datetime import date
-from typing import Any
 
+import pandas as pd
 from markupsafe import Markup
 
 from conv_assets.project import Scope, tables
@@ -23,14 +23,17 @@ LOSS = "Normalised log loss (lower is better)"
 
 
 def ranking_chart(model: Artifact) -> dict[str, Markup]:
+    """Return the chart of the features that a response model gains most from, by its title. Empty if none was
+    trained.
+    """
     if not (groups := ResponseModelFacts.of(model).groups):
         return {}
     rows, title = model.folder.read_frame(tables.ROWS), f"What the {model.name.replace('_', ' ')} uses"
     rows = rows[(rows["trained_on"] == groups[0]) & (rows["verdict"] != "gives the label away")]
     rows = rows.head(_FEATURES_SHOWN)
     series = [
-        Series(str(verdict), r["feature"], 1000 * r["gain"])
-        for verdict, r in rows.groupby("verdict", sort=False)
+        Series(str(verdict), features["feature"], 1000 * features["gain"])
+        for verdict, features in rows.groupby("verdict", sort=False)
     ]
     return {
         title: dot_chart(series, title=title, value_title="Gain per 1,000 later rows, in nats", bars=True)
@@ -38,7 +41,9 @@ def ranking_chart(model: Artifact) -> dict[str, Markup]:
 
 
 def evaluation_charts(evaluation: Artifact) -> dict[str, Markup]:
-    charts, decay = {}, evaluation.folder.read_frame("decay.parquet")
+    """Return, by title, each response model's calibration chart and how its loss grows if it is never updated."""
+    decay = evaluation.folder.read_frame("decay.parquet")
+    charts = {}
     for target, bins in evaluation.folder.read_frame("calibration.parquet").groupby("model"):
         title = f"Predicted and observed {target} rates"
         charts[title] = line_chart(
@@ -50,37 +55,46 @@ def evaluation_charts(evaluation: Artifact) -> dict[str, Markup]:
             y_format=percent,
             diagonal=True,
         )
-        days, title = decay[decay["model"] == target], f"A stale {target} model beside an updated one"
+        days = decay[decay["model"] == target]
         days = days[days["trained_on"] == days["trained_on"].iloc[0]].dropna(subset="normalised_log_loss")
-        days = days.assign(day=[day_number(date.fromisoformat(day)) for day in days["day"]])
         if len(days):
-            charts[title] = line_chart(
-                [
-                    Series(name, rows["day"] - days["day"].min(), rows["normalised_log_loss"], baseline=stale)
-                    for name, stale in (("Updated daily", False), ("Never updated", True))
-                    for rows in [days[(days["version"] == "stale") == stale]]
-                ],
-                title=title,
-                x_title=f"Days since {day_date(days['day'].min())}",
-                y_title=LOSS,
-            )
+            title = f"A stale {target} model beside an updated one"
+            charts[title] = _decay_chart(title, days)
     return charts
 
 
+def _decay_chart(title: str, losses: pd.DataFrame) -> Markup:
+    days = losses["day"].map(lambda day: day_number(date.fromisoformat(day)))
+    elapsed, loss = days - days.min(), losses["normalised_log_loss"]
+    is_stale = losses["version"] == "stale"
+    series = [
+        Series("Updated daily", elapsed[~is_stale], loss[~is_stale]),
+        Series("Never updated", elapsed[is_stale], loss[is_stale], baseline=True),
+    ]
+    return line_chart(series, title=title, x_title=f"Days since {day_date(days.min())}", y_title=LOSS)
+
+
 def churn_chart(churn: Artifact) -> dict[str, Markup]:
-    title, curves = "How long new ids live", churn.folder.read_frame("survival.parquet").groupby("level")
+    """Return the chart of how long new ids stay in use, by its title. Empty if nothing was measured."""
+    curves = churn.folder.read_frame("survival.parquet").groupby("level")
     series = [Series(str(level), rows["days"], rows["alive"]) for level, rows in curves]
-    labels: dict[str, Any] = {
-        "x_title": "Days since first seen",
-        "y_title": "Still in use",
-        "y_format": percent,
+    if not series:
+        return {}
+    title = "How long new ids live"
+    return {
+        title: line_chart(
+            series, title=title, x_title="Days since first seen", y_title="Still in use", y_format=percent
+        )
     }
-    return {title: line_chart(series, title=title, **labels)} if series else {}
 
 
 def response_section(scope: Scope, results: Iterable[Result] = ()) -> Markup:
-    """Empty until the response assets are built. The `results` give the values of their campaigns' conversions."""
-    if len(artifacts := list(filter(None, map(scope.store.find, RESPONSE)))) < len(RESPONSE):
+    """Return the section's HTML, which is empty until the response assets are built.
+
+    The `results` give the values of their campaigns' conversions.
+    """
+    artifacts = [artifact for artifact in map(scope.store.find, RESPONSE) if artifact]
+    if len(artifacts) < len(RESPONSE):
         return Markup()
     click, conversion, evaluation, churn = artifacts
     campaigns = {campaign.id: campaign for campaign in read_roster(scope).campaigns.values()}

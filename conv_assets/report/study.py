@@ -1,4 +1,4 @@
-"""The study's experiments, each with its table, charts and claims, and `study.html`."""
+"""Gives each of the study's experiments its table, charts and claims, and renders `study.html`."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -14,23 +14,23 @@ from conv_assets.report.study_claims import Judgement
 from conv_assets.report.templating import TEMPLATES
 
 Results = Mapping[str, pd.DataFrame]
-"""By the experiment's name in `TOPICS`. One that the data cannot measure is absent."""
+"""Each experiment's rows, by its name in `TOPICS`. One that the data cannot measure is absent."""
 _OF_AUDIENCES = "Campaigns"
 
 
 @dataclass(frozen=True)
 class Topic:
-    """One experiment, and how its results are told."""
+    """One experiment, and the functions that present its results."""
 
     title: str
     claim: str
-    """The paper's."""
+    """What the paper found."""
     why_missing: str
     blocks: Callable[[pd.DataFrame, bool], list[pd.DataFrame]]
     draw: Callable[[pd.DataFrame], Iterable[Markup]]
     judge: Callable[[pd.DataFrame], Iterable[Judgement]]
     heading: str = _OF_AUDIENCES
-    """Of the first column of its table. Experiments with the same heading share a table of headlines."""
+    """The heading of its table's first column. Experiments with the same heading share a table of headlines."""
 
 
 _THIN = "No campaign that shares its data has enough converters to measure."
@@ -110,7 +110,9 @@ TOPICS = {
 
 
 @dataclass(frozen=True)
-class Section:
+class StudySection:
+    """One experiment's part of the page. It has no table if the data could not measure it."""
+
     name: str
     title: str
     claim: str
@@ -126,34 +128,35 @@ def _table(heading: str, blocks: list[pd.DataFrame]) -> pd.DataFrame:
 
 
 def headlines(results: Results) -> list[pd.DataFrame]:
-    """The figures that bear on the papers' claims: a table on audiences, and one per response experiment."""
+    """Return the figures that bear on the papers' claims: a table on audiences, and one per response experiment."""
     blocks: dict[str, list[pd.DataFrame]] = {}
     for name, topic in TOPICS.items():
         if name in results:
             blocks.setdefault(topic.heading, []).extend(topic.blocks(results[name], True))
     if "algorithms" not in results:  # the campaigns' sizes alone are no result
         blocks.pop(_OF_AUDIENCES, None)
-    return [_table(*each) for each in blocks.items()]
+    return [_table(heading, rows) for heading, rows in blocks.items()]
 
 
 def judge_claims(results: Results) -> dict[str, list[Judgement]]:
-    """By the name of the experiment that they rest on."""
+    """Return the verdicts on the papers' claims, by the name of the experiment that they rest on."""
     return {name: list(topic.judge(results[name])) for name, topic in TOPICS.items() if name in results}
 
 
-def _section(name: str, topic: Topic, frame: pd.DataFrame | None) -> Section:
+def _section(name: str, topic: Topic, frame: pd.DataFrame | None) -> StudySection:
     words = name, topic.title, topic.claim, topic.why_missing
     if frame is None:
-        return Section(*words, None, [], [])
+        return StudySection(*words, None, [], [])
     table = _table(topic.heading, topic.blocks(frame, False))
-    return Section(*words, table, list(topic.draw(frame)), list(topic.judge(frame)))
+    return StudySection(*words, table, list(topic.draw(frame)), list(topic.judge(frame)))
 
 
-def sections(results: Results) -> list[Section]:
+def sections(results: Results) -> list[StudySection]:
+    """Return a section for every experiment, whether or not it was measured."""
     return [_section(name, topic, results.get(name)) for name, topic in TOPICS.items()]
 
 
 def render_study(results: Results, **facts: Any) -> str:
-    """`facts` are the other variables of `study.html`."""
+    """Return the HTML of `study.html`. `facts` are the template's other variables."""
     roles = results["campaign_sizes"]["role"].value_counts().to_dict()
     return TEMPLATES.get_template("study.html").render(sections=sections(results), roles=roles, **facts)

@@ -1,4 +1,4 @@
-"""The study's charts: a function for each experiment, from its results."""
+"""Draws the study's charts. Each experiment has a function that takes its rows and yields SVG."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -24,14 +24,18 @@ def _series(
     rows: pd.DataFrame, by: str, x: str, y: str, name: Callable[[str], str] = str.capitalize
 ) -> list[Series]:
     return [
-        Series(name(str(key)), some[x], some[y], some[f"{y}_low"], some[f"{y}_high"])
-        for key, some in rows.groupby(by, sort=False)
+        Series(name(str(key)), group[x], group[y], group[f"{y}_low"], group[f"{y}_high"])
+        for key, group in rows.groupby(by, sort=False)
     ]
 
 
 def _sized(frame: pd.DataFrame) -> pd.DataFrame:
     rows = groups(frame)
     return rows[rows["group"] != "all"]
+
+
+def _signed_number(value: float) -> str:
+    return f"+{number(value)}" if value > 0 else number(value)
 
 
 def _dots(
@@ -43,12 +47,13 @@ def _dots(
         _series(labelled, by, "label", figure, name),
         title=title,
         value_title="Difference in AUC" if gain else "AUC",
-        value_format=lambda value: "+" * (gain and value > 0) + number(value),
+        value_format=_signed_number if gain else number,
         reference=0 if gain else 0.5,
     )
 
 
 def sizes(frame: pd.DataFrame) -> Iterable[Markup]:
+    """Draw each campaign's converters, as bars or, for many campaigns, as points by rank."""
     kinds = frame.groupby(frame["group"].fillna("not measurable").str.capitalize(), sort=False)
     title = "Converters by campaign"
     if len(frame) > _MOST_BARS:
@@ -68,15 +73,16 @@ def sizes(frame: pd.DataFrame) -> Iterable[Markup]:
 
 
 def algorithms(frame: pd.DataFrame) -> Iterable[Markup]:
+    """Draw the AUC of each algorithm's local models, by campaign size and campaign by campaign."""
     rows, main = groups(frame), NAMES[frame["model"].iloc[0]]
     yield _dots(rows, "model", "auc", "Local models, with all their converters")
     if frame["model"].nunique() > 1:
         yield _dots(rows, "model", "gain", f"Each against {main}")
-    each = frame.dropna(subset="campaign_id")
-    each = each.assign(place=each.groupby("model").cumcount() + 1)
-    if (count := each["place"].max()) > 1:
+    by_campaign = frame.dropna(subset="campaign_id")
+    by_campaign = by_campaign.assign(place=by_campaign.groupby("model").cumcount() + 1)
+    if (count := by_campaign["place"].max()) > 1:
         yield line_chart(
-            _series(each, "model", "place", "auc", NAMES.__getitem__),
+            _series(by_campaign, "model", "place", "auc", NAMES.__getitem__),
             title="Campaign by campaign",
             x_title="Measured campaigns, largest first",
             y_title="AUC",
@@ -86,6 +92,7 @@ def algorithms(frame: pd.DataFrame) -> Iterable[Markup]:
 
 
 def constants(frame: pd.DataFrame) -> Iterable[Markup]:
+    """Draw each algorithm's AUC against its penalty or smoothing."""
     for model, rows in _sized(frame).groupby("model", sort=False):
         yield line_chart(
             _series(rows, "group", "constant", "auc"),
@@ -97,20 +104,23 @@ def constants(frame: pd.DataFrame) -> Iterable[Markup]:
 
 
 def seed_size(frame: pd.DataFrame) -> Iterable[Markup]:
+    """Draw the AUC of local and merge models against the number of converters that they learned from."""
     rows = _sized(frame)
     local = _series(rows[rows["model"] == "local"], "group", "converters", "auc")
     yield line_chart(local, title="Local models, by campaign size", **_SEED_AXES)
-    for group, some in rows.groupby("group", sort=False):
-        if (some["model"] == "merge").any():
-            series = _series(some, "model", "converters", "auc")
+    for group, of_group in rows.groupby("group", sort=False):
+        if (of_group["model"] == "merge").any():
+            series = _series(of_group, "model", "converters", "auc")
             yield line_chart(series, title=f"Local and merge: {group} campaigns", **_SEED_AXES)
 
 
 def interaction(frame: pd.DataFrame) -> Iterable[Markup]:
+    """Draw the interaction model's gain in AUC over merge."""
     yield _dots(groups(frame), "x", "gain", "Interaction against merge", "x = {}".format)
 
 
 def global_local(frame: pd.DataFrame) -> Iterable[Markup]:
+    """Draw every model's AUC, and its gain over local, at one seed size."""
     rows, x = groups(frame), frame["x"].iloc[0]
     rows = rows.sort_values("model", key=lambda models: models == "local", kind="stable")
     yield _dots(rows, "model", "auc", f"Every model at x = {x}")
@@ -124,8 +134,10 @@ def _losses(frame: pd.DataFrame, title: str, x: str, x_title: str) -> Iterable[M
 
 
 def hashing(frame: pd.DataFrame) -> Iterable[Markup]:
+    """Draw the click model's loss against its size, with hashing and with a dictionary."""
     return _losses(frame, "Hashing against a dictionary", "model_bytes", "Model size in bytes")
 
 
 def sampling(frame: pd.DataFrame) -> Iterable[Markup]:
+    """Draw the click model's loss against the rows kept, for each way of sampling."""
     return _losses(frame, "Sampling negatives against sampling all rows", "examples", "Training rows kept")

@@ -1,4 +1,4 @@
-"""The templates of the report, the study and the backtest. Every value is escaped."""
+"""The Jinja environment of the report, the study and the backtest. It escapes every value."""
 
 import re
 
@@ -13,7 +13,7 @@ from conv_assets.report.charts import percent
 
 
 def _with_commands(message: str) -> Markup:
-    """Messages name commands in backticks."""
+    """Escape a message, and set the commands that it names in backticks as code."""
     return Markup(re.sub(r"`(conv-assets [a-z -]+)`", r"<code>\1</code>", str(escape(message))))
 
 

@@ -1,4 +1,4 @@
-"""How an audience's members differ from everyone else: in their habits, and in what they have done or are."""
+"""Compares an audience's members with everyone else: in their habits, and in what they have done or are."""
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ _HABITS = {
     "events": "Events in the last {days} days",
     "spend_last_quarter": "Money spent in the last 91 days",
 }
-"""By column of a profile's summary."""
+"""The label of each column of a profile's summary that is compared."""
 _MOST_TRAITS = 6
 _LEAST_RATIO, _LEAST_Z = 1.25, 4.0
 """A trait is named if members hold it this many times as often, by this many standard errors. All are tried."""
@@ -44,7 +44,10 @@ class Trait(BaseModel):
 def compare_habits(
     profiles: Snapshot, members: np.ndarray, others: np.ndarray, profile_days: int
 ) -> list[Habit]:
-    """Of these rows of `profiles`. Without those that are zero on both sides, as spend is where the logs hold none."""
+    """Compare the medians of the rows `members` and `others` of the profiles.
+
+    A habit that is zero on both sides, as spend is where the logs have none, is left out.
+    """
     habits = (
         Habit(
             label=label.format(days=profile_days),
@@ -57,7 +60,7 @@ def compare_habits(
 
 
 class Traits:
-    """The features, with all uses of one word as one trait: searched for, in a URL, and so on."""
+    """Groups features into traits. All uses of one word (searched for, in a URL, and so on) are one trait."""
 
     def __init__(self, features: pd.DataFrame) -> None:
         names = ("word " + features["term"]).where(features["term"] != "", features["feature"])
@@ -65,7 +68,7 @@ class Traits:
         self._features, self._count = features, len(distinct)
 
     def held(self, profiles: Snapshot) -> sparse.csc_array:
-        """(users, traits), 1 where the user holds it."""
+        """Return a matrix of users × traits, with 1 where the user has the trait."""
         counts = profiles.counts
         cells = np.ones(len(counts.data), np.float32), self._trait[counts.indices], counts.indptr
         held = sparse.csr_array(cells, shape=(len(profiles), self._count)).tocsc()
@@ -88,24 +91,39 @@ class Traits:
     def compare(
         self, held: sparse.csc_array, members: np.ndarray, others: np.ndarray, min_users: int
     ) -> list[Trait]:
-        """From these rows of `held`: what most sets the members apart, first. At least `min_users` of them hold each.
+        """Return the traits that most set the members apart, strongest first.
 
         A trait's strength is p log(p / q), for a share p of members and q of the others. So neither what nearly all
         active users do comes first, nor what a handful of members do.
+
+        Args:
+            held: The result of `held`.
+            members: The members' rows in it.
+            others: The rows to compare them with.
+            min_users: A trait is named only if at least this many members have it.
         """
-        marks, size, rest = np.zeros((held.shape[0], 2), np.float32), len(members), len(others)
-        marks[members, 0] = marks[others, 1] = 1
-        ours, theirs = times(held.T, marks).T.astype(float)
-        p, q, pooled = ours / size, (theirs + 0.5) / (rest + 1), (ours + theirs) / (size + rest)
-        error = np.sqrt(pooled * (1 - pooled) * (1 / size + 1 / rest))
-        clear = np.flatnonzero((ours >= min_users) & (p >= _LEAST_RATIO * q) & (p - q >= _LEAST_Z * error))
+        groups = np.zeros((held.shape[0], 2), np.float32)
+        groups[members, 0] = groups[others, 1] = 1
+        among_members, among_others = times(held.T, groups).T.astype(float)
+        p = among_members / len(members)
+        q = (among_others + 0.5) / (len(others) + 1)
+        pooled = (among_members + among_others) / (len(members) + len(others))
+        error = np.sqrt(pooled * (1 - pooled) * (1 / len(members) + 1 / len(others)))
+        clear = np.flatnonzero(
+            (among_members >= min_users) & (p >= _LEAST_RATIO * q) & (p - q >= _LEAST_Z * error)
+        )
         strength = p[clear] * np.log(p[clear] / q[clear])
         best = clear[np.argsort(-strength, kind="stable")[:_CONSIDERED]]
-        holders = held[:, best].toarray()[marks.any(axis=1)]
-        both = holders.T @ holders
-        alike = both >= _SAME_HOLDERS * (np.add.outer(both.diagonal(), both.diagonal()) - both)
+
+        holders = held[:, best].toarray()[groups.any(axis=1)]
+        intersection = holders.T @ holders
+        union = np.add.outer(intersection.diagonal(), intersection.diagonal()) - intersection
+        is_duplicate = intersection >= _SAME_HOLDERS * union
         kept: list[int] = []
         for place in range(len(best)):
-            if not alike[place, kept].any():
+            if not is_duplicate[place, kept].any():
                 kept.append(place)
-        return [self._named(trait, p[trait], theirs[trait] / rest) for trait in best[kept[:_MOST_TRAITS]]]
+        return [
+            self._named(trait, p[trait], among_others[trait] / len(others))
+            for trait in best[kept[:_MOST_TRAITS]]
+        ]

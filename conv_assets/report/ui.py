@@ -1,4 +1,4 @@
-"""Markdown for metadata in the Dagster UI."""
+"""Formats text, tables and charts as Markdown, for metadata in the Dagster UI."""
 
 import base64
 import re
@@ -16,7 +16,7 @@ _LINK_LIKE = re.compile(r"://|www\.|@", re.IGNORECASE)
 
 
 def markdown_text(value: object) -> str:
-    """One line that Markdown shows as it was typed, also inside a table.
+    """Escape a value as one line that Markdown shows as it was typed, also inside a table.
 
     What looks like an address becomes a code span, since GitHub's Markdown links it however it is escaped.
     """
@@ -38,13 +38,14 @@ def _cell(value: object) -> str:
 
 
 def markdown_table(frame: pd.DataFrame) -> str:
+    """Return the frame as a Markdown table, with its text escaped and its numbers aligned to the right."""
     rules = ["--:" if pd.api.types.is_numeric_dtype(kind) else "---" for kind in frame.dtypes]
     cells = [map(_cell, row) for row in frame.itertuples(index=False)]
     return "\n".join(f"| {' | '.join(row)} |" for row in [map(markdown_text, frame.columns), rules, *cells])
 
 
 def markdown_images(charts: Mapping[str, str]) -> str:
-    """SVG charts, by name, as images that need no network."""
+    """Embed SVG charts, given by name, as Markdown images that need no network."""
     return "\n\n".join(
         f"![{markdown_text(name)}](data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()})"
         for name, svg in charts.items()
@@ -52,6 +53,6 @@ def markdown_images(charts: Mapping[str, str]) -> str:
 
 
 def campaign_markdown(scope: Scope, key: str) -> str:
-    """The campaign's charts. `campaign_checks` or `build_evidence` must have run."""
+    """Return the charts of the campaign with this key. Its `evidence` must be built, as `campaign_checks` does."""
     charts = campaign_charts(Evidence.read(scope.store.get(f"evidence/{key}")))
     return markdown_images(charts) or "Too few converters to measure anything yet."

@@ -1,4 +1,4 @@
-"""What a thousand impressions of each campaign bring, and what they earn at its bid."""
+"""Estimates what a thousand impressions of each campaign bring, and what they earn at its bid."""
 
 from collections.abc import Mapping
 
@@ -11,7 +11,7 @@ from conv_assets.roster import Campaign
 def impression_worth(
     evaluation: pd.DataFrame, campaigns: Mapping[str, Campaign], values: Mapping[str, float | None]
 ) -> pd.DataFrame:
-    """A row for each campaign whose impressions were scored, by id, the most shown first. What is unknown is NaN.
+    """Return a row for each campaign whose impressions were scored, by id, the most shown first. Unknowns are NaN.
 
     Args:
         evaluation: The rows of `response_evaluation`, whose mean predicted rates are taken.
@@ -22,15 +22,14 @@ def impression_worth(
         `impressions` that were scored; the `clicks`, the `conversions` after a click, and their `revenue`, for each
         thousand; `pricing`, `bid` and `ecpm`.
     """
-    own = evaluation.dropna(subset="campaign_id").set_index("campaign_id")
-    # Format version 1 has no rate, only the count that was due so far, which is less where conversions come late.
-    own = own.assign(rate=own.get("rate", own["predicted"] / own["rows"]).astype(float))
-    clicks = own[own["model"] == "click"].sort_values("rows", ascending=False, kind="stable")
-    p_click, p_conversion = (
-        clicks["rate"],
-        own.loc[own["model"] == "conversion", "rate"].reindex(clicks.index),
+    rates = evaluation.dropna(subset="campaign_id").set_index("campaign_id")
+    rates = rates.astype({"rate": float})
+    clicks = rates[rates["model"] == "click"].sort_values("rows", ascending=False, kind="stable")
+    p_click = clicks["rate"]
+    p_conversion = rates.loc[rates["model"] == "conversion", "rate"].reindex(clicks.index)
+    terms = pd.DataFrame(
+        [campaigns[campaign_id].columns for campaign_id in clicks.index], clicks.index, ["pricing", "bid"]
     )
-    terms = pd.DataFrame([campaigns[id_].columns for id_ in clicks.index], clicks.index, ["pricing", "bid"])
     pricing, bid = terms["pricing"].to_numpy(object), terms["bid"].to_numpy(float)
     conversions = 1000 * p_click * p_conversion
     return terms.assign(

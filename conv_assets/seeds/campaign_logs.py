@@ -123,7 +123,7 @@ def _shard_candidates(
 
 
 def read_candidates(scope: Scope, profiles: Profiles, campaigns: list[Campaign] | None = None) -> Candidates:
-    """Return the profiled users without the opt-outs: all of them or, given campaigns, enough to draw their examples."""
+    """Return the profiled users but for opt-outs: all of them or, given campaigns, enough to draw their examples."""
     share = 1.0 if campaigns is None else min(MOST_USERS / max(profiles.facts.rows, 1), 1.0)
     needed = pd.Series([], dtype="str")
     shares: dict[str, float] = {}

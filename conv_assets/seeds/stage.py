@@ -13,10 +13,10 @@ import pyarrow.compute as pc
 from conv_assets.features.profiles import Profiles
 from conv_assets.maths.folds import FOLDS
 from conv_assets.project import Scope, StageScope, tables
-from conv_assets.project.basics.errors import InputError
 from conv_assets.project.basics.keys import uniform
 from conv_assets.project.basics.runs import even_runs
 from conv_assets.project.store import Artifact, Folder
+from conv_assets.project.store.upgrades import format_1
 from conv_assets.roster import Campaign
 from conv_assets.seeds import cutoffs, first_exposure
 from conv_assets.seeds.campaign_logs import SeedInputs, read_calendar, read_candidates, read_logs
@@ -43,11 +43,7 @@ def _cache_params(scope: Scope) -> int:
 
 def _build(scope: StageScope, inputs: SeedInputs, campaigns: list[Campaign]) -> Iterator[Artifact]:
     """Build these campaigns' seed sets, and yield each when it is stored."""
-    if not inputs.profiles.is_current_format:
-        raise InputError(
-            "The stored profiles were built by an earlier release, and no campaign can be trained against them. "
-            "Do `conv-assets run` once for all campaigns."
-        )
+    format_1.require_trainable(inputs.profiles.artifact)
     for start in range(0, len(campaigns), _CAMPAIGNS_PER_QUERY):
         group = campaigns[start : start + _CAMPAIGNS_PER_QUERY]
         sampler = _Sampler(scope, inputs, group)

@@ -21,4 +21,4 @@ def reasons(
     campaign_roster: Roster,
 ) -> list[Artifact]:
     """Why these people: how the members of the campaign's audience differ from everyone else."""
-    return build_reasons(scope, selected, user_profiles, pooled_fit)
+    return build_reasons(scope, selected, audience, user_profiles, pooled_fit)

@@ -1,9 +1,12 @@
 """The stage that builds `report`."""
 
+from functools import partial
+
+from conv_assets.evaluation.checks import CHECKS
 from conv_assets.project.inputs import PerCampaign, Table
 from conv_assets.project.stage import StageScope, stage
 from conv_assets.project.store import Artifact
-from conv_assets.report.build import ReportFacts, build_report
+from conv_assets.report.build import ReportFacts, write_report
 from conv_assets.roster import Roster
 
 
@@ -23,4 +26,5 @@ def report(
     id_churn: Table,
 ) -> Artifact:
     """`report.html` and the tables behind it, for all active campaigns, with whatever is stored for each."""
-    return build_report(scope, campaign_roster)
+    write = partial(write_report, scope, campaign_roster, landing_pages)
+    return scope.build(write, over=campaign_roster.active, params=[scope.example(), CHECKS.code_versions()])

@@ -62,7 +62,9 @@ def test_one_recommendation_is_in_the_overview_the_section_the_table_and_the_ter
         advice = advised[campaign.key]
         assert (row["status"], row["recommendation"]) == (advice.status, advice.sentence)
         assert advice.sentence in section(built, campaign.key)
-        assert f"{campaign.id}: {advice.text}" in printed.get()
+        assert re.search(rf"{re.escape(campaign.id)} +{advice.status}", printed.get())
+        if advice.status in ("Do not spend", "Cut back"):
+            assert f"{campaign.id}: {advice.text}" in printed.get()
         assert (
             re.search(rf'data-of="{campaign.key}">.*?class="status \w+">(.*?)<', html, re.S)[1]
             == advice.status
@@ -190,7 +192,7 @@ def test_it_is_rebuilt_only_on_change_and_one_campaign_alone_is_described_the_sa
 def test_campaigns_without_results_or_an_audience_are_said_to_have_none(leaky):
     (leaky.store.root / "evidence/insurance-02").remove()
     (leaky.store.root / "audience/cards-04").remove()
-    (leaky.store.get("evidence/flights-05").folder / "evidence.json").remove()  # as release 0.1.0 left it
+    (leaky.store.root / "evidence/flights-05").remove()
     assert "No results yet for 2 of these" in output(leaky) and "no audience" in section(leaky, "cards-04")
     assert "insurance-02" not in output(leaky, "evaluation.csv")
     (leaky.store.root / "evidence").remove()

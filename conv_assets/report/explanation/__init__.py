@@ -1,4 +1,4 @@
-"""Why a campaign's served model prefers the users it does, in plain words."""
+"""Explains in plain words why a campaign's served model prefers the users that it does."""
 
 from conv_assets.report.explanation.explain import (
     CampaignExplanation,

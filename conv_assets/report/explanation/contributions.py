@@ -1,4 +1,4 @@
-"""A model's logit, less an average user's, as a sum over columns that have names.
+"""Decomposes a model's logit, less an average user's, into a sum over columns that have names.
 
 The named columns are the summaries and then the features. A profile x has the latent position u = xP / |xP|,
 which weights w score as w·u - b, with b the average user's. Since u·u = 1, that is exactly the sum over
@@ -14,30 +14,36 @@ from conv_assets.training.encoder import Encoder, Users
 
 
 @dataclass(frozen=True)
-class Holders:
-    """What some users hold, ready for any model. Arrays are over the features that any of them holds."""
+class FeatureStatistics:
+    """Statistics of some users' features, from which any linear model's contributions follow.
+
+    Its arrays cover only the features that at least one of the users has.
+    """
 
     encoder: Encoder
     summaries: np.ndarray
-    """(users, summaries), standardised."""
+    """The standardised summary columns, as users × summaries."""
     columns: np.ndarray
+    """The numbers of the features that the arrays cover."""
     share: np.ndarray
-    """Of the users, holding the feature. The next three are means over the holders."""
+    """The share of the users who have each feature. The next three fields are means over those users."""
     value: np.ndarray
+    """The feature's weighted value x_i."""
     pull: np.ndarray
-    """x_i P_i / |xP|, (features, rank)."""
+    """The feature's part of the latent position, x_i P_i / |xP|, as features × rank."""
     alignment: np.ndarray
-    """x_i P_i·u / |xP|."""
+    """That part's projection on the whole latent position, x_i P_i·u / |xP|."""
 
     @staticmethod
-    def of(encoder: Encoder, users: Users) -> "Holders":
+    def of(encoder: Encoder, users: Users) -> "FeatureStatistics":
+        """Compute the statistics of these encoded users."""
         holders = np.bincount(users.sparse.indices, minlength=users.sparse.shape[1])
         columns = np.flatnonzero(holders)
         matrix, projection = users.sparse[:, columns], encoder.projection[columns]
         latent = matrix @ projection
         inverse = 1 / np.maximum(np.linalg.norm(latent, axis=1), 1e-12)
         means = (matrix @ sparse.diags_array(1 / holders[columns])).T
-        return Holders(
+        return FeatureStatistics(
             encoder,
             users.dense[:, encoder.summaries],
             columns,
@@ -48,9 +54,11 @@ class Holders:
         )
 
     def split(self, weights: np.ndarray, reads_presence: bool) -> tuple[np.ndarray, np.ndarray, float]:
-        """The summaries' weights, what each feature adds for a typical holder, and b.
+        """Split a model's weights over the encoder's columns into contributions of named columns.
 
-        A user without a latent position gets -b, which no feature accounts for.
+        Returns:
+            The summaries' weights, what each feature adds for a typical user who has it, and the average user's
+                latent score b. A user without a latent position gets -b, which no feature accounts for.
         """
         encoder, first = self.encoder, self.summaries.shape[1]
         latent = weights[encoder.latent] * encoder.spread[first:]

@@ -1,4 +1,4 @@
-"""The explanation of a campaign, and of one user's score."""
+"""Explains a campaign's served model as a whole, and one user's score."""
 
 from dataclasses import dataclass
 
@@ -15,10 +15,10 @@ from conv_assets.features.sorted_files import shard_of, user_hashes
 from conv_assets.people import People
 from conv_assets.project import Scope
 from conv_assets.project.basics.errors import InputError
-from conv_assets.report.explanation.contributions import Holders
+from conv_assets.report.explanation.contributions import FeatureStatistics
 from conv_assets.report.explanation.lenders import Lenders
-from conv_assets.report.explanation.network import Network
 from conv_assets.report.explanation.parts import PARTS, split_model
+from conv_assets.report.explanation.reference import ReferenceTraits
 from conv_assets.roster import Campaign, read_roster
 from conv_assets.training.columns import SUMMARY_NAMES
 from conv_assets.training.encoder import Users
@@ -33,6 +33,8 @@ _PAIRED = [name for name in TREE_NAMES if name not in SUMMARY_NAMES]
 
 @dataclass(frozen=True)
 class CampaignExplanation:
+    """The features that matter most to a campaign's served model, and where it learned their weights."""
+
     campaign_id: str
     model: str
     features: pd.DataFrame
@@ -51,6 +53,8 @@ class CampaignExplanation:
 
 @dataclass(frozen=True)
 class UserExplanation:
+    """One user's score on one campaign, broken down by feature."""
+
     user_id: str
     campaign_id: str
     model: str
@@ -64,7 +68,7 @@ class UserExplanation:
 
 
 def _with_columns(values: np.ndarray, by_column: np.ndarray) -> np.ndarray:
-    """Adds values over `TREE_NAMES` to those that begin with the summaries. The columns `_PAIRED` go at the end."""
+    """Add values over `TREE_NAMES` to an array that begins with the summaries. The `_PAIRED` columns are appended."""
     is_summary = np.isin(TREE_NAMES, SUMMARY_NAMES)
     joined = np.concatenate([values, by_column[~is_summary]]).astype(float)
     joined[: is_summary.sum()] += by_column[is_summary]
@@ -72,26 +76,29 @@ def _with_columns(values: np.ndarray, by_column: np.ndarray) -> np.ndarray:
 
 
 def _strongest(effects: np.ndarray, shown: np.ndarray, top: int) -> np.ndarray:
+    """Return the positions of the `top` largest effects by size, among those marked in `shown`."""
     rows = np.flatnonzero(shown & (effects != 0))
     return rows[np.argsort(-np.abs(effects[rows]), kind="stable")[:top]]
 
 
 def explain_campaign(scope: Scope, pooled: Pooled, campaign: Campaign, top: int = 15) -> CampaignExplanation:
-    """The features that do most to set real users apart, which a large weight on a rare one does not."""
-    network, split = Network.of(scope, pooled), split_model(scope, pooled, campaign)
+    """Return the `top` features that do most to set real users apart. A large weight on a rare feature does little."""
+    reference = ReferenceTraits.of(scope, pooled)
+    split = split_model(scope, pooled, campaign)
     traits = pd.concat(
-        [network.traits, pd.DataFrame({"label": _PAIRED, "users": network.users, "spread": 1.0})]
+        [reference.traits, pd.DataFrame({"label": _PAIRED, "users": reference.users, "spread": 1.0})]
     )
-    spread, (columns, effects) = traits["spread"].to_numpy(), split.column_effects(pooled.space.reference)
-    standard = (
+    spread = traits["spread"].to_numpy()
+    columns, effects = split.column_effects(pooled.space.reference)
+    standardised = (
         (columns - columns.mean(axis=0)) / np.maximum(columns.std(axis=0), 1e-3) if len(columns) else columns
     )
     shown = traits["users"].to_numpy() >= audience_settings(scope, campaign).explain_min_users
     weights = {part: np.zeros(len(spread)) for part in PARTS}
-    for part, each in split.parts.items():
-        summaries, features, _ = network.sample.split(each, split.model.reads_presence)
-        slopes = (standard * effects[part]).sum(axis=0) / max(len(standard), 1)
-        weights[part] = _with_columns(network.merge @ np.concatenate([summaries, features]), slopes)
+    for part, part_weights in split.parts.items():
+        summaries, features, _ = reference.sample.split(part_weights, split.model.reads_presence)
+        slopes = (standardised * effects[part]).sum(axis=0) / max(len(standardised), 1)
+        weights[part] = _with_columns(reference.merge @ np.concatenate([summaries, features]), slopes)
 
     def strongest(weight: np.ndarray, more: dict[str, np.ndarray]) -> pd.DataFrame:
         rows = _strongest(weight * spread, shown, top)
@@ -114,20 +121,24 @@ def explain_campaign(scope: Scope, pooled: Pooled, campaign: Campaign, top: int 
 def _explain_score(
     scope: Scope, pooled: Pooled, campaign: Campaign, user_id: str, user: Users, top: int
 ) -> UserExplanation:
-    network, split = Network.of(scope, pooled), split_model(scope, pooled, campaign)
-    held = Holders.of(pooled.space.encoder, user)
-    named = network.columns.iloc[[*range(len(SUMMARY_NAMES)), *(len(SUMMARY_NAMES) + held.columns)]]
-    named = pd.concat([named, pd.DataFrame({"label": _PAIRED, "users": network.users})])
-    added, base = pd.DataFrame(0.0, named["label"], list(PARTS)), split.model.intercept
-    effects, boosted = split.column_effects(user)[1], split.model.boosted
-    base += boosted.weight * boosted.trees.base if boosted else 0
+    reference = ReferenceTraits.of(scope, pooled)
+    split = split_model(scope, pooled, campaign)
+    held = FeatureStatistics.of(pooled.space.encoder, user)
+    named = reference.columns.iloc[[*range(len(SUMMARY_NAMES)), *(len(SUMMARY_NAMES) + held.columns)]]
+    named = pd.concat([named, pd.DataFrame({"label": _PAIRED, "users": reference.users})])
+    added = pd.DataFrame(0.0, named["label"], list(PARTS))
+    _, effects = split.column_effects(user)
+    base, boosted = split.model.intercept, split.model.boosted
+    if boosted:
+        base += boosted.weight * boosted.trees.base
     base += sum(effects[part].sum() for part in split.missing)
     for part, weights in split.parts.items():
         summaries, features, average = held.split(weights, split.model.reads_presence)
         added[part] = _with_columns(
             np.concatenate([summaries * held.summaries[0], features]), effects[part][0]
         )
-        base -= 0 if held.pull.any() else average
+        if not held.pull.any():
+            base -= average
     shown = named["users"].to_numpy() >= audience_settings(scope, campaign).explain_min_users
     rows = _strongest(added.sum(axis=1).to_numpy(), shown, top)
     others = shown & ~np.isin(np.arange(len(named)), rows)
@@ -139,14 +150,26 @@ def _explain_score(
     table = pd.concat([added.iloc[rows], rest])
     table["total"] = [*table.sum(axis=1)[:-1], base]
     score = float(expit(logit))
-    features, period = table.reset_index(names="label"), score_period(scope, campaign)
+    features = table.reset_index(names="label")
+    period = score_period(scope, campaign)
     return UserExplanation(user_id, campaign.id, split.name, score, features, split.missing, period)
 
 
 def explain_user(
     scope: Scope, user_id: str, campaign_id: str | None = None, top: int = 10, campaigns: int = 3
 ) -> list[UserExplanation]:
-    """The user's score on the campaign; or else on the active `campaigns` where it is highest, best first."""
+    """Explain a user's score on one campaign or, without `campaign_id`, on those where it is highest, best first.
+
+    Args:
+        scope: The project, or a published run's view of it.
+        user_id: Any id of the person.
+        campaign_id: The id of an active campaign.
+        top: How many features to list for each campaign.
+        campaigns: How many campaigns to explain, if none is named.
+
+    Raises:
+        InputError: If the campaign is not active, or the user has opted out or has no profile.
+    """
     roster, profiles, pooled = read_roster(scope), Profiles.open(scope), Pooled.open(scope)
     wanted = [campaign for campaign in roster.active if campaign_id in (None, campaign.id)]
     if not wanted and campaign_id is not None:
@@ -160,5 +183,5 @@ def explain_user(
     if not (profiles.users(int(shard))["user_id"] == user_id).any():
         raise InputError(f"User {user_id!r} has no profile: neither activity nor demographics name that id.")
     user = pooled.space.encoder.encode(profiles.at([user_id], roster.as_of))
-    wanted.sort(key=lambda each: -Model.calibrated(scope, pooled, each.key).logits(user)[0])
-    return [_explain_score(scope, pooled, each, user_id, user, top) for each in wanted[:campaigns]]
+    wanted.sort(key=lambda campaign: -Model.calibrated(scope, pooled, campaign.key).logits(user)[0])
+    return [_explain_score(scope, pooled, campaign, user_id, user, top) for campaign in wanted[:campaigns]]

@@ -1,4 +1,4 @@
-"""The campaigns from whose conversions another one learns most."""
+"""Finds the campaigns from whose conversions another one learns most."""
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,10 @@ def _selected(words: pd.DataFrame) -> list[str]:
 
 
 class Lenders:
-    """One campaign's conversions reach another's metadata part as far as their vectors point the same way."""
+    """Ranks the campaigns that a pooled fit learned from by their cosine similarity to a given campaign.
+
+    One campaign's conversions reach another's metadata part as far as their vectors point the same way.
+    """
 
     def __init__(self, scope: Scope, pooled: Pooled) -> None:
         self.scope, self.pooled = scope, pooled
@@ -31,25 +34,31 @@ class Lenders:
         """The id, name and converters of each campaign that the fit learned from."""
         converters = dict(zip(self.pooled.facts.campaigns, self.pooled.facts.converters, strict=False))
         return [
-            (each.id, each.name, converters[each.id])
-            for each in read_roster(self.scope).campaigns.values()
-            if each.id in converters and each.id in self.pooled.space.known.index
+            (campaign.id, campaign.name, converters[campaign.id])
+            for campaign in read_roster(self.scope).campaigns.values()
+            if campaign.id in converters and campaign.id in self.pooled.space.known.index
         ]
 
     @lazy
     def _vectors(self) -> np.ndarray:
-        return self.pooled.space.known.loc[[id_ for id_, *_ in self._taught]].to_numpy()
+        return self.pooled.space.known.loc[[campaign_id for campaign_id, *_ in self._taught]].to_numpy()
 
     def of(self, campaign: Campaign, most: int) -> pd.DataFrame:
-        """`campaign_id, name, converters, similarity` and the `words` in common, the most alike first."""
-        space, words = self.pooled.space, words_of(self.scope, self.pooled, campaign)
+        """Return up to `most` campaigns, the most similar first, or none if the served model borrows from none.
+
+        The columns are `campaign_id, name, converters, similarity`, and some `words` that the two have in common.
+        """
+        space = self.pooled.space
+        words = words_of(self.scope, self.pooled, campaign)
         served = EvaluationFacts.of(self.scope.store.get(f"evaluation/{campaign.key}")).served
-        own, theirs, mine, rows = space.metadata(words), self._vectors, _selected(words), list[tuple]()
-        cosines = theirs @ own / np.maximum(np.linalg.norm(theirs, axis=1) * np.linalg.norm(own), 1e-12)
         borrows = INTERACTION in PARTS.get(kind_of(served).builds_on or "", ())
+        vector, others = space.metadata(words), self._vectors
+        cosines = others @ vector / np.maximum(np.linalg.norm(others, axis=1) * np.linalg.norm(vector), 1e-12)
+        rows = []
         for place in np.argsort(-cosines, kind="stable")[: most + 1]:
-            if borrows and cosines[place] > 0 and (other := self._taught[place][0]) != campaign.id:
-                shared = set(_selected(space.words_of(other)))
-                common = [word for word in mine if word in shared][:_COMMON_WORDS]
-                rows.append((*self._taught[place], cosines[place], ", ".join(common)))
+            other_id, name, converters = self._taught[place]
+            if borrows and cosines[place] > 0 and other_id != campaign.id:
+                other_words = set(_selected(space.words_of(other_id)))
+                common = [word for word in _selected(words) if word in other_words][:_COMMON_WORDS]
+                rows.append((other_id, name, converters, cosines[place], ", ".join(common)))
         return pd.DataFrame(rows[:most], columns=list(_COLUMNS)).astype(_COLUMNS)

@@ -1,4 +1,4 @@
-"""A campaign's served model, split by where its weights were learned."""
+"""Splits a campaign's served model into parts by where its weights were learned."""
 
 from dataclasses import dataclass
 
@@ -38,6 +38,8 @@ _TREE_PARTS = np.select(
 
 @dataclass(frozen=True)
 class SplitModel:
+    """A campaign's served model, with its weights split into `PARTS`."""
+
     name: str
     model: Model
     parts: dict[str, np.ndarray]
@@ -48,11 +50,13 @@ class SplitModel:
     view: CampaignView
 
     def column_effects(self, users: Users) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """The (users, `TREE_NAMES`) columns, and what each adds to the log-odds in each of `PARTS`.
+        """Return the users' `TREE_NAMES` columns, and by part what each value adds to the log-odds.
 
-        That is through the trees, and through those weights on pair columns that belong to no feature.
+        All arrays are users × `TREE_NAMES`. The effects come through the trees, and through those weights on pair
+        columns that belong to no feature.
         """
-        model, columns = self.model, np.zeros((len(users), len(TREE_NAMES)), np.float32)
+        model = self.model
+        columns = np.zeros((len(users), len(TREE_NAMES)), np.float32)
         effects = {part: np.zeros(columns.shape) for part in PARTS}
         if model.pairing:
             columns[:, : len(PAIR_NAMES)] = pairs = model.pairing.columns(users)
@@ -61,11 +65,13 @@ class SplitModel:
             if model.boosted:
                 columns = model.boosted.columns(users, pairs)
                 added = model.boosted.weight * model.boosted.trees.contributions(columns)
-                effects = {part: each + added * (part == _TREE_PARTS) for part, each in effects.items()}
+                for part in PARTS:
+                    effects[part] += np.where(part == _TREE_PARTS, added, 0)
         return columns, effects
 
 
 def words_of(scope: Scope, pooled: Pooled, campaign: Campaign) -> pd.DataFrame:
+    """Return the campaign's rows of `campaign_vectors`, from the pooled fit if that was built on the current ones."""
     vectors = scope.store.get("campaign_vectors")
     if pooled.artifact.built_from[vectors.name] == vectors.id:
         return pooled.space.words_of(campaign.id)
@@ -74,13 +80,17 @@ def words_of(scope: Scope, pooled: Pooled, campaign: Campaign) -> pd.DataFrame:
 
 
 def split_model(scope: Scope, pooled: Pooled, campaign: Campaign) -> SplitModel:
-    """A profile's match with the campaign's words counts as metadata, though its weight is shared."""
+    """Split the campaign's served model into its parts.
+
+    A profile's match with the campaign's words counts as metadata, though its weight is shared.
+    """
     facts = EvaluationFacts.of(scope.store.get(f"evaluation/{campaign.key}"))
     name, words = facts.served, words_of(scope, pooled, campaign)
     model, view = Model.calibrated(scope, pooled, campaign.key), pooled.space.view(campaign.id, words)
     weights = np.pad(model.weights, (len(pooled.space.encoder.groups) - len(model.weights), 0))
-    kind, lacks = kind_of(name), f"The served model, {name}, has no such part."
-    missing = {each: lacks for each in PARTS if each not in kind.parts}
+    kind = kind_of(name)
+    lacks = f"The served model, {name}, has no such part."
+    missing = {part: lacks for part in PARTS if part not in kind.parts}
     if model.learned:
         weights = nearest_linear(model, pooled.space.reference)
         missing = dict.fromkeys(
@@ -93,7 +103,8 @@ def split_model(scope: Scope, pooled: Pooled, campaign: Campaign) -> SplitModel:
     slope = np.float32(facts.calibration[name][0] - (model.boosted.weight if model.boosted else 0))
     unmatched = part.shared.copy()
     unmatched[PAIRS][:MATCHES] = 0
-    shared, borrowed = (view.fold_in(each) * slope for each in (unmatched, part.weights(view.metadata)))
+    shared = view.fold_in(unmatched) * slope
+    borrowed = view.fold_in(part.weights(view.metadata)) * slope
     parts = {"shared": shared, "metadata": borrowed - shared, "own": weights - borrowed}
     if (
         "own" in kind.parts
@@ -104,4 +115,5 @@ def split_model(scope: Scope, pooled: Pooled, campaign: Campaign) -> SplitModel:
     if not parts["metadata"].any() and (words.empty or not model.boosted):
         cause = "has no creative or landing page text" if words.empty else "has text, but it moves no weight"
         missing["metadata"] = f"The campaign {cause}."
-    return SplitModel(name, model, {k: v for k, v in parts.items() if k not in missing}, missing, words, view)
+    present = {part_name: values for part_name, values in parts.items() if part_name not in missing}
+    return SplitModel(name, model, present, missing, words, view)

@@ -12,7 +12,9 @@ _DAMPING = 0.5
 
 
 def nearest_linear(model: Model, users: Users) -> np.ndarray:
-    """The weights, over all the encoder's columns, of a ridge regression of the model's log-odds on these users."""
+    """Fit a ridge regression of the model's log-odds on these users, and return its weights over the encoder's
+    columns.
+    """
     assert model.pairing
     rows, logits = model.pairing.rows(users, np.zeros(len(users), bool)), model.logits(users)
     rows.dense[:, : PAIRS.start] = 100  # the strata's columns are free to serve as an intercept

@@ -1,4 +1,4 @@
-"""What all the explanations of one pooled fit have in common, worked out once."""
+"""Computes and caches what all explanations of one pooled fit have in common: labels, and a sample's statistics."""
 
 from dataclasses import dataclass
 
@@ -9,40 +9,46 @@ from scipy import sparse
 from conv_assets.features.profiles import ProfileFacts, Profiles
 from conv_assets.features.text import readable
 from conv_assets.project import Scope
-from conv_assets.report.explanation.contributions import Holders
+from conv_assets.report.explanation.contributions import FeatureStatistics
 from conv_assets.training.campaigns import CampaignSpace
 from conv_assets.training.columns import SUMMARY_NAMES
 from conv_assets.training.pooled import Pooled
 
 
 @dataclass(frozen=True)
-class Network:
-    """A trait is a summary, a feature, or all the features of one word: searched for, in a URL, and so on.
-    Apart, each use of a word would rank below features that matter less than the word does."""
+class ReferenceTraits:
+    """The traits that explanations list, and how common each is in the pooled fit's reference sample.
+
+    A trait is a summary, a feature, or all the features of one word: searched for, in a URL, and so on. Listed
+    separately, each use of a word would rank below features that matter less than the word does.
+    """
 
     columns: pd.DataFrame
     """`label, users` of the summaries and then of all features."""
-    sample: Holders
+    sample: FeatureStatistics
     traits: pd.DataFrame
     """`label, users, spread` of the traits in the sample. A word's users are those of its commonest use."""
     merge: sparse.csr_array
-    """From the weights of the summaries and the sample's features to those of the traits."""
+    """The matrix that maps the weights of the summaries and of the sample's features to those of the traits."""
     users: int
+    """The number of profiled users."""
 
     @staticmethod
-    def of(scope: Scope, pooled: Pooled) -> "Network":
+    def of(scope: Scope, pooled: Pooled) -> "ReferenceTraits":
+        """Return the statistics of this pooled fit. Those of the latest fit are cached."""
         address = pooled.artifact.folder.url()
-        if (network := _latest.get(address)) is None:
-            network = _survey(scope, pooled)
+        if (reference := _latest.get(address)) is None:
+            reference = _survey(scope, pooled)
             _latest.clear()
-            _latest[address] = network
-        return network
+            _latest[address] = reference
+        return reference
 
 
-_latest: dict[str, Network] = {}
+_latest: dict[str, ReferenceTraits] = {}
 
 
-def _word_traits(space: CampaignSpace, sample: Holders) -> tuple[pd.DataFrame, sparse.csr_array]:
+def _word_traits(space: CampaignSpace, sample: FeatureStatistics) -> tuple[pd.DataFrame, sparse.csr_array]:
+    """Group the sample's features into traits. Return the traits, and the matrix from features' weights to theirs."""
     features = space.features.iloc[sample.columns]
     names = ("word " + features["term"]).where(features["term"] != "", features["feature"])
     trait, distinct = pd.factorize(names)
@@ -60,15 +66,15 @@ def _word_traits(space: CampaignSpace, sample: Holders) -> tuple[pd.DataFrame, s
     return traits[["label", "users"]].assign(spread=np.sqrt(share * (1 - share))), merge
 
 
-def _survey(scope: Scope, pooled: Pooled) -> Network:
+def _survey(scope: Scope, pooled: Pooled) -> ReferenceTraits:
     space, everyone = pooled.space, ProfileFacts.of(Profiles.open(scope).artifact).rows
-    sample = Holders.of(space.encoder, space.reference)
+    sample = FeatureStatistics.of(space.encoder, space.reference)
     values = sample.summaries if len(sample.summaries) else np.zeros((1, len(SUMMARY_NAMES)))
     # A summary is held by those who differ from its commonest value, as estimated from the sample.
     usual = np.array([np.unique(column, return_counts=True)[1].max() for column in values.T]) / len(values)
     summaries = pd.DataFrame({"label": SUMMARY_NAMES, "users": np.round(everyone * (1 - usual)).astype(int)})
     traits, merge = _word_traits(space, sample)
-    return Network(
+    return ReferenceTraits(
         pd.concat([summaries, space.features[["label", "users"]]], ignore_index=True),
         sample,
         pd.concat([summaries.assign(spread=1.0), traits], ignore_index=True),
