@@ -1,7 +1,7 @@
-"""Empty DuckDB databases, without starting DuckDB anew for each.
+"""A pool of DuckDB instances, which hands out empty databases.
 
-A start takes 20 ms, which is more than most queries on small input. So an instance that has done brief work without
-an error serves again. One that has worked longer is closed, since only that gives its memory back.
+Starting DuckDB takes 20 ms, which is more than most queries on small input. So an instance is reused if its work was
+brief and raised no error. One that has worked longer is closed, since only that releases its memory.
 """
 
 import atexit
@@ -17,16 +17,21 @@ from fsspec import AbstractFileSystem
 
 _BRIEF_SECONDS = 0.2
 _Instance = tuple[duckdb.DuckDBPyConnection, ExitStack]
-"""With what closes it."""
+"""An instance, with the stack that closes it and deletes its temporary files."""
 _idle: dict[tuple[int, object], list[_Instance]] = defaultdict(list)
-"""By process, since a forked one lacks the instances' threads, and by configuration."""
+"""The idle instances by process id and configuration. A forked process lacks the threads of its parent's instances."""
 
 
 @contextmanager
 def empty_database(
     memory_mb: int, remote: frozenset[AbstractFileSystem]
 ) -> Iterator[duckdb.DuckDBPyConnection]:
-    """A connection that has its instance, and so the memory limit, to itself."""
+    """Yield a connection to an empty database in UTC, on an instance that nobody else uses meanwhile.
+
+    Args:
+        memory_mb: The memory limit, beyond which queries spill to disk.
+        remote: The file systems, other than the local one, that queries may read and write.
+    """
     idle = _idle[os.getpid(), (memory_mb, remote)]
     try:
         instance, closing = idle.pop()

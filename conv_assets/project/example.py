@@ -1,4 +1,4 @@
-"""Whether a data folder's input is an example, by the record that `conv-assets demo` keeps in `example.json`."""
+"""Tells whether a folder's input is an example, from the record that `conv-assets demo` keeps in `example.json`."""
 
 import hashlib
 from functools import lru_cache
@@ -24,20 +24,20 @@ RECORDS = TypeAdapter(list[Written])
 
 @lru_cache(maxsize=1024)
 def _has_digest(path: Path, digest: str, stamp: tuple[int, ...]) -> bool:
-    """`stamp` only keys the cache."""
+    """Return whether the file has this digest. `stamp` is only part of the cache key."""
     return file_digest(path) == digest
 
 
 def _is_as_written(path: Path, digest: str) -> bool:
-    """Each use of a ledger asks, so a file is read again only once it has been touched."""
+    """Return whether the file is unchanged. Every use of a ledger asks, so the answer is cached by file status."""
     if not path.is_file():
         return False
-    found = path.stat()
-    return _has_digest(path, digest, (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns))
+    stat = path.stat()
+    return _has_digest(path, digest, (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
 
 
 def example_label(data: Path) -> str | None:
-    """The description and credit of the example whose events are in `data`, or None for the user's own."""
+    """Return the description and credit of the example whose events are in `data`, or None for the user's own."""
     for record in read_marker(data):
         for name, digest in record.files.items():
             path = data / "input" / name
@@ -47,6 +47,7 @@ def example_label(data: Path) -> str | None:
 
 
 def read_marker(data: Path) -> list[Written]:
+    """Return the records of the examples that were installed in the data folder."""
     path = data / MARKER
     try:
         return RECORDS.validate_json(path.read_bytes()) if path.exists() else []
@@ -57,5 +58,6 @@ def read_marker(data: Path) -> list[Written]:
 
 
 def file_digest(path: Path) -> str:
+    """Return the SHA-256 of a local file."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,8 +1,8 @@
 """The published runs that are kept, and which of them is in service.
 
-A run is a record that names artifact versions, which the store holds for it; nothing is copied. Records
-never change. `history/index.json` lists them: replacing it is the step that publishes, amends or rolls back.
-Each record has a spare copy, and a lost index is made again from the records and the output folder.
+A run is an immutable record that names versions of artifacts. The store retains those versions, so nothing is copied.
+`history/index.json` lists the records, and replacing it is the atomic step that publishes, amends or rolls back.
+Each record has a spare copy, and a lost index is recovered from the records and the output folder.
 """
 
 import json
@@ -28,30 +28,34 @@ from conv_assets.stages.graph import STAGES
 _HOME, _INDEX = "history", "index.json"
 _SPARE = ".spare"
 AMENDED = "amended"
-"""Where the versions are that publishing itself writes. They lie apart, since a run may be building meanwhile."""
+"""The folder of the artifact versions that publishing writes. It is separate, since a run may be building meanwhile."""
 TABLE = "audience_table"
+"""The name of the artifact with the one table of all audiences, which publishing writes and no stage builds."""
 MANIFEST = "manifest.json"
 
 
 @dataclass(frozen=True)
 class Run:
+    """One published set of results."""
+
     number: int
     facts: Mapping[str, Any]
-    """published_at, as_of, backfill, overridden, leaks, ended, inputs, feed, settings and versions."""
+    """Its details: published_at, as_of, backfill, overridden, leaks, ended, inputs, feed, settings, versions."""
     artifacts: Mapping[str, Artifact]
     screened: str | None = None
-    """Stands for the opt-outs and contacts that the audiences were last checked against."""
+    """A fingerprint of the opt-outs and contacts that the audiences were last checked against."""
     rolled_back: bool = False
     file: str | None = None
-    """None until it is saved."""
+    """The name of its record in `history/`, or None if it has to be saved."""
 
     @property
     def as_of(self) -> int:
+        """The number of the as-of day. Events count if they are before it."""
         return self.facts["as_of"]
 
     @property
     def ids(self) -> dict[str, str]:
-        """Of what the stages built."""
+        """The id of each artifact that a stage built, by name."""
         return {name: artifact.id for name, artifact in self.artifacts.items() if name != TABLE}
 
     @property
@@ -66,6 +70,7 @@ class Run:
 
     @property
     def audiences(self) -> list[Artifact]:
+        """The campaigns' `audience` artifacts."""
         return [artifact for name, artifact in self.artifacts.items() if name.startswith("audience/")]
 
     @property
@@ -89,7 +94,9 @@ class Run:
     def first_run_of(self, key: str) -> int:
         """Return the number of the run that a campaign's list was carried over from, or else this run's."""
         notice = self.leaks.get(key)
-        return (notice and notice.carried_from_run) or self.number
+        if notice and notice.carried_from_run:
+            return notice.carried_from_run
+        return self.number
 
     @property
     def ended(self) -> list[str]:
@@ -104,12 +111,14 @@ class Run:
         )
 
     def seen_from(self, project: Project) -> Project:
-        """The project with this run's artifacts for a store, to read only."""
+        """Return the project with a read-only store that holds just this run's artifacts."""
         return replace(project, store=_RunStore(project.store.root, self))
 
 
 @dataclass(frozen=True)
 class _RunStore(Store):
+    """A read-only store of the artifacts of one run."""
+
     run: Run
 
     def find(self, name: str) -> Artifact | None:
@@ -122,7 +131,7 @@ class _RunStore(Store):
 
 
 def listed(output: Folder) -> dict:
-    """The folder's manifest; an empty one if it has none that can be read."""
+    """Return the output folder's manifest, with `as_of` and `files`. An unreadable one has only empty `files`."""
     with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
         manifest = json.loads(output.read_bytes(MANIFEST))
         return {"as_of": manifest["as_of"], "files": dict(manifest["files"])}
@@ -130,7 +139,7 @@ def listed(output: Folder) -> dict:
 
 
 def amended(project: Project, artifact: Artifact, write: Writer) -> Artifact:
-    """A version of the artifact for a published run, with the files and the facts that `write` gives."""
+    """Return a new version of a published artifact, with the files and the facts that `write` produces."""
     folder = project.store.new_version(AMENDED)
     return replace(artifact, folder=folder, meta=to_jsonable_python(write(folder))).sealed()
 
@@ -141,7 +150,7 @@ def _is_amended(root: Folder, artifact: Artifact) -> bool:
 
 @lru_cache(maxsize=16)
 def _parse(root: Folder, file: str, size: int) -> Run | None:
-    """`size` only keys the cache: a record never changes, unless it is damaged."""
+    """Read one copy of a record. `size` is only part of the cache key, since only damage changes a record."""
     if (record := (root / _HOME).read_record(file)) is None:
         return None
     artifacts = {
@@ -152,20 +161,23 @@ def _parse(root: Folder, file: str, size: int) -> Run | None:
 
 
 def _load(root: Folder, file: str) -> Run | None:
-    """A run that lacks a sound copy counts as unsaved, so that the next change writes both again."""
-    home, copies = root / _HOME, (file, file + _SPARE)
+    """Read a run from its first intact copy. If a copy is damaged, the run counts as unsaved and is written again."""
+    home = root / _HOME
+    copies = (file, file + _SPARE)
     sizes = [home.fs.size((home / copy).path) if home.exists(copy) else 0 for copy in copies]
     for copy, size in zip(copies, sizes, strict=True):
         if run := _parse(root, copy, size):
-            return replace(run, file=file if copy == file and sizes[0] == sizes[1] else None)
+            has_both_copies = copy == file and sizes[0] == sizes[1]
+            return replace(run, file=file if has_both_copies else None)
     return None
 
 
 def _save(root: Folder, run: Run) -> str:
+    """Write both copies of a new record of the run, and return the record's name."""
     file = f"{run.number}-{uuid.uuid4().hex[:12]}.json"
     artifacts = {
-        name: each.record | ({"home": AMENDED} if _is_amended(root, each) else {})
-        for name, each in run.artifacts.items()
+        name: artifact.record | ({"home": AMENDED} if _is_amended(root, artifact) else {})
+        for name, artifact in run.artifacts.items()
     }
     record = {"number": run.number, "facts": run.facts, "screened": run.screened, "artifacts": artifacts}
     for copy in (file, file + _SPARE):
@@ -175,19 +187,23 @@ def _save(root: Folder, run: Run) -> str:
 
 @dataclass(frozen=True)
 class History:
+    """The kept runs. It is immutable: `serve` and `pruned` return a new history, which `write` commits."""
+
     runs: tuple[Run, ...] = ()
-    """Oldest first."""
+    """The runs, oldest first."""
     serving: int | None = None
+    """The number of the run in service, or None if nothing has been published."""
     is_recovered: bool = False
-    """Whether the index is damaged, so that this was worked out from the records."""
+    """Whether the index is damaged, so that this history was recovered from the records."""
 
     @staticmethod
     def read(project: Project) -> "History":
+        """Read the history. This needs no lock."""
         root = project.store.root
         while (index := (root / _HOME).read_record(_INDEX)) is not None:
-            found = [(_load(root, each["file"]), each["rolled_back"]) for each in index["runs"]]
-            runs = tuple(replace(run, rolled_back=rolled_back) for run, rolled_back in found if run)
-            if len(runs) == len(found):
+            loaded = [(_load(root, entry["file"]), entry["rolled_back"]) for entry in index["runs"]]
+            runs = tuple(replace(run, rolled_back=rolled_back) for run, rolled_back in loaded if run)
+            if len(runs) == len(loaded):
                 return History(runs, index["in_service"])
             if index == (root / _HOME).read_record(_INDEX):  # else it was replaced while we read
                 break
@@ -195,10 +211,11 @@ class History:
 
     @property
     def in_service(self) -> Run | None:
+        """The run in service, or None if nothing has been published."""
         return next((run for run in self.runs if run.number == self.serving), None)
 
     def before(self, day: int) -> Run | None:
-        """The run published for the latest earlier as-of day."""
+        """Return the latest run with an as-of day before `day` that has not been rolled back."""
         earlier = [run for run in self.runs if run.as_of < day and not run.rolled_back]
         return max(earlier, key=lambda run: (run.as_of, run.number), default=None)
 
@@ -211,15 +228,17 @@ class History:
         return first.artifacts.get(name, run.artifacts[name])
 
     def serve(self, run: Run) -> "History":
-        """With this run, new or kept, in service. Any later ones are rolled back."""
-        earlier = (each for each in self.runs if each.number < run.number)
-        later = (replace(each, rolled_back=True) for each in self.runs if each.number > run.number)
+        """Return the history with this run, new or kept, in service. Any later runs are marked as rolled back."""
+        earlier = (kept for kept in self.runs if kept.number < run.number)
+        later = (replace(kept, rolled_back=True) for kept in self.runs if kept.number > run.number)
         return History((*earlier, replace(run, rolled_back=False), *later), run.number)
 
     def pruned(self, keep: int, as_of: int) -> "History":
-        """The last runs, the one in service, the week before it to compare with, and the newest week.
+        """Return the history without the runs that need not be kept.
 
-        A run also stays while one of the last three carries a list of it, since the next list is compared with that.
+        Kept are the last `keep` runs, the one in service, the last one before `as_of` to compare with, and that of the
+        newest week. A run also stays while one of those three carries over a list of it, since the next list is
+        compared with that one.
         """
         weeks = [self.before(as_of), self.before(max(run.as_of for run in self.runs) + 1)]
         kept = {self.serving, *(run.number for run in (*self.runs[-keep:], *weeks) if run)}
@@ -228,13 +247,15 @@ class History:
         return replace(self, runs=tuple(run for run in self.runs if run.number in kept))
 
     def write(self, project: Project) -> None:
+        """Retain the artifacts, save the unsaved runs and then replace the index. The caller holds the service lock."""
         home = project.store.root / _HOME
         stored = History.read(project)
         runs_held = () if stored.is_recovered else stored.runs
-        held = {each.folder.path for run in runs_held for each in run.artifacts.values()}
-        new = [each for run in self.runs for each in run.artifacts.values() if each.folder.path not in held]
-        for artifact in (each for each in new if not _is_amended(project.store.root, each)):
-            project.store.hold(artifact)
+        held = {artifact.folder.path for run in runs_held for artifact in run.artifacts.values()}
+        for run in self.runs:
+            for artifact in run.artifacts.values():
+                if artifact.folder.path not in held and not _is_amended(project.store.root, artifact):
+                    project.store.hold(artifact)
         runs = [
             {"file": run.file or _save(project.store.root, run), "rolled_back": run.rolled_back}
             for run in self.runs
@@ -243,7 +264,7 @@ class History:
 
 
 def _recover(project: Project) -> History:
-    """The readable records. In service is the run whose files the output folder lists, else the latest."""
+    """Rebuild the history from the records. In service is the run that the output folder lists, else the latest."""
     root, home = project.store.root, project.store.root / _HOME
     files = {
         file.removesuffix(_SPARE) for file in home.children() if file[0].isdigit() and ".new" not in file
@@ -263,9 +284,10 @@ def sweep(project: Project, active_keys: list[str] | None = None) -> None:
 
     The caller holds both locks.
     """
-    store, runs = project.store, History.read(project).runs
+    store = project.store
+    runs = History.read(project).runs
     records = {f"{run.file}{ending}" for run in runs for ending in ("", _SPARE)}
-    versions = {each.folder.name for run in runs for each in run.artifacts.values()}
+    versions = {artifact.folder.name for run in runs for artifact in run.artifacts.values()}
     for home, kept in ((_HOME, {_INDEX, *records}), (AMENDED, versions)):
         for child in sorted(set((store.root / home).children()) - kept):
             (store.root / home / child).remove()

@@ -51,9 +51,9 @@ class Killed(BaseException):
 @pytest.fixture
 def both(platforms, office, monkeypatch):
     """Both platforms, taking three lines a request."""
-    monkeypatch.setattr("conv_assets.publishing.destinations.listing.BATCH", 3)
+    monkeypatch.setattr("conv_assets.publishing.destinations.listing.BATCH_LINES", 3)
     for name, server in platforms.items():
-        monkeypatch.setattr(sys.modules[f"conv_assets.publishing.destinations.{name}"], "BATCH", 3)
+        monkeypatch.setattr(sys.modules[f"conv_assets.publishing.destinations.{name}"], "BATCH_LINES", 3)
         server.batch, office.configured[name] = 3, settings_for(server)
     return platforms
 

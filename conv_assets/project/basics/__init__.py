@@ -1,1 +1,1 @@
-"""What every layer uses, and what uses no other: days, hashes, errors, progress and code versions."""
+"""Small utilities that depend on no other package of ours: days, hashes, errors, progress and code versions."""

@@ -1,4 +1,4 @@
-"""Days. In arrays a day is an integer: the number of UTC days since 1970-01-01."""
+"""Converts between dates and day numbers. A day number counts the UTC days since 1970-01-01."""
 
 from datetime import date, timedelta
 
@@ -8,10 +8,12 @@ _EPOCH = date(1970, 1, 1)
 
 
 def day_number(day: date) -> int:
+    """Return the number of days from 1970-01-01 to this date."""
     return (day - _EPOCH).days
 
 
 def parse_day(text: str | None) -> date | None:
+    """Return the date that the user wrote as YYYY-MM-DD, or None if the text is empty or missing."""
     try:
         return date.fromisoformat(text) if text else None
     except ValueError:
@@ -19,4 +21,5 @@ def parse_day(text: str | None) -> date | None:
 
 
 def day_date(number: int) -> date:
+    """Return the date of a day number."""
     return _EPOCH + timedelta(days=int(number))

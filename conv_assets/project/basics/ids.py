@@ -7,6 +7,10 @@ import pyarrow.compute as pc
 
 
 def among(texts: pd.Series | pd.Index, listed: pd.Series) -> np.ndarray:
-    """`Series.isin` without its Python loop over `listed`. A missing text is among none."""
-    sought, known = (pa.array(each.astype("str"), pa.large_string()) for each in (texts, listed))
+    """Return whether each text is in `listed`. A missing text never is.
+
+    This is `Series.isin` without its Python loop over `listed`.
+    """
+    sought = pa.array(texts.astype("str"), pa.large_string())
+    known = pa.array(listed.astype("str"), pa.large_string())
     return np.array(pc.is_in(sought, known, skip_nulls=True), bool)

@@ -13,12 +13,12 @@ _PLAIN_KEY = re.compile(r"[a-z0-9_-]{1,64}")
 
 
 def fingerprint(value: object) -> str:
-    """A short digest of anything that JSON can spell."""
+    """Return a digest of 16 hex digits of a JSON value. Other objects count by their `str`."""
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
 def campaign_key(campaign_id: str) -> str:
-    """The campaign's partition key and folder name: the id if it is plain, else a slug and a hash."""
+    """Return the campaign's partition key and folder name: the id if it is plain, else a slug with a hash."""
     if _PLAIN_KEY.fullmatch(campaign_id):
         return campaign_id
     letters = unicodedata.normalize("NFKD", campaign_id).encode("ascii", "ignore").decode().lower()
@@ -35,5 +35,5 @@ def sip_hashes(texts: ArrayLike, key: str) -> np.ndarray:
 
 
 def uniform(ids: ArrayLike, purpose: str) -> np.ndarray:
-    """A number in [0, 1) for each id that depends only on the id and the purpose."""
+    """Return a pseudo-random number in [0, 1) for each id, which depends only on the id and the purpose."""
     return (sip_hashes(ids, fingerprint(purpose)) >> np.uint64(11)) / 2.0**53

@@ -1,4 +1,4 @@
-"""`functools.cached_property` without its lock."""
+"""Provides `lazy`, which is `functools.cached_property` without its lock."""
 
 from functools import cached_property
 from typing import TYPE_CHECKING, Any

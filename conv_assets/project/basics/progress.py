@@ -8,14 +8,14 @@ from typing import TypeVar
 T = TypeVar("T")
 
 log = logging.getLogger("conv_assets")
-_QUIET_SECONDS = 5.0
+_LOG_INTERVAL_SECONDS = 5.0
 
 
 def tracked(items: Iterable[T], total: int, what: str) -> Iterator[T]:
-    """Pass `items` through, saying every few seconds how many of `total` are done."""
-    spoke = time.monotonic()
+    """Yield the items, and log every few seconds how many of `total` are done, under the label `what`."""
+    last_logged = time.monotonic()
     for done, item in enumerate(items, 1):
-        if time.monotonic() - spoke > _QUIET_SECONDS:
+        if time.monotonic() - last_logged > _LOG_INTERVAL_SECONDS:
             log.info("%s: %d of %d", what, done, total)
-            spoke = time.monotonic()
+            last_logged = time.monotonic()
         yield item

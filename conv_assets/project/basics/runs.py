@@ -1,4 +1,4 @@
-"""Cutting a list into pieces of work."""
+"""Splits a list into batches of work."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -10,7 +10,12 @@ T = TypeVar("T")
 
 
 def even_runs(items: Sequence[T], sizes: Sequence[int], count: int) -> list[list[T]]:
-    """Up to `count` runs of neighbours, whose `sizes` add up about alike. Each item goes where its middle lies."""
+    """Split the items into up to `count` consecutive batches whose `sizes` have about equal sums.
+
+    With the items laid end to end, each goes to the batch in which its midpoint lies.
+    """
     ends = np.cumsum(sizes)
     numbers = ((ends - np.asarray(sizes) / 2) * count / (ends[-1] + 1)).astype(int)
-    return [[items[k] for k in run] for _, run in groupby(range(len(items)), numbers.__getitem__)]
+    return [
+        [items[position] for position in run] for _, run in groupby(range(len(items)), numbers.__getitem__)
+    ]

@@ -1,4 +1,4 @@
-"""`settings.toml`: optional, with a sound default for every key."""
+"""Reads and validates `settings.toml`. The file is optional, since every key has a default."""
 
 import tomllib
 from pathlib import Path
@@ -19,6 +19,8 @@ from conv_assets.project.settings.seeds import SeedSettings
 
 
 class Settings(Section):
+    """All settings, with a field for each table of `settings.toml`. The pages under docs/ describe the keys."""
+
     ingest: IngestSettings = IngestSettings()
     crawl: CrawlSettings = CrawlSettings()
     features: FeatureSettings = FeatureSettings()
@@ -30,11 +32,12 @@ class Settings(Section):
     compute: ComputeSettings = ComputeSettings()
     storage: StorageSettings = StorageSettings()
     destinations: dict[str, dict[str, Any]] = Field(default={}, exclude=True)
-    """Each destination checks its own table, which stays out of a run's record."""
+    """The raw tables. Each destination validates its own, and none goes into a run's record."""
 
     @model_validator(mode="before")
     @classmethod
     def _apply_preset(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """Fill in the keys that `models.preset` implies, unless the user has set them."""
         models = given.get("models")
         preset = PRESETS.get(str(models.get("preset")), {}) if isinstance(models, dict) else {}
         plain = {name: keys for name, keys in preset.items() if isinstance(given.get(name, {}), dict)}
@@ -42,10 +45,12 @@ class Settings(Section):
 
 
 def describe_faults(error: ValidationError) -> str:
+    """Return the errors of a validation on one line, each after the dotted name of its key."""
     return "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
 
 
 def read_settings(path: Path) -> Settings:
+    """Return the settings in this file, or the defaults if it does not exist. Invalid ones raise `InputError`."""
     if not path.exists():
         return Settings()
     try:

@@ -1,4 +1,4 @@
-"""How audiences are ranked, sized, shared and exported."""
+"""The settings for ranking, sizing, sharing and exporting audiences."""
 
 import re
 from decimal import Decimal
@@ -9,17 +9,20 @@ from pydantic import Field, field_validator
 from conv_assets.project.settings.section import Section
 
 Destination = Literal["google", "meta", "xandr"]
-"""The upload formats. Each is the module of its name in `audiences/uploads/`."""
+"""The names of the upload formats. Each has a module of its name in `audiences/uploads/`."""
 ObjectiveName = Literal["conversions", "value", "uplift"]
-"""Each is the module of its name in `audiences/objectives/`."""
+"""The names of the objectives. Each has a module of its name in `audiences/objectives/`."""
 DEFAULT_SHARE = 0.05
+"""The share of the eligible users that an audience takes if none of `SIZES` is set."""
 SIZES = ("share", "count", "min_probability", "most_profitable")
+"""The keys that set an audience's size."""
 SAME_FOR_ALL = ("max_per_user", "holdout_share", "xandr_holdout_segment", "phone_region")
+"""The keys that a campaign cannot override."""
 _SEGMENT = r"^([A-Za-z0-9_.-]|\{key\})+$"
 
 
 class AudienceSettings(Section):
-    """`[audience]`. A column `audience_KEY` in `campaigns` overrides a key for one campaign."""
+    """The table `[audience]`. A column `audience_KEY` in `campaigns` overrides a key for one campaign."""
 
     share: float | None = Field(default=None, gt=0, le=1)
     count: int | None = Field(default=None, ge=1)
@@ -46,27 +49,27 @@ class AudienceSettings(Section):
 
     @field_validator("share", "min_probability", "control_share", "holdout_share", "margin", mode="before")
     @classmethod
-    def _percent(cls, given: object) -> object:
+    def _parse_percentage(cls, given: object) -> object:
         percent = re.fullmatch(r"\s*(\d*\.?\d+)\s*%\s*", str(given))
         return float(Decimal(percent[1]) / 100) if percent else given
 
     @field_validator("cost_per_user", "conversion_value", mode="before")
     @classmethod
-    def _money(cls, given: object) -> object:
-        """A table's cell may hold `$0.05` or `0,05 €`. `€1,234` could be either of two numbers, and stays an error."""
+    def _parse_money(cls, given: object) -> object:
+        """Accept `$0.05` or `0,05 €`. `€1,234` could be either of two numbers, and stays an error."""
         if not isinstance(given, str):
             return given
         return re.sub(r"^(0(?=,)|\d+(?=,\d\d?$)),", r"\1.", re.sub(r"[\s$€£¥]", "", given))
 
     @field_validator("objective", mode="before")
     @classmethod
-    def _any_case(cls, given: object) -> object:
+    def _ignore_case(cls, given: object) -> object:
         return given.strip().lower() if isinstance(given, str) else given
 
     @field_validator("destinations", mode="before")
     @classmethod
-    def _names(cls, given: object) -> object:
-        """A table's cell holds `google; meta`, or `none`."""
+    def _parse_names(cls, given: object) -> object:
+        """Accept a list, or a cell such as `google; meta` or `none`."""
         names = re.findall(r"[^\s,;|\[\]'\"]+", given) if isinstance(given, str) else given
         if not isinstance(names, list | tuple):
             return given
@@ -75,7 +78,7 @@ class AudienceSettings(Section):
     @field_validator("xandr_segment", "xandr_control_segment", "xandr_holdout_segment", mode="before")
     @classmethod
     def _segment_id(cls, given: object) -> str:
-        """A column with blanks turns 12 into 12.0 in many tools."""
+        """Turn `12.0` back into `12`. Many tools write that for a numeric column with blanks."""
         return re.sub(r"^(\d+)\.0$", r"\1", str(given).strip())
 
     @field_validator("phone_region")

@@ -1,4 +1,4 @@
-"""How landing pages are fetched."""
+"""The settings for fetching landing pages."""
 
 import ipaddress
 from typing import Annotated
@@ -10,26 +10,26 @@ from conv_assets import __version__
 from conv_assets.project.settings.section import Section
 
 
-def _name(typed: str) -> str:
-    """The host alone, even if a whole URL was pasted."""
-    name = urlsplit(typed.strip() if "//" in typed else f"//{typed.strip()}").hostname
+def _host_name(given: str) -> str:
+    """Return the host name alone, even if a whole URL was pasted."""
+    name = urlsplit(given.strip() if "//" in given else f"//{given.strip()}").hostname
     if not name or "*" in name or " " in name:
-        raise ValueError(f"{typed!r} is not a host name such as shop.example.com")
+        raise ValueError(f"{given!r} is not a host name such as shop.example.com")
     return name.rstrip(".").encode("idna").decode()
 
 
-def _name_or_range(typed: str) -> str:
+def _host_name_or_range(given: str) -> str:
     try:
-        return str(ipaddress.ip_network(typed.strip(), strict=False))
+        return str(ipaddress.ip_network(given.strip(), strict=False))
     except ValueError:
-        return _name(typed)
+        return _host_name(given)
 
 
 class CrawlSettings(Section):
-    """`[crawl]`"""
+    """The table `[crawl]`."""
 
-    allow_hosts: tuple[Annotated[str, AfterValidator(_name_or_range)], ...] = ()
-    tracker_hosts: tuple[Annotated[str, AfterValidator(_name)], ...] = ()
+    allow_hosts: tuple[Annotated[str, AfterValidator(_host_name_or_range)], ...] = ()
+    tracker_hosts: tuple[Annotated[str, AfterValidator(_host_name)], ...] = ()
     connections: int = Field(default=48, ge=1, le=256)
     connections_per_host: int = Field(default=2, ge=1, le=16)
     delay_seconds: float = Field(default=0, ge=0, le=3600)
@@ -42,4 +42,5 @@ class CrawlSettings(Section):
 
     @property
     def max_page_bytes(self) -> int:
+        """`max_page_mb` in bytes."""
         return int(self.max_page_mb * 1e6)

@@ -1,4 +1,4 @@
-"""What goes into user profiles and campaign vectors."""
+"""The settings for user profiles and campaign vectors."""
 
 import re
 from typing import Literal
@@ -10,7 +10,7 @@ from conv_assets.project.settings.section import Section
 
 
 class FeatureSettings(Section):
-    """`[features]`"""
+    """The table `[features]`."""
 
     profile_days: int | None = Field(default=None, ge=1, le=36_500)
     history_days: int = Field(default=365, ge=1, le=36_500)

@@ -1,4 +1,4 @@
-"""How the input files are read."""
+"""The settings for reading the input files and databases."""
 
 from typing import Annotated, Literal, Self
 from zoneinfo import available_timezones
@@ -13,7 +13,7 @@ Texts = Annotated[
     tuple[str, ...],
     BeforeValidator(lambda given: tuple(map(str, given if isinstance(given, list | tuple) else [given]))),
 ]
-"""One value or a list. Ids may be typed as numbers."""
+"""A tuple of texts, which may be given as one value or as a list. Numbers, such as ids, become text."""
 
 
 class Database(Section):
@@ -26,7 +26,7 @@ class Database(Section):
 
 
 class Reading(Section):
-    """What a file does not say about itself. Set for all files in `[ingest]`, or for one source."""
+    """The options for parsing files. They are set for all files in `[ingest]`, or for one source."""
 
     encoding: str = "utf-8"
     quotes: bool = True
@@ -59,7 +59,7 @@ class Reading(Section):
 
 
 class Source(Reading):
-    """`[[ingest.sources]]`: a database's table or query, or files with other names or columns than ours."""
+    """One `[[ingest.sources]]`: a database's table or query, or files with other names or columns than ours."""
 
     files: str = ""
     database: Database | None = None
@@ -91,7 +91,7 @@ class Source(Reading):
 
 
 class IngestSettings(Reading):
-    """`[ingest]`"""
+    """The table `[ingest]`."""
 
     sources: tuple[Source, ...] = ()
     consent: dict[str, ConsentRole] = Field(default={})

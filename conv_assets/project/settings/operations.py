@@ -1,4 +1,4 @@
-"""Where the work runs, where its files are, and how its results are published."""
+"""The settings for publishing, parallel work and the locations of files."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from conv_assets.project.settings.section import Section
 
 
 class PublishingSettings(Section):
-    """`[publishing]`"""
+    """The table `[publishing]`: how many runs are kept, and the limits of the guards."""
 
     keep_runs: int = Field(default=4, ge=1)
     keep_dagster_runs: int = Field(default=20, ge=1)
@@ -18,7 +18,7 @@ class PublishingSettings(Section):
 
 
 class ComputeSettings(Section):
-    """`[compute]`"""
+    """The table `[compute]`: threads, memory and the optional Dask cluster."""
 
     threads: int | None = Field(default=None, ge=1)
     query_memory_mb: int = Field(default=1000, ge=200)
@@ -26,7 +26,7 @@ class ComputeSettings(Section):
 
 
 class StorageSettings(Section):
-    """`[storage]`. A location is an fsspec URL, or a path from the data folder."""
+    """The table `[storage]`. A location is an fsspec URL, or a path relative to the data folder."""
 
     input: str = Field(default="input", min_length=1)
     store: str = Field(default="store", min_length=1)

@@ -1,4 +1,4 @@
-"""How click and conversion rates are modelled."""
+"""The settings for the click and conversion rate models."""
 
 from pydantic import Field
 
@@ -6,7 +6,7 @@ from conv_assets.project.settings.section import Section
 
 
 class ResponseSettings(Section):
-    """`[response]`"""
+    """The table `[response]`."""
 
     history_days: int = Field(default=56, ge=1)
     click_window_hours: float = Field(default=24, gt=0)

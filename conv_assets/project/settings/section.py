@@ -1,4 +1,4 @@
-"""What every table of `settings.toml` has in common."""
+"""The base class of the tables of `settings.toml`."""
 
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Self
@@ -9,12 +9,12 @@ from conv_assets.project.basics.errors import Undeclared
 
 
 class Section(BaseModel):
-    """A misspelt key is an error, not a silent default."""
+    """An immutable table of settings. A misspelt key is an error, and never silently ignored."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     def narrowed(self, paths: Collection[str]) -> Self:
-        """A copy that has just these keys, such as `seeds` or `models.serve`. Reading another raises `Undeclared`."""
+        """Return a copy with only these keys, such as `seeds` or `models.serve`. Any other raises `Undeclared`."""
         copy = self.model_copy()
         for name, value in vars(self).items():
             if name in paths:
@@ -26,10 +26,10 @@ class Section(BaseModel):
         return copy
 
     def overridden(self, values: Mapping[str, object]) -> Self:
-        """With other values for some keys, checked as those in a file are. Keys that `narrowed` left out stay out."""
+        """Return a validated copy with other values for some keys. Keys that `narrowed` left out stay out."""
         return self.model_validate(self.model_dump(exclude_unset=True) | dict(values)).narrowed(vars(self))
 
-    if not TYPE_CHECKING:  # where it would hide misspelt keys
+    if not TYPE_CHECKING:  # a type checker that saw `__getattr__` would accept misspelt keys
 
         def __getattr__(self, name: str) -> object:
             if name in type(self).model_fields:

@@ -1,4 +1,4 @@
-"""How conversions are attributed and seed sets drawn."""
+"""The settings for attributing conversions and drawing seed sets."""
 
 from typing import Literal
 
@@ -10,7 +10,7 @@ _LONGEST_DAYS = 182
 
 
 class SeedSettings(Section):
-    """`[seeds]`. A column of the same name in `campaigns` overrides a key for one campaign."""
+    """The table `[seeds]`. A column of the same name in `campaigns` overrides a key for one campaign."""
 
     horizon_days: int = Field(default=28, ge=1, le=365)
     repeat: bool = False
@@ -25,9 +25,10 @@ class SeedSettings(Section):
 
     @property
     def window_is_set(self) -> bool:
+        """Whether the user has set `window_days`."""
         return "window_days" in self.model_fields_set
 
     @property
     def training_days(self) -> int:
-        """How far back cut-off days may lie."""
+        """How many days before the as-of day the cut-off days may lie."""
         return self.window_days if self.window_is_set else max(_LONGEST_DAYS, 2 * self.horizon_days + 7)

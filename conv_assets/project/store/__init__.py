@@ -1,4 +1,4 @@
-"""Where everything is kept between steps: artifacts, their typed facts, and the folders that hold them."""
+"""The store, which holds all results between steps: artifacts, their typed facts, and their folders."""
 
 from conv_assets.project.store.artifacts import OUTPUT, Artifact, Overlay, Store, Substitute
 from conv_assets.project.store.facts import Day, Facts

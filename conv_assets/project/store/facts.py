@@ -1,4 +1,4 @@
-"""The typed record that an artifact keeps beside its files."""
+"""Facts: the typed metadata that is stored with an artifact."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Protocol, Self
@@ -15,9 +15,9 @@ def _spell_day(day: int, info: SerializationInfo) -> int | str:
 
 
 Day = Annotated[int, PlainSerializer(_spell_day)]
-"""A number of days since 1970-01-01. People are shown a date."""
+"""A number of days since 1970-01-01. The UI shows it as a date."""
 HIDDEN = "hidden"
-"""`Annotated[X, HIDDEN]` marks a field that is not for people, or that may say something about a user."""
+"""`Annotated[X, HIDDEN]` keeps a field out of the UI, because it is technical or may say something about a user."""
 
 
 class _Recorded(Protocol):
@@ -26,28 +26,29 @@ class _Recorded(Protocol):
 
 
 class Facts(BaseModel):
-    """Each kind of artifact has a subclass, which its builder returns and its readers get from `of`.
+    """The base class of artifacts' metadata. A builder returns its subclass, and readers get that back from `of`.
 
-    A field that an earlier format version lacks needs a default that is true of that version.
+    A new field needs a default that is true of the artifacts already stored, or else a conversion in `upgrades`.
     """
 
     model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants")
 
     @classmethod
     def of(cls, artifact: _Recorded) -> Self:
+        """Return the facts that are stored with the artifact."""
         return cls.model_validate(artifact.meta)
 
     def for_people(self) -> dict[str, Any]:
-        """The fields that the UI shows, as JSON would hold them."""
+        """Return the fields that the UI shows, as JSON values."""
         hidden = {name for name, field in type(self).model_fields.items() if HIDDEN in field.metadata}
         return self.model_dump(mode="json", exclude=hidden, context=_FOR_PEOPLE)
 
     def but(self, **changes: object) -> Self:
-        """A copy with other values for some fields."""
+        """Return a validated copy with other values for some fields."""
         return self.model_validate(dict(self) | changes)
 
 
 class RowFacts(Facts):
-    """Of an artifact that is one table."""
+    """The facts of an artifact that is one table."""
 
     rows: int = 0

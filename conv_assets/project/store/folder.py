@@ -1,4 +1,4 @@
-"""Files on a disk or an object store: Parquet for tables, plain arrays and JSON for models."""
+"""Reads and writes files on a disk or an object store: Parquet tables, Arrow files of arrays, and JSON records."""
 
 import glob
 import hashlib
@@ -23,27 +23,35 @@ from conv_assets.project.basics.errors import InputError
 from conv_assets.project.store import encoding
 
 FORMAT_VERSION = 3
+"""The version of the storage format. Raise it when a stored form changes, and add a conversion to `upgrades`."""
 BATCH_ROWS = 400_000
+"""The number of rows that are held at a time when a table is streamed."""
 
 
 def sync(path: str | Path) -> None:
     """Wait until a local file's content, or a folder's list of names, would survive a power cut."""
-    is_folder = Path(path).is_dir()
-    # Windows cannot open a folder, and some file systems cannot sync one.
-    with suppress(*[OSError] if is_folder else []):
-        handle = os.open(path, os.O_RDONLY if is_folder or os.name == "posix" else os.O_RDWR)
-        try:
-            os.fsync(handle)
-        finally:
-            os.close(handle)
+    if Path(path).is_dir():
+        with suppress(OSError):  # Windows cannot open a folder, and some file systems cannot sync one
+            _fsync(path, os.O_RDONLY)
+    else:
+        _fsync(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
+
+
+def _fsync(path: str | Path, flags: int) -> None:
+    handle = os.open(path, flags)
+    try:
+        os.fsync(handle)
+    finally:
+        os.close(handle)
 
 
 @contextmanager
 def drafting(out: Path) -> Iterator[Path]:
-    """A local path to write to. The file takes the place of `out` only if the block ends well."""
+    """Yield a temporary local path. Its file atomically replaces `out` if the block ends without an error."""
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".draft-", dir=out.parent) as scratch:
-        yield (draft := Path(scratch, out.name))
+        draft = Path(scratch, out.name)
+        yield draft
         sync(draft)
         draft.replace(out)
 
@@ -57,6 +65,7 @@ class Folder:
 
     @staticmethod
     def at(location: str, **options: Any) -> "Folder":
+        """Return the folder at a local path or an fsspec URL. `options` go to the file system, such as credentials."""
         if "://" not in location:  # fsspec would read `::` in a plain path as a chain of addresses
             return Folder(LocalFileSystem(), Path(location).expanduser().absolute().as_posix().rstrip("/"))
         fs, path = fsspec.url_to_fs(location, **options)
@@ -64,40 +73,43 @@ class Folder:
 
     @property
     def name(self) -> str:
+        """The last part of the path."""
         return self.path.rpartition("/")[2]
 
     @property
     def is_local(self) -> bool:
+        """Whether the folder is on a local file system."""
         return isinstance(self.fs, LocalFileSystem)
 
     def __truediv__(self, name: str) -> "Folder":
         return Folder(self.fs, f"{self.path}/{name}")
 
     def url(self, name: str = "") -> str:
-        """The address that DuckDB and people use: a plain path when local."""
+        """Return the address of a file, or of the folder, for DuckDB and for messages. A local one is a plain path."""
         path = f"{self.path}/{name}" if name else self.path
         return path if self.is_local else self.fs.unstrip_protocol(path)
 
     def exists(self, name: str = "") -> bool:
+        """Return whether the named file or subfolder exists or, without a name, the folder itself."""
         return self.fs.exists(f"{self.path}/{name}")
 
     def files(self) -> list[str]:
-        """The names of all files below the folder, sorted."""
+        """Return the relative paths of all files below the folder, sorted."""
         return sorted(path.removeprefix(f"{self.path}/") for path in self.fs.find(self.path))
 
     def sizes(self) -> dict[str, int]:
-        """The bytes of each file below the folder, by name."""
-        found = self.fs.find(self.path, detail=True)
-        return {path.removeprefix(f"{self.path}/"): found[path]["size"] for path in sorted(found)}
+        """Return the size in bytes of every file below the folder, by relative path."""
+        details = self.fs.find(self.path, detail=True)
+        return {path.removeprefix(f"{self.path}/"): details[path]["size"] for path in sorted(details)}
 
     def digest(self, name: str) -> str | None:
-        """The file's SHA-256, or None if there is no such file."""
+        """Return the file's SHA-256, or None if there is no such file."""
         with suppress(FileNotFoundError, IsADirectoryError), self.open(name) as file:
             return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
         return None
 
     def children(self) -> list[str]:
-        """The names of the files and folders directly inside, sorted."""
+        """Return the names of the files and folders directly inside, sorted. A missing folder has none."""
         try:
             paths = {path.rstrip("/") for path in self.fs.ls(self.path, detail=False)}
         except FileNotFoundError:
@@ -105,10 +117,12 @@ class Folder:
         return sorted(path.rpartition("/")[2] for path in paths - {self.path})
 
     def create(self) -> None:
+        """Create the folder and its parents. An object store has no folders, so there this does nothing."""
         if self.is_local:
             self.fs.makedirs(self.path, exist_ok=True)
 
     def remove(self) -> None:
+        """Delete the folder with its contents, or the file at this path. It need not exist."""
         if not self.is_local and glob.has_magic(self.path):  # `rm` would take the path for a pattern
             for path in self.fs.find(self.path):
                 self.fs.rm_file(path)
@@ -116,7 +130,7 @@ class Folder:
             self.fs.rm(self.path, recursive=True)
 
     def sync(self) -> None:
-        """Put everything below the folder on the disk. An object store has done so when a write returns."""
+        """Flush everything below the folder to the disk. An object store has done so when a write returns."""
         if self.is_local:
             for folder, _, files in os.walk(self.path):
                 for path in (Path(folder, name) for name in [*files, ""]):
@@ -124,33 +138,38 @@ class Folder:
                         sync(path)
 
     def open(self, name: str, mode: str = "rb") -> IO[bytes]:
+        """Open a file in a binary mode. For writing, its folder is created first."""
         if "w" in mode:
             (self / name.rpartition("/")[0]).create()
         return self.fs.open(f"{self.path}/{name}", mode)
 
     def write_bytes(self, name: str, content: bytes) -> None:
+        """Write a file. This is not atomic: see `replace_bytes`."""
         with self.open(name, "wb") as file:
             file.write(content)
 
     def read_bytes(self, name: str) -> bytes:
+        """Return a file's content."""
         return self.fs.cat_file(f"{self.path}/{name}")
 
     def replace_bytes(self, name: str, content: bytes) -> None:
-        """Write so that a reader sees the old content or the new, never a part, even after a power cut."""
+        """Write a file atomically: a reader sees the old content or the new, even after a power cut."""
         if self.is_local:
             self.write_bytes(f"{name}.new", content)
-            sync(draft := Path(self.url(f"{name}.new")))
-            sync(draft.replace(self.url(name)).parent)
+            draft = Path(self.url(f"{name}.new"))
+            sync(draft)
+            draft.replace(self.url(name))
+            sync(draft.parent)
         else:
             self.write_bytes(name, content)
 
     def replace_record(self, name: str, record: Mapping[str, Any]) -> None:
-        """JSON that says which release wrote it, and in which format."""
+        """Write a JSON record atomically, adding the format version and the release that wrote it."""
         stamp = {"format_version": FORMAT_VERSION, "written_by": __version__}
         self.replace_bytes(name, json.dumps({**stamp, **record}).encode())
 
     def read_record(self, name: str) -> dict[str, Any] | None:
-        """None if the record is missing or damaged."""
+        """Return a JSON record, or None if it is missing or damaged. One of a newer format raises `InputError`."""
         try:
             record = json.loads(self.read_bytes(name))
             is_newer = record["format_version"] > FORMAT_VERSION
@@ -164,13 +183,14 @@ class Folder:
         return record
 
     def write_table(self, name: str, table: pa.Table | pd.DataFrame) -> None:
+        """Write a Parquet file with the encodings of `encoding.compact`. A frame loses its index."""
         if isinstance(table, pd.DataFrame):
             table = pa.Table.from_pandas(table, preserve_index=False)
         with self.open(name, "wb") as file:
             pq.write_table(table, file, **encoding.compact(table.schema))
 
     def write_batches(self, name: str, schema: pa.Schema, rows: Iterable[pa.Table]) -> None:
-        """One Parquet file, of rows that come some at a time."""
+        """Write one Parquet file from a stream of tables, which are cast to the schema."""
         with (
             self.open(name, "wb") as file,
             pq.ParquetWriter(file, schema, **encoding.compact(schema)) as writer,
@@ -179,21 +199,25 @@ class Folder:
                 writer.write_table(batch.cast(schema))
 
     def read_table(self, name: str, columns: list[str] | None = None) -> pa.Table:
+        """Read a Parquet file, or some of its columns, as an Arrow table."""
         with self.open(name) as file:
             return pq.ParquetFile(file, pre_buffer=False).read(columns, use_threads=False)
 
     def read_batches(self, name: str, columns: list[str] | None = None) -> Iterator[pa.Table]:
-        """The rows of a Parquet file, some at a time."""
+        """Yield the rows of a Parquet file in batches of up to `BATCH_ROWS`."""
         with self.open(name) as file:
             yield from map(pa.table, pq.ParquetFile(file).iter_batches(BATCH_ROWS, columns=columns))
 
     def read_frame(self, name: str, columns: list[str] | None = None) -> pd.DataFrame:
+        """Read a Parquet file, or some of its columns, as a pandas frame."""
         return self.read_table(name, columns).to_pandas()
 
     def write_arrays(self, name: str, arrays: Mapping[str, np.ndarray]) -> None:
+        """Write named NumPy arrays to one file. See `encoding.write_arrays`."""
         with self.open(name, "wb") as file:
             encoding.write_arrays(file, arrays)
 
     def read_arrays(self, name: str, only: Collection[str] | None = None) -> dict[str, np.ndarray]:
+        """Read the arrays of a file: all of them, or those that are named in `only`."""
         with self.open(name) as file:
             return encoding.read_arrays(file, only)

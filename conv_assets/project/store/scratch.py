@@ -1,4 +1,4 @@
-"""Room for the working files of one build."""
+"""Temporary folders for the working files of one build."""
 
 import time
 import uuid
@@ -11,8 +11,12 @@ from conv_assets.project.store.folder import Folder
 
 @contextmanager
 def scratch_folder(store: Store) -> Iterator[Folder]:
-    """In the store, where a cluster's workers find it. What killed runs left there goes after a day."""
-    home, today = store.root / "scratch", int(time.time() // 86_400)
+    """Yield a temporary folder in the store, where a cluster's workers can reach it, and delete it afterwards.
+
+    Folders that killed runs left behind are deleted once they are from before yesterday.
+    """
+    home = store.root / "scratch"
+    today = int(time.time() // 86_400)
     for name in home.children():
         if not name.startswith((f"{today}-", f"{today - 1}-")):
             (home / name).remove()

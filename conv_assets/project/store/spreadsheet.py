@@ -1,4 +1,4 @@
-"""Tables meant for people, written so that a spreadsheet runs none of their text as a formula."""
+"""Escapes the text of CSV files, so that a spreadsheet does not run it as a formula."""
 
 from collections.abc import Collection
 
@@ -9,8 +9,6 @@ import pyarrow.compute as pc
 from conv_assets.project.store.folder import Folder
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-
-
 _FORMULA = r"'*[=+\-@\t\r]"
 _NUMBER = r"'*[+-]?\d+(\.\d+)?"
 
@@ -48,7 +46,7 @@ def _as_text(cell: object) -> object:
 
 
 def write_csv(folder: Folder, name: str, frame: pd.DataFrame, exact: Collection[str] = ()) -> None:
-    """Text that starts like a formula gets a leading `'`. Numbers and the `exact` columns do not."""
+    """Write a CSV file in which text that starts like a formula gets a leading `'`, except in the `exact` columns."""
     safe = frame.rename(columns=_as_text)
     for position, (column, cells) in enumerate(frame.items()):
         if column not in exact and not pd.api.types.is_numeric_dtype(cells):

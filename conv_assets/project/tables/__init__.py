@@ -1,13 +1,15 @@
-"""The clean tables that ingest writes, and how later stages read them.
+"""The schemas of the clean tables that ingest writes, and the functions with which later stages read them.
 
-A small table is the artifact of its name, with `rows.parquet`; an absent optional table has no rows.
-An event table is cut into slices: a busy UTC week, or several quiet ones. Each is an artifact of its own without
-repeated rows, so that a new week leaves the others' ids alone. It has `rows.parquet`, and may have `rows-1.parquet` and
-so on. The artifact of the table's name lists them in its facts.
-Every table has all the columns below, null where the input has none, and then its extra columns as text.
-`users` also has the boolean `consent`, which is null for a user of whom no column says yes or no.
-In a log, `user_id` holds the `anonymous_id` of a row that came without a user id.
-A conversion that a goal found has the `order_id` of its lines, so a user's two orders at one instant are two rows.
+A small table is the artifact of its name, with `rows.parquet`. An optional table that is absent has no rows.
+
+A log (`activity` or `ad_events`) is partitioned into slices: one busy UTC week, or several quiet ones. Each slice is a
+deduplicated artifact of its own, so that a new week leaves the others cached. It has `rows.parquet`, and may have
+`rows-1.parquet` and so on. The artifact of the log's name lists the slices in its facts.
+
+Every table has all the columns of its schema, null where the input has none, and then its extra columns as text.
+- `users` also has the boolean `consent`, which is null for a user of whom no column says yes or no.
+- In a log, `user_id` holds the `anonymous_id` of a row that came without a user id.
+- A conversion that a goal found has the `order_id` of its lines, so a user's two orders at one instant are two rows.
 """
 
 import glob
@@ -73,35 +75,42 @@ SCHEMAS: dict[str, pa.Schema] = {
 
 
 def read_small(scope: Scope, name: str, columns: list[str] | None = None) -> pd.DataFrame:
+    """Return the rows of a stored table that is not a log, or some of its columns."""
     return scope.store.get(name).folder.read_frame(ROWS, columns)
 
 
 def event_slices(scope: Scope, name: str, start: int | None = None, end: int | None = None) -> list[Artifact]:
-    """A log's slices, oldest first: all, or those that reach into the days `start <= day < end`."""
-    stored = map(scope.store.get, LogFacts.of(scope.store.get(name)).slices)
-    return [
-        week
-        for week, facts in ((week, SliceFacts.of(week)) for week in stored)
-        if (start is None or facts.last_day >= start) and (end is None or facts.first_day < end)
-    ]
+    """Return a log's slices, oldest first: all, or those that overlap the day numbers `start <= day < end`."""
+    slices = []
+    for slice_name in LogFacts.of(scope.store.get(name)).slices:
+        artifact = scope.store.get(slice_name)
+        facts = SliceFacts.of(artifact)
+        if (start is None or facts.last_day >= start) and (end is None or facts.first_day < end):
+            slices.append(artifact)
+    return slices
 
 
 def states_consent(scope: Scope) -> bool:
-    """Whether any column of the input's `users` grants or refuses consent."""
+    """Return whether any column of the input's `users` grants or refuses consent."""
     return UserFacts.of(scope.store.get("users")).consent is not None
 
 
 def exact(url: str) -> str:
-    """A file's address for DuckDB's readers, which would take `acme[1]` for a pattern that matches `acme1`."""
+    """Escape a file's address for DuckDB's readers, which would take `acme[1]` for a pattern that matches `acme1`."""
     return glob.escape(url)
 
 
 def scan(connection: duckdb.DuckDBPyConnection, view: str, artifacts: list[Artifact]) -> None:
-    """Make the rows of these tables or slices a view of the connection.
+    """Create a DuckDB view with the rows of these tables or slices.
 
     A column that was added to the table's schema after they were stored is null.
     """
-    urls = [a.folder.url(file) for a in artifacts for file in a.folder.files() if file.startswith("rows")]
+    urls = [
+        artifact.folder.url(file)
+        for artifact in artifacts
+        for file in artifact.folder.files()
+        if file.startswith("rows")
+    ]
     rows = connection.read_parquet(list(map(exact, urls)), union_by_name=True, hive_partitioning=False)
     schema = SCHEMAS.get(artifacts[0].name.partition("/")[0].removesuffix("_weeks"), pa.schema([]))
     if added := [field for field in schema if field.name not in rows.columns]:

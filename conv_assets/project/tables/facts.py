@@ -1,4 +1,4 @@
-"""What is recorded of each stored table, of a log's slices, and of the cleaned files that they come from."""
+"""The facts of the stored tables, of a log's slices, and of the cleaned files that they come from."""
 
 from typing import Annotated, Literal
 
@@ -21,13 +21,13 @@ class DroppedRow(Facts):
 
 
 class ReadFacts(Facts):
-    """Of rows that were read from the input."""
+    """Counts of the rows that were read from the input."""
 
     rows: int = 0
-    """How many are kept."""
+    """The number of rows that were kept."""
     read: int = 0
     dropped: dict[str, int] = Field(default={})
-    """The number of rows, by reason."""
+    """The number of dropped rows, by reason."""
     samples: Annotated[list[DroppedRow], HIDDEN] = Field(default=[])
     blanked_values: int = 0
     """Rows that are kept without their `value`, which could not be read."""
@@ -62,18 +62,18 @@ class Segment(Facts):
 
 
 class FileFacts(ReadFacts):
-    """Of a cleaned file, the artifact `TABLE_files/KEY`."""
+    """The facts of a cleaned file, which is the artifact `TABLE_files/KEY`."""
 
     file: str
     """Its name in the input folder."""
     url: str
     conversions: int = 0
     digest: int = 0
-    """Of a small table's rows, in any order."""
+    """For a small table, a digest of its rows that does not depend on their order."""
     weeks: dict[int, WeekOfFile] = Field(default={})
-    """Of a log, by the day number of the Monday."""
+    """For a log, its weeks by the day number of the Monday."""
     segments: dict[str, Segment] = Field(default={})
-    """Of a log, by file name."""
+    """For a log, its segments by file name."""
     campaigns: list[str] = Field(default=[])
     paths_found: dict[str, bool] = Field(default={})
     """Whether each of the user's nested paths has led to any value."""
@@ -85,7 +85,7 @@ class FileFacts(ReadFacts):
 
 
 class TableFacts(ReadFacts):
-    """Of any of the six tables."""
+    """The facts that every input table has."""
 
     files: int = 0
     superseded_files: int = 0
@@ -93,13 +93,15 @@ class TableFacts(ReadFacts):
 
 
 class UserFacts(TableFacts):
+    """The facts of `users`."""
+
     consent: ConsentRule | None = None
     """Whether only a yes lets a user be listed, only a no forbids it, or no column states consent."""
     without_consent: int = 0
 
 
 class LogFacts(TableFacts):
-    """Of `activity` or `ad_events`."""
+    """The facts of `activity` or `ad_events`."""
 
     first_day: Day
     last_day: Day
@@ -109,6 +111,8 @@ class LogFacts(TableFacts):
 
 
 class AdEventFacts(LogFacts):
+    """The facts of `ad_events`."""
+
     attributed: int = 0
     """Conversions that came without a campaign."""
     from_goals: int = 0
@@ -116,12 +120,16 @@ class AdEventFacts(LogFacts):
 
 
 class SliceFacts(Facts):
-    """Of one or more UTC weeks of a log, the artifact `TABLE_weeks/MONDAY-KEY`. Without rows, its days mean nothing."""
+    """The facts of one or more UTC weeks of a log, which are the artifact `TABLE_weeks/MONDAY-KEY`.
+
+    If it has no rows, its first and last day mean nothing.
+    """
 
     rows: int
     first_day: Day = 0
     last_day: Day = 0
     rows_by_day: dict[int, int] = Field(default={})
+    """The number of rows by day number, in ascending order of days."""
     from_goals: int = 0
 
     @property

@@ -20,8 +20,8 @@ from conv_assets.project.tables.sql import like_pattern
 COLUMNS = ("goal_item", "goal_category", "goal_kind")
 ANY = ("*",)
 
-_THINGS = """
-CREATE OR REPLACE TEMP TABLE goal_things AS
+_CREATE_PRODUCTS = """
+CREATE OR REPLACE TEMP TABLE goal_products AS
 SELECT DISTINCT coalesce(item_id, '') AS _item, coalesce(category, '') AS _category, coalesce(kind, '') AS _kind
 FROM {activity}
 """
@@ -29,18 +29,19 @@ FROM {activity}
 _MATCH = r"""
 CREATE OR REPLACE TEMP TABLE goal_matches AS
 WITH by_item AS (
-    SELECT goal_rules.*, goal_things.* FROM goal_rules JOIN goal_things ON item = _item WHERE NOT contains(item, '*')
+    SELECT goal_rules.*, goal_products.*
+    FROM goal_rules JOIN goal_products ON item = _item WHERE NOT contains(item, '*')
     UNION ALL
-    SELECT goal_rules.*, goal_things.* FROM goal_rules JOIN goal_items USING (item) JOIN goal_things USING (_item)
+    SELECT goal_rules.*, goal_products.* FROM goal_rules JOIN goal_items USING (item) JOIN goal_products USING (_item)
 ), candidates AS (
     FROM by_item WHERE category = '*'
     UNION ALL
     FROM by_item SEMI JOIN goal_categories USING (category, _category)
     UNION ALL
-    SELECT goal_rules.*, goal_things.*
-    FROM goal_rules JOIN goal_categories USING (category) JOIN goal_things USING (_category) WHERE item = '*'
+    SELECT goal_rules.*, goal_products.*
+    FROM goal_rules JOIN goal_categories USING (category) JOIN goal_products USING (_category) WHERE item = '*'
     UNION ALL
-    SELECT goal_rules.*, goal_things.* FROM goal_rules, goal_things WHERE item = '*' AND category = '*'
+    SELECT goal_rules.*, goal_products.* FROM goal_rules, goal_products WHERE item = '*' AND category = '*'
 )
 SELECT DISTINCT campaign_id, _item, _category, _kind FROM candidates WHERE _kind LIKE kind ESCAPE '\';
 
@@ -61,17 +62,17 @@ class Goal:
     kinds: tuple[str, ...]
 
     def of_any_kind(self) -> "Goal":
-        """The same products, whatever was done with them. A goal that names no product stays as it is."""
+        """Return the goal for any kind of activity on the same products. One that names no product is unchanged."""
         return self if self.items == self.categories == ANY else replace(self, kinds=ANY)
 
 
 def read_goals(campaigns: pa.Table) -> list[Goal]:
-    """The goals in the rows of a `campaigns` table."""
+    """Return the goals that the rows of a `campaigns` table state."""
     stated = [column for column in COLUMNS if column in campaigns.column_names]
     goals = []
     for row in campaigns.select(["campaign_id", *stated]).to_pylist():
-        items, categories, kinds = cells = [_values(row.get(column)) for column in COLUMNS]
-        if any(cells):
+        items, categories, kinds = (_values(row.get(column)) for column in COLUMNS)
+        if items or categories or kinds:
             goals.append(Goal(row["campaign_id"], items or ANY, categories or ANY, kinds or ANY))
     return goals
 
@@ -97,7 +98,7 @@ def match_goals(sql: duckdb.DuckDBPyConnection, activity: str, goals: Sequence[G
     ]
     item_patterns = {item for goal in goals for item in goal.items if "*" in item} - {"*"}
     categories = {category for goal in goals for category in goal.categories} - {"*"}
-    sql.execute(_THINGS.format(activity=activity))
+    sql.execute(_CREATE_PRODUCTS.format(activity=activity))
     sql.register("goal_rules", pa.Table.from_pylist(rules))
     sql.register("goal_items", _matches(sql, "item", {item: _item_regex(item) for item in item_patterns}))
     sql.register(
@@ -114,7 +115,7 @@ def _matches(sql: duckdb.DuckDBPyConnection, column: str, regexes: Mapping[str, 
     schema = pa.schema({column: pa.string(), f"_{column}": pa.string()})
     if not regexes:
         return schema.empty_table()
-    cells = sql.sql(f"SELECT DISTINCT _{column} FROM goal_things").to_arrow_table()[0]
+    cells = sql.sql(f"SELECT DISTINCT _{column} FROM goal_products").to_arrow_table()[0]
     pairs = []
     for value, regex in regexes.items():
         matched = cells.filter(pc.match_substring_regex(cells, regex))

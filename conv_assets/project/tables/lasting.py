@@ -51,6 +51,7 @@ class UserColumns:
 
     @property
     def readable(self) -> list[str]:
+        """The columns that the models may read, sorted."""
         return sorted({*self.lasting, *self.dated})
 
     def describe_unread(self) -> str:
@@ -63,7 +64,7 @@ class UserColumns:
 
 
 def describes_user(column: str) -> bool:
-    """False for consent and dates of validity, and for ids, contacts, names and streets under their usual names."""
+    """Return False for consent, validity dates, and the usual names of ids, contacts, names and streets."""
     return column not in (*SCHEMAS["users"].names, CONSENT, CONSENT_AT) and not names_a_person(column)
 
 
@@ -73,9 +74,11 @@ def classify_columns(users: Artifact, lasting_columns: Iterable[str]) -> UserCol
         columns = list(filter(describes_user, pq.read_schema(file).names))
     declared = {_letters(name): name for name in lasting_columns}
     lasting = [name for name in columns if _letters(name) in declared or _is_lasting(users, name)]
-    dated, undated = [], columns
+    dated = []
+    undated = columns
     if users.folder.exists(HISTORY):
-        is_dated, undated = users.folder.read_table(HISTORY, [VALID_FROM])[0].is_valid(), []
+        is_dated = users.folder.read_table(HISTORY, [VALID_FROM])[0].is_valid()
+        undated = []
         for name in columns:
             is_filled = users.folder.read_table(HISTORY, [name])[0].is_valid()
             if pc.any(pc.and_(is_filled, is_dated)).as_py():
@@ -95,8 +98,12 @@ def _letters(name: str) -> str:
 
 
 def _is_lasting(users: Artifact, column: str) -> bool:
-    """`state` may be a place or the state of an account. Places are two-letter codes, or many names."""
-    if not _STATE.fullmatch(name := _letters(column)):
+    """Return whether the column holds a lasting trait, judging by its name.
+
+    `state` may be a place or the state of an account, so its values decide: places are two-letter codes, or many names.
+    """
+    name = _letters(column)
+    if not _STATE.fullmatch(name):
         return bool(_LASTING.fullmatch(name))
     if re.search("home|billing|shipping|mailing|delivery|address|location|geo", name):
         return True

@@ -1,4 +1,4 @@
-"""Which columns identify a person by their names, and so must never be features."""
+"""Recognises, by their names, the columns that identify a person and so must never be features."""
 
 import re
 
@@ -29,7 +29,7 @@ _WORDS = re.compile(
 
 
 def names_a_person(column: str) -> bool:
-    """Whether a column's name says that it holds an id, contact data, a name or a street address.
+    """Return whether a column's name says that it holds an id, contact data, a name or a street address.
 
     A flag such as `has_email` does not, nor does a coarser fact such as `email_domain` or `address_city`.
     """

@@ -1,6 +1,30 @@
-"""Keeping ad platforms and databases equal to the run in service. Nothing is sent until one is configured."""
+"""Delivery of the run in service to ad platforms and databases. Nothing is sent until a destination is configured.
 
-from conv_assets.publishing.destinations.base import Outcome, summary
+`deliver`, `preview` and `outstanding` are the entry points. The other names are for writing a destination of your own.
+"""
+
+from conv_assets.publishing.destinations.base import (
+    Destination,
+    DestinationSettings,
+    Outcome,
+    PublishedFile,
+    State,
+    Task,
+    TransientError,
+    summary,
+)
 from conv_assets.publishing.destinations.rounds import deliver, outstanding, preview
 
-__all__ = ["Outcome", "deliver", "outstanding", "preview", "summary"]
+__all__ = [
+    "Destination",
+    "DestinationSettings",
+    "Outcome",
+    "PublishedFile",
+    "State",
+    "Task",
+    "TransientError",
+    "deliver",
+    "outstanding",
+    "preview",
+    "summary",
+]

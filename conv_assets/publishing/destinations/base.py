@@ -1,8 +1,8 @@
-"""What a destination is.
+"""The interface that a destination implements.
 
-Delivery is never one call that must succeed. A destination cuts the run in service into tasks, and a task
-takes whatever steps it can towards its goal, noting each in the store. Waiting for a verdict, pausing for a
-rate limit and going on after a kill are then all the same thing: the task is advanced again later.
+A destination splits the run in service into tasks. A task takes whatever steps it can towards its goal, and records
+each step in the store. So waiting for a platform to process an upload, pausing for a rate limit and resuming after a
+kill all work the same way: the task is advanced again later.
 """
 
 import hashlib
@@ -22,12 +22,13 @@ from conv_assets.project.store import OUTPUT, Folder
 from conv_assets.publishing import Run
 
 State = Literal["failed", "partial", "waiting", "planned", "delivered"]
+"""The states of a task, the most severe first."""
 _CONTACT = re.compile(r"[0-9a-f]{64}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.I)
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """Where one task stands. It holds no login and no contact, so it may be shown anywhere."""
+    """The state of one task. It holds no credentials and no contact data, so it may be shown anywhere."""
 
     destination: str
     key: str | None
@@ -37,19 +38,22 @@ class Outcome:
 
 
 def summary(outcomes: Iterable[Outcome], most: int = 40) -> str:
-    """A line for each outcome, the gravest first. Campaigns that have the same one share a line."""
-    keys: dict[tuple[State, str, str], list[str]] = {}
-    for each in sorted(outcomes, key=lambda each: get_args(State).index(each.state)):
-        keys.setdefault((each.state, each.destination, each.message), []).append(each.key or "all campaigns")
-    lines = [
-        f"{name}, {own[0] if len(own) == 1 else f'{len(own)} campaigns'}: {state}. {message}"
-        for (state, name, message), own in keys.items()
-    ]
-    return "\n".join([*lines[:most], *[f"... and {len(lines) - most:,} more"] * (len(lines) > most)])
+    """Return up to `most` lines of outcomes, the most severe first. Campaigns with equal outcomes share a line."""
+    groups: dict[tuple[State, str, str], list[str]] = {}
+    for outcome in sorted(outcomes, key=lambda outcome: get_args(State).index(outcome.state)):
+        group = (outcome.state, outcome.destination, outcome.message)
+        groups.setdefault(group, []).append(outcome.key or "all campaigns")
+    lines = []
+    for (state, destination, message), keys in groups.items():
+        campaigns = keys[0] if len(keys) == 1 else f"{len(keys)} campaigns"
+        lines.append(f"{destination}, {campaigns}: {state}. {message}")
+    if len(lines) > most:
+        lines = [*lines[:most], f"... and {len(lines) - most:,} more"]
+    return "\n".join(lines)
 
 
-class Busy(Exception):
-    """A fault that may pass: a rate limit, a server's error or no connection."""
+class TransientError(Exception):
+    """An error that is worth a retry: a rate limit, a server error or a failed connection."""
 
     def __init__(self, message: str, seconds: float = 0) -> None:
         super().__init__(message)
@@ -58,7 +62,7 @@ class Busy(Exception):
 
 
 class Task(Protocol):
-    """One thing to keep equal to the run in service, such as one campaign's list on one platform."""
+    """One target to keep in sync with the run in service, such as one campaign's list on one platform."""
 
     @property
     def key(self) -> str | None:
@@ -66,13 +70,18 @@ class Task(Protocol):
 
     @property
     def version(self) -> str:
-        """Stands for the goal. It changes whenever something else must be sent."""
+        """A fingerprint of the desired state. It changes whenever something else must be sent."""
 
     def advance(self) -> tuple[State, str]:
-        """Take every step that needs no waiting. Raises `Busy`, or `InputError` if the user must act."""
+        """Take every step that needs no waiting, and return the task's state with a message for the user.
+
+        Raises:
+            TransientError: If the call should be retried later.
+            InputError: If the user must act.
+        """
 
     def preview(self) -> str:
-        """What `advance` would send, found without a login or the network."""
+        """Describe what `advance` would send, without using credentials or the network."""
 
 
 class DestinationSettings(Section):
@@ -82,67 +91,78 @@ class DestinationSettings(Section):
 
 
 def deliveries(project: Project) -> Folder:
-    """Where the store keeps what has been sent. If a record there is lost, its list is sent again."""
+    """Return the folder that records what has been sent. If a record there is lost, its list is sent again."""
     return project.store.root / "deliveries"
 
 
 class Destination(ABC):
-    """A place that receives what is published. One object serves one delivery."""
+    """A place that receives the published results. A new instance is created for every delivery.
+
+    Attributes:
+        Settings: The model that validates the destination's table under `[destinations]`.
+        name: The name of that table.
+        project: The data folder.
+        settings: The validated table.
+        home: A folder of the store in which the destination can keep its state between deliveries.
+    """
 
     Settings: ClassVar[type[DestinationSettings]]
 
     def __init__(self, name: str, project: Project, settings: Any) -> None:
-        self.name, self.project, self.settings = name, project, settings
+        self.name = name
+        self.project = project
+        self.settings = settings
         self.home = deliveries(project) / name
         self.accepted = 0
-        """Uploads that the other side has taken. While it grows, faults are not held against the destination."""
+        """The number of requests that the other side has accepted. Each one resets the count of retries."""
         self._secrets: set[str] = set()
 
     @abstractmethod
     def tasks(self, run: Run) -> Iterable[Task]:
-        """What must be kept equal to this run, including what earlier runs left behind."""
+        """Return the tasks that bring the destination in sync with this run, including any clean-up of earlier runs."""
 
     def login(self, variable: str, holds: str) -> str:
-        """The secret in an environment variable. `holds` tells the user what to put there."""
+        """Return the secret in an environment variable. `holds` describes it, for the error if it is not set."""
         if not (value := os.environ.get(variable, "").strip()):
             raise InputError(f"Set the environment variable {variable} to {holds}.")
         return self.secret(value)
 
     def secret(self, value: str) -> str:
-        """Have `censored` hide this value."""
+        """Register a value for `redact` to hide, and return it."""
         self._secrets.add(value)
         return value
 
-    def censored(self, message: str) -> str:
-        """The message on one line, without the logins and contacts that a platform's error may quote."""
+    def redact(self, message: str) -> str:
+        """Return the message on one line, without the secrets and contacts that a platform's error may quote."""
         for secret in sorted(filter(None, self._secrets), key=len, reverse=True):
             message = message.replace(secret, "***")
         return " ".join(_CONTACT.sub("***", message).split())
 
 
 @dataclass(frozen=True)
-class Published:
-    """A file of a run, as the store holds it."""
+class PublishedFile:
+    """An output file of a run, read from the store."""
 
     folder: Folder
     path: str
-    """Below `output/`."""
+    """The path below `output/`."""
     checksum: str
 
     @staticmethod
-    def files(run: Run) -> dict[str, "Published"]:
+    def files(run: Run) -> dict[str, "PublishedFile"]:
+        """Return all of the run's output files, by path."""
         return {
-            path: Published(run.artifacts[name].folder / OUTPUT, path, checksum)
+            path: PublishedFile(run.artifacts[name].folder / OUTPUT, path, checksum)
             for name, checksums in run.checksums.items()
             for path, checksum in checksums.items()
         }
 
     def read(self) -> bytes:
-        """The content. A damaged copy is refused, since delivering it would empty a list."""
+        """Return the content. A damaged copy is refused, because delivering it could empty a list."""
         try:
             content = self.folder.read_bytes(self.path)
         except FileNotFoundError:  # another run has taken this one's place, as the next round will see
-            raise Busy(f"The store no longer holds {self.path}.") from None
+            raise TransientError(f"The store no longer holds {self.path}.") from None
         if hashlib.sha256(content).hexdigest() != self.checksum:
             raise InputError(f"The store's copy of {self.path} is damaged. Do `conv-assets run`.")
         return content

@@ -1,4 +1,4 @@
-"""The requests that keep a Customer Match list, made with Google's own package and within its rate limit."""
+"""A client for Customer Match lists, which wraps Google's own package and keeps within its rate limit."""
 
 import json
 import time
@@ -17,21 +17,22 @@ from google.auth.exceptions import GoogleAuthError, TransportError
 from google.oauth2 import credentials, service_account
 
 from conv_assets.project.basics.errors import InputError
-from conv_assets.publishing.destinations.base import Busy, Destination
+from conv_assets.publishing.destinations.base import Destination, TransientError
 from conv_assets.publishing.destinations.platform import DESCRIPTION, RemoteList
-from conv_assets.publishing.destinations.platform_settings import Account, Endpoint, PlatformSettings
+from conv_assets.publishing.destinations.settings import Account, Endpoint, PlatformSettings
 
 _SCOPES = ["https://www.googleapis.com/auth/datamanager"]
 _SECONDS_BETWEEN_REQUESTS = 0.21
 """Google allows 300 a minute."""
 _TIMEOUT_SECONDS = 120
 FIELDS = {"Email": "email_address", "Phone": "phone_number"}
+"""The API's name for each column of `google.csv`."""
 _Status = api.RequestStatusPerDestination.RequestStatus
 _ENDED = (_Status.SUCCESS, _Status.PARTIAL_SUCCESS, _Status.FAILED)
 
 
 class GoogleSettings(PlatformSettings):
-    """`[destinations.google]`. Terms and consent are the user's to state, so none has a default that says yes."""
+    """The table `[destinations.google]`. Only the user can state terms and consent, so none defaults to yes."""
 
     terms_accepted: Literal[True]
     ad_user_data: Literal["granted", "denied"] | None = None
@@ -41,33 +42,35 @@ class GoogleSettings(PlatformSettings):
 
     @property
     def consent(self) -> dict[str, str | None]:
+        """The two consent settings, by name."""
         return self.model_dump(include={"ad_user_data", "ad_personalization"})
 
 
 @dataclass(frozen=True)
-class Verdict:
+class RequestResult:
     """How Google's processing of one request ended."""
 
     succeeded: bool
     reasons: dict[str, int] = field(default_factory=dict)
-    """The lines that it refused, by reason."""
+    """The number of lines that Google refused, by reason."""
     match_rate: str = ""
 
 
-def _words(value: Any, prefix: str) -> str:
-    """One of the API's constants in plain words. One that is newer than the package is a bare number."""
+def _enum_in_words(value: Any, prefix: str) -> str:
+    """Return one of the API's constants in plain words. One that is newer than the package is a bare number."""
     return str(getattr(value, "name", value)).removeprefix(prefix).lower().replace("_", " ")
 
 
-class Client:
-    """Raises `Busy` for a fault that may pass, and `InputError` for any other."""
+class GoogleClient:
+    """Calls the Data Manager API. It raises `TransientError` if a retry may help, and otherwise `InputError`."""
 
     def __init__(self, destination: Destination) -> None:
-        self.destination, self._next_request = destination, 0.0
+        self.destination = destination
+        self._next_request = 0.0
         self.settings: GoogleSettings = destination.settings
 
     def _credentials(self) -> Any:
-        """Only the file that the user names. Google's own search for credentials would ask other servers."""
+        """Load the file that the user names. Google's own search for credentials would contact other servers."""
         variable = "GOOGLE_APPLICATION_CREDENTIALS"
         path = self.destination.login(
             variable, "the path of a service account's key or of gcloud's credentials"
@@ -86,25 +89,36 @@ class Client:
             ) from None
 
     @cached_property
-    def _clients(self) -> tuple[Any, Any]:
-        options = {"credentials": self._credentials(), "host": self.settings.endpoint}
-        clients: list[Any] = [api.IngestionServiceClient, api.UserListServiceClient]
-        members, lists = (each(transport=each.get_transport_class("rest")(**options)) for each in clients)
-        return members, lists
+    def _transport_options(self) -> dict[str, Any]:
+        return {"credentials": self._credentials(), "host": self.settings.endpoint}
+
+    @cached_property
+    def _member_service(self) -> Any:
+        return api.IngestionServiceClient(
+            transport=api.IngestionServiceClient.get_transport_class("rest")(**self._transport_options)
+        )
+
+    @cached_property
+    def _list_service(self) -> Any:
+        return api.UserListServiceClient(
+            transport=api.UserListServiceClient.get_transport_class("rest")(**self._transport_options)
+        )
 
     def _call(self, method: Callable[..., Any], request: dict[str, Any], **options: Any) -> Any:
-        """One request, within the rate limit. The client's own retries are off, since rounds do that."""
+        """Make one request, within the rate limit. The package's retries are off, because `rounds` retries."""
         time.sleep(max(self._next_request - time.monotonic(), 0))
         self._next_request = time.monotonic() + _SECONDS_BETWEEN_REQUESTS
         try:
             return method(request, retry=None, timeout=_TIMEOUT_SECONDS, **options)
         except (requests.RequestException, TransportError) as error:
-            raise Busy(f"Google could not be reached ({type(error).__name__}).") from None
+            raise TransientError(f"Google could not be reached ({type(error).__name__}).") from None
         except GoogleAuthError as error:
-            raise (Busy if error.retryable else InputError)(f"Google refused the login: {error}") from None
+            error_class = TransientError if error.retryable else InputError
+            raise error_class(f"Google refused the login: {error}") from None
         except exceptions.GoogleAPICallError as error:
-            passes = error.code in (408, 409, 429) or (error.code or 500) >= 500
-            raise (Busy if passes else InputError)(f"Google answered {error}") from error
+            is_transient = error.code in (408, 409, 429) or (error.code or 500) >= 500
+            error_class = TransientError if is_transient else InputError
+            raise error_class(f"Google answered {error}") from error
 
     def _manage(self, method: Callable[..., Any], account: str, **request: Any) -> Any:
         path, manager = "accountTypes/GOOGLE_ADS/accounts/{}".format, self.settings.manager_account
@@ -112,21 +126,22 @@ class Client:
         return self._call(method, {"parent": path(account), **request}, metadata=headers)
 
     def lists(self, account: str) -> Iterator[RemoteList]:
+        """Yield the account's user lists."""
         token = None
         while token != "":
-            page = self._manage(self._clients[1].list_user_lists, account, page_size=1000, page_token=token)
-            yield from (
-                RemoteList(str(each.id), each.display_name, each.description) for each in page.user_lists
-            )
+            page = self._manage(self._list_service.list_user_lists, account, page_size=1000, page_token=token)
+            for user_list in page.user_lists:
+                yield RemoteList(str(user_list.id), user_list.display_name, user_list.description)
             token = page.next_page_token
 
     def create(self, account: str, name: str) -> str:
+        """Create an empty list, and return its id."""
         kind = {"upload_key_types": ["CONTACT_ID"]}
         user_list = {"display_name": name, "description": DESCRIPTION, "ingested_user_list_info": kind}
-        return str(self._manage(self._clients[1].create_user_list, account, user_list=user_list).id)
+        return str(self._manage(self._list_service.create_user_list, account, user_list=user_list).id)
 
     def _send(self, method: Callable[..., Any], account: str, list_id: str, **request: Any) -> str:
-        """Returns the id of the request."""
+        """Send a change to a list's members, and return the id of the request."""
         accounts = {"operating_account": account, "login_account": self.settings.manager_account}
         target: dict[str, Any] = {
             role: {"account_type": "GOOGLE_ADS", "account_id": id_} for role, id_ in accounts.items() if id_
@@ -135,6 +150,7 @@ class Client:
         return self._call(method, request).request_id
 
     def add(self, account: str, list_id: str, lines: pd.DataFrame) -> str:
+        """Add the lines of hashed contacts to a list, and return the id of the request."""
         request = _members(lines) | {
             "terms_of_service": {"customer_match_terms_of_service_status": "ACCEPTED"}
         }
@@ -142,40 +158,47 @@ class Client:
             name: f"CONSENT_{given.upper()}" for name, given in self.settings.consent.items() if given
         }:
             request["consent"] = consent
-        return self._send(self._clients[0].ingest_audience_members, account, list_id, **request)
+        return self._send(self._member_service.ingest_audience_members, account, list_id, **request)
 
     def remove(self, account: str, list_id: str, lines: pd.DataFrame) -> str:
-        return self._send(self._clients[0].remove_audience_members, account, list_id, **_members(lines))
+        """Remove the lines of hashed contacts from a list, and return the id of the request."""
+        return self._send(self._member_service.remove_audience_members, account, list_id, **_members(lines))
 
     def sweep(self, account: str, list_id: str, before: float | None) -> str:
-        """Remove those who were last added before this time, or everyone."""
+        """Remove the members who were last added before this Unix time, or all if None. Return the request's id."""
         request = {"remove_as_of_time": datetime.fromtimestamp(before, UTC)} if before else {}
-        return self._send(self._clients[0].remove_all_audience_members, account, list_id, **request)
+        return self._send(self._member_service.remove_all_audience_members, account, list_id, **request)
 
-    def verdict(self, request_id: str) -> Verdict | None:
-        """None while the request may still be processed."""
+    def result(self, request_id: str) -> RequestResult | None:
+        """Return how a request ended, or None while it may still be processed."""
         try:
-            reply = self._call(self._clients[0].retrieve_request_status, {"request_id": request_id})
+            reply = self._call(self._member_service.retrieve_request_status, {"request_id": request_id})
         except InputError as error:  # Google need not know of a request that is very new or very old
             if isinstance(error.__cause__, exceptions.NotFound | exceptions.BadRequest):
                 return None
             raise
-        for status in (
-            each for each in reply.request_status_per_destination if each.request_status in _ENDED
-        ):
+        for status in reply.request_status_per_destination:
+            if status.request_status not in _ENDED:
+                continue
             errors = status.error_info.error_counts
             rate = status.audience_members_ingestion_status.user_data_ingestion_status.upload_match_rate_range
-            return Verdict(
+            return RequestResult(
                 status.request_status == _Status.SUCCESS,
-                {_words(each.reason, "PROCESSING_ERROR_REASON_"): each.record_count for each in errors},
-                _words(rate, "MATCH_RATE_RANGE_") if rate else "",
+                {
+                    _enum_in_words(count.reason, "PROCESSING_ERROR_REASON_"): count.record_count
+                    for count in errors
+                },
+                _enum_in_words(rate, "MATCH_RATE_RANGE_") if rate else "",
             )
         return None
 
 
 def _members(lines: pd.DataFrame) -> dict[str, Any]:
-    contacts = ([{FIELDS[k]: v} for k, v in line.items() if v] for line in lines.to_dict("records"))
+    contacts = (
+        [{FIELDS[column]: digest} for column, digest in line.items() if digest]
+        for line in lines.to_dict("records")
+    )
     return {
-        "audience_members": [{"user_data": {"user_identifiers": each}} for each in contacts],
+        "audience_members": [{"user_data": {"user_identifiers": identifiers}} for identifiers in contacts],
         "encoding": "HEX",
     }

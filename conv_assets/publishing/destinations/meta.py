@@ -12,7 +12,7 @@ import secrets
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import requests
 from facebook_business.adobjects.customaudience import CustomAudience
@@ -21,24 +21,29 @@ from facebook_business.exceptions import FacebookRequestError
 from facebook_business.session import FacebookSession
 
 from conv_assets.project.basics.errors import InputError
-from conv_assets.publishing.destinations.base import Busy, State
-from conv_assets.publishing.destinations.listing import BATCH, Listing, Upload
-from conv_assets.publishing.destinations.platform import DESCRIPTION, MOST_TRIES, Platform, RemoteList
-from conv_assets.publishing.destinations.platform_settings import Endpoint, PlatformSettings
+from conv_assets.publishing.destinations.base import State, TransientError
+from conv_assets.publishing.destinations.listing import BATCH_LINES, ListSync, UploadRecord
+from conv_assets.publishing.destinations.platform import DESCRIPTION, MAX_ATTEMPTS, Platform, RemoteList
+from conv_assets.publishing.destinations.settings import Endpoint, PlatformSettings
 
 _TIMEOUT_SECONDS = 120
 _SCHEMA = {"email": "EMAIL", "phone": "PHONE", "madid": "MADID"}
-_NOBODY = [["5e" * 32, "", ""]]
+_PLACEHOLDER_ROWS = [["5e" * 32, "", ""]]
 """A replacement needs a line, so an audience is emptied with a digest that is of nobody's address."""
-_PASSING_CODES = {1, 2, 4, 17, 32, 613, *range(80000, 80015)}
+_TRANSIENT_CODES = {1, 2, 4, 17, 32, 613, *range(80000, 80015)}
 """Faults of the service, and its rate limits."""
-_IN_PROGRESS, _BAD_SEQUENCE, _SESSION_ENDED = 1870145, 1870147, (1870158, 1870159)
-_UPDATING, _REPLACEMENT_FAILED, _UNUSABLE = (300, 414), 415, (471, 500)
-"""Codes of an audience's `operation_status`."""
+# Error subcodes
+_IN_PROGRESS = 1870145
+_BAD_SEQUENCE = 1870147
+_SESSION_ENDED = (1870158, 1870159)
+# Codes of an audience's `operation_status`
+_UPDATING = (300, 414)
+_REPLACEMENT_FAILED = 415
+_UNUSABLE = (471, 500)
 
 
 class MetaSettings(PlatformSettings):
-    """`[destinations.meta]`. Where the contacts came from is the user's to state, so it has no default."""
+    """The table `[destinations.meta]`. Only the user can state where the contacts came from, so that has no default."""
 
     customer_file_source: Literal[
         "USER_PROVIDED_ONLY", "PARTNER_PROVIDED_ONLY", "BOTH_USER_AND_PARTNER_PROVIDED"
@@ -46,31 +51,36 @@ class MetaSettings(PlatformSettings):
     endpoint: Endpoint = "https://graph.facebook.com"
 
 
-class MetaUpload(Upload):
+class MetaUpload(UploadRecord):
+    """The progress of an upload to Meta."""
+
     session: int = 0
     """The id of the session, from just before its first batch is sent."""
     batches: int = 0
     """How many of its batches Meta has answered."""
     is_sent: bool = False
+    """Whether Meta has received all batches of the session."""
     invalid: int = 0
     sessions: int = 0
-    """How many this upload has needed."""
+    """How many sessions this upload has used."""
     abandoned: tuple[int, int] | None = None
     """The id and the next batch of a session that an earlier upload left open."""
 
 
-class _Refused(InputError):
+class _RefusedError(InputError):
+    """Meta refused a request, and an unchanged retry will not help."""
+
     def __init__(self, message: str, subcode: int | None) -> None:
         super().__init__(message)
         self.subcode = subcode
 
 
-def _pause(headers: Any) -> float:
-    """The seconds until a rate limit ends, where Meta's usage header says so."""
+def _retry_after_seconds(headers: Any) -> float:
+    """Return the seconds until a rate limit ends, or 0 if Meta's usage header does not say."""
     with suppress(ValueError, AttributeError, TypeError):
         usage = json.loads(headers.get("X-Business-Use-Case-Usage"))
         return 60 * max(
-            each.get("estimated_time_to_regain_access", 0) for own in usage.values() for each in own
+            limit.get("estimated_time_to_regain_access", 0) for limits in usage.values() for limit in limits
         )
     return 0
 
@@ -78,16 +88,19 @@ def _pause(headers: Any) -> float:
 class Meta(Platform[MetaUpload]):
     """Keeps a custom audience in a Meta ad account for each campaign."""
 
-    Settings, Record, COLUMNS = MetaSettings, MetaUpload, list(_SCHEMA)
+    Settings = MetaSettings
+    Record = MetaUpload
+    COLUMNS: ClassVar[list[str]] = list(_SCHEMA)
     settings: MetaSettings
 
     @property
     def statements(self) -> str:
+        """The source of the contacts, as it is declared to Meta."""
         return f"Source {self.settings.customer_file_source}."
 
     @cached_property
     def _api(self) -> FacebookAdsApi:
-        """Not from `FacebookAdsApi.init`, which installs a crash reporter that sends tracebacks to Meta."""
+        """The API client. `FacebookAdsApi.init` is avoided, because its crash reporter sends tracebacks to Meta."""
         token = self.login("META_ACCESS_TOKEN", "a system user's token with the ads_management permission")
         app_secret = self.secret(os.environ.get("META_APP_SECRET", "").strip())
         session = FacebookSession(None, app_secret, token, timeout=_TIMEOUT_SECONDS)
@@ -103,36 +116,39 @@ class Meta(Platform[MetaUpload]):
         return FacebookAdsApi(session)
 
     def _call(self, method: str, *path: str, **params: Any) -> dict[str, Any]:
-        """One request. The package's errors quote the request, contacts included, so only parts are kept."""
+        """Make one request. The package's errors quote the request, contacts included, so only parts are passed on."""
         try:
             reply = self._api.call(method, path, params).json()
         except requests.RequestException as error:
-            raise Busy(f"Meta could not be reached ({type(error).__name__}).") from None
+            raise TransientError(f"Meta could not be reached ({type(error).__name__}).") from None
         except FacebookRequestError as error:
-            said = error.body().get("error", {}) if isinstance(error.body(), dict) else {}
+            details = error.body().get("error", {}) if isinstance(error.body(), dict) else {}
             code, subcode, status = error.api_error_code(), error.api_error_subcode(), error.http_status()
-            reason = said.get("error_user_msg") or said.get("message") or "no reason given."
+            reason = details.get("error_user_msg") or details.get("message") or "no reason given."
             message = f"Meta answered {status}, code {code}/{subcode}: {reason}"
-            passes = code in _PASSING_CODES or error.api_transient_error() or status == 429 or status >= 500
-            if passes and subcode not in (_IN_PROGRESS, _BAD_SEQUENCE, *_SESSION_ENDED):
-                raise Busy(message, _pause(error.http_headers())) from None
-            raise _Refused(message, subcode) from None
+            is_transient = (
+                code in _TRANSIENT_CODES or error.api_transient_error() or status == 429 or status >= 500
+            )
+            if is_transient and subcode not in (_IN_PROGRESS, _BAD_SEQUENCE, *_SESSION_ENDED):
+                raise TransientError(message, _retry_after_seconds(error.http_headers())) from None
+            raise _RefusedError(message, subcode) from None
         if not isinstance(reply, dict):
-            raise Busy("Meta's answer was not JSON.")
+            raise TransientError("Meta's answer was not JSON.")
         return reply
 
     def lists(self, account: str) -> Iterator[RemoteList]:
+        """Yield the account's custom audiences."""
         params = {"fields": "id,name,description", "limit": 500}
         while True:
             page = self._call("GET", f"act_{account}", "customaudiences", **params)
-            yield from (
-                RemoteList(each["id"], each["name"], each.get("description", "")) for each in page["data"]
-            )
+            for audience in page["data"]:
+                yield RemoteList(audience["id"], audience["name"], audience.get("description", ""))
             if "next" not in page.get("paging", {}):
                 return
             params["after"] = page["paging"]["cursors"]["after"]
 
     def create(self, account: str, name: str) -> str:
+        """Create an empty custom audience, and return its id."""
         source = self.settings.customer_file_source
         params = {
             "name": name,
@@ -143,81 +159,93 @@ class Meta(Platform[MetaUpload]):
         return self._call("POST", f"act_{account}", "customaudiences", **params)["id"]
 
     def _post(self, list_id: str, rows: list[list[str]], session: int, batch: int, is_last: bool) -> dict:
-        place = {"session_id": session, "batch_seq": batch, "last_batch_flag": is_last}
+        session_info = {"session_id": session, "batch_seq": batch, "last_batch_flag": is_last}
         schema = list(_SCHEMA.values())
-        params = CustomAudience.format_params(schema, rows, is_raw=True, pre_hashed=True, session=place)
+        params = CustomAudience.format_params(
+            schema, rows, is_raw=True, pre_hashed=True, session=session_info
+        )
         reply = self._call("POST", list_id, "usersreplace", **params)
         self.accepted += 1
         return reply
 
-    def begin(self, listing: Listing[MetaUpload]) -> MetaUpload:
-        last = listing.upload
+    def begin(self, sync: ListSync[MetaUpload]) -> MetaUpload:
+        """Return the record of a new upload, which remembers a session that the previous one left open."""
+        last = sync.upload
         is_open = last.session and not last.is_sent
         return MetaUpload(abandoned=(last.session, last.batches + 1) if is_open else last.abandoned)
 
     def _close_abandoned(self, upload: MetaUpload) -> None:
-        """End the session that is in the way. If Meta will not have that, it ends by itself in time."""
+        """End the session that an earlier upload left open. If Meta refuses, the session expires by itself."""
         if upload.abandoned:
             session, batch = upload.abandoned
             # The kill may have come after Meta took a batch, and before we noted it. A first batch
             # would open a session instead of closing one.
-            for number in (each for each in (batch, batch + 1) if each > 1):
-                with suppress(_Refused):
-                    self._post(upload.list_id, _NOBODY, session, number, is_last=True)
+            for number in range(max(batch, 2), batch + 2):
+                with suppress(_RefusedError):
+                    self._post(upload.list_id, _PLACEHOLDER_ROWS, session, number, is_last=True)
                     break
             upload.abandoned = None
 
-    def _send_batches(self, listing: Listing[MetaUpload]) -> None:
+    def _send_batches(self, sync: ListSync[MetaUpload]) -> None:
         """Send the rest of the session, or drop it if it cannot be completed."""
-        upload, members = listing.upload, listing.lines.members
-        count = max(math.ceil(len(members) / BATCH), 1)
+        upload, members = sync.upload, sync.lines.members
+        count = max(math.ceil(len(members) / BATCH_LINES), 1)
         if not upload.session:
-            upload.session, upload.batches = secrets.randbelow(2**53) + 1, 0
-            listing.save()
+            upload.session = secrets.randbelow(2**53) + 1
+            upload.batches = 0
+            sync.save()
         while upload.batches < count:
-            rows, number = members[upload.batches * BATCH :][:BATCH].to_numpy().tolist(), upload.batches + 1
+            start = upload.batches * BATCH_LINES
+            rows = members[start : start + BATCH_LINES].to_numpy().tolist()
+            number = upload.batches + 1
             try:
-                reply = self._post(upload.list_id, rows or _NOBODY, upload.session, number, number == count)
-            except _Refused as refusal:
+                reply = self._post(
+                    upload.list_id, rows or _PLACEHOLDER_ROWS, upload.session, number, number == count
+                )
+            except _RefusedError as refusal:
                 if refusal.subcode not in (_BAD_SEQUENCE, *_SESSION_ENDED):
                     raise
                 # A batch whose answer was lost may have arrived. The total at the end shows whether it did.
                 if refusal.subcode != _BAD_SEQUENCE or number == count:
                     break
                 reply = {}
-            upload.batches, upload.invalid = number, int(reply.get("num_invalid_entries", upload.invalid))
+            upload.batches = number
+            upload.invalid = int(reply.get("num_invalid_entries", upload.invalid))
             upload.is_sent = number == count and int(reply.get("num_received", upload.lines)) >= upload.lines
-            listing.save()
+            sync.save()
         upload.sessions += 1
-        upload.session *= upload.is_sent
+        if not upload.is_sent:
+            upload.session = 0
 
-    def send(self, listing: Listing[MetaUpload]) -> tuple[State, str]:
-        upload = listing.upload
+    def send(self, sync: ListSync[MetaUpload]) -> tuple[State, str]:
+        """Send the replacement, or ask for its status if it has been sent, and return the state of the upload."""
+        upload = sync.upload
         self._close_abandoned(upload)
         if upload.is_sent:
             status = self._call("GET", upload.list_id, fields="operation_status")["operation_status"]
             if status["code"] != _REPLACEMENT_FAILED:
-                return self._result(listing, status["code"], status.get("description", ""))
+                return self._result(sync, status["code"], status.get("description", ""))
             upload.session, upload.is_sent = 0, False
         while not upload.is_sent:
-            if upload.sessions >= MOST_TRIES:
-                return "failed", f"Meta did not complete the replacement in {MOST_TRIES} tries."
+            if upload.sessions >= MAX_ATTEMPTS:
+                return "failed", f"Meta did not complete the replacement in {MAX_ATTEMPTS} tries."
             try:
-                self._send_batches(listing)
-            except _Refused as refusal:
+                self._send_batches(sync)
+            except _RefusedError as refusal:
                 if refusal.subcode != _IN_PROGRESS:
                     raise
                 return "waiting", "not sent yet, since Meta is still busy with an earlier replacement."
         # Asked at once, Meta might still give the status from before.
         return "waiting", f"{upload.lines:,} lines sent."
 
-    def _result(self, listing: Listing[MetaUpload], code: int, description: str) -> tuple[State, str]:
-        upload, verdict = listing.upload, f"Meta says {code}: {description}"
+    def _result(self, sync: ListSync[MetaUpload], code: int, description: str) -> tuple[State, str]:
+        upload = sync.upload
+        verdict = f"Meta says {code}: {description}"
         if code in _UPDATING:
             return "waiting", f"{upload.lines:,} lines sent. {verdict}"
         if code in _UNUSABLE:
             return "failed", verdict
-        listing.forget_leavers()
+        sync.clear_removals()
         if not upload.lines:
             return "delivered", f"emptied. {verdict}"
         if upload.invalid:
