@@ -10,7 +10,8 @@ The function's name is the asset's. Its parameters are of four kinds:
 - `scope` comes first. It has the declared settings, the engine, and `build`, which makes the cache key. It raises
   `Undeclared` for any setting or artifact that the stage does not declare.
 - `selected: list[Campaign]` makes it a stage with one artifact for each campaign. These are the campaigns to build.
-- A parameter with a default is an option of the run, such as `as_of`. The stage must put it into its cache key.
+- A parameter with a default is an option of the run, such as `as_of`, which the runner fills in by name. The
+  stage must put it into its cache key.
 - Every other parameter is an input, and is named for the asset that it reads. The inputs are the asset's lineage, and
   their ids are part of its cache key, whether or not the function's body mentions them.
 
@@ -74,23 +75,30 @@ class Declaration:
     facts: type[Facts]
     per_campaign: bool
     reads_files: bool
+    keyed_by_content: bool
     working: Sequence[str]
     slices: str | None
+    table: str | None
     in_backfill: bool
     kept: bool
     published: bool
 
+    def artifact_name(self, campaign: Partition | None = None) -> str:
+        """Return the name in the store of the stage's artifact, or of one campaign's."""
+        return f"{self.name}/{campaign.key}" if campaign else self.name
+
     def owns(self, artifact: str) -> bool:
+        """Return whether the stage may write the artifact of this name."""
         return _owner(artifact) in (self.name, self.slices, *self.working)
 
 
 def _owner(artifact: str) -> str:
-    """`NAME/KEY`, and a table's `NAME_files/...` and `NAME_weeks/...`, belong to the stage `NAME`."""
+    """Return the stage `NAME` for the artifacts `NAME/KEY`, `NAME_files/...` and `NAME_weeks/...`."""
     return artifact.partition("/")[0].removesuffix("_files").removesuffix("_weeks")
 
 
 @dataclass(frozen=True)
-class _Declared(Store):
+class _DeclaredStore(Store):
     """The store as one stage sees it: its inputs to read, and its own artifacts to read and write."""
 
     base: Store
@@ -104,17 +112,32 @@ class _Declared(Store):
 
     def find(self, name: str) -> Artifact | None:
         declared = self.stage.owns(name) or _owner(name) in self.stage.inputs
-        if not (declared or any(name in each.slices for each in self.shared.values())):
+        if not (declared or any(name in source.slices for source in self.shared.values())):
             raise Undeclared(f"{self.stage.name} reads {name}, which is not among its declared inputs.")
         return self.shared.get(name) or self.base.find(name)
 
     def get(self, name: str) -> Artifact:
         return self.find(name) or self.base.get(name)
 
-    def new_version(self, name: str) -> Folder:
+    def build(
+        self,
+        name: str,
+        write: Writer,
+        *,
+        inputs: Iterable[Artifact] = (),
+        params: object = None,
+        code: str | None = None,
+    ) -> Artifact:
+        """Build a working artifact as any store does, and the stage's asset only under its declared key."""
+        if name.partition("/")[0] == self.stage.name:
+            if not self.stage.keyed_by_content and code != self.stage.code_version:
+                raise Undeclared(f"{self.stage.name} bypasses its declared cache key. Use `scope.build`.")
+            code = self.stage.code_version
+        return super().build(name, write, inputs=inputs, params=params, code=code)
+
+    def _require_writable(self, name: str) -> None:
         if not self.stage.owns(name):
             raise Undeclared(f"{self.stage.name} builds {name}, which is not its own.")
-        return super().new_version(name)
 
 
 @dataclass(frozen=True)
@@ -125,12 +148,13 @@ class StageScope(Scope):
 
     @staticmethod
     def within(scope: Scope, stage: Declaration) -> "StageScope":
+        """Return the part of `scope` that the stage declares. A stage may not run another."""
         if isinstance(scope, StageScope):
             raise Undeclared(f"{scope.stage.name} runs the stage {stage.name}. It may only read its result.")
-        shared = {name: found for name in stage.inputs if (found := scope.store.find(name))}
+        shared = {name: artifact for name in stage.inputs if (artifact := scope.store.find(name))}
         return StageScope(
             settings=scope.settings.narrowed([*stage.settings, "compute"]),
-            store=_Declared(scope.store.root, scope.store, stage, shared),
+            store=_DeclaredStore(scope.store.root, scope.store, stage, shared),
             engine=scope.engine,
             files=scope.files if stage.reads_files else None,
             example=scope.example,
@@ -140,21 +164,26 @@ class StageScope(Scope):
     def _recipe(
         self, campaign: Partition | None, over: Iterable[Partition], params: object
     ) -> dict[str, Any]:
-        inputs, keys = list[Artifact | None](), [each.key for each in ([campaign] if campaign else over)]
-        for name in self.stage.inputs:
+        """Return the arguments of `Store.build` that make up the cache key."""
+        stage = self.stage
+        recipe = {"name": stage.artifact_name(campaign), "code": stage.code_version}
+        if stage.keyed_by_content:
+            return {**recipe, "inputs": [], "params": params}
+        keys = [campaign.key] if campaign else [partition.key for partition in over]
+        inputs: list[Artifact | None] = []
+        for name in stage.inputs:
             shared = self.store.find(name)
-            inputs += [shared] if shared else (self.store.find(f"{name}/{key}") for key in keys)
+            inputs += [shared] if shared else [self.store.find(f"{name}/{key}") for key in keys]
         return {
-            "name": f"{self.stage.name}/{campaign.key}" if campaign else self.stage.name,
-            "inputs": list(filter(None, inputs)),
-            "params": [self.settings.narrowed(self.stage.settings), campaign and campaign.columns, params],
-            "code": self.stage.code_version,
+            **recipe,
+            "inputs": [artifact for artifact in inputs if artifact],
+            "params": [self.settings.narrowed(stage.settings), campaign and campaign.columns, params],
         }
 
     def stored(
         self, campaign: Partition | None = None, *, over: Iterable[Partition] = (), params: object = None
     ) -> Artifact | None:
-        """The artifact that `build` would keep, if there is one."""
+        """Return the artifact that `build` would reuse, if there is one."""
         return self.store.matching(**self._recipe(campaign, over, params))
 
     def build_stale(
@@ -164,16 +193,16 @@ class StageScope(Scope):
         what: str,
         params: object = None,
     ) -> list[Artifact]:
-        """Every campaign's artifact, for a stage that works on several campaigns at once.
+        """Return every campaign's artifact, for a stage that works on several campaigns at once.
 
         `build` is given those that have none `stored`, if there are any, and yields each artifact as it builds it.
         """
         if stale := [campaign for campaign in campaigns if not self.stored(campaign, params=params)]:
             list(tracked(build(stale), len(stale), what))
-        return [self.store.get(f"{self.stage.name}/{campaign.key}") for campaign in campaigns]
+        return [self.store.get(self.stage.artifact_name(campaign)) for campaign in campaigns]
 
     def build_each(self, campaigns: Sequence[C], build: Callable[[C], Artifact], what: str) -> list[Artifact]:
-        """Every campaign's artifact, for a stage that works on one at a time. `build` runs on the engine."""
+        """Return every campaign's artifact, for a stage that works on one at a time. `build` runs on the engine."""
         return self.build_stale(campaigns, partial(self.engine.map_in_processes, build), what)
 
     def build(
@@ -184,10 +213,10 @@ class StageScope(Scope):
         over: Iterable[Partition] = (),
         params: object = None,
     ) -> Artifact:
-        """The stage's artifact, or one campaign's. `write` is called only if something that it rests on has changed.
+        """Return the stage's artifact, or one campaign's. `write` is called only if the cache key has changed.
 
-        That is the stage's code, inputs or settings, the campaign's row, or `params`: whatever else `write` uses. A
-        stage for all campaigns names in `over` those whose artifacts it reads.
+        The key covers the stage's code, inputs and settings, the campaign's row, and `params`: whatever else `write`
+        uses. A stage for all campaigns names in `over` those whose artifacts it reads.
         """
         return self.store.build(write=write, **self._recipe(campaign, over, params))
 
@@ -209,6 +238,11 @@ class Stage(Declaration, Generic[R]):
 
     function: Callable[..., R]
 
+    @property
+    def options(self) -> list[str]:
+        """The names of the options of a run that the function takes."""
+        return [name for name in _parameters(self.function)[1] if name != SELECTED]
+
     def __call__(self, project: Scope, /, *args: Any, **options: Any) -> R:
         declaration = Declaration(**{field.name: getattr(self, field.name) for field in fields(Declaration)})
         give_back_memory()
@@ -225,8 +259,10 @@ def stage(
     settings: Sequence[str] = (),
     facts: type[Facts] = RowFacts,
     reads_files: bool = False,
+    keyed_by_content: bool = False,
     working: Sequence[str] = (),
     slices: str | None = None,
+    table: str | None = None,
     in_backfill: bool = True,
     kept: bool = False,
     published: bool = False,
@@ -240,8 +276,11 @@ def stage(
         settings: The tables (`"seeds"`) and keys (`"models.serve"`) of `settings.toml` that it reads.
         facts: The record that its artifacts keep, and that the UI shows.
         reads_files: It may read the input folder. What it finds there must go into its cache key.
+        keyed_by_content: It reads its sources on every call, and its cache key is its code version and what it found.
+            A change of an input or a setting that leaves its rows alone then rebuilds nothing downstream.
         working: The names of further artifacts that it keeps for itself, such as a cache.
         slices: Its rows are in artifacts of its own, `SLICES/KEY`, which its facts list and which are kept with it.
+        table: The file with its table, if that is not `rows.parquet`. See `project.asset_tables`.
         in_backfill: False if a backfill leaves it as the last full run built it.
         kept: A published run keeps it, to score, explain, compare or report with.
         published: It has files for the output folder. That implies `kept`.
@@ -261,8 +300,10 @@ def stage(
             facts=facts,
             per_campaign=SELECTED in given,
             reads_files=reads_files,
+            keyed_by_content=keyed_by_content,
             working=tuple(working),
             slices=slices,
+            table=table,
             in_backfill=in_backfill,
             kept=kept or published,
             published=published,

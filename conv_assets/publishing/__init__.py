@@ -20,7 +20,6 @@ from conv_assets.publishing.privacy.lookup import look_up
 from conv_assets.publishing.privacy.salvage import open_despite_settings
 from conv_assets.publishing.repair import damaged_models
 from conv_assets.publishing.service import (
-    build_next_audiences,
     opt_in,
     previous_audience,
     publish,
@@ -38,7 +37,6 @@ __all__ = [
     "History",
     "Run",
     "backfilling",
-    "build_next_audiences",
     "erase",
     "exclusive",
     "in_service",
@@ -56,7 +54,7 @@ __all__ = [
 
 @contextmanager
 def in_service(project: Project) -> Iterator[Project]:
-    """The project with the models and profiles in service, and with today's refusals as `opt_outs`.
+    """Yield the project with the models and profiles in service, and with today's refusals as `opt_outs`.
 
     It waits for no run. Until the first publish it has the stored models, and raises `Busy` during a run.
     """
@@ -67,9 +65,11 @@ def in_service(project: Project) -> Iterator[Project]:
             raise InputError(f"{some(lost)}: damaged in the store. `conv-assets run` builds that again.")
         with read_today(project) as today:
             today.require(*today.faults)
-            found = refusals.Refusals.read(today.scope)
+            todays_refusals = refusals.Refusals.read(today.scope)
         scratch = project.store.beside(
             Folder.at(stack.enter_context(TemporaryDirectory(prefix="conv-assets-")))
         )
-        base = (run.for_scoring().seen_from(project) if run else project).store
-        yield replace(project, store=Substitute(base.root, base, scratch.build(refusals.NAME, found.write)))
+        base = (run.seen_from(project) if run else project).store
+        yield replace(
+            project, store=Substitute(base.root, base, scratch.build(refusals.NAME, todays_refusals.write))
+        )
