@@ -200,7 +200,7 @@ def show_results(project: Project, only: Sequence[str]) -> None:
     console.print(measured)
     if added := read_outcomes(project).added:
         show_line(f"All campaigns: {added.summary}")
-    show_periods(run.for_scoring().seen_from(project) if run else project)
+    show_periods(project)
     report = project.output.url("report.html")
     console.print(f"As of {day_date(roster.as_of)}. The reasons for the advice are in the report: {report}")
 

@@ -1,4 +1,4 @@
-"""One copy of conv-assets, as definitions to merge into a Dagster project."""
+"""Assembles one copy of conv-assets as definitions to merge into a Dagster project."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -24,7 +24,7 @@ from conv_assets.stages.graph import STAGES
 MONDAYS = "0 6 * * 1"
 Asset = str | dg.AssetKey | dg.AssetSpec | dg.AssetsDefinition
 
-# Single-run backfills and partitioned checks are marked as previews in the Dagster releases that we allow.
+# Single-run backfills and partitioned checks are marked as previews in Dagster 1.13.
 # Dagster itself passes `owners` when it copies a sensor.
 warnings.filterwarnings(
     "ignore", "Parameter `(backfill_policy|owners)`|Specifying a partitions_def on an AssetCheckSpec"
@@ -38,7 +38,7 @@ def _keys(assets: Asset | Sequence[Asset]) -> list[dg.AssetKey]:
         return sorted(assets.keys)
     if isinstance(assets, dg.AssetKey | dg.AssetSpec):
         return [assets if isinstance(assets, dg.AssetKey) else assets.key]
-    return [key for each in assets for key in _keys(each)]
+    return [key for asset in assets for key in _keys(asset)]
 
 
 def build_defs(
@@ -49,7 +49,7 @@ def build_defs(
     schedule: str | None = MONDAYS,
     automation_condition: dg.AutomationCondition | None = None,
 ) -> dg.Definitions:
-    """The assets, checks, jobs, schedule and sensors for one data folder. It sets no executor for the project.
+    """Return the assets, checks, jobs, schedule and sensors for one data folder. No executor is set for the project.
 
     Args:
         data: The data folder, or a `ConvAssetsResource` for it. Default: `CONV_ASSETS_DATA`, else `./data`.

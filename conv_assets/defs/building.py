@@ -1,135 +1,100 @@
-"""Building stages inside a run, and telling Dagster of everything that was built."""
+"""Builds stages with the runner inside a Dagster step, and records in Dagster everything that was built."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import dagster as dg
 
-from conv_assets import publishing
-from conv_assets.defs import checks, events, metadata
+from conv_assets.defs import checks, events, metadata, publication_notes
 from conv_assets.defs.names import PUBLISHED, Names
 from conv_assets.defs.partitions import Partitions
 from conv_assets.defs.step import resource_of
 from conv_assets.project import Project, Stage
-from conv_assets.project.basics.progress import log, tracked
+from conv_assets.project.basics.progress import tracked
+from conv_assets.project.store import Artifact
 from conv_assets.report.advice import recommendations
-from conv_assets.roster import read_roster
+from conv_assets.roster import Campaign, read_roster
 from conv_assets.stages import graph
-from conv_assets.stages.graph import STAGES
-from conv_assets.stages.runner import Runner, StageResult
+from conv_assets.stages.runner import Runner
 
-CHECKED = {graph.evaluation.name}
-"""The assets that are shown with each campaign's charts and checks."""
-_UNPUBLISHED = (
-    "Not by this run. These figures reach output/ only when published_output is materialized, with what leads "
-    "to it, as the job {job} does."
-)
+CampaignArtifacts = list[tuple[Artifact, Campaign | None]]
+"""Artifacts with their campaigns. The campaign is None for a stage that serves all of them."""
+
+_KEPT = "Not built again: this run is for some campaigns only. To renew it, select all partitions."
 
 
 @dataclass(frozen=True)
-class Builder:
-    """One step's means of building. Whatever it builds is reported, also a stage that has no step in the run."""
+class StepBuilder:
+    """Builds stages for one step, and records their materializations, also of stages that have no step in the run."""
 
     context: dg.OpExecutionContext
     names: Names
     specs: Mapping[str, dg.AssetSpec]
-    project: Project
 
     @property
     def runner(self) -> Runner:
         """The run's runner, which its steps share as far as they share a process."""
         return resource_of(self.context, self.names).state(self.context, self.names).runner
 
-    def prepare(self, inputs: Iterable[str]) -> None:
-        """Bring up to date what a step reads, where no step of this run would. See `Runner.overdue`."""
+    def build_overdue(self, inputs: Iterable[str]) -> None:
+        """Bring up to date what a step reads, where no step of this run would, and record what has changed."""
         for stage in self.runner.overdue(inputs):
-            self.build(stage, only_changes=True)
+            result = self.runner.build(stage)
+            self._register_partitions(stage)
+            self._log(stage, result.project, result.changed)
 
-    def build(self, stage: Stage, only_changes: bool = False) -> None:
-        """Build the stage for this run's campaigns, and report it. With `only_changes`, report only what is new."""
+    def build(self, stage: Stage) -> dg.MaterializeResult | None:
+        """Build the step's own stage. Return the step's result, or None if the stage's partitions were logged."""
+        project, spec = self.runner.project, self.specs[stage.name]
+        if stage.name not in self.runner.options.wanted:
+            artifact = project.store.get(stage.name)
+            kept = {"kept": _KEPT} | metadata.describe(project, stage, artifact, None)
+            return events.step_result(self.context, spec, events.Materialization(artifact.id, kept))
+        self.build_overdue(stage.inputs)
         result = self.runner.build(stage)
-        if only_changes:
-            result = replace(result, artifacts=result.changed)
-        _REPORTERS.get(stage.name, Builder._report)(self, stage, result)
+        self._register_partitions(stage)
+        if stage.per_campaign:
+            self._log(stage, result.project, result.artifacts)
+            return None
+        [materialization] = self._describe(stage, result.project, result.artifacts)
+        return events.step_result(self.context, spec, materialization)
 
-    def note_published(self, number: int) -> None:
-        """Take back the note on what was built by a run that did not publish, and has now gone out."""
-        for stage in (
-            each for each in STAGES.values() if each.published and each.name not in self.runner.options.wanted
-        ):
-            for key in [each.key for each in self.runner.campaigns()] if stage.per_campaign else [None]:
-                shown = {"published": f"In service as run {number}."}
-                self.context.log_event(
-                    dg.AssetObservation(self.names.key(stage.name), partition=key, metadata=shown)
-                )
+    def _register_partitions(self, stage: Stage) -> None:
+        """Give every active campaign a partition, if the stage just built is the roster."""
+        if stage.name == graph.campaign_roster.name:
+            active = read_roster(self.runner.project).active
+            Partitions(self.context.instance, self.names).register(campaign.key for campaign in active)
 
-    def note_leaks(self) -> None:
-        """Say beside each audience with a likely leak whether it was withheld, and how to publish it."""
-        run = publishing.History.read(self.project).in_service
-        if run is None or not (leaks := run.leaks):
+    def _log(self, stage: Stage, project: Project, artifacts: CampaignArtifacts) -> None:
+        """Log the artifacts' materializations. An evaluation's come with its charts and checks, from `evidence`."""
+        if not artifacts:
             return
-        served = run.seen_from(self.project)
-        campaigns = [campaign for campaign in read_roster(served).active if campaign.key in leaks]
-        for key, advice in recommendations(served, campaigns, leaks).items():
-            published = (
-                "No, it was withheld." if leaks[key].is_withheld else f"In service as run {run.number}."
-            )
-            shown = {"published": published, "recommendation": str(advice.status), "because": advice.text}
-            self.context.log_event(
-                dg.AssetObservation(self.names.key(graph.audience.name), partition=key, metadata=shown)
-            )
-
-    def _report_with_advice(self, stage: Stage, result: StageResult) -> None:
-        """Put the report's advice beside the audience that it is about."""
-        self._report(stage, result)
-        if not result.artifacts:
-            return
-        advised = recommendations(result.project, self.runner.campaigns())
-        for key, advice in tracked(advised.items(), len(advised), "Recording advice in Dagster"):
-            shown = {"recommendation": str(advice.status), "because": advice.text}
-            self.context.log_event(
-                dg.AssetObservation(self.names.key(graph.audience.name), partition=key, metadata=shown)
-            )
-
-    def _report_with_checks(self, stage: Stage, result: StageResult) -> None:
-        """Show each evaluation with its charts and checks, which need the campaign's evidence."""
-        evidence = self.runner.build(graph.evidence)
-        self._report(stage, result)
-        campaigns = [campaign for _, campaign in result.artifacts if campaign]
-        checks.report_campaigns(self.context, self.names, result.project, campaigns)
-        if graph.evidence.name not in self.runner.options.steps:
-            self._report(graph.evidence, evidence)
-
-    def _report_with_partitions(self, stage: Stage, result: StageResult) -> None:
-        """Give each active campaign a partition."""
-        active = read_roster(self.project).active
-        Partitions(self.context.instance, self.names).register(campaign.key for campaign in active)
-        self._report(stage, result)
-
-    def _report(self, stage: Stage, result: StageResult) -> None:
-        project, built = result.project, result.artifacts
-        note: dict[str, Any] = {}
-        if stage.published and PUBLISHED not in self.runner.options.wanted:
-            note["published"] = _UNPUBLISHED.format(job=self.names.of("backfill_campaigns"))
-            log.warning("Is %s published? %s", stage.name, note["published"])
-        events.materialize(
-            self.context,
-            self.specs[stage.name],
-            (
-                events.Built(
-                    artifact.id,
-                    note | metadata.describe(project, stage, artifact, campaign),
-                    campaign.key if campaign else None,
-                )
-                for artifact, campaign in tracked(built, len(built), "Recording in Dagster")
-            ),
+        evidence = self.runner.build(graph.evidence) if stage.name == checks.CHECKED_ASSET else None
+        events.log_materializations(
+            self.context, self.specs[stage.name], self._describe(stage, project, artifacts)
         )
+        if evidence:
+            campaigns = [campaign for _, campaign in artifacts if campaign]
+            checks.log_campaign_checks(self.context, self.names, project, campaigns)
+            if graph.evidence.name not in self.runner.options.steps:
+                self._log(graph.evidence, project, evidence.artifacts)
 
-
-_REPORTERS = {
-    graph.campaign_roster.name: Builder._report_with_partitions,
-    graph.report.name: Builder._report_with_advice,
-    **dict.fromkeys(CHECKED, Builder._report_with_checks),
-}
-"""How a stage is reported, if the UI shows more than its materializations."""
+    def _describe(
+        self, stage: Stage, project: Project, artifacts: CampaignArtifacts
+    ) -> Iterator[events.Materialization]:
+        will_publish = PUBLISHED in self.runner.options.wanted
+        advice = {}
+        if stage.name == graph.audience.name and not will_publish:  # Otherwise the publishing step adds it.
+            advice = recommendations(project, [campaign for _, campaign in artifacts if campaign])
+        is_noted = stage.name in publication_notes.NOTED_ASSETS
+        in_service = publication_notes.run_in_service(project) if is_noted else None
+        for artifact, campaign in tracked(artifacts, len(artifacts), "Recording in Dagster"):
+            key = campaign.key if campaign else None
+            notes: dict[str, Any] = {}
+            if is_noted:
+                notes["published"] = publication_notes.when_built(artifact, in_service, will_publish)
+            if key and key in advice:
+                notes |= metadata.recommendation(advice[key])
+            described = metadata.describe(project, stage, artifact, campaign)
+            yield events.Materialization(artifact.id, notes | described, key)

@@ -1,15 +1,15 @@
-"""The asset checks of the input tables, and of each campaign's evaluation."""
+"""The asset checks of the input tables, and of every campaign's evaluation."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import dagster as dg
 
 from conv_assets import ingest
-from conv_assets.defs import events
 from conv_assets.defs.faults import explained
 from conv_assets.defs.names import Names
 from conv_assets.defs.step import opened
-from conv_assets.evaluation.checks import CHECKS, stored_checks
+from conv_assets.evaluation.checks import check_descriptions, stored_checks
 from conv_assets.project import Project, tables
 from conv_assets.project.basics.progress import tracked
 from conv_assets.publishing.contents import some
@@ -17,11 +17,13 @@ from conv_assets.publishing.feed import input_findings
 from conv_assets.roster import Campaign
 from conv_assets.stages import graph
 
+CHECKED_ASSET = graph.evaluation.name
+"""The asset on whose partitions the campaigns' checks are shown."""
 _SEVERITY = {"error": dg.AssetCheckSeverity.ERROR, "warning": dg.AssetCheckSeverity.WARN}
 
 
 def input_checks(names: Names) -> dg.AssetChecksDefinition:
-    """What `conv-assets check` finds. Several checks compare tables, so each waits for all six."""
+    """Return the checks that `conv-assets check` makes. Several compare tables, so all wait for every table."""
     specs = [
         dg.AssetCheckSpec(
             check,
@@ -53,50 +55,58 @@ def input_checks(names: Names) -> dg.AssetChecksDefinition:
 
 
 def campaign_specs(names: Names) -> list[dg.AssetCheckSpec]:
-    asset = names.key(graph.evaluation.name)
+    """Return the specs of the campaigns' checks, without importing any plug-in."""
+    asset = names.key(CHECKED_ASSET)
     return [
-        dg.AssetCheckSpec(name, asset=asset, description=check.description, partitions_def=names.partitions)
-        for name, check in CHECKS.items()
+        dg.AssetCheckSpec(name, asset=asset, description=description, partitions_def=names.partitions)
+        for name, description in check_descriptions().items()
     ]
 
 
-def report_campaigns(
+def log_campaign_checks(
     context: dg.OpExecutionContext, names: Names, project: Project, campaigns: list[Campaign]
 ) -> None:
-    """Put each campaign's results on its own partition."""
-    results = (
-        (campaign.key, check.name, check.passed, check.message)
-        for campaign in tracked(campaigns, len(campaigns), "Recording checks in Dagster")
-        for check in stored_checks(project, campaign.key)
-    )
-    events.check_partitions(context, names.key(graph.evaluation.name), results)
+    """Log every campaign's check results on its own partition."""
+    for campaign in tracked(campaigns, len(campaigns), "Recording checks in Dagster"):
+        for check in stored_checks(project, campaign.key):
+            evaluation: Any = dg.AssetCheckEvaluation(
+                names.key(CHECKED_ASSET),
+                check.name,
+                check.passed,
+                metadata={"finding": check.message},
+                severity=dg.AssetCheckSeverity.WARN,
+                partition=campaign.key,
+            )
+            context.log_event(evaluation)
 
 
 def summaries(
-    context: dg.AssetExecutionContext, project: Project, campaigns: list[Campaign]
+    context: dg.OpExecutionContext, project: Project, campaigns: list[Campaign]
 ) -> list[dg.AssetCheckResult]:
-    """The one result of each check that Dagster asks of a step.
+    """Return the one result per check that Dagster requires of a step, which names the campaigns that fail.
 
     In a run launched for one partition it lands on that partition, and so speaks of that campaign alone.
     """
     if context.has_partition_key:
-        campaigns = [each for each in campaigns if each.key == context.partition_key] or campaigns
-    found, results = {each.key: stored_checks(project, each.key) for each in campaigns}, []
-    for position, name in enumerate(CHECKS):
-        checks = {key: own[position] for key, own in found.items()}
-        failed = [key for key, check in checks.items() if not check.passed]
-        finding = (
-            f"{len(failed)} of {len(checks)} campaigns fail: {some(failed)}"
-            if failed
-            else "Every campaign passes."
-        )
-        if len(checks) == 1:
-            [finding] = (check.message for check in checks.values())
+        campaigns = [campaign for campaign in campaigns if campaign.key == context.partition_key] or campaigns
+    checks_by_key = {
+        campaign.key: {check.name: check for check in stored_checks(project, campaign.key)}
+        for campaign in campaigns
+    }
+    results = []
+    for name in check_descriptions():
+        failed = [key for key, checks in checks_by_key.items() if not checks[name].passed]
+        if len(campaigns) == 1:
+            finding = checks_by_key[campaigns[0].key][name].message
+        elif failed:
+            finding = f"{len(failed)} of {len(campaigns)} campaigns fail: {some(failed)}"
+        else:
+            finding = "Every campaign passes."
         results.append(
             dg.AssetCheckResult(
                 check_name=name,
                 passed=not failed,
-                severity=_SEVERITY["warning"],
+                severity=dg.AssetCheckSeverity.WARN,
                 metadata={"finding": finding},
             )
         )

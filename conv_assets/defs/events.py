@@ -1,78 +1,76 @@
-"""Telling Dagster what was built, partition by partition, with its versions.
+"""Records materializations together with the versions by which Dagster decides that an asset is "unsynced".
 
-Left to itself, Dagster marks every partition of a run's range as materialized, all with one data version. A step
-therefore reports each materialization itself, and ends with `reported`. That takes some of Dagster's inner
-modules, so its version is bounded closely.
+Dagster would mark every partition of a run's range as materialized, all with one data version. A campaign may have
+ended or appeared since the run was launched, so the steps log their partitions' materializations themselves.
 """
 
-import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import dagster as dg
-from dagster._core.definitions import data_version as versions
-from dagster._core.definitions.asset_checks.asset_check_evaluation import (
-    AssetCheckEvaluationTargetMaterializationData as Target,
-)
-from dagster._core.definitions.source_asset import SYSTEM_METADATA_KEY_SOURCE_ASSET_OBSERVATION
+
+DATA_VERSION_TAG = "dagster/data_version"
 
 
 @dataclass(frozen=True)
-class Built:
-    """One materialization. Equal data versions mean equal content, which is what "unsynced" goes by."""
+class Materialization:
+    """What to record of one asset or partition. Equal data versions mean equal content."""
 
     data_version: str
     metadata: Mapping[str, Any]
     partition: str | None = None
 
 
-def reported(spec: dg.AssetSpec) -> dg.Output:
-    """The output of a step that has reported its own materializations. The steps after it run as usual."""
-    return dg.Output(
-        None, spec.key.to_python_identifier(), metadata={SYSTEM_METADATA_KEY_SOURCE_ASSET_OBSERVATION: True}
-    )
+def _provenance_tags(instance: dg.DagsterInstance, spec: dg.AssetSpec) -> dict[str, str]:
+    """Return the tags that say which code, and which version of every input, a materialization comes from.
 
-
-def _provenance(instance: dg.DagsterInstance, spec: dg.AssetSpec) -> dict[str, str]:
-    """The tags that say which code, and which version of each input, a materialization comes from."""
-    tags = {
-        versions.CODE_VERSION_TAG: str(spec.code_version),
-        versions.DATA_VERSION_IS_USER_PROVIDED_TAG: "true",
-    }
-    for key in (dep.asset_key for dep in spec.deps):
-        record = instance.get_latest_data_version_record(key)
-        version = record and versions.extract_data_version_from_entry(record.event_log_entry)
-        tags[versions.get_input_data_version_tag(key)] = (version or versions.DEFAULT_DATA_VERSION).value
-        tags[versions.get_input_event_pointer_tag(key)] = (
-            str(record.storage_id) if record else versions.NULL_EVENT_POINTER
+    They are the tags that Dagster stores with its own materializations. If a release stopped reading them, it would
+    compare timestamps instead, and only the label "unsynced" would be affected.
+    """
+    tags = {"dagster/code_version": str(spec.code_version), "dagster/data_version_is_user_provided": "true"}
+    for dependency in spec.deps:
+        key = dependency.asset_key
+        version, pointer = "INITIAL", "NULL"
+        records = (
+            instance.fetch_materializations(key, limit=1).records
+            or instance.fetch_observations(key, limit=1).records
         )
+        for record in records:
+            event = record.asset_materialization or record.asset_observation
+            if event and event.tags:
+                version = event.tags.get(DATA_VERSION_TAG, version)
+            pointer = str(record.storage_id)
+        tags[f"dagster/input_data_version/{key.to_user_string()}"] = version
+        tags[f"dagster/input_event_pointer/{key.to_user_string()}"] = pointer
     return tags
 
 
-def materialize(context: dg.OpExecutionContext, spec: dg.AssetSpec, built: Iterable[Built]) -> None:
-    tags = _provenance(context.instance, spec)
-    for each in built:
+def log_materializations(
+    context: dg.OpExecutionContext, spec: dg.AssetSpec, materializations: Iterable[Materialization]
+) -> None:
+    """Record materializations that are not the step's result: partitions, or an asset that has no step in the run."""
+    tags = _provenance_tags(context.instance, spec)
+    for materialization in materializations:
         context.log_event(
             dg.AssetMaterialization(
                 spec.key,
-                partition=each.partition,
-                metadata=dict(each.metadata),
-                tags=tags | {versions.DATA_VERSION_TAG: each.data_version},
+                partition=materialization.partition,
+                metadata=dict(materialization.metadata),
+                tags=tags | {DATA_VERSION_TAG: materialization.data_version},
             )
         )
 
 
-def check_partitions(
-    context: dg.OpExecutionContext, asset: dg.AssetKey, findings: Iterable[tuple[str, str, bool, str]]
-) -> None:
-    """Record each `(partition, check, passed, message)`. Dagster counts one only if it names its materialization."""
-    latest = context.instance.get_latest_storage_id_by_partition(
-        asset, dg.DagsterEventType.ASSET_MATERIALIZATION
+def step_result(
+    context: dg.OpExecutionContext, spec: dg.AssetSpec, materialization: Materialization
+) -> dg.MaterializeResult:
+    """Return the result of the step of an unpartitioned asset.
+
+    The inputs' versions are given anew: Dagster read them when the step began, and the step may have rebuilt some.
+    """
+    return dg.MaterializeResult(
+        metadata=dict(materialization.metadata),
+        data_version=dg.DataVersion(materialization.data_version),
+        tags=_provenance_tags(context.instance, spec),
     )
-    now = time.time()
-    for key, name, passed, message in findings:
-        target = Target(storage_id=latest[key], run_id=context.run.run_id, timestamp=now)
-        shown, severity = {"finding": message}, dg.AssetCheckSeverity.WARN
-        result: Any = dg.AssetCheckEvaluation(asset, name, passed, shown, target, severity, partition=key)
-        context.log_event(result)

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 
 import dagster as dg
 
+from conv_assets.defs.events import DATA_VERSION_TAG
+from conv_assets.defs.instance import find_runs
 from conv_assets.defs.names import Names
 from conv_assets.defs.partitions import Partitions
 from conv_assets.defs.plan import roster_config
@@ -24,13 +26,18 @@ def _job(
 
 
 def training(names: Names, specs: Mapping[str, dg.AssetSpec], schedule: str | None) -> dg.Definitions:
+    """Return the jobs `retrain` and `backfill_campaigns`, and the schedule and sensor that start the former."""
     everything = dg.AssetSelection.assets(*(spec.key for spec in specs.values()))
     left_alone = dg.AssetSelection.assets(
-        *(names.key(name) for name, each in STAGES.items() if not each.in_backfill)
+        *(names.key(name) for name, stage in STAGES.items() if not stage.in_backfill)
     )
     input_checks = dg.AssetSelection.checks_for_assets(*map(names.key, tables.SCHEMAS))
     retrain = _job(
-        names, "retrain", everything, "Everything, from the input files to the published audiences."
+        names,
+        "retrain",
+        everything,
+        "Everything, from the input files to the published audiences of ALL campaigns, whichever partitions you "
+        f"select. If there is none to select yet, the sensor {names.of('register_campaigns')} adds them in a minute.",
     )
     backfill = _job(
         names,
@@ -77,12 +84,14 @@ def _on_change(
         Dagster's automation would cut the rest of the graph into several runs, between which weeks could mix.
         """
         instance = context.instance
-        latest = [each for each in instance.get_latest_materialization_events(automated).values() if each]
-        runs = instance.get_runs(dg.RunsFilter(run_ids=[each.run_id for each in latest])) if latest else []
+        latest = [entry for entry in map(instance.get_latest_materialization_event, automated) if entry]
+        runs = (
+            find_runs(instance, dg.RunsFilter(run_ids=[entry.run_id for entry in latest])) if latest else []
+        )
         if not any(_AUTOMATED in run.tags for run in runs) or not all(run.is_finished for run in runs):
             return dg.SkipReason("No table is waiting to be trained on.")
-        events = filter(None, (each.asset_materialization for each in latest))
-        versions = sorted((event.tags or {}).get("dagster/data_version", "") for event in events)
+        events = filter(None, (entry.asset_materialization for entry in latest))
+        versions = sorted((event.tags or {}).get(DATA_VERSION_TAG, "") for event in events)
         return dg.RunRequest(run_key=fingerprint(versions), tags=Partitions(instance, names).everything())
 
     return retrain_on_change

@@ -1,73 +1,120 @@
-"""What the UI shows of an artifact: its facts, row count and schema. Dagster's database gets no user's data."""
+"""The metadata that the UI shows of an artifact. Dagster's database gets no user's data."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import dagster as dg
+import pandas as pd
 import pyarrow.parquet as pq
 
+from conv_assets.audiences.overrides import audience_settings
+from conv_assets.evaluation.checks import stored_checks
 from conv_assets.project import Project, Stage, tables
 from conv_assets.project.store import Artifact
+from conv_assets.report.advice import Recommendation
 from conv_assets.report.ui import campaign_markdown, markdown_table
 from conv_assets.roster import Campaign
 from conv_assets.stages import graph
+from conv_assets.training.campaign_models import MODEL_ASSETS
 from conv_assets.training.evaluation_facts import EvaluationFacts
+from conv_assets.training.weights import strongest_weights
 
-_PREVIEW_ROWS, _PREVIEW_CHARACTERS, _LONGEST_LIST = 10, 80, 50
+_PREVIEW_ROWS = 10
+_PREVIEW_CHARACTERS = 80
+_MAX_LIST_LENGTH = 50
 _PREVIEWED = {
-    *("creatives", "campaigns", "campaign_roster", "landing_pages", "campaign_vectors"),
-    *("conversion_delays", "evaluation", "id_churn", "response_evaluation"),
+    "creatives",
+    "campaigns",
+    "campaign_roster",
+    "landing_pages",
+    "campaign_vectors",
+    "conversion_delays",
+    "evaluation",
+    "id_churn",
+    "response_evaluation",
 }
 """The stages whose rows describe campaigns. Any other may hold what users did or are, so it shows no row."""
 
 
-def values(facts: Mapping[str, Any]) -> dict[str, Any]:
-    """As Dagster takes them. What is missing or empty is left out, and a long list is only counted."""
-    shown: dict[str, Any] = {}
+def from_facts(facts: Mapping[str, Any]) -> dict[str, Any]:
+    """Return facts as Dagster metadata. Missing and empty values are left out, and a long list is only counted."""
+    metadata: dict[str, Any] = {}
     for name, value in facts.items():
-        if isinstance(value, list | dict) and not value:
+        if value is None or (isinstance(value, list | dict) and not value):
             continue
-        if isinstance(value, list) and len(value) > _LONGEST_LIST:
-            shown[name] = len(value)
+        if isinstance(value, list) and len(value) > _MAX_LIST_LENGTH:
+            metadata[name] = len(value)
         elif isinstance(value, list | dict):
-            shown[name] = dg.MetadataValue.json(value)
+            metadata[name] = dg.MetadataValue.json(value)
         elif isinstance(value, float):
-            shown[name] = float(f"{value:.5g}")
-        elif value is not None:
-            shown["dagster/row_count" if name == "rows" else name] = value
-    return shown
+            metadata[name] = float(f"{value:.5g}")
+        else:
+            metadata["dagster/row_count" if name == "rows" else name] = value
+    return metadata
+
+
+def recommendation(advice: Recommendation) -> dict[str, str]:
+    """Return the metadata that shows a campaign's recommendation and its reason."""
+    return {"recommendation": str(advice.status), "because": advice.text}
+
+
+def _markdown(rows: pd.DataFrame) -> dg.MetadataValue:
+    return dg.MetadataValue.md(markdown_table(rows))
 
 
 def _table(project: Project, stage: Stage, artifact: Artifact) -> dict[str, Any]:
-    """The schema of the artifact's first table and, if it is about campaigns, its first rows."""
+    """Return the path and columns of the artifact's table and, if it describes campaigns, its first rows."""
     if stage.name in tables.LOGS:
         artifact = tables.event_slices(project, stage.name)[-1]
     files = [name for name in artifact.sizes if name.endswith(".parquet") and "/" not in name]
     if not files:
         return {}
-    with artifact.folder.open(min(files, key=lambda name: not name.startswith("rows"))) as source:
+    file = min(files, key=lambda name: not name.startswith("rows"))
+    with artifact.folder.open(file) as source:
         parquet = pq.ParquetFile(source)
         columns = [dg.TableColumn(field.name, str(field.type)) for field in parquet.schema_arrow]
-        shown: dict[str, Any] = {"dagster/column_schema": dg.TableSchema(columns)}
-        if stage.name in _PREVIEWED and (batch := next(parquet.iter_batches(_PREVIEW_ROWS), None)):
-            rows = batch.to_pandas().map(
-                lambda cell: cell[:_PREVIEW_CHARACTERS] if isinstance(cell, str) else cell
-            )
-            shown["preview"] = dg.MetadataValue.md(markdown_table(rows))
-    return shown
+        metadata: dict[str, Any] = {
+            "path": dg.MetadataValue.path(artifact.folder.url(file)),
+            "dagster/column_schema": dg.TableSchema(columns),
+        }
+        batch = next(parquet.iter_batches(_PREVIEW_ROWS), None) if stage.name in _PREVIEWED else None
+    if batch:
+        rows = batch.to_pandas().map(
+            lambda cell: cell[:_PREVIEW_CHARACTERS] if isinstance(cell, str) else cell
+        )
+        metadata["preview"] = _markdown(rows)
+    return metadata
 
 
 def _evaluation(project: Project, artifact: Artifact, campaign: Campaign) -> dict[str, Any]:
-    """Each AUC as a figure of its own, which the UI can plot over time, and the campaign's charts."""
+    """Return the campaign's checks and charts, and every AUC as a figure that the UI can plot over time."""
     facts = EvaluationFacts.of(artifact)
-    first = {"auc": facts.served_auc, "no_auc_because": facts.no_auc_because}
-    charts = {"charts": dg.MetadataValue.md(campaign_markdown(project, campaign.key))}
-    return values(first) | charts | values({f"auc_{model}": auc for model, auc in facts.auc.items()})
+    checks = [
+        (check.name, "passed" if check.passed else "FAILED", check.message)
+        for check in stored_checks(project, campaign.key)
+    ]
+    return {
+        **from_facts({"auc": facts.served_auc, "no_auc_because": facts.no_auc_because}),
+        "checks": _markdown(pd.DataFrame(checks, columns=["check", "result", "finding"])),
+        "charts": dg.MetadataValue.md(campaign_markdown(project, campaign.key)),
+        **from_facts({f"auc_{model}": auc for model, auc in facts.auc.items()}),
+    }
+
+
+def _weights(project: Project, artifact: Artifact, campaign: Campaign) -> dict[str, Any]:
+    """Return a linear model's strongest weights, without the features that too few users hold to be shown."""
+    weights = strongest_weights(artifact, audience_settings(project, campaign).explain_min_users)
+    return {} if weights is None or weights.empty else {"strongest_weights": _markdown(weights)}
 
 
 def describe(project: Project, stage: Stage, artifact: Artifact, campaign: Campaign | None) -> dict[str, Any]:
-    shown = ({"campaign": campaign.name} if campaign else {}) | values(stage.facts.of(artifact).for_people())
-    if stage is graph.evaluation and campaign:
-        shown.pop("auc", None)
-        shown = _evaluation(project, artifact, campaign) | shown
-    return shown | _table(project, stage, artifact)
+    """Return the metadata of an artifact's materialization: its facts, and the path and columns of its table."""
+    metadata = from_facts(stage.facts.of(artifact).for_people())
+    if campaign:
+        if stage.name == graph.evaluation.name:
+            metadata.pop("auc", None)
+            metadata = _evaluation(project, artifact, campaign) | metadata
+        elif stage.name in MODEL_ASSETS:
+            metadata = _weights(project, artifact, campaign) | metadata
+        metadata = {"campaign": campaign.name} | metadata
+    return metadata | _table(project, stage, artifact)

@@ -7,14 +7,15 @@ import dagster as dg
 from pydantic import Field
 
 from conv_assets import publishing
-from conv_assets.defs import events, metadata
-from conv_assets.defs.building import Builder
+from conv_assets.defs import events, metadata, publication_notes
+from conv_assets.defs.building import StepBuilder
 from conv_assets.defs.faults import explained
 from conv_assets.defs.names import PUBLISHED, WITHDRAWN, Names
 from conv_assets.defs.step import opened, step_asset
 from conv_assets.defs.withdrawals import withdrawal_observations
 from conv_assets.project import Project
 from conv_assets.project.basics.days import day_date
+from conv_assets.project.basics.errors import InputError, for_folder
 from conv_assets.project.basics.keys import fingerprint
 from conv_assets.publishing.contents import some
 from conv_assets.publishing.withholding import CHECK as WITHHELD
@@ -23,31 +24,34 @@ from conv_assets.stages.graph import STAGES
 
 
 class PublishConfig(dg.Config):
+    """The run config of `published_output`."""
+
     force: bool = Field(
         default=False, description="Publish even if a guard fails or a list has a likely leak."
     )
 
 
-def _in_service(project: Project, facts: Mapping[str, Any]) -> list[events.Built]:
-    run = publishing.History.read(project).in_service
-    return [
-        events.Built(
-            fingerprint(run and run.files),
-            metadata.values({**facts, "as_of": run and str(day_date(run.as_of))}),
-        )
-    ]
+def _output_folder(project: Project, facts: Mapping[str, Any]) -> events.Materialization:
+    """Return the materialization of the output folder. Its version is that of the files in service."""
+    run = publication_notes.run_in_service(project)
+    as_of = str(day_date(run.as_of)) if run else None
+    return events.Materialization(
+        fingerprint(run.files if run else None),
+        metadata.from_facts({**facts, "as_of": as_of})
+        | {"path": dg.MetadataValue.path(project.output.url())},
+    )
 
 
 def withdrawn_opt_outs(names: Names, specs: Mapping[str, dg.AssetSpec]) -> dg.AssetsDefinition:
-    @step_asset(names, specs[WITHDRAWN], op_tags={"dagster/priority": "1"})
-    def withdraw(context: dg.AssetExecutionContext) -> Iterator[dg.Output]:
-        with opened(step := context.op_execution_context, names) as project:
-            events.materialize(
-                step, specs[WITHDRAWN], _in_service(project, publishing.withdraw_opt_outs(project))
-            )
+    """Return the asset that takes opt-outs out of the audiences in service, early in every run."""
+
+    @step_asset(names, specs, WITHDRAWN, priority=1)
+    def withdraw(context: dg.OpExecutionContext) -> Iterator[dg.MaterializeResult]:
+        with opened(context, names) as project:
+            materialization = _output_folder(project, publishing.withdraw_opt_outs(project))
             for observation in withdrawal_observations(project, names):
                 context.log_event(observation)
-        yield events.reported(specs[WITHDRAWN])
+        yield events.step_result(context, specs[WITHDRAWN], materialization)
 
     return withdraw
 
@@ -65,7 +69,23 @@ def _withheld_check(keys: list[str]) -> dg.AssetCheckResult:
     )
 
 
+def _guard_results(
+    candidate: publishing.Candidate, force: bool, names: Names, project: Project
+) -> list[dg.AssetCheckResult]:
+    """Return the guards' verdicts as check results. With `force`, a failure only warns."""
+    return [
+        dg.AssetCheckResult(
+            check_name=guard,
+            passed=verdict.passed,
+            severity=dg.AssetCheckSeverity.WARN if force else dg.AssetCheckSeverity.ERROR,
+            metadata={"finding": explained(verdict.message, names, project.data)},
+        )
+        for guard, verdict in candidate.verdicts.items()
+    ]
+
+
 def published_output(names: Names, specs: Mapping[str, dg.AssetSpec]) -> dg.AssetsDefinition:
+    """Return the asset that puts the stored results in service, with a check for every guard."""
     guards = [
         dg.AssetCheckSpec(guard, asset=names.key(PUBLISHED), description=description)
         for guard, description in publishing.GUARDS.items()
@@ -76,32 +96,27 @@ def published_output(names: Names, specs: Mapping[str, dg.AssetSpec]) -> dg.Asse
         description="No campaign's new list was withheld for a likely leak.",
     )
 
-    @step_asset(names, specs[PUBLISHED], check_specs=[*guards, withheld])
-    def publish(context: dg.AssetExecutionContext, config: PublishConfig) -> Iterator[Any]:
-        severity = dg.AssetCheckSeverity.WARN if config.force else dg.AssetCheckSeverity.ERROR
-        with opened(step := context.op_execution_context, names) as project:
-            (builder := Builder(step, names, specs, project)).prepare(STAGES)
-            options = builder.runner.options
-            candidate = publishing.Candidate.review(project, options.backfill_keys, options.scheduled_for)
-            results = [
-                dg.AssetCheckResult(
-                    check_name=guard,
-                    passed=verdict.passed,
-                    severity=severity,
-                    metadata={"finding": explained(verdict.message, names, project.data)},
-                )
-                for guard, verdict in candidate.verdicts.items()
-            ]
+    @step_asset(names, specs, PUBLISHED, check_specs=[*guards, withheld], config=PublishConfig)
+    def publish(context: dg.OpExecutionContext) -> Iterator[Any]:
+        force = PublishConfig(**context.op_config).force
+        with opened(context, names) as project:
+            builder = StepBuilder(context, names, specs)
+            builder.build_overdue(STAGES)
+            options, campaigns = builder.runner.options, builder.runner.campaigns()
+            guard_results = []
             try:
-                facts = publishing.put_in_service(project, candidate, config.force)
-            except publishing.Blocked:
-                yield from results
+                candidate = publishing.Candidate.review(project, options.backfill_keys, options.scheduled_for)
+                guard_results = _guard_results(candidate, force, names, project)
+                facts = publishing.put_in_service(project, candidate, force)
+            except InputError as error:
+                refusal = for_folder(str(error), project.data)
+                yield from guard_results
+                yield from publication_notes.after_publishing(project, names, campaigns, refusal)
                 raise
-            events.materialize(step, specs[PUBLISHED], _in_service(project, facts))
-            builder.note_published(facts["run"])
-            builder.note_leaks()
-        yield events.reported(specs[PUBLISHED])
-        yield from results
+            yield from publication_notes.after_publishing(project, names, campaigns)
+            materialization = _output_folder(project, facts)
+        yield events.step_result(context, specs[PUBLISHED], materialization)
+        yield from guard_results
         yield _withheld_check(facts["withheld"])
 
     return publish

@@ -1,4 +1,4 @@
-"""The data folder as a resource."""
+"""The data folder as a Dagster resource, and the state that it keeps for the steps of a run."""
 
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -27,12 +27,13 @@ class RunState:
     first_step: dg.OpExecutionContext
     names: Names
     held: ExitStack = field(default_factory=ExitStack)
-    """What is let go when the last of them has ended."""
+    """The locks that are released when the last of the steps has ended."""
     has_turn: bool = False
 
     @cached_property
     def runner(self) -> Runner:
-        return Runner(self.project, run_options(self.first_step, self.names))
+        """The runner that builds this run's stages."""
+        return Runner(self.project, run_options(self.first_step, self.names, self.project))
 
     def take_turn(self) -> None:
         """Hold the store's run lock from now on. If that means waiting, opt-outs leave the audiences first."""
@@ -55,11 +56,11 @@ class ConvAssetsResource(dg.ConfigurableResource):
     _state: RunState | None = PrivateAttr(default=None)
 
     def open(self) -> Project:
-        """The folder as it is now, for a tick or for your own assets. It takes no lock."""
+        """Return the folder as it is now, for a tick or for your own assets. It takes no lock."""
         return Project.open(self._folder)
 
     def open_despite_settings(self) -> tuple[Project, InputError | None]:
-        """See `publishing.open_despite_settings`."""
+        """Return the folder with the settings that can be read, and the fault in the others, if any."""
         return open_despite_settings(self._folder)
 
     @property
@@ -67,7 +68,7 @@ class ConvAssetsResource(dg.ConfigurableResource):
         return self.data.get_value() if isinstance(self.data, dg.EnvVar) else self.data
 
     def state(self, context: dg.OpExecutionContext, names: Names) -> RunState:
-        """Nothing is opened or locked until a step asks, so a host's own steps never wait for our runs."""
+        """Return the run's state. Nothing is opened or locked before, so a host's steps never wait for our runs."""
         if self._state is None:
             self._state = RunState(*self.open_despite_settings(), context, names)
             if self.owns_instance:
@@ -75,5 +76,6 @@ class ConvAssetsResource(dg.ConfigurableResource):
         return self._state
 
     def teardown_after_execution(self, context: dg.InitResourceContext) -> None:
+        """Release the run's locks."""
         if self._state is not None:
             self._state.held.close()

@@ -16,7 +16,7 @@ _WEEKLY = dg.FreshnessPolicy.time_window(fail_window=timedelta(days=15), warn_wi
 """A warning once a weekly run is a day late, and a failure once the next is too."""
 
 
-def _of_stage(
+def _stage_spec(
     stage: Stage, names: Names, upstream: Sequence[dg.AssetKey], condition: dg.AutomationCondition | None
 ) -> dg.AssetSpec:
     return dg.AssetSpec(
@@ -26,6 +26,7 @@ def _of_stage(
         group_name=names.of(stage.group),
         code_version=stage.code_version,
         partitions_def=names.partitions if stage.per_campaign else None,
+        skippable=stage.per_campaign,
         freshness_policy=_WEEKLY if stage.published else None,
         automation_condition=condition if upstream else None,
         kinds={"duckdb"} if stage.name in tables.SCHEMAS else None,
@@ -35,10 +36,12 @@ def _of_stage(
 def asset_specs(
     names: Names, upstream: Mapping[str, Sequence[dg.AssetKey]], condition: dg.AutomationCondition | None
 ) -> dict[str, dg.AssetSpec]:
-    """By name without the prefix: every stage, and the two assets that change the output folder."""
-    specs = {name: _of_stage(each, names, upstream.get(name, ()), condition) for name, each in STAGES.items()}
-    read = {name for stage in STAGES.values() for name in stage.inputs}
-    results = [name for name, stage in STAGES.items() if stage.published or name not in read]
+    """Return the specs of every stage and of the two assets that change the output folder, by unprefixed name."""
+    specs = {
+        name: _stage_spec(stage, names, upstream.get(name, ()), condition) for name, stage in STAGES.items()
+    }
+    consumed = {name for stage in STAGES.values() for name in stage.inputs}
+    results = [name for name, stage in STAGES.items() if stage.published or name not in consumed]
     version = code_version(publishing.__name__)
     specs[WITHDRAWN] = dg.AssetSpec(
         names.key(WITHDRAWN),

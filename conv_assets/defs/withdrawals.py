@@ -17,8 +17,8 @@ def withdrawal_observations(project: Project, names: Names) -> Iterator[dg.Asset
     run = History.read(project).in_service
     audiences = [facts for facts in map(AudienceFacts.of, run.audiences if run else []) if facts.withdrawn]
     for facts in audiences:
-        shown = metadata.values(facts.for_people())
-        yield dg.AssetObservation(names.key(graph.audience.name), partition=facts.key, metadata=shown)
+        counts = metadata.from_facts(facts.for_people())
+        yield dg.AssetObservation(names.key(graph.audience.name), partition=facts.key, metadata=counts)
     if run and audiences:
         total = {"run": run.number, "withdrawn": sum(facts.withdrawn for facts in audiences)}
         yield dg.AssetObservation(names.key(WITHDRAWN), metadata=total)
