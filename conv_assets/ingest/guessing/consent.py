@@ -8,9 +8,9 @@ import pyarrow as pa
 from conv_assets.ingest.guessing import roles
 from conv_assets.ingest.guessing.column import Column, words_of
 from conv_assets.ingest.guessing.guess import Guess
-from conv_assets.ingest.guessing.people import People
+from conv_assets.ingest.guessing.people import PersonColumns
 from conv_assets.ingest.guessing.roles import Role
-from conv_assets.ingest.guessing.sample import Sample
+from conv_assets.ingest.guessing.sample import FileSample
 from conv_assets.ingest.guessing.times import describe_times, has_unreadable_times
 from conv_assets.ingest.users.consent import plainly_states_consent, speaks_of_consent, states_consent_in_log
 from conv_assets.project.tables import CONSENT
@@ -30,7 +30,6 @@ _ANSWER = Role(
 _PURPOSE = Role("purpose channel consent_type list list_id list_name topic scope category")
 _REMOVAL = "unsub[a-z]*|suppress[a-z]*|clean|cleaned|opt(ed)?_?out"
 _NOT_ABOUT_ADS = "terms|tos|conditions"
-_USUAL_NO = ("no", "n", "false", "0")
 _MOST_ANSWERS = 200
 _REFUSAL = "marketing_opt_out"
 """A name that `users` reads as a refusal, and under which a person who never spoke may be listed."""
@@ -50,7 +49,7 @@ def opt_out_sources(ids: Sequence[Column]) -> list[Guess]:
     return [first, *further]
 
 
-def marked_opt_out_sources(sample: Sample, ids: Sequence[Column]) -> list[Guess]:
+def marked_opt_out_sources(sample: FileSample, ids: Sequence[Column]) -> list[Guess]:
     """Return the sources for a file whose every row gives a time or reason of leaving, or else nothing.
 
     Mailchimp's `UNSUB_TIME` is such a column. Only the first rows were seen, so later rows without it are no opt-outs.
@@ -65,7 +64,7 @@ def marked_opt_out_sources(sample: Sample, ids: Sequence[Column]) -> list[Guess]
     return []
 
 
-def consent_columns(sample: Sample) -> list[Column]:
+def consent_columns(sample: FileSample) -> list[Column]:
     """Return the columns that are named for consent and hold people's answers."""
     answers = answer_column(sample)
     return [
@@ -78,7 +77,7 @@ def consent_columns(sample: Sample) -> list[Column]:
     ]
 
 
-def answer_column(sample: Sample) -> Column | None:
+def answer_column(sample: FileSample) -> Column | None:
     """Return a column of events or states, some of which give or withdraw consent."""
     for column in sample.candidates(_ANSWER):
         if plainly_states_consent(column.name) or len(column.values) > _MOST_ANSWERS:
@@ -89,7 +88,7 @@ def answer_column(sample: Sample) -> Column | None:
     return None
 
 
-def _answers(sample: Sample, column: Column) -> tuple[list[str], list[str]]:
+def _answers(sample: FileSample, column: Column) -> tuple[list[str], list[str]]:
     """Return the values that withdraw consent, and those that give it. A bare yes or no needs a file named so."""
     is_bare = sample.is_named(roles.CONSENT_FILES) or column.is_named("consent")
     refusals, grants = [], []
@@ -102,17 +101,18 @@ def _answers(sample: Sample, column: Column) -> tuple[list[str], list[str]]:
     return refusals, grants
 
 
-def holds_only_answers(sample: Sample, column: Column) -> bool:
+def holds_only_answers(sample: FileSample, column: Column) -> bool:
     """Tell whether nearly every row gives or withdraws consent, so that the file is no log of activity."""
     refusals, grants = _answers(sample, column)
     return column.cells.dropna().isin(refusals + grants).mean() >= 0.8
 
 
-def gives_consent(sample: Sample, column: Column) -> bool:
+def gives_consent(sample: FileSample, column: Column) -> bool:
+    """Tell whether some value of a column of events or states gives consent."""
     return bool(_answers(sample, column)[1])
 
 
-def user_sources(sample: Sample, people: People, times: Column | None) -> list[Guess]:
+def user_sources(sample: FileSample, people: PersonColumns, times: Column | None) -> list[Guess]:
     """Return the sources that read contacts and consent from a log, or nothing if it has neither."""
     answers, guesses = answer_column(sample), []
     if any(not column.is_empty for column in people.contacts) or consent_columns(sample):
@@ -121,32 +121,18 @@ def user_sources(sample: Sample, people: People, times: Column | None) -> list[G
         guesses += answer_sources(sample, people, times, answers)
     if not guesses:
         return []
-    # `users` asks what any column means that is named for consent. A checkout often has some that it does not use.
-    for column in sample.columns:
-        if not speaks_of_consent(column.name) or plainly_states_consent(column.name):
-            continue
-        if column.is_named(_NOT_ABOUT_ADS):
-            guesses[0].ignored_consent.append(column.name)
-        elif column.is_empty:
-            guesses[0].ignored_consent.append(column.name)
-            guesses.append(_later_refusals(people, column))
+    # `users` asks what any filled column means that is named for consent, such as a checkout's consent to its terms.
+    guesses[0].ignored_consent += [
+        column.name
+        for column in sample.columns
+        if speaks_of_consent(column.name)
+        and not plainly_states_consent(column.name)
+        and column.is_named(_NOT_ABOUT_ADS)
+    ]
     return guesses
 
 
-def _later_refusals(people: People, column: Column) -> Guess:
-    """Return a source that opts out whoever says no in a column that is blank so far."""
-    if _LEAVES.search(column.words):
-        refusals = ["*", *(f"!{value}" for value in _USUAL_NO)]
-    else:
-        refusals = [*_USUAL_NO, "opt*out", "*unsub*", "denied", "declined", "withdrawn", "revoked"]
-    guess = Guess.for_table("opt_outs", user_id=people.ids_and_cookie)
-    guess.set(
-        "only", {column.name: refusals}, f"{column} is blank in the first rows. A later no in it is honoured."
-    )
-    return guess
-
-
-def _contact_source(sample: Sample, people: People, times: Column | None) -> Guess:
+def _contact_source(sample: FileSample, people: PersonColumns, times: Column | None) -> Guess:
     """Fill `users` from a log with its people's contacts and the columns that state their consent."""
     guess = _users_from_log(people, times)
     guess.map(country=sample.filled(roles.COUNTRY))
@@ -178,7 +164,9 @@ def consent_doubts(columns: Sequence[Column]) -> list[str]:
     ]
 
 
-def answer_sources(sample: Sample, people: People, times: Column | None, column: Column) -> list[Guess]:
+def answer_sources(
+    sample: FileSample, people: PersonColumns, times: Column | None, column: Column
+) -> list[Guess]:
     """Turn events such as `subscribe` and `unsubscribe` into statements of consent, of which the latest stands.
 
     A file of nothing but such events is the record of consent, so a person needs a yes in it. In a log of other
@@ -208,7 +196,7 @@ def _state_answer(guess: Guess, column: Column, name: str, answer: str, note: st
     guess.set("constants", {name: answer}, note)
 
 
-def _users_from_log(people: People, times: Column | None) -> Guess:
+def _users_from_log(people: PersonColumns, times: Column | None) -> Guess:
     if times and has_unreadable_times(times):
         times = (
             None  # A log drops such a row, but in `users` it stops the run. Undated, every refusal stands.
@@ -224,7 +212,7 @@ def _users_from_log(people: People, times: Column | None) -> Guess:
     return guess
 
 
-def _keep_refusals_of_any_purpose(guess: Guess, sample: Sample) -> None:
+def _keep_refusals_of_any_purpose(guess: Guess, sample: FileSample) -> None:
     """Leave the statements undated where they are about several things, or a yes to SMS would lift a no to ads."""
     purpose = sample.filled(_PURPOSE, lambda column: column.distinct_ids > 1)
     is_record_of_consent = not any(sample.filled(role) for role in (roles.ITEM, roles.ORDER, roles.URL))
