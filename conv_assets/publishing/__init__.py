@@ -20,7 +20,6 @@ from conv_assets.publishing.privacy.lookup import look_up
 from conv_assets.publishing.privacy.salvage import open_despite_settings
 from conv_assets.publishing.repair import damaged_models
 from conv_assets.publishing.service import (
-    build_next_audiences,
     opt_in,
     previous_audience,
     publish,
@@ -38,7 +37,6 @@ __all__ = [
     "History",
     "Run",
     "backfilling",
-    "build_next_audiences",
     "erase",
     "exclusive",
     "in_service",
@@ -71,5 +69,5 @@ def in_service(project: Project) -> Iterator[Project]:
         scratch = project.store.beside(
             Folder.at(stack.enter_context(TemporaryDirectory(prefix="conv-assets-")))
         )
-        base = (run.for_scoring().seen_from(project) if run else project).store
+        base = (run.seen_from(project) if run else project).store
         yield replace(project, store=Substitute(base.root, base, scratch.build(refusals.NAME, found.write)))
