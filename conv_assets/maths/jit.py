@@ -40,8 +40,9 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
         compiled = jit(cache=True)
     except RuntimeError:  # numba found no writable folder
         return jit()
-    if is_jitted(compiled):  # it is not under NUMBA_DISABLE_JIT
-        _evict_other_versions(Path(compiled.stats.cache_path), Path(inspect.getfile(function)).stem, version)
+    folder = compiled.stats.cache_path if is_jitted(compiled) else None  # NUMBA_DISABLE_JIT leaves it plain
+    if folder is not None:
+        _evict_other_versions(Path(folder), Path(inspect.getfile(function)).stem, version)
     return compiled
 
 

@@ -9,8 +9,15 @@ from conv_assets import response
 from conv_assets.project.basics.errors import InputError
 from conv_assets.report.response import response_section
 from conv_assets.report.study import sections
+from conv_assets.roster import read_roster
 from conv_assets.stages import graph
 from tests.response.logs import MONDAY, label, run, week, write
+
+
+def study(project):
+    click_model, labelled = map(project.store.get, ("click_model", "labelled_impressions"))
+    return response.study(click_model, labelled, read_roster(project), project.engine, draws=3)
+
 
 PROBE = week(9, 200)
 WEEKS = {n: week(n) for n in (-2, -1, 0)}
@@ -121,7 +128,7 @@ def test_stages_step_aside_with_a_reason(tmp_path, keep, click, conversion):
     else:
         with pytest.raises(InputError, match=click):
             response.predict(project, PROBE)
-        assert response.study(project) == {}
+        assert study(project) == {}
 
 
 def test_churn_counts_new_ids_and_their_lives(tmp_path):
@@ -147,10 +154,10 @@ def test_outputs_name_no_user_and_run_no_ones_text(tmp_path):
 
 
 def test_the_study_repeats_both_experiments(three_weeks):
-    results = response.study(three_weeks, draws=3)
+    results = study(three_weeks)
     loss = results["response_sampling"].set_index(["share_kept", "method"])["normalised_log_loss"]
     assert loss[1, "negatives"] == loss[1, "all rows"] < loss[0.01, "all rows"]
     sizes = results["response_hashing"].pivot(index="model_bytes", columns="method", values="auroc")
     assert sizes.shape[1] == 3 and np.ptp(sizes.iloc[-1]) < 0.01
     assert all((table["auroc_low"] < table["auroc_high"]).any() for table in results.values())
-    assert [each.name for each in sections(results) if each.charts] == list(results)
+    assert [section.name for section in sections(results) if section.charts] == list(results)

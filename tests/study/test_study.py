@@ -45,7 +45,10 @@ def test_the_command_writes_every_result_and_prints_its_figures(studied):
     data, printed = studied
     results = read_results(Project.open(data))
     assert list(results) == list(TOPICS)
-    assert not (data / "output").exists() and not list(data.glob("store/*/"))
+    assert not (data / "output").exists()
+    # Taking the run lock creates the folder's key. The study itself stores nothing.
+    assert [folder.name for folder in data.glob("store/*/")] == ["ledgers"]
+    assert {file.name for file in data.glob("store/ledgers/*")} == {"key.json", "key.spare.json"}
     sizes = results["campaign_sizes"].set_index("campaign_id")
     assert sizes["group"].dropna().to_dict() == {"camping-01": "large", "insurance-02": "small"}
     assert f"'{FORMULA}" in set(sizes["name"])
