@@ -10,12 +10,14 @@ import pytest
 from scipy.special import logit
 
 from conv_assets.audiences.selection import scoring
+from conv_assets.evaluation import measured
 from conv_assets.project import Scope, engine
 from conv_assets.project.basics.days import day_date
-from conv_assets.publishing import candidate
+from conv_assets.publishing import candidate, service
 from conv_assets.publishing.feed import Verdict
 from conv_assets.roster import Roster, read_roster
 from conv_assets.stages import Runner, RunOptions, graph
+from tests.evaluation.made import evidence
 
 CAMPAIGNS = ["boots", "tents"]
 CREATIVES = "campaign_id,creative_id,text\nboots,b,Boots\ntents,t,Tents\n"
@@ -36,6 +38,7 @@ def random_models(monkeypatch):
     monkeypatch.setattr(scoring, "served_models", seeds)
     monkeypatch.setattr(scoring, "logits_of", logits)
     monkeypatch.setattr(candidate, "judge_models", lambda *_: Verdict(True, ""))
+    monkeypatch.setattr(service, "with_current_report", lambda project, run: run)
     monkeypatch.setattr(engine, "cores", lambda: 1)
 
 
@@ -71,6 +74,16 @@ def _per_campaign(scope, selected):
     return [scope.build(_placeholder, campaign) for campaign in selected]
 
 
+def _evidence(scope, selected):
+    """It shows no leak."""
+
+    def write(folder):
+        folder.write_bytes(measured.FILE, evidence().model_dump_json().encode())
+        return {}
+
+    return [scope.build(write, campaign) for campaign in selected]
+
+
 def _report(scope, campaign_roster: Roster):
     """The page holds only its as-of day."""
 
@@ -84,12 +97,15 @@ def _report(scope, campaign_roster: Roster):
 _MODELLING = [
     *(stage for stage in graph.STAGES.values() if stage.group == "response"),
     *(graph.conversion_delays, graph.seed_set, graph.pooled_fit, *graph.MODEL_STAGES),
-    *(graph.evaluation, graph.evidence, graph.held_out, graph.reasons),
+    *(graph.evaluation, graph.held_out, graph.reasons),
 ]
 STAND_INS = {
     stage.name: replace(stage, function=_per_campaign if stage.per_campaign else _shared)
     for stage in _MODELLING
-} | {"report": replace(graph.report, function=_report)}
+} | {
+    "evidence": replace(graph.evidence, function=_evidence),
+    "report": replace(graph.report, function=_report),
+}
 """For the stages that fit, measure or describe a model."""
 
 
