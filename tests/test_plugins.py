@@ -212,7 +212,7 @@ def test_a_broken_model_or_check_or_a_clash_stops_a_run_but_not_a_withdrawal(sho
 @pytest.mark.slow
 def test_a_withdrawal_goes_on_past_a_broken_source_and_destination_and_then_names_them(shop):
     shop.edit("acme/sources.py", "offer.take_files", "offer.take_filez")
-    shop.edit("acme/destinations.py", "Published.files", "Published.filez")
+    shop.edit("acme/destinations.py", "PublishedFile.files", "PublishedFile.filez")
     member = shop.opt_out_a_member()
     result = shop.command("withdraw")
     said = " ".join((result.stdout + result.stderr).split())

@@ -1,5 +1,7 @@
 """`evidence/KEY`: what people are shown of a campaign's evaluation. `measured.py` has its records.
 
+`rows.parquet` has the served model's lift curve, and `evidence.json` has everything.
+
 It is made once for each evaluation, so it outlives the profiles that it names features from.
 """
 
@@ -147,6 +149,7 @@ def _evidence(scope: StageScope, profiles: Profiles, campaign: Campaign, logs: _
     def write(folder: Folder) -> EvidenceFacts:
         evidence = _measure(scope, profiles, campaign, logs)
         folder.write_bytes(FILE, evidence.model_dump_json().encode())
+        folder.write_table(tables.ROWS, pd.DataFrame(dict(evidence.curve), dtype=float))
         return EvidenceFacts.model_validate(dict(evidence))
 
     return scope.build(write, campaign)

@@ -117,9 +117,9 @@ def review_features(
     counts = snapshot.counts
     if has_converted.any():
         counts = _since_last_conversion(snapshot, days_since, features["source"].to_numpy() != "demographic")
-    found = telling_features(counts, split.labels, split.periods)
-    found = found.join(features[["label", "source", "users"]], on="column")
-    strong = found[found["odds_ratio"] >= LEAST_ODDS_RATIO]
+    telling = telling_features(counts, split.labels, split.periods)
+    telling = telling.join(features[["label", "source", "users"]], on="column")
+    strong = telling[telling["odds_ratio"] >= LEAST_ODDS_RATIO]
     if has_converted.any():
         held = presence(counts[:, strong["column"].to_numpy()])
         converters, others = matched_shares(split.labels, 2 * split.periods + has_converted)
@@ -127,12 +127,14 @@ def review_features(
     strong = strong[:_MOST_EXAMINED]
     reasons: list[str | None] = []
     if len(strong):
-        columns, first_day = strong["column"].to_numpy(), int(split.days.min())
+        columns = strong["column"].to_numpy()
+        first_day = int(split.days.min())
         timing = measure_timing(profiles, columns, conversions, first_day, bool(has_converted.any()))
         reasons = _leak_reasons(strong, timing, catalogue)
     is_leak = np.array([reason is not None for reason in reasons], bool)
     leaks = strong[is_leak].assign(reason=[reason for reason in reasons if reason is not None])
-    signals, weak = strong[~is_leak], found[found["odds_ratio"] < LEAST_ODDS_RATIO]
+    signals = strong[~is_leak]
+    weak = telling[telling["odds_ratio"] < LEAST_ODDS_RATIO]
     is_explained = has_converted | (counts[:, signals["column"].to_numpy()].sum(axis=1) > 0)
     return Telling(
         suspects=len(leaks),

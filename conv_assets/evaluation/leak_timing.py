@@ -56,9 +56,9 @@ def read_conversions(scope: Scope, campaign_ids: list[str], as_of: int) -> dict[
             WHERE event = 'conversion' AND user_id IS NOT NULL AND day < {as_of} ORDER BY day, person_id
         """).df()
     rows = rows.astype({"person_id": "str"})
-    found = dict(list(rows.groupby("campaign_id")))
+    by_campaign = dict(list(rows.groupby("campaign_id")))
     return {
-        campaign_id: Conversions(found.get(campaign_id, rows[:0])[["person_id", "day"]], people)
+        campaign_id: Conversions(by_campaign.get(campaign_id, rows[:0])[["person_id", "day"]], people)
         for campaign_id in campaign_ids
     }
 
@@ -150,7 +150,9 @@ def measure_timing(
 
     # Both counts cover the same events: those that today's profiles still hold, and whose conversion would be due.
     oldest = min(profiles.facts.profile_days, as_of - first_day)
-    newest = np.array([np.quantile(own[own < NEVER], 0.9) if (own < NEVER).any() else 0 for own in leads.T])
+    newest = np.array(
+        [np.quantile(days[days < NEVER], 0.9) if (days < NEVER).any() else 0 for days in leads.T]
+    )
 
     def is_counted(ages: np.ndarray) -> np.ndarray:
         return np.isfinite(ages) & (~is_event | ((ages > newest) & (ages <= oldest)))

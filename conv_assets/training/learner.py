@@ -7,9 +7,11 @@ from functools import partial
 from typing import ClassVar
 
 import numpy as np
+import pandas as pd
 
 from conv_assets.maths.design import Rows
 from conv_assets.maths.folds import EARLY, FINAL, FITS
+from conv_assets.project import tables
 from conv_assets.project.store import Facts, Folder
 from conv_assets.roster import Campaign
 from conv_assets.seeds.seed_set import SeedSet
@@ -95,6 +97,9 @@ class Learner(FittedKind):
         folder.write_arrays(FILE, {"scores": scores, "later": self._checked_score(fits[EARLY], later_rows)})
         folder.write_arrays(_PAIRING_FILE, pairing.to_arrays())
         folder.write_arrays(_LEARNED_FILE, fits[FINAL] or {})
+        # Nothing is known of the model's form, so its table has each example's out-of-fold score.
+        examples = {"label": split.labels, "fold": split.folds, "score": split.held_out(scores)}
+        folder.write_table(tables.ROWS, pd.DataFrame(examples))
         return LearnerFacts(trained=fits[FINAL] is not None)
 
     def scores(self, stored: StoredModels, seed_set: SeedSet) -> dict[str, ExampleScores]:

@@ -2,16 +2,18 @@
 
 The pooled fit works out every active campaign's `against_pool` arrays, with one encoding of its examples for all these
 models. A campaign's own artifact holds them only if its examples or words have changed since, as in a backfill. The
-artifact of a linear model always has its table of weights.
+artifact of a linear model always has its table of weights. That of the trees has how often they split on each column.
 """
 
 from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
+import pandas as pd
 
 from conv_assets.maths.blending import blend
 from conv_assets.maths.folds import FINAL
+from conv_assets.project import tables
 from conv_assets.project.store import Facts, Folder
 from conv_assets.project.store.upgrades import format_1
 from conv_assets.roster import Campaign
@@ -25,6 +27,7 @@ from conv_assets.training.pairing import Pairing
 from conv_assets.training.pooled import Pooled, results_file
 from conv_assets.training.registry import StoredModels, kind_of
 from conv_assets.training.scoring import Model, TreeTerm
+from conv_assets.training.tree_columns import TREE_NAMES
 from conv_assets.training.weights import write_weights
 
 _LIKENESS_FILE = "likeness.arrow"
@@ -37,7 +40,7 @@ class PooledModelFacts(Facts):
     Attributes:
         in_pooled_fit: Whether the pooled fit learned from this campaign.
         fitted_alone: Whether it was fitted afterwards against the stored pooled fit, as in a backfill.
-        rows: The number of rows in its table of weights, if it has one.
+        rows: The number of rows in its table. Earlier releases stored none.
     """
 
     in_pooled_fit: bool
@@ -164,7 +167,10 @@ class BoostedTrees(PooledKind):
     ) -> PooledModelFacts:
         # A published run keeps no seed set, so the converters to compare with are copied.
         folder.write_arrays(_LIKENESS_FILE, seed_set.likeness_now().to_arrays())
-        return super().write(inputs, campaign, seed_set, folder)
+        nodes = inputs.pooled.trees[FINAL].nodes
+        splits = np.bincount(nodes["column"][nodes["left"] > 0], minlength=len(TREE_NAMES))
+        folder.write_table(tables.ROWS, pd.DataFrame({"label": TREE_NAMES, "splits": splits}))
+        return super().write(inputs, campaign, seed_set, folder).but(rows=len(splits))
 
     def gives_log_odds(self, stored: StoredModels) -> bool:
         return True

@@ -67,6 +67,8 @@ def strongest_weights(model: Artifact, min_users: int, count: int = 10) -> pd.Da
     if tables.ROWS not in model.sizes:
         return None
     table = model.folder.read_table(tables.ROWS)
+    if "weight" not in table.column_names:
+        return None
     is_common = pc.greater_equal(table["users"], min_users).fill_null(True).to_numpy()
     is_latent = pc.starts_with(table["feature"], _LATENT).to_numpy()
     strength = np.abs(table["weight"].to_numpy())

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from scipy.special import logit
 
+from conv_assets.maths.folds import FINAL
 from conv_assets.project import Project
 from conv_assets.roster import read_roster
 from conv_assets.stages import train
@@ -95,6 +96,13 @@ def test_the_strongest_weights_name_no_rare_feature(trained_folder, model):
         assert set(shown["feature"]) <= set(allowed.index)
         assert list(shown["weight"].abs()) == list(allowed["weight"].abs().nlargest(10))
     assert strongest_weights(project.store.get(f"trees_model/{KEY}"), 1) is None
+
+
+def test_the_trees_table_counts_their_splits_by_column(trained_folder):
+    project = Project.open(trained_folder)
+    table = read_weights(project, "trees")
+    inner_nodes = Pooled.open(project).trees[FINAL].nodes["left"] > 0
+    assert table["label"].is_unique and table["splits"].sum() == inner_nodes.sum() > 0
 
 
 def test_changing_the_served_model_redoes_the_evaluation_and_fits_nothing(trained):
