@@ -12,8 +12,16 @@ from conv_assets.ingest.guessing.column import Column, words_of
 from conv_assets.ingest.guessing.roles import Role
 
 
+def path_has_words(path: str, pattern: str) -> bool:
+    """Tell whether some whole words of a path, joined by underscores, match a regular expression."""
+    words = re.sub(r"\d+", "_", words_of(path))
+    return bool(re.search(f"(^|_)({pattern})(_|$)", words))
+
+
 @dataclass(frozen=True, eq=False)
-class Sample:
+class FileSample:
+    """The first rows of a source as text, with ways to find the column that plays a role."""
+
     files: str
     """The file, folder or pattern, as a source names it."""
     rows: pd.DataFrame
@@ -25,28 +33,29 @@ class Sample:
 
     @cached_property
     def columns(self) -> list[Column]:
+        """The columns that have a name."""
         return [Column(name, self.rows[name]) for name in self.rows.columns if name.strip()]
 
     def column(self, name: str) -> Column | None:
+        """Return the column with exactly this name, or None."""
         return next((column for column in self.columns if column.name == name), None)
 
     def is_named(self, pattern: str) -> bool:
         """Tell whether some whole words of the file's path match a regular expression."""
-        words = re.sub(r"\d+", "_", words_of(self.files))
-        return bool(re.search(f"(^|_)({pattern})(_|$)", words))
+        return path_has_words(self.files, pattern)
 
     def candidates(self, role: Role, test: Callable[[Column], bool] | None = None) -> list[Column]:
         """Return the columns that are named for a role and pass the test, the likeliest first.
 
         Empty columns come last. They count only under a whole name of the role, since no cell speaks for them.
         """
-        found = []
+        matches = []
         for column in self.columns:
             if role.rank(column) is None:
                 continue
             if role.knows(column) if column.is_empty else test is None or test(column):
-                found.append(column)
-        return sorted(found, key=lambda column: (column.is_empty, role.rank(column)))
+                matches.append(column)
+        return sorted(matches, key=lambda column: (column.is_empty, role.rank(column)))
 
     def best(self, role: Role, test: Callable[[Column], bool] | None = None) -> Column | None:
         """Return the likeliest of the `candidates`."""

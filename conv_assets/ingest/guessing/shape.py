@@ -6,8 +6,8 @@ from functools import cached_property
 from conv_assets.ingest import files
 from conv_assets.ingest.guessing import amounts, roles
 from conv_assets.ingest.guessing.column import Column
-from conv_assets.ingest.guessing.people import People, find_people
-from conv_assets.ingest.guessing.sample import Sample
+from conv_assets.ingest.guessing.people import PersonColumns, find_people
+from conv_assets.ingest.guessing.sample import FileSample
 from conv_assets.ingest.guessing.times import time_columns
 
 _TIME_OF_A_RECORD = "created?|creation|added|updated|modified|changed"
@@ -15,13 +15,16 @@ _TIME_OF_A_RECORD = "created?|creation|added|updated|modified|changed"
 
 @dataclass(frozen=True)
 class Shape:
-    sample: Sample
+    """The evidence on what kind of file a sample is from: its columns of people and times, and what they imply."""
+
+    sample: FileSample
 
     @cached_property
-    def people(self) -> People:
+    def people(self) -> PersonColumns:
+        """The columns that name a person. In a file that is named for people, a bare row id may be the customer's."""
         people = find_people(self.sample)
         if not people.main and self.sample.is_named(roles.PEOPLE_FILES) and not self.holds_orders:
-            return People(customer=self.sample.filled(roles.ROW_ID))
+            return PersonColumns(customer=self.sample.filled(roles.ROW_ID))
         return people
 
     @cached_property
@@ -31,6 +34,7 @@ class Shape:
 
     @property
     def time(self) -> Column | None:
+        """The likeliest of the `times`, or None."""
         return self.times[0] if self.times else None
 
     def is_named_for(self, *tables: str) -> bool:
