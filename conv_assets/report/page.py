@@ -13,6 +13,7 @@ from typing import Any
 
 from markupsafe import Markup
 
+from conv_assets.evaluation.measured import Lift
 from conv_assets.report.advice import NO_RESULTS, Recommendation, Status, recommend
 from conv_assets.report.figures import campaign_charts, model_names
 from conv_assets.report.outcomes import Outcomes
@@ -31,9 +32,10 @@ _TONES = {Status.SPEND: "good", Status.HOLD: "bad"}
 def _sizes(result: Result) -> list[dict[str, Any]]:
     """Return the rows of the table of sizes: those of `lift.csv` and, in its place among them, the audience's own."""
     audience_lift = result.lift if result.is_likeliest else None
-    rows = list(result.evidence.lift)
+    rows: list[Lift] = list(result.evidence.lift)
     if audience_lift:
-        rows = [row for row in rows if abs(row.reach / audience_lift.reach - 1) > 0.05] + [audience_lift]
+        rows = [row for row in rows if abs(row.reach / audience_lift.reach - 1) > 0.05]
+        rows.append(audience_lift)
     rows.sort(key=lambda row: row.reach)
     return [
         dict(row) | {"is_own": row is audience_lift, "added_lift": added_lift(result.evidence, narrow, wide)}

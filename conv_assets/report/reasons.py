@@ -7,6 +7,7 @@ from itertools import chain
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pydantic import BaseModel
 
 from conv_assets.audiences.overrides import audience_settings
@@ -23,6 +24,9 @@ from conv_assets.roster import Campaign
 from conv_assets.training.pooled import Pooled
 
 _FILE = "reasons.json"
+_SCHEMA = pa.schema(
+    {"kind": pa.string(), "label": pa.string(), "members": pa.float64(), "others": pa.float64()}
+)
 _MEMBERS, _EVERYONE = 2_000, 10_000
 """The most users that are sampled from each audience, and from all users. That gives shares to within 2 points."""
 _CAMPAIGNS_PER_LOOKUP = 25
@@ -51,6 +55,12 @@ class Reasons(ReasonsFacts):
     habits: tuple[Habit, ...] = ()
     traits: tuple[Trait, ...] = ()
     lenders: tuple[Lender, ...] = ()
+
+    def to_table(self) -> pa.Table:
+        """Return a row for each habit, with the two groups' medians, and for each trait, with their shares."""
+        rows = [dict(habit, kind="habit") for habit in self.habits]
+        rows += [dict(trait, kind="trait") for trait in self.traits]
+        return pa.Table.from_pylist(rows, _SCHEMA)
 
     @staticmethod
     def read(artifact: Artifact) -> "Reasons":
@@ -99,6 +109,7 @@ def _describe(
                 traits=traits.compare(user_traits, members, others, min_users),
             )
         folder.write_bytes(_FILE, reasons.model_dump_json().encode())
+        folder.write_table(tables.ROWS, reasons.to_table())
         return ReasonsFacts.model_validate(dict(reasons))
 
     return [

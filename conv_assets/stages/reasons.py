@@ -20,5 +20,8 @@ def reasons(
     campaign_vectors: Table,
     campaign_roster: Roster,
 ) -> list[Artifact]:
-    """Why these people: how the members of the campaign's audience differ from everyone else."""
+    """Why these people: how the members of the campaign's audience differ from everyone else.
+
+    Its rows are `kind, label, members, others`: the two groups' medians of a habit, or their shares with a trait.
+    """
     return build_reasons(scope, selected, audience, user_profiles, pooled_fit)

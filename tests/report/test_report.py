@@ -109,6 +109,9 @@ def test_members_are_described_as_the_logs_have_them(built):
     (habit,) = (each for each in reasons.habits if each.label == "Days since last active")
     assert habit.members == days[listed["user_id"]].median()
     assert reasons.traits and all(each.members > each.others for each in reasons.traits)
+    table = built.store.get("reasons/insurance-02").folder.read_frame("rows.parquet").set_index("label")
+    assert table.loc[habit.label].tolist() == ["habit", habit.members, habit.others]
+    assert list(table.index[table["kind"] == "trait"]) == [trait.label for trait in reasons.traits]
 
 
 def test_an_impression_is_worth_what_its_rates_and_the_bid_give(built):
