@@ -1,4 +1,4 @@
-"""What is recorded of each audience, of the holdout and of the overlap. Nothing here names a user."""
+"""The facts that are recorded of each audience, of the holdout and of the overlap. None of them names a user."""
 
 from pydantic import Field
 
@@ -6,7 +6,7 @@ from conv_assets.project.store import Day, Facts
 
 
 class Upload(Facts):
-    """One list in one upload format."""
+    """What was written of one list in one upload format."""
 
     rows: int
     """The lines written."""
@@ -18,12 +18,14 @@ class Upload(Facts):
     files: int = 1
 
 
-class Group(Facts):
+class GroupOutcome(Facts):
+    """The size of a group of users, and how many of them converted."""
+
     users: int
     converters: int
 
 
-class Ratio(Facts):
+class RateRatio(Facts):
     """A ratio of two conversion rates, with its 95% interval. None is unbounded."""
 
     ratio: float | None
@@ -36,13 +38,13 @@ class LastWeek(Facts):
 
     as_of: Day
     days: int
-    audience: Group
-    control: Group | None
+    audience: GroupOutcome
+    control: GroupOutcome | None
     """Its control group and its holdout group together."""
-    others: Group
+    others: GroupOutcome
     """Those who could have been chosen on that day, and were not."""
-    versus_others: Ratio | None
-    versus_control: Ratio | None
+    versus_others: RateRatio | None
+    versus_control: RateRatio | None
 
 
 class MostProfitable(Facts):
@@ -51,7 +53,7 @@ class MostProfitable(Facts):
     users: int
     profit: float
     share: float
-    """Of the eligible users."""
+    """`users`, as a share of the eligible users."""
     cost_per_user: float
     margin: float
     counts_added_only: bool
@@ -63,7 +65,7 @@ class MostProfitable(Facts):
 
 
 class ListFacts(Facts):
-    """Of any artifact that lists users, and from which a user can therefore be withdrawn."""
+    """The facts of any artifact that lists users, and from which a user can therefore be withdrawn."""
 
     as_of: Day
     rows: int
@@ -74,28 +76,27 @@ class ListFacts(Facts):
 
 
 class AudienceFacts(ListFacts):
-    """`rows` counts the members."""
+    """The facts of one campaign's audience. `rows` counts its members."""
 
     key: str
-    campaign_id: str | None = None
-    """None in format version 1."""
+    campaign_id: str
     model: str
     objective: str = "conversions"
     horizon_days: int | None = None
-    """The days from `as_of` that scores and expectations are for. None in format version 1."""
+    """The days from `as_of` that scores and expectations are for. None if it was not recorded."""
     score_means: str = "The probability of converting once shown the campaign."
     mean_score: float | None
     lowest_score: float | None
     eligible_mean_score: float | None = None
-    """Of all eligible users. None in format version 1."""
+    """The mean score of all eligible users. None if it was not recorded."""
     expected_revenue: float | None = None
-    """From the members, with or without ads. None if no conversion has a value."""
+    """The revenue to expect from the members, with or without ads. None if no conversion has a value."""
     expected_added_conversions: float | None = None
     """What the ads should add among the members. Only an objective that models it gives this."""
     most_profitable: MostProfitable | None = None
     """None unless the campaign has a `cost_per_user` and a `margin`."""
     expected_profit: float | None = None
-    """Of this audience, reckoned as in `most_profitable`."""
+    """The profit to expect from this audience, calculated as in `most_profitable`."""
 
     eligible: int
     left_out: dict[str, int]
@@ -106,8 +107,7 @@ class AudienceFacts(ListFacts):
     short_by: int = 0
     """How many members it lacks because the users went to other campaigns under `max_per_user`."""
     control: int
-    control_share: float | None = None
-    """None in format version 1."""
+    control_share: float = 0
     holdout: int = 0
     """The users kept from all campaigns who would otherwise have been listed for this one."""
     holdout_share: float = 0
@@ -137,12 +137,14 @@ class AudienceFacts(ListFacts):
 
 
 class HoldoutFacts(ListFacts):
-    """`rows` counts the users who are kept from all campaigns."""
+    """The facts of the holdout. `rows` counts the users who are kept from all campaigns."""
 
     holdout_share: float
 
 
 class OverlapFacts(Facts):
+    """How far the audiences of all campaigns hold the same users."""
+
     places: int
     """The members of all audiences, added up."""
     users: int

@@ -1,199 +1,100 @@
-"""Building stages inside a run, and telling Dagster of everything that was built."""
+"""Builds stages with the runner inside a Dagster step, and records in Dagster everything that was built."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import dagster as dg
 
-from conv_assets import publishing
-from conv_assets.audiences import check_overrides
-from conv_assets.defs import checks, events, metadata
-from conv_assets.defs.names import Names
+from conv_assets.defs import checks, events, metadata, publication_notes
+from conv_assets.defs.names import PUBLISHED, Names
 from conv_assets.defs.partitions import Partitions
-from conv_assets.defs.plan import Plan
-from conv_assets.defs.resource import RunState
 from conv_assets.defs.step import resource_of
-from conv_assets.features.profiles import Profiles
 from conv_assets.project import Project, Stage
-from conv_assets.project.basics.days import day_date
-from conv_assets.project.basics.errors import InputError
-from conv_assets.project.basics.progress import log, tracked
+from conv_assets.project.basics.progress import tracked
 from conv_assets.project.store import Artifact
-from conv_assets.publishing.contents import some
 from conv_assets.report.advice import recommendations
 from conv_assets.roster import Campaign, read_roster
 from conv_assets.stages import graph
-from conv_assets.stages.graph import STAGES, leading_to
+from conv_assets.stages.runner import Runner
 
-URGENT = {stage.name for stage in leading_to([graph.opt_outs.name])}
-"""What opt-outs wait for. It runs first, so that nothing else can hold it up."""
-_UNPUBLISHED = (
-    "Not by this run. These figures reach output/ only when published_output is materialized, with what leads "
-    "to it, as the job {job} does."
-)
+CampaignArtifacts = list[tuple[Artifact, Campaign | None]]
+"""Artifacts with their campaigns. The campaign is None for a stage that serves all of them."""
+
+_KEPT = "Not built again: this run is for some campaigns only. To renew it, select all partitions."
 
 
 @dataclass(frozen=True)
-class Builder:
-    """One step's means of building. Whatever it builds is reported, also a stage that has no step in the run."""
+class StepBuilder:
+    """Builds stages for one step, and records their materializations, also of stages that have no step in the run."""
 
     context: dg.OpExecutionContext
     names: Names
     specs: Mapping[str, dg.AssetSpec]
-    project: Project
 
     @property
-    def _state(self) -> RunState:
-        return resource_of(self.context, self.names).state(self.context, self.names)
+    def runner(self) -> Runner:
+        """The run's runner, which its steps share as far as they share a process."""
+        return resource_of(self.context, self.names).state(self.context, self.names).runner
 
-    @property
-    def plan(self) -> Plan:
-        return self._state.plan
+    def build_overdue(self, inputs: Iterable[str]) -> None:
+        """Bring up to date what a step reads, where no step of this run would, and record what has changed."""
+        for stage in self.runner.overdue(inputs):
+            result = self.runner.build(stage)
+            self._register_partitions(stage)
+            self._log(stage, result.project, result.changed)
 
-    def campaigns(self) -> list[Campaign]:
-        """Those that this run builds. One that has ended is passed over, and gets no materialization."""
-        active, keys = read_roster(self.project).active, set(self.plan.keys)
-        if not self.plan.is_backfill:
-            return active
-        if chosen := [campaign for campaign in active if campaign.key in keys]:
-            return chosen
-        raise InputError(
-            f"Nothing was built: {some(self.plan.keys)} has ended, or no table names it any more. A campaign ends "
-            "with its end_date in campaigns, or when only events before the training window name it."
-        )
+    def build(self, stage: Stage) -> dg.MaterializeResult | None:
+        """Build the step's own stage. Return the step's result, or None if the stage's partitions were logged."""
+        project, spec = self.runner.project, self.specs[stage.name]
+        if stage.name not in self.runner.options.wanted:
+            artifact = project.store.get(stage.name)
+            kept = {"kept": _KEPT} | metadata.describe(project, stage, artifact, None)
+            return events.step_result(self.context, spec, events.Materialization(artifact.id, kept))
+        self.build_overdue(stage.inputs)
+        result = self.runner.build(stage)
+        self._register_partitions(stage)
+        if stage.per_campaign:
+            self._log(stage, result.project, result.artifacts)
+            return None
+        [materialization] = self._describe(stage, result.project, result.artifacts)
+        return events.step_result(self.context, spec, materialization)
 
-    def prepare(self, inputs: Iterable[str]) -> None:
-        """Bring up to date what a step reads, in the three cases where no step of this run would have.
+    def _register_partitions(self, stage: Stage) -> None:
+        """Give every active campaign a partition, if the stage just built is the roster."""
+        if stage.name == graph.campaign_roster.name:
+            active = read_roster(self.runner.project).active
+            Partitions(self.context.instance, self.names).register(campaign.key for campaign in active)
 
-        A re-execution skips the steps that succeeded, although the user has mended the input since. A new campaign
-        has a partition before the roster knows it. And the pooled fit needs every campaign's seed set.
-        """
-        plan, upstream = self.plan, {each.name for each in leading_to(inputs)}
-        due = upstream & plan.wanted
-        if plan.keys and graph.campaign_roster.name not in plan.wanted and self._has_newcomer():
-            # Also for the later steps, to which the campaign will no longer be new.
-            due.update(each.name for each in leading_to(plan.wanted) if self._can_go_first(each))
-        if plan.covers_all:
-            due.update(
-                name for name in upstream.intersection(graph.pooled_fit.inputs) if STAGES[name].per_campaign
-            )
-        for name, stage in STAGES.items():
-            if name in due - plan.own - self._state.built:
-                self.build(stage, only_changes=True)
-
-    def _can_go_first(self, stage: Stage) -> bool:
-        """Whether a backfill builds it, and it waits for no campaign's artifact and no step of this run."""
-        before = leading_to([stage.name])
-        return stage.in_backfill and not any(
-            each.per_campaign or each.name in self.plan.own for each in before
-        )
-
-    def _has_newcomer(self) -> bool:
-        roster = read_roster(self.project)
-        return not roster.campaigns.keys() >= set(self.plan.keys) or not any(
-            roster.campaigns[key].active for key in self.plan.keys
-        )
-
-    def build(self, stage: Stage, only_changes: bool = False) -> None:
-        """Build the stage for this run's campaigns, and report it. With `only_changes`, only what is new."""
-        campaigns = self.campaigns() if stage.per_campaign else []
-        slots = [f"{stage.name}/{each.key}" for each in campaigns] if stage.per_campaign else [stage.name]
-        before = {each.id for each in map(self.project.store.find, slots) if each} if only_changes else set()
-        project = (
-            publishing.backfilling(self.project, self.plan.keys) if self.plan.is_backfill else self.project
-        )
-        artifacts = self._run(project, stage, campaigns)
-        self._state.built.add(stage.name)
-        owners = campaigns if stage.per_campaign else [None]
-        new = [(each, owner) for each, owner in zip(artifacts, owners, strict=True) if each.id not in before]
-        if stage is graph.evaluation:  # it is shown with its charts and checks
-            graph.evidence(project, campaigns)
-        self._report(project, stage, new)
-        if stage is graph.evaluation:
-            checks.report_campaigns(self.context, self.names, project, [owner for _, owner in new if owner])
-            if graph.evidence.name not in self.plan.own:
-                self.build(graph.evidence)
-        if stage is graph.report and new:
-            self._recommend(project)
-
-    def note_published(self, number: int) -> None:
-        """Take back the note on what was built by a run that did not publish, and has now gone out."""
-        for stage in (
-            each for each in STAGES.values() if each.published and each.name not in self.plan.wanted
-        ):
-            for key in [each.key for each in self.campaigns()] if stage.per_campaign else [None]:
-                shown = {"published": f"In service as run {number}."}
-                self.context.log_event(
-                    dg.AssetObservation(self.names.key(stage.name), partition=key, metadata=shown)
-                )
-
-    def note_leaks(self) -> None:
-        """Say beside each audience with a likely leak whether it was withheld, and how to publish it."""
-        run = publishing.History.read(self.project).in_service
-        if run is None or not (leaks := run.leaks):
+    def _log(self, stage: Stage, project: Project, artifacts: CampaignArtifacts) -> None:
+        """Log the artifacts' materializations. An evaluation's come with its charts and checks, from `evidence`."""
+        if not artifacts:
             return
-        served = run.seen_from(self.project)
-        campaigns = [campaign for campaign in read_roster(served).active if campaign.key in leaks]
-        for key, advice in recommendations(served, campaigns, leaks).items():
-            published = (
-                "No, it was withheld." if leaks[key].is_withheld else f"In service as run {run.number}."
-            )
-            shown = {"published": published, "recommendation": str(advice.status), "because": advice.text}
-            self.context.log_event(
-                dg.AssetObservation(self.names.key(graph.audience.name), partition=key, metadata=shown)
-            )
-
-    def _recommend(self, project: Project) -> None:
-        """Put the report's advice beside the audience that it is about."""
-        advised = recommendations(project, self.campaigns())
-        for key, advice in tracked(advised.items(), len(advised), "Recording advice in Dagster"):
-            shown = {"recommendation": str(advice.status), "because": advice.text}
-            self.context.log_event(
-                dg.AssetObservation(self.names.key(graph.audience.name), partition=key, metadata=shown)
-            )
-
-    def _run(self, project: Project, stage: Stage, campaigns: list[Campaign]) -> list[Artifact]:
-        if stage is graph.campaign_roster:
-            return [self._roster()]
-        if stage is graph.audience:
-            return publishing.build_next_audiences(project, campaigns)
-        try:
-            return stage(project, campaigns) if stage.per_campaign else [stage(project)]
-        except Exception:
-            if stage.name in URGENT:  # the step that withdraws opt-outs will not run
-                publishing.withdraw_opt_outs(self.project)
-            raise
-
-    def _roster(self) -> Artifact:
-        as_of = self.plan.as_of
-        if self.plan.keeps_day:
-            stored = day_date(Profiles.open(self.project).facts.as_of)
-            if as_of not in (None, stored):
-                raise InputError(
-                    f"A backfill uses the stored pooled fit, which is as of {stored}. For {as_of}, run all campaigns."
-                )
-            as_of = stored
-        artifact = graph.campaign_roster(self.project, as_of, self.plan.scheduled_for)
-        active = read_roster(self.project).active
-        check_overrides(self.project, active)
-        Partitions(self.context.instance, self.names).register(campaign.key for campaign in active)
-        return artifact
-
-    def _report(self, project: Project, stage: Stage, built: list[tuple[Artifact, Campaign | None]]) -> None:
-        note: dict[str, Any] = {}
-        if stage.published and not self.plan.publishes:
-            note["published"] = _UNPUBLISHED.format(job=self.names.of("backfill_campaigns"))
-            log.warning("Is %s published? %s", stage.name, note["published"])
-        events.materialize(
-            self.context,
-            self.specs[stage.name],
-            (
-                events.Built(
-                    artifact.id,
-                    note | metadata.describe(project, stage, artifact, campaign),
-                    campaign.key if campaign else None,
-                )
-                for artifact, campaign in tracked(built, len(built), "Recording in Dagster")
-            ),
+        evidence = self.runner.build(graph.evidence) if stage.name == checks.CHECKED_ASSET else None
+        events.log_materializations(
+            self.context, self.specs[stage.name], self._describe(stage, project, artifacts)
         )
+        if evidence:
+            campaigns = [campaign for _, campaign in artifacts if campaign]
+            checks.log_campaign_checks(self.context, self.names, project, campaigns)
+            if graph.evidence.name not in self.runner.options.steps:
+                self._log(graph.evidence, project, evidence.artifacts)
+
+    def _describe(
+        self, stage: Stage, project: Project, artifacts: CampaignArtifacts
+    ) -> Iterator[events.Materialization]:
+        will_publish = PUBLISHED in self.runner.options.wanted
+        advice = {}
+        if stage.name == graph.audience.name and not will_publish:  # Otherwise the publishing step adds it.
+            advice = recommendations(project, [campaign for _, campaign in artifacts if campaign])
+        is_noted = stage.name in publication_notes.NOTED_ASSETS
+        in_service = publication_notes.run_in_service(project) if is_noted else None
+        for artifact, campaign in tracked(artifacts, len(artifacts), "Recording in Dagster"):
+            key = campaign.key if campaign else None
+            notes: dict[str, Any] = {}
+            if is_noted:
+                notes["published"] = publication_notes.when_built(artifact, in_service, will_publish)
+            if key and key in advice:
+                notes |= metadata.recommendation(advice[key])
+            described = metadata.describe(project, stage, artifact, campaign)
+            yield events.Materialization(artifact.id, notes | described, key)

@@ -1,4 +1,4 @@
-"""The data folder as a resource."""
+"""The data folder as a Dagster resource, and the state that it keeps for the steps of a run."""
 
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -7,15 +7,13 @@ from functools import cached_property
 import dagster as dg
 from pydantic import Field, PrivateAttr
 
-from conv_assets.defs.event_log import reusing_engines
-from conv_assets.defs.instance import as_lock_holder, forget_old_runs
+from conv_assets.defs.instance import as_lock_holder, delete_old_runs
 from conv_assets.defs.names import Names
-from conv_assets.defs.plan import Plan
+from conv_assets.defs.plan import run_options
 from conv_assets.project import Project
 from conv_assets.project.basics.errors import InputError
-from conv_assets.project.basics.progress import log
-from conv_assets.publishing import Busy, exclusive, open_despite_settings, withdraw_opt_outs
-from conv_assets.publishing.contents import some
+from conv_assets.publishing import open_despite_settings
+from conv_assets.stages.runner import Runner, take_turn
 
 
 @dataclass
@@ -29,28 +27,21 @@ class RunState:
     first_step: dg.OpExecutionContext
     names: Names
     held: ExitStack = field(default_factory=ExitStack)
-    """What is let go when the last of them has ended."""
+    """The locks that are released when the last of the steps has ended."""
     has_turn: bool = False
-    built: set[str] = field(default_factory=set)
-    """The stages that they have brought up to date."""
 
     @cached_property
-    def plan(self) -> Plan:
-        return Plan.of(self.first_step, self.names)
+    def runner(self) -> Runner:
+        """The runner that builds this run's stages."""
+        return Runner(self.project, run_options(self.first_step, self.names, self.project))
 
     def take_turn(self) -> None:
         """Hold the store's run lock from now on. If that means waiting, opt-outs leave the audiences first."""
         if self.has_turn:
             return
-        try:
-            self.held.enter_context(exclusive(self.project, wait=False))
-        except Busy:
-            withdraw_opt_outs(self.project)
-            self.held.enter_context(exclusive(self.project))
+        self.held.enter_context(take_turn(self.project, for_service=True))
         self.held.enter_context(as_lock_holder(self.first_step.instance, self.first_step.run, self.project))
         self.has_turn = True
-        if damaged := self.project.store.drop_damaged(self.project.engine.local):
-            log.warning("Damaged in the store, and built again when needed: %s", some(damaged))
 
 
 class ConvAssetsResource(dg.ConfigurableResource):
@@ -65,11 +56,11 @@ class ConvAssetsResource(dg.ConfigurableResource):
     _state: RunState | None = PrivateAttr(default=None)
 
     def open(self) -> Project:
-        """The folder as it is now, for a tick or for your own assets. It takes no lock."""
+        """Return the folder as it is now, for a tick or for your own assets. It takes no lock."""
         return Project.open(self._folder)
 
     def open_despite_settings(self) -> tuple[Project, InputError | None]:
-        """See `publishing.open_despite_settings`."""
+        """Return the folder with the settings that can be read, and the fault in the others, if any."""
         return open_despite_settings(self._folder)
 
     @property
@@ -77,14 +68,14 @@ class ConvAssetsResource(dg.ConfigurableResource):
         return self.data.get_value() if isinstance(self.data, dg.EnvVar) else self.data
 
     def state(self, context: dg.OpExecutionContext, names: Names) -> RunState:
-        """Nothing is opened or locked until a step asks, so a host's own steps never wait for our runs."""
+        """Return the run's state. Nothing is opened or locked before, so a host's steps never wait for our runs."""
         if self._state is None:
             self._state = RunState(*self.open_despite_settings(), context, names)
             if self.owns_instance:
-                forget_old_runs(context.instance, context.run, self._state.project)
-                self._state.held.enter_context(reusing_engines(context.instance))
+                delete_old_runs(context.instance, context.run, self._state.project)
         return self._state
 
     def teardown_after_execution(self, context: dg.InitResourceContext) -> None:
+        """Release the run's locks."""
         if self._state is not None:
             self._state.held.close()

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from conv_assets.audiences.facts import Group
+from conv_assets.audiences.facts import GroupOutcome
 from conv_assets.audiences.last_week import rate_ratio
 from conv_assets.audiences.selection.population import Shard
 from conv_assets.project.basics.days import day_date
@@ -23,12 +23,14 @@ def test_this_week_beside_the_last(desk, monkeypatch):
     since = day_date(read_roster(desk.project).as_of - 7)
     events = desk.read("ad_events").query("event == 'conversion' and campaign_id == @desk.key")
     is_recent = events["timestamp"].dt.date >= since
-    spent, converted = set(events["user_id"][~is_recent]), set(events["user_id"][is_recent])
+    earlier_converters, converted = set(events["user_id"][~is_recent]), set(events["user_id"][is_recent])
     with (
         monkeypatch.context() as patch
     ):  # last week's list: other scores, and this week's converters still in
         patch.setattr(Model, "_logits", lambda self, users, *_: np.full(len(users), -2.0))
-        patch.setattr(Shard, "spent", lambda self, k, before=0: self.user_ids.isin(spent).to_numpy())
+        patch.setattr(
+            Shard, "is_excluded_converter", lambda self, *_: self.user_ids.isin(earlier_converters).to_numpy()
+        )
         could_be_chosen = set(desk.ids(desk.build(share=1)))
         previous = desk.a_week_old(desk.keep(desk.build(**SETTINGS), "last week"))
     before, held = (
@@ -90,7 +92,7 @@ def test_profiles_of_another_day_are_refused(desk):
 
 
 def test_rate_ratio_matches_the_closed_forms():
-    none, ten = Group(users=100, converters=0), Group(users=200, converters=10)
+    none, ten = GroupOutcome(users=100, converters=0), GroupOutcome(users=200, converters=10)
     assert rate_ratio(none, none) is None
     edge = 0.025 ** (1 / 10)
     assert dict(rate_ratio(ten, none)) == {
@@ -98,4 +100,4 @@ def test_rate_ratio_matches_the_closed_forms():
         "low": pytest.approx(edge / (1 - edge) / 2),
         "high": None,
     }
-    assert rate_ratio(Group(users=50, converters=5), ten).ratio == pytest.approx(2)
+    assert rate_ratio(GroupOutcome(users=50, converters=5), ten).ratio == pytest.approx(2)
