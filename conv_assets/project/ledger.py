@@ -56,7 +56,7 @@ class Ledger:
         return None
 
     def is_outdated(self, scope: Scope) -> bool:
-        """Return whether an earlier release wrote the ledger, with plain ids."""
+        """Return whether the ledger is stored in an older form, so that `rewrite` should be called."""
         stored = self._stored(scope)
         return stored is not None and has_plain_ids(stored)
 

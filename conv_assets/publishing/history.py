@@ -103,13 +103,6 @@ class Run:
         """The ids of the campaigns that a rollback to this run left out."""
         return self.facts.get("ended", [])
 
-    def for_scoring(self) -> "Run":
-        """Return the run without its carried lists, whose as-of day would be taken for that of its newer models."""
-        carried = set(campaign_names(["audience"], self.carried_keys))
-        return replace(
-            self, artifacts={name: kept for name, kept in self.artifacts.items() if name not in carried}
-        )
-
     def seen_from(self, project: Project) -> Project:
         """Return the project with a read-only store that holds just this run's artifacts."""
         return replace(project, store=_RunStore(project.store.root, self))

@@ -33,7 +33,7 @@ def logs_end(scope: Scope) -> int:
 def find_end(scope: Scope, log: str) -> LogEnd:
     """Return the end of the stored `activity` or `ad_events`. If all its rows lie in the future, it ends today."""
     weeks = map(SliceFacts.of, tables.event_slices(scope, log))
-    counts = [day_and_rows for week in weeks for day_and_rows in week.daily.items()]
+    counts = [day_and_rows for week in weeks for day_and_rows in week.rows_by_day.items()]
     days, rows = np.array(counts).T
     today = day_number(datetime.now(UTC).date())
     past = days <= today

@@ -131,8 +131,3 @@ class SliceFacts(Facts):
     rows_by_day: dict[int, int] = Field(default={})
     """The number of rows by day number, in ascending order of days."""
     from_goals: int = 0
-
-    @property
-    def daily(self) -> dict[int, int]:
-        """The rows by day number, ascending. Format version 1 has one count for a week, which goes to its last day."""
-        return self.rows_by_day or {self.last_day: self.rows}
