@@ -9,7 +9,8 @@ import pyarrow.parquet as pq
 
 from conv_assets.audiences.overrides import audience_settings
 from conv_assets.evaluation.checks import stored_checks
-from conv_assets.project import Project, Stage, tables
+from conv_assets.project import Project, Stage
+from conv_assets.project.asset_tables import asset_table
 from conv_assets.project.store import Artifact
 from conv_assets.report.advice import Recommendation
 from conv_assets.report.ui import campaign_markdown, markdown_table
@@ -64,26 +65,29 @@ def _markdown(rows: pd.DataFrame) -> dg.MetadataValue:
 
 def _table(project: Project, stage: Stage, artifact: Artifact) -> dict[str, Any]:
     """Return the path and columns of the artifact's table and, if it describes campaigns, its first rows."""
-    if stage.name in tables.LOGS:
-        artifact = tables.event_slices(project, stage.name)[-1]
-    files = [name for name in artifact.sizes if name.endswith(".parquet") and "/" not in name]
-    if not files:
+    table = asset_table(project, stage, artifact)
+    if not table.files:
         return {}
-    file = min(files, key=lambda name: not name.startswith("rows"))
-    with artifact.folder.open(file) as source:
-        parquet = pq.ParquetFile(source)
-        columns = [dg.TableColumn(field.name, str(field.type)) for field in parquet.schema_arrow]
-        metadata: dict[str, Any] = {
-            "path": dg.MetadataValue.path(artifact.folder.url(file)),
-            "dagster/column_schema": dg.TableSchema(columns),
-        }
-        batch = next(parquet.iter_batches(_PREVIEW_ROWS), None) if stage.name in _PREVIEWED else None
-    if batch:
-        rows = batch.to_pandas().map(
-            lambda cell: cell[:_PREVIEW_CHARACTERS] if isinstance(cell, str) else cell
-        )
-        metadata["preview"] = _markdown(rows)
+    urls = table.urls
+    metadata: dict[str, Any] = {
+        "path": dg.MetadataValue.path(urls[0]),
+        "dagster/column_schema": dg.TableSchema(
+            [dg.TableColumn(field.name, str(field.type)) for field in table.schema]
+        ),
+    }
+    if len(urls) > 1:
+        metadata["all_paths"] = dg.MetadataValue.json(urls)
+    folder, file = table.files[0]
+    if stage.name in _PREVIEWED and file.endswith(".parquet"):
+        with folder.open(file) as source:
+            batch = next(pq.ParquetFile(source).iter_batches(_PREVIEW_ROWS), None)
+        if batch:
+            metadata["preview"] = _markdown(batch.to_pandas().map(_shortened))
     return metadata
+
+
+def _shortened(cell: object) -> object:
+    return cell[:_PREVIEW_CHARACTERS] if isinstance(cell, str) else cell
 
 
 def _evaluation(project: Project, artifact: Artifact, campaign: Campaign) -> dict[str, Any]:

@@ -47,7 +47,7 @@ class UI:
         self.instance, self.partitions = instance, Partitions(instance, Names())
         self.graph = defs.resolve_asset_graph()
 
-    def materialize(self, selection, key=None):
+    def materialize(self, selection, key=None, tags=None):
         """As the lineage page does."""
         keys = (
             dg.AssetSelection.from_string(selection).resolve(self.graph)
@@ -55,7 +55,11 @@ class UI:
         )
         job = defs.resolve_implicit_global_asset_job_def()
         return job.execute_in_process(
-            instance=self.instance, asset_selection=list(keys), partition_key=key, raise_on_error=False
+            instance=self.instance,
+            asset_selection=list(keys),
+            partition_key=key,
+            tags=tags,
+            raise_on_error=False,
         )
 
     def launch(self, job, **options):
@@ -69,7 +73,28 @@ class UI:
     def metadata(self, asset, key=None):
         found = dg.AssetRecordsFilter(dg.AssetKey(asset), asset_partitions=key and [key])
         [record] = self.instance.fetch_materializations(found, limit=1).records
-        return {name: each.value for name, each in record.asset_materialization.metadata.items()}
+        return {name: entry.value for name, entry in record.asset_materialization.metadata.items()}
+
+    def page(self, asset, key):
+        """The metadata on a partition's page: its materialization's, and over that its later observations'."""
+        asset = dg.AssetKey(asset)
+        partition = dg.AssetRecordsFilter(asset, asset_partitions=[key])
+        [built] = self.instance.fetch_materializations(partition, limit=1).records
+        later = dg.AssetRecordsFilter(asset, asset_partitions=[key], after_storage_id=built.storage_id)
+        entries = dict(built.asset_materialization.metadata)
+        for record in self.instance.fetch_observations(later, limit=99, ascending=True).records:
+            entries |= record.asset_observation.metadata
+        return {name: entry.value for name, entry in entries.items()}
+
+    def check_results(self, name):
+        """Whether the latest execution of one of `evaluation`'s checks passed, by partition."""
+        key = dg.AssetCheckKey(dg.AssetKey("evaluation"), name)
+        history = self.instance.event_log_storage.get_asset_check_execution_history(key, limit=999)
+        return {
+            run.partition: run.evaluation.passed
+            for run in reversed(history)
+            if run.partition and run.evaluation
+        }
 
     def unsynced(self):
         """The assets, and `ASSET/KEY` for partitions, that the UI marks so."""
@@ -87,8 +112,8 @@ class UI:
         with partition_loading_context(dynamic_partitions_store=self.instance):
             state = self.instance.event_log_storage.get_asset_check_state([(key, Names().partitions)])[key]
             found = {
-                status.value: set(each.subset_value.get_partition_keys())
-                for status, each in state.subsets.items()
+                status.value: set(subset.subset_value.get_partition_keys())
+                for status, subset in state.subsets.items()
             }
         return {status: keys for status, keys in found.items() if keys}
 

@@ -2,20 +2,27 @@
 
 import json
 import re
+import shutil
 
 import dagster as dg
 import pandas as pd
 import pytest
+import yaml
 
 from conv_assets.definitions import defs
+from conv_assets.defs import launch
 from conv_assets.defs.names import Names
 from conv_assets.defs.plan import roster_config
 from conv_assets.project import Project
 from conv_assets.project.basics.keys import campaign_key
+from conv_assets.publishing import History
+from conv_assets.report.advice import Status
+from conv_assets.report.ui import markdown_text
 from conv_assets.stages.graph import STAGES
 from tests.defs.runs import NEW, add_campaign, command, failure_of, sense, ui_of
 
 KEY, OTHER = "camping-01", "cards-04"
+TO_AUDIENCE = 'key:"seed_set"+ and +key:"audience" and not key:"pooled_fit"'
 
 
 def members(data, key):
@@ -27,8 +34,10 @@ def test_after_a_full_run_all_is_in_sync_and_each_check_is_on_its_partition(publ
     with ui_of(published_folder) as ui:
         assert ui.unsynced() == set()
         for name, rows in checks.groupby("check"):
-            expected = rows.groupby(rows["passed"].map({True: "SUCCEEDED", False: "FAILED"}))["campaign_id"]
-            assert ui.check_tab(name) == expected.agg(set).to_dict()
+            assert ui.check_results(name) == rows.set_index("campaign_id")["passed"].to_dict()
+            for row in rows.itertuples():
+                line = f"| {markdown_text(name)} | {'passed' if row.passed else 'FAILED'} |"
+                assert line in ui.metadata("evaluation", row.campaign_id)["checks"]
         assert not checks["passed"].all()
         advised = ui.instance.fetch_observations(dg.AssetKey("audience"), limit=99).records
     shown = {each.partition_key: each.asset_observation.metadata["recommendation"].value for each in advised}
@@ -76,6 +85,90 @@ def test_a_new_campaign_gets_its_audience_from_the_lineage(ui, data):
     assert key in ui.check_tab("enough_conversions")["FAILED"]
 
 
+@pytest.mark.parametrize(
+    "selections",
+    [
+        pytest.param(['key:"seed_set"+'], id="with the pooled fit"),
+        pytest.param([f'({TO_AUDIENCE}) or key:"published_output"'], id="without it"),
+        # For several partitions, the lineage page gives partitioned and unpartitioned assets separate runs.
+        pytest.param(["key:seed_set", "key:pooled_fit", TO_AUDIENCE, "key:published_output"], id="as a backfill"),
+    ],
+)
+@pytest.mark.slow
+def test_a_new_campaign_is_published_alone_from_the_lineage(ui, data, selections):
+    before = History.read(Project.open(data)).in_service.ids
+    add_campaign(data)
+    assert ui.launch("follow_input").success
+    key = campaign_key(NEW)
+    for selection in selections:
+        is_partitioned = "seed_set" in selection
+        assert ui.materialize(selection, key if is_partitioned else None, {"dagster/backfill": "one"}).success
+    after = History.read(Project.open(data)).in_service.ids
+    others = [name for name in before if "/" in name or name == "pooled_fit"]
+    assert {name: after[name] for name in others} == {name: before[name] for name in others}
+    assert len(members(data, key)) > 50
+    assert ui.page("audience", key)["published"] == "In service as run 2."
+    assert ("kept" in ui.metadata("pooled_fit")) == (TO_AUDIENCE not in selections[0])
+
+
+def test_an_edited_share_gives_the_new_size_and_a_recommendation(ui, data):
+    before = ui.page("audience", KEY)
+    campaigns = pd.read_csv(path := data / "input/campaigns.csv")
+    campaigns.loc[campaigns["campaign_id"] == KEY, "audience_share"] = 0.2
+    campaigns.to_csv(path, index=False)
+    assert ui.materialize("key:audience", KEY).success
+    after = ui.page("audience", KEY)
+    assert after["dagster/row_count"] == pytest.approx(4 * before["dagster/row_count"], abs=4)
+    assert after["recommendation"] in set(Status) - {Status.WAITING} and after["because"]
+    assert (before["published"], after["published"][:16]) == ("In service as run 1.", "Not by this run.")
+
+
+@pytest.mark.slow
+def test_blocked_figures_say_so_until_the_remedys_yaml_publishes_them(ui, data):
+    earlier = roster_config(Names(), as_of="2025-03-01")
+    blocked = ui.launch("retrain", tags=ui.partitions.everything(), run_config=earlier)
+    for asset in ("evaluation", "audience"):
+        assert ui.page(asset, KEY)["published"].startswith("No, these figures were NOT published.")
+    pasted = yaml.safe_load(failure_of(blocked).user_failure_data.description.splitlines()[-1])
+    forced = {"ops": earlier["ops"] | pasted["ops"]}
+    assert ui.launch("retrain", tags=ui.partitions.everything(), run_config=forced).success
+    assert {ui.page(asset, KEY)["published"] for asset in ("evaluation", "audience")} == {
+        "In service as run 2."
+    }
+
+
+@pytest.mark.parametrize("has_input", [True, False])
+def test_a_fresh_folder_has_a_partition_to_launch_before_any_tick(
+    published_folder, tmp_path, monkeypatch, has_input
+):
+    monkeypatch.setenv("DAGSTER_HOME", "")
+    monkeypatch.setenv("CONV_ASSETS_DATA", "")
+    if has_input:
+        shutil.copytree(published_folder / "input", tmp_path / "input")
+    launch.register_first_partitions(Project.open(tmp_path))
+    campaigns = sorted(path.name for path in (published_folder / "output/audiences").iterdir())
+    with ui_of(tmp_path) as ui:
+        assert ui.instance.get_dynamic_partitions("campaign") == (campaigns if has_input else ["(none)"])
+
+
+def test_a_withdrawal_shows_on_the_audiences_page(ui, data):
+    first, *others = members(data, KEY)
+    (data / "input/opt_outs.csv").write_text(f"user_id\n{first}\n")
+    assert command("withdraw", "--data", data) == 0
+    page = ui.page("audience", KEY)
+    assert (page["withdrawn"], page["dagster/row_count"]) == (1, len(others))
+
+
+def test_assets_show_their_tables_and_linear_models_their_weights(published_folder):
+    with ui_of(published_folder) as ui:
+        for name in ("activity", "user_profiles", "seed_set", "global_local_model", "audience"):
+            shown = ui.metadata(name, KEY if STAGES[name].per_campaign else None)
+            columns = [column.name for column in shown["dagster/column_schema"].columns]
+            assert columns == list(pd.read_parquet(shown["path"]))
+        for name in ("local_model", "merge_model", "interaction_model", "global_local_model"):
+            assert "weight" in ui.metadata(name, KEY)["strongest_weights"].splitlines()[0]
+
+
 def test_an_ended_campaign_is_never_green_and_loses_its_partition(ui, data):
     ended = pd.DataFrame({"campaign_id": ["camping-02"], "end_date": ["2025-01-01"]})
     pd.concat([pd.read_csv(path := data / "input/campaigns.csv"), ended]).to_csv(path, index=False)
@@ -103,11 +196,7 @@ def test_an_audience_alone_says_that_it_is_not_published_and_blocks_no_backfill(
     assert (members(data, KEY), members(data, OTHER)) == (before[KEY], before[OTHER][:7])
     assert ui.materialize('key:"audience"+ and not key:"audience"', KEY).success
     assert members(data, KEY) == before[KEY][:7]
-    [noted] = ui.instance.fetch_observations(dg.AssetKey("audience"), limit=1).records
-    assert (noted.partition_key, noted.asset_observation.metadata["published"].value) == (
-        KEY,
-        "In service as run 3.",
-    )
+    assert ui.page("audience", KEY)["published"] == "In service as run 3."
 
 
 @pytest.mark.slow
