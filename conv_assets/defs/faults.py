@@ -11,12 +11,11 @@ from conv_assets.project.basics.errors import commands_in, for_folder
 def explained(message: str, names: Names, data: Path) -> str:
     """Return the message with `--data` in the commands that it names, followed by their equivalents in the UI."""
     retrain = f"open the job {names.of('retrain')} and materialize all of it"
-    # Flow style, because the UI does not keep a message's indentation everywhere.
+    # One line, so that it can be copied without regard to indentation.
     force_yaml = f"ops: {{{names.step(PUBLISHED)}: {{config: {{force: true}}}}}}"
     remedies = {
         "run": f"{retrain}.",
-        "run --force": f"open the job {names.of('retrain')}, choose Open launchpad beside Materialize all, "
-        f"select all partitions, and replace the config with:\n{force_yaml}",
+        "run --force": f"{retrain}, with this pasted under Config > Add config in the dialog:\n{force_yaml}",
         "check": f"look at the checks of the assets in the group {names.of('input')}.",
         "backtest": f"launch the job {names.of('backtest')}.",
         "deliver": f"launch the job {names.of('deliver')}.",
