@@ -133,8 +133,12 @@ def published(tmp_path_factory):
 def shop(published):
     """The published shop, put back as it was when the test ends."""
     root = published.data.parent
-    saved = shutil.copytree(root, root.with_name(f"{root.name}-saved"), symlinks=True)
+    saved = root.with_name(f"{root.name}-saved")
+    shutil.copytree(root, saved, symlinks=True, ignore=shutil.ignore_patterns("input"))
     yield published
+    # A copy of an input file would count as changed, so the input is moved.
+    (published.data / "input/opt_outs.csv").unlink(missing_ok=True)
+    (published.data / "input").rename(saved / "data/input")
     shutil.rmtree(root)
     saved.rename(root)
 

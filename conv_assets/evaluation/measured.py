@@ -185,11 +185,6 @@ class Evidence(EvidenceFacts):
     telling: Telling | None
 
     @staticmethod
-    def is_in(artifact: Artifact) -> bool:
-        """False for format version 1, whose evidence is built again from its evaluation when it is asked for."""
-        return artifact.folder.exists(FILE)
-
-    @staticmethod
     def read(artifact: Artifact) -> "Evidence":
         """Read the evidence from a campaign's `evidence` artifact."""
         return Evidence.model_validate_json(artifact.folder.read_bytes(FILE))

@@ -37,7 +37,7 @@ def _as_destination(plugin: Plugin, target: Any) -> Callable[[], type[Destinatio
     return lambda: target
 
 
-DESTINATIONS = Registry(
+DESTINATIONS = Registry[Callable[[], type[Destination]]](
     "destination", {name: partial(_import_built_in, name) for name in _BUILT_IN}, _as_destination
 )
 """For each name, a function that imports the destination's class."""
@@ -52,7 +52,7 @@ def _contain_failures(plugin: Plugin, destination: Destination) -> None:
             with plugin.reporting():
                 return list(tasks(run))
         except PluginError as error:
-            raise PluginError(destination.censored(str(error))) from None
+            raise PluginError(destination.redact(str(error))) from None
 
     destination.tasks = contained  # type: ignore[method-assign]
 
