@@ -21,7 +21,7 @@ def pack_profiles(snapshot: Snapshot) -> dict[str, np.ndarray]:
 
 
 def unpack_profiles(arrays: dict[str, np.ndarray]) -> Snapshot:
-    """Reverse `pack_profiles`. It also reads format 1, in which the features are not delta-encoded."""
+    """Rebuild a snapshot from the result of `pack_profiles`."""
     wide = {name: arrays[name].astype(np.float32) for name in _WHOLE_NUMBERS}
-    indices = arrays["steps"].cumsum(dtype=np.int32) if "steps" in arrays else arrays["indices"]
-    return Snapshot.from_arrays(arrays | wide | {"indices": indices.astype(np.int32, copy=False)})
+    indices = arrays["steps"].cumsum(dtype=np.int32)
+    return Snapshot.from_arrays(arrays | wide | {"indices": indices})
