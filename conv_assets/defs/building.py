@@ -38,11 +38,18 @@ class StepBuilder:
         return resource_of(self.context, self.names).state(self.context, self.names).runner
 
     def build_overdue(self, inputs: Iterable[str]) -> None:
-        """Bring up to date what a step reads, where no step of this run would, and record what has changed."""
+        """Bring up to date what a step reads, where no step of this run would, and record what has changed.
+
+        A result that stays the same although an input has changed is recorded too, or it would show as unsynced.
+        """
+        changed_stages: set[str] = set()
         for stage in self.runner.overdue(inputs):
             result = self.runner.build(stage)
             self._register_partitions(stage)
-            self._log(stage, result.project, result.changed)
+            has_new_input = not changed_stages.isdisjoint(stage.inputs)
+            self._log(stage, result.project, result.artifacts if has_new_input else result.changed)
+            if result.changed:
+                changed_stages.add(stage.name)
 
     def build(self, stage: Stage) -> dg.MaterializeResult | None:
         """Build the step's own stage. Return the step's result, or None if the stage's partitions were logged."""

@@ -91,7 +91,9 @@ def test_a_new_campaign_gets_its_audience_from_the_lineage(ui, data):
         pytest.param(['key:"seed_set"+'], id="with the pooled fit"),
         pytest.param([f'({TO_AUDIENCE}) or key:"published_output"'], id="without it"),
         # For several partitions, the lineage page gives partitioned and unpartitioned assets separate runs.
-        pytest.param(["key:seed_set", "key:pooled_fit", TO_AUDIENCE, "key:published_output"], id="as a backfill"),
+        pytest.param(
+            ["key:seed_set", "key:pooled_fit", TO_AUDIENCE, "key:published_output"], id="as a backfill"
+        ),
     ],
 )
 @pytest.mark.slow
