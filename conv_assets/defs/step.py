@@ -91,13 +91,14 @@ def step_asset(
             tags=tags,
             required_resource_keys={names.resource},
         )(function)
+        config_mapping = dg.ConfigMapping(lambda values: {"build": {"config": values}}, config_schema)
 
         @dg.graph(
             name=name,
             description=spec.description,
             ins={input_name: dg.GraphIn() for input_name in inputs},
             out={output_name: dg.GraphOut() for output_name in outputs},
-            config=config and dg.ConfigMapping(lambda values: {"build": {"config": values}}, config_schema),
+            config=config_mapping if config else None,
         )
         def start_and_build(**upstream: Any) -> Any:
             results = build.alias("build")([_start.alias("start").tag(tags)(), *upstream.values()])
