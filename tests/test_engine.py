@@ -15,10 +15,10 @@ from filelock import FileLock
 from conv_assets.audiences import write_scores
 from conv_assets.features import stage as features
 from conv_assets.features.profiles import Profiles
-from conv_assets.features.shards import Source
+from conv_assets.features.shards import PieceReader
 from conv_assets.project import Project, engine
 from conv_assets.project.basics.errors import InputError
-from conv_assets.project.basics.runs import even_runs
+from conv_assets.project.basics.runs import split_evenly
 from conv_assets.project.engine import FEWEST_FORKED, SERIAL, Threads
 from conv_assets.project.engine.forks import can_fork
 from conv_assets.project.settings import Settings
@@ -128,10 +128,10 @@ def test_profiles_too_large_to_hold_give_the_same_seed_sets_from_one_reading(tra
     monkeypatch.setattr(features, "SHARD_TOKENS", 50_000)
     monkeypatch.setattr(seeds, "_ROWS_PER_LOOKUP", 1)
     (trained.store.root / "user_profiles").remove()
-    held, spans, read = stored(), [], Source.read
+    held, spans, read = stored(), [], PieceReader.read
     monkeypatch.setattr(Profiles, "fits_in_memory", False)
     monkeypatch.setattr(
-        Source, "read", lambda self, span, *rest: spans.append(span) or read(self, span, *rest)
+        PieceReader, "read", lambda self, span, *rest: spans.append(span) or read(self, span, *rest)
     )
     np.testing.assert_equal(stored(), held)
     assert len(spans) == Profiles.open(trained).shards > 1
@@ -139,6 +139,6 @@ def test_profiles_too_large_to_hold_give_the_same_seed_sets_from_one_reading(tra
 
 
 def test_runs_are_about_equal_and_keep_every_item_in_order():
-    assert even_runs("abcdef", [5, 1, 1, 1, 1, 1], 2) == [["a"], list("bcdef")]
-    assert even_runs("abc", [1, 100, 1], 10) == [["a"], ["b"], ["c"]]
-    assert even_runs("ab", [0, 0], 1) == [["a", "b"]]
+    assert split_evenly("abcdef", [5, 1, 1, 1, 1, 1], 2) == [["a"], list("bcdef")]
+    assert split_evenly("abc", [1, 100, 1], 10) == [["a"], ["b"], ["c"]]
+    assert split_evenly("ab", [0, 0], 1) == [["a", "b"]]

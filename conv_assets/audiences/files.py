@@ -13,7 +13,7 @@ import pyarrow.csv
 
 from conv_assets.people.directory import ALIAS_SCHEMA
 from conv_assets.project import tables
-from conv_assets.project.basics.ids import among
+from conv_assets.project.basics.ids import is_in
 from conv_assets.project.store import OUTPUT, Artifact, Folder
 from conv_assets.project.store.spreadsheet import ids_from_text, with_ids_as_text
 
@@ -62,7 +62,7 @@ def write_lists(folder: Folder, name: str, lists: Mapping[str, pd.DataFrame]) ->
 
 def write_aliases(folder: Folder, aliases: pd.DataFrame, person_ids: pd.Series) -> None:
     """Store those of the aliases that belong to these people."""
-    rows = aliases[among(aliases["person_id"], person_ids)]
+    rows = aliases[is_in(aliases["person_id"], person_ids)]
     if len(rows):
         folder.write_table(ALIASES, rows)
 

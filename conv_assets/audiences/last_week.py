@@ -12,7 +12,7 @@ from conv_assets.audiences.files import CONTROL, HOLDOUT
 from conv_assets.audiences.selection.population import Shard
 from conv_assets.people import People
 from conv_assets.project import tables
-from conv_assets.project.basics.ids import among
+from conv_assets.project.basics.ids import is_in
 from conv_assets.project.store import Artifact
 
 
@@ -24,9 +24,9 @@ def changes(
     An id that has since become an alias is removed, and its person's id added, so that a list can be kept in step.
     """
     before = previous.folder.read_frame(tables.ROWS, ["user_id"])["user_id"]
-    added = members[~among(members, before)]
-    removed = before[~among(before, members)]
-    named = removed[~among(people.person_ids(removed), refused_ids)]
+    added = members[~is_in(members, before)]
+    removed = before[~is_in(before, members)]
+    named = removed[~is_in(people.person_ids(removed), refused_ids)]
     lists = [added.to_frame().assign(change="added"), named.to_frame().assign(change="removed")]
     return pd.concat(lists, ignore_index=True), len(removed) - len(named)
 

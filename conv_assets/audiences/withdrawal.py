@@ -23,7 +23,7 @@ from conv_assets.audiences.uploads.base import UploadFiles
 from conv_assets.people import People
 from conv_assets.people.contacts import FORMS, build_contacts, contacts_of, read_sharing
 from conv_assets.project import Scope, tables
-from conv_assets.project.basics.ids import among
+from conv_assets.project.basics.ids import is_in
 from conv_assets.project.store import Artifact, Folder
 
 
@@ -70,7 +70,7 @@ def _remaining_contacts(
         spellings = in_input.dropna(subset="meta_email").drop_duplicates("meta_email").set_index("meta_email")
         uploaded["google_email"] = uploaded["meta_email"].map(spellings["google_email"]).astype("str")
     known = pd.concat([uploaded, in_input])
-    barred = known[among(known["user_id"], leaving)]
+    barred = known[is_in(known["user_id"], leaving)]
     return uploads.drop_shared_contacts(
         staying.to_frame().merge(uploaded), barred, read_sharing(contacts, unmerged)
     )
@@ -128,13 +128,13 @@ def without_users(
     aliases = read_aliases(source.folder)
     leaving = pd.Series(list(user_ids), dtype="str")
     leaving = pd.concat(
-        [leaving, aliases.loc[among(aliases["user_id"], leaving), "person_id"]], ignore_index=True
+        [leaving, aliases.loc[is_in(aliases["user_id"], leaving), "person_id"]], ignore_index=True
     )
-    write_aliases(target, aliases, aliases.loc[~among(aliases["person_id"], leaving), "person_id"])
+    write_aliases(target, aliases, aliases.loc[~is_in(aliases["person_id"], leaving), "person_id"])
 
     old_lists = read_lists(source.folder)
     lists = {
-        file: rows[~among(rows["user_id"], leaving)].reset_index(drop=True)
+        file: rows[~is_in(rows["user_id"], leaving)].reset_index(drop=True)
         for file, rows in old_lists.items()
     }
     if tables.ROWS in lists:

@@ -27,7 +27,7 @@ from conv_assets.audiences.uploads import Identifiers
 from conv_assets.audiences.uploads.base import UploadFiles
 from conv_assets.people import People
 from conv_assets.project import tables
-from conv_assets.project.basics.ids import among
+from conv_assets.project.basics.ids import is_in
 from conv_assets.project.store import Folder
 from conv_assets.training.evaluation_facts import EvaluationFacts
 
@@ -198,10 +198,10 @@ class SelectedAudience:
 
         # A member's contact must not reach someone else who holds it too, and whom the campaign has to leave alone.
         sharing_ids = identifiers.sharing["user_id"]
-        has_refused = among(sharing_ids, self.refused_ids)
+        has_refused = is_in(sharing_ids, self.refused_ids)
         is_held_out = self.sides.is_held_out(sharing_ids, request.settings.holdout_share)
-        is_control = among(sharing_ids, self.user_ids[self.candidates["group"] == groups.CONTROL])
-        has_converted = among(sharing_ids, self.eligibility.converter_ids)
+        is_control = is_in(sharing_ids, self.user_ids[self.candidates["group"] == groups.CONTROL])
+        has_converted = is_in(sharing_ids, self.eligibility.converter_ids)
         written, skipped = write("audience", has_refused | is_held_out | is_control | has_converted)
         exclusions = write("control", has_refused)[0] if CONTROL in lists else {}
         return {"uploads": written, "skipped": skipped, "exclusions": exclusions}

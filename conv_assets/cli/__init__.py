@@ -10,7 +10,7 @@ from conv_assets.cli.operations import deliver, demo, rollback, run, ui
 from conv_assets.cli.options import CurrentCommand
 from conv_assets.cli.privacy import erase, lookup, opt_in, withdraw
 from conv_assets.cli.scoring import explain, predict, score
-from conv_assets.project.basics.errors import InputError, for_folder
+from conv_assets.project.basics.errors import InputError, with_data_option
 
 _INTERRUPTED = 130
 """The status with which Typer ends on Ctrl-C."""
@@ -49,7 +49,7 @@ def main() -> None:
     try:
         app()
     except (InputError, OSError) as error:
-        message = for_folder(str(error), CurrentCommand.data) if CurrentCommand.data else str(error)
+        message = with_data_option(str(error), CurrentCommand.data) if CurrentCommand.data else str(error)
         sys.exit(f"conv-assets: {message}")
     except SystemExit as end:
         if end.code == _INTERRUPTED:

@@ -26,7 +26,7 @@ from conv_assets.report.advice import Recommendation, Status, recommend
 from conv_assets.report.backtest import summary
 from conv_assets.report.explanation import PARTS, UserExplanation
 from conv_assets.report.outcomes import read_outcomes
-from conv_assets.report.results import Result, read_results
+from conv_assets.report.results import CampaignResult, read_results
 from conv_assets.report.study import TOPICS, headlines, judge_claims
 from conv_assets.report.words import about, times
 from conv_assets.roster import read_roster
@@ -123,7 +123,7 @@ def _format_auc(auc: float | None, footnote: str = "") -> str:
     return "-" if auc is None or math.isnan(auc) else f"{auc:.3f}{footnote}"
 
 
-def _result_row(result: Result, advice: Recommendation) -> list[object]:
+def _result_row(result: CampaignResult, advice: Recommendation) -> list[object]:
     evidence = result.evidence
     footnote = "*" if evidence.tested_on == "user_folds" else ""
     if result.lift and result.is_likeliest:
@@ -144,7 +144,7 @@ def _result_row(result: Result, advice: Recommendation) -> list[object]:
     ]
 
 
-def show_actions(advised: Sequence[tuple[Result, Recommendation]]) -> None:
+def show_actions(advised: Sequence[tuple[CampaignResult, Recommendation]]) -> None:
     """Name every campaign that needs action, and give the advice in full for the most urgent few."""
     groups: dict[str, list[tuple[str, Recommendation]]] = {
         "Withheld": [],

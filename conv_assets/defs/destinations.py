@@ -31,7 +31,7 @@ class DeliveryConfig(dg.Config):
 
 
 def _report_campaign(
-    context: dg.OpExecutionContext, names: Names, key: str, outcomes: list[destinations.Outcome]
+    context: dg.OpExecutionContext, names: Names, key: str, outcomes: list[destinations.DeliveryOutcome]
 ) -> None:
     """Materialize a campaign's partition if all its destinations hold its list, and otherwise observe it."""
     messages: dict[str, list[str]] = {}

@@ -5,7 +5,7 @@ from pathlib import Path
 import dagster as dg
 
 from conv_assets.defs.names import PUBLISHED, Names
-from conv_assets.project.basics.errors import commands_in, for_folder
+from conv_assets.project.basics.errors import commands_in, with_data_option
 
 
 def explained(message: str, names: Names, data: Path) -> str:
@@ -25,7 +25,7 @@ def explained(message: str, names: Names, data: Path) -> str:
         for command in dict.fromkeys(commands_in(message))
         if command in remedies
     ]
-    return "\n".join([for_folder(message, data), *advice])
+    return "\n".join([with_data_option(message, data), *advice])
 
 
 def failure(message: str, names: Names, data: Path) -> dg.Failure:

@@ -113,7 +113,7 @@ def _weights(project: Project, artifact: Artifact, campaign: Campaign) -> dict[s
 
 def describe(project: Project, stage: Stage, artifact: Artifact, campaign: Campaign | None) -> dict[str, Any]:
     """Return the metadata of an artifact's materialization: its facts, and the path and columns of its table."""
-    metadata = from_facts(stage.facts.of(artifact).for_people())
+    metadata = from_facts(stage.facts.of(artifact).for_display())
     if campaign:
         if stage.name == graph.evaluation.name:
             metadata.pop("auc", None)

@@ -15,7 +15,7 @@ from conv_assets.defs.step import opened, step_asset
 from conv_assets.defs.withdrawals import withdrawal_observations
 from conv_assets.project import Project
 from conv_assets.project.basics.days import day_date
-from conv_assets.project.basics.errors import InputError, for_folder
+from conv_assets.project.basics.errors import InputError, with_data_option
 from conv_assets.project.basics.keys import fingerprint
 from conv_assets.publishing.contents import some
 from conv_assets.publishing.withholding import CHECK as WITHHELD
@@ -109,7 +109,7 @@ def published_output(names: Names, specs: Mapping[str, dg.AssetSpec]) -> dg.Asse
                 guard_results = _guard_results(candidate, force, names, project)
                 facts = publishing.put_in_service(project, candidate, force)
             except InputError as error:
-                refusal = for_folder(str(error), project.data)
+                refusal = with_data_option(str(error), project.data)
                 yield from guard_results
                 yield from publication_notes.after_publishing(project, names, campaigns, refusal)
                 raise

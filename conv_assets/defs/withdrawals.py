@@ -17,7 +17,7 @@ def withdrawal_observations(project: Project, names: Names) -> Iterator[dg.Asset
     run = History.read(project).in_service
     audiences = [facts for facts in map(AudienceFacts.of, run.audiences if run else []) if facts.withdrawn]
     for facts in audiences:
-        counts = metadata.from_facts(facts.for_people())
+        counts = metadata.from_facts(facts.for_display())
         yield dg.AssetObservation(names.key(graph.audience.name), partition=facts.key, metadata=counts)
     if run and audiences:
         total = {"run": run.number, "withdrawn": sum(facts.withdrawn for facts in audiences)}

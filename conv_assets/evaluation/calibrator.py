@@ -45,7 +45,7 @@ class Calibrator:
     @lazy
     def _is_listable(self) -> np.ndarray:
         """Which of the reference users may be listed. All count if none may."""
-        is_listable = ~np.isin(self.pooled.reference_draws, self.seed_set.barred())
+        is_listable = ~np.isin(self.pooled.reference_draws, self.seed_set.excluded_draws())
         return is_listable if is_listable.any() else np.ones_like(is_listable)
 
     @lazy

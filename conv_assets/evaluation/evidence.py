@@ -54,7 +54,7 @@ def _read_logs(scope: StageScope, campaigns: list[Campaign], as_of: int) -> list
     paid_kinds = read_paid_kinds(scope, as_of)
     conversions = read_conversions(scope, [campaign.id for campaign in campaigns], as_of)
     trait_columns = classify_columns(scope.store.get("users"), lasting_columns=()).lasting
-    vectors = tables.read_small(scope, "campaign_vectors", ["campaign_id", "word", "selected"])
+    vectors = tables.read_small_table(scope, "campaign_vectors", ["campaign_id", "word", "selected"])
     words = {
         campaign_id: set(rows["word"])
         for campaign_id, rows in vectors[vectors["selected"]].groupby("campaign_id")

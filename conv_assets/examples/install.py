@@ -12,7 +12,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from conv_assets.project.basics.errors import InputError
-from conv_assets.project.example import MARKER, RECORDS, Written, file_digest, read_marker
+from conv_assets.project.example import MARKER, RECORDS, InstalledExample, file_digest, read_marker
 
 _STAGING = ".example-staging"
 _REMEDY = "Nothing was changed. Give the example a folder of its own with `--data`."
@@ -41,14 +41,16 @@ def install(data: Path, label: str, write: Callable[[Path], None], settings: str
             (staging / "input").mkdir(parents=True)
             try:
                 write(staging / "input")
-                _swap(data, Written(label=label, settings=settings, files=_digests(staging / "input")))
+                _swap(
+                    data, InstalledExample(label=label, settings=settings, files=_digests(staging / "input"))
+                )
             finally:
                 shutil.rmtree(staging)
     except OSError as error:
         raise InputError(f"The example cannot be written to {data}: {error}") from None
 
 
-def _swap(data: Path, record: Written) -> None:
+def _swap(data: Path, record: InstalledExample) -> None:
     """Move the staged input and the settings into place. The marker lists the old and the new files meanwhile."""
     # Writing took time, in which the user may have added something.
     settings = _check(data, record.settings)

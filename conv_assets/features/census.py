@@ -60,7 +60,7 @@ def _known_from(days: Days, ads: Ads, starts: np.ndarray, with_undated_rows: boo
 
 
 def list_users(shard: Shard, events: pa.Table, window_start: int, joins: AliasJoins) -> pa.Table:
-    """Return the rows of `Profiles.users_ever`. The ids are taken from the shard's `Source.events`."""
+    """Return the rows of `Profiles.users_ever`. The ids are taken from the shard's `PieceReader.events`."""
     days, ads = shard
     named = events.filter(pc.is_valid(events["user_id"]))
     starts = run_offsets(days.user)[:-1]

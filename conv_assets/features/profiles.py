@@ -22,7 +22,7 @@ from conv_assets.features.census import KNOWN_WITHOUT_ROWS
 from conv_assets.features.excerpt import Excerpt
 from conv_assets.features.imputation import Imputation
 from conv_assets.features.pieces import ProfilePiece
-from conv_assets.features.shards import Shard, ShardReader, Source, join_shards
+from conv_assets.features.shards import PieceReader, Shard, ShardReader, join_shards
 from conv_assets.features.snapshot import Snapshot
 from conv_assets.features.sorted_files import shard_of, user_hashes
 from conv_assets.people.history import NEVER
@@ -37,14 +37,14 @@ T = TypeVar("T")
 
 NAME = "user_profiles"
 FEATURES, TERMS, IMPUTATION = "features.parquet", "terms.arrow", "imputation.arrow"
-_HELD_SHARDS = 16
+_CACHED_SHARDS = 16
 """The most shards that a process caches, which take about half a gigabyte.
 
 With more shards, every campaign's seed set must store its own copy of its examples' profiles.
 """
 
 _cache_lock = threading.RLock()
-_held: dict[Folder, Shard] = {}
+_cache: dict[Folder, Shard] = {}
 """The joined shards of the profiles that were read last, by folder. An artifact's folder never changes."""
 
 
@@ -66,14 +66,14 @@ def _hashes(user_ids: ArrayLike) -> np.ndarray:
 
 def fits_in_cache(shards: int) -> bool:
     """Return whether profiles with this many shards are small enough to cache in memory."""
-    return shards <= _HELD_SHARDS
+    return shards <= _CACHED_SHARDS
 
 
 def cache_shards(folder: Folder, shards: Iterable[Shard]) -> None:
     """Cache all the shards of the profiles in this folder, and evict any other profiles."""
     with _cache_lock:
-        _held.clear()
-        _held[folder] = join_shards(shards)
+        _cache.clear()
+        _cache[folder] = join_shards(shards)
 
 
 class ProfileFacts(Facts):
@@ -153,7 +153,7 @@ class Profiles:
             return Excerpt(folder)  # the upgraded folder has the files of an excerpt of all users
         terms = folder.read_arrays(TERMS)
         pieces = [ProfilePiece(self.store.get(name)) for name in facts.slices]
-        return Source(pieces, facts.shards, terms["keys"], facts.campaigns, terms["ad_terms"])
+        return PieceReader(pieces, facts.shards, terms["keys"], facts.campaigns, terms["ad_terms"])
 
     @cached_property
     def _imputation(self) -> Imputation | None:
@@ -169,11 +169,11 @@ class Profiles:
         if not self.fits_in_memory:
             return None
         with _cache_lock:
-            if self.artifact.folder not in _held:
+            if self.artifact.folder not in _cache:
                 # Not the engine's own threads, which may all be waiting for this lock.
                 threads = Threads(self.engine.local.workers)
                 cache_shards(self.artifact.folder, threads.map(self._source.read, range(self.shards)))
-            return _held[self.artifact.folder]
+            return _cache[self.artifact.folder]
 
     def in_batches(
         self, work: Callable[["Profiles", Any], T], batches: Sequence[Any], user_ids: ArrayLike | None = None

@@ -66,7 +66,7 @@ def _in_order(user: np.ndarray, day: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Source:
+class PieceReader:
     """Reads shards from the pieces, and translates their tokens to the numbers of terms. Other terms are dropped."""
 
     pieces: Sequence[ProfilePiece]
@@ -126,7 +126,7 @@ class Source:
 
 
 def by_day(events: pa.Table, terms: Lists) -> Days:
-    """Aggregate the result of `Source.events` to one row for each user, day and period of validity."""
+    """Aggregate the result of `PieceReader.events` to one row for each user, day and period of validity."""
     user, day = integers(events["user"]), integers(events["day"], np.int32)
     order = _in_order(user, day)
     counts_from = integers(events["counts_from"], np.int32)

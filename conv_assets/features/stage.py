@@ -37,7 +37,7 @@ from conv_assets.features.profiles import (
     joined_file,
     users_file,
 )
-from conv_assets.features.shards import Shard, Source, by_day, renumbered
+from conv_assets.features.shards import PieceReader, Shard, by_day, renumbered
 from conv_assets.features.sorted_files import user_hashes
 from conv_assets.features.taxonomy import Taxonomy
 from conv_assets.features.vocabulary import choose_features, history_terms
@@ -167,14 +167,14 @@ def _shortlist(scope: Scope, built: list[Artifact]) -> pa.Table:
 
 def _shortlist_reader(
     built: list[Artifact], shortlist: pa.Table, history: pa.Array, campaign_ids: list[str]
-) -> Source:
+) -> PieceReader:
     """Return a reader of the pieces that numbers the shortlisted terms first, and then the `history_terms`."""
     keys = np.concatenate([integers(shortlist["key"]), hashes(history)])
     clicks_and_conversions = np.arange(len(shortlist), len(keys), dtype=np.int32).reshape(-1, 2)
     ad_terms = np.insert(clicks_and_conversions, VIEW, -1, axis=1)
     opened = [pieces.ProfilePiece(artifact) for artifact in built]
     shards = sum(piece.facts.size for piece in opened) // SHARD_TOKENS + 1
-    return Source(opened, shards, keys, campaign_ids, ad_terms)
+    return PieceReader(opened, shards, keys, campaign_ids, ad_terms)
 
 
 @dataclass(frozen=True)
@@ -201,7 +201,7 @@ class _CensusCounts:
 class _Census:
     """The first pass over the shards. It stores each one's list of users, and counts what chooses the features."""
 
-    reader: Source
+    reader: PieceReader
     folder: Folder
     uncounted: np.ndarray
     """The hashes of those whose terms are not counted: opt-outs, and ids that have joined another profile."""
@@ -266,7 +266,7 @@ def _report_user_columns(columns: UserColumns, uneven: UnevenColumns) -> tuple[l
 def _write_table(
     engine: Engine,
     table: ProfileTableWriter,
-    reader: Source,
+    reader: PieceReader,
     counted: list[Shard],
     feature_of_term: np.ndarray,
 ) -> int:
@@ -290,7 +290,7 @@ def _write_table(
     return rows
 
 
-def _read_and_write(table: ProfileTableWriter, reader: Source, number: int) -> int:
+def _read_and_write(table: ProfileTableWriter, reader: PieceReader, number: int) -> int:
     return table.write(number, reader.read(number, since=table.as_of - table.profile_days))
 
 

@@ -15,7 +15,7 @@ from scipy import sparse
 
 from conv_assets.maths.jit import kernel
 from conv_assets.maths.products import times
-from conv_assets.project.basics.runs import even_runs
+from conv_assets.project.basics.runs import split_evenly
 from conv_assets.project.engine import SERIAL, Engine
 
 T = TypeVar("T")
@@ -103,7 +103,7 @@ def renumber(indices: np.ndarray, width: int, reserved: int, out: np.ndarray) ->
 
 
 @dataclass(frozen=True)
-class Piece:
+class DesignPiece:
     """The rows of some adjacent campaigns: the unit of parallel work.
 
     Indices are unsigned, so that kernels skip the check for negative ones.
@@ -149,7 +149,7 @@ def _concatenate(arrays: list[np.ndarray]) -> np.ndarray:
     return np.ascontiguousarray(arrays[0] if len(arrays) == 1 else np.concatenate(arrays), np.float32)
 
 
-def _load_piece(load: Callable[[int], Rows], campaigns: slice) -> Piece:
+def _load_piece(load: Callable[[int], Rows], campaigns: slice) -> DesignPiece:
     loaded = [load(campaign) for campaign in range(campaigns.start, campaigns.stop)]
     reserved = loaded[0].dense.shape[1]
     width = loaded[0].sparse.shape[1]
@@ -159,7 +159,7 @@ def _load_piece(load: Callable[[int], Rows], campaigns: slice) -> Piece:
         renumber(rows.sparse.indices, width, reserved, indices[first:last])
         for rows, (first, last) in zip(loaded, pairwise(value_start), strict=True)
     ]
-    return Piece(
+    return DesignPiece(
         campaigns=campaigns,
         features=reserved + width,
         row_start=_starts([len(rows.labels) for rows in loaded]),
@@ -197,7 +197,7 @@ def _copy_rows(
     return remains
 
 
-def _select_rows(piece: Piece, kept: np.ndarray) -> Piece:
+def _select_rows(piece: DesignPiece, kept: np.ndarray) -> DesignPiece:
     indptr = _starts(np.diff(piece.indptr)[kept]).astype(np.uint64)
     indices = np.empty(indptr[-1], np.uint32)
     values = np.empty(indptr[-1], np.float32)
@@ -216,7 +216,7 @@ def _select_rows(piece: Piece, kept: np.ndarray) -> Piece:
     )
 
 
-def _summary(piece: Piece) -> tuple[Any, ...]:
+def _summary(piece: DesignPiece) -> tuple[Any, ...]:
     """Return what `Design` needs to know of a piece, whose large arrays stay with the engine."""
     sizes = np.diff(piece.row_start), np.diff(piece.slot_start)
     return piece.campaigns, piece.features, *sizes, piece.columns, piece.sign > 0, piece.weights
@@ -238,7 +238,7 @@ class Design:
         row_campaign: (rows,). The position of each row's campaign.
     """
 
-    def __init__(self, pieces: Sequence[Piece], engine: Engine) -> None:
+    def __init__(self, pieces: Sequence[DesignPiece], engine: Engine) -> None:
         """Take `pieces` as the handles that `engine.persist` returned."""
         self.pieces = pieces
         self.engine = engine
@@ -261,7 +261,7 @@ class Design:
         """
         # A power of two, so that the pieces divide evenly among the usual numbers of cores.
         count = 2 ** int(np.log2(np.clip(sum(sizes) // _ROWS_PER_PIECE, 1, _MOST_PIECES)))
-        runs = [slice(run[0], run[-1] + 1) for run in even_runs(range(len(sizes)), sizes, count)]
+        runs = [slice(run[0], run[-1] + 1) for run in split_evenly(range(len(sizes)), sizes, count)]
         return Design(engine.persist(partial(_load_piece, load), runs), engine)
 
     @staticmethod

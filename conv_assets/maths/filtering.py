@@ -6,12 +6,12 @@ import numpy as np
 from scipy.special import xlogy
 
 from conv_assets.maths import pooled_kernels
-from conv_assets.maths.design import Design, Piece
+from conv_assets.maths.design import Design, DesignPiece
 
 _SMOOTHING = 2.0
 
 
-def _counts(piece: Piece, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _counts(piece: DesignPiece, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return pooled_kernels.slot_counts(piece.matrix, piece.sign, weight)
 
 

@@ -28,7 +28,7 @@ _CHECK_CONVERTERS = 2000
 _TUNING_CONVERTERS = 1500
 
 
-def each_fit(run: Callable[[Sequence[int]], Iterable[T]]) -> list[T]:
+def map_fits(run: Callable[[Sequence[int]], Iterable[T]]) -> list[T]:
     """Call `run` with the fits' numbers, and return what it yields for each, in the order of `FITS`.
 
     `run` is given the longest fits first, so that parallel threads end together.

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from conv_assets.maths import pooled_kernels
-from conv_assets.maths.design import Design, Piece
+from conv_assets.maths.design import Design, DesignPiece
 from conv_assets.maths.jit import kernel
 from conv_assets.maths.losses import LOGISTIC
 from conv_assets.maths.prior import GlobalPart, Prior
@@ -25,7 +25,7 @@ Array = np.ndarray
 class _PieceSetup:
     """What is fixed for one piece during a fit. `weight` and `offset` are by row, and `sd`, of β_c, is by slot."""
 
-    piece: Piece
+    piece: DesignPiece
     prior: Prior
     weight: Array
     offset: Array
@@ -39,7 +39,7 @@ class _PieceSetup:
         return weights
 
 
-def _setup(prior: Prior, piece: Piece, weight: Array, offset: Array) -> _PieceSetup:
+def _setup(prior: Prior, piece: DesignPiece, weight: Array, offset: Array) -> _PieceSetup:
     return _PieceSetup(piece, prior, weight, offset, prior.own_sd(piece))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from conv_assets.maths.design import Design, Rows
 from conv_assets.maths.family import INTERACTION, OWN, PARTS, Family, Scales
-from conv_assets.maths.folds import EARLY, FINAL, FITS, FOLDS, Split, each_fit, inner_folds
+from conv_assets.maths.folds import EARLY, FINAL, FITS, FOLDS, Split, inner_folds, map_fits
 from conv_assets.maths.local import best_constant
 from conv_assets.maths.objective import Objective
 from conv_assets.maths.prior import GlobalPart
@@ -157,7 +157,7 @@ class Pool:
                 fitted[model] = PooledFit(objective.global_part(theta), *tuned[model, fit])
             return fitted
 
-        by_fit = each_fit(
+        by_fit = map_fits(
             lambda fits: tracked(self.design.map_nested(solve, fits), len(fits), "Fitting pooled models")
         )
         return {model: [by_fit[fit][model] for fit in FITS] for model in models}

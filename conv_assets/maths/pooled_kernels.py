@@ -1,7 +1,7 @@
-"""The inner loops of the pooled solvers. Each goes once over the rows or the slots of one `design.Piece`.
+"""The inner loops of the pooled solvers. Each goes once over the rows or the slots of one `design.DesignPiece`.
 
-`matrix` is `Piece.matrix`, and the other arrays are named as in `Piece`. In the loops, c is a campaign, i a row, j a
-dense column or a slot, and t a stored value.
+`matrix` is `DesignPiece.matrix`, and the other arrays are named as in `DesignPiece`. In the loops, c is a
+campaign, i a row, j a dense column or a slot, and t a stored value.
 """
 
 import math

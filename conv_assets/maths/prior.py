@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from conv_assets.maths import pooled_kernels
-from conv_assets.maths.design import Piece
+from conv_assets.maths.design import DesignPiece
 
 
 @dataclass(frozen=True)
@@ -116,11 +116,11 @@ class Prior:
         shape = self.metadata.shape[1], len(self.filtered)
         return GlobalPart(flat[: len(self.shared)], flat[len(self.shared) :].reshape(shape), self.filtered)
 
-    def own_sd(self, piece: Piece) -> np.ndarray:
+    def own_sd(self, piece: DesignPiece) -> np.ndarray:
         """Return the deviation of β_c on each of the piece's slots."""
         return self.own[piece.columns] * np.repeat(self.campaign[piece.campaigns], np.diff(piece.slot_start))
 
-    def expand(self, piece: Piece, flat: np.ndarray) -> np.ndarray:
+    def expand(self, piece: DesignPiece, flat: np.ndarray) -> np.ndarray:
         """Return β + D z_c on the piece's slots, from β and D as one vector of weights."""
         part = self.unflatten(flat)
         metadata = self.metadata[piece.campaigns]
@@ -130,7 +130,7 @@ class Prior:
             piece.slot_start, piece.columns, self._position, part.shared, by_campaign
         )
 
-    def collapse(self, piece: Piece, vector: np.ndarray, power: int = 1) -> np.ndarray:
+    def collapse(self, piece: DesignPiece, vector: np.ndarray, power: int = 1) -> np.ndarray:
         """Apply the transpose of `expand` to `vector`, (slots,); with `power` 2, that of its elementwise square."""
         shared, by_campaign = pooled_kernels.collapse(
             piece.slot_start, piece.columns, self._position, len(self.filtered) + 1, vector

@@ -46,7 +46,7 @@ class Converters:
 
 
 @dataclass(frozen=True)
-class Ratio:
+class RiskRatio:
     """One campaign's risk ratio: log r(x) = x · weights + intercept.
 
     Attributes:
@@ -144,7 +144,7 @@ def _truncated_mean(level: float, deviation: float) -> float:
     return float(level + deviation * np.sqrt(2 / np.pi) / erfcx(-level / deviation / np.sqrt(2)))
 
 
-def fit_ratios(data: Sequence[Converters], groups: np.ndarray) -> list[Ratio]:
+def fit_ratios(data: Sequence[Converters], groups: np.ndarray) -> list[RiskRatio]:
     """Fit all campaigns together, and return their ratios in the order of `data`.
 
     Args:
@@ -181,7 +181,7 @@ def fit_ratios(data: Sequence[Converters], groups: np.ndarray) -> list[Ratio]:
         level = float((design @ campaign_weights).mean() if len(design) else campaign_weights[0])
         adjusted_level = _truncated_mean(level, variance**0.5)
         ratios.append(
-            Ratio(
+            RiskRatio(
                 campaign_weights[1:],
                 campaign_weights[0] - centre @ campaign_weights[1:] + adjusted_level - level,
                 adjusted_level,

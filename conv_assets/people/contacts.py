@@ -51,12 +51,9 @@ def contact_forms(region: str | None, users: pd.DataFrame) -> pd.DataFrame:
 
 def _forms(scope: Scope, table: Artifact) -> Iterator[pa.Table]:
     read = partial(contact_forms, scope.settings.audience.phone_region)
-    file = (
-        tables.ALL_CONTACTS if table.folder.exists(tables.ALL_CONTACTS) else tables.ROWS
-    )  # format version 2
-    for rows in table.folder.read_batches(file, ["user_id", "email", "phone", "device_id"]):
+    for rows in table.folder.read_batches(tables.ALL_CONTACTS, ["user_id", "email", "phone", "device_id"]):
         users = rows.to_pandas().dropna(thresh=2)
-        pieces = [users[k : k + _USERS_PER_PIECE] for k in range(0, len(users), _USERS_PER_PIECE)]
+        pieces = [users[start : start + _USERS_PER_PIECE] for start in range(0, len(users), _USERS_PER_PIECE)]
         for forms in tracked(scope.engine.map_in_processes(read, pieces), len(pieces), "Contacts"):
             forms["meta_email"] = forms["meta_email"].mask(forms["meta_email"] == forms["google_email"])
             yield pa.Table.from_pandas(forms, preserve_index=False)

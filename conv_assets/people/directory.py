@@ -38,7 +38,7 @@ class People:
     """Says whose each id is. An *alias* is any id of a person but the one under which they are listed."""
 
     artifact: Artifact | None
-    """None if no id has an alias, as in a run that an earlier release published."""
+    """None if no id has an alias."""
 
     @staticmethod
     def open(scope: Scope) -> "People":

@@ -10,7 +10,7 @@ from conv_assets.people.contacts import LINKING_FORMS, build_contacts, contact_f
 from conv_assets.people.graph import MAX_HOLDERS
 from conv_assets.people.links import EMAIL_IDS
 from conv_assets.project import Scope, tables
-from conv_assets.project.basics.ids import among
+from conv_assets.project.basics.ids import is_in
 from conv_assets.project.store import Artifact
 from conv_assets.project.tables.sql import fetch
 
@@ -70,6 +70,6 @@ def ids_named(scope: Scope, links: Artifact, names: pd.Series) -> pd.DataFrame:
     if len(named):
         for holders in contact_holders(scope, links):
             found.append(
-                holders[among(holders["contact"], named["contact"])].merge(named)[["name", "user_id"]]
+                holders[is_in(holders["contact"], named["contact"])].merge(named)[["name", "user_id"]]
             )
     return pd.concat(found).drop_duplicates(ignore_index=True)

@@ -11,7 +11,7 @@ from conv_assets.project.basics.errors import InputError
 MARKER = "example.json"
 
 
-class Written(BaseModel):
+class InstalledExample(BaseModel):
     """What one example put in the folder: the lines added to the settings, and each input file's digest."""
 
     label: str
@@ -19,7 +19,7 @@ class Written(BaseModel):
     files: dict[str, str]
 
 
-RECORDS = TypeAdapter(list[Written])
+RECORDS = TypeAdapter(list[InstalledExample])
 
 
 @lru_cache(maxsize=1024)
@@ -46,7 +46,7 @@ def example_label(data: Path) -> str | None:
     return None
 
 
-def read_marker(data: Path) -> list[Written]:
+def read_marker(data: Path) -> list[InstalledExample]:
     """Return the records of the examples that were installed in the data folder."""
     path = data / MARKER
     try:

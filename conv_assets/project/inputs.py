@@ -36,7 +36,7 @@ class Table(Input):
 
     def read(self, columns: list[str] | None = None) -> pd.DataFrame:
         """Return the rows, with all columns or the given ones."""
-        return tables.read_small(self.scope, self.name, columns)
+        return tables.read_small_table(self.scope, self.name, columns)
 
 
 class Log(Input):

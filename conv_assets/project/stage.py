@@ -37,7 +37,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from conv_assets.project.basics.code import code_version
 from conv_assets.project.basics.errors import Undeclared
-from conv_assets.project.basics.memory import give_back_memory
+from conv_assets.project.basics.memory import release_memory
 from conv_assets.project.basics.progress import tracked
 from conv_assets.project.inputs import asset_names, load
 from conv_assets.project.scope import Scope
@@ -245,7 +245,7 @@ class Stage(Declaration, Generic[R]):
 
     def __call__(self, project: Scope, /, *args: Any, **options: Any) -> R:
         declaration = Declaration(**{field.name: getattr(self, field.name) for field in fields(Declaration)})
-        give_back_memory()
+        release_memory()
         scope = StageScope.within(project, declaration)
         annotations, given = _parameters(self.function)
         inputs = {name: load(scope, name, annotation) for name, annotation in annotations.items()}

@@ -16,7 +16,7 @@ from conv_assets.audiences.withdrawal import without_users
 from conv_assets.evaluation.checks import leak_warning
 from conv_assets.people import People
 from conv_assets.project import Project, Scope
-from conv_assets.project.basics.ids import among
+from conv_assets.project.basics.ids import is_in
 from conv_assets.project.store import Artifact
 from conv_assets.project.tables import goals
 from conv_assets.publishing.history import Run, amended
@@ -86,14 +86,14 @@ def _converters(project: Project, campaign: Campaign, as_of: int, user_ids: pd.S
     if campaign.settings(project.settings.seeds).repeat:
         return user_ids[:0]
     converted = read_converters(project, [campaign], as_of, [user_ids])["user_id"].to_pandas()
-    return user_ids[among(People.open(project).person_ids(user_ids), converted)]
+    return user_ids[is_in(People.open(project).person_ids(user_ids), converted)]
 
 
 def _at_capacity(user_ids: pd.Series, other_lists: list[Artifact], max_per_user: int | None) -> pd.Series:
     """Return those of the users who already have `max_per_user` places in the other lists."""
     if max_per_user is None or len(other_lists) < max_per_user:
         return user_ids[:0]
-    places = sum(among(user_ids, _selected_users(audience)).astype(int) for audience in other_lists)
+    places = sum(is_in(user_ids, _selected_users(audience)).astype(int) for audience in other_lists)
     return user_ids[places >= max_per_user]
 
 

@@ -39,7 +39,7 @@ def _read_from_input(project: Project, table: str) -> pd.DataFrame | None:
         except _UNREADABLE as fault:
             log.warning("%s The table as it was last read counts instead.", fault)
             return None
-        return tables.read_small(scratch, table)
+        return tables.read_small_table(scratch, table)
 
 
 def _stated_in_input(project: Project, today: int) -> dict[str, bool]:

@@ -11,7 +11,7 @@ from conv_assets.evaluation.lift import FEWEST_CONVERTERS
 from conv_assets.project import Scope
 from conv_assets.project.basics.days import day_date
 from conv_assets.report.notices import LeakNotice
-from conv_assets.report.results import Result, read_results
+from conv_assets.report.results import CampaignResult, read_results
 from conv_assets.report.sizing import Suggestion, beats_anyone, suggest_size
 from conv_assets.report.words import about, counted, lift_with_interval, long_date, times
 from conv_assets.roster import Campaign
@@ -51,18 +51,18 @@ class Recommendation:
 NO_RESULTS = Recommendation(Status.WAITING, "It has no audience to spend on yet. Do `conv-assets run`.")
 
 
-def _failures(result: Result, allowed: Spend) -> Iterator[str]:
+def _failures(result: CampaignResult, allowed: Spend) -> Iterator[str]:
     """Yield the messages of the failed checks that allow only this much spending."""
     return (check.message for check in result.checks if check.allows == allowed)
 
 
-def _experiment(result: Result, verdict: str) -> list[str]:
+def _experiment(result: CampaignResult, verdict: str) -> list[str]:
     """Return the summary of the campaign's control group in a list if it has this verdict, and else an empty list."""
     added = result.outcome.added
     return [added.summary] if added and added.verdict == verdict else []
 
 
-def _reasons_to_hold(result: Result, audience: AudienceFacts) -> Iterator[str]:
+def _reasons_to_hold(result: CampaignResult, audience: AudienceFacts) -> Iterator[str]:
     yield from _failures(result, Spend.NOTHING)
     if result.leak:
         yield result.leak.describe(result.carried)
@@ -73,7 +73,7 @@ def _reasons_to_hold(result: Result, audience: AudienceFacts) -> Iterator[str]:
         yield audience.warning or "Its audience is empty."
 
 
-def _reasons_for_a_trial(result: Result, audience: AudienceFacts) -> Iterator[str]:
+def _reasons_for_a_trial(result: CampaignResult, audience: AudienceFacts) -> Iterator[str]:
     evidence = result.evidence
     if evidence.has_gone_quiet and (latest := evidence.tracking.last_conversion):
         yield (
@@ -97,7 +97,7 @@ def _reasons_for_a_trial(result: Result, audience: AudienceFacts) -> Iterator[st
         yield "Of the users whom it may have, its members are forecast to be hardly better than any others."
 
 
-def _support(result: Result, audience: AudienceFacts) -> list[str]:
+def _support(result: CampaignResult, audience: AudienceFacts) -> list[str]:
     """Return the sentences that speak for spending."""
     sentences = _experiment(result, ADDS)
     if result.lift and result.is_likeliest:
@@ -111,7 +111,7 @@ def _support(result: Result, audience: AudienceFacts) -> list[str]:
     return sentences
 
 
-def _at_what_size(result: Result, audience: AudienceFacts) -> Recommendation:
+def _at_what_size(result: CampaignResult, audience: AudienceFacts) -> Recommendation:
     """Recommend a size for an audience that nothing else speaks against.
 
     An audience that is chosen by uplift gets here only if its control group has proven it.
@@ -146,7 +146,7 @@ def _at_what_size(result: Result, audience: AudienceFacts) -> Recommendation:
     return Recommendation(Status.SPEND, " ".join(sentences), wider)
 
 
-def recommend(result: Result) -> Recommendation:
+def recommend(result: CampaignResult) -> Recommendation:
     """Return the campaign's recommendation, which its gravest finding decides.
 
     Only an audience that has clearly beaten picking at random gets `SPEND`.

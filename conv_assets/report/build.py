@@ -19,7 +19,7 @@ from conv_assets.report.notices import LeakNotice
 from conv_assets.report.outcomes import read_outcomes
 from conv_assets.report.page import render_page
 from conv_assets.report.response import response_section
-from conv_assets.report.results import Result, read_results, titles
+from conv_assets.report.results import CampaignResult, read_results, titles
 from conv_assets.roster import Roster, read_roster
 
 NAME = "report"
@@ -51,7 +51,7 @@ class ReportFacts(Facts):
     ended: list[str] = Field(default=[])
 
 
-def _recommendation_row(result: Result, advice: Recommendation) -> dict[str, Any]:
+def _recommendation_row(result: CampaignResult, advice: Recommendation) -> dict[str, Any]:
     audience = result.audience
     row: dict[str, Any] = {"status": advice.status.value, "recommendation": advice.sentence}
     if audience:
@@ -62,7 +62,7 @@ def _recommendation_row(result: Result, advice: Recommendation) -> dict[str, Any
     return row | {"expected_conversions": result.expected_conversions, "withheld": result.is_withheld}
 
 
-def _rows(result: Result, advice: Recommendation) -> dict[str, list[dict[str, Any]]]:
+def _rows(result: CampaignResult, advice: Recommendation) -> dict[str, list[dict[str, Any]]]:
     """Return one campaign's rows of each table, by the table's file name."""
     evidence = result.evidence
     return {
@@ -78,7 +78,9 @@ def _rows(result: Result, advice: Recommendation) -> dict[str, list[dict[str, An
     }
 
 
-def _write_tables(folder: Folder, results: list[Result], advice: Mapping[str, Recommendation]) -> None:
+def _write_tables(
+    folder: Folder, results: list[CampaignResult], advice: Mapping[str, Recommendation]
+) -> None:
     by_campaign = {result.campaign.id: _rows(result, advice[result.campaign.key]) for result in results}
     for name, columns in _COLUMNS.items():
         rows = [

@@ -17,7 +17,7 @@ from conv_assets.evaluation.measured import Lift
 from conv_assets.report.advice import NO_RESULTS, Recommendation, Status, recommend
 from conv_assets.report.figures import campaign_charts, model_names
 from conv_assets.report.outcomes import Outcomes
-from conv_assets.report.results import Result
+from conv_assets.report.results import CampaignResult
 from conv_assets.report.sizing import added_lift
 from conv_assets.report.templating import TEMPLATES
 from conv_assets.roster import Campaign
@@ -29,7 +29,7 @@ _WEEKS_SHOWN = 13
 _TONES = {Status.SPEND: "good", Status.HOLD: "bad"}
 
 
-def _sizes(result: Result) -> list[dict[str, Any]]:
+def _sizes(result: CampaignResult) -> list[dict[str, Any]]:
     """Return the rows of the table of sizes: those of `lift.csv` and, in its place among them, the audience's own."""
     audience_lift = result.lift if result.is_likeliest else None
     rows: list[Lift] = list(result.evidence.lift)
@@ -43,14 +43,14 @@ def _sizes(result: Result) -> list[dict[str, Any]]:
     ]
 
 
-def _section(result: Result, advice: Recommendation, shared: Mapping[str, Any]) -> str:
+def _section(result: CampaignResult, advice: Recommendation, shared: Mapping[str, Any]) -> str:
     return TEMPLATES.get_template("campaign.html").render(
         shared, r=result, advice=advice, sizes=_sizes(result), charts=campaign_charts(result.evidence)
     )
 
 
 def render_page(
-    results: Sequence[Result],
+    results: Sequence[CampaignResult],
     *,
     titles: Mapping[str, str],
     last_day: date,

@@ -13,9 +13,9 @@ from pydantic import BaseModel
 from conv_assets.audiences.overrides import audience_settings
 from conv_assets.features.profiles import Profiles
 from conv_assets.project import StageScope, tables
-from conv_assets.project.basics.ids import among
+from conv_assets.project.basics.ids import is_in
 from conv_assets.project.basics.keys import uniform
-from conv_assets.project.basics.runs import even_runs
+from conv_assets.project.basics.runs import split_evenly
 from conv_assets.project.inputs import PerCampaign
 from conv_assets.project.store import Artifact, Facts, Folder
 from conv_assets.report.explanation.lenders import Lenders
@@ -91,7 +91,7 @@ def _describe(
     groups = []
     for campaign in campaigns:
         members = audiences[campaign.key].folder.read_frame(tables.ROWS, ["user_id"])["user_id"]
-        groups.append((_sample(members, _MEMBERS), np.flatnonzero(~among(everyone, members))))
+        groups.append((_sample(members, _MEMBERS), np.flatnonzero(~is_in(everyone, members))))
     users = pd.Index(pd.concat([everyone, *(members for members, _ in groups)]).unique())  # `everyone` first
     snapshot = profiles.at(users.to_numpy(), profiles.facts.as_of)
     traits = Traits(profiles.features)
@@ -127,7 +127,7 @@ def build_reasons(
         by_shard = scope.engine.map(partial(_sample_of_shard, profiles), range(profiles.shards))
         everyone = _sample(pd.concat(by_shard), _EVERYONE)
         describe = partial(_describe, scope, audiences, Lenders(scope, pooled), everyone)
-        batches = even_runs(stale, [1] * len(stale), math.ceil(len(stale) / _CAMPAIGNS_PER_LOOKUP))
+        batches = split_evenly(stale, [1] * len(stale), math.ceil(len(stale) / _CAMPAIGNS_PER_LOOKUP))
         return chain.from_iterable(profiles.in_batches(describe, batches))
 
     return scope.build_stale(campaigns, build, "Explanations")

@@ -11,7 +11,7 @@ from conv_assets.project.basics.days import day_date, day_number
 from conv_assets.project.store import Artifact
 from conv_assets.report.charts import Series, dot_chart, line_chart, percent
 from conv_assets.report.outcomes import records
-from conv_assets.report.results import Result, titles
+from conv_assets.report.results import CampaignResult, titles
 from conv_assets.report.templating import TEMPLATES
 from conv_assets.report.worth import impression_worth
 from conv_assets.response import ResponseModelFacts
@@ -88,7 +88,7 @@ def churn_chart(churn: Artifact) -> dict[str, Markup]:
     }
 
 
-def response_section(scope: Scope, results: Iterable[Result] = ()) -> Markup:
+def response_section(scope: Scope, results: Iterable[CampaignResult] = ()) -> Markup:
     """Return the section's HTML, which is empty until the response assets are built.
 
     The `results` give the values of their campaigns' conversions.

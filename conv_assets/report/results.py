@@ -16,7 +16,7 @@ from conv_assets.roster import Campaign, read_roster
 
 
 @dataclass(frozen=True)
-class Result:
+class CampaignResult:
     """One campaign's evaluation, audience and outcomes, and the figures that follow from them."""
 
     campaign: Campaign
@@ -89,7 +89,7 @@ class Result:
 
 def read_results(
     scope: Scope, campaigns: Iterable[Campaign], leaks: Mapping[str, LeakNotice] | None = None
-) -> list[Result]:
+) -> list[CampaignResult]:
     """Return the results of those of the campaigns that have evidence in the store. Nothing is built.
 
     To read a published run, give its view of the store as `scope` and its `leaks`.
@@ -112,7 +112,7 @@ def read_results(
         is_behind = audience is not None and audience.built_from[evaluation] != stored.built_from[evaluation]
         is_described = reasons and audience and reasons.built_from.get(audience.name) == audience.id
         results.append(
-            Result(
+            CampaignResult(
                 campaign,
                 evidence,
                 AudienceFacts.of(audience) if audience else None,

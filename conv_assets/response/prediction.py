@@ -19,7 +19,7 @@ from conv_assets.project.basics.errors import InputError
 from conv_assets.project.basics.keys import campaign_key
 from conv_assets.project.store.folder import drafting
 from conv_assets.project.store.spreadsheet import with_ids_as_text
-from conv_assets.project.tables import read_small
+from conv_assets.project.tables import read_small_table
 from conv_assets.response.sample import hash_fields
 from conv_assets.response.training import TARGETS, ResponseModels
 
@@ -75,7 +75,7 @@ def _predictions(
     rates = [
         _RatePredictor(model, random, exploration) for model, random in zip(models, streams, strict=True)
     ]
-    prices = read_small(scope, "campaigns", ["campaign_id", "pricing", "bid"]).set_index("campaign_id")
+    prices = read_small_table(scope, "campaigns", ["campaign_id", "pricing", "bid"]).set_index("campaign_id")
     for batch in read_impressions(scope, source):
         campaign, ids = pd.factorize(batch.clean["campaign_id"].fill_null("").to_pandas())
         keys = [campaign_key(campaign_id) for campaign_id in ids]

@@ -13,7 +13,7 @@ from conv_assets.people.graph import ALWAYS
 from conv_assets.people.history import NEVER
 from conv_assets.project import Scope, tables
 from conv_assets.project.basics.days import day_date
-from conv_assets.project.basics.ids import among
+from conv_assets.project.basics.ids import is_in
 from conv_assets.project.inputs import Log, Table
 from conv_assets.project.tables.ends import logs_end
 from conv_assets.project.tables.facts import LogFacts
@@ -111,11 +111,11 @@ def _shard_candidates(
 ) -> tuple[pd.DataFrame, pd.Series]:
     """Return one shard's candidates, and its part of `Candidates.others`."""
     users = profiles.users_ever(shard)[["user_id", "known_from", "joined_on"]]
-    users = users[~among(users["user_id"], opt_outs)]
+    users = users[~is_in(users["user_id"], opt_outs)]
     users = users[(users["known_from"] < users["joined_on"]) | (users["joined_on"] == NEVER)]
     users = users.assign(person_id=people.person_ids(users["user_id"]))
     users = users.assign(draw=draws_of(users["person_id"]))
-    is_kept = (users["draw"] < share) | among(users["person_id"], needed)
+    is_kept = (users["draw"] < share) | is_in(users["person_id"], needed)
     others = users[~is_kept]
     return users[is_kept], pd.concat(
         [others["known_from"].value_counts(), -others["joined_on"].value_counts()]
@@ -129,7 +129,7 @@ def read_candidates(scope: Scope, profiles: Profiles, campaigns: list[Campaign] 
     shares: dict[str, float] = {}
     if campaigns and share < 1:
         needed, shares = _oversampled(scope, campaigns, share)
-    opt_outs = tables.read_small(scope, "opt_outs")["user_id"]
+    opt_outs = tables.read_small_table(scope, "opt_outs")["user_id"]
     read = partial(_shard_candidates, profiles, People.open(scope), share, needed, opt_outs)
     kept, others = zip(*scope.engine.map(read, range(profiles.shards)), strict=True)
     users = pd.concat(kept).sort_values(["draw", "user_id"])

@@ -75,6 +75,6 @@ class Candidates:
             np.searchsorted(positions, start) + np.arange(min(count, len(positions))), mode="wrap"
         )
 
-    def crowd(self, day: int, count: int = _REFERENCE_USERS) -> np.ndarray:
+    def reference_sample(self, day: int, count: int = _REFERENCE_USERS) -> np.ndarray:
         """Return the ids of a uniform sample of the users known on this day."""
         return self.ids[np.flatnonzero(self.known_on(day) & (self.draws < self.share))[:count]].to_numpy()

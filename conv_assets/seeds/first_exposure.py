@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from conv_assets.project import Scope, tables
-from conv_assets.project.basics.ids import among
+from conv_assets.project.basics.ids import is_in
 from conv_assets.project.basics.keys import uniform
 from conv_assets.roster import Campaign
 from conv_assets.seeds.attribution import DAY, attribute
@@ -55,7 +55,7 @@ def draw_examples(
         if anchored.converters is not None:
             start = inputs.roster.as_of - settings.window_days
             converters = anchored.converters.rename(columns={"user_id": "person_id"}).merge(owners)
-            sampled = (candidates.draws < candidates.share) | among(candidates.ids, converters["user_id"])
+            sampled = (candidates.draws < candidates.share) | is_in(candidates.ids, converters["user_id"])
             anchored = label_lookalikes(
                 campaign.id, converters, lifetimes[sampled], start, settings.max_negatives
             )
@@ -163,7 +163,7 @@ def label_lookalikes(
     positives = positives.loc[known & (positives["known_day"] >= start), COLUMNS]
     if positives.empty:
         return AnchoredUsers(positives, 0, 0.0)
-    others = first_days[~among(first_days.index, converters["user_id"])]
+    others = first_days[~is_in(first_days.index, converters["user_id"])]
     anchors, counts = np.unique(positives["day"], return_counts=True)
     # Early days lose more draws to users not yet known, so they get more.
     known_share = np.searchsorted(np.sort(others.to_numpy()), anchors) / max(len(others), 1)

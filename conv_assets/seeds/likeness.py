@@ -229,15 +229,15 @@ class Likeness:
             ]
         )
 
-    def columns(self, users: Memories, rows: Array | None = None, found: Products | None = None) -> Array:
+    def columns(self, users: Memories, rows: Array | None = None, products: Products | None = None) -> Array:
         """Return an array of rows × `LIKENESS`, for all the users or for these rows.
 
-        Pass the users' products with the `probes` as `found`, if they have been computed already.
+        Pass `products`, the users' products with the `probes`, if they have been computed already.
         """
         rows = np.arange(len(users)) if rows is None else rows
         ever, month, week = self.counts
         columns = np.empty((len(LIKENESS), len(rows)), np.float32)
-        columns[:-2] = (self._raw(users, rows, found) - self.centre[:, None]) * self.scale[:, None]
+        columns[:-2] = (self._raw(users, rows, products) - self.centre[:, None]) * self.scale[:, None]
         columns[-2], columns[-1] = np.log1p(ever), np.log1p(week) - np.log1p(month / 4)
         return columns.T
 

@@ -71,7 +71,7 @@ class ExampleProfiles:
         """Read the profiles, and measure likeness against a reference sample of the `candidates`."""
         cutoffs = sorted({day for request in requests for day in request.converters})
         groups: dict[_Group, tuple[np.ndarray, np.ndarray | int]] = {
-            ("reference", day): (candidates.crowd(day), day) for day in cutoffs
+            ("reference", day): (candidates.reference_sample(day), day) for day in cutoffs
         }
         for number, request in enumerate(requests):
             for day, (ids, _) in request.converters.items():

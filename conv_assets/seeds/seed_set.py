@@ -159,7 +159,7 @@ class SeedSet:
         """Return what compares users with the campaign's converters on the as-of day."""
         return Likeness.from_arrays(self.artifact.folder.read_arrays(NOW))
 
-    def barred(self) -> np.ndarray:
+    def excluded_draws(self) -> np.ndarray:
         """Return the `Candidates.draws` of those who cannot be listed on the as-of day because they have converted."""
         return self.artifact.folder.read_arrays(NOW, [EXCLUDED_DRAWS])[EXCLUDED_DRAWS]
 

@@ -14,7 +14,7 @@ from conv_assets.features.profiles import Profiles
 from conv_assets.maths.folds import FOLDS
 from conv_assets.project import Scope, StageScope, tables
 from conv_assets.project.basics.keys import uniform
-from conv_assets.project.basics.runs import even_runs
+from conv_assets.project.basics.runs import split_evenly
 from conv_assets.project.store import Artifact, Folder
 from conv_assets.project.store.upgrades import format_1
 from conv_assets.roster import Campaign
@@ -140,7 +140,7 @@ class _Sampler:
         sizes = [
             cutoffs.rough_size(events.log, events.campaign.settings(defaults), as_of) for events in all_events
         ]
-        return even_runs(all_events, sizes, math.ceil(sum(sizes) / _ROWS_PER_LOOKUP))
+        return split_evenly(all_events, sizes, math.ceil(sum(sizes) / _ROWS_PER_LOOKUP))
 
     def sample(self, events: _CampaignEvents) -> _Sample:
         """Draw one campaign's training examples and test examples."""

@@ -122,12 +122,12 @@ def _learn_space(scope: Scope, seed_sets: list[SeedSet]) -> tuple[CampaignSpace,
         periods = calendar.periods(scope.settings.seeds.training_days, 0)
         drift_days = [*(day for day, _ in periods), as_of]
     sample_ids = candidates.ids[:_SAMPLE_USERS]
-    reference_ids = candidates.crowd(as_of, _REFERENCE_USERS)
+    reference_ids = candidates.reference_sample(as_of, _REFERENCE_USERS)
     sample, reference, *daily_samples = profiles.at_each(
         [
             (sample_ids, sample_days(sample_ids, seed_sets, as_of, scope.engine)),
             (reference_ids, as_of),
-            *((candidates.crowd(day), day) for day in drift_days),
+            *((candidates.reference_sample(day), day) for day in drift_days),
         ]
     )
     encoder = Encoder.learn(profiles.features, sample, scope.settings.models)
@@ -136,7 +136,7 @@ def _learn_space(scope: Scope, seed_sets: list[SeedSet]) -> tuple[CampaignSpace,
         features=profiles.features,
         reference=encoder.encode(reference),
         settings=scope.settings.models,
-        words=tables.read_small(scope, "campaign_vectors"),
+        words=tables.read_small_table(scope, "campaign_vectors"),
         drift=_drift(encoder, dict(zip(drift_days, daily_samples, strict=True))),
     )
     return space.with_basis(), candidates.draws[candidates.ids.get_indexer(reference_ids)]

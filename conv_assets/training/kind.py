@@ -81,7 +81,7 @@ class FitInputs:
 
     @lazy
     def _words(self) -> pd.DataFrame:
-        return tables.read_small(self.scope, "campaign_vectors")
+        return tables.read_small_table(self.scope, "campaign_vectors")
 
     def view(self, campaign: Campaign) -> CampaignView:
         """Return the pooled models' view of the campaign, from its current words."""

@@ -46,7 +46,7 @@ class TreeTerm:
             pairs: Their `Pairing.columns`.
             products: Their products with `likeness.probes`, if those have been computed.
         """
-        likeness = self.likeness.columns(users.memories, found=products)
+        likeness = self.likeness.columns(users.memories, products=products)
         return np.vstack([pairs.T, users.summaries.T, likeness.T]).T
 
 

@@ -9,8 +9,8 @@ from functools import partial
 
 import numpy as np
 
-from conv_assets.maths.design import Design, Piece
-from conv_assets.maths.folds import FITS, each_fit
+from conv_assets.maths.design import Design, DesignPiece
+from conv_assets.maths.folds import FITS, map_fits
 from conv_assets.maths.trees import Trees
 from conv_assets.seeds.likeness import LIKENESS, OF_CONVERTERS
 from conv_assets.seeds.seed_set import SeedSet
@@ -29,7 +29,7 @@ def tree_columns(dense: np.ndarray, likeness: np.ndarray) -> np.ndarray:
     return np.hstack([dense[:, _DENSE], likeness])
 
 
-def _piece_columns(piece: Piece) -> np.ndarray:
+def _piece_columns(piece: DesignPiece) -> np.ndarray:
     return piece.dense[:, _DENSE]
 
 
@@ -65,4 +65,4 @@ def fit_trees(corpus: Corpus, design: Design) -> list[Trees]:
     likeness, offsets, is_training = map(np.concatenate, zip(*by_campaign, strict=True))
     columns = np.hstack([np.vstack(list(engine.map(_piece_columns, design.pieces))), likeness])
     examples = _TreeExamples(columns, design.labels, design.weights, offsets, is_training)
-    return each_fit(partial(engine.map, examples.fit))
+    return map_fits(partial(engine.map, examples.fit))

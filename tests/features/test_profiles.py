@@ -137,12 +137,12 @@ def small_pieces(monkeypatch):
 def test_profiles_equal_a_count_by_hand(make_profiles, request, monkeypatch, cut_up, held_shards, read_anew):
     if cut_up:
         request.getfixturevalue("small_pieces")
-    monkeypatch.setattr(profiles_module, "_HELD_SHARDS", held_shards)
+    monkeypatch.setattr(profiles_module, "_CACHED_SHARDS", held_shards)
     tables, draw = random_tables(1), random.Random(2)
     profiles = pickle.loads(pickle.dumps(make_profiles(**tables, profile_days=10, history_days=30)))
     assert (profiles.shards > 1) == cut_up
     if read_anew:
-        monkeypatch.setattr(profiles_module, "_held", {})
+        monkeypatch.setattr(profiles_module, "_cache", {})
     asked = [(f"u{draw.randrange(80)}", AS_OF + draw.randint(-65, 3)) for _ in range(300)]
     snapshot = profiles.at(*zip(*asked, strict=True))
     for k, (user, day) in enumerate(asked):
@@ -167,7 +167,7 @@ def test_the_table_has_the_profiles_of_the_as_of_day_but_none_of_an_opt_out(
 ):
     if cut_up:
         request.getfixturevalue("small_pieces")
-    monkeypatch.setattr(profiles_module, "_HELD_SHARDS", held_shards)
+    monkeypatch.setattr(profiles_module, "_CACHED_SHARDS", held_shards)
     tables, opt_outs = random_tables(1), {"u3", "u55"}
     profiles = make_profiles(
         **tables, opt_outs=[{"user_id": user} for user in sorted(opt_outs)], profile_days=10, history_days=30

@@ -162,7 +162,7 @@ def test_imputed_values_do_not_depend_on_the_shards(make_profiles, monkeypatch):
     tables, ids, _ = filled_by_outcome(0.75, 0.55)
     whole = demographics(make_profiles(**tables), ids, AS_OF)
     monkeypatch.setattr(stage, "SHARD_TOKENS", 1000)
-    monkeypatch.setattr(profiles_module, "_HELD_SHARDS", 0)
+    monkeypatch.setattr(profiles_module, "_CACHED_SHARDS", 0)
     sharded = make_profiles(folder="sharded", **tables)
     assert sharded.shards > 3 and demographics(sharded, ids, AS_OF) == whole
 

@@ -103,7 +103,7 @@ def test_impressions_that_cannot_be_read(data):
 
 def test_a_later_layer_can_refuse_what_was_read(data):
     def refuse(trial):
-        raise InputError(f"No audience for {tables.read_small(trial, 'campaigns')['campaign_id'][0]}.")
+        raise InputError(f"No audience for {tables.read_small_table(trial, 'campaigns')['campaign_id'][0]}.")
 
     data.put("activity.csv", "user_id,timestamp,item_id\nu,2025-01-06,tent\n")
     data.put("campaigns.csv", "campaign_id,goal_item\ncamping,tent\n")

@@ -54,7 +54,7 @@ def test_a_plain_column_is_honoured_and_is_no_demographic(data, column, cells, e
     )
     assert listed(data) == expected
     assert tables.states_consent(data.project) == (expected != EVERYONE)
-    extra = set(tables.read_small(data.project, "users")) - {
+    extra = set(tables.read_small_table(data.project, "users")) - {
         *tables.SCHEMAS["users"].names,
         "consent",
         "consent_at",
@@ -72,7 +72,7 @@ def test_a_doubtful_column_stops_the_run_until_a_setting_settles_it(data, column
     for role, expected in {"grants": ["a"], "refuses": ["c", "unlisted"], "ignore": EVERYONE}.items():
         data.settings(f'[ingest]\nconsent = {{ {column} = "{role}" }}')
         assert listed(data) == expected
-        assert column.lower() not in tables.read_small(data.project, "users")
+        assert column.lower() not in tables.read_small_table(data.project, "users")
 
 
 def test_a_doubtful_column_stops_the_run_only_once_it_is_filled(data):

@@ -9,7 +9,7 @@ from conv_assets.ingest import check_input
 from conv_assets.project import tables
 from conv_assets.project.basics.days import day_date
 from conv_assets.project.basics.errors import InputError
-from conv_assets.project.tables.ends import last_sound_day
+from conv_assets.project.tables.ends import last_reliable_day
 from conv_assets.roster import read_roster
 from conv_assets.stages import graph
 
@@ -107,7 +107,7 @@ def test_a_misdated_event_does_not_move_the_as_of_day(data):
     ],
 )
 def test_where_a_log_ends(rows, last):
-    assert last_sound_day(np.array(list(rows)), np.array(list(rows.values()))) == last
+    assert last_reliable_day(np.array(list(rows)), np.array(list(rows.values()))) == last
 
 
 def test_ids_that_were_floats_are_the_same_ids(data):

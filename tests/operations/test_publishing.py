@@ -164,7 +164,7 @@ def test_kept_runs_share_their_pieces_and_keep_them_until_the_last_has_gone(publ
     before = scores(published, tmp_path / "s.parquet")
     project = with_settings(published, '[features]\nblocked_terms = ["nothing"]\n')
     graph.user_profiles(project)
-    monkeypatch.setattr(profiles, "_held", {})
+    monkeypatch.setattr(profiles, "_cache", {})
     assert scores(project, tmp_path / "s.parquet").equals(before)
     assert stored() > first | second
 

@@ -51,7 +51,7 @@ def test_each_profile_equals_that_of_a_log_in_which_the_known_links_are_already_
 ):
     if not is_held:
         monkeypatch.setattr(stage, "SHARD_TOKENS", 300)
-        monkeypatch.setattr(profiles_module, "_HELD_SHARDS", 0)
+        monkeypatch.setattr(profiles_module, "_CACHED_SHARDS", 0)
     random, ids = np.random.default_rng(0), ["ann", "laptop", "phone", "bob", "tablet", "later", "cy"]
     activity = [
         (random.choice(ids), random.uniform(0, AS_OF), f"word{random.integers(9)}") for _ in range(150)

@@ -2,7 +2,7 @@
 
 from conv_assets.audiences.facts import AudienceFacts
 from conv_assets.report.outcomes import CampaignOutcome
-from conv_assets.report.results import Result
+from conv_assets.report.results import CampaignResult
 from conv_assets.roster import Campaign
 from tests.evaluation.made import curve, evidence
 
@@ -16,4 +16,4 @@ def result(share=0.2, audience=(), name="Tents", number=0, advertiser="acme", ou
     facts |= dict.fromkeys(["added", "removed", "last_week"]) | {"left_out": {}, "uploads": {}, "skipped": {}}
     campaign = Campaign(f"n{number}", f"n{number}", name, True, {"advertiser_id": advertiser})
     stored = evidence(**GOOD_TO_A_FIFTH | measured), AudienceFacts(**facts | dict(audience))
-    return Result(campaign, *stored, outcome=CampaignOutcome(**dict(outcome)))
+    return CampaignResult(campaign, *stored, outcome=CampaignOutcome(**dict(outcome)))

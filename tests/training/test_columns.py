@@ -91,7 +91,7 @@ def test_no_column_drifts_between_the_cutoff_days_and_the_as_of_day(tmp_path):
     space, seed_set, view = corpus.space, corpus.seed_sets[0], corpus.view(0)
     rows, split = corpus.rows(0), seed_set.split
     training = np.hstack([rows.dense, seed_set.likeness()[:, :OF_CONVERTERS]])[:, PAIRS.start :]
-    listed = ~np.isin(corpus.reference_draws, seed_set.barred())
+    listed = ~np.isin(corpus.reference_draws, seed_set.excluded_draws())
     likeness = seed_set.likeness_now().columns(space.reference.memories)[:, :OF_CONVERTERS]
     serving = np.hstack([view.pairing.rows(space.reference, listed).dense, likeness])[listed, PAIRS.start :]
     recent = ~split.labels & (split.days >= read_roster(project).as_of - 28)

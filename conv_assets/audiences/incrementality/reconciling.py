@@ -68,7 +68,7 @@ _REMEMBERED_LINES = f"""
 
 def _goal_rows(scope: Scope) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return the rows of `GOALS` for today's campaigns, and the remembered rows of those that have been removed."""
-    campaigns = tables.read_small(scope, "campaigns").reindex(columns=GOALS.schema.names).astype("str")
+    campaigns = tables.read_small_table(scope, "campaigns").reindex(columns=GOALS.schema.names).astype("str")
     remembered = GOALS.rows(scope)
     removed = remembered[~remembered["campaign_id"].isin(campaigns["campaign_id"])]
     return campaigns.dropna(subset=list(goals.COLUMNS), how="all"), removed

@@ -64,7 +64,7 @@ def assignments_ledger(campaign_id: str) -> Ledger:
 
 def opt_out_digests(scope: Scope) -> np.ndarray:
     """Return the digests of the stored `opt_outs`. Those who have left the input are in no ledger of the record."""
-    return DigestKey.read(scope).digests(tables.read_small(scope, "opt_outs", ["user_id"])["user_id"])
+    return DigestKey.read(scope).digests(tables.read_small_table(scope, "opt_outs", ["user_id"])["user_id"])
 
 
 def person_digests(users: pd.Series, linked_ids: pd.DataFrame) -> np.ndarray:

@@ -14,7 +14,7 @@ import pyarrow as pa
 from conv_assets.people.links import Links
 from conv_assets.people.matching import contact_holders, named_contacts
 from conv_assets.project import Scope
-from conv_assets.project.basics.ids import among
+from conv_assets.project.basics.ids import is_in
 from conv_assets.project.digests import DigestKey
 from conv_assets.project.ledger import Ledger
 from conv_assets.project.store import Artifact
@@ -109,7 +109,7 @@ def standing_answers(statements: pd.DataFrame, links: Links) -> pd.DataFrame:
     tie. An undated no overrides them all.
     """
     statements = statements.assign(stands=statements["consent"])
-    linked = statements[among(statements["user_id"], links.ids["user_id"])].reset_index(names="row")
+    linked = statements[is_in(statements["user_id"], links.ids["user_id"])].reset_index(names="row")
     linked = linked.merge(links.ids[["user_id", "person"]])
     linked["overrides"] = linked["consent_at"].isna() & ~linked["consent"]
     by_strength = linked.sort_values(["overrides", "consent_at", "consent"], ascending=[False, False, True])

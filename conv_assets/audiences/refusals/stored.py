@@ -17,7 +17,7 @@ from conv_assets.people.erasures import Erasures
 from conv_assets.people.graph import NO_PARENT
 from conv_assets.people.links import Links
 from conv_assets.project import Scope, StageScope, tables
-from conv_assets.project.basics.ids import among
+from conv_assets.project.basics.ids import is_in
 from conv_assets.project.digests import DigestKey
 from conv_assets.project.store import Artifact, Folder, Store
 from conv_assets.project.tables.facts import TableFacts, UserFacts
@@ -93,15 +93,15 @@ class Refusals:
 
     def lack_consent(self, user_ids: pd.Series) -> np.ndarray:
         """Return whether today's input leaves each of these users without consent."""
-        has_declined = among(user_ids, self.declined)
-        return has_declined if self.consenting is None else has_declined | ~among(user_ids, self.consenting)
+        has_declined = is_in(user_ids, self.declined)
+        return has_declined if self.consenting is None else has_declined | ~is_in(user_ids, self.consenting)
 
     def cover(self, user_ids: pd.Series) -> np.ndarray:
         """Return whether each of these users must be left out."""
         is_on_record = self.erasures.key.marks(user_ids, self.digests["user"])
         return (
             is_on_record
-            | among(user_ids, self.opted_out)
+            | is_in(user_ids, self.opted_out)
             | self.lack_consent(user_ids)
             | self.erasures.cover(user_ids)
         )
@@ -137,7 +137,7 @@ def _consent(
     rule = UserFacts.of(users).consent if users else None
     statements = pd.DataFrame({"user_id": pd.array([], "str"), "consent": True, "consent_at": pd.NaT})
     if rule:
-        stated = tables.read_small(scope, "users").reindex(columns=statements.columns)
+        stated = tables.read_small_table(scope, "users").reindex(columns=statements.columns)
         statements = stated.dropna(subset="consent").astype(statements.dtypes.to_dict())
     left_input = np.setdiff1d(declined_before, key.digests(statements["user_id"]))
     silent = linked.ids.loc[key.marks(linked.ids["user_id"], left_input), ["user_id"]].assign(consent=False)
@@ -148,7 +148,7 @@ def _consent(
     consenting = None
     if rule == "required":
         consenting = linked.with_same("person", statements.loc[statements["stands"], "user_id"])["user_id"]
-        consenting = consenting[~among(consenting, declined)].sort_values()
+        consenting = consenting[~is_in(consenting, declined)].sort_values()
     return np.union1d(left_input, key.digests(refusing)), declined, consenting
 
 

@@ -36,7 +36,7 @@ from conv_assets.features.profiles import Profiles
 from conv_assets.people.contacts import build_contacts
 from conv_assets.project import StageScope
 from conv_assets.project.basics.progress import tracked
-from conv_assets.project.basics.runs import even_runs
+from conv_assets.project.basics.runs import split_evenly
 from conv_assets.project.store import Artifact
 from conv_assets.project.store.scratch import scratch_folder
 
@@ -57,7 +57,7 @@ def _selection_rule(request: AudienceRequest, eligible: int, optimum: ProfitOpti
 def _batches(campaign_indices: list[int], rules: list[SelectionRule]) -> list[list[int]]:
     """Split the campaigns into batches whose lists fit in memory together, and into enough to keep some cores busy."""
     sizes = [rules[index].size + 1 for index in campaign_indices]
-    return even_runs(campaign_indices, sizes, max(ceil(sum(sizes) / _BATCH_MEMBERS), _MIN_BATCHES))
+    return split_evenly(campaign_indices, sizes, max(ceil(sum(sizes) / _BATCH_MEMBERS), _MIN_BATCHES))
 
 
 def _look_up_user_ids(profiles: Profiles, candidate_lists: Collection[np.ndarray]) -> pd.Series:

@@ -9,7 +9,7 @@ from scipy.special import logit
 
 from conv_assets.audiences.uplift.experiments import private_campaigns, uplift_campaigns
 from conv_assets.features.profiles import Profiles
-from conv_assets.maths.uplift import Converters, Ratio, fit_ratios
+from conv_assets.maths.uplift import Converters, RiskRatio, fit_ratios
 from conv_assets.project import Scope, StageScope, tables
 from conv_assets.project.digests import DigestKey
 from conv_assets.project.inputs import PerCampaign, Table
@@ -85,7 +85,7 @@ class Uplift:
     """
 
     columns: _Covariates
-    ratio: Ratio
+    ratio: RiskRatio
     typical: float
 
     @staticmethod
@@ -94,7 +94,9 @@ class Uplift:
         arrays = scope.store.get(NAME).folder.read_arrays(f"{campaign.key}.arrow")
         typical, *levels = arrays["levels"]
         return Uplift(
-            _Covariates(arrays["demographics"], arrays["terms"]), Ratio(arrays["weights"], *levels), typical
+            _Covariates(arrays["demographics"], arrays["terms"]),
+            RiskRatio(arrays["weights"], *levels),
+            typical,
         )
 
     def write(self, folder: Folder, campaign: Campaign) -> None:
@@ -180,7 +182,7 @@ def build_uplift_model(
         sharing = tuple(campaign_id for campaign_id in converters if campaign_id not in private)
 
         @cache
-        def fit(campaign_ids: tuple[str, ...]) -> dict[str, Ratio]:
+        def fit(campaign_ids: tuple[str, ...]) -> dict[str, RiskRatio]:
             ratios = fit_ratios([converters[campaign_id] for campaign_id in campaign_ids], encoder.groups)
             return dict(zip(campaign_ids, ratios, strict=True))
 

@@ -16,7 +16,7 @@ from conv_assets.audiences.uploads.base import UploadFiles, UploadFormat
 from conv_assets.people import People
 from conv_assets.people.contacts import FORMS, contacts_of, read_sharing
 from conv_assets.people.graph import MAX_HOLDERS
-from conv_assets.project.basics.ids import among
+from conv_assets.project.basics.ids import is_in
 from conv_assets.project.settings.audience import AudienceSettings, Destination
 from conv_assets.project.store import Artifact
 
@@ -100,11 +100,11 @@ def drop_shared_contacts(
     kept = contacts.copy()
     is_linked = np.zeros(len(contacts), bool)
     for form in FORMS:
-        is_shared = among(contacts[form], barred[form])
+        is_shared = is_in(contacts[form], barred[form])
         if not is_shared.any():
             continue
         shared = contacts.loc[is_shared, ["user_id", form]]
-        other_holders = sharing.loc[among(sharing[form], shared[form]), shared.columns]
+        other_holders = sharing.loc[is_in(sharing[form], shared[form]), shared.columns]
         holder_counts = pd.concat([shared, other_holders]).drop_duplicates()[form].value_counts()
         is_linked[is_shared] |= shared[form].map(holder_counts).to_numpy() <= MAX_HOLDERS
         kind = form.partition("_")[
@@ -114,7 +114,7 @@ def drop_shared_contacts(
             if spelling.endswith(kind):
                 kept.loc[is_shared, spelling] = None
     linked_ids = contacts.loc[is_linked, "user_id"]
-    return kept[~among(kept["user_id"], linked_ids)], linked_ids.nunique()
+    return kept[~is_in(kept["user_id"], linked_ids)], linked_ids.nunique()
 
 
 def write_uploads(
@@ -142,7 +142,7 @@ def write_uploads(
     skipped = {}
     if by_contact(settings.destinations):
         contacts = user_ids.to_frame().merge(
-            identifiers.contacts[among(identifiers.contacts["user_id"], user_ids)]
+            identifiers.contacts[is_in(identifiers.contacts["user_id"], user_ids)]
         )
         reachable, skipped[SHARED_CONTACT] = drop_shared_contacts(
             contacts, identifiers.sharing[is_barred], identifiers.sharing

@@ -10,7 +10,7 @@ import pandas as pd
 
 from conv_assets.audiences.facts import Upload
 from conv_assets.audiences.uploads.base import UploadFiles, UploadFormat
-from conv_assets.project.basics.ids import among
+from conv_assets.project.basics.ids import is_in
 from conv_assets.project.settings.audience import AudienceSettings
 
 _REMOVE = "-1"
@@ -34,7 +34,7 @@ def _write(
     earlier = earlier[~earlier["user_id"].isin(target.erased)]
     new_pairs = additions["user_id"] + "," + additions["segment"] + ":"
     old_pairs = earlier["user_id"] + "," + earlier["segment"] + ":"
-    removals = old_pairs[~among(old_pairs, new_pairs)].drop_duplicates().sort_values() + _REMOVE
+    removals = old_pairs[~is_in(old_pairs, new_pairs)].drop_duplicates().sort_values() + _REMOVE
     lines = pd.concat([new_pairs + additions["minutes"], removals]) + "\n"
     unwritten = "".join(lines.tolist()).encode()
     file_count = 0
@@ -43,7 +43,7 @@ def _write(
         end = unwritten.rfind(b"\n", 0, _FILE_BYTES) + 1
         target.output.write_bytes(_file_name(target, file_count), unwritten[:end])
         unwritten = unwritten[end:]
-    users = people.loc[among(people["user_id"], additions["user_id"]), "person_id"].nunique()
+    users = people.loc[is_in(people["user_id"], additions["user_id"]), "person_id"].nunique()
     return Upload(rows=len(lines), users=users, removals=len(removals), files=file_count)
 
 
@@ -58,7 +58,7 @@ def _read(source: UploadFiles) -> pd.DataFrame:
 def removal_lines(source: UploadFiles, user_ids: pd.Series) -> list[str]:
     """Return a line that removes each of these users from each segment for which the files name them."""
     lines = _read(source)
-    lines = lines[among(lines["user_id"], user_ids)]
+    lines = lines[is_in(lines["user_id"], user_ids)]
     return (lines["user_id"] + "," + lines["segment"] + f":{_REMOVE}").tolist()
 
 
@@ -95,7 +95,7 @@ class Xandr(UploadFormat):
 
     def rewrite(self, source: UploadFiles, target: UploadFiles, people: pd.DataFrame) -> Upload:
         lines = _read(source)
-        staying = lines[(lines["minutes"] != _REMOVE) & among(lines["user_id"], people["user_id"])]
+        staying = lines[(lines["minutes"] != _REMOVE) & is_in(lines["user_id"], people["user_id"])]
         return _write(target, staying, lines, people)
 
 

@@ -10,7 +10,7 @@ from conv_assets.examples.network.campaigns import CEILING, SimulatedCampaign
 from conv_assets.examples.network.parameters import Network
 from conv_assets.examples.network.people import NEEDS_THE_AD, PUT_OFF, UserBlock
 from conv_assets.examples.network.spells import Spells
-from conv_assets.project.basics.ids import among
+from conv_assets.project.basics.ids import is_in
 
 Lists = Mapping[int, pd.DataFrame]
 """By week, counted from 0, the `campaign_id, user_id` to reach. With a `group`, only the `audience` is reached."""
@@ -44,7 +44,7 @@ class BlockReach:
         if rows is None:
             return np.zeros(len(self.people), bool)
         wanted = (rows["campaign_id"] == campaign.id) & (rows.get("group", "audience") == "audience")
-        return among(self.people.ids.to_pandas(), rows.loc[wanted, "user_id"])
+        return is_in(self.people.ids.to_pandas(), rows.loc[wanted, "user_id"])
 
     def exposures(self, campaign: SimulatedCampaign) -> pd.DataFrame:
         """Return a row for each user and week in which the campaign reaches them, or would if they were not `held`."""

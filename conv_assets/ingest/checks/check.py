@@ -25,7 +25,7 @@ from conv_assets.project.store import Artifact, Folder
 from conv_assets.project.tables.facts import LogFacts, TableFacts
 from conv_assets.project.tables.goals import read_goals
 from conv_assets.project.tables.lasting import classify_columns
-from conv_assets.project.tables.sql import among
+from conv_assets.project.tables.sql import sql_in
 
 _DESCRIPTIONS = {
     "rows_are_sound": "No row was dropped for a fault, no value was unreadable, and no log file is empty.",
@@ -154,7 +154,7 @@ def check_tables(scope: Scope) -> InputReport:
         ).fetchall()
         campaigns = [CampaignCounts(*row) for row in rows]
         # A goal's converters always have activity, and would hide an ad log with ids of its own.
-        from_goals = f"event = 'conversion' AND {among('campaign_id', [goal.campaign_id for goal in goals])}"
+        from_goals = f"event = 'conversion' AND {sql_in('campaign_id', [goal.campaign_id for goal in goals])}"
         logged = findings.with_activity(sql, f"{ad_events} WHERE NOT ({from_goals})")
         all_findings = [
             *(finding for table in stored.values() for finding in findings.row_findings(table)),

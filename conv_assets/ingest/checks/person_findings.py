@@ -61,7 +61,7 @@ def summarise_people(sql: duckdb.DuckDBPyConnection, links: Links) -> PeopleSumm
 
 def link_finding(scope: Scope, links: Links) -> Finding:
     """Fail if every dated row of `identities` lies after the logs, as when the column holds the time of the export."""
-    times = tables.read_small(scope, "identities", ["timestamp"])["timestamp"].dropna()
+    times = tables.read_small_table(scope, "identities", ["timestamp"])["timestamp"].dropna()
     if len(times) and times.min().date() >= (end := day_date(logs_end(scope))):
         message = (
             f"Every link in identities is dated after the logs end, on {end} or later, so none would count. Its "

@@ -19,7 +19,7 @@ from conv_assets.ingest.cleaning.rules import plain, raw
 from conv_assets.ingest.columns import ORDER_FIELDS, Layout, Place, plain_name
 from conv_assets.ingest.logs import dated
 from conv_assets.ingest.orders.order_sql import OrderSql, spell_status
-from conv_assets.project.tables.sql import among, like, literal
+from conv_assets.project.tables.sql import like, literal, sql_in
 
 _EVENTS = {
     **dict.fromkeys(("view", "views", "impression", "impressions", "imp"), "view"),
@@ -109,7 +109,7 @@ class BatchSql:
                 count = f"coalesce(try_cast({plain('quantity')} AS DOUBLE), 1)"
                 number = f"round(abs({number} * {count}), 9) * if(least({number}, {count}) < 0, -1, 1)"
             number = self.orders.less_line_discount(number) if name == "value" else number
-            is_bought = among(f"lower({raw('kind')})", feed.purchases) if feed.purchases else "true"
+            is_bought = sql_in(f"lower({raw('kind')})", feed.purchases) if feed.purchases else "true"
             return f"CASE WHEN isfinite({number}) AND {is_bought} THEN {number} END"
         if name == "event" and feed.table == "ad_events":
             return plain(name)

@@ -15,7 +15,7 @@ from conv_assets.ingest.cleaning.byte_tests import is_ascii, may_hold_floats
 from conv_assets.ingest.columns import ORDER_AMOUNTS
 from conv_assets.ingest.feeds import Feed
 from conv_assets.project.tables import goals
-from conv_assets.project.tables.sql import among, literal
+from conv_assets.project.tables.sql import literal, sql_in
 
 _NO_IDS = ("NULL", "null", r"\N", "NaN", "nan", "(not set)")
 _AD_IDS = ("campaign_id", "creative_id", "advertiser_id", "conversion_id", "impression_id", "item_id")
@@ -91,7 +91,7 @@ class CellSql:
             ]
         if name in _AD_IDS or self.feed.table == "opt_outs":
             cells = [
-                f"CASE WHEN NOT {among(text, (*_NO_IDS, *self.feed.blank_ids))} THEN {text} END"
+                f"CASE WHEN NOT {sql_in(text, (*_NO_IDS, *self.feed.blank_ids))} THEN {text} END"
                 for text in cells
             ]
         results = respelt or cells
@@ -168,7 +168,7 @@ def _normalise_unicode(column: pa.ChunkedArray, is_label: bool) -> pa.ChunkedArr
 
 
 def _says_null(cell: str) -> str:
-    return among(cell, _NO_IDS)
+    return sql_in(cell, _NO_IDS)
 
 
 def case(branches: Iterable[tuple[str, str]]) -> str:

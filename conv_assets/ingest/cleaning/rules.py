@@ -3,7 +3,7 @@
 from conv_assets.ingest.cleaning import values
 from conv_assets.ingest.columns import ORDER_AMOUNTS, REQUIRED, Layout
 from conv_assets.ingest.feeds import Feed
-from conv_assets.project.tables.sql import among, literal
+from conv_assets.project.tables.sql import literal, sql_in
 
 PLACEHOLDERS = (
     *("0", "-1", "-", "null", "(null)", "none", "nan", "n/a", "#n/a", "<na>", r"\n", "undefined"),
@@ -40,7 +40,7 @@ def plain(name: str) -> str:
 def is_placeholder(feed: Feed, cell: str) -> str:
     """Return SQL for whether a cell is a stand-in for a missing id, such as `unknown`."""
     fake = {name.lower() for name in (*PLACEHOLDERS, *feed.placeholder_ids)}
-    return f"({among(f'lower({cell})', fake)} AND NOT {among(cell, feed.real_ids)})"
+    return f"({sql_in(f'lower({cell})', fake)} AND NOT {sql_in(cell, feed.real_ids)})"
 
 
 def reasons(layout: Layout, of_orders: list[tuple[str, str, str]]) -> list[tuple[str, str, str]]:
@@ -56,7 +56,7 @@ def reasons(layout: Layout, of_orders: list[tuple[str, str, str]]) -> list[tuple
     rules = [
         ("not selected", "NOT _selected", "NULL"),
         ("empty row", " AND ".join(f"{raw(name)} IS NULL" for name in layout.places) or "true", "NULL"),
-        ("repeated header", among(required[0], titles), "NULL"),
+        ("repeated header", sql_in(required[0], titles), "NULL"),
     ]
     if feed.table != "opt_outs":
         label = f"regexp_full_match({required[0]}, '(?i)(grand )?totals?:?')"
@@ -66,7 +66,7 @@ def reasons(layout: Layout, of_orders: list[tuple[str, str, str]]) -> list[tuple
             if name not in required
         ]
         blanks = [f"{raw(name)} IS NULL" for name in required[1:]]
-        real = among(required[0], feed.real_ids)
+        real = sql_in(required[0], feed.real_ids)
         sums = " AND ".join([*others, f"NOT {real}"])
         rules.append(("footer", f"CASE WHEN {' AND '.join([*blanks, label])} THEN {sums} END", required[0]))
     rules += of_orders

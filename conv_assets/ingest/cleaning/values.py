@@ -4,7 +4,7 @@ import pyarrow as pa
 
 from conv_assets.ingest.cleaning.spelling import ISO
 from conv_assets.ingest.feeds import Feed
-from conv_assets.project.tables.sql import among, literal
+from conv_assets.project.tables.sql import literal, sql_in
 
 ROUNDED = r"-?(\d([.,]\d+)?[eE]\+\d\d?|\d[.,]\d+[eE]\d\d?|\d{16,}[.,]0+)"
 """An id in the notation of a float that may have been too short for its digits."""
@@ -66,4 +66,4 @@ def time(cell: str, feed: Feed) -> str:
 
 def is_filled(cell: str) -> str:
     """Return SQL for whether a cell holds more than a word for a missing value, such as `n/a`."""
-    return f"NOT {among(f'lower({cell})', NO_VALUE)}"
+    return f"NOT {sql_in(f'lower({cell})', NO_VALUE)}"

@@ -11,7 +11,7 @@ from conv_assets.ingest.cleaning.drops import REFUNDED, UNPAID
 from conv_assets.ingest.cleaning.rules import plain, raw
 from conv_assets.ingest.columns import Layout
 from conv_assets.ingest.orders import statuses
-from conv_assets.project.tables.sql import among
+from conv_assets.project.tables.sql import sql_in
 
 ORDER_NOTES = (
     "_state",  # a `statuses.State`
@@ -113,7 +113,7 @@ class OrderSql:
         state = f"coalesce({plain('status')}, 'paid')" if "status" in self.given else "'paid'"
         if "cancelled_at" not in self.given:
             return state
-        is_blank = among(f"lower({raw('cancelled_at')})", (*values.NO_VALUE, *_NOT_CANCELLED))
+        is_blank = sql_in(f"lower({raw('cancelled_at')})", (*values.NO_VALUE, *_NOT_CANCELLED))
         return f"CASE WHEN NOT {is_blank} AND {state} <> 'refunded' THEN 'cancelled' ELSE {state} END"
 
     def _number(self, name: str) -> str:

@@ -11,7 +11,7 @@ class InputError(Exception):
     """An error that the user can fix, and which is shown as a message without a traceback.
 
     The message names the file or setting, the cause and the remedy. A command in it is written in backticks and without
-    `--data`, which `for_folder` adds where the message is shown.
+    `--data`, which `with_data_option` adds where the message is shown.
     """
 
 
@@ -24,7 +24,7 @@ def commands_in(message: str) -> list[str]:
     return _COMMAND.findall(message)
 
 
-def for_folder(message: str, data: Path) -> str:
+def with_data_option(message: str, data: Path) -> str:
     """Return the message with `--data` added to its commands, so that they can be pasted in any directory."""
     option = f"--data {shlex.quote(str(data))}"
     return _COMMAND.sub(

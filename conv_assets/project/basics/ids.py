@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 
-def among(texts: pd.Series | pd.Index, listed: pd.Series) -> np.ndarray:
+def is_in(texts: pd.Series | pd.Index, listed: pd.Series) -> np.ndarray:
     """Return whether each text is in `listed`. A missing text never is.
 
     This is `Series.isin` without its Python loop over `listed`.

@@ -6,7 +6,7 @@ import platform
 import pyarrow as pa
 
 
-def give_back_memory() -> None:
+def release_memory() -> None:
     """Release the memory that Arrow and glibc cache for each thread. Otherwise the threads' peaks would add up."""
     pa.default_memory_pool().release_unused()
     if platform.libc_ver()[0] == "glibc":

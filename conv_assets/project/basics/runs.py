@@ -9,7 +9,7 @@ import numpy as np
 T = TypeVar("T")
 
 
-def even_runs(items: Sequence[T], sizes: Sequence[int], count: int) -> list[list[T]]:
+def split_evenly(items: Sequence[T], sizes: Sequence[int], count: int) -> list[list[T]]:
     """Split the items into up to `count` consecutive batches whose `sizes` have about equal sums.
 
     With the items laid end to end, each goes to the batch in which its midpoint lies.

@@ -17,7 +17,7 @@ from concurrent.futures.process import BrokenProcessPool
 from typing import Any, TypeVar
 
 from conv_assets.project.basics.errors import InputError
-from conv_assets.project.basics.memory import give_back_memory
+from conv_assets.project.basics.memory import release_memory
 
 T = TypeVar("T")
 
@@ -54,7 +54,7 @@ def _call(number: int) -> tuple[Any, list[Warning | str]]:
 
 def run_in_forks(calls: Sequence[Callable[[], T]], workers: int) -> Iterator[T]:
     """Yield the results of the calls, in order, from up to `workers` processes. Their warnings are issued here."""
-    give_back_memory()
+    release_memory()
     pool = ProcessPoolExecutor(
         min(workers, len(calls)), multiprocessing.get_context("fork"), _initialise_worker, (calls,)
     )

@@ -38,7 +38,7 @@ class Facts(BaseModel):
         """Return the facts that are stored with the artifact."""
         return cls.model_validate(artifact.meta)
 
-    def for_people(self) -> dict[str, Any]:
+    def for_display(self) -> dict[str, Any]:
         """Return the fields that the UI shows, as JSON values."""
         hidden = {name for name, field in type(self).model_fields.items() if HIDDEN in field.metadata}
         return self.model_dump(mode="json", exclude=hidden, context=_FOR_PEOPLE)

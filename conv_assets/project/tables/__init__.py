@@ -74,7 +74,7 @@ SCHEMAS: dict[str, pa.Schema] = {
 }
 
 
-def read_small(scope: Scope, name: str, columns: list[str] | None = None) -> pd.DataFrame:
+def read_small_table(scope: Scope, name: str, columns: list[str] | None = None) -> pd.DataFrame:
     """Return the rows of a stored table that is not a log, or some of its columns."""
     return scope.store.get(name).folder.read_frame(ROWS, columns)
 

@@ -37,11 +37,11 @@ def find_end(scope: Scope, log: str) -> LogEnd:
     days, rows = np.array(counts).T
     today = day_number(datetime.now(UTC).date())
     past = days <= today
-    last = last_sound_day(days[past], rows[past]) if past.any() else today
+    last = last_reliable_day(days[past], rows[past]) if past.any() else today
     return LogEnd(last, int(rows[days > last].sum()))
 
 
-def last_sound_day(days: np.ndarray, rows: np.ndarray) -> int:
+def last_reliable_day(days: np.ndarray, rows: np.ndarray) -> int:
     """Return the last of these days, unless the log falls silent earlier and only stray rows follow.
 
     `days` are the ascending day numbers that have rows, and `rows` is the number of rows on each.

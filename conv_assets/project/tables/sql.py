@@ -20,7 +20,7 @@ def literal(text: str) -> str:
     return "'" + text.replace("'", "''").replace("\0", "") + "'"
 
 
-def among(value: str, options: Collection[str]) -> str:
+def sql_in(value: str, options: Collection[str]) -> str:
     """Return an SQL condition that the expression `value` equals one of the options."""
     return f"{value} IN ({', '.join(map(literal, sorted(options)))})" if options else "false"
 

@@ -4,24 +4,24 @@
 """
 
 from conv_assets.publishing.destinations.base import (
+    DeliveryOutcome,
+    DeliveryTask,
     Destination,
     DestinationSettings,
-    Outcome,
     PublishedFile,
     State,
-    Task,
     TransientError,
     summary,
 )
 from conv_assets.publishing.destinations.rounds import deliver, outstanding, preview
 
 __all__ = [
+    "DeliveryOutcome",
+    "DeliveryTask",
     "Destination",
     "DestinationSettings",
-    "Outcome",
     "PublishedFile",
     "State",
-    "Task",
     "TransientError",
     "deliver",
     "outstanding",

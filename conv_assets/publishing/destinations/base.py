@@ -27,7 +27,7 @@ _CONTACT = re.compile(r"[0-9a-f]{64}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}",
 
 
 @dataclass(frozen=True)
-class Outcome:
+class DeliveryOutcome:
     """The state of one task. It holds no credentials and no contact data, so it may be shown anywhere."""
 
     destination: str
@@ -37,7 +37,7 @@ class Outcome:
     message: str
 
 
-def summary(outcomes: Iterable[Outcome], most: int = 40) -> str:
+def summary(outcomes: Iterable[DeliveryOutcome], most: int = 40) -> str:
     """Return up to `most` lines of outcomes, the most severe first. Campaigns with equal outcomes share a line."""
     groups: dict[tuple[State, str, str], list[str]] = {}
     for outcome in sorted(outcomes, key=lambda outcome: get_args(State).index(outcome.state)):
@@ -61,7 +61,7 @@ class TransientError(Exception):
         """The pause that the platform asked for, if it named one."""
 
 
-class Task(Protocol):
+class DeliveryTask(Protocol):
     """One target to keep in sync with the run in service, such as one campaign's list on one platform."""
 
     @property
@@ -118,7 +118,7 @@ class Destination(ABC):
         self._secrets: set[str] = set()
 
     @abstractmethod
-    def tasks(self, run: Run) -> Iterable[Task]:
+    def tasks(self, run: Run) -> Iterable[DeliveryTask]:
         """Return the tasks that bring the destination in sync with this run, including any clean-up of earlier runs."""
 
     def login(self, variable: str, holds: str) -> str:

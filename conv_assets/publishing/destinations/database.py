@@ -44,7 +44,7 @@ def _read_rows(file: PublishedFile) -> tuple[pa.RecordBatchReader, int]:
     return pa.table(columns | {"campaign_id": pa.array(ids, pa.string())}).to_reader(), len(rows)
 
 
-class Database(Destination):
+class DatabaseDestination(Destination):
     """Keeps `conv_assets_audiences` and `conv_assets_evaluation` equal to the published files."""
 
     Settings = DatabaseSettings
@@ -67,7 +67,7 @@ class _TablesTask:
 
     key = None
 
-    def __init__(self, database: Database, files: dict[str, PublishedFile]) -> None:
+    def __init__(self, database: DatabaseDestination, files: dict[str, PublishedFile]) -> None:
         self._database = database
         self._settings = database.settings
         self._files = files

@@ -13,10 +13,10 @@ from conv_assets.project.basics.errors import InputError
 from conv_assets.project.plugins import Plugin, PluginError, Registry
 from conv_assets.project.settings import describe_faults
 from conv_assets.publishing import Run
-from conv_assets.publishing.destinations.base import Destination, Task
+from conv_assets.publishing.destinations.base import DeliveryTask, Destination
 
 _BUILT_IN = {
-    "database": "conv_assets.publishing.destinations.database:Database",
+    "database": "conv_assets.publishing.destinations.database:DatabaseDestination",
     "google": "conv_assets.publishing.destinations.google:Google",
     "meta": "conv_assets.publishing.destinations.meta:Meta",
 }
@@ -47,7 +47,7 @@ def _contain_failures(plugin: Plugin, destination: Destination) -> None:
     """Make an error in the plug-in's `tasks` a failure of that destination alone, so that the others deliver."""
     tasks = destination.tasks
 
-    def contained(run: Run) -> Iterable[Task]:
+    def contained(run: Run) -> Iterable[DeliveryTask]:
         try:
             with plugin.reporting():
                 return list(tasks(run))

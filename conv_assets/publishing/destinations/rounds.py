@@ -16,10 +16,10 @@ from conv_assets.project.basics.keys import fingerprint
 from conv_assets.project.basics.progress import log, tracked
 from conv_assets.publishing import History, Run, exclusive
 from conv_assets.publishing.destinations.base import (
+    DeliveryOutcome,
+    DeliveryTask,
     Destination,
-    Outcome,
     State,
-    Task,
     TransientError,
     deliveries,
 )
@@ -57,7 +57,7 @@ class _DeliveryScheduler:
         self.wait = 60 * (destination.settings.wait_minutes if wait_minutes is None else wait_minutes)
         self.due: float | None = time.monotonic()
         self.deadline: float | None = None
-        self.outcomes: dict[tuple[str | None, str], Outcome] = {}
+        self.outcomes: dict[tuple[str | None, str], DeliveryOutcome] = {}
         self._faults: Counter[str | None] = Counter()
         self._faults_in_a_row = 0
         self._poll_seconds = _FIRST_POLL_SECONDS
@@ -75,7 +75,9 @@ class _DeliveryScheduler:
         for goal in tracked(goals, len(goals), f"Delivering to {name}"):
             task = tasks.pop(goal)  # it holds its list once it has run, so only one is kept at a time
             try:
-                self.outcomes[goal] = Outcome(name, task.key, *_attempt(self.destination, task.advance))
+                self.outcomes[goal] = DeliveryOutcome(
+                    name, task.key, *_attempt(self.destination, task.advance)
+                )
             except TransientError as error:
                 self._faults[goal[0]] += 1
                 self.outcomes.pop(goal, None)
@@ -87,7 +89,7 @@ class _DeliveryScheduler:
         if fault is not None and self.due is None:
             message = f"{self.destination.redact(str(fault))} The next delivery goes on from here."
             self.outcomes = {
-                goal: Outcome(name, goal[0], "failed", message) for goal in goals
+                goal: DeliveryOutcome(name, goal[0], "failed", message) for goal in goals
             } | self.outcomes
 
     def _next_poll_time(self) -> float | None:
@@ -120,12 +122,12 @@ class _DeliveryScheduler:
 
 
 @contextmanager
-def _errors_as_outcome(name: str, outcomes: list[Outcome]) -> Iterator[None]:
+def _errors_as_outcome(name: str, outcomes: list[DeliveryOutcome]) -> Iterator[None]:
     """Turn a fault of a whole destination, such as one in its settings, into an outcome."""
     try:
         yield
     except InputError as error:
-        outcomes.append(Outcome(name, None, "failed", str(error)))
+        outcomes.append(DeliveryOutcome(name, None, "failed", str(error)))
 
 
 def _in_service(project: Project) -> Run:
@@ -139,7 +141,7 @@ def _desired_state(project: Project, run: Run) -> str:
     return fingerprint([run.checksums, project.settings.destinations])
 
 
-def deliver(project: Project, wait_minutes: float | None = None) -> list[Outcome]:
+def deliver(project: Project, wait_minutes: float | None = None) -> list[DeliveryOutcome]:
     """Bring every configured destination in line with the run in service, and say where each task stands.
 
     What is in line already is not sent again. `wait_minutes` is how long to wait for the platforms'
@@ -149,7 +151,7 @@ def deliver(project: Project, wait_minutes: float | None = None) -> list[Outcome
         return []
     mark = _desired_state(project, _in_service(project))
     schedulers = []
-    outcomes: list[Outcome] = []
+    outcomes: list[DeliveryOutcome] = []
     for name in project.settings.destinations:
         with _errors_as_outcome(name, outcomes):
             schedulers.append(_DeliveryScheduler(open_destination(project, name), wait_minutes))
@@ -168,18 +170,20 @@ def deliver(project: Project, wait_minutes: float | None = None) -> list[Outcome
     return sorted(outcomes, key=lambda outcome: (outcome.destination, outcome.key or ""))
 
 
-def _planned(task: Task) -> tuple[State, str]:
+def _planned(task: DeliveryTask) -> tuple[State, str]:
     return "planned", task.preview()
 
 
-def preview(project: Project) -> list[Outcome]:
+def preview(project: Project) -> list[DeliveryOutcome]:
     """Return what `deliver` would send. This needs no credentials, uses no network and changes nothing."""
-    outcomes: list[Outcome] = []
+    outcomes: list[DeliveryOutcome] = []
     for name in sorted(project.settings.destinations):
         with _errors_as_outcome(name, outcomes):
             destination = open_destination(project, name)
             for task in destination.tasks(_in_service(project)):
-                outcomes.append(Outcome(name, task.key, *_attempt(destination, partial(_planned, task))))
+                outcomes.append(
+                    DeliveryOutcome(name, task.key, *_attempt(destination, partial(_planned, task)))
+                )
     return outcomes
 
 

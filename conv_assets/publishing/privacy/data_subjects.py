@@ -11,7 +11,7 @@ from conv_assets.people.links import Links, build_links
 from conv_assets.people.matching import ids_named
 from conv_assets.project import Project
 from conv_assets.project.basics.errors import InputError
-from conv_assets.project.basics.ids import among
+from conv_assets.project.basics.ids import is_in
 from conv_assets.project.store import Folder, Overlay
 
 
@@ -39,7 +39,7 @@ def ids_of_people(project: Project, names: Sequence[str]) -> dict[str, pd.Series
     for name in names:
         holding = holders.loc[(holders["name"] == name) & (holders["user_id"] != name), "user_id"]
         person = links.with_same("person", holding[:1])["user_id"]
-        if not among(holding, person).all():
+        if not is_in(holding, person).all():
             raise InputError(
                 f"Nothing was done: several people hold {name!r}. Name each by their user id instead."
             )

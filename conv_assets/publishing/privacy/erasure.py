@@ -19,7 +19,7 @@ from conv_assets.people.erasures import record_erasure
 from conv_assets.people.matching import contact_holders
 from conv_assets.project import Project, tables
 from conv_assets.project.basics.errors import InputError
-from conv_assets.project.basics.ids import among
+from conv_assets.project.basics.ids import is_in
 from conv_assets.project.digests import DigestKey
 from conv_assets.project.store import Folder
 from conv_assets.project.store.artifacts import HELD
@@ -77,11 +77,11 @@ def _own_contacts(scratch: Project, user_ids: pd.Series) -> pd.DataFrame:
     stored_links = scratch.store.get(links.NAME)
     held = [pd.DataFrame(columns=["user_id", "contact"], dtype="str")]
     for holders in contact_holders(scratch, stored_links):
-        held.append(holders.loc[among(holders["user_id"], user_ids), ["user_id", "contact"]])
+        held.append(holders.loc[is_in(holders["user_id"], user_ids), ["user_id", "contact"]])
     contacts = pd.concat(held)
     for holders in contact_holders(scratch, stored_links):
-        of_others = holders.loc[~among(holders["user_id"], user_ids), "contact"]
-        contacts = contacts[~among(contacts["contact"], of_others)]
+        of_others = holders.loc[~is_in(holders["user_id"], user_ids), "contact"]
+        contacts = contacts[~is_in(contacts["contact"], of_others)]
     return contacts
 
 

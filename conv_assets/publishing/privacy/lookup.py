@@ -20,7 +20,7 @@ from conv_assets.people.erasures import Erasures
 from conv_assets.project import Project, tables
 from conv_assets.project.basics.days import day_date
 from conv_assets.project.basics.errors import InputError
-from conv_assets.project.basics.ids import among
+from conv_assets.project.basics.ids import is_in
 from conv_assets.project.tables.users import HISTORY
 from conv_assets.publishing.history import History, Run
 from conv_assets.publishing.privacy.data_subjects import ids_of_people, with_scratch_store
@@ -67,7 +67,7 @@ def _profiles(project: Project, run: Run, user_ids: pd.Series) -> Records:
     records = []
     for shard in range(profiles.shards):
         profiled = profiles.users(shard)["user_id"]
-        for user_id in profiled[among(profiled, user_ids)]:
+        for user_id in profiled[is_in(profiled, user_ids)]:
             snapshot = profiles.at([user_id], run.as_of)
             labels = profiles.features["label"].take(snapshot.counts.indices)
             features = [
@@ -93,7 +93,7 @@ def _memberships(history: History, user_ids: pd.Series) -> Records:
             for group, file in GROUPS.items():
                 if artifact.folder.exists(file):
                     rows = artifact.folder.read_frame(file)
-                    records += _records(rows[among(rows["user_id"], user_ids)].assign(group=group, **known))
+                    records += _records(rows[is_in(rows["user_id"], user_ids)].assign(group=group, **known))
     return records
 
 

@@ -13,7 +13,7 @@ from conv_assets.audiences.uploads import xandr
 from conv_assets.features import erasure, pieces, profiles
 from conv_assets.people import directory
 from conv_assets.project import Project, Scope
-from conv_assets.project.basics.ids import among
+from conv_assets.project.basics.ids import is_in
 from conv_assets.project.store import Artifact, Folder
 from conv_assets.publishing.history import AMENDED, TABLE, History, Run, amended
 from conv_assets.publishing.repair import repair_artifact
@@ -80,7 +80,7 @@ class Scrubber:
         places = uploads.upload_files_of(artifact).values()
         removals = {line for place in places for line in xandr.removal_lines(place, self.user_ids)}
         self.xandr_removals |= removals
-        is_named = removals or among(withdrawal.listed_users(artifact), self.user_ids).any()
+        is_named = removals or is_in(withdrawal.listed_users(artifact), self.user_ids).any()
         if not is_named and not withdrawal.holds_contacts(artifact):
             return artifact
         write = partial(withdrawal.without_users, self.today, artifact, user_ids=self.user_ids, erase=True)
@@ -90,7 +90,7 @@ class Scrubber:
         for file in artifact.folder.files():
             rows = artifact.folder.read_frame(file)
             for column in rows.columns.intersection(_ID_COLUMNS):
-                rows = rows[~among(rows[column], self.user_ids)]
+                rows = rows[~is_in(rows[column], self.user_ids)]
             target.write_table(file, rows)
 
     def _scrub_reference(self, artifact: Artifact) -> Artifact:

@@ -75,7 +75,7 @@ def words_of(scope: Scope, pooled: Pooled, campaign: Campaign) -> pd.DataFrame:
     vectors = scope.store.get("campaign_vectors")
     if pooled.artifact.built_from[vectors.name] == vectors.id:
         return pooled.space.words_of(campaign.id)
-    words = tables.read_small(scope, vectors.name)
+    words = tables.read_small_table(scope, vectors.name)
     return words[words["campaign_id"] == campaign.id]
 
 
