@@ -17,7 +17,7 @@ from conv_assets.project.tables.ends import logs_end
 from conv_assets.report.backtest import render_backtest
 from conv_assets.seeds.campaign_logs import logs_begin
 from conv_assets.seeds.cutoffs import WEEK
-from conv_assets.stages import aside, build, graph, read_input
+from conv_assets.stages import build, graph, read_input, scratch_store
 
 PAGE = "backtest.html"
 TABLE = "backtest.csv"
@@ -85,7 +85,7 @@ def run_backtest(
     """
     if not 1 <= rounds <= MOST_ROUNDS or len(days) > MOST_ROUNDS:
         raise InputError(f"A backtest takes from 1 to {MOST_ROUNDS} rounds.")
-    with aside(project, "backtest") as work:
+    with scratch_store(project, "backtest") as work:
         read_input(work)
         end = logs_end(work)
         replays = []

@@ -21,7 +21,7 @@ from conv_assets.project import Project
 from conv_assets.project.basics.days import day_date
 from conv_assets.project.basics.progress import log
 from conv_assets.publishing import Erasure, History
-from conv_assets.publishing.contents import some
+from conv_assets.publishing.contents import abridged
 from conv_assets.report.advice import Recommendation, Status, recommend
 from conv_assets.report.backtest import summary
 from conv_assets.report.explanation import PARTS, UserExplanation
@@ -115,7 +115,7 @@ def show_periods(project: Project) -> None:
         ids_by_period.setdefault(score_period(project, campaign), []).append(campaign.id)
     most_common_first = sorted(ids_by_period, key=lambda period: -len(ids_by_period[period]))
     for position, period in enumerate(most_common_first):
-        subject = "A score" if position == 0 else f"For {some(ids_by_period[period])}, it"
+        subject = "A score" if position == 0 else f"For {abridged(ids_by_period[period])}, it"
         show_line(f"{subject} is the probability of converting {period}.")
 
 
@@ -171,7 +171,7 @@ def show_actions(advised: Sequence[tuple[CampaignResult, Recommendation]]) -> No
         if only_named:
             show_line(f"{group}: {', '.join(campaign_id for campaign_id, _ in only_named)}.", style)
     if could_widen:
-        show_line(f"The report suggests a wider audience for {some(could_widen)}.")
+        show_line(f"The report suggests a wider audience for {abridged(could_widen)}.")
 
 
 def show_results(project: Project, only: Sequence[str]) -> None:
@@ -230,9 +230,9 @@ def show_history(history: History) -> None:
     show_table(["Run", "State", "Kind", "As of", "Published", "Audiences", "Users"], rows, text_columns=5)
     if served := history.in_service:
         if served.withheld_keys:
-            show_line(f"Run {served.number} withheld the new lists of {some(served.withheld_keys)}.")
+            show_line(f"Run {served.number} withheld the new lists of {abridged(served.withheld_keys)}.")
         if served.ended:
-            show_line(f"Run {served.number} is in service without the ended {some(served.ended)}.")
+            show_line(f"Run {served.number} is in service without the ended {abridged(served.ended)}.")
 
 
 def show_erasure(erasure: Erasure) -> None:

@@ -12,7 +12,7 @@ from conv_assets.defs.step import opened
 from conv_assets.evaluation.checks import check_descriptions, stored_checks
 from conv_assets.project import Project, tables
 from conv_assets.project.basics.progress import tracked
-from conv_assets.publishing.contents import some
+from conv_assets.publishing.contents import abridged
 from conv_assets.publishing.feed import input_findings
 from conv_assets.roster import Campaign
 from conv_assets.stages import graph
@@ -99,7 +99,7 @@ def summaries(
         if len(campaigns) == 1:
             finding = checks_by_key[campaigns[0].key][name].message
         elif failed:
-            finding = f"{len(failed)} of {len(campaigns)} campaigns fail: {some(failed)}"
+            finding = f"{len(failed)} of {len(campaigns)} campaigns fail: {abridged(failed)}"
         else:
             finding = "Every campaign passes."
         results.append(

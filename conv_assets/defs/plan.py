@@ -10,7 +10,7 @@ from conv_assets.project import Project
 from conv_assets.project.basics.days import parse_day
 from conv_assets.project.basics.progress import log
 from conv_assets.publishing import History
-from conv_assets.publishing.contents import some
+from conv_assets.publishing.contents import abridged
 from conv_assets.stages import graph
 from conv_assets.stages.graph import STAGES, leading_to
 from conv_assets.stages.options import RunOptions
@@ -62,14 +62,14 @@ def run_options(context: dg.OpExecutionContext, names: Names, project: Project) 
             log.warning(
                 "This job makes a new pooled fit, so it also replaces the audiences of %s. To build only some "
                 "campaigns, use the job %s.",
-                some(left_out),
+                abridged(left_out),
                 names.of("backfill_campaigns"),
             )
         else:
             log.warning(
                 "The stored profiles and pooled fit are kept, because new ones would also replace the audiences "
                 "of %s. To renew them, select all partitions.",
-                some(left_out),
+                abridged(left_out),
             )
             selected &= _IN_BACKFILL | {PUBLISHED}
 

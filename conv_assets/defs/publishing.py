@@ -17,7 +17,7 @@ from conv_assets.project import Project
 from conv_assets.project.basics.days import day_date
 from conv_assets.project.basics.errors import InputError, with_data_option
 from conv_assets.project.basics.keys import fingerprint
-from conv_assets.publishing.contents import some
+from conv_assets.publishing.contents import abridged
 from conv_assets.publishing.withholding import CHECK as WITHHELD
 from conv_assets.report.notices import HOW_TO_OVERRIDE
 from conv_assets.stages.graph import STAGES
@@ -60,7 +60,7 @@ def _withheld_check(keys: list[str]) -> dg.AssetCheckResult:
     """Return the result that names the campaigns whose new lists were withheld. It only warns."""
     finding = "No list was withheld."
     if keys:
-        finding = f"The new lists of {some(keys)} were withheld, because they fail no_likely_leak. {HOW_TO_OVERRIDE}"
+        finding = f"The new lists of {abridged(keys)} were withheld, because they fail no_likely_leak. {HOW_TO_OVERRIDE}"
     return dg.AssetCheckResult(
         check_name=WITHHELD,
         passed=not keys,

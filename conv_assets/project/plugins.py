@@ -3,6 +3,8 @@
 An entry point is named `KIND.NAME`, as in `"model.neighbours" = "acme.models:Neighbours"`. So its kind, its name and
 its code version are known without importing it, and a plug-in is imported only when it is used. That lets it import
 any part of conv-assets, and keeps a broken one from stopping the commands that do not need it.
+
+What each kind must provide is in `docs/contributing.md`.
 """
 
 import ast
@@ -99,9 +101,8 @@ class Plugin:
 
     def load(self) -> Any:
         """Import the target and return it."""
-        _ = (
-            self.code_version
-        )  # Taken first, so that a later edit is not credited to the code that is running.
+        # Reading `code_version` caches it, so that a later edit is not credited to the code that is imported now.
+        _ = self.code_version
         with self.reporting("cannot be imported"):
             return EntryPoint(self.label, self.target, GROUP).load()
 
@@ -172,7 +173,7 @@ class Registry(MutableMapping[str, T], Generic[T]):
         return {name: plugin for name, plugin in of_kind(self.kind).items() if not self.is_taken(name)}
 
     def code_versions(self) -> dict[str, str]:
-        """Return the code version of each plug-in, for the cache key of whatever rests on all of them."""
+        """Return the code version of each plug-in, for the cache key of a stage that runs them all."""
         return {name: plugin.code_version for name, plugin in self.plugins.items()}
 
     def __getitem__(self, name: str) -> T:
@@ -214,7 +215,7 @@ def _verify(plugin: Plugin) -> None:
         return
     if registry.is_taken(plugin.name):
         raise plugin.error("has a name that conv-assets itself uses")
-    registry[plugin.name]
+    registry[plugin.name]  # looking it up imports it, and raises if it is broken
 
 
 def verify_plugins() -> None:
@@ -237,9 +238,9 @@ _SKIPPED: ContextVar[list[str] | None] = ContextVar("skipped_plugins", default=N
 
 @contextmanager
 def skipping_broken_plugins() -> Iterator[list[str]]:
-    """Within the block, pass over the sources that fail. The list that it gives collects their errors' messages.
+    """Within the block, `skip_or_raise` adds an error's message to the list that this yields.
 
-    Withdrawing opt-outs uses this, since it must honour every refusal that it can read.
+    Withdrawing opt-outs uses this, since one broken source must not keep it from honouring the others' opt-outs.
     """
     messages: list[str] = []
     token = _SKIPPED.set(messages)

@@ -12,7 +12,7 @@ from conv_assets.project.basics.errors import InputError
 from conv_assets.project.store import Folder, Substitute
 from conv_assets.publishing.backfill import backfilling
 from conv_assets.publishing.candidate import GUARDS, Candidate, require_no_own_results
-from conv_assets.publishing.contents import Blocked, some
+from conv_assets.publishing.contents import Blocked, abridged
 from conv_assets.publishing.history import History, Run
 from conv_assets.publishing.lock import Busy, exclusive
 from conv_assets.publishing.privacy.erasure import Erasure, erase
@@ -62,7 +62,7 @@ def in_service(project: Project) -> Iterator[Project]:
         if (run := History.read(project).in_service) is None:
             stack.enter_context(exclusive(project, wait=False))
         elif lost := damaged_models(project, run):
-            raise InputError(f"{some(lost)}: damaged in the store. `conv-assets run` builds that again.")
+            raise InputError(f"{abridged(lost)}: damaged in the store. `conv-assets run` builds that again.")
         with read_today(project) as today:
             today.require(*today.faults)
             todays_refusals = refusals.Refusals.read(today.scope)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from conv_assets.project import Project
 from conv_assets.project.store import Artifact, Store
-from conv_assets.publishing.contents import BASIS, PER_CAMPAIGN, SHARED, Blocked, some
+from conv_assets.publishing.contents import BASIS, PER_CAMPAIGN, SHARED, Blocked, abridged
 from conv_assets.publishing.history import History, Run
 
 
@@ -37,6 +37,6 @@ def require_basis_in_service(store: Store, served: Mapping[str, str]) -> None:
     """Refuse a backfill if what it is fitted against differs from the ids in service."""
     if changed := [name for name in BASIS if name in SHARED and served.get(name) != store.get(name).id]:
         raise Blocked(
-            f"The backfill stands on results ({some(changed)}) of a run that is not in service: one that was "
+            f"The backfill stands on results ({abridged(changed)}) of a run that is not in service: one that was "
             "blocked, rolled back or not finished. Do `conv-assets run` for all campaigns."
         )

@@ -13,7 +13,7 @@ from conv_assets.project.store import Artifact
 from conv_assets.publishing import feed
 from conv_assets.publishing.backfill import backfilling, require_basis_in_service
 from conv_assets.publishing.comparison import judge_models
-from conv_assets.publishing.contents import Blocked, gather, some
+from conv_assets.publishing.contents import Blocked, abridged, gather
 from conv_assets.publishing.feed import Verdict
 from conv_assets.publishing.history import History, Run
 from conv_assets.publishing.provenance import provenance
@@ -58,7 +58,7 @@ def _require_settings_applied(project: Project, artifacts: dict[str, Artifact], 
         ]
     if changed:
         raise Blocked(
-            f"{some(changed)} changed since the profiles in service were built, and a backfill keeps those. "
+            f"{abridged(changed)} changed since the profiles in service were built, and a backfill keeps those. "
             "Do `conv-assets run` for all campaigns."
         )
 
@@ -77,7 +77,7 @@ def _run_guards(
         verdicts["feed_is_fresh"] = feed.judge_age(project, logs, as_of, served, scheduled_for)
         verdicts["feed_is_whole"] = feed.judge_volume(project, logs, as_of, served)
         if lost := damaged_models(project, served):
-            reason = f"Not compared, since {some(lost)} of run {served.number} is damaged."
+            reason = f"Not compared, since {abridged(lost)} of run {served.number} is damaged."
             verdicts["models_hold_up"] = Verdict(True, reason)
         else:
             verdicts["models_hold_up"] = judge_models(project, artifacts, served)

@@ -22,7 +22,7 @@ from conv_assets.maths.ranking import Pairs
 from conv_assets.project import Project, tables
 from conv_assets.project.basics.days import day_date
 from conv_assets.project.store import Artifact
-from conv_assets.publishing.contents import some
+from conv_assets.publishing.contents import abridged
 from conv_assets.publishing.feed import Verdict
 from conv_assets.publishing.history import Run
 from conv_assets.seeds.seed_set import SeedSet
@@ -137,7 +137,7 @@ def _compare_campaign(
 
 
 def _describe(comparisons: dict[str, AucComparison]) -> str:
-    return some([f"{name}: {comparison}" for name, comparison in comparisons.items()])
+    return abridged([f"{name}: {comparison}" for name, comparison in comparisons.items()])
 
 
 def judge_models(project: Project, artifacts: dict[str, Artifact], served: Run) -> Verdict:

@@ -36,7 +36,7 @@ def campaign_names(prefixes: Iterable[str], keys: Collection[str]) -> list[str]:
     return [f"{prefix}/{key}" for prefix in prefixes for key in keys]
 
 
-def some(names: list[str]) -> str:
+def abridged(names: list[str]) -> str:
     """Return the first few names for a message, with a count of the rest."""
     first = ", ".join(names[:_MOST_NAMED])
     return f"{first} and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else first
@@ -94,7 +94,7 @@ def gather(
     keys = [campaign.key for campaign in roster.active]
     listed = [key for key in keys if store.find(f"audience/{key}")]
     if missing := sorted(set(keys).intersection(wanted).difference(listed)):
-        raise Blocked(f"There is no audience yet for {some(missing)}. Do `conv-assets run`.")
+        raise Blocked(f"There is no audience yet for {abridged(missing)}. Do `conv-assets run`.")
     withheld = [key for key in keys if key in withheld]
     carried = {
         name: store.get(name) for name in campaign_names(["audience"], sorted({*withheld} & {*listed}))
@@ -105,6 +105,6 @@ def gather(
     results |= {name: store.get(name) for artifact in results.values() for name in artifact.slices}
     if stale := _stale(store, results, roster):
         raise Blocked(
-            f"{some(stale)}: built on older data than the rest, and weeks must not be mixed. Do `conv-assets run`."
+            f"{abridged(stale)}: built on older data than the rest, and weeks must not be mixed. Do `conv-assets run`."
         )
     return results | carried

@@ -34,7 +34,7 @@ from conv_assets.publishing import feed
 from conv_assets.publishing.assignments import record_service
 from conv_assets.publishing.candidate import Candidate
 from conv_assets.publishing.carry_over import trim_carried_lists
-from conv_assets.publishing.contents import Blocked, some
+from conv_assets.publishing.contents import Blocked, abridged
 from conv_assets.publishing.delivery import delivering
 from conv_assets.publishing.ended import without_ended_campaigns
 from conv_assets.publishing.history import TABLE, History, Run, amended, sweep
@@ -149,7 +149,7 @@ def put_in_service(project: Project, candidate: Candidate, force: bool = False) 
         else:
             run = candidate.renewing(history.in_service)
         if lost := repair_outputs(project, run):
-            raise Blocked(f"{some(lost)}: damaged in the store. `conv-assets run` builds that again.")
+            raise Blocked(f"{abridged(lost)}: damaged in the store. `conv-assets run` builds that again.")
         if candidate.served is None:  # This is the first run, or its input has replaced an example's.
             history = History()
         roster = read_roster(project)
@@ -239,11 +239,13 @@ def _rollback_target(project: Project, history: History, number: int | None) -> 
     blocked_then = run.facts["settings"]["features"]["blocked_terms"]
     if terms := sorted(set(project.settings.features.blocked_terms).difference(blocked_then)):
         raise InputError(
-            f"Run {run.number} was trained before features.blocked_terms had {some(terms)}, so it may use "
+            f"Run {run.number} was trained before features.blocked_terms had {abridged(terms)}, so it may use "
             "them. To serve it all the same, take them out of that setting first."
         )
     if lost := [name for name in repair_outputs(project, run) if name != TABLE]:
-        raise InputError(f"Run {run.number} cannot be served, since {some(lost)} is damaged in the store.")
+        raise InputError(
+            f"Run {run.number} cannot be served, since {abridged(lost)} is damaged in the store."
+        )
     return without_damage(project, run)
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from conv_assets.stages.options import RunOptions
-    from conv_assets.stages.runner import Runner, aside
+    from conv_assets.stages.runner import Runner, scratch_store
     from conv_assets.stages.shortcuts import build, check_settings, prepare, read_input, train
 
 __all__ = ["RunOptions", "Runner", "aside", "build", "check_settings", "prepare", "read_input", "train"]

@@ -1,7 +1,10 @@
-"""The one runner, through which Dagster, the command line, notebooks, the study and the backtest build stages.
+"""The one runner, through which Dagster, the command line, notebooks and experiments build stages.
 
 It chooses a stage's campaigns and options, and holds the store's run lock while it builds. It treats all stages alike:
 what differs between them is in their declarations, in `graph`, or in the `RunOptions`.
+
+Results are *in service* once they are published in `output/`, and a run *for service* is one that means to publish. A
+*step* is a stage that the caller will ask for itself, as Dagster does for each selected asset.
 
 It is the only module of this package that uses `publishing`, which in turn reads the graph.
 """
@@ -21,7 +24,7 @@ from conv_assets.project.basics.errors import InputError
 from conv_assets.project.basics.progress import log
 from conv_assets.project.engine import one_blas_thread
 from conv_assets.project.store import Artifact, Overlay
-from conv_assets.publishing.contents import some
+from conv_assets.publishing.contents import abridged
 from conv_assets.publishing.rolled_back import rolled_back_audiences
 from conv_assets.roster import Campaign, read_roster
 from conv_assets.stages import graph
@@ -57,15 +60,16 @@ def take_turn(project: Project, for_service: bool = False) -> Iterator[None]:
             publishing.withdraw_opt_outs(project)
             stack.enter_context(publishing.exclusive(project))
         if damaged := project.store.drop_damaged(project.engine.local):
-            log.warning("Damaged in the store, and built again when needed: %s", some(damaged))
+            log.warning("Damaged in the store, and built again when needed: %s", abridged(damaged))
         yield
 
 
 @contextmanager
-def aside(project: Project, name: str) -> Iterator[Project]:
+def scratch_store(project: Project, name: str) -> Iterator[Project]:
     """Yield the project with a scratch folder of the store to build in, which is removed when the block ends.
 
-    Stored artifacts that are up to date are reused, so the run lock is held throughout. None of them changes.
+    Stored artifacts that are up to date are read and never changed. The run lock is held throughout, so that no other
+    run replaces one meanwhile. `name` must be no asset's, since a folder of that name is removed.
     """
     scratch = project.store.root / name
     with publishing.exclusive(project):
@@ -99,9 +103,10 @@ class Runner:
             self._build_in_order(self.options.wanted)
 
     def run_and_publish(self, force: bool = False) -> dict[str, Any]:
-        """Do what the jobs `retrain` and `backfill_campaigns` do, without Dagster, and return the published facts.
+        """Do what the jobs `retrain` and `backfill_campaigns` do, without Dagster, and return the run's record.
 
-        Opt-outs are withdrawn as soon as they are known. Raises `Blocked` if a guard fails, unless `force` is set.
+        The `URGENT` stages, which are `opt_outs` and all that it reads, go first, so that opt-outs are withdrawn before
+        training can fail. If a check on the results fails, this raises `publishing.Blocked`, unless `force` is set.
         """
         runner = replace(self, options=replace(self.options, for_service=True))
         options = runner.options
@@ -125,7 +130,7 @@ class Runner:
         selected = [campaign for campaign in active if campaign.key in wanted]
         if keys and not selected:
             raise InputError(
-                f"Nothing was built: {some(keys)} has ended, or no table names it any more. A campaign ends "
+                f"Nothing was built: {abridged(keys)} has ended, or no table names it any more. A campaign ends "
                 "with its end_date in campaigns, or when only events before the training window name it."
             )
         return selected
@@ -137,10 +142,12 @@ class Runner:
         that succeeded, although the user has mended the input since. A new campaign can be asked for before the roster
         knows it. And the pooled fit needs every campaign's seed set.
         """
-        options, upstream = self.options, {stage.name for stage in leading_to(inputs)}
+        options = self.options
+        upstream = {stage.name for stage in leading_to(inputs)}  # the inputs, and all that they rest on
         due = upstream & options.wanted
-        if graph.campaign_roster.name not in options.wanted and self._has_new_campaign():
-            # This includes what the later steps need, since to them the campaign will no longer be new.
+        if graph.campaign_roster.name not in options.wanted and self._roster_may_be_outdated():
+            # This is the only chance: once the roster is rebuilt, later steps will not find it outdated. So the
+            # tables that they need are brought up to date now too.
             due.update(stage.name for stage in leading_to(options.wanted) if self._can_go_first(stage))
         if options.covers_all:
             due.update(name for name in upstream & {*graph.pooled_fit.inputs} if STAGES[name].per_campaign)
@@ -148,7 +155,11 @@ class Runner:
             if name in due - options.steps - self.built:
                 yield stage
 
-    def _has_new_campaign(self) -> bool:
+    def _roster_may_be_outdated(self) -> bool:
+        """Return whether a requested campaign is unknown to the stored roster, or all of them have ended in it.
+
+        The user may have added or extended one since.
+        """
         keys = self.options.keys
         if not keys:
             return False
@@ -163,7 +174,7 @@ class Runner:
 
     def _build_in_order(self, names: frozenset[str]) -> None:
         with one_blas_thread():
-            for name, stage in STAGES.items():
+            for name, stage in STAGES.items():  # each comes after its inputs
                 if name in names:
                     self._build(stage)
 
@@ -191,14 +202,16 @@ class Runner:
 
     def _option(self, name: str, project: Project) -> object:
         """Return the value for a stage's option. Most are the field of that name in the `RunOptions`."""
-        derived = {
-            "as_of": self._as_of,
-            "published": lambda: partial(publishing.previous_audience, project),
-            "rolled_back": lambda: rolled_back_audiences(project),
-        }
-        return derived[name]() if name in derived else getattr(self.options, name)
+        if name == "as_of":
+            return self._as_of()
+        if name == "published":  # a function, which the stage calls for each campaign
+            return partial(publishing.previous_audience, project)
+        if name == "rolled_back":
+            return rolled_back_audiences(project)
+        return getattr(self.options, name)
 
     def _as_of(self) -> date | None:
+        """Return the requested as-of day, or for a backfill that of the stored profiles and the fit made on them."""
         as_of = self.options.as_of
         if not self.options.keeps_day:
             return as_of

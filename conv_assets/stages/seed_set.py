@@ -24,6 +24,11 @@ def seed_set(
     opt_outs: Table,
     campaign_roster: Roster,
 ) -> list[Artifact]:
-    """One row per converter or sampled non-converter, and weekly cut-off day, with their profile from before it."""
+    """One row per converter or sampled non-converter, and weekly cut-off day, with their profile from before it.
+
+    A seed set holds one campaign's training examples, and a cut-off day is a past day that is treated as the as-of
+    day. One is built for each of the `selected` campaigns. `activity`, `campaigns` and `conversion_delays` are read
+    through the `scope`, and are parameters so that a change in them rebuilds the seed sets.
+    """
     inputs = SeedInputs(user_profiles, people, ad_events, opt_outs, campaign_roster)
     return build_seed_sets(scope, inputs, selected)

@@ -13,7 +13,7 @@ from conv_assets.project import Project
 from conv_assets.project.basics.errors import InputError
 from conv_assets.project.settings import Settings, describe_faults
 from conv_assets.project.settings.models import Algorithm
-from conv_assets.stages import aside, build, graph
+from conv_assets.stages import build, graph, scratch_store
 
 
 def with_preset(project: Project, preset: str) -> Project:
@@ -38,6 +38,6 @@ def _as_in_the_paper(settings: Settings) -> Settings:
 @contextmanager
 def workspace(project: Project, as_of: date | None = None) -> Iterator[Project]:
     """Yield the project with seed sets and a click model from today's input, in a store that lasts for the block."""
-    with aside(replace(project, settings=_as_in_the_paper(project.settings)), "study") as work:
+    with scratch_store(replace(project, settings=_as_in_the_paper(project.settings)), "study") as work:
         build(work, [graph.seed_set.name, graph.campaign_vectors.name, graph.click_model.name], as_of)
         yield work
