@@ -60,7 +60,10 @@ def _withheld_check(keys: list[str]) -> dg.AssetCheckResult:
     """Return the result that names the campaigns whose new lists were withheld. It only warns."""
     finding = "No list was withheld."
     if keys:
-        finding = f"The new lists of {abridged(keys)} were withheld, because they fail no_likely_leak. {HOW_TO_OVERRIDE}"
+        finding = (
+            f"The new lists of {abridged(keys)} were withheld, because they fail no_likely_leak. "
+            f"{HOW_TO_OVERRIDE}"
+        )
     return dg.AssetCheckResult(
         check_name=WITHHELD,
         passed=not keys,

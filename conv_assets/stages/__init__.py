@@ -13,8 +13,17 @@ if TYPE_CHECKING:
     from conv_assets.stages.runner import Runner, scratch_store
     from conv_assets.stages.shortcuts import build, check_settings, prepare, read_input, train
 
-__all__ = ["RunOptions", "Runner", "aside", "build", "check_settings", "prepare", "read_input", "train"]
-_MODULES = {"RunOptions": "options", "Runner": "runner", "aside": "runner"}
+__all__ = [
+    "RunOptions",
+    "Runner",
+    "build",
+    "check_settings",
+    "prepare",
+    "read_input",
+    "scratch_store",
+    "train",
+]
+_MODULES = {"RunOptions": "options", "Runner": "runner", "scratch_store": "runner"}
 
 
 def __getattr__(name: str) -> object:
