@@ -111,7 +111,8 @@ def test_each_partition_shows_its_own_verdict(published, google):
 def test_a_killed_process_is_followed_by_one_that_ends_well(published, google):
     script = (
         "import sys; from tests.destinations.platforms import confine; confine({int(sys.argv[2])}, []);"
-        "from conv_assets import destinations, project; destinations.deliver(project.Project.open(sys.argv[1]))"
+        "from conv_assets.project import Project; from conv_assets.publishing.destinations import deliver;"
+        "deliver(Project.open(sys.argv[1]))"
     )
     google.faults = lambda number, path: len(google.jobs) == 1 and "ingest" in path and process.kill
     with subprocess.Popen([sys.executable, "-c", script, published.data, str(google.server_port)]) as process:
