@@ -20,6 +20,7 @@ from conv_assets.crawl.stage import PageFacts
 from conv_assets.project import Project, tables
 from conv_assets.project.settings import Settings
 from conv_assets.project.settings.crawl import CrawlSettings
+from conv_assets.project.store import Facts
 from conv_assets.stages import graph
 
 
@@ -88,7 +89,7 @@ def _crawl(data: str, urls: list[str], connections: int, pipe: Connection) -> di
     crawl = CrawlSettings(allow_hosts=("127.0.0.0/24",), connections=connections)
     project = Project.open(data, Settings(crawl=crawl))
     rows = pd.DataFrame({"landing_url": urls})
-    project.store.build("creatives", lambda folder: folder.write_table(tables.ROWS, rows) or {})
+    project.store.build("creatives", lambda folder: folder.write_table(tables.ROWS, rows) or Facts())
     cpu = time.process_time()
     artifact, seconds = timed(graph.landing_pages, project)
     times = {"seconds": round(seconds, 1), "cpu_seconds": round(time.process_time() - cpu, 1)}
