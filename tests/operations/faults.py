@@ -11,6 +11,7 @@ from pathlib import Path
 
 from conv_assets import cli, publishing
 from conv_assets.project import Project
+from conv_assets.stages.runner import take_turn
 
 _CHANGES = {"os.rename", "os.remove", "os.mkdir", "os.rmdir", "os.link"}
 _context = multiprocessing.get_context("forkserver")
@@ -18,7 +19,8 @@ _context.set_forkserver_preload(["conv_assets.defs.launch", "conv_assets.cli.ter
 
 
 def publish(data):
-    with publishing.exclusive(project := Project.open(data)):
+    """Publishes as a run does, which first clears away what a killed one left."""
+    with take_turn(project := Project.open(data)):
         publishing.publish(project)
 
 
