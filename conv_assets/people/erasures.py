@@ -32,6 +32,7 @@ class Erasures:
 
     @staticmethod
     def read(scope: Scope) -> "Erasures":
+        """Read the data folder's ledger of erasures."""
         return Erasures(DigestKey.read(scope), LEDGER.rows(scope)["user"].to_numpy())
 
     def __bool__(self) -> bool:
@@ -39,9 +40,9 @@ class Erasures:
 
     def cover(self, user_ids: pd.Series) -> np.ndarray:
         """Return whether each of these ids or addresses is an erased person's."""
-        if not self:
+        if not self:  # the usual case, which need not lowercase any id
             return np.zeros(len(user_ids), bool)
-        return np.isin(self.key.digests(_one_case(user_ids)), self.digests)
+        return self.key.marks(_one_case(user_ids), self.digests)
 
 
 def record_erasure(scope: Scope, user_ids: Iterable[str]) -> None:
