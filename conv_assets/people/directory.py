@@ -42,6 +42,7 @@ class People:
 
     @staticmethod
     def open(scope: Scope) -> "People":
+        """Open the stored asset. Without one, every id is a person of its own."""
         artifact = scope.store.find(NAME)
         return People(artifact if artifact and PeopleFacts.of(artifact).rows else None)
 
@@ -51,6 +52,7 @@ class People:
 
     @property
     def has_aliases(self) -> bool:
+        """Whether any person has more than one id."""
         return self.artifact is not None
 
     def _table(self, file: str, schema: pa.Schema) -> pa.Table:
@@ -75,8 +77,8 @@ class People:
         if not self.has_aliases:
             return user_ids
         rows = self._alias_index.get_indexer(user_ids.astype(object))
-        found = self.aliases["person_id"].take(pa.array(rows, mask=rows < 0))
-        merged = pc.coalesce(found, pa.array(user_ids.astype("str"), pa.string()))
+        listed_as = self.aliases["person_id"].take(pa.array(rows, mask=rows < 0))
+        merged = pc.coalesce(listed_as, pa.array(user_ids.astype("str"), pa.string()))
         return merged.to_pandas().set_axis(user_ids.index).rename(user_ids.name)
 
     def by_person(self, rows: pa.Table) -> pa.Table:
@@ -98,8 +100,8 @@ class People:
         with their own first. It decides between ids that were assigned at the same time.
         """
         aliases = self.aliases.to_pandas().assign(rank=range(1, len(self.aliases) + 1))
-        own = aliases[["person_id"]].drop_duplicates()
-        ids = pd.concat([own.assign(user_id=own["person_id"], rank=0), aliases])
+        listed_ids = aliases[["person_id"]].drop_duplicates()
+        ids = pd.concat([listed_ids.assign(user_id=listed_ids["person_id"], rank=0), aliases])
         return ids.assign(person=key.digests(ids.pop("person_id"))).set_axis(key.digests(ids["user_id"]))
 
     def register(self, sql: duckdb.DuckDBPyConnection) -> None:

@@ -65,11 +65,11 @@ def contact_holders(scope: Scope, links: Artifact) -> Iterator[pd.DataFrame]:
 
 def ids_named(scope: Scope, links: Artifact, names: pd.Series) -> pd.DataFrame:
     """Return `name, user_id`: each name as an id, and beside each name that is a contact, every id that holds it."""
-    found = [pd.DataFrame({"name": names, "user_id": names}, dtype="str")]
+    matches = [pd.DataFrame({"name": names, "user_id": names}, dtype="str")]
     named = named_contacts(names, scope.settings.audience.phone_region)
     if len(named):
         for holders in contact_holders(scope, links):
-            found.append(
+            matches.append(
                 holders[is_in(holders["contact"], named["contact"])].merge(named)[["name", "user_id"]]
             )
-    return pd.concat(found).drop_duplicates(ignore_index=True)
+    return pd.concat(matches).drop_duplicates(ignore_index=True)
