@@ -129,6 +129,7 @@ def _measure(scope: StageScope, profiles: Profiles, campaign: Campaign, logs: _C
         tested_users=round(weights.sum()),
         horizon_days=facts.horizon_days,
         forecast_rate=facts.forecast_rate,
+        forecast_error=facts.forecast_error,
         roster=seed_set.artifact.built_from["campaign_roster"],
         has_views=bool(np.any(seed_set.examples().get("reached"))),
         later_converters=_later_converters(seed_set),

@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from conv_assets.evaluation.lift import FEWEST_CONVERTERS
+from conv_assets.maths.count_interval import count_interval
 from conv_assets.project.store import Artifact, Day, Facts
 
 FILE = "evidence.json"
@@ -136,6 +137,7 @@ class EvidenceFacts(Facts):
         tested_users: The number of users that the tested examples stand for.
         horizon_days: The period that the probabilities refer to.
         forecast_rate: The share of the users who may be listed that is expected to convert within the horizon.
+        forecast_error: The relative error that such forecasts had on earlier days, chance aside. An older run has none.
     """
 
     served: str
@@ -148,6 +150,11 @@ class EvidenceFacts(Facts):
     tested_users: int
     horizon_days: int | None = None
     forecast_rate: float | None = None
+    forecast_error: float | None = None
+
+    def interval(self, expected: float) -> tuple[int, int]:
+        """Return the 80% interval for the converters of a list of this campaign whose scores add up to `expected`."""
+        return count_interval(expected, self.forecast_error)
 
 
 class Evidence(EvidenceFacts):

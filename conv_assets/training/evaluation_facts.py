@@ -22,6 +22,7 @@ class EvaluationFacts(Facts):
         tested_days: The length of the period in which the tested users could convert.
         horizon_days: The period that the calibrated probabilities refer to.
         forecast_rate: The share of the users who may be listed that is expected to convert within the horizon.
+        forecast_error: The relative error that such forecasts had on earlier days, chance aside. An older run has none.
         calibration: By model, the slope and intercept that turn its scores into log-odds.
     """
 
@@ -35,6 +36,7 @@ class EvaluationFacts(Facts):
     tested_days: int | None = None
     horizon_days: int | None = None
     forecast_rate: float | None = None
+    forecast_error: float | None = None
     calibration: Annotated[dict[str, tuple[float, float]], HIDDEN]
 
     @property
