@@ -1,4 +1,7 @@
-"""`python _deliver.py DIR DAY`: trains as of that day, and saves the scores and AUCs."""
+"""`python _deliver.py DIR DAY`: trains as of that day, and saves the scores and what was reported of each campaign.
+
+It also runs on release 0.2.0, whose forecasts have no intervals.
+"""
 
 import sys
 from datetime import date
@@ -11,10 +14,11 @@ from conv_assets.project import Project
 from conv_assets.stages import train
 
 if __name__ == "__main__":
-    project = Project.open(data := Path(sys.argv[1]))
+    data = Path(sys.argv[1])
+    project = Project.open(data)
     campaigns = train(project, date.fromisoformat(sys.argv[2]))
     write_scores(project, data / "scores.parquet")
-    rows = [
-        project.store.get(f"evaluation/{each.key}").folder.read_frame("rows.parquet") for each in campaigns
-    ]
-    pd.concat(rows).query("served").to_parquet(data / "reported.parquet")
+    evaluations = [project.store.get(f"evaluation/{campaign.key}") for campaign in campaigns]
+    rows = pd.concat(evaluation.folder.read_frame("rows.parquet") for evaluation in evaluations)
+    errors = [evaluation.facts.get("forecast_error") for evaluation in evaluations]
+    rows.query("served").assign(forecast_error=errors).to_parquet(data / "reported.parquet")

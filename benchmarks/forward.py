@@ -1,157 +1,164 @@
-"""Who converted next: ours and the peers, each given a log cut at a day and judged on the 28 after.
+"""Who converted next, and how many: ours and the peers, each given a log cut at a day and judged on the 28 after.
 
-A campaign counts on a day if five or more of the users who could be listed then converted, and each such pair weighs
-the same. Where views are logged, a converter is compared with the users whom the ads did, or did not, reach as well;
-the figures `among_all` compare with everyone. Intervals are 95%, paired, and clustered by converter. The many users
-who did not convert are taken as known.
+`_ranking.py` says how rankings are judged, and `_forecasts.py` how the forecasts of converters are.
 """
 
 import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import rankdata
 
 from benchmarks._cases import DAYS, Case, cases
+from benchmarks._forecasts import judge_forecasts, summarise_forecasts
+from benchmarks._ranking import CAMPAIGN_DAY, TOP_SHARE, judge, lead_of, mean_of
 from benchmarks._script import Script
+from conv_assets.maths.count_interval import count_interval
 
-_FEWEST, _TOP = 5, 0.05
 _HERE = Path(__file__).parent
-_PAIR = ["day", "campaign"]
-_YOUNG = ("online-retail", "simulated")
-_REPEAT = ("online-retail",)
+_WITH_YOUNG_CAMPAIGNS = ("online-retail", "simulated")
+_WITH_REPEAT = ("online-retail",)
+_OUR_VERSIONS = ("ours", "release")
 
 
-def _placed(scores: np.ndarray, converted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each converter: the share of the others that they outrank, and their lift, 20 if among the best 5%."""
-    won = (rankdata(scores)[converted] - rankdata(scores[converted])) / max((~converted).sum(), 1)
-    first, last = (rankdata(-scores, method)[converted] for method in ("min", "max"))
-    return won, np.clip((_TOP * len(scores) - first + 1) / (last - first + 1), 0, 1) / _TOP
+@dataclass(frozen=True)
+class _Judged:
+    """The rows of `judge` and of `judge_forecasts`, each with its `contender`. The peers make no forecasts."""
+
+    ranking: pd.DataFrame
+    forecasts: pd.DataFrame
 
 
-def judge(case: Case, scores: pd.DataFrame) -> pd.DataFrame:
-    """One row per campaign and converter, from scores with a row per user and a column per campaign."""
-    rows = []
+def _forecasts(case: Case, scores: pd.DataFrame, errors: pd.Series) -> pd.DataFrame:
+    """Return each campaign's forecast, the sum of the scores of the users who could be listed, and its interval."""
+    rows = {}
     for campaign, outcome in case.outcomes():
-        if outcome["converted"].sum() < _FEWEST:
-            continue
-        own, converted = (
-            scores[campaign].reindex(outcome.index).fillna(-1e30).to_numpy(),
-            outcome["converted"].to_numpy(),
-        )
-        alike = np.zeros((2, len(own)))
-        for reached in (outcome["reached"].to_numpy(), ~outcome["reached"].to_numpy()):
-            alike[:, reached & converted] = _placed(own[reached], converted[reached])
-        figures = dict(
-            zip(
-                ("auc", "lift", "auc_among_all", "lift_among_all"),
-                [*alike[:, converted], *_placed(own, converted)],
-                strict=True,
-            )
-        )
-        place = {
-            "day": case.as_of,
-            "campaign": campaign,
-            "user": outcome.index[converted],
-            "age": case.ages()[campaign],
-        }
-        rows.append(pd.DataFrame(place | figures | {"predicted": own.clip(0).sum() / converted.sum()}))
-    return pd.concat(rows, ignore_index=True)
+        predicted = scores[campaign].reindex(outcome.index).sum()
+        error = errors[campaign]
+        interval = count_interval(predicted, error) if pd.notna(error) else (np.nan, np.nan)
+        rows[campaign] = (predicted, *interval)
+    return pd.DataFrame.from_dict(rows, "index", columns=["predicted", "low", "high"])
 
 
-def _product(case: Case) -> pd.DataFrame:
+def _run_product(case: Case, contender: str, source: Path) -> _Judged:
+    """Train with the conv-assets in the folder `source`, in a process of its own."""
     with tempfile.TemporaryDirectory() as scratch:
-        case.write(data := Path(scratch))
+        data = Path(scratch)
+        case.write(data)
         command = [sys.executable, "-P", _HERE / "_deliver.py", data, f"{case.as_of:%Y-%m-%d}"]
-        subprocess.run(command, check=True, env=os.environ | {"PYTHONPATH": str(_HERE.parent)})
-        scores = pd.read_parquet(data / "scores.parquet").pivot(
-            index="user_id", columns="campaign_id", values="score"
-        )
-        reported = pd.read_parquet(data / "reported.parquet").set_index("campaign_id")["auc"]
-    rows = judge(case, scores)
-    return rows.assign(reported=rows["campaign"].map(reported))
+        subprocess.run(command, check=True, env=os.environ | {"PYTHONPATH": str(source)})
+        scores = pd.read_parquet(data / "scores.parquet")
+        reported = pd.read_parquet(data / "reported.parquet").set_index("campaign_id")
+    scores = scores.pivot(index="user_id", columns="campaign_id", values="score")
+    ranking = judge(case, scores)
+    return _Judged(
+        ranking.assign(contender=contender, reported=ranking["campaign"].map(reported["auc"])),
+        judge_forecasts(case, _forecasts(case, scores, reported["forecast_error"])).assign(
+            contender=contender
+        ),
+    )
 
 
-def _contenders(case: Case, part: str) -> dict[str, Callable[[], pd.DataFrame]]:
-    def ours() -> pd.DataFrame:
-        return _product(case).assign(contender="ours")
+def _run(case: Case, part: str, contender: str, release: Path | None) -> _Judged:
+    if contender == "ours":
+        return _run_product(case, contender, _HERE.parent)
+    if contender == "release":
+        if release is None:
+            sys.exit("The contender `release` needs --release, a checkout of that version.")
+        return _run_product(case, contender, release)
+    if contender == "strong":
+        from benchmarks._strong_peer import strong_peer_scores
 
-    def peers() -> pd.DataFrame:
+        by_peer = {"strong_peer": strong_peer_scores(case)}
+    else:
         by_peer = Script(case).scores(models=part != "repeat")
-        return pd.concat(judge(case, scores).assign(contender=name) for name, scores in by_peer.items())
+    ranking = pd.concat(judge(case, scores).assign(contender=name) for name, scores in by_peer.items())
+    return _Judged(ranking, pd.DataFrame())
 
-    if part == "young":
-        return {"ours": ours}
-    return {"peers": peers, "ours": ours}
+
+def _parts(name: str, case: Case) -> dict[str, Case]:
+    parts = {"main": case}
+    if name in _WITH_YOUNG_CAMPAIGNS:
+        parts["young"] = case.younger()
+    if name in _WITH_REPEAT:
+        parts["repeat"] = replace(case, repeat=True)
+    return parts
 
 
 def _results(
-    name: str, parts: list[str], only: list[str], shared: Path, keep: Path
-) -> Iterator[pd.DataFrame]:
+    name: str, parts: list[str], to_run: list[str], shared: Path, release: Path | None, keep: Path
+) -> Iterator[_Judged]:
+    """Run the contenders that have no result in `keep` yet, and yield all that is there."""
     for case in cases(name, shared):
-        variants = {"main": case}
-        variants |= {"young": case.younger()} if name in _YOUNG else {}
-        variants |= {"repeat": replace(case, repeat=True)} if name in _REPEAT else {}
-        for part in (part for part in parts if part in variants):
-            for contender, run in _contenders(variants[part], part).items():
-                file = keep / f"{name}-{case.as_of:%Y-%m-%d}-{part}-{contender}.parquet"
-                if contender in only and not file.exists():
-                    print(file.stem, file=sys.stderr, flush=True)
-                    run().to_parquet(file)
-                if file.exists():
-                    yield pd.read_parquet(file).assign(part=part)
+        for part, variant in _parts(name, case).items():
+            if part not in parts:
+                continue
+            for contender in _OUR_VERSIONS if part == "young" else ("peers", "strong", *_OUR_VERSIONS):
+                stem = f"{name}-{case.as_of:%Y-%m-%d}-{part}-{contender}"
+                ranking_file, forecasts_file = keep / f"{stem}.parquet", keep / f"{stem}-forecasts.parquet"
+                if contender in to_run and not ranking_file.exists():
+                    print(stem, file=sys.stderr, flush=True)
+                    judged = _run(variant, part, contender, release)
+                    judged.forecasts.to_parquet(forecasts_file)
+                    judged.ranking.to_parquet(ranking_file)
+                if ranking_file.exists():
+                    yield _Judged(
+                        pd.read_parquet(ranking_file).assign(part=part),
+                        pd.read_parquet(forecasts_file).assign(part=part),
+                    )
 
 
-def mean_of(rows: pd.DataFrame, figure: str) -> float:
-    return round(float(rows.groupby(_PAIR)[figure].mean().mean()), 4)
+def _summarise_main(by_contender: dict[str, pd.DataFrame]) -> dict[str, Any]:
+    any_rows = next(iter(by_contender.values()))
+    figures = ["auc", "lift"]
+    if (any_rows["auc"] != any_rows["auc_among_all"]).any():
+        figures += ["auc_among_all", "lift_among_all"]
+    summary: dict[str, Any] = {"campaign_days": any_rows.groupby(CAMPAIGN_DAY).ngroups}
+    for name, rows in by_contender.items():
+        summary[name] = {figure: mean_of(rows, figure) for figure in figures}
+    if "ours" not in by_contender:
+        return summary
+    ours = by_contender["ours"]
+    tested = ours.dropna(subset="reported")
+    summary["ours"]["reported_less_delivered"] = round(
+        mean_of(tested, "reported") - mean_of(tested, "auc"), 4
+    )
+    for rival in ("release", "strong_peer"):
+        if rival in by_contender:
+            summary[f"auc_over_{rival}"] = lead_of(ours, by_contender[rival], "auc")
+    if peers := sorted(by_contender.keys() - set(_OUR_VERSIONS)):
+        for figure in figures:
+            best = max(peers, key=lambda name: summary[name][figure])
+            summary[f"{figure}_over_best_peer"] = [best, *lead_of(ours, by_contender[best], figure)]
+    return summary
 
 
-def _lead(ours: pd.DataFrame, theirs: pd.DataFrame, figure: str) -> list[float]:
-    """The difference in the figure's mean, and its interval."""
-    both = ours.merge(theirs, on=[*_PAIR, "user"], suffixes=("", "_theirs"))
-    both["lead"] = both[figure] - both[f"{figure}_theirs"]
-    pairs = both.groupby(_PAIR)["lead"]
-    size = pairs.transform("size")
-    influence = (both["lead"] - pairs.transform("mean")) / np.sqrt(size * (size - 1)) / pairs.ngroups
-    lead, reach = pairs.mean().mean(), 1.96 * np.linalg.norm(influence.groupby(both["user"]).sum())
-    return [round(float(bound), 4) for bound in (lead, lead - reach, lead + reach)]
-
-
-def summarise(rows: pd.DataFrame) -> dict[str, Any]:
-    part = {name: dict(list(group.groupby("contender"))) for name, group in rows.groupby("part")}
-    summary: dict[str, Any] = {}
-    if main := part.get("main"):
-        figures = ["auc", "lift"]
-        if (rows["auc"] != rows["auc_among_all"]).any():
-            figures += ["auc_among_all", "lift_among_all"]
-        summary["campaign_days"] = next(iter(main.values())).groupby(_PAIR).ngroups
-        for name, judged in main.items():
-            summary[name] = {figure: mean_of(judged, figure) for figure in figures}
-        if "ours" in main:
-            measured = main["ours"].dropna(subset="reported")
-            summary["ours"]["reported_less_delivered"] = round(
-                mean_of(measured, "reported") - mean_of(measured, "auc"), 4
-            )
-            summary["ours"]["predicted_over_real"] = round(float(main["ours"]["predicted"].mean()), 3)
-        if "ours" in main and (peers := main.keys() - {"ours"}):
-            for figure in figures:
-                best = max(sorted(peers), key=lambda name: summary[name][figure])
-                summary[f"{figure}_over_best_peer"] = [best, *_lead(main["ours"], main[best], figure)]
-    if young := part.get("young"):
-        summary["young_auc"] = {age: mean_of(judged, "auc") for age, judged in young["ours"].groupby("age")}
-    if "ours" in (repeat := part.get("repeat", {})) and "past_orders" in repeat:
-        buyers = {name: round(float(repeat[name]["lift"].sum() * _TOP)) for name in ("ours", "past_orders")}
+def _summarise(results: list[_Judged]) -> dict[str, Any]:
+    ranking = pd.concat(result.ranking for result in results)
+    by_part = {part: dict(list(rows.groupby("contender"))) for part, rows in ranking.groupby("part")}
+    summary = _summarise_main(by_part["main"]) if "main" in by_part else {}
+    for contender, rows in by_part.get("young", {}).items():
+        summary[f"young_auc_{contender}"] = {age: mean_of(group, "auc") for age, group in rows.groupby("age")}
+    if repeat := by_part.get("repeat"):
         summary["repeat"] = {
-            "buyers_in_best_5_percent": buyers,
-            "lift_lead": _lead(repeat["ours"], repeat["past_orders"], "lift"),
+            name: {
+                "auc": mean_of(rows, "auc"),
+                "buyers_in_best_5_percent": round(rows["lift"].sum() * TOP_SHARE),
+            }
+            for name, rows in repeat.items()
         }
+        if {"ours", "past_orders"} <= repeat.keys():
+            summary["repeat"]["lift_lead"] = lead_of(repeat["ours"], repeat["past_orders"], "lift")
+    forecasts = pd.concat(result.forecasts for result in results)
+    if len(forecasts):
+        for (part, contender), rows in forecasts[forecasts["part"] != "young"].groupby(["part", "contender"]):
+            summary[f"forecast_{part}_{contender}"] = summarise_forecasts(rows)
     return summary
 
 
@@ -159,13 +166,19 @@ def main(
     shared: Path = Path("../shared/data"),
     data_sets: str = ",".join(DAYS),
     parts: str = "main,young,repeat",
-    only: str = "peers,ours",
+    only: str = "peers,strong,ours",
+    release: Path | None = None,
     keep: Path | None = None,
 ) -> dict[str, Any]:
-    """--shared holds online-retail/ and amazon-sports/. With --keep DIR, a result that is there is not made again."""
+    """--shared holds the public data sets, each in a folder of its name.
+
+    --only names the contenders to run: `peers` are those of `_script.py`, `strong` is `_strong_peer.py`, and `release`
+    is the checkout that --release names. With --keep DIR, a result that is there is not made again.
+    """
     with tempfile.TemporaryDirectory() as scratch:
-        (folder := (keep or Path(scratch)).resolve()).mkdir(exist_ok=True)
+        folder = (keep or Path(scratch)).resolve()
+        folder.mkdir(exist_ok=True)
         return {
-            name: summarise(pd.concat(_results(name, parts.split(","), only.split(","), shared, folder)))
+            name: _summarise(list(_results(name, parts.split(","), only.split(","), shared, release, folder)))
             for name in data_sets.split(",")
         }

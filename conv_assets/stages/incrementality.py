@@ -2,7 +2,7 @@
 
 from conv_assets.audiences.incrementality.build import IncrementalityFacts, build_incrementality
 from conv_assets.people.directory import People
-from conv_assets.project.inputs import Log, Table
+from conv_assets.project.inputs import Log, PerCampaign, Table
 from conv_assets.project.stage import StageScope, stage
 from conv_assets.project.store import Artifact
 from conv_assets.roster import Roster
@@ -11,6 +11,7 @@ from conv_assets.roster import Roster
 @stage(group="results", facts=IncrementalityFacts, published=True)
 def incrementality(
     scope: StageScope,
+    audience: PerCampaign,
     activity: Log,
     ad_events: Log,
     campaigns: Table,
@@ -19,4 +20,4 @@ def incrementality(
     campaign_roster: Roster,
 ) -> Artifact:
     """One row per campaign, and one for all: the conversions and revenue that the ads have added since the start."""
-    return build_incrementality(scope, campaign_roster)
+    return build_incrementality(scope, audience, campaign_roster)

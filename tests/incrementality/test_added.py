@@ -1,11 +1,15 @@
 """The table, on records that are made by hand."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from benchmarks.incrementality import DESIGNS, trial
+from conv_assets.audiences.facts import AudienceFacts
 from conv_assets.audiences.incrementality.added import added_table
+from conv_assets.audiences.incrementality.planning import with_plans
 from conv_assets.audiences.incrementality.record import Record
 
 USERS = np.arange(4000)
@@ -110,6 +114,50 @@ def test_the_wait_that_it_states_is_the_one_that_it_takes():
         "too_early",
         "adds",
     ]
+
+
+def test_against_the_holdout_a_campaign_counts_only_those_whom_it_would_have_listed():
+    lists = [("large", 0, USERS, 0, 0.2), ("small", 0, USERS[:20], 0, 0.2)]
+    found = table(lists, [(name, 3, buyers(0.2), 1.0) for name in ("large", "small")])
+    assert found.loc["small", ["users", "control_users", "conversions"]].tolist() == [16, 4, 16]
+    assert found.loc["large", "added_conversions"] == pytest.approx(640)
+
+
+def audience_facts(campaign_id, members, mean_score, **shares):
+    return AudienceFacts.model_construct(
+        campaign_id=campaign_id, rows=members, mean_score=mean_score, horizon_days=28, **shares
+    )
+
+
+def test_a_new_holdout_says_how_long_it_needs_and_an_ad_that_adds_half_takes_that_long():
+    before = table([("a", 0, USERS, 0, 0)], [("a", 3, USERS[:10], 1.0)]).reset_index()
+    planned = with_plans(before, [audience_facts("a", 2000, 0.04, holdout_share=0.5)])
+    assert planned["verdict"].tolist() == ["too_early", "too_early"]
+    weeks = int(re.search(r"about (\d+) weeks if the ads add 50%", planned["summary"][0])[1])
+
+    def verdict_after(weeks):
+        """Each week, 20 of the 2,000 in the holdout convert, and 30 of the 2,000 members."""
+        held, members = USERS[DRAWS < 0.5], USERS[DRAWS >= 0.5]
+        orders = [
+            ("a", 7 * week, np.r_[held[20 * week :][:20], members[30 * week :][:30]], 1.0)
+            for week in range(weeks)
+        ]
+        return table([("a", 7 * week, USERS, 0, 0.5) for week in range(weeks)], orders, 7 * weeks)["verdict"][
+            "a"
+        ]
+
+    assert (verdict_after(weeks - 2), verdict_after(weeks + 1)) == ("too_early", "adds")
+
+
+def test_a_plan_replaces_no_measurement_and_a_hopeless_one_says_what_to_change():
+    measured = table([("a", 0, USERS, 0.2, 0)], [("a", 3, buyers(0.2), 1.0)]).reset_index()
+    audiences = [
+        audience_facts("a", 3200, 0.1, control_share=0.2),
+        audience_facts("b", 17, 0.01, control_share=0.1),
+    ]
+    planned = with_plans(measured, audiences)
+    assert planned["verdict"].tolist() == ["adds", "adds", "too_early"]
+    assert "over two years even if the ads add 50%. Hold back more users" in planned["summary"][2]
 
 
 def test_harm_and_no_effect_are_named():

@@ -1,12 +1,12 @@
 """Computes the rows of `incrementality.csv`: what each campaign added, and what all added together.
 
-A campaign is compared with its own control group, or else with the holdout. The total is compared with the holdout, on
-all conversions. Without one it is the sum of the campaigns that have a control group. Campaigns' conversions of one
-user and instant are one order, which the total counts once.
+A campaign's members are compared with its own control group, or else with those in the holdout whom it would have
+listed. The total is compared with the holdout, on all conversions. Without one it is the sum of the campaigns that have
+a control group. Campaigns' conversions of one user and instant are one order, which the total counts once.
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -37,7 +37,6 @@ class _CampaignSummary:
     """All that is needed of one campaign's ledger, which is far larger.
 
     Attributes:
-        first: The as-of day of its first list.
         end: Its conversions count until its last list has had its horizon. Later days would add only noise.
         horizon_days: The longest horizon of its lists.
         members: The digests of everyone whom it has listed, in ascending order.
@@ -46,7 +45,6 @@ class _CampaignSummary:
         conversions: Its `CONVERSION` records.
     """
 
-    first: int
     end: int
     horizon_days: int
     members: np.ndarray
@@ -61,7 +59,6 @@ class _CampaignSummary:
         as_of_days, horizons = lists["as_of"].to_numpy(), lists["horizon_days"].to_numpy()
         end = min(end, (as_of_days + horizons.clip(WEEK)).max())
         return _CampaignSummary(
-            first=as_of_days.min(),
             end=end,
             horizon_days=horizons.max(),
             members=np.unique(assignments["user"].to_numpy()[(assignments["group"] == AUDIENCE).to_numpy()]),
@@ -70,7 +67,7 @@ class _CampaignSummary:
             conversions=conversions,
         )
 
-    def row(self, holdout: Trial | None, all_members: np.ndarray) -> Row | None:
+    def row(self, holdout_shares: dict[int, float], all_members: np.ndarray) -> Row | None:
         """Compare the campaign with its control group, or else with the holdout. Return None if it has neither.
 
         `all_members` is sorted, and holds each user once for each campaign that has listed them.
@@ -87,16 +84,10 @@ class _CampaignSummary:
             )
             in_this_audience = (positions(control, self.members) >= 0).astype(int)
             return row | {"control_in_other_audiences": (memberships > in_this_audience).mean()}
+        holdout = Trial.of(self.holdout_entries, holdout_shares, self.end)
         if holdout is None:
             return None
-        # Other campaigns' ads may change whom this one lists, so all of the holdout's users are compared.
-        entries = self.holdout_entries
-        user_positions = positions(entries["user"], holdout.users)
-        listed_on_entry = (user_positions >= 0) & (entries["day"] == holdout.first[user_positions])
-        scores = np.zeros(len(holdout.users))
-        scores[user_positions[listed_on_entry]] = entries["score"][listed_on_entry]
-        trial = replace(holdout, scores=scores).within(self.first, self.end)
-        return Figures(HOLDOUT, self.horizon_days, trial.users).add(trial, self.conversions).row()
+        return Figures(HOLDOUT, self.horizon_days, holdout.users).add(holdout, self.conversions).row()
 
 
 def _group_into_orders(conversions: np.ndarray, rank: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -178,7 +169,7 @@ def _rows(record: Record, conversions: pd.DataFrame, end: int, only_after_ads: C
         cells = (
             {"verdict": ONLY_AFTER_ADS}
             if campaign_id in only_after_ads
-            else campaign.row(holdout, all_members)
+            else campaign.row(record.holdout_shares, all_members)
         )
         rows.append({"scope": "campaign", "campaign_id": campaign_id, **(cells or no_control)})
     return rows

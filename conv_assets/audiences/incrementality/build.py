@@ -1,12 +1,17 @@
 """Builds the `incrementality` asset: `incrementality.csv` and `promised.csv`."""
 
+import numpy as np
 import pandas as pd
 
+from conv_assets.audiences.facts import AudienceFacts
 from conv_assets.audiences.incrementality.added import added_table
 from conv_assets.audiences.incrementality.conversions import logged_only_after_ads, read_conversions
+from conv_assets.audiences.incrementality.planning import with_plans
 from conv_assets.audiences.incrementality.promises import promised_table
 from conv_assets.audiences.incrementality.record import Record
+from conv_assets.audiences.incrementality.verdicts import TOO_EARLY
 from conv_assets.project import Scope, StageScope, tables
+from conv_assets.project.inputs import PerCampaign
 from conv_assets.project.store import OUTPUT, Artifact, Facts, Folder
 from conv_assets.project.store.spreadsheet import write_csv
 from conv_assets.project.tables.ends import logs_end
@@ -31,9 +36,10 @@ def _write(folder: Folder, stored: str, published: str, rows: pd.DataFrame) -> N
     write_csv(folder / OUTPUT, published, rows.round(3).convert_dtypes())
 
 
-def build_incrementality(scope: StageScope, roster: Roster) -> Artifact:
+def build_incrementality(scope: StageScope, audiences: PerCampaign, roster: Roster) -> Artifact:
     """Return the tables of what the ads have added, and of what each audience promised and delivered."""
     record = Record.open(scope)
+    campaigns = [campaign for campaign in roster.active if audiences.find(campaign.key)]
 
     def write(folder: Folder) -> IncrementalityFacts:
         end = min(roster.as_of, logs_end(scope))
@@ -41,12 +47,15 @@ def build_incrementality(scope: StageScope, roster: Roster) -> Artifact:
         conversions = read_conversions(scope, since)
         only_after_ads = logged_only_after_ads(scope, since) if record.is_randomised else ()
         added = added_table(record, conversions, end, only_after_ads)
+        # While it is too early, the estimate is mostly noise, and a reader would still take it for the answer.
+        added.loc[added["verdict"] == TOO_EARLY, ["added_conversions", "added_revenue"]] = np.nan
+        added = with_plans(added, [AudienceFacts.of(audiences[campaign.key]) for campaign in campaigns])
         _write(folder, tables.ROWS, "incrementality.csv", added)
         _write(folder, _PROMISED, "promised.csv", promised_table(record, conversions, end))
         total = added.iloc[0].dropna().to_dict() if len(added) else {}
         return IncrementalityFacts.model_validate(total | {"rows": len(added)})
 
-    return scope.build(write, params=record.version)
+    return scope.build(write, over=campaigns, params=record.version)
 
 
 def read_added(scope: Scope) -> pd.DataFrame:

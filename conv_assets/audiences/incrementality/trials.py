@@ -4,7 +4,7 @@ A user takes part once, from the first list that had them or would have had them
 later lists do. Nothing that the ads cause can thus decide who is compared with whom. Users are known by a digest here.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -119,10 +119,6 @@ class Trial:
         odds = (1 - entered["share"]) / held_share
         columns = entered["user"], entered["day"], ends[cohort], held, odds, entered["score"]
         return Trial(*(column[stays] for column in columns)) if 0 < held[stays].sum() < stays.sum() else None
-
-    def within(self, first: int, end: int) -> "Trial":
-        """Return the same trial, counting only the days from `first` to before `end`."""
-        return replace(self, first=np.maximum(self.first, first), end=np.minimum(self.end, end))
 
     @cached_property
     def days(self) -> np.ndarray:

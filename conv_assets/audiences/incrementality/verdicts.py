@@ -20,15 +20,20 @@ _UNMEASURED = {
         "would flatter the ads. Supply all conversions with their campaign_id, or give the campaign a goal."
     ),
 }
-_SMALL_LIFT = 0.1
+SMALL_LIFT = 0.1
 """Ads that add less than this share of what would happen anyway do little or nothing."""
+LARGE_LIFT = 0.5
+"""A new experiment also says how long it needs if the ads add this share."""
 _MAX_WEEKS = 104
 _MEANINGS = {
     (
         "campaign",
         CONTROL,
     ): "This is what the campaign adds on top of the others, which may reach its control group",
-    ("campaign", HOLDOUT): "This is what all campaigns together add to this one's conversions",
+    (
+        "campaign",
+        HOLDOUT,
+    ): "This is what all campaigns together add to this one's conversions, among its listed users",
     ("total", HOLDOUT): "This compares with users who were kept from every campaign",
     ("total", CONTROL): (
         "This sums what each campaign with a control group adds on top of the others. "
@@ -41,17 +46,17 @@ def judge(conversions: Effect, expected: Effect, weeks: float) -> tuple[str, flo
     """Return the verdict and, if it is too early for one, about how many more weeks it will take.
 
     That assumes the pace of the `weeks` for which the average user has been followed, and an effect as large as it now
-    looks, but at least `_SMALL_LIFT`. Until somebody converts, the pace is the one `expected` from the scores.
+    looks, but at least `SMALL_LIFT`. Until somebody converts, the pace is the one `expected` from the scores.
     """
     low, high = conversions.interval
     if low > 0:
         return ADDS, np.nan
     if high < 0:
         return HARMS, np.nan
-    if high < _SMALL_LIFT * conversions.baseline:
+    if high < SMALL_LIFT * conversions.baseline:
         return LITTLE, np.nan
     basis = conversions if conversions.size else expected
-    small = _SMALL_LIFT * basis.baseline
+    small = SMALL_LIFT * basis.baseline
     growth = basis.growth_to_show(basis.added if abs(basis.added) > small else small)
     return TOO_EARLY, float(np.maximum(np.ceil((growth - 1) * weeks), 1))
 
@@ -60,6 +65,27 @@ def _waiting_time(weeks: float) -> str:
     if weeks <= _MAX_WEEKS:
         return f"At this pace, an answer takes about {weeks:.0f} more week{'s' if weeks > 1 else ''}."
     return "At this pace, an answer takes over two years. Hold back more users, or list more."
+
+
+def _duration(weeks: float) -> str:
+    if weeks > _MAX_WEEKS:
+        return "over two years"
+    return f"about {weeks:.0f} week{'s' if weeks > 1 else ''}"
+
+
+def opening_summary(compared_with: str, weeks_if_small: float, weeks_if_large: float) -> str:
+    """Return the `summary` of an experiment that begins today, given the weeks it needs at each supposed lift."""
+    group = "holdout" if compared_with == HOLDOUT else "control group"
+    opening = f"The {group} starts with this run."
+    if weeks_if_large > _MAX_WEEKS:
+        return (
+            f"{opening} At the forecast pace, an answer takes over two years even if the ads add "
+            f"{LARGE_LIFT:.0%}. Hold back more users, or list more."
+        )
+    return (
+        f"{opening} At the forecast pace, an answer takes {_duration(weeks_if_large)} if the ads add "
+        f"{LARGE_LIFT:.0%} to the conversions, and {_duration(weeks_if_small)} if they add {SMALL_LIFT:.0%}."
+    )
 
 
 def summary(row: Mapping[str, Any]) -> str:
