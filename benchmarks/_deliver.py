@@ -20,5 +20,5 @@ if __name__ == "__main__":
     write_scores(project, data / "scores.parquet")
     evaluations = [project.store.get(f"evaluation/{campaign.key}") for campaign in campaigns]
     rows = pd.concat(evaluation.folder.read_frame("rows.parquet") for evaluation in evaluations)
-    errors = [evaluation.facts.get("forecast_error") for evaluation in evaluations]
+    errors = [evaluation.meta.get("forecast_error") for evaluation in evaluations]
     rows.query("served").assign(forecast_error=errors).to_parquet(data / "reported.parquet")
