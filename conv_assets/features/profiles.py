@@ -100,6 +100,15 @@ class ProfileFacts(Facts):
     """Columns of `users` whose undated values are no features, since they may hold the outcome."""
     rows_reveal_converters: Annotated[bool, HIDDEN] = False
     """Whether merely having a row in `users` tells who converts. If so, an undated row makes nobody an example."""
+    trained_on: Annotated[str | None, HIDDEN] = None
+    """If a refresh built them, the id of the profiles that the models were trained on, whose features they have."""
+    trained_as_of: Day | None = None
+    """If a refresh built them, the as-of day of those profiles."""
+
+
+def is_refreshed_for(profiles: Artifact, fit: Artifact) -> bool:
+    """Return whether a refresh built these profiles with the features of those that `fit` was built from."""
+    return ProfileFacts.of(profiles).trained_on == fit.built_from[NAME]
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ pieces, which weekly runs share.
 
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 
@@ -77,6 +77,10 @@ class ProfileInputs:
     roster: Roster
     taxonomy: Taxonomy
 
+    def opt_out_hashes(self) -> np.ndarray:
+        """Return the hashes of the ids that have opted out."""
+        return user_hashes(self.opt_outs.artifact.folder.read_table(tables.ROWS)["user_id"])
+
 
 def write_user_profiles(scope: Scope, inputs: ProfileInputs, folder: Folder) -> ProfileFacts:
     """Build any missing pieces, write the artifact's files to `folder`, and return its facts."""
@@ -84,10 +88,10 @@ def write_user_profiles(scope: Scope, inputs: ProfileInputs, folder: Folder) -> 
     all_campaigns = list(inputs.roster.campaigns.values())
     campaigns = [campaign for campaign in all_campaigns if campaign.settings(scope.settings.seeds).share_data]
     window_days = settings.profile_days or profile_days(scope, inputs.activity, inputs.people, as_of)
-    opt_outs = user_hashes(inputs.opt_outs.artifact.folder.read_table(tables.ROWS)["user_id"])
+    opt_outs = inputs.opt_out_hashes()
     joins = AliasJoins(inputs.people)
 
-    built = _build_pieces(scope, inputs, joins)
+    built = build_pieces(scope, inputs, joins)
     shortlist, history = _shortlist(scope, built), history_terms(campaigns)
     shortlisted_names = texts_of(shortlist["name"])
     reader = _shortlist_reader(built, shortlist, history, [campaign.id for campaign in campaigns])
@@ -144,7 +148,7 @@ def write_user_profiles(scope: Scope, inputs: ProfileInputs, folder: Folder) -> 
     )
 
 
-def _build_pieces(scope: Scope, inputs: ProfileInputs, joins: AliasJoins) -> list[Artifact]:
+def build_pieces(scope: Scope, inputs: ProfileInputs, joins: AliasJoins) -> list[Artifact]:
     """Return the piece of every slice and of `users`, and their twins if any ids are linked."""
     as_of = inputs.roster.as_of
     activity, ads = inputs.activity.slices(end=as_of), inputs.ad_events.slices(end=as_of)
@@ -172,9 +176,31 @@ def _shortlist_reader(
     keys = np.concatenate([integers(shortlist["key"]), hashes(history)])
     clicks_and_conversions = np.arange(len(shortlist), len(keys), dtype=np.int32).reshape(-1, 2)
     ad_terms = np.insert(clicks_and_conversions, VIEW, -1, axis=1)
+    return piece_reader(built, keys, campaign_ids, ad_terms)
+
+
+def piece_reader(
+    built: list[Artifact], keys: np.ndarray, campaign_ids: Sequence[str], ad_terms: np.ndarray
+) -> PieceReader:
+    """Return a reader of these pieces, with as many shards as their size calls for. See `PieceReader`."""
     opened = [pieces.ProfilePiece(artifact) for artifact in built]
     shards = sum(piece.facts.size for piece in opened) // SHARD_TOKENS + 1
     return PieceReader(opened, shards, keys, campaign_ids, ad_terms)
+
+
+def store_users(
+    reader: PieceReader, number: int, joins: AliasJoins, window_start: int, as_of: int, folder: Folder
+) -> tuple[Shard, int]:
+    """Read the shard with this number, and write its lists of users. Return its rows and its number of users."""
+    events, event_terms = reader.events(number)
+    shard = by_day(events, event_terms), reader.ads(number)
+    users_ever = list_users(shard, events, window_start, joins)
+    has_joined = users_ever["joined_on"].to_numpy() <= as_of
+    users = users_ever.filter(~has_joined).drop_columns("joined_on")
+    folder.write_table(users_file(number), users)
+    if has_joined.any():
+        folder.write_table(joined_file(number), users_ever.filter(has_joined))
+    return shard, len(users)
 
 
 @dataclass(frozen=True)
@@ -219,16 +245,11 @@ class _Census:
 
     def count(self, number: int) -> _CensusCounts:
         """Store the users of the shard with this number, and return its counts."""
-        events, event_terms = self.reader.events(number)
-        shard = by_day(events, event_terms), self.reader.ads(number)
-        users_ever = list_users(shard, events, self.window_start, self.joins)
-        has_joined = users_ever["joined_on"].to_numpy() <= self.as_of
-        users = users_ever.filter(~has_joined).drop_columns("joined_on")
-        self.folder.write_table(users_file(number), users)
-        if has_joined.any():
-            self.folder.write_table(joined_file(number), users_ever.filter(has_joined))
+        shard, users = store_users(
+            self.reader, number, self.joins, self.window_start, self.as_of, self.folder
+        )
         return _CensusCounts(
-            users=len(users),
+            users=users,
             holders=count_holders(shard, len(self.reader.keys), self.uncounted),
             filling=self._count_filling(number, shard),
             shards=[shard] if fits_in_cache(self.reader.shards) else [],
@@ -284,9 +305,9 @@ def _write_table(
     if not counted:
         written = engine.map(partial(_read_and_write, table, reader), numbers)
         return sum(tracked(written, reader.shards, "Writing the profiles"))
-    shards = list(engine.local.map(partial(renumbered, feature_of_term), _drain(counted)))
+    shards = list(engine.local.map(partial(renumbered, feature_of_term), drain(counted)))
     rows = sum(engine.local.map(table.write, numbers, shards))
-    cache_shards(table.folder, _drain(shards))
+    cache_shards(table.folder, drain(shards))
     return rows
 
 
@@ -294,7 +315,7 @@ def _read_and_write(table: ProfileTableWriter, reader: PieceReader, number: int)
     return table.write(number, reader.read(number, since=table.as_of - table.profile_days))
 
 
-def _drain(shards: list[Shard]) -> Iterator[Shard]:
+def drain(shards: list[Shard]) -> Iterator[Shard]:
     """Yield the shards while emptying the list, so that each can be freed as soon as it has been used."""
     while shards:
         yield shards.pop(0)

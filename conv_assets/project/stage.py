@@ -80,6 +80,7 @@ class Declaration:
     slices: str | None
     table: str | None
     in_backfill: bool
+    in_refresh: bool
     kept: bool
     published: bool
 
@@ -264,6 +265,7 @@ def stage(
     slices: str | None = None,
     table: str | None = None,
     in_backfill: bool = True,
+    in_refresh: bool = True,
     kept: bool = False,
     published: bool = False,
     description: str | None = None,
@@ -282,6 +284,8 @@ def stage(
         slices: Its rows are in artifacts of its own, `SLICES/KEY`, which its facts list and which are kept with it.
         table: The file with its table, if that is not `rows.parquet`. See `project.asset_tables`.
         in_backfill: False if a backfill leaves it as the last full run built it.
+        in_refresh: False if it is a part of training, which a refresh leaves alone. That goes without saying for a
+            stage that reads training examples: see `stages.frozen`.
         kept: A published run keeps it, to score, explain, compare or report with.
         published: It has files for the output folder. That implies `kept`.
         description: In place of the first paragraph of the function's docstring.
@@ -305,6 +309,7 @@ def stage(
             slices=slices,
             table=table,
             in_backfill=in_backfill,
+            in_refresh=in_refresh,
             kept=kept or published,
             published=published,
             function=function,

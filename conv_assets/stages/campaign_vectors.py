@@ -13,6 +13,7 @@ from conv_assets.roster import Roster
     group="features",
     settings=["features.blocked_terms", "features.creative_weighting"],
     facts=VectorFacts,
+    in_refresh=False,
     kept=True,
 )
 def campaign_vectors(

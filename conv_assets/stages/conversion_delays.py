@@ -14,6 +14,7 @@ from conv_assets.seeds.delays import DelayFacts, write_conversion_delays
     group="seeds",
     settings=["seeds.window_days", "seeds.post_click_days", "seeds.post_view_days"],
     facts=DelayFacts,
+    in_refresh=False,
 )
 def conversion_delays(scope: StageScope, ad_events: Log, people: People, campaign_roster: Roster) -> Artifact:
     """One row per campaign and kind of exposure: the share of conversions that come within each delay.

@@ -12,6 +12,7 @@ from conv_assets.roster import Roster
     group="seeds",
     settings=["audience.objective", "seeds.horizon_days", "seeds.share_data"],
     facts=ExperimentFacts,
+    in_refresh=False,
 )
 def experiments(
     scope: StageScope,

@@ -9,7 +9,7 @@ from conv_assets.response.churn import ChurnFacts, write_id_churn
 from conv_assets.roster import Roster
 
 
-@stage(group="response", facts=ChurnFacts, in_backfill=False, published=True)
+@stage(group="response", facts=ChurnFacts, in_backfill=False, in_refresh=False, published=True)
 def id_churn(scope: StageScope, ad_events: Log, campaign_roster: Roster) -> Artifact:
     """One row per kind of id: how fast creative, campaign and conversion ids appear, and how long they live.
 

@@ -13,6 +13,8 @@ from conv_assets.project.store import Artifact
     reads_files=True,
     keyed_by_content=True,
     working=["crawl_cache"],
+    in_refresh=False,
+    kept=True,
 )
 def landing_pages(scope: StageScope, creatives: Table) -> Artifact:
     """One row per landing URL, with its status, title and main text.

@@ -206,6 +206,8 @@ class Runner:
             return self._as_of()
         if name == "published":  # a function, which the stage calls for each campaign
             return partial(publishing.previous_audience, project)
+        if name in ("trained", "last_week"):
+            return None
         if name == "rolled_back":
             return rolled_back_audiences(project)
         return getattr(self.options, name)

@@ -11,7 +11,7 @@ from conv_assets.seeds.seed_set import SeedSetFacts
 from conv_assets.seeds.stage import build_seed_sets
 
 
-@stage(group="seeds", settings=["seeds"], facts=SeedSetFacts)
+@stage(group="seeds", settings=["seeds"], facts=SeedSetFacts, in_refresh=False)
 def seed_set(
     scope: StageScope,
     selected: list[Campaign],

@@ -9,7 +9,7 @@ from conv_assets.roster import Roster
 from conv_assets.stages.models import CampaignModels
 
 
-@stage(group="models", settings=["audience.objective", "seeds.share_data"], facts=UpliftFacts)
+@stage(group="models", settings=["audience.objective", "seeds.share_data"], facts=UpliftFacts, kept=True)
 def uplift_model(
     scope: StageScope,
     experiments: Table,
