@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from conv_assets.audiences import objectives, uploads
 from conv_assets.audiences.facts import AudienceFacts
 from conv_assets.audiences.incrementality.record import HOLDOUT
-from conv_assets.audiences.overrides import audience_settings, check_overrides, read_filters
+from conv_assets.audiences.overrides import audience_settings, check_overrides
 from conv_assets.audiences.selection.planning import select_and_write
 from conv_assets.audiences.selection.requests import AudienceInputs, AudienceRequest
 from conv_assets.audiences.sides import control_of
@@ -17,6 +17,7 @@ from conv_assets.project.basics.keys import fingerprint
 from conv_assets.project.basics.progress import log
 from conv_assets.project.store import Artifact
 from conv_assets.roster import Campaign, Roster
+from conv_assets.targeting.filters import read_filters
 
 Published = Callable[[str, int], Artifact | None]
 """Given a campaign's key and a day, returns its audience as published for the latest as-of day before that one."""
@@ -33,14 +34,14 @@ def _make_requests(
     for audience in rolled_back:
         rolled_back_by_name[audience.name].append(audience)
     requests = []
-    for campaign, conditions in zip(campaigns, read_filters(scope, campaigns), strict=True):
+    for campaign, user_filter in zip(campaigns, read_filters(scope, campaigns), strict=True):
         latest = published(campaign.key, inputs.roster.as_of + 1)
         requests.append(
             AudienceRequest(
                 campaign=campaign,
                 settings=audience_settings(scope, campaign),
                 seeds=campaign.settings(scope.settings.seeds),
-                conditions=conditions,
+                filter=user_filter,
                 evaluation=inputs.evaluations[campaign.key],
                 previous=published(campaign.key, inputs.roster.as_of),
                 published_since=list(
@@ -68,6 +69,12 @@ def _existing_audiences(scope: Scope, roster: Roster, campaigns: list[Campaign])
                     "all audiences together. Do `conv-assets run` for all campaigns."
                 )
     return existing
+
+
+def _warn_of_idle_cool_offs(requests: list[AudienceRequest]) -> None:
+    is_set = any(request.settings.cool_off_days for request in requests)
+    if is_set and not any(request.filter.cool_off_days for request in requests):
+        log.warning("cool_off_days has no effect without repeat = true, so converters stay out for good.")
 
 
 def _log_warnings(audiences: list[Artifact]) -> None:
@@ -122,6 +129,7 @@ def build_audiences(
         if not scope.stored(request.campaign, params=cache_params(request))
     }
     if stale_keys:
+        _warn_of_idle_cool_offs(requests)
         if not max_per_user:
             requests = [request for request in requests if request.campaign.key in stale_keys]
         to_store = {

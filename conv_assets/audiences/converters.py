@@ -23,13 +23,13 @@ Opt-outs stay in it, so that one who opts in again is still known for a converte
 def read_converters(
     scope: Scope, campaigns: list[Campaign], as_of: int, known_ids: Iterable[pd.Series]
 ) -> pa.Table:
-    """Return the people who converted on each campaign before the as-of day.
+    """Return each day before the as-of day on which a person converted on one of the campaigns.
 
     The ledger holds only digests, so a converter whom the log no longer names is found only among the `known_ids`
     and the aliases.
 
     Returns:
-        `campaign`, its position in `campaigns`; `user_id`; the `day` of the first conversion; and the `last_day`.
+        `campaign`, its position in `campaigns`; `user_id`; and `day`.
     """
     people = People.open(scope)
     conversions = reconciling.reconcile(scope, LEDGER.rows(scope))
@@ -45,8 +45,8 @@ def read_converters(
         conversions["user"].map(DigestKey.read(scope).look_up(unnamed, candidates))
     )
     conversions = conversions.assign(user_id=people.person_ids(user_ids.dropna().astype("str")))
-    days = conversions.groupby(["campaign", "user_id"])["day"].agg(day="min", last_day="max")
-    return pa.Table.from_pandas(days.reset_index(), preserve_index=False)
+    days = conversions[["campaign", "user_id", "day"]].dropna().drop_duplicates()
+    return pa.Table.from_pandas(days, preserve_index=False)
 
 
 def remember_converters(scope: Scope, run: int) -> None:

@@ -103,6 +103,10 @@ class AudienceFacts(ListFacts):
     """The profiled users who are not eligible, each under the first reason that holds."""
     only: str | None = None
     """The campaign's `audience_only`, as it was understood."""
+    traits: dict[str, str] = Field(default_factory=dict)
+    """The definition of each trait that `only` names."""
+    cool_off_days: int = 0
+    """Under `repeat`, for how many days a converter stays out."""
     max_per_user: int | None = None
     short_by: int = 0
     """How many members it lacks because the users went to other campaigns under `max_per_user`."""

@@ -1,12 +1,12 @@
 """Works out each campaign's audience settings, and checks that they make sense together."""
 
-from conv_assets.audiences.selection.only import Conditions, read_conditions
 from conv_assets.project import Scope
 from conv_assets.project.basics.errors import InputError
 from conv_assets.project.settings.audience import SAME_FOR_ALL, SIZES, AudienceSettings
 from conv_assets.roster import Campaign
+from conv_assets.targeting.filters import PREFIX, read_filters, traits_of
+from conv_assets.targeting.traits import check_traits
 
-_PREFIX = "audience_"
 _UNSIZED = {size: AudienceSettings.model_fields[size].default for size in SIZES}
 
 
@@ -21,33 +21,16 @@ def audience_settings(scope: Scope, campaign: Campaign) -> AudienceSettings:
     A campaign that states any size sets aside all the sizes in `settings.toml`.
     """
     section = scope.settings.audience
-    settings = campaign.settings(section.model_copy(update=_UNSIZED), prefix=_PREFIX)
+    settings = campaign.settings(section.model_copy(update=_UNSIZED), prefix=PREFIX)
     if not is_sized(settings):
-        settings = campaign.settings(section, prefix=_PREFIX)
+        settings = campaign.settings(section, prefix=PREFIX)
     for key in SAME_FOR_ALL:
         if getattr(settings, key) != getattr(section, key):
-            raise InputError(f"campaigns: {_PREFIX}{key} is the same for all. Set it in settings.toml.")
+            raise InputError(f"campaigns: {PREFIX}{key} is the same for all. Set it in settings.toml.")
     segments = ("xandr_segment", "xandr_control_segment")
     return settings.model_copy(
         update={key: getattr(settings, key).format(key=campaign.key) for key in segments}
     )
-
-
-def read_filters(scope: Scope, campaigns: list[Campaign]) -> list[Conditions]:
-    """Return each campaign's parsed `audience_only`.
-
-    Raises:
-        InputError: One of them names a column or a value that the stored `users` lacks.
-    """
-    texts = [audience_settings(scope, campaign).only for campaign in campaigns]
-    origins: dict[str, str] = {}
-    for campaign, text in zip(campaigns, texts, strict=True):
-        if text and f"{_PREFIX}only" in campaign.columns:
-            origins.setdefault(text, f"campaigns, campaign {campaign.id!r}: {_PREFIX}only")
-        elif text:
-            origins.setdefault(text, "settings.toml: audience.only")
-    conditions = read_conditions(scope, origins)
-    return [conditions[text] if text else () for text in texts]
 
 
 def _check_segments(shared: AudienceSettings, by_campaign: dict[str, AudienceSettings]) -> None:
@@ -65,20 +48,25 @@ def _check_segments(shared: AudienceSettings, by_campaign: dict[str, AudienceSet
             if owners.setdefault(segment, owner) != owner:
                 raise InputError(
                     f"campaigns: {owners[segment]} and {owner} share the Xandr segment {segment}, so "
-                    f"each would remove the other's users. Give each its own {_PREFIX}{key} in campaigns."
+                    f"each would remove the other's users. Give each its own {PREFIX}{key} in campaigns."
                 )
 
 
 def check_overrides(scope: Scope, campaigns: list[Campaign]) -> None:
-    """Raise an `InputError` on a bad cell, or on settings that contradict each other or the stored `users`."""
+    """Raise an `InputError` on a bad cell, or on settings that contradict each other or the stored tables."""
     by_campaign = {campaign.id: audience_settings(scope, campaign) for campaign in campaigns}
     _check_segments(scope.settings.audience, by_campaign)
     for campaign_id, settings in by_campaign.items():
         lacking = [key for key in ("cost_per_user", "margin") if not getattr(settings, key)]
+        if (settings.min_probability or 0) > (settings.max_probability or 1):
+            raise InputError(
+                f"Campaign {campaign_id!r} could list nobody: its min_probability, {settings.min_probability}, "
+                f"is above its max_probability, {settings.max_probability}."
+            )
         if settings.most_profitable and lacking:
             raise InputError(
                 f"Campaign {campaign_id!r} is to take its most profitable size, but has no {lacking[0]}. "
-                f"Set it under [audience], or in the column {_PREFIX}{lacking[0]} of campaigns."
+                f"Set it under [audience], or in the column {PREFIX}{lacking[0]} of campaigns."
             )
     objectives = sorted({settings.objective for settings in by_campaign.values()})
     if scope.settings.audience.max_per_user and len(objectives) > 1:
@@ -86,5 +74,5 @@ def check_overrides(scope: Scope, campaigns: list[Campaign]) -> None:
             f"audience.max_per_user shares users for the greatest total, but the campaigns' objectives "
             f"({', '.join(objectives)}) cannot be added up. Give all campaigns the same objective."
         )
-    if scope.store.find("users"):
-        read_filters(scope, campaigns)
+    if scope.store.find("users") and (traits := traits_of(read_filters(scope, campaigns))):
+        check_traits(scope, traits)

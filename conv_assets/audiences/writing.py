@@ -96,7 +96,9 @@ class SelectedAudience:
                 for reason, count in self.eligibility.left_out.items()
                 if count or reason in _ALWAYS_COUNTED
             },
-            only="; ".join(map(str, request.conditions)) or None,
+            only=request.filter.only,
+            traits={name: trait.describe() for name, trait in request.filter.traits.items()},
+            cool_off_days=request.filter.cool_off_days,
             max_per_user=settings.max_per_user,
             short_by=self._short_by(len(members)),
             control_share=settings.control_share,
@@ -172,7 +174,7 @@ class SelectedAudience:
         if self.rule.eligible:
             return "the ad is expected to win nobody"
         counts = ", ".join(f"{count:,} {reason}" for reason, count in left_out.items() if count)
-        if left_out["converted"]:
+        if left_out["converted"] and not self.request.seeds.repeat:
             return (
                 f"everyone who may be listed has converted already ({counts}). To keep earlier converters, set "
                 "repeat = true, under [seeds] or in the campaign's row of campaigns"

@@ -26,7 +26,7 @@ ObjectiveInputs = Annotated[
 
 @stage(
     group="results",
-    settings=["audience", "seeds.repeat", "seeds.horizon_days"],
+    settings=["audience", "traits", "seeds.repeat", "seeds.horizon_days"],
     facts=AudienceFacts,
     working=[contacts.NAME, values.NAME],
     published=True,

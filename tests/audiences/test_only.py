@@ -2,8 +2,8 @@ import pandas as pd
 import pytest
 
 from conv_assets.audiences import check_overrides
-from conv_assets.audiences.selection.only import parse
 from conv_assets.project.basics.errors import InputError
+from conv_assets.targeting.conditions import parse
 
 
 def understood(text):

@@ -5,7 +5,8 @@ process holds a row for every user. The partitioned tables are:
 
 - `opted_out`, `declined`, `consenting`: the refusals. See `refusals.stored.Refusals`.
 - `machines-...`: the robots, for each combination of limits that a campaign sets.
-- `traits`: the columns of `users` that some `audience_only` names.
+- `user_columns`: the columns of `users` that some `audience_only` names.
+- `traits`: the `value` of each `trait` that one names, on each `day` on which an audience is or was last drawn.
 - `sharing`: the users who hold a contact that another id holds too.
 - `values`: each buyer's spending `factor`. See `values`.
 - `converters`: each campaign's converters. See `converters.read_converters`.
@@ -24,10 +25,10 @@ import pyarrow.compute as pc
 
 from conv_assets.audiences import groups
 from conv_assets.audiences.converters import read_converters
+from conv_assets.audiences.facts import AudienceFacts
 from conv_assets.audiences.files import group_files
 from conv_assets.audiences.refusals import stored as refusals
 from conv_assets.audiences.selection.machines import find_machines
-from conv_assets.audiences.selection.only import Condition, columns_of
 from conv_assets.audiences.selection.requests import AudienceInputs, AudienceRequest
 from conv_assets.audiences.selection.scratch import ShardedTables
 from conv_assets.audiences.sides import Sides, control_of
@@ -37,9 +38,14 @@ from conv_assets.people.contacts import read_sharing
 from conv_assets.project import Scope, tables
 from conv_assets.project.basics.keys import uniform
 from conv_assets.project.settings.audience import AudienceSettings
+from conv_assets.project.settings.traits import TraitSettings
 from conv_assets.project.store import Artifact, Folder
 from conv_assets.project.store.lineage import require_built_from
 from conv_assets.roster import Roster
+from conv_assets.targeting.conditions import Condition
+from conv_assets.targeting.filters import columns_of, traits_of
+from conv_assets.targeting.traits import value_without_rows, values_for_everyone
+from conv_assets.targeting.user_columns import read_latest_values
 
 _MAY_LACK_PROFILES = ("converters", "previous", "sharing")
 
@@ -68,24 +74,6 @@ def read_memberships(audiences: Iterable[Artifact | None]) -> Iterator[pa.Table]
                     "group": np.full(len(user_ids), groups.CODES[group], np.int8),
                 }
             )
-
-
-def _read_traits(users: Artifact, people: People, columns: list[str]) -> Iterator[pa.Table]:
-    """Yield these columns of `users` by person. The rows of a person's aliases fill the blanks in the person's row."""
-    linked_ids = pa.chunked_array(
-        [*people.aliases["user_id"].chunks, *people.aliases["person_id"].chunks], pa.string()
-    )
-    linked = []
-    for rows in users.folder.read_batches(tables.ROWS, ["user_id", *columns]):
-        is_linked = pc.is_in(rows["user_id"], linked_ids)
-        linked.append(rows.filter(is_linked).to_pandas())
-        yield rows.filter(pc.invert(is_linked))
-    if any(map(len, linked)):
-        merged = pd.concat(linked, ignore_index=True)
-        person_ids = people.person_ids(merged["user_id"])
-        is_alias = merged["user_id"] != person_ids
-        aliases_last = merged.assign(user_id=person_ids).iloc[np.argsort(is_alias, kind="stable")]
-        yield pa.Table.from_pandas(aliases_last.groupby("user_id", as_index=False).first(), rows.schema)
 
 
 @dataclass(frozen=True)
@@ -143,8 +131,11 @@ class Population:
             sharded.write(
                 name, [pa.table({"user_id": find_machines(scope, profiles, settings).astype("str")})]
             )
-        if columns := columns_of(request.conditions for request in requests):
-            sharded.write("traits", _read_traits(inputs.users.artifact, people, columns))
+        if columns := columns_of(request.filter for request in requests):
+            sharded.write("user_columns", read_latest_values(inputs.users.artifact, people, columns))
+        if traits := traits_of(request.filter for request in requests):
+            days = {AudienceFacts.of(request.previous).as_of for request in requests if request.previous}
+            sharded.write("traits", values_for_everyone(scope, traits, {*days, profiles.facts.as_of}))
         sharing = read_sharing(contacts, people)[["user_id"]]
         sharded.write("sharing", [pa.Table.from_pandas(sharing, preserve_index=False)])
         sharded.write("values", values.folder.read_batches(tables.ROWS))
@@ -172,6 +163,7 @@ class Shard:
         self.population = population
         self.index = index
         self.requests = population.requests
+        self.as_of = population.profiles.facts.as_of
         users = population.profiles.users(index)
         self.profiled = len(users)
         self.first_days = users["first_day"].to_numpy()
@@ -182,7 +174,7 @@ class Shard:
             [ids.cast(pa.large_string()).combine_chunks() for ids in id_columns]
         ).unique()
         self.user_ids = self._ids.to_pandas()
-        self._masks: dict[str | Condition, np.ndarray] = {}
+        self._masks: dict[str | Condition | tuple[Condition, int], np.ndarray] = {}
         self._by_campaign: dict[str, dict[object, pd.DataFrame]] = {}
 
     def __len__(self) -> int:
@@ -223,16 +215,31 @@ class Shard:
         rows = self._by_campaign[table].get(campaign_index)
         return self._mask(None if rows is None else rows[rows[column].between(at_least, below, "left")])
 
-    def _meets(self, condition: Condition) -> np.ndarray:
-        if condition not in self._masks:
-            traits = self._traits
-            matching = None if traits is None else traits[condition.holds(traits[condition.column])]
-            self._masks[condition] = self._mask(matching)
-        return self._masks[condition]
+    def _meets(self, condition: Condition, trait: TraitSettings | None, day: int) -> np.ndarray:
+        """Return whether each user meets a condition on this trait as of the day, or else on a column of `users`."""
+        key = (condition, day) if trait else condition
+        if key in self._masks:
+            return self._masks[key]
+        if trait:
+            values = np.full(len(self), value_without_rows(trait))
+            if (rows := self._traits.get((condition.column, day))) is not None:
+                values[rows["_row"]] = rows["value"]
+            self._masks[key] = condition.holds_for_numbers(values)
+        else:
+            rows = self._user_columns
+            self._masks[key] = self._mask(
+                None if rows is None else rows[condition.holds(rows[condition.column])]
+            )
+        return self._masks[key]
 
     @cached_property
-    def _traits(self) -> pd.DataFrame | None:
-        return self._read("traits")
+    def _user_columns(self) -> pd.DataFrame | None:
+        return self._read("user_columns")
+
+    @cached_property
+    def _traits(self) -> dict[object, pd.DataFrame]:
+        rows = self._read("traits")
+        return {} if rows is None else dict(list(rows.groupby(["trait", "day"])))
 
     @cached_property
     def _lacks_consent(self) -> np.ndarray:
@@ -268,22 +275,28 @@ class Shard:
             factors[rows["_row"]] = rows["factor"]
         return factors
 
-    def is_excluded_converter(self, campaign_index: int, before_day: float = np.inf) -> np.ndarray:
-        """Return whether the campaign leaves each user out for having converted before this day."""
-        if self.requests[campaign_index].seeds.repeat:
-            return np.zeros(len(self), bool)
-        return self.has_row("converters", campaign_index, "day", below=before_day)
+    def is_excluded_converter(self, campaign_index: int, day: int | None = None) -> np.ndarray:
+        """Return whether the campaign leaves each user out for having converted, on the as-of day or an earlier one."""
+        request, day = self.requests[campaign_index], day or self.as_of
+        if not request.seeds.repeat:
+            return self.has_row("converters", campaign_index, "day", below=day)
+        if cool_off_days := request.filter.cool_off_days:
+            return self.has_row("converters", campaign_index, "day", at_least=day - cool_off_days, below=day)
+        return np.zeros(len(self), bool)
 
-    def exclusions(self, campaign_index: int, before_day: float = np.inf) -> dict[str, np.ndarray]:
-        """Return, by reason, a mask of the profiled users whom the campaign leaves out.
+    def exclusions(self, campaign_index: int, day: int | None = None) -> dict[str, np.ndarray]:
+        """Return, by reason, a mask of the profiled users whom the campaign leaves out whatever their score.
 
-        A user is marked under the first reason that holds. Only conversions before `before_day` count.
+        A user is marked under the first reason that holds. Conversions and traits are as of `day`, which is the
+        as-of day or that of the campaign's previous audience.
         """
-        request = self.requests[campaign_index]
+        request, day = self.requests[campaign_index], day or self.as_of
         reasons = {"opted_out": self.is_in("opted_out"), "no_consent": self._lacks_consent}
-        if request.conditions:
-            reasons["not_in_audience_only"] = ~np.all(list(map(self._meets, request.conditions)), axis=0)
-        reasons["converted"] = self.is_excluded_converter(campaign_index, before_day)
+        if conditions := request.filter.conditions:
+            traits = request.filter.traits
+            met = [self._meets(condition, traits.get(condition.column), day) for condition in conditions]
+            reasons["not_in_audience_only"] = ~np.all(met, axis=0)
+        reasons["converted"] = self.is_excluded_converter(campaign_index, day)
         reasons["machine_like"] = self.is_in(_machines_table(request.settings))
 
         exclusions = {}
@@ -293,9 +306,9 @@ class Shard:
             is_excluded |= exclusions[reason]
         return exclusions
 
-    def is_eligible(self, campaign_index: int, before_day: float = np.inf) -> np.ndarray:
+    def is_eligible(self, campaign_index: int, day: int | None = None) -> np.ndarray:
         """Return, for the profiled users only, whether none of the `exclusions` applies."""
-        return ~np.any(list(self.exclusions(campaign_index, before_day).values()), axis=0)
+        return ~np.any(list(self.exclusions(campaign_index, day).values()), axis=0)
 
     def assign_groups(self, campaign_index: int, rows: np.ndarray) -> np.ndarray:
         """Return the one of `groups` that each user at these positions joins if the campaign selects them."""

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from conv_assets.audiences.overrides import is_sized
-from conv_assets.audiences.selection.only import Conditions
 from conv_assets.audiences.sides import Sides
 from conv_assets.features.profiles import Profiles
 from conv_assets.people import People
@@ -12,6 +11,7 @@ from conv_assets.project.settings.audience import DEFAULT_SHARE, AudienceSetting
 from conv_assets.project.settings.seeds import SeedSettings
 from conv_assets.project.store import Artifact
 from conv_assets.roster import Campaign, Roster
+from conv_assets.targeting.filters import Filter
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class AudienceRequest:
         campaign: The campaign that it is for.
         settings: `[audience]`, with the campaign's overrides.
         seeds: `[seeds]`, with the campaign's overrides.
-        conditions: The parsed `audience_only`. It is empty if everyone may be listed.
+        filter: Its `audience_only` and `cool_off_days`.
         evaluation: The campaign's evaluation, which names the served model.
         previous: The audience that was published for the latest earlier as-of day.
         published_since: The audiences published after `previous`: for this same day, or in runs that were rolled back.
@@ -44,7 +44,7 @@ class AudienceRequest:
     campaign: Campaign
     settings: AudienceSettings
     seeds: SeedSettings
-    conditions: Conditions
+    filter: Filter
     evaluation: Artifact
     previous: Artifact | None
     published_since: list[Artifact]

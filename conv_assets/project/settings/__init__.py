@@ -1,10 +1,11 @@
 """Reads and validates `settings.toml`. The file is optional, since every key has a default."""
 
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, ValidationError, field_validator, model_validator
 
 from conv_assets.project.basics.errors import InputError
 from conv_assets.project.settings.audience import AudienceSettings
@@ -16,6 +17,7 @@ from conv_assets.project.settings.operations import ComputeSettings, PublishingS
 from conv_assets.project.settings.response import ResponseSettings
 from conv_assets.project.settings.section import Section
 from conv_assets.project.settings.seeds import SeedSettings
+from conv_assets.project.settings.traits import TraitSettings
 
 
 class Settings(Section):
@@ -27,12 +29,21 @@ class Settings(Section):
     seeds: SeedSettings = SeedSettings()
     models: ModelSettings = ModelSettings()
     audience: AudienceSettings = AudienceSettings()
+    traits: dict[str, TraitSettings] = Field(default={})
     response: ResponseSettings = ResponseSettings()
     publishing: PublishingSettings = PublishingSettings()
     compute: ComputeSettings = ComputeSettings()
     storage: StorageSettings = StorageSettings()
     destinations: dict[str, dict[str, Any]] = Field(default={}, exclude=True)
     """The raw tables. Each destination validates its own, and none goes into a run's record."""
+
+    @field_validator("traits")
+    @classmethod
+    def _check_trait_names(cls, traits: dict[str, TraitSettings]) -> dict[str, TraitSettings]:
+        for name in traits:
+            if not re.fullmatch(r"[^\W_][\w-]*", name):
+                raise ValueError(f"{name!r} cannot be written in a condition. Use letters, digits and _")
+        return traits
 
     @model_validator(mode="before")
     @classmethod

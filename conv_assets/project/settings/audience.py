@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import Field, field_validator
 
 from conv_assets.project.settings.section import Section
+from conv_assets.project.settings.traits import MAX_DAYS
 
 Destination = Literal["google", "meta", "xandr"]
 """The names of the upload formats. Each has a module of its name in `audiences/uploads/`."""
@@ -27,9 +28,11 @@ class AudienceSettings(Section):
     share: float | None = Field(default=None, gt=0, le=1)
     count: int | None = Field(default=None, ge=1)
     min_probability: float | None = Field(default=None, ge=0, le=1)
+    max_probability: float | None = Field(default=None, gt=0, le=1)
     most_profitable: bool = False
     objective: ObjectiveName = "conversions"
     only: str | None = None
+    cool_off_days: int = Field(default=0, ge=0, le=MAX_DAYS)
     max_per_user: int | None = Field(default=None, ge=1)
     cost_per_user: float | None = Field(default=None, gt=0)
     margin: float | None = Field(default=None, gt=0, le=1)
@@ -47,7 +50,15 @@ class AudienceSettings(Section):
     explain_min_users: int = Field(default=20, ge=1)
     allow_leak: bool = False
 
-    @field_validator("share", "min_probability", "control_share", "holdout_share", "margin", mode="before")
+    @field_validator(
+        "share",
+        "min_probability",
+        "max_probability",
+        "control_share",
+        "holdout_share",
+        "margin",
+        mode="before",
+    )
     @classmethod
     def _parse_percentage(cls, given: object) -> object:
         percent = re.fullmatch(r"\s*(\d*\.?\d+)\s*%\s*", str(given))
