@@ -55,7 +55,7 @@ def count_outcomes(shard: Shard, campaign_index: int) -> Counter[tuple[str, str]
     """Count one shard's users in each group of `LastWeek`, and those who have converted since it was selected.
 
     The keys are a group and a field of `GroupOutcome`, such as `("control", "converters")`. The `others` could have
-    been selected on that day, so they include no newcomer and, unless the campaign has `repeat`, no earlier converter.
+    been selected on that day, so they include no newcomer, and nobody whom the campaign left out then.
     """
     counts = Counter[tuple[str, str]]()
     previous = shard.requests[campaign_index].previous
@@ -67,7 +67,7 @@ def count_outcomes(shard: Shard, campaign_index: int) -> Counter[tuple[str, str]
     was_eligible = np.zeros(len(shard), bool)
     was_eligible[: shard.profiled] = shard.is_eligible(campaign_index, since) & (shard.first_days < since)
     is_counted = ~(shard.has_refused | shard.is_excluded_converter(campaign_index, since))
-    has_converted = shard.has_row("converters", campaign_index, "last_day", at_least=since)
+    has_converted = shard.has_row("converters", campaign_index, "day", at_least=since)
     masks = {
         "audience": was_member,
         "control": was_control,
