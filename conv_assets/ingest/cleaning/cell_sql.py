@@ -17,9 +17,9 @@ from conv_assets.ingest.feeds import Feed
 from conv_assets.project.tables import goals
 from conv_assets.project.tables.sql import literal, sql_in
 
-_NO_IDS = ("NULL", "null", r"\N", "NaN", "nan", "(not set)")
-_AD_IDS = ("campaign_id", "creative_id", "advertiser_id", "conversion_id", "impression_id", "item_id")
-IDS = (*_AD_IDS, *rules.JOINED_IDS, *goals.COLUMNS, "category")
+NO_IDS = ("NULL", "null", r"\N", "NaN", "nan", "(not set)")
+AD_IDS = ("campaign_id", "creative_id", "advertiser_id", "conversion_id", "impression_id", "item_id")
+IDS = (*AD_IDS, *rules.JOINED_IDS, *goals.COLUMNS, "category")
 _VERBATIM = (*rules.PERSON_IDS, "timestamp", "url", "landing_url")
 LABELS = ("kind", "goal_kind", "event", "pricing")
 """Words from a short list, which are the same in full-width letters."""
@@ -89,9 +89,9 @@ class CellSql:
                 values.whole_id(cell) if may_hold_floats(column) else cell
                 for cell, column in zip(cells, columns, strict=True)
             ]
-        if name in _AD_IDS or self.feed.table == "opt_outs":
+        if name in AD_IDS or self.feed.table == "opt_outs":
             cells = [
-                f"CASE WHEN NOT {sql_in(text, (*_NO_IDS, *self.feed.blank_ids))} THEN {text} END"
+                f"CASE WHEN NOT {sql_in(text, (*NO_IDS, *self.feed.blank_ids))} THEN {text} END"
                 for text in cells
             ]
         results = respelt or cells
@@ -168,7 +168,7 @@ def _normalise_unicode(column: pa.ChunkedArray, is_label: bool) -> pa.ChunkedArr
 
 
 def _says_null(cell: str) -> str:
-    return sql_in(cell, _NO_IDS)
+    return sql_in(cell, NO_IDS)
 
 
 def case(branches: Iterable[tuple[str, str]]) -> str:
