@@ -6,7 +6,7 @@ import sys
 import typer
 
 from conv_assets.cli.diagnostics import backtest, check, init, study
-from conv_assets.cli.operations import deliver, demo, rollback, run, ui
+from conv_assets.cli.operations import deliver, demo, refresh, rollback, run, ui
 from conv_assets.cli.options import CurrentCommand
 from conv_assets.cli.privacy import erase, lookup, opt_in, withdraw
 from conv_assets.cli.scoring import explain, predict, score
@@ -26,6 +26,7 @@ for command in (
     init,
     check,
     run,
+    refresh,
     ui,
     score,
     explain,

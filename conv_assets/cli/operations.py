@@ -92,6 +92,25 @@ def run(
         _run(project, as_of.date() if as_of else None, campaign or [], force)
 
 
+def refresh(
+    data: Data = None,
+    as_of: AsOf = None,
+    force: Annotated[bool, typer.Option("--force", help="Publish even if a guard fails.")] = False,
+) -> None:
+    """Read the new events, and publish new audiences from the models in service."""
+    from conv_assets.cli import refreshing, terminal
+    from conv_assets.stages import Runner, RunOptions
+
+    project = open_folder(data)
+    with then_delivering(project):
+        # Starting Dagster would take longer than a small shop's whole refresh. A sensor tells the UI.
+        with terminal.progress():
+            facts = Runner(project, RunOptions.refresh(as_of.date() if as_of else None)).run_and_publish(
+                force
+            )
+        refreshing.show_refresh(project, facts["is_new"])
+
+
 def deliver(
     data: Data = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be sent.")] = False,

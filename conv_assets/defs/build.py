@@ -14,6 +14,7 @@ from conv_assets.defs.following import following
 from conv_assets.defs.jobs import training
 from conv_assets.defs.names import Names
 from conv_assets.defs.publishing import published_output, withdrawn_opt_outs
+from conv_assets.defs.refreshing import refreshing
 from conv_assets.defs.resource import ConvAssetsResource
 from conv_assets.defs.specs import asset_specs
 from conv_assets.project import tables
@@ -22,6 +23,9 @@ from conv_assets.project.data_folder import data_folder
 from conv_assets.stages.graph import STAGES
 
 MONDAYS = "0 6 * * 1"
+DAILY = "0 7 * * *"
+"""On Mondays the refresh thus comes after the retraining, and has nothing to do unless that has failed."""
+AUTO = "auto"
 Asset = str | dg.AssetKey | dg.AssetSpec | dg.AssetsDefinition
 
 # Single-run backfills and partitioned checks are marked as previews in Dagster 1.13.
@@ -47,9 +51,10 @@ def build_defs(
     key_prefix: str | Sequence[str] = (),
     upstream: Mapping[str, Asset | Sequence[Asset]] | None = None,
     schedule: str | None = MONDAYS,
+    refresh_schedule: str | None = AUTO,
     automation_condition: dg.AutomationCondition | None = None,
 ) -> dg.Definitions:
-    """Return the assets, checks, jobs, schedule and sensors for one data folder. No executor is set for the project.
+    """Return the assets, checks, jobs, schedules and sensors for one data folder. It sets no executor for the project.
 
     Args:
         data: The data folder, or a `ConvAssetsResource` for it. Default: `CONV_ASSETS_DATA`, else `./data`.
@@ -58,6 +63,7 @@ def build_defs(
         upstream: For an input table, the asset or assets of yours that it comes from, such as
             `{"activity": "shop/events"}`. That gives lineage and order. Where the rows are is said in `settings.toml`.
         schedule: When to retrain, as a cron line in UTC, or None for no schedule.
+        refresh_schedule: The same for the refresh. By default it is every day at 07:00, unless `schedule` is None.
         automation_condition: Set on the tables that have an `upstream`, such as `dg.AutomationCondition.eager()`.
             When it has read one again and the rows have changed, a sensor retrains.
     """
@@ -73,6 +79,8 @@ def build_defs(
         )
     if not isinstance(data, ConvAssetsResource):
         data = ConvAssetsResource(data=str(data_folder(data)) if data else None)
+    if refresh_schedule == AUTO:
+        refresh_schedule = DAILY if schedule else None
     specs = asset_specs(names, sources, automation_condition)
     graph = dg.Definitions(
         assets=[
@@ -86,6 +94,7 @@ def build_defs(
     return dg.Definitions.merge(
         graph,
         training(names, specs, schedule),
+        refreshing(names, data, refresh_schedule),
         following(names, data),
         delivery(names, data),
         experiments(names),

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import dagster as dg
 
-from conv_assets.defs.build import MONDAYS, build_defs
+from conv_assets.defs.build import AUTO, MONDAYS, build_defs
 
 
 @dataclass
@@ -20,6 +20,7 @@ class ConvAssetsComponent(dg.Component, dg.Resolvable):
     key_prefix: str = ""
     upstream: dict[str, str | list[str]] = field(default_factory=dict)
     schedule: str | None = MONDAYS
+    refresh_schedule: str | None = AUTO
     automation_condition: Annotated[
         dg.AutomationCondition | None, dg.Resolver.default(model_field_type=str | None)
     ] = None
@@ -31,5 +32,6 @@ class ConvAssetsComponent(dg.Component, dg.Resolvable):
             key_prefix=self.key_prefix,
             upstream=self.upstream,
             schedule=self.schedule,
+            refresh_schedule=self.refresh_schedule,
             automation_condition=self.automation_condition,
         )

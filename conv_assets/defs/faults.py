@@ -4,7 +4,7 @@ from pathlib import Path
 
 import dagster as dg
 
-from conv_assets.defs.names import PUBLISHED, Names
+from conv_assets.defs.names import PUBLISHED, REFRESH_STEP, Names
 from conv_assets.project.basics.errors import commands_in, with_data_option
 
 
@@ -12,10 +12,13 @@ def explained(message: str, names: Names, data: Path) -> str:
     """Return the message with `--data` in the commands that it names, followed by their equivalents in the UI."""
     retrain = f"open the job {names.of('retrain')} and materialize all of it"
     # One line, so that it can be copied without regard to indentation.
-    force_yaml = f"ops: {{{names.step(PUBLISHED)}: {{config: {{force: true}}}}}}"
+    force_yaml, force_refresh_yaml = (
+        f"ops: {{{names.step(step)}: {{config: {{force: true}}}}}}" for step in (PUBLISHED, REFRESH_STEP)
+    )
     remedies = {
         "run": f"{retrain}.",
         "run --force": f"{retrain}, with this pasted under Config > Add config in the dialog:\n{force_yaml}",
+        "refresh --force": f"launch the job {names.of('refresh')} with this in the Launchpad:\n{force_refresh_yaml}",
         "check": f"look at the checks of the assets in the group {names.of('input')}.",
         "backtest": f"launch the job {names.of('backtest')}.",
         "deliver": f"launch the job {names.of('deliver')}.",

@@ -11,6 +11,8 @@ from conv_assets.project.basics.errors import InputError
 PUBLISHED = "published_output"
 WITHDRAWN = "withdrawn_opt_outs"
 DELIVERED = "delivered_audience"
+REFRESH_STEP = "refresh_audiences"
+"""The one step of the job `refresh`."""
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from conv_assets.publishing.privacy.lookup import look_up
 from conv_assets.publishing.privacy.salvage import open_despite_settings
 from conv_assets.publishing.repair import damaged_models
 from conv_assets.publishing.service import (
+    last_weeks_audience,
     opt_in,
     previous_audience,
     publish,
@@ -40,6 +41,7 @@ __all__ = [
     "erase",
     "exclusive",
     "in_service",
+    "last_weeks_audience",
     "look_up",
     "open_despite_settings",
     "opt_in",

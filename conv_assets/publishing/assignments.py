@@ -42,7 +42,7 @@ def _served_list(sides: Sides, run: Run, audience: Artifact) -> ServedList:
         campaign_id=facts.campaign_id,
         as_of=facts.as_of,
         horizon_days=facts.horizon_days or SeedSettings().horizon_days,
-        is_forecast=facts.horizon_days is not None,
+        is_forecast=facts.horizon_days is not None and facts.trained_as_of is None,
         control_share=facts.control_share,
         holdout_share=facts.holdout_share,
         example=run.facts["feed"]["example"] or "",

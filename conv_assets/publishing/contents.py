@@ -42,14 +42,16 @@ def abridged(names: list[str]) -> str:
     return f"{first} and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else first
 
 
-def _stale(store: Store, results: dict[str, Artifact], roster: Roster) -> list[str]:
+def _stale(store: Store, results: dict[str, Artifact], roster: Roster, trained: Collection[str]) -> list[str]:
     """Return the names of the results that were built on another version of something than would go out with them.
 
     A backfill reads the small tables and the ad events anew, so what it leaves alone may rest on older versions of
     those. All that it leaves alone must still rest on the profiles or on their roster. What it publishes anew for all
     campaigns, such as the report, must rest on today's roster, and leave out none of its inputs.
+
+    The `trained` results may rest on older data. The examples that they were fitted on then no longer matter.
     """
-    basis = {name: store.get(name) for name in BASIS}
+    basis = {name: store.get(name) for name in BASIS if name in SHARED or not trained}
     artifacts = results | basis
     ids = {name: artifact.id for name, artifact in artifacts.items() if "/" in name or name in basis}
     stale = {
@@ -73,11 +75,15 @@ def _stale(store: Store, results: dict[str, Artifact], roster: Roster) -> list[s
         needed = {source for source in results if source.partition("/")[0] in STAGES[name].inputs}
         if sources.get(ROSTER, todays_roster) != todays_roster or not needed <= sources.keys():
             stale.add(name)
-    return sorted(stale)
+    return sorted(stale.difference(trained))
 
 
 def gather(
-    store: Store, roster: Roster, wanted: Collection[str], withheld: Collection[str] = ()
+    store: Store,
+    roster: Roster,
+    wanted: Collection[str],
+    left_alone: Collection[str] = (),
+    trained: Collection[str] = (),
 ) -> dict[str, Artifact]:
     """Return, by name, the stored artifacts that a published run of the active campaigns would keep.
 
@@ -85,26 +91,23 @@ def gather(
         store: Where the artifacts are looked up.
         roster: The run's campaigns and as-of day.
         wanted: The keys of the campaigns that must have an audience.
-        withheld: The keys of the campaigns that a backfill leaves alone and whose new lists were withheld. Such a
-            campaign has an earlier week's list or none, and keeps its models either way.
+        left_alone: The keys of the campaigns that go on as they are in service, because their new lists were withheld
+            or they wait for a model. Such a campaign has an earlier day's list or none, and keeps any models.
+        trained: The names of the models in service and their evaluations, if they are to go out with newer profiles.
 
     Raises:
         Blocked: A wanted audience is missing, or the results are not all of one week.
     """
-    keys = [campaign.key for campaign in roster.active]
+    keys = [campaign.key for campaign in roster.active if campaign.key not in left_alone]
     listed = [key for key in keys if store.find(f"audience/{key}")]
     if missing := sorted(set(keys).intersection(wanted).difference(listed)):
         raise Blocked(f"There is no audience yet for {abridged(missing)}. Do `conv-assets run`.")
-    withheld = [key for key in keys if key in withheld]
-    carried = {
-        name: store.get(name) for name in campaign_names(["audience"], sorted({*withheld} & {*listed}))
-    }
-    names = campaign_names(PER_CAMPAIGN, [key for key in keys if key in listed or key in withheld])
-    withheld_lists = set(campaign_names(["audience"], withheld))
-    results = {name: store.get(name) for name in (*SHARED, *names) if name not in withheld_lists}
+    results = {name: store.get(name) for name in (*SHARED, *campaign_names(PER_CAMPAIGN, listed))}
     results |= {name: store.get(name) for artifact in results.values() for name in artifact.slices}
-    if stale := _stale(store, results, roster):
+    if stale := _stale(store, results, roster, trained):
         raise Blocked(
             f"{abridged(stale)}: built on older data than the rest, and weeks must not be mixed. Do `conv-assets run`."
         )
-    return results | carried
+    carried_keys = [campaign.key for campaign in roster.active if campaign.key in left_alone]
+    carried = filter(None, map(store.find, campaign_names(PER_CAMPAIGN, carried_keys)))
+    return results | {artifact.name: artifact for artifact in carried}

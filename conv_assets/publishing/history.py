@@ -17,6 +17,7 @@ from pydantic_core import to_jsonable_python
 
 from conv_assets.project import Project
 from conv_assets.project.basics.errors import InputError
+from conv_assets.project.settings.operations import PublishingSettings
 from conv_assets.project.store import Artifact, Folder, Store
 from conv_assets.project.store.artifacts import Writer
 from conv_assets.project.store.upgrades.folders import with_upgraded_files
@@ -40,7 +41,10 @@ class Run:
 
     number: int
     facts: Mapping[str, Any]
-    """Its details: published_at, as_of, backfill, overridden, leaks, ended, inputs, feed, settings, versions."""
+    """Its details: published_at, as_of, backfill, overridden, leaks, ended, inputs, feed, settings, versions, targets.
+
+    A refresh, and a backfill that follows one, also have: refresh, trained_as_of, waiting, standard.
+    """
     artifacts: Mapping[str, Artifact]
     screened: str | None = None
     """A fingerprint of the opt-outs and contacts that the audiences were last checked against."""
@@ -52,6 +56,34 @@ class Run:
     def as_of(self) -> int:
         """The number of the as-of day. Events count if they are before it."""
         return self.facts["as_of"]
+
+    @property
+    def is_refresh(self) -> bool:
+        """Whether it drew new lists with the models of an earlier run."""
+        return self.facts.get("refresh", False)
+
+    @property
+    def trained_as_of(self) -> int:
+        """The as-of day of the full run that made its pooled fit."""
+        return self.facts.get("trained_as_of", self.as_of)
+
+    def has_weekly_list(self, key: str | None = None) -> bool:
+        """Return whether its lists, or this campaign's, are of the day on which their models were trained."""
+        return self.as_of == self.trained_as_of or key in (self.facts.get("backfill") or ())
+
+    @property
+    def standard(self) -> dict[str, Any]:
+        """The `number`, `as_of` and `feed` of the run whose input later ones must measure up to.
+
+        Refreshes pass on that of their training. Otherwise a feed could dwindle day by day and never be noticed.
+        """
+        own = {"number": self.number, "as_of": self.as_of, "feed": self.facts["feed"]}
+        return self.facts.get("standard", own)
+
+    @property
+    def waiting(self) -> dict[str, str]:
+        """By campaign key, why a refresh could not draw the campaign's list."""
+        return self.facts.get("waiting", {})
 
     @property
     def ids(self) -> dict[str, str]:
@@ -88,8 +120,9 @@ class Run:
 
     @property
     def carried_keys(self) -> list[str]:
-        """The keys of the campaigns whose list in this run is an earlier run's, because the new one was withheld."""
-        return [key for key in self.withheld_keys if f"audience/{key}" in self.artifacts]
+        """The keys of the campaigns that are withheld or waiting, and whose list in this run is an earlier run's."""
+        keys = sorted({*self.withheld_keys, *self.waiting})
+        return [key for key in keys if f"audience/{key}" in self.artifacts]
 
     def first_run_of(self, key: str) -> int:
         """Return the number of the run that a campaign's list was carried over from, or else this run's."""
@@ -212,6 +245,10 @@ class History:
         earlier = [run for run in self.runs if run.as_of < day and not run.rolled_back]
         return max(earlier, key=lambda run: (run.as_of, run.number), default=None)
 
+    def week_before(self, day: int, key: str | None = None) -> Run | None:
+        """Return what `before` does, but among the runs that have weekly lists, or such a list of this campaign."""
+        return History(tuple(run for run in self.runs if run.has_weekly_list(key))).before(day)
+
     def as_first_published(self, run: Run, key: str) -> Artifact | None:
         """Return the campaign's list in this run, with the converters that it has lost if it was carried over."""
         name = f"audience/{key}"
@@ -226,15 +263,21 @@ class History:
         later = (replace(kept, rolled_back=True) for kept in self.runs if kept.number > run.number)
         return History((*earlier, replace(run, rolled_back=False), *later), run.number)
 
-    def pruned(self, keep: int, as_of: int) -> "History":
+    def pruned(self, settings: PublishingSettings, as_of: int) -> "History":
         """Return the history without the runs that need not be kept.
 
-        Kept are the last `keep` runs, the one in service, the last one before `as_of` to compare with, and that of the
-        newest week. A run also stays while one of those three carries over a list of it, since the next list is
-        compared with that one.
+        Kept are the last `keep_runs` runs that trained, the last `keep_refreshes` refreshes, and the run in service.
+        So are the runs that lists are compared with: the last one and the last weekly one before `as_of`, the same
+        for the day after the newest run, and the weekly one before the training in service. A run also stays while
+        one of those carries over a list of it, since the next list is compared with that one.
         """
-        weeks = [self.before(as_of), self.before(max(run.as_of for run in self.runs) + 1)]
-        kept = {self.serving, *(run.number for run in (*self.runs[-keep:], *weeks) if run)}
+        trainings = [run for run in self.runs if not run.is_refresh][-settings.keep_runs :]
+        refreshes = [run for run in self.runs if run.is_refresh][-settings.keep_refreshes :]
+        days = as_of, max(run.as_of for run in self.runs) + 1
+        weeks = [*map(self.before, days), *map(self.week_before, days)]
+        if self.in_service:
+            weeks.append(self.week_before(self.in_service.trained_as_of))
+        kept = {self.serving, *(run.number for run in (*trainings, *refreshes, *weeks) if run)}
         for run in filter(None, (self.in_service, *weeks)):
             kept.update(map(run.first_run_of, run.carried_keys))
         return replace(self, runs=tuple(run for run in self.runs if run.number in kept))

@@ -46,7 +46,7 @@ from conv_assets.publishing.served_report import with_current_report
 from conv_assets.roster import Roster, read_roster
 from conv_assets.stages import graph
 
-_HOW_TO_FORCE = "To publish all the same, do `conv-assets run --force`."
+_WEEK = 7
 
 
 def _with_audience_table(project: Project, run: Run) -> Run:
@@ -74,7 +74,7 @@ def _with_overlap(project: Project, run: Run, scratch: Scope) -> Run:
 
 def _history_after(project: Project, history: History, run: Run) -> History:
     """Return the history as it will be once this run is in service and the old runs are pruned."""
-    return history.serve(run).pruned(project.settings.publishing.keep_runs, run.as_of)
+    return history.serve(run).pruned(project.settings.publishing, run.as_of)
 
 
 def serve(project: Project, history: History, run: Run, today: TodaysRefusals) -> Run:
@@ -106,6 +106,8 @@ def _holdout_population(project: Project) -> Iterator[pd.Series]:
 
 def _objections(candidate: Candidate, history: History) -> dict[str, str]:
     """Return, by the name of the guard, why the candidate should not be published without `force`."""
+    if candidate.is_refresh and not candidate.is_new:
+        return {}
     objections = {name: verdict.message for name, verdict in candidate.verdicts.items() if not verdict.passed}
     same_results = [run for run in history.runs if run.rolled_back and run.ids == candidate.ids]
     if candidate.is_new and same_results:
@@ -135,11 +137,14 @@ def put_in_service(project: Project, candidate: Candidate, force: bool = False) 
         Blocked: A guard has failed and `force` is not set, or a result is damaged. If a guard has failed, today's
             opt-outs are still withdrawn from the run in service.
     """
-    candidate = candidate.withholding_leaks(project, force)
+    candidate = candidate.withholding_leaks(project, force).unless_unchanged(project)
     objections = _objections(candidate, History.read(project))
     if objections and not force:
         withdraw_opt_outs(project)
-        raise Blocked(" ".join([*objections.values(), _HOW_TO_FORCE]))
+        command = "refresh" if candidate.is_refresh else "run"
+        raise Blocked(
+            f"{' '.join(objections.values())} To publish all the same, do `conv-assets {command} --force`."
+        )
     with exclusive(project, SERVICE), read_today(project) as today:
         today.require(*today.faults)
         history = History.read(project)
@@ -174,9 +179,10 @@ def publish(
     backfill: Collection[str] | None = None,
     scheduled_for: date | None = None,
     force: bool = False,
+    is_refresh: bool = False,
 ) -> dict[str, Any]:
     """Review the stored results and publish them. See `Candidate.review` and `put_in_service`."""
-    return put_in_service(project, Candidate.review(project, backfill, scheduled_for), force)
+    return put_in_service(project, Candidate.review(project, backfill, scheduled_for, is_refresh), force)
 
 
 def withdraw_opt_outs(project: Project, verify: bool = False) -> dict[str, Any]:
@@ -275,9 +281,25 @@ def roll_back(project: Project, number: int | None = None) -> Run:
     return run
 
 
+def _audience_of(project: Project, history: History, run: Run | None, key: str) -> Artifact | None:
+    audience = history.as_first_published(run, key) if run and feed.continues(project, run) else None
+    return audience if audience and repair_artifact(project, audience) else None
+
+
 def previous_audience(project: Project, key: str, before_day: int) -> Artifact | None:
     """Return the campaign's audience as published for the latest as-of day before this one, unless it is lost."""
     history = History.read(project)
-    run = history.before(before_day)
-    audience = history.as_first_published(run, key) if run and feed.continues(project, run) else None
-    return audience if audience and repair_artifact(project, audience) else None
+    return _audience_of(project, history, history.before(before_day), key)
+
+
+def last_weeks_audience(project: Project, is_refresh: bool, key: str, before_day: int) -> Artifact | None:
+    """Return the campaign's latest weekly list from before this day, whose outcome is to be measured.
+
+    In the week after a training, refreshes go on following the list that the training measured. The training's own list
+    has had too few days to tell anything.
+    """
+    history = History.read(project)
+    run, served = history.week_before(before_day, key), history.in_service
+    if is_refresh and served and before_day < served.trained_as_of + _WEEK:
+        run = history.week_before(min(before_day, served.trained_as_of), key) or run
+    return _audience_of(project, history, run, key)

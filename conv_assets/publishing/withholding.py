@@ -39,9 +39,9 @@ def _withhold(project: Project, campaign: Campaign, new_list: Artifact, served: 
     return LeakNotice(action="withheld", carried_from_run=served.first_run_of(campaign.key))
 
 
-def _was_forced(served: Run | None, campaign: Campaign, new_list: Artifact) -> bool:
-    """Return whether the user has already forced this very list into service."""
-    if served is None or served.ids.get(new_list.name) != new_list.id:
+def _was_forced(served: Run | None, campaign: Campaign, new_list: Artifact, is_refresh: bool) -> bool:
+    """Return whether the user has already forced this very list into service or, in a refresh, one of its model."""
+    if served is None or not (is_refresh or served.ids.get(new_list.name) == new_list.id):
         return False
     notice = served.leaks.get(campaign.key)
     return notice is not None and notice.action == "forced"
@@ -51,8 +51,9 @@ def screen_for_leaks(
     project: Project,
     artifacts: Mapping[str, Artifact],
     served: Run | None,
-    backfill: Collection[str] | None,
+    drawn: Collection[str] | None,
     force: bool,
+    is_refresh: bool = False,
 ) -> Screening:
     """Withhold the new list of each campaign that has a likely leak, unless the user has overridden that.
 
@@ -60,12 +61,14 @@ def screen_for_leaks(
         project: Its store holds the roster and the settings that the results were built with.
         artifacts: The stored results, by name.
         served: The run in service, if there is one.
-        backfill: The keys of a backfill's campaigns. What was decided about all others stands, even with `force`.
+        drawn: The keys of the only campaigns with new lists, if not all have one. What was decided about the others
+            stands, even with `force`.
         force: Whether to publish the lists all the same.
+        is_refresh: Whether the models are those in service. A refresh overrides no more than their run did.
     """
     allowed, notices = dict(artifacts), {}
     for campaign in read_roster(project).active:
-        if served and backfill is not None and campaign.key not in backfill:
+        if served and drawn is not None and campaign.key not in drawn:
             if campaign.key in served.leaks:
                 notices[campaign.key] = served.leaks[campaign.key]
             continue
@@ -74,7 +77,7 @@ def screen_for_leaks(
             continue
         if audience_settings(project, campaign).allow_leak:
             notice = LeakNotice(action="allowed")
-        elif force or _was_forced(served, campaign, new_list):
+        elif (force and not is_refresh) or _was_forced(served, campaign, new_list, is_refresh):
             notice = LeakNotice(action="forced")
         else:
             notice = _withhold(project, campaign, new_list, served)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import date
 
 from conv_assets.stages import graph
+from conv_assets.stages.frozen import REFRESHED
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class RunOptions:
         for_service: The run belongs to the data folder's regular operation. It raises mistakes in the campaigns'
             settings before training, and withdraws opt-outs from the published audiences if it must wait for the
             lock or if an urgent stage fails. Any other run leaves the output folder alone.
+        is_refresh: The run fits nothing, and draws its lists with the models in service.
         steps: Those of the `wanted` for which the caller has a step of its own. Only `Runner.overdue` reads it.
     """
 
@@ -28,12 +30,18 @@ class RunOptions:
     scheduled_for: date | None = None
     is_replay: bool = False
     for_service: bool = False
+    is_refresh: bool = False
     steps: frozenset[str] = frozenset()
 
     @staticmethod
     def backfill(keys: list[str]) -> "RunOptions":
         """Return the options that build these campaigns against the stored profiles and pooled fit."""
         return RunOptions(frozenset(name for name, stage in graph.STAGES.items() if stage.in_backfill), keys)
+
+    @staticmethod
+    def refresh(as_of: date | None = None, scheduled_for: date | None = None) -> "RunOptions":
+        """Return the options that read the new events, and draw all lists again with the models in service."""
+        return RunOptions(REFRESHED, as_of=as_of, scheduled_for=scheduled_for, is_refresh=True)
 
     @property
     def covers_all(self) -> bool:

@@ -10,7 +10,7 @@ It is the only module of this package that uses `publishing`, which in turn read
 """
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import partial
@@ -24,6 +24,7 @@ from conv_assets.project.basics.errors import InputError
 from conv_assets.project.basics.progress import log
 from conv_assets.project.engine import one_blas_thread
 from conv_assets.project.store import Artifact, Overlay
+from conv_assets.publishing import refresh
 from conv_assets.publishing.contents import abridged
 from conv_assets.publishing.rolled_back import rolled_back_audiences
 from conv_assets.roster import Campaign, read_roster
@@ -65,6 +66,16 @@ def take_turn(project: Project, for_service: bool = False) -> Iterator[None]:
 
 
 @contextmanager
+def _withdrawing_on_failure(project: Project) -> Iterator[None]:
+    """Withdraw opt-outs if the block fails, since the run will then not reach its own withdrawal."""
+    try:
+        yield
+    except Exception:
+        publishing.withdraw_opt_outs(project)
+        raise
+
+
+@contextmanager
 def scratch_store(project: Project, name: str) -> Iterator[Project]:
     """Yield the project with a scratch folder of the store to build in, which is removed when the block ends.
 
@@ -103,18 +114,30 @@ class Runner:
             self._build_in_order(self.options.wanted)
 
     def run_and_publish(self, force: bool = False) -> dict[str, Any]:
-        """Do what the jobs `retrain` and `backfill_campaigns` do, without Dagster, and return the run's record.
+        """Do what the jobs `retrain`, `backfill_campaigns` and `refresh` do, and return the facts of publishing.
+
+        If a check on the results fails, this raises `publishing.Blocked`, unless `force` is set.
+        """
+        with take_turn(self.project, for_service=True):
+            return publishing.put_in_service(self.project, self.run_and_review(), force)
+
+    def run_and_review(self) -> publishing.Candidate:
+        """Build the wanted stages for service, and return them with the guards' verdicts. The caller has its turn.
 
         The `URGENT` stages, which are `opt_outs` and all that it reads, go first, so that opt-outs are withdrawn before
-        training can fail. If a check on the results fails, this raises `publishing.Blocked`, unless `force` is set.
+        training can fail.
         """
         runner = replace(self, options=replace(self.options, for_service=True))
         options = runner.options
-        with take_turn(self.project, for_service=True):
-            runner._build_in_order(options.wanted & URGENT)
-            publishing.withdraw_opt_outs(self.project)
-            runner._build_in_order(options.wanted - URGENT)
-            return publishing.publish(self.project, options.backfill_keys, options.scheduled_for, force)
+        if options.is_refresh:
+            with _withdrawing_on_failure(self.project):
+                refresh.require_intact_models(self.project)
+        runner._build_in_order(options.wanted & URGENT)
+        publishing.withdraw_opt_outs(self.project)
+        runner._build_in_order(options.wanted - URGENT)
+        return publishing.Candidate.review(
+            self.project, options.backfill_keys, options.scheduled_for, options.is_refresh
+        )
 
     def build(self, stage: Stage) -> StageResult:
         """Bring one stage up to date for this run's campaigns. Its inputs must be stored."""
@@ -122,8 +145,11 @@ class Runner:
             return self._build(stage)
 
     def campaigns(self) -> list[Campaign]:
-        """Return the campaigns that this run builds. One that has ended is passed over."""
+        """Return the campaigns that this run builds. One that has ended, or that waits for a model, is passed over."""
         active, keys = read_roster(self.project).active, self.options.backfill_keys
+        if self.options.is_refresh:
+            waiting = refresh.waiting_campaigns(self.project, refresh.run_to_refresh(self.project))
+            return [campaign for campaign in active if campaign.key not in waiting]
         if keys is None:
             return active
         wanted = set(keys)
@@ -178,21 +204,28 @@ class Runner:
                 if name in names:
                     self._build(stage)
 
+    def _view(self, stage: Stage) -> Project:
+        """Return the project as the stage is to see it. A backfill and a refresh read parts of the run in service."""
+        if self.options.is_refresh:
+            served = refresh.run_to_refresh(self.project)
+            reads_campaigns = any(source.per_campaign for source in leading_to([stage.name]))
+            waiting = refresh.waiting_campaigns(self.project, served) if reads_campaigns else ()
+            return refresh.refreshing(self.project, served, waiting)
+        keys = self.options.backfill_keys
+        return self.project if keys is None else publishing.backfilling(self.project, keys)
+
     def _build(self, stage: Stage) -> StageResult:
-        stage, keys = self.stand_ins.get(stage.name, stage), self.options.backfill_keys
-        project = self.project if keys is None else publishing.backfilling(self.project, keys)
+        stage = self.stand_ins.get(stage.name, stage)
+        project = self._view(stage)
         owners = self.campaigns() if stage.per_campaign else [None]
         stored = (project.store.find(stage.artifact_name(owner)) for owner in owners)
         stored_ids = {artifact.id for artifact in stored if artifact}
         options = {name: self._option(name, project) for name in stage.options}
-        try:
+        is_urgent = self.options.for_service and stage.name in URGENT
+        with _withdrawing_on_failure(self.project) if is_urgent else nullcontext():
             artifacts = (
                 stage(project, owners, **options) if stage.per_campaign else [stage(project, **options)]
             )
-        except Exception:
-            if self.options.for_service and stage.name in URGENT:  # the run will not reach its withdrawal
-                publishing.withdraw_opt_outs(self.project)
-            raise
         if self.options.for_service and stage.name in EARLY_CHECKS:
             EARLY_CHECKS[stage.name](self.project)
         self.built.add(stage.name)
@@ -203,21 +236,25 @@ class Runner:
     def _option(self, name: str, project: Project) -> object:
         """Return the value for a stage's option. Most are the field of that name in the `RunOptions`."""
         if name == "as_of":
-            return self._as_of()
+            return self._as_of(project)
         if name == "published":  # a function, which the stage calls for each campaign
             return partial(publishing.previous_audience, project)
-        if name in ("trained", "last_week"):
-            return None
+        if name == "last_week":
+            return partial(publishing.last_weeks_audience, project, self.options.is_refresh)
+        if name == "trained":
+            return (
+                refresh.trained_features(refresh.run_to_refresh(project)) if self.options.is_refresh else None
+            )
         if name == "rolled_back":
             return rolled_back_audiences(project)
         return getattr(self.options, name)
 
-    def _as_of(self) -> date | None:
+    def _as_of(self, project: Project) -> date | None:
         """Return the requested as-of day, or for a backfill that of the stored profiles and the fit made on them."""
         as_of = self.options.as_of
         if not self.options.keeps_day:
             return as_of
-        stored = day_date(Profiles.open(self.project).facts.as_of)
+        stored = day_date(Profiles.open(project).facts.as_of)
         if as_of not in (None, stored):
             raise InputError(
                 f"A backfill uses the stored pooled fit, which is as of {stored}. For {as_of}, run all campaigns."

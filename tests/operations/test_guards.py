@@ -177,7 +177,7 @@ def test_runs_forced_for_earlier_days_never_push_out_the_newest_week(published):
     newest = history.in_service
     for number in range(3, 9):
         earlier = replace(newest, number=number, facts={"as_of": MONDAY - 21})
-        history = history.serve(earlier).pruned(4, earlier.as_of)
+        history = history.serve(earlier).pruned(published.settings.publishing, earlier.as_of)
     assert [run.number for run in history.runs] == [2, 5, 6, 7, 8]
 
 

@@ -51,14 +51,20 @@ class ServedList:
 
 
 def _compacted_assignments(record: Record, campaign_id: str) -> pd.DataFrame:
-    """Return the campaign's ledger. Of a settled list, only the rows stay with which a user enters the
-    campaign or an experiment.
+    """Return the campaign's ledger. Only a list whose promise is still open keeps all its rows.
+
+    Of a settled or a refreshed list, those stay with which a user enters the campaign, a group or an experiment.
     """
     rows, lists = record.assignments(campaign_id), record.lists_of(campaign_id)
-    is_open = np.isin(rows["list"].to_numpy(), lists["list"].to_numpy()[lists["delivered"].isna().to_numpy()])
+    has_open_promise = (lists["delivered"].isna() & lists["is_forecast"]).to_numpy()
+    is_open = np.isin(rows["list"].to_numpy(), lists["list"].to_numpy()[has_open_promise])
     if is_open.all():
         return rows
-    starts = rows[["control_share", "holdout_share"]].gt(0).assign(user=rows["user"].array)
+    starts = (
+        rows[["control_share", "holdout_share"]]
+        .gt(0)
+        .assign(user=rows["user"].array, group=rows["group"].array)
+    )
     return rows[~starts.duplicated().to_numpy() | is_open]
 
 
@@ -81,6 +87,8 @@ def record_lists(
         for number, served in numbered.items()
     ]
     lists = pd.concat([old_lists, pd.DataFrame(added)], ignore_index=True).astype(old_lists.dtypes)
+    # A refresh makes no promise of its own, but takes over that of a weekly list which it replaces on the same day.
+    lists["is_forecast"] |= lists.groupby(_LIST_KEY)["is_forecast"].cummax()
     final_last = lists.assign(in_service=lists["audience"].isin(ids_in_service)).sort_values(
         ["in_service", "is_final", "list"]
     )

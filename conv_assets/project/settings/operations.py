@@ -11,10 +11,12 @@ class PublishingSettings(Section):
     """The table `[publishing]`: how many runs are kept, and the limits of the guards."""
 
     keep_runs: int = Field(default=4, ge=1)
+    keep_refreshes: int = Field(default=3, ge=1)
     keep_dagster_runs: int = Field(default=20, ge=1)
     max_feed_age_days: int = Field(default=3, ge=0)
     min_feed_share: float = Field(default=0.5, ge=0, le=1)
     max_auc_drop: float = Field(default=0.02, ge=0, le=1)
+    max_model_age_days: int = Field(default=35, ge=0)
 
 
 class ComputeSettings(Section):
