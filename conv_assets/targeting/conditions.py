@@ -1,23 +1,14 @@
-"""Parses `audience_only`, which limits an audience by columns of `users`, as in `country = DE, AT; tier = gold`.
+"""Parses `audience_only`, which limits an audience by traits and columns of `users`: `country = DE; orders > 2`.
 
 A user must meet every condition, and a blank cell meets none. Case and spacing do not matter.
 """
 
 import operator
 import re
-from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
-from difflib import get_close_matches
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-import pyarrow.parquet as pq
-
-from conv_assets.ingest.columns import squashed
-from conv_assets.project import Scope, tables
-from conv_assets.project.basics.errors import InputError
-from conv_assets.project.store import Folder
 
 _ORDERINGS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 _SPELLINGS = {
@@ -45,10 +36,8 @@ _SEPARATOR = re.compile(
 _QUOTED = re.compile(r"""(?<!\w)(?:"([^"]*)"|'([^']*)'|[“„]([^“”]*)[“”]|\u2018([^\u2019]*)\u2019)(?!\w)""")
 _EVERYONE = ("", "all", "any", "none", "everyone", "*", "-")
 _ANSWERS = {"true": "yes", "false": "no"}
-_PERSONAL = tables.SCHEMAS["users"].names
 _EXAMPLE = "Write conditions like country = DE, AT; tier = gold; age >= 18"
-_MIN_USERS_TO_NAME_VALUE = 5
-_MAX_VALUES_NAMED = 8
+_NUMBER = re.compile(r"-?\d*\.?\d+")
 
 
 def _normalize(texts: pd.Series) -> pd.Series:
@@ -66,7 +55,7 @@ def _normalize(texts: pd.Series) -> pd.Series:
 
 @dataclass(frozen=True)
 class Condition:
-    """One comparison of a column of `users`, such as `country = DE, AT` or `age >= 18`."""
+    """One comparison of a column of `users` or of a trait, such as `country = DE, AT` or `age >= 18`."""
 
     column: str
     sign: str
@@ -76,8 +65,20 @@ class Condition:
     def __str__(self) -> str:
         return f"{self.column} {self.sign} {', '.join(self.values)}"
 
+    @property
+    def is_numeric(self) -> bool:
+        """Whether all its values are numbers."""
+        return all(map(_NUMBER.fullmatch, self.values))
+
+    def holds_for_numbers(self, numbers: np.ndarray) -> np.ndarray:
+        """Return whether each value of a trait meets the condition, which must be numeric."""
+        bounds = list(map(float, self.values))
+        if self.sign in _ORDERINGS:
+            return _ORDERINGS[self.sign](numbers, bounds[0])
+        return np.isin(numbers, bounds) == (self.sign == "=")
+
     def holds(self, cells: pd.Series) -> np.ndarray:
-        """Return whether each cell meets the condition."""
+        """Return whether each cell of a column of `users` meets the condition."""
         codes, distinct = pd.factorize(cells)
         plain = _normalize(pd.Series(distinct))
         if self.sign in _ORDERINGS:
@@ -132,71 +133,6 @@ def parse(text: str) -> Conditions:
     for condition in conditions:
         if not condition.values:
             raise ValueError(f"{condition.column} has no value. {_EXAMPLE}")
-        if condition.sign in _ORDERINGS and not re.fullmatch(r"-?\d*\.?\d+", " ".join(condition.values)):
+        if condition.sign in _ORDERINGS and not _NUMBER.fullmatch(" ".join(condition.values)):
             raise ValueError(f"{condition} needs one number after {condition.sign}, written like 1250.5")
     return conditions
-
-
-def _resolve_column(typed: str, columns: list[str]) -> str:
-    """Return the column of `users` that the typed name stands for, or raise a `ValueError`."""
-    if squashed(typed) in map(squashed, _PERSONAL):
-        raise ValueError(
-            f"{typed} tells who a user is. Mark the users in a column of their own, and name that"
-        )
-    usable = {squashed(name): name for name in columns if name not in _PERSONAL}
-    if squashed(typed) not in usable:
-        near = get_close_matches(squashed(typed), usable, 1)
-        hint = f"Did you mean {usable[near[0]]}?" if near else f"It has {', '.join(usable.values())}"
-        raise ValueError(f"users has no column {typed!r}. {hint}")
-    return usable[squashed(typed)]
-
-
-def _require_matches(condition: Condition, value_counts: pd.Series) -> None:
-    """Raise unless some user has each value of the condition. Rare values may be personal, so none is named."""
-    known = pd.Series(value_counts.index)
-    for value in condition.values:
-        single = replace(condition, sign=condition.sign.removeprefix("!"), values=(value,))
-        if single.holds(known).any():
-            continue
-        common = value_counts[value_counts >= _MIN_USERS_TO_NAME_VALUE].index.tolist()
-        named = get_close_matches(value, common, 3) or common[:_MAX_VALUES_NAMED]
-        hint = f". Values that users have: {', '.join(map(repr, named))}" if named else ""
-        raise ValueError(f"no user has {condition.column} {single.sign} {value!r}{hint}")
-
-
-def _value_counts(users: Folder, column: str) -> pd.Series:
-    """Return how many users have each value of the column, commonest first."""
-    counts = Counter[str]()
-    for rows in users.read_batches(tables.ROWS, [column]):
-        counts.update(rows[column].cast("string").to_pandas().value_counts().to_dict())
-    return pd.Series(dict(counts.most_common()), dtype=int)
-
-
-def read_conditions(scope: Scope, origins: Mapping[str, str]) -> dict[str, Conditions]:
-    """Parse each text, and check its conditions against the stored `users`.
-
-    `origins` maps each text to the place where it was typed, which an `InputError` names.
-    """
-    conditions = {}
-    value_counts: dict[str, pd.Series] = {}
-    for text, origin in origins.items():
-        try:
-            typed = parse(text)
-            users = scope.store.get("users").folder
-            with users.open(tables.ROWS) as file:
-                columns = pq.read_schema(file).names
-            conditions[text] = tuple(
-                replace(condition, column=_resolve_column(condition.column, columns)) for condition in typed
-            )
-            for condition in conditions[text]:
-                if condition.column not in value_counts:
-                    value_counts[condition.column] = _value_counts(users, condition.column)
-                _require_matches(condition, value_counts[condition.column])
-        except ValueError as error:
-            raise InputError(f"{origin}: {error}{'' if str(error).endswith('?') else '.'}") from None
-    return conditions
-
-
-def columns_of(filters: Iterable[Conditions]) -> list[str]:
-    """Return the columns of `users` that any of the filters names, in alphabetical order."""
-    return sorted({condition.column for conditions in filters for condition in conditions})
