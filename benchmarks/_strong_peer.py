@@ -20,7 +20,6 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.utils.extmath import randomized_svd
 
 from benchmarks._cases import DAY, Case
-from benchmarks._script import describe_campaigns
 
 _CUTOFFS = 12
 _LABEL_DAYS = 7
@@ -140,6 +139,16 @@ def _goal_rows(case: Case, activity: pd.DataFrame, conversions: pd.DataFrame) ->
     return masks
 
 
+def _descriptions(case: Case) -> list[str]:
+    """Return each campaign's creatives and landing pages as one text."""
+    texts: dict[str, list[str]] = {campaign: [] for campaign in case.campaigns}
+    for creative in case.creatives.fillna("").to_dict("records"):
+        texts[creative["campaign_id"]].append(creative["text"])
+        if case.files and (page := case.files / creative.get("landing_url", "")).is_file():
+            texts[creative["campaign_id"]].append(page.read_text())
+    return [" ".join(parts) for parts in texts.values()]
+
+
 def _ease_weights(held: sparse.csr_array, goals: np.ndarray) -> np.ndarray:
     """Return each item's EASE weight (Steck, 2019) for each campaign. Only common items and goals take part."""
     holders = held.sum(axis=0)
@@ -208,7 +217,7 @@ class StrongPeer:
     def _read_texts(self, activity: pd.DataFrame) -> None:
         """Number the events' texts, and measure each one's TF-IDF cosine with each campaign."""
         self.text, texts = pd.factorize(activity["text"].fillna("").astype(str))
-        descriptions = describe_campaigns(self.case)
+        descriptions = _descriptions(self.case)
         self.text_likeness = np.zeros((len(texts), len(descriptions)), np.float32)
         if texts.str.contains(r"\w\w").any():
             words = TfidfVectorizer(sublinear_tf=True, dtype=np.float32)
