@@ -23,8 +23,8 @@ from conv_assets.project.basics.errors import InputError
 MAX_FIELD_BYTES = 100_000
 _CONTINUES = "\0continues"
 """A name that no column of a file has."""
-_BLANKS = " \t\r\n\0"
-_WIDE_BLANKS = "\u00a0\u200b\ufeff\u3000"
+BLANKS = " \t\r\n\0"
+WIDE_BLANKS = "\u00a0\u200b\ufeff\u3000"
 _AS_THEY_ARE = (
     pa.types.is_integer,
     pa.types.is_boolean,
@@ -53,15 +53,11 @@ class Cells:
 
 def flatten_batch(batch: Batch, layout: Layout, source: Input) -> Cells:
     """Extract the places of the layout from a batch. Raises `InputError` for an overlong or binary field."""
-    decoder = nested.json_decoder(source.feed)
     places = layout.every_place
-    roots = {
-        position: batch.objects.get(position)
-        or [nested.unpacked(value, decoder) for value in batch.cells[position].to_pylist()]
-        for position in {position for position, path in places if path}
-    }
+    nested_positions = {position for position, path in places if path}
+    roots = {position: _nested_column(batch, position, source) for position in nested_positions}
     lists = {
-        (position, path): [nested.values_at(value, path, decoder) for value in roots[position]]
+        (position, path): roots[position].all_values_at(path)
         for position, path in places
         if nested.EACH in path
     }
@@ -83,9 +79,7 @@ def flatten_batch(batch: Batch, layout: Layout, source: Input) -> Cells:
             )
             column = pa.chunked_array([nested.as_texts(list(values), source.feed)])
         elif path:
-            column = pa.chunked_array(
-                [nested.as_texts(nested.first_values_at(roots[position], path, decoder), source.feed)]
-            )
+            column = pa.chunked_array([nested.as_texts(roots[position].first_values_at(path), source.feed)])
         column = column.take(source_row) if len(column) < len(source_row) else column
         where = f"column {masked(batch.cells.column_names[position])}"
         is_coded_text = column.type == pa.dictionary(pa.int32(), pa.string())
@@ -95,6 +89,14 @@ def flatten_batch(batch: Batch, layout: Layout, source: Input) -> Cells:
     if _CONTINUES in batch.cells.column_names:
         return Cells(columns, numbers, element, batch.cells[_CONTINUES].to_numpy()[source_row])
     return Cells(columns, numbers, element, np.zeros(len(numbers), bool))
+
+
+def _nested_column(batch: Batch, position: int, source: Input) -> nested.NestedColumn:
+    decoder = nested.json_decoder(source.feed)
+    if position in batch.objects:
+        return nested.NestedColumn(batch.objects[position], decoder)
+    cells = batch.cells[position].to_pylist()
+    return nested.NestedColumn([nested.unpacked(cell, decoder) for cell in cells], decoder)
 
 
 def as_text(cells: pa.Table, source: Input) -> pd.DataFrame:
@@ -146,7 +148,7 @@ def _trimmed(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if column.type != pa.string() or is_trim(column):
         return column
     return _or_null(
-        pc.ascii_trim(column, _BLANKS) if is_ascii(column) else pc.utf8_trim(column, _BLANKS + _WIDE_BLANKS)
+        pc.ascii_trim(column, BLANKS) if is_ascii(column) else pc.utf8_trim(column, BLANKS + WIDE_BLANKS)
     )
 
 

@@ -1,13 +1,13 @@
-"""Reads CSV and TSV with Python's `csv`, and turns rows of text into batches, for workbooks too.
+"""Reads CSV and TSV, and turns rows of text into batches, for workbooks too.
 
-DuckDB and Arrow are faster, but reject or garble hand-made rows such as `a,  "b, c"` and `"Big" tent`.
+Python's `csv` decides what a text means. `regular_csv` is a faster way to the same rows, for most of most files.
 """
 
 import csv
 import io
 import re
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, compress, count, islice, tee
 from typing import IO, Any
@@ -20,6 +20,7 @@ from conv_assets.ingest.columns import Layout
 from conv_assets.ingest.feeds import Feed
 from conv_assets.ingest.formats.batches import BATCH_ROWS, MAX_ROW_CHARACTERS, Batch, Input, too_wide
 from conv_assets.ingest.formats.header import HEADER_SEARCH_ROWS, find_header
+from conv_assets.ingest.formats.regular_csv import has_regular_quotes, parse_regular
 from conv_assets.project.basics.errors import InputError
 
 ROWS = pa.list_(pa.string())
@@ -34,8 +35,8 @@ def read_delimited(text: IO[str], source: Input) -> Iterator[Batch]:
 
     The separator is the one under which a row names the table's columns. Sniffers are misled by commas in text.
     """
-    lines = chain.from_iterable(map(io.StringIO, _chunks(text, source)))
-    head = [line.lstrip("\ufeff") for line in islice(lines, HEADER_SEARCH_ROWS)]
+    chunks = _chunks(text, source)
+    head, after_head = _split_off_head(chunks)
     if not "".join(head).strip():
         return
     split = partial(csv.reader, quotechar='"' if source.feed.quotes else None, skipinitialspace=True)
@@ -46,10 +47,86 @@ def read_delimited(text: IO[str], source: Input) -> Iterator[Batch]:
     yield replace(
         from_rows(pa.array([], ROWS), rows_read, header, source), skipped={"above the header": titles}
     )
-    batch_rows = min(BATCH_ROWS, _BATCH_CHARACTERS // max(map(len, head)))
-    for rows in _rows(readers[choice], chain(head[rows_read:], lines), batch_rows, rows_read, source.url):
-        yield from_rows(rows, rows_read, header, source)
-        rows_read += len(rows)
+    body = _Body(source, header, separators[choice], readers[choice], max(map(len, head)), rows_read)
+    yield from body.batches(chain(["".join(head[rows_read:]), after_head], chunks))
+
+
+def _split_off_head(chunks: Iterator[str]) -> tuple[list[str], str]:
+    """Take the lines among which the header is sought. Return them, and the rest of the last chunk that was taken."""
+    head: list[str] = []
+    for chunk in map(io.StringIO, chunks):
+        head += [line.lstrip("\ufeff") for line in islice(chunk, HEADER_SEARCH_ROWS - len(head))]
+        if len(head) == HEADER_SEARCH_ROWS:
+            return head, chunk.read()
+    return head, ""
+
+
+@dataclass
+class _Body:
+    """Reads the rows below the header.
+
+    Attributes:
+        reader: Python's `csv.reader`, with this text's dialect.
+        line_length: The length of the longest of the first lines, by which batches are sized.
+        rows_read: The number of the last row that was read, from the top of the file.
+    """
+
+    source: Input
+    header: list[str]
+    separator: str
+    reader: Callable[..., Any]
+    line_length: int
+    rows_read: int
+
+    def batches(self, chunks: Iterator[str]) -> Iterator[Batch]:
+        """Yield the batches of these chunks of whole lines."""
+        quotes = self.source.feed.quotes
+        if (
+            self.separator == " " or len(self.header) == 1
+        ):  # Blanks then have meanings that Arrow does not know.
+            yield from self._parse_with_python(chunks)
+            return
+        needed = self.source.needed(self.header)
+        for block in _blocks(chunks, quotes):
+            lines = block.encode()
+            if quotes and not has_regular_quotes(lines, self.separator):
+                # From here on, nothing short of parsing tells whether a block ends inside a quoted field.
+                yield from self._parse_with_python(chain([block], chunks))
+                return
+            cells = parse_regular(lines, self.separator, quotes, len(self.header), needed)
+            if cells is None:
+                yield from self._parse_with_python([block])
+            else:
+                names = [self.header[position] for position in needed]
+                yield Batch(
+                    cells.rename_columns(names), np.arange(len(cells)) + self.rows_read + 1, self.header
+                )
+                self.rows_read += len(cells)
+
+    def _parse_with_python(self, chunks: Iterable[str]) -> Iterator[Batch]:
+        lines = chain.from_iterable(map(io.StringIO, chunks))
+        batch_rows = min(BATCH_ROWS, _BATCH_CHARACTERS // self.line_length)
+        for rows in _rows(self.reader, lines, batch_rows, self.rows_read, self.source.url):
+            yield from_rows(rows, self.rows_read, self.header, self.source)
+            self.rows_read += len(rows)
+
+
+def _blocks(chunks: Iterator[str], quotes: bool) -> Iterator[str]:
+    """Join chunks into blocks of a batch's size. A block is made somewhat longer, so as not to end inside quotes."""
+    waiting: list[str] = []
+    characters = quote_count = 0
+    for chunk in chunks:
+        waiting.append(chunk)
+        characters += len(chunk)
+        if quotes:
+            quote_count += chunk.count('"')
+        is_inside_quotes = quote_count % 2 == 1
+        if characters >= _BATCH_CHARACTERS * (2 if is_inside_quotes else 1):
+            yield "".join(waiting)
+            waiting = []
+            characters = quote_count = 0
+    if characters:
+        yield "".join(waiting)
 
 
 def _is_space_separated(head: list[str], feed: Feed) -> bool:

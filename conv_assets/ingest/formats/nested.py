@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from decimal import Decimal
 from functools import lru_cache, partial
+from types import NoneType
 from typing import Any
 
 import pyarrow as pa
 
 from conv_assets.ingest.columns import squashed
 from conv_assets.ingest.feeds import Feed
+from conv_assets.project.basics.lazy import lazy
 
 EACH = "[*]"
 """In a path, stands for every element of a list. Each element then becomes a row."""
@@ -91,9 +93,56 @@ def values_at(value: Any, path: str, decoder: json.JSONDecoder) -> list[Any]:
     return values_at(value[key], rest.removeprefix(".value" if from_entries else ""), decoder)
 
 
-def first_values_at(values: Sequence[Any], path: str, decoder: json.JSONDecoder) -> list[Any]:
-    """Return, for each record, the first value at the path."""
-    return [values_at(value, path, decoder)[0] for value in values]
+class NestedColumn:
+    """A column of decoded values, from which several paths are extracted.
+
+    While all values are records or None, and only one of all their keys fits a path, the whole column takes that step
+    at once, and paths that begin alike share it. `values_at` follows the rest of the path in each value.
+    """
+
+    def __init__(self, values: Sequence[Any], decoder: json.JSONDecoder) -> None:
+        self.values = values
+        self.decoder = decoder
+        self._children: dict[Any, NestedColumn] = {}
+
+    def first_values_at(self, path: str) -> Sequence[Any]:
+        """Return, for each row, the first of its `values_at` the path."""
+        values, rest = self._descend(path)
+        if not rest:
+            return values
+        return [None if value is None else values_at(value, rest, self.decoder)[0] for value in values]
+
+    def all_values_at(self, path: str) -> list[list[Any]]:
+        """Return, for each row, all of its `values_at` the path."""
+        values, rest = self._descend(path)
+        return [values_at(value, rest, self.decoder) for value in values]
+
+    @lazy
+    def _keys(self) -> set[Any] | None:
+        """The keys of all the records, or None if some value is neither a record nor None."""
+        if set(map(type, self.values)) <= {dict, NoneType}:
+            return set().union(*filter(None, self.values))
+        return None
+
+    def _descend(self, path: str) -> tuple[Sequence[Any], str]:
+        """Return the values as far along the path as the whole column can go, and the rest of the path."""
+        if not path or self._keys is None:
+            return self.values, path
+        fitting = {
+            (key, rest)
+            for step, rest in _steps(path)
+            for key in self._keys
+            if squashed(str(key)) == squashed(step)
+        }
+        if not fitting:
+            return [None] * len(self.values), ""
+        if len(fitting) > 1:
+            return self.values, path
+        key, rest = fitting.pop()
+        if key not in self._children:
+            values = [value.get(key) if value else None for value in self.values]
+            self._children[key] = NestedColumn(values, self.decoder)
+        return self._children[key]._descend(rest)
 
 
 def _entry(entry: Any) -> tuple[Any, Any]:

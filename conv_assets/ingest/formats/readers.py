@@ -6,8 +6,8 @@ import zipfile
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import chain, compress, islice
-from typing import IO, Any, cast
+from itertools import chain, islice
+from typing import IO, Any
 
 import filetype
 import numpy as np
@@ -22,15 +22,14 @@ from conv_assets.ingest.feeds import Feed
 from conv_assets.ingest.files import suffix, why_not_data
 from conv_assets.ingest.formats.batches import (
     BATCH_ROWS,
-    MAX_ROW_CHARACTERS,
     Batch,
     Input,
     from_arrow,
-    too_wide,
 )
 from conv_assets.ingest.formats.delimited import ROWS, from_rows, read_delimited
 from conv_assets.ingest.formats.header import HEADER_SEARCH_ROWS, find_header
-from conv_assets.ingest.formats.nested import as_texts, json_decoder, number_text
+from conv_assets.ingest.formats.json_text import read_objects
+from conv_assets.ingest.formats.nested import as_texts, number_text
 from conv_assets.project.basics.errors import InputError
 from conv_assets.project.store import Folder
 
@@ -40,8 +39,6 @@ _CODED_BYTES = 2
 """A Parquet column that takes fewer bytes a row than this is taken to have few distinct values."""
 _CODECS = {"gz": "gzip", "bz2": "bz2", "xz": "xz", "zst": "zstd"}
 _MAGIC_BYTES = {b"PAR1": "parquet", b"Obj\x01": "avro"}
-_BETWEEN_OBJECTS = re.compile(r"(?:[\s,\[\]\ufeff]+|```\w*)*")
-_NEXT_OBJECT = re.compile(r"\n|(?<=\})\{|\Z")
 
 
 class EncodingError(InputError):
@@ -160,7 +157,7 @@ def _records(records: Iterator[Any], source: Input) -> Iterator[Batch]:
         numbers = np.arange(len(chunk)) + rows_read + 1
         rows_read += len(chunk)
         is_whole = np.array([record is not None for record in chunk])
-        chunk = list(compress(chunk, is_whole))
+        chunk = [record for record in chunk if record is not None]
         header = list(dict.fromkeys(chain.from_iterable(chunk)))
         names = [header[position] for position in source.needed(header)]
         columns = {position: [record.get(name) for record in chunk] for position, name in enumerate(names)}
@@ -175,31 +172,6 @@ def _records(records: Iterator[Any], source: Input) -> Iterator[Batch]:
         ]
         skipped = {"malformed row": numbers[~is_whole].tolist()}
         yield Batch(pa.table(cells, names), numbers[is_whole], header, skipped, objects)
-
-
-def _objects(text: IO[str], source: Input) -> Iterator[Any]:
-    """Yield the JSON objects of a text, whether on lines, in an array or back to back. A broken one yields None."""
-    decoder = json_decoder(source.feed)
-    buffer = ""
-    end = 0
-    is_exhausted = False
-    while not is_exhausted or end < len(buffer):
-        if not is_exhausted and len(buffer) - end <= MAX_ROW_CHARACTERS:
-            chunk = text.read(MAX_ROW_CHARACTERS + 1)
-            is_exhausted = not chunk
-            buffer = buffer[end:] + chunk
-            end = 0
-        start = end = cast("re.Match[str]", _BETWEEN_OBJECTS.match(buffer, end)).end()
-        if start < len(buffer):
-            try:
-                record, end = decoder.raw_decode(buffer, start) if buffer[start] == "{" else (None, start)
-            except (ValueError, RecursionError):
-                record = None
-            if record is None:
-                end = cast("re.Match[str]", _NEXT_OBJECT.search(buffer, start + 1)).start()
-            if end - start > MAX_ROW_CHARACTERS:
-                raise too_wide(source.url)
-            yield record
 
 
 def _avro(stream: IO[bytes], source: Input) -> Iterator[Batch]:
@@ -251,7 +223,7 @@ def _cell_text(cell: Any, feed: Feed) -> str:
 
 _READERS: dict[str, Callable[[IO[bytes], Input], Iterator[Batch]]] = {
     "csv": lambda stream, source: read_delimited(_text(stream, source.feed), source),
-    "json": lambda stream, source: _records(_objects(_text(stream, source.feed), source), source),
+    "json": lambda stream, source: _records(read_objects(_text(stream, source.feed), source), source),
     "avro": _avro,
     "parquet": _parquet,
     "xlsx": _workbook,

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
@@ -20,6 +21,7 @@ TABLES_WITHOUT_CONSENT = ("activity", "ad_events", "identities")
 """The tables about people that do not read consent, although their files may state it."""
 _LOG_SAMPLE = 2_000
 """How many nested values of each batch of a log are opened. Flat columns, and all of `users`, are read whole."""
+_CONTAINERS = (dict, list)
 _STATUS = re.compile(r"(^|_)(status|state|action|kind|type|event|event_name|metric|metric_name|tags)$")
 _PARENT = re.compile(
     "customer|buyer|profile|person|user|contact|member|traits|context|properties|attributes|data|metadata"
@@ -102,8 +104,8 @@ def _values_by_path(batch: Batch, position: int, feed: Feed, limit: int | None) 
     column = batch.cells[position]
     if position in batch.objects:
         cells = batch.objects[position]
-        records = [cell for cell in cells if isinstance(cell, dict | list)][:limit]
-        records += dict.fromkeys(cell for cell in cells if not isinstance(cell, dict | list))
+        records = list(islice((cell for cell in cells if isinstance(cell, _CONTAINERS)), limit))
+        records += dict.fromkeys([cell for cell in cells if not isinstance(cell, _CONTAINERS)])
     elif pa.types.is_nested(column.type):
         records = column.drop_null()[:limit].to_pylist(maps_as_pydicts="lossy")
     else:
