@@ -16,6 +16,7 @@ from typing import Annotated
 
 import numpy as np
 
+from conv_assets.features.profiles import is_refreshed_for
 from conv_assets.maths.family import Scales
 from conv_assets.maths.folds import FITS
 from conv_assets.maths.pooled import PooledFit
@@ -80,9 +81,10 @@ class Pooled:
 
     @staticmethod
     def open(scope: Scope) -> "Pooled":
-        """Open the stored fit. Raises `InputError` if it was built on other profiles than the stored ones."""
-        artifact = scope.store.get(NAME)
-        require_built_from(artifact, scope.store.get("user_profiles"))
+        """Open the stored fit. Raises `InputError` if it was built on other features than the stored ones."""
+        artifact, profiles = scope.store.get(NAME), scope.store.get("user_profiles")
+        if not is_refreshed_for(profiles, artifact):
+            require_built_from(artifact, profiles)
         return Pooled(artifact)
 
     @cached_property
