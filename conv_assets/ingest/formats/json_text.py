@@ -1,10 +1,8 @@
 """Reads JSON objects from text, whether they stand on lines, in an array or back to back."""
 
-import gc
 import json
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import IO, Any, cast
 
 from conv_assets.ingest.formats.batches import MAX_ROW_CHARACTERS, Input, too_wide
@@ -61,22 +59,9 @@ def _decode_one(buffer: str, start: int, decoder: json.JSONDecoder) -> tuple[Any
 def _decode_lines(lines: str, decoder: json.JSONDecoder) -> list[Any] | None:
     """Return the objects of a text that has exactly one on each line, or None for any other text."""
     try:
-        with _garbage_collector_paused():
-            # The line ends stay, so that a string that is cut off cannot run on into the next line.
-            records = decoder.decode("[" + lines.replace("\n", ",\n") + "]")
+        # The line ends stay, so that a string that is cut off cannot run on into the next line.
+        records = decoder.decode("[" + lines.replace("\n", ",\n") + "]")
     except (ValueError, RecursionError):
         return None
     is_one_per_line = len(records) == lines.count("\n") + 1 and set(map(type, records)) == {dict}
     return records if is_one_per_line else None
-
-
-@contextmanager
-def _garbage_collector_paused() -> Iterator[None]:
-    """Decoded JSON has no cycles, and searching it for them again and again takes longer than decoding it."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

@@ -1,9 +1,11 @@
 """Reads a file of any supported format and compression as a stream of batches."""
 
+import gc
 import io
 import re
 import zipfile
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
@@ -34,6 +36,7 @@ from conv_assets.project.basics.errors import InputError
 from conv_assets.project.store import Folder
 
 _RECORD_ROWS = 40_000
+_OBJECTS_BETWEEN_COLLECTIONS = 2_000_000
 _SPREADSHEET_DIGITS = 15
 _CODED_BYTES = 2
 """A Parquet column that takes fewer bytes a row than this is taken to have few distinct values."""
@@ -147,31 +150,50 @@ def _parquet(stream: IO[bytes], source: Input) -> Iterator[Batch]:
     return from_arrow(source, file.schema_arrow.names, read)
 
 
+@contextmanager
+def _rare_garbage_collection() -> Iterator[None]:
+    """Make Python search for cycles less often. Records have none, and the search takes as long as decoding them."""
+    thresholds = gc.get_threshold()
+    if thresholds[0] >= _OBJECTS_BETWEEN_COLLECTIONS:  # Another thread has raised it, and will restore it.
+        yield
+        return
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
 def _records(records: Iterator[Any], source: Input) -> Iterator[Batch]:
     """Yield batches of records, of which None stands for a malformed one.
 
     Every value becomes text, so that a key may hold a number in one record and a string in the next.
     """
     rows_read = 0
-    while chunk := list(islice(records, _RECORD_ROWS)):
-        numbers = np.arange(len(chunk)) + rows_read + 1
-        rows_read += len(chunk)
-        is_whole = np.array([record is not None for record in chunk])
-        chunk = [record for record in chunk if record is not None]
-        header = list(dict.fromkeys(chain.from_iterable(chunk)))
-        names = [header[position] for position in source.needed(header)]
-        columns = {position: [record.get(name) for record in chunk] for position, name in enumerate(names)}
-        # A column that only paths reach is not turned into text.
-        flat = {position for position, path in Layout(names, source.feed).every_place if not path}
-        objects = {
-            position: columns[position] for position in columns.keys() - flat if not source.feed.partial_rows
-        }
-        cells = [
-            pa.nulls(len(chunk)) if position in objects else as_texts(columns[position], source.feed)
-            for position in columns
-        ]
-        skipped = {"malformed row": numbers[~is_whole].tolist()}
-        yield Batch(pa.table(cells, names), numbers[is_whole], header, skipped, objects)
+    with _rare_garbage_collection():
+        while chunk := list(islice(records, _RECORD_ROWS)):
+            yield _batch_of_records(chunk, rows_read, source)
+            rows_read += len(chunk)
+
+
+def _batch_of_records(chunk: list[Any], rows_before: int, source: Input) -> Batch:
+    numbers = np.arange(len(chunk)) + rows_before + 1
+    is_whole = np.array([record is not None for record in chunk])
+    chunk = [record for record in chunk if record is not None]
+    header = list(dict.fromkeys(chain.from_iterable(chunk)))
+    names = [header[position] for position in source.needed(header)]
+    columns = {position: [record.get(name) for record in chunk] for position, name in enumerate(names)}
+    # A column that only paths reach is not turned into text.
+    flat = {position for position, path in Layout(names, source.feed).every_place if not path}
+    objects = {
+        position: columns[position] for position in columns.keys() - flat if not source.feed.partial_rows
+    }
+    cells = [
+        pa.nulls(len(chunk)) if position in objects else as_texts(columns[position], source.feed)
+        for position in columns
+    ]
+    skipped = {"malformed row": numbers[~is_whole].tolist()}
+    return Batch(pa.table(cells, names), numbers[is_whole], header, skipped, objects)
 
 
 def _avro(stream: IO[bytes], source: Input) -> Iterator[Batch]:
