@@ -15,7 +15,7 @@ import pandas as pd
 from conv_assets.evaluation.auc import FEWEST_CONVERTERS, cross_validated_auc
 from conv_assets.evaluation.calibrator import Calibrator
 from conv_assets.evaluation.choice import DEFAULT, served_model
-from conv_assets.maths.folds import FINAL
+from conv_assets.maths.folds import FINAL, FITS
 from conv_assets.project import Scope, StageScope, tables
 from conv_assets.project.basics.days import day_date
 from conv_assets.project.store import Artifact, Folder
@@ -60,12 +60,16 @@ def _auc_row(campaign: Campaign, name: str, examples: SeedSet, scores: np.ndarra
 def _test_rows(
     stored: StoredModels, campaign: Campaign, seed_set: SeedSet, scores: ExampleScores
 ) -> list[dict[str, Any]]:
-    """Return the AUCs of global+local as a new campaign, on other users of the same days, and on later days."""
+    """Return the AUCs of global+local as a new campaign, on other users of the same days, and on later days.
+
+    A test is left out if its fits were not made, which `models.all_tests` decides.
+    """
     rows = []
     cold_start = GlobalLocal(DEFAULT).arrays(stored, ["cold_start"]).get("cold_start")
     if cold_start is not None:
         rows.append(_auc_row(campaign, "cold_start", seed_set.reported, cold_start))
-    rows.append(_auc_row(campaign, "user_folds", seed_set, scores.training))
+    if seed_set.split.fits(stored.pooled.settings.all_tests) == FITS:
+        rows.append(_auc_row(campaign, "user_folds", seed_set, scores.training))
     if len(scores.later):
         later = seed_set.later
         rows.append(_auc_row(campaign, "out_of_time", later, scores.later))

@@ -2,9 +2,10 @@
 
 There are five fits. Fits 0 to 2 leave out that fold of users, and are tuned between the other two. `FINAL` learns
 from everything and is served. `EARLY` learns from what was known on the test day, and is judged on the days after.
+The folds' fits are made only where they are reported on: see `Split.fits`.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -28,13 +29,20 @@ _CHECK_CONVERTERS = 2000
 _TUNING_CONVERTERS = 1500
 
 
-def map_fits(run: Callable[[Sequence[int]], Iterable[T]]) -> list[T]:
-    """Call `run` with the fits' numbers, and return what it yields for each, in the order of `FITS`.
+def map_fits(run: Callable[[Sequence[int]], Iterable[T]], fits: Sequence[int], blank: T) -> list[T]:
+    """Call `run` with the numbers of `fits`, and return what it yields for each, in the order of `FITS`.
 
-    `run` is given the longest fits first, so that parallel threads end together.
+    `run` is given the longest fits first, so that parallel threads end together. A fit that is not made has `blank`.
     """
-    results = dict(zip(_LONGEST_FIRST, run(_LONGEST_FIRST), strict=True))
-    return [results[fit] for fit in FITS]
+    ordered = [fit for fit in _LONGEST_FIRST if fit in fits]
+    results = dict(zip(ordered, run(ordered), strict=True))
+    return [results.get(fit, blank) for fit in FITS]
+
+
+def score_columns(scores_by_fit: Mapping[int, np.ndarray]) -> np.ndarray:
+    """Lay out some fits' scores as (examples, `FITS`). The column of a fit that was not made is NaN."""
+    not_made = np.full_like(scores_by_fit[FINAL], np.nan)
+    return np.column_stack([scores_by_fit.get(fit, not_made) for fit in FITS])
 
 
 def inner_folds(fit: int) -> list[tuple[int, int]]:
@@ -100,6 +108,12 @@ class Split:
     def early(self) -> np.ndarray:
         """The rows whose labels were known before the test day."""
         return self.known_days < (self.test_day or 0)
+
+    def fits(self, all_tests: bool) -> Sequence[int]:
+        """Return the fits to make. A campaign that is reported on later days needs those of the folds for no AUC but
+        the further tests.
+        """
+        return FITS if all_tests or not self.withheld else (FINAL, EARLY)
 
     def training(self, fit: int) -> np.ndarray:
         """Return the rows that a fit learns from.
@@ -172,3 +186,13 @@ class Split:
     def held_out(self, scores: np.ndarray) -> np.ndarray:
         """Pick from `scores`, (examples, fits), each example's score by the fit that left out its fold."""
         return scores[np.arange(len(scores)), self.folds]
+
+    @property
+    def has_unseen_score(self) -> np.ndarray:
+        """The rows that some reported fit did not learn from: all, or those too late for the early fit."""
+        return ~self.early if self.withheld else np.ones_like(self.labels)
+
+    def unseen(self, scores: np.ndarray) -> np.ndarray:
+        """Pick from `scores`, (examples, fits), each example's score by that fit. It is NaN if there is none."""
+        picked = scores[:, EARLY] if self.withheld else self.held_out(scores)
+        return np.where(self.has_unseen_score, picked, np.nan)

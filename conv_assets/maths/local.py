@@ -1,5 +1,6 @@
 """A campaign's local models: five algorithms, each tuned on the campaign's own seed set."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +9,7 @@ from scipy import sparse
 from conv_assets.maths.bayes import fit_bayes, presence
 from conv_assets.maths.design import Rows
 from conv_assets.maths.dual import fit_dual
-from conv_assets.maths.folds import EARLY, FINAL, FITS, FOLDS, Split, inner_folds
+from conv_assets.maths.folds import EARLY, FINAL, FITS, FOLDS, Split, inner_folds, score_columns
 from conv_assets.maths.lasso import fit_lasso, smallest_cost
 from conv_assets.maths.losses import LOSSES
 from conv_assets.maths.precision import rounded
@@ -82,7 +83,7 @@ class LocalFit:
         algorithm: A key of `GRIDS`.
         weights: (features,). The weights of the final fit.
         early_weights: (features,). The weights of the early fit.
-        scores: (examples, fits). Every example's score by each of `folds.FITS`.
+        scores: (examples, fits). Every example's score by each of `folds.FITS`, or NaN if it was not made.
         inner_auc: (fits,). The AUC that each fit's tuning saw.
         grid_auc: (constants,). Each constant's cross-validated AUC.
         constant: The constant of the final fit.
@@ -101,8 +102,8 @@ def _mean(aucs: list[np.ndarray]) -> np.ndarray:
     return np.mean(np.nan_to_num(aucs, nan=0.5), axis=0)
 
 
-def fit_local(algorithm: str, matrix: sparse.csr_array, split: Split) -> LocalFit:
-    """Tune an algorithm of `GRIDS` by nested cross-validation, and fit it once for each of `folds.FITS`.
+def fit_local(algorithm: str, matrix: sparse.csr_array, split: Split, fits: Sequence[int] = FITS) -> LocalFit:
+    """Tune an algorithm of `GRIDS` by nested cross-validation, and fit it once for each of `fits`.
 
     `matrix` is (examples, features), with its rows in the order of `split`.
     """
@@ -130,19 +131,18 @@ def fit_local(algorithm: str, matrix: sparse.csr_array, split: Split) -> LocalFi
     curves += [_mean(curves)] * (len(FITS) - FOLDS)
     best = [best_constant(curve) for curve in curves]
     weights, early_weights = np.zeros((2, matrix.shape[1]), np.float32)
-    fitted = np.column_stack(
-        [
-            rounded(fit_grid(algorithm, compact, split.labels, split.training(fit), best[fit])[:, best[fit]])
-            for fit in FITS
-        ]
-    )
-    weights[seen] = fitted[:, FINAL]
-    early_weights[seen] = fitted[:, EARLY]
+    fitted = {
+        fit: rounded(fit_grid(algorithm, compact, split.labels, split.training(fit), best[fit])[:, best[fit]])
+        for fit in fits
+    }
+    weights[seen] = fitted[FINAL]
+    early_weights[seen] = fitted[EARLY]
+    scores = times(scored, np.column_stack(list(fitted.values())))
     return LocalFit(
         algorithm,
         weights,
         early_weights,
-        scores=times(scored, fitted),
+        scores=score_columns(dict(zip(fits, scores.T, strict=True))),
         inner_auc=np.array([curve[lane] for curve, lane in zip(curves, best, strict=True)]),
         grid_auc=curves[FINAL],
         constant=float(GRIDS[algorithm][best[FINAL]]),

@@ -1,6 +1,6 @@
 """Fitting the pooled models: all campaigns together, once for each of `folds.FITS`, and one campaign's β_c on top."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
@@ -136,12 +136,16 @@ class Pool:
             tuned[model, FINAL] = tuned[model, EARLY] = Scales.mean(list(by_fold)), np.mean(inner, axis=0)
         return tuned
 
-    def fit(self, models: list[str]) -> dict[str, list[PooledFit]]:
-        """Tune and fit the models. Returns each model's fits, in the order of `folds.FITS`."""
+    def fit(self, models: list[str], fits: Sequence[int] = FITS) -> dict[str, list[PooledFit]]:
+        """Tune the models, and make these of their fits.
+
+        Returns:
+            Each model's fits, in the order of `folds.FITS`. One that is not made has its scales, and weights of zero.
+        """
         tuned = self.tune(models)
         family = self.family
 
-        def solve(fit: int) -> dict[str, PooledFit]:
+        def solve(fit: int) -> dict[str, GlobalPart]:
             design = self.design.only(np.concatenate([split.training(fit) for split in self.splits]))
             filtered = family.filtered(models[-1], design)
             fitted = {}
@@ -154,13 +158,15 @@ class Pool:
                 is_served = fit == FINAL and model == models[-1]
                 tolerance = _SERVED_TOLERANCE if is_served else _CHECK_TOLERANCE
                 theta = family.solve(objective, start, tolerance).theta
-                fitted[model] = PooledFit(objective.global_part(theta), *tuned[model, fit])
+                fitted[model] = objective.global_part(theta)
             return fitted
 
-        by_fit = map_fits(
-            lambda fits: tracked(self.design.map_nested(solve, fits), len(fits), "Fitting pooled models")
-        )
-        return {model: [by_fit[fit][model] for fit in FITS] for model in models}
+        def solve_all(ordered: Sequence[int]) -> Iterable[dict[str, GlobalPart]]:
+            return tracked(self.design.map_nested(solve, ordered), len(ordered), "Fitting pooled models")
+
+        zero = GlobalPart.zero(len(family.groups), family.metadata.shape[1])
+        parts = map_fits(solve_all, fits, dict.fromkeys(models, zero))
+        return {model: [PooledFit(parts[fit][model], *tuned[model, fit]) for fit in FITS] for model in models}
 
     @cached_property
     def groups(self) -> np.ndarray:

@@ -27,6 +27,13 @@ class GlobalPart:
     interaction: np.ndarray
     filtered: np.ndarray
 
+    @staticmethod
+    def zero(features: int, rank: int) -> "GlobalPart":
+        """Return the part that has learned nothing, for this number of features and length of z."""
+        return GlobalPart(
+            np.zeros(features, np.float32), np.zeros((rank, 0), np.float32), np.zeros(0, np.int64)
+        )
+
     def from_metadata(self, metadata: np.ndarray) -> np.ndarray:
         """Return D z, (features,), for one campaign's metadata z, (rank,)."""
         weights = np.zeros_like(self.shared)

@@ -1,8 +1,13 @@
 """The guard against a model that is clearly worse than the one in service, on rows that neither learned from.
 
-The new model gives its held-out scores. Rows cut off since the old model's as-of day are scored by that
-model as it is served. Rows that both seed sets hold have a held-out score from each, which shows damage to
-the profiles: that would drag both models down alike on the newer rows.
+The new run gives its `held_out` scores, and there are three comparisons:
+
+- Rows cut off since the old run's as-of day are scored by the old model. If the new scores are an early fit's, so are
+  the old ones: the served fit has learned from weeks more, and would win for that alone.
+- Rows that both runs hold have a held-out score from each. That shows damage to the profiles, which would drag both
+  models down alike on the newer rows.
+- On those same rows, the new final fit is set against the old held-out scores. It has learned from them, so it loses
+  only if it is broken. That can be the work of the latest weeks' logs, which no early fit has seen.
 """
 
 from collections.abc import Iterable
@@ -18,6 +23,7 @@ from conv_assets import __version__
 from conv_assets.evaluation.held_out import HeldOutFacts
 from conv_assets.features.profiles import Profiles
 from conv_assets.features.snapshot import Snapshot
+from conv_assets.maths.folds import EARLY, FINAL
 from conv_assets.maths.ranking import Pairs
 from conv_assets.project import Project, tables
 from conv_assets.project.basics.days import day_date
@@ -26,8 +32,9 @@ from conv_assets.publishing.contents import abridged
 from conv_assets.publishing.feed import Verdict
 from conv_assets.publishing.history import Run
 from conv_assets.seeds.seed_set import SeedSet
+from conv_assets.training.evaluation_facts import EvaluationFacts
 from conv_assets.training.pooled import Pooled
-from conv_assets.training.scoring import Model
+from conv_assets.training.registry import StoredModels, kind_of
 
 _FALSE_ALARM_RATE = 0.01
 """The highest probability that chance alone blocks a run, however many campaigns it has."""
@@ -108,32 +115,40 @@ def remap_columns(snapshot: Snapshot, columns: np.ndarray, width: int) -> Snapsh
 
 def _compare_campaign(
     project: Project, served: Run, pooled: Pooled, old_columns: np.ndarray | None, key: str
-) -> tuple[AucComparison | None, AucComparison | None]:
-    """Compare one campaign's models on the rows since the served run, and on the rows that both runs hold.
+) -> tuple[AucComparison | None, ...]:
+    """Return the three comparisons of one campaign's models that the module's docstring lists.
 
-    The first is None without `old_columns`, which has each of today's features' column in the old model. The second is
-    None after a change of settings.
+    The first is None without `old_columns`, which has each of today's features' column in the old model. The others are
+    None after a change of settings or of the way the campaign is tested.
     """
     old_held_out = served.artifacts[f"held_out/{key}"]
     new_held_out = project.store.get(f"held_out/{key}")
+    old_facts = HeldOutFacts.of(old_held_out)
     seed_set = SeedSet.open(project, key)
-    split = seed_set.split
+    positions = np.flatnonzero(seed_set.split.has_unseen_score)
+    split = seed_set.split.take(positions)
     rows = new_held_out.folder.read_frame(tables.ROWS)
     new_scores = rows["score"].to_numpy()
 
-    on_newer_rows = on_common_rows = None
+    on_newer_rows = on_common_rows = of_final_fit = None
     is_newer = split.days >= served.as_of
-    if old_columns is not None and (is_newer & split.labels).any():
-        profiles = remap_columns(seed_set.snapshot(is_newer), old_columns, len(pooled.space.features))
-        old_model = Model.calibrated(served.seen_from(project), pooled, key)
+    has_old_fit = old_facts.tested_on is not None or not split.withheld
+    if old_columns is not None and has_old_fit and (is_newer & split.labels).any():
+        profiles = remap_columns(
+            seed_set.snapshot(positions[is_newer]), old_columns, len(pooled.space.features)
+        )
+        stored = StoredModels(served.seen_from(project), pooled, key, EARLY if split.withheld else FINAL)
+        old_model = kind_of(EvaluationFacts.of(served.artifacts[f"evaluation/{key}"]).served).model(stored)
         old_scores = np.zeros(len(new_scores))
         old_scores[is_newer] = old_model.logits(pooled.space.encoder.encode(profiles))
         on_newer_rows = AucComparison.of(split.pairs(is_newer), old_scores, new_scores)
-    if HeldOutFacts.of(old_held_out) == HeldOutFacts.of(new_held_out):
+    if old_facts == HeldOutFacts.of(new_held_out):
         old_rows = old_held_out.folder.read_frame(tables.ROWS).set_index("row")
         old_scores = old_rows["score"].reindex(rows["row"]).to_numpy()
-        on_common_rows = AucComparison.of(split.pairs(~np.isnan(old_scores)), old_scores, new_scores)
-    return on_newer_rows, on_common_rows
+        pairs = split.pairs(~np.isnan(old_scores))
+        on_common_rows = AucComparison.of(pairs, old_scores, new_scores)
+        of_final_fit = AucComparison.of(pairs, old_scores, rows["final"].to_numpy())
+    return on_newer_rows, on_common_rows, of_final_fit
 
 
 def _describe(comparisons: dict[str, AucComparison]) -> str:
@@ -163,8 +178,11 @@ def judge_models(project: Project, artifacts: dict[str, Artifact], served: Run) 
 
     comparisons: dict[str, AucComparison] = {}
     overall: dict[str, AucComparison] = {}
-    for position, rows in enumerate([f"rows since {day_date(served.as_of)}", "rows that both runs hold"]):
-        by_campaign = {f"{key} on {rows}": auc for key, pair in results.items() if (auc := pair[position])}
+    since = f"rows since {day_date(served.as_of)}"
+    for position, rows in enumerate(
+        [since, "rows that both runs hold", "rows that the new model learned from"]
+    ):
+        by_campaign = {f"{key} on {rows}": auc for key, found in results.items() if (auc := found[position])}
         if len(by_campaign) > 1:
             name = f"all campaigns on {rows}"
             overall[name] = comparisons[name] = AucComparison.pooled(by_campaign.values())

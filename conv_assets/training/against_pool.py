@@ -2,11 +2,12 @@
 
 The arrays are:
 
-- `MODEL scores`: the training examples' scores by every fit, (examples, fits).
+- `MODEL scores`: the training examples' scores by every fit, (examples, fits). See `folds.score_columns`.
 - `MODEL later`: the later examples' scores by the early fit.
 - `MODEL inner_auc`: for a linear model, the AUC that each fit's tuning saw.
-- `own`: the campaign's own weights in the final fit of global+local.
+- `own` and `early own`: the campaign's own weights in the final and the early fit of global+local.
 - `cold_start`: the reported examples' scores by each of the `reported_fits` of global+local without this campaign.
+  It is made only under `models.all_tests`.
 - Those of `CampaignView.to_arrays`, which serve all models.
 """
 
@@ -16,7 +17,7 @@ import numpy as np
 
 from conv_assets.maths.design import Rows
 from conv_assets.maths.family import OWN, PARTS
-from conv_assets.maths.folds import EARLY, FINAL, FITS, FOLDS
+from conv_assets.maths.folds import EARLY, FINAL, FITS, FOLDS, score_columns
 from conv_assets.maths.pooled import OwnPart, PooledFit, reported_fits
 from conv_assets.maths.precision import SCORE_BITS, rounded
 from conv_assets.seeds.seed_set import SeedSet
@@ -26,6 +27,8 @@ from conv_assets.training.pooled import Pooled
 from conv_assets.training.tree_columns import tree_columns
 
 POOLED_MODELS = (*PARTS, "trees")
+OWN_WEIGHTS = {FINAL: "own", EARLY: "early own"}
+"""The name of the array of the campaign's own weights, by fit."""
 Arrays = dict[str, np.ndarray]
 
 
@@ -38,6 +41,7 @@ class CampaignFitter:
         self.view = view
         self.seed_set = seed_set
         self.position = pooled.position(campaign_id)
+        self.fits = seed_set.split.fits(pooled.settings.all_tests)
         self.rows = view.rows(pooled.space.encode(seed_set), seed_set)
         self.later_rows = view.pairing.rows(pooled.space.encode(seed_set.later), seed_set.later.split.labels)
 
@@ -57,28 +61,56 @@ class CampaignFitter:
         weights = np.column_stack([self.view.without_strata(weights) for weights in weights_by_fit])
         return rounded(rows.scores(weights), SCORE_BITS)
 
-    def _linear(self, model: str, weights_by_fit: list[np.ndarray], inner_auc: Sequence[float]) -> Arrays:
+    def _pooled_fit_for(self, fit: int) -> int:
+        """Return the pooled fit whose shared weights and trees go into this one of the campaign's fits.
+
+        The pooled fit may lack the folds that a campaign added by a backfill is tested on. The early fit then stands
+        in, unless it may have seen converters who are reported on. In that case the folds get no shared weights, which
+        understates the AUC.
+        """
+        split = self.seed_set.split
+        if fit in self.pooled.facts.fits:
+            return fit
+        return EARLY if split.withheld or not (split.labels & split.early).any() else fit
+
+    def _global_weights(self, model: str, fits: Iterable[int]) -> dict[int, np.ndarray]:
+        """Return β + D z of the named model, by fit."""
         return {
-            f"{model} scores": self._scores(self.rows, weights_by_fit),
+            fit: self.pooled.fit(model, self._pooled_fit_for(fit)).part.weights(self.view.metadata)
+            for fit in fits
+        }
+
+    def _linear(
+        self, model: str, weights_by_fit: dict[int, np.ndarray], inner_auc: Sequence[float]
+    ) -> Arrays:
+        scores = self._scores(self.rows, list(weights_by_fit.values()))
+        return {
+            f"{model} scores": score_columns(dict(zip(weights_by_fit, scores.T, strict=True))),
             f"{model} later": self._scores(self.later_rows, [weights_by_fit[EARLY]])[:, 0],
             f"{model} inner_auc": np.array(inner_auc),
         }
 
     def _trees(self) -> Arrays:
+        trees = self.pooled.trees
         columns = tree_columns(self.rows.dense, self.seed_set.likeness())
         later_columns = tree_columns(self.later_rows.dense, self.seed_set.later.likeness())
-        scores = np.column_stack([trees.scores(columns) for trees in self.pooled.trees])
+        scores = score_columns({fit: trees[self._pooled_fit_for(fit)].scores(columns) for fit in self.fits})
         return {
             "trees scores": rounded(scores, SCORE_BITS),
-            "trees later": rounded(self.pooled.trees[EARLY].scores(later_columns), SCORE_BITS),
+            "trees later": rounded(trees[EARLY].scores(later_columns), SCORE_BITS),
         }
 
     def _global_only(self, model: str) -> Arrays:
         fits = [self.pooled.fit(model, fit) for fit in FITS]
         inner_auc = [np.nan if self.position is None else fit.inner_auc[self.position] for fit in fits]
-        return self._linear(model, [fit.part.weights(self.view.metadata) for fit in fits], inner_auc)
+        return self._linear(model, self._global_weights(model, self.fits), inner_auc)
 
-    def _tune(self, own_part: OwnPart, fits: list[PooledFit], offsets: np.ndarray) -> list[tuple]:
+    def _offsets(self, global_weights: dict[int, np.ndarray]) -> dict[int, np.ndarray]:
+        """Return the training examples' scores by each of these weights, with the strata."""
+        scores = self.rows.scores(np.column_stack(list(global_weights.values())))
+        return dict(zip(global_weights, scores.T, strict=True))
+
+    def _tune(self, own_part: OwnPart, fits: list[PooledFit]) -> list[tuple]:
         """Return for each fit the shift of the prior scale of the campaign's own weights, and the AUC that it gave.
 
         A joint pooled fit has tuned the campaigns that it learned from. Any other is tuned here on each fold, and its
@@ -86,6 +118,7 @@ class CampaignFitter:
         """
         if self.position is not None and self.pooled.settings.fit == "joint":
             return [(fit.scales.by_campaign[self.position], fit.inner_auc[self.position]) for fit in fits]
+        offsets = self._offsets(self._global_weights("global_local", range(FOLDS)))
         by_fold = [
             own_part.tune(offsets[fold], fits[fold].scales.by_group[OWN], fold) for fold in range(FOLDS)
         ]
@@ -97,15 +130,16 @@ class CampaignFitter:
         metadata = self.view.metadata
         own_part = OwnPart(family(self.pooled.space, metadata[None]), self.rows, split)
         fits = [self.pooled.fit("global_local", fit) for fit in FITS]
-        global_weights = [fit.part.weights(metadata) for fit in fits]
-        offsets = self.rows.scores(np.column_stack(global_weights)).T
-        shifts, inner_auc = zip(*self._tune(own_part, fits, offsets), strict=True)
-        own_weights = []
-        for fit in FITS:
+        global_weights = self._global_weights("global_local", self.fits)
+        offsets = self._offsets(global_weights)
+        shifts, inner_auc = zip(*self._tune(own_part, fits), strict=True)
+        own_weights = {}
+        for fit in self.fits:
             scales = fits[fit].scales.by_group[OWN] + shifts[fit]
-            own_weights.append(rounded(own_part.fit(offsets[fit], scales, split.training(fit), fit == FINAL)))
-        weights = [global_weights[fit] + own_weights[fit] for fit in FITS]
-        return self._linear("global_local", weights, inner_auc) | {"own": own_weights[FINAL]}
+            own_weights[fit] = rounded(own_part.fit(offsets[fit], scales, split.training(fit), fit == FINAL))
+        weights = {fit: global_weights[fit] + own_weights[fit] for fit in self.fits}
+        stored_weights = {name: own_weights[fit] for fit, name in OWN_WEIGHTS.items()}
+        return self._linear("global_local", weights, inner_auc) | stored_weights
 
     def _cold_start(self) -> Arrays:
         """Score the reported examples as if the campaign were new. It is empty if the pooled fit lacks those fits."""

@@ -29,7 +29,8 @@ class ExampleScores:
     """One model's scores of one campaign's examples.
 
     Attributes:
-        training: The training examples' scores by every fit, (examples, fits).
+        training: The training examples' scores by every fit, (examples, fits). Those of a fit that was not made
+            are NaN: see `Split.fits`.
         later: The later examples' scores by the early fit, (later examples,).
         are_log_odds: Whether the scores are on the scale of log-odds, or only rank.
         inner_auc: For each fit, the AUC that its tuning saw. A model without it is served only if `models.serve`
@@ -115,7 +116,7 @@ class ModelKind(ABC):
 
     @abstractmethod
     def model(self, stored: StoredModels) -> Model:
-        """Return the final fit. Its scores rank users, but need not be log-odds."""
+        """Return the fit that `stored.fit` names. Its scores rank users, but need not be log-odds."""
 
     def is_trained(self, stored: StoredModels) -> bool:
         """Return whether it had anything to learn from. If not, global+local serves the campaign in its place."""
@@ -137,4 +138,4 @@ class FittedKind(ModelKind):
 
     @abstractmethod
     def write(self, inputs: FitInputs, campaign: Campaign, seed_set: SeedSet, folder: Folder) -> Facts:
-        """Make each of `folds.FITS` on the examples of its `Split.training`, and store what the other methods read."""
+        """Make each of `Split.fits` on the examples of its `Split.training`, and store what the other methods read."""

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from conv_assets.maths.design import Rows
-from conv_assets.maths.folds import EARLY, FINAL, FITS
+from conv_assets.maths.folds import EARLY, FINAL, score_columns
 from conv_assets.project import tables
 from conv_assets.project.store import Facts, Folder
 from conv_assets.roster import Campaign
@@ -22,7 +22,7 @@ from conv_assets.training.scoring import LearnerTerm, Model
 
 __all__ = ["Learner", "Rows"]
 
-_LEARNED_FILE = "learned.arrow"
+_LEARNED_FILES = {FINAL: "learned.arrow", EARLY: "learned_early.arrow"}
 _PAIRING_FILE = "pairing.arrow"
 
 
@@ -92,13 +92,18 @@ class Learner(FittedKind):
         rows = pairing.rows(space.encode(seed_set), split.labels)
         later_rows = pairing.rows(space.encode(seed_set.later), seed_set.later.split.labels)
         weighted = replace(rows, weights=split.recency())
-        fits = [self._checked_learn(weighted.take(np.flatnonzero(split.training(fit)))) for fit in FITS]
-        scores = np.column_stack([self._checked_score(learned, rows) for learned in fits])
+        fits = {
+            fit: self._checked_learn(weighted.take(np.flatnonzero(split.training(fit))))
+            for fit in split.fits(inputs.pooled.settings.all_tests)
+        }
+        scores = score_columns({fit: self._checked_score(learned, rows) for fit, learned in fits.items()})
         folder.write_arrays(FILE, {"scores": scores, "later": self._checked_score(fits[EARLY], later_rows)})
         folder.write_arrays(_PAIRING_FILE, pairing.to_arrays())
-        folder.write_arrays(_LEARNED_FILE, fits[FINAL] or {})
-        # Nothing is known of the model's form, so its table has each example's out-of-fold score.
-        examples = {"label": split.labels, "fold": split.folds, "score": split.held_out(scores)}
+        for fit, file in _LEARNED_FILES.items():
+            if (learned := fits[fit]) is not None:
+                folder.write_arrays(file, learned)
+        # Nothing is known of the model's form, so its table has each example's held-out score.
+        examples = {"label": split.labels, "fold": split.folds, "score": split.unseen(scores)}
         folder.write_table(tables.ROWS, pd.DataFrame(examples))
         return LearnerFacts(trained=fits[FINAL] is not None)
 
@@ -108,7 +113,8 @@ class Learner(FittedKind):
 
     def model(self, stored: StoredModels) -> Model:
         folder = stored.artifact(self.name).folder
-        learned = folder.read_arrays(_LEARNED_FILE) if self.is_trained(stored) else None
+        file = _LEARNED_FILES[stored.fit]
+        learned = folder.read_arrays(file) if self.is_trained(stored) and folder.exists(file) else None
         return Model(
             np.zeros(len(stored.pooled.space.encoder.groups), np.float32),
             pairing=Pairing.from_arrays(folder.read_arrays(_PAIRING_FILE)),

@@ -1,11 +1,12 @@
 """The local model, which learns from one campaign's seed set alone.
 
-Its artifact has the table of weights. `model.arrow` has the same final `weights`, the `inner_auc`, and the examples'
-`scores` and `later` scores. If several algorithms were tried, it also has `ALGORITHM scores` and `ALGORITHM later`.
+Its artifact has the table of weights. `model.arrow` has the same final `weights`, the `early weights`, the
+`inner_auc`, and the examples' `scores` and `later` scores. If several algorithms were tried, it also has
+`ALGORITHM scores` and `ALGORITHM later`.
 """
 
 from conv_assets.maths.bayes import presence
-from conv_assets.maths.folds import FINAL
+from conv_assets.maths.folds import EARLY, FINAL
 from conv_assets.maths.local import best_of, fit_local, reads_presence
 from conv_assets.maths.precision import SCORE_BITS, rounded
 from conv_assets.project.settings.models import FIT_SETTINGS
@@ -16,6 +17,8 @@ from conv_assets.training.kind import FILE, ExampleScores, FitInputs, FittedKind
 from conv_assets.training.registry import StoredModels
 from conv_assets.training.scoring import Model
 from conv_assets.training.weights import write_weights
+
+_WEIGHTS = {FINAL: "weights", EARLY: "early weights"}
 
 
 class LocalFacts(Facts):
@@ -45,17 +48,24 @@ class Local(FittedKind):
     facts = LocalFacts
 
     def write(self, inputs: FitInputs, campaign: Campaign, seed_set: SeedSet, folder: Folder) -> LocalFacts:
-        algorithms = inputs.scope.settings.models.local_algorithms
+        settings = inputs.scope.settings.models
+        algorithms = settings.local_algorithms
         split = seed_set.split
         matrix = inputs.weighting.matrix(seed_set.snapshot())
         later_matrix = inputs.weighting.matrix(seed_set.later.snapshot())
-        fits = [fit_local(algorithm, matrix, split) for algorithm in algorithms]
+        fits = [
+            fit_local(algorithm, matrix, split, split.fits(settings.all_tests)) for algorithm in algorithms
+        ]
         best = best_of(fits, split.labels[split.tuning(FINAL)].sum())
 
         by_prefix = [("", best)]
         if len(fits) > 1:
             by_prefix += [(f"{fit.algorithm} ", fit) for fit in fits]
-        arrays = {"weights": best.weights, "inner_auc": best.inner_auc}
+        arrays = {
+            _WEIGHTS[FINAL]: best.weights,
+            _WEIGHTS[EARLY]: best.early_weights,
+            "inner_auc": best.inner_auc,
+        }
         for prefix, fit in by_prefix:
             values = presence(later_matrix) if reads_presence(fit.algorithm) else later_matrix
             arrays[f"{prefix}scores"] = rounded(fit.scores, SCORE_BITS)
@@ -87,7 +97,8 @@ class Local(FittedKind):
 
     def model(self, stored: StoredModels) -> Model:
         artifact = stored.artifact(self.name)
-        weights = artifact.folder.read_arrays(FILE, ["weights"])["weights"]
+        name = _WEIGHTS[stored.fit]
+        weights = artifact.folder.read_arrays(FILE, [name])[name]
         return Model(weights, reads_presence=LocalFacts.of(artifact).reads_presence)
 
     def is_trained(self, stored: StoredModels) -> bool:

@@ -3,8 +3,10 @@
 `pooled_fit.py` writes it. Its files are:
 
 - `encoder.arrow`, `reference.arrow`, `features.parquet`, `words.parquet` and `drift.parquet`: the `CampaignSpace`.
-- `MODEL/FIT.arrow`: the global part and the prior scales of each linear model in each of `folds.FITS`.
+- `MODEL/FIT.arrow`: the global part and the prior scales of each linear model in each of `folds.FITS`. The
+  weights are zero in a fit that is not among `PooledFacts.fits`.
 - `left_out/GROUP-FIT.arrow`: global parts that were learned without one group of campaigns, to test a cold start.
+  They are made only under `models.all_tests`.
 - `trees.arrow`: the trees of each fit.
 - `campaigns/KEY.arrow`: each active campaign's `against_pool` arrays.
 """
@@ -42,6 +44,7 @@ class PooledFacts(Facts):
         campaigns: The ids of the campaigns that it learned from.
         converters: For each of `campaigns`, the number of converters in its seed set.
         left_out_groups: For each of `campaigns`, the group with which it is left out to test a cold start.
+        fits: Those of `folds.FITS` that were made.
         rows: The number of examples in those campaigns' seed sets.
         features: The number of the profiles' features.
         tree_shares: The trees' share in the blend. See `blending.tree_shares`.
@@ -54,6 +57,7 @@ class PooledFacts(Facts):
     campaigns: list[str]
     converters: Annotated[Sequence[int], HIDDEN] = ()
     left_out_groups: Annotated[Sequence[int], HIDDEN] = ()
+    fits: Annotated[Sequence[int], HIDDEN] = tuple(FITS)
     rows: int
     features: int
     tree_shares: Annotated[Sequence[float], HIDDEN] = ()
@@ -150,8 +154,10 @@ class Pooled:
     def left_out(self, campaign_id: str, fits: list[int]) -> list[GlobalPart]:
         """Return the global parts that these fits learn without the campaign.
 
-        There are none if they were not made, because the campaign was tested in the other way at the time.
+        There are none if they were not asked for, or if the campaign was tested in the other way at the time.
         """
+        if not self.settings.all_tests:
+            return []
         position = self.position(campaign_id)
         if position is None:
             return [self.fit("global_local", fit).part for fit in fits]

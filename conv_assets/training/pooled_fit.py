@@ -1,5 +1,6 @@
 """Learns all that campaigns share, and writes it in the form that `pooled.Pooled` reads."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from conv_assets.features.profiles import Profiles
 from conv_assets.maths.blending import Votes, tree_shares
 from conv_assets.maths.family import PARTS, Scales
-from conv_assets.maths.folds import FITS
+from conv_assets.maths.folds import EARLY, FINAL, FITS
 from conv_assets.maths.pace import Pace
 from conv_assets.maths.pooled import PooledFit
 from conv_assets.maths.precision import rounded
@@ -43,9 +44,8 @@ def _untrained(corpus: Corpus) -> PooledFit:
     space = corpus.space
     word_match_column = PAIRS.start
     event_count_column = PAIR_COLUMNS
-    shared = np.zeros(len(space.encoder.groups), np.float32)
-    shared[[word_match_column, event_count_column]] = _UNTRAINED_WEIGHT
-    part = GlobalPart(shared, np.zeros((space.basis.shape[1], 0), np.float32), np.zeros(0, np.int64))
+    part = GlobalPart.zero(len(space.encoder.groups), space.basis.shape[1])
+    part.shared[[word_match_column, event_count_column]] = _UNTRAINED_WEIGHT
     return PooledFit(part, Scales(corpus.family.typical, np.zeros(0)), np.zeros(0))
 
 
@@ -94,7 +94,20 @@ def _write_fits(folder: Folder, fits: dict[str, list[PooledFit]], trees: list[Tr
     folder.write_arrays("trees.arrow", {str(fit): trees[fit].nodes for fit in FITS})
 
 
-def _fit_and_write(scope: Scope, corpus: Corpus, folder: Folder) -> list[int]:
+def _fits_to_make(scope: Scope, roster: Roster) -> Sequence[int]:
+    """Return the fits that the run uses. Those of the folds test the campaigns that later days cannot.
+
+    They also tune the campaigns' own weights, if those are fitted apart from the shared ones.
+    """
+    settings = scope.settings.models
+    seed_sets = (SeedSet.open(scope, campaign.key) for campaign in roster.active)
+    tests_on_folds = any(
+        seed_set.tested_on == "user_folds" and seed_set.facts.positives for seed_set in seed_sets
+    )
+    return FITS if tests_on_folds or settings.all_tests or settings.fit == "offset" else (FINAL, EARLY)
+
+
+def _fit_and_write(scope: Scope, corpus: Corpus, fits: Sequence[int], folder: Folder) -> list[int]:
     """Fit and store the shared part of every model. Return the group with which each campaign is left out."""
     base = global_model(scope.settings.models)
     models = [model for model in PARTS if model != "global_local" or model == base]
@@ -103,10 +116,11 @@ def _fit_and_write(scope: Scope, corpus: Corpus, folder: Folder) -> list[int]:
         _write_fits(folder, dict.fromkeys(models, untrained), [Trees.none()] * len(FITS))
         return []
     pool = corpus.pool(scope)
-    fits = pool.fit(models)
-    for (group, fit), part in pool.without_campaigns(base, fits[base]):
-        folder.write_arrays(f"left_out/{group}-{fit}.arrow", _part_arrays(part))
-    _write_fits(folder, fits, fit_trees(corpus, pool.design))
+    fitted = pool.fit(models, fits)
+    if scope.settings.models.all_tests:
+        for (group, fit), part in pool.without_campaigns(base, fitted[base]):
+            folder.write_arrays(f"left_out/{group}-{fit}.arrow", _part_arrays(part))
+    _write_fits(folder, fitted, fit_trees(corpus, pool.design, fits))
     return pool.groups.tolist()
 
 
@@ -120,13 +134,15 @@ def _typical_pace(corpus: Corpus) -> float:
 def _write(scope: Scope, roster: Roster, folder: Folder) -> PooledFacts:
     corpus = Corpus.learn(scope)
     _write_space(folder, corpus)
-    left_out_groups = _fit_and_write(scope, corpus, folder)
+    fits = _fits_to_make(scope, roster)
+    left_out_groups = _fit_and_write(scope, corpus, fits, folder)
     facts = PooledFacts(
         format_version=2,
         as_of=roster.as_of,
         campaigns=[campaign.id for campaign in corpus.campaigns],
         converters=[seed_set.facts.positives for seed_set in corpus.seed_sets],
         left_out_groups=left_out_groups,
+        fits=list(fits),
         rows=sum(seed_set.facts.rows for seed_set in corpus.seed_sets),
         features=len(corpus.space.features),
         typical_pace=_typical_pace(corpus),

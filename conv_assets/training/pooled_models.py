@@ -19,7 +19,7 @@ from conv_assets.project.store.upgrades import format_1
 from conv_assets.roster import Campaign
 from conv_assets.seeds.likeness import Likeness, trust_of
 from conv_assets.seeds.seed_set import SeedSet
-from conv_assets.training.against_pool import Arrays, CampaignFitter
+from conv_assets.training.against_pool import OWN_WEIGHTS, Arrays, CampaignFitter
 from conv_assets.training.campaigns import CampaignView
 from conv_assets.training.columns import MATCHES, PAIRS
 from conv_assets.training.kind import FILE, ExampleScores, FitInputs, FittedKind, ModelKind
@@ -97,14 +97,13 @@ class _LinearKind(PooledKind):
 
     parts: ClassVar[tuple[str, ...]] = ("shared", "metadata")
 
-    @property
-    def _array_names(self) -> list[str]:
-        return [*CampaignView.ARRAYS, "own"] if "own" in self.parts else CampaignView.ARRAYS
+    def _array_names(self, fit: int) -> list[str]:
+        return [*CampaignView.ARRAYS, OWN_WEIGHTS[fit]] if "own" in self.parts else CampaignView.ARRAYS
 
-    def _final_weights(self, pooled: Pooled, arrays: Arrays) -> tuple[CampaignView, np.ndarray]:
-        """Return the campaign's view, and the weights with which the final fit scores encoded users."""
+    def _weights(self, pooled: Pooled, arrays: Arrays, fit: int) -> tuple[CampaignView, np.ndarray]:
+        """Return the campaign's view, and the weights with which the final or the early fit scores encoded users."""
         view = CampaignView.from_arrays(pooled.space.encoder, arrays)
-        weights = pooled.fit(self.name, FINAL).part.weights(view.metadata) + arrays.get("own", 0)
+        weights = pooled.fit(self.name, fit).part.weights(view.metadata) + arrays.get(OWN_WEIGHTS[fit], 0)
         return view, view.fold_in(weights)
 
     def _split(self, pooled: Pooled, view: CampaignView, weights: np.ndarray) -> Arrays:
@@ -120,8 +119,10 @@ class _LinearKind(PooledKind):
         self, inputs: FitInputs, campaign: Campaign, seed_set: SeedSet, folder: Folder
     ) -> PooledModelFacts:
         facts = super().write(inputs, campaign, seed_set, folder)
-        arrays = _read_results(inputs.pooled, campaign.key, folder, facts.fitted_alone, self._array_names)
-        view, weights = self._final_weights(inputs.pooled, arrays)
+        arrays = _read_results(
+            inputs.pooled, campaign.key, folder, facts.fitted_alone, self._array_names(FINAL)
+        )
+        view, weights = self._weights(inputs.pooled, arrays, FINAL)
         columns = {"weight": weights}
         if "own" in self.parts:
             columns |= self._split(inputs.pooled, view, weights)
@@ -130,7 +131,8 @@ class _LinearKind(PooledKind):
     def model(self, stored: StoredModels) -> Model:
         if format_1.is_format_1(stored.pooled.artifact):
             return Model(format_1.read_final_weights(stored.artifact(self.name)))
-        view, weights = self._final_weights(stored.pooled, self.arrays(stored, self._array_names))
+        arrays = self.arrays(stored, self._array_names(stored.fit))
+        view, weights = self._weights(stored.pooled, arrays, stored.fit)
         return Model(weights, pairing=view.pairing)
 
 
@@ -180,7 +182,7 @@ class BoostedTrees(PooledKind):
         return Model(
             np.zeros(len(stored.pooled.space.encoder.groups), np.float32),
             pairing=Pairing.from_arrays(self.arrays(stored, Pairing.ARRAYS)),
-            boosted=TreeTerm(stored.pooled.trees[FINAL], likeness),
+            boosted=TreeTerm(stored.pooled.trees[stored.fit], likeness),
         )
 
     def is_trained(self, stored: StoredModels) -> bool:

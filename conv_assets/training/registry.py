@@ -5,6 +5,7 @@ from inspect import isabstract
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, get_args
 
+from conv_assets.maths.folds import FINAL
 from conv_assets.project import Scope
 from conv_assets.project.basics.errors import InputError
 from conv_assets.project.plugins import Plugin, PluginError, Registry
@@ -50,11 +51,12 @@ MODELS = Registry("model", _BUILT_IN, _checked_target, _RESERVED)
 
 @dataclass(frozen=True)
 class StoredModels:
-    """The stored models of the campaign with this key."""
+    """The stored models of the campaign with this key. `fit` says which fit `ModelKind.model` loads: final or early."""
 
     scope: Scope
     pooled: Pooled
     key: str
+    fit: int = FINAL
     _artifacts: dict[str, Artifact] = field(default_factory=dict, repr=False, compare=False)
 
     def artifact(self, model: str) -> Artifact:

@@ -7,12 +7,15 @@ from scipy.stats import spearmanr
 
 from conv_assets.examples import SIZES, Simulation
 from conv_assets.features.profiles import Profiles
+from conv_assets.maths.folds import EARLY, FINAL, FITS
 from conv_assets.project import Project, tables
 from conv_assets.project.basics.errors import InputError
 from conv_assets.roster import read_roster
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.stages import graph, train
 from conv_assets.stages.graph import STAGES
+from conv_assets.stages.options import RunOptions
+from conv_assets.stages.runner import Runner
 from conv_assets.training.campaign_models import MODEL_ASSETS
 from conv_assets.training.corpus import Corpus
 from conv_assets.training.evaluation_facts import EvaluationFacts
@@ -155,3 +158,46 @@ def test_with_no_conversion_anywhere_users_are_ranked_by_the_creatives_words(tmp
     assert set(probabilities(project)["a"].nlargest(100).index) == {f"u{i}" for i in range(0, 300, 3)}
     assert np.isnan(project.store.get("evaluation/a").folder.read_frame(tables.ROWS)["auc"]).all()
     assert "has none in its seed set" in EvaluationFacts.of(project.store.get("evaluation/a")).no_auc_because
+
+
+def weekly_gardeners(folder, first_weeks, settings=""):
+    """Every third of 600 users gardens. Each week from its first, ten more gardeners convert on each campaign."""
+    activity = [
+        (f"u{i}", day, f"{'hiking' if i % 3 else 'roses'} word{i % 7}") for i in range(600) for day in (1, 56)
+    ]
+    ads = [
+        (f"u{3 * (10 * week + i)}", 7 * week + 3, "conversion", campaign)
+        for campaign, first_week in first_weeks.items()
+        for week in range(first_week, 8)
+        for i in range(10)
+    ]
+    return write_logs(folder, activity, ads, settings)
+
+
+def aucs(project, key):
+    return EvaluationFacts.of(project.store.get(f"evaluation/{key}")).auc
+
+
+def test_the_further_tests_are_fitted_on_request_and_change_no_score_or_other_auc(tmp_path):
+    plain = weekly_gardeners(tmp_path / "plain", {"a": 1, "b": 2})
+    tested = weekly_gardeners(tmp_path / "tested", {"a": 1, "b": 2}, "[models]\nall_tests = true")
+    train(plain)
+    train(tested)
+    assert set(Pooled.open(plain).facts.fits) == {FINAL, EARLY}
+    further = aucs(tested, "a")
+    assert min(further.pop("cold_start"), further.pop("user_folds")) > 0.7
+    assert aucs(plain, "a") == further
+    assert probabilities(plain).equals(probabilities(tested))
+
+
+def test_a_campaign_too_young_for_later_days_is_tested_on_folds_in_a_backfill_and_in_a_run(tmp_path):
+    train(weekly_gardeners(tmp_path, {"old": 1}))
+    project = weekly_gardeners(tmp_path, {"old": 1, "young": 5})
+    trained = frozenset(stage.name for stage in graph.leading_to(["evaluation"]))
+    backfill = RunOptions(RunOptions.backfill(["young"]).wanted & trained, ["young"])
+    for options, fits in [(backfill, {FINAL, EARLY}), (RunOptions(trained), set(FITS))]:
+        Runner(project, options).run()
+        facts = EvaluationFacts.of(project.store.get("evaluation/young"))
+        assert set(Pooled.open(project).facts.fits) == fits
+        assert facts.tested_on == "user_folds"
+        assert min(facts.auc["merge"], facts.auc["global_local"]) > 0.7

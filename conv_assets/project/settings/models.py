@@ -24,6 +24,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "loss": "squared_hinge",
             "scales": "single",
             "filter": "kl",
+            "all_tests": True,
             "serve": "global_local",
         },
     }
@@ -44,6 +45,7 @@ class ModelSettings(Section):
     fit: Literal["joint", "offset"] = "joint"
     filter: Literal["deviance", "kl"] = "deviance"
     filter_features: int = Field(default=3000, ge=0)
+    all_tests: bool = False
     serve: str = "auto"
 
     @field_validator("serve")
