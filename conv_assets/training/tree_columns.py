@@ -4,6 +4,7 @@ Likeness to earlier converters goes to the trees alone. Beside a campaign's own 
 converters, a linear model subtracts the earlier ones to single out the later ones, and delivers less.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -58,11 +59,11 @@ def _campaign_examples(seed_set: SeedSet, chosen: np.ndarray) -> tuple[np.ndarra
     return seed_set.likeness()[chosen], np.column_stack(offsets), np.column_stack(is_training)
 
 
-def fit_trees(corpus: Corpus, design: Design) -> list[Trees]:
-    """Fit one model for all campaigns in each of `FITS`. `design` holds the corpus's `shared_examples`."""
+def fit_trees(corpus: Corpus, design: Design, fits: Sequence[int]) -> list[Trees]:
+    """Fit one model for all campaigns in each of `fits`. `design` holds the corpus's `shared_examples`."""
     engine = design.engine
     by_campaign = engine.map(_campaign_examples, corpus.seed_sets, corpus.shared_examples)
     likeness, offsets, is_training = map(np.concatenate, zip(*by_campaign, strict=True))
     columns = np.hstack([np.vstack(list(engine.map(_piece_columns, design.pieces))), likeness])
     examples = _TreeExamples(columns, design.labels, design.weights, offsets, is_training)
-    return map_fits(partial(engine.map, examples.fit))
+    return map_fits(partial(engine.map, examples.fit), fits, Trees.none())
