@@ -3,8 +3,10 @@
 `pooled_fit.py` writes it. Its files are:
 
 - `encoder.arrow`, `reference.arrow`, `features.parquet`, `words.parquet` and `drift.parquet`: the `CampaignSpace`.
-- `MODEL/FIT.arrow`: the global part and the prior scales of each linear model in each of `folds.FITS`.
+- `MODEL/FIT.arrow`: the global part and the prior scales of each linear model in each of `folds.FITS`. The
+  weights are zero in a fit that is not among `PooledFacts.fits`.
 - `left_out/GROUP-FIT.arrow`: global parts that were learned without one group of campaigns, to test a cold start.
+  They are made only under `models.all_tests`.
 - `trees.arrow`: the trees of each fit.
 - `campaigns/KEY.arrow`: each active campaign's `against_pool` arrays.
 """
@@ -16,6 +18,7 @@ from typing import Annotated
 
 import numpy as np
 
+from conv_assets.features.profiles import is_refreshed_for
 from conv_assets.maths.family import Scales
 from conv_assets.maths.folds import FITS
 from conv_assets.maths.pooled import PooledFit
@@ -42,6 +45,7 @@ class PooledFacts(Facts):
         campaigns: The ids of the campaigns that it learned from.
         converters: For each of `campaigns`, the number of converters in its seed set.
         left_out_groups: For each of `campaigns`, the group with which it is left out to test a cold start.
+        fits: Those of `folds.FITS` that were made.
         rows: The number of examples in those campaigns' seed sets.
         features: The number of the profiles' features.
         tree_shares: The trees' share in the blend. See `blending.tree_shares`.
@@ -54,6 +58,7 @@ class PooledFacts(Facts):
     campaigns: list[str]
     converters: Annotated[Sequence[int], HIDDEN] = ()
     left_out_groups: Annotated[Sequence[int], HIDDEN] = ()
+    fits: Annotated[Sequence[int], HIDDEN] = tuple(FITS)
     rows: int
     features: int
     tree_shares: Annotated[Sequence[float], HIDDEN] = ()
@@ -80,9 +85,10 @@ class Pooled:
 
     @staticmethod
     def open(scope: Scope) -> "Pooled":
-        """Open the stored fit. Raises `InputError` if it was built on other profiles than the stored ones."""
-        artifact = scope.store.get(NAME)
-        require_built_from(artifact, scope.store.get("user_profiles"))
+        """Open the stored fit. Raises `InputError` if it was built on other features than the stored ones."""
+        artifact, profiles = scope.store.get(NAME), scope.store.get("user_profiles")
+        if not is_refreshed_for(profiles, artifact):
+            require_built_from(artifact, profiles)
         return Pooled(artifact)
 
     @cached_property
@@ -150,8 +156,10 @@ class Pooled:
     def left_out(self, campaign_id: str, fits: list[int]) -> list[GlobalPart]:
         """Return the global parts that these fits learn without the campaign.
 
-        There are none if they were not made, because the campaign was tested in the other way at the time.
+        There are none if they were not asked for, or if the campaign was tested in the other way at the time.
         """
+        if not self.settings.all_tests:
+            return []
         position = self.position(campaign_id)
         if position is None:
             return [self.fit("global_local", fit).part for fit in fits]

@@ -1,13 +1,15 @@
 """Reads a file of any supported format and compression as a stream of batches."""
 
+import gc
 import io
 import re
 import zipfile
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from itertools import chain, compress, islice
-from typing import IO, Any, cast
+from itertools import chain, islice
+from typing import IO, Any
 
 import filetype
 import numpy as np
@@ -22,26 +24,24 @@ from conv_assets.ingest.feeds import Feed
 from conv_assets.ingest.files import suffix, why_not_data
 from conv_assets.ingest.formats.batches import (
     BATCH_ROWS,
-    MAX_ROW_CHARACTERS,
     Batch,
     Input,
     from_arrow,
-    too_wide,
 )
 from conv_assets.ingest.formats.delimited import ROWS, from_rows, read_delimited
 from conv_assets.ingest.formats.header import HEADER_SEARCH_ROWS, find_header
-from conv_assets.ingest.formats.nested import as_texts, json_decoder, number_text
+from conv_assets.ingest.formats.json_text import read_objects
+from conv_assets.ingest.formats.nested import as_texts, number_text
 from conv_assets.project.basics.errors import InputError
 from conv_assets.project.store import Folder
 
 _RECORD_ROWS = 40_000
+_OBJECTS_BETWEEN_COLLECTIONS = 2_000_000
 _SPREADSHEET_DIGITS = 15
 _CODED_BYTES = 2
 """A Parquet column that takes fewer bytes a row than this is taken to have few distinct values."""
 _CODECS = {"gz": "gzip", "bz2": "bz2", "xz": "xz", "zst": "zstd"}
 _MAGIC_BYTES = {b"PAR1": "parquet", b"Obj\x01": "avro"}
-_BETWEEN_OBJECTS = re.compile(r"(?:[\s,\[\]\ufeff]+|```\w*)*")
-_NEXT_OBJECT = re.compile(r"\n|(?<=\})\{|\Z")
 
 
 class EncodingError(InputError):
@@ -150,56 +150,50 @@ def _parquet(stream: IO[bytes], source: Input) -> Iterator[Batch]:
     return from_arrow(source, file.schema_arrow.names, read)
 
 
+@contextmanager
+def _rare_garbage_collection() -> Iterator[None]:
+    """Make Python search for cycles less often. Records have none, and the search takes as long as decoding them."""
+    thresholds = gc.get_threshold()
+    if thresholds[0] >= _OBJECTS_BETWEEN_COLLECTIONS:  # Another thread has raised it, and will restore it.
+        yield
+        return
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
 def _records(records: Iterator[Any], source: Input) -> Iterator[Batch]:
     """Yield batches of records, of which None stands for a malformed one.
 
     Every value becomes text, so that a key may hold a number in one record and a string in the next.
     """
     rows_read = 0
-    while chunk := list(islice(records, _RECORD_ROWS)):
-        numbers = np.arange(len(chunk)) + rows_read + 1
-        rows_read += len(chunk)
-        is_whole = np.array([record is not None for record in chunk])
-        chunk = list(compress(chunk, is_whole))
-        header = list(dict.fromkeys(chain.from_iterable(chunk)))
-        names = [header[position] for position in source.needed(header)]
-        columns = {position: [record.get(name) for record in chunk] for position, name in enumerate(names)}
-        # A column that only paths reach is not turned into text.
-        flat = {position for position, path in Layout(names, source.feed).every_place if not path}
-        objects = {
-            position: columns[position] for position in columns.keys() - flat if not source.feed.partial_rows
-        }
-        cells = [
-            pa.nulls(len(chunk)) if position in objects else as_texts(columns[position], source.feed)
-            for position in columns
-        ]
-        skipped = {"malformed row": numbers[~is_whole].tolist()}
-        yield Batch(pa.table(cells, names), numbers[is_whole], header, skipped, objects)
+    with _rare_garbage_collection():
+        while chunk := list(islice(records, _RECORD_ROWS)):
+            yield _batch_of_records(chunk, rows_read, source)
+            rows_read += len(chunk)
 
 
-def _objects(text: IO[str], source: Input) -> Iterator[Any]:
-    """Yield the JSON objects of a text, whether on lines, in an array or back to back. A broken one yields None."""
-    decoder = json_decoder(source.feed)
-    buffer = ""
-    end = 0
-    is_exhausted = False
-    while not is_exhausted or end < len(buffer):
-        if not is_exhausted and len(buffer) - end <= MAX_ROW_CHARACTERS:
-            chunk = text.read(MAX_ROW_CHARACTERS + 1)
-            is_exhausted = not chunk
-            buffer = buffer[end:] + chunk
-            end = 0
-        start = end = cast("re.Match[str]", _BETWEEN_OBJECTS.match(buffer, end)).end()
-        if start < len(buffer):
-            try:
-                record, end = decoder.raw_decode(buffer, start) if buffer[start] == "{" else (None, start)
-            except (ValueError, RecursionError):
-                record = None
-            if record is None:
-                end = cast("re.Match[str]", _NEXT_OBJECT.search(buffer, start + 1)).start()
-            if end - start > MAX_ROW_CHARACTERS:
-                raise too_wide(source.url)
-            yield record
+def _batch_of_records(chunk: list[Any], rows_before: int, source: Input) -> Batch:
+    numbers = np.arange(len(chunk)) + rows_before + 1
+    is_whole = np.array([record is not None for record in chunk])
+    chunk = [record for record in chunk if record is not None]
+    header = list(dict.fromkeys(chain.from_iterable(chunk)))
+    names = [header[position] for position in source.needed(header)]
+    columns = {position: [record.get(name) for record in chunk] for position, name in enumerate(names)}
+    # A column that only paths reach is not turned into text.
+    flat = {position for position, path in Layout(names, source.feed).every_place if not path}
+    objects = {
+        position: columns[position] for position in columns.keys() - flat if not source.feed.partial_rows
+    }
+    cells = [
+        pa.nulls(len(chunk)) if position in objects else as_texts(columns[position], source.feed)
+        for position in columns
+    ]
+    skipped = {"malformed row": numbers[~is_whole].tolist()}
+    return Batch(pa.table(cells, names), numbers[is_whole], header, skipped, objects)
 
 
 def _avro(stream: IO[bytes], source: Input) -> Iterator[Batch]:
@@ -251,7 +245,7 @@ def _cell_text(cell: Any, feed: Feed) -> str:
 
 _READERS: dict[str, Callable[[IO[bytes], Input], Iterator[Batch]]] = {
     "csv": lambda stream, source: read_delimited(_text(stream, source.feed), source),
-    "json": lambda stream, source: _records(_objects(_text(stream, source.feed), source), source),
+    "json": lambda stream, source: _records(read_objects(_text(stream, source.feed), source), source),
     "avro": _avro,
     "parquet": _parquet,
     "xlsx": _workbook,
