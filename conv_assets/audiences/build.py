@@ -28,6 +28,7 @@ def _make_requests(
     inputs: AudienceInputs,
     campaigns: list[Campaign],
     published: Published,
+    last_week: Published,
     rolled_back: Iterable[Artifact],
 ) -> list[AudienceRequest]:
     rolled_back_by_name = defaultdict(list)
@@ -36,14 +37,18 @@ def _make_requests(
     requests = []
     for campaign, user_filter in zip(campaigns, read_filters(scope, campaigns), strict=True):
         latest = published(campaign.key, inputs.roster.as_of + 1)
+        evaluation, profiles = inputs.evaluations[campaign.key], inputs.profiles
+        is_refreshed = evaluation.built_from.get(profiles.artifact.name) != profiles.artifact.id
         requests.append(
             AudienceRequest(
                 campaign=campaign,
                 settings=audience_settings(scope, campaign),
                 seeds=campaign.settings(scope.settings.seeds),
                 filter=user_filter,
-                evaluation=inputs.evaluations[campaign.key],
+                evaluation=evaluation,
                 previous=published(campaign.key, inputs.roster.as_of),
+                last_week=last_week(campaign.key, inputs.roster.as_of),
+                trained_as_of=profiles.facts.trained_as_of if is_refreshed else None,
                 published_since=list(
                     filter(None, [latest, *rolled_back_by_name[f"audience/{campaign.key}"]])
                 ),
@@ -91,6 +96,7 @@ def build_audiences(
     inputs: AudienceInputs,
     campaigns: list[Campaign],
     published: Published,
+    last_week: Published,
     rolled_back: Iterable[Artifact],
 ) -> list[Artifact]:
     """Return the campaigns' audiences, and build those that are stale.
@@ -102,13 +108,14 @@ def build_audiences(
         scope: The `audience` stage's scope.
         inputs: The assets that all campaigns share.
         campaigns: The campaigns to build.
-        published: Finds last week's audiences, to compare with.
+        published: Finds the audiences that the new ones replace, to list the changes.
+        last_week: Finds last week's audiences, to measure how they did.
         rolled_back: Audiences that were rolled back. They may have been uploaded, so Xandr must remove their users.
     """
     roster = inputs.roster
     check_overrides(scope, roster.active)
     by_key = sorted(campaigns, key=lambda campaign: campaign.key)
-    requests = _make_requests(scope, inputs, by_key, published, rolled_back)
+    requests = _make_requests(scope, inputs, by_key, published, last_week, rolled_back)
     existing = _existing_audiences(scope, roster, campaigns)
     max_per_user = scope.settings.audience.max_per_user
     if max_per_user and max_per_user < len(roster.active):
@@ -119,8 +126,8 @@ def build_audiences(
     plug_ins = list(map(code_version, [*objectives.MODULES.values(), *uploads.MODULES.values()]))
 
     def cache_params(request: AudienceRequest) -> object:
-        previous = request.previous
-        baseline = (previous.id, AudienceFacts.of(previous).withdrawn) if previous else None
+        earlier = filter(None, (request.previous, request.last_week))
+        baseline = [(audience.id, AudienceFacts.of(audience).withdrawn) for audience in earlier]
         return baseline, rivals, plug_ins, inputs.sides.version(HOLDOUT, control_of(request.campaign.id))
 
     stale_keys = {

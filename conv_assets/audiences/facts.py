@@ -81,6 +81,8 @@ class AudienceFacts(ListFacts):
     key: str
     campaign_id: str
     model: str
+    trained_as_of: Day | None = None
+    """If a refresh drew the list, the as-of day of the training that its model comes from."""
     objective: str = "conversions"
     horizon_days: int | None = None
     """The days from `as_of` that scores and expectations are for. None if it was not recorded."""

@@ -58,12 +58,12 @@ def count_outcomes(shard: Shard, campaign_index: int) -> Counter[tuple[str, str]
     been selected on that day, so they include no newcomer, and nobody whom the campaign left out then.
     """
     counts = Counter[tuple[str, str]]()
-    previous = shard.requests[campaign_index].previous
-    if previous is None:
+    measured = shard.requests[campaign_index].last_week
+    if measured is None:
         return counts
-    since = AudienceFacts.of(previous).as_of
-    was_member = shard.has_row("previous", campaign_index, "group", below=groups.CONTROL)
-    was_control = shard.has_row("previous", campaign_index, "group", at_least=groups.CONTROL)
+    since = AudienceFacts.of(measured).as_of
+    was_member = shard.has_row("last_week", campaign_index, "group", below=groups.CONTROL)
+    was_control = shard.has_row("last_week", campaign_index, "group", at_least=groups.CONTROL)
     was_eligible = np.zeros(len(shard), bool)
     was_eligible[: shard.profiled] = shard.is_eligible(campaign_index, since) & (shard.first_days < since)
     is_counted = ~(shard.has_refused | shard.is_excluded_converter(campaign_index, since))

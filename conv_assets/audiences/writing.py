@@ -76,7 +76,8 @@ class SelectedAudience:
             lists[CHANGES], unnamed_removals = last_week.changes(
                 members, request.previous, self.refused_ids, people
             )
-            previous_outcome = last_week.summarize(self.eligibility.last_week, request.previous, self.as_of)
+        if request.last_week:
+            previous_outcome = last_week.summarize(self.eligibility.last_week, request.last_week, self.as_of)
         write_lists(folder, name, lists)
         write_aliases(folder, identifiers.aliases, self.user_ids)
         counts = describe_lists(lists)
@@ -87,6 +88,7 @@ class SelectedAudience:
             campaign_id=request.campaign.id,
             as_of=self.as_of,
             model=EvaluationFacts.of(request.evaluation).served,
+            trained_as_of=request.trained_as_of,
             objective=settings.objective,
             horizon_days=request.seeds.horizon_days,
             score_means=f"The probability of converting within {request.seeds.horizon_days} days.",
@@ -188,7 +190,7 @@ class SelectedAudience:
         request = self.request
         published = [
             uploads.upload_files_of(audience, self.as_of)
-            for audience in (request.previous, *request.published_since)
+            for audience in (request.last_week, request.previous, *request.published_since)
             if audience
         ]
 

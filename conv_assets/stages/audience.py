@@ -48,10 +48,12 @@ def audience(
     objective_inputs: ObjectiveInputs,
     published: Published = lambda *_: None,
     rolled_back: Iterable[Artifact] = (),
+    last_week: Published | None = None,
 ) -> list[Artifact]:
     """One row per user to target, best first, without converters and opt-outs; and the files to upload.
 
-    `published` gives last week's audiences to compare with: `publishing.previous_audience` in a run.
+    `published` gives the audiences that the new ones replace: `publishing.previous_audience` in a run. `last_week`
+    gives those whose outcome is measured, if daily refreshes make them differ.
     Xandr is also told to remove the users of the `rolled_back` audiences, which may have been uploaded.
 
     Under `max_per_user`, the given campaigns share the capacity that the other campaigns' stored audiences leave.
@@ -60,4 +62,4 @@ def audience(
     inputs = AudienceInputs(
         campaign_roster, user_profiles, people, users, opt_outs, evaluation, Sides.read(scope)
     )
-    return build_audiences(scope, inputs, selected, published, rolled_back)
+    return build_audiences(scope, inputs, selected, published, last_week or published, rolled_back)

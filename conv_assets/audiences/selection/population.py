@@ -10,7 +10,8 @@ process holds a row for every user. The partitioned tables are:
 - `sharing`: the users who hold a contact that another id holds too.
 - `values`: each buyer's spending `factor`. See `values`.
 - `converters`: each campaign's converters. See `converters.read_converters`.
-- `previous`, `existing`: the users of last week's audiences, and of this week's audiences that are not being built.
+- `previous`, `last_week`: the users of the earlier audiences that `AudienceRequest` has under these names.
+- `existing`: the users of this week's audiences that are not being built.
 """
 
 from collections.abc import Iterable, Iterator
@@ -47,7 +48,7 @@ from conv_assets.targeting.filters import columns_of, traits_of
 from conv_assets.targeting.traits import value_without_rows, values_for_everyone
 from conv_assets.targeting.user_columns import read_latest_values
 
-_MAY_LACK_PROFILES = ("converters", "previous", "sharing")
+_MAY_LACK_PROFILES = ("converters", "previous", "last_week", "sharing")
 
 
 def require_current_profiles(profiles: Profiles, roster: Roster) -> None:
@@ -134,7 +135,7 @@ class Population:
         if columns := columns_of(request.filter for request in requests):
             sharded.write("user_columns", read_latest_values(inputs.users.artifact, people, columns))
         if traits := traits_of(request.filter for request in requests):
-            days = {AudienceFacts.of(request.previous).as_of for request in requests if request.previous}
+            days = {AudienceFacts.of(request.last_week).as_of for request in requests if request.last_week}
             sharded.write("traits", values_for_everyone(scope, traits, {*days, profiles.facts.as_of}))
         sharing = read_sharing(contacts, people)[["user_id"]]
         sharded.write("sharing", [pa.Table.from_pandas(sharing, preserve_index=False)])
@@ -146,6 +147,8 @@ class Population:
         sharded.write("converters", [read_converters(scope, campaigns, profiles.facts.as_of, known_ids)])
         previous = read_memberships(request.previous for request in requests)
         sharded.write("previous", map(people.by_person, previous))
+        last_week = read_memberships(request.last_week for request in requests)
+        sharded.write("last_week", map(people.by_person, last_week))
         sharded.write("existing", read_memberships(existing))
         return Population(
             profiles, requests, sharded, opt_outs.exists(refusals.CONSENTING), people, inputs.sides
@@ -288,7 +291,7 @@ class Shard:
         """Return, by reason, a mask of the profiled users whom the campaign leaves out whatever their score.
 
         A user is marked under the first reason that holds. Conversions and traits are as of `day`, which is the
-        as-of day or that of the campaign's previous audience.
+        as-of day or that of the campaign's audience of last week.
         """
         request, day = self.requests[campaign_index], day or self.as_of
         reasons = {"opted_out": self.is_in("opted_out"), "no_consent": self._lacks_consent}

@@ -38,6 +38,8 @@ class AudienceRequest:
         filter: Its `audience_only` and `cool_off_days`.
         evaluation: The campaign's evaluation, which names the served model.
         previous: The audience that was published for the latest earlier as-of day.
+        last_week: The earlier audience whose outcome is measured. Daily refreshes come between it and `previous`.
+        trained_as_of: See `AudienceFacts`.
         published_since: The audiences published after `previous`: for this same day, or in runs that were rolled back.
     """
 
@@ -47,6 +49,8 @@ class AudienceRequest:
     filter: Filter
     evaluation: Artifact
     previous: Artifact | None
+    last_week: Artifact | None
+    trained_as_of: int | None
     published_since: list[Artifact]
 
     def max_size(self, eligible: int) -> int:
