@@ -97,14 +97,20 @@ def test_a_vanished_opt_out_list_is_named(ready):
 
 
 @pytest.mark.parametrize(
-    ("newer", "rows"), [(True, "rows since 2025-02-24"), (False, "rows that both runs hold")]
+    ("newer", "column", "rows"),
+    [
+        (True, "score", "rows since 2025-02-24"),
+        (False, "score", "rows that both runs hold"),
+        (False, "final", "rows that the new model learned from"),
+    ],
 )
-def test_a_model_that_ranks_converters_last_is_refused(ready, first_week, newer, rows):
+def test_a_model_that_ranks_converters_last_is_refused(ready, first_week, newer, column, rows):
     for name, artifact in Candidate.review(ready).artifacts.items():
         if name.startswith("held_out/"):
             scores = artifact.folder.read_frame(tables.ROWS)
-            examples = SeedSet.open(ready, name.removeprefix("held_out/")).examples()
-            scores.loc[examples["label"] & ((examples["day"] >= MONDAY - 7) == newer), "score"] -= 10
+            seed_set = SeedSet.open(ready, name.removeprefix("held_out/"))
+            split = seed_set.split.take(seed_set.split.has_unseen_score)
+            scores.loc[split.labels & ((split.days >= MONDAY - 7) == newer), column] -= 10
             artifact.folder.write_table(tables.ROWS, scores)
     with pytest.raises(Blocked, match=f"clearly worse than those of run 1: all campaigns on {rows}"):
         publish(ready)
