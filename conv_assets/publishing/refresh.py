@@ -4,11 +4,12 @@ The store may hold newer models, of a run that failed, was blocked or was rolled
 takes every frozen asset (see `stages.frozen`) from the run in service, and builds the others in the store as usual.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
 from conv_assets import __version__
 from conv_assets.audiences.facts import AudienceFacts
+from conv_assets.audiences.overrides import audience_settings
 from conv_assets.audiences.uplift.experiments import uplift_campaigns
 from conv_assets.features.profiles import NAME as PROFILES
 from conv_assets.features.profiles import ProfileFacts
@@ -16,12 +17,14 @@ from conv_assets.features.refreshing import TrainedFeatures
 from conv_assets.project import Project
 from conv_assets.project.basics.days import day_date
 from conv_assets.project.basics.keys import fingerprint
+from conv_assets.project.settings.audience import AudienceSettings
 from conv_assets.project.store import Artifact, Store
 from conv_assets.project.tables import goals
 from conv_assets.publishing.contents import PER_CAMPAIGN, SHARED, Blocked, abridged
 from conv_assets.publishing.feed import Verdict
 from conv_assets.publishing.history import History, Run
 from conv_assets.publishing.repair import damaged_models
+from conv_assets.roster import NAME as ROSTER
 from conv_assets.roster import Campaign, read_roster
 from conv_assets.stages import graph
 from conv_assets.stages.frozen import FROZEN, is_frozen
@@ -30,6 +33,8 @@ _TRAINING_TABLES = ("features", "seeds", "models", "response")
 """The tables of `settings.toml` that a refresh takes from the run in service."""
 _APPLIED_AT_ONCE = {"features.taxonomy", "seeds.repeat", "seeds.share_data"}
 """The keys in those tables that describe the input, or say who may be listed or learned from."""
+_LIST_RULES = ("only", "holdout_share", "destinations")
+"""The keys of `[audience]` that say who may be on a list, or where it may go."""
 _HOW_TO_TRAIN = "Do `conv-assets run`."
 
 
@@ -43,7 +48,9 @@ def run_to_refresh(project: Project) -> Run:
             "The models in service were trained by another release of conv-assets. Do `conv-assets run` once, and "
             "refresh from then on."
         )
-    if lost := [name for name in (PROFILES, *FROZEN.intersection(SHARED)) if name not in run.artifacts]:
+    if lost := [
+        name for name in (PROFILES, ROSTER, *FROZEN.intersection(SHARED)) if name not in run.artifacts
+    ]:
         raise Blocked(f"Run {run.number} has lost {abridged(sorted(lost))}. {_HOW_TO_TRAIN}")
     blocked_then = run.facts["settings"]["features"]["blocked_terms"]
     if terms := sorted(set(project.settings.features.blocked_terms).difference(blocked_then)):
@@ -57,7 +64,9 @@ def run_to_refresh(project: Project) -> Run:
 def require_intact_models(project: Project) -> None:
     """Raise `Blocked` unless the run in service can be refreshed, and what a refresh takes from it is undamaged."""
     run = run_to_refresh(project)
-    needed = {name: kept for name, kept in run.artifacts.items() if is_frozen(name) or name == PROFILES}
+    needed = {
+        name: kept for name, kept in run.artifacts.items() if is_frozen(name) or name in (PROFILES, ROSTER)
+    }
     if lost := damaged_models(project, replace(run, artifacts=needed)):
         raise Blocked(f"{abridged(lost)}: damaged in the store. {_HOW_TO_TRAIN}")
 
@@ -144,23 +153,29 @@ class _RefreshStore(Store):
         return self.run.artifacts.get(name) if is_from_run else self.base.find(name)
 
 
-def _has_lapsed(project: Project, audience: Artifact, as_of: int) -> bool:
-    """Return whether a list that cannot be drawn anew must leave service."""
-    facts = AudienceFacts.of(audience)
-    has_expired = as_of >= facts.as_of + (facts.horizon_days or 0)
-    return has_expired or facts.holdout_share != project.settings.audience.holdout_share
+def _lapsed_lists(project: Project, run: Run, waiting: Collection[str]) -> Iterator[str]:
+    """Yield the names of those lists of the waiting campaigns that may no longer stay in service."""
+    roster, earlier_roster = read_roster(project), read_roster(run.seen_from(project))
+    earlier_settings = AudienceSettings(**run.facts["settings"]["audience"])
+    for key in waiting:
+        if (audience := run.artifacts.get(f"{graph.audience.name}/{key}")) is None:
+            continue
+        facts = AudienceFacts.of(audience)
+        then = earlier_roster.campaigns[key].settings(earlier_settings, "audience_")
+        now = audience_settings(project, roster.campaigns[key])
+        has_expired = roster.as_of >= facts.as_of + (facts.horizon_days or 0)
+        if has_expired or any(getattr(then, rule) != getattr(now, rule) for rule in _LIST_RULES):
+            yield audience.name
 
 
 def refreshing(project: Project, run: Run, waiting: Collection[str] = ()) -> Project:
     """Return the project as a refresh of this run sees it.
 
-    The `waiting` campaigns keep their lists in service, so that their ads go on, until the lists' horizon has passed
-    or the holdout has changed.
+    The `waiting` campaigns keep their lists in service, so that their ads go on, until a list's horizon has passed or
+    one of its `_LIST_RULES` has changed.
     """
-    artifacts = dict(run.artifacts)
-    for name in {f"{graph.audience.name}/{key}" for key in waiting} & artifacts.keys():
-        if _has_lapsed(project, artifacts[name], read_roster(project).as_of):
-            del artifacts[name]
+    lapsed = set(_lapsed_lists(project, run, waiting)) if waiting else set()
+    artifacts = {name: artifact for name, artifact in run.artifacts.items() if name not in lapsed}
     store = _RefreshStore(
         project.store.root, project.store, replace(run, artifacts=artifacts), frozenset(waiting)
     )

@@ -112,3 +112,7 @@ STAND_INS = {
 def run(project, backfill=None):
     options = RunOptions.backfill(backfill) if backfill else RunOptions()
     Runner(project, options, STAND_INS).run_and_publish(force=True)
+
+
+def refresh(project, as_of=None, force=True):
+    return Runner(project, RunOptions.refresh(as_of), STAND_INS).run_and_publish(force)

@@ -88,7 +88,7 @@ def shop(tmp_path):
 
 def test_the_results_outlive_the_runs_and_the_input(shop, monkeypatch):
     monkeypatch.setattr(keeping, "_LATE_DAYS", 0)
-    assert shop.table("incrementality").empty
+    assert shop.table("incrementality")["added_conversions"].isna().all()
     for _ in range(4):
         shop.new_week()
     assert [each.number for each in History.read(shop.project).runs] == [4, 5]

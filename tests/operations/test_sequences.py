@@ -22,15 +22,16 @@ from conv_assets.audiences.incrementality.record import LISTS, assignments_ledge
 from conv_assets.project.basics.errors import InputError
 from conv_assets.project.digests import DigestKey
 from conv_assets.publishing import History
+from conv_assets.stages.frozen import is_frozen
 from tests.operations.helpers import shown
-from tests.operations.stand_ins import one_database, random_models, run  # noqa: F401
+from tests.operations.stand_ins import one_database, random_models, refresh, run  # noqa: F401
 from tests.operations.traces import files_naming
 from tests.operations.world import CUSTOMERS, World
 
 STEPS, STEPS_PER_FOLDER = int(os.environ.get("CONV_ASSETS_TEST_STEPS", 20)), 50
 REFUSALS = ["opt_out", "change_consent", "cut_opt_outs", "opt_in", "link_cookie", "merge_customers", "erase"]
 CORRECTIONS = ["correct_file", "change_goal", "swap_campaign", "change_zone"]
-COMMANDS = ["run", "backfill", "rollback", "withdraw"]
+COMMANDS = ["run", "refresh", "backfill", "rollback", "withdraw"]
 pytestmark = pytest.mark.usefixtures("random_models", "one_database")
 
 
@@ -61,12 +62,14 @@ def killer():
 
 
 def give(world, command):
-    """A backfill or a rollback may be refused. A full run may not."""
+    """A refresh, a backfill or a rollback may be refused. A full run may not."""
     if command != "withdraw":
         with suppress(*[InputError] * (command != "run")), publishing.exclusive(world.project):
             if command == "rollback":
                 kept = [kept.number for kept in History.read(world.project).runs]
                 publishing.roll_back(world.project, world.random.choice([None, *kept]))
+            elif command == "refresh":
+                refresh(world.project)
             else:
                 run(world.project, [world.random.choice(world.campaigns)] if command == "backfill" else None)
             return command
@@ -75,11 +78,15 @@ def give(world, command):
 
 
 def members_if_whole(world):
-    """The files are the manifest's, and all of one day. Returns each campaign's members."""
+    """The files are the manifest's, and all of one day but the lists of campaigns that wait for a model.
+
+    Returns each campaign's members.
+    """
     files, output = shown(world.data), world.data / "output"
     day, table = json.loads((output / "manifest.json").read_text())["as_of"], output / "audiences.parquet"
     rows = pd.read_parquet(table).query("group == 'audience'")
-    assert set(rows["as_of"].astype(str)) <= {day}
+    waiting = {key for kept in History.read(world.project).runs for key in kept.waiting}
+    assert set(rows.loc[~rows["campaign_id"].isin(waiting), "as_of"].astype(str)) <= {day}
     assert "report.html" not in files or (output / "report.html").read_text() == day
     members = {
         path.parent.name: pd.read_csv(path)["user_id"].tolist() for path in output.rglob("audience.csv")
@@ -95,6 +102,8 @@ class Auditor:
 
     def __init__(self, world):
         self.world, self.assigned, self.sides, self.seen_by_run = world, set(), {}, {}
+        self.models = None
+        """The ids of the models in service after the last command. A killed one may have changed them."""
 
     def named(self, rows):
         """The ledger's rows with `user_id`."""
@@ -151,6 +160,8 @@ class Auditor:
             assert len({frozenset(world.ids_of({user})) for user in chosen}) == len(chosen)
             still_real = {one.user for key, one in world.logged() if key == audience.key}
             assert world.ids_of(still_real).isdisjoint(chosen)
+            if audience.key in served.waiting:
+                continue
             once = world.ids_of({one.user for key, one in converted | world.logged() if key == audience.key})
             ever = world.ids_of({one.user for one in world.conversions}) | once
             assert len(eligible) >= audience.eligible >= sum(not person & ever for person in eligible)
@@ -164,7 +175,11 @@ class Auditor:
         members, served = members_if_whole(world), History.read(world.project).in_service
         assert shown(world.data) == served.files
         refused = self.check_refusals()
-        if outcome == "run":
+        models = {name: model for name, model in served.ids.items() if is_frozen(name)}
+        if outcome == "refresh" and self.models is not None:
+            assert models.items() <= self.models.items()
+        self.models = models
+        if outcome in ("run", "refresh"):
             self.seen_by_run[served.number] = world.logged()
             self.check_new_lists(served, members, refused)
         return members
@@ -190,20 +205,26 @@ def test_the_output_is_one_whole_run_without_anyone_who_said_no(seed, tmp_path, 
             auditor.check_erasures()
         if world.random.random() < 0.35:
             victim = world.random.choice(COMMANDS)
-            killer.folder, killer.left = str(tmp_path), world.random.randrange(250 if victim == "run" else 40)
+            killer.folder, killer.left = (
+                str(tmp_path),
+                world.random.randrange(250 if victim in ("run", "refresh") else 40),
+            )
             try:
                 auditor.check(give(world, victim))
             except Killed:
                 seen[f"killed {victim}"] += 1
+                auditor.models = None
             finally:
                 killer.folder = None
             if change != "damage":
                 members_if_whole(world)
-        outcome = give(world, "run" if change == "new_week" and step % 3 else world.random.choice(COMMANDS))
+        commands = ["run", "refresh"] if change == "new_week" and step % 3 else COMMANDS
+        outcome = give(world, world.random.choice(commands))
         print(step, change, outcome)
         auditor.check(outcome)
         seen.update([change, outcome])
     print("seen", dict(seen))
+    assert seen["refresh"] or seen["refused refresh"]
 
 
 class LedgerModel:
@@ -264,14 +285,16 @@ def test_the_ledgers_hold_each_real_conversion_once(seed, tmp_path):
     model.publish(1)
     changes = ["new_week", "new_week", "new_week", "link_cookie", "merge_customers", "erase", *CORRECTIONS]
     for step, change in changes_in_turn(world, changes):
-        outcome = give(world, world.random.choice(["run", "run", "run", "rollback", "withdraw"]))
+        outcome = give(
+            world, world.random.choice(["run", "run", "refresh", "refresh", "rollback", "withdraw"])
+        )
         print(step, change, outcome)
         members = auditor.check(outcome)
         auditor.check_erasures()
         number = History.read(world.project).in_service.number
         if outcome == "rollback":
             model.roll_back(number)
-        if outcome == "run":
+        if outcome in ("run", "refresh"):
             model.publish(number)
             for key, user, *_ in model.rows():
                 assert world.ids_of({user}).isdisjoint(members.get(key, []))
