@@ -56,13 +56,13 @@ def _existing_audiences(scope: Scope, roster: Roster, campaigns: list[Campaign])
     """Return this week's audiences of the campaigns that are not being built.
 
     Raises:
-        InputError: One of them was built with another `holdout_share` or `max_per_user`.
+        InputError: One of them was built with another `holdout_share`, `max_per_user` or `budget`.
     """
     keys = {campaign.key for campaign in roster.active} - {campaign.key for campaign in campaigns}
     stored = filter(None, (scope.store.find(f"audience/{key}") for key in sorted(keys)))
     existing = [audience for audience in stored if AudienceFacts.of(audience).as_of == roster.as_of]
     for facts in map(AudienceFacts.of, existing):
-        for name in ("holdout_share", "max_per_user"):
+        for name in ("holdout_share", "max_per_user", "budget"):
             if getattr(facts, name) != getattr(scope.settings.audience, name):
                 raise InputError(
                     f"audience.{name} has changed since the audience of {facts.key} was built, and it holds for "
@@ -95,8 +95,9 @@ def build_audiences(
 ) -> list[Artifact]:
     """Return the campaigns' audiences, and build those that are stale.
 
-    Under `max_per_user`, the campaigns share the capacity that the other campaigns' stored audiences leave. Each then
-    depends on those audiences and on its rivals' models, so a change to one campaign builds all of them again.
+    Under `max_per_user` or a `budget`, the campaigns share the capacity and the money that the other campaigns' stored
+    audiences leave. Each then depends on those audiences and on its rivals' rows and models, so a change to one
+    campaign builds all of them again.
 
     Args:
         scope: The `audience` stage's scope.
@@ -110,12 +111,17 @@ def build_audiences(
     by_key = sorted(campaigns, key=lambda campaign: campaign.key)
     requests = _make_requests(scope, inputs, by_key, published, rolled_back)
     existing = _existing_audiences(scope, roster, campaigns)
-    max_per_user = scope.settings.audience.max_per_user
-    if max_per_user and max_per_user < len(roster.active):
-        evaluations = [request.evaluation for request in requests]
-        rivals = fingerprint([artifact.id for artifact in (*evaluations, *existing)])
-    else:  # No user can exceed the limit, so the campaigns are independent.
-        max_per_user, existing, rivals = None, [], None
+    max_per_user, budget = scope.settings.audience.max_per_user, scope.settings.audience.budget
+    if max_per_user and max_per_user >= len(roster.active):  # No user can exceed the limit.
+        max_per_user = None
+    rivals = None
+    if max_per_user or budget:
+        artifacts = [*(request.evaluation for request in requests), *existing]
+        rivals = fingerprint(
+            [[artifact.id for artifact in artifacts], [campaign.columns for campaign in by_key]]
+        )
+    if budget:
+        budget = max(budget - sum(AudienceFacts.of(audience).cost or 0 for audience in existing), 0)
     plug_ins = list(map(code_version, [*objectives.MODULES.values(), *uploads.MODULES.values()]))
 
     def cache_params(request: AudienceRequest) -> object:
@@ -130,14 +136,16 @@ def build_audiences(
     }
     if stale_keys:
         _warn_of_idle_cool_offs(requests)
-        if not max_per_user:
+        if not rivals:
             requests = [request for request in requests if request.campaign.key in stale_keys]
         to_store = {
             index: cache_params(request)
             for index, request in enumerate(requests)
             if request.campaign.key in stale_keys
         }
-        select_and_write(scope, inputs, requests, to_store, existing, max_per_user)
+        select_and_write(
+            scope, inputs, requests, to_store, existing if max_per_user else [], max_per_user, budget
+        )
     audiences = [scope.store.get(f"audience/{campaign.key}") for campaign in campaigns]
     _log_warnings(audiences)
     return audiences

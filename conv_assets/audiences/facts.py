@@ -1,8 +1,11 @@
 """The facts that are recorded of each audience, of the holdout and of the overlap. None of them names a user."""
 
+from typing import Annotated
+
 from pydantic import Field
 
 from conv_assets.project.store import Day, Facts
+from conv_assets.project.store.facts import HIDDEN
 
 
 class Upload(Facts):
@@ -89,6 +92,9 @@ class AudienceFacts(ListFacts):
     lowest_score: float | None
     eligible_mean_score: float | None = None
     """The mean score of all eligible users. None if it was not recorded."""
+    member_reaches: Annotated[list[float], HIDDEN] = Field(default_factory=list)
+    """Quantiles (2.5%, 7.5%, ...) of the members' rank by score, as a share of the eligible users, where 0 is the
+    best. They are estimated on a sample, and left out if the audience `is_best_by_probability`."""
     expected_revenue: float | None = None
     """The revenue to expect from the members, with or without ads. None if no conversion has a value."""
     expected_added_conversions: float | None = None
@@ -107,6 +113,10 @@ class AudienceFacts(ListFacts):
     """The definition of each trait that `only` names."""
     cool_off_days: int = 0
     """Under `repeat`, for how many days a converter stays out."""
+    max_probability: float | None = None
+    budget: float | None = None
+    """The budget of all campaigns together. If there is one, it has set this audience's size."""
+    cost_per_user: float | None = None
     max_per_user: int | None = None
     short_by: int = 0
     """How many members it lacks because the users went to other campaigns under `max_per_user`."""
@@ -130,6 +140,11 @@ class AudienceFacts(ListFacts):
         return self.rows / max(self.eligible, 1)
 
     @property
+    def cost(self) -> float | None:
+        """What reaching the members costs over the horizon, or None without a `cost_per_user`."""
+        return self.rows * self.cost_per_user if self.cost_per_user else None
+
+    @property
     def expected_conversions(self) -> float:
         """How many members should convert within `horizon_days`, with or without ads."""
         return self.rows * (self.mean_score or 0)
@@ -137,7 +152,7 @@ class AudienceFacts(ListFacts):
     @property
     def is_best_by_probability(self) -> bool:
         """Whether it is simply the top of the ranking that the evaluation tested, so that its lift holds for it."""
-        return self.objective == "conversions" and self.only is None and self.max_per_user is None
+        return self.objective == "conversions" and self.max_per_user is None
 
 
 class HoldoutFacts(ListFacts):

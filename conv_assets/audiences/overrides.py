@@ -63,16 +63,22 @@ def check_overrides(scope: Scope, campaigns: list[Campaign]) -> None:
                 f"Campaign {campaign_id!r} could list nobody: its min_probability, {settings.min_probability}, "
                 f"is above its max_probability, {settings.max_probability}."
             )
+        if settings.budget and not settings.cost_per_user:
+            raise InputError(
+                f"audience.budget is spent at each campaign's cost_per_user, but campaign {campaign_id!r} has none. "
+                f"Set it under [audience], or in the column {PREFIX}cost_per_user of campaigns."
+            )
         if settings.most_profitable and lacking:
             raise InputError(
                 f"Campaign {campaign_id!r} is to take its most profitable size, but has no {lacking[0]}. "
                 f"Set it under [audience], or in the column {PREFIX}{lacking[0]} of campaigns."
             )
     objectives = sorted({settings.objective for settings in by_campaign.values()})
-    if scope.settings.audience.max_per_user and len(objectives) > 1:
-        raise InputError(
-            f"audience.max_per_user shares users for the greatest total, but the campaigns' objectives "
-            f"({', '.join(objectives)}) cannot be added up. Give all campaigns the same objective."
-        )
+    for key, shared in (("max_per_user", "users"), ("budget", "money")):
+        if getattr(scope.settings.audience, key) and len(objectives) > 1:
+            raise InputError(
+                f"audience.{key} shares {shared} for the greatest total, but the campaigns' objectives "
+                f"({', '.join(objectives)}) cannot be added up. Give all campaigns the same objective."
+            )
     if scope.store.find("users") and (traits := traits_of(read_filters(scope, campaigns))):
         check_traits(scope, traits)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from itertools import repeat
 from pathlib import Path
 
@@ -11,15 +11,17 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from scipy.special import expit
 
+from conv_assets.audiences.eligible import could_be_listed, open_population
 from conv_assets.audiences.files import write_rows
 from conv_assets.audiences.refusals.stored import Refusals
-from conv_assets.audiences.selection.population import require_current_profiles
+from conv_assets.audiences.selection.population import Shard
 from conv_assets.evaluation.campaign import SERVABLE
 from conv_assets.features.profiles import Profiles
+from conv_assets.features.snapshot import Snapshot
 from conv_assets.project import Scope
 from conv_assets.project.basics.days import day_date
 from conv_assets.project.basics.errors import InputError
-from conv_assets.project.basics.progress import tracked
+from conv_assets.project.basics.progress import log, tracked
 from conv_assets.project.store.folder import drafting
 from conv_assets.roster import Campaign, read_roster
 from conv_assets.training.evaluation_facts import EvaluationFacts
@@ -27,7 +29,9 @@ from conv_assets.training.pooled import Pooled
 from conv_assets.training.scoring import Model, logits_of
 
 BASELINE = "most_active"
-_SCHEMA = pa.schema([("user_id", pa.string()), ("campaign_id", pa.string()), ("score", pa.float64())])
+_SCHEMA = pa.schema(
+    {"user_id": pa.string(), "campaign_id": pa.string(), "score": pa.float64(), "eligible": pa.bool_()}
+)
 
 
 @contextmanager
@@ -61,34 +65,51 @@ def score_period(scope: Scope, campaign: Campaign) -> str:
     return f"within {horizon_days} days of {day_date(read_roster(scope).as_of)}"
 
 
+def _evaluated(scope: Scope, campaigns: list[Campaign]) -> list[Campaign]:
+    """Return the campaigns that have a model. One that was added after the last training has none yet."""
+    evaluated = [campaign for campaign in campaigns if scope.store.find(f"evaluation/{campaign.key}")]
+    if not evaluated:
+        raise InputError("No active campaign has a model to score with. Do `conv-assets run`.")
+    if waiting := len(campaigns) - len(evaluated):
+        log.warning("Campaigns without a model are not scored: %d. `conv-assets run` trains them.", waiting)
+    return evaluated
+
+
 def _score_tables(scope: Scope, model: str | None) -> Iterator[pa.Table]:
     """Yield one table of scores for each shard and campaign."""
-    roster = read_roster(scope)
-    profiles = Profiles.open(scope)
-    require_current_profiles(profiles, roster)
-    refusals = Refusals.read(scope)
-    if model != BASELINE:
-        pooled = Pooled.open(scope)
-        models = [Model.calibrated(scope, pooled, campaign.key, model) for campaign in roster.active]
-    for shard in tracked(range(profiles.shards), profiles.shards, "Scoring shards"):
-        snapshot = profiles.shard_at(shard, roster.as_of)
-        profiled_ids = profiles.users(shard)["user_id"]
-        user_ids = pa.array(profiled_ids)
-        allowed = ~refusals.cover(profiled_ids)
-        by_campaign = (
-            repeat(snapshot.column("events").astype(np.float64))
-            if model == BASELINE
-            else map(expit, logits_of(models, pooled.space.encoder.encode(snapshot)))
-        )
-        for campaign, scores in zip(roster.active, by_campaign, strict=False):
-            rows = pa.table([user_ids, pa.repeat(campaign.id, len(scores)), scores], schema=_SCHEMA)
-            yield rows.filter(allowed)
+    roster, profiles, refusals = read_roster(scope), Profiles.open(scope), Refusals.read(scope)
+    campaigns = _evaluated(scope, roster.active)
+    pooled = Pooled.open(scope)
+
+    @cache
+    def models_named(name: str | None) -> list[Model]:
+        return [Model.calibrated(scope, pooled, campaign.key, name) for campaign in campaigns]
+
+    def scores_by_campaign(name: str | None, snapshot: Snapshot) -> Iterator[np.ndarray]:
+        if name == BASELINE:
+            return repeat(snapshot.column("events").astype(np.float64))
+        return map(expit, logits_of(models_named(name), pooled.space.encoder.encode(snapshot)))
+
+    with open_population(scope, profiles, campaigns) as population:
+        # `max_probability` is a limit on the served model's scores, whichever model's are written.
+        needs_served = model and any(request.settings.max_probability for request in population.requests)
+        for shard_index in tracked(range(profiles.shards), profiles.shards, "Scoring shards"):
+            shard, snapshot = Shard(population, shard_index), profiles.shard_at(shard_index, roster.as_of)
+            profiled_ids = shard.user_ids[: shard.profiled]
+            user_ids, allowed = pa.array(profiled_ids), ~refusals.cover(profiled_ids)
+            served = scores_by_campaign(None, snapshot) if needs_served else None
+            by_campaign = zip(campaigns, scores_by_campaign(model, snapshot), strict=False)
+            for index, (campaign, scores) in enumerate(by_campaign):
+                is_eligible = could_be_listed(shard, index, next(served) if served else scores)
+                columns = [user_ids, pa.repeat(campaign.id, len(scores)), scores, is_eligible]
+                yield pa.table(columns, schema=_SCHEMA).filter(allowed)
 
 
 def write_scores(scope: Scope, out: Path, model: str | None = None) -> None:
-    """Write `user_id, campaign_id, score` for every profiled user and active campaign.
+    """Write `user_id, campaign_id, score, eligible` for every profiled user and active campaign.
 
-    Opt-outs and users who lack consent are left out. Converters stay in.
+    Opt-outs and users who lack consent are left out. Converters stay in. `eligible` is false for them, and for
+    everyone else whom the campaign could not list at any size.
 
     Args:
         scope: Its store holds the profiles and models to score with.

@@ -21,6 +21,7 @@ from conv_assets.audiences.objectives import OBJECTIVES
 from conv_assets.audiences.selection.counting import Eligibility
 from conv_assets.audiences.selection.profit import ProfitOptimum, expected_profits
 from conv_assets.audiences.selection.ranking import SelectionRule
+from conv_assets.audiences.selection.reaches import member_reaches
 from conv_assets.audiences.selection.requests import AudienceRequest
 from conv_assets.audiences.sides import Sides
 from conv_assets.audiences.uploads import Identifiers
@@ -45,6 +46,7 @@ class SelectedAudience:
         rule: The size and thresholds by which the users were selected.
         eligibility: How many users could be selected, and why the others could not.
         optimum: The most profitable size, if the campaign has costs.
+        score_sample: Sorted scores of some eligible users, unless the audience is simply the best by score.
         eligible_score_sum: The sum of all eligible users' scores.
         qualified: The number of eligible users who pass the rule's thresholds.
         candidates: The `CANDIDATE` records of the members and control users, in rank order.
@@ -58,6 +60,7 @@ class SelectedAudience:
     rule: SelectionRule
     eligibility: Eligibility
     optimum: ProfitOptimum | None
+    score_sample: np.ndarray | None
     eligible_score_sum: float
     qualified: int
     candidates: np.ndarray
@@ -99,6 +102,9 @@ class SelectedAudience:
             only=request.filter.only,
             traits={name: trait.describe() for name, trait in request.filter.traits.items()},
             cool_off_days=request.filter.cool_off_days,
+            max_probability=settings.max_probability,
+            budget=settings.budget,
+            cost_per_user=settings.cost_per_user,
             max_per_user=settings.max_per_user,
             short_by=self._short_by(len(members)),
             control_share=settings.control_share,
@@ -137,6 +143,7 @@ class SelectedAudience:
             # Rounded, since the last digits of a sum over shards depend on the number of shards.
             "eligible_mean_score": float(f"{self.eligible_score_sum / max(self.rule.eligible, 1):.6g}"),
             "expected_revenue": round(revenue, 2) if revenue > 0 else None,
+            "member_reaches": member_reaches(scores, self.score_sample),
         }
         if OBJECTIVES[settings.objective].counts_added_conversions:
             expectations["expected_added_conversions"] = utilities.sum()
@@ -149,6 +156,8 @@ class SelectedAudience:
 
     def _short_by(self, members: int) -> int:
         """Return how many members are missing because qualified users went to other campaigns."""
+        if self.request.settings.budget:  # The sizes were chosen with `max_per_user` in view.
+            return 0
         passed_over = round((self.qualified - len(self.candidates)) * self.rule.member_share)
         return min(self.rule.size - members, passed_over)
 
@@ -167,6 +176,11 @@ class SelectedAudience:
         settings, left_out = self.request.settings, self.eligibility.left_out
         if self.optimum and settings.most_profitable and not self.optimum.facts.users:
             return "no size is expected to earn back its cost_per_user"
+        if self.qualified and settings.budget:
+            return (
+                "audience.budget buys more in other campaigns, or a backfill found it spent. "
+                "A run of all campaigns shares it out anew"
+            )
         if self.qualified:
             return "all who could be listed are in a control group"
         if self.rule.eligible and settings.min_probability:

@@ -35,7 +35,8 @@ def score(
 ) -> None:
     """Write every user's probability of converting on each campaign within its horizon_days.
 
-    Those who have opted out or have not consented are left out.
+    Those who have opted out or have not consented are left out. The column eligible says whether the campaign
+    could list the user.
     """
     from conv_assets.audiences.scores import BASELINE, write_scores
     from conv_assets.cli import terminal

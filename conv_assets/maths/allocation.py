@@ -10,6 +10,7 @@ DuaLip. It is minimised by L-BFGS for ever smaller τ, and the result is rounded
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
 from conv_assets.maths.jit import kernel
 
@@ -99,6 +100,53 @@ def _demand(
     return total, demand, user_prices
 
 
+def solve_dual(
+    offers: Offers, usage: sparse.sparray, limits: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Solve the dual for any linear limits on the campaigns' numbers of pairs: `usage @ numbers <= limits`.
+
+    Args:
+        offers: The pairs that may be chosen.
+        usage: (limits, campaigns). How much of each limit one pair of each campaign uses. Entries should be near 1.
+        limits: (limits,). They need not be whole.
+
+    Returns:
+        The campaigns' prices and their numbers of pairs at the optimum, both (campaigns,); and the users' prices.
+    """
+    from scipy.optimize import minimize  # slow to import, and only a run with a cap comes here
+
+    campaign_count = usage.shape[1]
+    arrays = (offers.starts, offers.campaigns, offers.worths, offers.room)
+    counts = np.bincount(offers.campaigns, minlength=campaign_count)
+    if not counts.any():
+        return np.zeros(campaign_count), np.zeros(campaign_count), np.zeros(len(offers.room))
+    mean_worths = (
+        np.bincount(offers.campaigns, offers.worths, campaign_count)[counts > 0] / counts[counts > 0]
+    )
+    by_campaign = usage.T
+
+    def dual(scaled: np.ndarray, smoothing: float) -> tuple[float, np.ndarray]:
+        total, demand, _ = _demand(*arrays, by_campaign @ scaled * smoothing, smoothing)
+        return total / smoothing + limits @ scaled, limits - usage @ demand
+
+    limit_prices = np.zeros(len(limits))
+    levels = np.log(mean_worths.max() / mean_worths.min() / _FINEST_SMOOTHING) / np.log(_COOLING)
+    for smoothing in mean_worths.max() / _COOLING ** np.arange(min(levels + 1, _MOST_LEVELS)):
+        result = minimize(
+            dual,
+            limit_prices / smoothing,
+            args=(smoothing,),
+            method="L-BFGS-B",
+            jac=True,
+            bounds=[(0, None)] * len(limits),
+            options={"maxfun": _STEPS_PER_LEVEL, "gtol": _DEMAND_TOLERANCE, "ftol": 0},
+        )
+        limit_prices = result.x * smoothing
+    prices = by_campaign @ limit_prices
+    _, demand, user_prices = _demand(*arrays, prices, smoothing)
+    return prices, demand, user_prices
+
+
 def find_prices(offers: Offers, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Solve the dual. A pair belongs to the optimum if it is worth more than its campaign's and its user's prices.
 
@@ -109,33 +157,9 @@ def find_prices(offers: Offers, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarr
     Returns:
         The prices of the campaigns, (campaigns,), and of the users, (users,).
     """
-    from scipy.optimize import minimize  # slow to import, and only a run with a cap comes here
-
-    prices = np.zeros(len(sizes))
-    arrays = (offers.starts, offers.campaigns, offers.worths, offers.room)
     counts = np.bincount(offers.campaigns, minlength=len(sizes))
-    if not counts.any():
-        return prices, np.zeros(len(offers.room))
-    mean_worths = np.bincount(offers.campaigns, offers.worths, len(sizes))[counts > 0] / counts[counts > 0]
-    sizes = np.minimum(sizes, counts + 1.0)
-
-    def dual(scaled: np.ndarray, smoothing: float) -> tuple[float, np.ndarray]:
-        total, demand, _ = _demand(*arrays, scaled * smoothing, smoothing)
-        return total / smoothing + sizes @ scaled, sizes - demand
-
-    levels = np.log(mean_worths.max() / mean_worths.min() / _FINEST_SMOOTHING) / np.log(_COOLING)
-    for smoothing in mean_worths.max() / _COOLING ** np.arange(min(levels + 1, _MOST_LEVELS)):
-        result = minimize(
-            dual,
-            prices / smoothing,
-            args=(smoothing,),
-            method="L-BFGS-B",
-            jac=True,
-            bounds=[(0, None)] * len(sizes),
-            options={"maxfun": _STEPS_PER_LEVEL, "gtol": _DEMAND_TOLERANCE, "ftol": 0},
-        )
-        prices = result.x * smoothing
-    return prices, _demand(*arrays, prices, smoothing)[2]
+    prices, _, user_prices = solve_dual(offers, sparse.eye_array(len(sizes)), np.minimum(sizes, counts + 1.0))
+    return prices, user_prices
 
 
 @kernel

@@ -54,7 +54,7 @@ def audience(
     `published` gives last week's audiences to compare with: `publishing.previous_audience` in a run.
     Xandr is also told to remove the users of the `rolled_back` audiences, which may have been uploaded.
 
-    Under `max_per_user`, the given campaigns share the capacity that the other campaigns' stored audiences leave.
+    Under `max_per_user` or a `budget`, the given campaigns share what the other campaigns' stored audiences leave.
     Each then depends on those audiences and on its rivals' models, so a change to one campaign builds all again.
     """
     inputs = AudienceInputs(

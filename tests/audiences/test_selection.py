@@ -154,7 +154,7 @@ def test_a_failed_score_file_leaves_the_old_one(desk):
     out = desk.project.data / "out" / "scores.csv"
     out.parent.mkdir()
     out.write_text("old")
-    (desk.project.store.root / f"evaluation/{desk.campaigns[-1].key}").remove()
+    (desk.project.store.root / "pooled_fit").remove()
     for path, model, message in [
         (out, "best", "most_active"),
         (out.with_suffix(".xlsx"), None, r"\.parquet or \.csv"),

@@ -6,7 +6,7 @@ from scipy.optimize import linprog
 from conv_assets.maths.allocation import Offers, allocate
 
 
-def optimum(worths, room, sizes):
+def optimum(worths, room, sizes, costs=None, budget=None):
     """Of the linear program over a users × campaigns matrix, by HiGHS."""
     users, campaigns = np.nonzero(worths)
     limits = sparse.vstack(
@@ -15,8 +15,11 @@ def optimum(worths, room, sizes):
             for side, count in zip((users, campaigns), worths.shape, strict=True)
         ]
     )
+    bounds = np.r_[room, sizes]
+    if budget:
+        limits, bounds = sparse.vstack([limits, sparse.coo_array([costs[campaigns]])]), np.r_[bounds, budget]
     scale = worths.max()
-    return -linprog(-worths[users, campaigns] / scale, limits, np.r_[room, sizes], bounds=(0, 1)).fun * scale
+    return -linprog(-worths[users, campaigns] / scale, limits, bounds, bounds=(0, 1)).fun * scale
 
 
 def case(kind, seed):

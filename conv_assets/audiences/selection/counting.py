@@ -1,14 +1,17 @@
-"""The first pass over the shards, which counts each campaign's eligible users before anyone is scored."""
+"""The first pass over the shards, which counts each campaign's eligible users. Only `max_probability` needs scores."""
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import pandas as pd
 
 from conv_assets.audiences import last_week
+from conv_assets.audiences.selection.histograms import sum_over_blocks
 from conv_assets.audiences.selection.population import Population, Shard
+from conv_assets.audiences.selection.scoring import ScoredBlock
 from conv_assets.project.engine import Engine
 
 
@@ -61,8 +64,14 @@ def _combine(shards: Sequence[Eligibility]) -> Eligibility:
     )
 
 
-def count_eligible(engine: Engine, population: Population) -> tuple[list[Eligibility], pd.Series]:
-    """Count the users of all shards.
+def _count_by_score(scored: ScoredBlock) -> pd.DataFrame:
+    return pd.DataFrame({"eligible": [scored.is_eligible.sum()]})
+
+
+def count_eligible(
+    engine: Engine, scorer: Any, population: Population
+) -> tuple[list[Eligibility], pd.Series]:
+    """Count the users of all shards. `scorer` is the engine's handle on a `BlockScorer`.
 
     Returns:
         Each campaign's `Eligibility`, by campaign index; and the ids of the users who have opted out or lack consent,
@@ -70,4 +79,16 @@ def count_eligible(engine: Engine, population: Population) -> tuple[list[Eligibi
     """
     results = engine.map(partial(_count_shard, population), range(population.profiles.shards))
     by_shard, refused_ids = zip(*results, strict=True)
-    return [_combine(shards) for shards in zip(*by_shard, strict=True)], pd.concat(refused_ids)
+    eligibility = [_combine(shards) for shards in zip(*by_shard, strict=True)]
+
+    with_maximum = [
+        index for index, request in enumerate(population.requests) if request.settings.max_probability
+    ]
+    by_score = sum_over_blocks(
+        engine, scorer, population.profiles.shards, _count_by_score, with_maximum, "Counting by score"
+    )
+    for index, table in by_score.items():
+        counts, eligible = eligibility[index], int(table["eligible"].sum())
+        counts.left_out["above_max_probability"] = counts.eligible - eligible
+        eligibility[index] = replace(counts, eligible=eligible)
+    return eligibility, pd.concat(refused_ids)

@@ -2,8 +2,9 @@
 
 1. `counting` counts the eligible users, which fixes each audience's size.
 2. `profit` finds the most profitable size, for the campaigns that have costs.
-3. `ranking` shortlists each campaign's best users. Under `max_per_user`, `sharing` allocates them instead.
-4. `writing` turns each batch of shortlists into audiences.
+3. `budget` lowers the sizes to those that make the most of the budget, if there is one.
+4. `ranking` shortlists each campaign's best users. Under `max_per_user`, `sharing` allocates them instead.
+5. `writing` turns each batch of shortlists into audiences.
 """
 
 from collections.abc import Collection
@@ -16,6 +17,7 @@ import pandas as pd
 
 from conv_assets.audiences import uploads
 from conv_assets.audiences.groups import member_share
+from conv_assets.audiences.selection.budget import fit_to_budget
 from conv_assets.audiences.selection.counting import Eligibility, count_eligible
 from conv_assets.audiences.selection.population import Population
 from conv_assets.audiences.selection.profit import ProfitOptimum, find_optima
@@ -26,6 +28,7 @@ from conv_assets.audiences.selection.ranking import (
     Shortlists,
     shortlist_shard,
 )
+from conv_assets.audiences.selection.reaches import sample_scores
 from conv_assets.audiences.selection.requests import AudienceInputs, AudienceRequest
 from conv_assets.audiences.selection.scoring import BlockScorer, value_level
 from conv_assets.audiences.selection.sharing import allocate_users
@@ -81,6 +84,7 @@ class _AudienceWriter:
     refused_ids: pd.Series
     rules: list[SelectionRule]
     optima: dict[int, ProfitOptimum]
+    score_samples: dict[int, np.ndarray]
     contacts: Artifact | None
     cache_params: dict[int, object]
 
@@ -108,6 +112,7 @@ class _AudienceWriter:
                 rule=self.rules[index],
                 eligibility=self.eligibility[index],
                 optimum=self.optima.get(index),
+                score_sample=self.score_samples.get(index),
                 eligible_score_sum=totals[index, SCORE_SUM],
                 qualified=int(totals[index, QUALIFIED]),
                 candidates=candidates,
@@ -127,6 +132,7 @@ def select_and_write(
     cache_params: dict[int, object],
     existing: list[Artifact],
     max_per_user: int | None,
+    budget: float | None,
 ) -> None:
     """Select the users for all requests, and store the audiences of those in `cache_params`.
 
@@ -137,6 +143,7 @@ def select_and_write(
         cache_params: By campaign index, what each audience to store adds to the stage's cache key.
         existing: The other campaigns' audiences, whose users count against `max_per_user`.
         max_per_user: If set, the requests compete for the capacity that the `existing` audiences leave.
+        budget: If set, what the requests' members may cost together.
     """
     engine, shards = scope.engine, inputs.profiles.shards
     values = build_values(scope)
@@ -148,15 +155,18 @@ def select_and_write(
     with scratch_folder(scope.store) as scratch:
         population = Population.partition(scope, inputs, requests, existing, contacts, values, scratch)
         [scorer] = engine.persist(partial(BlockScorer, scope, value_levels), [population])
-        eligibility, refused_ids = count_eligible(engine, population)
+        eligibility, refused_ids = count_eligible(engine, scorer, population)
         eligible = [counts.eligible for counts in eligibility]
         optima = find_optima(engine, scorer, population, eligible)
         rules = [
             _selection_rule(request, eligible[index], optima.get(index))
             for index, request in enumerate(requests)
         ]
+        if budget is not None:
+            rules = fit_to_budget(engine, scorer, population, rules, budget, max_per_user)
+        score_samples = sample_scores(engine, scorer, population)
         writer = _AudienceWriter(
-            scope, population, eligibility, refused_ids, rules, optima, contacts, cache_params
+            scope, population, eligibility, refused_ids, rules, optima, score_samples, contacts, cache_params
         )
 
         # The second pass is rare. It is for the campaigns whose shortlists the first has truncated too early.

@@ -103,7 +103,7 @@ class Population:
         requests: list[AudienceRequest],
         existing: list[Artifact],
         contacts: Artifact | None,
-        values: Artifact,
+        values: Artifact | None,
         scratch: Folder,
     ) -> "Population":
         """Write the partitioned tables into `scratch`, and return the population that reads them.
@@ -114,7 +114,7 @@ class Population:
             requests: The audiences to build.
             existing: Other campaigns' audiences, whose users count against `max_per_user`.
             contacts: The artifact of `build_contacts`, or None if no upload format needs contacts.
-            values: The artifact of `build_values`.
+            values: The artifact of `build_values`, or None if nobody will be ranked.
             scratch: A temporary folder that outlives the population.
         """
         profiles, people = inputs.profiles, inputs.people
@@ -138,7 +138,8 @@ class Population:
             sharded.write("traits", values_for_everyone(scope, traits, {*days, profiles.facts.as_of}))
         sharing = read_sharing(contacts, people)[["user_id"]]
         sharded.write("sharing", [pa.Table.from_pandas(sharing, preserve_index=False)])
-        sharded.write("values", values.folder.read_batches(tables.ROWS))
+        if values:
+            sharded.write("values", values.folder.read_batches(tables.ROWS))
 
         profiled_ids = (profiles.users(shard)["user_id"] for shard in range(profiles.shards))
         known_ids = chain([sharing["user_id"]], profiled_ids)

@@ -6,7 +6,6 @@ histogram of utility, whose bins are each about 0.1% wide.
 """
 
 from dataclasses import dataclass
-from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -15,17 +14,11 @@ import pandas as pd
 from conv_assets.audiences.facts import MostProfitable
 from conv_assets.audiences.groups import member_share
 from conv_assets.audiences.objectives import OBJECTIVES
+from conv_assets.audiences.selection.histograms import lowest_utility, sum_over_blocks, utility_bins
 from conv_assets.audiences.selection.population import Population
-from conv_assets.audiences.selection.scoring import BlockScorer, ScoredBlock
-from conv_assets.project.basics.progress import tracked
+from conv_assets.audiences.selection.scoring import ScoredBlock
 from conv_assets.project.engine import Engine
 from conv_assets.project.settings.audience import AudienceSettings
-
-_BITS_DROPPED = 43
-"""A utility's bin is its 64-bit float without this many low bits. For positive floats, that preserves the order."""
-
-_Histograms = dict[int, pd.DataFrame]
-"""By campaign index, the `users` and their total `profit` in each bin of utility."""
 
 
 @dataclass(frozen=True)
@@ -47,23 +40,8 @@ def expected_profits(
 def _histogram(scored: ScoredBlock) -> pd.DataFrame:
     profits = expected_profits(scored.settings, scored.scores, scored.utilities, scored.values)
     is_counted = scored.is_eligible & (scored.utilities > 0)
-    bins = scored.utilities[is_counted].astype(np.float64).view(np.int64) >> _BITS_DROPPED
+    bins = utility_bins(scored.utilities[is_counted])
     return pd.DataFrame({"users": 1, "profit": profits[is_counted]}).groupby(bins).sum()
-
-
-def _add_histograms(totals: _Histograms, more: _Histograms) -> _Histograms:
-    return totals | {
-        index: histogram.add(totals[index], fill_value=0) if index in totals else histogram
-        for index, histogram in more.items()
-    }
-
-
-def _shard_histograms(scorer: BlockScorer, shard_index: int, campaign_indices: list[int]) -> _Histograms:
-    by_block = (
-        {scored.campaign_index: _histogram(scored) for scored in scorer.score(block, campaign_indices)}
-        for block in scorer.blocks(shard_index)
-    )
-    return reduce(_add_histograms, by_block, {})
 
 
 def _optimum(histogram: pd.DataFrame, settings: AudienceSettings, eligible: int) -> ProfitOptimum:
@@ -72,7 +50,7 @@ def _optimum(histogram: pd.DataFrame, settings: AudienceSettings, eligible: int)
         best_bin = cumulative["profit"].idxmax()
         users = round(cumulative["users"][best_bin])
         profit = round(cumulative["profit"][best_bin], 2)
-        min_utility = float((np.int64(best_bin) << _BITS_DROPPED).view(np.float64))
+        min_utility = float(lowest_utility(best_bin))
     else:
         users, profit, min_utility = 0, 0.0, np.inf
     facts = MostProfitable(
@@ -100,12 +78,7 @@ def find_optima(
     """
     requests, shards = population.requests, population.profiles.shards
     with_costs = [index for index, request in enumerate(requests) if request.has_costs]
-    if not with_costs:
-        return {}
-    by_shard = engine.map(
-        partial(_shard_histograms, campaign_indices=with_costs), [scorer] * shards, range(shards)
-    )
-    histograms = reduce(_add_histograms, tracked(by_shard, shards, "Profit by size"))
+    histograms = sum_over_blocks(engine, scorer, shards, _histogram, with_costs, "Profit by size")
     return {
         index: _optimum(histogram, requests[index].settings, eligible[index])
         for index, histogram in histograms.items()

@@ -94,9 +94,7 @@ class Shortlists:
 
 def _shortlist(scored: ScoredBlock, rule: SelectionRule, truncate: bool) -> np.ndarray:
     """Return the block's best candidates for one campaign."""
-    block = scored.block
-    has_capacity = block.shard.existing_memberships[block.rows] < (scored.settings.max_per_user or np.inf)
-    positions = np.flatnonzero(rule.qualifies(scored) & has_capacity)
+    positions = np.flatnonzero(rule.qualifies(scored) & scored.has_capacity)
     expected = rule.expected_in(scored)
     quota = int(expected + _MARGIN_DEVIATIONS * (expected**0.5 + 2)) + 1
     if not truncate or quota >= len(positions):

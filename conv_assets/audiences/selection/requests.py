@@ -1,6 +1,9 @@
 """What the selection of users is given: the inputs that all campaigns share, and a request for each audience."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from conv_assets.audiences.overrides import is_sized
 from conv_assets.audiences.sides import Sides
@@ -46,13 +49,19 @@ class AudienceRequest:
     seeds: SeedSettings
     filter: Filter
     evaluation: Artifact
-    previous: Artifact | None
-    published_since: list[Artifact]
+    previous: Artifact | None = None
+    published_since: Sequence[Artifact] = ()
 
     def max_size(self, eligible: int) -> int:
         """Return the most members that `share` and `count` allow, given the number of eligible users."""
-        share = self.settings.share or (1 if is_sized(self.settings) else DEFAULT_SHARE)
+        share = self.settings.share or (
+            1 if is_sized(self.settings) or self.settings.budget else DEFAULT_SHARE
+        )
         return min(max(round(share * eligible), 1), self.settings.count or eligible, eligible)
+
+    def is_above_maximum(self, scores: np.ndarray) -> np.ndarray:
+        """Return whether `max_probability` leaves out the users with these scores from the served model."""
+        return scores > (self.settings.max_probability or np.inf)
 
     @property
     def has_costs(self) -> bool:

@@ -108,6 +108,11 @@ class ScoredBlock:
         """The revenue to expect of each user who converts."""
         return self.block.conversion_values(self.campaign_index, self.value_level)
 
+    @property
+    def has_capacity(self) -> np.ndarray:
+        """Whether the audiences that are not being built leave each user a place under `max_per_user`."""
+        return self.block.shard.existing_memberships[self.block.rows] < (self.settings.max_per_user or np.inf)
+
     def candidates(self, positions: np.ndarray) -> np.ndarray:
         """Return the `CANDIDATE` records of the users at these positions in the block."""
         shard = self.block.shard
@@ -165,6 +170,6 @@ class BlockScorer:
             utilities = self.rankers[index](
                 Predictions(block.users, scores, block.conversion_values(index, level))
             )
-            yield ScoredBlock(
-                block, index, block.shard.is_eligible(index)[block.rows], scores, utilities, level
-            )
+            is_eligible = block.shard.is_eligible(index)[block.rows]
+            is_eligible &= ~self.population.requests[index].is_above_maximum(scores)
+            yield ScoredBlock(block, index, is_eligible, scores, utilities, level)

@@ -14,7 +14,7 @@ In a small case, all pairs are contested. Only one block of users is ever scored
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain, count
 from typing import Any
 
@@ -65,11 +65,20 @@ class _AllocationProblem:
     max_per_user: int
     salts: np.ndarray
 
-    def jitter(
+    @cached_property
+    def member_shares(self) -> np.ndarray:
+        """Each campaign's `SelectionRule.member_share`."""
+        return np.array([rule.member_share for rule in self.rules])
+
+    def worths(
         self, utilities: np.ndarray, tie_breakers: np.ndarray, campaigns: np.ndarray | int
     ) -> np.ndarray:
-        """Return the utilities with a little deterministic noise, so that no two pairs tie."""
-        return utilities * (1 + _JITTER * np.modf(tie_breakers * self.salts[campaigns])[0])
+        """Return what selecting each pair is worth, with a little deterministic noise so that no two pairs tie.
+
+        A control user takes a place and returns nothing, so a pair is worth its utility times the `member_share`.
+        """
+        noise = _JITTER * np.modf(tie_breakers * self.salts[campaigns])[0]
+        return utilities * self.member_shares[campaigns] * (1 + noise)
 
     def utility_blocks(self, scorer: BlockScorer, shard_index: int) -> Iterator[_UtilityBlock]:
         """Score the shard for all campaigns, in blocks that fit in memory."""
@@ -84,7 +93,7 @@ class _AllocationProblem:
         for index, rule in enumerate(self.rules):
             is_allowed = rule.qualifies(scored[index]) & (capacity > 0)
             utilities[index] = np.where(
-                is_allowed, self.jitter(scored[index].utilities, tie_breakers, index), 0
+                is_allowed, self.worths(scored[index].utilities, tie_breakers, index), 0
             )
         return scored, utilities, capacity.clip(1, len(scored))
 
@@ -254,13 +263,12 @@ def _solve_contested(
     by_user = np.argsort(user_keys, kind="stable")
     pairs, campaigns, capacity = pairs[by_user], campaigns[by_user], capacity[by_user]
     starts = np.append(np.flatnonzero(np.diff(user_keys[by_user], prepend=-1)), len(pairs))
-    utilities = problem.jitter(pairs["utility"], pairs["tie_breaker"], campaigns)
+    utilities = problem.worths(pairs["utility"], pairs["tie_breaker"], campaigns)
     offers = Offers(starts, campaigns, utilities, capacity[starts[:-1]].astype(int))
 
     is_member = pairs["group"] == MEMBER
-    member_shares = np.array([rule.member_share for rule in problem.rules])
     ranked = np.lexsort([pairs["tie_breaker"], -pairs["utility"], campaigns])
-    is_taken = allocate(offers, sizes, is_member, member_shares, ranked)
+    is_taken = allocate(offers, sizes, is_member, problem.member_shares, ranked)
 
     winners = ranked[is_taken[ranked]]
     by_campaign = np.split(pairs[winners], np.searchsorted(campaigns[winners], np.arange(1, len(sizes))))
@@ -276,7 +284,7 @@ def _fill_vacancies(
     Each campaign is offered enough users for the vacancies of all, since they may all want the same ones. So one pass
     is usually enough.
     """
-    member_share = min(rule.member_share for rule in problem.rules)
+    member_share = problem.member_shares.min()
     for attempt in count():
         unfilled = np.flatnonzero(vacancies).tolist()
         if not unfilled:

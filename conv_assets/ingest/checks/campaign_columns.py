@@ -42,7 +42,9 @@ def idle_columns(
         if column in known or column in notes or campaigns[column].null_count == len(campaigns):
             continue
         spelt = [name for name in known if name in (f"audience_{column}", column.removeprefix("seeds_"))]
-        if near := spelt or get_close_matches(column, known, 1, 0.86):
+        if column == "budget":  # Ad platforms export each campaign's own, which is only a note.
+            idle[column] = None
+        elif near := spelt or get_close_matches(column, known, 1, 0.86):
             idle[column] = f"did you mean {near[0]}?"
         elif column in shared:
             idle[column] = (

@@ -14,10 +14,10 @@ Destination = Literal["google", "meta", "xandr"]
 ObjectiveName = Literal["conversions", "value", "uplift"]
 """The names of the objectives. Each has a module of its name in `audiences/objectives/`."""
 DEFAULT_SHARE = 0.05
-"""The share of the eligible users that an audience takes if none of `SIZES` is set."""
+"""The share of the eligible users that an audience takes if neither a budget nor any of `SIZES` is set."""
 SIZES = ("share", "count", "min_probability", "most_profitable")
 """The keys that set an audience's size."""
-SAME_FOR_ALL = ("max_per_user", "holdout_share", "xandr_holdout_segment", "phone_region")
+SAME_FOR_ALL = ("budget", "max_per_user", "holdout_share", "xandr_holdout_segment", "phone_region")
 """The keys that a campaign cannot override."""
 _SEGMENT = r"^([A-Za-z0-9_.-]|\{key\})+$"
 
@@ -34,6 +34,7 @@ class AudienceSettings(Section):
     only: str | None = None
     cool_off_days: int = Field(default=0, ge=0, le=MAX_DAYS)
     max_per_user: int | None = Field(default=None, ge=1)
+    budget: float | None = Field(default=None, gt=0)
     cost_per_user: float | None = Field(default=None, gt=0)
     margin: float | None = Field(default=None, gt=0, le=1)
     conversion_value: float | None = Field(default=None, gt=0)
@@ -64,7 +65,7 @@ class AudienceSettings(Section):
         percent = re.fullmatch(r"\s*(\d*\.?\d+)\s*%\s*", str(given))
         return float(Decimal(percent[1]) / 100) if percent else given
 
-    @field_validator("cost_per_user", "conversion_value", mode="before")
+    @field_validator("budget", "cost_per_user", "conversion_value", mode="before")
     @classmethod
     def _parse_money(cls, given: object) -> object:
         """Accept `$0.05` or `0,05 €`. `€1,234` could be either of two numbers, and stays an error."""
