@@ -5,7 +5,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from tempfile import TemporaryDirectory
 
+import duckdb
 import numpy as np
+import pyarrow as pa
 
 from conv_assets.audiences.groups import MEMBER
 from conv_assets.audiences.overrides import audience_settings
@@ -15,6 +17,7 @@ from conv_assets.audiences.sides import Sides
 from conv_assets.features.profiles import Profiles
 from conv_assets.people import People
 from conv_assets.project import Scope, tables
+from conv_assets.project.basics.errors import InputError
 from conv_assets.project.basics.progress import log
 from conv_assets.project.inputs import PerCampaign, Table
 from conv_assets.project.store import Artifact, Folder, Store
@@ -41,9 +44,7 @@ class _WithStoredTables(Store):
         return artifact
 
 
-@contextmanager
-def open_population(scope: Scope, profiles: Profiles, campaigns: list[Campaign]) -> Iterator[Population]:
-    """Yield the population that these evaluated campaigns select from. Nothing is written to the store."""
+def _partition(scope: Scope, profiles: Profiles, campaigns: list[Campaign], scratch: Folder) -> Population:
     scope = replace(scope, store=_WithStoredTables(scope.store.root, scope.store))
     inputs = AudienceInputs(
         roster=read_roster(scope),
@@ -68,8 +69,25 @@ def open_population(scope: Scope, profiles: Profiles, campaigns: list[Campaign])
         )
         for campaign, user_filter in zip(campaigns, filters, strict=True)
     ]
+    return Population.partition(scope, inputs, requests, [], None, None, scratch)
+
+
+@contextmanager
+def open_population(
+    scope: Scope, profiles: Profiles, campaigns: list[Campaign]
+) -> Iterator[Population | None]:
+    """Yield the population that these evaluated campaigns select from. Nothing is written to the store.
+
+    The models in service must score even if the stored logs are lost, or if today's settings no longer fit the run's
+    campaigns. Then it yields None, with a warning that gives the cause.
+    """
     with TemporaryDirectory(prefix="conv-assets-") as scratch:
-        yield Population.partition(scope, inputs, requests, [], None, None, Folder.at(scratch))
+        try:
+            population = _partition(scope, profiles, campaigns, Folder.at(scratch))
+        except (InputError, OSError, pa.ArrowException, duckdb.Error) as error:
+            log.warning("The column eligible is blank until the next `conv-assets run`: %s", error)
+            population = None
+        yield population
 
 
 def could_be_listed(shard: Shard, campaign_index: int, served_scores: np.ndarray) -> np.ndarray:

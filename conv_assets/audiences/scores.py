@@ -14,7 +14,7 @@ from scipy.special import expit
 from conv_assets.audiences.eligible import could_be_listed, open_population
 from conv_assets.audiences.files import write_rows
 from conv_assets.audiences.refusals.stored import Refusals
-from conv_assets.audiences.selection.population import Shard
+from conv_assets.audiences.selection.population import Shard, require_current_profiles
 from conv_assets.evaluation.campaign import SERVABLE
 from conv_assets.features.profiles import Profiles
 from conv_assets.features.snapshot import Snapshot
@@ -78,6 +78,7 @@ def _evaluated(scope: Scope, campaigns: list[Campaign]) -> list[Campaign]:
 def _score_tables(scope: Scope, model: str | None) -> Iterator[pa.Table]:
     """Yield one table of scores for each shard and campaign."""
     roster, profiles, refusals = read_roster(scope), Profiles.open(scope), Refusals.read(scope)
+    require_current_profiles(profiles, roster)
     campaigns = _evaluated(scope, roster.active)
     pooled = Pooled.open(scope)
 
@@ -92,15 +93,19 @@ def _score_tables(scope: Scope, model: str | None) -> Iterator[pa.Table]:
 
     with open_population(scope, profiles, campaigns) as population:
         # `max_probability` is a limit on the served model's scores, whichever model's are written.
-        needs_served = model and any(request.settings.max_probability for request in population.requests)
+        has_maximum = population and any(request.settings.max_probability for request in population.requests)
         for shard_index in tracked(range(profiles.shards), profiles.shards, "Scoring shards"):
-            shard, snapshot = Shard(population, shard_index), profiles.shard_at(shard_index, roster.as_of)
-            profiled_ids = shard.user_ids[: shard.profiled]
+            snapshot = profiles.shard_at(shard_index, roster.as_of)
+            shard = Shard(population, shard_index) if population else None
+            profiled_ids = profiles.users(shard_index)["user_id"]
             user_ids, allowed = pa.array(profiled_ids), ~refusals.cover(profiled_ids)
-            served = scores_by_campaign(None, snapshot) if needs_served else None
+            served = scores_by_campaign(None, snapshot) if model and has_maximum else None
             by_campaign = zip(campaigns, scores_by_campaign(model, snapshot), strict=False)
             for index, (campaign, scores) in enumerate(by_campaign):
-                is_eligible = could_be_listed(shard, index, next(served) if served else scores)
+                if shard is None:
+                    is_eligible = pa.nulls(len(scores), pa.bool_())
+                else:
+                    is_eligible = could_be_listed(shard, index, next(served) if served else scores)
                 columns = [user_ids, pa.repeat(campaign.id, len(scores)), scores, is_eligible]
                 yield pa.table(columns, schema=_SCHEMA).filter(allowed)
 

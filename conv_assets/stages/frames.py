@@ -40,8 +40,9 @@ class Result:
     _folder: tempfile.TemporaryDirectory
 
     def scores(self, model: str | None = None) -> pd.DataFrame:
-        """`user_id, campaign_id, score`: the probability of converting within `horizon_days` of the as-of day.
+        """Return `user_id, campaign_id, score, eligible`, as `conv-assets score` writes them.
 
+        A score is the probability of converting within `horizon_days` of the as-of day.
         Every profiled user has a row for every active campaign, but for opt-outs and those without consent. `model`
         names another model than the served one, as `conv-assets score --model` does.
         """
