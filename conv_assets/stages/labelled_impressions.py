@@ -15,6 +15,7 @@ from conv_assets.roster import Roster
     settings=[*(f"response.{key}" for key in sorted(LABEL_SETTINGS)), "seeds.post_click_days"],
     facts=LabelFacts,
     in_backfill=False,
+    in_refresh=False,
 )
 def labelled_impressions(
     scope: StageScope, ad_events: Log, people: People, opt_outs: Table, campaign_roster: Roster
