@@ -40,15 +40,20 @@ def unpacked(folder, version):
     return Project.open(folder)
 
 
+def read_scores(path):
+    """The samples hold no logs, which the column `eligible` needs."""
+    return pd.read_parquet(path, columns=["user_id", "campaign_id", "score"])
+
+
 def served_scores(project):
     with in_service(project) as served:
         write_scores(served, project.data / "now.parquet")
-    return pd.read_parquet(project.data / "now.parquet")
+    return read_scores(project.data / "now.parquet")
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 def test_a_folder_of_each_format_version_still_serves(tmp_path, version):
-    project, then = unpacked(tmp_path, version), pd.read_parquet(tmp_path / "scores.parquet")
+    project, then = unpacked(tmp_path, version), read_scores(tmp_path / "scores.parquet")
     pd.testing.assert_frame_equal(served_scores(project), then, rtol=1e-4)
     with in_service(project) as served:
         (explained,) = explain_user(served, then.at[0, "user_id"], then.at[0, "campaign_id"])
@@ -75,7 +80,7 @@ def served_artifacts(project):
 
 @pytest.mark.parametrize("version", [1, 2])
 def test_an_old_folder_runs_on_and_rolls_back_to_its_old_scores(tmp_path, version):
-    project, then = unpacked(tmp_path, version), pd.read_parquet(tmp_path / "scores.parquet")
+    project, then = unpacked(tmp_path, version), read_scores(tmp_path / "scores.parquet")
     before, old_run = members(tmp_path), History.read(project).in_service
     run_on(project)
     assert History.read(project).runs[-2].facts["versions"] == old_run.facts["versions"]
@@ -89,7 +94,7 @@ def test_an_old_folder_runs_on_and_rolls_back_to_its_old_scores(tmp_path, versio
 
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_user_is_erased_from_an_old_run_and_the_others_keep_their_scores(tmp_path, version):
-    project, then = unpacked(tmp_path, version), pd.read_parquet(tmp_path / "scores.parquet")
+    project, then = unpacked(tmp_path, version), read_scores(tmp_path / "scores.parquet")
     before = members(tmp_path)
     erased = before[0]
     assert erase(project, [erased]).ids == 1
