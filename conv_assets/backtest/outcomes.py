@@ -1,6 +1,6 @@
 """What the stored models and the simple rules delivered in the horizon after their as-of day."""
 
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
@@ -14,16 +14,20 @@ from conv_assets.evaluation.lift import lift_table
 from conv_assets.evaluation.measured import Evidence
 from conv_assets.features.profiles import Profiles
 from conv_assets.maths.folds import Split
-from conv_assets.project import Project
+from conv_assets.maths.shrinkage import between
+from conv_assets.project import Project, tables
 from conv_assets.project.basics.days import day_date
-from conv_assets.project.store import Artifact
+from conv_assets.report.pooling import TrackRecord, measure_week, pool_lifts
+from conv_assets.report.results import shares_data
 from conv_assets.roster import Campaign, read_roster
 from conv_assets.seeds import cutoffs
 from conv_assets.seeds.campaign_logs import read_candidates, read_logs
+from conv_assets.seeds.candidates import Candidates
 from conv_assets.seeds.rules import rule_scores
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.seeds.stage import labelled_rows
 from conv_assets.stages import graph
+from conv_assets.targeting.past_days import passes_filters
 from conv_assets.training.pooled import Pooled
 from conv_assets.training.scoring import Model
 
@@ -32,78 +36,148 @@ REACH = 0.05
 COLUMNS = [
     *("as_of", "horizon_days", "campaign_id", "model", "served"),
     *("reported_auc", "auc", "auc_low", "auc_high", "reported_lift", "lift", "lift_low", "lift_high"),
-    *("predicted_converters", "converters", "users", *revenue.COLUMNS),
+    *("predicted_converters", "converters", "users", *revenue.COLUMNS, "predicted_low", "predicted_high"),
 ]
 _NEGATIVES_PER_CONVERTER = 100
 
 
-def _measure_campaign(
-    project: Project, pooled: Pooled, as_of: int, campaign: Campaign, evidence: Artifact, rows: pd.DataFrame
-) -> list[dict[str, Any]]:
-    """Measure one campaign's served model and each simple rule, and return a row of `COLUMNS` for each.
+@dataclass(frozen=True)
+class _Reported:
+    """What was reported of a campaign on the as-of day: its evidence, and the pooled lift at `REACH` by model."""
 
-    `rows` are the horizon's converters and a sample of the others, as a seed set would hold them. `evidence` holds
-    what was reported on the as-of day.
-    """
-    users = pooled.space.encoder.encode(Profiles.open(project).at(rows["user_id"].to_numpy(), as_of))
-    reported = Evidence.read(evidence)
-    likeness = SeedSet.open(project, campaign.key).likeness_now().columns(users.memories)
-    scores = {reported.served: Model.calibrated(project, pooled, campaign.key).logits(users)}
-    rules = rule_scores(users.snapshot.column, likeness)
-    scores |= {rule: pd.Series(values).rank().to_numpy() for rule, values in rules.items()}
+    evidence: Evidence
+    lifts: dict[str, float]
+
+
+def _reported(project: Project, as_of: int, campaigns: list[Campaign]) -> list[_Reported]:
+    """Return what a first report on this day would have said of each campaign."""
+    evidences = list(map(Evidence.read, graph.evidence(project, campaigns)))
+    records = [
+        TrackRecord(
+            measure_week(campaign.id, as_of, evidence, None), is_shared=shares_data(project, campaign)
+        )
+        for campaign, evidence in zip(campaigns, evidences, strict=True)
+    ]
+    reported = []
+    for evidence, estimate in zip(evidences, pool_lifts(records), strict=True):
+        posteriors = {evidence.served: estimate.model, evidence.best_rule: estimate.rule}
+        lifts = {
+            name: posterior.lift(between(0, REACH)) for name, posterior in posteriors.items() if posterior
+        }
+        reported.append(_Reported(evidence, lifts))
+    return reported
+
+
+def _delivered(rows: pd.DataFrame, scores: np.ndarray) -> dict[str, Any]:
+    """Return the AUC and the lift of a ranking. A few converters give a lift without an interval, and no AUC."""
     labels, periods, draws, days, weights = (
         rows[name].to_numpy() for name in ("label", "period", "draw", "day", "weight")
     )
+    if not labels.any():
+        return {}
     split = Split(labels, np.zeros(len(rows), int), periods, draws, days, days)
-    lifts = {reported.served: reported.lift, reported.best_rule: reported.rule_lift}
+    table = lift_table(labels, scores, weights, periods, split.folds, reaches=[REACH])
+    if len(table):
+        lift = table.iloc[0].to_dict()
+    else:
+        lift = {"lift": revenue.sum_of_best(rows, "label", scores, REACH) / labels.sum() / REACH}
+    return asdict(cross_validated_auc(split, scores)) | lift
+
+
+def _measure_campaign(
+    project: Project, pooled: Pooled, as_of: int, campaign: Campaign, reported: _Reported, rows: pd.DataFrame
+) -> list[dict[str, Any]]:
+    """Measure one campaign's served model and each simple rule, and return a row of `COLUMNS` for each.
+
+    `rows` are the horizon's converters and a sample of the others, as a seed set would hold them. Only those count
+    who `passes` the campaign's filter.
+    """
+    evidence = reported.evidence
+    users = pooled.space.encoder.encode(Profiles.open(project).at(rows["user_id"].to_numpy(), as_of))
+    likeness = SeedSet.open(project, campaign.key).likeness_now().columns(users.memories)
+    scores = {evidence.served: Model.calibrated(project, pooled, campaign.key).logits(users)}
+    rules = rule_scores(users.snapshot.column, likeness)
+    scores |= {rule: pd.Series(values).rank().to_numpy() for rule, values in rules.items()}
+    probabilities = expit(scores[evidence.served])
+    is_listable = rows["passes"].to_numpy()
+    rows, probabilities = rows[is_listable], probabilities[is_listable]
+    if is_listable.all():
+        predicted = (evidence.forecast_rate or 0) * rows["weight"].sum()
+    else:
+        predicted = float(probabilities @ rows["weight"].to_numpy())
+    served_figures = revenue.revenue_found(rows, probabilities, REACH)
+    served_figures["predicted_converters"] = predicted
+    served_figures["predicted_low"], served_figures["predicted_high"] = evidence.interval(predicted)
     shared = {
         "as_of": str(day_date(as_of)),
-        "horizon_days": reported.horizon_days,
+        "horizon_days": evidence.horizon_days,
         "campaign_id": campaign.id,
+        "converters": int(rows["label"].sum()),
+        "users": round(rows["weight"].sum()),
     }
-    shared |= {"converters": int(labels.sum()), "users": round(weights.sum())}
-    served_figures = revenue.revenue_found(rows, expit(scores[reported.served]), REACH)
-    served_figures["predicted_converters"] = (reported.forecast_rate or 0) * weights.sum()
-
-    def result_row(name: str) -> dict[str, Any]:
-        table = lift_table(labels, scores[name], weights, periods, split.folds)
-        return {
+    return [
+        {
             **shared,
             "model": name,
-            "served": name == reported.served,
-            "reported_auc": reported.auc(name).auc,
-            "reported_lift": next((row.lift for row in lifts.get(name, ()) if row.reach == REACH), None),
-            **asdict(cross_validated_auc(split, scores[name])),
-            **next(iter(table[table["reach"] == REACH].to_dict("records")), {}),
-            **(served_figures if name == reported.served else {}),
+            "served": name == evidence.served,
+            "reported_auc": evidence.auc(name).auc,
+            "reported_lift": reported.lifts.get(name),
+            **_delivered(rows, ranking[is_listable]),
+            **(served_figures if name == evidence.served else {}),
         }
+        for name, ranking in scores.items()
+    ]
 
-    return list(map(result_row, scores))
+
+def _without_converters(candidates: Candidates, as_of: int, users: int) -> cutoffs.Examples:
+    """Return a sample that stands for a campaign's `users`, none of whom converted."""
+    user_ids = candidates.reference_sample(as_of)
+    rows = {"user_id": user_ids, "person_id": user_ids, "label": False, "day": as_of, "known_day": as_of}
+    return cutoffs.Examples(pd.DataFrame(rows | {"reached": 0, "period": 0}), users)
 
 
 def outcomes(project: Project, logs_end: int) -> pd.DataFrame:
     """Measure the models in the store on the horizon after their as-of day, and return a table of `COLUMNS`.
 
-    It covers each trained campaign that had a converter in its horizon, if that ends by the day `logs_end`.
+    It covers each trained campaign whose horizon ends by the day `logs_end`, even if nobody converted. One that had
+    no event by the end of its horizon is left out: it was never shown.
     """
     roster = read_roster(project)
     candidates = read_candidates(project, Profiles.open(project))
-    measurable = []
-    for campaign, log in zip(
-        roster.active, read_logs(project, candidates, roster.active, logs_end, roster.as_of), strict=True
+    logs = read_logs(project, candidates, roster.active, logs_end, roster.as_of)
+    first_days = _first_event_days(project)
+    campaigns, reports, samples = [], [], []
+    for campaign, reported, log in zip(
+        roster.active, _reported(project, roster.as_of, roster.active), logs, strict=True
     ):
         settings = campaign.settings(project.settings.seeds)
-        horizon = roster.as_of, roster.as_of + settings.horizon_days
-        period = cutoffs.count_periods(candidates, log, logs_end, settings.repeat, [horizon])
-        if horizon[1] <= logs_end and period["converters"].any():
+        end = roster.as_of + settings.horizon_days
+        if end > logs_end or first_days.get(campaign.id, end) >= end:
+            continue
+        period = cutoffs.count_periods(candidates, log, logs_end, settings.repeat, [(roster.as_of, end)])
+        if period["converters"].any():
             examples = cutoffs.draw_examples(candidates, log, settings, period, _NEGATIVES_PER_CONVERTER)
-            measurable.append((campaign, labelled_rows(campaign.id, examples)))
-    campaigns = [campaign for campaign, _ in measurable]
-    measure = partial(_measure_campaign, project, Pooled.open(project), roster.as_of)
+        else:
+            examples = _without_converters(candidates, roster.as_of, period["users"].sum())
+        campaigns.append(campaign)
+        reports.append(reported)
+        samples.append(labelled_rows(campaign.id, examples))
+    samples = [
+        rows.assign(passes=passes)
+        for rows, passes in zip(samples, passes_filters(project, campaigns, samples), strict=True)
+    ]
     results = project.engine.map_in_processes(
-        measure,
+        partial(_measure_campaign, project, Pooled.open(project), roster.as_of),
         campaigns,
-        graph.evidence(project, campaigns),
-        revenue.with_values(project, roster.as_of, logs_end, measurable),
+        reports,
+        revenue.with_values(project, roster.as_of, logs_end, list(zip(campaigns, samples, strict=True))),
     )
     return pd.DataFrame([row for rows in results for row in rows], columns=COLUMNS)
+
+
+def _first_event_days(project: Project) -> dict[str, int]:
+    """Return the day of each campaign's first event of any kind, by campaign id."""
+    with project.sql() as sql:
+        tables.scan(sql, "ad_events", tables.event_slices(project, "ad_events"))
+        query = "SELECT campaign_id, min(timestamp::DATE) - DATE '1970-01-01' FROM ad_events GROUP BY ALL"
+        return dict(sql.sql(query).fetchall())

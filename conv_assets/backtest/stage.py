@@ -94,12 +94,13 @@ def run_backtest(
             build(work, [graph.evaluation.name], day_date(day), is_replay=True)
             replays.append(outcomes(work, end))
     rows = pd.DataFrame([row for replay in replays for row in replay.to_dict("records")], columns=COLUMNS)
-    if rows.empty:
+    if not rows["converters"].any():
         raise InputError(
             "Nobody who could have been listed converted after the replayed days. Try more rounds."
         )
-    figures = rows.columns[rows.columns.str.contains("auc|lift|predicted")]
+    figures = rows.columns[rows.columns.str.contains("auc|lift|predicted_converters")]
     rows[figures] = rows[figures].astype(float).round(4)
+    rows = rows.astype({"predicted_low": "Int64", "predicted_high": "Int64"})
     page = render_backtest(rows, label)
     folder = backtest_folder(project)
     write_csv(folder, TABLE, rows.assign(served=rows["served"].map({True: "true", False: "false"})))

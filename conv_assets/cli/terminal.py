@@ -23,9 +23,10 @@ from conv_assets.project.basics.progress import log
 from conv_assets.publishing import Erasure, History
 from conv_assets.publishing.contents import abridged
 from conv_assets.report.advice import Recommendation, Status, recommend
-from conv_assets.report.backtest import summary
+from conv_assets.report.backtest import conclusion, summary
 from conv_assets.report.explanation import PARTS, UserExplanation
 from conv_assets.report.outcomes import read_outcomes
+from conv_assets.report.promises import overall_verdict
 from conv_assets.report.results import CampaignResult, read_results
 from conv_assets.report.study import TOPICS, headlines, judge_claims
 from conv_assets.report.words import about, times
@@ -126,19 +127,23 @@ def _format_auc(auc: float | None, footnote: str = "") -> str:
 def _result_row(result: CampaignResult, advice: Recommendation) -> list[object]:
     evidence = result.evidence
     footnote = "*" if evidence.tested_on == "user_folds" else ""
-    if result.lift and result.is_likeliest:
-        lift = f"{times(result.lift.lift)} ({result.lift.lift_low:.1f}-{result.lift.lift_high:.1f}){footnote}"
+    if own := result.members_lift:
+        lift = f"{times(own.lift)} ({own.lift_low:.1f}-{own.lift_high:.1f})"
+        lift += "" if result.pooled.has_deliveries else footnote
     elif result.own_lift is not None:
         lift = f"{times(result.own_lift)} forecast"
     else:
         lift = "-"
+    expected = "-"
+    if result.expected_conversions is not None and result.expected_interval:
+        expected = "{} ({:,}-{:,})".format(about(result.expected_conversions), *result.expected_interval)
     without_audience = "withheld" if result.is_withheld else None
     return [
         result.campaign.id,
         advice.status,
         result.audience.rows if result.audience else without_audience,
         lift,
-        "-" if result.expected_conversions is None else about(result.expected_conversions),
+        expected,
         _format_auc(evidence.auc(evidence.served).auc, footnote),
         _format_auc(evidence.auc(evidence.best_rule).auc),
     ]
@@ -189,12 +194,16 @@ def show_results(project: Project, only: Sequence[str]) -> None:
     ]
     results = read_results(project, campaigns, run.leaks if run else {})
     advised = [(result, recommend(result)) for result in results]
-    headers = ["Campaign", "Advice", "Users", "Lift (95%)", "Should\nconvert", "AUC", "Best\nrule"]
+    headers = ["Campaign", "Advice", "Users", "Lift (95%)", "Should\nconvert (80%)", "AUC", "Best\nrule"]
     rows = [_result_row(result, advice) for result, advice in advised]
     show_table(headers, rows, text_columns=2)
     show_actions(advised)
+    if promises := overall_verdict({result.campaign.id: result.outcome for result in results}):
+        console.print(f"Did the promises come true? {promises.text}")
 
-    measured = "Lift and AUC are measured on later days than the fit learned from."
+    measured = (
+        "Lift and AUC are measured on later days than the fit learned from. Lift pools weeks and campaigns."
+    )
     if any(str(cell).endswith("*") for row in rows for cell in row[1:]):
         measured += " *: on other users of the same days, which may flatter."
     console.print(measured)
@@ -213,6 +222,8 @@ def show_history(history: History) -> None:
         if run.number == history.serving:
             state = "in service"
         kind = "backfill" if run.facts["backfill"] else "full"
+        if run.is_refresh:
+            kind = "refresh"
         if run.facts["overridden"]:
             kind += ", forced"
         users = sum(AudienceFacts.of(audience).rows for audience in run.audiences)
@@ -222,12 +233,14 @@ def show_history(history: History) -> None:
                 state,
                 kind,
                 day_date(run.as_of),
+                day_date(run.trained_as_of),
                 run.facts["published_at"],
                 len(run.audiences),
                 users,
             ]
         )
-    show_table(["Run", "State", "Kind", "As of", "Published", "Audiences", "Users"], rows, text_columns=5)
+    headers = ["Run", "State", "Kind", "As of", "Trained", "Published", "Audiences", "Users"]
+    show_table(headers, rows, text_columns=6)
     if served := history.in_service:
         if served.withheld_keys:
             show_line(f"Run {served.number} withheld the new lists of {abridged(served.withheld_keys)}.")
@@ -265,8 +278,11 @@ def show_study(project: Project) -> None:
 
 def show_backtest(project: Project) -> None:
     """Print the stored backtest's summary, with one column per as-of day."""
-    table = summary(backtest.read_backtest(project)).set_index("As of").T
+    rows = backtest.read_backtest(project)
+    table = summary(rows).set_index("As of").T
     show_table(["As of", *table], table.itertuples())
+    for finding in conclusion(rows):
+        show_line(finding)
     show_line(f"Lift is that of the best 5%. Charts: {backtest.backtest_folder(project).url(backtest.PAGE)}")
 
 

@@ -54,9 +54,9 @@ def from_facts(facts: Mapping[str, Any]) -> dict[str, Any]:
     return metadata
 
 
-def recommendation(advice: Recommendation) -> dict[str, str]:
-    """Return the metadata that shows a campaign's recommendation and its reason."""
-    return {"recommendation": str(advice.status), "because": advice.text}
+def recommendation(advice: Recommendation) -> dict[str, Any]:
+    """Return the metadata that shows a campaign's recommendation, its reason, and the figures behind it."""
+    return {"recommendation": str(advice.status), "because": advice.text} | from_facts(advice.figures)
 
 
 def _markdown(rows: pd.DataFrame) -> dg.MetadataValue:

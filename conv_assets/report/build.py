@@ -8,13 +8,14 @@ from typing import Any
 import pandas as pd
 from pydantic import Field
 
+from conv_assets.audiences.track_record import write_week
 from conv_assets.evaluation.lift import CALIBRATION_COLUMNS, LIFT_COLUMNS, with_interval
 from conv_assets.project import Scope
 from conv_assets.project.basics.days import day_date
 from conv_assets.project.inputs import Table
 from conv_assets.project.store import OUTPUT, Artifact, Facts, Folder
 from conv_assets.project.store.spreadsheet import write_csv
-from conv_assets.report.advice import Recommendation, recommend
+from conv_assets.report.advice import Recommendation, recommend, week_with_advice
 from conv_assets.report.notices import LeakNotice
 from conv_assets.report.outcomes import read_outcomes
 from conv_assets.report.page import render_page
@@ -29,6 +30,7 @@ _COLUMNS = {
     "recommendations.csv": [
         *("status", "recommendation", "users", "share", *with_interval("lift")),
         *("horizon_days", "expected_conversions", "suggested_users", "setting", "withheld"),
+        *("expected_low", "expected_high"),
     ],
     "evaluation.csv": ["model", *_AUC_COLUMNS, "served", "tested_on"],
     "tests.csv": ["model", *_AUC_COLUMNS],
@@ -36,6 +38,7 @@ _COLUMNS = {
     "calibration.csv": CALIBRATION_COLUMNS,
     "checks.csv": ["check", "passed", "message"],
 }
+_COUNTS = ("users", "horizon_days", "suggested_users", "expected_low", "expected_high")
 
 
 class ReportFacts(Facts):
@@ -58,8 +61,7 @@ def _recommendation_row(result: CampaignResult, advice: Recommendation) -> dict[
         row |= {"users": audience.rows, "share": audience.share, "horizon_days": audience.horizon_days}
     if advice.suggestion:
         row |= {"suggested_users": advice.suggestion.users, "setting": advice.suggestion.setting}
-    row |= dict(result.lift) if result.lift and result.is_likeliest else {"lift": result.own_lift}
-    return row | {"expected_conversions": result.expected_conversions, "withheld": result.is_withheld}
+    return row | dict(advice.figures) | {"withheld": result.is_withheld}
 
 
 def _rows(result: CampaignResult, advice: Recommendation) -> dict[str, list[dict[str, Any]]]:
@@ -92,9 +94,7 @@ def _write_tables(
         flags = {
             column: frame[column].map({True: "true", False: "false"}) for column in frame.select_dtypes(bool)
         }
-        counts = {
-            column: frame[column].astype("Int64") for column in columns if column.endswith(("users", "days"))
-        }
+        counts = {column: frame[column].astype("Int64") for column in columns if column in _COUNTS}
         write_csv(folder, name, frame.assign(**flags, **counts))
 
 
@@ -115,6 +115,7 @@ def _write_page_and_tables(
         titles=titles(roster.campaigns.values()),
         advice=advice,
         waiting=waiting,
+        campaigns=roster.campaigns.values(),
         ended=ended,
         label=scope.example(),
         last_day=day_date(roster.as_of - 1),
@@ -124,6 +125,8 @@ def _write_page_and_tables(
     ).encode()
     folder.write_bytes(f"{OUTPUT}/report.html", html)
     _write_tables(folder / OUTPUT, results, advice)
+    current = (result for result in results if result.audience and result.audience.as_of == roster.as_of)
+    write_week(folder, (week_with_advice(result, advice[result.campaign.key]) for result in current))
     return ReportFacts(
         rows=len(results),
         without_results=len(waiting),

@@ -6,7 +6,8 @@ from markupsafe import Markup
 from pydantic import BaseModel
 
 from conv_assets.evaluation.campaign import SERVABLE
-from conv_assets.evaluation.measured import AucRow, Evidence
+from conv_assets.evaluation.lift import FEWEST_CONVERTERS
+from conv_assets.evaluation.measured import AucRow, Evidence, Lift
 from conv_assets.report.charts import Series, dot_chart, line_chart, percent
 from conv_assets.report.words import within
 from conv_assets.seeds.rules import RULES
@@ -40,20 +41,20 @@ def _series(
     return Series(name, xs, ys, lows, highs, baseline)
 
 
-def _lift_chart(evidence: Evidence) -> Markup:
+def _lift_chart(evidence: Evidence, lifts: Sequence[Sequence[Lift]], title: str) -> Markup:
     """Draw lift by reach. Reaches too narrow to expect a converter in are left out: their intervals dwarf the rest."""
     model_rows, rule_rows = (
-        [row for row in rows if row.reach * evidence.tested_converters >= 0.5]
-        for rows in (evidence.lift, evidence.rule_lift)
+        [row for row in rows if row.reach * max(evidence.tested_converters, FEWEST_CONVERTERS) >= 0.5]
+        for rows in lifts
     )
     reaches = [row.reach for row in model_rows]
     rule = f"Best rule: {model_names()[evidence.best_rule]}"
+    series = [_series("This model", model_rows, reaches, "lift")]
+    if rule_rows:
+        series.append(_series(rule, rule_rows, reaches, "lift", baseline=True))
     return line_chart(
-        [
-            _series("This model", model_rows, reaches, "lift"),
-            _series(rule, rule_rows, reaches, "lift", baseline=True),
-        ],
-        title="Lift by size of audience",
+        series,
+        title=title,
         x_title="Share of users, best first",
         y_title="Lift (1× is anyone)",
         log_x=True,
@@ -91,11 +92,20 @@ def _auc_chart(title: str, groups: Mapping[str, Sequence[AucRow]], names: Mappin
     )
 
 
-def campaign_charts(evidence: Evidence) -> dict[str, Markup]:
-    """Return the campaign's charts as SVG, by name. A chart with nothing measured is left out."""
+def campaign_charts(
+    evidence: Evidence, pooled: Sequence[Lift] = (), pooled_rule: Sequence[Lift] = ()
+) -> dict[str, Markup]:
+    """Return the campaign's charts as SVG, by name. A chart with nothing measured is left out.
+
+    `pooled` and `pooled_rule` are the pooled lifts of the model and the best rule. Without them, the test's are drawn.
+    """
     charts = {}
-    if evidence.lift:
-        charts["Lift"] = _lift_chart(evidence)
+    if pooled:
+        charts["Lift"] = _lift_chart(evidence, (pooled, pooled_rule), "Lift by size of audience")
+    elif evidence.lift:
+        charts["Lift"] = _lift_chart(
+            evidence, (evidence.lift, evidence.rule_lift), "Lift in this run's test alone"
+        )
     if evidence.calibration:
         charts["Calibration"] = _calibration_chart(evidence)
     models, tests = (

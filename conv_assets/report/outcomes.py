@@ -3,15 +3,17 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import date
+from enum import StrEnum
 from typing import Any
 
 import pandas as pd
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 from scipy.special import pdtr
 
 from conv_assets.audiences.facts import OverlapFacts
 from conv_assets.audiences.incrementality import read_added, read_promised
 from conv_assets.audiences.overlap import read_overlap
+from conv_assets.maths.count_interval import count_interval
 from conv_assets.project import Scope
 
 OUTCOMES = ("audience_overlap", "incrementality")
@@ -32,6 +34,21 @@ class Added(BaseModel):
     added_revenue_high: float | None = None
 
 
+class Kept(StrEnum):
+    """Where a result lies against the 80% interval of its forecast."""
+
+    WITHIN = "as forecast"
+    ABOVE = "more"
+    BELOW = "fewer"
+
+    @staticmethod
+    def of(count: int, low: int, high: int) -> "Kept":
+        """Return where the count lies. The interval holds both of its ends."""
+        if count < low:
+            return Kept.BELOW
+        return Kept.ABOVE if count > high else Kept.WITHIN
+
+
 class Promise(BaseModel):
     """A row of `promised.csv`: one week's audience, after `days` of its horizon."""
 
@@ -41,12 +58,38 @@ class Promise(BaseModel):
     days: int
     promised: float
     promised_so_far: float
+    promised_low: int
+    promised_high: int
     delivered: int
+    shown: bool = True
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_interval(cls, row: dict[str, Any]) -> dict[str, Any]:
+        """Give the row of an earlier release, which has no interval, the usual one."""
+        if "promised_low" in row:
+            return row
+        low, high = count_interval(row["promised_so_far"], None)
+        return row | {"promised_low": low, "promised_high": high}
+
+    @property
+    def is_over(self) -> bool:
+        """Whether its whole horizon has passed."""
+        return self.days >= self.horizon_days
+
+    @property
+    def kept(self) -> Kept:
+        """Where the delivered converters lie against the interval of those due so far."""
+        return Kept.of(self.delivered, self.promised_low, self.promised_high)
 
     @property
     def is_broken(self) -> bool:
-        """Whether it clearly delivered under half of what was due, in a one-sided test at 5%."""
-        return bool(pdtr(self.delivered, self.promised_so_far / 2) < 0.05)
+        """Whether it was shown, and delivered less than its interval and clearly under half of what was due.
+
+        The last is a one-sided test at 5%.
+        """
+        is_under_half = pdtr(self.delivered, self.promised_so_far / 2) < 0.05
+        return bool(self.shown and self.kept == Kept.BELOW and is_under_half)
 
 
 @dataclass
@@ -63,10 +106,9 @@ class CampaignOutcome:
 
     @property
     def latest_promise(self) -> Promise | None:
-        """The latest of the promises for which the largest share of the horizon has passed."""
-        return max(
-            reversed(self.promises), key=lambda promise: promise.days / promise.horizon_days, default=None
-        )
+        """Of the audiences that were shown, the latest of those with the largest share of their horizon behind them."""
+        shown = [promise for promise in reversed(self.promises) if promise.shown]
+        return max(shown, key=lambda promise: promise.days / promise.horizon_days, default=None)
 
 
 @dataclass

@@ -5,20 +5,23 @@ import gzip
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
-from itertools import pairwise
 from statistics import median
 from typing import Any
 
 from markupsafe import Markup
 
+from conv_assets.evaluation.lift import REACHES
 from conv_assets.evaluation.measured import Lift
+from conv_assets.maths.shrinkage import LiftPosterior, between
 from conv_assets.report.advice import NO_RESULTS, Recommendation, Status, recommend
 from conv_assets.report.figures import campaign_charts, model_names
 from conv_assets.report.outcomes import Outcomes
+from conv_assets.report.pooling import lift_of, selected_reach
+from conv_assets.report.promises import campaign_verdict, overall_verdict
 from conv_assets.report.results import CampaignResult
-from conv_assets.report.sizing import added_lift
+from conv_assets.report.rivals import Rivals
 from conv_assets.report.templating import TEMPLATES
 from conv_assets.roster import Campaign
 from conv_assets.seeds.rules import RULES
@@ -26,27 +29,65 @@ from conv_assets.seeds.rules import RULES
 OPEN_SECTIONS = 50
 """Further campaigns' sections are stored compressed, and join the page when they are asked for."""
 _WEEKS_SHOWN = 13
+_MOST_NAMED = 12
+"""The top of the page names this many campaigns in one list, and counts the rest."""
 _TONES = {Status.SPEND: "good", Status.HOLD: "bad"}
 
 
-def _sizes(result: CampaignResult) -> list[dict[str, Any]]:
-    """Return the rows of the table of sizes: those of `lift.csv` and, in its place among them, the audience's own."""
-    audience_lift = result.lift if result.is_likeliest else None
-    rows: list[Lift] = list(result.evidence.lift)
-    if audience_lift:
-        rows = [row for row in rows if abs(row.reach / audience_lift.reach - 1) > 0.05]
-        rows.append(audience_lift)
-    rows.sort(key=lambda row: row.reach)
+def _reach(result: CampaignResult, share: float) -> float:
+    return selected_reach(result.audience, share) if result.audience else share
+
+
+def _lifts(result: CampaignResult, posterior: LiftPosterior | None, shares: Sequence[float]) -> list[Lift]:
+    """Return the lift of an audience of each of these shares, with the share as its `reach`."""
+    if posterior is None:
+        return []
     return [
-        dict(row) | {"is_own": row is audience_lift, "added_lift": added_lift(result.evidence, narrow, wide)}
-        for row, (narrow, wide) in zip(rows, pairwise([0, *(row.reach for row in rows)]), strict=True)
+        lift_of(posterior, between(0, _reach(result, share))).model_copy(update={"reach": share})
+        for share in shares
     ]
 
 
+def _sizes(result: CampaignResult, usual_sizes: Sequence[Lift]) -> list[dict[str, Any]]:
+    """Return the rows of the table of sizes: the usual ones and, in its place among them, the audience's own."""
+    rows, own = list(usual_sizes), None
+    if result.audience and result.lift and result.is_likeliest:
+        own = result.lift.model_copy(update={"reach": result.audience.share})
+        rows = [own, *(row for row in rows if abs(row.reach / own.reach - 1) > 0.05)]
+    sizes, last_reach, last_recall = [], 0.0, 0.0
+    for row in sorted(rows, key=lambda row: row.reach):
+        reach = _reach(result, row.reach)
+        recall = row.lift * reach
+        if reach > last_reach:
+            added_lift = (recall - last_recall) / (reach - last_reach)
+            sizes.append(dict(row) | {"is_own": row is own, "recall": recall, "added_lift": added_lift})
+        last_reach, last_recall = reach, recall
+    return sizes
+
+
 def _section(result: CampaignResult, advice: Recommendation, shared: Mapping[str, Any]) -> str:
-    return TEMPLATES.get_template("campaign.html").render(
-        shared, r=result, advice=advice, sizes=_sizes(result), charts=campaign_charts(result.evidence)
+    lifts, rule_lifts = (
+        _lifts(result, posterior, REACHES) for posterior in (result.pooled.model, result.pooled.rule)
     )
+    return TEMPLATES.get_template("campaign.html").render(
+        shared,
+        r=result,
+        advice=advice,
+        sizes=_sizes(result, lifts),
+        charts=campaign_charts(result.evidence, lifts, rule_lifts),
+        promises_verdict=campaign_verdict(result.outcome),
+    )
+
+
+def _not_ready(
+    advised: Sequence[tuple[CampaignResult, Recommendation]], waiting: Sequence[Campaign]
+) -> dict[Status, list[Campaign]]:
+    """Return the campaigns that are not ready to be spent on, by status and the gravest first."""
+    groups: dict[Status, list[Campaign]] = {Status.HOLD: [], Status.WAITING: list(waiting), Status.TRIAL: []}
+    for result, recommendation in advised:
+        if recommendation.status in groups:
+            groups[recommendation.status].append(result.campaign)
+    return {status: campaigns for status, campaigns in groups.items() if campaigns}
 
 
 def render_page(
@@ -56,6 +97,7 @@ def render_page(
     last_day: date,
     advice: Mapping[str, Recommendation] | None = None,
     waiting: Sequence[Campaign] = (),
+    campaigns: Iterable[Campaign] = (),
     ended: Sequence[str] = (),
     label: str | None = None,
     pages: Mapping[str, int] | None = None,
@@ -70,6 +112,7 @@ def render_page(
         titles: What to call each campaign, by id.
         advice: The results' recommendations by campaign key, if they have been worked out already.
         waiting: The active campaigns that have no results.
+        campaigns: All that a feature may name, ended ones included. By default, those of the results.
         ended: The ids of the campaigns that a rollback left out.
         label: A notice for the top, such as that the data is simulated.
         pages: The landing pages' count by status.
@@ -85,6 +128,7 @@ def render_page(
         "tones": _TONES,
         "model_names": model_names(),
         "rules": RULES,
+        "rivals": Rivals(campaigns or [result.campaign for result in results], results),
         "weeks_shown": _WEEKS_SHOWN,
         "cold_start": median(cold_start_aucs) if cold_start_aucs else None,
     }
@@ -101,6 +145,13 @@ def render_page(
         advised=advised,
         statuses={status: counts[status] for status in Status if counts[status]},
         waiting=waiting,
+        not_ready=_not_ready(advised, waiting),
+        most_named=_MOST_NAMED,
+        promises=overall_verdict({result.campaign.id: result.outcome for result in results}),
+        trained_as_of=min(
+            (result.trained_as_of for result in results if result.audience and result.audience.trained_as_of),
+            default=None,
+        ),
         ended=ended,
         withheld=[result.campaign for result in results if result.is_withheld],
         no_results=NO_RESULTS,

@@ -1,7 +1,7 @@
 """Builds the `reasons` asset: how an audience differs from everyone else, and which campaigns it learned from."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from itertools import chain
 
@@ -11,15 +11,17 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from conv_assets.audiences.overrides import audience_settings
+from conv_assets.features.arrays import texts_of
 from conv_assets.features.profiles import Profiles
+from conv_assets.features.urls import site, split_urls
 from conv_assets.project import StageScope, tables
 from conv_assets.project.basics.ids import is_in
 from conv_assets.project.basics.keys import uniform
 from conv_assets.project.basics.runs import split_evenly
-from conv_assets.project.inputs import PerCampaign
+from conv_assets.project.inputs import PerCampaign, Table
 from conv_assets.project.store import Artifact, Facts, Folder
 from conv_assets.report.explanation.lenders import Lenders
-from conv_assets.report.traits import Habit, Trait, Traits, compare_habits
+from conv_assets.report.traits import Habit, Trait, Traits, compare_habits, is_phrase
 from conv_assets.roster import Campaign
 from conv_assets.training.pooled import Pooled
 
@@ -40,6 +42,11 @@ class Lender(BaseModel):
     name: str
     words: str
 
+    @property
+    def phrases(self) -> str:
+        """The shared words, without those that mean nothing alone."""
+        return ", ".join(filter(is_phrase, self.words.split(", ")))
+
 
 class ReasonsFacts(Facts):
     """The metadata of a campaign's `reasons`: the sizes of the two samples."""
@@ -55,6 +62,8 @@ class Reasons(ReasonsFacts):
     habits: tuple[Habit, ...] = ()
     traits: tuple[Trait, ...] = ()
     lenders: tuple[Lender, ...] = ()
+    brands: tuple[str, ...] = ()
+    """The hosts of the campaign's landing pages and the ids of its creatives, by which others' traits may name it."""
 
     def to_table(self) -> pa.Table:
         """Return a row for each habit, with the two groups' medians, and for each trait, with their shares."""
@@ -77,10 +86,22 @@ def _sample_of_shard(profiles: Profiles, shard: int) -> pd.Series:
     return _sample(profiles.users(shard)["user_id"], _EVERYONE)
 
 
+def _brands(creatives: Table) -> dict[str, list[str]]:
+    """Return, by campaign id, its creatives' ids and its landing pages' hosts, the latter without their endings."""
+    rows = creatives.read(["campaign_id", "creative_id", "landing_url"]).fillna("")
+    authorities, _ = split_urls(texts_of(rows["landing_url"].tolist()))
+    rows["host"] = [site(authority or "").rpartition(".")[0] for authority in authorities.to_pylist()]
+    return {
+        str(campaign_id): sorted({*own["creative_id"], *own["host"]} - {""})
+        for campaign_id, own in rows.groupby("campaign_id")
+    }
+
+
 def _describe(
     scope: StageScope,
     audiences: PerCampaign,
     lenders: Lenders,
+    brands: Mapping[str, list[str]],
     everyone: pd.Series,
     profiles: Profiles,
     campaigns: list[Campaign],
@@ -98,7 +119,12 @@ def _describe(
     user_traits = traits.held(snapshot)
 
     def write(campaign: Campaign, members: np.ndarray, others: np.ndarray, folder: Folder) -> ReasonsFacts:
-        reasons = Reasons.model_validate({"lenders": lenders.of(campaign, _LENDERS).to_dict("records")})
+        reasons = Reasons.model_validate(
+            {
+                "lenders": lenders.of(campaign, _LENDERS).to_dict("records"),
+                "brands": brands.get(campaign.id, ()),
+            }
+        )
         min_users = audience_settings(scope, campaign).explain_min_users
         if min(len(members), len(others)) >= min_users:
             days = profiles.facts.profile_days
@@ -119,14 +145,19 @@ def _describe(
 
 
 def build_reasons(
-    scope: StageScope, campaigns: list[Campaign], audiences: PerCampaign, profiles: Profiles, pooled: Pooled
+    scope: StageScope,
+    campaigns: list[Campaign],
+    audiences: PerCampaign,
+    profiles: Profiles,
+    pooled: Pooled,
+    creatives: Table,
 ) -> list[Artifact]:
     """Return each campaign's reasons, and build those that are missing or out of date."""
 
     def build(stale: list[Campaign]) -> Iterator[Artifact]:
         by_shard = scope.engine.map(partial(_sample_of_shard, profiles), range(profiles.shards))
         everyone = _sample(pd.concat(by_shard), _EVERYONE)
-        describe = partial(_describe, scope, audiences, Lenders(scope, pooled), everyone)
+        describe = partial(_describe, scope, audiences, Lenders(scope, pooled), _brands(creatives), everyone)
         batches = split_evenly(stale, [1] * len(stale), math.ceil(len(stale) / _CAMPAIGNS_PER_LOOKUP))
         return chain.from_iterable(profiles.in_batches(describe, batches))
 

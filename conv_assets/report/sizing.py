@@ -1,22 +1,28 @@
-"""Decides whether an audience should be wider or narrower, and which setting makes it so."""
+"""Decides whether an audience is proven, whether it should be wider or narrower, and which setting makes it so.
+
+Advice needs strong evidence to be given, and is taken back only once the evidence is weak. The gap between the two
+keeps it from swinging with chance.
+"""
 
 from dataclasses import dataclass
 from itertools import pairwise
 
 from conv_assets.audiences.facts import AudienceFacts, MostProfitable
-from conv_assets.evaluation.lift import REACHES, wilson
-from conv_assets.evaluation.measured import Evidence
+from conv_assets.evaluation.lift import REACHES
+from conv_assets.maths.shrinkage import between
 from conv_assets.report.charts import percent
+from conv_assets.report.pooling import selected_reach
+from conv_assets.report.results import CampaignResult
 from conv_assets.report.words import about, counted, times, within
 
 _WORTH_A_CHANGE = 1.5
 """Measured sizes within this factor of the audience's are not suggested."""
-_SAME_SIZE = 1.1
-"""A most profitable size within this factor of the audience's is not suggested."""
-_FEWEST_DUE = 3
-"""A tail in which average users would give fewer converters than this is too small to be found wanting."""
-_Z_TO_WIDEN, _Z_TO_KEEP = 1.96, 1.0
-"""By how many standard errors users must beat the average. The gap keeps advice from swinging with chance."""
+_OTHER_SIZE, _STILL_OTHER_SIZE = 1.25, 1.1
+"""By what factor the most profitable size must differ from the audience's, to be suggested and to stay so."""
+_SURE, _STILL_LIKELY = 0.975, 0.8
+"""How likely it must be that users beat the average, to advise spending on them and to go on advising it."""
+_UNLIKELY, _STILL_UNLIKELY = 0.1, 0.4
+"""How unlikely that must be, to advise dropping them and to go on advising it."""
 
 
 @dataclass(frozen=True)
@@ -43,75 +49,85 @@ class Suggestion:
         return f"the best {percent(self.share)} ({counted(self.users, 'user')})"
 
 
-def _recall(evidence: Evidence, reach: float) -> float:
-    """Return the share of all converters who are among the best `reach` of users."""
-    lift = evidence.curve.at(reach)
-    return lift.lift * reach if lift else reach
+def _chance_to_beat_average(result: CampaignResult, narrow: float, wide: float) -> float:
+    """Return the probability that the users between two sizes, given as shares, convert more than the average."""
+    if not (result.pooled.model and result.audience):
+        return 0
+    group = between(selected_reach(result.audience, narrow), selected_reach(result.audience, wide))
+    return result.pooled.model.chance_above(group) if group.any() else 0
 
 
-def added_lift(evidence: Evidence, narrow: float, wide: float) -> float:
-    """Return the lift of only those users who rank between two reaches."""
-    return max(_recall(evidence, wide) - _recall(evidence, narrow), 0) / (wide - narrow)
+def is_proven(result: CampaignResult, share: float | None = None) -> bool:
+    """Return whether the members, or else the best `share` of users, convert more often than users picked at random."""
+    needed = _STILL_LIKELY if result.was_proven else _SURE
+    if share is None and result.pooled.model and result.members is not None:
+        return result.pooled.model.chance_above(result.members) >= needed
+    if share is None:
+        share = result.audience.share if result.audience else 0
+    return _chance_to_beat_average(result, 0, share) >= needed
 
 
-def _beat_the_average(evidence: Evidence, narrow: float, wide: float, z: float) -> bool:
-    """Return whether the users between two reaches converted more often than average, by `z` standard errors."""
-    recall = added_lift(evidence, narrow, wide) * (wide - narrow)
-    return float(wilson(recall, evidence.tested_converters, z)[0]) > wide - narrow
+def _by_share(audience: AudienceFacts, share: float, why: str) -> Suggestion:
+    return Suggestion(max(round(share * audience.eligible), 1), share, why, "audience_share", f"{share:g}")
 
 
-def beats_anyone(evidence: Evidence, reach: float) -> bool:
-    """Return whether the best `reach` of users clearly converted more often than users picked at random."""
-    lift = evidence.curve.at(reach)
-    return lift is not None and lift.lift_low > 1
-
-
-def _by_lift(evidence: Evidence, audience: AudienceFacts) -> Suggestion | None:
-    """Suggest the widest reach whose added users clearly beat the average, or else dropping a tail that does not."""
-    current = audience.share
-    # Among several reaches one may look good by chance, so the model must also beat chance as a whole.
-    if not (beats_anyone(evidence, current) or (evidence.auc(evidence.served).auc_low or 0) > 0.5):
+def _wider(result: CampaignResult, audience: AudienceFacts) -> Suggestion | None:
+    """Suggest the widest size whose last users beat the average."""
+    if audience.short_by:
         return None
-
-    def suggest(reach: float, why: str) -> Suggestion:
-        return Suggestion(
-            max(round(reach * audience.eligible), 1), reach, why, "audience_share", f"{reach:g}"
-        )
-
-    wider = [] if audience.short_by else [reach for reach in REACHES if reach >= current * _WORTH_A_CHANGE]
-    for narrow, wide in reversed(list(pairwise([current, *wider]))):
-        if all(_beat_the_average(evidence, start, wide, _Z_TO_WIDEN) for start in (0, current, narrow)):
-            return suggest(wide, "the users that this adds still clearly converted more often than anyone")
-    kept = current
-    for reach in reversed([reach for reach in REACHES if reach <= current / _WORTH_A_CHANGE]):
-        if _beat_the_average(evidence, reach, kept, _Z_TO_KEEP) and beats_anyone(evidence, kept):
-            break
-        kept = reach
-    if (current - kept) * evidence.tested_converters >= _FEWEST_DUE and beats_anyone(evidence, kept):
-        lift = times(added_lift(evidence, kept, current))
-        return suggest(kept, f"the rest did not clearly convert more often than anyone ({lift})")
+    last = result.last_advice
+    suggested = last.suggested_share or 0 if last and not last.suggests_cut else 0
+    shares = [share for share in REACHES if share >= audience.share * _WORTH_A_CHANGE]
+    for narrow, wide in reversed(list(pairwise([audience.share, *shares]))):
+        needed = _STILL_LIKELY if wide <= suggested else _SURE
+        if all(
+            _chance_to_beat_average(result, start, wide) >= needed for start in (0, audience.share, narrow)
+        ):
+            return _by_share(audience, wide, "the users that this adds still convert more often than anyone")
     return None
 
 
-def _by_profit(best: MostProfitable, audience: AudienceFacts) -> Suggestion | None:
-    if (
-        best.taken
-        or audience.rows / _SAME_SIZE <= best.users <= (audience.rows + audience.short_by) * _SAME_SIZE
-    ):
+def _narrower(result: CampaignResult, audience: AudienceFacts) -> Suggestion | None:
+    """Suggest dropping the last users for as long as they fall short of the average."""
+    last = result.last_advice
+    suggested = last.suggested_share or 1 if last and last.suggests_cut else 1
+    kept = audience.share
+    for share in reversed([share for share in REACHES if share <= audience.share / _WORTH_A_CHANGE]):
+        allowed = _STILL_UNLIKELY if share >= suggested else _UNLIKELY
+        if _chance_to_beat_average(result, share, kept) > allowed:
+            break
+        kept = share
+    if kept == audience.share or not (result.pooled.model and is_proven(result, kept)):
+        return None
+    rest = between(selected_reach(audience, kept), selected_reach(audience, audience.share))
+    if not rest.any():
+        return None
+    lift = times(result.pooled.model.lift(rest))
+    return _by_share(audience, kept, f"the rest convert no more often than anyone ({lift})")
+
+
+def _by_profit(result: CampaignResult, audience: AudienceFacts, best: MostProfitable) -> Suggestion | None:
+    was_suggested = result.last_advice is not None and result.last_advice.suggested_share is not None
+    factor = _STILL_OTHER_SIZE if was_suggested else _OTHER_SIZE
+    if best.taken or audience.rows / factor <= best.users <= (audience.rows + audience.short_by) * factor:
         return None
     why = f"that size has the greatest expected profit, {about(best.profit)}{within(audience.horizon_days)}"
+    if audience.expected_profit is not None:
+        why += f" against {about(audience.expected_profit)} now"
     if not best.counts_added_only:
-        why += " if the ads are credited with every conversion"
+        why += ", if the ads are credited with every conversion"
     column, _, value = best.setting.partition(" = ")
     return Suggestion(best.users, best.share, why, column, value)
 
 
-def suggest_size(evidence: Evidence, audience: AudienceFacts) -> Suggestion | None:
+def suggest_size(result: CampaignResult, audience: AudienceFacts) -> Suggestion | None:
     """Suggest a better size for the audience, or return None if no other is shown to be better.
 
     The size goes by profit where the campaign's costs are known, and else by lift. Lift is measured down the ranking
     by probability, so it says nothing of the size under another objective.
     """
     if audience.most_profitable:
-        return _by_profit(audience.most_profitable, audience)
-    return _by_lift(evidence, audience) if audience.objective == "conversions" else None
+        return _by_profit(result, audience, audience.most_profitable)
+    if audience.objective != "conversions" or not result.pooled.model:
+        return None
+    return _wider(result, audience) or _narrower(result, audience)

@@ -6,6 +6,7 @@ from pydantic import BaseModel
 from scipy import sparse
 
 from conv_assets.features.snapshot import Snapshot
+from conv_assets.features.stop_words import STOP_WORDS
 from conv_assets.features.text import readable
 from conv_assets.maths.products import times
 
@@ -21,6 +22,12 @@ _LEAST_RATIO, _LEAST_Z = 1.25, 4.0
 """A trait is named if members hold it this many times as often, by this many standard errors. All are tried."""
 _CONSIDERED, _SAME_HOLDERS = 60, 0.8
 """Among the strongest traits, one is left out if its holders overlap this much with those of a stronger one."""
+_STOP_WORDS = frozenset(STOP_WORDS)
+
+
+def is_phrase(term: str) -> bool:
+    """Return whether a word or a pair of words means something alone, which "the", "set of" and "of 72" do not."""
+    return not any(word in _STOP_WORDS or word.isdigit() for word in term.split())
 
 
 class Habit(BaseModel):
@@ -66,6 +73,8 @@ class Traits:
         names = ("word " + features["term"]).where(features["term"] != "", features["feature"])
         self._trait, distinct = pd.factorize(names)
         self._features, self._count = features, len(distinct)
+        self._is_fragment = np.zeros(self._count, bool)
+        self._is_fragment[self._trait] = [not is_phrase(term) for term in features["term"]]
 
     def held(self, profiles: Snapshot) -> sparse.csc_array:
         """Return a matrix of users × traits, with 1 where the user has the trait."""
@@ -94,7 +103,7 @@ class Traits:
         """Return the traits that most set the members apart, strongest first.
 
         A trait's strength is p log(p / q), for a share p of members and q of the others. So neither what nearly all
-        active users do comes first, nor what a handful of members do.
+        active users do comes first, nor what a handful of members do. Fragments of text are passed over.
 
         Args:
             held: The result of `held`.
@@ -109,9 +118,8 @@ class Traits:
         q = (among_others + 0.5) / (len(others) + 1)
         pooled = (among_members + among_others) / (len(members) + len(others))
         error = np.sqrt(pooled * (1 - pooled) * (1 / len(members) + 1 / len(others)))
-        clear = np.flatnonzero(
-            (among_members >= min_users) & (p >= _LEAST_RATIO * q) & (p - q >= _LEAST_Z * error)
-        )
+        is_clear = (among_members >= min_users) & (p >= _LEAST_RATIO * q) & (p - q >= _LEAST_Z * error)
+        clear = np.flatnonzero(is_clear & ~self._is_fragment)
         strength = p[clear] * np.log(p[clear] / q[clear])
         best = clear[np.argsort(-strength, kind="stable")[:_CONSIDERED]]
 

@@ -18,10 +18,11 @@ def reasons(
     evaluation: PerCampaign,
     pooled_fit: Pooled,
     campaign_vectors: Table,
+    creatives: Table,
     campaign_roster: Roster,
 ) -> list[Artifact]:
     """Why these people: how the members of the campaign's audience differ from everyone else.
 
     Its rows are `kind, label, members, others`: the two groups' medians of a habit, or their shares with a trait.
     """
-    return build_reasons(scope, selected, audience, user_profiles, pooled_fit)
+    return build_reasons(scope, selected, audience, user_profiles, pooled_fit, creatives)

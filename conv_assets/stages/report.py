@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from conv_assets.audiences.track_record import track_record_version
 from conv_assets.evaluation.checks import CHECKS
 from conv_assets.project.inputs import PerCampaign, Table
 from conv_assets.project.stage import StageScope, stage
@@ -10,7 +11,13 @@ from conv_assets.report.build import ReportFacts, write_report
 from conv_assets.roster import Roster
 
 
-@stage(group="results", table="output/recommendations.csv", facts=ReportFacts, published=True)
+@stage(
+    group="results",
+    settings=["seeds.share_data"],
+    table="output/recommendations.csv",
+    facts=ReportFacts,
+    published=True,
+)
 def report(
     scope: StageScope,
     evidence: PerCampaign,
@@ -27,4 +34,5 @@ def report(
 ) -> Artifact:
     """`report.html` and the tables behind it, for all active campaigns, with whatever is stored for each."""
     write = partial(write_report, scope, campaign_roster, landing_pages)
-    return scope.build(write, over=campaign_roster.active, params=[scope.example(), CHECKS.code_versions()])
+    params = [scope.example(), CHECKS.code_versions(), track_record_version(scope, campaign_roster.as_of)]
+    return scope.build(write, over=campaign_roster.active, params=params)

@@ -42,13 +42,13 @@ def weeks(*delivered):
 @pytest.mark.parametrize(
     ("given", "status", "said", "setting"),
     [
-        (result(0.2), "Spend", "converted 2.7× (", None),
+        (result(0.2), "Spend", "convert 2.7× (", None),
         (result(0.05), "Spend", "widen it to the best 20% (2,000 users)", "audience_share = 0.2"),
         (result(0.5), "Cut back", "cut back from 5,000 users to the best 20%", "audience_share = 0.2"),
         (result(1), "Cut back", "to the best 20%", "audience_share = 0.2"),
         (result(0.2, baseline=0.75), "Spend", "2.7×", None),
         (result(0.05, **curve({0.05: 1, 0.2: 3})), "Trial only", "first widen it", "audience_share = 0.2"),
-        (result(0.05, auc=0.51, **curve({0.05: 1, 0.2: 1.5})), "Trial only", "could be chance", None),
+        (result(0.05, auc=0.51, **curve({0.05: 1, 0.2: 1.5}, 60)), "Trial only", "could be chance", None),
         (result(0.5, **curve({0.5: 1})), "Trial only", "could be chance", None),
         (result(tested_on="user_folds"), "Spend", "may flatter", None),
         (
@@ -57,7 +57,7 @@ def weeks(*delivered):
             "converted lately (2)",
             None,
         ),
-        (result(0.05, **curve({0.01: 20, 0.05: 0.1}, 15)), "Spend", "4.0×", None),
+        (result(0.05, **curve({0.01: 20, 0.05: 0.1}, 15)), "Trial only", "could be chance", None),
         (result(converters=29), "Trial only", "too few converters (29", None),
         (result(curve={}), "Trial only", "cannot be measured yet", None),
         (result(auc=0.99), "Do not spend", "Likely leak", None),
@@ -69,7 +69,7 @@ def weeks(*delivered):
             "audience_most_profitable = true",
         ),
         (result(0.05, costs(900)), "Spend", "credited with every", "audience_most_profitable = true"),
-        (result(0.05, costs(510)), "Spend", "5.0×", None),
+        (result(0.05, costs(510)), "Spend", "4.9×", None),
         (result(0.2, costs(0)), "Do not spend", "no size of audience is expected to pay", None),
         (result(0.05, {"objective": "value"}), "Spend", "forecast to convert 3.0×", None),
         (result(0.05, {"objective": "uplift"}), "Trial only", "control group", None),
@@ -84,7 +84,7 @@ def weeks(*delivered):
         (result(outcome=experiment("little_or_none")), "Trial only", "little_or_none", None),
         (result(outcome=experiment("harms")), "Do not spend", "verdict is harms", None),
         (result(outcome=weeks(3, 3, 30, 6)), "Spend", "2.7×", None),
-        (result(outcome=weeks(40, 40, 9, 6)), "Trial only", "20 January 2025 has delivered 9", None),
+        (result(outcome=weeks(40, 40, 9, 6)), "Trial only", "20 January 2025 delivered 9", None),
         (replace(result(), audience=None), "No results yet", "conv-assets run", None),
     ],
 )
@@ -107,13 +107,6 @@ def test_the_status_and_the_sentence_agree(given, status, said, setting):
 )
 def test_an_audience_has_the_lift_of_its_own_size(share, lift):
     assert result(share).own_lift == pytest.approx(lift, rel=0.02)
-
-
-@pytest.mark.parametrize(("predicted", "missed"), [(0.012, None), (0.03, 1200), (0.004, 160)])
-def test_a_forecast_that_missed_in_the_test_is_told(predicted, missed):
-    observed = dict.fromkeys(["observed", "observed_low", "observed_high"], 0.01)
-    group = {"predicted": predicted, "users": 40_000, "converters": 400, **observed}
-    assert result(calibration=[group]).missed_forecast == missed
 
 
 def test_an_empty_audience_has_no_lift_and_no_conversions():

@@ -86,7 +86,7 @@ def test_an_audience_shows_its_own_figures_and_an_empty_one_none(built):
     )
     text = section(built, "insurance-02")
     assert f"about {scores.sum():.0f} of them to convert within 28 days of 3 March 2025" in text
-    assert f"the likeliest 25% of users converted {float(own['lift']):.1f}× as often" in text
+    assert f"The likeliest 25% of users should convert {float(own['lift']):.1f}× as often" in text
     assert [rows[f"'{FORMULA}"][name] for name in ("users", "lift", "expected_conversions")] == ["0", "", ""]
 
 
@@ -226,7 +226,10 @@ def test_last_weeks_result_is_told():
 
 def test_added_revenue_is_told_with_its_interval_only_where_conversions_have_values():
     def sections(own, total):
-        added = [Added(verdict="too_early", summary="It is too early.", **each) for each in (own, total)]
+        added = [
+            Added(verdict="too_early", summary="It is too early.", **own),
+            Added(verdict="adds", summary="They add.", **total),
+        ]
         html = render_page(
             [result(outcome={"added": added[0]})],
             titles={"n0": "Tents"},
@@ -240,6 +243,6 @@ def test_added_revenue_is_told_with_its_interval_only_where_conversions_have_val
         {"added_revenue": 1234.4, "added_revenue_low": -310.2, "added_revenue_high": 2800.6},
         {"added_revenue": 5.25e3, "added_revenue_low": 0, "added_revenue_high": 10_500},
     )
-    assert "It is too early. Added revenue: between −310 and 2,801, most likely 1,234." in own
-    assert "It is too early. Added revenue: between 0 and 10,500, most likely 5,250." in total
-    assert all("It is too early." in each and "Added revenue" not in each for each in sections({}, {}))
+    assert "It is too early. Added revenue: between −310 and 2,801." in own
+    assert "They add. Added revenue: between 0 and 10,500, most likely 5,250." in total
+    assert all("Added revenue" not in text for text in sections({}, {}))

@@ -21,7 +21,9 @@ def test_promises_and_what_the_ads_added_are_told_as_the_tables_have_them(second
     assert len(promised) >= 4 and len(added) >= 5
     for row in promised.itertuples():
         found = re.search(
-            rf"{row.as_of} 7 of 28 days (\d+) (\S+) so far, of (\S+) (\d+)", text[row.campaign_id]
+            rf"{row.as_of} 7 of 28 days (\d+) (\S+) "
+            rf"{row.promised_low}.{row.promised_high} so far, of (\S+) (\d+)",
+            text[row.campaign_id],
         )
         shown = pd.Series(found.groups(), dtype=float)
         assert (shown - [row.users, row.promised_so_far, row.promised, row.delivered]).abs().max() <= 0.5

@@ -1,7 +1,9 @@
 """Whether the served model does better than a simple rule would."""
 
-from conv_assets.evaluation.checks.check import Finding, Spend, check
-from conv_assets.evaluation.measured import Evidence
+from dataclasses import replace
+
+from conv_assets.evaluation.checks.check import Check, Finding, Spend, check
+from conv_assets.evaluation.measured import Evidence, Lift
 from conv_assets.seeds.rules import RULES
 
 _ONE_SIDED_Z = 1.645
@@ -34,5 +36,23 @@ def beats_most_active(evidence: Evidence) -> Finding:
         verdict = f"is no better than {rival}"
     most_active_auc = evidence.auc("most_active").auc
     facts = {"auc": served.auc, "rule": rule, "rule_auc": rule_auc, "most_active": most_active_auc}
-    message = f"The model {verdict} (AUC {served.auc:.2f}; the rule has {rule_auc:.2f})."
+    message = (
+        f"Over the whole ranking, the model {verdict} (AUC {served.auc:.2f}; the rule has {rule_auc:.2f})."
+    )
     return Finding(passed, message, facts | dict(lead))
+
+
+def with_lifts(result: Check, lift: Lift | None, rule_lift: Lift | None) -> Check:
+    """Return the result of `beats_most_active` for one audience, given the model's and the rule's lift at its size.
+
+    The AUC judges the whole ranking, and an audience is only its top. So a model that leads in AUC still fails where
+    the rule has the higher lift.
+    """
+    if not (result.passed and lift and rule_lift and rule_lift.lift > lift.lift):
+        return result
+    facts = result.facts
+    message = (
+        f"At this audience's size, the model is no better than the best simple rule, picking {RULES[facts['rule']]}. "
+        f"It leads only over the whole ranking (AUC {facts['auc']:.2f}; the rule has {facts['rule_auc']:.2f})."
+    )
+    return replace(result, passed=False, message=message)

@@ -1,0 +1,93 @@
+"""Says in words whether the audiences delivered the converters that were forecast for them."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from conv_assets.report.outcomes import CampaignOutcome, Kept, Promise
+from conv_assets.report.words import about, counted, long_date
+
+_HEADLINES = {
+    Kept.WITHIN: ("Yes", "So far, yes"),
+    Kept.ABOVE: ("Yes, and more", "So far, yes, and more"),
+    Kept.BELOW: ("No, it fell short", "So far, no"),
+}
+"""By a promise's result, the answer once its horizon is over and the answer until then."""
+_PLACES = {Kept.WITHIN: "within the range", Kept.ABOVE: "above it", Kept.BELOW: "below it"}
+
+
+def due_and_delivered(promise: Promise) -> str:
+    """Return a sentence with one promise's figures."""
+    converters = counted(promise.delivered, "converter")
+    due = f"{about(promise.promised_so_far)} were due ({promise.promised_low:,} to {promise.promised_high:,})"
+    if promise.is_over:
+        return f"Its audience of {long_date(promise.as_of)} delivered {converters}, where {due}."
+    return (
+        f"Its audience of {long_date(promise.as_of)} has delivered {converters} in {promise.days} of "
+        f"{counted(promise.horizon_days, 'day')}, where {due}."
+    )
+
+
+def campaign_verdict(outcome: CampaignOutcome) -> str | None:
+    """Return whether one campaign's promises came true, or None if no audience has been in service for a day."""
+    latest = outcome.latest_promise
+    if latest is None:
+        if outcome.promises:
+            return "There is nothing to judge: the logs have no sign that the campaign was shown."
+        return None
+    once_over, until_then = _HEADLINES[latest.kept]
+    sentences = [f"{once_over if latest.is_over else until_then}.", due_and_delivered(latest)]
+    results = Counter(promise.kept for promise in outcome.promises if promise.is_over and promise.shown)
+    if results.total() > 1:
+        counts = ", ".join(f"{results[kept]} {place}" for kept, place in _PLACES.items())
+        sentences.append(f"Of the {results.total()} whose time is up, the results were: {counts}.")
+    return " ".join(sentences)
+
+
+@dataclass(frozen=True)
+class OverallVerdict:
+    """Whether the campaigns' promises came true, and the ids of the campaigns that `fell_short`."""
+
+    text: str
+    fell_short: Sequence[str]
+
+
+def overall_verdict(outcomes: Mapping[str, CampaignOutcome]) -> OverallVerdict | None:
+    """Judge the latest promise of each campaign, given by id. It returns None if there is none to judge."""
+    latest = {
+        campaign_id: promise
+        for campaign_id, outcome in outcomes.items()
+        if (promise := outcome.latest_promise)
+    }
+    if not latest:
+        return None
+    promises = latest.values()
+    due = sum(promise.promised_so_far for promise in promises)
+    delivered = sum(promise.delivered for promise in promises)
+    results = Counter(promise.kept for promise in promises)
+    answer = overall_answer(due, delivered, results)
+    if not all(promise.is_over for promise in promises):
+        answer = f"So far, {answer[0].lower()}{answer[1:]}"
+    text = (
+        f"{answer}. The audiences delivered {counted(delivered, 'converter')}, where {about(due)} were due. "
+        f"{results[Kept.WITHIN]} of {counted(len(latest), 'campaign')} came within the forecast's range"
+    )
+    misses = [f"{results[kept]} {_PLACES[kept]}" for kept in (Kept.ABOVE, Kept.BELOW) if results[kept]]
+    fell_short = [campaign_id for campaign_id, promise in latest.items() if promise.kept == Kept.BELOW]
+    return OverallVerdict(", ".join([text, *misses]) + ".", fell_short)
+
+
+def overall_answer(due: float, delivered: int, results: Counter[Kept]) -> str:
+    """Answer whether several forecasts came true, given their totals and how many had each result.
+
+    They did not if the total is off by more than a third, and by more than chance. A fifth of the results should lie
+    outside an 80% interval, so they came true only partly if over a third do.
+    """
+    is_beyond_chance = abs(delivered - due) > 2 * due**0.5
+    if is_beyond_chance and delivered < due * 0.75:
+        return "No, they fell short"
+    if is_beyond_chance and delivered > due / 0.75:
+        return "They were too low"
+    if results[Kept.WITHIN] < results.total() * 2 / 3:
+        return "Partly"
+    return "Yes"
