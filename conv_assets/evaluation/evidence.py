@@ -118,6 +118,11 @@ def _measure(scope: StageScope, profiles: Profiles, campaign: Campaign, logs: _C
     rule_ranks = held_out["rule"].rank().to_numpy()
     model_lift = lift_table(labels, scores, weights, periods, folds, users, FINE_REACHES)
     rule_lift = lift_table(labels, rule_ranks, weights, periods, folds, users, FINE_REACHES)
+    pooling_lift = model_lift
+    if model_lift.empty:
+        pooling_lift = lift_table(
+            labels, scores, weights, periods, folds, users, FINE_REACHES, fewest_converters=1
+        )
     return Evidence(
         served=facts.served,
         best_rule=facts.best_rule,
@@ -127,10 +132,12 @@ def _measure(scope: StageScope, profiles: Profiles, campaign: Campaign, logs: _C
         tested_days=facts.tested_days,
         tested_converters=labels.sum(),
         tested_users=round(weights.sum()),
+        population=facts.population,
         horizon_days=facts.horizon_days,
         forecast_rate=facts.forecast_rate,
         forecast_error=facts.forecast_error,
         roster=seed_set.artifact.built_from["campaign_roster"],
+        as_of=profiles.facts.as_of,
         has_views=bool(np.any(seed_set.examples().get("reached"))),
         later_converters=_later_converters(seed_set),
         tracking=logs.tracking,
@@ -140,6 +147,7 @@ def _measure(scope: StageScope, profiles: Profiles, campaign: Campaign, logs: _C
         rule_lift=_records(rule_lift[rule_lift["reach"].isin(REACHES)]),
         curve=LiftCurve.model_validate(model_lift.to_dict("list")),
         rule_curve=LiftCurve.model_validate(rule_lift.to_dict("list")),
+        pooling_curve=LiftCurve.model_validate(pooling_lift.to_dict("list")),
         calibration=_records(calibration_table(labels, probabilities, weights)),
         over_rule=auc_lead(Pairs(labels, periods * FOLDS + folds, users=users), scores, rule_scores),
         telling=_review_leaks(scope, profiles, campaign, seed_set, logs),

@@ -78,6 +78,7 @@ def lift_table(
     folds: np.ndarray,
     users: np.ndarray | None = None,
     reaches: Sequence[float] = REACHES,
+    fewest_converters: int = FEWEST_CONVERTERS,
 ) -> pd.DataFrame:
     """Return `LIFT_COLUMNS` for each of `reaches`, or no rows if there are too few converters.
 
@@ -93,10 +94,11 @@ def lift_table(
         users: Identifies each example's user. One who converts in several periods then narrows the intervals no more
             than if their ranks were all alike.
         reaches: The shares of all users, from the top of the ranking, at which to measure.
+        fewest_converters: With fewer than these there are no rows.
     """
     positive, negative = matched_shares(labels, periods * FOLDS + folds)
     count = float(np.count_nonzero(positive))
-    if count < FEWEST_CONVERTERS or not np.isfinite(scores).all():
+    if count < fewest_converters or not np.isfinite(scores).all():
         return pd.DataFrame(columns=LIFT_COLUMNS, dtype=float)
     if users is not None:
         count = count**2 / np.square(np.unique(users[positive > 0], return_counts=True)[1]).sum()

@@ -135,6 +135,7 @@ class EvidenceFacts(Facts):
         tested_days: The length of the period in which the tested users could convert.
         tested_converters: The number of converters among the tested examples.
         tested_users: The number of users that the tested examples stand for.
+        population: The limits of the campaign's list in words, if it has any. Only users within them were tested on.
         horizon_days: The period that the probabilities refer to.
         forecast_rate: The share of the users who may be listed that is expected to convert within the horizon.
         forecast_error: The relative error that such forecasts had on earlier days, chance aside. An older run has none.
@@ -148,6 +149,7 @@ class EvidenceFacts(Facts):
     tested_days: int | None = None
     tested_converters: int
     tested_users: int
+    population: str | None = None
     horizon_days: int | None = None
     forecast_rate: float | None = None
     forecast_error: float | None = None
@@ -162,6 +164,7 @@ class Evidence(EvidenceFacts):
 
     Attributes:
         roster: The id of the roster that the campaign was trained on.
+        as_of: The as-of day of that training. An older run has none.
         has_views: Whether converters were compared with users whom the ads reached as much.
         later_converters: The converters since the test day, even if they are too few to test on. It is None if the
             campaign or the log is younger than that day.
@@ -172,12 +175,14 @@ class Evidence(EvidenceFacts):
         rule_lift: The same for the best rule.
         curve: The served model's lift at any reach.
         rule_curve: The same for the best rule.
+        pooling_curve: The `curve`, even from a single converter. It is for pooling with other evidence, not for show.
         calibration: The served model's predicted and observed conversion rates.
         over_rule: The served model's lead in AUC over the best rule, if it can be measured.
         telling: The review of leaks. It is None if the profiles that the campaign was trained on were gone by then.
     """
 
     roster: str
+    as_of: Day | None = None
     has_views: bool
     later_converters: int | None = None
     tracking: Tracking
@@ -187,6 +192,7 @@ class Evidence(EvidenceFacts):
     rule_lift: list[LiftRow]
     curve: LiftCurve
     rule_curve: LiftCurve
+    pooling_curve: LiftCurve = LiftCurve()
     calibration: list[CalibrationRow]
     over_rule: Lead | None
     telling: Telling | None

@@ -20,6 +20,7 @@ class EvaluationFacts(Facts):
         tested_on: Whether the AUCs come from later days or from other users of the same days.
         tested_from: The first day of the examples that were tested on.
         tested_days: The length of the period in which the tested users could convert.
+        population: The limits of the campaign's list in words, if it has any. Only users within them were tested on.
         horizon_days: The period that the calibrated probabilities refer to.
         forecast_rate: The share of the users who may be listed that is expected to convert within the horizon.
         forecast_error: The relative error that such forecasts had on earlier days, chance aside. An older run has none.
@@ -34,6 +35,7 @@ class EvaluationFacts(Facts):
     tested_on: TestedOn = "user_folds"
     tested_from: date | None = None
     tested_days: int | None = None
+    population: str | None = None
     horizon_days: int | None = None
     forecast_rate: float | None = None
     forecast_error: float | None = None
