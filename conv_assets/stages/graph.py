@@ -13,6 +13,7 @@ from conv_assets.stages.conversion_delays import conversion_delays
 from conv_assets.stages.evaluation import evaluation
 from conv_assets.stages.evidence import evidence
 from conv_assets.stages.experiments import experiments
+from conv_assets.stages.forecast import forecast
 from conv_assets.stages.held_out import held_out
 from conv_assets.stages.holdout import holdout
 from conv_assets.stages.id_churn import id_churn
@@ -50,6 +51,7 @@ _DECLARED: list[Stage] = [
     seed_set,
     pooled_fit,
     *MODEL_STAGES,
+    forecast,
     evaluation,
     evidence,
     held_out,
