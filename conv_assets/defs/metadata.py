@@ -30,6 +30,7 @@ _PREVIEWED = {
     "landing_pages",
     "campaign_vectors",
     "conversion_delays",
+    "forecast",
     "evaluation",
     "id_churn",
     "response_evaluation",
