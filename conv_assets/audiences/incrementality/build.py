@@ -7,7 +7,7 @@ from conv_assets.audiences.facts import AudienceFacts
 from conv_assets.audiences.incrementality.added import added_table
 from conv_assets.audiences.incrementality.conversions import logged_only_after_ads, read_conversions
 from conv_assets.audiences.incrementality.planning import with_plans
-from conv_assets.audiences.incrementality.promises import promised_table
+from conv_assets.audiences.incrementality.promises import promised_table, with_intervals
 from conv_assets.audiences.incrementality.record import Record
 from conv_assets.audiences.incrementality.verdicts import TOO_EARLY
 from conv_assets.project import Scope, StageScope, tables
@@ -33,7 +33,8 @@ class IncrementalityFacts(Facts):
 
 def _write(folder: Folder, stored: str, published: str, rows: pd.DataFrame) -> None:
     folder.write_table(stored, rows)
-    write_csv(folder / OUTPUT, published, rows.round(3).convert_dtypes())
+    flags = {name: rows[name].map({True: "true", False: "false"}) for name in rows.select_dtypes(bool)}
+    write_csv(folder / OUTPUT, published, rows.assign(**flags).round(3).convert_dtypes())
 
 
 def build_incrementality(scope: StageScope, audiences: PerCampaign, roster: Roster) -> Artifact:
@@ -51,7 +52,8 @@ def build_incrementality(scope: StageScope, audiences: PerCampaign, roster: Rost
         added.loc[added["verdict"] == TOO_EARLY, ["added_conversions", "added_revenue"]] = np.nan
         added = with_plans(added, [AudienceFacts.of(audiences[campaign.key]) for campaign in campaigns])
         _write(folder, tables.ROWS, "incrementality.csv", added)
-        _write(folder, _PROMISED, "promised.csv", promised_table(record, conversions, end))
+        promised = with_intervals(scope, promised_table(record, conversions, end), end)
+        _write(folder, _PROMISED, "promised.csv", promised)
         total = added.iloc[0].dropna().to_dict() if len(added) else {}
         return IncrementalityFacts.model_validate(total | {"rows": len(added)})
 
