@@ -101,7 +101,7 @@ def _demand(
 
 
 def solve_dual(
-    offers: Offers, usage: sparse.sparray, limits: np.ndarray
+    offers: Offers, usage: sparse.sparray, limits: np.ndarray, tolerance: float = _DEMAND_TOLERANCE
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Solve the dual for any linear limits on the campaigns' numbers of pairs: `usage @ numbers <= limits`.
 
@@ -109,6 +109,7 @@ def solve_dual(
         offers: The pairs that may be chosen.
         usage: (limits, campaigns). How much of each limit one pair of each campaign uses. Entries should be near 1.
         limits: (limits,). They need not be whole.
+        tolerance: By how much the use of a binding limit may differ from it.
 
     Returns:
         The campaigns' prices and their numbers of pairs at the optimum, both (campaigns,); and the users' prices.
@@ -139,7 +140,7 @@ def solve_dual(
             method="L-BFGS-B",
             jac=True,
             bounds=[(0, None)] * len(limits),
-            options={"maxfun": _STEPS_PER_LEVEL, "gtol": _DEMAND_TOLERANCE, "ftol": 0},
+            options={"maxfun": _STEPS_PER_LEVEL, "gtol": tolerance, "ftol": 0},
         )
         limit_prices = result.x * smoothing
     prices = by_campaign @ limit_prices

@@ -12,6 +12,8 @@ from scipy import sparse
 
 from conv_assets.maths.allocation import Offers, solve_dual
 
+_DEMAND_TOLERANCE = 0.02
+"""In users. It is small because the sizes are the result here, and one dear user may cost many cheap ones."""
 _ROUNDING = 1e-10
 """The share by which a sum of costs may exceed the budget, so that a budget of 0.3 buys three users at 0.1."""
 
@@ -58,7 +60,7 @@ def shared_demand(
     counts = np.bincount(offers.campaigns, minlength=len(costs))
     usage = sparse.vstack([sparse.eye_array(len(costs)), sparse.csr_array([costs / costs.mean()])])
     limits = np.r_[np.minimum(ceilings, counts + 1.0), min(budget, costs @ (counts + 1.0)) / costs.mean()]
-    prices, demand, _ = solve_dual(offers, usage, limits)
+    prices, demand, _ = solve_dual(offers, usage, limits, _DEMAND_TOLERANCE)
     return demand, prices
 
 
@@ -68,7 +70,8 @@ def scale_to_budget(demand: np.ndarray, ceilings: np.ndarray, costs: np.ndarray,
     spent = np.minimum(np.outer(scales, demand), ceilings) @ costs
     sizes = np.minimum(np.interp(budget, spent, scales) * demand, ceilings)
     whole = np.floor(sizes).astype(int)
-    largest_remainders = pd.DataFrame(
-        {"campaign": np.arange(len(costs)), "users": 1, "worth": (sizes - whole) * costs}
-    )
-    return whole + fill_budget(largest_remainders, ceilings - whole, costs, budget - costs @ whole)
+    # The largest remainders are rounded up. What a dear campaign cannot use then goes to the largest audiences.
+    for users, priority in ((1, sizes - whole), (ceilings, demand)):
+        tiers = pd.DataFrame({"campaign": range(len(costs)), "users": users, "worth": priority * costs})
+        whole += fill_budget(tiers, ceilings - whole, costs, budget - costs @ whole)
+    return whole
