@@ -1,4 +1,4 @@
-"""The asset checks of the input tables, and of every campaign's evaluation."""
+"""The asset checks of the input tables, of every campaign's evaluation, and of the tracking of responses."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -14,11 +14,13 @@ from conv_assets.project import Project, tables
 from conv_assets.project.basics.progress import tracked
 from conv_assets.publishing.contents import abridged
 from conv_assets.publishing.feed import input_findings
+from conv_assets.response import ResponseFacts
 from conv_assets.roster import Campaign
 from conv_assets.stages import graph
 
 CHECKED_ASSET = graph.evaluation.name
 """The asset on whose partitions the campaigns' checks are shown."""
+_TRACKING_CHECK = "responses_are_tracked"
 _SEVERITY = {"error": dg.AssetCheckSeverity.ERROR, "warning": dg.AssetCheckSeverity.WARN}
 
 
@@ -52,6 +54,32 @@ def input_checks(names: Names) -> dg.AssetChecksDefinition:
                 )
 
     return check
+
+
+def tracking_spec(names: Names) -> dg.AssetCheckSpec:
+    """Return the spec of the check that names the outages of click trackers and conversion tags."""
+    return dg.AssetCheckSpec(
+        _TRACKING_CHECK,
+        asset=names.key(graph.response_evaluation.name),
+        description="No campaign has days on which nearly all its clicks, or the conversions after them, are missing.",
+    )
+
+
+def tracking_result(project: Project) -> dg.AssetCheckResult:
+    """Return that check's result for the stored `response_evaluation`."""
+    outages = ResponseFacts.of(project.store.get(graph.response_evaluation.name)).outages
+    finding = "No day's responses are missing."
+    if outages:
+        finding = (
+            f"{'; '.join(outages)}. Those days were left out of the response models. Test the tracker or the tag, "
+            "and add the missing events if they can be had."
+        )
+    return dg.AssetCheckResult(
+        check_name=_TRACKING_CHECK,
+        passed=not outages,
+        severity=dg.AssetCheckSeverity.WARN,
+        metadata={"finding": finding},
+    )
 
 
 def campaign_specs(names: Names) -> list[dg.AssetCheckSpec]:

@@ -1,6 +1,5 @@
 """Renders the report's section on click and conversion rates, and draws its charts."""
 
-from collections.abc import Iterable
 from datetime import date
 
 import pandas as pd
@@ -11,9 +10,9 @@ from conv_assets.project.basics.days import day_date, day_number
 from conv_assets.project.store import Artifact
 from conv_assets.report.charts import Series, dot_chart, line_chart, percent
 from conv_assets.report.outcomes import records
-from conv_assets.report.results import CampaignResult, titles
+from conv_assets.report.results import titles
 from conv_assets.report.templating import TEMPLATES
-from conv_assets.report.worth import impression_worth
+from conv_assets.report.worth import read_worth
 from conv_assets.response import ResponseModelFacts
 from conv_assets.roster import read_roster
 
@@ -88,11 +87,8 @@ def churn_chart(churn: Artifact) -> dict[str, Markup]:
     }
 
 
-def response_section(scope: Scope, results: Iterable[CampaignResult] = ()) -> Markup:
-    """Return the section's HTML, which is empty until the response assets are built.
-
-    The `results` give the values of their campaigns' conversions.
-    """
+def response_section(scope: Scope) -> Markup:
+    """Return the section's HTML, which is empty until the response assets are built."""
     artifacts = [artifact for artifact in map(scope.store.find, RESPONSE) if artifact]
     if len(artifacts) < len(RESPONSE):
         return Markup()
@@ -100,14 +96,13 @@ def response_section(scope: Scope, results: Iterable[CampaignResult] = ()) -> Ma
     campaigns = {campaign.id: campaign for campaign in read_roster(scope).campaigns.values()}
     rows = evaluation.folder.read_frame(tables.ROWS).sort_values("rows", ascending=False, kind="stable")
     rows = rows[rows["campaign_id"].isna() | rows["campaign_id"].isin(campaigns)]
-    values = {result.campaign.id: result.evidence.tracking.median_value for result in results}
     charts = (
         evaluation_charts(evaluation) | ranking_chart(click) | ranking_chart(conversion) | churn_chart(churn)
     )
     return Markup(
         TEMPLATES.get_template("response.html").render(
             models={"click": ResponseModelFacts.of(click), "conversion": ResponseModelFacts.of(conversion)},
-            worth=records(impression_worth(rows, campaigns, values).reset_index()),
+            worth=records(read_worth(scope)),
             rows=records(rows),
             titles=titles(campaigns.values()),
             churn=records(churn.folder.read_frame(tables.ROWS)),

@@ -16,6 +16,7 @@ from conv_assets.response.hashing import Feature, feature_keys
 from conv_assets.response.labels import read_views
 from conv_assets.response.metrics import METRICS, measure
 from conv_assets.response.model import HashedModel
+from conv_assets.response.outages import without_outages
 from conv_assets.response.sample import LabelledRows
 from conv_assets.response.training import ResponseModels
 from conv_assets.roster import Roster
@@ -120,8 +121,9 @@ def study(
         return {}
     group = trained.groups[0]
     in_group = np.array([trained.group_of(key) == group for key in roster.campaigns])
-    rows = read_views(labelled)
-    rows = rows[in_group[rows.campaign]]
+    rows = read_views(labelled).without_signals()
+    campaign_ids = [campaign.id for campaign in roster.campaigns.values()]
+    rows, _ = without_outages(rows[in_group[rows.campaign]], campaign_ids)
     day = trained.record(group)["schedule"]["test"]
     test = rows.days(day)
     draw = partial(_draw, trained.model(group), rows.days(end=day), test[:: 1 + len(test) // _MOST_ROWS])

@@ -1,6 +1,7 @@
 """Which columns of `ad_events` the models may learn from.
 
-The audience score is no feature either: it was trained on the very conversions that are to be predicted.
+What is known of the user comes from `signals` instead. The audience score is no feature: it was trained on the very
+conversions that are to be predicted.
 """
 
 from collections.abc import Collection

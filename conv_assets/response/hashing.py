@@ -26,6 +26,11 @@ def hash_texts(texts: pa.Array | pa.ChunkedArray) -> np.ndarray:
     return np.where(np.diff(raw(texts)[0]) > 0, hashes(texts) >> 31, MISSING).astype(np.uint32)
 
 
+def name_keys(features: Sequence[Feature]) -> np.ndarray:
+    """Return each feature's key before any value is mixed into it."""
+    return hash_texts(pa.array([" ".join(feature) for feature in features])).astype(np.uint64) << 32
+
+
 def feature_keys(fields: Mapping[str, np.ndarray], features: Sequence[Feature]) -> np.ndarray:
     """Hash each feature together with its value in each row. `fields` holds the results of `hash_texts` by name.
 
@@ -33,8 +38,7 @@ def feature_keys(fields: Mapping[str, np.ndarray], features: Sequence[Feature]) 
         (features, rows) of 64 bits each. The low bits are a weight's column.
     """
     keys = np.empty((len(features), len(next(iter(fields.values())))), np.uint64)
-    name_hashes = hash_texts(pa.array([" ".join(feature) for feature in features]))
-    keys[:] = name_hashes[:, None].astype(np.uint64) << 32
+    keys[:] = name_keys(features)[:, None]
     for row, feature in zip(keys, features, strict=True):
         for name in feature:
             _absorb(row, fields[name])

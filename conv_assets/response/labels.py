@@ -17,13 +17,14 @@ from conv_assets.project.settings.response import ResponseSettings
 from conv_assets.project.store import Artifact, Facts, Folder
 from conv_assets.response.joins import join
 from conv_assets.response.learning import TEST_DAYS, period_start
+from conv_assets.response.past_signals import SignalSources, past_signals
 from conv_assets.response.sample import TIME_FIELDS, LabelledRows, hash_fields
 from conv_assets.roster import Roster
 from conv_assets.seeds.attribution import DAY
 from conv_assets.seeds.delays import HOURS, Delays
 
-_CLICKS_MISSED = 20
-"""A day on which this many clicks were due and none came has lost its click log."""
+VALUES = "values.parquet"
+_FOR_SIGNALS = ["user_id", "_key", "_day", "_campaign", "_clicked_at"]
 _MATURE = 0.99
 """From this maturity on, a click's label is taken as final."""
 LABEL_SETTINGS = ResponseSettings.model_fields.keys() - {"hash_bits", "max_conjunctions", "exploration"}
@@ -34,7 +35,6 @@ class LabelFacts(Facts):
 
     status: str
     rows: int
-    days_without_click_log: int
     impressions: int
     clicks: int
     clicks_without_impression: int
@@ -43,12 +43,19 @@ class LabelFacts(Facts):
 
 
 def write_labelled_impressions(
-    scope: Scope, ad_events: Log, people: People, opt_outs: Table, roster: Roster, folder: Folder
+    scope: Scope,
+    ad_events: Log,
+    people: People,
+    opt_outs: Table,
+    sources: SignalSources | None,
+    roster: Roster,
+    folder: Folder,
 ) -> LabelFacts:
-    """Label the impressions of the last `response.history_days` or a little more, and write three files.
+    """Label the impressions of the last `response.history_days` or a little more, and write them to `folder`.
 
     `views.parquet` has the clicked impressions and a sample of the rest, for the click model. `clicks.parquet` has
-    the clicks with their conversions, for the conversion model. `rows.parquet` has the counts by campaign.
+    the clicks with their conversions, for the conversion model. With `sources`, each has a twin with its rows'
+    signals. `rows.parquet` has the counts by campaign, and `values.parquet` the mean value of a conversion.
     """
     settings = scope.settings.response
     end = min(roster.as_of, ad_events.facts.last_day + 1)
@@ -65,26 +72,31 @@ def write_labelled_impressions(
     with scope.sql() as sql:
         sql.register("rules", pa.table(rules))
         names = join(sql, ad_events, people, opt_outs, settings, start, end)
-        counts = _write(sql, folder, names)
+        has_clicks = len(sql.table("clicks")) > 0
+        sources = sources if settings.user_signals and has_clicks else None
+        users = _write_rows(sql, folder, names, _FOR_SIGNALS if sources else [])
+        counts = _write_counts(sql, folder)
+    if sources:
+        _write_signals(scope, sources, users, roster, folder)
     status = "ok" if counts["clicks"] else f"The logs hold no clicks since {day_date(start)}."
     return LabelFacts(status=status, **counts)
 
 
-def _write(sql: duckdb.DuckDBPyConnection, folder: Folder, names: list[str]) -> dict[str, Any]:
-    """Write the files from the tables of `joins.join`, with the fields `names`. Returns the counts for the facts."""
-    selected_columns = ", ".join(f'"{name}"' for name in ("timestamp", *names) if name not in TIME_FIELDS)
-    sql.execute(f"""
-        CREATE TABLE lost_days AS
-        WITH days AS (SELECT _day, sum(_views) AS views FROM rates GROUP BY 1)
-        SELECT _day FROM days ANTI JOIN clicks USING (_day)
-        WHERE views * (SELECT count(*) FROM matches) / (SELECT sum(views) FROM days) >= {_CLICKS_MISSED}
-    """)
+def _write_rows(
+    sql: duckdb.DuckDBPyConnection, folder: Folder, names: list[str], returned: list[str]
+) -> dict[str, pa.Table]:
+    """Write the views and the clicks from the tables of `joins.join`, with the fields `names`.
+
+    Returns the columns `returned` of each file's rows, by "views" and "clicks". No id of a user is written.
+    """
+    columns = ["timestamp", *names, *(["user_id"] if returned else [])]
+    selected_columns = ", ".join(f'"{name}"' for name in columns if name not in TIME_FIELDS)
     queries = {
         "views": f"""
-            SELECT {selected_columns}, _campaign, _day, _key, _drawn AS _rate, _label FROM (
-                SELECT views.*, _drawn, _campaign, _visit NOT NULL AS _label
+            SELECT {selected_columns}, _campaign, _day, _key, _drawn AS _rate, _label, _clicked_at FROM (
+                SELECT views.*, _drawn, _campaign, _visit NOT NULL AS _label, _clicked_at
                 FROM views LEFT JOIN outcomes ON _key = _visit JOIN rules USING (campaign_id)
-                JOIN drawn USING (campaign_id, _day) ANTI JOIN lost_days USING (_day)
+                JOIN drawn USING (campaign_id, _day)
             ) WHERE _sampled OR _label""",
         "clicks": f"""
             SELECT {selected_columns}, _campaign, _day, _key, _clicked_at, _post_click, _conversions FROM (
@@ -94,8 +106,10 @@ def _write(sql: duckdb.DuckDBPyConnection, folder: Folder, names: list[str]) -> 
                 ANTI JOIN matches USING (_id)
             ) JOIN rules USING (campaign_id)""",
     }
+    kept = {}
     for name, query in queries.items():
         batches = sql.sql(query).to_arrow_reader(250_000)
+        parts = [batches.schema.empty_table().select(returned)]
         schema = _hashed(batches.schema.empty_table(), names).schema
         with (
             folder.open(f"{name}.parquet", "wb") as file,
@@ -103,6 +117,44 @@ def _write(sql: duckdb.DuckDBPyConnection, folder: Folder, names: list[str]) -> 
         ):
             for batch in batches:
                 writer.write_table(_hashed(pa.table(batch), names))
+                parts.append(pa.table(batch).select(returned))
+        kept[name] = pa.concat_tables(parts)
+    return kept
+
+
+def _write_signals(
+    scope: Scope, sources: SignalSources, users: dict[str, pa.Table], roster: Roster, folder: Folder
+) -> None:
+    """Write the signals of the rows in `users`, the result of `_write_rows`, and the affinity that they teach."""
+    rows = pa.concat_tables(
+        part.append_column("_is_view", [np.full(len(part), name == "views")]) for name, part in users.items()
+    )
+    campaigns = list(roster.campaigns.values())
+    shares_data = np.array([campaign.settings(scope.settings.seeds).share_data for campaign in campaigns])
+    campaign_ids = [campaign.id for campaign in campaigns]
+    signals, affinity = past_signals(
+        sources, rows, campaign_ids, shares_data, scope.settings.response.ignore_fields
+    )
+    affinity.write(folder)
+    views = len(users["views"])
+    folder.write_table(_signals_file("views"), pa.table(signals)[:views])
+    folder.write_table(_signals_file("clicks"), pa.table(signals)[views:])
+
+
+def _signals_file(name: str) -> str:
+    return f"{name}_signals.parquet"
+
+
+def _write_counts(sql: duckdb.DuckDBPyConnection, folder: Folder) -> dict[str, Any]:
+    """Write the tables by campaign, and return the totals for the facts."""
+    # A refund is a negative value. It lowers the mean, and is no further order.
+    values = sql.sql("""
+        SELECT campaign_id,
+            greatest(sum(try_cast(value AS DECIMAL(30, 6)))::DOUBLE, 0) / count_if(value > 0) AS mean_value
+        FROM responses WHERE event = 'conversion'
+        GROUP BY 1 HAVING count_if(value > 0) > 0 ORDER BY 1
+    """)
+    folder.write_table(VALUES, values.to_arrow_table())
     counts = sql.sql("""
         SELECT campaign_id, coalesce(COLUMNS(* EXCLUDE campaign_id), 0)::BIGINT
         FROM (SELECT campaign_id, sum(_views) AS impressions FROM rates GROUP BY 1)
@@ -115,11 +167,7 @@ def _write(sql: duckdb.DuckDBPyConnection, folder: Folder, names: list[str]) -> 
     """).df()
     folder.write_table(tables.ROWS, counts)
     totals = {name: int(total) for name, total in counts.drop(columns="campaign_id").sum().items()}
-    return {
-        "rows": len(counts),
-        "days_without_click_log": len(sql.table("lost_days")),
-        **totals,
-    }
+    return {"rows": len(counts), **totals}
 
 
 def _hashed(rows: pa.Table, names: list[str]) -> pa.Table:
@@ -130,8 +178,11 @@ def _hashed(rows: pa.Table, names: list[str]) -> pa.Table:
 
 
 def _read(labelled: Artifact, name: str) -> tuple[LabelledRows, dict[str, np.ndarray]]:
-    """Read a file's rows in order of day, and its bookkeeping columns in the same order."""
-    table = labelled.folder.read_table(name)
+    """Read the "views" or the "clicks" in order of day, and their bookkeeping columns in the same order."""
+    table = labelled.folder.read_table(f"{name}.parquet")
+    if _signals_file(name) in labelled.sizes:
+        signals = labelled.folder.read_table(_signals_file(name))
+        table = pa.table([*table.columns, *signals.columns], [*table.column_names, *signals.column_names])
     # By day and then by key, as `np.lexsort` would order them, in a third of its time.
     order = np.argsort(table["_key"].to_numpy())
     order = order[np.argsort(table["_day"].to_numpy().astype(np.uint16)[order], kind="stable")]
@@ -145,7 +196,7 @@ def _read(labelled: Artifact, name: str) -> tuple[LabelledRows, dict[str, np.nda
 
 def read_views(labelled: Artifact) -> LabelledRows:
     """Read the click model's rows from the artifact of `labelled_impressions`: a clicked view is positive."""
-    rows, bookkeeping = _read(labelled, "views.parquet")
+    rows, bookkeeping = _read(labelled, "views")
     return replace(rows, rate=bookkeeping["_rate"])
 
 
@@ -154,7 +205,7 @@ def read_clicks(labelled: Artifact, roster: Roster, delays: Delays) -> LabelledR
 
     A click's maturity is its campaign's curve of delays at the click's age.
     """
-    rows, bookkeeping = _read(labelled, "clicks.parquet")
+    rows, bookkeeping = _read(labelled, "clicks")
     age = delays.horizon - bookkeeping["_clicked_at"]
     maturity = np.ones(len(rows))
     campaigns = list(roster.campaigns.values())

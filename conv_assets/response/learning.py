@@ -3,16 +3,18 @@ runs.
 """
 
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 
 from conv_assets.project.settings.response import ResponseSettings
 from conv_assets.response.drift import daily_drift
-from conv_assets.response.hashing import MISSING
+from conv_assets.response.hashing import MISSING, Feature
 from conv_assets.response.model import HashedModel
 from conv_assets.response.sample import LabelledRows
-from conv_assets.response.selection import FeatureCandidate, select
+from conv_assets.response.selection import FeatureCandidate, select, select_signals
 
+Days = TypeVar("Days", int, np.ndarray)
 TEST_DAYS = 7
 REFIT_DAYS = 28
 FEWEST_POSITIVES = 10
@@ -25,7 +27,7 @@ _SEARCH_ROWS = 40_000
 _WEEKDAY_DAYS = 28
 
 
-def period_start(day: int, period: int = REFIT_DAYS) -> int:
+def period_start(day: Days, period: int = REFIT_DAYS) -> Days:
     """Return the first day of the period that holds `day`. Periods of whole weeks start on Mondays."""
     return day - (day - _A_MONDAY) % period
 
@@ -116,11 +118,44 @@ def learn(rows: LabelledRows, settings: ResponseSettings) -> FullFit:
     split = _later_start(rows, _LATER_DAYS, 1)
     subsample = _subsample(rows)
     variances, ranking = select(subsample, len(subsample.days(end=split)), bits, settings.max_conjunctions)
+    return FullFit(*_fit(rows, subsample, split, variances, bits), ranking)
+
+
+def learn_personal(
+    rows: LabelledRows, settings: ResponseSettings, impression_model: HashedModel
+) -> tuple[FullFit | None, list[FeatureCandidate]]:
+    """Do as `learn` for a model that has the features of `impression_model`, and adds the users' signals.
+
+    Returns:
+        The fit, or None if no signal helps; and the candidates that were tried.
+    """
+    if not rows.is_known_user.any():
+        return None, []
+    bits = settings.hash_bits
+    split = _later_start(rows, _LATER_DAYS, 1)
+    subsample = _subsample(rows)
+    given = dict(zip(impression_model.features, impression_model.feature_variance.tolist(), strict=True))
+    variances, ranking = select_signals(
+        subsample, len(subsample.days(end=split)), bits, settings.max_conjunctions, given
+    )
+    if not variances:
+        return None, ranking
+    return FullFit(*_fit(rows, subsample, split, variances, bits), ranking), ranking
+
+
+def updated_daily(model: HashedModel, drift: np.ndarray, rows: LabelledRows, first: int) -> HashedModel:
+    """Return the model after an update on each day of the rows, from the day `first` on."""
+    for day in range(first, rows.day[-1] + 1):
+        model = model.aged(drift).updated(rows.days(day, day + 1))
+    return model
+
+
+def _fit(
+    rows: LabelledRows, subsample: LabelledRows, split: int, variances: dict[Feature, float], bits: int
+) -> tuple[HashedModel, np.ndarray]:
+    """Return the model with these features and its drift. The later days begin with the day `split`."""
     drift = daily_drift(HashedModel.fit(subsample, variances, bits), subsample)
     # Updates approximate a fit, so they are used only as far as some weight moves.
     if not drift[:-1].any():
         split = int(rows.day[-1])
-    model = HashedModel.fit(rows.days(end=split), variances, bits)
-    for day in range(split, rows.day[-1] + 1):
-        model = model.aged(drift).updated(rows.days(day, day + 1))
-    return FullFit(model, drift, ranking)
+    return updated_daily(HashedModel.fit(rows.days(end=split), variances, bits), drift, rows, split), drift

@@ -1,9 +1,7 @@
 """Click and conversion rates for rows shaped like `ad_events`, and what each impression is worth."""
 
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -11,79 +9,39 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import csv
-from scipy.special import expit
 
 from conv_assets.ingest import read_impressions
 from conv_assets.project import Scope
 from conv_assets.project.basics.errors import InputError
-from conv_assets.project.basics.keys import campaign_key
 from conv_assets.project.store.folder import drafting
 from conv_assets.project.store.spreadsheet import with_ids_as_text
-from conv_assets.project.tables import read_small_table
+from conv_assets.response.impressions import ImpressionReader
+from conv_assets.response.price_list import PriceList, exploration_streams
+from conv_assets.response.pricer import Price
 from conv_assets.response.sample import hash_fields
-from conv_assets.response.training import TARGETS, ResponseModels
 
-COLUMNS = ["p_click", "p_conversion", "ecpm"]
+COLUMNS = list(Price._fields)
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 
 
-def ecpm(pricing: np.ndarray, bid: np.ndarray, p_click: np.ndarray, p_conversion: np.ndarray) -> np.ndarray:
-    """Return the expected price of a thousand impressions. All arguments are (rows,).
-
-    `pricing` says what the `bid` pays for: "cpm" a thousand impressions, "cpc" a click and "cpa" a conversion.
-    `p_conversion` is the rate after a click. The result is NaN without a bid, a pricing or a rate that it needs.
-    """
-    paid = {"cpm": 1.0, "cpc": 1000 * p_click, "cpa": 1000 * p_click * p_conversion}
-    return bid * np.select([pricing == kind for kind in paid], list(paid.values()), np.nan)
-
-
-class _RatePredictor:
-    """Predicts clicks or conversions, batch by batch. Draws follow the rows, however a file is cut into batches."""
-
-    def __init__(self, trained: ResponseModels, random: np.random.Generator, exploration: float) -> None:
-        self.trained = trained
-        self.random = random
-        self.exploration = exploration
-        self.model = cache(trained.model)
-
-    def __call__(self, rows: pa.Table, campaign: np.ndarray, keys: list[str]) -> np.ndarray:
-        """Return each row's rate, or NaN if its campaign has no model. `campaign` holds positions in `keys`."""
-        groups = np.array([self.trained.group_of(key) for key in keys], object)
-        noise = self.exploration * self.random.standard_normal(len(rows))
-        scores = np.full(len(rows), np.nan)
-        for group in set(groups.tolist()) - {None}:
-            model = self.model(group)
-            in_group = (groups == group)[campaign]
-            fields = hash_fields(
-                rows.filter(in_group), {name for feature in model.features for name in feature}
-            )
-            scores[in_group] = model.scores(fields, noise[in_group])
-        return expit(scores)
+def _noise(scope: Scope, thompson: bool, seed: int | None) -> Callable[[int], np.ndarray]:
+    """Return a function that draws the noise of so many more rows. Draws follow the rows, however they are batched."""
+    width = scope.settings.response.exploration if thompson else 0.0
+    streams = exploration_streams(seed)
+    return lambda rows: width * np.column_stack([stream.standard_normal(rows) for stream in streams])
 
 
 def _predictions(
     scope: Scope, source: Path, thompson: bool, seed: int | None
 ) -> Iterator[tuple[pa.Table, dict[str, np.ndarray]]]:
     """Yield the file's cells in batches, as they were read, each with the values of its `COLUMNS`."""
-    models = [ResponseModels(scope.store.get(f"{target}_model")) for target in TARGETS]
-    if not any(model.groups for model in models):
-        raise InputError(f"There is no model to predict with. {models[0].facts.status}")
-    if seed is not None and seed < 0:
-        raise InputError(f"The seed must be 0 or more, not {seed}.")
-    exploration = scope.settings.response.exploration if thompson else 0.0
-    streams = np.random.default_rng(seed).spawn(len(models))
-    rates = [
-        _RatePredictor(model, random, exploration) for model, random in zip(models, streams, strict=True)
-    ]
-    prices = read_small_table(scope, "campaigns", ["campaign_id", "pricing", "bid"]).set_index("campaign_id")
+    prices, noise = PriceList(scope), _noise(scope, thompson, seed)
     for batch in read_impressions(scope, source):
-        campaign, ids = pd.factorize(batch.clean["campaign_id"].fill_null("").to_pandas())
-        keys = [campaign_key(campaign_id) for campaign_id in ids]
-        price = prices.reindex(ids)
-        p_click, p_conversion = (rate(batch.clean, campaign, keys) for rate in rates)
-        pricing = price["pricing"].to_numpy(object)[campaign]
-        bid = price["bid"].to_numpy(float)[campaign]
-        results = p_click, p_conversion, ecpm(pricing, bid, p_click, p_conversion)
+        rows = batch.clean
+        campaign_ids, user_ids = (rows[name].fill_null("").to_numpy() for name in ("campaign_id", "user_id"))
+        results = prices.price_rows(
+            hash_fields(rows, prices.fields), campaign_ids, user_ids, noise(len(rows))
+        )
         yield batch.original, dict(zip(COLUMNS, results, strict=True))
 
 
@@ -103,12 +61,11 @@ def predict(
     """
     if frame.columns.has_duplicates:
         raise InputError(f"The frame has two columns named {frame.columns[frame.columns.duplicated()][0]!r}.")
-    mixed = [name for name in frame if pd.api.types.infer_dtype(frame[name]) in ("mixed", "mixed-integer")]
-    with tempfile.TemporaryDirectory(prefix="conv-assets-") as scratch:
-        source = Path(scratch) / "frame.parquet"
-        frame.astype(dict.fromkeys(mixed, "str")).rename(columns=str).to_parquet(source, index=False)
-        batches = [results for _, results in _predictions(scope, source, thompson, seed)]
-    return frame.assign(**{name: np.concatenate([batch[name] for batch in batches]) for name in COLUMNS})
+    user_ids = ImpressionReader(scope.settings.ingest).read_users(frame)
+    prices = PriceList(scope, only_users=set(user_ids))
+    fields, campaign_ids = ImpressionReader(scope.settings.ingest, prices.fields).read_fields(frame)
+    results = prices.price_rows(fields, campaign_ids, user_ids, _noise(scope, thompson, seed)(len(frame)))
+    return frame.assign(**dict(zip(COLUMNS, results, strict=True)))
 
 
 def predict_file(

@@ -1,8 +1,8 @@
 """Labelled rows as arrays, and the fields that a row of `ad_events` offers."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,13 @@ from conv_assets.response.hashing import MISSING, hash_texts
 
 TIME_FIELDS = {"hour of day": pc.hour, "day of week": pc.day_of_week}
 """In UTC. No context field can have these names, since ingest writes spaces as underscores."""
+KNOWN_USER = "user known"
+"""The signal that is `MISSING` just where nothing is known of the user."""
+
+
+def is_signal(name: str) -> bool:
+    """Tell whether a field is one of the users' signals, and not a part of the impression."""
+    return name.startswith("user ")
 
 
 def hash_fields(rows: pa.Table, names: Iterable[str]) -> dict[str, np.ndarray]:
@@ -53,6 +60,12 @@ class LabelledRows:
         """Make rows of one campaign that are neither sampled nor waiting for their labels."""
         return LabelledRows(fields, label, day, np.zeros(len(day), int), np.ones(len(day)), np.ones(len(day)))
 
+    @staticmethod
+    def concatenate(parts: Sequence["LabelledRows"]) -> "LabelledRows":
+        """Join rows to measure them together. The result has no fields, and is not in order of day."""
+        names = ("label", "day", "campaign", "rate", "maturity")
+        return LabelledRows({}, *(np.concatenate([getattr(part, name) for part in parts]) for name in names))
+
     def __len__(self) -> int:
         return len(self.label)
 
@@ -66,6 +79,17 @@ class LabelledRows:
         """Select the rows with `first <= day < end`."""
         start, stop = np.searchsorted(self.day, np.clip([first, end], 0, 2**31 - 1).astype(self.day.dtype))
         return self[start:stop]
+
+    def without_signals(self) -> "LabelledRows":
+        """Return the rows with only the fields of the impression itself."""
+        return replace(
+            self, fields={name: values for name, values in self.fields.items() if not is_signal(name)}
+        )
+
+    @property
+    def is_known_user(self) -> np.ndarray:
+        """Whether each row's user has signals."""
+        return self.fields[KNOWN_USER] != MISSING if KNOWN_USER in self.fields else np.zeros(len(self), bool)
 
     @property
     def weight(self) -> np.ndarray:

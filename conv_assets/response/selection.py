@@ -4,6 +4,7 @@ Given the scores so far, a candidate gets one correction per value, Σ(y − p) 
 earlier rows. Its gain is what that adds to the later rows' log-likelihood, where a unique id adds nothing.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -14,7 +15,7 @@ from conv_assets.maths.jit import kernel
 from conv_assets.response.hashing import Feature
 from conv_assets.response.metrics import sample_loss
 from conv_assets.response.model import HashedModel, derivatives
-from conv_assets.response.sample import LabelledRows
+from conv_assets.response.sample import LabelledRows, is_signal
 
 Array = np.ndarray
 _PENALTIES = 4.0 ** np.arange(0, 5)
@@ -36,6 +37,11 @@ class FeatureCandidate:
     verdict: str
     gain: float
     """In nats per later row, given the features that were chosen when it was last tried."""
+
+
+def _least_gain(candidates: int) -> float:
+    """Return the gain in nats that the best of this many candidates rarely reaches by chance."""
+    return _LEAST_GAIN + float(np.log(1 + candidates))
 
 
 @kernel
@@ -135,6 +141,32 @@ class _ForwardSearch:
             key=lambda candidate: -self.gains[candidate],
         )
 
+    def add_conjunctions(self, candidates: list[Feature], paired: list[str], most: int) -> None:
+        """Choose up to `most` conjunctions. Each brings its fields along, and is then tried with each of `paired`."""
+        least = _least_gain(len(candidates))
+        for _ in range(most):
+            self.refit(self.chosen)
+            candidates = self.best(candidates, least)
+            if not candidates:
+                break
+            best = candidates[0]
+            for single in [(name,) for name in best if (name,) not in self.chosen]:
+                self.choose(single)
+            self.choose(best)
+            candidates += [tuple(sorted([*best, name])) for name in paired if name not in best]
+
+    def ranking(self, kept: Collection[Feature], rejected: dict[Feature, str]) -> list[FeatureCandidate]:
+        """Return every candidate with its verdict: first those that are `kept`, then the others by their gain."""
+        verdicts = rejected | dict.fromkeys(kept, "weak, kept") | dict.fromkeys(self.chosen, "selected")
+        order = dict.fromkeys([*kept, *sorted(self.gains, key=lambda feature: -self.gains[feature])])
+        later_rows = len(self.rows) - self.split
+        return [
+            FeatureCandidate(
+                feature, verdicts.get(feature, "too little gain"), self.gains[feature] / later_rows
+            )
+            for feature in order
+        ]
+
     def recurs(self, name: str) -> bool:
         """Tell whether at least one later row in twenty has a value that an earlier row had."""
         codes, _ = self.codes[name]
@@ -199,27 +231,37 @@ def select(
     paired = sorted(
         name for (name,) in sorted(varied, key=lambda feature: -search.gains[feature])[:_PAIRED_FIELDS]
     )
-    remaining = list(combinations(paired, 2))
-    least = _LEAST_GAIN + np.log(1 + len(remaining))
-    for _ in range(max_conjunctions):
-        search.refit(search.chosen)
-        remaining = search.best(remaining, least)
-        if not remaining:
-            break
-        for single in [(name,) for name in remaining[0] if (name,) not in search.chosen]:
-            search.choose(single)
-        search.choose(remaining[0])
-        remaining += [tuple(sorted([*remaining[0], name])) for name in paired if name not in remaining[0]]
+    search.add_conjunctions(list(combinations(paired, 2)), paired, max_conjunctions)
     loss, variances = search.tuned(list(search.chosen))
     if weak := [single for single in varied if single not in search.chosen]:
         wider_loss, wider = search.tuned([*search.chosen, *weak])
         # These are the fields that did worst on the later rows, by chance too, so they get a head start.
         if wider_loss < loss + _HEAD_START * len(weak):
             variances = wider
-    verdicts = rejected | dict.fromkeys(variances, "weak, kept") | dict.fromkeys(search.chosen, "selected")
-    order = dict.fromkeys([*variances, *sorted(search.gains, key=lambda feature: -search.gains[feature])])
-    per_row = {feature: search.gains[feature] / (len(rows) - split) for feature in order}
-    return variances, [
-        FeatureCandidate(feature, verdicts.get(feature, "too little gain"), gain)
-        for feature, gain in per_row.items()
-    ]
+    return variances, search.ranking(variances, rejected)
+
+
+def select_signals(
+    rows: LabelledRows, split: int, bits: int, max_conjunctions: int, given: dict[Feature, float]
+) -> tuple[dict[Feature, float], list[FeatureCandidate]]:
+    """Choose which of the users' signals to add to the `given` features, which have their prior variances.
+
+    A signal, like a conjunction, must gain the log of the number tried, and no weak one is kept. So where responses
+    do not depend on the user, none is chosen. The other arguments are those of `select`.
+
+    Returns:
+        All features with their prior variances, or none if no signal was chosen; and the candidates with a signal.
+    """
+    search = _ForwardSearch(rows, split, bits)
+    search.chosen |= given
+    search.refit(given)
+    signals = [name for name in rows.fields if is_signal(name) and search.codes[name][1] > 1]
+    singles: list[Feature] = [(name,) for name in signals]
+    while remaining := search.best(singles, _least_gain(len(singles))):
+        search.choose(remaining[0])
+    paired = sorted({*signals, *(name for feature in given for name in feature)})
+    pairs: list[Feature] = [pair for pair in combinations(paired, 2) if any(map(is_signal, pair))]
+    search.add_conjunctions(pairs, paired, max_conjunctions)
+    added = [feature for feature in search.chosen if feature not in given]
+    variances = search.tuned(list(search.chosen))[1] if added else {}
+    return variances, search.ranking(added, {})

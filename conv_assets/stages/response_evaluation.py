@@ -6,7 +6,6 @@ from conv_assets.project.stage import StageScope, stage
 from conv_assets.project.store import Artifact
 from conv_assets.response.evaluation import ResponseFacts, write_response_evaluation
 from conv_assets.roster import Roster
-from conv_assets.seeds.delays import Delays
 
 
 @stage(group="response", facts=ResponseFacts, in_backfill=False, published=True)
@@ -15,7 +14,6 @@ def response_evaluation(
     click_model: Artifact,
     conversion_model: Artifact,
     labelled_impressions: Artifact,
-    conversion_delays: Delays,
     campaign_roster: Roster,
 ) -> Artifact:
     """One row per model and campaign: auROC, auPRC, log loss and calibration, on later days than it learned from.
@@ -23,6 +21,4 @@ def response_evaluation(
     The row with no campaign is for all of them together.
     """
     models = {"click": click_model, "conversion": conversion_model}
-    return scope.build(
-        partial(write_response_evaluation, models, labelled_impressions, conversion_delays, campaign_roster)
-    )
+    return scope.build(partial(write_response_evaluation, models, labelled_impressions, campaign_roster))

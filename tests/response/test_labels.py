@@ -2,9 +2,9 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from conv_assets import response
 from conv_assets.response.hashing import hash_texts
 from conv_assets.response.labels import read_views
+from conv_assets.response.outages import without_outages
 from tests.response.logs import MONDAY, label, week, write
 
 COLUMNS = ["user_id", "timestamp", "event", "campaign_id", "impression_id", "site"]
@@ -69,5 +69,8 @@ def test_a_day_whose_click_log_is_lost_teaches_nothing(tmp_path):
     events = week(0, 3000)
     events = events[(events["event"] == "view") | (events["timestamp"].dt.day != 23)]
     labelled = label(write(tmp_path, {"log": events})).store.get("labelled_impressions")
-    assert response.LabelFacts.of(labelled).days_without_click_log == 1
-    assert len(set(read_views(labelled).day)) == 6
+    rows, outages = without_outages(read_views(labelled), "abcd")
+    assert [(outage.campaign_id, outage.first_day, outage.last_day) for outage in outages] == [
+        (campaign_id, "2025-01-23", "2025-01-23") for campaign_id in "abcd"
+    ]
+    assert len(set(rows.day)) == 6

@@ -14,5 +14,6 @@ class ResponseSettings(Section):
     min_daily_negatives: int = Field(default=10_000, ge=0)
     hash_bits: int = Field(default=24, ge=4, le=24)
     max_conjunctions: int = Field(default=10, ge=0)
+    user_signals: bool = True
     ignore_fields: tuple[str, ...] = ()
     exploration: float = Field(default=0.5, ge=0)
