@@ -28,6 +28,7 @@ def _make_requests(
     inputs: AudienceInputs,
     campaigns: list[Campaign],
     published: Published,
+    last_week: Published,
     rolled_back: Iterable[Artifact],
 ) -> list[AudienceRequest]:
     rolled_back_by_name = defaultdict(list)
@@ -36,14 +37,18 @@ def _make_requests(
     requests = []
     for campaign, user_filter in zip(campaigns, read_filters(scope, campaigns), strict=True):
         latest = published(campaign.key, inputs.roster.as_of + 1)
+        evaluation, profiles = inputs.evaluations[campaign.key], inputs.profiles
+        is_refreshed = evaluation.built_from.get(profiles.artifact.name) != profiles.artifact.id
         requests.append(
             AudienceRequest(
                 campaign=campaign,
                 settings=audience_settings(scope, campaign),
                 seeds=campaign.settings(scope.settings.seeds),
                 filter=user_filter,
-                evaluation=inputs.evaluations[campaign.key],
+                evaluation=evaluation,
                 previous=published(campaign.key, inputs.roster.as_of),
+                last_week=last_week(campaign.key, inputs.roster.as_of),
+                trained_as_of=profiles.facts.trained_as_of if is_refreshed else None,
                 published_since=list(
                     filter(None, [latest, *rolled_back_by_name[f"audience/{campaign.key}"]])
                 ),
@@ -56,13 +61,13 @@ def _existing_audiences(scope: Scope, roster: Roster, campaigns: list[Campaign])
     """Return this week's audiences of the campaigns that are not being built.
 
     Raises:
-        InputError: One of them was built with another `holdout_share` or `max_per_user`.
+        InputError: One of them was built with another `holdout_share`, `max_per_user` or `budget`.
     """
     keys = {campaign.key for campaign in roster.active} - {campaign.key for campaign in campaigns}
     stored = filter(None, (scope.store.find(f"audience/{key}") for key in sorted(keys)))
     existing = [audience for audience in stored if AudienceFacts.of(audience).as_of == roster.as_of]
     for facts in map(AudienceFacts.of, existing):
-        for name in ("holdout_share", "max_per_user"):
+        for name in ("holdout_share", "max_per_user", "budget"):
             if getattr(facts, name) != getattr(scope.settings.audience, name):
                 raise InputError(
                     f"audience.{name} has changed since the audience of {facts.key} was built, and it holds for "
@@ -91,36 +96,44 @@ def build_audiences(
     inputs: AudienceInputs,
     campaigns: list[Campaign],
     published: Published,
+    last_week: Published,
     rolled_back: Iterable[Artifact],
 ) -> list[Artifact]:
     """Return the campaigns' audiences, and build those that are stale.
 
-    Under `max_per_user`, the campaigns share the capacity that the other campaigns' stored audiences leave. Each then
-    depends on those audiences and on its rivals' models, so a change to one campaign builds all of them again.
+    Under `max_per_user` or a `budget`, the campaigns share the capacity and the money that the other campaigns' stored
+    audiences leave. Each then depends on those audiences and on its rivals' rows and models, so a change to one
+    campaign builds all of them again.
 
     Args:
         scope: The `audience` stage's scope.
         inputs: The assets that all campaigns share.
         campaigns: The campaigns to build.
-        published: Finds last week's audiences, to compare with.
+        published: Finds the audiences that the new ones replace, to list the changes.
+        last_week: Finds last week's audiences, to measure how they did.
         rolled_back: Audiences that were rolled back. They may have been uploaded, so Xandr must remove their users.
     """
     roster = inputs.roster
     check_overrides(scope, roster.active)
     by_key = sorted(campaigns, key=lambda campaign: campaign.key)
-    requests = _make_requests(scope, inputs, by_key, published, rolled_back)
+    requests = _make_requests(scope, inputs, by_key, published, last_week, rolled_back)
     existing = _existing_audiences(scope, roster, campaigns)
-    max_per_user = scope.settings.audience.max_per_user
-    if max_per_user and max_per_user < len(roster.active):
-        evaluations = [request.evaluation for request in requests]
-        rivals = fingerprint([artifact.id for artifact in (*evaluations, *existing)])
-    else:  # No user can exceed the limit, so the campaigns are independent.
-        max_per_user, existing, rivals = None, [], None
+    max_per_user, budget = scope.settings.audience.max_per_user, scope.settings.audience.budget
+    if max_per_user and max_per_user >= len(roster.active):  # No user can exceed the limit.
+        max_per_user = None
+    rivals = None
+    if max_per_user or budget:
+        artifacts = [*(request.evaluation for request in requests), *existing]
+        rivals = fingerprint(
+            [[artifact.id for artifact in artifacts], [campaign.columns for campaign in by_key]]
+        )
+    if budget:
+        budget = max(budget - sum(AudienceFacts.of(audience).cost or 0 for audience in existing), 0)
     plug_ins = list(map(code_version, [*objectives.MODULES.values(), *uploads.MODULES.values()]))
 
     def cache_params(request: AudienceRequest) -> object:
-        previous = request.previous
-        baseline = (previous.id, AudienceFacts.of(previous).withdrawn) if previous else None
+        earlier = filter(None, (request.previous, request.last_week))
+        baseline = [(audience.id, AudienceFacts.of(audience).withdrawn) for audience in earlier]
         return baseline, rivals, plug_ins, inputs.sides.version(HOLDOUT, control_of(request.campaign.id))
 
     stale_keys = {
@@ -130,14 +143,16 @@ def build_audiences(
     }
     if stale_keys:
         _warn_of_idle_cool_offs(requests)
-        if not max_per_user:
+        if not rivals:
             requests = [request for request in requests if request.campaign.key in stale_keys]
         to_store = {
             index: cache_params(request)
             for index, request in enumerate(requests)
             if request.campaign.key in stale_keys
         }
-        select_and_write(scope, inputs, requests, to_store, existing, max_per_user)
+        select_and_write(
+            scope, inputs, requests, to_store, existing if max_per_user else [], max_per_user, budget
+        )
     audiences = [scope.store.get(f"audience/{campaign.key}") for campaign in campaigns]
     _log_warnings(audiences)
     return audiences
