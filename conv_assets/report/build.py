@@ -21,6 +21,7 @@ from conv_assets.report.outcomes import read_outcomes
 from conv_assets.report.page import render_page
 from conv_assets.report.response import response_section
 from conv_assets.report.results import CampaignResult, read_results, titles
+from conv_assets.report.worth import write_worth
 from conv_assets.roster import Roster, read_roster
 
 NAME = "report"
@@ -121,12 +122,13 @@ def _write_page_and_tables(
         last_day=day_date(roster.as_of - 1),
         pages=dict(page_counts),
         outcomes=read_outcomes(scope),
-        response=response_section(scope, results),
+        response=response_section(scope),
     ).encode()
     folder.write_bytes(f"{OUTPUT}/report.html", html)
     _write_tables(folder / OUTPUT, results, advice)
     current = (result for result in results if result.audience and result.audience.as_of == roster.as_of)
     write_week(folder, (week_with_advice(result, advice[result.campaign.key]) for result in current))
+    write_worth(scope, folder / OUTPUT)
     return ReportFacts(
         rows=len(results),
         without_results=len(waiting),

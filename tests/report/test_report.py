@@ -17,6 +17,7 @@ from conv_assets.report.advice import recommendations
 from conv_assets.report.outcomes import Added, Outcomes
 from conv_assets.report.page import render_page
 from conv_assets.report.reasons import Reasons
+from conv_assets.response import predict
 from conv_assets.roster import read_roster
 from conv_assets.seeds.rules import RULES
 from conv_assets.stages import graph
@@ -116,13 +117,16 @@ def test_members_are_described_as_the_logs_have_them(built):
 
 def test_an_impression_is_worth_what_its_rates_and_the_bid_give(built):
     terms = pd.read_csv(built.data / "input/campaigns.csv").query("pricing == 'cpc' and bid > 0").iloc[0]
-    clicks = (
-        built.store.get("response_evaluation").folder.read_frame("rows.parquet").query("model == 'click'")
-    )
-    own = clicks.set_index("campaign_id").loc[terms["campaign_id"]]
+    events = pd.read_parquet(built.data / "input/ad_events")
+    last_week = events["timestamp"] >= events["timestamp"].max().normalize() - pd.Timedelta(days=6)
+    views = events[last_week & (events["event"] == "view") & (events["campaign_id"] == terms["campaign_id"])]
     row = re.search(rf'id="worth".*?<tr data-of="{terms["campaign_id"]}">(.*)', output(built), re.S)[1]
     shown = float(re.search(r'"eCPM">([\d.]+)', row)[1])
-    assert shown == pytest.approx(1000 * own["predicted"] / own["rows"] * terms["bid"], abs=0.02)
+    assert shown == pytest.approx(predict(built, views)["ecpm"].mean(), rel=0.05)
+    worth = pd.read_csv(
+        built.store.get("report").folder.url("output/response/worth.csv"), index_col="campaign_id"
+    )
+    assert worth.at[terms["campaign_id"], "ecpm"] == pytest.approx(shown, abs=0.005)
 
 
 def test_the_overlap_is_that_of_the_lists(built):
