@@ -1,6 +1,6 @@
 """From one campaign's scores to the probability of converting within the horizon.
 
-The slope comes from examples that the fit did not learn from. The level comes from the campaign's recent pace.
+The slope comes from examples that the fit did not learn from. The level comes from the asset `forecast`.
 """
 
 from dataclasses import dataclass
@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
+from conv_assets.evaluation.forecast import Level
 from conv_assets.maths.calibration import fit_intercept, fit_slope, standardiser
 from conv_assets.maths.folds import EARLY, FINAL, FOLDS
-from conv_assets.maths.pace import Pace
 from conv_assets.project.basics.lazy import lazy
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.training.kind import ExampleScores
@@ -23,24 +23,11 @@ _PLAIN_SLOPE = 0.5
 
 @dataclass(frozen=True)
 class Calibrator:
-    """Calibrates any model of the campaign that has this seed set, for conversions within `horizon_days`."""
+    """Calibrates any model of the campaign that has this seed set, so that its scores average the `level`."""
 
     pooled: Pooled
     seed_set: SeedSet
-    horizon_days: int
-
-    @lazy
-    def _pace(self) -> Pace:
-        return Pace(self.seed_set.periods())
-
-    @lazy
-    def _overlap(self) -> float:
-        return self._pace.overlap(self.seed_set.later.periods())
-
-    @lazy
-    def rate(self) -> float:
-        """The forecast share of the users who may be listed that convert within the horizon."""
-        return self._pace.rate(self.horizon_days, self.pooled.facts.typical_pace, self._overlap)
+    level: Level
 
     @lazy
     def _is_listable(self) -> np.ndarray:
@@ -87,14 +74,7 @@ class Calibrator:
             deviation = standardiser(reference)[1]
             slope = self._expected_slope(scores, float(deviation))
         slope = float(slope / deviation) if deviation > 1e-6 else 1.0
-        return slope, fit_intercept(slope * reference, np.ones(len(reference)), self.rate)
-
-    def _forecast_on_test_day(self) -> float:
-        """Return the rate that would have been forecast for the test period on its first day."""
-        periods = self.seed_set.later.periods()
-        day = periods["day"].iloc[0]
-        days = periods["days"].iloc[0]
-        return self._pace.before(day).rate(days, self.pooled.facts.typical_pace, self._overlap)
+        return slope, fit_intercept(slope * reference, np.ones(len(reference)), self.level.rate)
 
     def held_out(self, scores: ExampleScores) -> np.ndarray:
         """Return the reported examples' probabilities, or NaN if there are too few.
@@ -109,7 +89,7 @@ class Calibrator:
         if not self._can_fit_slope:
             return probabilities
         held_out, deviations = self._standardised(scores)
-        forecast = None if reported is self.seed_set else self._forecast_on_test_day()
+        forecast = None if reported is self.seed_set else self.level.test_rate
         for fold in range(FOLDS):
             inside = split.folds == fold
             if forecast is None:

@@ -1,11 +1,9 @@
 import lightgbm
 import numpy as np
-import pandas as pd
 import pytest
 
 from conv_assets.maths.blending import Votes, tree_shares
 from conv_assets.maths.folds import Split
-from conv_assets.maths.pace import Pace
 from conv_assets.maths.ranking import Pairs
 from conv_assets.maths.trees import Trees
 
@@ -41,19 +39,6 @@ def test_the_blend_follows_what_the_later_days_show(linear, trees, share):
     scores = [signal * labels + random.normal(size=count) for signal in (linear, trees)]
     assert tree_shares([Votes.of(split, *scores, 1.0)]) == pytest.approx([share] * 4, abs=0.1)
     assert tree_shares([]) == [0] * 4
-
-
-def test_a_young_campaigns_pace_counts_the_days_observed_and_a_longer_period_the_repeat_buyers():
-    young = Pace(pd.DataFrame({"day": [97], "end": 100, "days": 3, "users": 100_000, "converters": 300}))
-    assert young.rate(28, 1e-3, 1.0) == pytest.approx(1 - (1 - 0.003) ** (28 / 3), rel=0.01)
-    assert young.rate(28, 1e-9, 1.0) == pytest.approx(young.rate(28, 1e-3, 1.0))
-    days = np.arange(0, 28, 7)
-    weekly = Pace(
-        pd.DataFrame({"day": days, "end": days + 7, "days": 7, "users": 10_000, "converters": 1000})
-    )
-    same_buyers = pd.DataFrame({"day": [0], "end": 28, "days": 28, "users": 10_000, "converters": 1000})
-    assert weekly.rate(28, 1e-2, weekly.overlap(same_buyers)) == pytest.approx(0.1, rel=0.02)
-    assert Pace(same_buyers[:0]).rate(28, 1e-3, 1.0) == pytest.approx(1 - np.exp(-0.028))
 
 
 def test_a_user_who_is_an_example_many_times_is_one_source_of_error():
