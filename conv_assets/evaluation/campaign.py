@@ -2,9 +2,10 @@
 
 The artifact holds `rows.parquet` (the rows of `evaluation.csv`), `tests.parquet` (those of `tests.csv`) and
 `held_out.parquet`: for each example that is reported on, its label, weight, fold, period and draw, the served model's
-probability, and the best rule's score.
+probability, and the best rule's score. The first and the last cover only the campaign's `Population`.
 """
 
+from collections.abc import Iterator
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -15,9 +16,12 @@ import pandas as pd
 from conv_assets.evaluation.auc import FEWEST_CONVERTERS, cross_validated_auc
 from conv_assets.evaluation.calibrator import Calibrator
 from conv_assets.evaluation.choice import DEFAULT, served_model
+from conv_assets.evaluation.forecast import Level, read_levels
+from conv_assets.evaluation.population import Population, read_populations
 from conv_assets.maths.folds import FINAL, FITS
 from conv_assets.project import Scope, StageScope, tables
 from conv_assets.project.basics.days import day_date
+from conv_assets.project.inputs import Table
 from conv_assets.project.store import Artifact, Folder
 from conv_assets.project.store.lineage import require_built_from
 from conv_assets.roster import Campaign
@@ -46,12 +50,14 @@ def _choose_served(stored: StoredModels, seed_set: SeedSet, scores: dict[str, Ex
     return served if kind_of(served).is_trained(stored) else DEFAULT
 
 
-def _auc_row(campaign: Campaign, name: str, examples: SeedSet, scores: np.ndarray) -> dict[str, Any]:
-    labels = examples.split.labels
+def _auc_row(
+    campaign: Campaign, name: str, examples: SeedSet, scores: np.ndarray, wanted: np.ndarray | None = None
+) -> dict[str, Any]:
+    labels = examples.split.labels if wanted is None else examples.split.labels[wanted]
     return {
         "campaign_id": campaign.id,
         "model": name,
-        **asdict(cross_validated_auc(examples.split, scores)),
+        **asdict(cross_validated_auc(examples.split, scores, wanted)),
         "positives": int(labels.sum()),
         "negatives": int((~labels).sum()),
     }
@@ -77,10 +83,12 @@ def _test_rows(
     return rows
 
 
-def _no_auc_because(reported: SeedSet) -> str:
+def _no_auc_because(reported: SeedSet, wanted: np.ndarray | None) -> str:
     converters = int(reported.split.labels.sum())
-    compared = reported.split.pairs().positives
+    compared = reported.split.pairs(wanted).positives
     needs = f"An AUC needs {FEWEST_CONVERTERS} converters to test on"
+    if wanted is not None and reported.split.pairs().positives >= FEWEST_CONVERTERS:
+        return f"{needs}, and it has {compared or 'none'} among the users whom the campaign may list."
     if converters < FEWEST_CONVERTERS:
         return f"{needs}, and the campaign has {converters or 'none'} in its seed set."
     return (
@@ -110,16 +118,28 @@ def _calibrate(
 
 
 def _write(
-    scope: Scope, pooled: Pooled, campaign: Campaign, seed_set: SeedSet, folder: Folder
+    scope: Scope,
+    pooled: Pooled,
+    campaign: Campaign,
+    seed_set: SeedSet,
+    level: Level,
+    population: Population,
+    folder: Folder,
 ) -> EvaluationFacts:
     stored = StoredModels(scope, pooled, campaign.key)
     reported = seed_set.reported
     scores = _all_scores(stored, seed_set)
     served = _choose_served(stored, seed_set, scores)
+    calibrator = Calibrator(pooled, seed_set, level)
+    examples = reported.examples()
+    probabilities = calibrator.held_out(scores[served])
+    wanted = population.members(probabilities, examples["weight"].to_numpy(), level.rate)
     on_later_days = seed_set.tested_on == "later_days"
     rankings = {name: model.later if on_later_days else model.training for name, model in scores.items()}
     rankings |= reported.rule_scores
-    rows = pd.DataFrame([_auc_row(campaign, name, reported, ranking) for name, ranking in rankings.items()])
+    rows = pd.DataFrame(
+        [_auc_row(campaign, name, reported, ranking, wanted) for name, ranking in rankings.items()]
+    )
     folder.write_table(tables.ROWS, rows.assign(served=rows["model"] == served, tested_on=seed_set.tested_on))
     tests = _test_rows(stored, campaign, seed_set, scores[DEFAULT])
     folder.write_table("tests.parquet", pd.DataFrame(tests))
@@ -129,42 +149,52 @@ def _write(
     }
     best_rule = max(RULES, key=lambda name: aucs[name] or 0)
 
-    horizon = campaign.settings(scope.settings.seeds).horizon_days
-    calibrator = Calibrator(pooled, seed_set, horizon)
-    examples = reported.examples()
     held_out = examples[["label", "weight", "fold", "period", "draw"]].assign(
-        probability=calibrator.held_out(scores[served]).astype(np.float32),
+        probability=probabilities.astype(np.float32),
         rule=rankings[best_rule].astype(np.float32),
     )
-    folder.write_table("held_out.parquet", held_out)
+    folder.write_table("held_out.parquet", held_out if wanted is None else held_out[wanted])
     days = reported.periods()["days"].max() if seed_set.on_cutoff_days and len(examples) else None
     return EvaluationFacts(
         rows=len(rows),
-        no_auc_because=_no_auc_because(reported) if aucs[served] is None else None,
+        no_auc_because=_no_auc_because(reported, wanted) if aucs[served] is None else None,
         served=served,
         auc=aucs,
         best_rule=best_rule,
         tested_on=seed_set.tested_on,
         tested_from=day_date(examples["day"].min()) if len(examples) else None,
         tested_days=None if days is None else int(days),
-        horizon_days=horizon,
-        forecast_rate=calibrator.rate,
+        population=population.description,
+        horizon_days=campaign.settings(scope.settings.seeds).horizon_days,
+        forecast_rate=level.rate,
+        forecast_error=level.error,
         calibration=_calibrate(stored, calibrator, scores),
     )
 
 
-def _evaluate(scope: StageScope, pooled: Pooled, campaign: Campaign) -> Artifact:
+def _evaluate(
+    scope: StageScope, pooled: Pooled, campaign: Campaign, level: Level, population: Population
+) -> Artifact:
     seed_set = SeedSet.open(scope, campaign.key)
     for model in (scope.store.get(f"{asset}/{campaign.key}") for asset in MODEL_ASSETS):
         require_built_from(model, seed_set.artifact)
         if pooled.artifact.name in model.built_from:
             require_built_from(model, pooled.artifact)
-    return scope.build(partial(_write, scope, pooled, campaign, seed_set), campaign)
+    return scope.build(partial(_write, scope, pooled, campaign, seed_set, level, population), campaign)
 
 
-def build_evaluations(scope: StageScope, campaigns: list[Campaign], pooled: Pooled) -> list[Artifact]:
+def build_evaluations(
+    scope: StageScope, campaigns: list[Campaign], pooled: Pooled, forecast: Table
+) -> list[Artifact]:
     """Return these campaigns' evaluations, and make those that are not up to date.
 
     Raises `InputError` if a campaign's models were fitted on another seed set or pooled fit than the stored ones.
     """
-    return scope.build_each(campaigns, partial(_evaluate, scope, pooled), "Evaluations")
+
+    def build(stale: list[Campaign]) -> Iterator[Artifact]:
+        evaluate = partial(_evaluate, scope, pooled)
+        return scope.engine.map_in_processes(
+            evaluate, stale, read_levels(forecast, stale), read_populations(scope, stale)
+        )
+
+    return scope.build_stale(campaigns, build, "Evaluations")

@@ -49,7 +49,6 @@ class PooledFacts(Facts):
         rows: The number of examples in those campaigns' seed sets.
         features: The number of the profiles' features.
         tree_shares: The trees' share in the blend. See `blending.tree_shares`.
-        typical_pace: The median campaign's conversions per user and day.
         settings: Those that it was fitted with. `serve` is not among them, and has its default.
     """
 
@@ -62,7 +61,6 @@ class PooledFacts(Facts):
     rows: int
     features: int
     tree_shares: Annotated[Sequence[float], HIDDEN] = ()
-    typical_pace: float = 0.0
     settings: ModelSettings
 
 

@@ -9,7 +9,6 @@ from conv_assets.features.profiles import Profiles
 from conv_assets.maths.blending import Votes, tree_shares
 from conv_assets.maths.family import PARTS, Scales
 from conv_assets.maths.folds import EARLY, FINAL, FITS
-from conv_assets.maths.pace import Pace
 from conv_assets.maths.pooled import PooledFit
 from conv_assets.maths.precision import rounded
 from conv_assets.maths.prior import GlobalPart
@@ -35,8 +34,6 @@ from conv_assets.training.pooled import (
 from conv_assets.training.tree_columns import fit_trees
 
 _UNTRAINED_WEIGHT = 0.2
-_UNTRAINED_PACE = 0.001 / 28
-"""The conversions per user and day that are assumed if no campaign has any."""
 
 
 def _untrained(corpus: Corpus) -> PooledFit:
@@ -124,13 +121,6 @@ def _fit_and_write(scope: Scope, corpus: Corpus, fits: Sequence[int], folder: Fo
     return pool.groups.tolist()
 
 
-def _typical_pace(corpus: Corpus) -> float:
-    """Return the median campaign's conversions per user and day."""
-    paces = [Pace(seed_set.periods()).while_converting() for seed_set in corpus.seed_sets]
-    daily_rates = [pace.daily(np.inf) for pace in paces if pace.periods["days"].any()]
-    return float(np.median(daily_rates)) if daily_rates else _UNTRAINED_PACE
-
-
 def _write(scope: Scope, roster: Roster, folder: Folder) -> PooledFacts:
     corpus = Corpus.learn(scope)
     _write_space(folder, corpus)
@@ -145,7 +135,6 @@ def _write(scope: Scope, roster: Roster, folder: Folder) -> PooledFacts:
         fits=list(fits),
         rows=sum(seed_set.facts.rows for seed_set in corpus.seed_sets),
         features=len(corpus.space.features),
-        typical_pace=_typical_pace(corpus),
         settings=scope.settings.models,
     )
     # The campaigns are fitted against the files just written, exactly as a later backfill would be.
