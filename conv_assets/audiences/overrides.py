@@ -34,7 +34,7 @@ def audience_settings(scope: Scope, campaign: Campaign) -> AudienceSettings:
 
 
 def _check_segments(shared: AudienceSettings, by_campaign: dict[str, AudienceSettings]) -> None:
-    """Raise if two lists would be uploaded to the same Xandr segment."""
+    """Raise if two lists would be uploaded to one Xandr segment, or if segments are named both by id and by code."""
     owners = {shared.xandr_holdout_segment: "the holdout"} if shared.holdout_share else {}
     for campaign_id, settings in by_campaign.items():
         if "xandr" not in settings.destinations:
@@ -50,6 +50,15 @@ def _check_segments(shared: AudienceSettings, by_campaign: dict[str, AudienceSet
                     f"campaigns: {owners[segment]} and {owner} share the Xandr segment {segment}, so "
                     f"each would remove the other's users. Give each its own {PREFIX}{key} in campaigns."
                 )
+    # A code may be all digits, as that of a numbered campaign is by default.
+    ids = [segment for segment in owners if segment.isdigit() and segment not in by_campaign]
+    codes = [segment for segment in owners if not segment.isdigit()]
+    if ids and codes and not shared.xandr_member_id:
+        raise InputError(
+            f"Xandr reads an account's segments either as ids or as codes, but {owners[ids[0]]} has the id "
+            f"{ids[0]}, and {owners[codes[0]]} the code {codes[0]}. Give every list an id, in xandr_segment, "
+            "xandr_control_segment and xandr_holdout_segment. If all are codes, set audience.xandr_member_id."
+        )
 
 
 def check_overrides(scope: Scope, campaigns: list[Campaign]) -> None:

@@ -17,7 +17,15 @@ DEFAULT_SHARE = 0.05
 """The share of the eligible users that an audience takes if neither a budget nor any of `SIZES` is set."""
 SIZES = ("share", "count", "min_probability", "most_profitable")
 """The keys that set an audience's size."""
-SAME_FOR_ALL = ("budget", "max_per_user", "holdout_share", "xandr_holdout_segment", "phone_region")
+SAME_FOR_ALL = (
+    "budget",
+    "max_per_user",
+    "holdout_share",
+    "phone_region",
+    "xandr_holdout_segment",
+    "xandr_member_id",
+    "xandr_external_ids",
+)
 """The keys that a campaign cannot override."""
 _SEGMENT = r"^([A-Za-z0-9_.-]|\{key\})+$"
 
@@ -46,6 +54,8 @@ class AudienceSettings(Section):
     xandr_control_segment: str = Field(default="{key}-control", pattern=_SEGMENT)
     xandr_holdout_segment: str = Field(default="all-holdout", pattern=r"^[A-Za-z0-9_.-]+$")
     xandr_days: int = Field(default=14, ge=1, le=180)
+    xandr_member_id: int | None = Field(default=None, ge=1)
+    xandr_external_ids: bool = False
     max_daily_events: int = Field(default=2000, ge=1)
     max_volume_ratio: float = Field(default=10, ge=1)
     explain_min_users: int = Field(default=20, ge=1)
