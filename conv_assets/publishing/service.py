@@ -21,6 +21,7 @@ from conv_assets.audiences.refusals import refusal_ledger
 from conv_assets.audiences.refusals.today import TodaysRefusals, read_today, take_back
 from conv_assets.audiences.sides import remember_sides
 from conv_assets.audiences.table import write_audience_table
+from conv_assets.audiences.track_record import record_week
 from conv_assets.features.profiles import Profiles
 from conv_assets.people import People
 from conv_assets.project import Project, Scope
@@ -95,6 +96,7 @@ def serve(project: Project, history: History, run: Run, today: TodaysRefusals) -
         if not is_saved:
             new_history.write(project)
     record_service(project, history.serve(run), today.opt_out_digests)
+    record_week(project, run.artifacts.get(graph.report.name), run.number)
     return run
 
 
