@@ -97,7 +97,7 @@ def _report(scope, campaign_roster: Roster):
 _MODELLING = [
     *(stage for stage in graph.STAGES.values() if stage.group == "response"),
     *(graph.conversion_delays, graph.seed_set, graph.pooled_fit, *graph.MODEL_STAGES),
-    *(graph.evaluation, graph.held_out, graph.reasons),
+    *(graph.forecast, graph.evaluation, graph.held_out, graph.reasons),
 ]
 STAND_INS = {
     stage.name: replace(stage, function=_per_campaign if stage.per_campaign else _shared)
