@@ -4,8 +4,8 @@
     served           = (1 − b) · without the user        + b · the personal model
 
 `b` has one value for known users, and one for all others, whose signals are blank. Rates are mixed, and not logits,
-because a mixture of calibrated rates is calibrated. Each weight follows the one-standard-error rule: it is the least
-whose log-likelihood on the later days is within half a nat of the best.
+because a mixture of calibrated rates is calibrated. Each weight maximises the log-likelihood of the later days, less
+an L1 penalty. So a model with little evidence gets no weight, and one with much is hardly shrunk.
 """
 
 from collections.abc import Sequence
@@ -21,7 +21,8 @@ from conv_assets.response.sample import LabelledRows
 Array = np.ndarray
 _OWN_RATE, _IMPRESSION, _PERSONAL = "campaign's own rate", "impression model", "personal model"
 _WEIGHTS = np.arange(21) / 20
-_STANDARD_ERROR_NATS = 0.5
+_PENALTY = 2.0
+"""In nats, for the full weight."""
 _FOLDS = 5
 _HALF_LIFE_DAYS = 28
 _PRIOR_RESPONSES = 2.0 ** np.arange(-1, 9)
@@ -98,11 +99,9 @@ def choose_weight(simpler: Array, richer: Array, rows: LabelledRows) -> tuple[fl
         likelihood = np.where(rows.label, seen, unseen) / (seen + unseen)
         losses[position] = np.bincount(fold, -np.log(np.maximum(likelihood, 1e-15)), _FOLDS)
 
-    def least_weight(loss: Array) -> Array:
-        return _WEIGHTS[(loss <= loss.min(axis=0) + _STANDARD_ERROR_NATS).argmax(axis=0)]
-
-    total = losses.sum(axis=1)
-    return float(least_weight(total)), least_weight(total[:, None] - losses)[fold]
+    total = losses.sum(axis=1) + _PENALTY * _WEIGHTS
+    without_fold = total[:, None] - losses
+    return float(_WEIGHTS[total.argmin()]), _WEIGHTS[without_fold.argmin(axis=0)][fold]
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,8 @@ _EXCEL_EPOCH = datetime(1899, 12, 30)
 
 def _as_text(cell: Any, is_id: bool) -> str:
     """Spell a value that is not text. An id too large for its float gets an exponent, so that it is refused."""
+    if type(cell) is int:
+        return str(cell)
     if cell is None or cell is pd.NA or cell is pd.NaT:
         return ""
     if isinstance(cell, bool | np.bool_):
@@ -97,6 +99,11 @@ def user_reader(feed: Feed) -> Callable[[Any, Any], str]:
     return read_user
 
 
+def _in_utc(local: datetime, zone: ZoneInfo) -> datetime:
+    """Convert a local time. Where a clock is put back or forward it has two readings, and the later one counts."""
+    return max(local.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1))
+
+
 class TimeReader:
     """Reads a cell of `timestamp` as its hour of the week in UTC, counted from Monday at midnight."""
 
@@ -118,7 +125,7 @@ class TimeReader:
             if time is None:
                 return NO_TIME
             if time.tzinfo is None and self.zone:
-                time = time.replace(tzinfo=self.zone, fold=1)  # the later of two times that a clock repeats
+                time = _in_utc(time, self.zone)
             if time.tzinfo is not None and time.tzinfo is not UTC:
                 time = time.astimezone(UTC)
         except (ValueError, ArithmeticError, OSError, LookupError) as error:
@@ -155,7 +162,7 @@ class TimeReader:
             return self._from_number(float(text) if "." in text else int(text))
         if named := _NAMED_ZONE.fullmatch(text):
             with suppress(ValueError):
-                return datetime.fromisoformat(named[1]).replace(tzinfo=ZoneInfo(named[2]), fold=1)
+                return _in_utc(datetime.fromisoformat(named[1]), ZoneInfo(named[2]))
         spelt = spelling.time(unicodedata.normalize("NFKC", text), feed.date_order, feed.time_zone)
         if fault := STOPS.get(spelt.removeprefix(spelling.UNREADABLE)):
             raise InputError(f"timestamp: {masked(text)!r} {fault}.")

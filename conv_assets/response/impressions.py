@@ -18,6 +18,7 @@ from conv_assets.response.sample import TIME_FIELDS, hash_fields
 from conv_assets.response.scoring import hash_bytes
 
 _MOST_CACHED = 50_000
+_CACHED_TYPES = frozenset({str, tuple, type(None)})
 _ABSENT = -1
 """The position of a column that the caller did not give. A blank is put there, after the caller's cells."""
 
@@ -34,7 +35,7 @@ class _Cache(dict):
     def __missing__(self, argument: Any) -> Any:
         result = self.function(argument)
         # A dict takes True, 1 and 1.0 for one key. So of the numbers, only those are kept whose equals all read alike.
-        if isinstance(argument, str | tuple | None) or (type(argument) is int and 1 < abs(argument) < 2**24):
+        if type(argument) in _CACHED_TYPES or (type(argument) is int and 1 < abs(argument) < 2**24):
             if len(self) >= _MOST_CACHED:
                 self.clear()
             self[argument] = result
@@ -107,7 +108,9 @@ class ImpressionReader:
             for name, column, hashes in zip(self.columns, columns, self.hashes, strict=True)
         }
         if self.hour_hashes:
-            if times.dtype.kind == "M":  # no zone's offset has seconds, so few distinct times remain
+            if isinstance(
+                times.array, pd.arrays.DatetimeArray
+            ):  # no zone's offset has seconds, so few distinct times remain
                 times = (times.dt.tz_convert("UTC") if times.dt.tz else times).dt.floor("min")
             by_hour = np.frombuffer(b"".join(self.hour_hashes), np.uint32).reshape(-1, len(TIME_FIELDS))
             fields |= zip(TIME_FIELDS, by_hour[_read_column(times, self.hour_of_week, int)].T, strict=True)
@@ -116,7 +119,7 @@ class ImpressionReader:
 
 def _read_column(column: pd.Series, read: Callable[[Any], Any], dtype: Any) -> np.ndarray:
     """Return `read` of each cell. Unless the cells are of several types, it is called once for each distinct one."""
-    if column.dtype == object and pd.api.types.infer_dtype(column) != "string":
+    if column.dtype.kind == "O" and pd.api.types.infer_dtype(column) not in ("string", "categorical"):
         return np.array(list(map(read, column)), dtype)
     positions, distinct = pd.factorize(column)
     cells = distinct.to_numpy() if distinct.dtype.kind == "f" else distinct.tolist()
