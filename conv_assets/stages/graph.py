@@ -32,6 +32,7 @@ from conv_assets.stages.response_models import click_model, conversion_model
 from conv_assets.stages.seed_set import seed_set
 from conv_assets.stages.uplift_model import uplift_model
 from conv_assets.stages.user_profiles import user_profiles
+from conv_assets.stages.user_signals import user_signals
 
 _DECLARED: list[Stage] = [
     users,
@@ -64,6 +65,7 @@ _DECLARED: list[Stage] = [
     id_churn,
     click_model,
     conversion_model,
+    user_signals,
     response_evaluation,
     incrementality,
     report,
