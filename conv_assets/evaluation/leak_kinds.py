@@ -1,6 +1,5 @@
 """What kind of activity a feature stands for, which decides how much it takes to call it a leak."""
 
-import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from enum import IntEnum
@@ -8,13 +7,10 @@ from fnmatch import fnmatchcase
 
 import pandas as pd
 
+from conv_assets.features.kinds import CART_NAME, ORDER_NAME, plain_kind
 from conv_assets.project import Scope, tables
 from conv_assets.roster import Campaign
 
-_CART = re.compile(
-    r"(^|[^a-z])(add_?to_?)?(cart|basket|trolley|wish_?list|warenkorb|panier|carrito)s?($|[^a-z])"
-)
-_ORDER = re.compile(r"(^|_)(purchase|order|buy|transaction)")
 _RECENT_DAYS = 28
 
 
@@ -39,11 +35,6 @@ class FeatureKind(IntEnum):
         return self <= FeatureKind.CART
 
 
-def _plain_kind(kind: str) -> str:
-    """Spell a value of `activity.kind` as the features' names do."""
-    return re.sub(r"[\s:_-]+", "_", kind.strip().lower())
-
-
 def read_paid_kinds(scope: Scope, as_of: int) -> set[str]:
     """Return the kinds of event whose recent rows mostly have a value or an order id."""
     if not (slices := tables.event_slices(scope, "activity", as_of - _RECENT_DAYS, as_of)):
@@ -54,7 +45,7 @@ def read_paid_kinds(scope: Scope, as_of: int) -> set[str]:
             SELECT coalesce(kind, '') FROM activity GROUP BY kind
             HAVING 2 * count(*) FILTER (value > 0 OR order_id IS NOT NULL) > count(*)
         """).fetchall()
-    return {_plain_kind(kind) for (kind,) in kinds}
+    return {plain_kind(kind) for (kind,) in kinds}
 
 
 @dataclass(frozen=True)
@@ -72,7 +63,7 @@ class FeatureCatalogue:
     """The words that describe the campaign."""
 
     def _is_order(self, event_kind: str) -> bool:
-        return event_kind in self.paid_kinds or bool(_ORDER.search(event_kind))
+        return event_kind in self.paid_kinds or bool(ORDER_NAME.search(event_kind))
 
     def _is_product(self, item: str) -> bool:
         """Return whether the item is the campaign's goal, or has been ordered. A page's name is neither."""
@@ -89,7 +80,7 @@ class FeatureCatalogue:
         if role == "demographic":
             return FeatureKind.TRAIT if text.partition("=")[0] in self.trait_columns else FeatureKind.COLUMN
         if role == "kind":
-            if _CART.search(text):
+            if CART_NAME.search(text):
                 return FeatureKind.CART
             return FeatureKind.ANY_ORDER if self._is_order(text) else FeatureKind.OTHER
         if role in ("category", "clicked", "converted"):
@@ -99,7 +90,7 @@ class FeatureCatalogue:
         event_kind = ""
         if role != "url":
             event_kind, _, text = text.partition(":")
-        if _CART.search(event_kind):
+        if CART_NAME.search(event_kind):
             return FeatureKind.CART
         if self._is_order(event_kind):
             return FeatureKind.PRODUCT
@@ -108,4 +99,4 @@ class FeatureCatalogue:
         )
         if is_product:
             return FeatureKind.PRODUCT
-        return FeatureKind.CART if _CART.search(text.lower()) else FeatureKind.OTHER
+        return FeatureKind.CART if CART_NAME.search(text.lower()) else FeatureKind.OTHER

@@ -1,6 +1,5 @@
 """Turns rows of `activity` into tokens."""
 
-import re
 from collections.abc import Callable
 
 import numpy as np
@@ -17,6 +16,7 @@ from conv_assets.features.arrays import (
     offsets_of,
     texts_of,
 )
+from conv_assets.features.kinds import plain_kind
 from conv_assets.features.taxonomy import Taxonomy
 from conv_assets.features.terms import Tokens
 from conv_assets.features.text import EMAIL, Tokeniser, holds_contact, matches, normalise
@@ -70,7 +70,7 @@ def tokenise(events: pa.Table, tokeniser: Tokeniser, taxonomy: Taxonomy) -> Toke
         tokens.add(role, rows, lists.where(allowed(names, is_code=role != term_keys.SITE)[positions]), names)
 
     rows, kinds = distinct(events["kind"])
-    plain = texts_of([re.sub(r"[\s:_-]+", "_", kind.strip().lower()) for kind in kinds.to_pylist()])
+    plain = texts_of([plain_kind(kind) for kind in kinds.to_pylist()])
     tokens.add_single(term_keys.KIND, rows, plain, allowed(kinds))
     add_words(term_keys.WORD, *distinct_if_repetitive(events["text"]))
 

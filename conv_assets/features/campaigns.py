@@ -1,21 +1,28 @@
 """Builds the `campaign_vectors` asset: what each campaign is about, in the words of its creatives and landing pages.
 
-A campaign with a goal and no creative is described by the texts that its goal's items have in `activity`.
+A campaign with a goal and no creative is described by the texts that its goal's items have in `activity`. Beside the
+words, the asset stores which features are about each campaign's goal: see `goal_features`.
 """
 
+from dataclasses import dataclass
+
+import duckdb
 import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 from scipy import sparse
 
+from conv_assets.features import goal_features
 from conv_assets.features.arrays import flags, texts_of
 from conv_assets.features.stop_words import STOP_WORDS
+from conv_assets.features.taxonomy import Taxonomy
 from conv_assets.features.text import Tokeniser, matches
 from conv_assets.project import Scope, tables
 from conv_assets.project.basics.days import day_date
 from conv_assets.project.inputs import Log, Table
 from conv_assets.project.store import Facts, Folder
 from conv_assets.project.tables.goals import Goal, match_goals, read_goals
+from conv_assets.roster import Roster
 
 NAME = "campaign_vectors"
 KEPT_WORDS, SELECTED_WORDS = 300, 50
@@ -34,25 +41,41 @@ class VectorFacts(Facts):
     selected_words: int
 
 
-def write_campaign_vectors(
-    scope: Scope,
-    landing_pages: Table,
-    creatives: Table,
-    campaigns: Table,
-    activity: Log,
-    as_of: int,
-    folder: Folder,
-) -> VectorFacts:
-    """Write the table of `campaign_words` to `folder`, and return the asset's facts."""
-    settings, texts = scope.settings.features, creatives.read()
+@dataclass(frozen=True)
+class VectorInputs:
+    """Everything that the campaigns are described from."""
+
+    landing_pages: Table
+    creatives: Table
+    campaigns: Table
+    activity: Log
+    ad_events: Log
+    roster: Roster
+    taxonomy: Taxonomy
+
+
+def write_campaign_vectors(scope: Scope, inputs: VectorInputs, folder: Folder) -> VectorFacts:
+    """Write the table of `campaign_words` and the goals' features to `folder`, and return the asset's facts."""
+    settings, texts = scope.settings.features, inputs.creatives.read()
     described = set(texts.dropna(subset=["text", "landing_url"], how="all")["campaign_id"])
-    goals = read_goals(campaigns.artifact.folder.read_table(tables.ROWS))
-    goals = [goal for goal in goals if goal.campaign_id not in described]
-    if goals:
-        texts = pd.concat([texts, _goal_texts(scope, activity, goals, as_of)], ignore_index=True)
+    goals = read_goals(inputs.campaigns.artifact.folder.read_table(tables.ROWS))
+    goalless = {campaign.id for campaign in inputs.roster.active} - {goal.campaign_id for goal in goals}
+    with scope.sql() as sql:
+        for name, log in (("activity", inputs.activity), ("ad_events", inputs.ad_events)):
+            if log.slices():
+                tables.scan(sql, f"all_{name}", log.slices())
+            else:
+                sql.register(f"all_{name}", tables.SCHEMAS[name].empty_table())
+            sql.execute(
+                f"CREATE VIEW {name} AS FROM all_{name} WHERE timestamp < DATE '{day_date(inputs.roster.as_of)}'"
+            )
+        features = goal_features.find_goal_features(sql, goals, sorted(goalless), inputs.taxonomy)
+        if undescribed := [goal for goal in goals if goal.campaign_id not in described]:
+            texts = pd.concat([texts, _goal_texts(sql, undescribed)], ignore_index=True)
+    folder.write_table(goal_features.FILE, features)
     shared = settings.creative_weighting == "shared"
     rows = campaign_words(
-        texts, campaigns.read(), landing_pages.read(), Tokeniser(settings.blocked_terms), shared
+        texts, inputs.campaigns.read(), inputs.landing_pages.read(), Tokeniser(settings.blocked_terms), shared
     )
     folder.write_table(tables.ROWS, rows)
     return VectorFacts(
@@ -62,24 +85,21 @@ def write_campaign_vectors(
     )
 
 
-def _goal_texts(scope: Scope, activity: Log, goals: list[Goal], as_of: int) -> pd.DataFrame:
-    """Return rows like those of `creatives`: the commonest text, before the as-of day, of a goal's commonest items.
+def _goal_texts(sql: duckdb.DuckDBPyConnection, goals: list[Goal]) -> pd.DataFrame:
+    """Return rows like those of `creatives`: the commonest text, in the view `activity`, of a goal's commonest items.
 
     Any kind of activity will do, so that a product that was viewed and not yet bought has a text too. An item
     without a text is described by its category.
     """
-    with scope.sql() as sql:
-        tables.scan(sql, "log", activity.slices())
-        sql.execute(f"CREATE VIEW activity AS FROM log WHERE timestamp < DATE '{day_date(as_of)}'")
-        match_goals(sql, "activity", [goal.of_any_kind() for goal in goals])
-        return sql.sql(f"""
-            SELECT campaign_id, creative_id, min((-n, words))[2] AS text FROM (
-                SELECT campaign_id, coalesce(item_id, category) AS creative_id,
-                    coalesce(text, category) AS words, count(*) AS n
-                FROM goal_rows WHERE creative_id NOT NULL AND words NOT NULL GROUP BY ALL
-            ) GROUP BY campaign_id, creative_id
-            QUALIFY row_number() OVER (PARTITION BY campaign_id ORDER BY sum(n) DESC, creative_id) <= {_GOAL_ITEMS}
-        """).df()
+    match_goals(sql, "activity", [goal.of_any_kind() for goal in goals])
+    return sql.sql(f"""
+        SELECT campaign_id, creative_id, min((-n, words))[2] AS text FROM (
+            SELECT campaign_id, coalesce(item_id, category) AS creative_id,
+                coalesce(text, category) AS words, count(*) AS n
+            FROM goal_rows WHERE creative_id NOT NULL AND words NOT NULL GROUP BY ALL
+        ) GROUP BY campaign_id, creative_id
+        QUALIFY row_number() OVER (PARTITION BY campaign_id ORDER BY sum(n) DESC, creative_id) <= {_GOAL_ITEMS}
+    """).df()
 
 
 def campaign_words(
