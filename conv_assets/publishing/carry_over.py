@@ -12,10 +12,11 @@ import pandas as pd
 from conv_assets.audiences.converters import read_converters
 from conv_assets.audiences.facts import AudienceFacts
 from conv_assets.audiences.files import group_files
+from conv_assets.audiences.overrides import audience_settings
 from conv_assets.audiences.withdrawal import without_users
 from conv_assets.evaluation.checks import leak_warning
 from conv_assets.people import People
-from conv_assets.project import Project, Scope
+from conv_assets.project import Project, Scope, tables
 from conv_assets.project.basics.ids import is_in
 from conv_assets.project.store import Artifact
 from conv_assets.project.tables import goals
@@ -23,6 +24,8 @@ from conv_assets.publishing.history import Run, amended
 from conv_assets.publishing.repair import repair_artifact
 from conv_assets.roster import NAME as ROSTER
 from conv_assets.roster import Campaign, read_roster
+from conv_assets.targeting.filters import read_filters
+from conv_assets.targeting.past_days import passes_filters
 
 
 def _changed_rule(project: Project, campaign: Campaign, new_list: Artifact, served: Run) -> str | None:
@@ -35,7 +38,9 @@ def _changed_rule(project: Project, campaign: Campaign, new_list: Artifact, serv
         for column in (*goals.COLUMNS, "conversion_id")
     }
     has_changed |= {
-        "audience.only": old.only != new.only,
+        "audience.only": (old.only, old.traits) != (new.only, new.traits),
+        "audience.max_probability": old.max_probability != new.max_probability,
+        "audience.cost_per_user": bool(new.budget) and old.cost_per_user != new.cost_per_user,
         "audience.holdout_share": old.holdout_share != new.holdout_share,
         "audience.destinations": old.uploads.keys() != new.uploads.keys(),
         "features.blocked_terms": not set(project.settings.features.blocked_terms) <= set(old_terms),
@@ -89,6 +94,27 @@ def _converters(project: Project, campaign: Campaign, as_of: int, user_ids: pd.S
     return user_ids[is_in(People.open(project).person_ids(user_ids), converted)]
 
 
+def _filtered_out(project: Project, campaign: Campaign, as_of: int, user_ids: pd.Series) -> pd.Series:
+    """Return those of the users whom the campaign's traits or `cool_off_days` now leave out."""
+    [user_filter] = read_filters(project, [campaign])
+    if not (user_filter.traits or user_filter.cool_off_days):
+        return user_ids[:0]
+    people = pd.DataFrame({"user_id": People.open(project).person_ids(user_ids), "day": as_of})
+    return user_ids[~passes_filters(project, [campaign], [people])[0]]
+
+
+def _over_budget(
+    project: Project, campaign: Campaign, audience: Artifact, leaving: pd.Series, other_lists: list[Artifact]
+) -> pd.Series:
+    """Return the last of the members who are not `leaving`, as far as the other lists leave no money for them."""
+    settings = audience_settings(project, campaign)
+    if not (settings.budget and settings.cost_per_user):
+        return leaving[:0]
+    members = audience.folder.read_frame(tables.ROWS, ["user_id"])["user_id"]
+    left = settings.budget - sum(AudienceFacts.of(other).cost or 0 for other in other_lists)
+    return members[~is_in(members, leaving)].iloc[int(max(left, 0) / settings.cost_per_user) :]
+
+
 def _at_capacity(user_ids: pd.Series, other_lists: list[Artifact], max_per_user: int | None) -> pd.Series:
     """Return those of the users who already have `max_per_user` places in the other lists."""
     if max_per_user is None or len(other_lists) < max_per_user:
@@ -98,7 +124,7 @@ def _at_capacity(user_ids: pd.Series, other_lists: list[Artifact], max_per_user:
 
 
 def trim_carried_lists(project: Project, run: Run, scratch: Scope) -> Run:
-    """Return the run with converters, and users over `max_per_user`, taken out of its carried lists.
+    """Return the run without the users whom its carried lists may no longer hold, such as converters.
 
     The new lists keep their users. `scratch` holds today's `users`, and its store takes the working files.
     """
@@ -112,7 +138,8 @@ def trim_carried_lists(project: Project, run: Run, scratch: Scope) -> Run:
         user_ids = _selected_users(artifacts[name])
         converted = _converters(project, campaign, run.as_of, user_ids)
         crowded_out = _at_capacity(user_ids, other_lists, project.settings.audience.max_per_user)
-        leaving = pd.concat([converted, crowded_out])
+        leaving = pd.concat([converted, _filtered_out(project, campaign, run.as_of, user_ids), crowded_out])
+        leaving = pd.concat([leaving, _over_budget(project, campaign, artifacts[name], leaving, other_lists)])
         if len(leaving):
             write = partial(without_users, scratch, artifacts[name], user_ids=leaving)
             artifacts[name] = amended(project, artifacts[name], write)

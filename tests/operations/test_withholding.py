@@ -189,6 +189,25 @@ def test_a_carried_list_gives_way_under_max_per_user(leaky, first_week):
     assert set(members(project.data)) == set(members(first_week)) - taken - converters(project.data)
 
 
+@pytest.mark.slow
+def test_a_carried_list_obeys_its_traits_and_takes_only_the_money_that_is_left(leaky, first_week):
+    for record in (leaky.data / "store/history").glob("1-*"):
+        stored = json.loads(record.read_text())
+        rules = {"only": "idle <= 3", "traits": {"idle": "days_since"}, "cost_per_user": 1}
+        stored["artifacts"][f"audience/{KEY}"]["meta"] |= rules
+        record.write_text(json.dumps(stored))
+    lines = 'only = "idle <= 3"\ncount = 20\ncost_per_user = 1\nbudget = 105\n[traits.idle]\nmeasure = "days_since"\n'
+    build_results(project := with_settings(leaky, lines))
+    assert publish(project)["withheld"] == [KEY]
+
+    activity = pd.read_parquet(project.data / "input/activity")
+    age = pd.Timestamp(SECOND_DAY) - activity["timestamp"].dt.tz_localize(None)
+    allowed = set(activity["user_id"][age <= pd.Timedelta(days=3)]) - converters(project.data)
+    staying = [user for user in members(first_week) if user in allowed]
+    assert len(staying) > 25 and staying[:25] != members(first_week)[:25]
+    assert members(project.data) == staying[:25] and len(listed(project)) == 105
+
+
 def test_a_list_is_not_carried_beyond_its_horizon(leaky):
     for record in (leaky.data / "store/history").glob("1-*"):
         stored = json.loads(record.read_text())
