@@ -25,6 +25,7 @@ from conv_assets.project.tables.users import HISTORY
 from conv_assets.publishing.history import History, Run
 from conv_assets.publishing.privacy.data_subjects import ids_of_people, with_scratch_store
 from conv_assets.publishing.repair import damaged_models
+from conv_assets.response import user_signals
 
 Records = list[dict[str, Any]]
 
@@ -133,6 +134,8 @@ def holdings(project: Project, user_ids: pd.Series) -> dict[str, Records]:
     sections = table_rows(project, user_ids)
     if history.in_service and not damaged_models(project, history.in_service):
         sections["profiles"] = _profiles(project, history.in_service, user_ids)
+        signals = history.in_service.artifacts.get(user_signals.NAME)
+        sections["signals"] = user_signals.UserSignals.read(signals, only=user_ids).records()
     sections |= {"audiences": _memberships(history, user_ids)} | _ledger_rows(project, user_ids)
     return {section: records for section, records in sections.items() if records}
 

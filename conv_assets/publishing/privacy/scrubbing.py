@@ -17,6 +17,7 @@ from conv_assets.project.basics.ids import is_in
 from conv_assets.project.store import Artifact, Folder
 from conv_assets.publishing.history import AMENDED, TABLE, History, Run, amended
 from conv_assets.publishing.repair import repair_artifact
+from conv_assets.response import user_signals
 from conv_assets.seeds.candidates import draws_of
 
 _ID_COLUMNS = ("user_id", "person_id", "profile_id")
@@ -59,7 +60,7 @@ class Scrubber:
         kind = artifact.name.partition("/")[0]
         if withdrawal.lists_users(artifact):
             return self._scrub_list(artifact)
-        if kind in (profiles.NAME, pieces.PREFIX):
+        if kind in (profiles.NAME, pieces.PREFIX, user_signals.NAME):
             if files := erasure.files_with_users(artifact, self.user_ids):
                 return self._copy(
                     artifact, partial(erasure.copy_without_users, artifact, files, self.user_ids)
