@@ -14,10 +14,18 @@ Destination = Literal["google", "meta", "xandr"]
 ObjectiveName = Literal["conversions", "value", "uplift"]
 """The names of the objectives. Each has a module of its name in `audiences/objectives/`."""
 DEFAULT_SHARE = 0.05
-"""The share of the eligible users that an audience takes if none of `SIZES` is set."""
+"""The share of the eligible users that an audience takes if neither a budget nor any of `SIZES` is set."""
 SIZES = ("share", "count", "min_probability", "most_profitable")
 """The keys that set an audience's size."""
-SAME_FOR_ALL = ("max_per_user", "holdout_share", "xandr_holdout_segment", "phone_region")
+SAME_FOR_ALL = (
+    "budget",
+    "max_per_user",
+    "holdout_share",
+    "phone_region",
+    "xandr_holdout_segment",
+    "xandr_member_id",
+    "xandr_external_ids",
+)
 """The keys that a campaign cannot override."""
 _SEGMENT = r"^([A-Za-z0-9_.-]|\{key\})+$"
 
@@ -34,6 +42,7 @@ class AudienceSettings(Section):
     only: str | None = None
     cool_off_days: int = Field(default=0, ge=0, le=MAX_DAYS)
     max_per_user: int | None = Field(default=None, ge=1)
+    budget: float | None = Field(default=None, gt=0)
     cost_per_user: float | None = Field(default=None, gt=0)
     margin: float | None = Field(default=None, gt=0, le=1)
     conversion_value: float | None = Field(default=None, gt=0)
@@ -45,6 +54,8 @@ class AudienceSettings(Section):
     xandr_control_segment: str = Field(default="{key}-control", pattern=_SEGMENT)
     xandr_holdout_segment: str = Field(default="all-holdout", pattern=r"^[A-Za-z0-9_.-]+$")
     xandr_days: int = Field(default=14, ge=1, le=180)
+    xandr_member_id: int | None = Field(default=None, ge=1)
+    xandr_external_ids: bool = False
     max_daily_events: int = Field(default=2000, ge=1)
     max_volume_ratio: float = Field(default=10, ge=1)
     explain_min_users: int = Field(default=20, ge=1)
@@ -64,7 +75,7 @@ class AudienceSettings(Section):
         percent = re.fullmatch(r"\s*(\d*\.?\d+)\s*%\s*", str(given))
         return float(Decimal(percent[1]) / 100) if percent else given
 
-    @field_validator("cost_per_user", "conversion_value", mode="before")
+    @field_validator("budget", "cost_per_user", "conversion_value", mode="before")
     @classmethod
     def _parse_money(cls, given: object) -> object:
         """Accept `$0.05` or `0,05 €`. `€1,234` could be either of two numbers, and stays an error."""
