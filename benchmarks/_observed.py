@@ -1,10 +1,11 @@
-"""`conv-assets`, which at its end also prints its peak memory and the time that it spent in Dagster.
+"""`python -m benchmarks._observed MODULE ...` runs a module, and then prints its peak memory and its time in Dagster.
 
 That time is sampled: a moment is Dagster's when, of the main thread's frames in Dagster and in conv-assets, the
 innermost is Dagster's. The memory of worker processes is sampled too, twice a second, and counts towards the peak.
 """
 
 import json
+import runpy
 import sys
 import threading
 import time
@@ -12,7 +13,6 @@ import traceback
 from collections import Counter
 
 from benchmarks._measure import family_gb, peak_gb
-from conv_assets.cli import main
 
 
 def _sample(seconds: Counter[str]) -> None:
@@ -36,7 +36,7 @@ if __name__ == "__main__":
     threading.Thread(target=_weigh, args=[weights], daemon=True).start()
     threading.Thread(target=_sample, args=[spent], daemon=True).start()
     try:
-        main()
+        runpy.run_module(sys.argv.pop(1), run_name="__main__")
     finally:
         print(
             json.dumps(

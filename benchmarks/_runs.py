@@ -33,15 +33,20 @@ def warm_up() -> None:
         python("conv_assets", "demo", "--size", "tiny", "--data", Path(scratch, "data"))
 
 
+def observed(*arguments: str | Path) -> tuple[str, dict[str, float]]:
+    """Work like `python`, and add the figures of `_observed`, such as `peak_gb`."""
+    printed, times = python("benchmarks._observed", *arguments)
+    return printed, times | json.loads(printed.splitlines()[-1])
+
+
 def whole_run(data: Path, *options: str) -> dict[str, Any]:
-    printed, times = python("benchmarks._observed", "run", "--data", data, *options)
+    printed, times = observed("conv_assets", "run", "--data", data, *options)
     sizes = {
         artifact.name: sum(file.stat().st_size for file in artifact.rglob("*") if file.is_file())
         for artifact in (data / "store").iterdir()
     }
     figures = {
         **times,
-        **json.loads(printed.splitlines()[-1]),
         "store_mb": round(sum(sizes.values()) / 1e6, 1),
         "largest_mb": {
             name: round(sizes[name] / 1e6, 1) for name in sorted(sizes, key=sizes.__getitem__)[::-1][:6]

@@ -1,8 +1,9 @@
 """Builds stages with the runner inside a Dagster step, and records in Dagster everything that was built."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import dagster as dg
 
@@ -11,9 +12,10 @@ from conv_assets.defs.names import PUBLISHED, Names
 from conv_assets.defs.partitions import Partitions
 from conv_assets.defs.step import resource_of
 from conv_assets.project import Project, Stage
-from conv_assets.project.basics.progress import tracked
+from conv_assets.project.basics.progress import listening, tracked
 from conv_assets.project.store import Artifact
-from conv_assets.report.advice import recommendations
+from conv_assets.publishing.history import Run
+from conv_assets.report.advice import Recommendation, recommendations
 from conv_assets.roster import Campaign, read_roster
 from conv_assets.stages import graph
 from conv_assets.stages.runner import Runner
@@ -22,6 +24,77 @@ CampaignArtifacts = list[tuple[Artifact, Campaign | None]]
 """Artifacts with their campaigns. The campaign is None for a stage that serves all of them."""
 
 _KEPT = "Not built again: this run is for some campaigns only. To renew it, select all partitions."
+
+
+class _Recorder:
+    """Describes and records the artifacts of one stage, each once. An evaluation's come with its checks.
+
+    Args:
+        builder: The builder of the step that records them.
+        stage: Their stage.
+        project: The project as the stage sees it.
+    """
+
+    def __init__(self, builder: "StepBuilder", stage: Stage, project: Project) -> None:
+        self.builder = builder
+        self.stage = stage
+        self.project = project
+        self._log = events.MaterializationLog(builder.context, builder.specs[stage.name])
+        self._recorded: set[str] = set()
+
+    @property
+    def _will_publish(self) -> bool:
+        return PUBLISHED in self.builder.runner.options.wanted
+
+    @cached_property
+    def _in_service(self) -> Run | None:
+        return publication_notes.run_in_service(self.project)
+
+    def describe(self, artifact: Artifact, campaign: Campaign | None) -> events.Materialization:
+        """Return what to record of the artifact."""
+        notes = {}
+        if self.stage.name in publication_notes.NOTED_ASSETS:
+            notes["published"] = publication_notes.when_built(artifact, self._in_service, self._will_publish)
+        described = metadata.describe(self.project, self.stage, artifact, campaign)
+        return events.Materialization(artifact.id, notes | described, campaign.key if campaign else None)
+
+    def _record(
+        self, artifact: Artifact, campaign: Campaign | None, advice: Recommendation | None = None
+    ) -> None:
+        materialization = self.describe(artifact, campaign)
+        if advice:
+            advised = {**metadata.recommendation(advice), **materialization.metadata}
+            materialization = replace(materialization, metadata=advised)
+        self._log.add(materialization)
+        if campaign and self.stage.name == checks.CHECKED_ASSET:
+            checks.log_campaign_checks(self.builder.context, self.builder.names, self.project, [campaign])
+        self._recorded.add(artifact.name)
+
+    def record(self, artifacts: CampaignArtifacts) -> None:
+        """Record those of the artifacts that have not been recorded while they were built."""
+        waiting = [
+            (artifact, campaign) for artifact, campaign in artifacts if artifact.name not in self._recorded
+        ]
+        advice = {}
+        if (
+            self.stage.name == graph.audience.name and not self._will_publish
+        ):  # Otherwise the publishing step adds it.
+            advice = recommendations(self.project, [campaign for _, campaign in waiting if campaign])
+        for artifact, campaign in tracked(waiting, len(waiting), "Recording in Dagster"):
+            self._record(artifact, campaign, advice.get(campaign.key) if campaign else None)
+
+    def record_during(self, stage: Stage, campaigns: list[Campaign]) -> AbstractContextManager[None]:
+        """Within the block, record each of these campaigns as soon as `stage` has built its artifact.
+
+        Dagster writes its log on one core. This lets it do so while the workers build the other campaigns.
+        """
+        by_name = {stage.artifact_name(campaign): campaign for campaign in campaigns}
+
+        def on_result(result: object) -> None:
+            if isinstance(result, Artifact) and (campaign := by_name.pop(result.name, None)):
+                self._record(self.project.store.get(self.stage.artifact_name(campaign)), campaign)
+
+        return listening(on_result)
 
 
 @dataclass(frozen=True)
@@ -47,7 +120,9 @@ class StepBuilder:
             result = self.runner.build(stage)
             self._register_partitions(stage)
             has_new_input = not changed_stages.isdisjoint(stage.inputs)
-            self._log(stage, result.project, result.artifacts if has_new_input else result.changed)
+            self._log(
+                _Recorder(self, stage, result.project), result.artifacts if has_new_input else result.changed
+            )
             if result.changed:
                 changed_stages.add(stage.name)
 
@@ -59,13 +134,25 @@ class StepBuilder:
             kept = {"kept": _KEPT} | metadata.describe(project, stage, artifact, None)
             return events.step_result(self.context, spec, events.Materialization(artifact.id, kept))
         self.build_overdue(stage.inputs)
-        result = self.runner.build(stage)
+        recorder = _Recorder(self, stage, project)
+        with recorder.record_during(stage, self._recordable_early(stage)):
+            result = self.runner.build(stage)
+        recorder.project = result.project
         self._register_partitions(stage)
         if stage.per_campaign:
-            self._log(stage, result.project, result.artifacts)
+            self._log(recorder, result.artifacts)
             return None
-        [materialization] = self._describe(stage, result.project, result.artifacts)
-        return events.step_result(self.context, spec, materialization)
+        return events.step_result(self.context, spec, recorder.describe(*result.artifacts[0]))
+
+    def _recordable_early(self, stage: Stage) -> list[Campaign]:
+        """Return the campaigns whose artifacts can be recorded before the stage has ended.
+
+        An evaluation waits for its evidence, an audience for the advice, and a backfill for its view of the store.
+        """
+        waits = stage.name in (checks.CHECKED_ASSET, graph.audience.name)
+        if waits or not stage.per_campaign or self.runner.options.backfill_keys is not None:
+            return []
+        return self.runner.campaigns()
 
     def _register_partitions(self, stage: Stage) -> None:
         """Give every active campaign a partition, if the stage just built is the roster."""
@@ -73,35 +160,13 @@ class StepBuilder:
             active = read_roster(self.runner.project).active
             Partitions(self.context.instance, self.names).register(campaign.key for campaign in active)
 
-    def _log(self, stage: Stage, project: Project, artifacts: CampaignArtifacts) -> None:
-        """Log the artifacts' materializations. An evaluation's come with its charts and checks, from `evidence`."""
-        if not artifacts:
+    def _log(self, recorder: _Recorder, artifacts: CampaignArtifacts) -> None:
+        """Record the artifacts. For evaluations, first build the `evidence` that has their charts and checks."""
+        if not artifacts or recorder.stage.name != checks.CHECKED_ASSET:
+            recorder.record(artifacts)
             return
-        evidence = self.runner.build(graph.evidence) if stage.name == checks.CHECKED_ASSET else None
-        events.log_materializations(
-            self.context, self.specs[stage.name], self._describe(stage, project, artifacts)
-        )
-        if evidence:
-            campaigns = [campaign for _, campaign in artifacts if campaign]
-            checks.log_campaign_checks(self.context, self.names, project, campaigns)
-            if graph.evidence.name not in self.runner.options.steps:
-                self._log(graph.evidence, project, evidence.artifacts)
-
-    def _describe(
-        self, stage: Stage, project: Project, artifacts: CampaignArtifacts
-    ) -> Iterator[events.Materialization]:
-        will_publish = PUBLISHED in self.runner.options.wanted
-        advice = {}
-        if stage.name == graph.audience.name and not will_publish:  # Otherwise the publishing step adds it.
-            advice = recommendations(project, [campaign for _, campaign in artifacts if campaign])
-        is_noted = stage.name in publication_notes.NOTED_ASSETS
-        in_service = publication_notes.run_in_service(project) if is_noted else None
-        for artifact, campaign in tracked(artifacts, len(artifacts), "Recording in Dagster"):
-            key = campaign.key if campaign else None
-            notes: dict[str, Any] = {}
-            if is_noted:
-                notes["published"] = publication_notes.when_built(artifact, in_service, will_publish)
-            if key and key in advice:
-                notes |= metadata.recommendation(advice[key])
-            described = metadata.describe(project, stage, artifact, campaign)
-            yield events.Materialization(artifact.id, notes | described, key)
+        with recorder.record_during(graph.evidence, [campaign for _, campaign in artifacts if campaign]):
+            evidence = self.runner.build(graph.evidence)
+        recorder.record(artifacts)
+        if graph.evidence.name not in self.runner.options.steps:
+            _Recorder(self, graph.evidence, recorder.project).record(evidence.artifacts)

@@ -4,8 +4,9 @@ Dagster would mark every partition of a run's range as materialized, all with on
 ended or appeared since the run was launched, so the steps log their partitions' materializations themselves.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import dagster as dg
@@ -29,13 +30,13 @@ def _provenance_tags(instance: dg.DagsterInstance, spec: dg.AssetSpec) -> dict[s
     compare timestamps instead, and only the label "unsynced" would be affected.
     """
     tags = {"dagster/code_version": str(spec.code_version), "dagster/data_version_is_user_provided": "true"}
-    for dependency in spec.deps:
-        key = dependency.asset_key
+    keys = [dependency.asset_key for dependency in spec.deps]
+    entries = (record.asset_entry for record in (instance.get_asset_records(keys) if keys else []))
+    latest = {entry.asset_key: entry.last_materialization_record for entry in entries}
+    for key in keys:
         version, pointer = "INITIAL", "NULL"
-        records = (
-            instance.fetch_materializations(key, limit=1).records
-            or instance.fetch_observations(key, limit=1).records
-        )
+        materialized = latest.get(key)
+        records = [materialized] if materialized else instance.fetch_observations(key, limit=1).records
         for record in records:
             event = record.asset_materialization or record.asset_observation
             if event and event.tags:
@@ -46,18 +47,28 @@ def _provenance_tags(instance: dg.DagsterInstance, spec: dg.AssetSpec) -> dict[s
     return tags
 
 
-def log_materializations(
-    context: dg.OpExecutionContext, spec: dg.AssetSpec, materializations: Iterable[Materialization]
-) -> None:
-    """Record materializations that are not the step's result: partitions, or an asset that has no step in the run."""
-    tags = _provenance_tags(context.instance, spec)
-    for materialization in materializations:
-        context.log_event(
+@dataclass(frozen=True)
+class MaterializationLog:
+    """Records materializations that are not the step's result: partitions, or an asset that has no step in the run.
+
+    The versions of the asset's inputs are read once, for the first.
+    """
+
+    context: dg.OpExecutionContext
+    spec: dg.AssetSpec
+
+    @cached_property
+    def _tags(self) -> dict[str, str]:
+        return _provenance_tags(self.context.instance, self.spec)
+
+    def add(self, materialization: Materialization) -> None:
+        """Record one materialization of the asset."""
+        self.context.log_event(
             dg.AssetMaterialization(
-                spec.key,
+                self.spec.key,
                 partition=materialization.partition,
                 metadata=dict(materialization.metadata),
-                tags=tags | {DATA_VERSION_TAG: materialization.data_version},
+                tags=self._tags | {DATA_VERSION_TAG: materialization.data_version},
             )
         )
 

@@ -161,6 +161,8 @@ def run(
             if selected:
                 ranges = [range_tags(adjacent) for adjacent in adjacent_runs(partitions.known(), selected)]
             else:
-                ranges = [partitions.everything(ended)]
+                # A run without a range builds all campaigns. With one, Dagster would first log a planned event for
+                # each asset and campaign, which takes a fifth of the run.
+                ranges = [{}]
         for tags in ranges:
             execute(project, "backfill_campaigns" if selected else "retrain", on_event, config, tags)

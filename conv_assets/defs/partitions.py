@@ -1,6 +1,6 @@
 """The campaign partitions: one for every campaign that has not ended. New keys go last, so that ranges stay valid."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
@@ -51,9 +51,9 @@ class Partitions:
         if not self._keys():
             self.instance.add_dynamic_partitions(self._name, [PLACEHOLDER])
 
-    def everything(self, ended: Collection[str] = ()) -> dict[str, str]:
+    def everything(self) -> dict[str, str]:
         """Return the tags of a run for all campaigns. Such a run also builds those that it finds beyond its range."""
-        if keys := [key for key in self.known() if key not in ended]:
+        if keys := self.known():
             return range_tags(keys)
         self.instance.add_dynamic_partitions(self._name, [PLACEHOLDER])
         return range_tags([PLACEHOLDER])

@@ -7,6 +7,7 @@ from functools import cached_property
 import dagster as dg
 from pydantic import Field, PrivateAttr
 
+from conv_assets.defs.event_log import kept_open
 from conv_assets.defs.instance import as_lock_holder, delete_old_runs
 from conv_assets.defs.names import Names
 from conv_assets.defs.plan import run_options
@@ -27,7 +28,7 @@ class RunState:
     first_step: dg.OpExecutionContext
     names: Names
     held: ExitStack = field(default_factory=ExitStack)
-    """The locks that are released when the last of the steps has ended."""
+    """The locks and connections that are released when the last of the steps has ended."""
     has_turn: bool = False
 
     @cached_property
@@ -71,11 +72,12 @@ class ConvAssetsResource(dg.ConfigurableResource):
         """Return the run's state. Nothing is opened or locked before, so a host's steps never wait for our runs."""
         if self._state is None:
             self._state = RunState(*self.open_despite_settings(), context, names)
+            self._state.held.enter_context(kept_open(context.instance, context.run_id))
             if self.owns_instance:
                 delete_old_runs(context.instance, context.run, self._state.project)
         return self._state
 
     def teardown_after_execution(self, context: dg.InitResourceContext) -> None:
-        """Release the run's locks."""
+        """Release the run's locks and connections."""
         if self._state is not None:
             self._state.held.close()

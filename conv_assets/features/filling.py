@@ -196,9 +196,12 @@ def _cross_table(outcomes: sparse.csr_array, is_filled: np.ndarray, is_counted: 
 
 def _differs(table: np.ndarray) -> np.ndarray:
     """Return, for each column of a cross table, whether its filling goes with some outcome by Fisher's exact test."""
-    from scipy.stats import hypergeom
-
     users, filled = table[-1, -1], table[-1, :-1]
+    if not ((filled > 0) & (filled < users)).any():
+        return np.zeros(len(filled), bool)
+
+    from scipy.stats import hypergeom  # slow to import
+
     tested = np.unique(table[:-1][(table[:-1, -1] > 0) & (table[:-1, -1] < users)], axis=0)
     converters, both = tested[:, -1:], tested[:, :-1]
     null_distribution = hypergeom(users, filled, converters)
