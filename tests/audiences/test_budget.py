@@ -6,6 +6,7 @@ import pytest
 
 from conv_assets.audiences import check_overrides
 from conv_assets.audiences.objectives import OBJECTIVES
+from conv_assets.audiences.selection import budget, scoring
 from conv_assets.project.basics.errors import InputError
 from conv_assets.stages import graph
 from tests.maths.test_allocation import optimum
@@ -59,6 +60,17 @@ def share_of_optimum(desk, costs, money, settings, ceilings=None):
 )
 def test_the_return_is_within_one_percent_of_the_linear_program(desk, money, settings):
     assert 0.99 <= share_of_optimum(desk, set_costs(desk), money, settings) <= 1 + 1e-6
+
+
+@pytest.mark.slow
+def test_it_is_so_when_users_are_sampled_and_campaigns_are_crowded(desk, monkeypatch):
+    costs = set_costs(desk)
+    assert share_of_optimum(desk, costs, 25, {"objective": "value", **GROUPS}) >= 0.99
+    assert share_of_optimum(desk, costs, 10_000, {"max_per_user": 1, "count": 500}) >= 0.99
+    monkeypatch.setattr(scoring, "_BLOCK_USERS", 700)
+    monkeypatch.setattr(budget, "_SAMPLE_PAIRS", 1)
+    monkeypatch.setattr(budget, "_DEEPENING", 1.2)
+    assert share_of_optimum(desk, costs, 60, {"max_per_user": 2}) >= 0.99
 
 
 def test_a_backfill_spends_only_what_the_others_leave(desk):

@@ -1,5 +1,6 @@
 """`objective = "uplift"`, from the input to the audiences, on a simulated network whose truth is known."""
 
+import shutil
 from dataclasses import replace
 
 import pandas as pd
@@ -11,6 +12,8 @@ from conv_assets.project import Project
 from conv_assets.project.basics.errors import InputError
 from conv_assets.project.digests import DigestKey
 from conv_assets.stages import build
+from tests.audiences.conftest import Desk
+from tests.audiences.test_budget import GROUPS, set_costs, share_of_optimum
 
 NETWORK = replace(
     SIZES["tiny"], campaigns=3, conversion_rates=(0.15,) * 3, buy_anyway=0.25, put_off=0.15, holdout_share=0.4
@@ -50,6 +53,14 @@ def test_uplift_audiences_add_more(tested):
     assert after.sum() > 1.5 * abs(before.sum())
     assert uplift["uplift"].between(0, uplift["score"], "right").all()
     assert UpliftFacts.of(Project.open(data).store.get("uplift_model")).effect_varies_with
+
+
+@pytest.mark.slow
+def test_a_budget_buys_the_most_added_conversions(tested, tmp_path):
+    build(project := opened(shutil.copytree(tested[0], tmp_path / "data"), UPLIFT), ["audience"])
+    costs = set_costs(desk := Desk(project))
+    for settings in (GROUPS, {"max_per_user": 1}):
+        assert 0.99 <= share_of_optimum(desk, costs, 30, {"objective": "uplift", **settings}) <= 1 + 1e-6
 
 
 def test_the_experiments_are_the_converters_since_their_first_view_or_holdout(tested):
