@@ -17,6 +17,7 @@ from conv_assets.report.advice import recommendations
 from conv_assets.report.outcomes import Added, Outcomes
 from conv_assets.report.page import render_page
 from conv_assets.report.reasons import Reasons
+from conv_assets.response import predict
 from conv_assets.roster import read_roster
 from conv_assets.seeds.rules import RULES
 from conv_assets.stages import graph
@@ -86,7 +87,7 @@ def test_an_audience_shows_its_own_figures_and_an_empty_one_none(built):
     )
     text = section(built, "insurance-02")
     assert f"about {scores.sum():.0f} of them to convert within 28 days of 3 March 2025" in text
-    assert f"the likeliest 25% of users converted {float(own['lift']):.1f}× as often" in text
+    assert f"The likeliest 25% of users should convert {float(own['lift']):.1f}× as often" in text
     assert [rows[f"'{FORMULA}"][name] for name in ("users", "lift", "expected_conversions")] == ["0", "", ""]
 
 
@@ -116,13 +117,16 @@ def test_members_are_described_as_the_logs_have_them(built):
 
 def test_an_impression_is_worth_what_its_rates_and_the_bid_give(built):
     terms = pd.read_csv(built.data / "input/campaigns.csv").query("pricing == 'cpc' and bid > 0").iloc[0]
-    clicks = (
-        built.store.get("response_evaluation").folder.read_frame("rows.parquet").query("model == 'click'")
-    )
-    own = clicks.set_index("campaign_id").loc[terms["campaign_id"]]
+    events = pd.read_parquet(built.data / "input/ad_events")
+    last_week = events["timestamp"] >= events["timestamp"].max().normalize() - pd.Timedelta(days=6)
+    views = events[last_week & (events["event"] == "view") & (events["campaign_id"] == terms["campaign_id"])]
     row = re.search(rf'id="worth".*?<tr data-of="{terms["campaign_id"]}">(.*)', output(built), re.S)[1]
     shown = float(re.search(r'"eCPM">([\d.]+)', row)[1])
-    assert shown == pytest.approx(1000 * own["predicted"] / own["rows"] * terms["bid"], abs=0.02)
+    assert shown == pytest.approx(predict(built, views)["ecpm"].mean(), rel=0.05)
+    worth = pd.read_csv(
+        built.store.get("report").folder.url("output/response/worth.csv"), index_col="campaign_id"
+    )
+    assert worth.at[terms["campaign_id"], "ecpm"] == pytest.approx(shown, abs=0.005)
 
 
 def test_the_overlap_is_that_of_the_lists(built):
@@ -226,7 +230,10 @@ def test_last_weeks_result_is_told():
 
 def test_added_revenue_is_told_with_its_interval_only_where_conversions_have_values():
     def sections(own, total):
-        added = [Added(verdict="too_early", summary="It is too early.", **each) for each in (own, total)]
+        added = [
+            Added(verdict="too_early", summary="It is too early.", **own),
+            Added(verdict="adds", summary="They add.", **total),
+        ]
         html = render_page(
             [result(outcome={"added": added[0]})],
             titles={"n0": "Tents"},
@@ -240,6 +247,6 @@ def test_added_revenue_is_told_with_its_interval_only_where_conversions_have_val
         {"added_revenue": 1234.4, "added_revenue_low": -310.2, "added_revenue_high": 2800.6},
         {"added_revenue": 5.25e3, "added_revenue_low": 0, "added_revenue_high": 10_500},
     )
-    assert "It is too early. Added revenue: between −310 and 2,801, most likely 1,234." in own
-    assert "It is too early. Added revenue: between 0 and 10,500, most likely 5,250." in total
-    assert all("It is too early." in each and "Added revenue" not in each for each in sections({}, {}))
+    assert "It is too early. Added revenue: between −310 and 2,801." in own
+    assert "They add. Added revenue: between 0 and 10,500, most likely 5,250." in total
+    assert all("Added revenue" not in text for text in sections({}, {}))
