@@ -12,7 +12,7 @@ from conv_assets.project import Project
 from conv_assets.stages import Runner, RunOptions
 from conv_assets.stages.graph import STAGES, leading_to
 
-SETTINGS = '[audience]\ndestinations = ["google", "xandr"]\n'
+SETTINGS = '[audience]\ndestinations = ["google", "xandr"]\nxandr_external_ids = true\n'
 KEY = "camping-01"
 _TRAINING = {stage.name for stage in leading_to(["evaluation", "response_evaluation", "id_churn"])}
 RESULTS = frozenset(STAGES.keys() - _TRAINING)
