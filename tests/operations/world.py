@@ -111,7 +111,8 @@ class World:
             self._write_week(week)
         (self.data / "settings.toml").write_text(
             f'[ingest]\ntime_zone = "{self.zone}"\n'
-            '[audience]\nshare = 0.5\ncontrol_share = 0.2\ndestinations = ["meta", "xandr"]\nxandr_external_ids = true\n'
+            '[audience]\nshare = 0.5\ncontrol_share = 0.2\ndestinations = ["meta", "xandr"]\n'
+            "xandr_external_ids = true\n"
         )
         self.project = Project.open(self.data)
 
