@@ -112,6 +112,8 @@ def contend(data: Path, as_of: date, views: pd.DataFrame, targets: list[str]) ->
         chosen = (trained.personal_model(SHARED) or trained.model(SHARED)).features
         features = [*((name,) for name in test), *(feature for feature in chosen if len(feature) > 1)]
         rates = {name: rows.loc[is_tested, f"p_{target}"].to_numpy() for name, rows in priced.items()}
+        if target == "click" and "truth" in views:
+            rates["truth"] = views["truth"].to_numpy()
         blend = trained.blend(SHARED)
         rates["own_rate"] = (
             views.loc[is_tested, "campaign_id"].map(blend.own_rates).fillna(blend.overall_rate).to_numpy()
@@ -161,28 +163,51 @@ def week_of(views: pd.DataFrame, as_of: date) -> pd.DataFrame:
 
 
 def outage(data: Path, as_of: date, views: pd.DataFrame) -> dict[str, float]:
-    """How far the others' mean eCPM moves, in percent, when the most clicked campaign loses its last week's clicks."""
+    """How far campaigns' mean prices move, in percent, when the most clicked one loses its last week's clicks.
+
+    Each campaign is taken both as paying by the click and by the conversion.
+    """
     project = Project.open(data)
-    before = response.predict(project, views)
-    broken = views.loc[views["clicked"], "campaign_id"].mode()[0]
+
+    def prices() -> pd.DataFrame:
+        rows = response.predict(project, views).eval("p_both = p_click * p_conversion")
+        return rows.groupby("campaign_id")[["p_click", "p_both"]].mean()
+
+    before, broken = prices(), views.loc[views["clicked"], "campaign_id"].mode()[0]
     for path in (data / "input/ad_events").iterdir():
         events = pd.read_parquet(path)
         is_lost = (events["campaign_id"] == broken) & (events["event"] == "click")
-        events[~(is_lost & (events["timestamp"].dt.date >= as_of - timedelta(7)))].to_parquet(path)
+        is_lost &= events["timestamp"].dt.date.between(as_of - timedelta(7), as_of, "left")
+        if is_lost.any():
+            events[~is_lost].to_parquet(path)
     stages.build(project, ["user_signals"], as_of)
-    means = [
-        rows.groupby("campaign_id")["ecpm"].mean() for rows in (before, response.predict(project, views))
-    ]
-    moved = (100 * (means[1] / means[0] - 1)).round(2)
-    return {"largest_move_of_others": moved.drop(broken).abs().max(), "move_of_broken": moved[broken]}
+    moved = (100 * (prices() / before - 1)).abs().round(2)
+    return {"largest_of_others": moved.drop(broken).max().to_dict(), "of_broken": moved.loc[broken].to_dict()}
+
+
+def converted_clicks(events: pd.DataFrame) -> pd.Series:
+    """The impressions whose click a conversion names, or else follows as the user's last on the campaign."""
+    clicks, conversions = (
+        events[events["event"] == kind].sort_values("timestamp") for kind in ("click", "conversion")
+    )
+    is_named = conversions["impression_id"].isin(clicks["impression_id"])
+    unnamed = conversions.loc[~is_named, ["timestamp", "user_id", "campaign_id"]]
+    last = pd.merge_asof(
+        unnamed, clicks, on="timestamp", by=["user_id", "campaign_id"], tolerance=pd.Timedelta(days=30)
+    )
+    return pd.concat([conversions.loc[is_named, "impression_id"], last["impression_id"].dropna()])
 
 
 def simulated(data: Path, size: str, seed: int) -> dict[str, Any]:
-    network = replace(SIZES[size], weeks=9, new_campaigns=0, seed=seed)
+    """The logs go on for four weeks after the test week, so that its clicks' conversions are all in them."""
+    network = replace(SIZES[size], weeks=13, new_campaigns=0, seed=seed)
     write_network(network, data)
     events, as_of = pd.read_parquet(data / "input/ad_events"), date(2025, 3, 3)
-    truth = Simulation(network).impressions()[["impression_id", "clicked", "converted"]]
-    views = week_of(events[events["event"] == "view"].merge(truth), as_of)
+    truth = Simulation(network).impressions()[["impression_id", "clicked", "p_click"]]
+    views = week_of(
+        events[events["event"] == "view"].merge(truth.rename(columns={"p_click": "truth"})), as_of
+    )
+    views["converted"] = views["impression_id"].isin(converted_clicks(events))
     results = contend(data, as_of, views, ["click", "conversion"])
     return {target: summary(rows) for target, rows in results.items()} | {
         "outage": outage(data, as_of, views)

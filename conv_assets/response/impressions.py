@@ -1,7 +1,7 @@
 """Finds and hashes the fields of impressions that are given in Python: one as a mapping, or many as a frame."""
 
 import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
@@ -14,7 +14,7 @@ from conv_assets.ingest.feeds import default_feed
 from conv_assets.project.basics.errors import InputError
 from conv_assets.project.settings.ingest import IngestSettings
 from conv_assets.response.cells import HOURS_IN_WEEK, TimeReader, text_reader, user_reader
-from conv_assets.response.sample import TIME_FIELDS, hash_fields
+from conv_assets.response.sample import BOOLEANS, TIME_FIELDS, hash_fields
 from conv_assets.response.scoring import hash_bytes
 
 _MOST_CACHED = 50_000
@@ -42,9 +42,10 @@ class _Cache(dict):
         return result
 
 
-def _hashed(read: Callable[[Any], str]) -> Callable[[Any], bytes]:
+def _hashed(read: Callable[[Any], str], respellings: Mapping[str, str]) -> Callable[[Any], bytes]:
     def hashed(cell: Any) -> bytes:
-        return hash_bytes(read(cell).encode(errors="replace")).to_bytes(4, sys.byteorder)
+        text = read(cell)
+        return hash_bytes(respellings.get(text, text).encode(errors="replace")).to_bytes(4, sys.byteorder)
 
     return hashed
 
@@ -67,10 +68,14 @@ class ImpressionReader:
             the cells for `hashes`, and then `timestamp`, `user_id` and `anonymous_id`.
     """
 
-    def __init__(self, settings: IngestSettings, fields: Sequence[str] = ()) -> None:
+    def __init__(
+        self, settings: IngestSettings, fields: Sequence[str] = (), folds_booleans: bool = True
+    ) -> None:
+        """The last two arguments are those of `hash_fields`."""
         self.feed = default_feed(settings, "ad_events").model_copy(update={"partial_rows": True})
         self.columns = [name for name in fields if name not in TIME_FIELDS]
-        self.hashes = [_Cache(_hashed(text_reader(name, self.feed))) for name in self.columns]
+        respellings = BOOLEANS if folds_booleans else {}
+        self.hashes = [_Cache(_hashed(text_reader(name, self.feed), respellings)) for name in self.columns]
         self.hour_hashes = _hashed_hours() if len(self.columns) < len(fields) else []
         self.hour_of_week = TimeReader(self.feed).hour_of_week
         self.user_id = user_reader(self.feed)

@@ -122,9 +122,11 @@ def learn(rows: LabelledRows, settings: ResponseSettings) -> FullFit:
 
 
 def learn_personal(
-    rows: LabelledRows, settings: ResponseSettings, impression_model: HashedModel
+    rows: LabelledRows, settings: ResponseSettings, impression_model: HashedModel, drift: list[float]
 ) -> tuple[FullFit | None, list[FeatureCandidate]]:
     """Do as `learn` for a model that has the features of `impression_model`, and adds the users' signals.
+
+    `drift` is that model's.
 
     Returns:
         The fit, or None if no signal helps; and the candidates that were tried.
@@ -135,8 +137,17 @@ def learn_personal(
     split = _later_start(rows, _LATER_DAYS, 1)
     subsample = _subsample(rows)
     given = dict(zip(impression_model.features, impression_model.feature_variance.tolist(), strict=True))
+    # Counts grow as a log gets older, so a conjunction with a drifting field would only tell the time.
+    steady = {
+        feature[0] for feature, step in zip(given, drift, strict=False) if len(feature) == 1 and not step
+    }
     variances, ranking = select_signals(
-        subsample, len(subsample.days(end=split)), bits, settings.max_conjunctions, given
+        subsample,
+        len(subsample.days(end=split)),
+        bits,
+        settings.max_conjunctions,
+        given,
+        {"campaign_id", *steady},
     )
     if not variances:
         return None, ranking

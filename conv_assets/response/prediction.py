@@ -40,7 +40,7 @@ def _predictions(
         rows = batch.clean
         campaign_ids, user_ids = (rows[name].fill_null("").to_numpy() for name in ("campaign_id", "user_id"))
         results = prices.price_rows(
-            hash_fields(rows, prices.fields), campaign_ids, user_ids, noise(len(rows))
+            hash_fields(rows, prices.fields, prices.folds_booleans), campaign_ids, user_ids, noise(len(rows))
         )
         yield batch.original, dict(zip(COLUMNS, results, strict=True))
 
@@ -63,7 +63,8 @@ def predict(
         raise InputError(f"The frame has two columns named {frame.columns[frame.columns.duplicated()][0]!r}.")
     user_ids = ImpressionReader(scope.settings.ingest).read_users(frame)
     prices = PriceList(scope, only_users=set(user_ids))
-    fields, campaign_ids = ImpressionReader(scope.settings.ingest, prices.fields).read_fields(frame)
+    reader = ImpressionReader(scope.settings.ingest, prices.fields, prices.folds_booleans)
+    fields, campaign_ids = reader.read_fields(frame)
     results = prices.price_rows(fields, campaign_ids, user_ids, _noise(scope, thompson, seed)(len(frame)))
     return frame.assign(**dict(zip(COLUMNS, results, strict=True)))
 

@@ -71,6 +71,7 @@ class PriceList:
     Attributes:
         fields: The fields of an impression that the models read, in the order in which `scoring` takes them. The
             columns come first, from `campaign_id` on, and the `TIME_FIELDS` last if either is read.
+        folds_booleans: The argument of `hash_fields` that suits the models.
         user_rows: By id, the known users.
         campaigns: By id.
         new_campaign: For any other campaign.
@@ -81,6 +82,7 @@ class PriceList:
         self._trained = [ResponseModels(scope.store.get(f"{target}_model")) for target in TARGETS]
         if not any(trained.groups for trained in self._trained):
             raise InputError(f"There is no model to predict with. {self._trained[0].facts.status}")
+        self.folds_booleans = self._trained[0].facts.folds_booleans
         self._groups = {
             (target, group): _Group(
                 list(filter(None, [trained.model(group), trained.personal_model(group)])),

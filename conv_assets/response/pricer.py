@@ -130,7 +130,10 @@ class Pricer:
             prices = PriceList(served)
         settings = self._project.settings
         return _Loaded(
-            prices, ImpressionReader(settings.ingest, prices.fields), settings.response.exploration, version
+            prices,
+            ImpressionReader(settings.ingest, prices.fields, prices.folds_booleans),
+            settings.response.exploration,
+            version,
         )
 
     def _start_check(self) -> None:

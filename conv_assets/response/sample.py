@@ -12,6 +12,8 @@ from conv_assets.response.hashing import MISSING, hash_texts
 
 TIME_FIELDS = {"hour of day": pc.hour, "day of week": pc.day_of_week}
 """In UTC. No context field can have these names, since ingest writes spaces as underscores."""
+BOOLEANS = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
+"""How tools write a boolean to a text file, and how a typed one is read. A caller's `True` must match either."""
 KNOWN_USER = "user known"
 """The signal that is `MISSING` just where nothing is known of the user."""
 
@@ -21,16 +23,24 @@ def is_signal(name: str) -> bool:
     return name.startswith("user ")
 
 
-def hash_fields(rows: pa.Table, names: Iterable[str]) -> dict[str, np.ndarray]:
+def hash_fields(rows: pa.Table, names: Iterable[str], folds_booleans: bool = True) -> dict[str, np.ndarray]:
     """Hash the named fields of rows of `ad_events`, alike for training and for prediction.
 
-    A column that is absent is `MISSING` in every row.
+    A column that is absent is `MISSING` in every row. With `folds_booleans`, the `BOOLEANS` are respelt.
     """
+    respellings = list(
+        zip(*(hash_texts(pa.array(list(texts))) for texts in (BOOLEANS, BOOLEANS.values())), strict=True)
+    )
 
     def hashed(name: str) -> np.ndarray:
         if name in TIME_FIELDS:
             return hash_texts(TIME_FIELDS[name](rows["timestamp"]))
-        return hash_texts(rows[name]) if name in rows.column_names else np.full(len(rows), MISSING, np.uint32)
+        if name not in rows.column_names:
+            return np.full(len(rows), MISSING, np.uint32)
+        values = hash_texts(rows[name])
+        for spelling, standard in respellings if folds_booleans else ():
+            values[values == spelling] = standard
+        return values
 
     return {name: hashed(name) for name in names}
 

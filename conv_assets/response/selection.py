@@ -242,12 +242,18 @@ def select(
 
 
 def select_signals(
-    rows: LabelledRows, split: int, bits: int, max_conjunctions: int, given: dict[Feature, float]
+    rows: LabelledRows,
+    split: int,
+    bits: int,
+    max_conjunctions: int,
+    given: dict[Feature, float],
+    partners: Collection[str],
 ) -> tuple[dict[Feature, float], list[FeatureCandidate]]:
     """Choose which of the users' signals to add to the `given` features, which have their prior variances.
 
     A signal, like a conjunction, must gain the log of the number tried, and no weak one is kept. So where responses
-    do not depend on the user, none is chosen. The other arguments are those of `select`.
+    do not depend on the user, none is chosen. A conjunction joins a signal with others, or with the fields
+    `partners`. The other arguments are those of `select`.
 
     Returns:
         All features with their prior variances, or none if no signal was chosen; and the candidates with a signal.
@@ -259,7 +265,7 @@ def select_signals(
     singles: list[Feature] = [(name,) for name in signals]
     while remaining := search.best(singles, _least_gain(len(singles))):
         search.choose(remaining[0])
-    paired = sorted({*signals, *(name for feature in given for name in feature)})
+    paired = sorted({*signals, *partners})
     pairs: list[Feature] = [pair for pair in combinations(paired, 2) if any(map(is_signal, pair))]
     search.add_conjunctions(pairs, paired, max_conjunctions)
     added = [feature for feature in search.chosen if feature not in given]

@@ -16,7 +16,7 @@ is fitted afresh in each run, because the profiles' vocabulary, and with it the 
 import json
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
@@ -29,6 +29,7 @@ from conv_assets.project.basics.keys import fingerprint
 from conv_assets.project.basics.progress import tracked
 from conv_assets.project.settings.response import ResponseSettings
 from conv_assets.project.store import Artifact, Facts, Folder
+from conv_assets.project.store.facts import HIDDEN
 from conv_assets.response import labels
 from conv_assets.response.affinity import ClickAffinity
 from conv_assets.response.blending import Blend, choose_blend, mixed
@@ -65,6 +66,8 @@ class ResponseModelFacts(Facts):
     """Those that have enough data for a model."""
     signals: tuple[str, ...] = ()
     """The users' signals that are served, in any group."""
+    folds_booleans: Annotated[bool, HIDDEN] = False
+    """Whether it learned `True` and `TRUE` as `true`. A model of an earlier release did not."""
     outages: tuple[Outage, ...] = ()
     """The days that were left out, in any group."""
     features: tuple[str, ...] = ()
@@ -236,18 +239,19 @@ def _write_blend(
     rows: LabelledRows,
     campaign_ids: list[str],
     schedule: RefitSchedule,
-    states: dict[str, str],
+    record: dict[str, Any],
 ) -> tuple[dict[str, Any], list[str]]:
-    """Fit a group's personal model and choose its blend. `folder` has the impression model's `states`.
+    """Fit a group's personal model and choose its blend. `folder` and `record` are the impression model's.
 
     Returns:
         The further entries of the record, and the signals that are served. The entries are the `blend`, the
         `signal_ranking`, the `comparison` of the parts on the test days, and for each campaign that had rows on
         those days, their number and their mean rate as it is served now, as `latest_rates`.
     """
+    states = record["states"]
     impression = {day: _load(folder, states[milestone]) for milestone, day in asdict(schedule).items()}
     latest = impression.pop(schedule.end)
-    fit, ranking = learn_personal(rows.days(end=schedule.test), settings, latest)
+    fit, ranking = learn_personal(rows.days(end=schedule.test), settings, latest, record["drift"])
     result = choose_blend(rows, campaign_ids, impression, fit.model if fit else None)
     blend, test = result.blend, rows.days(schedule.test)
     labels = {name: values for name, values in vars(test).items() if name != "fields"}
@@ -263,7 +267,7 @@ def _write_blend(
         rates = mixed(rates, expit(personal.scores(test.fields)), weights)
         signals = [name for feature in personal.features for name in feature if is_signal(name)]
     counts, due = (np.bincount(test.campaign, test.weight * values) for values in (1, rates))
-    record = {
+    entries = {
         "blend": asdict(blend),
         "signal_ranking": [asdict(candidate) for candidate in ranking],
         "comparison": result.comparison(test),
@@ -272,7 +276,7 @@ def _write_blend(
             for campaign in np.flatnonzero(counts)
         },
     }
-    return record, signals
+    return entries, signals
 
 
 def _train(
@@ -294,7 +298,7 @@ def _train(
         return None, outages
     folder = new / group
     record, facts = _write_impression_model(settings, old / group, folder, rows.without_signals(), schedule)
-    blending, signals = _write_blend(settings, folder, rows, campaign_ids, schedule, record["states"])
+    blending, signals = _write_blend(settings, folder, rows, campaign_ids, schedule, record)
     folder.write_bytes(_RECORD, json.dumps(record | blending).encode())
     blend = Blend(**blending["blend"])
     served = {"impression_weight": blend.impression_weight, "personal_weight": blend.known_weight}
@@ -385,5 +389,6 @@ def _write_models(
         groups=list(facts),
         signals=tuple(signals),
         outages=outages,
+        folds_booleans=True,
         **first_group,
     )

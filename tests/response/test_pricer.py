@@ -170,6 +170,11 @@ def test_an_impression_may_be_spelt_in_many_ways(reading, pricer, spelling):
     assert predict(reading, pd.DataFrame([impression])).iloc[0, -3:].tolist() == pytest.approx(expected)
 
 
+def test_a_boolean_matches_the_text_that_a_log_has_for_it():
+    hashes = ImpressionReader(Settings().ingest, ["campaign_id", "in_app"]).hashes[1]
+    assert hashes[True] == hashes["True"] == hashes["true"] != hashes[False] == hashes["FALSE"]
+
+
 def test_blank_and_absent_cells_are_alike_and_a_true_is_no_one(pricer):
     known = {"campaign_id": "boots", "user_id": "user4"}
     absent = pricer.price(known)
