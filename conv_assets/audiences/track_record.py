@@ -54,7 +54,7 @@ class Week(BaseModel):
     Attributes:
         campaign_id: The campaign.
         as_of: The day that its models were trained as of.
-        population: Stands for who could be listed, and for the horizon. Only weeks that agree in it are pooled.
+        population: Stands for the goal, the horizon and who could be listed. Only weeks that agree in it are pooled.
         tested_from: The first day of the run's test, which lasts until `as_of`. None if nothing could be tested.
         model_converters: The test's converters, by where the served model ranked them.
         rule_converters: The same for the best simple rule.

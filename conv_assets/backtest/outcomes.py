@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
+from conv_assets.audiences.overrides import audience_settings
 from conv_assets.backtest import revenue
 from conv_assets.evaluation.auc import cross_validated_auc
 from conv_assets.evaluation.lift import lift_table
@@ -53,9 +54,7 @@ def _reported(project: Project, as_of: int, campaigns: list[Campaign]) -> list[_
     """Return what a first report on this day would have said of each campaign."""
     evidences = list(map(Evidence.read, graph.evidence(project, campaigns)))
     records = [
-        TrackRecord(
-            measure_week(campaign.id, as_of, evidence, None), is_shared=shares_data(project, campaign)
-        )
+        TrackRecord(measure_week(campaign, as_of, evidence, None), is_shared=shares_data(project, campaign))
         for campaign, evidence in zip(campaigns, evidences, strict=True)
     ]
     reported = []
@@ -69,19 +68,15 @@ def _reported(project: Project, as_of: int, campaigns: list[Campaign]) -> list[_
 
 
 def _delivered(rows: pd.DataFrame, scores: np.ndarray) -> dict[str, Any]:
-    """Return the AUC and the lift of a ranking. A few converters give a lift without an interval, and no AUC."""
+    """Return the AUC and the lift of a ranking. Too few converters give no AUC, and none give no lift."""
     labels, periods, draws, days, weights = (
         rows[name].to_numpy() for name in ("label", "period", "draw", "day", "weight")
     )
     if not labels.any():
         return {}
     split = Split(labels, np.zeros(len(rows), int), periods, draws, days, days)
-    table = lift_table(labels, scores, weights, periods, split.folds, reaches=[REACH])
-    if len(table):
-        lift = table.iloc[0].to_dict()
-    else:
-        lift = {"lift": revenue.sum_of_best(rows, "label", scores, REACH) / labels.sum() / REACH}
-    return asdict(cross_validated_auc(split, scores)) | lift
+    table = lift_table(labels, scores, weights, periods, split.folds, reaches=[REACH], fewest_converters=1)
+    return asdict(cross_validated_auc(split, scores)) | next(iter(table.to_dict("records")), {})
 
 
 def _measure_campaign(
@@ -90,7 +85,7 @@ def _measure_campaign(
     """Measure one campaign's served model and each simple rule, and return a row of `COLUMNS` for each.
 
     `rows` are the horizon's converters and a sample of the others, as a seed set would hold them. Only those count
-    who `passes` the campaign's filter.
+    whom the campaign could have listed: `passes` marks them, but for `max_probability`.
     """
     evidence = reported.evidence
     users = pooled.space.encoder.encode(Profiles.open(project).at(rows["user_id"].to_numpy(), as_of))
@@ -99,9 +94,10 @@ def _measure_campaign(
     rules = rule_scores(users.snapshot.column, likeness)
     scores |= {rule: pd.Series(values).rank().to_numpy() for rule, values in rules.items()}
     probabilities = expit(scores[evidence.served])
-    is_listable = rows["passes"].to_numpy()
+    max_probability = audience_settings(project, campaign).max_probability or 1
+    is_listable = rows["passes"].to_numpy() & (probabilities <= max_probability)
     rows, probabilities = rows[is_listable], probabilities[is_listable]
-    if is_listable.all():
+    if is_listable.all() and evidence.population is None:
         predicted = (evidence.forecast_rate or 0) * rows["weight"].sum()
     else:
         predicted = float(probabilities @ rows["weight"].to_numpy())

@@ -38,19 +38,17 @@ def with_values(
     return valued
 
 
-def sum_of_best(rows: pd.DataFrame, column: str, worths: np.ndarray, reach: float) -> float:
-    """Return the sum of a column over the share `reach` of users with the greatest `worths`."""
-    ranked = rows.iloc[np.lexsort([rows["draw"], -worths])]
-    is_reached = ranked["weight"].cumsum() <= reach * rows["weight"].sum()
-    # A product, so that an unknown revenue stays unknown even if nobody is reached.
-    return ranked[column].mul(is_reached).sum(min_count=1)
-
-
 def revenue_found(rows: pd.DataFrame, probabilities: np.ndarray, reach: float) -> dict[str, float]:
     """Return `COLUMNS`: the revenue of all users, and of the best share `reach` of them under each objective.
 
     `rows` come from `with_values`, and `probabilities` are their chances of converting.
     """
-    objectives = probabilities, probabilities * rows["factor"].to_numpy()
-    best = (sum_of_best(rows, "revenue", worths, reach) for worths in objectives)
+
+    def of_best(worths: np.ndarray) -> float:
+        ranked = rows.iloc[np.lexsort([rows["draw"], -worths])]
+        is_reached = ranked["weight"].cumsum() <= reach * rows["weight"].sum()
+        # A product, so that an unknown revenue stays unknown even if nobody is reached.
+        return ranked["revenue"].mul(is_reached).sum(min_count=1)
+
+    best = map(of_best, (probabilities, probabilities * rows["factor"].to_numpy()))
     return dict(zip(COLUMNS, np.round([rows["revenue"].sum(min_count=1), *best], 2), strict=True))

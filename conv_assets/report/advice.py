@@ -12,6 +12,7 @@ from conv_assets.evaluation.lift import FEWEST_CONVERTERS
 from conv_assets.project import Scope
 from conv_assets.project.basics.days import day_date
 from conv_assets.report.notices import LeakNotice
+from conv_assets.report.pooling import FEWEST_OWN
 from conv_assets.report.promises import due_and_delivered
 from conv_assets.report.results import CampaignResult, read_results
 from conv_assets.report.sizing import Suggestion, is_proven, suggest_size
@@ -130,8 +131,8 @@ def _reasons_for_a_trial(result: CampaignResult, audience: AudienceFacts) -> Ite
         if not _experiment(result, ADDS):
             yield "Its members are chosen for what the ads should add, which no control group has confirmed yet."
     elif not result.lift:
-        count = result.evidence.tested_converters
-        yield f"Its lift cannot be measured yet: the test had {count} converters, and it takes {FEWEST_CONVERTERS}."
+        count = counted(round(result.pooled.converters), "converter")
+        yield f"Its lift cannot be measured yet: there is evidence from {count}, and it takes {FEWEST_OWN}."
     elif (
         audience.objective == "conversions"
         and not result.members_lift
@@ -190,6 +191,8 @@ def _at_what_size(
         sentences.append(f"You can widen it to {suggestion.size}: {suggestion.why}.")
         if not is_proven_then:
             sentences.append("The lift at that size is not proven yet.")
+    elif audience.budget:
+        sentences.append("The budget has set its size.")
     return Recommendation(Status.SPEND, " ".join(sentences), suggestion)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from conv_assets.audiences.facts import AudienceFacts
 from conv_assets.audiences.track_record import Week
 from conv_assets.evaluation.checks.leak import no_likely_leak
-from conv_assets.evaluation.lift import FEWEST_CONVERTERS, REACHES
+from conv_assets.evaluation.lift import REACHES
 from conv_assets.evaluation.measured import Evidence, Lift, LiftCurve
 from conv_assets.maths.shrinkage import (
     EDGES,
@@ -27,9 +27,13 @@ from conv_assets.maths.shrinkage import (
 )
 from conv_assets.project.basics.days import day_number
 from conv_assets.project.basics.keys import fingerprint
+from conv_assets.project.tables import goals
+from conv_assets.roster import Campaign
 
 MEMORY_DAYS = 182
 """Older weeks are left out."""
+FEWEST_OWN = 5
+"""A campaign is given no lift until this many of its own converters have gone into it."""
 _HALF_LIFE_DAYS = 56
 _Z = 1.96
 
@@ -62,25 +66,33 @@ def selected_reach(audience: AudienceFacts, share: float) -> float:
 
 def members_by_band(audience: AudienceFacts | None) -> np.ndarray | None:
     """Return the fraction of each band of the ranking that the audience selected, or None if that is not known."""
-    if not (audience and audience.rows and audience.is_best_by_probability):
+    if not (audience and audience.rows):
         return None
-    return between(0, selected_reach(audience, audience.share))
+    selected = selected_reach(audience, audience.share)
+    if audience.is_best_by_probability:
+        return between(0, selected)
+    if len(quantiles := np.array(audience.member_reaches)) < 2:
+        return None
+    # Each quantile stands in the middle of an equal part of the members, which reaches halfway to its neighbours.
+    padded = np.pad(quantiles, 1, mode="reflect", reflect_type="odd")
+    limits = ((padded[:-1] + padded[1:]) / 2).clip(0, 1)
+    within_edges = np.interp(EDGES[1:-1], limits, np.linspace(0, 1, len(limits)))
+    return (np.diff([0, *within_edges, 1]) * selected / WIDTHS).clip(0, 1)
 
 
-def _population(evidence: Evidence, audience: AudienceFacts | None) -> str:
-    """Return a fingerprint of the horizon and of who may be listed. Lifts are comparable only if these are the same."""
-    limits = audience and [audience.only, audience.traits, audience.cool_off_days]
-    return fingerprint([evidence.horizon_days, limits])
-
-
-def measure_week(campaign_id: str, as_of: int, evidence: Evidence, audience: AudienceFacts | None) -> Week:
+def measure_week(
+    campaign: Campaign, as_of: int, evidence: Evidence, audience: AudienceFacts | None, repeat: bool = False
+) -> Week:
     """Return what the run that trained as of this day adds to the campaign's track record, but for its advice."""
     members = members_by_band(audience)
+    goal = [campaign.columns.get(column) for column in goals.COLUMNS]
+    traits = audience.traits if audience else {}
+    curve = evidence.curve if evidence.curve.reach else evidence.pooling_curve
     week = Week(
-        campaign_id=campaign_id,
+        campaign_id=campaign.id,
         as_of=as_of,
-        population=_population(evidence, audience),
-        model_converters=_converters_by_band(evidence.curve, evidence.tested_converters),
+        population=fingerprint([goal, repeat, evidence.horizon_days, evidence.population, traits]),
+        model_converters=_converters_by_band(curve, evidence.tested_converters),
         rule_converters=_converters_by_band(evidence.rule_curve, evidence.tested_converters),
         members=[] if members is None else members.tolist(),
         forecast_error=evidence.forecast_error,
@@ -216,11 +228,11 @@ def pool_lifts(records: Sequence[TrackRecord]) -> list[PooledLift]:
     models, rules = pool(model_counts), pool(rule_counts)
     estimates = []
     for place, (record, counts) in enumerate(zip(records, model_counts, strict=True)):
-        is_measured = counts.by_band.any() or _total(counts) >= FEWEST_CONVERTERS
+        is_measured = round(_total(counts)) >= FEWEST_OWN
         estimates.append(
             PooledLift(
                 model=models[place] if is_measured else None,
-                rule=rules[place] if rule_counts[place].by_band.any() else None,
+                rule=rules[place] if is_measured and rule_counts[place].by_band.any() else None,
                 converters=_total(counts),
                 weeks=len(record.weeks),
                 has_deliveries=bool(counts.by_group),

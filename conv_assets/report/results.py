@@ -49,6 +49,8 @@ class CampaignResult:
     """Its track record before the run's as-of day, oldest first."""
     as_of: int = 0
     """The run's as-of day."""
+    repeat: bool = False
+    """Whether earlier converters may be listed."""
     pooled_with_others: PooledLift | None = None
     """Its estimate among all the run's campaigns. Without it, `pooled` rests on this campaign alone."""
 
@@ -62,7 +64,7 @@ class CampaignResult:
         """The as-of day of its models, which is earlier than its audience's after a daily refresh."""
         if self.audience:
             return self.audience.trained_as_of or self.audience.as_of
-        return self.as_of
+        return self.evidence.as_of or self.as_of
 
     @cached_property
     def recorded_week(self) -> Week | None:
@@ -73,7 +75,7 @@ class CampaignResult:
     def week(self) -> Week:
         """What the run that trained its models measured."""
         return self.recorded_week or measure_week(
-            self.campaign.id, self.trained_as_of, self.evidence, self.audience
+            self.campaign, self.trained_as_of, self.evidence, self.audience, self.repeat
         )
 
     def track_record(self, is_shared: bool = True) -> TrackRecord:
@@ -203,6 +205,7 @@ def _read_result(
         leak=leak,
         carried=carried,
         as_of=roster.as_of,
+        repeat=campaign.settings(scope.settings.seeds).repeat,
     )
 
 

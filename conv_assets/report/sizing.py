@@ -124,10 +124,14 @@ def suggest_size(result: CampaignResult, audience: AudienceFacts) -> Suggestion 
     """Suggest a better size for the audience, or return None if no other is shown to be better.
 
     The size goes by profit where the campaign's costs are known, and else by lift. Lift is measured down the ranking
-    by probability, so it says nothing of the size under another objective.
+    by probability, so it says nothing of the size under another objective. Under a budget, a campaign's own size is
+    only a ceiling, so no wider one is suggested.
     """
+    suggestion = None
     if audience.most_profitable:
-        return _by_profit(result, audience, audience.most_profitable)
-    if audience.objective != "conversions" or not result.pooled.model:
+        suggestion = _by_profit(result, audience, audience.most_profitable)
+    elif audience.objective == "conversions" and result.pooled.model:
+        suggestion = _wider(result, audience) or _narrower(result, audience)
+    if suggestion and audience.budget and suggestion.users > audience.rows:
         return None
-    return _wider(result, audience) or _narrower(result, audience)
+    return suggestion

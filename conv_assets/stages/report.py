@@ -13,7 +13,7 @@ from conv_assets.roster import Roster
 
 @stage(
     group="results",
-    settings=["seeds.share_data"],
+    settings=["seeds.repeat", "seeds.share_data"],
     table="output/recommendations.csv",
     facts=ReportFacts,
     published=True,

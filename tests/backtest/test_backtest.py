@@ -29,7 +29,8 @@ def test_a_replay_equals_a_run_on_the_logs_of_that_day_judged_by_hand(tmp_path):
     ads = [
         (f"u{u}", int(day) + 0.5, "conversion", NAME) for u, day in zip(users, days, strict=True) if day < 70
     ]
-    project = write_logs(tmp_path / "whole", activity, [*ads, ("u0", 69.9, "conversion", NAME)])
+    stopped = [(f"u{user}", user % 40 + 0.5, "conversion", "stopped") for user in range(0, 900, 15)]
+    project = write_logs(tmp_path / "whole", activity, [*ads, *stopped, ("u0", 69.9, "conversion", NAME)])
     for log in ("activity", "ad_events"):
         rows = pd.read_csv(path := project.data / f"input/{log}.csv")
         rows.assign(value=np.where(rows["user_id"].str[1:].astype(int) % 2, 100, 10)).to_csv(
@@ -38,13 +39,16 @@ def test_a_replay_equals_a_run_on_the_logs_of_that_day_judged_by_hand(tmp_path):
     read_input(project)
     stored = digests(project.data / "store")
     rows = run_backtest(project, days=[DAY]).set_index("model")
+    (nothing,) = rows.query("campaign_id == 'stopped' and served").itertuples()
+    assert (nothing.converters, nothing.users) == (0, 840) and nothing.predicted_converters > 1
+    rows = rows[rows["campaign_id"] == NAME]
     assert digests(project.data / "store") == stored and not (project.data / "output").exists()
 
     cut = shutil.copytree(project.data / "input", tmp_path / "cut/input")
     for log in ("activity.csv", "ad_events.csv"):
         pd.read_csv(cut / log).query("timestamp < '2025-04-12'").to_csv(cut / log, index=False)
     then, day = Project.open(tmp_path / "cut"), (pd.Timestamp(DAY) - START).days
-    (campaign,) = train(then, DAY)
+    (campaign,) = (campaign for campaign in train(then, DAY) if campaign.id == NAME)
     scores, reported = (
         probabilities(then)[NAME],
         EvaluationFacts.of(then.store.get(f"evaluation/{campaign.key}")),
@@ -64,6 +68,7 @@ def test_a_replay_equals_a_run_on_the_logs_of_that_day_judged_by_hand(tmp_path):
     page, table = (
         (project.data / "backtest" / name).read_text() for name in ("backtest.html", "backtest.csv")
     )
+    assert "Nobody converted after at least one of the days for stopped" in page
     assert "<svg" in page and "<b>roses" not in page and "&lt;b&gt;roses" in page and f",'{NAME}," in table
 
 

@@ -1,7 +1,12 @@
 """Results made to order, for tests that need no training."""
 
+from dataclasses import replace
+
 from conv_assets.audiences.facts import AudienceFacts
-from conv_assets.report.outcomes import CampaignOutcome
+from conv_assets.project.basics.days import day_date
+from conv_assets.report.advice import recommend, week_with_advice
+from conv_assets.report.outcomes import CampaignOutcome, Promise
+from conv_assets.report.pooling import pool_lifts
 from conv_assets.report.results import CampaignResult
 from conv_assets.roster import Campaign
 from tests.evaluation.made import curve, evidence
@@ -17,3 +22,39 @@ def result(share=0.2, audience=(), name="Tents", number=0, advertiser="acme", ou
     campaign = Campaign(f"n{number}", f"n{number}", name, True, {"advertiser_id": advertiser})
     stored = evidence(**GOOD_TO_A_FIFTH | measured), AudienceFacts(**facts | dict(audience))
     return CampaignResult(campaign, *stored, outcome=CampaignOutcome(**dict(outcome)))
+
+
+def next_week(earlier, made):
+    """Return `made` as the run a week after `earlier` would read it, once that one has been published."""
+    as_of = earlier.audience.as_of + 7
+    tested = made.evidence.model_copy(update={"tested_from": day_date(as_of - 28)})
+    weeks = [*earlier.weeks, week_with_advice(earlier, recommend(earlier))]
+    return replace(made, evidence=tested, audience=made.audience.but(as_of=as_of), weeks=weeks)
+
+
+def together(results):
+    """Return the results as one run reads them, each pooled with the others."""
+    estimates = pool_lifts([made.track_record() for made in results])
+    return [replace(made, pooled_with_others=pooled) for made, pooled in zip(results, estimates, strict=True)]
+
+
+def costs(users, **changes):
+    best = {"users": users, "share": users / 10_000, "profit": 120.0, "cost_per_user": 0.1, "margin": 9}
+    return {"most_profitable": best | {"counts_added_only": False, "taken": False} | changes}
+
+
+def weeks(*delivered, shown=True):
+    """Three whole horizons that each promised 40, and one week of a fourth."""
+    promise = {"users": 2000, "horizon_days": 28, "promised": 40, "shown": shown}
+    return {
+        "promises": [
+            Promise(
+                as_of=f"2025-01-{7 * week + 6:02}",
+                days=days,
+                promised_so_far=40 * days / 28,
+                delivered=count,
+                **promise,
+            )
+            for week, (days, count) in enumerate(zip((28, 28, 28, 7), delivered, strict=True))
+        ]
+    }

@@ -7,36 +7,14 @@ from markupsafe import Markup
 from conv_assets.evaluation.checks import CHECKS, Spend
 from conv_assets.evaluation.checks.check import Finding, check
 from conv_assets.report.advice import recommend
-from conv_assets.report.outcomes import Added, Promise
+from conv_assets.report.outcomes import Added
 from conv_assets.report.page import render_page
 from tests.evaluation.made import curve
-from tests.report.made import result
-
-
-def costs(users, **changes):
-    best = {"users": users, "share": users / 10_000, "profit": 120.0, "cost_per_user": 0.1, "margin": 9}
-    return {"most_profitable": best | {"counts_added_only": False, "taken": False} | changes}
+from tests.report.made import costs, result, weeks
 
 
 def experiment(verdict):
     return {"added": Added(verdict=verdict, summary=f"The verdict is {verdict}.")}
-
-
-def weeks(*delivered):
-    """Three whole horizons that each promised 40, and one week of a fourth."""
-    promise = {"users": 2000, "horizon_days": 28, "promised": 40}
-    return {
-        "promises": [
-            Promise(
-                as_of=f"2025-01-{7 * k + 6:02}",
-                days=days,
-                promised_so_far=40 * days / 28,
-                delivered=n,
-                **promise,
-            )
-            for k, (days, n) in enumerate(zip((28, 28, 28, 7), delivered, strict=True))
-        ]
-    }
 
 
 @pytest.mark.parametrize(

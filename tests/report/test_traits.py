@@ -35,3 +35,11 @@ def test_members_are_described_by_what_truly_sets_them_apart_and_each_word_once(
 def test_a_more_recent_audience_is_said_to_be_so_in_days():
     (habit,) = compare_habits(profiles(np.zeros((6, 1)), [1, 2, 90, 9, 12, 30]), np.r_[:3], np.r_[3:6], 28)
     assert dict(habit) == {"label": "Days since last active", "members": 2, "others": 12}
+
+
+def test_a_fragment_of_text_is_no_reason():
+    terms = ["the", "of 72", "set of", "72", "cake cases"]
+    traits = Traits(pd.DataFrame({"feature": terms, "label": terms, "term": terms, "campaign_id": None}))
+    held = np.random.default_rng(0).random((1000, 5)) < np.repeat([[0.6], [0.05]], [200, 800], axis=0)
+    found = traits.compare(traits.held(profiles(held)), np.r_[:200], np.r_[200:1000], 20)
+    assert [trait.label for trait in found] == ["cake cases"]

@@ -1,11 +1,17 @@
 import re
 
 import pandas as pd
+import pytest
 from markupsafe import Markup
 
-from tests.operations.conftest import first_week, second_week, unpublished_week
+from conv_assets.audiences.track_record import TRACK_RECORD
+from conv_assets.publishing import roll_back
+from conv_assets.report.results import read_results
+from conv_assets.roster import read_roster
+from conv_assets.stages import graph
+from tests.operations.conftest import first_week, published, second_week, unpublished_week
 
-__all__ = ["first_week", "second_week", "unpublished_week"]
+__all__ = ["first_week", "published", "second_week", "unpublished_week"]
 
 
 def test_promises_and_what_the_ads_added_are_told_as_the_tables_have_them(second_week):
@@ -29,3 +35,24 @@ def test_promises_and_what_the_ads_added_are_told_as_the_tables_have_them(second
         assert (shown - [row.users, row.promised_so_far, row.promised, row.delivered]).abs().max() <= 0.5
     for row in added.itertuples():
         assert row.summary in text[row.campaign_id.replace("total", "together")]
+
+
+def test_a_campaign_that_was_never_shown_has_no_promise_to_judge(second_week):
+    promised = pd.read_csv(second_week / "output/promised.csv")
+    assert promised.loc[~promised["shown"], "campaign_id"].tolist() == ["flights-05"]
+
+
+def test_each_published_week_joins_the_track_record_and_a_rollback_takes_it_out(published):
+    table = pd.read_csv(published.data / "output/recommendations.csv", index_col="campaign_id")
+    (alone,) = read_results(published, [read_roster(published).campaigns["insurance-02"]])
+    assert alone.pooled.weeks == 2 and alone.pooled.has_peers
+    assert alone.own_lift == pytest.approx(table.at["insurance-02", "lift"])
+    assert table["expected_conversions"].between(table["expected_low"], table["expected_high"]).all()
+    stored = published.store.get("report").id
+    assert graph.report(published).id == stored
+
+    days = sorted(set(TRACK_RECORD.rows(published)["as_of"]))
+    roll_back(published)
+    assert len(days) == 2 and set(TRACK_RECORD.rows(published)["as_of"]) == {days[0]}
+    roll_back(published, 2)
+    assert sorted(set(TRACK_RECORD.rows(published)["as_of"])) == days
