@@ -40,7 +40,8 @@ def test_a_replay_equals_a_run_on_the_logs_of_that_day_judged_by_hand(tmp_path):
     stored = digests(project.data / "store")
     rows = run_backtest(project, days=[DAY]).set_index("model")
     (nothing,) = rows.query("campaign_id == 'stopped' and served").itertuples()
-    assert (nothing.converters, nothing.users) == (0, 840) and nothing.predicted_converters > 1
+    listable = {user for user, time, _ in activity if time < 42} - {user for user, *_ in stopped}
+    assert (nothing.converters, nothing.users) == (0, len(listable)) and nothing.predicted_converters > 1
     rows = rows[rows["campaign_id"] == NAME]
     assert digests(project.data / "store") == stored and not (project.data / "output").exists()
 

@@ -174,7 +174,7 @@ def test_evaluation_csv_follows_the_interface(built):
 def test_no_cell_of_any_table_is_a_formula(built):
     names = [name for name in (graph.report(built).folder / "output").files() if name.endswith(".csv")]
     cells = {cell for name in names for row in rows_of(built, name) for cell in row.values()}
-    assert len(names) == 7 and not any(cell.startswith("=") for cell in cells)
+    assert len(names) == 8 and not any(cell.startswith("=") for cell in cells)
     pages = {row["url"]: row for row in rows_of(built, "landing_pages.csv")}
     assert list(pages["pages/namutel.html"]) == ["url", "status", "title", "text"]
     assert pages["pages/namutel.html"]["title"] == f"'{FORMULA}"
