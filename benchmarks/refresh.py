@@ -21,7 +21,7 @@ def _refresh(case: Case, data: Path) -> dict[str, Any]:
     write_history(yesterday, data)
     python("conv_assets", "run", "--data", data)
     new_rows = add_day(yesterday, data, yesterday.as_of)
-    printed, times = python("benchmarks._observed", "refresh", "--data", data)
+    figures = observed("conv_assets", "refresh", "--data", data)[1]
     if json.loads((data / "output/manifest.json").read_text())["as_of"] != f"{case.as_of:%Y-%m-%d}":
         raise RuntimeError("The refresh did not publish the new day.")
     again = python("conv_assets", "refresh", "--data", data)[1]

@@ -17,7 +17,7 @@ from tests.operations.helpers import KEY, copy_of, digests, members, shown, with
 from tests.operations.test_format import unpacked
 from tests.operations.test_withholding import leaky, leaky_week  # noqa: F401
 
-TRAINED, TODAY = pd.Timestamp("2025-02-24", tz="UTC"), pd.Timestamp("2025-03-03", tz="UTC")
+TODAY = pd.Timestamp("2025-03-03", tz="UTC")
 
 
 def refresh(project, as_of=None, force=False):
@@ -139,8 +139,7 @@ def test_a_new_campaign_waits_until_it_is_backfilled_on_the_refreshed_profiles(
     first_week, tmp_path, command, capsys
 ):
     project = copy_of(first_week, tmp_path / "data")
-    with (project.data / "input/creatives.csv").open() as file:
-        creatives = pd.read_csv(file)
+    creatives = pd.read_csv(project.data / "input/creatives.csv")
     new = pd.DataFrame({"campaign_id": ["new"], "creative_id": ["new"], "text": ["Tents and sleeping bags"]})
     pd.concat([creatives, new]).to_csv(project.data / "input/creatives.csv", index=False)
     assert command(project, "refresh") == 0

@@ -6,6 +6,7 @@ import pytest
 from conv_assets.audiences.facts import AudienceFacts
 from conv_assets.audiences.incrementality.record import assignments_ledger
 from conv_assets.project import Project
+from conv_assets.project.settings.operations import PublishingSettings
 from conv_assets.publishing import Blocked, History, Run, roll_back
 from tests.operations.helpers import members, shown
 from tests.operations.stand_ins import one_database, random_models, refresh, run  # noqa: F401
@@ -42,11 +43,11 @@ def with_settings(world, text):
     return Project.open(world.data)
 
 
-def test_a_year_of_refreshes_pushes_out_no_weekly_run(world):
+def test_a_year_of_refreshes_pushes_out_no_weekly_run():
     history = History()
     for today in range(365):
         facts = {"as_of": today, "trained_as_of": today - today % 7, "refresh": bool(today % 7)}
-        history = history.serve(Run(today + 1, facts, {})).pruned(world.project.settings.publishing, today)
+        history = history.serve(Run(today + 1, facts, {})).pruned(PublishingSettings(), today)
         assert len(history.runs) <= 4 + 3
     assert [kept.as_of for kept in history.runs] == [343, 350, 357, 361, 362, 363, 364]
 
@@ -96,22 +97,32 @@ def test_after_a_rollback_the_earlier_models_draw_the_lists(world):
     assert shown(world.data) == first.files
 
 
-def test_an_ended_campaign_stops_and_one_with_another_goal_keeps_its_list(world):
-    earlier = set(members(world.data, "pans0"))
+def test_a_newcomer_enters_an_ended_campaign_stops_and_one_with_another_goal_keeps_its_list(world):
+    buyer, *others = members(world.data, "pans0")
     rows = {
-        "campaign_id": ["pans0", "tents"],
-        "goal_item": ["pan-0; pan-1", None],
-        "end_date": [None, day(0)],
+        "campaign_id": ["pans0", "tents", "boots"],
+        "goal_item": ["pan-0; pan-1", None, None],
+        "end_date": [None, day(0), None],
+        "audience_share": [None, None, 1],
     }
     pd.DataFrame(rows).to_csv(world.data / "input/campaigns.csv", index=False)
+    (world.data / "input/activity/late.csv").write_text(
+        f"user_id,timestamp,kind,item_id\n{buyer},{day(6)},purchase,pan-0\nnewcomer,{day(6)},view,page\n"
+    )
+    with (world.data / "input/users.csv").open("a") as users:
+        users.write("newcomer,new@shop.example,yes\n")
     refresh(world.project)
+
+    listed = pd.read_parquet(world.data / "output/audiences.parquet")
+    assert listed.loc[listed["user_id"] == "newcomer", "campaign_id"].tolist() == ["boots"]
+    assert set(listed["campaign_id"]) == {"boots", "pans0"}
     bought = {one.user for one in world.conversions if one.item in ("pan-0", "pan-1")}
-    assert earlier & bought and set(members(world.data, "pans0")) == earlier - bought
+    assert set(members(world.data, "pans0")) == set(others) - bought
     assert served(world).waiting == {"pans0": "its goal or horizon has changed since it was trained"}
     assert facts_of(world, "pans0").as_of == facts_of(world).as_of - 7
-    assert not (world.data / "output/audiences/tents").exists()
 
 
+@pytest.mark.slow
 def test_models_past_their_age_need_force(world):
     project, before = with_settings(world, "[publishing]\nmax_model_age_days = 6\n"), shown(world.data)
     with pytest.raises(Blocked, match=r"are 7 days old. publishing.max_model_age_days allows 6"):
