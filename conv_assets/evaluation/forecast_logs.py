@@ -8,7 +8,7 @@ Campaigns fall into two groups, and each group learns from itself:
 - The rest, whose conversions follow their ads. They learn from each other, ended ones included.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import duckdb
 import numpy as np
@@ -117,6 +117,7 @@ class ForecastLogs:
         kind, self._sells_catalogue = self._match_catalogue()
         if kind is not None:
             self._teachers = self._register_catalogue(kind)
+            self._catalogue_columns = self._teachers["column"].unique().tolist() or ["item_id"]
         self._returning_rows = dict(sql.sql(_RETURNING_ROWS).fetchall())
 
     def _register_known_users(self, profiles: Profiles, people: People) -> pd.Series:
@@ -203,18 +204,18 @@ class ForecastLogs:
         return catalogue
 
     def _count(self, source: str, repeat: bool, longest: int) -> str:
-        """Return a query for the `series, day, notice` of each conversion in `source` that a list could count."""
+        """Return a query for the `series, day, notice` of each conversion in `source`. See `_history`."""
         conversions = (_EVERY_DAY if repeat else _FIRST_DAYS).format(source)
         return f"""
-            SELECT series, day - {self.first_day} AS day, {_NOTICE.format(longest=longest)} AS notice
-            FROM ({conversions}) AS conversions WHERE conversions.day >= {self.first_day}"""
+            SELECT series, greatest(day - {self.first_day}, -1) AS day, {_NOTICE.format(longest=longest)} AS notice
+            FROM ({conversions})"""
 
     def _catalogue_counts(self, repeat: bool, longest: int) -> pd.DataFrame:
         """Return `series, day, notice, users` of the teachers, by their position, and of the `_TOTAL`.
 
         The total adds up all items or, in a log without any, all categories.
         """
-        total, *others = self._teachers["column"].unique().tolist() or ["item_id"]
+        total, *others = self._catalogue_columns
         sales = "(SELECT {0} AS series, person, known_from, day FROM sales WHERE {0} {1})"
         whole = self._count(sales.format(total, "IS NOT NULL"), repeat, longest)
         teaching = [
@@ -228,8 +229,9 @@ class ForecastLogs:
             UNION ALL
             SELECT {_TOTAL}, day, notice, count(*) FROM whole GROUP BY ALL""").df()
 
-    def _traffic(self, conversions_log: Log) -> Traffic:
+    def _traffic(self, converts_in_activity: bool) -> Traffic:
         """Return the traffic, with the coverage of the log that the conversions come from."""
+        activity, ad_events = self._logs
         days = pd.RangeIndex(self.first_day, self._as_of)
 
         def rows_by_day(log: Log) -> np.ndarray:
@@ -238,8 +240,12 @@ class ForecastLogs:
             return np.array([rows.get(day, 0) for day in days])
 
         return Traffic(
-            coverage=day_coverage(rows_by_day(conversions_log), logs_end(self._scope) - self.first_day),
-            rows=rows_by_day(self._logs[0]),
+            coverage=day_coverage(
+                rows_by_day(activity if converts_in_activity else ad_events),
+                logs_end(self._scope) - self.first_day,
+                is_steady=converts_in_activity,
+            ),
+            rows=rows_by_day(activity),
             returning_rows=np.array([self._returning_rows.get(day, 0) for day in days]),
             known_users=self._known_users(days.to_numpy() + 1),
         )
@@ -275,44 +281,44 @@ class ForecastLogs:
             own = own.assign(series=np.searchsorted(numbers, own["series"]))
             start = self._events["start"].to_numpy()[numbers] - self.first_day
             if sells_catalogue:
-                history = self._with_catalogue(start, own, self._catalogue_counts(repeat, longest_horizon))
+                series = self._series_with_catalogue(start)
+                catalogue = self._catalogue_counts(repeat, longest_horizon)
+                own = pd.concat([own, catalogue.assign(series=catalogue["series"] - _TOTAL + len(start))])
             else:
-                history = self._among_campaigns(campaigns, start, own)
+                series = self._series_of_campaigns(campaigns, start)
+            converts_in_activity = sells_catalogue or all(map(_has_goal, campaigns))
+            history = _history(series, own, self._traffic(converts_in_activity), repeat)
             groups.append(CampaignGroup(campaigns, history, sells_catalogue))
         return groups
 
-    def _with_catalogue(self, start: np.ndarray, own: pd.DataFrame, catalogue: pd.DataFrame) -> History:
-        """Return the history of some campaigns, then of the catalogue's total, and then of its teachers."""
+    def _series_with_catalogue(self, start: np.ndarray) -> Series:
+        """Return the campaigns that start on these days, then the catalogue's total, and then its teachers."""
         total = len(start)
-        catalogue = catalogue.assign(series=catalogue["series"] - _TOTAL + total)
         teacher_starts = self._teachers["start"].to_numpy(float) - self.first_day
         teaches_from = self._teachers["teaches_from"].to_numpy(float) - self.first_day
+        is_sampled = self._teachers["teaches_from"] == 0
+        is_in_total = self._teachers["column"] == self._catalogue_columns[0]
         start = np.concatenate([start, [teacher_starts.min(initial=self._as_of)], teacher_starts])
-        series = Series(
+        return Series(
             start=start,
             end=np.full(len(start), np.inf),
             teaches_from=np.append(np.full(total + 1, np.inf), teaches_from),
             is_common=np.arange(len(start)) == total,
+            is_sample=np.append(np.zeros(total + 1, bool), is_sampled & is_in_total),
         )
-        return History(series, _conversions(pd.concat([own, catalogue])), self._traffic(self._logs[0]))
 
-    def _among_campaigns(self, campaigns: list[Campaign], start: np.ndarray, own: pd.DataFrame) -> History:
-        """Return the history of campaigns that teach each other. Those as old as the log make up the common total."""
+    def _series_of_campaigns(self, campaigns: list[Campaign], start: np.ndarray) -> Series:
+        """Return campaigns that teach each other. Those that have run throughout the log make up the common total."""
         end_dates = [campaign.columns.get("end_date") for campaign in campaigns]
         end = np.array([day_number(date) + 1 if date else np.inf for date in end_dates]) - self.first_day
         shares_data = np.array([campaign.id in self._sharing_ids for campaign in campaigns])
-        series = Series(
+        has_run_throughout = (start <= SETTLING_DAYS) & (end >= self._as_of - self.first_day)
+        return Series(
             start=start,
             end=end,
             teaches_from=np.where(shares_data, -np.inf, np.inf),
-            is_common=shares_data & (start <= SETTLING_DAYS) & (end >= self._as_of - self.first_day),
-        )
-        # Goals find their conversions in activity.
-        activity, ad_events = self._logs
-        return History(
-            series,
-            _conversions(own),
-            self._traffic(activity if all(map(_has_goal, campaigns)) else ad_events),
+            is_common=shares_data & has_run_throughout,
+            is_sample=shares_data & has_run_throughout,
         )
 
 
@@ -320,7 +326,13 @@ def _has_goal(campaign: Campaign) -> bool:
     return not campaign.columns.keys().isdisjoint(GOAL_COLUMNS)
 
 
-def _conversions(counts: pd.DataFrame) -> Conversions:
-    columns = [counts[name].to_numpy(np.int32) for name in ("series", "day", "notice", "users")]
-    order = np.argsort(columns[1], kind="stable")
-    return Conversions(*(column[order] for column in columns))
+def _history(series: Series, counts: pd.DataFrame, traffic: Traffic, repeat: bool) -> History:
+    """Return the history with these counts of `series, day, notice, users`, where day -1 is any earlier day."""
+    earlier, counts = counts[counts["day"] < 0], counts[counts["day"] >= 0].sort_values("day")
+    if not repeat:
+        converters = np.bincount(
+            earlier["series"].to_numpy(int), earlier["users"].to_numpy(), len(series.start)
+        )
+        series = replace(series, earlier_converters=converters)
+    columns = (counts[name].to_numpy(np.int32) for name in ("series", "day", "notice", "users"))
+    return History(series, Conversions(*columns), traffic)

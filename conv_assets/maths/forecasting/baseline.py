@@ -25,7 +25,14 @@ _PRIOR_FOR_LISTABLE_SHARE = 30
 _PRIOR_FOR_COMMON_INDEX = 10
 _GROWTH_ELASTICITY = 0.5
 """Users who become known late are the less active ones, so converters grow more slowly than known users."""
+_DEPLETION_EXPONENT = 2
+"""The keenest convert first. If users' rates are exponential, conversions go with the square of the share left."""
 _TINY = 1e-9
+
+
+def volatility_of(features: np.ndarray) -> np.ndarray:
+    """Return how far each series' recent weeks swung, as a share of their mean, from its features."""
+    return np.sqrt(np.expm1(features[:, -1]))
 
 
 @dataclass(frozen=True)
@@ -119,7 +126,18 @@ class Baseline:
         recency = np.array([self._recency(cutoff, half_life) for half_life in HALF_LIVES_WEEKS])
         days = self._live_days(cutoff, np.array([self._common_start]))[0] / self._growth(cutoff)
         listable = self._common[1][: len(days)]
-        return self.horizon_days * (recency @ listable + 1) / (recency @ days + _TINY)
+        daily = (recency @ listable + 1) / (recency @ days + _TINY)
+        return self.horizon_days * daily * self._common_depletion(cutoff)
+
+    def _common_depletion(self, cutoff: int) -> float:
+        """Return the mean `_depletion` of the series that the common total adds up."""
+        recency = self._recency(cutoff, HALF_LIVES_WEEKS[OWN_HALF_LIFE])
+        sample = np.flatnonzero(self.history.series.is_sample)
+        daily = self._listable[sample, : len(recency)] @ recency / (WEEK * recency.sum())
+        if not daily.any():
+            return 1.0
+        sample, daily = sample[daily > 0], daily[daily > 0]
+        return float(np.average(self._depletion(cutoff, sample, recency, daily), weights=daily))
 
     @cached_property
     def _common_start(self) -> float:
@@ -148,12 +166,30 @@ class Baseline:
             recent + _PRIOR_FOR_LISTABLE_SHARE
         )
         smoothed = recent + _PRIOR_CONVERSIONS
-        daily = smoothed / np.maximum(live_days / self._growth(cutoff) @ recency, 0.5)
+        daily = listable_share * smoothed / np.maximum(live_days / self._growth(cutoff) @ recency, 0.5)
 
         busy_days = live_days * self._common_index(cutoff, recency)
         if_steady = busy_days * (smoothed / np.maximum(busy_days @ recency, 0.5))[:, None]
         features = self._features(cutoff, chosen, conversions, if_steady, recency)
-        return self.horizon_days * daily * listable_share, features
+        return self.horizon_days * daily * self._depletion(cutoff, chosen, recency, daily), features
+
+    def _depletion(
+        self, cutoff: int, chosen: np.ndarray, recency: np.ndarray, daily: np.ndarray
+    ) -> np.ndarray:
+        """Return the factor by which first conversions fall from the recent weeks on, as users run out."""
+        earlier = self.history.series.earlier_converters
+        if earlier is None:
+            return np.ones(len(chosen))
+        weeks = self._weeks_before(cutoff)
+        conversions = self._conversions[chosen, :weeks]
+        week_ends = cutoff - 1 - WEEK * np.arange(weeks)[::-1]
+        users = self.history.traffic.known_users[week_ends] + 1
+        converted = earlier[chosen, None] + conversions.cumsum(axis=1)
+        share_left = np.clip(1 - (converted - conversions / 2) / users, _TINY, 1)
+        users_left = np.maximum(users[-1] - converted[:, -1], 1)
+        hazard = daily * self.horizon_days / users_left
+        left_in_horizon = users_left / users[-1] * -np.expm1(-hazard) / hazard
+        return np.minimum(left_in_horizon / (share_left @ recency / recency.sum()), 1) ** _DEPLETION_EXPONENT
 
     def _features(
         self,
@@ -163,9 +199,9 @@ class Baseline:
         if_steady: np.ndarray,
         recency: np.ndarray,
     ) -> np.ndarray:
-        """Describe how series depart from a steady share of the total. A large, old, steady one has zeros only.
+        """Describe how series depart from a steady share of the total.
 
-        The first column is a constant. `conversions` and `if_steady` are (series, weeks).
+        The first column is a constant, and the last is the volatility. `conversions` and `if_steady` are (series, weeks).
         """
         series = self.history.series
         start, end = series.start[chosen], series.end[chosen]
@@ -175,10 +211,10 @@ class Baseline:
         ]
         thinness = (conversions @ recency + 1) ** -0.5
         youth = np.where(start > SETTLING_DAYS, (1 + (cutoff - start) / WEEK) ** -0.5, 0)
-        burstiness = np.log1p(((conversions - if_steady) ** 2 @ recency + 1) / (if_steady**2 @ recency + 1))
+        squared_swings = ((conversions - if_steady) ** 2 @ recency + 1) / (if_steady**2 @ recency + 1)
         share_after_end = np.clip(1 - (end - cutoff) / self.horizon_days, 0, 1)
         return np.column_stack(
-            [np.ones(len(chosen)), *momentum, thinness, youth, burstiness, share_after_end]
+            [np.ones(len(chosen)), *momentum, thinness, youth, share_after_end, np.log1p(squared_swings)]
         )
 
     def share_seen(self, cutoff: int, until: int) -> float:

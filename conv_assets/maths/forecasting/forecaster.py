@@ -6,7 +6,13 @@ from functools import cache
 import numpy as np
 
 from conv_assets.maths.count_interval import fit_errors
-from conv_assets.maths.forecasting.baseline import FEATURES, HALF_LIVES_WEEKS, OWN_HALF_LIFE, Baseline
+from conv_assets.maths.forecasting.baseline import (
+    FEATURES,
+    HALF_LIVES_WEEKS,
+    OWN_HALF_LIFE,
+    Baseline,
+    volatility_of,
+)
 from conv_assets.maths.forecasting.correction import Correction
 from conv_assets.maths.forecasting.history import WEEK, History
 
@@ -36,11 +42,13 @@ class Forecast:
     Attributes:
         converters: How many of the users who can be listed are expected to convert within the horizon.
         baseline: The same before any correction was learned. It is NaN for a launch.
+        volatility: How far its recent weeks swung, as a share of their mean. It is NaN for a launch.
         is_launch: Whether the series had no conversion yet, and so has the level of earlier launches.
     """
 
     converters: np.ndarray
     baseline: np.ndarray
+    volatility: np.ndarray
     is_launch: np.ndarray
 
 
@@ -166,37 +174,43 @@ class Forecaster:
     def forecast(self, today: int, chosen: np.ndarray) -> Forecast:
         """Forecast the `chosen` series as of `today`, which is the as-of day or lies whole weeks before it."""
         is_launch = self._first_conversion[chosen] >= today
-        converters, baselines = np.full((2, len(chosen)), np.nan)
+        converters, baselines, volatility = np.full((3, len(chosen)), np.nan)
         baselines[~is_launch], features = self._baseline.of(today, chosen[~is_launch])
         converters[~is_launch] = self._corrected(today, baselines[~is_launch], features)
+        volatility[~is_launch] = volatility_of(features)
         if is_launch.any():
             # The days that it has run without a conversion lower the level, as in a gamma-Poisson posterior.
             level, error = self.launch(today)
             start = self._history.series.start[chosen[is_launch]]
             missing_converters = level * np.maximum(today - start, 0) / self._horizon_days
             converters[is_launch] = level / (1 + error**2 * missing_converters)
-        return Forecast(converters, baselines, is_launch)
+        return Forecast(converters, baselines, volatility, is_launch)
 
     def replay(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Forecast on earlier days, each from what was known on it, and return what followed.
+        """Forecast on earlier days, each from what was known on it, and return the last arguments of `fit_errors`.
 
-        Returns:
-            The forecast and the real converters of each replayed series and day, and the share of an independent
-            observation that each is worth. A horizon that has not ended counts for the part that has.
+        A horizon that has not ended counts for the part that has.
         """
-        replays = [np.zeros((3, 0))]
+        replays = [np.zeros((0, 4))]
         for weeks in _REPLAYED_WEEKS_BACK:
             if outcome := self._outcome(self._history.as_of - WEEK * weeks, self._history.as_of):
                 chosen, baselines, features = self._teachers(outcome.cutoff)
                 expected = outcome.share_seen * self._corrected(outcome.cutoff, baselines, features)
-                weights = np.full(len(chosen), min(outcome.share_seen, 1))
-                replays.append(np.array([expected, outcome.converters[chosen], weights]))
-        expected, real, weights = np.hstack(replays)
-        return expected, real, weights
+                weights = np.full(len(chosen), outcome.weight)
+                replays.append(
+                    np.column_stack(
+                        [expected, 100 * volatility_of(features), outcome.converters[chosen], weights]
+                    )
+                )
+        rows = np.vstack(replays)
+        return rows[:, :2], rows[:, 2], rows[:, 3]
 
     def errors(self, forecast: Forecast) -> np.ndarray:
-        """Return the relative error of each forecast of the as-of day, which `count_interval` takes."""
-        errors = fit_errors(forecast.converters, *self.replay())
-        if forecast.is_launch.any():
-            errors[forecast.is_launch] = self.launch(self._history.as_of)[1]
+        """Return the relative error of each forecast of the as-of day, which `count_interval` takes.
+
+        It comes from the replays that are like it in size, and in volatility as a percentage.
+        """
+        errors = np.full(len(forecast.converters), self.launch(self._history.as_of)[1])
+        sizes = np.column_stack([forecast.converters, 100 * forecast.volatility])
+        errors[~forecast.is_launch] = fit_errors(sizes[~forecast.is_launch], *self.replay())
         return errors

@@ -6,6 +6,7 @@ import numpy as np
 
 WEEK = 7
 _BUSY_DAY_ROWS = 10
+_OUTAGE_SHARE, _OUTAGE_USUAL_ROWS = 0.25, 100
 _EMPTY_DAY_COVERAGE = 0.5
 """An empty day may be a gap in the log, whose conversions are lost, or a closure, which only put them off."""
 
@@ -51,12 +52,16 @@ class Series:
         teaches_from: The first cut-off day on which it may be learned from, or infinity. A series that was chosen for
             its sales must not teach on days before those sales.
         is_common: Whether it is part of the total that shows what moves all series alike, such as a holiday.
+        is_sample: Whether it is part of a uniform sample of the series which that total adds up.
+        earlier_converters: Those who converted before the history began. None if users may convert again.
     """
 
     start: np.ndarray
     end: np.ndarray
     teaches_from: np.ndarray
     is_common: np.ndarray
+    is_sample: np.ndarray
+    earlier_converters: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -81,15 +86,27 @@ class History:
         return np.bincount(conversions.series[rows], users, minlength=len(self.series.start))
 
 
-def day_coverage(rows: np.ndarray, log_end: int) -> np.ndarray:
-    """Return `Traffic.coverage` from a log's rows on each day, and the day on which the log stops.
+def day_coverage(rows: np.ndarray, log_end: int, is_steady: bool) -> np.ndarray:
+    """Return `Traffic.coverage` from a log's rows on each day.
 
     An empty day is in doubt only if its weekday is often busy. Weekends without trade, and the quiet days of a small
     log, will come again, so they count in full.
+
+    Args:
+        rows: (days,).
+        log_end: The day on which the log stops.
+        is_steady: Whether the log should go on at an even rate, as a shop's does and one of ads need not. Then a day
+            with far fewer rows than the weeks on both sides of it is in doubt too.
     """
     coverage = (np.arange(len(rows)) < log_end).astype(float)
-    for weekday in range(min(WEEK, log_end)):
-        days = np.arange(weekday, min(log_end, len(rows)), WEEK)
-        if len(days) and np.quantile(rows[days], 0.75) >= _BUSY_DAY_ROWS:
-            coverage[days[rows[days] == 0]] = _EMPTY_DAY_COVERAGE
+    rows = rows[: max(log_end, 0)]
+    for day, count in enumerate(rows):
+        weekdays = rows[day % WEEK :: WEEK]
+        if not count and np.quantile(weekdays, 0.75) >= _BUSY_DAY_ROWS:
+            coverage[day] = _EMPTY_DAY_COVERAGE
+        elif is_steady and day >= WEEK:
+            before = np.median(weekdays[: day // WEEK][-4:])
+            usual = min(before, rows[day : day + 4 * WEEK].max())
+            if usual >= _OUTAGE_USUAL_ROWS and count < _OUTAGE_SHARE * usual:
+                coverage[day] = _EMPTY_DAY_COVERAGE + (1 - _EMPTY_DAY_COVERAGE) * count / usual
     return coverage
