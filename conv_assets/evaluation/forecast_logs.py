@@ -8,15 +8,16 @@ Campaigns fall into two groups, and each group learns from itself:
 - The rest, whose conversions follow their ads. They learn from each other, ended ones included.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 
 import duckdb
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from conv_assets.evaluation.forecast_catalogue import TOTAL, Catalogue, match_conversions
 from conv_assets.features.profiles import Profiles
-from conv_assets.maths.forecasting.baseline import SETTLING_DAYS
 from conv_assets.maths.forecasting.history import Conversions, History, Series, Traffic, day_coverage
 from conv_assets.people import People
 from conv_assets.people.history import NEVER
@@ -30,31 +31,14 @@ from conv_assets.project.tables.goals import COLUMNS as GOAL_COLUMNS
 from conv_assets.roster import Campaign, Roster
 
 _HISTORY_DAYS = 420
-_MATCHING_DAYS = 91
+_SETTLING_DAYS = 14
+"""A series that starts this soon after its log does was probably running before it."""
 _DAY = "(timestamp::DATE - DATE '1970-01-01')::INT"
-_CATALOGUE = {"item_id": (200, 2000), "category": (40, 200)}
-"""For each column of `activity`: how many of each week's best sellers teach, and how many others are sampled."""
-_TOTAL = -1
-"""The number of the series that adds up the whole catalogue."""
 
 _CAMPAIGN_EVENTS = f"""
     CREATE VIEW campaign_events AS
     SELECT series, user_id, event, timestamp, {_DAY} AS day FROM ad_events JOIN campaign_numbers USING (campaign_id)
     WHERE timestamp < DATE '{{as_of}}'"""
-# A conversion is a row of activity if they have the same time, or if the user paid for something on that day.
-_MATCHES = f"""
-    WITH conversions AS (
-        SELECT DISTINCT series, user_id, timestamp, day FROM campaign_events WHERE event = 'conversion'
-        QUALIFY day > max(day) OVER (PARTITION BY series) - {_MATCHING_DAYS}
-    ), matched AS (
-        SELECT DISTINCT series, conversions.user_id, conversions.timestamp, kind
-        FROM conversions JOIN (SELECT DISTINCT user_id, timestamp, day, kind, is_paid FROM products) AS products
-        ON conversions.user_id = products.user_id AND conversions.day = products.day
-            AND (conversions.timestamp = products.timestamp OR is_paid)
-    )
-    SELECT series, kind, count(*) / any_value(total) AS share
-    FROM matched JOIN (SELECT series, count(*) AS total FROM conversions GROUP BY ALL) USING (series)
-    GROUP BY ALL HAVING share >= 0.5"""
 _RETURNING_ROWS = f"""
     SELECT {_DAY}, count(*) FROM activity JOIN known USING (user_id) WHERE known_from <= {_DAY} GROUP BY ALL"""
 # Without repeat, only a user's first conversion counts.
@@ -114,10 +98,7 @@ class ForecastLogs:
             SELECT series, hash(user_id) AS person, known_from, day FROM campaign_events JOIN known USING (user_id)
             WHERE event = 'conversion'""")
         self._events = self._read_events()
-        kind, self._sells_catalogue = self._match_catalogue()
-        if kind is not None:
-            self._teachers = self._register_catalogue(kind)
-            self._catalogue_columns = self._teachers["column"].unique().tolist() or ["item_id"]
+        self._catalogue, self._sells_catalogue = self._read_catalogue()
         self._returning_rows = dict(sql.sql(_RETURNING_ROWS).fetchall())
 
     def _register_known_users(self, profiles: Profiles, people: People) -> pd.Series:
@@ -151,83 +132,26 @@ class ForecastLogs:
         events = events.set_index("series").astype(float).reindex(range(len(self._campaigns)))
         return events.fillna({"start": np.inf, "ads": 0, "conversions": 0})
 
-    def _match_catalogue(self) -> tuple[str | None, np.ndarray]:
-        """Return the kind of activity that most campaigns convert on, and which campaigns sell the catalogue.
+    def _read_catalogue(self) -> tuple[Catalogue | None, np.ndarray]:
+        """Return the catalogue if a campaign sells it, and which of them do.
 
         A campaign without conversions does so if it has a goal, or if no ads are logged that it could be like.
         """
         has_goal = np.array([_has_goal(campaign) for campaign in self._campaigns])
         has_ads, has_converted = (self._events[column].to_numpy() > 0 for column in ("ads", "conversions"))
-        matches = self._sql.sql(_MATCHES).df()
-        matches = matches[(has_goal | ~has_ads)[matches["series"].to_numpy()]]
-        if matches.empty:
-            return None, np.zeros(len(self._campaigns), bool)
-        kind = str(matches.groupby("kind")["share"].sum().round(6).idxmax())
-        is_matched = np.isin(np.arange(len(self._campaigns)), matches.loc[matches["kind"] == kind, "series"])
-        is_like_catalogue = has_goal | (not (has_ads & ~has_goal).any())
-        return kind, np.where(has_converted, is_matched, is_like_catalogue)
+        follows_ads = has_ads & ~has_goal
+        could_sell = has_goal | np.where(has_converted, ~has_ads, not follows_ads.any())
+        kind, matched = match_conversions(self._sql) if could_sell.any() else (None, [])
+        catalogue = None if kind is None else Catalogue.read(self._sql, kind, self._as_of)
+        is_matched = np.isin(np.arange(len(self._campaigns)), matched)
+        return catalogue, could_sell & (is_matched | ~has_converted) & (catalogue is not None)
 
-    def _register_catalogue(self, kind: str) -> pd.DataFrame:
-        """Create the tables `sales` and `teachers`, and return the teachers' `series, start, teaches_from, column`.
-
-        A teacher is an item or a category that forecasts learn from. Its `series` is a hash of its name.
-        """
-        sql = self._sql
-        columns = ", ".join(
-            f"if({name} IS NULL, NULL, hash({name}, '{name}')) AS {name}" for name in _CATALOGUE
-        )
-        sql.execute(
-            f"""CREATE TABLE sales AS
-            SELECT hash(user_id) AS person, known_from, day, {columns}
-            FROM products JOIN known USING (user_id) WHERE kind = ?""",
-            [kind],
-        )
-        teachers = []
-        for column, (best, sampled) in _CATALOGUE.items():
-            # The weeks end on the as-of day's weekday, and a best seller teaches once its week has ended.
-            teachers.append(
-                sql.sql(f"""
-                WITH weekly AS (
-                    SELECT {column} AS series, {self._as_of} - ({self._as_of} - 1 - day) // 7 * 7 AS week_end,
-                        min(day) AS start, count(*) AS sold
-                    FROM sales WHERE {column} IS NOT NULL GROUP BY ALL
-                ), ranked AS (
-                    SELECT *, row_number() OVER (PARTITION BY week_end ORDER BY sold DESC, series) AS place FROM weekly
-                )
-                SELECT series, '{column}' AS "column", min(start) AS start,
-                    if(row_number() OVER (ORDER BY series) <= {sampled}, 0, min(week_end) FILTER (place <= {best}))
-                    AS teaches_from
-                FROM ranked GROUP BY series QUALIFY teaches_from IS NOT NULL ORDER BY series""").df()
-            )
-        catalogue = pd.concat([rows for rows in teachers if len(rows)] or teachers, ignore_index=True)
-        sql.register("teachers", pa.table({"series": catalogue["series"], "number": catalogue.index}))
-        return catalogue
-
-    def _count(self, source: str, repeat: bool, longest: int) -> str:
-        """Return a query for the `series, day, notice` of each conversion in `source`. See `_history`."""
+    def _with_notice(self, source: str, repeat: bool, longest: int) -> str:
+        """Return a query for the `series, day, notice` of each conversion in `source`. Day -1 is any earlier one."""
         conversions = (_EVERY_DAY if repeat else _FIRST_DAYS).format(source)
         return f"""
             SELECT series, greatest(day - {self.first_day}, -1) AS day, {_NOTICE.format(longest=longest)} AS notice
             FROM ({conversions})"""
-
-    def _catalogue_counts(self, repeat: bool, longest: int) -> pd.DataFrame:
-        """Return `series, day, notice, users` of the teachers, by their position, and of the `_TOTAL`.
-
-        The total adds up all items or, in a log without any, all categories.
-        """
-        total, *others = self._catalogue_columns
-        sales = "(SELECT {0} AS series, person, known_from, day FROM sales WHERE {0} {1})"
-        whole = self._count(sales.format(total, "IS NOT NULL"), repeat, longest)
-        teaching = [
-            self._count(sales.format(column, "IN (SELECT series FROM teachers)"), repeat, longest)
-            for column in others
-        ]
-        return self._sql.sql(f"""
-            WITH whole AS MATERIALIZED ({whole})
-            SELECT number AS series, day, notice, count(*) AS users
-            FROM ({" UNION ALL ".join(["FROM whole", *teaching])}) JOIN teachers USING (series) GROUP BY ALL
-            UNION ALL
-            SELECT {_TOTAL}, day, notice, count(*) FROM whole GROUP BY ALL""").df()
 
     def _traffic(self, converts_in_activity: bool) -> Traffic:
         """Return the traffic, with the coverage of the log that the conversions come from."""
@@ -271,68 +195,74 @@ class ForecastLogs:
 
     def groups(self, repeat: bool, longest_horizon: int) -> list[CampaignGroup]:
         """Return the groups that have campaigns. All their conversions are counted with this setting of `repeat`."""
-        conversions = self._count("campaign_conversions", repeat, longest_horizon)
-        counts = self._sql.sql(f"SELECT *, count(*) AS users FROM ({conversions}) GROUP BY ALL").df()
+        with_notice = partial(self._with_notice, repeat=repeat, longest=longest_horizon)
+        conversions = with_notice("campaign_conversions")
+        all_counts = self._sql.sql(f"SELECT *, count(*) AS users FROM ({conversions}) GROUP BY ALL").df()
         groups = []
         for sells_catalogue in np.unique(self._sells_catalogue).tolist():
             numbers = np.flatnonzero(self._sells_catalogue == sells_catalogue)
             campaigns = [self._campaigns[number] for number in numbers]
-            own = counts[counts["series"].isin(numbers)]
-            own = own.assign(series=np.searchsorted(numbers, own["series"]))
-            start = self._events["start"].to_numpy()[numbers] - self.first_day
-            if sells_catalogue:
-                series = self._series_with_catalogue(start)
-                catalogue = self._catalogue_counts(repeat, longest_horizon)
-                own = pd.concat([own, catalogue.assign(series=catalogue["series"] - _TOTAL + len(start))])
-            else:
-                series = self._series_of_campaigns(campaigns, start)
+            counts = all_counts[all_counts["series"].isin(numbers)]
+            counts = counts.assign(series=np.searchsorted(numbers, counts["series"]))
+            series = self._campaign_series(campaigns, self._events["start"].to_numpy()[numbers])
+            if sells_catalogue and self._catalogue:
+                sales = self._catalogue.counts(with_notice)
+                counts = pd.concat([counts, sales.assign(series=sales["series"] - TOTAL + len(series))])
+                series = series.assign(end=np.inf, teaches_from=np.inf, is_common=False, is_sample=False)
+                series = pd.concat([series, self._catalogue_series(self._catalogue)])
             converts_in_activity = sells_catalogue or all(map(_has_goal, campaigns))
-            history = _history(series, own, self._traffic(converts_in_activity), repeat)
+            history = self._history(series, counts, repeat, self._traffic(converts_in_activity))
             groups.append(CampaignGroup(campaigns, history, sells_catalogue))
         return groups
 
-    def _series_with_catalogue(self, start: np.ndarray) -> Series:
-        """Return the campaigns that start on these days, then the catalogue's total, and then its teachers."""
-        total = len(start)
-        teacher_starts = self._teachers["start"].to_numpy(float) - self.first_day
-        teaches_from = self._teachers["teaches_from"].to_numpy(float) - self.first_day
-        is_sampled = self._teachers["teaches_from"] == 0
-        is_in_total = self._teachers["column"] == self._catalogue_columns[0]
-        start = np.concatenate([start, [teacher_starts.min(initial=self._as_of)], teacher_starts])
-        return Series(
-            start=start,
-            end=np.full(len(start), np.inf),
-            teaches_from=np.append(np.full(total + 1, np.inf), teaches_from),
-            is_common=np.arange(len(start)) == total,
-            is_sample=np.append(np.zeros(total + 1, bool), is_sampled & is_in_total),
+    def _is_new(self, start: np.ndarray, log_start: np.ndarray | int) -> np.ndarray:
+        return start > np.maximum(log_start, self.first_day) + _SETTLING_DAYS
+
+    def _campaign_series(self, campaigns: list[Campaign], start: np.ndarray) -> pd.DataFrame:
+        """Return the `Series` of campaigns that teach each other, in days since 1970.
+
+        Those that have run throughout their log make up the common total.
+        """
+        activity_start, ads_start = (log.facts.first_day for log in self._logs)
+        is_new = self._is_new(start, np.where(list(map(_has_goal, campaigns)), activity_start, ads_start))
+        end_dates = [campaign.columns.get("end_date") for campaign in campaigns]
+        end = np.array([day_number(date) + 1 if date else np.inf for date in end_dates])
+        shares_data = np.array([campaign.id in self._sharing_ids for campaign in campaigns])
+        is_common = shares_data & ~is_new & (end >= self._as_of)
+        return pd.DataFrame({"start": start, "end": end, "is_new": is_new}).assign(
+            teaches_from=np.where(shares_data, -np.inf, np.inf), is_common=is_common, is_sample=is_common
         )
 
-    def _series_of_campaigns(self, campaigns: list[Campaign], start: np.ndarray) -> Series:
-        """Return campaigns that teach each other. Those that have run throughout the log make up the common total."""
-        end_dates = [campaign.columns.get("end_date") for campaign in campaigns]
-        end = np.array([day_number(date) + 1 if date else np.inf for date in end_dates]) - self.first_day
-        shares_data = np.array([campaign.id in self._sharing_ids for campaign in campaigns])
-        has_run_throughout = (start <= SETTLING_DAYS) & (end >= self._as_of - self.first_day)
-        return Series(
-            start=start,
-            end=end,
-            teaches_from=np.where(shares_data, -np.inf, np.inf),
-            is_common=shares_data & has_run_throughout,
-            is_sample=shares_data & has_run_throughout,
+    def _catalogue_series(self, catalogue: Catalogue) -> pd.DataFrame:
+        """Return the `Series` of the catalogue's total and then of its teachers, in days since 1970."""
+        teachers = catalogue.teachers[["start", "teaches_from", "is_sample"]].assign(is_common=False)
+        total = {
+            "start": teachers["start"].min(),
+            "teaches_from": np.inf,
+            "is_sample": False,
+            "is_common": True,
+        }
+        series = pd.concat([pd.DataFrame([total]), teachers])
+        return series.assign(end=np.inf, is_new=self._is_new(series["start"].to_numpy(), total["start"]))
+
+    def _history(self, series: pd.DataFrame, counts: pd.DataFrame, repeat: bool, traffic: Traffic) -> History:
+        """Return the history of these series, from counts of `series, day, notice, users`."""
+        days = {
+            name: series[name].to_numpy(float) - self.first_day for name in ("start", "end", "teaches_from")
+        }
+        flags = {name: series[name].to_numpy(bool) for name in ("is_new", "is_common", "is_sample")}
+        earlier, recent = (
+            counts[counts["day"] < 0],
+            counts[counts["day"] >= 0].sort_values(["day", "series", "notice"]),
+        )
+        converters = np.bincount(earlier["series"].to_numpy(int), earlier["users"].to_numpy(), len(series))
+        conversions = Conversions(
+            *(recent[name].to_numpy(np.int32) for name in ("series", "day", "notice", "users"))
+        )
+        return History(
+            Series(**days, **flags, earlier_converters=None if repeat else converters), conversions, traffic
         )
 
 
 def _has_goal(campaign: Campaign) -> bool:
     return not campaign.columns.keys().isdisjoint(GOAL_COLUMNS)
-
-
-def _history(series: Series, counts: pd.DataFrame, traffic: Traffic, repeat: bool) -> History:
-    """Return the history with these counts of `series, day, notice, users`, where day -1 is any earlier day."""
-    earlier, counts = counts[counts["day"] < 0], counts[counts["day"] >= 0].sort_values("day")
-    if not repeat:
-        converters = np.bincount(
-            earlier["series"].to_numpy(int), earlier["users"].to_numpy(), len(series.start)
-        )
-        series = replace(series, earlier_converters=converters)
-    columns = (counts[name].to_numpy(np.int32) for name in ("series", "day", "notice", "users"))
-    return History(series, Conversions(*columns), traffic)

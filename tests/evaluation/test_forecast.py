@@ -8,6 +8,7 @@ from conv_assets.evaluation.measured import Evidence
 from conv_assets.evaluation.population import Population
 from conv_assets.project import Project
 from conv_assets.stages import build
+from tests.logs import write_logs
 
 START, DAYS, USERS, ITEMS = pd.Timestamp("2025-01-06"), 126, 1500, 20
 AS_OF = START + pd.Timedelta(days=DAYS)
@@ -122,3 +123,20 @@ def test_a_cap_on_scores_is_scaled_from_the_tested_period_to_the_horizon():
     assert Population().members(weekly, weights, 0.1) is None
     capped = Population(np.array([False, True, True, True]), max_probability=0.1)
     assert capped.members(weekly, weights, rate=0.1).tolist() == [False, True, False, False]
+
+
+@pytest.mark.parametrize("days", [1, 3, 20])
+def test_a_log_of_a_few_days_with_only_ad_events_to_convert_in_gives_a_forecast(tmp_path, days):
+    """Of 2,000 users who have been known for a month, 10 convert on each day of the ads."""
+    activity = [
+        (f"u{user}", day + 0.5, "news") for user in range(2000) for day in (user % 10, 30 + user % days)
+    ]
+    conversions = [(f"u{user}", 30.5 + user % days, "conversion", "old") for user in range(10 * days)]
+    views = [(f"u{user}", 29.5 + days, "view", "new") for user in range(50)]
+    project = write_logs(tmp_path, activity, conversions + views)
+    build(project, ["forecast"])
+    new, old = project.read("forecast").itertuples()
+    assert (old.users, old.learned_from) == (2000 - 10 * days, "campaigns")
+    assert old.expected == pytest.approx(230, rel=0.15)
+    assert new.learned_from == "launches"
+    assert 0 < new.expected < old.expected / 2

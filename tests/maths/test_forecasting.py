@@ -12,21 +12,23 @@ from conv_assets.maths.forecasting.history import Conversions, History, Series, 
 ALWAYS_LISTABLE = 1000
 
 
-def history_of(counts, start=None, common=(), notice=ALWAYS_LISTABLE, coverage=1.0):
+def history_of(counts, start=None, common=(), notice=ALWAYS_LISTABLE):
     """`counts` is (series, days), of users who have all been known since before the first day."""
     day, series = np.nonzero(counts.T)
     days = np.ones(counts.shape[1])
     count = len(counts)
+    start = np.zeros(count) if start is None else np.asarray(start, float)
     return History(
         Series(
-            start=np.zeros(count) if start is None else np.asarray(start, float),
+            start=start,
             end=np.full(count, np.inf),
             teaches_from=np.full(count, -np.inf),
+            is_new=start > 0,
             is_common=np.isin(np.arange(count), common),
             is_sample=np.isin(np.arange(count), common),
         ),
         Conversions(series, day, np.broadcast_to(notice, counts.shape)[series, day], counts[series, day]),
-        Traffic(coverage * days, 1000 * days, 1000 * days, 100_000 * days),
+        Traffic(days, 1000 * days, 1000 * days, 100_000 * days),
     )
 
 

@@ -18,8 +18,6 @@ OWN_HALF_LIFE = 1
 """The position, in `HALF_LIVES_WEEKS`, of the memory with which each series is extended."""
 _WINDOWS_WEEKS = (1, 2, 4, 8, 26)
 FEATURES = len(_WINDOWS_WEEKS) + 5
-SETTLING_DAYS = 14
-"""A series that starts this soon after the log does was probably running before it."""
 _PRIOR_CONVERSIONS = 0.3
 _PRIOR_FOR_LISTABLE_SHARE = 30
 _PRIOR_FOR_COMMON_INDEX = 10
@@ -201,7 +199,8 @@ class Baseline:
     ) -> np.ndarray:
         """Describe how series depart from a steady share of the total.
 
-        The first column is a constant, and the last is the volatility. `conversions` and `if_steady` are (series, weeks).
+        The first column is a constant, and the last gives the volatility.
+        `conversions` and `if_steady` are (series, weeks).
         """
         series = self.history.series
         start, end = series.start[chosen], series.end[chosen]
@@ -210,7 +209,7 @@ class Baseline:
             for weeks in _WINDOWS_WEEKS
         ]
         thinness = (conversions @ recency + 1) ** -0.5
-        youth = np.where(start > SETTLING_DAYS, (1 + (cutoff - start) / WEEK) ** -0.5, 0)
+        youth = np.where(series.is_new[chosen], (1 + (cutoff - start) / WEEK) ** -0.5, 0)
         squared_swings = ((conversions - if_steady) ** 2 @ recency + 1) / (if_steady**2 @ recency + 1)
         share_after_end = np.clip(1 - (end - cutoff) / self.horizon_days, 0, 1)
         return np.column_stack(
@@ -245,7 +244,7 @@ class Baseline:
         One that has run for a week, but not yet for a horizon, is scaled up. All are scaled to today's known users.
         """
         series = self.history.series
-        is_launch = (series.start > SETTLING_DAYS) & (series.teaches_from <= series.start + 1)
+        is_launch = series.is_new & (series.teaches_from <= series.start + 1)
         chosen = np.flatnonzero(is_launch & (series.start <= cutoff - WEEK))
         live_days = self._live_days(cutoff, series.start[chosen])
         is_first_horizon = live_days.cumsum(axis=1) - live_days < self.horizon_days

@@ -51,6 +51,7 @@ class Series:
         end: The day after its planned end, or infinity.
         teaches_from: The first cut-off day on which it may be learned from, or infinity. A series that was chosen for
             its sales must not teach on days before those sales.
+        is_new: Whether `start` is its real start, and not just that of its log.
         is_common: Whether it is part of the total that shows what moves all series alike, such as a holiday.
         is_sample: Whether it is part of a uniform sample of the series which that total adds up.
         earlier_converters: Those who converted before the history began. None if users may convert again.
@@ -59,6 +60,7 @@ class Series:
     start: np.ndarray
     end: np.ndarray
     teaches_from: np.ndarray
+    is_new: np.ndarray
     is_common: np.ndarray
     is_sample: np.ndarray
     earlier_converters: np.ndarray | None = None
