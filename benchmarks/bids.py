@@ -6,9 +6,11 @@ hashed fields, without the signals and with all of them, and the conjunctions th
 tuned on the test days, which favours it. Intervals are 95%, from a bootstrap over users.
 """
 
+import shutil
 import tempfile
 from dataclasses import replace
 from datetime import date, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -214,6 +216,30 @@ def simulated(data: Path, size: str, seed: int) -> dict[str, Any]:
     }
 
 
+def redrawn(data: Path, size: str, seed: int, follows_reading: bool) -> dict[str, Any]:
+    """The simulation's impressions with other clicks: at 2%, or by the share of the user's activity on the topic."""
+    write_network(replace(SIZES[size], weeks=9, new_campaigns=0, seed=seed), data)
+    folder, as_of = data / "input/ad_events", date(2025, 3, 3)
+    views = pd.read_parquet(folder).query("event == 'view'").reset_index(drop=True)
+    truth = np.full(len(views), 0.02)
+    if follows_reading:
+        activity = pd.read_parquet(data / "input/activity", columns=["user_id", "category"]).dropna()
+        shares = (
+            activity["category"]
+            .str.partition("/")[2]
+            .groupby(activity["user_id"])
+            .value_counts(normalize=True)
+        )
+        pairs = pd.MultiIndex.from_arrays([views["user_id"], views["campaign_id"].str.rpartition("-")[0]])
+        truth = 0.01 + 0.15 * shares.reindex(pairs).fillna(0).to_numpy()
+    clicked = np.random.default_rng(seed).random(len(views)) < truth
+    shutil.rmtree(folder)
+    pd.concat([views, views[clicked].assign(event="click")]).to_parquet(data / "input/ad_events.parquet")
+    return summary(
+        contend(data, as_of, week_of(views.assign(clicked=clicked, truth=truth), as_of), ["click"])["click"]
+    )
+
+
 def ga4_store(data: Path, shared: Path, weeks: int) -> dict[str, Any]:
     """The banner's impressions have no context but their time. A click belongs to the user's last view before it."""
     (data / "input").mkdir(parents=True)
@@ -233,12 +259,16 @@ def ga4_store(data: Path, shared: Path, weeks: int) -> dict[str, Any]:
     return summary(pd.concat([contend(data, day, week_of(views, day), ["click"])["click"] for day in days]))
 
 
-def main(shared: Path | None = None, size: str = "demo", seed: int = 0, weeks: int = 4) -> dict[str, Any]:
-    """With `--shared`, the last `--weeks` weeks of the GA4 store too. `--size none` skips the simulation."""
-    results = {}
+def main(
+    shared: Path | None = None, only: str | None = None, size: str = "demo", seed: int = 0, weeks: int = 4
+) -> dict[str, Any]:
+    """With `--shared`, the last `--weeks` weeks of the GA4 store too. `--only` names one case of the result."""
+    cases = {
+        "simulated": partial(simulated, size=size, seed=seed),
+        "clicks_follow_reading": partial(redrawn, size=size, seed=seed, follows_reading=True),
+        "clicks_follow_nothing": partial(redrawn, size=size, seed=seed, follows_reading=False),
+    }
+    if shared:
+        cases["ga4_store"] = partial(ga4_store, shared=shared, weeks=weeks)
     with tempfile.TemporaryDirectory() as scratch:
-        if size != "none":
-            results["simulated"] = simulated(Path(scratch, "simulated"), size, seed)
-        if shared:
-            results["ga4_store"] = ga4_store(Path(scratch, "ga4"), shared, weeks)
-    return results
+        return {name: case(Path(scratch, name)) for name, case in cases.items() if only in (None, name)}
