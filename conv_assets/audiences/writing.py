@@ -180,8 +180,8 @@ class SelectedAudience:
             return "no size is expected to earn back its cost_per_user"
         if self.qualified and settings.budget:
             return (
-                "audience.budget buys more in other campaigns, or a backfill found it spent. "
-                "A run of all campaigns shares it out anew"
+                "the other campaigns took all of audience.budget. "
+                "A run of all campaigns gives it to those with the best expected return"
             )
         if self.qualified:
             return "all who could be listed are in a control group"

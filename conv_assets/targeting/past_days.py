@@ -39,7 +39,7 @@ def _pairs_meeting(
 ) -> dict[Condition, np.ndarray]:
     """Return, for each condition of the filters, a mask over the rows of `wanted`."""
     conditions = {condition for user_filter in filters for condition in user_filter.conditions}
-    masks = {}
+    masks: dict[Condition, np.ndarray] = {}
     for column in columns_of(filters):
         rows = _with_pairs(sql, user_columns.values_in_force(sql, scope.store.get("users"), column))
         cells = rows.set_index("pair")["cell"].reindex(wanted["pair"])

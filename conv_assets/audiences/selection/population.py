@@ -179,7 +179,7 @@ class Shard:
         ).unique()
         self.user_ids = self._ids.to_pandas()
         self._masks: dict[str | Condition | tuple[Condition, int], np.ndarray] = {}
-        self._by_campaign: dict[str, dict[object, pd.DataFrame]] = {}
+        self._by_campaign: dict[str, dict[object, dict[str, np.ndarray]]] = {}
 
     def __len__(self) -> int:
         return len(self.user_ids)
@@ -215,9 +215,16 @@ class Shard:
         """Return whether each user has a row of this campaign in the table, with `at_least <= column < below`."""
         if table not in self._by_campaign:
             rows = self._read(table)
-            self._by_campaign[table] = {} if rows is None else dict(list(rows.groupby("campaign")))
-        rows = self._by_campaign[table].get(campaign_index)
-        return self._mask(None if rows is None else rows[rows[column].between(at_least, below, "left")])
+            groups_of_rows = [] if rows is None else rows.groupby("campaign").indices.items()
+            arrays = {} if rows is None else {name: cells.to_numpy() for name, cells in rows.items()}
+            self._by_campaign[table] = {
+                index: {name: cells[positions] for name, cells in arrays.items()}
+                for index, positions in groups_of_rows
+            }
+        mask = np.zeros(len(self), bool)
+        if columns := self._by_campaign[table].get(campaign_index):
+            mask[columns["_row"][(columns[column] >= at_least) & (columns[column] < below)]] = True
+        return mask
 
     def _meets(self, condition: Condition, trait: TraitSettings | None, day: int) -> np.ndarray:
         """Return whether each user meets a condition on this trait as of the day, or else on a column of `users`."""
