@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from conv_assets.features.goal_features import feature_keys
 from conv_assets.features.weighting import FACT_VALUE
 from conv_assets.maths.design import Rows
 from conv_assets.maths.products import leading_directions
@@ -19,6 +20,7 @@ from conv_assets.seeds.cutoffs import REACHED
 from conv_assets.seeds.seed_set import ALL, SeedSet
 from conv_assets.training.columns import FOLDED, MATCHES, PAIRS
 from conv_assets.training.encoder import Encoder, Users
+from conv_assets.training.goal_history import goal_scales
 from conv_assets.training.pairing import Pairing, match_scales
 
 METADATA_RANK = 32
@@ -117,6 +119,7 @@ class CampaignSpace:
         reference: A sample of users on the as-of day, by which matches are put on one scale.
         settings: The settings of the fit.
         words: The known campaigns' `campaign_id, word, weight, selected`.
+        goal_features: The features that are about the known campaigns' goals. See `features.goal_features`.
         basis: The affine map from a campaign's description to z. Its last row is the offset.
         drift: By earlier day, how far the average user's summary and latent columns lay from those on the as-of day.
     """
@@ -126,6 +129,7 @@ class CampaignSpace:
     reference: Users
     settings: ModelSettings
     words: pd.DataFrame
+    goal_features: pd.DataFrame
     basis: np.ndarray = field(default_factory=lambda: np.zeros((0, 0), np.float32))
     drift: pd.DataFrame = field(default_factory=pd.DataFrame)
 
@@ -136,7 +140,7 @@ class CampaignSpace:
         if not self.drift.empty:
             first_day, by_day = self._drift_by_day
             users.dense[:, PAIRS.stop :] -= by_day[np.clip(days - first_day, 0, len(by_day) - 1)]
-        return users
+        return replace(users, days=days)
 
     @cached_property
     def _drift_by_day(self) -> tuple[int, np.ndarray]:
@@ -234,8 +238,25 @@ class CampaignSpace:
         matches = (names.index[names.str.startswith(action)] for action in ("clicked:", "converted:"))
         return np.array([columns[0] if len(columns) else -1 for columns in matches])
 
-    def view(self, campaign_id: str, words: pd.DataFrame) -> CampaignView:
-        """Return the view of a campaign with these words. It need not be a known one."""
+    @cached_property
+    def _feature_keys(self) -> pd.Index:
+        return pd.Index(feature_keys(self.features["feature"]))
+
+    def _goal(self, campaign_id: str, goal_features: pd.DataFrame) -> np.ndarray:
+        """Return the campaign's `Pairing.goal`. A feature that the profiles lack is left out."""
+        campaign_ids = goal_features["campaign_id"]
+        rows = goal_features[(campaign_ids == campaign_id) | campaign_ids.isna()]
+        columns = self._feature_keys.get_indexer(rows["feature"])
+        goal = np.array([columns, rows["role"], rows["known_from"]], np.int32)
+        return goal[:, (columns >= 0) & bool(self.encoder.goal_columns)]
+
+    def view(
+        self, campaign_id: str, words: pd.DataFrame, goal_features: pd.DataFrame | None = None
+    ) -> CampaignView:
+        """Return the view of a campaign with these words. It need not be a known one.
+
+        `goal_features` replaces the space's own table, for a campaign that was added or changed since the fit.
+        """
         metadata = self.metadata(words)
         profile = self._as_profile(words)
         word_columns = np.flatnonzero(profile)
@@ -255,4 +276,7 @@ class CampaignSpace:
             scale[:MATCHES] = 0
         if "history" not in self.settings.extras:
             scale[MATCHES:] = 0
-        return CampaignView(self.encoder, metadata, replace(unscaled, scale=scale))
+        goal = self._goal(campaign_id, self.goal_features if goal_features is None else goal_features)
+        pairing = replace(unscaled, scale=scale, goal=goal)
+        counts, _ = pairing.totals(self.reference)
+        return CampaignView(self.encoder, metadata, replace(pairing, goal_scale=goal_scales(counts)))

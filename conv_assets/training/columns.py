@@ -1,7 +1,8 @@
 """The dense columns that stand in front of a profile's sparse features: their order, groups and names.
 
 In order, they are two stratum columns that only training uses, the pair columns that depend on both the user and the
-campaign, the summaries of the user's habits, and the user's position along the latent directions.
+campaign, the summaries of the user's habits, the user's position along the latent directions, and the pair columns of
+the user's history with the campaign's goal. Those come last because the models of earlier releases lack them.
 """
 
 import numpy as np
@@ -24,7 +25,7 @@ _PAIR_NAMES = {
 }
 PAIR_KEYS = tuple(_PAIR_NAMES)
 PAIR_NAMES = tuple(_PAIR_NAMES.values())
-"""What explanations call each of `pairing.Pairing.columns`."""
+"""What explanations call each of the first `pairing.Pairing.columns`. The `GOAL_NAMES` follow them."""
 FOLDED = 3
 """How many pair columns, from the first, are linear in the user's own columns and can be folded into their weights."""
 MATCHES = 6
@@ -32,6 +33,34 @@ MATCHES = 6
 PAIRS = slice(2, 2 + len(PAIR_NAMES))
 PAIR_COLUMNS = PAIRS.stop
 """The number of leading columns that depend on the campaign: those of the stratum, and `PAIRS`."""
+
+_GOAL_NAMES = {
+    "goal_interest": "overall interest in the campaign's products",
+    "goal_views": "number of views of the campaign's products",
+    "recent_goal_view": "having viewed the campaign's products lately",
+    "goal_share": "share of activity spent on the campaign's products",
+    "goal_carts": "number of times the campaign's products were carted or saved",
+    "recent_goal_cart": "having carted or saved the campaign's products lately",
+    "category_events": "amount of activity in the campaign's category",
+    "recent_category_event": "having been active in the campaign's category lately",
+    "category_share": "share of activity spent in the campaign's category",
+    "recent_category_cart": "having carted or saved something in the campaign's category lately",
+    "open_cart": "having carted something lately and bought nothing since",
+    "recent_cart": "having carted or saved anything lately",
+    "goal_purchases": "number of times the campaign's goal was met before",
+    "recent_goal_purchase": "having met the campaign's goal lately",
+    "goal_due": "being due to meet the campaign's goal again",
+    "category_purchases": "number of purchases in the campaign's category",
+    "recent_category_purchase": "having bought in the campaign's category lately",
+    "category_due": "being due to return to the campaign's category",
+    "purchases": "number of purchases",
+    "recent_purchase": "having bought anything lately",
+}
+GOAL_KEYS = tuple(_GOAL_NAMES)
+GOAL_NAMES = tuple(_GOAL_NAMES.values())
+"""What explanations call each column of `goal_history`. Stored models rely on the order."""
+OF_INTEREST = 11
+"""How many goal columns, from the first, are signs of interest, of which more is never worse."""
 
 _SUMMARY_NAMES = {
     "events": "number of events",

@@ -7,17 +7,19 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from conv_assets.features.memory import Memories, Memory, weighted
+from conv_assets.features.memory import Memories, Memory
 from conv_assets.features.snapshot import Snapshot
 from conv_assets.features.weighting import Weighting, row_lengths
 from conv_assets.maths.bayes import presence
 from conv_assets.maths.precision import rounded
 from conv_assets.maths.products import leading_directions, times
+from conv_assets.people.history import NEVER
 from conv_assets.project.basics.lazy import lazy
 from conv_assets.project.settings.models import ModelSettings
 from conv_assets.training.columns import (
     ACTIVITY,
     DEMOGRAPHIC,
+    GOAL_NAMES,
     HISTORY,
     MAJOR,
     MATCH,
@@ -78,6 +80,7 @@ class Encoder:
         projection: The map from the sparse values to the latent directions, (features, rank).
         centre: The mean of each summary and latent column.
         spread: The reciprocal scale of each summary and latent column. A 0 switches the column off.
+        goal_columns: The number of `GOAL_NAMES`, or 0 if the models do not read a user's history with the goal.
     """
 
     weighting: Weighting
@@ -86,6 +89,7 @@ class Encoder:
     projection: np.ndarray
     centre: np.ndarray
     spread: np.ndarray
+    goal_columns: int
 
     @staticmethod
     def learn(features: pd.DataFrame, sample: Snapshot, settings: ModelSettings) -> "Encoder":
@@ -117,12 +121,13 @@ class Encoder:
             projection=projection,
             centre=columns.mean(axis=0),
             spread=spread.astype(np.float32),
+            goal_columns=len(GOAL_NAMES) if "history" in settings.extras else 0,
         )
 
     @property
     def dense(self) -> int:
         """The number of dense columns."""
-        return PAIR_COLUMNS + len(self.centre)
+        return self.goal.stop
 
     @property
     def summaries(self) -> slice:
@@ -132,7 +137,13 @@ class Encoder:
     @property
     def latent(self) -> slice:
         """Where the latent directions lie among the dense columns."""
-        return slice(self.dense - self.projection.shape[1], self.dense)
+        return slice(self.goal.start - self.projection.shape[1], self.goal.start)
+
+    @property
+    def goal(self) -> slice:
+        """Where the history with the campaign's goal lies among the dense columns."""
+        start = PAIR_COLUMNS + len(self.centre)
+        return slice(start, start + self.goal_columns)
 
     @cached_property
     def groups(self) -> np.ndarray:
@@ -140,7 +151,14 @@ class Encoder:
         latent = np.where(np.arange(self.projection.shape[1]) < _MAJOR_RANK, MAJOR, MINOR)
         summaries = np.full(self.latent.start - PAIR_COLUMNS, SUMMARIES)
         pairs = np.where(np.arange(len(PAIR_NAMES)) < MATCHES, MATCH, OWN_HISTORY)
-        return np.concatenate([np.full(PAIRS.start, STRATUM), pairs, summaries, latent, self.sparse_groups])
+        strata, goal = np.full(PAIRS.start, STRATUM), np.full(self.goal_columns, OWN_HISTORY)
+        return np.concatenate([strata, pairs, summaries, latent, goal, self.sparse_groups])
+
+    def pair_weights(self, weights: np.ndarray) -> np.ndarray:
+        """Pick from weights over all its columns those of `PAIR_NAMES` and then `GOAL_NAMES`, with 0 for any unread."""
+        return np.concatenate(
+            [weights[PAIRS], weights[self.goal], np.zeros(len(GOAL_NAMES) - self.goal_columns, weights.dtype)]
+        )
 
     def embed(self, matrix: sparse.csr_array) -> np.ndarray:
         """Return the latent positions of these weighted profiles, as unit vectors, (users, rank)."""
@@ -150,10 +168,10 @@ class Encoder:
         """Encode these profiles. The columns that depend on a campaign are left at zero."""
         matrix = self.weighting.matrix(snapshot)
         dense = np.zeros((matrix.shape[0], self.dense), np.float32)
-        dense[:, PAIR_COLUMNS:] = (
+        dense[:, PAIR_COLUMNS : self.goal.start] = (
             np.hstack([summary_columns(snapshot, self.memory), self.embed(matrix)]) - self.centre
         ) * self.spread
-        return Users(self, snapshot, matrix, dense)
+        return Users(self, snapshot, matrix, dense, days=np.full(len(dense), NEVER))
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """Return the encoder as arrays to store. Its `memory` is left out, since the features determine it."""
@@ -165,6 +183,7 @@ class Encoder:
             "projection": self.projection,
             "centre": self.centre,
             "spread": self.spread,
+            "goal_columns": np.asarray(self.goal_columns),
         }
 
     @staticmethod
@@ -175,6 +194,7 @@ class Encoder:
             weighting,
             Memory.of(features),
             *(arrays[name] for name in ("sparse_groups", "projection", "centre", "spread")),
+            goal_columns=int(arrays.get("goal_columns", 0)),
         )
 
 
@@ -187,12 +207,14 @@ class Users:
         snapshot: The profiles as counts.
         sparse: The weighted profiles, (users, features).
         dense: The dense columns, (users, `encoder.dense`). Those that depend on a campaign are zero.
+        days: The cut-off day of each example, or `NEVER` for users who are scored with all that is known of a campaign.
     """
 
     encoder: Encoder
     snapshot: Snapshot
     sparse: sparse.csr_array
     dense: np.ndarray
+    days: np.ndarray
 
     def __len__(self) -> int:
         return len(self.dense)
@@ -211,29 +233,6 @@ class Users:
     def memories(self) -> Memories:
         """The short-term and long-term forms of the profiles."""
         return Memories(self.encoder.memory, self.snapshot)
-
-    @lazy
-    def _history(self) -> list[sparse.csc_array]:
-        """The counts of the features of ad history, and the days since each was last seen, both (users, features)."""
-        counts, ages = self.snapshot.ranges
-        is_history = self.encoder.memory.is_history.astype(np.float32)
-        return [
-            weighted(self.snapshot, is_history, counts, np.ones_like(ages)).tocsc(),
-            weighted(self.snapshot, is_history, np.ones_like(counts), ages).tocsc(),
-        ]
-
-    def history(self, column: int) -> np.ndarray:
-        """Return each user's count of one feature of ad history and the days since it was last seen, (2, users).
-
-        Both are 0 for a user without the feature, and for everyone if `column` is -1.
-        """
-        counts_and_ages = np.zeros((2, len(self)), np.float32)
-        if column < 0:
-            return counts_and_ages
-        for values, matrix in zip(counts_and_ages, self._history, strict=True):
-            holders = slice(matrix.indptr[column], matrix.indptr[column + 1])
-            values[matrix.indices[holders]] = matrix.data[holders]
-        return counts_and_ages
 
     def matrix(self, name: str) -> sparse.csr_array:
         """Return the matrix that a `Probe` names: `sparse`, the `presence` of its features, or one of `memories`."""

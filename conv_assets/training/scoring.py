@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import expit
 
+from conv_assets.features.holders import Holders
 from conv_assets.maths.design import Rows
 from conv_assets.maths.products import Probe, Products, multiply
 from conv_assets.maths.simd import LANES
@@ -14,7 +15,7 @@ from conv_assets.project import Scope
 from conv_assets.project.basics.errors import InputError
 from conv_assets.project.store.lineage import require_built_from
 from conv_assets.seeds.likeness import Likeness
-from conv_assets.training.columns import PAIRS
+from conv_assets.training.columns import PAIR_NAMES
 from conv_assets.training.encoder import Users
 from conv_assets.training.evaluation_facts import EvaluationFacts
 from conv_assets.training.pairing import Pairing
@@ -47,7 +48,8 @@ class TreeTerm:
             products: Their products with `likeness.probes`, if those have been computed.
         """
         likeness = self.likeness.columns(users.memories, products=products)
-        return np.vstack([pairs.T, users.summaries.T, likeness.T]).T
+        first, goal = np.split(pairs.T, [len(PAIR_NAMES)])
+        return np.vstack([first, users.summaries.T, likeness.T, goal]).T
 
 
 @dataclass(frozen=True)
@@ -115,15 +117,16 @@ class Model:
             probes += self.boosted.likeness.probes
         return probes
 
-    def _logits(self, users: Users, weights_probe: Probe, products: Products) -> np.ndarray:
-        dense = self._dense_count(users)
+    def _logits(self, users: Users, weights_probe: Probe, products: Products, holders: Holders) -> np.ndarray:
+        dense = min(self._dense_count(users), users.encoder.goal.start)
         # This avoids BLAS, whose rounding depends on a row's place in the batch: equal profiles must tie exactly.
         dense_term = np.einsum("ij,j->i", users.dense[:, :dense], self.weights[:dense])
         logits = (dense_term + products[weights_probe][0]).astype(float) + self.intercept
         if self.pairing is None:
             return logits
-        pairs = self.pairing.columns(users, products)
-        logits += sum(column * weight for column, weight in zip(pairs.T, self.weights[PAIRS], strict=True))
+        pairs = self.pairing.columns(users, products, holders)
+        pair_weights = users.encoder.pair_weights(self.weights)
+        logits += sum(column * weight for column, weight in zip(pairs.T, pair_weights, strict=True) if weight)
         if self.boosted and self.boosted.weight:
             columns = self.boosted.columns(users, pairs, products)
             logits += self.boosted.weight * self.boosted.trees.scores(columns)
@@ -143,8 +146,10 @@ class Model:
 
 def logits_of(models: Sequence[Model], users: Users) -> Iterator[np.ndarray]:
     """Yield exactly each model's `logits`, but faster than one by one: a batch shares its passes over the profiles."""
+    tracked = [model.pairing.tracked[0] for model in models if model.pairing]
+    holders = Holders.of(users.snapshot, np.concatenate([np.zeros(0, int), *tracked]))
     for first in range(0, len(models), LANES):
         batch = [(model, model._probes(users)) for model in models[first : first + LANES]]
         products = multiply(users.matrix, [probe for _, probes in batch for probe in probes])
         for model, probes in batch:
-            yield model._logits(users, probes[0], products)
+            yield model._logits(users, probes[0], products, holders)

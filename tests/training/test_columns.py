@@ -16,7 +16,7 @@ from conv_assets.training.columns import PAIRS
 from conv_assets.training.corpus import Corpus
 from conv_assets.training.pooled import Pooled
 from conv_assets.training.registry import StoredModels, kind_of
-from conv_assets.training.tree_columns import tree_columns
+from conv_assets.training.tree_columns import TREE_NAMES, tree_columns
 from tests.logs import write_logs
 
 KEY = "camping-01"
@@ -30,12 +30,11 @@ def test_a_served_model_scores_a_training_example_as_its_fit_did(trained_folder,
     users, raw = pooled.space.encode(seed_set), kind.model(stored)
     fitted = kind.scores(stored, seed_set)[model].training[:, 3]
     if raw.boosted:  # whose likeness is that of the as-of day
+        dense = raw.pairing.rows(users, seed_set.split.labels).dense
         columns = raw.boosted.columns(users, raw.pairing.columns(users))
-        served = raw.boosted.trees.scores(
-            tree_columns(
-                np.pad(columns[:, : -len(LIKENESS)], [(0, 0), (PAIRS.start, 0)]), seed_set.likeness()
-            )
-        )
+        columns[:, np.isin(TREE_NAMES, LIKENESS)] = seed_set.likeness()
+        assert np.array_equal(columns, tree_columns(users.encoder, dense, seed_set.likeness()))
+        served = raw.boosted.trees.scores(columns)
     else:
         served = raw.logits(users)
     assert np.ptp(fitted) > 0.01

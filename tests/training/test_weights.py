@@ -11,7 +11,7 @@ from conv_assets.roster import read_roster
 from conv_assets.stages import train
 from conv_assets.stages.graph import STAGES
 from conv_assets.training.campaign_models import MODEL_ASSETS
-from conv_assets.training.columns import PAIR_KEYS, SUMMARY_KEYS
+from conv_assets.training.columns import GOAL_KEYS, PAIR_KEYS, SUMMARY_KEYS
 from conv_assets.training.evaluation_facts import EvaluationFacts
 from conv_assets.training.pooled import Pooled
 from conv_assets.training.registry import StoredModels, kind_of
@@ -34,7 +34,7 @@ def values_by_name(space, pairing):
         pd.DataFrame(users.sparse.toarray(), columns=space.features["feature"]),
         pd.DataFrame(users.summaries, columns=[f"summary:{key}" for key in SUMMARY_KEYS]),
         pd.DataFrame(users.latent, columns=latent),
-        pd.DataFrame(pairing.columns(users), columns=[f"pair:{key}" for key in PAIR_KEYS]),
+        pd.DataFrame(pairing.columns(users), columns=[f"pair:{key}" for key in (*PAIR_KEYS, *GOAL_KEYS)]),
     ]
     return pd.concat(blocks, axis=1)
 

@@ -172,6 +172,8 @@ def explain_user(
     """
     roster, profiles, pooled = read_roster(scope), Profiles.open(scope), Pooled.open(scope)
     wanted = [campaign for campaign in roster.active if campaign_id in (None, campaign.id)]
+    if campaign_id is None:  # A campaign that was added since the last training has no model yet.
+        wanted = [campaign for campaign in wanted if scope.store.find(f"evaluation/{campaign.key}")]
     if not wanted and campaign_id is not None:
         raise InputError(f"No active campaign has the id {campaign_id!r}.")
     if Refusals.read(scope).cover(pd.Series([user_id]))[0]:

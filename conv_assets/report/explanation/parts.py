@@ -11,7 +11,7 @@ from conv_assets.report.explanation.surrogate import nearest_linear
 from conv_assets.roster import Campaign
 from conv_assets.seeds.likeness import LIKENESS, OF_CONVERTERS
 from conv_assets.training.campaigns import CampaignView
-from conv_assets.training.columns import MATCHES, PAIR_NAMES, PAIRS
+from conv_assets.training.columns import GOAL_NAMES, MATCHES, PAIR_NAMES, PAIRS
 from conv_assets.training.encoder import Users
 from conv_assets.training.evaluation_facts import EvaluationFacts
 from conv_assets.training.pooled import Pooled
@@ -34,6 +34,8 @@ _TREE_PARTS = np.select(
     "shared",
 )
 """The part to which each of the trees' columns is put down."""
+_PAIR_PLACES = np.flatnonzero(np.isin(TREE_NAMES, [*PAIR_NAMES, *GOAL_NAMES]))
+"""Where `Pairing.columns` lie among the trees' columns."""
 
 
 @dataclass(frozen=True)
@@ -59,9 +61,9 @@ class SplitModel:
         columns = np.zeros((len(users), len(TREE_NAMES)), np.float32)
         effects = {part: np.zeros(columns.shape) for part in PARTS}
         if model.pairing:
-            columns[:, : len(PAIR_NAMES)] = pairs = model.pairing.columns(users)
+            columns[:, _PAIR_PLACES] = pairs = model.pairing.columns(users)
             for part, weights in self.parts.items():
-                effects[part][:, : len(PAIR_NAMES)] = pairs * weights[PAIRS]
+                effects[part][:, _PAIR_PLACES] = pairs * users.encoder.pair_weights(weights)
             if model.boosted:
                 columns = model.boosted.columns(users, pairs)
                 added = model.boosted.weight * model.boosted.trees.contributions(columns)
