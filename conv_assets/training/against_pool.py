@@ -92,8 +92,8 @@ class CampaignFitter:
 
     def _trees(self) -> Arrays:
         trees = self.pooled.trees
-        columns = tree_columns(self.rows.dense, self.seed_set.likeness())
-        later_columns = tree_columns(self.later_rows.dense, self.seed_set.later.likeness())
+        columns = tree_columns(self.view.encoder, self.rows.dense, self.seed_set.likeness())
+        later_columns = tree_columns(self.view.encoder, self.later_rows.dense, self.seed_set.later.likeness())
         scores = score_columns({fit: trees[self._pooled_fit_for(fit)].scores(columns) for fit in self.fits})
         return {
             "trees scores": rounded(scores, SCORE_BITS),

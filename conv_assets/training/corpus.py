@@ -6,6 +6,7 @@ from functools import cached_property, partial
 import numpy as np
 import pandas as pd
 
+from conv_assets.features.goal_features import read_goal_features
 from conv_assets.features.profiles import Profiles
 from conv_assets.features.snapshot import Snapshot
 from conv_assets.maths.design import Rows
@@ -137,6 +138,7 @@ def _learn_space(scope: Scope, seed_sets: list[SeedSet]) -> tuple[CampaignSpace,
         reference=encoder.encode(reference),
         settings=scope.settings.models,
         words=tables.read_small_table(scope, "campaign_vectors"),
+        goal_features=read_goal_features(scope.store.get("campaign_vectors").folder),
         drift=_drift(encoder, dict(zip(drift_days, daily_samples, strict=True))),
     )
     return space.with_basis(), candidates.draws[candidates.ids.get_indexer(reference_ids)]

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from conv_assets.features.goal_features import read_goal_features
 from conv_assets.features.profiles import Profiles
 from conv_assets.features.weighting import Weighting
 from conv_assets.project import Scope, tables
@@ -84,9 +85,14 @@ class FitInputs:
     def _words(self) -> pd.DataFrame:
         return tables.read_small_table(self.scope, "campaign_vectors")
 
+    @lazy
+    def _goal_features(self) -> pd.DataFrame:
+        return read_goal_features(self.scope.store.get("campaign_vectors").folder)
+
     def view(self, campaign: Campaign) -> CampaignView:
-        """Return the pooled models' view of the campaign, from its current words."""
-        return self.pooled.space.view(campaign.id, self._words[self._words["campaign_id"] == campaign.id])
+        """Return the pooled models' view of the campaign, from its current words and goal."""
+        words = self._words[self._words["campaign_id"] == campaign.id]
+        return self.pooled.space.view(campaign.id, words, self._goal_features)
 
 
 @dataclass(frozen=True)

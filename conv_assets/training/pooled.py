@@ -2,7 +2,8 @@
 
 `pooled_fit.py` writes it. Its files are:
 
-- `encoder.arrow`, `reference.arrow`, `features.parquet`, `words.parquet` and `drift.parquet`: the `CampaignSpace`.
+- `encoder.arrow`, `reference.arrow`, `features.parquet`, `words.parquet`, `goal_features.parquet` and
+  `drift.parquet`: the `CampaignSpace`.
 - `MODEL/FIT.arrow`: the global part and the prior scales of each linear model in each of `folds.FITS`. The
   weights are zero in a fit that is not among `PooledFacts.fits`.
 - `left_out/GROUP-FIT.arrow`: global parts that were learned without one group of campaigns, to test a cold start.
@@ -18,6 +19,7 @@ from typing import Annotated
 
 import numpy as np
 
+from conv_assets.features.goal_features import read_goal_features
 from conv_assets.features.profiles import is_refreshed_for
 from conv_assets.maths.family import Scales
 from conv_assets.maths.folds import FITS
@@ -112,6 +114,7 @@ class Pooled:
             reference=encoder.encode(unpack_profiles(self._arrays("reference"))),
             settings=self.settings,
             words=folder.read_frame("words.parquet"),
+            goal_features=read_goal_features(folder),
             basis=arrays["basis"],
             drift=folder.read_frame("drift.parquet").set_index("day"),
         )

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from conv_assets.features import goal_features
 from conv_assets.features.profiles import Profiles
 from conv_assets.maths.blending import Votes, tree_shares
 from conv_assets.maths.family import PARTS, Scales
@@ -22,7 +23,7 @@ from conv_assets.seeds.likeness import trust_of
 from conv_assets.seeds.packing import pack_profiles
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.training.against_pool import POOLED_MODELS, CampaignFitter
-from conv_assets.training.columns import PAIR_COLUMNS, PAIRS
+from conv_assets.training.columns import OF_INTEREST, PAIR_COLUMNS, PAIRS
 from conv_assets.training.corpus import Corpus
 from conv_assets.training.pooled import (
     NAME,
@@ -37,12 +38,13 @@ _UNTRAINED_WEIGHT = 0.2
 
 
 def _untrained(corpus: Corpus) -> PooledFit:
-    """Return the fit to use with no converter anywhere. It favours active users who match the campaign's words."""
+    """Return the fit to use with no converter anywhere. It favours active users with an interest in the campaign."""
     space = corpus.space
     word_match_column = PAIRS.start
     event_count_column = PAIR_COLUMNS
     part = GlobalPart.zero(len(space.encoder.groups), space.basis.shape[1])
     part.shared[[word_match_column, event_count_column]] = _UNTRAINED_WEIGHT
+    part.shared[space.encoder.goal][:OF_INTEREST] = _UNTRAINED_WEIGHT
     return PooledFit(part, Scales(corpus.family.typical, np.zeros(0)), np.zeros(0))
 
 
@@ -81,6 +83,7 @@ def _write_space(folder: Folder, corpus: Corpus) -> None:
     folder.write_table("drift.parquet", space.drift.reset_index(names="day"))
     folder.write_table("features.parquet", space.features)
     folder.write_table("words.parquet", space.words)
+    folder.write_table(goal_features.FILE, space.goal_features)
 
 
 def _write_fits(folder: Folder, fits: dict[str, list[PooledFit]], trees: list[Trees]) -> None:

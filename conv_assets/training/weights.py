@@ -17,7 +17,15 @@ import pyarrow.compute as pc
 
 from conv_assets.project import tables
 from conv_assets.project.store import Artifact, Folder
-from conv_assets.training.columns import PAIR_KEYS, PAIR_NAMES, PAIRS, SUMMARY_KEYS, SUMMARY_NAMES
+from conv_assets.training.columns import (
+    GOAL_KEYS,
+    GOAL_NAMES,
+    PAIR_KEYS,
+    PAIR_NAMES,
+    PAIRS,
+    SUMMARY_KEYS,
+    SUMMARY_NAMES,
+)
 from conv_assets.training.encoder import Encoder
 
 _NAMES = pa.schema({"feature": pa.string(), "label": pa.string(), "users": pa.int64()})
@@ -37,6 +45,10 @@ def encoder_column_names(encoder: Encoder, features: pd.DataFrame) -> pa.Table:
         **{f"pair:{key}": label for key, label in zip(PAIR_KEYS, PAIR_NAMES, strict=True)},
         **{f"summary:{key}": label for key, label in zip(SUMMARY_KEYS, SUMMARY_NAMES, strict=True)},
         **{f"{_LATENT}{number}": f"position along latent direction {number}" for number in directions},
+        **{
+            f"pair:{key}": label
+            for key, label in zip(GOAL_KEYS[: encoder.goal_columns], GOAL_NAMES, strict=False)
+        },
     }
     dense = pa.table([list(labels), list(labels.values()), [None] * len(labels)], schema=_NAMES)
     return pa.concat_tables([dense, feature_names(features)]).combine_chunks()
