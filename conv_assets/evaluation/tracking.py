@@ -11,22 +11,22 @@ _DAYS_TO_CONVERT = 3
 """Users first shown the ad more recently than this are not yet expected to have converted."""
 _COUNTS = """
     WITH events AS (
-        SELECT campaign_id, user_id, event, value, timestamp::DATE - DATE '1970-01-01' AS day
+        SELECT campaign_id, user_id, event, timestamp::DATE - DATE '1970-01-01' AS day
         FROM ad_events WHERE day < $as_of
     ), users AS (
         SELECT campaign_id, min(day) FILTER (event IN ('view', 'click')) AS shown,
             max(day) FILTER (event = 'conversion') AS converted
         FROM events GROUP BY campaign_id, user_id
     ), campaigns AS (
-        SELECT campaign_id, max(day) AS last_conversion, median(value) FILTER (value > 0) AS median_value
+        SELECT campaign_id, max(day) AS last_conversion
         FROM events WHERE event = 'conversion' GROUP BY campaign_id
     )
-    SELECT campaign_id, last_conversion, median_value,
+    SELECT campaign_id, last_conversion,
         count(shown) AS shown_users, count(converted) AS converted_users,
         count(*) FILTER (shown > coalesce(last_conversion, 0) AND shown < $as_of - $waiting) AS silent_users,
         count(*) FILTER (shown <= last_conversion) AS shown_before,
         count(*) FILTER (shown <= converted) AS converted_after
-    FROM users LEFT JOIN campaigns USING (campaign_id) GROUP BY campaign_id, last_conversion, median_value
+    FROM users LEFT JOIN campaigns USING (campaign_id) GROUP BY campaign_id, last_conversion
 """
 
 

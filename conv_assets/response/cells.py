@@ -50,7 +50,7 @@ def _as_text(cell: Any, is_id: bool) -> str:
         if cell != cell:
             return ""
         exact = 2**24 if isinstance(cell, np.float32) else 2**53
-        if abs(cell) >= (exact if is_id else 2**63):
+        if abs(float(cell)) >= (exact if is_id else 2**63):
             return f"{cell:.5E}"
         return str(int(cell)) if cell.is_integer() else str(cell)
     if isinstance(cell, Decimal):
@@ -114,6 +114,7 @@ class TimeReader:
 
     def hour_of_week(self, cell: Any) -> int:
         """Return the hour, or `NO_TIME`. Raises `InputError` for a text that could be read in two ways."""
+        time: datetime | None
         try:
             if type(cell) is str and cell[4:5] == cell[7:8] == "-" and not self.has_format:
                 try:

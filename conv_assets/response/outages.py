@@ -46,7 +46,7 @@ def without_outages(rows: LabelledRows, campaign_ids: Sequence[str]) -> tuple[La
     )
     is_lost = find_outages(exposure, positives)
     outages = []
-    for campaign in np.flatnonzero(is_lost.any(axis=1)):
+    for campaign in np.flatnonzero(is_lost.any(axis=1)).tolist():
         shown_days = np.flatnonzero(logged[campaign])
         changes = np.flatnonzero(np.diff(is_lost[campaign, shown_days])) + 1
         outages += [

@@ -181,6 +181,7 @@ class UserBatch:
     def codes(self, names: Collection[str], affinity: ClickAffinity) -> dict[str, Array]:
         """Return the codes of these signals, as bytes: (users, campaigns) if it is `BY_CAMPAIGN`, else (users,)."""
         signals = {}
+        codes: Array
         for name in names:
             if name == KNOWN_USER:
                 codes = np.ones(len(self.snapshot), np.uint8)

@@ -380,7 +380,7 @@ def _write_models(
         ClickAffinity.read(labelled.folder).write(folder)
     ranking = _ranking(folder / "groups", list(facts))
     folder.write_table(tables.ROWS, ranking)
-    first_group = next(iter(facts.values()), {})
+    first_group: dict[str, Any] = next(iter(facts.values()), {})
     status = _status(target, labelled, bool(facts))
     outages = tuple(outage for _, found in results.values() for outage in found)
     return ResponseModelFacts(

@@ -45,7 +45,3 @@ def test_only_a_silence_that_the_showing_cannot_explain_suggests_a_broken_tag(tr
     assert "since 2025-03-10, though it was shown to 700 new users" in checks["stopped"].message
     assert "shown to 2,000 users and none converted" in checks["never"].message
     assert 50 < tracking["stopped"].missing_converters < 70
-
-
-def test_a_few_large_orders_do_not_move_a_conversions_value(tracking):
-    assert (tracking["sound"].median_value, tracking["never"].median_value) == (20, None)

@@ -68,7 +68,7 @@ def write(data, **tables):
     return Project.open(data)
 
 
-def publish(project):
+def publish(project, options=None):
     """Do a run whose response models are real, and whose audience models are random draws."""
     real = {
         graph.conversion_delays.name,
@@ -77,5 +77,5 @@ def publish(project):
     quick = {name: stage for name, stage in stand_ins.STAND_INS.items() if name not in real}
     with pytest.MonkeyPatch.context() as patch:
         stand_ins.random_models.__wrapped__(patch)
-        Runner(project, RunOptions(), quick).run_and_publish(force=True)
+        Runner(project, options or RunOptions(), quick).run_and_publish(force=True)
     return project

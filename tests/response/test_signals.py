@@ -1,12 +1,17 @@
 """Prices follow what was known of the user before the impression, and nothing else."""
 
+import shutil
+from datetime import date
+
 import numpy as np
 import pandas as pd
 import pytest
 
-from conv_assets import response, stages
+from conv_assets import publishing, response, stages
+from conv_assets.project import Project
 from conv_assets.response.labels import read_views
 from conv_assets.response.sample import is_signal
+from conv_assets.stages import RunOptions
 from tests.response import readers
 from tests.response.logs import MONDAY
 from tests.response.readers import COOL, KEEN, USERS
@@ -93,6 +98,20 @@ def test_where_clicks_depend_on_nothing_every_user_has_the_campaigns_rate(tmp_pa
     assert not signals_of(project) and project.read("user_signals").empty
     rates = click_rates(project, [*readers.names(EVERYONE), "stranger"])
     assert len(set(rates)) == 1 and rates[0] == pytest.approx(0.1, rel=0.1)
+
+
+@pytest.mark.slow
+def test_a_refresh_gives_signals_to_a_new_user_and_keeps_the_models(reading, tmp_path):
+    data = shutil.copytree(reading.data, tmp_path / "data")
+    newcomer = pd.DataFrame({"user_id": ["newcomer"], "timestamp": "2025-02-17 09:00", "text": "cheap boots"})
+    pd.concat([pd.read_csv(data / "input/activity.csv"), newcomer]).to_csv(
+        data / "input/activity.csv", index=False
+    )
+    project = readers.publish(Project.open(data), RunOptions.refresh(date(2025, 2, 18)))
+    with publishing.in_service(project) as served:
+        assert served.store.get("click_model").id == reading.store.get("click_model").id
+        newcomer, reader, stranger = click_rates(served, ["newcomer", "user4", "stranger"])
+    assert newcomer == reader > stranger == click_rates(reading, ["newcomer"])[0]
 
 
 @pytest.mark.slow
