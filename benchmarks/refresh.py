@@ -13,7 +13,7 @@ from typing import Any
 
 from benchmarks._cases import DAY, SPEED_CASES, Case, speed_case
 from benchmarks._days import add_day, write_history
-from benchmarks._runs import python
+from benchmarks._runs import observed, python
 
 
 def _refresh(case: Case, data: Path) -> dict[str, Any]:
@@ -25,17 +25,12 @@ def _refresh(case: Case, data: Path) -> dict[str, Any]:
     if json.loads((data / "output/manifest.json").read_text())["as_of"] != f"{case.as_of:%Y-%m-%d}":
         raise RuntimeError("The refresh did not publish the new day.")
     again = python("conv_assets", "refresh", "--data", data)[1]
-    return {
-        **times,
-        "peak_gb": json.loads(printed.splitlines()[-1])["peak_gb"],
-        "new_rows": new_rows,
-        "seconds_with_nothing_to_do": again["seconds"],
-    }
+    return {**figures, "new_rows": new_rows, "seconds_with_nothing_to_do": again["seconds"]}
 
 
 def _script(case: Case, data: Path) -> dict[str, float]:
     replace(case, goals=None).write(data)
-    return python("benchmarks._script", data, f"{case.as_of:%Y-%m-%d}")[1]
+    return observed("benchmarks._script", data, f"{case.as_of:%Y-%m-%d}")[1]
 
 
 def main(shared: Path = Path("../shared/data"), data_sets: str = ",".join(SPEED_CASES)) -> dict[str, Any]:

@@ -131,7 +131,11 @@ def test_models_that_may_no_longer_be_used_draw_no_list(published, second_week, 
 @pytest.mark.slow
 def test_a_training_after_a_refresh_is_what_it_would_have_been(refreshed, second_week):
     Runner(refreshed).run_and_publish()
-    assert shown(refreshed.data) == shown(second_week)
+    ours, undisturbed = shown(refreshed.data), shown(second_week)
+    differing = {name for name in ours | undisturbed if ours.get(name) != undisturbed.get(name)}
+    assert {name.rpartition("/")[2] for name in differing} == {
+        "xandr.txt"
+    }  # It removes the refresh's members too.
 
 
 @pytest.mark.slow

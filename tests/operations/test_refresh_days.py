@@ -76,7 +76,7 @@ def test_a_week_of_refreshes_makes_one_promise_and_one_comparison(world):
     assert promised.set_index("campaign_id").loc["boots", "users"] == len(listed)
     # Whoever uploads only the weekly files is still told to remove all who have left.
     removals = pd.read_csv(world.data / "output/audiences/boots/xandr.txt", names=["user_id", "segment"])
-    assert listed - set(members(world.data, "boots")) <= set(
+    assert listed - world.ids_of(members(world.data, "boots")) <= set(
         removals.query("segment == 'boots:-1'")["user_id"]
     )
 
@@ -134,9 +134,9 @@ def test_models_past_their_age_need_force(world):
 
 @pytest.mark.slow
 def test_a_feed_that_dwindles_day_by_day_is_caught(world):
-    activity = pd.read_csv(path := world.data / "input/activity/1.csv")
-    activity.groupby(activity["timestamp"].str[:10]).head(2).to_csv(path, index=False)
-    refresh(world.project, day(3), force=False)
-    refresh(world.project, day(4), force=False)
-    with pytest.raises(Blocked, match="activity has 14 rows in the last week"):
-        refresh(world.project, day(7), force=False)
+    activity = pd.read_csv(path := world.data / "input/activity/0.csv")
+    activity.tail(65).to_csv(path, index=False)
+    refresh(world.project, day(1), force=False)
+    activity.tail(40).to_csv(path, index=False)
+    with pytest.raises(Blocked, match=r"activity has 40 rows in the 26 days before .*, where it had 106"):
+        refresh(world.project, day(2), force=False)

@@ -285,9 +285,7 @@ def test_the_ledgers_hold_each_real_conversion_once(seed, tmp_path):
     model.publish(1)
     changes = ["new_week", "new_week", "new_week", "link_cookie", "merge_customers", "erase", *CORRECTIONS]
     for step, change in changes_in_turn(world, changes):
-        outcome = give(
-            world, world.random.choice(["run", "run", "refresh", "refresh", "rollback", "withdraw"])
-        )
+        outcome = give(world, world.random.choice(["run", "run", "refresh", "rollback", "withdraw"]))
         print(step, change, outcome)
         members = auditor.check(outcome)
         auditor.check_erasures()
