@@ -205,10 +205,15 @@ def test_the_ledgers_of_release_0_2_0_open_whole_and_lose_their_plain_ids(tmp_pa
 
     build_all(project)
     publish(project)
+    given_only_with_a_verdict = ["added_conversions", "added_revenue"]
     for file in ("incrementality.csv", "promised.csv"):
-        pd.testing.assert_frame_equal(
-            *(pd.read_csv(tmp_path / folder / file) for folder in ("output", "next_output"))
+        then = pd.read_csv(tmp_path / "next_output" / file).drop(
+            columns=given_only_with_a_verdict, errors="ignore"
         )
+        pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "output" / file)[then.columns], then)
+    assert (
+        pd.read_csv(tmp_path / "output/incrementality.csv")[given_only_with_a_verdict].isna().all(axis=None)
+    )
     now, then = (
         pd.read_parquet(tmp_path / folder / "audiences.parquet") for folder in ("output", "next_output")
     )
