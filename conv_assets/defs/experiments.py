@@ -65,7 +65,7 @@ def _backtest(names: Names) -> dg.JobDefinition:
             rows = backtest.run_backtest(project, config.rounds, days, project.example())
         metadata = {
             "page": dg.MetadataValue.path(backtest.backtest_folder(project).url(backtest.PAGE)),
-            "conclusion": " ".join(backtest_page.conclusion(rows)),
+            "conclusion": dg.MetadataValue.text(" ".join(backtest_page.conclusion(rows))),
             "summary": dg.MetadataValue.md(markdown_table(backtest_page.summary(rows))),
             "charts": dg.MetadataValue.md(markdown_images(backtest_page.charts(rows))),
         }

@@ -114,11 +114,13 @@ def _too_few_lately(result: CampaignResult) -> str | None:
     if not (evidence.has_gone_quiet and latest and (evidence.later_converters or 0) < needed):
         return None
     sentence = (
-        f"Too few have converted lately ({evidence.later_converters}) to test it on later days. The latest did "
-        f"on {long_date(day_date(latest))}."
+        f"Too few of the users whom it could have listed have converted lately ({evidence.later_converters}) "
+        "to test it on later days."
     )
     if result.trained_as_of - latest > _SILENT_DAYS:
-        sentence += " If the campaign is over, give it an end_date."
+        sentence += (
+            f" Nobody has since {long_date(day_date(latest))}. If the campaign is over, give it an end_date."
+        )
     return sentence
 
 

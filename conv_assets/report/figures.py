@@ -6,7 +6,6 @@ from markupsafe import Markup
 from pydantic import BaseModel
 
 from conv_assets.evaluation.campaign import SERVABLE
-from conv_assets.evaluation.lift import FEWEST_CONVERTERS
 from conv_assets.evaluation.measured import AucRow, Evidence, Lift
 from conv_assets.report.charts import Series, dot_chart, line_chart, percent
 from conv_assets.report.words import within
@@ -41,12 +40,9 @@ def _series(
     return Series(name, xs, ys, lows, highs, baseline)
 
 
-def _lift_chart(evidence: Evidence, lifts: Sequence[Sequence[Lift]], title: str) -> Markup:
-    """Draw lift by reach. Reaches too narrow to expect a converter in are left out: their intervals dwarf the rest."""
-    model_rows, rule_rows = (
-        [row for row in rows if row.reach * max(evidence.tested_converters, FEWEST_CONVERTERS) >= 0.5]
-        for rows in lifts
-    )
+def _lift_chart(
+    evidence: Evidence, model_rows: Sequence[Lift], rule_rows: Sequence[Lift], title: str
+) -> Markup:
     reaches = [row.reach for row in model_rows]
     rule = f"Best rule: {model_names()[evidence.best_rule]}"
     series = [_series("This model", model_rows, reaches, "lift")]
@@ -101,11 +97,14 @@ def campaign_charts(
     """
     charts = {}
     if pooled:
-        charts["Lift"] = _lift_chart(evidence, (pooled, pooled_rule), "Lift by size of audience")
+        charts["Lift"] = _lift_chart(evidence, pooled, pooled_rule, "Lift by size of audience")
     elif evidence.lift:
-        charts["Lift"] = _lift_chart(
-            evidence, (evidence.lift, evidence.rule_lift), "Lift in this run's test alone"
+        # Reaches too narrow to expect a converter in are left out, since their intervals dwarf the rest.
+        model_rows, rule_rows = (
+            [row for row in rows if row.reach * evidence.tested_converters >= 0.5]
+            for rows in (evidence.lift, evidence.rule_lift)
         )
+        charts["Lift"] = _lift_chart(evidence, model_rows, rule_rows, "Lift in this run's test alone")
     if evidence.calibration:
         charts["Calibration"] = _calibration_chart(evidence)
     models, tests = (

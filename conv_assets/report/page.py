@@ -12,7 +12,7 @@ from typing import Any
 
 from markupsafe import Markup
 
-from conv_assets.evaluation.lift import REACHES
+from conv_assets.evaluation.lift import FEWEST_CONVERTERS, REACHES
 from conv_assets.evaluation.measured import Lift
 from conv_assets.maths.shrinkage import LiftPosterior, between
 from conv_assets.report.advice import NO_RESULTS, Recommendation, Status, recommend
@@ -128,6 +128,7 @@ def render_page(
         "tones": _TONES,
         "model_names": model_names(),
         "rules": RULES,
+        "fewest_converters": FEWEST_CONVERTERS,
         "rivals": Rivals(campaigns or [result.campaign for result in results], results),
         "weeks_shown": _WEEKS_SHOWN,
         "cold_start": median(cold_start_aucs) if cold_start_aucs else None,

@@ -8,12 +8,12 @@ from conv_assets.report.outcomes import CampaignOutcome, Kept, Promise
 from conv_assets.report.words import about, counted, long_date
 
 _HEADLINES = {
-    Kept.WITHIN: ("Yes", "So far, yes"),
+    Kept.WITHIN: ("Yes, within the range", "So far, within the range"),
     Kept.ABOVE: ("Yes, and more", "So far, yes, and more"),
     Kept.BELOW: ("No, it fell short", "So far, no"),
 }
 """By a promise's result, the answer once its horizon is over and the answer until then."""
-_PLACES = {Kept.WITHIN: "within the range", Kept.ABOVE: "above it", Kept.BELOW: "below it"}
+_SIDES = {Kept.ABOVE: "above", Kept.BELOW: "below"}
 
 
 def due_and_delivered(promise: Promise) -> str:
@@ -28,6 +28,12 @@ def due_and_delivered(promise: Promise) -> str:
     )
 
 
+def _tally(results: Counter[Kept]) -> str:
+    """Count the results, as in "3 came within the range, 1 below it"."""
+    misses = [f"{results[kept]} {side} it" for kept, side in _SIDES.items() if results[kept]]
+    return ", ".join([f"{results[Kept.WITHIN] or 'none'} came within the range", *misses])
+
+
 def campaign_verdict(outcome: CampaignOutcome) -> str | None:
     """Return whether one campaign's promises came true, or None if no audience has been in service for a day."""
     latest = outcome.latest_promise
@@ -36,11 +42,13 @@ def campaign_verdict(outcome: CampaignOutcome) -> str | None:
             return "There is nothing to judge: the logs have no sign that the campaign was shown."
         return None
     once_over, until_then = _HEADLINES[latest.kept]
-    sentences = [f"{once_over if latest.is_over else until_then}.", due_and_delivered(latest)]
+    answer = once_over if latest.is_over else until_then
+    if not (latest.delivered or latest.promised_low):
+        answer = "Too few were due to tell"
+    sentences = [f"{answer}.", due_and_delivered(latest)]
     results = Counter(promise.kept for promise in outcome.promises if promise.is_over and promise.shown)
     if results.total() > 1:
-        counts = ", ".join(f"{results[kept]} {place}" for kept, place in _PLACES.items())
-        sentences.append(f"Of the {results.total()} whose time is up, the results were: {counts}.")
+        sentences.append(f"Of the {results.total()} whose time is up, {_tally(results)}.")
     return " ".join(sentences)
 
 
@@ -70,11 +78,10 @@ def overall_verdict(outcomes: Mapping[str, CampaignOutcome]) -> OverallVerdict |
         answer = f"So far, {answer[0].lower()}{answer[1:]}"
     text = (
         f"{answer}. The audiences delivered {counted(delivered, 'converter')}, where {about(due)} were due. "
-        f"{results[Kept.WITHIN]} of {counted(len(latest), 'campaign')} came within the forecast's range"
+        f"Of {counted(len(latest), 'campaign')}, {_tally(results)}."
     )
-    misses = [f"{results[kept]} {_PLACES[kept]}" for kept in (Kept.ABOVE, Kept.BELOW) if results[kept]]
     fell_short = [campaign_id for campaign_id, promise in latest.items() if promise.kept == Kept.BELOW]
-    return OverallVerdict(", ".join([text, *misses]) + ".", fell_short)
+    return OverallVerdict(text, fell_short)
 
 
 def overall_answer(due: float, delivered: int, results: Counter[Kept]) -> str:
@@ -85,9 +92,9 @@ def overall_answer(due: float, delivered: int, results: Counter[Kept]) -> str:
     """
     is_beyond_chance = abs(delivered - due) > 2 * due**0.5
     if is_beyond_chance and delivered < due * 0.75:
-        return "No, they fell short"
+        return "No, the total fell short"
     if is_beyond_chance and delivered > due / 0.75:
-        return "They were too low"
+        return "The total was well above them"
     if results[Kept.WITHIN] < results.total() * 2 / 3:
         return "Partly"
     return "Yes"

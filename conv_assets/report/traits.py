@@ -73,8 +73,9 @@ class Traits:
         names = ("word " + features["term"]).where(features["term"] != "", features["feature"])
         self._trait, distinct = pd.factorize(names)
         self._features, self._count = features, len(distinct)
-        self._is_fragment = np.zeros(self._count, bool)
-        self._is_fragment[self._trait] = [not is_phrase(term) for term in features["term"]]
+        self._terms = np.empty(self._count, object)
+        self._terms[self._trait] = features["term"].to_numpy()
+        self._is_fragment = np.array([not is_phrase(term) for term in self._terms], bool)
 
     def held(self, profiles: Snapshot) -> sparse.csc_array:
         """Return a matrix of users × traits, with 1 where the user has the trait."""
@@ -103,7 +104,8 @@ class Traits:
         """Return the traits that most set the members apart, strongest first.
 
         A trait's strength is p log(p / q), for a share p of members and q of the others. So neither what nearly all
-        active users do comes first, nor what a handful of members do. Fragments of text are passed over.
+        active users do comes first, nor what a handful of members do. Fragments of text are passed over, and no
+        word is named twice.
 
         Args:
             held: The result of `held`.
@@ -128,9 +130,12 @@ class Traits:
         union = np.add.outer(intersection.diagonal(), intersection.diagonal()) - intersection
         is_duplicate = intersection >= _SAME_HOLDERS * union
         kept: list[int] = []
-        for place in range(len(best)):
-            if not is_duplicate[place, kept].any():
+        words_named: set[str] = set()
+        for place, trait in enumerate(best):
+            words = set(self._terms[trait].split())
+            if not is_duplicate[place, kept].any() and not words & words_named:
                 kept.append(place)
+                words_named |= words
         return [
             self._named(trait, p[trait], among_others[trait] / len(others))
             for trait in best[kept[:_MOST_TRAITS]]

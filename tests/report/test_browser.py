@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from conv_assets.project import Project
@@ -127,3 +129,9 @@ def test_packed_sections_open_on_demand_with_the_focus(many, show):
     page.select_option("#advertiser", "zenith")
     page.wait_for_selector("#c-n50")
     assert sorted(sections(page)) == ["c-n50", "c-n51", "c-n52"]
+
+
+def test_the_run_that_first_holds_users_back_says_how_long_an_answer_takes(page):
+    for place in ("#together", "#c-insurance-02"):
+        text = page.inner_text(place)
+        assert re.search(r"\d+ weeks?|two years", text) and "most likely" not in text

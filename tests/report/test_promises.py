@@ -29,10 +29,13 @@ def test_a_list_was_shown_if_its_campaign_had_begun_and_was_not_paused(ad_days, 
 @pytest.mark.parametrize(
     ("delivered", "answer"),
     [
-        ([38, 45, 30], "Yes. The audiences delivered 113 converters, where 120 were due. 3 of 3 campaigns"),
+        (
+            [38, 45, 30],
+            "Yes. The audiences delivered 113 converters, where 120 were due. Of 3 campaigns, 3 came",
+        ),
         ([2, 80, 40], "Partly."),
-        ([20, 22, 25], "No, they fell short."),
-        ([90, 70, 60], "They were too low."),
+        ([20, 22, 25], "No, the total fell short."),
+        ([90, 70, 60], "The total was well above them."),
     ],
 )
 def test_the_verdict_on_all_promises_goes_by_their_total_and_by_their_ranges(delivered, answer):

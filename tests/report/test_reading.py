@@ -74,7 +74,7 @@ def test_every_forecast_has_its_interval(report):
     low, high = made.evidence.interval(60)
     page = report(made)
     assert f"{low}\N{EN DASH}{high}" in page.inner_text("[data-label='Conversions to expect']")
-    assert f"{low} to {high} four times in five" in page.inner_text("#c-n0")
+    assert f"Four times in five, it will be {low} to {high}" in page.inner_text("#c-n0")
     assert f"revenue of about 600 ({10 * low} to {10 * high})" in page.inner_text("#c-n0")
 
 
@@ -85,13 +85,13 @@ def test_promises_are_judged_in_words_and_one_that_was_never_shown_is_not_broken
         result(name="Unshown", number=2, converters=0, outcome=weeks(0, 0, 0, 0, shown=False)),
     )
     kept, broken, unshown = (page.inner_text(f"#c-n{number} .verdict") for number in range(3))
-    assert kept.startswith("Yes. Its audience of 20 January 2025 delivered 35 converters, where 40 were due")
-    assert kept.endswith("2 within the range, 1 above it, 0 below it.")
+    assert kept.startswith("Yes, within the range. Its audience of 20 January 2025 delivered 35 converters")
+    assert kept.endswith("2 came within the range, 1 above it.")
     assert broken.startswith("No, it fell short.") and "far fewer" in page.inner_text("#c-n1")
     assert unshown.startswith("There is nothing to judge")
     assert "fewer" not in page.inner_text("#c-n2") and "were due" not in page.inner_text("#c-n2")
     top = page.inner_text("#promises")
-    assert "No, they fell short. The audiences delivered 38 converters, where 80 were due." in top
+    assert "No, the total fell short. The audiences delivered 38 converters, where 80 were due." in top
     assert page.locator("#promises a").all_inner_texts() == ["Broken"]
 
 
@@ -183,7 +183,7 @@ def test_the_backtest_concludes_on_its_first_screen_and_counts_a_campaign_that_d
     page = show(render_backtest(rows.assign(**unmeasured), None))
     page.set_viewport_size(PHONE)
     forecasts, lift, empty = page.locator("#conclusion p").all_inner_texts()
-    assert "No, they fell short: 40 converted, where 100 were predicted" in forecasts
+    assert "No, the total fell short: 40 converted, where 100 were predicted" in forecasts
     assert lift.startswith(
         "The lift held: the best 5% converted 3.8× as often as anyone, where 4.0× was reported"
     )

@@ -37,9 +37,10 @@ def test_a_more_recent_audience_is_said_to_be_so_in_days():
     assert dict(habit) == {"label": "Days since last active", "members": 2, "others": 12}
 
 
-def test_a_fragment_of_text_is_no_reason():
-    terms = ["the", "of 72", "set of", "72", "cake cases"]
+def test_a_fragment_of_text_is_no_reason_and_no_word_is_named_twice():
+    terms = ["the", "of 72", "set of", "72", "cake cases", "cases"]
     traits = Traits(pd.DataFrame({"feature": terms, "label": terms, "term": terms, "campaign_id": None}))
-    held = np.random.default_rng(0).random((1000, 5)) < np.repeat([[0.6], [0.05]], [200, 800], axis=0)
+    held = np.random.default_rng(0).random((1000, 6)) < np.repeat([[0.6], [0.05]], [200, 800], axis=0)
+    held[:60, 5] = False
     found = traits.compare(traits.held(profiles(held)), np.r_[:200], np.r_[200:1000], 20)
     assert [trait.label for trait in found] == ["cake cases"]

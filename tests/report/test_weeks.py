@@ -5,11 +5,12 @@ import pytest
 from markupsafe import Markup
 
 from conv_assets.audiences.track_record import TRACK_RECORD
-from conv_assets.publishing import roll_back
+from conv_assets.publishing import publish, roll_back
 from conv_assets.report.results import read_results
 from conv_assets.roster import read_roster
 from conv_assets.stages import graph
 from tests.operations.conftest import first_week, published, second_week, unpublished_week
+from tests.operations.helpers import build_all, build_results, copy_of, with_settings
 
 __all__ = ["first_week", "published", "second_week", "unpublished_week"]
 
@@ -56,3 +57,15 @@ def test_each_published_week_joins_the_track_record_and_a_rollback_takes_it_out(
     assert len(days) == 2 and set(TRACK_RECORD.rows(published)["as_of"]) == {days[0]}
     roll_back(published, 2)
     assert sorted(set(TRACK_RECORD.rows(published)["as_of"])) == days
+
+
+@pytest.mark.slow
+def test_a_holdout_counts_only_those_listed_and_gives_no_likeliest_figure_early(first_week, tmp_path, show):
+    project = with_settings(copy_of(first_week, tmp_path / "data"), "holdout_share = 0.2\ncount = 17\n")
+    for build in (build_results, build_all):
+        build(project)
+        publish(project)
+    page = show((project.data / "output/report.html").read_text(encoding="utf-8"))
+    text = page.inner_text("#c-cards-04")
+    assert "17 users open to the ads" in text and "too early" in text
+    assert "most likely" not in text + page.inner_text("#together")
