@@ -115,8 +115,6 @@ class Tracking(BaseModel):
     shown_users: int = 0
     converted_users: int = 0
     last_conversion: Day | None = None
-    median_value: float | None = None
-    """Of its conversions that have one."""
     silent_users: int = 0
     """Those first shown the ad after its last conversion, if it had one, who have had time to convert."""
     missing_converters: float = 0
