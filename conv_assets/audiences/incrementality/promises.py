@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from conv_assets.audiences.incrementality.record import AUDIENCE, Record
@@ -31,20 +32,22 @@ def promised_and_delivered(
 
     A score is the chance of converting within the horizon. Over part of it, that chance is taken to be spread evenly.
     """
-    lists = lists.assign(days=(end - lists["as_of"]).clip(0, lists["horizon_days"]))
-    lists["promised_so_far"] = lists["promised"]
-    members = assignments[assignments["group"] == AUDIENCE]
-    for open_list in lists[lists["delivered"].isna()].itertuples():
-        listed = members[members["list"] == open_list.list].drop_duplicates("user")
-        scores = listed["score"].astype(float)
-        in_time = (conversions["day"] - open_list.as_of).between(0, open_list.days - 1)
-        lists.loc[open_list.Index, ["users", "promised", "promised_so_far", "delivered"]] = [
-            len(listed),
-            scores.sum(),
-            (1 - (1 - scores) ** (open_list.days / open_list.horizon_days)).sum(),
-            listed["user"].isin(conversions.loc[in_time, "user"]).sum(),
-        ]
-    return lists
+    # NumPy has far less overhead than pandas for each of many small lists, and every refresh goes through them all.
+    numbers, as_of, horizons = (lists[name].to_numpy() for name in ("list", "as_of", "horizon_days"))
+    days = np.clip(end - as_of, 0, horizons)
+    figures = np.column_stack([lists[name] for name in ("users", "promised", "promised", "delivered")])
+    is_member = (assignments["group"] == AUDIENCE).to_numpy()
+    list_numbers, users, all_scores = (assignments[name].to_numpy() for name in ("list", "user", "score"))
+    converters, conversion_days = conversions["user"].to_numpy(), conversions["day"].to_numpy()
+    for row in np.flatnonzero(lists["delivered"].isna()):
+        is_listed = is_member & (list_numbers == numbers[row])
+        listed, first_rows = np.unique(users[is_listed], return_index=True)
+        scores = all_scores[is_listed][first_rows].astype(float)
+        in_time = (as_of[row] <= conversion_days) & (conversion_days < as_of[row] + days[row])
+        so_far = 1 - (1 - scores) ** (days[row] / horizons[row])
+        figures[row] = len(listed), scores.sum(), so_far.sum(), np.isin(listed, converters[in_time]).sum()
+    outcomes = pd.DataFrame(figures, lists.index, ["users", "promised", "promised_so_far", "delivered"])
+    return pd.concat([lists[["campaign_id", "as_of", "horizon_days"]], outcomes], axis=1).assign(days=days)
 
 
 def was_shown(promise: Mapping[Any, int], event_days: pd.DataFrame, log_start: int) -> bool:
