@@ -99,15 +99,15 @@ def refresh(
 ) -> None:
     """Read the new events, and publish new audiences from the models in service."""
     from conv_assets.cli import refreshing, terminal
+    from conv_assets.publishing.full_disk import naming_a_full_disk
     from conv_assets.stages import Runner, RunOptions
 
     project = open_folder(data)
+    options = RunOptions.refresh(as_of.date() if as_of else None)
     with then_delivering(project):
         # Starting Dagster would take longer than a small shop's whole refresh. A sensor tells the UI.
-        with terminal.progress():
-            facts = Runner(project, RunOptions.refresh(as_of.date() if as_of else None)).run_and_publish(
-                force
-            )
+        with terminal.progress(), naming_a_full_disk(project):
+            facts = Runner(project, options).run_and_publish(force)
         refreshing.show_refresh(project, facts["is_new"])
 
 

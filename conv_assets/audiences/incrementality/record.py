@@ -188,4 +188,7 @@ class Record:
 
 def _final_shares(lists: pd.DataFrame, column: str) -> dict[int, float]:
     days, shares, is_final = (lists[name].to_numpy() for name in ("as_of", column, "is_final"))
-    return {day: shares[is_final & (days == day)].min() for day in np.unique(days).tolist()}
+    # A later entry replaces an earlier one, so each day ends up with its lowest share.
+    days, shares = days[is_final], shares[is_final]
+    lowest_last = np.lexsort([-shares, days])
+    return dict(zip(days[lowest_last].tolist(), shares[lowest_last].tolist(), strict=True))
