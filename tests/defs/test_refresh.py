@@ -69,9 +69,9 @@ def test_the_ui_shows_what_the_job_and_the_commands_put_in_service(ui, data):
     (data / "settings.toml").write_text("[audience]\ncount = 7\n[publishing]\nmax_model_age_days = 0\n")
     blocked = ui.launch("refresh")
     assert "refresh_audiences: {config: {force: true}}" in failure_of(blocked).user_failure_data.description
-    assert [check.check_name for check in blocked.get_asset_check_evaluations() if not check.passed] == [
-        "models_hold_up"
-    ]
+    guard = dg.AssetCheckKey(dg.AssetKey("published_output"), "models_hold_up")
+    [latest] = ui.instance.event_log_storage.get_asset_check_execution_history(guard, limit=1)
+    assert (latest.run_id, latest.evaluation.passed) == (blocked.run_id, False)
     assert ui.launch(
         "refresh", run_config={"ops": {"refresh_audiences": {"config": {"force": True}}}}
     ).success
@@ -96,6 +96,8 @@ def test_the_ui_shows_what_the_job_and_the_commands_put_in_service(ui, data):
 def test_the_daemon_fires_the_daily_schedule_beside_the_weekly_one(data):
     """Both are due at once, as on a Monday. Whichever gets its turn first, the new models end up in service."""
     add_day(data)
+    # The simulated logs end long before today, which would stop a scheduled training.
+    (data / "settings.toml").write_text("[publishing]\nmax_feed_age_days = 100_000\n")
     home = data / "dagster"
     location = ManagedGrpcPythonEnvCodeLocationOrigin(
         LoadableTargetOrigin(module_name="conv_assets.definitions"), "conv_assets"
