@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
+from conv_assets.evaluation.calibration_sample import CalibrationSample
 from conv_assets.evaluation.forecast import Level
 from conv_assets.maths.calibration import fit_intercept, fit_slope, standardiser
 from conv_assets.maths.folds import EARLY, FINAL, FOLDS
 from conv_assets.project.basics.lazy import lazy
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.training.kind import ExampleScores
-from conv_assets.training.pooled import Pooled
 
 _FEWEST_NEGATIVES = 10
 _PLAIN_SLOPE = 0.5
@@ -25,14 +25,14 @@ _PLAIN_SLOPE = 0.5
 class Calibrator:
     """Calibrates any model of the campaign that has this seed set, so that its scores average the `level`."""
 
-    pooled: Pooled
+    sample: CalibrationSample
     seed_set: SeedSet
     level: Level
 
     @lazy
     def _is_listable(self) -> np.ndarray:
-        """Which of the reference users may be listed. All count if none may."""
-        is_listable = ~np.isin(self.pooled.reference_draws, self.seed_set.excluded_draws())
+        """Which of the sampled users may be listed. All count if none may."""
+        is_listable = ~np.isin(self.sample.draws, self.seed_set.excluded_draws())
         return is_listable if is_listable.any() else np.ones_like(is_listable)
 
     @lazy
@@ -56,14 +56,16 @@ class Calibrator:
     def _expected_slope(scores: ExampleScores, deviation: float) -> float:
         return max(deviation, 0.02) if scores.are_log_odds else _PLAIN_SLOPE
 
-    def line(self, scores: ExampleScores, reference: np.ndarray) -> tuple[float, float]:
+    def line(self, scores: ExampleScores, sampled: np.ndarray) -> tuple[float, float]:
         """Return the slope and intercept that turn the final fit's scores into log-odds.
 
         Args:
             scores: The model's scores of the campaign's examples.
-            reference: The final fit's scores of the pooled fit's reference users.
+            sampled: The final fit's scores of the `sample`.
         """
-        reference = reference[self._is_listable] if len(reference) else np.zeros(1)
+        sampled, weights = sampled[self._is_listable], self.sample.weights[self._is_listable]
+        if not len(sampled):
+            sampled, weights = np.zeros(1), np.ones(1)
         if self._can_fit_slope:
             held_out, deviations = self._standardised(scores)
             deviation = deviations[FINAL]
@@ -71,10 +73,10 @@ class Calibrator:
                 held_out, self.seed_set.reported.split.labels, self._expected_slope(scores, deviation)
             )
         else:
-            deviation = standardiser(reference)[1]
+            deviation = np.sqrt(np.cov(sampled, aweights=weights, ddof=0))
             slope = self._expected_slope(scores, float(deviation))
         slope = float(slope / deviation) if deviation > 1e-6 else 1.0
-        return slope, fit_intercept(slope * reference, np.ones(len(reference)), self.level.rate)
+        return slope, fit_intercept(slope * sampled, weights, self.level.rate)
 
     def held_out(self, scores: ExampleScores) -> np.ndarray:
         """Return the reported examples' probabilities, or NaN if there are too few.

@@ -27,6 +27,7 @@ def evaluation(
     pooled_fit: Pooled,
     forecast: Table,
     user_profiles: Profiles,
+    opt_outs: Table,
     users: Table,
     people: People,
     activity: Log,
@@ -36,4 +37,4 @@ def evaluation(
 
     A campaign with a filter is measured on the users who passed it, which the tables and logs are read for.
     """
-    return build_evaluations(scope, selected, pooled_fit, forecast)
+    return build_evaluations(scope, selected, pooled_fit, forecast, user_profiles)

@@ -4,10 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from conv_assets.evaluation import calibration_sample
 from conv_assets.evaluation.measured import Evidence
 from conv_assets.evaluation.population import Population
+from conv_assets.features.profiles import Profiles
 from conv_assets.project import Project
 from conv_assets.stages import build
+from conv_assets.training.pooled import Pooled
 from tests.logs import write_logs
 
 START, DAYS, USERS, ITEMS = pd.Timestamp("2025-01-06"), 126, 1500, 20
@@ -140,3 +143,15 @@ def test_a_log_of_a_few_days_with_only_ad_events_to_convert_in_gives_a_forecast(
     assert old.expected == pytest.approx(230, rel=0.15)
     assert new.learned_from == "launches"
     assert 0 < new.expected < old.expected / 2
+
+
+def test_the_calibration_sample_favours_active_users_and_still_stands_for_all(trained, monkeypatch):
+    profiles, encoder = Profiles.open(trained), Pooled.open(trained).space.encoder
+    monkeypatch.setattr(calibration_sample, "SAMPLE_SIZE", 10**9)
+    everyone = calibration_sample.draw_calibration_sample(trained, profiles, encoder)
+    monkeypatch.setattr(calibration_sample, "SAMPLE_SIZE", len(everyone.weights) // 3)
+    sample = calibration_sample.draw_calibration_sample(trained, profiles, encoder)
+    all_counts, sampled_counts = (drawn.users.snapshot.counts.sum(axis=1) for drawn in (everyone, sample))
+    assert len(sample.weights) == pytest.approx(len(everyone.weights) / 3, rel=0.15)
+    assert sampled_counts.mean() > 1.2 * all_counts.mean()
+    assert sample.weights @ sampled_counts == pytest.approx(all_counts.sum(), rel=0.1)
