@@ -19,7 +19,7 @@ OWN_HALF_LIFE = 1
 _WINDOWS_WEEKS = (1, 2, 4, 8, 26)
 FEATURES = len(_WINDOWS_WEEKS) + 5
 _PRIOR_CONVERSIONS = 0.3
-_PRIOR_FOR_LISTABLE_SHARE = 30
+_PRIOR_FOR_LISTABLE_SHARE = 50
 _PRIOR_FOR_COMMON_INDEX = 10
 _GROWTH_ELASTICITY = 0.5
 """Users who become known late are the less active ones, so converters grow more slowly than known users."""
@@ -104,7 +104,7 @@ class Baseline:
         """Return (weeks,): how many more converters the users known on `cutoff` yield than those of each week did.
 
         Growth counts only as far as both the known users and their share of the activity have grown. A site that
-        gathers cookies which never return has the first without the second.
+        gathers cookies which never return has the first without the second. A share that only recovers is no growth.
         """
         traffic = self.history.traffic
         weeks = self._weeks_before(cutoff)
@@ -115,7 +115,7 @@ class Baseline:
         rows, returning = (self._by_week(daily)[:weeks] for daily in (traffic.rows, traffic.returning_rows))
         if not rows.any():
             return np.ones(weeks)
-        shares = returning[rows > 0] / rows[rows > 0] + 0.01
+        shares = np.maximum.accumulate(returning[rows > 0] / rows[rows > 0]) + 0.01
         share_growth = shares[-1] / np.interp(listed_on, middles[rows > 0], shares)
         return np.minimum(user_growth, share_growth).clip(1) ** _GROWTH_ELASTICITY
 

@@ -24,7 +24,6 @@ _LEAST_SHARE_SEEN = 0.2
 _TOP_SERIES = 200
 """On each cut-off day this many of the best sellers teach, and a sample of the rest that thins out with their rank."""
 _REPLAYED_WEEKS_BACK = (2, 3, 4, 6, 8, 11, 14, 18, 22, 26)
-_HALF_LIFE_PRIOR = np.array([0.4, 0.4, 0.1, 0.1])
 _WARM_UP_DAYS = 56
 """Until a log is this old, its total moves because users become known, which says nothing of later days."""
 _PRIOR_HORIZONS = 3
@@ -117,13 +116,13 @@ class Forecaster:
         """
         if not self._history.series.is_common.any():
             return 1.0
-        shares, drift = _HALF_LIFE_PRIOR, 0.0
+        shares, drift = np.full(len(HALF_LIVES_WEEKS), 1 / len(HALF_LIVES_WEEKS)), 0.0
         if settled := [outcome for outcome in outcomes if outcome.cutoff >= _WARM_UP_DAYS]:
             misses = np.array([self._common_misses(outcome) for outcome in settled])
             weights = np.array([outcome.weight for outcome in settled])
             horizons = weights.sum() * min(WEEK / self._horizon_days, 1)
             squared_misses = weights @ misses**2 / weights.sum() + 1e-4
-            shares = shares * (squared_misses.min() / squared_misses) ** (horizons / 2)
+            shares = (squared_misses.min() / squared_misses) ** (horizons / 2)
             shares /= shares.sum()
             drift = weights @ misses @ shares / weights.sum() * horizons / (horizons + _PRIOR_HORIZONS)
         totals = self._common_totals(today)
