@@ -8,7 +8,10 @@ import numpy as np
 from conv_assets.maths.folds import FINAL, FOLDS, Split
 
 SHARES = np.array([0, 0.25, 0.5, 0.75, 1])
-_FEWEST_CONVERTERS = 20
+_TYPICAL_SHARE, _HALF_TRAINED_CONVERTERS = 0.6, 100
+"""The trees' share before any later day is seen. It is halved if they learned from only so many converters."""
+_PRIOR_STRENGTH = 6.0
+"""The penalty on the squared distance from that share, in converters. It takes about 150 to move the share half-way."""
 _FULL_WEIGHT_CONVERTERS = 50
 """A campaign with more converters than this weighs no more than one with this many."""
 
@@ -48,21 +51,29 @@ def _best_share(won: np.ndarray) -> float:
     return float(shares[np.argmax(np.polyval(np.polyfit(SHARES, won - won[0], 2), shares))])
 
 
-def tree_shares(votes: Sequence[Votes]) -> list[float]:
-    """Choose the trees' share with the best AUC over all campaigns. It is 0 unless another share beats that.
+def tree_shares(votes: Sequence[Votes], training_converters: int = 0) -> list[float]:
+    """Choose the trees' share by the AUC over all campaigns, shrunk towards a typical share.
+
+    A few dozen converters favour one model or the other almost at random, while a mean of the two is seldom far from
+    the best.
+
+    Args:
+        votes: Those of the campaigns that later days can test.
+        training_converters: How many converters the trees learned from. With none, the typical share is 0.
 
     Returns:
         One share for each fold of users, chosen without that fold so that it can be reported on, and last the share
         that is served.
     """
+    typical = _TYPICAL_SHARE * training_converters / (training_converters + _HALF_TRAINED_CONVERTERS)
+    weights = [1 / max(campaign.converters.sum() / _FULL_WEIGHT_CONVERTERS, 1) for campaign in votes]
     shares = []
     for fit in range(FINAL + 1):
         used = np.arange(FOLDS) != fit
-        won = np.zeros(len(SHARES))
-        for campaign in votes:
-            won += campaign.won[used].sum(axis=0) / max(
-                campaign.converters.sum() / _FULL_WEIGHT_CONVERTERS, 1
-            )
-        enough = sum(campaign.converters[used].sum() for campaign in votes) >= _FEWEST_CONVERTERS
-        shares.append(_best_share(won) if enough else 0.0)
+        converters = np.array([campaign.converters[used].sum() for campaign in votes])
+        weighted = np.zeros(len(SHARES))
+        for campaign, weight in zip(votes, weights, strict=True):
+            weighted += weight * campaign.won[used].sum(axis=0)
+        won = weighted * converters.sum() / max(converters @ weights, 1)
+        shares.append(_best_share(won - _PRIOR_STRENGTH * np.square(SHARES - typical)))
     return shares
