@@ -8,10 +8,11 @@ import numpy as np
 from conv_assets.maths.folds import FINAL, FOLDS, Split
 
 SHARES = np.array([0, 0.25, 0.5, 0.75, 1])
-_TYPICAL_SHARE, _HALF_TRAINED_CONVERTERS = 0.6, 100
-"""The trees' share before any later day is seen. It is halved if they learned from only so many converters."""
+_TYPICAL_WEIGHT, _HALF_TRAINED_CONVERTERS = 0.5, 150
+"""The trees' weight in the average campaign's blend. It is halved if they learned from only so many converters."""
+_HIGHEST_TYPICAL_SHARE = 0.8
 _PRIOR_STRENGTH = 6.0
-"""The penalty on the squared distance from that share, in converters. It takes about 150 to move the share half-way."""
+"""The penalty on the squared distance from the typical share, in converters. It takes about 150 to move the share half-way."""
 _FULL_WEIGHT_CONVERTERS = 50
 """A campaign with more converters than this weighs no more than one with this many."""
 
@@ -51,7 +52,18 @@ def _best_share(won: np.ndarray) -> float:
     return float(shares[np.argmax(np.polyval(np.polyfit(SHARES, won - won[0], 2), shares))])
 
 
-def tree_shares(votes: Sequence[Votes], training_converters: int = 0) -> list[float]:
+def typical_share(converters: int, mean_trust: float) -> float:
+    """Return the trees' share to expect before any later day is seen.
+
+    Args:
+        converters: How many converters of all campaigns the trees learned from.
+        mean_trust: The mean of the factors by which the campaigns scale the share.
+    """
+    weight = _TYPICAL_WEIGHT * converters / (converters + _HALF_TRAINED_CONVERTERS)
+    return min(weight / mean_trust, _HIGHEST_TYPICAL_SHARE)
+
+
+def tree_shares(votes: Sequence[Votes], typical: float = 0.0) -> list[float]:
     """Choose the trees' share by the AUC over all campaigns, shrunk towards a typical share.
 
     A few dozen converters favour one model or the other almost at random, while a mean of the two is seldom far from
@@ -59,13 +71,12 @@ def tree_shares(votes: Sequence[Votes], training_converters: int = 0) -> list[fl
 
     Args:
         votes: Those of the campaigns that later days can test.
-        training_converters: How many converters the trees learned from. With none, the typical share is 0.
+        typical: The result of `typical_share`.
 
     Returns:
         One share for each fold of users, chosen without that fold so that it can be reported on, and last the share
         that is served.
     """
-    typical = _TYPICAL_SHARE * training_converters / (training_converters + _HALF_TRAINED_CONVERTERS)
     weights = [1 / max(campaign.converters.sum() / _FULL_WEIGHT_CONVERTERS, 1) for campaign in votes]
     shares = []
     for fit in range(FINAL + 1):

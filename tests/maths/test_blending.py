@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from conv_assets.maths.blending import SHARES, Votes, tree_shares
+from conv_assets.maths.blending import SHARES, Votes, tree_shares, typical_share
 
 
 def votes_for_trees(converters_per_fold):
@@ -12,10 +12,11 @@ def votes_for_trees(converters_per_fold):
 
 
 def test_few_converters_hardly_move_the_share_and_many_decide_it():
-    typical = tree_shares([], 400)[-1]
-    assert 0.4 < typical < tree_shares([votes_for_trees(7)], 400)[-1] < typical + 0.05
-    assert tree_shares([votes_for_trees(700)], 400)[-1] == 1
+    assert tree_shares([], 0.5) == [0.5] * 4
+    assert 0.5 < tree_shares([votes_for_trees(7)], 0.5)[-1] < 0.55
+    assert tree_shares([votes_for_trees(700)], 0.5)[-1] == 1
 
 
-def test_trees_that_learned_from_few_converters_count_little():
-    assert tree_shares([], 10)[-1] < 0.1
+def test_trees_count_by_the_converters_of_all_campaigns_together():
+    assert typical_share(10, mean_trust=0.5) < 0.1
+    assert 0.3 < 0.5 * typical_share(500, mean_trust=0.5) < 0.5
