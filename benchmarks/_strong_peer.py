@@ -3,7 +3,8 @@
 It shares no code with conv-assets. For each user and campaign it reads:
 
 - the user's recency, frequency, rhythm and spend, in all and for each kind of event;
-- the same history with the campaign's goal and with the goal's categories, for each kind of event;
+- the user's position along the leading SVD directions of what users do;
+- the user's history with the campaign's goal and with the goal's categories, for each kind of event;
 - the user's clicks and conversions on the campaign, and the campaign's pace;
 - co-occurrence, EASE and SVD scores of the goal's items, text likeness, and the price gap.
 
@@ -17,6 +18,7 @@ import numpy as np
 import pandas as pd
 from scipy import linalg, sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 
 from benchmarks._cases import DAY, Case
@@ -91,6 +93,8 @@ class Columns:
     by_pair: list[np.ndarray]
     """Each is (users, campaigns)."""
     histories: list[History]
+    tastes: np.ndarray
+    """Each user's position along the leading directions of what users do."""
 
     def of(self, pairs: np.ndarray) -> np.ndarray:
         """Return the model's columns for these pairs."""
@@ -98,7 +102,14 @@ class Columns:
         price_gap = self.by_user[user, -1] - self.by_campaign[campaign, -1]
         scores = [matrix[user, campaign] for matrix in self.by_pair]
         histories = [history.columns(self.cutoff, pairs) for history in self.histories]
-        columns = [self.by_user[user], self.by_campaign[campaign], price_gap, *scores, *histories]
+        columns = [
+            self.by_user[user],
+            self.by_campaign[campaign],
+            price_gap,
+            *scores,
+            *histories,
+            self.tastes[user],
+        ]
         return np.column_stack(columns).astype(np.float32, copy=False)
 
     def directions(self) -> list[int]:
@@ -111,6 +122,7 @@ class Columns:
             *by_campaign_and_price_gap,
             *[1] * len(self.by_pair),
             *_HISTORY_DIRECTIONS * len(self.histories),
+            *[0] * self.tastes.shape[1],
         ]
 
 
@@ -176,6 +188,9 @@ class StrongPeer:
         self.item, items = pd.factorize(activity["item_id"])
         self.value = activity["value"].fillna(0).to_numpy(float).clip(0)
         self._read_texts(activity)
+        self.action = activity.groupby(["kind", "item_id", "text"], dropna=False).ngroup().to_numpy()
+        self.action_rarity = (np.bincount(self.action) + 20).astype(np.float32) ** -0.25
+        self.taste_directions = randomized_svd(self._tastes(0), _SVD_RANK, n_iter=3, random_state=0)[2].T
 
         ad_events = ad_events[
             ad_events["user_id"].isin(self.users) & ad_events["campaign_id"].isin(case.campaigns)
@@ -222,6 +237,13 @@ class StrongPeer:
         if texts.str.contains(r"\w\w").any():
             words = TfidfVectorizer(sublinear_tf=True, dtype=np.float32)
             self.text_likeness = (words.fit_transform(texts) @ words.transform(descriptions).T).toarray()
+
+    def _tastes(self, cutoff: int) -> sparse.csr_array:
+        """Return (users, actions) in rows of unit length. An action is a kind of event with its item or text."""
+        before = self.day < cutoff
+        cells = np.ones(before.sum(), np.float32), (self.user[before], self.action[before])
+        counts = sparse.csr_array(cells, (len(self.users), self.action.max() + 1))
+        return normalize(counts.log1p() * self.action_rarity).tocsr()
 
     def _pair_history(self, rows_by_campaign: list[np.ndarray], of_kind: np.ndarray) -> History:
         chosen = [rows[of_kind[rows]] for rows in rows_by_campaign]
@@ -288,6 +310,7 @@ class StrongPeer:
             np.column_stack([*paces, goal_price]).astype(np.float32),
             [*self._item_scores(cutoff), *self._text_scores(cutoff)],
             self.pair_histories,
+            self._tastes(cutoff) @ self.taste_directions,
         )
 
     def _examples(self, cutoff: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -12,7 +12,7 @@ _TYPICAL_WEIGHT, _HALF_TRAINED_CONVERTERS = 0.5, 150
 """The trees' weight in the average campaign's blend. It is halved if they learned from only so many converters."""
 _HIGHEST_TYPICAL_SHARE = 0.8
 _PRIOR_STRENGTH = 6.0
-"""The penalty on the squared distance from the typical share, in converters. It takes about 150 to move the share half-way."""
+"""The penalty on the squared distance from the typical share. About 150 converters move the share half-way."""
 _FULL_WEIGHT_CONVERTERS = 50
 """A campaign with more converters than this weighs no more than one with this many."""
 
