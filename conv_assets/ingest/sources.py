@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from conv_assets.ingest import files
+from conv_assets.ingest.cleaning.cleaned import cleaned_name
 from conv_assets.ingest.connectors import CONNECTORS, Offer
 from conv_assets.ingest.feeds import default_feed, feeds_of
 from conv_assets.ingest.files import Reason
@@ -30,6 +31,7 @@ def list_table(scope: Scope, table: str, databases: bool = True) -> TableInputs:
     """
     offers = [offer for offer in _offers(scope, table) if databases or not offer.feed.database]
     for offer in offers:
+        offer.is_cached = lambda source: scope.store.find(cleaned_name(source)) is not None
         for take in CONNECTORS:
             take(offer)
     inputs = sorted((file for offer in offers for file in offer.inputs), key=lambda file: file.name)

@@ -1,11 +1,12 @@
 """Writes `xandr.txt`, for Xandr's batch segment service.
 
-A segment keeps a user until a line removes them, or they expire. A line is `USER,SEGMENT:MINUTES`.
+A segment keeps a user until a line removes them, or they expire. A line is `USER,SEGMENT:MINUTES`, where
+`SEGMENT` is an integer id, or a code that `:MEMBER` follows if the member is known.
 """
 
+import re
 from collections.abc import Sequence
 
-import numpy as np
 import pandas as pd
 
 from conv_assets.audiences.facts import Upload
@@ -16,7 +17,33 @@ from conv_assets.project.settings.audience import AudienceSettings
 _REMOVE = "-1"
 _FILE_BYTES = 500_000_000
 """The most that Xandr takes in one file."""
-_USABLE_ID = r"[A-Za-z0-9_.-]+"
+_EXTERNAL_ID = r"[A-Za-z0-9_.-]+"
+"""An id that held a separator would be read as someone else's."""
+_LARGEST_ID = str(2**63 - 1)
+_LINE = re.compile(r"^([^,\n]+),(.+):(-?\d+)$", re.MULTILINE)
+
+
+def _is_usable(user_ids: pd.Series, settings: AudienceSettings) -> pd.Series:
+    """Return whether Xandr can take each id. Its own are positive integers of 64 bits."""
+    if settings.xandr_external_ids:
+        return user_ids.str.fullmatch(_EXTERNAL_ID)
+    is_in_range = (user_ids.str.len() < len(_LARGEST_ID)) | (user_ids <= _LARGEST_ID)
+    return user_ids.str.fullmatch("[1-9][0-9]{0,18}") & is_in_range
+
+
+def _segment(group: str, settings: AudienceSettings) -> str:
+    """Return the fields that name a list's segment."""
+    segment = {
+        "audience": settings.xandr_segment,
+        "control": settings.xandr_control_segment,
+        "holdout": settings.xandr_holdout_segment,
+    }[group]
+    return f"{segment}:{settings.xandr_member_id}" if settings.xandr_member_id else segment
+
+
+def _has_form_of(segments: pd.Series, segment: str) -> pd.Series:
+    """Return whether each of the segments is named by the same fields as `segment`. One file cannot mix them."""
+    return (segments.str.isdigit() == segment.isdigit()) & (segments.str.contains(":") == (":" in segment))
 
 
 def _file_name(location: UploadFiles, number: int) -> str:
@@ -51,8 +78,7 @@ def _read(source: UploadFiles) -> pd.DataFrame:
     """Return the files' `user_id, segment, minutes`. There are no rows if the list has no Xandr file."""
     file_count = source.written["xandr"].files if "xandr" in source.written else 0
     text = b"".join(source.output.read_bytes(_file_name(source, number + 1)) for number in range(file_count))
-    cells = np.array(text.decode().replace(",", " ").replace(":", " ").split(), object).reshape(-1, 3)
-    return pd.DataFrame(cells, columns=["user_id", "segment", "minutes"], dtype="str")
+    return pd.DataFrame(_LINE.findall(text.decode()), columns=["user_id", "segment", "minutes"], dtype="str")
 
 
 def removal_lines(source: UploadFiles, user_ids: pd.Series) -> list[str]:
@@ -78,18 +104,15 @@ class Xandr(UploadFormat):
         settings: AudienceSettings,
         earlier: Sequence[UploadFiles],
     ) -> tuple[Upload, dict[str, int]]:
-        segments = {
-            "audience": settings.xandr_segment,
-            "control": settings.xandr_control_segment,
-            "holdout": settings.xandr_holdout_segment,
-        }
-        # An id that holds a separator would be read as someone else's, so it gets no line.
-        usable = people["user_id"][people["user_id"].str.fullmatch(_USABLE_ID)]
+        segment = _segment(target.group, settings)
+        usable = people["user_id"][_is_usable(people["user_id"], settings)]
         minutes = str(settings.xandr_days * 24 * 60)
         additions = pd.DataFrame(
-            {"user_id": usable, "segment": segments[target.group], "minutes": minutes}, dtype="str"
+            {"user_id": usable, "segment": segment, "minutes": minutes}, dtype="str"
         )
         old_lines = pd.concat([additions[:0], *map(_possibly_in_segment, earlier)], ignore_index=True)
+        # Xandr reads all of an account's files by one layout, and refuses a line of any other.
+        old_lines = old_lines[_is_usable(old_lines["user_id"], settings) & _has_form_of(old_lines["segment"], segment)]
         written = _write(target, additions, old_lines, people)
         return written, {"bad_xandr_id": people["person_id"].nunique() - written.users}
 

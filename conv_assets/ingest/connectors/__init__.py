@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from conv_assets.ingest.connectors import delta, iceberg, plain_files, warehouse
+from conv_assets.ingest.connectors import bigquery, delta, iceberg, plain_files, warehouse
 from conv_assets.ingest.connectors.offer import Offer
 from conv_assets.ingest.formats.batches import Batch, Input, from_arrow
 from conv_assets.project.basics.errors import InputError
@@ -22,6 +22,7 @@ __all__ = ["CONNECTORS", "Batch", "Input", "Offer", "from_arrow"]
 Connector = Callable[[Offer], None]
 _BUILT_IN: dict[str, Connector] = {
     "warehouse": warehouse.take,
+    "bigquery": bigquery.take,
     "delta": delta.take,
     "iceberg": iceberg.take,
     "files": plain_files.take,

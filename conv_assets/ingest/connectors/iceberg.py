@@ -80,6 +80,12 @@ def _read(folder: Folder, current: str, source: Input) -> Iterator[Batch]:
         file: Any = _FolderFileIO(folder, "", current)
         metadata = FromInputFile.table_metadata(file)
         files: Any = _FolderFileIO(folder, metadata.location)
+        snapshot = metadata.current_snapshot()
+        if snapshot and snapshot.summary and int(snapshot.summary.get("total-equality-deletes") or 0):
+            raise InputError(
+                f"{source.url}: the Iceberg table has equality deletes, which pyiceberg cannot apply. "
+                "Compact it first, as with Spark's rewrite_data_files, or export its rows."
+            )
 
         def read(names: list[str]) -> Any:
             scan = DataScan(metadata, files, selected_fields=tuple(names))

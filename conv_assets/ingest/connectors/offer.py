@@ -24,6 +24,7 @@ class Offer:
         nearby: Also the files around them, which a pattern such as `events/*.parquet` leaves out.
         inputs: What will be read. A connector appends to it.
         passed_over: Why each of the files that will not be read is left out.
+        is_cached: Says whether an earlier run has read an input as it is now, so that it costs nothing.
     """
 
     folder: Folder
@@ -32,6 +33,7 @@ class Offer:
     nearby: dict[str, Stamp]
     inputs: list[Input] = field(default_factory=list)
     passed_over: dict[str, Reason] = field(default_factory=dict)
+    is_cached: Callable[[Input], bool] = lambda source: False
 
     def take_files(self, suffix: str, reader: Callable[[Input], Iterator[Batch]]) -> None:
         """Claim each of the feed's files whose name ends in `suffix`, to be read by `reader`.

@@ -25,7 +25,7 @@ def take(offer: Offer) -> None:
             names.append(name)
         elif feed.unused and re.search(feed.unused, name):
             offer.passed_over[name] = Reason(f"not needed from the {feed.preset} feed")
-    offer.passed_over |= _replaced(offer, names)
+    offer.passed_over |= replaced_versions(offer, names)
     for name in names:
         if name in offer.passed_over:
             continue
@@ -46,7 +46,7 @@ def _with_folders(feed: Feed, name: str) -> Feed:
     return feed.model_copy(update={"constants": cells | feed.constants}) if cells else feed
 
 
-def _replaced(offer: Offer, names: list[str]) -> dict[str, Reason]:
+def replaced_versions(offer: Offer, names: list[str]) -> dict[str, Reason]:
     """Return the files to skip where a vendor delivers a period more than once: all but its last whole version."""
     if not offer.feed.versions:
         return {}

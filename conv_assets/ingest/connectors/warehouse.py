@@ -1,4 +1,4 @@
-"""Reads a table or query in a database, streamed as Arrow through ADBC.
+"""Reads a table or query in Postgres, Snowflake, DuckDB or SQLite, streamed as Arrow.
 
 A log is cut into weeks by its time column. One query asks the database for each day's row count and, where
 that is cheap, a checksum. A week is read again if these changed, or if it is within `late_days` of the log's
@@ -6,30 +6,31 @@ end. Small tables, and logs whose times the database cannot order, are read whol
 """
 
 import re
-import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, date, datetime
+from datetime import date, datetime
 from decimal import Decimal
 from functools import partial
-from typing import Any
-
-import pyarrow as pa
 
 from conv_assets.ingest.columns import Layout
 from conv_assets.ingest.connectors.offer import Offer
-from conv_assets.ingest.databases import connect, quoted
+from conv_assets.ingest.connectors.periods import Period, conditions_between, database_input, query_relation, recent_from
+from conv_assets.ingest.databases import Connection, connect
+from conv_assets.ingest.databases.base import check_row_count
 from conv_assets.ingest.feeds import Feed
 from conv_assets.ingest.formats.batches import Batch, Input, from_arrow
 from conv_assets.ingest.logs.segments import monday_of
 from conv_assets.project.basics.days import day_date, day_number
-from conv_assets.project.basics.keys import fingerprint
 from conv_assets.project.settings.ingest import Database
 
-# BigQuery bills for every column that a query touches, and SQLite has no hash function.
-_CHECKSUMS = {"postgres": "sum(hashtext(src::text))", "duckdb": "sum(hash(src))", "snowflake": "HASH_AGG(*)"}
+_CHECKSUMS = {
+    "postgres": "sum(hashtext(src::text))",
+    "duckdb": "sum(hash(src))",
+    "snowflake": "sum(hash({columns}))",
+    "sqlite": "0",  # It has no hash function.
+}
 _BYTES_PER_ROW = 100
 
 
@@ -42,111 +43,71 @@ class _Calendar:
     start: Callable[[int], str]
 
 
-@dataclass(frozen=True)
-class _Period:
-    """The rows that are read and cached as one input."""
-
-    condition: str
-    """The SQL condition that selects them."""
-    stamp: object
-    """Their counts and checksums, or None if they are to be read on every run."""
-    rows: int
-
-
-_WHOLE_TABLE = _Period("1 = 1", None, 0)
-
-
 def take(offer: Offer) -> None:
     """Add the inputs of a feed that names a database: one for each week of a log, or one for a whole table."""
     feed = offer.feed
     database = feed.database
-    if not database or not re.search(feed.names, feed.from_table or ""):
+    if not database or database.driver not in _CHECKSUMS or not re.search(feed.names, feed.from_table or ""):
         return
-    name = feed.from_table or f"query {fingerprint(feed.query)[:6]}"
-    url = f"{name} in the {database.driver} database"
-    periods = _periods(database, feed) if feed.is_log else [_WHOLE_TABLE]
-    for period in periods:
-        digest = fingerprint([period.condition, period.stamp or uuid.uuid4()])
-        reader = partial(_read, database, period.condition)
-        offer.inputs.append(Input(name, url, feed, reader, digest, period.rows * _BYTES_PER_ROW))
+    periods = [Period()]
+    if feed.is_log:
+        with connect(database) as connection:
+            periods = _weeks(connection, feed) or periods
+    offer.inputs += [database_input(feed, period, partial(_read, database, period.condition)) for period in periods]
 
 
-def _relation(database: Database, feed: Feed) -> str:
+def _relation(connection: Connection, feed: Feed) -> str:
     """Return the feed's table or query as an SQL relation named `src`."""
     if feed.query:
-        return f"(\n{feed.query.strip().rstrip(';')}\n) AS src"
-    # Snowflake keeps a name that was given without quotes in capitals.
-    names = [
-        part.upper() if database.driver == "snowflake" and part.islower() else part
-        for part in str(feed.from_table).split(".")
-    ]
-    return ".".join(quoted(database, name) for name in names) + " AS src"
+        return query_relation(feed.query)
+    return connection.quoted(*map(connection.stored_name, str(feed.from_table).split("."))) + " AS src"
 
 
-def _ask(connection: Any, query: str) -> pa.Table:
-    with connection.cursor() as cursor:
-        cursor.execute(query)
-        return cursor.fetch_arrow_table()
-
-
-def _periods(database: Database, feed: Feed) -> list[_Period]:
-    """Cut a log into weeks, or return it whole if the database cannot order its times.
-
-    The conditions meet end to end and are open at both ends, so every row is in exactly one, whatever it holds.
-    """
-    relation = _relation(database, feed)
-    with connect(database, read_only=True) as connection:
-        if not (calendar := _calendar(connection, database, feed, relation)):
-            return [_WHOLE_TABLE]
-        checksum = _CHECKSUMS.get(database.driver, "0")
-        counts = _ask(
-            connection, f"SELECT {calendar.day}, count(*) AS n, {checksum} AS c FROM {relation} GROUP BY 1"
-        )
+def _weeks(connection: Connection, feed: Feed) -> list[Period]:
+    """Cut a log into weeks. There are none if the database cannot order its times."""
+    relation = _relation(connection, feed)
+    header = connection.columns(relation)
+    if not (calendar := _calendar(connection, feed, relation, header)):
+        return []
+    checksum = _CHECKSUMS[connection.database.driver].format(columns=", ".join(map(connection.quoted, header)))
+    days = connection.fetch(
+        f"SELECT {calendar.day}, count(*) AS n, {checksum} AS c, count(*) OVER () AS days FROM {relation} GROUP BY 1"
+    )
+    check_row_count(len(days), int(days[0][3]) if days else 0)
     weeks: dict[int | None, list[tuple[str, int, str]]] = defaultdict(list)
-    for value, rows, digest in zip(*(column.to_pylist() for column in counts.columns), strict=True):
+    for value, rows, digest, _ in days:
         weeks[_monday(value)].append((str(value), int(rows), str(digest)))
     undated = sorted(weeks.pop(None, []))
     mondays = sorted(monday for monday in weeks if monday is not None)
-    today = day_number(datetime.now(UTC).date())
-    recent = max((monday for monday in mondays if monday <= today), default=today) - feed.late_days
+    recent = recent_from(mondays, feed)
     periods = []
-    for index, monday in enumerate(mondays):
-        is_first = index == 0
-        bounds = []
-        if not is_first:
-            bounds.append(f"{calendar.column} >= {calendar.start(monday)}")
-        if index + 1 < len(mondays):
-            bounds.append(f"{calendar.column} < {calendar.start(mondays[index + 1])}")
-        condition = " AND ".join(bounds) or "1 = 1"
-        if is_first:
-            condition += f" OR {calendar.column} IS NULL"
+    for monday, condition in zip(mondays, conditions_between(calendar.column, mondays[1:], calendar.start), strict=False):
         # A row without a time is in the first week. One with an unreadable time may be in any.
+        is_first = monday == mondays[0]
         stamp = [sorted(weeks[monday]), [counted for counted in undated if is_first or counted[0] != "None"]]
-        row_count = sum(day_rows for _, day_rows, _ in weeks[monday])
-        periods.append(_Period(condition, stamp if monday + 7 <= recent else None, row_count))
-    return periods or [_WHOLE_TABLE]
+        rows = sum(day_rows for _, day_rows, _ in weeks[monday])
+        periods.append(Period(condition, stamp if monday + 7 <= recent else None, rows, rows * _BYTES_PER_ROW))
+    return periods
 
 
-def _calendar(connection: Any, database: Database, feed: Feed, relation: str) -> _Calendar | None:
+def _calendar(connection: Connection, feed: Feed, relation: str, header: list[str]) -> _Calendar | None:
     """Work out from the largest value how the time column is cut into days. Return None if it cannot be."""
-    header = _ask(connection, f"SELECT * FROM {relation} WHERE 1 = 0").column_names
     places = Layout(header, feed).known.get("timestamp", [])
     if len(places) != 1 or places[0][1] or feed.time_format:
         return None
-    column = quoted(database, header[places[0][0]])
-    [latest] = _ask(connection, f"SELECT max({column}) FROM {relation}")[0].to_pylist()
+    column, driver = connection.quoted(header[places[0][0]]), connection.database.driver
+    [(latest,)] = connection.fetch(f"SELECT max({column}) FROM {relation}")
     if isinstance(latest, date):
-        return _Calendar(column, f"CAST({column} AS DATE)", lambda day: f"'{day_date(day)}'")
+        # Snowflake takes a time's date by its own offset, but compares it with a date in the session's time zone.
+        has_offset = driver == "snowflake" and isinstance(latest, datetime) and latest.tzinfo
+        time = f"CAST({column} AS TIMESTAMP_LTZ)" if has_offset else column
+        return _Calendar(column, f"CAST({time} AS DATE)", lambda day: f"'{day_date(day)}'")
     if isinstance(latest, str) and re.match(r"\d{4}-\d\d-\d\d", latest):
         return _Calendar(column, f"substr({column}, 1, 10)", lambda day: f"'{day_date(day)}'")
     for per_second in (1, 10**3, 10**6, 10**9):
         if isinstance(latest, int | float | Decimal) and 3e8 < latest / per_second < 5e9:
             per_day = 86_400 * per_second
-            days = (
-                f"CAST({column} / {per_day} AS INTEGER)"
-                if database.driver == "sqlite"
-                else f"floor({column} / {per_day})"
-            )
+            days = f"CAST({column} / {per_day} AS INTEGER)" if driver == "sqlite" else f"floor({column} / {per_day})"
             return _Calendar(column, days, lambda day: str(day * per_day))  # noqa: B023
     return None
 
@@ -160,25 +121,7 @@ def _monday(value: object) -> int | None:
 
 
 def _read(database: Database, condition: str, source: Input) -> Iterator[Batch]:
-    relation = _relation(database, source.feed)
-    with connect(database, read_only=True) as connection, connection.cursor() as cursor:
-        schema = _ask(connection, f"SELECT * FROM {relation} WHERE 1 = 0").schema
-
-        def read(names: list[str]) -> Any:
-            cells = ", ".join(_cell(database, schema.field(name)) for name in names)
-            cursor.execute(f"SELECT {cells} FROM {relation} WHERE {condition}")
-            return cursor.fetch_record_batch()
-
-        yield from from_arrow(source, schema.names, read)
-
-
-def _cell(database: Database, field: pa.Field) -> str:
-    """Return SQL that selects a column, as text if its type needs that.
-
-    SQLite's columns have no one type, and Postgres sends a UUID or an enum as bytes.
-    """
-    column = quoted(database, field.name)
-    is_opaque = isinstance(field.type, pa.BaseExtensionType) or field.type == pa.binary()
-    if database.driver == "sqlite" or (database.driver == "postgres" and is_opaque):
-        return f"coalesce(CAST({column} AS TEXT), '') AS {column}"
-    return column
+    with connect(database) as connection:
+        relation = _relation(connection, source.feed)
+        header = connection.columns(relation)
+        yield from from_arrow(source, header, lambda names: connection.read(relation, names, condition))

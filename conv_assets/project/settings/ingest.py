@@ -66,6 +66,7 @@ class Source(Reading):
     from_table: str | None = None
     query: str | None = None
     late_days: int = Field(default=14, ge=0)
+    max_gigabytes: float = Field(default=1000, gt=0, allow_inf_nan=False)
     header: Texts = ()
     table: Table | None = None
     preset: Literal["cm360", "ga4", "rudderstack", "segment", "shopify", "snowplow", "xandr"] | None = None

@@ -7,14 +7,13 @@ tables are then emptied and filled, never dropped, so that grants and views on t
 import io
 import re
 from contextlib import suppress
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 
 from conv_assets.audiences import table
-from conv_assets.ingest import databases
+from conv_assets.ingest.databases import Connection, connect
 from conv_assets.project.basics.errors import InputError
 from conv_assets.project.basics.keys import fingerprint
 from conv_assets.publishing import Run
@@ -62,6 +61,40 @@ class DatabaseDestination(Destination):
         ]
 
 
+class _Target:
+    """One of the destination's tables, and its staging table.
+
+    Attributes:
+        table: The table's name in SQL.
+    """
+
+    def __init__(self, connection: Connection, schema: str | None, name: str) -> None:
+        self._connection = connection
+        self._schema = schema
+        self._spell = str.upper if connection.needs_capitals(schema, name) else str
+        self._staging_name = self._spell(name + _STAGING_SUFFIX)
+        self._staging = connection.quoted(schema, self._staging_name)
+        self.table = connection.quoted(schema, self._spell(name))
+
+    def stage(self, rows: pa.RecordBatchReader, count: int) -> list[str]:
+        """Load the `count` rows into the staging table, and return the statements that put them in the table."""
+        connection, table, staging = self._connection, self.table, self._staging
+        names = [self._spell(name) for name in rows.schema.names]
+        schema = pa.schema(zip(names, rows.schema.types, strict=True))
+        renamed = pa.RecordBatchReader.from_batches(schema, (batch.rename_columns(names) for batch in rows))
+        self.drop_staging()
+        connection.load(self._schema, self._staging_name, renamed)
+        if (loaded := connection.count(staging)) != count:
+            raise InputError(f"The database took {loaded:,} of {count:,} rows for {table}, which stays as it was.")
+        connection.execute(f"CREATE TABLE IF NOT EXISTS {table} AS SELECT * FROM {staging} WHERE 1 = 0")
+        columns = ", ".join(map(connection.quoted, names))
+        return [f"DELETE FROM {table} WHERE 1 = 1", f"INSERT INTO {table} ({columns}) SELECT * FROM {staging}"]
+
+    def drop_staging(self) -> None:
+        """Drop the staging table, which could otherwise retain people who opt out later."""
+        self._connection.execute(f"DROP TABLE IF EXISTS {self._staging}")
+
+
 class _TablesTask:
     """The task of filling each table with the rows of its file. `files` is keyed by table name."""
 
@@ -73,62 +106,43 @@ class _TablesTask:
         self._files = files
         self.version = fingerprint([self._settings.model_dump(), [file.checksum for file in files.values()]])
 
-    def _sql_name(self, name: str) -> str:
-        names = filter(None, [self._settings.db_schema, name])
-        return ".".join(databases.quoted(self._settings, part) for part in names)
+    def _targets(self, connection: Connection) -> dict[str, _Target]:
+        """Return where each file's rows go, by the table's name in the settings."""
+        schema = connection.target_schema(self._settings.db_schema)
+        return {name: _Target(connection, schema, name) for name in self._files}
 
-    def _is_up_to_date(self, cursor: Any) -> bool:
+    def _is_up_to_date(self, connection: Connection, targets: dict[str, _Target]) -> bool:
         """Return whether this version was written, and nobody has dropped or emptied a table since."""
         last = self._database.home.read_record(_RECORD) or {}
-        with suppress(cursor.connection.Error):
+        with suppress(*connection.ERRORS):
             return last.get("version") == self.version and all(
-                cursor.execute(f"SELECT count(*) FROM {self._sql_name(name)}").fetchone()[0] == count
-                for name, count in last["rows"].items()
+                connection.count(targets[name].table) == count for name, count in last["rows"].items()
             )
         return False
 
-    def _replace(self, cursor: Any) -> dict[str, int]:
+    def _replace(self, connection: Connection, targets: dict[str, _Target]) -> dict[str, int]:
         """Replace the rows of all tables, and return the number of rows by table."""
         counts = {}
-        swap = ["BEGIN TRANSACTION"]
-        for name, file in self._files.items():
-            rows, counts[name] = _read_rows(file)
-            target, staging = self._sql_name(name), self._sql_name(name + _STAGING_SUFFIX)
-            columns = ", ".join(databases.quoted(self._settings, column) for column in rows.schema.names)
-            cursor.adbc_ingest(name + _STAGING_SUFFIX, rows, db_schema_name=self._settings.db_schema)
-            cursor.execute(f"CREATE TABLE IF NOT EXISTS {target} AS SELECT * FROM {staging} WHERE 1 = 0")
-            swap += [
-                f"DELETE FROM {target} WHERE 1 = 1",
-                f"INSERT INTO {target} ({columns}) SELECT * FROM {staging}",
-            ]
-        swap.append("COMMIT")
-        if self._settings.driver == "bigquery":  # without a session, a transaction lasts for one script
-            swap = ["; ".join(swap)]
-        for statement in swap:
-            cursor.execute(statement)
+        swap = []
+        for name, target in targets.items():
+            rows, counts[name] = _read_rows(self._files[name])
+            swap += target.stage(rows, counts[name])
+        connection.execute_atomically(swap)
         return counts
-
-    def _clean_up(self, cursor: Any) -> None:
-        """Roll back an unfinished transaction, and drop the staging tables, which could retain later opt-outs."""
-        drops = (f"DROP TABLE IF EXISTS {self._sql_name(name + _STAGING_SUFFIX)}" for name in self._files)
-        for statement in ("ROLLBACK", *drops):
-            with suppress(cursor.connection.Error):
-                cursor.execute(statement)
 
     def advance(self) -> tuple[State, str]:
         """Replace the tables unless they are up to date."""
-        settings, home = self._settings, self._database.home
-        with (
-            databases.connect(settings, create=True) as connection,
-            connection.cursor() as cursor,
-        ):
-            if not self._is_up_to_date(cursor):
+        home = self._database.home
+        with connect(self._settings, writes=True) as connection:
+            targets = self._targets(connection)
+            if not self._is_up_to_date(connection, targets):
                 (home / _RECORD).remove()  # after a kill, the tables may be of either version
-                self._clean_up(cursor)
                 try:
-                    counts = self._replace(cursor)
+                    counts = self._replace(connection, targets)
                 finally:
-                    self._clean_up(cursor)
+                    for target in targets.values():
+                        with suppress(*connection.ERRORS):
+                            target.drop_staging()
                 home.replace_record(_RECORD, {"version": self.version, "rows": counts})
         rows = (home.read_record(_RECORD) or {})["rows"]
         return "delivered", " and ".join(f"{name} has {count:,} rows" for name, count in rows.items()) + "."
@@ -137,7 +151,6 @@ class _TablesTask:
         """Describe the replacement."""
         if (self._database.home.read_record(_RECORD) or {}).get("version") == self.version:
             return "Nothing to send, unless the tables were changed."
-        tables = (
-            f"{self._sql_name(name)} by {_read_rows(file)[1]:,} rows" for name, file in self._files.items()
-        )
+        prefix = f"{self._settings.db_schema}." if self._settings.db_schema else ""
+        tables = (f"{prefix}{name} by {_read_rows(file)[1]:,} rows" for name, file in self._files.items())
         return f"Replace {' and '.join(tables)}, in one transaction."

@@ -20,7 +20,7 @@ import pandas as pd
 from pydantic import Field
 
 from conv_assets.publishing.destinations.base import State
-from conv_assets.publishing.destinations.google_api import FIELDS, GoogleClient, GoogleSettings, RequestResult
+from conv_assets.publishing.destinations.google_api import DAY_SECONDS, FIELDS, GoogleClient, GoogleSettings, RequestResult
 from conv_assets.publishing.destinations.listing import BATCH_LINES, ListSync, UploadRecord
 from conv_assets.publishing.destinations.platform import MAX_ATTEMPTS, Platform, RemoteList
 
@@ -101,7 +101,11 @@ class Google(Platform[GoogleUpload]):
         consent = ", ".join(
             f"{name} {given or 'not stated'}" for name, given in self.settings.consent.items()
         )
-        return f"Terms accepted; {consent}."
+        return f"Terms accepted; {consent}; members stay for {self.settings.membership_days} days."
+
+    def is_expiring(self, upload: GoogleUpload) -> bool:
+        """Return whether half of the members' time has passed. Adding them again renews it."""
+        return upload.lines > 0 and time.time() - upload.began > self.settings.membership_days * DAY_SECONDS / 2
 
     def lists(self, account: str) -> Iterator[RemoteList]:
         """Return the account's user lists."""
@@ -167,6 +171,7 @@ class Google(Platform[GoogleUpload]):
         """Send the steps of the first unfinished stage, and return the state of the upload."""
         upload = sync.upload
         if not upload.began:
+            self._client.set_membership_days(sync.account, upload.list_id)
             contacts, is_linked = _to_remove(sync)
             upload.began = time.time()
             upload.removals = len(contacts)

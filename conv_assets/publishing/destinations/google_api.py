@@ -4,7 +4,7 @@ import json
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -15,6 +15,7 @@ from google.ads import datamanager_v1 as api
 from google.api_core import exceptions
 from google.auth.exceptions import GoogleAuthError, TransportError
 from google.oauth2 import credentials, service_account
+from pydantic import Field
 
 from conv_assets.project.basics.errors import InputError
 from conv_assets.publishing.destinations.base import Destination, TransientError
@@ -25,6 +26,7 @@ _SCOPES = ["https://www.googleapis.com/auth/datamanager"]
 _SECONDS_BETWEEN_REQUESTS = 0.21
 """Google allows 300 a minute."""
 _TIMEOUT_SECONDS = 120
+DAY_SECONDS = 86_400
 FIELDS = {"Email": "email_address", "Phone": "phone_number"}
 """The API's name for each column of `google.csv`."""
 _Status = api.RequestStatusPerDestination.RequestStatus
@@ -37,6 +39,8 @@ class GoogleSettings(PlatformSettings):
     terms_accepted: Literal[True]
     ad_user_data: Literal["granted", "denied"] | None = None
     ad_personalization: Literal["granted", "denied"] | None = None
+    membership_days: int = Field(default=60, ge=2, le=540)
+    """How long Google keeps a member whom no later delivery renews."""
     manager_account: Account | None = None
     endpoint: Endpoint = "https://datamanager.googleapis.com"
 
@@ -61,6 +65,10 @@ def _enum_in_words(value: Any, prefix: str) -> str:
     return str(getattr(value, "name", value)).removeprefix(prefix).lower().replace("_", " ")
 
 
+def _path(account: str) -> str:
+    return f"accountTypes/GOOGLE_ADS/accounts/{account}"
+
+
 class GoogleClient:
     """Calls the Data Manager API. It raises `TransientError` if a retry may help, and otherwise `InputError`."""
 
@@ -68,6 +76,9 @@ class GoogleClient:
         self.destination = destination
         self._next_request = 0.0
         self.settings: GoogleSettings = destination.settings
+        self._duration = timedelta(days=self.settings.membership_days)
+        self._has_duration: set[str] = set()
+        """The ids of the lists that are known to keep their members for `_duration`."""
 
     def _credentials(self) -> Any:
         """Load the file that the user names. Google's own search for credentials would contact other servers."""
@@ -120,25 +131,46 @@ class GoogleClient:
             error_class = TransientError if is_transient else InputError
             raise error_class(f"Google answered {error}") from error
 
-    def _manage(self, method: Callable[..., Any], account: str, **request: Any) -> Any:
-        path, manager = "accountTypes/GOOGLE_ADS/accounts/{}".format, self.settings.manager_account
-        headers = [("login-account", path(manager))] if manager else []
-        return self._call(method, {"parent": path(account), **request}, metadata=headers)
+    def _manage(self, method: Callable[..., Any], **request: Any) -> Any:
+        manager = self.settings.manager_account
+        return self._call(method, request, metadata=[("login-account", _path(manager))] if manager else [])
 
     def lists(self, account: str) -> Iterator[RemoteList]:
         """Yield the account's user lists."""
         token = None
         while token != "":
-            page = self._manage(self._list_service.list_user_lists, account, page_size=1000, page_token=token)
+            page = self._manage(self._list_service.list_user_lists, parent=_path(account), page_size=1000, page_token=token)
             for user_list in page.user_lists:
+                if user_list.membership_duration == self._duration:
+                    self._has_duration.add(str(user_list.id))
                 yield RemoteList(str(user_list.id), user_list.display_name, user_list.description)
             token = page.next_page_token
 
     def create(self, account: str, name: str) -> str:
         """Create an empty list, and return its id."""
-        kind = {"upload_key_types": ["CONTACT_ID"]}
-        user_list = {"display_name": name, "description": DESCRIPTION, "ingested_user_list_info": kind}
-        return str(self._manage(self._list_service.create_user_list, account, user_list=user_list).id)
+        user_list = {
+            "display_name": name,
+            "description": DESCRIPTION,
+            "membership_duration": self._duration,
+            "ingested_user_list_info": {
+                "upload_key_types": ["CONTACT_ID"],
+                # The Customer Match terms, which the user has accepted, allow only their own customers' data.
+                "contact_id_info": {"data_source_type": "DATA_SOURCE_TYPE_FIRST_PARTY"},
+            },
+        }
+        list_id = str(self._manage(self._list_service.create_user_list, parent=_path(account), user_list=user_list).id)
+        self._has_duration.add(list_id)
+        return list_id
+
+    def set_membership_days(self, account: str, list_id: str) -> None:
+        """Give a list the duration of the settings, unless it is known to have it."""
+        if list_id not in self._has_duration:
+            self._manage(
+                self._list_service.update_user_list,
+                user_list={"name": f"{_path(account)}/userLists/{list_id}", "membership_duration": self._duration},
+                update_mask={"paths": ["membership_duration"]},
+            )
+            self._has_duration.add(list_id)
 
     def _send(self, method: Callable[..., Any], account: str, list_id: str, **request: Any) -> str:
         """Send a change to a list's members, and return the id of the request."""

@@ -69,7 +69,9 @@ class ListSync(Generic[U]):
         upload = self.upload
         if upload.version != self.version or upload.state == "failed":
             return False
-        return upload.state != "waiting" or len(self.lines.members) == upload.lines
+        if upload.state != "waiting":
+            return not self.platform.is_expiring(upload)
+        return len(self.lines.members) == upload.lines
 
     def _begin(self) -> bool:
         """Start an upload of this version. Return False if there is nobody to add and no list to empty."""
@@ -101,17 +103,21 @@ class ListSync(Generic[U]):
             except InputError as refusal:
                 upload.state, upload.message = "failed", self.platform.redact(str(refusal))
             self.save()
-        return upload.state, f"List {upload.list_id} in account {self.account}: {upload.message}"
+        message = f"List {upload.list_id} in account {self.account}: {upload.message}"
+        if self.file is None and upload.state == "delivered":
+            message = f"{message} {self.platform.release(self)}".rstrip()
+        return upload.state, message
 
     def preview(self) -> str:
         """Describe what would be sent."""
         name = f"{self.platform.list_name(self.key)!r} in account {self.account}"
+        release = self.platform.RELEASE_PLAN if self.file is None else ""
         if self._is_current:
             action = "go on with its upload" if self.upload.state == "waiting" else "nothing to send"
-            return f"{name}: {action}."
+            return f"{name}: {action}. {release}".rstrip()
         lines = self.lines.with_members_from(self.file)
         if self.file is None or lines.members.empty:
-            return f"{name}: empty it (leaving: {len(lines.removals):,})."
+            return f"{name}: empty it (leaving: {len(lines.removals):,}). {release}".rstrip()
         count, new = len(lines.members), len(not_in(lines.members, self.lines.members))
         return (
             f"{name}{'' if self.upload.list_id else ', created if absent'}: send {self.file.path} "

@@ -9,6 +9,7 @@ import json
 import math
 import os
 import secrets
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -34,12 +35,19 @@ _TRANSIENT_CODES = {1, 2, 4, 17, 32, 613, *range(80000, 80015)}
 """Faults of the service, and its rate limits."""
 # Error subcodes
 _IN_PROGRESS = 1870145
-_BAD_SEQUENCE = 1870147
+_FIRST_BATCH_UNSEEN = 1870147
+_NOT_FULLY_UPDATED = 1870148
 _SESSION_ENDED = (1870158, 1870159)
+_BROKEN_SESSION = (_FIRST_BATCH_UNSEEN, _NOT_FULLY_UPDATED, *_SESSION_ENDED)
 # Codes of an audience's `operation_status`
-_UPDATING = (300, 414)
+_NO_VERDICT = (0, 300, 414)
+_NO_UPLOAD = 410
 _REPLACEMENT_FAILED = 415
 _UNUSABLE = (471, 500)
+# Values of an ad's `effective_status`
+_GONE = {"ARCHIVED", "DELETED"}
+_PAUSED = {"PAUSED", "ADSET_PAUSED", "CAMPAIGN_PAUSED"}
+_DAYS_KEPT_FOR_PAUSED_ADS = 90
 
 
 class MetaSettings(PlatformSettings):
@@ -64,7 +72,10 @@ class MetaUpload(UploadRecord):
     sessions: int = 0
     """How many sessions this upload has used."""
     abandoned: tuple[int, int] | None = None
-    """The id and the next batch of a session that an earlier upload left open."""
+    """The id and the next batch of a session that was left open."""
+    unwanted_since: float = 0
+    """The Unix time at which the audience was first found empty and without a campaign."""
+    is_deleted: bool = False
 
 
 class _RefusedError(InputError):
@@ -91,6 +102,7 @@ class Meta(Platform[MetaUpload]):
     Settings = MetaSettings
     Record = MetaUpload
     COLUMNS: ClassVar[list[str]] = list(_SCHEMA)
+    RELEASE_PLAN = "Once it is empty, it is deleted unless ads use it."
     settings: MetaSettings
 
     @property
@@ -129,23 +141,54 @@ class Meta(Platform[MetaUpload]):
             is_transient = (
                 code in _TRANSIENT_CODES or error.api_transient_error() or status == 429 or status >= 500
             )
-            if is_transient and subcode not in (_IN_PROGRESS, _BAD_SEQUENCE, *_SESSION_ENDED):
+            if is_transient and subcode not in (_IN_PROGRESS, *_BROKEN_SESSION):
                 raise TransientError(message, _retry_after_seconds(error.http_headers())) from None
             raise _RefusedError(message, subcode) from None
         if not isinstance(reply, dict):
             raise TransientError("Meta's answer was not JSON.")
         return reply
 
-    def lists(self, account: str) -> Iterator[RemoteList]:
-        """Yield the account's custom audiences."""
-        params = {"fields": "id,name,description", "limit": 500}
+    def _all(self, node: str, edge: str, fields: str) -> Iterator[dict[str, Any]]:
+        """Yield the objects on all pages of an edge."""
+        params = {"fields": fields, "limit": 500}
         while True:
-            page = self._call("GET", f"act_{account}", "customaudiences", **params)
-            for audience in page["data"]:
-                yield RemoteList(audience["id"], audience["name"], audience.get("description", ""))
+            page = self._call("GET", node, edge, **params)
+            yield from page["data"]
             if "next" not in page.get("paging", {}):
                 return
             params["after"] = page["paging"]["cursors"]["after"]
+
+    def lists(self, account: str) -> Iterator[RemoteList]:
+        """Yield the account's custom audiences."""
+        for audience in self._all(f"act_{account}", "customaudiences", "id,name,description"):
+            yield RemoteList(audience["id"], audience["name"], audience.get("description", ""))
+
+    def release(self, sync: ListSync[MetaUpload]) -> str:
+        """Delete an emptied audience, since an account holds only 500.
+
+        Deleting cannot be undone and stops the ads that use the audience. So it waits for those that can run, and
+        for a while for those that are paused.
+        """
+        upload = sync.upload
+        if upload.is_deleted:
+            return "It has been deleted."
+        if not upload.unwanted_since:
+            upload.unwanted_since = time.time()
+            sync.save()
+        if self.list_id(sync.account, sync.key, upload.list_id, create=False) == upload.list_id:
+            is_recent = time.time() - upload.unwanted_since < _DAYS_KEPT_FOR_PAUSED_ADS * 86_400
+            ignored = _GONE if is_recent else _GONE | _PAUSED
+            try:
+                ads = self._all(upload.list_id, "ads", "effective_status")
+                if any(ad["effective_status"] not in ignored for ad in ads):
+                    return "It is kept while ads use it."
+                self.forget_lists(sync.account)
+                self._call("DELETE", upload.list_id)
+            except _RefusedError as refusal:  # A lookalike audience may be built on it.
+                return f"It could not be deleted. {refusal}"
+        upload.is_deleted = True
+        sync.save()
+        return "It has been deleted."
 
     def create(self, account: str, name: str) -> str:
         """Create an empty custom audience, and return its id."""
@@ -175,58 +218,70 @@ class Meta(Platform[MetaUpload]):
         return MetaUpload(abandoned=(last.session, last.batches + 1) if is_open else last.abandoned)
 
     def _close_abandoned(self, upload: MetaUpload) -> None:
-        """End the session that an earlier upload left open. If Meta refuses, the session expires by itself."""
+        """End a session that was left open. If Meta refuses, the session expires by itself."""
         if upload.abandoned:
             session, batch = upload.abandoned
-            # The kill may have come after Meta took a batch, and before we noted it. A first batch
-            # would open a session instead of closing one.
-            for number in range(max(batch, 2), batch + 2):
-                with suppress(_RefusedError):
-                    self._post(upload.list_id, _PLACEHOLDER_ROWS, session, number, is_last=True)
-                    break
+            # The number 1 would open a session instead of closing one.
+            with suppress(_RefusedError):
+                self._post(upload.list_id, _PLACEHOLDER_ROWS, session, max(batch, 2), is_last=True)
             upload.abandoned = None
+
+    def _post_batch(self, sync: ListSync[MetaUpload], is_last: bool, may_have_arrived: bool) -> dict:
+        """Send the session's next batch.
+
+        Any batch may be sent twice, except that the number 1 opens the session. So a first batch whose answer was
+        lost goes under the number 2, and Meta says whether it has seen the first.
+        """
+        upload = sync.upload
+        start = upload.batches * BATCH_LINES
+        rows = sync.lines.members[start : start + BATCH_LINES].to_numpy().tolist() or _PLACEHOLDER_ROWS
+        if may_have_arrived and not upload.batches:
+            try:
+                return self._post(upload.list_id, rows, upload.session, 2, is_last)
+            except _RefusedError as refusal:
+                if refusal.subcode != _FIRST_BATCH_UNSEEN:
+                    raise
+        return self._post(upload.list_id, rows, upload.session, upload.batches + 1, is_last)
 
     def _send_batches(self, sync: ListSync[MetaUpload]) -> None:
         """Send the rest of the session, or drop it if it cannot be completed."""
-        upload, members = sync.upload, sync.lines.members
-        count = max(math.ceil(len(members) / BATCH_LINES), 1)
-        if not upload.session:
+        upload = sync.upload
+        count = max(math.ceil(upload.lines / BATCH_LINES), 1)
+        is_resumed = bool(upload.session)
+        if not is_resumed:
             upload.session = secrets.randbelow(2**53) + 1
             upload.batches = 0
             sync.save()
         while upload.batches < count:
-            start = upload.batches * BATCH_LINES
-            rows = members[start : start + BATCH_LINES].to_numpy().tolist()
-            number = upload.batches + 1
+            is_last = upload.batches + 1 == count
             try:
-                reply = self._post(
-                    upload.list_id, rows or _PLACEHOLDER_ROWS, upload.session, number, number == count
-                )
+                reply = self._post_batch(sync, is_last, is_resumed)
             except _RefusedError as refusal:
-                if refusal.subcode not in (_BAD_SEQUENCE, *_SESSION_ENDED):
+                if refusal.subcode not in _BROKEN_SESSION:
                     raise
-                # A batch whose answer was lost may have arrived. The total at the end shows whether it did.
-                if refusal.subcode != _BAD_SEQUENCE or number == count:
-                    break
-                reply = {}
-            upload.batches = number
+                if refusal.subcode == _NOT_FULLY_UPDATED:
+                    upload.abandoned = (upload.session, upload.batches + 1)
+                break
+            upload.batches += 1
             upload.invalid = int(reply.get("num_invalid_entries", upload.invalid))
-            upload.is_sent = number == count and int(reply.get("num_received", upload.lines)) >= upload.lines
+            upload.is_sent = is_last and int(reply.get("num_received", upload.lines)) >= upload.lines
             sync.save()
         upload.sessions += 1
         if not upload.is_sent:
             upload.session = 0
+            sync.save()
 
     def send(self, sync: ListSync[MetaUpload]) -> tuple[State, str]:
         """Send the replacement, or ask for its status if it has been sent, and return the state of the upload."""
         upload = sync.upload
-        self._close_abandoned(upload)
         if upload.is_sent:
             status = self._call("GET", upload.list_id, fields="operation_status")["operation_status"]
-            if status["code"] != _REPLACEMENT_FAILED:
+            is_lost = status["code"] == _REPLACEMENT_FAILED or (status["code"] == _NO_UPLOAD and upload.lines)
+            if not is_lost:
                 return self._result(sync, status["code"], status.get("description", ""))
             upload.session, upload.is_sent = 0, False
         while not upload.is_sent:
+            self._close_abandoned(upload)
             if upload.sessions >= MAX_ATTEMPTS:
                 return "failed", f"Meta did not complete the replacement in {MAX_ATTEMPTS} tries."
             try:
@@ -241,7 +296,7 @@ class Meta(Platform[MetaUpload]):
     def _result(self, sync: ListSync[MetaUpload], code: int, description: str) -> tuple[State, str]:
         upload = sync.upload
         verdict = f"Meta says {code}: {description}"
-        if code in _UPDATING:
+        if code in _NO_VERDICT:
             return "waiting", f"{upload.lines:,} lines sent. {verdict}"
         if code in _UNUSABLE:
             return "failed", verdict

@@ -35,6 +35,8 @@ class Platform(Destination, Generic[U]):
     """The class of its upload records."""
     COLUMNS: ClassVar[list[str]]
     """The columns of its upload file."""
+    RELEASE_PLAN: ClassVar[str] = ""
+    """What a dry run says about `release`."""
 
     def __init__(self, name: str, project: Project, settings: Any) -> None:
         super().__init__(name, project, settings)
@@ -60,6 +62,18 @@ class Platform(Destination, Generic[U]):
     @abstractmethod
     def send(self, sync: ListSync[U]) -> tuple[State, str]:
         """Continue the upload, saving its record after each step, and return its state with a message."""
+
+    def is_expiring(self, upload: U) -> bool:
+        """Return whether a finished upload must be sent again, because the platform will soon drop its members."""
+        return False
+
+    def release(self, sync: ListSync[U]) -> str:
+        """Free a list that has been emptied and is no longer wanted, if the platform limits their number.
+
+        Returns:
+            A sentence on what became of the list, or nothing.
+        """
+        return ""
 
     def tasks(self, run: Run) -> Iterable[ListSync[U]]:
         """Return a task for each audience with an upload file, and one to empty each list that has lost its file."""
@@ -107,10 +121,14 @@ class Platform(Destination, Generic[U]):
                 f"Account {account} has a list named {name!r} that conv-assets did not make. Change list_name, "
                 f"or give that list the description {DESCRIPTION!r} to have its members replaced."
             )
-        del self._lists[account]  # if no reply comes, the list may exist all the same
+        self.forget_lists(account)  # if no reply comes, the list may exist all the same
         created = RemoteList(self.create(account, name), name, DESCRIPTION)
         self._lists[account] = [*lists, created]
         return created.id
+
+    def forget_lists(self, account: str) -> None:
+        """Have the account's lists asked for again. Call this before a request that creates or deletes one."""
+        self._lists.pop(account, None)
 
     def list_name(self, key: str) -> str:
         """Return the name of the list of the campaign with this key."""
