@@ -34,12 +34,12 @@ def confine(ports, stopped, patch=setattr):
 def platforms(monkeypatch, tmp_path):
     """Both stand-ins by name. They and the product run on one clock, `platforms["google"].clock`."""
     google = pytest.importorskip("conv_assets.publishing.destinations.google", exc_type=ImportError)
-    pytest.importorskip("conv_assets.publishing.destinations.meta", exc_type=ImportError)
+    meta = pytest.importorskip("conv_assets.publishing.destinations.meta", exc_type=ImportError)
     google_api = pytest.importorskip("conv_assets.publishing.destinations.google_api")
     clock, stopped = stand_ins.Clock(), []
     servers = {"google": stand_ins.Google(clock), "meta": stand_ins.Meta(clock)}
     confine({server.server_port for server in servers.values()}, stopped, monkeypatch.setattr)
-    for module in (rounds, google, google_api):
+    for module in (rounds, google, google_api, meta):
         monkeypatch.setattr(module, "time", clock)
     for name in os.environ:
         if name.lower().endswith("_proxy") or name.startswith(("GOOGLE_", "META_")):

@@ -67,7 +67,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(content)
 
-    do_POST = do_GET
+    do_POST = do_PATCH = do_DELETE = do_GET
 
     def log_message(self, *args):
         pass
@@ -93,7 +93,10 @@ class StandIn(HTTPServer):
         """`members` maps each contact to the time at which it was last added."""
         list_id = str(next(self._ids))
         found = {"account": account, "name": name, "description": description}
-        self.lists[list_id] = found | {"id": list_id, "members": dict.fromkeys(members, 0)}
+        self.lists[list_id] = found | {
+            "id": list_id,
+            "members": dict.fromkeys(members, self.clock.now - 86_400),
+        }
         return list_id
 
     def contents(self):
@@ -116,6 +119,7 @@ class Google(StandIn):
 
     settings = {"account": "123-456-7890", "terms_accepted": True}  # noqa: RUF012
     account, upload_path = "1234567890", "audienceMembers:ingest"
+    longest = 540 * 86_400
 
     def __init__(self, clock):
         super().__init__(clock)
@@ -138,6 +142,12 @@ class Google(StandIn):
             raise self.refusal(429, "RESOURCE_EXHAUSTED")
         if found := re.fullmatch(r"/v1/accountTypes/GOOGLE_ADS/accounts/(\d+)/userLists", path):
             return self._list(found[1], given) if method == "GET" else self._create(found[1], given)
+        if method == "PATCH" and (
+            found := re.fullmatch(r"/v1/accountTypes/GOOGLE_ADS/accounts/\d+/userLists/(\d+)", path)
+        ):
+            assert given["updateMask"] == "membershipDuration"
+            self.lists[found[1]]["seconds"] = self._duration(given)
+            return {}
         if path == "/v1/requestStatus:retrieve":
             if self.clock.now < self.jobs.get(given["requestId"], {"due": 1e99})["due"] - 0.8 * self.delay:
                 raise self.refusal(404)
@@ -146,15 +156,30 @@ class Google(StandIn):
 
     def _list(self, account, given):
         lists, token = self._page(account, given.get("pageToken"))
-        shown = [{"id": e["id"], "displayName": e["name"], "description": e["description"]} for e in lists]
+        shown = [
+            {"id": e["id"], "displayName": e["name"], "description": e["description"]}
+            | {"membershipDuration": f"{e.get('seconds', self.longest)}s"}
+            for e in lists
+        ]
         return {"userLists": shown, "nextPageToken": token}
+
+    def _duration(self, given):
+        seconds = int(given.get("membershipDuration", f"{self.longest}s").removesuffix("s"))
+        if seconds % 86_400 or not 0 < seconds <= self.longest:
+            raise self.refusal(400, "INVALID_MEMBERSHIP_DURATION")
+        return seconds
 
     def _create(self, account, given):
         if any((e["account"], e["name"]) == (account, given["displayName"]) for e in self.lists.values()):
             raise self.refusal(400, "DISPLAY_NAME_ALREADY_USED")
         if given["ingestedUserListInfo"]["uploadKeyTypes"] not in ([1], ["CONTACT_ID"]):
             raise self.refusal(400, "UNSUPPORTED_USER_LIST_UPLOAD_KEY_TYPES")
-        return {"id": self.add_list(account, given["displayName"], given.get("description", ""))}
+        if not given["ingestedUserListInfo"].get("contactIdInfo", {}).get("dataSourceType"):
+            raise self.refusal(400, "REQUIRED_FIELD_MISSING: contact_id_info.data_source_type")
+        seconds = self._duration(given)
+        list_id = self.add_list(account, given["displayName"], given.get("description", ""))
+        self.lists[list_id]["seconds"] = seconds
+        return {"id": list_id}
 
     def _accept(self, action, given):
         [target], now = given["destinations"], self.clock.now
@@ -190,6 +215,10 @@ class Google(StandIn):
         for job in sorted(self.jobs.values(), key=lambda job: job["due"]):
             if job["due"] <= self.clock.now and "work" in job:
                 job["status"] = self._process(job["due"], *job.pop("work"))
+        for held in self.lists.values():
+            oldest = self.clock.now - held.get("seconds", self.longest)
+            for contact in [contact for contact, added in held["members"].items() if added < oldest]:
+                del held["members"][contact]
 
     def _process(self, now, action, held, members, before, has_consent):
         errors, count = {}, len(members)
@@ -225,7 +254,7 @@ class Meta(StandIn):
 
     def __init__(self, clock):
         super().__init__(clock)
-        self.sessions, self.invalid, self.drops = {}, set(), 0
+        self.sessions, self.invalid, self.drops, self.most_audiences = {}, set(), 0, 500
 
     @staticmethod
     def refusal(status, message="Made-up fault.", code=None, subcode=None, minutes=0):
@@ -248,6 +277,8 @@ class Meta(StandIn):
         if edge == "customaudiences":
             if given.get("subtype") != "CUSTOM" or "customer_file_source" not in given:
                 raise self.refusal(400, "Missing parameter")
+            if len(self.lists) >= self.most_audiences:
+                raise self.refusal(400, "Too many custom audiences", 2654)
             return {
                 "id": self.add_list(node.removeprefix("act_"), given["name"], given.get("description", ""))
             }
@@ -255,7 +286,14 @@ class Meta(StandIn):
             raise self.refusal(400, "Object does not exist", subcode=33)
         if edge == "usersreplace":
             return self._replace(self.lists[node], json.loads(given["payload"]), json.loads(given["session"]))
-        code = self.lists[node].get("code", 200)
+        if edge == "ads":
+            return {"data": [{"effective_status": status} for status in self.lists[node].get("ads", [])]}
+        if method == "DELETE":
+            if self.lists[node].get("has_lookalikes"):
+                raise self.refusal(400, "Associated lookalikes exist", 2656)
+            del self.lists[node]
+            return {"success": True}
+        code = self.lists[node].get("code", 410)
         return {"operation_status": {"code": code, "description": "Normal." if code == 200 else "Not ready."}}
 
     def _replace(self, audience, payload, place):
@@ -266,19 +304,21 @@ class Meta(StandIn):
             raise self.refusal(400, "Audience update in progress", 2650, 1870145)
         if session and (session["is_whole"] or now >= session["closes"]):
             raise self.refusal(400, "Session ended", 2650, 1870159 if session["is_whole"] else 1870158)
-        if place["batch_seq"] != (session["batches"] if session else 0) + 1:
-            raise self.refusal(400, "Invalid upload batch", 2650, 1870147)
+        if session is None and place["batch_seq"] != 1:
+            raise self.refusal(400, "The first batch_seq was not detected", 2650, 1870147)
+        # Later batches may have any number and be duplicates. Meta advises against a second first one.
+        if session and place["batch_seq"] == 1:
+            raise self.refusal(400, "The session was opened twice", 2650)
         if session is None:
             session = {
                 "audience": audience,
                 "rows": [],
-                "batches": 0,
                 "closes": now + 5400,
                 "due": now + 5400,
             }
             self.sessions[place["session_id"]], audience["code"] = session, 414
         session["rows"] += [dict(zip(payload["schema"], row, strict=True)) for row in rows]
-        session |= {"batches": place["batch_seq"], "is_whole": place["last_batch_flag"]}
+        session["is_whole"] = place["last_batch_flag"]
         session["due"] = now + self.delay if session["is_whole"] else session["due"]
         invalid = sum(not self._is_valid(row) for row in session["rows"])
         return {"num_received": len(session["rows"]), "num_invalid_entries": invalid}

@@ -12,7 +12,7 @@ import requests
 
 from conv_assets.publishing import destinations
 from tests.destinations.platforms import settings_for
-from tests.destinations.stand_ins import REFRESH_TOKEN, TOKEN
+from tests.destinations.stand_ins import REFRESH_TOKEN, TOKEN, Meta
 
 BOOTS, TENTS = "conv-assets boots", "conv-assets tents"
 
@@ -42,6 +42,11 @@ def publish(office, **audiences):
 
 def uploads(server):
     return [given for _, path, given, _ in server.requests if server.upload_path in path]
+
+
+def left_of(server, name):
+    """What remains of a list that is no longer wanted: Google's is emptied, and Meta's deleted."""
+    return {} if isinstance(server, Meta) else {name: set()}
 
 
 class Killed(BaseException):
@@ -82,10 +87,8 @@ def test_lists_follow_new_weeks_rollbacks_and_ended_campaigns(server, office):
         publish(office, **audiences)
         assert destinations.outstanding(office.project)
         assert set(office.deliver()) == {"delivered"}
-        assert server.contents() == {
-            BOOTS: contacts(audiences["boots"]),
-            TENTS: contacts(audiences.get("tents", [])),
-        }
+        tents = {TENTS: contacts(audiences["tents"])} if "tents" in audiences else left_of(server, TENTS)
+        assert server.contents() == {BOOTS: contacts(audiences["boots"])} | tents
     assert "emptied" in office.said
     assert not [
         path for path in office.data.rglob("lines.parquet") if sha("7@").encode() in path.read_bytes()
@@ -262,7 +265,7 @@ def test_a_list_of_the_users_own_is_left_alone_and_a_renamed_one_is_followed(ser
     assert server.contents() == {BOOTS: contacts([1]), "Renamed": contacts([3])}
 
 
-def test_a_campaign_that_moves_to_another_account_leaves_an_empty_list(server, office):
+def test_a_campaign_that_moves_to_another_account_leaves_nobody_behind(server, office):
     publish(office, boots=[1, 2])
     office.deliver()
     [settings] = office.configured.values()
@@ -274,7 +277,7 @@ def test_a_campaign_that_moves_to_another_account_leaves_an_empty_list(server, o
     settings["accounts"] = {"boots": 42}
     assert office.deliver() == ["delivered"] * 2
     held = {each["account"]: set(each["members"]) for each in server.lists.values()}
-    assert held == {server.account: set(), "42": contacts([1, 2])}
+    assert held == left_of(server, server.account) | {"42": contacts([1, 2])}
 
 
 @pytest.mark.parametrize("broken", ["google", "meta"])
@@ -332,6 +335,89 @@ def test_a_replacement_that_ran_out_of_time_is_begun_again(only, office):
     publish(office, boots=range(7))
     assert (office.deliver(), server.contents()) == (["delivered"], {BOOTS: contacts(range(7))})
     assert len(server.sessions) == 2
+
+
+@pytest.mark.parametrize(("subcode", "at"), [(1870147, 4), (1870148, 3), (1870148, 4)])
+def test_a_replacement_that_meta_lost_or_left_unfinished_is_begun_again(only, office, subcode, at):
+    server = only("meta")
+
+    def faults(number, path):
+        if number == at and subcode == 1870147:  # Meta has forgotten the first batch.
+            server.sessions.popitem()[1]["audience"]["code"] = 200
+        return number == at and subcode == 1870148 and server.refusal(400, code=2650, subcode=subcode)
+
+    server.faults = faults
+    publish(office, boots=range(7))
+    assert (office.deliver(wait_minutes=80), server.contents()) == (
+        ["delivered"],
+        {BOOTS: contacts(range(7))},
+    )
+    assert len({json.loads(given["session"])["session_id"] for given in uploads(server)}) == 2
+
+
+@pytest.mark.parametrize(("code", "state", "sessions"), [(0, "waiting", 1), (410, "failed", 3)])
+def test_a_status_that_confirms_no_upload_is_not_a_delivery(only, office, code, state, sessions):
+    server = only("meta")
+    answer = server.answer
+    server.answer = lambda *request: answer(*request) | {"operation_status": {"code": code}}
+    publish(office, boots=[1])
+    assert (office.deliver(), len(server.sessions)) == ([state], sessions)
+    server.answer = answer
+    assert office.deliver() == ["delivered"]
+
+
+def test_ended_campaigns_make_room_in_a_meta_account(only, office):
+    server = only("meta")
+    server.most_audiences = 2
+    for key in "abcda":
+        publish(office, **{key: [1]})
+        assert set(office.deliver()) == {"delivered"}
+        assert server.contents() == {f"conv-assets {key}": contacts([1])}
+
+
+@pytest.mark.parametrize(
+    ("use", "is_kept_at_first", "is_kept_for_good"),
+    [
+        ({"ads": ["ARCHIVED", "ACTIVE"]}, True, True),
+        ({"has_lookalikes": True}, True, True),
+        ({"ads": ["CAMPAIGN_PAUSED"]}, True, False),
+        ({"ads": ["ARCHIVED"]}, False, False),
+    ],
+)
+def test_an_audience_that_is_in_use_is_only_emptied(only, office, use, is_kept_at_first, is_kept_for_good):
+    server = only("meta")
+    publish(office, boots=[1])
+    office.deliver()
+    server.lists["7001"] |= use
+    publish(office)
+    assert "deleted unless ads use it" in destinations.preview(office.project)[0].message
+    for is_kept in (is_kept_at_first, is_kept_for_good):
+        assert (office.deliver(), server.contents()) == (["delivered"], {BOOTS: set()} if is_kept else {})
+        server.clock.sleep(91 * 86_400)
+
+
+def test_a_deletion_whose_answer_is_lost(only, office):
+    server = only("meta")
+    publish(office, boots=[1])
+    office.deliver()
+    server.faults = lambda number, path: server.requests[-1][0] == "DELETE" and "hang up"
+    publish(office)
+    assert (office.deliver(), server.contents(), "deleted" in office.said) == (["delivered"], {}, True)
+
+
+@pytest.mark.parametrize("is_older", [False, True])
+def test_google_keeps_members_only_while_deliveries_go_on(only, office, is_older):
+    server = only("google", membership_days=20)
+    if is_older:  # It was made without a duration.
+        server.add_list(server.account, BOOTS, "Managed by conv-assets")
+    publish(office, boots=[1])
+    for _ in range(5):
+        assert office.deliver() == ["delivered"]
+        server.clock.sleep(7 * 86_400)
+        assert server.contents() == {BOOTS: contacts([1])}
+    assert len(uploads(server)) == 3
+    server.clock.sleep(14 * 86_400)
+    assert server.contents() == {BOOTS: set()}
 
 
 def test_metas_verdict_is_shown(only, office):

@@ -67,6 +67,33 @@ def test_ga4_properties_user_tables_and_shards(data):
     assert not any(why.may_lose_rows for why in passed_over(data.project).values())
 
 
+def test_ga4_counts_an_auto_tagged_click_once_and_not_the_sessions_later_pages(data):
+    def page(user, address="", campaign="77", name="page_view", **collected):
+        location = {"key": "page_location", "value": {"string_value": f"https://shop.example/{address}"}}
+        return {
+            **{"user_pseudo_id": user, "event_timestamp": TIME * 10**6, "event_name": name, "stream_id": "5"},
+            **{"event_params": [location], "collected_traffic_source": collected},
+            "session_traffic_source_last_click": {"google_ads_campaign": {"campaign_id": campaign}},
+        }
+
+    pages = [
+        page("desktop", "?gclid=Cj0", gclid="Cj0"),
+        page("redacted", gclid="Cj1"),
+        page("ios", "?size=9&gbraid=0AA"),
+        page("both", "?gclid=Cj2&utm_id=11", gclid="Cj2", manual_campaign_id="11"),
+        page("later page", "basket"),
+        page("scroller", "?gclid=Cj3", name="scroll", gclid="Cj3"),
+        page("unlinked", "?gclid=Cj4", campaign="(not set)", gclid="Cj4"),
+    ]
+    data.put("feed/events_20250115.json", lines(*pages))
+    use(data, "ga4", 'tables = ["ad_events"]\nconversions = ["purchase"]')
+    assert data.rows("ad_events", "user_id", "event", "campaign_id") == [
+        ("both", "click", "11"),
+        *((user, "click", "77") for user in ("desktop", "ios", "redacted")),
+    ]
+    assert "duplicate" not in data.facts("ad_events").dropped
+
+
 @pytest.mark.parametrize("version", ["1", "1_0_2"])
 def test_snowplow_ecommerce_actions(data, version):
     vendor = "com_snowplowanalytics_snowplow_ecommerce"

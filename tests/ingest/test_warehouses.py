@@ -1,5 +1,6 @@
 """Tables in databases, Delta Lake and Iceberg. These need the extras of those names."""
 
+import json
 import shutil
 import sqlite3
 from contextlib import closing
@@ -116,3 +117,11 @@ def test_a_copied_iceberg_table_gives_its_current_rows(data, tmp_path):
     shutil.move(table.location().removeprefix("file://"), data.path / "input/activity")
     assert data.rows("activity", "user_id", "text") == [("a", "view"), ("c", "buy")]
     assert passed_over(data.project) == {}
+
+    # pyiceberg cannot write equality deletes, so the snapshot only says that it has some, as Flink's would.
+    current = max((data.path / "input/activity/metadata").glob("*.metadata.json"))
+    metadata = json.loads(current.read_text())
+    metadata["snapshots"][-1]["summary"]["total-equality-deletes"] = "3"
+    current.write_text(json.dumps(metadata))
+    with pytest.raises(InputError, match=r"has equality deletes.*Compact it"):
+        data.ingest("activity")

@@ -1,8 +1,9 @@
 """Starts an emulator on loopback: `emulate.py bigquery REST_PORT GRPC_PORT` or `emulate.py snowflake PORT`.
 
-Both run on DuckDB, which is kept from downloading extensions.
+Each runs in an environment of its own, which `.ci/run` makes. Nothing here changes how they run SQL.
 """
 
+import gzip
 import json
 import sys
 
@@ -10,6 +11,8 @@ import duckdb
 
 
 def without_downloads(connect):
+    """Both run on DuckDB, which would fetch extensions from its makers."""
+
     def connect_offline(*args, config=None, **options):
         return connect(*args, config={**(config or {}), "autoinstall_known_extensions": False}, **options)
 
@@ -24,26 +27,44 @@ def bigquery(rest_port, grpc_port):
     # It would download DuckDB's extension for GEOGRAPHY, which no test uses, and has no setting against that.
     assert hasattr(DuckDBEngine, "_load_spatial")
     DuckDBEngine._load_spatial = lambda engine: None
-    ports = {"rest_host": "127.0.0.1", "rest_port": rest_port, "grpc_host": "127.0.0.1", "grpc_port": grpc_port}
-    run_forever(Settings(**ports, enable_format_extensions=False, tracing_enabled=False, log_level="warning"))
+    rest = {"rest_host": "127.0.0.1", "rest_port": rest_port}
+    storage = {"grpc_host": "127.0.0.1", "grpc_port": grpc_port}
+    run_forever(
+        Settings(**rest, **storage, enable_format_extensions=False, tracing_enabled=False, log_level="error")
+    )
 
 
 def snowflake(port):
+    """fakesnow is written for release 4 of the client. Release 5 insists on four more fields in its replies."""
     import uvicorn
-    from fakesnow.server import app, login_request
-    from starlette.responses import JSONResponse
+    from fakesnow.server import app, login_request, query_request
+    from starlette.responses import JSONResponse, Response
     from starlette.routing import Route
 
+    logins = []
+
     async def login(request):
-        """Release 5 of Snowflake's client insists on two fields that fakesnow leaves out."""
         reply = json.loads((await login_request(request)).body)
         reply["data"] |= {"masterToken": "made-up", "sessionId": 1}
+        body = await request.body()
+        logins.append(gzip.decompress(body) if request.headers.get("Content-Encoding") == "gzip" else body)
         return JSONResponse(reply)
 
-    server = sys.modules["fakesnow.server"]
-    stage_info = server.gcs_stage_info
-    server.gcs_stage_info = lambda *args: stage_info(*args) | {"region": ""}
-    app.routes.insert(0, Route("/session/v1/login-request", login, methods=["POST"]))
+    async def query(request):
+        response = await query_request(request)
+        reply = json.loads(response.body)
+        if "stageInfo" in (reply["data"] or {}):
+            reply["data"]["stageInfo"]["region"] = ""
+            reply["data"]["overwrite"] = True
+        return JSONResponse(reply, response.status_code)
+
+    app.routes[:0] = [
+        Route("/session/v1/login-request", login, methods=["POST"]),
+        Route("/queries/v1/query-request", query, methods=["POST"]),
+        Route(
+            "/last-login", lambda request: Response(logins[-1])
+        ),  # fakesnow lets anyone in, so the tests look.
+    ]
     uvicorn.run(app, host="127.0.0.1", port=port, log_level="warning")
 
 

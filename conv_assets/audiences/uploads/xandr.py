@@ -107,12 +107,12 @@ class Xandr(UploadFormat):
         segment = _segment(target.group, settings)
         usable = people["user_id"][_is_usable(people["user_id"], settings)]
         minutes = str(settings.xandr_days * 24 * 60)
-        additions = pd.DataFrame(
-            {"user_id": usable, "segment": segment, "minutes": minutes}, dtype="str"
-        )
+        additions = pd.DataFrame({"user_id": usable, "segment": segment, "minutes": minutes}, dtype="str")
         old_lines = pd.concat([additions[:0], *map(_possibly_in_segment, earlier)], ignore_index=True)
         # Xandr reads all of an account's files by one layout, and refuses a line of any other.
-        old_lines = old_lines[_is_usable(old_lines["user_id"], settings) & _has_form_of(old_lines["segment"], segment)]
+        old_lines = old_lines[
+            _is_usable(old_lines["user_id"], settings) & _has_form_of(old_lines["segment"], segment)
+        ]
         written = _write(target, additions, old_lines, people)
         return written, {"bad_xandr_id": people["person_id"].nunique() - written.users}
 

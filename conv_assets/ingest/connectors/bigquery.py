@@ -19,7 +19,13 @@ from functools import partial
 from typing import TYPE_CHECKING, cast
 
 from conv_assets.ingest.connectors.offer import Offer
-from conv_assets.ingest.connectors.periods import Period, database_input, query_relation, recent_from, conditions_between
+from conv_assets.ingest.connectors.periods import (
+    Period,
+    conditions_between,
+    database_input,
+    query_relation,
+    recent_from,
+)
 from conv_assets.ingest.connectors.plain_files import replaced_versions
 from conv_assets.ingest.databases import connect
 from conv_assets.ingest.databases.base import EVERY_ROW
@@ -70,7 +76,9 @@ def take(offer: Offer) -> None:
     feed = offer.feed.model_copy(update={"max_gigabytes": Feed.model_fields["max_gigabytes"].default})
     if feed.query:
         if re.search(feed.names, ""):
-            offer.inputs.append(database_input(feed, Period(), partial(_read_query, query_relation(feed.query), max_bytes)))
+            offer.inputs.append(
+                database_input(feed, Period(), partial(_read_query, query_relation(feed.query), max_bytes))
+            )
         return
     with _connect(feed) as connection:
         inputs = [
@@ -81,8 +89,9 @@ def take(offer: Offer) -> None:
     unread = sum(source.size for source in inputs if not offer.is_cached(source))
     if unread > max_bytes:
         raise InputError(
-            f"{feed.from_table} in BigQuery has {unread / _GIGABYTE:,.1f} GB to read, and its source's max_gigabytes "
-            f"is {offer.feed.max_gigabytes:g}. Nothing was read. Raise that limit, or name fewer tables, as in events_2025*."
+            f"{feed.from_table} in BigQuery has {unread / _GIGABYTE:,.1f} GB to read, and its source's "
+            f"max_gigabytes is {offer.feed.max_gigabytes:g}. Nothing was read. "
+            "Raise that limit, or name fewer tables, as in events_2025*."
         )
     offer.inputs += inputs
 
@@ -97,7 +106,9 @@ def _tables(offer: Offer, connection: "BigQueryConnection") -> dict[str, "Table"
     return {name: tables[name] for name in names if name not in replaced}
 
 
-def _inputs(connection: "BigQueryConnection", feed: Feed, name: str, table: "Table", max_bytes: int) -> list[Input]:
+def _inputs(
+    connection: "BigQueryConnection", feed: Feed, name: str, table: "Table", max_bytes: int
+) -> list[Input]:
     if table.table_type not in _STORED:
         reader = partial(_read_query, connection.relation(table.reference), max_bytes)
         return [database_input(feed, Period(), reader, name)]
@@ -140,7 +151,9 @@ def _weeks(connection: "BigQueryConnection", feed: Feed, table: "Table") -> list
     types = {field.name.lower(): field.field_type for field in table.schema}
     column = connection.quoted(partitioning.field) if partitioning.field else "_PARTITIONTIME"
     kind = types[partitioning.field.lower()] if partitioning.field else "TIMESTAMP"
-    earlier, *conditions = conditions_between(column, starts, lambda day: f"CAST('{day_date(day)}' AS {kind})")
+    earlier, *conditions = conditions_between(
+        column, starts, lambda day: f"CAST('{day_date(day)}' AS {kind})"
+    )
     # Rows without a time, and those that are still being streamed in, are in no partition of a week.
     periods = [Period(earlier, None, 0, sum(size or 0 for _, _, size, _ in unplaced))]
     recent = recent_from(starts, feed)

@@ -16,7 +16,13 @@ from functools import partial
 
 from conv_assets.ingest.columns import Layout
 from conv_assets.ingest.connectors.offer import Offer
-from conv_assets.ingest.connectors.periods import Period, conditions_between, database_input, query_relation, recent_from
+from conv_assets.ingest.connectors.periods import (
+    Period,
+    conditions_between,
+    database_input,
+    query_relation,
+    recent_from,
+)
 from conv_assets.ingest.databases import Connection, connect
 from conv_assets.ingest.databases.base import check_row_count
 from conv_assets.ingest.feeds import Feed
@@ -53,7 +59,9 @@ def take(offer: Offer) -> None:
     if feed.is_log:
         with connect(database) as connection:
             periods = _weeks(connection, feed) or periods
-    offer.inputs += [database_input(feed, period, partial(_read, database, period.condition)) for period in periods]
+    offer.inputs += [
+        database_input(feed, period, partial(_read, database, period.condition)) for period in periods
+    ]
 
 
 def _relation(connection: Connection, feed: Feed) -> str:
@@ -69,7 +77,9 @@ def _weeks(connection: Connection, feed: Feed) -> list[Period]:
     header = connection.columns(relation)
     if not (calendar := _calendar(connection, feed, relation, header)):
         return []
-    checksum = _CHECKSUMS[connection.database.driver].format(columns=", ".join(map(connection.quoted, header)))
+    checksum = _CHECKSUMS[connection.database.driver].format(
+        columns=", ".join(map(connection.quoted, header))
+    )
     days = connection.fetch(
         f"SELECT {calendar.day}, count(*) AS n, {checksum} AS c, count(*) OVER () AS days FROM {relation} GROUP BY 1"
     )
@@ -81,12 +91,16 @@ def _weeks(connection: Connection, feed: Feed) -> list[Period]:
     mondays = sorted(monday for monday in weeks if monday is not None)
     recent = recent_from(mondays, feed)
     periods = []
-    for monday, condition in zip(mondays, conditions_between(calendar.column, mondays[1:], calendar.start), strict=False):
+    for monday, condition in zip(
+        mondays, conditions_between(calendar.column, mondays[1:], calendar.start), strict=False
+    ):
         # A row without a time is in the first week. One with an unreadable time may be in any.
         is_first = monday == mondays[0]
         stamp = [sorted(weeks[monday]), [counted for counted in undated if is_first or counted[0] != "None"]]
         rows = sum(day_rows for _, day_rows, _ in weeks[monday])
-        periods.append(Period(condition, stamp if monday + 7 <= recent else None, rows, rows * _BYTES_PER_ROW))
+        periods.append(
+            Period(condition, stamp if monday + 7 <= recent else None, rows, rows * _BYTES_PER_ROW)
+        )
     return periods
 
 
@@ -107,7 +121,11 @@ def _calendar(connection: Connection, feed: Feed, relation: str, header: list[st
     for per_second in (1, 10**3, 10**6, 10**9):
         if isinstance(latest, int | float | Decimal) and 3e8 < latest / per_second < 5e9:
             per_day = 86_400 * per_second
-            days = f"CAST({column} / {per_day} AS INTEGER)" if driver == "sqlite" else f"floor({column} / {per_day})"
+            days = (
+                f"CAST({column} / {per_day} AS INTEGER)"
+                if driver == "sqlite"
+                else f"floor({column} / {per_day})"
+            )
             return _Calendar(column, days, lambda day: str(day * per_day))  # noqa: B023
     return None
 

@@ -90,7 +90,10 @@ class SnowflakeConnection(Connection):
         }
         try:
             self._connection = snowflake.connector.connect(**connection_options(login) | fixed)
-        except (ValueError, TypeError) as error:  # The client raises these for some options of the wrong form.
+        except (
+            ValueError,
+            TypeError,
+        ) as error:  # The client raises these for some options of the wrong form.
             raise snowflake.connector.ProgrammingError(str(error)) from None
 
     def close(self) -> None:

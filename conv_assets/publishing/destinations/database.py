@@ -85,10 +85,15 @@ class _Target:
         self.drop_staging()
         connection.load(self._schema, self._staging_name, renamed)
         if (loaded := connection.count(staging)) != count:
-            raise InputError(f"The database took {loaded:,} of {count:,} rows for {table}, which stays as it was.")
+            raise InputError(
+                f"The database took {loaded:,} of {count:,} rows for {table}, which stays as it was."
+            )
         connection.execute(f"CREATE TABLE IF NOT EXISTS {table} AS SELECT * FROM {staging} WHERE 1 = 0")
         columns = ", ".join(map(connection.quoted, names))
-        return [f"DELETE FROM {table} WHERE 1 = 1", f"INSERT INTO {table} ({columns}) SELECT * FROM {staging}"]
+        return [
+            f"DELETE FROM {table} WHERE 1 = 1",
+            f"INSERT INTO {table} ({columns}) SELECT * FROM {staging}",
+        ]
 
     def drop_staging(self) -> None:
         """Drop the staging table, which could otherwise retain people who opt out later."""

@@ -20,7 +20,13 @@ import pandas as pd
 from pydantic import Field
 
 from conv_assets.publishing.destinations.base import State
-from conv_assets.publishing.destinations.google_api import DAY_SECONDS, FIELDS, GoogleClient, GoogleSettings, RequestResult
+from conv_assets.publishing.destinations.google_api import (
+    DAY_SECONDS,
+    FIELDS,
+    GoogleClient,
+    GoogleSettings,
+    RequestResult,
+)
 from conv_assets.publishing.destinations.listing import BATCH_LINES, ListSync, UploadRecord
 from conv_assets.publishing.destinations.platform import MAX_ATTEMPTS, Platform, RemoteList
 
@@ -105,7 +111,9 @@ class Google(Platform[GoogleUpload]):
 
     def is_expiring(self, upload: GoogleUpload) -> bool:
         """Return whether half of the members' time has passed. Adding them again renews it."""
-        return upload.lines > 0 and time.time() - upload.began > self.settings.membership_days * DAY_SECONDS / 2
+        return (
+            upload.lines > 0 and time.time() - upload.began > self.settings.membership_days * DAY_SECONDS / 2
+        )
 
     def lists(self, account: str) -> Iterator[RemoteList]:
         """Return the account's user lists."""

@@ -139,7 +139,9 @@ class GoogleClient:
         """Yield the account's user lists."""
         token = None
         while token != "":
-            page = self._manage(self._list_service.list_user_lists, parent=_path(account), page_size=1000, page_token=token)
+            page = self._manage(
+                self._list_service.list_user_lists, parent=_path(account), page_size=1000, page_token=token
+            )
             for user_list in page.user_lists:
                 if user_list.membership_duration == self._duration:
                     self._has_duration.add(str(user_list.id))
@@ -158,7 +160,9 @@ class GoogleClient:
                 "contact_id_info": {"data_source_type": "DATA_SOURCE_TYPE_FIRST_PARTY"},
             },
         }
-        list_id = str(self._manage(self._list_service.create_user_list, parent=_path(account), user_list=user_list).id)
+        list_id = str(
+            self._manage(self._list_service.create_user_list, parent=_path(account), user_list=user_list).id
+        )
         self._has_duration.add(list_id)
         return list_id
 
@@ -167,7 +171,10 @@ class GoogleClient:
         if list_id not in self._has_duration:
             self._manage(
                 self._list_service.update_user_list,
-                user_list={"name": f"{_path(account)}/userLists/{list_id}", "membership_duration": self._duration},
+                user_list={
+                    "name": f"{_path(account)}/userLists/{list_id}",
+                    "membership_duration": self._duration,
+                },
                 update_mask={"paths": ["membership_duration"]},
             )
             self._has_duration.add(list_id)
