@@ -13,6 +13,7 @@ from conv_assets.stages.conversion_delays import conversion_delays
 from conv_assets.stages.evaluation import evaluation
 from conv_assets.stages.evidence import evidence
 from conv_assets.stages.experiments import experiments
+from conv_assets.stages.forecast import forecast
 from conv_assets.stages.held_out import held_out
 from conv_assets.stages.holdout import holdout
 from conv_assets.stages.id_churn import id_churn
@@ -31,6 +32,7 @@ from conv_assets.stages.response_models import click_model, conversion_model
 from conv_assets.stages.seed_set import seed_set
 from conv_assets.stages.uplift_model import uplift_model
 from conv_assets.stages.user_profiles import user_profiles
+from conv_assets.stages.user_signals import user_signals
 
 _DECLARED: list[Stage] = [
     users,
@@ -50,6 +52,7 @@ _DECLARED: list[Stage] = [
     seed_set,
     pooled_fit,
     *MODEL_STAGES,
+    forecast,
     evaluation,
     evidence,
     held_out,
@@ -62,6 +65,7 @@ _DECLARED: list[Stage] = [
     id_churn,
     click_model,
     conversion_model,
+    user_signals,
     response_evaluation,
     incrementality,
     report,
