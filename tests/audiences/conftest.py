@@ -25,7 +25,10 @@ class Desk:
         self.key = self.campaigns[0].key
 
     def configure(self, **settings):
-        changed = self.project.settings.model_copy(update={"audience": AudienceSettings(**settings)})
+        audience = AudienceSettings(
+            **{"xandr_external_ids": True} | settings
+        )  # the simulated ids are not integers
+        changed = self.project.settings.model_copy(update={"audience": audience})
         self.project = replace(self.project, settings=changed)
 
     def read(self, table):

@@ -35,9 +35,8 @@ def test_ids_stay_exact_but_none_reads_as_a_formula(tmp_path):
     written = pd.read_csv(tmp_path / "ids.csv", dtype=str, keep_default_na=False)["user_id"]
     assert written.equals(ids.replace("=1+1", "'=1+1"))
     target = UploadFiles(Folder.at(str(tmp_path)), "audience/a", "audience")
-    assert FORMATS["xandr"].write(target, ids.to_frame().assign(person_id=ids), AudienceSettings(), [])[
-        1
-    ] == {"bad_xandr_id": 4}
+    people, settings = ids.to_frame().assign(person_id=ids), AudienceSettings(xandr_external_ids=True)
+    assert FORMATS["xandr"].write(target, people, settings, [])[1] == {"bad_xandr_id": 4}
     assert [
         line.partition(",")[0] for line in target.output.read_bytes("xandr.txt").decode().split()
     ] == list(ids[:4])

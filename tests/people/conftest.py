@@ -19,7 +19,7 @@ class Shop:
 
     def set(self, lines):
         """`lines` continue the `[audience]` table."""
-        (self.data / "settings.toml").write_text(f"[audience]\nshare = 1\n{lines}")
+        (self.data / "settings.toml").write_text(f"[audience]\nshare = 1\nxandr_external_ids = true\n{lines}")
         self.project = Project.open(self.data)
 
     def put(self, name, columns, rows):

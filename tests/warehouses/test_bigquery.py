@@ -25,14 +25,13 @@ class Meter:
 
     def ingest(self, table):
         from google.cloud import bigquery, bigquery_storage
-        from google.cloud.bigquery_storage_v1.reader import ReadRowsPage
 
         self.queries, self.sessions, self.pages = [], [], []
         with pytest.MonkeyPatch.context() as patch:
             for owner, name, note in (
                 (bigquery.Client, "query", self.queries),
                 (bigquery_storage.BigQueryReadClient, "create_read_session", self.sessions),
-                (ReadRowsPage, "to_arrow", self.pages),
+                (pa.ipc, "read_record_batch", self.pages),
             ):
                 patch.setattr(owner, name, self._noting(getattr(owner, name), note))
             return self.data.rows(table, "user_id")

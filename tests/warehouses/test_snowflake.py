@@ -38,7 +38,7 @@ def test_a_key_pair_signs_the_login(sign_in, tmp_path):
     (path := tmp_path / "key.p8").write_bytes(key.private_bytes(serialization.Encoding.PEM, pkcs8, locked))
     plain = key.private_bytes(serialization.Encoding.DER, pkcs8, serialization.NoEncryption())
     for options in (
-        f"private_key_file={path}&private_key_file_pwd=open+sesame",
+        f"private_key_file={path}&private_key_password=open+sesame",
         f"authenticator=SNOWFLAKE_JWT&privateKey={base64.urlsafe_b64encode(plain).decode()}",
     ):
         request = sign_in(options)
@@ -50,7 +50,7 @@ def test_a_key_pair_signs_the_login(sign_in, tmp_path):
         assert json.loads(base64.urlsafe_b64decode(claims + "=="))["sub"] == "ACME.MRREADER"
         assert request["AUTHENTICATOR"] == "SNOWFLAKE_JWT"
     with pytest.raises(InputError, match=r"\$SHOP_DB failed.*passphrase is wrong") as raised:
-        sign_in(f"private_key_file={path}&private_key_file_pwd=wrongword")
+        sign_in(f"private_key_file={path}&private_key_password=wrongword")
     assert "wrongword" not in str(raised.value)
 
 

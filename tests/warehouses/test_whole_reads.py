@@ -17,7 +17,7 @@ PAGES = "google.cloud.bigquery.table:RowIterator", "to_arrow_iterable"
 STREAMS = {
     **dict.fromkeys(["sqlite", "duckdb", "postgres"], ADBC),
     "snowflake": ("snowflake.connector.cursor:SnowflakeCursor", "fetch_arrow_batches"),
-    "bigquery": ("google.cloud.bigquery_storage_v1.reader:ReadRowsPage", "to_arrow"),
+    "bigquery": ("pyarrow.ipc", "read_record_batch"),
 }
 
 

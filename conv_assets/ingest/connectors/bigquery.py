@@ -146,7 +146,7 @@ def _weeks(connection: "BigQueryConnection", feed: Feed, table: "Table") -> list
     by_start = defaultdict(list)
     for partition in connection.partitions(table):
         by_start[_first_day(partition[0], partitioning.type_)].append(partition)
-    unplaced = sorted(by_start.pop(None, []))
+    unplaced = by_start.pop(None, [])
     starts = sorted(by_start) or [0]
     types = {field.name.lower(): field.field_type for field in table.schema}
     column = connection.quoted(partitioning.field) if partitioning.field else "_PARTITIONTIME"
@@ -155,7 +155,8 @@ def _weeks(connection: "BigQueryConnection", feed: Feed, table: "Table") -> list
         column, starts, lambda day: f"CAST('{day_date(day)}' AS {kind})"
     )
     # Rows without a time, and those that are still being streamed in, are in no partition of a week.
-    periods = [Period(earlier, None, 0, sum(size or 0 for _, _, size, _ in unplaced))]
+    timeless = sum(rows or 0 for partition_id, rows, _, _ in unplaced if partition_id == "__NULL__")
+    periods = [Period(earlier, None, timeless, sum(size or 0 for _, _, size, _ in unplaced))]
     recent = recent_from(starts, feed)
     for start, end, condition in zip(starts, [*starts[1:], None], conditions, strict=True):
         partitions = sorted(by_start[start])

@@ -165,8 +165,10 @@ class BigQueryConnection(Connection):
         )
         received = 0
         for stream in session.streams:
-            for page in self._storage.read_rows(stream.name).rows(session).pages:
-                batch = page.to_arrow().select(columns)
+            schema = pa.ipc.read_schema(pa.py_buffer(session.arrow_schema.serialized_schema))
+            for response in self._storage.read_rows(stream.name):
+                message = pa.py_buffer(response.arrow_record_batch.serialized_record_batch)
+                batch = pa.ipc.read_record_batch(message, schema).select(columns)
                 received += len(batch)
                 yield batch
         if received < listed_rows:
