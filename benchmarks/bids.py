@@ -6,9 +6,11 @@ hashed fields, without the signals and with all of them, and the conjunctions th
 tuned on the test days, which favours it. Intervals are 95%, from a bootstrap over users.
 """
 
+import shutil
 import tempfile
 from dataclasses import replace
 from datetime import date, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -112,6 +114,8 @@ def contend(data: Path, as_of: date, views: pd.DataFrame, targets: list[str]) ->
         chosen = (trained.personal_model(SHARED) or trained.model(SHARED)).features
         features = [*((name,) for name in test), *(feature for feature in chosen if len(feature) > 1)]
         rates = {name: rows.loc[is_tested, f"p_{target}"].to_numpy() for name, rows in priced.items()}
+        if target == "click" and "truth" in views:
+            rates["truth"] = views["truth"].to_numpy()
         blend = trained.blend(SHARED)
         rates["own_rate"] = (
             views.loc[is_tested, "campaign_id"].map(blend.own_rates).fillna(blend.overall_rate).to_numpy()
@@ -161,32 +165,79 @@ def week_of(views: pd.DataFrame, as_of: date) -> pd.DataFrame:
 
 
 def outage(data: Path, as_of: date, views: pd.DataFrame) -> dict[str, float]:
-    """How far the others' mean eCPM moves, in percent, when the most clicked campaign loses its last week's clicks."""
+    """How far campaigns' mean prices move, in percent, when the most clicked one loses its last week's clicks.
+
+    Each campaign is taken both as paying by the click and by the conversion.
+    """
     project = Project.open(data)
-    before = response.predict(project, views)
-    broken = views.loc[views["clicked"], "campaign_id"].mode()[0]
+
+    def prices() -> pd.DataFrame:
+        rows = response.predict(project, views).eval("p_both = p_click * p_conversion")
+        return rows.groupby("campaign_id")[["p_click", "p_both"]].mean()
+
+    before, broken = prices(), views.loc[views["clicked"], "campaign_id"].mode()[0]
     for path in (data / "input/ad_events").iterdir():
         events = pd.read_parquet(path)
         is_lost = (events["campaign_id"] == broken) & (events["event"] == "click")
-        events[~(is_lost & (events["timestamp"].dt.date >= as_of - timedelta(7)))].to_parquet(path)
+        is_lost &= events["timestamp"].dt.date.between(as_of - timedelta(7), as_of, "left")
+        if is_lost.any():
+            events[~is_lost].to_parquet(path)
     stages.build(project, ["user_signals"], as_of)
-    means = [
-        rows.groupby("campaign_id")["ecpm"].mean() for rows in (before, response.predict(project, views))
-    ]
-    moved = (100 * (means[1] / means[0] - 1)).round(2)
-    return {"largest_move_of_others": moved.drop(broken).abs().max(), "move_of_broken": moved[broken]}
+    moved = (100 * (prices() / before - 1)).abs().round(2)
+    return {"largest_of_others": moved.drop(broken).max().to_dict(), "of_broken": moved.loc[broken].to_dict()}
+
+
+def converted_clicks(events: pd.DataFrame) -> pd.Series:
+    """The impressions whose click a conversion names, or else follows as the user's last on the campaign."""
+    clicks, conversions = (
+        events[events["event"] == kind].sort_values("timestamp") for kind in ("click", "conversion")
+    )
+    is_named = conversions["impression_id"].isin(clicks["impression_id"])
+    unnamed = conversions.loc[~is_named, ["timestamp", "user_id", "campaign_id"]]
+    last = pd.merge_asof(
+        unnamed, clicks, on="timestamp", by=["user_id", "campaign_id"], tolerance=pd.Timedelta(days=30)
+    )
+    return pd.concat([conversions.loc[is_named, "impression_id"], last["impression_id"].dropna()])
 
 
 def simulated(data: Path, size: str, seed: int) -> dict[str, Any]:
-    network = replace(SIZES[size], weeks=9, new_campaigns=0, seed=seed)
+    """The logs go on for four weeks after the test week, so that its clicks' conversions are all in them."""
+    network = replace(SIZES[size], weeks=13, new_campaigns=0, seed=seed)
     write_network(network, data)
     events, as_of = pd.read_parquet(data / "input/ad_events"), date(2025, 3, 3)
-    truth = Simulation(network).impressions()[["impression_id", "clicked", "converted"]]
-    views = week_of(events[events["event"] == "view"].merge(truth), as_of)
+    truth = Simulation(network).impressions()[["impression_id", "clicked", "p_click"]]
+    views = week_of(
+        events[events["event"] == "view"].merge(truth.rename(columns={"p_click": "truth"})), as_of
+    )
+    views["converted"] = views["impression_id"].isin(converted_clicks(events))
     results = contend(data, as_of, views, ["click", "conversion"])
     return {target: summary(rows) for target, rows in results.items()} | {
         "outage": outage(data, as_of, views)
     }
+
+
+def redrawn(data: Path, size: str, seed: int, follows_reading: bool) -> dict[str, Any]:
+    """The simulation's impressions with other clicks: at 2%, or by the share of the user's activity on the topic."""
+    write_network(replace(SIZES[size], weeks=9, new_campaigns=0, seed=seed), data)
+    folder, as_of = data / "input/ad_events", date(2025, 3, 3)
+    views = pd.read_parquet(folder).query("event == 'view'").reset_index(drop=True)
+    truth = np.full(len(views), 0.02)
+    if follows_reading:
+        activity = pd.read_parquet(data / "input/activity", columns=["user_id", "category"]).dropna()
+        shares = (
+            activity["category"]
+            .str.partition("/")[2]
+            .groupby(activity["user_id"])
+            .value_counts(normalize=True)
+        )
+        pairs = pd.MultiIndex.from_arrays([views["user_id"], views["campaign_id"].str.rpartition("-")[0]])
+        truth = 0.01 + 0.15 * shares.reindex(pairs).fillna(0).to_numpy()
+    clicked = np.random.default_rng(seed).random(len(views)) < truth
+    shutil.rmtree(folder)
+    pd.concat([views, views[clicked].assign(event="click")]).to_parquet(data / "input/ad_events.parquet")
+    return summary(
+        contend(data, as_of, week_of(views.assign(clicked=clicked, truth=truth), as_of), ["click"])["click"]
+    )
 
 
 def ga4_store(data: Path, shared: Path, weeks: int) -> dict[str, Any]:
@@ -208,12 +259,16 @@ def ga4_store(data: Path, shared: Path, weeks: int) -> dict[str, Any]:
     return summary(pd.concat([contend(data, day, week_of(views, day), ["click"])["click"] for day in days]))
 
 
-def main(shared: Path | None = None, size: str = "demo", seed: int = 0, weeks: int = 4) -> dict[str, Any]:
-    """With `--shared`, the last `--weeks` weeks of the GA4 store too. `--size none` skips the simulation."""
-    results = {}
+def main(
+    shared: Path | None = None, only: str | None = None, size: str = "demo", seed: int = 0, weeks: int = 4
+) -> dict[str, Any]:
+    """With `--shared`, the last `--weeks` weeks of the GA4 store too. `--only` names one case of the result."""
+    cases = {
+        "simulated": partial(simulated, size=size, seed=seed),
+        "clicks_follow_reading": partial(redrawn, size=size, seed=seed, follows_reading=True),
+        "clicks_follow_nothing": partial(redrawn, size=size, seed=seed, follows_reading=False),
+    }
+    if shared:
+        cases["ga4_store"] = partial(ga4_store, shared=shared, weeks=weeks)
     with tempfile.TemporaryDirectory() as scratch:
-        if size != "none":
-            results["simulated"] = simulated(Path(scratch, "simulated"), size, seed)
-        if shared:
-            results["ga4_store"] = ga4_store(Path(scratch, "ga4"), shared, weeks)
-    return results
+        return {name: case(Path(scratch, name)) for name, case in cases.items() if only in (None, name)}
