@@ -1,5 +1,4 @@
 import numpy as np
-import pandas as pd
 import pytest
 
 from conv_assets.audiences.facts import GroupOutcome
@@ -73,12 +72,13 @@ def test_this_week_beside_the_last(desk, monkeypatch):
 
 
 def test_xandr_removes_whom_the_same_week_added_and_empties_an_old_segment(desk):
-    desk.replace("campaigns", {"campaign_id": [desk.key], "audience_xandr_segment": ["11"]})
+    other_ids = list(range(101, 100 + len(desk.campaigns)))
+    desk.set_cells(audience_xandr_segment=[11, *other_ids])
     first = desk.keep(desk.build(count=3, destinations=["xandr"]), "first")
     a, b, c = desk.ids(first)
     second = desk.build(first, count=2, destinations=["xandr"])
     assert (removals(desk, second), desk.facts(second).removed) == ({f"{c},11"}, None)
-    desk.replace("campaigns", pd.DataFrame({"campaign_id": [desk.key], "audience_xandr_segment": ["12"]}))
+    desk.set_cells(audience_xandr_segment=[12, *other_ids])
     last_week = desk.a_week_old(first)
     moved = desk.build(last_week, count=2, destinations=["xandr"])
     assert desk.files(moved)["changes.csv"] == f"user_id,change\n{c},removed\n"

@@ -1,4 +1,4 @@
-"""Reads a table, the shards of a wildcard table, or a query in BigQuery, each byte at most once.
+"""Reads a table, the shards of a wildcard table, or a query in BigQuery, without scanning a row twice.
 
 BigQuery bills a query for every row of the columns that it touches, so the weekly queries of `warehouse` would
 cost a whole scan each. Here the metadata, which is free, says what has changed:
@@ -123,9 +123,9 @@ def _inputs(
     inputs = []
     for period in periods:
         # The login may come to name another project, and a column may be added without a change to any row.
-        stamp = period.stamp and [period.stamp, table.full_table_id, header]
+        full_stamp = period.stamp and [period.stamp, table.full_table_id, header]
         reader = partial(_read_table, _TablePart(table.reference, header, period))
-        inputs.append(database_input(feed, replace(period, stamp=stamp), reader, name))
+        inputs.append(database_input(feed, replace(period, stamp=full_stamp), reader, name))
     return inputs
 
 
@@ -147,7 +147,7 @@ def _weeks(connection: "BigQueryConnection", feed: Feed, table: "Table") -> list
     for partition in connection.partitions(table):
         by_start[_first_day(partition[0], partitioning.type_)].append(partition)
     unplaced = by_start.pop(None, [])
-    starts = sorted(by_start) or [0]
+    starts = sorted(start for start in by_start if start is not None) or [0]
     types = {field.name.lower(): field.field_type for field in table.schema}
     column = connection.quoted(partitioning.field) if partitioning.field else "_PARTITIONTIME"
     kind = types[partitioning.field.lower()] if partitioning.field else "TIMESTAMP"
