@@ -143,6 +143,10 @@ def _total_of_control_groups(campaigns: Collection[_CampaignSummary], horizon_da
 
 
 def _rows(record: Record, conversions: pd.DataFrame, end: int, only_after_ads: Collection[str]) -> list[Row]:
+    no_control: Row = {"verdict": NO_CONTROL}
+    if not record.is_randomised:  # Then no ledger needs to be read.
+        scopes = [("total", None), *(("campaign", campaign_id) for campaign_id in record.campaign_ids)]
+        return [{"scope": scope, "campaign_id": campaign_id, **no_control} for scope, campaign_id in scopes]
     records = conversion_records(conversions)
     rows_of = conversions.groupby("campaign_id").indices
     by_id = {
@@ -163,7 +167,6 @@ def _rows(record: Record, conversions: pd.DataFrame, end: int, only_after_ads: C
         total = _total_against_holdout(holdout, measurable, horizon_days)
     else:
         total = _total_of_control_groups(measurable, horizon_days)
-    no_control: Row = {"verdict": NO_CONTROL}
     rows: list[Row] = [{"scope": "total", "campaign_id": None, **(total or no_control)}]
     for campaign_id, campaign in by_id.items():
         cells = (
