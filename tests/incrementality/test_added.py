@@ -123,6 +123,14 @@ def test_against_the_holdout_a_campaign_counts_only_those_whom_it_would_have_lis
     assert found.loc["large", "added_conversions"] == pytest.approx(640)
 
 
+def test_a_short_list_of_which_nobody_was_held_back_is_not_told_to_set_a_holdout():
+    found = table(
+        [("large", 0, USERS, 0, 0.2), ("small", 0, USERS[5:9], 0, 0.2)], [("large", 3, USERS[:9], 1.0)]
+    )
+    assert found["verdict"]["small"] == "too_early"
+    assert "one group is empty" in found["summary"]["small"]
+
+
 def audience_facts(campaign_id, members, mean_score, **shares):
     return AudienceFacts.model_construct(
         campaign_id=campaign_id, rows=members, mean_score=mean_score, horizon_days=28, **shares

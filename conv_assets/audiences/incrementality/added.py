@@ -21,7 +21,7 @@ from conv_assets.audiences.incrementality.trials import (
     merge_entries,
     positions,
 )
-from conv_assets.audiences.incrementality.verdicts import NO_CONTROL, ONLY_AFTER_ADS, summary
+from conv_assets.audiences.incrementality.verdicts import NO_CONTROL, ONLY_AFTER_ADS, TOO_EARLY, summary
 
 COLUMNS = [
     *("scope", "campaign_id", "verdict", "compared_with", "since", "weeks"),
@@ -142,11 +142,20 @@ def _total_of_control_groups(campaigns: Collection[_CampaignSummary], horizon_da
     return figures.row()
 
 
+def _without_comparison(lists: pd.DataFrame) -> Row:
+    """Return the cells of a row that has no two groups to compare. A short list may hold nobody back by chance."""
+    latest = lists[lists["is_final"] & (lists["as_of"] == lists["as_of"].max())]
+    holds_back = latest[["control_share", "holdout_share"]].to_numpy().any()
+    return {"verdict": TOO_EARLY if holds_back else NO_CONTROL}
+
+
 def _rows(record: Record, conversions: pd.DataFrame, end: int, only_after_ads: Collection[str]) -> list[Row]:
-    no_control: Row = {"verdict": NO_CONTROL}
     if not record.is_randomised:  # Then no ledger needs to be read.
         scopes = [("total", None), *(("campaign", campaign_id) for campaign_id in record.campaign_ids)]
-        return [{"scope": scope, "campaign_id": campaign_id, **no_control} for scope, campaign_id in scopes]
+        return [
+            {"scope": scope, "campaign_id": campaign_id, "verdict": NO_CONTROL}
+            for scope, campaign_id in scopes
+        ]
     records = conversion_records(conversions)
     rows_of = conversions.groupby("campaign_id").indices
     by_id = {
@@ -167,14 +176,17 @@ def _rows(record: Record, conversions: pd.DataFrame, end: int, only_after_ads: C
         total = _total_against_holdout(holdout, measurable, horizon_days)
     else:
         total = _total_of_control_groups(measurable, horizon_days)
-    rows: list[Row] = [{"scope": "total", "campaign_id": None, **(total or no_control)}]
+    rows: list[Row] = [
+        {"scope": "total", "campaign_id": None, **(total or _without_comparison(record.lists))}
+    ]
     for campaign_id, campaign in by_id.items():
         cells = (
             {"verdict": ONLY_AFTER_ADS}
             if campaign_id in only_after_ads
             else campaign.row(record.holdout_shares, all_members)
         )
-        rows.append({"scope": "campaign", "campaign_id": campaign_id, **(cells or no_control)})
+        cells = cells or _without_comparison(record.lists_of(campaign_id))
+        rows.append({"scope": "campaign", "campaign_id": campaign_id, **cells})
     return rows
 
 

@@ -92,6 +92,8 @@ def summary(row: Mapping[str, Any]) -> str:
     """Return the `summary` of a row of `incrementality.csv`, given its other cells."""
     if (verdict := row["verdict"]) in _UNMEASURED:
         return _UNMEASURED[verdict]
+    if "users" not in row:
+        return "It is too early to tell: so few users were drawn that one group is empty. Hold back more, or list more."
     # Adding 0.0 turns -0.0 into 0.0, which prints without a sign.
     added, low, high = (np.round(row[f"added_conversions{end}"]) + 0.0 for end in ("", "_low", "_high"))
     between = f"between {low:,.0f} and {high:,.0f}"
