@@ -7,7 +7,7 @@ import numpy as np
 
 from conv_assets.features import goal_features
 from conv_assets.features.profiles import Profiles
-from conv_assets.maths.blending import Votes, tree_shares
+from conv_assets.maths.blending import Votes, tree_shares, typical_share
 from conv_assets.maths.family import PARTS, Scales
 from conv_assets.maths.folds import EARLY, FINAL, FITS
 from conv_assets.maths.pooled import PooledFit
@@ -19,7 +19,7 @@ from conv_assets.project.basics.progress import tracked
 from conv_assets.project.store import Artifact, Folder
 from conv_assets.project.store.lineage import require_built_from
 from conv_assets.roster import Campaign, Roster
-from conv_assets.seeds.likeness import trust_of
+from conv_assets.seeds.likeness import trust_in, trust_of
 from conv_assets.seeds.packing import pack_profiles
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.training.against_pool import POOLED_MODELS, CampaignFitter
@@ -144,7 +144,10 @@ def _write(scope: Scope, roster: Roster, folder: Folder) -> PooledFacts:
     pooled = Pooled(Artifact(NAME, "", folder, meta=facts.model_dump()))
     results = scope.engine.map_in_processes(partial(_write_results, scope, pooled), roster.active)
     votes = tracked(results, len(roster.active), "Each campaign's own weights")
-    return facts.but(tree_shares=tree_shares(list(filter(None, votes))))
+    typical = 0.0
+    if facts.converters and scope.settings.models.loss == "logistic":
+        typical = typical_share(sum(facts.converters), float(trust_in(np.array(facts.converters)).mean()))
+    return facts.but(tree_shares=tree_shares(list(filter(None, votes)), typical))
 
 
 def build_pooled_fit(scope: StageScope, roster: Roster, profiles: Profiles) -> Artifact:
