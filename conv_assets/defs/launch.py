@@ -2,9 +2,8 @@
 
 import logging
 import re
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import date
 from typing import Any
 
@@ -21,10 +20,10 @@ from conv_assets.defs.withdrawals import withdrawal_observations
 from conv_assets.project import Project
 from conv_assets.project.basics.errors import InputError
 from conv_assets.project.basics.keys import campaign_key
+from conv_assets.publishing.full_disk import naming_a_full_disk
 
 OnEvent = Callable[[dg.DagsterEvent], None]
 _INTERRUPTED = re.compile("DagsterExecutionInterruptedError|KeyboardInterrupt|Query interrupted")
-_DISK_FULL = re.compile("No space left on device|Disk quota exceeded|disk is full|disk I/O error")
 
 
 class _EventHandler(logging.Handler):
@@ -104,7 +103,7 @@ def report_withdrawals(project: Project) -> None:
 def _read_ahead(project: Project) -> list[str]:
     """Return the campaigns' ids. The files read for that are cached for the run, unless another run has the lock."""
     try:
-        with _naming_a_full_disk(project), publishing.exclusive(project, wait=False):
+        with naming_a_full_disk(project), publishing.exclusive(project, wait=False):
             return ingest.campaign_ids(project, keep=True)
     except publishing.Busy:
         return ingest.campaign_ids(project)
@@ -124,21 +123,6 @@ def _campaign_ids(project: Project) -> list[str]:
         raise
 
 
-@contextmanager
-def _naming_a_full_disk(project: Project) -> Iterator[None]:
-    """Turn the different errors with which Arrow, DuckDB and SQLite report a full disk into one `InputError`."""
-    try:
-        yield
-    except Exception as error:
-        match = _DISK_FULL.search(str(error))
-        if match is None:
-            raise
-        raise InputError(
-            f"A disk is full or failing ({match[0]}): that of {project.data} or of {tempfile.gettempdir()}. "
-            "The audiences in service are whole. Make room and run again."
-        ) from None
-
-
 def run(
     project: Project, as_of: date | None, backfill: Sequence[str], on_event: OnEvent, force: bool = False
 ) -> None:
@@ -153,7 +137,7 @@ def run(
     config = roster_config(Names(), as_of=as_of.isoformat() if as_of else None)
     config["ops"][PUBLISHED] = {"config": {"force": force}}
     selected = {key_by_name[name] for name in backfill}
-    with _naming_a_full_disk(project):
+    with naming_a_full_disk(project):
         ended = ended_keys(project) - selected
         with _instance(project) as instance:
             partitions = Partitions(instance, Names())
