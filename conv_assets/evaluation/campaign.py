@@ -14,10 +14,12 @@ import numpy as np
 import pandas as pd
 
 from conv_assets.evaluation.auc import FEWEST_CONVERTERS, cross_validated_auc
+from conv_assets.evaluation.calibration_sample import CalibrationSample, draw_calibration_sample
 from conv_assets.evaluation.calibrator import Calibrator
 from conv_assets.evaluation.choice import DEFAULT, served_model
 from conv_assets.evaluation.forecast import Level, read_levels
 from conv_assets.evaluation.population import Population, read_populations
+from conv_assets.features.profiles import Profiles
 from conv_assets.maths.folds import FINAL, FITS
 from conv_assets.project import Scope, StageScope, tables
 from conv_assets.project.basics.days import day_date
@@ -110,16 +112,17 @@ def _calibrate(
 ) -> dict[str, tuple[float, float]]:
     """Return each model's slope and intercept."""
     models = [kind_of(name).model(stored) for name in SERVABLE]
-    reference_logits = logits_of(models, stored.pooled.space.reference)
+    sampled_logits = logits_of(models, calibrator.sample.users)
     return {
         name: calibrator.line(scores[name], logits)
-        for name, logits in zip(SERVABLE, reference_logits, strict=True)
+        for name, logits in zip(SERVABLE, sampled_logits, strict=True)
     }
 
 
 def _write(
     scope: Scope,
     pooled: Pooled,
+    sample: CalibrationSample,
     campaign: Campaign,
     seed_set: SeedSet,
     level: Level,
@@ -130,7 +133,7 @@ def _write(
     reported = seed_set.reported
     scores = _all_scores(stored, seed_set)
     served = _choose_served(stored, seed_set, scores)
-    calibrator = Calibrator(pooled, seed_set, level)
+    calibrator = Calibrator(sample, seed_set, level)
     examples = reported.examples()
     probabilities = calibrator.held_out(scores[served])
     wanted = population.members(probabilities, examples["weight"].to_numpy(), level.rate)
@@ -173,18 +176,25 @@ def _write(
 
 
 def _evaluate(
-    scope: StageScope, pooled: Pooled, campaign: Campaign, level: Level, population: Population
+    scope: StageScope,
+    pooled: Pooled,
+    sample: CalibrationSample,
+    campaign: Campaign,
+    level: Level,
+    population: Population,
 ) -> Artifact:
     seed_set = SeedSet.open(scope, campaign.key)
     for model in (scope.store.get(f"{asset}/{campaign.key}") for asset in MODEL_ASSETS):
         require_built_from(model, seed_set.artifact)
         if pooled.artifact.name in model.built_from:
             require_built_from(model, pooled.artifact)
-    return scope.build(partial(_write, scope, pooled, campaign, seed_set, level, population), campaign)
+    return scope.build(
+        partial(_write, scope, pooled, sample, campaign, seed_set, level, population), campaign
+    )
 
 
 def build_evaluations(
-    scope: StageScope, campaigns: list[Campaign], pooled: Pooled, forecast: Table
+    scope: StageScope, campaigns: list[Campaign], pooled: Pooled, forecast: Table, profiles: Profiles
 ) -> list[Artifact]:
     """Return these campaigns' evaluations, and make those that are not up to date.
 
@@ -192,7 +202,8 @@ def build_evaluations(
     """
 
     def build(stale: list[Campaign]) -> Iterator[Artifact]:
-        evaluate = partial(_evaluate, scope, pooled)
+        sample = draw_calibration_sample(scope, profiles, pooled.space.encoder)
+        evaluate = partial(_evaluate, scope, pooled, sample)
         return scope.engine.map_in_processes(
             evaluate, stale, read_levels(forecast, stale), read_populations(scope, stale)
         )

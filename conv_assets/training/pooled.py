@@ -120,11 +120,6 @@ class Pooled:
         )
 
     @property
-    def reference_draws(self) -> np.ndarray:
-        """The `Candidates.draws` of the users in `space.reference`, by which they are recognised without their ids."""
-        return self._arrays("reference")["draws"]
-
-    @property
     def trees(self) -> list[Trees]:
         """The trees of each of `FITS`."""
         return [Trees(self._arrays("trees")[str(fit)]) for fit in FITS]
