@@ -1,20 +1,23 @@
-"""Keeps the SQLite files of Dagster's event log open during a run, which logs some twenty events for each campaign.
+"""Makes Dagster's SQLite event log quicker during a run, which logs some twenty events for each campaign.
 
-Dagster opens and closes a database for every statement. SQLite then parses the schema, creates its write-ahead log,
-copies that back and waits for the disk, each time. SQLAlchemy's `do_connect` event lets us reuse the connections.
+Dagster creates a new SQLAlchemy engine for every statement. So each statement is compiled again, and SQLite parses the
+schema, creates its write-ahead log, copies that back and waits for the disk. A dialect of our own, which SQLAlchemy
+uses for the log's files alone, lets those engines share their connections and their compiled statements.
 """
 
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import chain
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import dagster as dg
-from sqlalchemy import Engine, event
+from sqlalchemy import URL, Engine
+from sqlalchemy.dialects import registry
+from sqlalchemy.dialects.sqlite.pysqlite import SQLiteDialect_pysqlite
 
 _TOUCH_SECONDS = 1.0
 
@@ -30,36 +33,75 @@ class _KeptConnection(sqlite3.Connection):
         self.is_in_use = False
 
 
-def _open(file: str, options: dict[str, Any]) -> _KeptConnection:
-    connection = sqlite3.connect(file, factory=_KeptConnection, **options)
-    # With a write-ahead log, a power cut can then lose the last events, but cannot damage the database.
-    connection.execute("PRAGMA synchronous = NORMAL")
-    return connection
+@dataclass(frozen=True)
+class _Database:
+    """What the engines of one file share. Dagster may open a second connection in the midst of a transaction."""
 
+    file: str
+    connections: list[_KeptConnection] = field(default_factory=list)
+    compiled_statements: dict[Any, Any] = field(default_factory=dict)
 
-@contextmanager
-def _reusing_connections(files: set[str]) -> Iterator[None]:
-    """Pool this thread's connections to these files. Dagster may open a second one in the midst of a transaction."""
-    pools: dict[str, list[_KeptConnection]] = {file: [] for file in files}
-    thread = threading.get_ident()
-
-    def connect(_dialect: object, _record: object, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
-        file = str(arguments[0]) if arguments else ""
-        if threading.get_ident() != thread or file not in pools:
-            return None  # SQLAlchemy then connects as usual.
-        connection = next((kept for kept in pools[file] if not kept.is_in_use), None)
+    def connect(self, **options: Any) -> _KeptConnection:
+        connection = next((kept for kept in self.connections if not kept.is_in_use), None)
         if connection is None:
-            connection = _open(file, options)
-            pools[file].append(connection)
+            connection = sqlite3.connect(self.file, factory=_KeptConnection, **options)
+            # With a write-ahead log, a power cut can then lose the last events, but cannot damage the database.
+            connection.execute("PRAGMA synchronous = NORMAL")
+            self.connections.append(connection)
         connection.is_in_use = True
         return connection
 
-    event.listen(Engine, "do_connect", connect)
+
+class _Kept(threading.local):
+    """The databases that the current thread keeps open, by file."""
+
+    def __init__(self) -> None:
+        self.databases: dict[str | None, _Database] = {}
+
+
+_kept = _Kept()
+
+
+class EventLogDialect(SQLiteDialect_pysqlite):
+    """SQLite's dialect for a database that is kept open. All instances are equal, so they compile a statement once."""
+
+    supports_statement_cache = True
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, EventLogDialect)
+
+    def __hash__(self) -> int:
+        return hash(EventLogDialect)
+
+    @classmethod
+    def get_dialect_cls(cls, url: URL) -> type[SQLiteDialect_pysqlite]:
+        """Leave every other database to the standard dialect."""
+        return cls if url.database in _kept.databases else SQLiteDialect_pysqlite
+
+    @classmethod
+    def engine_created(cls, engine: Engine) -> None:
+        """Give a new engine of a kept database the statements that earlier ones have compiled."""
+        if database := _kept.databases.get(engine.url.database):
+            engine.update_execution_options(compiled_cache=database.compiled_statements)
+
+    def connect(self, *arguments: Any, **options: Any) -> Any:
+        """Return a free connection to the database. An engine that has outlived its keeping gets a new one."""
+        database = _kept.databases.get(arguments[0])
+        return database.connect(**options) if database else super().connect(*arguments, **options)
+
+
+@contextmanager
+def _keeping(file: Path) -> Iterator[None]:
+    """Keep the database open for this thread, unless it is so already."""
+    database = _Database(str(file))
+    if _kept.databases.setdefault(database.file, database) is not database:
+        yield
+        return
     try:
         yield
     finally:
-        event.remove(Engine, "do_connect", connect)
-        for connection in chain.from_iterable(pools.values()):
+        del _kept.databases[database.file]
+        for connection in database.connections:
             sqlite3.Connection.close(connection)
 
 
@@ -91,6 +133,8 @@ def kept_open(instance: dg.DagsterInstance, run_id: str) -> Iterator[None]:
     run_file = folder / f"{run_id}.db"
     with ExitStack() as stack:
         if run_file.exists():
-            stack.enter_context(_reusing_connections({str(run_file), str(folder / "index.db")}))
+            registry.register("sqlite", __name__, EventLogDialect.__name__)
+            stack.enter_context(_keeping(run_file))
+            stack.enter_context(_keeping(folder / "index.db"))
             stack.enter_context(_touching(run_file))
         yield

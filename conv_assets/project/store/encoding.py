@@ -28,6 +28,11 @@ def compact(schema: pa.Schema) -> dict[str, Any]:
     return {"compression": "zstd", "column_encoding": encodings, "use_dictionary": others}
 
 
+def with_ranges(schema: pa.Schema) -> list[str]:
+    """Return the columns whose least and greatest values are worth storing. For text that is a third of the writing."""
+    return [field.name for field in schema if field.type not in (pa.string(), pa.large_string())]
+
+
 def write_arrays(file: IO[bytes], arrays: Mapping[str, np.ndarray]) -> None:
     """Write named arrays as an Arrow file, with one batch of bytes for each array, and dtypes and shapes as metadata.
 

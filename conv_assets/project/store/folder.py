@@ -139,9 +139,13 @@ class Folder:
 
     def open(self, name: str, mode: str = "rb") -> IO[bytes]:
         """Open a file in a binary mode. For writing, its folder is created first."""
-        if "w" in mode:
-            (self / name.rpartition("/")[0]).create()
-        return self.fs.open(f"{self.path}/{name}", mode)
+        if not self.is_local:
+            return self.fs.open(f"{self.path}/{name}", mode)
+        # A run opens some hundred files for each campaign, and Python's own are much quicker than fsspec's.
+        path = Path(f"{self.path}/{name}")
+        if "w" in mode and not path.parent.is_dir():
+            path.parent.mkdir(parents=True, exist_ok=True)
+        return path.open(mode)
 
     def write_bytes(self, name: str, content: bytes) -> None:
         """Write a file. This is not atomic: see `replace_bytes`."""
@@ -150,7 +154,8 @@ class Folder:
 
     def read_bytes(self, name: str) -> bytes:
         """Return a file's content."""
-        return self.fs.cat_file(f"{self.path}/{name}")
+        path = f"{self.path}/{name}"
+        return Path(path).read_bytes() if self.is_local else self.fs.cat_file(path)
 
     def replace_bytes(self, name: str, content: bytes) -> None:
         """Write a file atomically: a reader sees the old content or the new, even after a power cut."""
@@ -185,9 +190,14 @@ class Folder:
     def write_table(self, name: str, table: pa.Table | pd.DataFrame) -> None:
         """Write a Parquet file with the encodings of `encoding.compact`. A frame loses its index."""
         if isinstance(table, pd.DataFrame):
-            table = pa.Table.from_pandas(table, preserve_index=False)
+            table = pa.Table.from_pandas(table, preserve_index=False, nthreads=1)
         with self.open(name, "wb") as file:
-            pq.write_table(table, file, **encoding.compact(table.schema))
+            pq.write_table(
+                table,
+                file,
+                write_statistics=encoding.with_ranges(table.schema),
+                **encoding.compact(table.schema),
+            )
 
     def write_batches(self, name: str, schema: pa.Schema, rows: Iterable[pa.Table]) -> None:
         """Write one Parquet file from a stream of tables, which are cast to the schema."""
@@ -210,7 +220,7 @@ class Folder:
 
     def read_frame(self, name: str, columns: list[str] | None = None) -> pd.DataFrame:
         """Read a Parquet file, or some of its columns, as a pandas frame."""
-        return self.read_table(name, columns).to_pandas()
+        return self.read_table(name, columns).to_pandas(use_threads=False)
 
     def write_arrays(self, name: str, arrays: Mapping[str, np.ndarray]) -> None:
         """Write named NumPy arrays to one file. See `encoding.write_arrays`."""
