@@ -40,6 +40,7 @@ from conv_assets.people.contacts import build_contacts
 from conv_assets.project import StageScope
 from conv_assets.project.basics.progress import tracked
 from conv_assets.project.basics.runs import split_evenly
+from conv_assets.project.engine import FEWEST_FORKED
 from conv_assets.project.store import Artifact
 from conv_assets.project.store.scratch import scratch_folder
 
@@ -180,7 +181,9 @@ def select_and_write(
                 by_shard = engine.map(shortlist, [scorer] * shards, range(shards))
                 totals = np.sum(list(tracked(by_shard, shards, "Scoring shards")), axis=0)
             by_batch = engine.map_in_processes(
-                partial(writer.write_batch, shortlists, totals), shortlists.batches
+                partial(writer.write_batch, shortlists, totals),
+                shortlists.batches,
+                heavy=len(pending) >= FEWEST_FORKED,
             )
             incomplete = tracked(by_batch, len(shortlists.batches), "Audiences, in batches")
             pending = [index for batch in incomplete for index in batch]
