@@ -21,7 +21,12 @@ import pandas as pd
 from benchmarks._cases import DAY, Case, products, read_activity
 
 _REPOSITORY = Path(__file__).parents[1]
-_FIRST_DAYS = {"online-retail": "2011-06-06", "ta-feng": "2000-12-18"}
+_REPLAYS = {
+    "online-retail": ("online-retail", "2011-06-06"),
+    "ta-feng": ("ta-feng", "2000-12-18"),
+    "online-retail-autumn": ("online-retail", "2011-09-12"),
+}
+"""Each replay's log and first as-of day. The rules of advice were developed on the first two."""
 _LAST_RANK = 900
 _CUSTOMER_STEP = {"ta-feng": 3}
 """Only every third of Ta-Feng's customers is taken, which makes its campaigns thin and its runs short."""
@@ -30,11 +35,12 @@ _CLEAR_LIFT = 2
 
 def weekly_cases(name: str, shared: Path, campaigns: int, weeks: int) -> list[Case]:
     """Return the same campaigns as of successive Mondays. Their ranks by sales are evenly spaced on a square root."""
-    activity = read_activity(name, shared)
-    customers = np.sort(activity["user_id"].unique())[:: _CUSTOMER_STEP.get(name, 1)]
+    log, first_day = _REPLAYS[name]
+    activity = read_activity(log, shared)
+    customers = np.sort(activity["user_id"].unique())[:: _CUSTOMER_STEP.get(log, 1)]
     activity = activity[activity["user_id"].isin(customers)]
     ranks = np.square(np.linspace(1, _LAST_RANK**0.5, campaigns)).astype(int)
-    first = products(activity, pd.Timestamp(_FIRST_DAYS[name]), ranks, by_goal=True)
+    first = products(activity, pd.Timestamp(first_day), ranks, by_goal=True)
     return [replace(first, as_of=first.as_of + 7 * week * DAY) for week in range(weeks)]
 
 
@@ -96,7 +102,7 @@ def summarise(rows: pd.DataFrame) -> dict[str, Any]:
 
 def main(
     shared: Path = Path("../shared/data"),
-    data_sets: str = ",".join(_FIRST_DAYS),
+    data_sets: str = ",".join(_REPLAYS),
     campaigns: int = 14,
     weeks: int = 7,
     release: Path | None = None,

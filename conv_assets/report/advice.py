@@ -20,11 +20,13 @@ from conv_assets.report.words import counted, lift_with_interval, long_date, tim
 from conv_assets.roster import Campaign
 
 _TRIAL = "Keep the spend to a trial."
+_IF_OVER = "If the campaign is over, give it an end_date."
 _LEAST_FORECAST = 1.1
 """The lift that members must be forecast to have, where theirs cannot be measured."""
 _STILL_ENOUGH_LATELY = 3
 """A campaign needs `FEWEST_CONVERTERS` within a horizon to be proven, and this many to stay so."""
-_SILENT_DAYS = 14
+_SILENT_DAYS, _TOO_MANY_MISSING = 14, 5
+"""Conversions have stopped after this many days without one, if the earlier pace would have brought this many."""
 
 
 class Status(StrEnum):
@@ -118,14 +120,26 @@ def _too_few_lately(result: CampaignResult) -> str | None:
         "to test it on later days."
     )
     if result.trained_as_of - latest > _SILENT_DAYS:
-        sentence += (
-            f" Nobody has since {long_date(day_date(latest))}. If the campaign is over, give it an end_date."
-        )
+        sentence += f" Nobody has since {long_date(day_date(latest))}. {_IF_OVER}"
     return sentence
+
+
+def _has_stopped(result: CampaignResult) -> str | None:
+    """Return a sentence if conversions have stopped dead within the tested period, as when a product is sold out."""
+    evidence = result.evidence
+    latest = evidence.tracking.last_conversion
+    if not (latest and evidence.later_converters and evidence.horizon_days):
+        return None
+    silent_days = result.trained_as_of - latest - 1
+    missing = evidence.later_converters * silent_days / max(evidence.horizon_days - silent_days, 1)
+    if silent_days < _SILENT_DAYS or missing < _TOO_MANY_MISSING:
+        return None
+    return f"Nobody has converted since {long_date(day_date(latest))}. {_IF_OVER}"
 
 
 def _reasons_for_a_trial(result: CampaignResult, audience: AudienceFacts) -> Iterator[str | None]:
     yield _too_few_lately(result)
+    yield _has_stopped(result)
     yield from _failures(result, Spend.TRIAL)
     yield _broken_promise(result)
     yield from _experiment(result, LITTLE)

@@ -16,10 +16,14 @@ _HEADLINES = {
 _SIDES = {Kept.ABOVE: "above", Kept.BELOW: "below"}
 
 
+def _due(count: float) -> str:
+    return "1 was due" if about(count) == "1" else f"{about(count)} were due"
+
+
 def due_and_delivered(promise: Promise) -> str:
     """Return a sentence with one promise's figures."""
     converters = counted(promise.delivered, "converter")
-    due = f"{about(promise.promised_so_far)} were due ({promise.promised_low:,} to {promise.promised_high:,})"
+    due = f"{_due(promise.promised_so_far)} ({promise.promised_low:,} to {promise.promised_high:,})"
     if promise.is_over:
         return f"Its audience of {long_date(promise.as_of)} delivered {converters}, where {due}."
     return (
@@ -44,7 +48,7 @@ def campaign_verdict(outcome: CampaignOutcome) -> str | None:
     once_over, until_then = _HEADLINES[latest.kept]
     answer = once_over if latest.is_over else until_then
     if not (latest.delivered or latest.promised_low):
-        answer = "Too few were due to tell"
+        answer = "There is too little to tell by"
     sentences = [f"{answer}.", due_and_delivered(latest)]
     results = Counter(promise.kept for promise in outcome.promises if promise.is_over and promise.shown)
     if results.total() > 1:
@@ -77,7 +81,7 @@ def overall_verdict(outcomes: Mapping[str, CampaignOutcome]) -> OverallVerdict |
     if not all(promise.is_over for promise in promises):
         answer = f"So far, {answer[0].lower()}{answer[1:]}"
     text = (
-        f"{answer}. The audiences delivered {counted(delivered, 'converter')}, where {about(due)} were due. "
+        f"{answer}. The audiences delivered {counted(delivered, 'converter')}, where {_due(due)}. "
         f"Of {counted(len(latest), 'campaign')}, {_tally(results)}."
     )
     fell_short = [campaign_id for campaign_id, promise in latest.items() if promise.kept == Kept.BELOW]

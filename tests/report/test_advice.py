@@ -36,6 +36,18 @@ def experiment(verdict):
             None,
         ),
         (result(0.05, **curve({0.01: 20, 0.05: 0.1}, 15)), "Trial only", "could be chance", None),
+        (
+            result(later_converters=20, horizon_days=28, tracking={"last_conversion": 20_130}),
+            "Trial only",
+            "Nobody has converted since 11 February 2025",
+            None,
+        ),
+        (
+            result(later_converters=20, horizon_days=28, tracking={"last_conversion": 20_140}),
+            "Spend",
+            "2.7×",
+            None,
+        ),
         (result(converters=29), "Trial only", "too few converters (29", None),
         (result(curve={}), "Trial only", "cannot be measured yet", None),
         (result(auc=0.99), "Do not spend", "Likely leak", None),
