@@ -1,5 +1,6 @@
 """Runs the Dagster jobs for the command line, in this process, and records them where the UI finds them."""
 
+import gc
 import logging
 import re
 from collections.abc import Callable, Sequence
@@ -38,6 +39,16 @@ class _EventHandler(logging.Handler):
             self.on_event(event)
 
 
+def _collect_garbage_early() -> None:
+    """Suit the garbage collector to a run, in which each of Dagster's events leaves hundreds of objects in cycles.
+
+    They are cheapest to free while they are still in the processor's cache. What the imports made is never scanned
+    again, which also keeps forked workers from copying it.
+    """
+    gc.freeze()
+    gc.set_threshold(2_000)
+
+
 def execute(
     project: Project, job: str, on_event: OnEvent, config: dict[str, Any], tags: dict[str, str] | None = None
 ) -> None:
@@ -48,6 +59,7 @@ def execute(
         KeyboardInterrupt: If the user pressed Ctrl-C.
         RuntimeError: For any other failure, which is a bug.
     """
+    _collect_garbage_early()
     logger = logging.Logger(job)
     logger.addHandler(_EventHandler(on_event))
     quiet_job = defs.resolve_job_def(job).with_logger_defs({"console": dg.LoggerDefinition(lambda _: logger)})

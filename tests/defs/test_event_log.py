@@ -2,6 +2,8 @@ import sqlite3
 import threading
 
 import dagster as dg
+import sqlalchemy
+from sqlalchemy.dialects.sqlite.pysqlite import SQLiteDialect_pysqlite
 
 from conv_assets.defs import event_log
 
@@ -42,3 +44,4 @@ def test_kept_connections_lose_no_event_and_the_ui_can_follow_the_run(tmp_path, 
         )
         assert instance.get_materialized_partitions(dg.AssetKey("lists")) == set("0123456789")
     assert len(opened) == 3
+    assert type(sqlalchemy.create_engine(f"sqlite:///{tmp_path}/other.db").dialect) is SQLiteDialect_pysqlite
