@@ -37,10 +37,20 @@ def forecast_of(history, horizon_days=28, today=None):
     return Forecaster(history, horizon_days).forecast(today or history.as_of, everything)
 
 
-@pytest.mark.parametrize(("days", "horizon_days"), [(3, 28), (20, 28), (200, 28), (200, 3), (100, 365)])
+@pytest.mark.parametrize(("days", "horizon_days"), [(3, 28), (20, 28), (200, 28), (200, 3)])
 def test_a_steady_series_goes_on_however_short_its_log(days, horizon_days):
     forecast = forecast_of(history_of(np.full((1, days), 50), common=[0]), horizon_days)
     assert forecast.converters[0] == pytest.approx(50 * horizon_days, rel=0.02)
+
+
+def test_a_horizon_longer_than_the_log_does_not_run_on_until_everyone_converts():
+    random = np.random.default_rng(0)
+    rates = random.exponential(0.003, 100_000)
+    counts = np.zeros((1, 60), int)
+    first_days = random.exponential(1 / rates).astype(int)
+    np.add.at(counts[0], first_days[first_days < 60], 1)
+    truth = -np.expm1(-365 * rates).sum()
+    assert forecast_of(history_of(counts, common=[0]), 365).converters[0] == pytest.approx(truth, rel=0.15)
 
 
 def test_a_user_who_buys_every_week_is_one_converter():

@@ -151,6 +151,19 @@ class Forecaster:
         common_factor, correction = self._learned(today)
         return baselines * common_factor * correction.factors(features)
 
+    def _saturated(self, today: int, converters: np.ndarray) -> np.ndarray:
+        """Lower forecasts of repeat conversions whose horizon is longer than the history.
+
+        The history cannot show how often the same users come back over such a time. If their rates are exponential,
+        a share x of the users that seems to grow in a straight line comes to x / (1 + x).
+        """
+        if self._history.series.earlier_converters is not None:  # the baseline lets first conversions run out
+            return converters
+        share_unseen = max(1 - today / self._horizon_days, 0)
+        return converters / (
+            1 + share_unseen * converters / (self._history.traffic.known_users[today - 1] + 1)
+        )
+
     def launch(self, today: int) -> tuple[float, float]:
         """Return the converters to expect of a launch, and the relative error of that.
 
@@ -175,7 +188,9 @@ class Forecaster:
         is_launch = self._first_conversion[chosen] >= today
         converters, baselines, volatility = np.full((3, len(chosen)), np.nan)
         baselines[~is_launch], features = self._baseline.of(today, chosen[~is_launch])
-        converters[~is_launch] = self._corrected(today, baselines[~is_launch], features)
+        converters[~is_launch] = self._saturated(
+            today, self._corrected(today, baselines[~is_launch], features)
+        )
         volatility[~is_launch] = volatility_of(features)
         if is_launch.any():
             # The days that it has run without a conversion lower the level, as in a gamma-Poisson posterior.
