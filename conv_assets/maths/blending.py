@@ -8,7 +8,7 @@ import numpy as np
 from conv_assets.maths.folds import FINAL, FOLDS, Split
 
 SHARES = np.array([0, 0.25, 0.5, 0.75, 1])
-_TYPICAL_WEIGHT, _HALF_TRAINED_CONVERTERS = 0.5, 150
+_TYPICAL_WEIGHT, _HALF_TRAINED_CONVERTERS = 0.4, 150
 """The trees' weight in the average campaign's blend. It is halved if they learned from only so many converters."""
 _HIGHEST_TYPICAL_SHARE = 0.8
 _PRIOR_STRENGTH = 6.0
@@ -60,7 +60,7 @@ def typical_share(converters: int, mean_trust: float) -> float:
         mean_trust: The mean of the factors by which the campaigns scale the share.
     """
     weight = _TYPICAL_WEIGHT * converters / (converters + _HALF_TRAINED_CONVERTERS)
-    return min(weight / mean_trust, _HIGHEST_TYPICAL_SHARE)
+    return min(weight / max(mean_trust, 1e-6), _HIGHEST_TYPICAL_SHARE)
 
 
 def tree_shares(votes: Sequence[Votes], typical: float = 0.0) -> list[float]:

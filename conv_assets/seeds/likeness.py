@@ -42,14 +42,10 @@ _HALF_TRUST = 10
 """With this many converters, likeness to them counts half."""
 
 
-def trust_in(converters: np.ndarray) -> np.ndarray:
-    """Return how much likeness to so many converters counts: 0 without converters, and near 1 with many."""
-    return converters / (converters + _HALF_TRUST)
-
-
 def trust_of(columns: np.ndarray) -> np.ndarray:
     """Recover `Likeness.trust` from rows of `Likeness.columns`, each as it was on that row's day."""
-    return trust_in(np.expm1(columns[:, -2]))
+    converters = np.expm1(columns[:, -2])
+    return converters / (converters + _HALF_TRUST)
 
 
 def _strongest(vector: Array) -> Array:
@@ -196,8 +192,8 @@ class Likeness:
 
     @property
     def trust(self) -> float:
-        """The `trust_in` its converters."""
-        return float(trust_in(self.counts[0]))
+        """How much likeness to the converters counts: 0 without converters, and near 1 with many."""
+        return float(self.counts[0] / (self.counts[0] + _HALF_TRUST))
 
     @lazy
     def probes(self) -> list[Probe]:

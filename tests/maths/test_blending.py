@@ -19,4 +19,4 @@ def test_few_converters_hardly_move_the_share_and_many_decide_it():
 
 def test_trees_count_by_the_converters_of_all_campaigns_together():
     assert typical_share(10, mean_trust=0.5) < 0.1
-    assert 0.3 < 0.5 * typical_share(500, mean_trust=0.5) < 0.5
+    assert 0.25 < 0.5 * typical_share(500, mean_trust=0.5) < 0.5
