@@ -19,7 +19,7 @@ from conv_assets.project.basics.progress import tracked
 from conv_assets.project.store import Artifact, Folder
 from conv_assets.project.store.lineage import require_built_from
 from conv_assets.roster import Campaign, Roster
-from conv_assets.seeds.likeness import trust_in, trust_of
+from conv_assets.seeds.likeness import trust_of
 from conv_assets.seeds.packing import pack_profiles
 from conv_assets.seeds.seed_set import SeedSet
 from conv_assets.training.against_pool import POOLED_MODELS, CampaignFitter
@@ -146,7 +146,8 @@ def _write(scope: Scope, roster: Roster, folder: Folder) -> PooledFacts:
     votes = tracked(results, len(roster.active), "Each campaign's own weights")
     typical = 0.0
     if facts.converters and scope.settings.models.loss == "logistic":
-        typical = typical_share(sum(facts.converters), float(trust_in(np.array(facts.converters)).mean()))
+        trusts = [seed_set.likeness_now().trust for seed_set in corpus.seed_sets]
+        typical = typical_share(sum(facts.converters), float(np.mean(trusts)))
     return facts.but(tree_shares=tree_shares(list(filter(None, votes)), typical))
 
 
