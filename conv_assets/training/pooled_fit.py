@@ -7,7 +7,7 @@ import numpy as np
 
 from conv_assets.features import goal_features
 from conv_assets.features.profiles import Profiles
-from conv_assets.maths.blending import Votes, tree_shares
+from conv_assets.maths.blending import Votes, tree_shares, typical_share
 from conv_assets.maths.family import PARTS, Scales
 from conv_assets.maths.folds import EARLY, FINAL, FITS
 from conv_assets.maths.pooled import PooledFit
@@ -144,7 +144,11 @@ def _write(scope: Scope, roster: Roster, folder: Folder) -> PooledFacts:
     pooled = Pooled(Artifact(NAME, "", folder, meta=facts.model_dump()))
     results = scope.engine.map_in_processes(partial(_write_results, scope, pooled), roster.active)
     votes = tracked(results, len(roster.active), "Each campaign's own weights")
-    return facts.but(tree_shares=tree_shares(list(filter(None, votes))))
+    typical = 0.0
+    if facts.converters and scope.settings.models.loss == "logistic":
+        trusts = [seed_set.likeness_now().trust for seed_set in corpus.seed_sets]
+        typical = typical_share(sum(facts.converters), float(np.mean(trusts)))
+    return facts.but(tree_shares=tree_shares(list(filter(None, votes)), typical))
 
 
 def build_pooled_fit(scope: StageScope, roster: Roster, profiles: Profiles) -> Artifact:
