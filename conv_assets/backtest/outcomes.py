@@ -18,8 +18,7 @@ from conv_assets.maths.folds import Split
 from conv_assets.maths.shrinkage import between
 from conv_assets.project import Project, tables
 from conv_assets.project.basics.days import day_date
-from conv_assets.report.pooling import TrackRecord, measure_week, pool_lifts
-from conv_assets.report.results import shares_data
+from conv_assets.report.pooling import TrackRecord, measure_week, peer_group, pool_lifts
 from conv_assets.roster import Campaign, read_roster
 from conv_assets.seeds import cutoffs
 from conv_assets.seeds.campaign_logs import read_candidates, read_logs
@@ -53,10 +52,13 @@ class _Reported:
 def _reported(project: Project, as_of: int, campaigns: list[Campaign]) -> list[_Reported]:
     """Return what a first report on this day would have said of each campaign."""
     evidences = list(map(Evidence.read, graph.evidence(project, campaigns)))
-    records = [
-        TrackRecord(measure_week(campaign, as_of, evidence, None), is_shared=shares_data(project, campaign))
-        for campaign, evidence in zip(campaigns, evidences, strict=True)
-    ]
+    records = []
+    for campaign, evidence in zip(campaigns, evidences, strict=True):
+        seeds = campaign.settings(project.settings.seeds)
+        week = measure_week(campaign, as_of, evidence, None)
+        records.append(
+            TrackRecord(week, is_shared=seeds.share_data, peers=peer_group(evidence, seeds.repeat))
+        )
     reported = []
     for evidence, estimate in zip(evidences, pool_lifts(records), strict=True):
         posteriors = {evidence.served: estimate.model, evidence.best_rule: estimate.rule}

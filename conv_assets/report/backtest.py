@@ -5,11 +5,11 @@ from collections import Counter
 import pandas as pd
 from markupsafe import Markup
 
-from conv_assets.evaluation.lift import FEWEST_CONVERTERS
+from conv_assets.evaluation.auc import FEWEST_CONVERTERS
 from conv_assets.report.charts import Series, dot_chart, line_chart
 from conv_assets.report.figures import model_names
 from conv_assets.report.outcomes import Kept, records
-from conv_assets.report.promises import overall_answer
+from conv_assets.report.promises import overall_answer, tally
 from conv_assets.report.templating import TEMPLATES
 from conv_assets.report.words import about, counted, times
 
@@ -100,9 +100,7 @@ def conclusion(rows: pd.DataFrame) -> list[str]:
     results = Counter(served["kept"])
     findings = [
         f"Did the forecasts come true? {overall_answer(predicted, converters, results)}: {converters:,} converted, "
-        f"where {about(predicted)} were predicted. Of {counted(len(served), 'forecast')}, "
-        f"{results[Kept.WITHIN]} held the outcome within their 80% range, {results[Kept.BELOW]} lay above it and "
-        f"{results[Kept.ABOVE]} below it.",
+        f"where {about(predicted)} were predicted. Of {counted(len(served), 'result')}, {tally(results)}.",
         _lift_conclusion(rows),
     ]
     if len(empty := served[served["converters"] == 0]):

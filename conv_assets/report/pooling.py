@@ -4,7 +4,8 @@ Successive weeks' tests overlap, and the results that a list delivered fall on t
 such that a day's converters count once in all. `maths.shrinkage` then pools the campaigns.
 """
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -107,6 +108,15 @@ def measure_week(
     return week
 
 
+def peer_group(evidence: Evidence, repeat: bool) -> Hashable:
+    """Return what campaigns must have in common to be pooled.
+
+    A filter takes away much of what sets users apart, and earlier converters are easy to find. So a filtered list
+    would be flattered by the lifts of unfiltered ones, and a list of new customers by those of lists with `repeat`.
+    """
+    return evidence.population, repeat
+
+
 @dataclass(frozen=True)
 class TrackRecord:
     """What one campaign brings to the pool.
@@ -116,12 +126,14 @@ class TrackRecord:
         earlier: The weeks before it, oldest first.
         has_views: Whether its ads are logged. Its lists were then shown more ads than others, which flatters them.
         is_shared: Whether other campaigns may learn from it.
+        peers: It is pooled with the campaigns that have the same value here. See `peer_group`.
     """
 
     week: Week
     earlier: Sequence[Week] = ()
     has_views: bool = False
     is_shared: bool = True
+    peers: Hashable = None
 
     @cached_property
     def weeks(self) -> list[Week]:
@@ -219,8 +231,7 @@ def _total(counts: RankCounts) -> float:
     return float(counts.by_band.sum() + sum(count.inside + count.outside for count in counts.by_group))
 
 
-def pool_lifts(records: Sequence[TrackRecord]) -> list[PooledLift]:
-    """Return the estimate of each of these campaigns, which are all that are pooled."""
+def _pool_peers(records: Sequence[TrackRecord]) -> list[PooledLift]:
     model_counts = [record.model_counts() for record in records]
     rule_counts = [record.rule_counts() for record in records]
     lends = [counts.is_shared and _total(counts) > 0 for counts in model_counts]
@@ -240,3 +251,12 @@ def pool_lifts(records: Sequence[TrackRecord]) -> list[PooledLift]:
             )
         )
     return estimates
+
+
+def pool_lifts(records: Sequence[TrackRecord]) -> list[PooledLift]:
+    """Return the estimate of each of these campaigns, which are all that are pooled."""
+    groups = defaultdict(list)
+    for record in records:
+        groups[record.peers].append(record)
+    estimates = {peers: iter(_pool_peers(group)) for peers, group in groups.items()}
+    return [next(estimates[record.peers]) for record in records]

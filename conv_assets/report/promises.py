@@ -32,7 +32,7 @@ def due_and_delivered(promise: Promise) -> str:
     )
 
 
-def _tally(results: Counter[Kept]) -> str:
+def tally(results: Counter[Kept]) -> str:
     """Count the results, as in "3 came within the range, 1 below it"."""
     misses = [f"{results[kept]} {side} it" for kept, side in _SIDES.items() if results[kept]]
     return ", ".join([f"{results[Kept.WITHIN] or 'none'} came within the range", *misses])
@@ -52,7 +52,7 @@ def campaign_verdict(outcome: CampaignOutcome) -> str | None:
     sentences = [f"{answer}.", due_and_delivered(latest)]
     results = Counter(promise.kept for promise in outcome.promises if promise.is_over and promise.shown)
     if results.total() > 1:
-        sentences.append(f"Of the {results.total()} whose time is up, {_tally(results)}.")
+        sentences.append(f"Of the {results.total()} whose time is up, {tally(results)}.")
     return " ".join(sentences)
 
 
@@ -82,7 +82,7 @@ def overall_verdict(outcomes: Mapping[str, CampaignOutcome]) -> OverallVerdict |
         answer = f"So far, {answer[0].lower()}{answer[1:]}"
     text = (
         f"{answer}. The audiences delivered {counted(delivered, 'converter')}, where {_due(due)}. "
-        f"Of {counted(len(latest), 'campaign')}, {_tally(results)}."
+        f"Of {counted(len(latest), 'campaign')}, {tally(results)}."
     )
     fell_short = [campaign_id for campaign_id, promise in latest.items() if promise.kept == Kept.BELOW]
     return OverallVerdict(text, fell_short)

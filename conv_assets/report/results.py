@@ -23,6 +23,7 @@ from conv_assets.report.pooling import (
     lift_of,
     measure_week,
     members_by_band,
+    peer_group,
     pool_lifts,
     selected_reach,
 )
@@ -80,7 +81,8 @@ class CampaignResult:
 
     def track_record(self, is_shared: bool = True) -> TrackRecord:
         """Return what the campaign brings to the pool. `is_shared` says whether the others may learn from it."""
-        return TrackRecord(self.week, self.weeks, self.evidence.has_views, is_shared)
+        peers = peer_group(self.evidence, self.repeat)
+        return TrackRecord(self.week, self.weeks, self.evidence.has_views, is_shared, peers)
 
     @property
     def last_advice(self) -> Week | None:
@@ -227,7 +229,7 @@ def read_results(
     first_day = min((result.trained_as_of for result in stored), default=roster.as_of) - MEMORY_DAYS
     weeks = read_weeks(scope, first_day, roster.as_of)
     results = [replace(result, weeks=weeks.get(result.campaign.id, ())) for result in stored]
-    estimates = pool_lifts([result.track_record(shares_data(scope, result.campaign)) for result in results])
+    estimates = pool_lifts([result.track_record(_shares_data(scope, result.campaign)) for result in results])
     by_key = {
         result.campaign.key: replace(result, pooled_with_others=estimate)
         for result, estimate in zip(results, estimates, strict=True)
@@ -235,7 +237,7 @@ def read_results(
     return [by_key[key] for key in wanted if key in by_key]
 
 
-def shares_data(scope: Scope, campaign: Campaign) -> bool:
+def _shares_data(scope: Scope, campaign: Campaign) -> bool:
     """Return whether other campaigns may learn from this one."""
     return campaign.settings(scope.settings.seeds).share_data
 

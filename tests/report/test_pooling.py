@@ -107,3 +107,10 @@ def test_no_wider_size_is_suggested_where_the_budget_sets_it():
 def test_a_broken_promise_limits_spending_only_while_the_forecast_is_as_high():
     assert recommend(result(outcome=weeks(40, 40, 9, 6))).status == "Trial only"
     assert recommend(result(0.2, {"mean_score": 0.005}, outcome=weeks(40, 40, 9, 6))).status == "Spend"
+
+
+def test_a_filtered_list_borrows_no_lift_from_unfiltered_ones():
+    win_back = result(0.05, population="days_idle > 90", **curve({0.05: 2}, 20, 4000))
+    results = together([result(0.05, number=1), win_back, result(0.05, number=2)])
+    assert results[1].own_lift == pytest.approx(win_back.own_lift)
+    assert [made.pooled.has_peers for made in results] == [True, False, True]
