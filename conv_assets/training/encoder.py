@@ -193,8 +193,8 @@ class Encoder:
         return Encoder(
             weighting,
             Memory.of(features),
-            *(arrays[name] for name in ("sparse_groups", "projection", "centre", "spread")),
             goal_columns=int(arrays.get("goal_columns", 0)),
+            **{name: arrays[name] for name in ("sparse_groups", "projection", "centre", "spread")},
         )
 
 
