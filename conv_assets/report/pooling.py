@@ -1,5 +1,8 @@
 """Pools the campaigns' tests and delivered results, of this week and earlier ones, into one estimate of lift each.
 
+A *test* is a run's measurement of its model on later days. A list's *delivered result* is who converted among its
+members and among the others. Both count converters by *band*, a slice of the ranking between two of `EDGES`.
+
 Successive weeks' tests overlap, and the results that a list delivered fall on the same days again. So each is weighted
 such that a day's converters count once in all. `maths.shrinkage` then pools the campaigns.
 """
@@ -84,7 +87,7 @@ def members_by_band(audience: AudienceFacts | None) -> np.ndarray | None:
 def measure_week(
     campaign: Campaign, as_of: int, evidence: Evidence, audience: AudienceFacts | None, repeat: bool = False
 ) -> Week:
-    """Return what the run that trained as of this day adds to the campaign's track record, but for its advice."""
+    """Return what a training as of this day adds to the campaign's track record. Its advice is added later."""
     members = members_by_band(audience)
     goal = [campaign.columns.get(column) for column in goals.COLUMNS]
     traits = audience.traits if audience else {}
@@ -103,6 +106,7 @@ def measure_week(
         week.tested_from = min(day_number(evidence.tested_from), as_of - 1)
     if audience and audience.as_of == as_of and (last := audience.last_week):
         week.listed_on = last.as_of
+        # `last.control` holds the control group and the holdout, who were selected as the members were.
         week.listed_converters = last.audience.converters + (last.control.converters if last.control else 0)
         week.other_converters = last.others.converters
     return week
@@ -124,7 +128,8 @@ class TrackRecord:
     Attributes:
         week: The latest run's measurements.
         earlier: The weeks before it, oldest first.
-        has_views: Whether its ads are logged. Its lists were then shown more ads than others, which flatters them.
+        has_views: Whether the impressions of its ads are logged. Its lists were then shown more ads than others, which
+            flatters them.
         is_shared: Whether other campaigns may learn from it.
         peers: It is pooled with the campaigns that have the same value here. See `peer_group`.
     """
@@ -186,6 +191,7 @@ class TrackRecord:
         if not self.has_views:
             return counts
         shares = counts.by_band / max(counts.by_band.sum(), 1e-9)
+        # The converters that the lists held, less those that the tests lead one to expect of them.
         surplus = sum(
             count.inside - (count.inside + count.outside) * (count.group @ shares)
             for count in counts.by_group
@@ -234,8 +240,7 @@ def _total(counts: RankCounts) -> float:
 def _pool_peers(records: Sequence[TrackRecord]) -> list[PooledLift]:
     model_counts = [record.model_counts() for record in records]
     rule_counts = [record.rule_counts() for record in records]
-    lends = [counts.is_shared and _total(counts) > 0 for counts in model_counts]
-    lenders = sum(lends)
+    lenders = {place for place, counts in enumerate(model_counts) if counts.is_shared and _total(counts) > 0}
     models, rules = pool(model_counts), pool(rule_counts)
     estimates = []
     for place, (record, counts) in enumerate(zip(records, model_counts, strict=True)):
@@ -247,7 +252,7 @@ def _pool_peers(records: Sequence[TrackRecord]) -> list[PooledLift]:
                 converters=_total(counts),
                 weeks=len(record.weeks),
                 has_deliveries=bool(counts.by_group),
-                has_peers=lenders > lends[place],
+                has_peers=bool(lenders - {place}),
             )
         )
     return estimates

@@ -1,9 +1,11 @@
 """Prices one impression at a time from memory, for a bidder."""
 
+import os
 import threading
+from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import getitem
 from pathlib import Path
 from pkgutil import resolve_name
@@ -18,7 +20,7 @@ from conv_assets.response.price_list import PriceList, ecpm, exploration_streams
 from conv_assets.response.scoring import NO_USER
 
 _WATCHED = ("history/index.json", "ledgers/refusals.parquet", "ledgers/erasures.parquet")
-"""One of these files of the store changes with each run, refresh, rollback, withdrawal and erasure."""
+"""The first of these files of the store changes with the run in service, and the others with opt-outs and erasures."""
 
 
 class Price(NamedTuple):
@@ -38,6 +40,8 @@ class _Loaded:
     reader: ImpressionReader
     exploration: float
     version: list[str | None]
+    user_rows: Mapping[str, int]
+    """By id, the users whose signals may be used."""
 
 
 class Pricer:
@@ -53,7 +57,8 @@ class Pricer:
         self._project = project
         self._streams = exploration_streams(seed)
         self._reload_seconds = reload_seconds or float("inf")
-        self._loading = threading.Lock()
+        # A forked process gets a lock of its own, since the one that it inherits may be held for good.
+        self._lock_by_process: defaultdict[int, threading.Lock] = defaultdict(threading.Lock)
         self._next_check = float("inf")
         self._loaded = self._load()
         self.price({"campaign_id": None})  # so that the first real call does not wait for the compiled code
@@ -92,7 +97,9 @@ class Pricer:
         reader, prices = loaded.reader, loaded.prices
         if type(impression) is not dict:
             impression = dict(impression)
-        cells = reader.pickers[tuple(impression)]((*impression.values(), None))
+        # `cells` holds the models' columns from `campaign_id` on, then `timestamp`, `user_id` and `anonymous_id`.
+        pick_cells = reader.pickers[tuple(impression)]
+        cells = pick_cells((*impression.values(), None))  # None stands in for each column that is absent
         try:
             values = b"".join(map(getitem, reader.hashes, cells))
             campaign_id = reader.campaign_ids[cells[0]]
@@ -104,8 +111,8 @@ class Pricer:
         if reader.hour_hashes:
             values += reader.hour_hashes[reader.hour_of_week(cells[-3])]
         user = NO_USER
-        if prices.user_rows:
-            user = prices.user_rows.get(reader.user_id(cells[-2], cells[-1]), NO_USER)
+        if loaded.user_rows:
+            user = loaded.user_rows.get(reader.user_id(cells[-2], cells[-1]), NO_USER)
         click_noise = conversion_noise = 0.0
         if thompson:
             click_noise, conversion_noise = (
@@ -116,8 +123,8 @@ class Pricer:
         return Price(p_click, p_conversion, ecpm(campaign.pricing, campaign.bid, p_click, p_conversion))
 
     def reload(self) -> None:
-        """Take up the run in service and today's refusals. Prices stay as they are until then, or if it fails."""
-        with self._loading:
+        """Take up the run in service and the latest opt-outs. Prices stay as they are until then, or if it fails."""
+        with self._lock_by_process[os.getpid()]:
             self._loaded = self._load()
 
     def _version(self) -> list[str | None]:
@@ -134,6 +141,7 @@ class Pricer:
             ImpressionReader(settings.ingest, prices.fields, prices.folds_booleans),
             settings.response.exploration,
             version,
+            prices.user_rows,
         )
 
     def _start_check(self) -> None:
@@ -143,14 +151,18 @@ class Pricer:
             threading.Thread(target=self._check, name="conv-assets-pricer", daemon=False).start()
 
     def _check(self) -> None:
-        if not self._loading.acquire(blocking=False):
+        lock = self._lock_by_process[os.getpid()]
+        if not lock.acquire(blocking=False):
             return
+        version = self._loaded.version
         try:
-            if self._version() != self._loaded.version:
+            version = self._version()
+            if version != self._loaded.version:
                 self._loaded = self._load()
         except Exception as error:  # whatever has failed, the bidder must go on
-            log.warning(
-                "The pricer keeps its models and users, since the new ones cannot be loaded: %s", error
-            )
+            log.warning("The pricer keeps its models, since the new ones cannot be loaded: %s", error)
+            if version[1:] != self._loaded.version[1:]:
+                # Someone has opted out or been erased. Until it is known who, nobody's signals are used.
+                self._loaded = replace(self._loaded, user_rows={})
         finally:
-            self._loading.release()
+            lock.release()

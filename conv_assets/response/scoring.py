@@ -1,6 +1,11 @@
 """The compiled code that turns one impression's hashed values into its click and conversion rates.
 
-`Pricer` calls it for one impression, and `predict` in a loop. It takes few arrays, since each one slows a call.
+Each rate is a blend of the campaign's own rate, an *impression model*, and a *personal model* that also reads the
+user's signals. A model's *feature* is one field or a conjunction of several, and its hashed value is the *column* of
+its weight. A user's signals are stored as *codes* of one byte each.
+
+`Pricer` calls this code for one impression, and `predict` in a loop. The data is packed into few arrays of records,
+since each array that is passed slows a call.
 """
 
 import math
@@ -44,7 +49,8 @@ PART = np.dtype(
     ]
 )
 """One model's place in a campaign's blend. The parts are the impression model and the personal model for clicks, and
-then both for conversions. The first of each pair also has the campaign's own rate, which is NaN without a model."""
+then both for conversions. `known_weight` and `unknown_weight` are its share of the blend for a known user and for any
+other. The first of each pair also has the campaign's own rate, which is NaN if nothing was trained for that target."""
 PARTS = 4
 SIGNAL = np.dtype([("column", np.int64), ("hashes", np.uint32, 256)])
 """Where a signal is among a user's codes, and the hashed value of each code."""
@@ -52,7 +58,7 @@ _EMPTY = -1
 
 
 def _holding_the_interpreter(compiled: Callable[..., Any]) -> Callable[..., Any]:
-    """Make a kernel keep the interpreter lock. To win that back from a busy thread takes a thousand times longer."""
+    """Make a kernel keep the interpreter lock. Winning it back from a busy thread takes far longer than the kernel."""
     if not is_jitted(compiled):
         return compiled
     dispatcher: Any = compiled
@@ -65,6 +71,7 @@ def weight_table(models: Sequence[HashedModel]) -> Array:
     table = np.zeros(1 << (2 * weights).bit_length(), WEIGHT)
     table["key"] = _EMPTY
     for number, model in enumerate(models):
+        # A model's last weight is its intercept, which is in its `PART`.
         _insert(
             table, number << 32 | model.columns[:-1].astype(np.int64), model.mean[:-1], model.variance[:-1]
         )
@@ -112,7 +119,7 @@ def _insert(table: Array, keys: Array, means: Array, variances: Array) -> None:
 def _blended(
     impression: Any, personal: Any, is_known: bool, scores: Array, variance: float, noise: float
 ) -> float:
-    """Return the rate of `blending`, from a pair of parts and their scores without the intercepts.
+    """Return the rate that the module `blending` defines, from a pair of parts and their scores without the intercepts.
 
     `noise` is in standard deviations of the impression model's score, so a campaign that is served at its own rate
     still explores.
@@ -216,7 +223,7 @@ def rates_of_rows(
 @_holding_the_interpreter
 @kernel
 def hash_bytes(content: bytes) -> int:
-    """Return what `hashing.hash_texts` gives for the one text with this UTF-8."""
+    """Return what `hashing.hash_texts` gives for the one text with this UTF-8: its 64-bit FNV-1a hash, mixed."""
     state = np.uint64(0xCBF29CE484222325)
     for byte in content:
         state = (state ^ np.uint64(byte)) * np.uint64(0x100000001B3)

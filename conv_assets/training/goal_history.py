@@ -1,4 +1,4 @@
-"""Turns a user's history with a campaign's goal into the columns `GOAL_NAMES`, which mean the same for all campaigns.
+"""Turns a user's history with a campaign's goal into the columns `GOAL_KEYS`, which mean the same for all campaigns.
 
 A campaign with a handful of converters cannot learn what it means that someone carted its product. All campaigns
 together can.
@@ -14,6 +14,7 @@ _HALF_LIFE_DAYS = 14
 _NARROW_SHARE = 0.01
 """History with a goal that at most this share of users have touched counts in full."""
 _LEAST_SCALE = 0.15
+"""History with a goal that nearly everyone has touched still counts for this much."""
 _MEASURES = {
     GoalRole.GOAL_VIEWS: {"count": "goal_views", "recency": "recent_goal_view", "share": "goal_share"},
     GoalRole.GOAL_CARTS: {"count": "goal_carts", "recency": "recent_goal_cart"},
@@ -41,7 +42,7 @@ _SIGNS_OF_INTEREST = [
     for key in _MEASURES[role].values()
 ]
 _TYPICAL_WEIGHT = 1.5
-"""The column of overall interest is the sum of the signs, each with this weight.
+"""The weight of each sign of interest, such as a recent view, in the column of overall interest, which adds them up.
 
 Few converters have carted the product, so the prior would shrink each sign's own weight to almost nothing. Their sum
 needs only one weight, near 1, which all signs help to learn.
@@ -76,9 +77,10 @@ def fill_goal_columns(counts: np.ndarray, ages: np.ndarray, snapshot: Snapshot, 
                 values = np.sqrt(count / np.maximum(snapshot.column("events")[rows], count))
             elif measure == "due":
                 values = _due(count, age, snapshot.column("days_known")[rows])
-            else:
-                purchase_age = ages[GoalRole.ALL_PURCHASES][rows]
-                values = recency * ((purchase_age == 0) | (purchase_age > age))
+            else:  # "open": a cart with no purchase of anything on that day or since
+                has_bought = counts[GoalRole.ALL_PURCHASES][rows] > 0
+                is_closed = has_bought & (ages[GoalRole.ALL_PURCHASES][rows] <= age)
+                values = np.where(is_closed, 0, recency)
             out[GOAL_KEYS.index(key)][rows] = values
     out[_INTEREST] = _TYPICAL_WEIGHT * sum(out[sign] for sign in _SIGNS_OF_INTEREST)
 

@@ -233,6 +233,20 @@ def test_a_withdrawal_and_an_erasure_reach_a_pricer_that_is_open(reading, tmp_pa
 
 
 @pytest.mark.slow
+def test_a_pricer_that_cannot_learn_who_has_opted_out_knows_nobody(reading, tmp_path):
+    project = Project.open(shutil.copytree(reading.data, tmp_path / "data"))
+    pricer, impression = Pricer(project, reload_seconds=1e-9), {"user_id": "user4", **BOOTS}
+    assert pricer.price(impression) != pricer.price(BOOTS)
+    settle(pricer)
+    project.input.write_bytes("opt_outs.csv", b"user_id\nuser4\n")
+    publishing.withdraw_opt_outs(project)
+    project.input.write_bytes("users.csv", b"no,id\n1,2\n")
+    settle(pricer)
+    assert pricer.price(impression) == pricer.price(BOOTS)
+    settle(pricer)
+
+
+@pytest.mark.slow
 def test_prices_go_on_while_a_new_run_is_taken_up_or_fails_to_be(reading, tmp_path, caplog):
     project = Project.open(shutil.copytree(reading.data, tmp_path / "data"))
     pricer, impression = Pricer(project, reload_seconds=None), {"user_id": "user4", **BOOTS}

@@ -112,7 +112,7 @@ def test_the_cap_counts_what_is_not_cached_and_stops_before_any_read(warehouse, 
         warehouse.append(f"events_2025010{day}", visits([day]))
     source, meter = warehouse.source('from_table = "events_*"', 'table = "activity"'), Meter(data)
     data.settings(source)
-    with pytest.raises(InputError, match=r"has 1,200\.0 GB to read, and its source's max_gigabytes is 1000"):
+    with pytest.raises(InputError, match=r"has 1,200 GB to read, and its source's max_gigabytes is 1000"):
         meter.ingest("activity")
     assert meter.sessions == []
     data.settings(source + "max_gigabytes = 1200")

@@ -1,10 +1,12 @@
 """Applies `budget`: chooses the audiences' sizes together, for the greatest total utility that the money buys.
 
-Only members cost and return anything. Control users are kept from the ads, and are selected by the same rule as ever.
+A user's *utility* is what the campaign's objective expects of them: conversions, revenue or added conversions. Only
+members cost and return anything. Control users are kept from the ads, and are drawn as they are without a budget.
 
-Without `max_per_user`, a histogram of each campaign's utilities is enough. With it, campaigns want the same users, so
-the sizes come from the dual of the whole problem (see `maths.budget`). That is solved for each campaign's best users
-only, and again with more of them if some campaign's price shows that it would have taken others.
+Without `max_per_user`, a histogram of each campaign's utilities is enough. Its bins are the *tiers*. With it, campaigns
+want the same users, so the sizes come from the dual of the linear program (see `maths.budget`), on a sample of the
+users. The dual gives each campaign a *price*, the utility below which it takes nobody. Only the users above a *floor*
+of utility are offered to it, and the floors are lowered until no price lies below its floor.
 """
 
 from dataclasses import dataclass, replace
@@ -25,6 +27,7 @@ from conv_assets.maths.budget import fill_budget, scale_to_budget, shared_demand
 from conv_assets.project.engine import Engine
 
 _SAMPLE_PAIRS = 2_000_000
+"""Shards, which are random parts of the users, are sampled until they give this many pairs of a user and a campaign."""
 _DEEPENING = 4
 """Each attempt considers the users that this many times the budget of the one before would buy."""
 
@@ -71,18 +74,23 @@ class _BudgetProblem:
         by_user = np.argsort(pair_users, kind="stable")
         offered, starts = np.unique(pair_users[by_user], return_index=True)
         room = np.concatenate(capacities)[offered].clip(max=len(self.rules))
-        pairs = (np.concatenate(column)[by_user] for column in (campaigns, worths))
-        return Offers(np.r_[starts, pair_count], next(pairs), next(pairs), room), user_count
+        pair_campaigns = np.concatenate(campaigns)[by_user]
+        pair_worths = np.concatenate(worths)[by_user]
+        return Offers(np.r_[starts, pair_count], pair_campaigns, pair_worths, room), user_count
 
     def solve(self, floors: np.ndarray, scorer: BlockScorer) -> tuple[np.ndarray, np.ndarray]:
         """Return each campaign's best number of members, and the utility below which it would take nobody."""
         offers, sample_size = self._sample_offers(scorer, floors)
-        sampled = sample_size / scorer.population.profiles.facts.rows
-        shares = np.array([rule.member_share for rule in self.rules])
-        demand, prices = shared_demand(
-            offers, sampled * self.ceilings / shares, self.costs * shares, sampled * self.budget
+        sample_share = sample_size / scorer.population.profiles.facts.rows
+        # The program selects users, of whom only the campaign's member share costs and returns anything.
+        member_shares = np.array([rule.member_share for rule in self.rules])
+        selected, prices = shared_demand(
+            offers,
+            sample_share * self.ceilings / member_shares,
+            self.costs * member_shares,
+            sample_share * self.budget,
         )
-        return demand * shares / sampled, prices / shares
+        return selected * member_shares / sample_share, prices / member_shares
 
 
 def _floors(tiers: pd.DataFrame, depths: np.ndarray) -> np.ndarray:
@@ -101,7 +109,7 @@ def _shared_sizes(engine: Engine, scorer: Any, problem: _BudgetProblem, tiers: p
         depths = fill_budget(tiers, multiple * problem.ceilings, problem.costs, multiple * problem.budget)
         floors = np.where(problem.ceilings > 0, _floors(tiers, depths), np.inf)
         [(demand, prices)] = engine.map(partial(problem.solve, floors), [scorer])
-        if np.all((prices >= floors) | (problem.ceilings == 0)):
+        if np.all((prices >= floors) | (floors == 0) | (problem.ceilings == 0)):
             return scale_to_budget(demand, problem.ceilings, problem.costs, problem.budget)
 
 

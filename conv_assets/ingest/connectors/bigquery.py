@@ -1,11 +1,14 @@
-"""Reads a table, the shards of a wildcard table, or a query in BigQuery, without scanning a row twice.
+"""Reads a table, the shards of a wildcard table, or a query in BigQuery, in few scans.
 
-BigQuery bills a query for every row of the columns that it touches, so the weekly queries of `warehouse` would
-cost a whole scan each. Here the metadata, which is free, says what has changed:
+BigQuery bills a query for every row of the columns that it touches, so a query for each week of a log, as
+`warehouse` sends, would cost a whole scan each. Here the metadata, which is free, says what has changed:
 
 - Each shard of a wildcard table, such as a day of GA4's `events_*`, is an input of its own.
-- A log that is partitioned by time has an input for each week of partitions.
+- A log that is partitioned by time has an input for each week of partitions, or for each longer partition.
 - Any other table, view or query is one input.
+
+A log's input is cached by a *stamp* of its metadata. One without a stamp is read in every run: a recent week, a view, a
+query, or a table that is no log. `max_gigabytes` limits the tables together, and each view or query by itself.
 """
 
 import math
@@ -75,6 +78,7 @@ def take(offer: Offer) -> None:
     # The feed is part of the cache key, and a new limit is no reason to read anything again.
     feed = offer.feed.model_copy(update={"max_gigabytes": Feed.model_fields["max_gigabytes"].default})
     if feed.query:
+        # A preset tells its tables apart by their names. A query has none, so it goes to the feeds that take any name.
         if re.search(feed.names, ""):
             offer.inputs.append(
                 database_input(feed, Period(), partial(_read_query, query_relation(feed.query), max_bytes))
@@ -89,7 +93,7 @@ def take(offer: Offer) -> None:
     unread = sum(source.size for source in inputs if not offer.is_cached(source))
     if unread > max_bytes:
         raise InputError(
-            f"{feed.from_table} in BigQuery has {unread / _GIGABYTE:,.1f} GB to read, and its source's "
+            f"{feed.from_table} in BigQuery has {unread / _GIGABYTE:,.6g} GB to read, and its source's "
             f"max_gigabytes is {offer.feed.max_gigabytes:g}. Nothing was read. "
             "Raise that limit, or name fewer tables, as in events_2025*."
         )
@@ -99,8 +103,8 @@ def take(offer: Offer) -> None:
 def _tables(offer: Offer, connection: "BigQueryConnection") -> dict[str, "Table"]:
     """Return the feed's tables by name. As among files, a preset picks its own, and the last version of each day."""
     pattern = str(offer.feed.from_table)
-    place = "".join(pattern.rpartition(".")[:2])
-    tables = {place + table.table_id: table for table in connection.tables(pattern)}
+    dataset_prefix = "".join(pattern.rpartition(".")[:2])
+    tables = {dataset_prefix + table.table_id: table for table in connection.tables(pattern)}
     names = [name for name in sorted(tables) if re.search(offer.feed.names, name)]
     replaced = replaced_versions(offer, names)
     return {name: tables[name] for name in names if name not in replaced}
@@ -113,7 +117,7 @@ def _inputs(
         reader = partial(_read_query, connection.relation(table.reference), max_bytes)
         return [database_input(feed, Period(), reader, name)]
     if feed.is_log and table.time_partitioning:
-        periods = _weeks(connection, feed, table)
+        periods = _periods(connection, feed, table)
     else:
         # Rows that are still being streamed in are in neither the row count nor the time of the last change.
         is_settled = feed.is_log and not table.streaming_buffer
@@ -122,7 +126,7 @@ def _inputs(
     header = [field.name for field in table.schema]
     inputs = []
     for period in periods:
-        # The login may come to name another project, and a column may be added without a change to any row.
+        # The credentials' default project may change, and a column may be added without a change to any row.
         full_stamp = period.stamp and [period.stamp, table.full_table_id, header]
         reader = partial(_read_table, _TablePart(table.reference, header, period))
         inputs.append(database_input(feed, replace(period, stamp=full_stamp), reader, name))
@@ -136,11 +140,12 @@ def _first_day(partition_id: str, unit: str) -> int | None:
     """
     if not partition_id.isdigit():
         return None
+    # An id is a year, a month, a day or an hour, as in 2025, 202501, 20250131 or 2025013123.
     day = day_number(date.fromisoformat(f"{partition_id}0101"[:8]))
     return monday_of(day) if unit in ("HOUR", "DAY") else day
 
 
-def _weeks(connection: "BigQueryConnection", feed: Feed, table: "Table") -> list[Period]:
+def _periods(connection: "BigQueryConnection", feed: Feed, table: "Table") -> list[Period]:
     """Cut a partitioned table into periods, whose conditions let BigQuery skip all other partitions."""
     partitioning = table.time_partitioning
     by_start = defaultdict(list)

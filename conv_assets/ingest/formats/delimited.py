@@ -1,6 +1,7 @@
 """Reads CSV and TSV, and turns rows of text into batches, for workbooks too.
 
-Python's `csv` decides what a text means. `regular_csv` is a faster way to the same rows, for most of most files.
+Python's `csv` decides what a text means. `regular_csv` is a faster way to the same rows, for the blocks of a file
+that a program wrote by the rules.
 """
 
 import csv
@@ -24,20 +25,24 @@ from conv_assets.ingest.formats.regular_csv import has_regular_quotes, parse_reg
 from conv_assets.project.basics.errors import InputError
 
 ROWS = pa.list_(pa.string())
+"""The Arrow type of a row of text cells."""
 _SEPARATORS = ",\t;|"
 _BATCH_CHARACTERS = 8_000_000
 _SPARK_FIELD = re.compile(r'(?<![^,;|\t\n])"[^"\\]*+(?:\\[^"][^"\\]*+)*+\\"(?:[^"\\]|\\.)*+"(?=[,;|\t\n])')
+r"""Matches a whole quoted field that holds a quote written as `\"`, as Spark writes it."""
 csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
 
 
 def read_delimited(text: IO[str], source: Input) -> Iterator[Batch]:
-    """Yield the batches of a delimited text. The first has no rows, and reports the titles above the header.
+    """Yield the batches of a delimited text. The first has no rows, and reports the lines above the header.
 
     The separator is the one under which a row names the table's columns. Sniffers are misled by commas in text.
     """
     chunks = _chunks(text, source)
     head, after_head = _split_off_head(chunks)
     if not "".join(head).strip():
+        if any(chunk.strip() for chunk in chain([after_head], chunks)):
+            raise InputError(f"{source.url} begins with {len(head)} blank lines or more. Remove them.")
         return
     split = partial(csv.reader, quotechar='"' if source.feed.quotes else None, skipinitialspace=True)
     separators = _SEPARATORS + " " if _is_space_separated(head, source.feed) else _SEPARATORS
@@ -81,9 +86,8 @@ class _Body:
     def batches(self, chunks: Iterator[str]) -> Iterator[Batch]:
         """Yield the batches of these chunks of whole lines."""
         quotes = self.source.feed.quotes
-        if (
-            self.separator == " " or len(self.header) == 1
-        ):  # Blanks then have meanings that Arrow does not know.
+        # Arrow knows neither runs of spaces as a separator, nor that a lone cell of white space is no row.
+        if self.separator == " " or len(self.header) == 1:
             yield from self._parse_with_python(chunks)
             return
         needed = self.source.needed(self.header)

@@ -1,8 +1,13 @@
 """The baseline forecast, which extends each series' recent rate, and the features from which its misses are learned.
 
-A conversion with a notice of n days would have counted for n of the horizon's cut-off days. Weighing each by
-min(n, horizon) / horizon therefore gives a daily rate whose sum over a horizon is the expected number of listable
-converters. That holds for first and repeat conversions alike, and needs no period that has already ended.
+A *series* is the conversions of one campaign, item or category over time. A converter is *listable* on a cut-off day if
+a list drawn on that day could have held them. A conversion's *notice* is the number of days before it on which its user
+was listable. The *common total* adds up the series of a whole shop or network, and shows what moves them all alike.
+
+Of the cut-off days whose horizon holds a conversion, it counts for min(notice, horizon). Weighing each conversion by
+that over the horizon therefore gives a daily rate whose sum over a horizon is the expected number of listable
+converters. That holds for first and repeat conversions alike, and can use the latest days, whose own horizon has not
+ended.
 """
 
 from dataclasses import dataclass
@@ -13,23 +18,26 @@ import numpy as np
 from conv_assets.maths.forecasting.history import WEEK, History
 
 HALF_LIVES_WEEKS = (1, 2, 4, 8)
-"""The memories with which the common total is extended. Replayed days decide how much each counts."""
-OWN_HALF_LIFE = 1
-"""The position, in `HALF_LIVES_WEEKS`, of the memory with which each series is extended."""
+"""The half-lives with which the common total's recent rate is taken. Earlier forecasts decide how much each counts."""
+OWN_HALF_LIFE_INDEX = 1
+"""The position, in `HALF_LIVES_WEEKS`, of the half-life with which each series' own rate is taken."""
 _WINDOWS_WEEKS = (1, 2, 4, 8, 26)
 FEATURES = len(_WINDOWS_WEEKS) + 5
+"""The columns of `Baseline._features`: a momentum for each window, and five more."""
+# The priors are numbers of imagined conversions, which steady the ratios of thin series.
 _PRIOR_CONVERSIONS = 0.3
 _PRIOR_FOR_LISTABLE_SHARE = 50
 _PRIOR_FOR_COMMON_INDEX = 10
 _GROWTH_ELASTICITY = 0.5
 """Users who become known late are the less active ones, so converters grow more slowly than known users."""
 _DEPLETION_EXPONENT = 2
-"""The keenest convert first. If users' rates are exponential, conversions go with the square of the share left."""
+"""The keenest convert first. If rates are spread exponentially over users, conversions go with the square of the share
+that has not converted."""
 _TINY = 1e-9
 
 
 def volatility_of(features: np.ndarray) -> np.ndarray:
-    """Return how far each series' recent weeks swung, as a share of their mean, from its features."""
+    """Return how far each series' recent weeks swung, as a share of their mean. It tends to 1 for an empty one."""
     return np.sqrt(np.expm1(features[:, -1]))
 
 
@@ -37,7 +45,8 @@ def volatility_of(features: np.ndarray) -> np.ndarray:
 class Baseline:
     """Baselines for one horizon, on cut-off days that lie whole weeks before the as-of day.
 
-    Weeks are numbered so that the last one ends on the as-of day. No method reads the cut-off day or a later one.
+    Weeks are numbered so that the last one ends on the as-of day. No baseline or feature reads its cut-off day or a
+    later one.
     """
 
     history: History
@@ -129,7 +138,7 @@ class Baseline:
 
     def _common_depletion(self, cutoff: int) -> float:
         """Return the mean `_depletion` of the series that the common total adds up."""
-        recency = self._recency(cutoff, HALF_LIVES_WEEKS[OWN_HALF_LIFE])
+        recency = self._recency(cutoff, HALF_LIVES_WEEKS[OWN_HALF_LIFE_INDEX])
         sample = np.flatnonzero(self.history.series.is_sample)
         daily = self._listable[sample, : len(recency)] @ recency / (WEEK * recency.sum())
         if not daily.any():
@@ -152,7 +161,7 @@ class Baseline:
     def of(self, cutoff: int, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the baselines of the `chosen` series, which must have started, and their (series, `FEATURES`)."""
         weeks = self._weeks_before(cutoff)
-        recency = self._recency(cutoff, HALF_LIVES_WEEKS[OWN_HALF_LIFE])
+        recency = self._recency(cutoff, HALF_LIVES_WEEKS[OWN_HALF_LIFE_INDEX])
         live_days = self._live_days(cutoff, self.history.series.start[chosen])
         conversions = self._conversions[chosen, :weeks]
         recent, recent_listable = conversions @ recency, self._listable[chosen, :weeks] @ recency
@@ -183,6 +192,7 @@ class Baseline:
         week_ends = cutoff - 1 - WEEK * np.arange(weeks)[::-1]
         users = self.history.traffic.known_users[week_ends] + 1
         converted = earlier[chosen, None] + conversions.cumsum(axis=1)
+        # The factor compares the share of users who have not converted, over the horizon and over the recent weeks.
         share_left = np.clip(1 - (converted - conversions / 2) / users, _TINY, 1)
         users_left = np.maximum(users[-1] - converted[:, -1], 1)
         hazard = daily * self.horizon_days / users_left

@@ -9,7 +9,7 @@ from conv_assets.maths.count_interval import fit_errors
 from conv_assets.maths.forecasting.baseline import (
     FEATURES,
     HALF_LIVES_WEEKS,
-    OWN_HALF_LIFE,
+    OWN_HALF_LIFE_INDEX,
     Baseline,
     volatility_of,
 )
@@ -126,7 +126,7 @@ class Forecaster:
             shares /= shares.sum()
             drift = weights @ misses @ shares / weights.sum() * horizons / (horizons + _PRIOR_HORIZONS)
         totals = self._common_totals(today)
-        return float(np.exp(drift) * (shares @ totals) / totals[OWN_HALF_LIFE])
+        return float(np.exp(drift) * (shares @ totals) / totals[OWN_HALF_LIFE_INDEX])
 
     def _learn(self, today: int) -> tuple[float, Correction]:
         """Return the common factor and the series' correction, from the outcomes that were known `today`.
@@ -138,7 +138,9 @@ class Forecaster:
         examples = []
         for outcome in outcomes:
             chosen, baselines, features = self._teachers(outcome.cutoff)
-            baselines = baselines * outcome.share_seen * np.exp(self._common_misses(outcome)[OWN_HALF_LIFE])
+            baselines = (
+                baselines * outcome.share_seen * np.exp(self._common_misses(outcome)[OWN_HALF_LIFE_INDEX])
+            )
             weights = np.full(len(chosen), outcome.weight)
             examples.append((features, baselines, outcome.converters[chosen], weights))
         if examples:
