@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 from conv_assets.audiences import objectives, uploads
 from conv_assets.audiences.facts import AudienceFacts
@@ -10,11 +11,13 @@ from conv_assets.audiences.overrides import audience_settings, check_overrides
 from conv_assets.audiences.selection.planning import select_and_write
 from conv_assets.audiences.selection.requests import AudienceInputs, AudienceRequest
 from conv_assets.audiences.sides import control_of
+from conv_assets.evaluation.checks import leak_warning
 from conv_assets.project import Scope, StageScope
 from conv_assets.project.basics.code import code_version
 from conv_assets.project.basics.errors import InputError
 from conv_assets.project.basics.keys import fingerprint
 from conv_assets.project.basics.progress import log
+from conv_assets.project.inputs import PerCampaign
 from conv_assets.project.store import Artifact
 from conv_assets.roster import Campaign, Roster
 from conv_assets.targeting.filters import read_filters
@@ -57,6 +60,16 @@ def _make_requests(
     return requests
 
 
+def _with_leak_ceiling(request: AudienceRequest, evidence: Artifact | None) -> AudienceRequest:
+    """Limit a campaign whose new list will be withheld to the size of the earlier list, which stands in for it.
+
+    A leak inflates the scores, so the campaign would otherwise win most of the budget, and spend none of it.
+    """
+    if request.settings.allow_leak or evidence is None or leak_warning(evidence) is None:
+        return request
+    return replace(request, leak_ceiling=AudienceFacts.of(request.previous).rows if request.previous else 0)
+
+
 def _existing_audiences(scope: Scope, roster: Roster, campaigns: list[Campaign]) -> list[Artifact]:
     """Return this week's audiences of the campaigns that are not being built.
 
@@ -94,6 +107,7 @@ def _log_warnings(audiences: list[Artifact]) -> None:
 def build_audiences(
     scope: StageScope,
     inputs: AudienceInputs,
+    evidence: PerCampaign,
     campaigns: list[Campaign],
     published: Published,
     last_week: Published,
@@ -108,6 +122,7 @@ def build_audiences(
     Args:
         scope: The `audience` stage's scope.
         inputs: The assets that all campaigns share.
+        evidence: Says which campaigns have a likely leak, which must not win them more of a `budget`.
         campaigns: The campaigns to build.
         published: Finds the audiences that the new ones replace, to list the changes.
         last_week: Finds last week's audiences, to measure how they did.
@@ -121,14 +136,14 @@ def build_audiences(
     max_per_user, budget = scope.settings.audience.max_per_user, scope.settings.audience.budget
     if max_per_user and max_per_user >= len(roster.active):  # No user can exceed the limit.
         max_per_user = None
-    rivals = None
-    if max_per_user or budget:
-        artifacts = [*(request.evaluation for request in requests), *existing]
-        rivals = fingerprint(
-            [[artifact.id for artifact in artifacts], [campaign.columns for campaign in by_key]]
-        )
     if budget:
+        requests = [_with_leak_ceiling(request, evidence.find(request.campaign.key)) for request in requests]
         budget = max(budget - sum(AudienceFacts.of(audience).cost or 0 for audience in existing), 0)
+    rivals = None
+    if max_per_user or budget is not None:
+        artifacts = [*(request.evaluation for request in requests), *existing]
+        terms = [(request.campaign.columns, request.leak_ceiling) for request in requests]
+        rivals = fingerprint([[artifact.id for artifact in artifacts], terms])
     plug_ins = list(map(code_version, [*objectives.MODULES.values(), *uploads.MODULES.values()]))
 
     def cache_params(request: AudienceRequest) -> object:

@@ -178,6 +178,11 @@ class SelectedAudience:
         settings, left_out = self.request.settings, self.eligibility.left_out
         if self.optimum and settings.most_profitable and not self.optimum.facts.users:
             return "no size is expected to earn back its cost_per_user"
+        if self.request.leak_ceiling == 0:
+            return (
+                "a campaign that fails no_likely_leak gets no new money from audience.budget. "
+                "If it is no leak, set its audience_allow_leak"
+            )
         if self.qualified and settings.budget:
             return (
                 "the other campaigns took all of audience.budget. "

@@ -35,6 +35,7 @@ def audience(
     scope: StageScope,
     selected: list[Campaign],
     evaluation: PerCampaign,
+    evidence: PerCampaign,
     models: CampaignModels,
     pooled_fit: Artifact,
     user_profiles: Profiles,
@@ -62,4 +63,4 @@ def audience(
     inputs = AudienceInputs(
         campaign_roster, user_profiles, people, users, opt_outs, evaluation, Sides.read(scope)
     )
-    return build_audiences(scope, inputs, selected, published, last_week or published, rolled_back)
+    return build_audiences(scope, inputs, evidence, selected, published, last_week or published, rolled_back)

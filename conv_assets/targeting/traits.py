@@ -1,7 +1,10 @@
 """Computes the traits of `[traits.NAME]` from `activity`, as of any day.
 
-A trait selects rows as a goal does, so a refund never counts, and the lines of one order count once. Only the rows
-before the day count, and with `days` only those of that many days. `days_since` is 1 for a row of the day before.
+A trait selects rows as a goal does, and the lines of one order count once. Only the rows before the day count, and
+with `days` only those of that many days. `days_since` is 1 for a row of the day before.
+
+Ingest has taken each refund that names its order off that order. Any other refund is still a row. It comes off a
+`value` if the trait counts an earlier purchase by the same person that it could be for.
 """
 
 from collections.abc import Collection, Iterator, Mapping
@@ -11,6 +14,7 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
+from conv_assets.ingest.orders.settling import REFUND_KINDS
 from conv_assets.people import People
 from conv_assets.project import Scope, tables
 from conv_assets.project.basics.errors import InputError
@@ -23,23 +27,50 @@ Traits = Mapping[str, TraitSettings]
 
 _MAX_KINDS_NAMED = 8
 
-# An order that was logged under two ids of one person counts once. Sums are decimal, so their order is no matter.
-_TRAIT_VALUES = """
-WITH by_id AS (
-    SELECT campaign_id AS trait, user_id, order_id, timestamp, timestamp::DATE - DATE '1970-01-01' AS order_day,
-        sum(try_cast(value AS DECIMAL(38, 9))) AS value
-    FROM goal_rows GROUP BY ALL
+_HAS_REFUND_KIND = f"regexp_full_match(coalesce(kind, ''), '{REFUND_KINDS}')"
+_UNPAID_KINDS = "view|cart|basket|wish|checkout$"
+"""The `value` of a row of such a kind is a price that nobody has paid, so no refund is for it."""
+
+# An order or a refund that was logged under two ids of one person counts once. Sums are decimal, so their order is
+# no matter.
+_TRAIT_VALUES = f"""
+WITH counted AS NOT MATERIALIZED (
+    SELECT profile_id, day, trait, measure, user_id, order_id, timestamp, kind, item_id, category,
+        timestamp::DATE - DATE '1970-01-01' AS order_day, try_cast(value AS DECIMAL(38, 9)) AS value
+    FROM goal_rows JOIN trait_definitions ON campaign_id = trait JOIN profile_members USING (user_id)
+    WHERE order_day < day AND order_day >= day - days AND NOT (measure = 'value' AND {_HAS_REFUND_KIND})
+), orders_by_id AS (
+    SELECT profile_id, day, trait, measure, user_id, order_id, timestamp, order_day, sum(value) AS value
+    FROM counted GROUP BY ALL
 ), orders AS (
     SELECT profile_id, day, trait, measure, order_id, if(order_id IS NULL, timestamp, NULL) AS moment,
         max(order_day) AS order_day, max(value) AS value
-    FROM by_id JOIN profile_members USING (user_id) JOIN trait_definitions USING (trait)
-    WHERE order_day < day AND order_day >= day - days GROUP BY ALL
+    FROM orders_by_id GROUP BY ALL
+), refunds_by_id AS (
+    SELECT user_id, timestamp, kind, item_id, category, kind IS NULL OR {_HAS_REFUND_KIND} AS fits_any_purchase,
+        sum(abs(try_cast(value AS DECIMAL(38, 9)))) AS amount
+    FROM activity WHERE value < 0 OR (value > 0 AND {_HAS_REFUND_KIND}) GROUP BY ALL
+), refunds AS (
+    SELECT DISTINCT profile_id, day, trait, names_products, refunds_by_id.* EXCLUDE (user_id)
+    FROM refunds_by_id JOIN profile_members USING (user_id) CROSS JOIN trait_definitions
+    WHERE measure = 'value' AND timestamp::DATE - DATE '1970-01-01' < day
+), refunded AS (
+    SELECT profile_id, day, trait, sum(amount) AS amount FROM refunds AS refund
+    WHERE EXISTS (
+        FROM counted AS bought
+        WHERE bought.profile_id = refund.profile_id AND bought.day = refund.day AND bought.trait = refund.trait
+            AND bought.value > 0 AND bought.timestamp <= refund.timestamp
+            AND (bought.kind = refund.kind
+                OR (fits_any_purchase AND NOT regexp_matches(coalesce(bought.kind, ''), '{_UNPAID_KINDS}')))
+            AND coalesce(
+                bought.item_id = refund.item_id, bought.category = refund.category, NOT refund.names_products)
+    ) GROUP BY ALL
 )
 SELECT profile_id AS user_id, day, trait, CASE measure
     WHEN 'days_since' THEN (day - max(order_day))::DOUBLE
     WHEN 'count' THEN count(*)::DOUBLE
-    ELSE coalesce(sum(value), 0)::DOUBLE END AS value
-FROM orders GROUP BY profile_id, day, trait, measure"""
+    ELSE greatest(coalesce(sum(value), 0) - coalesce(amount, 0), 0)::DOUBLE END AS value
+FROM orders LEFT JOIN refunded USING (profile_id, day, trait) GROUP BY profile_id, day, trait, measure, amount"""
 
 _EVERYONE = """
 CREATE VIEW profile_members AS
@@ -67,7 +98,12 @@ def _scan_activity(
 
 def _query_values(sql: duckdb.DuckDBPyConnection, traits: Traits) -> duckdb.DuckDBPyRelation:
     definitions = [
-        {"trait": name, "measure": trait.measure, "days": trait.days or MAX_DAYS}
+        {
+            "trait": name,
+            "measure": trait.measure,
+            "days": trait.days or MAX_DAYS,
+            "names_products": bool(trait.item or trait.category),
+        }
         for name, trait in traits.items()
     ]
     sql.register("trait_definitions", pa.Table.from_pylist(definitions))
@@ -96,14 +132,21 @@ def values_for_everyone(scope: Scope, traits: Traits, days: Collection[int]) -> 
         yield from fetch(_query_values(sql, traits))
 
 
-def _kinds_hint(sql: duckdb.DuckDBPyConnection, kind: str) -> str:
+def _explain_missing_kind(sql: duckdb.DuckDBPyConnection, kind: str) -> str:
     query = "SELECT kind FROM activity WHERE kind NOT NULL GROUP BY kind ORDER BY count(*) DESC, kind"
     kinds = [row[0] for row in sql.sql(query).fetchall()]
+    if kind.lower() in kinds:
+        return (
+            f"the rows of the kind {kind!r} are all refunds, which no trait selects. Leave that kind out: "
+            'refunds come off measure = "value" without being named.'
+        )
     if not kinds:
-        return "Its rows have no kind, so leave the key out."
-    if near := get_close_matches(kind.lower(), kinds, 1):
-        return f"Did you mean {near[0]!r}?"
-    return f"It has {', '.join(map(repr, kinds[:_MAX_KINDS_NAMED]))}."
+        hint = "Its rows have no kind, so leave the key out."
+    elif near := get_close_matches(kind.lower(), kinds, 1):
+        hint = f"Did you mean {near[0]!r}?"
+    else:
+        hint = f"It has {', '.join(map(repr, kinds[:_MAX_KINDS_NAMED]))}."
+    return f"no row of activity has the kind {kind!r}. {hint}"
 
 
 def check_traits(scope: Scope, traits: Traits) -> None:
@@ -131,9 +174,9 @@ def check_traits(scope: Scope, traits: Traits) -> None:
         return
     with scope.sql() as sql:
         tables.scan(sql, "activity", tables.event_slices(scope, "activity"))
-        sql.execute("""
+        sql.execute(f"""
             CREATE TABLE products AS
-            SELECT item_id, category, kind, max(value) AS value
+            SELECT item_id, category, kind, max(value) FILTER (NOT {_HAS_REFUND_KIND}) AS value
             FROM activity WHERE coalesce(value, 0) >= 0 GROUP BY ALL""")
         match_goals(sql, "products", probes)
         has_values = dict(
@@ -141,13 +184,13 @@ def check_traits(scope: Scope, traits: Traits) -> None:
         )
         for number, (name, key, value) in enumerate(selectors):
             if f"selector {number}" not in has_values:
-                hint = _kinds_hint(sql, value) if key == "kind" else "Spell it as activity does."
-                raise InputError(
-                    f"settings.toml: traits.{name}: no row of activity has the {key} {value!r}. {hint}"
-                )
+                fault = f"no row of activity has the {key} {value!r}. Spell it as activity does."
+                if key == "kind":
+                    fault = _explain_missing_kind(sql, value)
+                raise InputError(f"settings.toml: traits.{name}: {fault}")
     for name in traits:
         if has_values.get(name) is False:
             raise InputError(
                 f"settings.toml: traits.{name}: none of its rows of activity has a value to add up. "
-                'Add that column, or set measure = "count".'
+                'Refunds only come off it. Add that column, or set measure = "count".'
             )

@@ -7,6 +7,8 @@ import pytest
 from conv_assets.audiences import check_overrides
 from conv_assets.audiences.objectives import OBJECTIVES
 from conv_assets.audiences.selection import budget, scoring
+from conv_assets.evaluation import evidence
+from conv_assets.evaluation.measured import Telling
 from conv_assets.project.basics.errors import InputError
 from conv_assets.stages import graph
 from tests.maths.test_allocation import optimum
@@ -87,6 +89,30 @@ def test_a_backfill_spends_only_what_the_others_leave(desk):
     desk.configure(budget=40)
     with pytest.raises(InputError, match="budget has changed"):
         graph.audience(desk.project, desk.campaigns[:1])
+
+
+def test_a_likely_leak_gets_no_more_money_than_its_earlier_list_had(desk, monkeypatch):
+    """A low cost makes the first campaign look as good as inflated scores would."""
+    leaky, others = desk.campaigns[0], len(desk.campaigns) - 1
+    desk.set_cells(audience_cost_per_user=[0.01] + [1] * others)
+    earlier = desk.a_week_old(desk.keep(desk.build(count=100), "earlier"))
+    measure = evidence._measure
+    suspect = Telling(suspects=1, features=[])
+    monkeypatch.setattr(evidence, "_measure", lambda *args: measure(*args).but(telling=suspect))
+    graph.evaluation(desk.project, desk.campaigns[:1])
+    graph.evidence(desk.project, desk.campaigns[:1])
+
+    def build(published=None, **settings):
+        desk.configure(budget=10, **settings)
+        audiences = graph.audience(desk.project, desk.campaigns, lambda key, _: (published or {}).get(key))
+        first, *rest = map(desk.facts, audiences)
+        return first, sum(facts.cost for facts in rest)
+
+    first, spent_by_others = build()
+    assert (first.rows, spent_by_others) == (0, 10) and "audience_allow_leak" in first.warning
+    first, spent_by_others = build({leaky.key: earlier})
+    assert (first.rows, spent_by_others) == (100, 9)
+    assert build(allow_leak=True)[0].rows > 500
 
 
 def test_a_budget_needs_costs_and_one_objective(desk):

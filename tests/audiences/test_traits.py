@@ -1,7 +1,10 @@
 """Traits and cool-offs, in the lists and on earlier days, against answers that are worked out with pandas."""
 
+from datetime import date
+
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from conv_assets.audiences import check_overrides
@@ -12,6 +15,7 @@ from conv_assets.project.basics.errors import InputError
 from conv_assets.roster import read_roster
 from conv_assets.stages import build, graph
 from conv_assets.targeting.past_days import passes_filters
+from conv_assets.targeting.traits import check_traits, values_for_everyone
 from tests.operations.stand_ins import one_database, random_models, run  # noqa: F401
 
 START = pd.Timestamp("2025-03-03")
@@ -73,6 +77,7 @@ def expected_on(day):
     links = TABLES["identities"].query("timestamp < @day").set_index("other_id")["user_id"].to_dict()
     rows = TABLES["activity"].query("timestamp < @day").replace({"user_id": links})
     everyone = sorted(set(rows["user_id"]))
+    spend = rows.query("item_id != 'mug'").groupby("user_id")["value"].sum()
     rows = rows.query("kind == 'purchase' and value >= 0")
     rows = rows.assign(age=(day - rows["timestamp"].dt.normalize()).dt.days)
     idle = rows.groupby("user_id")["age"].min().reindex(everyone, fill_value=10**6)
@@ -80,7 +85,6 @@ def expected_on(day):
         ["user_id", "timestamp", "order_id"]
     )
     orders = recent["user_id"].value_counts()
-    spend = rows.query("item_id != 'mug'").groupby("user_id")["value"].sum()
     tier = (
         TABLES["users"].query("valid_from < @day").sort_values("valid_from").groupby("user_id")["tier"].last()
     )
@@ -127,6 +131,52 @@ def test_lists_and_earlier_days_have_the_users_who_pass_the_filters(tmp_path):
     lapsed = AudienceFacts.of(project.store.get("audience/lapsed"))
     assert (lapsed.last_week.others.users, lapsed.traits) == (0, {"idle": "days_since, kind Purchase"})
     assert lapsed.added > 0
+
+
+REFUNDS = """user_id,timestamp,kind,item_id,value
+minus,2025-03-10,purchase,tent,600
+minus,2025-03-12,purchase,tent,-200
+named,2025-03-10,add_to_cart,tent,600
+named,2025-03-10,purchase,tent,600
+named,2025-03-12,refund,tent,200
+no item,2025-03-10,purchase,tent,600
+no item,2025-03-10,purchase,mug,10
+no item,2025-03-12,return,,-200
+old order,2025-01-10,purchase,tent,900
+old order,2025-03-10,purchase,mug,10
+old order,2025-03-12,return,tent,-900
+too much,2025-03-10,purchase,tent,600
+too much,2025-03-12,return,tent,-650
+not yet,2025-03-10,purchase,tent,600
+not yet,2025-03-11,remove_from_cart,tent,-600
+not yet,2025-03-20,return,tent,-600
+"""
+
+
+def test_a_refund_that_names_no_order_comes_off_what_was_spent(tmp_path):
+    (tmp_path / "input").mkdir()
+    (tmp_path / "input/activity.csv").write_text(REFUNDS)
+    (tmp_path / "input/campaigns.csv").write_text("campaign_id,goal_kind\nall,purchase\n")
+    (tmp_path / "settings.toml").write_text("""[traits]
+        spent = { measure = "value", kind = "purchase", days = 30 }
+        net = { measure = "value", kind = "purchase; refund; return", days = 30 }
+        tents = { measure = "value", kind = "purchase", item = "tent" }
+        carted = { measure = "value", kind = "add_to_cart" }""")
+    build(project := Project.open(tmp_path), ["people", "users"])
+    traits = project.settings.traits
+    rows = pa.concat_tables(values_for_everyone(project, traits, [day_number(date(2025, 3, 20))]))
+    values = rows.to_pandas().pivot_table("value", "user_id", "trait", fill_value=0)
+    assert values["net"].equals(values["spent"])
+    assert values[["spent", "tents", "carted"]].T.to_dict("list") == {
+        "minus": [400, 400, 0],
+        "named": [400, 400, 600],
+        "no item": [410, 600, 0],
+        "old order": [10, 0, 0],
+        "too much": [0, 0, 0],
+        "not yet": [600, 600, 0],
+    }
+    with pytest.raises(InputError, match="kind 'return' are all refunds"):
+        check_traits(project, traits)
 
 
 def test_a_mistake_in_a_trait_is_named(tmp_path):

@@ -44,6 +44,7 @@ class AudienceRequest:
         last_week: The earlier audience whose outcome is measured. Daily refreshes come between it and `previous`.
         trained_as_of: See `AudienceFacts`.
         published_since: The audiences published after `previous`: for this same day, or in runs that were rolled back.
+        leak_ceiling: The most members that the budget may pay for, if the campaign's list is going to be withheld.
     """
 
     campaign: Campaign
@@ -55,13 +56,15 @@ class AudienceRequest:
     last_week: Artifact | None = None
     trained_as_of: int | None = None
     published_since: Sequence[Artifact] = ()
+    leak_ceiling: int | None = None
 
     def max_size(self, eligible: int) -> int:
-        """Return the most members that `share` and `count` allow, given the number of eligible users."""
+        """Return the most members that `share`, `count` and a leak allow, given the number of eligible users."""
         share = self.settings.share or (
             1 if is_sized(self.settings) or self.settings.budget else DEFAULT_SHARE
         )
-        return min(max(round(share * eligible), 1), self.settings.count or eligible, eligible)
+        size = min(max(round(share * eligible), 1), self.settings.count or eligible, eligible)
+        return size if self.leak_ceiling is None else min(size, self.leak_ceiling)
 
     def is_above_maximum(self, scores: np.ndarray) -> np.ndarray:
         """Return whether `max_probability` leaves out the users with these scores from the served model."""

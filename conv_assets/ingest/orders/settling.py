@@ -25,7 +25,7 @@ from conv_assets.project.tables.sql import literal
 
 REPLACED = "earlier copy of an order"
 SUBTRACTED = "negative line, taken off its order"
-_REFUND_KINDS = "(order[ _-]?)?(refund(ed)?|return(ed)?|cancell?(ed|ation))"
+REFUND_KINDS = "(order[ _-]?)?(refund(ed)?|return(ed)?|cancell?(ed|ation))"
 """A line of such a `kind` is money paid back, whether or not its value has a minus."""
 
 # A negative line comes off the order's lines of the same item, or else off all of them. It may have a `kind` of its
@@ -139,7 +139,7 @@ def _scan_lines(sql: duckdb.DuckDBPyConnection, files: pa.Table) -> str:
         selected.append("NULL::VARCHAR AS _key")
     sql.execute(f"""
         CREATE VIEW exported AS
-        SELECT * EXCLUDE (_url) REPLACE (if(regexp_full_match(kind, '{_REFUND_KINDS}'), -abs(value), value) AS value)
+        SELECT * EXCLUDE (_url) REPLACE (if(regexp_full_match(kind, '{REFUND_KINDS}'), -abs(value), value) AS value)
         FROM (SELECT {", ".join(selected)} FROM {lines}) JOIN order_files USING (_url)""")
     return ", ".join([*standard, *(f'"extra {name}" AS "{name}"' for name in extra)])
 
