@@ -22,8 +22,9 @@ _CAMPAIGN_INPUTS = frozenset(
     name for name in _IN_BACKFILL if not any(stage.per_campaign for stage in leading_to([name]))
 )
 """What a backfill reads again before it builds any campaign: the tables but `activity`, the roster, and so on."""
-_AFTER_AUDIENCES = _IN_BACKFILL - {stage.name for stage in leading_to([graph.audience.name])}
-"""What is published beside the audiences, such as the holdout and the report."""
+_BEFORE_AUDIENCES = {stage.name for stage in leading_to([graph.audience.name])}
+_AFTER_AUDIENCES = (_IN_BACKFILL - _BEFORE_AUDIENCES) | {graph.evidence.name}
+"""What is published beside the audiences, such as the holdout, the evidence and the report."""
 
 
 class RosterConfig(dg.Config):
