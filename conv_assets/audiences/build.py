@@ -70,15 +70,19 @@ def _with_leak_ceiling(request: AudienceRequest, evidence: Artifact | None) -> A
     return replace(request, leak_ceiling=AudienceFacts.of(request.previous).rows if request.previous else 0)
 
 
-def _existing_audiences(scope: Scope, roster: Roster, campaigns: list[Campaign]) -> list[Artifact]:
-    """Return this week's audiences of the campaigns that are not being built.
+def _other_audiences(scope: Scope, roster: Roster, campaigns: list[Campaign]) -> list[Artifact]:
+    """Return the stored audiences of the active campaigns that are not being built, whatever their day."""
+    keys = {campaign.key for campaign in roster.active} - {campaign.key for campaign in campaigns}
+    return list(filter(None, (scope.store.find(f"audience/{key}") for key in sorted(keys))))
+
+
+def _of_today(scope: Scope, roster: Roster, audiences: list[Artifact]) -> list[Artifact]:
+    """Return those of the audiences that are as of the roster's day.
 
     Raises:
         InputError: One of them was built with another `holdout_share`, `max_per_user` or `budget`.
     """
-    keys = {campaign.key for campaign in roster.active} - {campaign.key for campaign in campaigns}
-    stored = filter(None, (scope.store.find(f"audience/{key}") for key in sorted(keys)))
-    existing = [audience for audience in stored if AudienceFacts.of(audience).as_of == roster.as_of]
+    existing = [audience for audience in audiences if AudienceFacts.of(audience).as_of == roster.as_of]
     for facts in map(AudienceFacts.of, existing):
         for name in ("holdout_share", "max_per_user", "budget"):
             if getattr(facts, name) != getattr(scope.settings.audience, name):
@@ -132,16 +136,20 @@ def build_audiences(
     check_overrides(scope, roster.active)
     by_key = sorted(campaigns, key=lambda campaign: campaign.key)
     requests = _make_requests(scope, inputs, by_key, published, last_week, rolled_back)
-    existing = _existing_audiences(scope, roster, campaigns)
+    others = _other_audiences(scope, roster, campaigns)
+    existing = _of_today(scope, roster, others)
+    # In a refresh, the campaigns that wait for a training keep their earlier lists, and the money for them.
+    is_refresh = any(request.trained_as_of is not None for request in requests)
+    paid_for = others if is_refresh else existing
     max_per_user, budget = scope.settings.audience.max_per_user, scope.settings.audience.budget
     if max_per_user and max_per_user >= len(roster.active):  # No user can exceed the limit.
         max_per_user = None
     if budget:
         requests = [_with_leak_ceiling(request, evidence.find(request.campaign.key)) for request in requests]
-        budget = max(budget - sum(AudienceFacts.of(audience).cost or 0 for audience in existing), 0)
+        budget = max(budget - sum(AudienceFacts.of(audience).cost or 0 for audience in paid_for), 0)
     rivals = None
     if max_per_user or budget is not None:
-        artifacts = [*(request.evaluation for request in requests), *existing]
+        artifacts = [*(request.evaluation for request in requests), *paid_for]
         terms = [(request.campaign.columns, request.leak_ceiling) for request in requests]
         rivals = fingerprint([[artifact.id for artifact in artifacts], terms])
     plug_ins = list(map(code_version, [*objectives.MODULES.values(), *uploads.MODULES.values()]))

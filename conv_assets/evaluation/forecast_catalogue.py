@@ -80,7 +80,7 @@ class Catalogue:
     def read(sql: duckdb.DuckDBPyConnection, kind: str, as_of: int) -> "Catalogue | None":
         """Gather the sales of this kind and choose the teachers. Returns None if no listable user has bought."""
         sql.execute(_SALES, [kind])
-        by_column = {}
+        by_column: dict[str, pd.DataFrame] = {}
         for column, (best, sampled) in _BEST_AND_SAMPLED.items():
             rows = sql.sql(_TEACHERS.format(column=column, as_of=as_of, best=best, sampled=sampled)).df()
             if len(rows):
