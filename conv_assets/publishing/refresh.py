@@ -31,7 +31,7 @@ from conv_assets.stages.frozen import FROZEN, is_frozen
 
 _TRAINING_TABLES = ("features", "seeds", "models", "response")
 """The tables of `settings.toml` that a refresh takes from the run in service."""
-_APPLIED_AT_ONCE = {"features.taxonomy", "seeds.repeat", "seeds.share_data"}
+_APPLIED_WITHOUT_TRAINING = {"features.taxonomy", "seeds.repeat", "seeds.share_data"}
 """The keys in those tables that describe the input, or say who may be listed or learned from."""
 _LIST_RULES = ("only", "holdout_share", "destinations")
 """The keys of `[audience]` that say who may be on a list, or where it may go."""
@@ -42,7 +42,8 @@ def run_to_refresh(project: Project) -> Run:
     """Return the run in service. Raises `Blocked` if there is none, or if its models may not draw new lists."""
     if (run := History.read(project).in_service) is None:
         raise Blocked(f"There are no models in service to refresh with. {_HOW_TO_TRAIN}")
-    # Another release may encode profiles otherwise than the weights expect.
+    # Another release may encode profiles otherwise than the weights expect. One that knew no refresh did not record
+    # the `targets` either, which say what each model predicts.
     if "targets" not in run.facts or run.facts["versions"]["conv-assets"] != __version__:
         raise Blocked(
             "The models in service were trained by another release of conv-assets. Do `conv-assets run` once, and "
@@ -92,7 +93,7 @@ def _pending(project: Project, run: Run, table: str) -> dict[str, object]:
     return {
         key: value
         for key, value in run.facts["settings"][table].items()
-        if today.get(key, value) != value and f"{table}.{key}" not in _APPLIED_AT_ONCE
+        if today.get(key, value) != value and f"{table}.{key}" not in _APPLIED_WITHOUT_TRAINING
     }
 
 
@@ -112,7 +113,10 @@ def with_trained_settings(project: Project, run: Run) -> Project:
 
 
 def trained_features(run: Run) -> TrainedFeatures:
-    """Return the features that the run's models read."""
+    """Return the features that the run's models read.
+
+    The run's own profiles may be those of a refresh, so the id of the training's is taken from the pooled fit.
+    """
     profiles_id = run.artifacts[graph.pooled_fit.name].built_from[PROFILES]
     return TrainedFeatures(run.artifacts[PROFILES], profiles_id, run.trained_as_of)
 
@@ -124,10 +128,10 @@ def target_of(project: Project, campaign: Campaign) -> str:
 
 
 def waiting_campaigns(project: Project, run: Run) -> dict[str, str]:
-    """Return, by key, why the run's models cannot draw a list for each such campaign of the stored roster."""
+    """Return the active campaigns for which the run's models cannot draw a list: each one's reason, by its key."""
     roster, project = read_roster(project), with_trained_settings(project, run)
     by_uplift = {campaign.key for campaign in uplift_campaigns(roster, project.settings.audience)}
-    uplift_files = run.artifacts[graph.uplift_model.name].sizes
+    uplift_files = set(run.artifacts[graph.uplift_model.name].folder.files())  # one for each campaign
     waiting = {}
     for campaign in roster.active:
         if graph.evaluation.artifact_name(campaign) not in run.artifacts:
@@ -204,10 +208,11 @@ def describe_pending(project: Project, run: Run) -> list[str]:
     ids = {key: campaign.id for key, campaign in read_roster(run.seen_from(project)).campaigns.items()}
     sentences = []
     for key, reason in run.waiting.items():
-        in_service = "Its earlier list stays" if key in run.carried_keys else "It has no list"
-        sentences.append(
-            f"{ids[key]} waits, since {reason}. {in_service} until the next run, or `conv-assets run --campaign {key}`."
-        )
+        in_service = "It has no list."
+        if key in run.carried_keys:
+            in_service = "Its earlier list stays in service, at most until its horizon has passed."
+        remedy = f"The next run trains it, as does `conv-assets run --campaign {key}`."
+        sentences.append(f"{ids[key]} waits, since {reason}. {in_service} {remedy}")
     if withheld := [ids[key] for key in run.withheld_keys]:
         sentences.append(
             f"The new lists of {abridged(withheld)} are withheld, because they fail no_likely_leak."

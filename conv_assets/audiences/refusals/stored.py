@@ -91,6 +91,11 @@ class Refusals:
         """All who are known to have said no. Those whom `users` does not list lack consent too."""
         return pd.concat([self.opted_out, self.declined], ignore_index=True)
 
+    @property
+    def cover_nobody(self) -> bool:
+        """Whether nobody has said no or been erased, and no yes is needed."""
+        return self.named.empty and self.digests.empty and self.consenting is None and not self.erasures
+
     def lack_consent(self, user_ids: pd.Series) -> np.ndarray:
         """Return whether today's input leaves each of these users without consent."""
         has_declined = is_in(user_ids, self.declined)

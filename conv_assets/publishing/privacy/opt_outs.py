@@ -33,6 +33,8 @@ def screened(project: Project, run: Run, today: Scope) -> Run:
         for artifact in lists
         if withdrawal.holds_contacts(artifact) and not sources.items() <= artifact.built_from.items()
     }
+    if refusals.cover_nobody and not by_contact:
+        return replace(run, screened=version, file=None)
     if by_contact and "users" in sources:
         build_contacts(today)  # Build it once, before the workers each need it.
 
