@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from conv_assets.stages.frames import Result, fit
 
 __all__ = ["InputError", "Result", "__version__", "fit"]
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 
 def __getattr__(name: str) -> object:
