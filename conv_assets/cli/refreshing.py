@@ -5,10 +5,11 @@ from conv_assets.cli.terminal import show_line, show_table
 from conv_assets.project import Project
 from conv_assets.project.basics.days import day_date
 from conv_assets.publishing import refresh
+from conv_assets.publishing.feed import input_findings
 
 
 def show_refresh(project: Project, is_new: bool) -> None:
-    """Print how the lists in service have changed, how old their models are, and what waits for a training."""
+    """Print how the lists in service have changed, how old their models are, and what needs attention."""
     run = refresh.run_to_refresh(project)
     if is_new:
         lists = map(AudienceFacts.of, run.audiences)
@@ -24,3 +25,6 @@ def show_refresh(project: Project, is_new: bool) -> None:
     show_line(refresh.describe_age(run.trained_as_of, run.as_of))
     for sentence in refresh.describe_pending(project, run):
         show_line(sentence, "yellow")
+    for finding in input_findings(project):
+        if not finding.passed:  # such as a new day's file that no source names
+            show_line(f"{finding.table}: {finding.message}", "yellow")

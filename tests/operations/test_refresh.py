@@ -109,8 +109,10 @@ def test_changed_training_settings_wait_and_a_changed_size_applies(published, co
     before = members(published.data)
     changed = "[features]\nprofile_days = 3\nmax_features = 200\n[seeds]\nhorizon_days = 7\n"
     assert not refresh(with_settings(published, changed))["is_new"]
+    (published.data / "input/todays_orders.csv").write_text("customer,day\nu1,2025-03-03\n")
     assert command(with_settings(published, f"count = 9\n{changed}"), "refresh") == 0
-    assert "features.profile_days" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "features.profile_days" in printed and "todays_orders.csv" in printed
     assert members(published.data) == before[:9]
     assert AudienceFacts.of(served(published).artifacts[f"audience/{KEY}"]).horizon_days == 28
 
