@@ -11,8 +11,8 @@ from conv_assets.stages.graph import STAGES
 
 KEY = "camping-01"
 SWITCHED_OFF = {"holdout", "experiments", "uplift_model"}
-WITHOUT_ROWS = {"identities", "people", "incrementality"}
-"""The tiny network links no ids, and its first run has no outcomes yet."""
+WITHOUT_ROWS = {"identities", "people", "incrementality", "user_signals"}
+"""The tiny network links no ids, its first run has no outcomes yet, and no signal improves its response models."""
 
 
 @pytest.mark.parametrize("name", STAGES)

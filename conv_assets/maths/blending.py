@@ -56,7 +56,7 @@ def typical_share(converters: int, mean_trust: float) -> float:
     """Return the trees' share to expect before any later day is seen.
 
     Args:
-        converters: How many converters of all campaigns the trees learned from.
+        converters: How many converters of ongoing campaigns the trees learned from.
         mean_trust: The mean of the factors by which the campaigns scale the share.
     """
     weight = _TYPICAL_WEIGHT * converters / (converters + _HALF_TRAINED_CONVERTERS)

@@ -144,11 +144,19 @@ def _write(scope: Scope, roster: Roster, folder: Folder) -> PooledFacts:
     pooled = Pooled(Artifact(NAME, "", folder, meta=facts.model_dump()))
     results = scope.engine.map_in_processes(partial(_write_results, scope, pooled), roster.active)
     votes = tracked(results, len(roster.active), "Each campaign's own weights")
-    typical = 0.0
-    if facts.converters and scope.settings.models.loss == "logistic":
-        trusts = [seed_set.likeness_now().trust for seed_set in corpus.seed_sets]
-        typical = typical_share(sum(facts.converters), float(np.mean(trusts)))
-    return facts.but(tree_shares=tree_shares(list(filter(None, votes)), typical))
+    return facts.but(tree_shares=tree_shares(list(filter(None, votes)), _typical_tree_share(scope, corpus)))
+
+
+def _typical_tree_share(scope: Scope, corpus: Corpus) -> float:
+    """Return the trees' share to expect, from the campaigns that go on from week to week.
+
+    Those are the ones that later days can test. What the trees learn from short mailings carries over to few others.
+    """
+    ongoing = [seed_set for seed_set in corpus.seed_sets if seed_set.tested_on == "later_days"]
+    if not ongoing or scope.settings.models.loss != "logistic":
+        return 0.0
+    trusts = [seed_set.likeness_now().trust for seed_set in corpus.seed_sets]
+    return typical_share(sum(seed_set.facts.positives for seed_set in ongoing), float(np.mean(trusts)))
 
 
 def build_pooled_fit(scope: StageScope, roster: Roster, profiles: Profiles) -> Artifact:

@@ -25,7 +25,8 @@ def build_all(project, as_of=None):
 
 def build_results(project, keys=None):
     """With `keys`, as a backfill of those campaigns builds them."""
-    Runner(project, RunOptions(RESULTS, keys)).run()
+    wanted = RESULTS if keys is None else RESULTS - {"user_signals"}
+    Runner(project, RunOptions(wanted, keys)).run()
 
 
 def copy_of(folder, target):
