@@ -165,7 +165,7 @@ def rollback(
 
 
 def ui(data: Data = None, port: Annotated[int, typer.Option(min=1, max=65535)] = 3000) -> None:
-    """Serve the Dagster UI on loopback, with the daemon that runs the schedule and backfills."""
+    """Serve the Dagster UI on loopback, with the daemon that runs the schedules and backfills."""
     from conv_assets.cli import terminal
     from conv_assets.defs import launch
     from conv_assets.defs.instance import use_data_folder

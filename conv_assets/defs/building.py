@@ -67,7 +67,7 @@ class _Recorder:
             materialization = replace(materialization, metadata=advised)
         self._log.add(materialization)
         if campaign and self.stage.name == checks.CHECKED_ASSET:
-            checks.log_campaign_checks(self.builder.context, self.builder.names, self.project, [campaign])
+            checks.log_campaign_checks(self.builder.context, self.builder.names, self.project, campaign.key)
         self._recorded.add(artifact.name)
 
     def record(self, artifacts: CampaignArtifacts) -> None:

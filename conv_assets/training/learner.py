@@ -52,7 +52,7 @@ class Learner(FittedKind):
 
         Args:
             rows: One campaign's examples, of both classes. `rows.sparse` is the weighted profile, and `rows.dense` has
-                the summary, latent and match columns. `rows.labels` marks converters, and `rows.weights` favours
+                the summary, latent, match and goal columns. `rows.labels` marks converters, and `rows.weights` favours
                 recent examples.
         """
 

@@ -106,6 +106,12 @@ class UI:
             if resolver.get_status(key, partition) == StaleStatus.STALE
         }
 
+    def latest_check_passed(self, name):
+        """Whether the Checks tab of `evaluation` shows this check as passed."""
+        key = dg.AssetCheckKey(dg.AssetKey("evaluation"), name)
+        [latest] = self.instance.event_log_storage.get_asset_check_execution_history(key, limit=1)
+        return latest.status.value == "SUCCEEDED"
+
     def check_tab(self, name):
         """The keys under each status on the Partitions tab of one of `evaluation`'s checks."""
         key = dg.AssetCheckKey(dg.AssetKey("evaluation"), name)

@@ -35,6 +35,7 @@ def test_after_a_full_run_all_is_in_sync_and_each_check_is_on_its_partition(publ
         assert ui.unsynced() == set()
         for name, rows in checks.groupby("check"):
             assert ui.check_results(name) == rows.set_index("campaign_id")["passed"].to_dict()
+            assert ui.latest_check_passed(name) == rows["passed"].all()
             for row in rows.itertuples():
                 line = f"| {markdown_text(name)} | {'passed' if row.passed else 'FAILED'} |"
                 assert line in ui.metadata("evaluation", row.campaign_id)["checks"]

@@ -8,9 +8,10 @@
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import ceil
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -40,12 +41,14 @@ from conv_assets.people.contacts import build_contacts
 from conv_assets.project import StageScope
 from conv_assets.project.basics.progress import tracked
 from conv_assets.project.basics.runs import split_evenly
-from conv_assets.project.engine import FEWEST_FORKED
+from conv_assets.project.engine import FEWEST_FORKED, Engine
 from conv_assets.project.store import Artifact
 from conv_assets.project.store.scratch import scratch_folder
 
 _MIN_BATCHES = 4
 _BATCH_MEMBERS = 400_000
+_CAMPAIGNS_PER_TASK = 50
+"""Each task encodes the shard's profiles again, which pays only if it then scores about so many campaigns."""
 
 
 def _selection_rule(request: AudienceRequest, eligible: int, optimum: ProfitOptimum | None) -> SelectionRule:
@@ -62,6 +65,30 @@ def _batches(campaign_indices: list[int], rules: list[SelectionRule]) -> list[li
     """Split the campaigns into batches whose lists fit in memory together, and into enough to keep some cores busy."""
     sizes = [rules[index].size + 1 for index in campaign_indices]
     return split_evenly(campaign_indices, sizes, max(ceil(sum(sizes) / _BATCH_MEMBERS), _MIN_BATCHES))
+
+
+def _shortlist_all(
+    engine: Engine,
+    scorer: Any,
+    shards: int,
+    rules: list[SelectionRule],
+    shortlists: Shortlists,
+    truncate: bool,
+) -> np.ndarray:
+    """Run `shortlist_shard` on every shard, and return the sum of its results.
+
+    Where there are fewer shards than cores and many campaigns, several tasks share a shard's campaigns.
+    """
+    tasks_per_shard = min(ceil(engine.local.workers / shards), ceil(len(rules) / _CAMPAIGNS_PER_TASK))
+    batches = shortlists.batches
+    parts = [
+        replace(shortlists, batches=some_batches)
+        for some_batches in split_evenly(batches, list(map(len, batches)), tasks_per_shard)
+    ]
+    tasks = [(scorer, shard, part) for shard in range(shards) for part in parts]
+    shortlist = partial(shortlist_shard, rules=rules, truncate=truncate)
+    by_task = engine.map(shortlist, *zip(*tasks, strict=True))
+    return np.sum(list(tracked(by_task, len(tasks), "Scoring shards")), axis=0)
 
 
 def _look_up_user_ids(profiles: Profiles, candidate_lists: Collection[np.ndarray]) -> pd.Series:
@@ -177,9 +204,7 @@ def select_and_write(
             if max_per_user and len(requests) > 1:
                 totals = allocate_users(engine, scorer, population, rules, shortlists, max_per_user)
             else:
-                shortlist = partial(shortlist_shard, rules=rules, shortlists=shortlists, truncate=truncate)
-                by_shard = engine.map(shortlist, [scorer] * shards, range(shards))
-                totals = np.sum(list(tracked(by_shard, shards, "Scoring shards")), axis=0)
+                totals = _shortlist_all(engine, scorer, shards, rules, shortlists, truncate)
             by_batch = engine.map_in_processes(
                 partial(writer.write_batch, shortlists, totals),
                 shortlists.batches,

@@ -107,7 +107,7 @@ def _shortlist(scored: ScoredBlock, rule: SelectionRule, truncate: bool) -> np.n
 
 
 def shortlist_shard(
-    scorer: BlockScorer, shard_index: int, rules: list[SelectionRule], shortlists: Shortlists, truncate: bool
+    scorer: BlockScorer, shard_index: int, shortlists: Shortlists, rules: list[SelectionRule], truncate: bool
 ) -> np.ndarray:
     """Score one shard, and write its candidates for the campaigns of `shortlists`.
 
