@@ -1,5 +1,6 @@
 """The commands that change what is in service, and the UI that does so on a schedule."""
 
+import gc
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -103,6 +104,7 @@ def refresh(
     from conv_assets.stages import Runner, RunOptions
 
     project = open_folder(data)
+    gc.freeze()  # What the imports made is never scanned again, so forked workers do not copy it.
     options = RunOptions.refresh(as_of.date() if as_of else None)
     with then_delivering(project):
         # Starting Dagster would take longer than a small shop's whole refresh. A sensor tells the UI.

@@ -339,4 +339,4 @@ def sweep(project: Project, active_keys: list[str] | None = None) -> None:
         ),
     ]
     held = [{run.artifacts[name].folder.name for run in runs if name in run.artifacts} for name in names]
-    list(project.engine.local.map(store.hold_only, names, held))
+    list(store.for_small_reads(project.engine.local).map(store.hold_only, names, held))

@@ -21,7 +21,7 @@ from pydantic_core import to_jsonable_python
 from conv_assets.project.basics.code import code_version
 from conv_assets.project.basics.errors import InputError
 from conv_assets.project.basics.keys import fingerprint
-from conv_assets.project.engine import Engine
+from conv_assets.project.engine import SERIAL, Engine
 from conv_assets.project.store.facts import Facts
 from conv_assets.project.store.folder import Folder
 from conv_assets.project.store.upgrades.folders import with_upgraded_files
@@ -224,6 +224,10 @@ class Store:
             (self.root / name / _POINTER).remove()
             self._remove_unused(name)
 
+    def for_small_reads(self, threads: Engine) -> Engine:
+        """Return the engine for many small reads. Threads hide an object store's latency, and only slow a disk's."""
+        return SERIAL if self.root.is_local else threads
+
     def drop_damaged(self, threads: Engine) -> list[str]:
         """Remove what killed builds left, and forget damaged artifacts so that they are built again.
 
@@ -240,7 +244,11 @@ class Store:
             artifact = self.find(name)
             return artifact if artifact and not artifact.damaged_files() else None
 
-        intact = {artifact.name: artifact for artifact in threads.map(if_intact, names) if artifact}
+        intact = {
+            artifact.name: artifact
+            for artifact in self.for_small_reads(threads).map(if_intact, names)
+            if artifact
+        }
         whole = {name for name, artifact in intact.items() if intact.keys() >= set(artifact.slices)}
         damaged = [name for name in names if name not in whole]
         for name in damaged:
