@@ -35,9 +35,7 @@ def stage_asset(stage: Stage, names: Names, specs: Mapping[str, dg.AssetSpec]) -
         with opened(context, names) as project:
             builder = StepBuilder(context, names, specs)
             result = builder.build(stage)
-            summaries = (
-                checks.summaries(context, names, project, builder.runner.campaigns()) if is_checked else []
-            )
+            summaries = checks.summaries(context, project, builder.runner.campaigns()) if is_checked else []
             if checks_tracking:
                 summaries.append(checks.tracking_result(project))
         if result is not None:

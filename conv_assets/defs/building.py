@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import dagster as dg
 
@@ -41,6 +42,7 @@ class _Recorder:
         self.project = project
         self._log = events.MaterializationLog(builder.context, builder.specs[stage.name])
         self._recorded: set[str] = set()
+        self._failed_checks: list[Any] = []
 
     @property
     def _will_publish(self) -> bool:
@@ -67,7 +69,11 @@ class _Recorder:
             materialization = replace(materialization, metadata=advised)
         self._log.add(materialization)
         if campaign and self.stage.name == checks.CHECKED_ASSET:
-            checks.log_campaign_checks(self.builder.context, self.builder.names, self.project, campaign.key)
+            for result in checks.campaign_results(self.builder.names, self.project, campaign.key):
+                if result.passed:
+                    self.builder.context.log_event(result)
+                else:
+                    self._failed_checks.append(result)
         self._recorded.add(artifact.name)
 
     def record(self, artifacts: CampaignArtifacts) -> None:
@@ -82,6 +88,9 @@ class _Recorder:
             advice = recommendations(self.project, [campaign for _, campaign in waiting if campaign])
         for artifact, campaign in tracked(waiting, len(waiting), "Recording in Dagster"):
             self._record(artifact, campaign, advice.get(campaign.key) if campaign else None)
+        # The UI shows a check by its latest result, so the failures come after all the passes.
+        while self._failed_checks:
+            self.builder.context.log_event(self._failed_checks.pop(0))
 
     def record_during(self, stage: Stage, campaigns: list[Campaign]) -> AbstractContextManager[None]:
         """Within the block, record each of these campaigns as soon as `stage` has built its artifact.

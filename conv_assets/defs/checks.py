@@ -9,7 +9,7 @@ from conv_assets import ingest
 from conv_assets.defs.faults import explained
 from conv_assets.defs.names import Names
 from conv_assets.defs.step import opened
-from conv_assets.evaluation.checks import Check, check_descriptions, stored_checks
+from conv_assets.evaluation.checks import check_descriptions, stored_checks
 from conv_assets.project import Project, tables
 from conv_assets.publishing.contents import abridged
 from conv_assets.publishing.feed import input_findings
@@ -90,31 +90,27 @@ def campaign_specs(names: Names) -> list[dg.AssetCheckSpec]:
     ]
 
 
-def _log_check(context: dg.OpExecutionContext, names: Names, key: str, check: Check) -> None:
-    evaluation: Any = dg.AssetCheckEvaluation(
-        names.key(CHECKED_ASSET),
-        check.name,
-        check.passed,
-        metadata={"finding": check.message},
-        severity=dg.AssetCheckSeverity.WARN,
-        partition=key,
-    )
-    context.log_event(evaluation)
-
-
-def log_campaign_checks(context: dg.OpExecutionContext, names: Names, project: Project, key: str) -> None:
-    """Log one campaign's check results on its own partition."""
-    for check in stored_checks(project, key):
-        _log_check(context, names, key, check)
+def campaign_results(names: Names, project: Project, key: str) -> list[Any]:
+    """Return the events that record one campaign's check results on its own partition."""
+    return [
+        dg.AssetCheckEvaluation(
+            names.key(CHECKED_ASSET),
+            check.name,
+            check.passed,
+            metadata={"finding": check.message},
+            severity=dg.AssetCheckSeverity.WARN,
+            partition=key,
+        )
+        for check in stored_checks(project, key)
+    ]
 
 
 def summaries(
-    context: dg.OpExecutionContext, names: Names, project: Project, campaigns: list[Campaign]
+    context: dg.OpExecutionContext, project: Project, campaigns: list[Campaign]
 ) -> list[dg.AssetCheckResult]:
     """Return the one result per check that Dagster requires of a step, which names the campaigns that fail.
 
     In a run launched for one partition it lands on that partition, and so speaks of that campaign alone.
-    The UI shows a check by its latest result, so one of its failures is logged again, after all the passes.
     """
     if context.has_partition_key:
         campaigns = [campaign for campaign in campaigns if campaign.key == context.partition_key] or campaigns
@@ -125,8 +121,6 @@ def summaries(
     results = []
     for name in check_descriptions():
         failed = [key for key, checks in checks_by_key.items() if not checks[name].passed]
-        if failed and len(campaigns) > 1:
-            _log_check(context, names, failed[0], checks_by_key[failed[0]][name])
         if len(campaigns) == 1:
             finding = checks_by_key[campaigns[0].key][name].message
         elif failed:
